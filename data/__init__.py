@@ -1,0 +1,1 @@
+"""Event logs: the one `EventLog` type, its readers and writers, and the retail generator."""

@@ -1,0 +1,127 @@
+"""Text columns: dictionary-encoded Arrow arrays, and their NumPy side."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+TEXT = pa.dictionary(pa.int32(), pa.string())
+TIME = pa.timestamp("us", tz="UTC")
+
+Ints = NDArray[np.int64]
+Codes = NDArray[np.int32]
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+
+
+def to_numpy(array: pa.Array | pa.ChunkedArray, null: Any = 0) -> NDArray[Any]:
+    """Numbers, times or flags as NumPy values, with `null` in the gaps.
+
+    Reads the buffers, because Arrow's own conversion imports pandas where that is installed.
+    """
+    array = single(array)
+    if pa.types.is_boolean(array.type):
+        return to_numpy(array.cast(pa.uint8()), null).view(np.bool_)
+    kind = "f" if pa.types.is_floating(array.type) else "i"
+    kind = "u" if pa.types.is_unsigned_integer(array.type) else kind
+    dtype = np.dtype(f"{kind}{array.type.byte_width}")
+    if not len(array):
+        return np.empty(0, dtype)
+    values = np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
+    return np.where(to_numpy(array.is_valid()), values, null) if array.null_count else values
+
+
+def to_arrow(values: NDArray[Any], valid: Flags | None = None) -> pa.Array:
+    """The reverse of `to_numpy`; entries that are not `valid` become null."""
+    mask = None if valid is None or valid.all() else _bits(valid)
+    if values.dtype == np.bool_:
+        return pa.Array.from_buffers(pa.bool_(), len(values), [mask, _bits(values)])
+    data = pa.py_buffer(np.ascontiguousarray(values))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [mask, data])
+
+
+def _bits(flags: Flags) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+
+def strings(values: Sequence[str]) -> pa.StringArray:
+    """Python strings as an Arrow array."""
+    encoded = [value.encode() for value in values]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    return pa.StringArray.from_buffers(
+        len(values), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))
+    )
+
+
+def single(array: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """One contiguous array; the dictionaries of chunks are unified."""
+    if not isinstance(array, pa.ChunkedArray):
+        return array
+    if array.num_chunks == 0:
+        return pa.nulls(0, array.type)
+    return array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+
+
+def text(array: pa.Array | pa.ChunkedArray) -> pa.DictionaryArray:
+    """A string or dictionary column as one `TEXT` array."""
+    return single(array if pa.types.is_dictionary(array.type) else pc.dictionary_encode(array))
+
+
+def codes_of(column: pa.DictionaryArray) -> Codes:
+    """Each entry's place in the dictionary; -1 for null."""
+    return to_numpy(column.indices, -1)
+
+
+def from_codes(codes: NDArray[Any], names: pa.StringArray) -> pa.DictionaryArray:
+    """The reverse of `codes_of`."""
+    indices = to_arrow(codes.astype(np.int32, copy=False), codes >= 0)
+    return pa.DictionaryArray.from_arrays(indices, names, safe=False)
+
+
+def places(values: pa.StringArray, among: pa.StringArray) -> Codes:
+    """Where each value stands in `among`; -1 if it is absent."""
+    return to_numpy(pc.index_in(values, value_set=among), -1)
+
+
+def trimmed(column: pa.DictionaryArray) -> pa.DictionaryArray:
+    """The same column, with only the dictionary entries that it uses."""
+    used = pc.dictionary_encode(column.indices)
+    names = column.dictionary.take(used.dictionary)
+    return pa.DictionaryArray.from_arrays(used.indices, names, safe=False)
+
+
+def stable_hash(values: pa.StringArray) -> NDArray[np.uint64]:
+    """A 64-bit hash of each string that is the same on every machine and in every release."""
+    if not len(values):
+        return np.empty(0, np.uint64)
+    offsets = np.frombuffer(values.buffers()[1], np.int32, len(values) + 1, 4 * values.offset)
+    first, size = offsets[0], offsets[-1] - offsets[0]
+    padded = np.zeros(size + 8, np.uint8)
+    if size:
+        padded[:size] = np.frombuffer(values.buffers()[2], np.uint8, size, first)
+    words = np.ndarray(size + 1, "<u8", padded.data, strides=(1,))  # one at every byte
+    start, left = offsets[:-1] - first, np.diff(offsets)
+    result = _mix(left.astype(np.uint64))
+    rows: Any = slice(None)
+    while len(left):
+        result[rows] = _mix(result[rows] ^ (words[start] & _MASKS[np.minimum(left, 8)]))
+        start, left = start + 8, left - 8
+        if not (more := left > 0).all():
+            rows, start, left = np.arange(len(result))[rows][more], start[more], left[more]
+    return result
+
+
+_MASKS = np.array([(1 << 8 * n) - 1 for n in range(9)], np.uint64)
+
+
+def _mix(x: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """The SplitMix64 step."""
+    x = x + np.uint64(0x9E3779B97F4A7C15)
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return x ^ (x >> np.uint64(31))

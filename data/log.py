@@ -1,0 +1,154 @@
+"""`EventLog`: the one form that events take between a file and a verdict."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from .columns import (
+    TEXT,
+    TIME,
+    Codes,
+    Flags,
+    Ints,
+    codes_of,
+    from_codes,
+    single,
+    strings,
+    to_arrow,
+    to_numpy,
+)
+
+CORE = ("case", "activity", "time", "resource", "lifecycle")
+
+
+@dataclass(frozen=True, eq=False)
+class EventLog:
+    """Events grouped by case and ordered by time, then by arrival.
+
+    Case `i` is named `ids[i]` and owns rows `offsets[i]:offsets[i + 1]` of `events`, at least one.
+    `events` has the columns activity, time, resource and lifecycle, then the attributes, each in
+    one chunk. Time is UTC microseconds. All else is `TEXT`, with null for a missing value: whether
+    an attribute is a number is decided by the fit, so that loading cannot change a value.
+    """
+
+    ids: pa.StringArray
+    offsets: Ints
+    events: pa.Table
+
+    @staticmethod
+    def empty() -> EventLog:
+        columns = {name: pa.nulls(0, TIME if name == "time" else TEXT) for name in CORE[1:]}
+        return EventLog(strings([]), np.zeros(1, np.int64), pa.table(columns))
+
+    @staticmethod
+    def concat(logs: Sequence[EventLog]) -> EventLog:
+        """Logs of different cases, one after another."""
+        logs = [log for log in logs if len(log)]
+        if len(logs) < 2:
+            return logs[0] if logs else EventLog.empty()
+        events = pa.concat_tables([log.events for log in logs], promote_options="default")
+        return EventLog(
+            pa.concat_arrays([log.ids for log in logs]),
+            offsets_of(np.concatenate([log.lengths for log in logs])),
+            pa.table({name: single(events[name]) for name in events.column_names}),
+        )
+
+    def __len__(self) -> int:
+        """The number of cases."""
+        return len(self.ids)
+
+    @property
+    def attributes(self) -> list[str]:
+        return self.events.column_names[len(CORE) - 1 :]
+
+    @cached_property
+    def lengths(self) -> Ints:
+        return np.diff(self.offsets)
+
+    @cached_property
+    def case(self) -> Codes:
+        """For each event, the number of its case."""
+        return np.repeat(np.arange(len(self), dtype=np.int32), self.lengths)
+
+    @cached_property
+    def time_us(self) -> Ints:
+        return to_numpy(self.events["time"])
+
+    def column(self, name: str) -> pa.DictionaryArray:
+        """A text column; all null if the log lacks it."""
+        if name not in self.events.column_names:
+            return pa.nulls(self.events.num_rows, TEXT)
+        return single(self.events[name])
+
+    def codes(self, name: str) -> Codes:
+        """A text column as places in `names(name)`; -1 for a missing value."""
+        return codes_of(self.column(name))
+
+    def names(self, name: str) -> pa.StringArray:
+        """The dictionary of a text column. It has no order, and may hold unused entries."""
+        return self.column(name).dictionary
+
+    def latest(self, name: str) -> Codes:
+        """For each event, the code of the last value that its case has shown; -1 before any."""
+        codes = self.codes(name)
+        if not self.column(name).null_count:
+            return codes
+        known = codes >= 0
+        known[self.offsets[:-1]] = True
+        return codes[np.maximum.accumulate(np.where(known, np.arange(len(codes)), 0))]
+
+    def take(self, cases: NDArray[Any]) -> EventLog:
+        """The cases with these numbers, or those flagged in a mask."""
+        if cases.dtype == np.bool_:
+            if cases.all():
+                return self
+            cases = np.flatnonzero(cases)
+        lengths = self.lengths[cases]
+        rows = ranges(self.offsets[cases], lengths)
+        events = self.events.take(to_arrow(rows))
+        return EventLog(self.ids.take(to_arrow(cases)), offsets_of(lengths), events)
+
+    def slice(self, start: int, stop: int) -> EventLog:
+        """A run of cases, without copying."""
+        offsets = self.offsets[start : stop + 1]
+        events = self.events.slice(offsets[0], offsets[-1] - offsets[0])
+        return EventLog(self.ids[start:stop], offsets - offsets[0], events)
+
+    def split(self, events: int) -> list[EventLog]:
+        """Runs of whole cases, of about that many events each."""
+        cuts = np.searchsorted(self.offsets, np.arange(0, self.offsets[-1], events))
+        edges = np.unique(np.append(cuts, len(self))).tolist()
+        return [self.slice(a, b) for a, b in pairwise(edges)]
+
+    def filter(self, keep: Flags) -> EventLog:
+        """The flagged events. A case that keeps none is dropped."""
+        if keep.all():
+            return self
+        lengths = np.bincount(self.case[keep], minlength=len(self))
+        ids = self.ids.filter(to_arrow(lengths > 0))
+        return EventLog(ids, offsets_of(lengths[lengths > 0]), self.events.filter(to_arrow(keep)))
+
+    def to_table(self) -> pa.Table:
+        """A row for each event: the columns of `CORE`, then the attributes."""
+        return self.events.add_column(0, "case", from_codes(self.case, self.ids))
+
+
+def offsets_of(lengths: NDArray[Any]) -> Ints:
+    """Where runs of these lengths begin, and where the last one ends."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def ranges(starts: NDArray[Any], lengths: NDArray[Any]) -> Ints:
+    """The numbers `starts[i] .. starts[i] + lengths[i] - 1`, for each `i` in turn."""
+    offsets = offsets_of(lengths)
+    return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)

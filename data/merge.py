@@ -1,0 +1,132 @@
+"""Turn batches of events into an `EventLog`: order them, and keep each event once.
+
+An event is its case, activity, lifecycle, resource and time, plus its number among equals in its
+source. So exact repeats within a file stay, and overlapping files add only what is new.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from .columns import Codes, Flags, Ints, codes_of, from_codes, text, to_arrow, to_numpy
+from .log import CORE, EventLog, offsets_of
+
+
+class Batch(NamedTuple):
+    """Consecutive events of one source: a file, a table or a request. Later sources are newer.
+
+    `table` has the columns of `CORE`, then attributes. Time is `TIME`; the others are strings or
+    `TEXT`. Case, activity and time have no nulls. Empty text is null.
+    """
+
+    source: int
+    table: pa.Table
+
+
+def merge(batches: Iterable[Batch]) -> EventLog:
+    """One log, its cases sorted by id. Where an event recurs, its newest attributes win."""
+    batches = [batch for batch in batches if batch.table.num_rows]
+    if not batches:
+        return EventLog.empty()
+    table = pa.concat_tables([_encoded(b.table) for b in batches], promote_options="default")
+    ids, case = _cases(table["case"])
+    time_us = to_numpy(table["time"])
+    order = _order(case, time_us)
+    columns = {
+        name: text(table[name]) for name in table.column_names if name not in ("case", "time")
+    }
+    if len({batch.source for batch in batches}) > 1:
+        source = np.repeat([b.source for b in batches], [b.table.num_rows for b in batches])
+        order = _once(order, case, time_us, source, columns)
+    columns["time"] = to_arrow(time_us).view(table["time"].type)
+    names = [*CORE[1:], *(name for name in columns if name not in CORE)]
+    events = pa.table({name: columns[name] for name in names}).take(to_arrow(order))
+    return EventLog(ids, offsets_of(np.bincount(case[order], minlength=len(ids))), events)
+
+
+def extend(old: EventLog, new: EventLog) -> EventLog:
+    """The events of both logs, each once."""
+    if not len(old):
+        return new
+    return merge([Batch(0, old.to_table()), Batch(1, new.to_table())])
+
+
+def _encoded(table: pa.Table) -> pa.Table:
+    """Equal types in every batch: plain ids, since most are rare, and dictionaries for the rest."""
+    columns = dict(zip(table.column_names, table.columns, strict=True))
+    for name, column in columns.items():
+        if name == "case":
+            columns[name] = column.cast(pa.string())
+        elif name != "time" and not pa.types.is_dictionary(column.type):
+            columns[name] = pc.dictionary_encode(column)
+    return pa.table(columns)
+
+
+def _cases(column: pa.ChunkedArray) -> tuple[pa.StringArray, Codes]:
+    encoded = pc.dictionary_encode(column)  # its chunks share one dictionary
+    names = encoded.chunk(0).dictionary
+    order = pc.sort_indices(names)
+    place = np.empty(len(order), np.int32)
+    place[to_numpy(order)] = np.arange(len(order), dtype=np.int32)
+    return names.take(order), place[np.concatenate([codes_of(c) for c in encoded.chunks])]
+
+
+def _order(case: Codes, time_us: Ints) -> Ints:
+    """Rows by case, time and arrival. Most cases arrive in time order and need no second sort."""
+    keys = (case.astype(np.int64) << 32) | np.arange(len(case))
+    keys.sort()
+    order, case = keys & 0xFFFFFFFF, (keys >> 32).astype(np.int32)
+    time_us = time_us[order]
+    backwards = (time_us[1:] < time_us[:-1]) & (case[1:] == case[:-1])
+    if backwards.any():
+        unsorted = np.zeros(case[-1] + 1, np.bool_)
+        unsorted[case[1:][backwards]] = True
+        at = np.flatnonzero(unsorted[case])
+        order[at] = order[at][np.lexsort((time_us[at], case[at]))]
+    return order
+
+
+def _once(
+    order: Ints, case: Codes, time_us: Ints, source: Ints, columns: dict[str, pa.Array]
+) -> Ints:
+    """Drop the later copies of an event from `order`, and give the first one their attributes."""
+    starts = _changes(case[order], time_us[order])
+    at = np.flatnonzero(~(starts & np.append(starts[1:], True)))  # events that share a moment
+    if not len(at):
+        return order
+    rows = order[at]
+    kind: list[NDArray[Any]] = [np.cumsum(starts)[at]]
+    kind += [codes_of(columns[name])[rows] for name in ("activity", "lifecycle", "resource")]
+    by_source = np.lexsort((source[rows], *kind[::-1]))
+    at, rows, kind = at[by_source], rows[by_source], [key[by_source] for key in kind]
+    step = np.arange(len(rows))
+    number = step - np.maximum.accumulate(np.where(_changes(*kind, source[rows]), step, 0))
+    group = np.cumsum(_changes(*kind))
+    by_event = np.lexsort((number, group))  # stable, so the copies of an event go old to new
+    at, rows = at[by_event], rows[by_event]
+    first = _changes(group[by_event], number[by_event])
+    if first.all():
+        return order
+    event, kept = np.cumsum(first) - 1, rows[first]
+    for name in columns.keys() - set(CORE):
+        codes = codes_of(columns[name]).copy()
+        given = np.flatnonzero(codes[rows] >= 0)
+        newest = given[np.diff(event[given], append=-1) != 0]
+        codes[kept[event[newest]]] = codes[rows[newest]]
+        columns[name] = from_codes(codes, columns[name].dictionary)
+    return np.delete(order, at[~first])
+
+
+def _changes(*keys: NDArray[Any]) -> Flags:
+    """True at the first row, and wherever a key differs from the row before."""
+    changed = np.zeros(len(keys[0]), np.bool_)
+    changed[:1] = True
+    for key in keys:
+        changed[1:] |= key[1:] != key[:-1]
+    return changed

@@ -1,0 +1,1 @@
+"""Arrays in, arrays out: each job as serial, CPU-thread and CUDA twins."""
