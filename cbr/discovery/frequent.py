@@ -1,0 +1,25 @@
+"""A log's own frequent links: the reference for conformance when no other is named."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..data.columns import Codes, Flags, Ints
+from ..kernels.count import link_counts
+
+COVERED_PERCENT = 98
+
+
+def frequent(counts: Ints) -> Flags:
+    """Flag the commonest links, which make up 98% of all occurrences. Ties stay together."""
+    if not len(counts):
+        return np.zeros(0, np.bool_)
+    ranked = np.sort(counts)[::-1]
+    covered = np.cumsum(ranked)
+    return counts >= ranked[np.searchsorted(100 * covered, COVERED_PERCENT * covered[-1])]
+
+
+def frequent_links(offsets: Ints, codes: Codes, n: int) -> Ints:
+    """The sorted keys `a * n + b` of the frequent links: a `reference` for `kernels.prefix`."""
+    keys, counts = link_counts(offsets, codes, n)
+    return keys[frequent(counts)]

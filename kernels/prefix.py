@@ -1,0 +1,180 @@
+"""Running footprints: for each event, a figure about the prefix of its case that ends there.
+
+Case `i` owns `codes[offsets[i]:offsets[i + 1]]`. Offsets are int64; codes are int32 below `n`,
+with -1 for an unknown step or a missing resource. The link from `a` to `b` has the key `a * n + b`.
+A whole case's figure is the one at its last event, `offsets[1:] - 1`.
+"""
+
+from __future__ import annotations
+
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .backends import in_threads, threads
+from .compiling import compiled
+
+Codes = NDArray[np.int32]
+Ints = NDArray[np.int64]
+
+EVENTS_PER_THREAD = 100_000  # fewer do not repay waking a thread
+
+
+class Links(NamedTuple):
+    """For each event, how many different links of its prefix are in a reference, and are not."""
+
+    expected: Codes
+    unexpected: Codes
+
+
+def loops(offsets: Ints, codes: Codes) -> Codes:
+    """The events so far whose step the case had seen before. An unknown step is never a loop."""
+    return _tally(offsets, codes, repeats=True)
+
+
+def distinct(offsets: Ints, codes: Codes) -> Codes:
+    """The different resources, or steps, so far; a missing one does not count."""
+    return _tally(offsets, codes, repeats=False)
+
+
+def handovers(offsets: Ints, resources: Codes) -> Codes:
+    """The changes of resource so far. Events without a resource are skipped."""
+    out = np.empty(len(resources), np.int32)
+    in_threads(lambda run: _handovers(run, resources, out), case_runs(offsets))
+    return out
+
+
+def links(offsets: Ints, codes: Codes, reference: Ints, n: int) -> Links:
+    """Compare each prefix's links with the keys in `reference`; a repeated link counts once.
+
+    Unknown steps count as one further step, which the reference lacks.
+    """
+    out = Links(np.empty(len(codes), np.int32), np.empty(len(codes), np.int32))
+    table = _key_set(np.asarray(reference, np.int64), n)
+    in_threads(lambda run: _links(run, codes, n, table, *out), case_runs(offsets))
+    return out
+
+
+def unexpected(offsets: Ints, codes: Codes, reference: Ints, n: int) -> Codes:
+    """The different links so far that the reference lacks."""
+    return links(offsets, codes, reference, n).unexpected
+
+
+def conformance(offsets: Ints, codes: Codes, reference: Ints, n: int) -> NDArray[np.float64]:
+    """The cosine between the prefix's footprint and the reference; 0 before the first link."""
+    found = links(offsets, codes, reference, n)
+    return cosine(found.expected, found.expected + found.unexpected, len(reference))
+
+
+def cosine(shared: NDArray[Any], own: NDArray[Any], reference: int) -> NDArray[np.float64]:
+    """The cosine of 0/1 footprints, from how many links they share and how many each has."""
+    norm = np.multiply(own, reference, dtype=np.float64)
+    np.sqrt(np.maximum(norm, 1, out=norm), out=norm)
+    return np.divide(shared, norm, out=norm)
+
+
+def case_runs(offsets: Ints) -> list[Ints]:
+    """The offsets of a run of whole cases for each thread, with about as many events in each."""
+    parts = max(1, min(threads(), int(offsets[-1] - offsets[0]) // EVENTS_PER_THREAD))
+    cuts = np.searchsorted(offsets, np.linspace(offsets[0], offsets[-1], parts + 1)[1:-1])
+    return [offsets[a : b + 1] for a, b in pairwise([0, *cuts.tolist(), len(offsets) - 1])]
+
+
+def _tally(offsets: Ints, codes: Codes, repeats: bool) -> Codes:
+    out = np.empty(len(codes), np.int32)
+    n = int(codes.max(initial=0)) + 1
+    in_threads(lambda run: _sightings(run, codes, n, repeats, out), case_runs(offsets))
+    return out
+
+
+@compiled
+def _sightings(offsets: Ints, codes: Codes, n: int, repeats: bool, out: Codes) -> None:
+    last_case = np.full(n, -1, np.int64)
+    for case in range(len(offsets) - 1):
+        total = 0
+        for event in range(offsets[case], offsets[case + 1]):
+            code = codes[event]
+            if code >= 0:
+                total += (last_case[code] == case) == repeats
+                last_case[code] = case
+            out[event] = total
+
+
+@compiled
+def _handovers(offsets: Ints, resources: Codes, out: Codes) -> None:
+    for case in range(len(offsets) - 1):
+        total, holder = 0, -1
+        for event in range(offsets[case], offsets[case + 1]):
+            resource = resources[event]
+            if resource >= 0:
+                total += holder >= 0 and resource != holder
+                holder = resource
+            out[event] = total
+
+
+@compiled
+def _room(keys: int) -> int:
+    """The slots of a hash table that stays sparse: a power of two."""
+    size = 1024
+    while size < 4 * keys:
+        size *= 2
+    return size
+
+
+@compiled
+def _hash(key: int) -> Any:
+    return np.int64((np.uint64(key) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(32))
+
+
+@compiled
+def _slot(table: Ints, key: int) -> int:
+    """Where the key stands, or else the free slot where it belongs."""
+    mask = len(table) - 1
+    slot = _hash(key) & mask
+    while table[slot] != key and table[slot] >= 0:
+        slot = (slot + 1) & mask
+    return slot
+
+
+@compiled
+def _wide_key(source: int, target: int, n: int) -> int:
+    """A link's key, with room for the unknown step."""
+    return (source + 1) * (n + 1) + target + 1
+
+
+@compiled
+def _key_set(reference: Ints, n: int) -> Ints:
+    table = np.full(_room(len(reference)), -1, np.int64)
+    for link in reference:
+        key = _wide_key(link // n, link % n, n)
+        table[_slot(table, key)] = key
+    return table
+
+
+@compiled
+def _links(
+    offsets: Ints, codes: Codes, n: int, reference: Ints, expected: Codes, unexpected: Codes
+) -> None:
+    longest = 0
+    for case in range(len(offsets) - 1):
+        longest = max(longest, offsets[case + 1] - offsets[case])
+    # A slot is free unless the current case wrote it, so the table is never cleared.
+    seen = np.empty(_room(min(longest, (n + 1) ** 2)), np.int64)
+    writer = np.full(len(seen), -1, np.int64)
+    mask = len(seen) - 1
+    for case in range(len(offsets) - 1):
+        inside = outside = 0
+        for event in range(offsets[case], offsets[case + 1]):
+            if event > offsets[case]:
+                key = _wide_key(codes[event - 1], codes[event], n)
+                slot = _hash(key) & mask
+                while writer[slot] == case and seen[slot] != key:
+                    slot = (slot + 1) & mask
+                if writer[slot] != case:
+                    writer[slot], seen[slot] = case, key
+                    known = reference[_slot(reference, key)] == key
+                    inside += known
+                    outside += not known
+            expected[event], unexpected[event] = inside, outside
