@@ -1,0 +1,112 @@
+"""Vector steps of the CPU twin, as portable LLVM code.
+
+Numba's own loops keep their sums in memory and cannot turn comparisons into bit masks. These keep
+sums in registers, on any little-endian processor. Offsets count elements of the flattened array.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+STRIP = 128  # rows whose sums fit in eight 256-bit registers
+MASK = 64  # bits in a mask
+
+I8, I16, I32 = ir.IntType(8), ir.IntType(16), ir.IntType(32)
+BYTES, PAIRS = ir.VectorType(I8, STRIP), ir.VectorType(I16, STRIP // 2)
+
+
+@intrinsic
+def measure(
+    _: Any, low: Any, high: Any, at: Any, terms: Any, first: Any, last: Any, out: Any, to: Any
+) -> Any:
+    """Write to `out[to:]` the distances from a query to a strip of boxes; return the least.
+
+    A row is a box whose `low` and `high` are the same. `terms[first:last]` is the query: for each
+    column that counts, its offset in a tile, the code four times and the weight twice.
+    """
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        low, high, at, terms, first, last, out, to = _unbox(context, builder, signature, arguments)
+        # Two neighbouring bytes are multiplied as one 16-bit lane, which saves widening them:
+        # `both` sums even + 256 * odd, and the odd rows' share is taken out at the end.
+        both, odd = (cgutils.alloca_once_value(builder, PAIRS(None)) for _ in range(2))
+        eight = PAIRS([8] * PAIRS.count)
+        with cgutils.for_range_slice(builder, first, last, first.type(1)) as (term, _):
+            base = builder.mul(term, term.type(3))
+            offset, code, weight = (
+                _load(builder, terms, builder.add(base, base.type(i)), I32) for i in range(3)
+            )
+            column = builder.add(at, builder.zext(offset, at.type))
+            code, weight = (_splat(builder, word, STRIP // 4) for word in (code, weight))
+            code, weight = builder.bitcast(code, BYTES), builder.bitcast(weight, PAIRS)
+            under = _call(builder, "usub.sat", BYTES, _load(builder, low, column, BYTES), code)
+            over = _call(builder, "usub.sat", BYTES, code, _load(builder, high, column, BYTES))
+            gaps = builder.bitcast(builder.or_(under, over), PAIRS)
+            for total, part in ((both, gaps), (odd, builder.lshr(gaps, eight))):
+                builder.store(builder.add(builder.load(total), builder.mul(part, weight)), total)
+        odd = builder.load(odd)
+        even = builder.sub(builder.load(both), builder.shl(odd, eight))
+        weave = ir.VectorType(I32, STRIP)([i // 2 + i % 2 * PAIRS.count for i in range(STRIP)])
+        sums = builder.shuffle_vector(even, odd, weave)
+        builder.store(sums, builder.bitcast(builder.gep(out, [to]), sums.type.as_pointer()), 1)
+        least = _call(builder, "vector.reduce.umin", I16, _call(builder, "umin", PAIRS, even, odd))
+        return builder.zext(least, at.type)
+
+    return types.int64(
+        low, high, types.int64, terms, types.int64, types.int64, out, types.int64
+    ), build
+
+
+@intrinsic
+def below(_: Any, array: Any, at: Any, limit: Any) -> Any:
+    """A bit for each of 64 unsigned elements, set where it is below a limit that fits its type."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data, at, limit = _unbox(context, builder, signature, arguments)
+        element = ir.IntType(array.dtype.bitwidth)
+        values = _load(builder, data, at, ir.VectorType(element, MASK))
+        limits = _splat(builder, builder.trunc(limit, element), MASK)
+        return builder.bitcast(builder.icmp_unsigned("<", values, limits), ir.IntType(MASK))
+
+    return types.int64(array, types.int64, types.int64), build
+
+
+@intrinsic
+def lowest_bit(_: Any, mask: Any) -> Any:
+    """The position of the lowest set bit of a mask that is not zero."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], cgutils.true_bit)
+
+    return types.int64(types.int64), build
+
+
+def _unbox(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
+    """The arguments, with each array replaced by the pointer to its data."""
+    return [
+        context.make_array(kind)(context, builder, value).data
+        if isinstance(kind, types.Array)
+        else value
+        for kind, value in zip(signature.args, arguments, strict=True)
+    ]
+
+
+def _load(builder: Any, data: Any, at: Any, kind: Any) -> Any:
+    return builder.load(builder.bitcast(builder.gep(data, [at]), kind.as_pointer()), align=1)
+
+
+def _splat(builder: Any, value: Any, lanes: int) -> Any:
+    vector = builder.insert_element(ir.VectorType(value.type, lanes)(None), value, I32(0))
+    return builder.shuffle_vector(vector, vector, ir.VectorType(I32, lanes)(None))
+
+
+def _call(builder: Any, name: str, result: Any, *vectors: Any) -> Any:
+    kind = vectors[0].type
+    signature = ir.FunctionType(result, [kind] * len(vectors))
+    name = f"llvm.{name}.v{kind.count}i{kind.element.width}"
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), vectors)
