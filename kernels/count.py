@@ -1,10 +1,44 @@
-"""Count the pairs that occur in a log."""
+"""Count the pairs in a log (Ferreira and Santos): the front door, and the CPU twins.
+
+flow      b directly follows a; a link to or from a missing code is left out
+triple    a, b, a in a row, where b is not a
+handover  b is the next code after a, past any missing ones; b may be a
+together  the cases in which both a and b occur, where a < b
+"""
 
 from __future__ import annotations
 
+from typing import Any, Literal
+
 import numpy as np
 
-from .prefix import Codes, Ints
+from .backends import Backend, in_threads, require
+from .compiling import compiled
+from .pairs import GOLDEN, PROBES, SECOND_US, Codes, Events, Ints, Pairs, summed, tally
+from .prefix import case_runs
+
+Kind = Literal["flow", "triple", "handover", "together"]
+KINDS: tuple[Kind, ...] = ("flow", "triple", "handover", "together")
+
+
+def count(kind: Kind, events: Events, backend: Backend = "auto") -> Pairs:
+    """The pairs of that kind, and how often each occurs. Every backend gives the same."""
+    backend = choose(backend, events.offsets)
+    if backend == "cuda":
+        from .count_cuda import Resident
+
+        return Resident(events).count(kind)
+    runs = case_runs(events.offsets) if backend == "cpu" else [(0, len(events.offsets) - 1)]
+    parts = in_threads(lambda run: _count_run(kind, events, *run), runs)
+    return parts[0] if len(parts) == 1 else summed(parts)
+
+
+def choose(backend: Backend, offsets: Ints) -> Backend:
+    """Resolve `auto`. It is never the GPU: threads count a log faster than it can be copied."""
+    require(backend)
+    if backend != "auto":
+        return backend
+    return "cpu" if len(case_runs(offsets)) > 1 else "serial"
 
 
 def link_counts(offsets: Ints, codes: Codes, n: int) -> tuple[Ints, Ints]:
@@ -12,6 +46,115 @@ def link_counts(offsets: Ints, codes: Codes, n: int) -> tuple[Ints, Ints]:
 
     A link to or from an unknown step (-1) is left out.
     """
-    linked = (codes[:-1] >= 0) & (codes[1:] >= 0)
-    linked[offsets[1:-1] - 1] = False
-    return np.unique((codes[:-1].astype(np.int64) * n + codes[1:])[linked], return_counts=True)
+    return count("flow", Events(offsets, codes, n))[:2]
+
+
+def _count_run(kind: Kind, events: Events, first: int, last: int) -> Pairs:
+    offsets, groups = events.offsets[first : last + 1], events.groups[first:last]
+    kernel = {"flow": _flow, "triple": _triple, "handover": _handover, "together": _together}[kind]
+    extra = (events.time_us,) if kind == "flow" else ()
+
+    def fill(shape: tuple[int, int], hashed: bool) -> Ints | None:
+        table = np.zeros(shape, np.int64)
+        fits = kernel(offsets, events.codes, events.n, groups, table, hashed, *extra)
+        return table if fits else None
+
+    timed = kind == "flow" and len(events.time_us) > 0
+    return tally(fill, events.key_space, int(offsets[-1] - offsets[0]), timed)
+
+
+# The kernels return whether the table had room. Unsigned indices spare Numba's test for negatives.
+at = np.uint64
+
+
+@compiled(inline="always")
+def _row(table: Ints, key: int) -> int:
+    """The key's row in a hashed table; -1 if the table is full."""
+    mask = len(table) - 1
+    row: Any = np.int64((np.uint64(key) * GOLDEN) >> np.uint64(32))
+    for _ in range(PROBES):
+        row = (row + 1) & mask
+        if table[at(row), -1] == 0:
+            table[at(row), -1] = key + 1
+        if table[at(row), -1] == key + 1:
+            return row
+    return -1
+
+
+@compiled
+def _flow(
+    offsets: Ints, codes: Codes, n: int, groups: Codes, table: Ints, hashed: bool, time_us: Ints
+) -> bool:
+    for case in range(len(offsets) - 1):
+        base = groups[case] * n * n if len(groups) else 0
+        for event in range(offsets[case] + 1, offsets[case + 1]):
+            a, b = codes[at(event - 1)], codes[at(event)]
+            if a < 0 or b < 0:
+                continue
+            row = _row(table, base + a * n + b) if hashed else base + a * n + b
+            if row < 0:
+                return False
+            table[at(row), 0] += 1
+            if len(time_us):
+                wait_us = np.uint64(time_us[at(event)] - time_us[at(event - 1)])
+                table[at(row), 1] += np.int64(wait_us // np.uint64(SECOND_US))
+                table[at(row), 2] += np.int64(wait_us % np.uint64(SECOND_US))
+    return True
+
+
+@compiled
+def _triple(offsets: Ints, codes: Codes, n: int, groups: Codes, table: Ints, hashed: bool) -> bool:
+    for case in range(len(offsets) - 1):
+        base = groups[case] * n * n if len(groups) else 0
+        for event in range(offsets[case] + 2, offsets[case + 1]):
+            a, b = codes[at(event)], codes[at(event - 1)]
+            if codes[at(event - 2)] != a or a == b or a < 0 or b < 0:
+                continue
+            row = _row(table, base + a * n + b) if hashed else base + a * n + b
+            if row < 0:
+                return False
+            table[at(row), 0] += 1
+    return True
+
+
+@compiled
+def _handover(
+    offsets: Ints, codes: Codes, n: int, groups: Codes, table: Ints, hashed: bool
+) -> bool:
+    for case in range(len(offsets) - 1):
+        base = groups[case] * n * n if len(groups) else 0
+        a = -1
+        for event in range(offsets[case], offsets[case + 1]):
+            b = codes[at(event)]
+            if b < 0:
+                continue
+            if a >= 0:
+                row = _row(table, base + a * n + b) if hashed else base + a * n + b
+                if row < 0:
+                    return False
+                table[at(row), 0] += 1
+            a = b
+    return True
+
+
+@compiled
+def _together(
+    offsets: Ints, codes: Codes, n: int, groups: Codes, table: Ints, hashed: bool
+) -> bool:
+    last_case, team = np.full(n, -1, np.int64), np.empty(n, np.int64)
+    for case in range(len(offsets) - 1):
+        base = groups[case] * n * n if len(groups) else 0
+        size = 0
+        for event in range(offsets[case], offsets[case + 1]):
+            joiner = codes[at(event)]
+            if joiner < 0 or last_case[at(joiner)] == case:
+                continue
+            for member in range(size):
+                key = base + min(team[member], joiner) * n + max(team[member], joiner)
+                row = _row(table, key) if hashed else key
+                if row < 0:
+                    return False
+                table[at(row), 0] += 1
+            last_case[at(joiner)], team[at(size)] = case, joiner
+            size += 1
+    return True

@@ -7,6 +7,7 @@ A whole case's figure is the one at its last event, `offsets[1:] - 1`.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -15,9 +16,7 @@ from numpy.typing import NDArray
 
 from .backends import in_threads, threads
 from .compiling import compiled
-
-Codes = NDArray[np.int32]
-Ints = NDArray[np.int64]
+from .pairs import Codes, Ints
 
 EVENTS_PER_THREAD = 100_000  # fewer do not repay waking a thread
 
@@ -42,7 +41,7 @@ def distinct(offsets: Ints, codes: Codes) -> Codes:
 def handovers(offsets: Ints, resources: Codes) -> Codes:
     """The changes of resource so far. Events without a resource are skipped."""
     out = np.empty(len(resources), np.int32)
-    in_threads(lambda run: _handovers(run, resources, out), case_runs(offsets))
+    _in_runs(_handovers, offsets, resources, out)
     return out
 
 
@@ -53,7 +52,7 @@ def links(offsets: Ints, codes: Codes, reference: Ints, n: int) -> Links:
     """
     out = Links(np.empty(len(codes), np.int32), np.empty(len(codes), np.int32))
     table = _key_set(np.asarray(reference, np.int64), n)
-    in_threads(lambda run: _links(run, codes, n, table, *out), case_runs(offsets))
+    _in_runs(_links, offsets, codes, n, table, *out)
     return out
 
 
@@ -75,17 +74,21 @@ def cosine(shared: NDArray[Any], own: NDArray[Any], reference: int) -> NDArray[n
     return np.divide(shared, norm, out=norm)
 
 
-def case_runs(offsets: Ints) -> list[Ints]:
-    """The offsets of a run of whole cases for each thread, with about as many events in each."""
+def case_runs(offsets: Ints) -> list[tuple[int, int]]:
+    """A range of cases for each thread, with about as many events in each."""
     parts = max(1, min(threads(), int(offsets[-1] - offsets[0]) // EVENTS_PER_THREAD))
-    cuts = np.searchsorted(offsets, np.linspace(offsets[0], offsets[-1], parts + 1)[1:-1])
-    return [offsets[a : b + 1] for a, b in pairwise([0, *cuts.tolist(), len(offsets) - 1])]
+    shares = np.linspace(offsets[0], offsets[-1], parts + 1, dtype=np.int64)[1:-1]
+    return list(pairwise([0, *np.searchsorted(offsets, shares).tolist(), len(offsets) - 1]))
+
+
+def _in_runs(kernel: Callable[..., None], offsets: Ints, *arguments: Any) -> None:
+    in_threads(lambda run: kernel(offsets[run[0] : run[1] + 1], *arguments), case_runs(offsets))
 
 
 def _tally(offsets: Ints, codes: Codes, repeats: bool) -> Codes:
     out = np.empty(len(codes), np.int32)
     n = int(codes.max(initial=0)) + 1
-    in_threads(lambda run: _sightings(run, codes, n, repeats, out), case_runs(offsets))
+    _in_runs(_sightings, offsets, codes, n, repeats, out)
     return out
 
 
