@@ -1,0 +1,168 @@
+"""JSON: an object a line, or a list of objects. Numbers keep the digits that they were given."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from . import limits
+from .errors import InputError
+from .options import ReadOptions
+from .rawtext import count
+from .roles import likeness
+from .rows import BLOCK_ROWS, BadRow, Piece, Rows, column_names, table_of
+from .streams import Stream, not_utf8
+from .text import first_line
+
+
+class _Number(str):
+    """A number as it was written."""
+
+    __slots__ = ()
+
+
+_DECODER = json.JSONDecoder(parse_float=_Number, parse_int=_Number, parse_constant=lambda _: None)
+
+
+def pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
+    head = stream.peek(1 << 20).lstrip()
+    if re.match(rb"\{[^\n]*\}[ \t\r]*\n\s*\S", head[: head.find(b"\n") + 1000]) and _is_line(head):
+        stream.notes.append("JSON Lines")
+        return _line_pieces(stream, options)
+    stream.notes.append("JSON")
+    return _document_pieces(stream, options)
+
+
+def _is_line(head: bytes) -> bool:
+    """Whether the first line is a whole value, and not the start of a longer one."""
+    first = head.partition(b"\n")[0]
+    bare = re.sub(rb'"(?:[^"\\]++|\\.)*+"', b"", first)
+    return bare.count(b"{") == bare.count(b"}")
+
+
+def _line_pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
+    line = 1
+    while data := stream.read(stream.block_bytes):
+        while b"\n" not in data and stream.peek(1):
+            if len(data) >= limits.LINE_BYTES:
+                raise InputError(f"line {line} is over the limit of {limits.LINE_BYTES >> 20} MB")
+            data += stream.read(len(data))
+        stop = data.rfind(b"\n") + 1 if stream.peek(1) else len(data)
+        stream.unread(data[stop:])
+        yield Piece(partial(_parse_lines, data[:stop], line, options), holds_gil=True)
+        line += count(data, b"\n")
+
+
+def _parse_lines(block: bytes, first: int, options: ReadOptions) -> Rows:
+    items, numbers, bad = [], [], []
+    for number, line in enumerate(_text(block, first).split("\n"), first):
+        if line.strip():
+            try:
+                items.append(_DECODER.decode(line))
+                numbers.append(number)
+            except (ValueError, RecursionError) as error:
+                bad.append(BadRow(number, _fault(error), line))
+    rows = rows_of(items, numbers, "line", options)
+    rows.bad += bad
+    return rows
+
+
+def _document_pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
+    parts = []
+    while part := stream.read(stream.block_bytes):
+        parts.append(part)
+        if sum(map(len, parts)) > limits.DOCUMENT_BYTES:
+            raise InputError(
+                f"a JSON document is limited to {limits.DOCUMENT_BYTES >> 20} MB; use JSON Lines"
+            )
+    try:
+        document = _DECODER.decode(_text(b"".join(parts), 1))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"line {getattr(error, 'lineno', 1)}: {_fault(error)}") from None
+    if isinstance(document, dict):
+        if {"objectTypes", "ocel:events"} & document.keys() or {
+            "objects",
+            "events",
+        } <= document.keys():
+            from . import ocel
+
+            yield from ocel.json_pieces(document, options)
+            return
+        lists = [value for value in document.values() if isinstance(value, list)]
+        wrapper = len(lists) == 1 and likeness(list(document), options) < 2
+        document = lists[0] if wrapper else [document]
+    for start in range(0, len(document), BLOCK_ROWS):
+        items = document[start : start + BLOCK_ROWS]
+        yield Piece(
+            partial(rows_of, items, range(start + 1, start + 1 + len(items)), "row", options)
+        )
+
+
+def _text(data: bytes, line: int) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError as error:
+        raise not_utf8(line + data.count(b"\n", 0, error.start)) from None
+
+
+def _fault(error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return f"nested deeper than the limit of {limits.NESTING}"
+    return f"not valid JSON ({getattr(error, 'msg', None) or first_line(error)})"
+
+
+def rows_of(items: Sequence[Any], numbers: Sequence[int], unit: str, options: ReadOptions) -> Rows:
+    records, kept, bad = [], [], []
+    for number, item in zip(numbers, items, strict=True):
+        try:
+            if not isinstance(item, dict):
+                bad.append(BadRow(number, "not a JSON object", as_json(item)))
+                continue
+            records.append(_flat(item))
+            kept.append(number)
+        except RecursionError as error:
+            bad.append(BadRow(number, _fault(error), ""))
+    try:
+        table = table_of(records)
+        table = table.rename_columns(column_names(table.column_names))
+    except UnicodeEncodeError:
+        broken = next(
+            n
+            for n, r in zip(kept, records, strict=True)
+            if re.search("[\ud800-\udfff]", as_json(r))
+        )
+        raise InputError(f"{unit} {broken}: half of a surrogate pair is not text") from None
+    if kept and not table.num_columns:
+        bad += [BadRow(number, "the object is empty", "{}") for number in kept]
+    return Rows(table, lambda: kept, unit, bad=bad)
+
+
+def _flat(item: dict[str, Any], prefix: str = "", depth: int = 0) -> dict[str, str | None]:
+    """Nested objects give dotted names, except one called 'attributes'. Lists stay JSON."""
+    if depth > limits.NESTING:
+        raise RecursionError
+    record: dict[str, str | None] = {}
+    for name, value in item.items():
+        if isinstance(value, str) or value is None:
+            record[prefix + name] = value
+        elif not isinstance(value, dict):
+            record[prefix + name] = as_json(value, depth)
+        elif not depth and name == "attributes" and item.keys().isdisjoint(value):
+            record |= _flat(value, "", 1)
+        else:
+            record |= _flat(value, f"{prefix}{name}.", depth + 1)
+    return record
+
+
+def as_json(value: Any, depth: int = 0) -> str:
+    if depth > limits.NESTING:
+        raise RecursionError
+    if isinstance(value, list):
+        return f"[{', '.join(as_json(each, depth + 1) for each in value)}]"
+    if isinstance(value, dict):
+        pairs = (f"{as_json(name)}: {as_json(each, depth + 1)}" for name, each in value.items())
+        return f"{{{', '.join(pairs)}}}"
+    return value if isinstance(value, _Number) else json.dumps(value, ensure_ascii=False)

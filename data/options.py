@@ -1,0 +1,41 @@
+"""How to read logs. Each field is a flag of the command line and a keyword of the API."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+def _option(text: str, default: bool | None = None) -> Any:
+    return field(default=default, metadata={"help": text})
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What is left out is detected."""
+
+    case: str | None = _option("The column of case ids.")
+    activity: str | None = _option("The column of activities.")
+    time: str | None = _option("The column of event times, or of completion times.")
+    resource: str | None = _option("The column of resources, or 'none'.")
+    lifecycle: str | None = _option("The column of lifecycle transitions, or 'none'.")
+    start_time: str | None = _option(
+        "The column of start times, or 'none'. Each row then gives two events."
+    )
+    timezone: str | None = _option("The zone of times that name none, like Europe/Berlin. (UTC)")
+    encoding: str | None = _option("The encoding of text files, like cp1252.")
+    time_format: str | None = _option(
+        "day-first, month-first, year-first, or a pattern like '%d/%m/%Y %H:%M'."
+    )
+    time_unit: str | None = _option(
+        "For times that are numbers: s, ms, us or ns since 1970, or excel for spreadsheet days."
+    )
+    separator: str | None = _option("The character between the cells of a CSV file, or 'tab'.")
+    sheet: str | None = _option("The sheet of a workbook.")
+    table: str | None = _option("The table of a database.")
+    query: str | None = _option("The SQL query that gives a database's events.")
+    case_attributes: str | None = _option("A file with a row of attributes for each case.")
+    object_type: str | None = _option("The type of object that is the case in an OCEL 2 log.")
+    skip_bad_rows: bool = _option("Write bad rows to a rejects file and go on.", False)
+    rejects: str | None = _option("Where skipped rows go. (LOG.rejects.csv in the current folder)")
+    jobs: int | None = _option("How many cores to read with. (All)")

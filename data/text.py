@@ -1,0 +1,30 @@
+"""Users' text, made safe to show."""
+
+from __future__ import annotations
+
+import re
+
+# Control characters, line separators, marks that reorder text, and halves of characters.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    r"""The text on one line, with each control character spelled out, like `\x1b`."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def quoted(value: str, width: int = 60) -> str:
+    """A value as a message shows it."""
+    return f"'{printable(value[:width])}{'...' if len(value) > width else ''}'"
+
+
+def listed(values: list[str], most: int = 12) -> str:
+    """The first few of several values."""
+    shown = ", ".join(quoted(value, 40) for value in values[:most])
+    return shown + (f" and {len(values) - most:,} more" if len(values) > most else "")
+
+
+def first_line(error: BaseException) -> str:
+    """What a library's error says, fit for a message of ours."""
+    text = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
+    return printable(text.splitlines()[0][:200])
