@@ -122,7 +122,7 @@ def _blocks(stream: Stream, separator: bytes) -> Iterator[tuple[bytes, bool]]:
 
 def _cut(data: bytes, separator: bytes, last: bool) -> tuple[int, bool]:
     """Where the last whole record ends, and whether all quotes up to there are regular."""
-    stop = len(data) if last else _after_line(data, len(data) - 1)
+    stop = len(data) if last else _last_line_end(data)
     if data.find(b'"', 0, stop) < 0:
         return stop, True
     view = np.frombuffer(data, np.uint8, stop)
@@ -133,17 +133,19 @@ def _cut(data: bytes, separator: bytes, last: bool) -> tuple[int, bool]:
         edge[view.take(opens - 1, mode="clip")].all()
         and edge[view.take(closes + 1, mode="clip")].all()
     ):
-        while not last and (inside := int(quotes.searchsorted(stop))) % 2:
-            stop = _after_line(data, int(quotes[inside - 1]))
+        if not last and len(quotes) % 2:
+            ends = np.flatnonzero((view == ord("\n")) | (view == ord("\r")))
+            stop = int(ends[quotes.searchsorted(ends) % 2 == 0].max(initial=-1)) + 1
         return stop, not last or len(quotes) % 2 == 0
     if not last:
         stop = next((row.start for row in records(data[:stop], separator) if row.runs_on), stop)
     return stop, False
 
 
-def _after_line(data: bytes, before: int) -> int:
-    feed = data.rfind(b"\n", 0, before + 1)
-    return max(feed, data.rfind(b"\r", feed + 1, before)) + 1
+def _last_line_end(data: bytes) -> int:
+    """A carriage return at the very end does not count, since a line feed may follow it."""
+    feed = data.rfind(b"\n")
+    return max(feed, data.rfind(b"\r", feed + 1, -1)) + 1
 
 
 def _parse(block: bytes, line: int, dialect: Dialect, regular: bool) -> Rows:

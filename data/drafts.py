@@ -62,17 +62,20 @@ class Draft:
     remarks: Counter[str] = field(default_factory=Counter)
 
 
-def draft(piece: Piece, options: ReadOptions, cases: CaseTable | None = None) -> Draft:
+def draft(piece: Piece, options: ReadOptions, cases: CaseTable | None, live: bool) -> Draft:
+    """Parse a piece. A `live` sender is told of an event without a time, and can send it again."""
     rows = piece.parse()
     result = Draft(unit=rows.unit, bad=rows.bad, remarks=rows.remarks)
     if not rows.table.num_rows:
         return result
-    roles = result.roles = rows.roles or find_roles(tuple(rows.table.column_names), options)
+    roles = result.roles = rows.roles or find_roles(
+        tuple(rows.table.column_names), options, rows.sparse
+    )
     columns = _columns(rows, roles)
     written = [_time_column(rows, name) for name in (roles.start_time, roles.time) if name]
     # With two times a row, event 2i is the start of row i and event 2i + 1 its completion.
     stamps = [readings(column, layouts_for(options), options.timezone) for column in written]
-    keep = _screen(rows, columns, written, stamps, options, result)
+    keep = _screen(rows, columns, written, stamps, options, live and rows.sparse, result)
     if not keep.any():
         return result
     events = _choose_times(rows, written, stamps, keep, result)
@@ -122,6 +125,7 @@ def _screen(
     written: list[pa.Array],
     stamps: list[dict[str, Reading]],
     options: ReadOptions,
+    needs_time: bool,
     result: Draft,
 ) -> Flags:
     """For each row and time column, whether it gives an event. Notes the rows that are bad."""
@@ -131,7 +135,7 @@ def _screen(
     if len(written) == 2:
         given[:, 0] &= _completes(columns["\0lifecycle"])
     unreadable = (given & ~readable).any(axis=1)
-    good = has_case & has_activity & ~unreadable
+    good = has_case & has_activity & ~unreadable & (given.any(axis=1) | (not needs_time))
     if not good.all():
         filled = np.any([given.any(axis=1), *(to_numpy(c.is_valid()) for c in columns.values())], 0)
         numbers = rows.numbers()
@@ -141,6 +145,8 @@ def _screen(
                 continue
             if not (has_case[row] and has_activity[row]):
                 reason = f"the {'activity' if has_case[row] else 'case id'} is empty"
+            elif not unreadable[row]:
+                reason = "the time is empty"
             else:
                 value = _cell(written[int((given[row] & ~readable[row]).argmax())], row)
                 mend = "unit" if value.replace(".", "", 1).isdigit() else "format"

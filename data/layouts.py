@@ -69,7 +69,8 @@ _FIELDS |= {new: _FIELDS[old] for new, old in zip("BhAIeZ", "bbaHdz", strict=Tru
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?"
 _YEAR = "(?:%Y|%y)"
 _CLOCK = (
-    r"(?:(?:T|,? +(?:at |- )?|[_:-])%H[:.h](?P<M>00)(?:[:.](?P<S>00)(?:[.,:]%f)?)?(?: *%p)?(?: uhr)?)?"
+    r"(?:(?:T|,? +(?:at |- )?|[_:-])%H[:.h](?P<M>00)(?:[:.](?P<S>00)(?:[.,:]%f)?)?"
+    r"(?: *%p)?(?: uhr)?)?"
     r"(?(H) *%z(?:\[[\w/+-]+\]| \([\w ]+\))?|Z?)"
 )
 _PLAIN = (
@@ -135,9 +136,15 @@ def shapes(values: pa.StringArray) -> Iterator[Shape]:
 def looks_like_date(value: str, pattern: str | None = None) -> bool:
     """Whether the value has the shape of a date. Bare numbers have not."""
     form = re.sub("[0-9]", "0", value[: _LONGEST + 1])
-    if not form.strip("0.") and form.count(".") < 2:
+    if _NUMBER.fullmatch(form):
         return False
     return any(_match(form, layout) for layout in (pattern or ORDERS[0], *ORDERS))
+
+
+def order_of(pattern: str | None) -> str | None:
+    """The order of day and month in a strptime pattern."""
+    first = re.search("%-?([dmYy])", pattern or "")
+    return dict(zip("dmy", ORDERS, strict=True)).get(first[1]) if first else None
 
 
 def read_shape(shape: Shape, layout: str, guessing: bool) -> Moments | None:

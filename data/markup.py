@@ -14,12 +14,15 @@ from xml.parsers import expat
 import pyarrow as pa
 
 from . import limits
+from .cells import coded_text, recoded
+from .columns import strings
 from .errors import InputError
 from .options import ReadOptions
 from .rawtext import count
 from .roles import LITERAL, OF_CASE, Roles, given_roles
 from .rows import Piece, Rows, table_of
 from .streams import Stream
+from .tags import read_events
 from .text import quoted
 
 # XML cannot hold control characters. In a log with this attribute, _x001B_ stands for one.
@@ -34,6 +37,7 @@ STANDARD = Roles(
 
 _PROLOGUE = re.compile(rb"(?:\s++|<\?.*?\?>|<!--.*?-->|<!DOCTYPE[^\[>]*+>)*+", re.S | re.I)
 _OPEN = re.compile(rb"""<((?:[\w.-]++:)?([\w.-]++))(?:[^>"']++|"[^"]*+"|'[^']*+')*+>""")
+_HIDDEN = re.compile(rb"<!(?:--.*?(?:-->|\Z)|\[CDATA\[.*?(?:]]>|\Z))", re.S)
 _MXML_FIELDS = {
     "workflowmodelelement": STANDARD.activity,
     "timestamp": STANDARD.time,
@@ -109,20 +113,12 @@ def _blocks(stream: Stream, closing: re.Pattern[bytes]) -> Iterator[tuple[bytes,
 
 def _cut(data: bytes, closing: re.Pattern[bytes]) -> int:
     """Where the last case ends, outside any comment; 0 if none does."""
+    if b"!" in data:
+        data = _HIDDEN.sub(lambda hidden: bytes(len(hidden[0])), data)
     for start in (max(0, len(data) - (1 << 16)), 0):
-        ends = [match.end() for match in closing.finditer(data, start)]
-        if ends and (b"!" not in data or not _hidden(data, ends[-1])):
+        if ends := [match.end() for match in closing.finditer(data, start)]:
             return ends[-1]
-    if not ends:
-        return 0
-    return _cut(
-        data[: max(data.rfind(b"<!--", 0, ends[-1]), data.rfind(b"<![", 0, ends[-1]))], closing
-    )
-
-
-def _hidden(data: bytes, at: int) -> bool:
-    pairs = ((b"<!--", b"-->"), (b"<![CDATA[", b"]]>"))
-    return any(data.rfind(opens, 0, at) > data.rfind(closes, 0, at) for opens, closes in pairs)
+    return 0
 
 
 class _Reader:
@@ -229,25 +225,27 @@ def _read(reader: _Xes | _Mxml) -> tuple[pa.Table, list[int]]:
 
 def _parse_mxml(block: Block, options: ReadOptions) -> Rows:
     table, lines = _read(_Mxml(block))
-    return Rows(table, lambda: lines, roles=_roles(table, options))
+    return Rows(table, lambda: lines, roles=_roles(table, options), sparse=True)
 
 
 def _parse_xes(block: Block, options: ReadOptions) -> Rows:
-    table, lines = _read(_Xes(block))
+    table = read_events(block.before + block.data + block.after)
+    if table is None:
+        table, _ = _read(_Xes(block))
     if block.escaped and b"_x" in block.data:
         table = _unescaped(table)
-    return Rows(table, lambda: lines, roles=_roles(table, options))
+    return Rows(table, lambda: _read(_Xes(block))[1], roles=_roles(table, options), sparse=True)
 
 
 def _roles(table: pa.Table, options: ReadOptions) -> Roles:
-    names = list(dict.fromkeys([*table.column_names, *filter(None, STANDARD)]))
-    return STANDARD._replace(**given_roles(names, options) if table.num_rows else {})  # type: ignore[arg-type]
+    names = list(dict.fromkeys([*table.column_names, *STANDARD[:3]]))
+    roles = {role: name if name in names else None for role, name in STANDARD._asdict().items()}
+    return Roles._make(
+        (roles | given_roles(names, options, True) if table.num_rows else roles).values()
+    )
 
 
 def _unescaped(table: pa.Table) -> pa.Table:
-    from .cells import coded_text, recoded
-    from .columns import strings
-
     def plain(text: str) -> str:
         return re.sub("_x(00[0-7][0-9A-F]|FFF[EF])_", lambda code: chr(int(code[1], 16)), text)
 

@@ -11,12 +11,14 @@ from .layouts import UNITS
 from .settle import Settler
 from .streams import GUESSED
 from .text import listed, printable
-from .times import CLOCK_CHANGE, NO_ZONE
+from .times import CLOCK_CHANGE, MIXED, NO_ZONE
 
 _WARNINGS = {
     UNTIMED: "left out {count:,} event{s} without a time",
     SHORT: "{count:,} row{s} ended early; the missing cells count as empty",
     BACKWARDS: "the start is after the completion in {count:,} row{s}",
+    MIXED: "some times begin with the year and some do not; if a spreadsheet converted only "
+    "a part of them, it may have swapped day and month",
     UNLISTED: "--case-attributes has no row for the case of {count:,} event{s}",
     CLOCK_CHANGE: "{count:,} time{s} fell in an hour that the clocks repeated or skipped, "
     "and took the offset from before the change",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -29,18 +28,19 @@ _DECODER = json.JSONDecoder(parse_float=_Number, parse_int=_Number, parse_consta
 
 def pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
     head = stream.peek(1 << 20).lstrip()
-    if re.match(rb"\{[^\n]*\}[ \t\r]*\n\s*\S", head[: head.find(b"\n") + 1000]) and _is_line(head):
+    if _has_lines(head):
         stream.notes.append("JSON Lines")
         return _line_pieces(stream, options)
     stream.notes.append("JSON")
     return _document_pieces(stream, options)
 
 
-def _is_line(head: bytes) -> bool:
-    """Whether the first line is a whole value, and not the start of a longer one."""
-    first = head.partition(b"\n")[0]
-    bare = re.sub(rb'"(?:[^"\\]++|\\.)*+"', b"", first)
-    return bare.count(b"{") == bare.count(b"}")
+def _has_lines(head: bytes) -> bool:
+    """Whether the first line is an object, and the second does not continue it."""
+    first, _, rest = head.partition(b"\n")
+    if not first.startswith(b"{") or not rest.strip():
+        return False
+    return first.rstrip().endswith(b"}") and rest.lstrip()[:1] not in b",]}"
 
 
 def _line_pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
@@ -71,15 +71,9 @@ def _parse_lines(block: bytes, first: int, options: ReadOptions) -> Rows:
 
 
 def _document_pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
-    parts = []
-    while part := stream.read(stream.block_bytes):
-        parts.append(part)
-        if sum(map(len, parts)) > limits.DOCUMENT_BYTES:
-            raise InputError(
-                f"a JSON document is limited to {limits.DOCUMENT_BYTES >> 20} MB; use JSON Lines"
-            )
+    text = _text(stream.read_all(limits.DOCUMENT_BYTES), 1)
     try:
-        document = _DECODER.decode(_text(b"".join(parts), 1))
+        document = _DECODER.decode(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"line {getattr(error, 'lineno', 1)}: {_fault(error)}") from None
     if isinstance(document, dict):
@@ -125,19 +119,11 @@ def rows_of(items: Sequence[Any], numbers: Sequence[int], unit: str, options: Re
             kept.append(number)
         except RecursionError as error:
             bad.append(BadRow(number, _fault(error), ""))
-    try:
-        table = table_of(records)
-        table = table.rename_columns(column_names(table.column_names))
-    except UnicodeEncodeError:
-        broken = next(
-            n
-            for n, r in zip(kept, records, strict=True)
-            if re.search("[\ud800-\udfff]", as_json(r))
-        )
-        raise InputError(f"{unit} {broken}: half of a surrogate pair is not text") from None
+    table = table_of(records)
+    table = table.rename_columns(column_names(table.column_names))
     if kept and not table.num_columns:
         bad += [BadRow(number, "the object is empty", "{}") for number in kept]
-    return Rows(table, lambda: kept, unit, bad=bad)
+    return Rows(table, lambda: kept, unit, sparse=True, bad=bad)
 
 
 def _flat(item: dict[str, Any], prefix: str = "", depth: int = 0) -> dict[str, str | None]:

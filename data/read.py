@@ -17,9 +17,9 @@ from typing import Any, NamedTuple
 
 from . import limits, notices
 from .casetables import read_case_table
-from .drafts import UNTIMED, CaseTable, Draft, draft
+from .drafts import CaseTable, Draft, draft
 from .errors import InputError
-from .formats import stream_pieces
+from .formats import text_pieces
 from .log import EventLog
 from .merge import Batch, merge
 from .options import ReadOptions
@@ -56,7 +56,7 @@ def read_batches(
     """
     found = expand(sources, options.case_attributes)
     events = 0
-    for batch in _read(found, options, progress, logging.INFO):
+    for batch in _read(found, options, progress, live=False):
         events += batch.table.num_rows
         yield batch
     if not events:
@@ -68,11 +68,11 @@ def read_bytes(data: bytes, name: str, options: ReadOptions = _DEFAULTS) -> list
     """The events of a request's body, or of the tail of a file. There may be none."""
 
     def pieces(source: Source, options: ReadOptions, events: bool) -> Iterator[Piece]:
-        return stream_pieces(source.counted(io.BytesIO(data)), options, events)
+        return text_pieces(source.counted(io.BytesIO(data)), options, events)
 
     if not data or data.isspace():
         return []
-    return list(_read([Source(name, pieces)], replace(options, jobs=1), None, logging.DEBUG))
+    return list(_read([Source(name, pieces)], replace(options, jobs=1), None, live=True))
 
 
 def source_names(sources: Sequence[Any], options: ReadOptions = _DEFAULTS) -> list[str]:
@@ -99,13 +99,13 @@ class _Step(NamedTuple):
 
 
 def _read(
-    sources: list[Source], options: ReadOptions, progress: Progress | None, level: int
+    sources: list[Source], options: ReadOptions, progress: Progress | None, live: bool
 ) -> Iterator[Batch]:
     _check(options)
     cases = read_case_table(options) if options.case_attributes else None
     sizes = [source.size for source in sources]
     total = None if None in sizes else sum(filter(None, sizes))
-    work = partial(_work, options=options, cases=cases)
+    work = partial(_work, options=options, cases=cases, live=live)
     steps = in_order(work, _steps(sources, options), options.jobs, _holds_gil)
     activities: set[str] = set()
     said: set[str] = set()
@@ -123,11 +123,13 @@ def _read(
                     if progress:
                         progress(step.done, total)
                 yield from (Batch(number, table) for table in settler.finish())
-                if not settler.events and settler.remarks[UNTIMED]:
-                    raise InputError("no event has a time; name the column of times with --time")
+                if not live:
+                    settler.check_complete()
             if (found := notices.detected(source.notes, settler)) not in said:
                 said.add(found)
-                logging.getLogger("cbr").log(level, "%s: %s", printable(source.name), found)
+                logging.getLogger("cbr").log(
+                    logging.DEBUG if live else logging.INFO, "%s: %s", printable(source.name), found
+                )
             notices.warn(source.name, source.notes, settler)
     if progress and total is not None:
         progress(total, total)
@@ -154,11 +156,11 @@ def _steps(sources: list[Source], options: ReadOptions) -> Iterator[_Step]:
         done += source.size or source.done
 
 
-def _work(step: _Step, options: ReadOptions, cases: CaseTable | None) -> _Step:
+def _work(step: _Step, options: ReadOptions, cases: CaseTable | None, live: bool) -> _Step:
     if not isinstance(step.content, Piece):
         return step
     try:
-        return step._replace(content=draft(step.content, options, cases))
+        return step._replace(content=draft(step.content, options, cases, live))
     except InputError as error:
         return step._replace(content=error)
 

@@ -10,6 +10,9 @@ from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
+from .errors import InputError
+
+_PATIENCE = 20  # how often the same bytes may be searched for a closing quote
 _LINE_END = re.compile(rb"\r\n?|\n|\Z")
 
 
@@ -23,7 +26,7 @@ class Record(NamedTuple):
 
 def records(data: bytes, separator: bytes) -> Iterator[Record]:
     """The records of a block. After an unclosed quote it goes on with the next line."""
-    start = line = 0
+    start = line = reread = 0
     while start < len(data):
         end = _line_end(data, start)
         text = data[start : end.start()]
@@ -33,6 +36,9 @@ def records(data: bytes, separator: bytes) -> Iterator[Record]:
             continue
         cells, stop = _quoted_record(data, start, separator)
         if cells is None:
+            reread += stop - start
+            if reread > _PATIENCE * len(data):
+                raise InputError("unclosed quotes on line after line; mend the file's quoting")
             yield Record(line, start, end.end(), None, stop == len(data))
             start, line = end.end(), line + 1
         else:

@@ -75,9 +75,9 @@ def flag(role: str) -> str:
 
 
 @lru_cache(maxsize=64)
-def find_roles(names: tuple[str, ...], options: ReadOptions) -> Roles:
+def find_roles(names: tuple[str, ...], options: ReadOptions, sparse: bool = False) -> Roles:
     """The columns that the options name, and for the other roles those with the usual names."""
-    found = given_roles(names, options)
+    found = given_roles(names, options, sparse)
     free = {key(name): name for name in reversed(names) if name not in found.values()}
     exported = names[: len(CORE)] == CORE
     for role in CORE:
@@ -95,24 +95,28 @@ def find_roles(names: tuple[str, ...], options: ReadOptions) -> Roles:
     return Roles(**found)  # type: ignore[arg-type]
 
 
-def given_roles(names: Sequence[str], options: ReadOptions) -> dict[str, str | None]:
-    """The roles that the options fill."""
+def given_roles(names: Sequence[str], options: ReadOptions, sparse: bool) -> dict[str, str | None]:
+    """The roles that the options fill. `sparse` names may lack those that a log can do without."""
     found: dict[str, str | None] = {}
     for role in Roles._fields:
         if (wanted := getattr(options, role)) is None:
             continue
         found[role] = column_named(wanted, names)
-        if not found[role] and (role in CORE[:3] or wanted.lower() not in ("none", "")):
+        if not found[role] and (role in CORE[:3] or (is_wanted(wanted) and not sparse)):
             columns = listed([bare(name) for name in names])
             raise InputError(f"{flag(role)} {quoted(wanted)} is not among the columns {columns}")
     return found
+
+
+def is_wanted(option: str | None) -> bool:
+    return bool(option) and str(option).lower() != "none"
 
 
 def column_named(wanted: str, names: Sequence[str]) -> str | None:
     for spelling in (wanted, OF_CASE + wanted):
         if spelling in names:
             return spelling
-    alike = [name for name in names if key(name) == key(wanted)]
+    alike = [name for name in names if key(wanted) in (key(name), key(bare(name)))]
     return alike[0] if len(alike) == 1 and key(wanted) else None
 
 

@@ -13,6 +13,7 @@ from . import limits
 from .errors import InputError
 from .rawtext import from_list
 from .roles import Roles
+from .text import quoted
 
 BLOCK_BYTES = 16 << 20
 BLOCK_ROWS = 200_000
@@ -33,6 +34,7 @@ class Rows:
     unit: str = "line"
     roles: Roles | None = None  # where the reader knows them
     guarded: bool = False  # text may carry the guard against formulas
+    sparse: bool = False  # each row names its own columns, so a block may lack some
     bad: list[BadRow] = field(default_factory=list)
     remarks: Counter[str] = field(default_factory=Counter)
 
@@ -73,4 +75,7 @@ def table_of(records: Sequence[Mapping[str, str | None]]) -> pa.Table:
     """Records, each with keys of its own, as columns of text."""
     names = {name: None for record in records for name in record}
     check_size(len(records), len(names))
-    return pa.table({name: from_list([record.get(name) for record in records]) for name in names})
+    try:
+        return pa.table({name: from_list([each.get(name) for each in records]) for name in names})
+    except UnicodeEncodeError as error:
+        raise InputError(f"{quoted(error.object)} holds half of a surrogate pair") from None

@@ -13,15 +13,15 @@ from tempfile import SpooledTemporaryFile
 
 import pyarrow as pa
 
-from .attributes import AS_WRITTEN, DECIMAL_COMMA, THOUSANDS
-from .drafts import Draft
+from .attributes import AS_WRITTEN, DECIMAL_COMMA, NO_COMMA, THOUSANDS
+from .drafts import UNTIMED, Draft
 from .errors import InputError
-from .layouts import ORDERS, UNITS
+from .layouts import ORDERS, UNITS, order_of
 from .log import CORE
 from .options import ReadOptions
-from .roles import OF_CASE, Roles, bare, flag
+from .roles import OF_CASE, Roles, bare, flag, is_wanted
 from .rows import check_size, unused
-from .text import quoted
+from .text import listed, quoted
 
 _WAITING_BYTES = 128 << 20
 
@@ -58,7 +58,7 @@ class Settler:
                 self._open[name] = [x for x in self._open.get(name, versions) if x in versions]
                 if any(versions[x] is not versions[AS_WRITTEN] for x in self._open[name]):
                     self._differing.add(name)
-                if versions.get(ORDERS[0]) is not versions.get(ORDERS[1]):
+                if len({id(versions[x]) for x in ORDERS if x in versions}) > 1:
                     self._two_ways.add(name)
         self._differing = {name for name in self._differing if len(self._open[name]) > 1}
         if self._differing or (self._example and len(self._times or ()) > 1):
@@ -78,6 +78,17 @@ class Settler:
             if self._open[name] != [AS_WRITTEN]:
                 self.converted[self._names[name]] = self._open[name][0]
         yield from self._release()
+
+    def check_complete(self) -> None:
+        """Refuse a source that lacked a column in all its blocks."""
+        if not self.events and self.remarks[UNTIMED]:
+            raise InputError("no event has a time; name the column of times with --time")
+        for role, name in zip(Roles._fields, self.roles or (), strict=False):
+            if not name and is_wanted(wanted := getattr(self.options, role)):
+                columns = listed(list(self._names.values()))
+                raise InputError(
+                    f"{flag(role)} {quoted(wanted)} is not among the attributes {columns}"
+                )
 
     def close(self) -> None:
         if self._waiting:
@@ -113,7 +124,8 @@ class Settler:
                     f"the {role} is in {quoted(old)} and later in {quoted(new)}; "
                     f"choose with {flag(role)}"
                 )
-        self.roles = self.roles or draft.roles
+        both = zip(self.roles or draft.roles, draft.roles, strict=True)
+        self.roles = Roles._make(old or new for old, new in both)
 
     def _narrow_times(self, draft: Draft) -> None:
         before = self._times or list(draft.times)
@@ -143,7 +155,7 @@ class Settler:
         if "year-first" in layouts and len(layouts) > 1:
             # Few write 31.3.10 for 2031. It stays a rival only if it makes the log more compact.
             span = {x: self._spans[x][1] - self._spans[x][0] for x in layouts}
-            if span["year-first"] >= min(span[x] for x in layouts if x != "year-first"):
+            if span["year-first"] > min(span[x] for x in layouts if x != "year-first"):
                 layouts = [x for x in layouts if x != "year-first"]
         if len(layouts) > 1:
             flags = " or ".join(f"--time-{'unit' if x in UNITS else 'format'} {x}" for x in layouts)
@@ -152,12 +164,14 @@ class Settler:
 
     def _decide_attribute(self, name: str) -> str:
         layouts = [layout for layout in self._open[name] if layout != AS_WRITTEN]
+        if NO_COMMA in layouts:
+            return AS_WRITTEN
         if DECIMAL_COMMA in layouts and THOUSANDS not in layouts:
             return DECIMAL_COMMA
-        for layout in (self.layout, self.options.time_format):
+        for layout in (self.options.time_format, order_of(self.options.time_format), self.layout):
             if layout in layouts:
                 return layout
-        orders = [layout for layout in layouts if layout in ORDERS[:2]]
+        orders = [layout for layout in layouts if layout in ORDERS]
         if len(orders) == 1 or (orders and name not in self._two_ways):
             return orders[0]
         self.doubtful.append(self._names[name])

@@ -38,6 +38,14 @@ class Stream:
         self._ahead = data[size:]
         return data[:size]
 
+    def read_all(self, limit: int) -> bytes:
+        parts = []
+        while part := self.read(self.block_bytes):
+            parts.append(part)
+            if (len(parts) - 1) * self.block_bytes + len(part) > limit:
+                raise InputError(f"a document of this format is limited to {limit >> 20} MB")
+        return b"".join(parts)
+
     def unread(self, data: bytes) -> None:
         self._ahead = data + self._ahead
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 from .cells import render
 from .columns import single, trimmed
 from .errors import InputError
+from .log import CORE
 from .rawtext import from_list
 from .rows import BLOCK_ROWS, Piece, Rows, column_names
 from .streams import check_expansion
@@ -69,10 +70,12 @@ def _rows(batch: pa.RecordBatch, first: int) -> Rows:
         batch.validate(full=True)
     except pa.ArrowException as error:
         raise InputError(f"the table is damaged: {first_line(error)}") from None
+    names = column_names(batch.schema.names)
+    foreign = tuple(names[: len(CORE)]) != CORE
     columns = {
         name: _used(column) if pa.types.is_dictionary(column.type) else column
-        for name, column in zip(column_names(batch.schema.names), batch.columns, strict=True)
-        if not name.startswith(("__index_level_", "@@"))  # what pandas and pm4py add
+        for name, column in zip(names, batch.columns, strict=True)
+        if not (foreign and name.startswith(("__index_level_", "@@")))  # what pandas and pm4py add
     }
     return Rows(pa.table(columns), partial(range, first, first + batch.num_rows), "row")
 

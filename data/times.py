@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from functools import cache
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from .zones import DAY, EARLIEST, LATEST, SECOND, to_utc, zone_named
 
 NO_ZONE = "no zone"
 CLOCK_CHANGE = "clock change"
+MIXED = "mixed"
 
 
 class Reading(NamedTuple):
@@ -83,17 +85,29 @@ def readings(
         us = to_numpy(moments.cast(pa.timestamp("us", moments.type.tz), safe=False))
         ok = to_numpy(moments.is_valid()) & (us >= EARLIEST) & (us <= LATEST)
         return dict.fromkeys(layouts, _in_utc(us, ok, ok & (moments.type.tz is None), timezone))
-    blank = np.zeros(len(values), np.int64), *np.zeros((2, len(values)), np.bool_)
-    parts = {layout: tuple(array.copy() for array in blank) for layout in layouts}
+    return _by_shape(values, layouts, timezone)
+
+
+def _by_shape(
+    values: pa.StringArray, layouts: tuple[str, ...], timezone: str | None
+) -> dict[str, Reading]:
+    size = len(values)
+    parts = {
+        x: (np.zeros(size, np.int64), np.zeros(size, bool), np.zeros(size, bool)) for x in layouts
+    }
+    year_leads = set()
     for shape in shapes(values):
-        for layout, (us, ok, local) in parts.items():  # type: ignore[assignment]
+        if date := re.match("(0000|00?)[-/.]00?[-/.]", shape.form):
+            year_leads.add(len(date[1]) == 4)
+        for layout, (us, ok, local) in parts.items():
             if read := read_shape(shape, layout, guessing=len(layouts) > 1):
                 us[shape.rows], ok[shape.rows] = read.us * read.ok, read.ok
                 local[shape.rows] = read.ok & (not read.zoned)
     found: dict[str, Reading] = {}
     for layout, part in parts.items():
         twin = next((seen for seen in found if all(map(np.array_equal, parts[seen], part))), None)
-        found[layout] = found[twin] if twin else _in_utc(part[0], part[1], part[2], timezone)
+        found[layout] = found[twin] if twin else _in_utc(*part, timezone)
+        found[layout].remarks[MIXED] = int(len(year_leads) > 1)
     return found
 
 

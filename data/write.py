@@ -50,7 +50,8 @@ def write_log(
     kind = re.search(r"\.(csv|xes)(\.gz)?$|\.parquet$", path.name.lower())
     if not kind:
         raise InputError(
-            f"{printable(str(path))}: the name must end in .csv, .xes (or either with .gz) or .parquet"
+            f"{printable(str(path))}: the name must end in .csv, .xes or .parquet (.gz may follow "
+            "the first two)"
         )
     partial_file = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.part")
     try:
