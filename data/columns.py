@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 TEXT = pa.dictionary(pa.int32(), pa.string())
 TIME = pa.timestamp("us", tz="UTC")
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 Ints = NDArray[np.int64]
 Codes = NDArray[np.int32]
@@ -88,6 +90,15 @@ def places(values: pa.StringArray, among: pa.StringArray) -> Codes:
     return to_numpy(pc.index_in(values, value_set=among), -1)
 
 
+def among(values: pa.StringArray, others: pa.StringArray) -> Flags:
+    """Which of these distinct values are in `others`. Only the shorter array is hashed."""
+    if len(others) <= len(values):
+        return places(values, others) >= 0
+    found = np.zeros(len(values) + 1, np.bool_)
+    found[places(others, values)] = True
+    return found[:-1]
+
+
 def trimmed(column: pa.DictionaryArray) -> pa.DictionaryArray:
     """The same column, with only the dictionary entries that it uses."""
     used = pc.dictionary_encode(column.indices)
@@ -125,3 +136,22 @@ def _mix(x: NDArray[np.uint64]) -> NDArray[np.uint64]:
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return x ^ (x >> np.uint64(31))
+
+
+def to_python(table: pa.Table | pa.RecordBatch) -> list[dict[str, Any]]:
+    """Rows as dictionaries, with times as `datetime` in UTC; quicker than Arrow's own way."""
+    columns = [
+        [None if us is None else moment(us) for us in column.cast(pa.int64()).to_pylist()]
+        if column.type == TIME
+        else column.to_pylist()
+        for column in table.columns
+    ]
+    return [dict(zip(table.column_names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def moment(time_us: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=int(time_us))
+
+
+def microseconds(when: datetime) -> int:
+    return (when - _EPOCH) // timedelta(microseconds=1)

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from .columns import Codes, Flags, Ints, codes_of, from_codes, text, to_arrow, to_numpy
+from .columns import Codes, Flags, Ints, codes_of, from_codes, places, text, to_arrow, to_numpy
 from .log import CORE, EventLog, offsets_of
 
 
@@ -35,14 +35,19 @@ def merge(batches: Iterable[Batch]) -> EventLog:
     if not batches:
         return EventLog.empty()
     table = pa.concat_tables([_encoded(b.table) for b in batches], promote_options="default")
+    source = np.repeat([np.int32(b.source) for b in batches], [b.table.num_rows for b in batches])
+    return merge_rows(table, source)
+
+
+def merge_rows(table: pa.Table, source: NDArray[Any]) -> EventLog:
+    """`merge` for one table whose rows each have a source."""
     ids, case = _cases(table["case"])
     time_us = to_numpy(table["time"])
     order = _order(case, time_us)
     columns = {
         name: text(table[name]) for name in table.column_names if name not in ("case", "time")
     }
-    if len({batch.source for batch in batches}) > 1:
-        source = np.repeat([b.source for b in batches], [b.table.num_rows for b in batches])
+    if source.min() != source.max():
         order = _once(order, case, time_us, source, columns)
     columns["time"] = to_arrow(time_us).view(table["time"].type)
     names = [*CORE[1:], *(name for name in columns if name not in CORE)]
@@ -55,6 +60,20 @@ def extend(old: EventLog, new: EventLog) -> EventLog:
     if not len(old):
         return new
     return merge([Batch(0, old.to_table()), Batch(1, new.to_table())])
+
+
+def differs(old: EventLog, merged: EventLog) -> Flags:
+    """For each case of `merged`, an extension of `old`: whether it gained or changed anything."""
+    before = places(merged.ids, old.ids)
+    changed = np.append(old.lengths, 0)[before] != merged.lengths
+    same = np.flatnonzero(~changed)
+    if len(same):
+        was, now = old.take(before[same]), merged.take(same)
+        for name in now.attributes:
+            recode = np.append(places(was.names(name), now.names(name)), -1)
+            gone = (was.codes(name) >= 0) != (now.codes(name) >= 0)
+            changed[same[now.case[gone | (recode[was.codes(name)] != now.codes(name))]]] = True
+    return changed
 
 
 def _encoded(table: pa.Table) -> pa.Table:
@@ -93,7 +112,7 @@ def _order(case: Codes, time_us: Ints) -> Ints:
 
 
 def _once(
-    order: Ints, case: Codes, time_us: Ints, source: Ints, columns: dict[str, pa.Array]
+    order: Ints, case: Codes, time_us: Ints, source: NDArray[Any], columns: dict[str, pa.Array]
 ) -> Ints:
     """Drop the later copies of an event from `order`, and give the first one their attributes."""
     starts = _changes(case[order], time_us[order])

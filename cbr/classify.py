@@ -1,0 +1,174 @@
+"""Settle what is asked: which cases, at which moment, and under which measure."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .cache import Cache
+from .cases import Cases
+from .clock import now_us, zone_of
+from .data.columns import microseconds, moment, strings, to_numpy
+from .data.errors import InputError
+from .data.log import EventLog
+from .data.merge import extend
+from .db.snapshot import Snapshot, only
+from .deadlines import Deadline
+from .history import History, history_at
+from .kernels.backends import Backend, require
+from .reason import Inquiry
+from .rules import MEASURES, STATES, Rules
+from .settings import deadline_of, rules_of
+from .survey import no_end_advice
+from .verdicts import Verdicts, by_urgency, tabulate
+
+LAST_EVENT = "last-event"
+MAX_K = 10_000
+_CELLS = 2_000_000  # precedents in memory at once
+
+Moment = str | datetime | date | None
+
+
+@dataclass(frozen=True)
+class Asking:
+    at: Moment = None
+    deadline: str | timedelta | None = None
+    measure: str | None = None
+    k: int | None = None
+    backend: Backend = "auto"
+
+    def __post_init__(self) -> None:
+        require(self.backend)
+        if self.measure not in (None, *MEASURES):
+            raise InputError(f"--measure is {' or '.join(MEASURES)}, not {self.measure!r}")
+        if self.k is not None and not 1 <= self.k <= MAX_K:
+            raise InputError(f"-k must be from 1 to {MAX_K:,}")
+
+
+class Scene(NamedTuple):
+    """Cases to judge, and what to judge them by. Without `now_us`, none has been idle."""
+
+    cases: Cases
+    history: History
+    deadline: Deadline
+    now_us: int | None
+    asking: Asking
+
+    @property
+    def at(self) -> datetime | None:
+        return None if self.now_us is None else moment(self.now_us)
+
+    def inquiries(self) -> list[Inquiry]:
+        """At least one. Finished cases on a labelled base default to the paper's measure."""
+        cases, asking = self.cases, self.asking
+        groups = [(asking.measure or "learned", cases)]
+        if not asking.measure and cases.rules.label and cases.finished.any():
+            groups = [
+                ("igsl", cases.take(cases.finished)),
+                ("learned", cases.take(~cases.finished)),
+            ]
+        size, inquiries = _CELLS // (asking.k or 100), []
+        for measure, group in [group for group in groups if len(group[1])] or groups:
+            for start in range(0, len(group) or 1, size):
+                some = group.take(np.arange(start, min(len(group), start + size)))
+                idle_us = some.duration_us * 0 if self.now_us is None else some.idle_us(self.now_us)
+                inquiries.append(
+                    Inquiry(
+                        some,
+                        idle_us,
+                        self.deadline,
+                        self.history,
+                        measure,
+                        asking.k,
+                        asking.backend,
+                    )
+                )
+        return inquiries
+
+    def verdicts(self) -> pa.Table:
+        inquiries, tables = self.inquiries(), []
+        while inquiries:  # let go of each one's precedents
+            tables.append(tabulate(inquiries.pop()))
+        return by_urgency(pa.concat_tables(tables))
+
+
+class Selection(NamedTuple):
+    """Which verdicts are wanted."""
+
+    states: list[str]
+    top: int | None
+
+    @staticmethod
+    def of(state: str | Sequence[str] | None, top: int | None) -> Selection:
+        states = state.split(",") if isinstance(state, str) else list(state or STATES)
+        if unknown := set(states) - set(STATES):
+            raise InputError(f"--state is one of {', '.join(STATES)}, not {min(unknown)!r}")
+        if top is not None and top < 0:
+            raise InputError("--top cannot be negative")
+        return Selection(states, top)
+
+    def verdicts(self, scene: Scene) -> Verdicts:
+        table = scene.verdicts()
+        table = table.filter(pc.is_in(table["state"], value_set=strings(self.states)))
+        return Verdicts(table.slice(0, self.top), scene.at, scene.history.backend_used)
+
+
+def scene_of(snapshot: Snapshot, given: EventLog | None, asking: Asking, cache: Cache) -> Scene:
+    """The cases of `given`, or else the open cases of the base."""
+    rules = rules_of(snapshot).changed({"deadline": asking.deadline})
+    if given is None and not rules.has_ends:
+        raise InputError(no_end_advice(snapshot))
+    deadline = deadline_of(snapshot, rules)
+    if asking.deadline:
+        columns = [*snapshot.names("attributes"), *snapshot.pending.attributes]
+        deadline.check(columns + (given.attributes if given else []))
+    at_us = moment_us(asking.at, rules, snapshot.newest_us(now_us()), given)
+    history = history_at(snapshot, rules, at_us, cache)
+    if given is None:
+        cases = history.open
+    else:
+        joined = only(history.open.log, given.ids) if rules.has_ends else EventLog.empty()
+        cases = seen_at(extend(joined, given), rules, at_us)
+    return Scene(cases, history, deadline, None if asking.at == LAST_EVENT else at_us, asking)
+
+
+def seen_at(given: EventLog, rules: Rules, at_us: int) -> Cases:
+    cases = Cases.at(given, rules, at_us, running=True)
+    if later := len(given) - len(cases):
+        logging.getLogger("cbr").warning(
+            "%s cases begin after %s and are left out: see --at", f"{later:,}", moment(at_us)
+        )
+    return cases
+
+
+def moment_us(at: Moment, rules: Rules, newest_us: int | None, given: EventLog | None) -> int:
+    """By default the newest event of base and input, leaving aside times in the future."""
+    if at == "now":
+        return now_us()
+    if at is None or at == LAST_EVENT:
+        times = [] if newest_us is None else [newest_us]
+        if given is not None and len(past := given.time_us[given.time_us <= now_us()]):
+            times.append(int(past.max()))
+        return max(times, default=now_us())
+    return time_us(at, rules, "--at takes a time like 2024-05-06T12:00, now or last-event")
+
+
+def time_us(at: str | datetime | date, rules: Rules, hint: str) -> int:
+    """A time that names no zone is in the zone of the rules."""
+    try:
+        when = datetime.fromisoformat(at if isinstance(at, str) else at.isoformat())
+    except ValueError:
+        from .data.times import parse_times
+
+        try:
+            return int(to_numpy(parse_times(strings([str(at)]), rules.zone), None)[0])
+        except (InputError, TypeError):
+            raise InputError(f"cannot read the time {at!r}: {hint}") from None
+    return microseconds(when if when.tzinfo else when.replace(tzinfo=zone_of(rules.zone)))

@@ -1,0 +1,93 @@
+"""Flags that several commands share."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from dataclasses import fields
+from enum import StrEnum
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ..data.options import ReadOptions
+from ..rules import Rules
+
+Command = Callable[..., None]
+
+
+class Backends(StrEnum):
+    auto = "auto"
+    serial = "serial"
+    cpu = "cpu"
+    cuda = "cuda"
+
+
+class Report(StrEnum):
+    table = "table"
+    json = "json"
+
+
+class Rows(StrEnum):
+    table = "table"
+    json = "json"
+    csv = "csv"
+
+
+Base = Annotated[Path, typer.Argument(metavar="BASE", help="The case base, a SQLite file.")]
+BackendFlag = Annotated[Backends, typer.Option(help="Where to compute.")]
+ReportFlag = Annotated[Report, typer.Option("--format", help="How to print the result.")]
+RowsFlag = Annotated[Rows, typer.Option("--format", help="How to print the result.")]
+LOGS_HELP = "Files, folders, URLs, or - for standard input."
+
+_TYPES = {"bool": bool, "int | None": int | None, "tuple[str, ...]": list[str] | None}
+
+
+def flags_from(options: type, keyword: str, panel: str) -> Callable[[Command], Command]:
+    """Give a command a flag for each field of a dataclass, and those given as one dictionary.
+
+    A field that the command has already, from itself or another dataclass, is not added again.
+    """
+
+    def decorate(command: Command) -> Command:
+        own = inspect.signature(command, eval_str=True).parameters
+        added = [
+            inspect.Parameter(
+                field.name,
+                inspect.Parameter.KEYWORD_ONLY,
+                default=False if field.type == "bool" else None,
+                annotation=Annotated[
+                    _TYPES.get(str(field.type), str | None),
+                    typer.Option(
+                        "--" + field.name.replace("_", "-"),
+                        help=field.metadata["help"],
+                        rich_help_panel=panel,
+                    ),
+                ],
+            )
+            for field in fields(options)
+            if field.name not in own
+        ]
+
+        @wraps(command)
+        def run(**given: Any) -> None:
+            values = {flag.name: given.pop(flag.name) for flag in added}
+            chosen = {
+                k: v for k, v in values.items() if v is not None and v is not False and v != []
+            }
+            command(**given, **{keyword: chosen})
+
+        kept = [parameter for name, parameter in own.items() if name != keyword]
+        run.__signature__ = inspect.Signature([*kept, *added])  # type: ignore[attr-defined]
+        run.__annotations__ = {
+            parameter.name: parameter.annotation for parameter in (*kept, *added)
+        }
+        return run
+
+    return decorate
+
+
+with_reading = flags_from(ReadOptions, "reading", "Reading logs (detected unless given)")
+with_rules = flags_from(Rules, "rules", "Rules")

@@ -1,0 +1,125 @@
+"""Results go to stdout; progress and notices to stderr. Users' text stays text in both."""
+
+from __future__ import annotations
+
+import json
+import logging
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import is_dataclass
+from datetime import datetime
+from typing import Any
+
+from ..data.text import printable
+
+Cell = str | tuple[str, str]  # text, or text and its style
+
+
+def complain(message: str) -> None:
+    print(f"error: {printable(message)}", file=sys.stderr)
+
+
+def notice(message: str) -> None:
+    print(printable(message), file=sys.stderr)
+
+
+def say(line: str = "") -> None:
+    print(printable(line))
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        notice(("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
+
+
+@contextmanager
+def show_notices() -> Iterator[None]:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):  # a name that the terminal cannot show is no crash
+            stream.reconfigure(errors="backslashreplace")
+    logger, handler = logging.getLogger("cbr"), _Notices()
+    level = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[int, int | None], None] | None]:
+    """A bar of bytes read, on a terminal only."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = progress.SpinnerColumn(), "{task.description}", progress.BarColumn()
+    timing = progress.DownloadColumn(), progress.TimeElapsedColumn()
+    with progress.Progress(*columns, *timing, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(label, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def plain(value: Any) -> Any:
+    """What JSON lacks: times as ISO 8601, and dataclasses as objects."""
+    if isinstance(value, datetime):
+        return value.isoformat().replace("+00:00", "Z")
+    if is_dataclass(value):
+        return vars(value)
+    raise TypeError(f"{type(value).__name__} has no JSON form")
+
+
+def print_json(value: Any) -> None:
+    """A list gets a line for each item."""
+    if isinstance(value, list) and value:
+        encode = json.JSONEncoder(default=plain, allow_nan=False).encode
+        print("[\n" + ",\n".join(map(encode, value)) + "\n]")
+    else:
+        print(json.dumps(value, default=plain, allow_nan=False, indent=2))
+
+
+def print_csv(table: Any) -> None:
+    """A flat Arrow table, in which no text can become a formula."""
+    import csv
+
+    import pyarrow as pa
+
+    from ..data.columns import to_python
+    from ..data.formulas import guard
+
+    columns = [guard(c) if c.type == pa.string() else c for c in table.columns]
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(table.column_names)
+    shown = printable if sys.stdout.isatty() else str
+    for row in to_python(pa.table(columns, table.column_names)):
+        writer.writerow(
+            plain(v) if isinstance(v, datetime) else shown(v) if isinstance(v, str) else v
+            for v in row.values()
+        )
+
+
+def print_table(
+    headers: Sequence[str], rows: Iterable[Sequence[Cell]], right: Sequence[str] = ()
+) -> None:
+    """Columns named in `right` are aligned right. Nothing is cut off, however narrow the screen."""
+    from rich.cells import cell_len
+    from rich.console import Console
+    from rich.text import Text
+
+    styled = [[(h, "bold") for h in headers]] if any(headers) else []
+    styled += [[(c, "") if isinstance(c, str) else c for c in row] for row in rows]
+    cells = [[(printable(text), style) for text, style in row] for row in styled]
+    widths = [max(cell_len(text) for text, _ in column) for column in zip(*cells, strict=True)]
+    console = Console(soft_wrap=True, highlight=False)
+    for row in cells:
+        line = Text()
+        for (text, style), header, width in zip(row, headers, widths, strict=True):
+            gap = " " * (width - cell_len(text))
+            line.append(gap + text if header in right else text + gap, style).append("  ")
+        line.rstrip()
+        console.print(line) if console.is_terminal else print(line.plain)

@@ -1,0 +1,139 @@
+"""Each case's deadline, as a duration from its start, and the class of delay that follows."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from .cases import Cases, column_named
+from .clock import Clock
+from .data.columns import Flags, Floats, Ints, codes_of, to_arrow, to_numpy, trimmed
+from .data.errors import InputError
+from .rules import Rules
+
+_UNIT = re.compile(r"(?:^|[^a-z])(seconds?|minutes?|hours?|days?|weeks?|[shd])\W*$", re.IGNORECASE)
+_NUMBER = re.compile(r"\d+(\.\d+)?")
+_ISO = re.compile(r"P(?:([\d.]+W)?([\d.]+D)?)(?:T([\d.]+H)?([\d.]+M)?([\d.]+S)?)?")
+
+
+@dataclass(frozen=True)
+class Deadline:
+    """The `--deadline` rule. `usual_us` serves the cases for which the column says nothing."""
+
+    usual_us: int | None
+    column: str | None = None
+    by_value: dict[str, int] = field(default_factory=dict)
+    unit: str | None = None  # of a column of bare numbers
+
+    @staticmethod
+    def parse(rules: Rules, default_us: int | None) -> Deadline:
+        text, clock = rules.deadline, rules.clock
+        if not text:
+            return Deadline(default_us)
+        if clock.duration_us(text) is not None:
+            return Deadline(_positive(text, clock))
+        if re.fullmatch(r"[-+]?[\d.]+\s*[a-z]?", text.strip()):
+            raise InputError(f"cannot read the deadline {text!r}: give --deadline like 5d or 36h")
+        if "=" in text:
+            column = text.split("=")[0].rpartition(":")[0]
+            pairs = [part.rpartition("=") for part in text[len(column) + 1 :].split(",")]
+            if not column or not all(sign for _, sign, _ in pairs):
+                raise InputError(
+                    f"cannot read {text!r}: give --deadline like 'priority: high=1d, low=5d, *=3d'"
+                )
+            by_value = {value.strip(): _positive(length, clock) for value, _, length in pairs}
+            return Deadline(by_value.pop("*", default_us), column.strip(), by_value)
+        unit = _UNIT.search(text)
+        column = re.sub(r" in (second|minute|hour|day|week)s$", "", text)
+        return Deadline(default_us, column, unit=unit[1] if unit else None)
+
+    def check(self, attributes: list[str]) -> None:
+        if self.column and not self._column(attributes):
+            raise InputError(
+                f"--deadline {self.column!r} is neither a duration like 5d nor a column; "
+                f"the columns are: {', '.join(attributes) or 'none'}"
+            )
+
+    def of(self, cases: Cases) -> Floats:
+        """In microseconds of the rules' clock; NaN where nothing is known."""
+        own_us = self.stated(cases)
+        return (
+            own_us if self.usual_us is None else np.where(np.isnan(own_us), self.usual_us, own_us)
+        )
+
+    def stated(self, cases: Cases) -> Floats:
+        """The deadlines that the column's latest values give; NaN for the other cases."""
+        log, clock = cases.log, cases.rules.clock
+        name = self._column(log.attributes)
+        if name is None:
+            return np.full(len(cases), np.nan)
+        latest = log.latest(name)[cases.last]
+        column = trimmed(
+            pa.DictionaryArray.from_arrays(to_arrow(latest, latest >= 0), log.names(name))
+        )
+        codes, values = codes_of(column), column.dictionary
+        if self.by_value:
+            lengths = [self.by_value.get(value, np.nan) for value in values.to_pylist()]
+        elif not len(values) or self._length_us(values[0].as_py(), clock) is not None:
+            lengths = [self._length_us(value, clock, strict=True) for value in values.to_pylist()]
+        else:
+            due_us = clock.read(self._dates_us(values, cases.rules.zone))[codes]
+            lengths_us = np.maximum(due_us - cases.reading_us[cases.first], 1)
+            return np.where(codes >= 0, lengths_us, np.nan)
+        return np.array([*lengths, np.nan], np.float64)[codes]
+
+    def _column(self, attributes: list[str]) -> str | None:
+        if not self.column:
+            return None
+        whole = f"{self.column} in {self.unit}"  # a column may itself be named "SLA in hours"
+        return column_named(attributes, whole) or column_named(attributes, self.column)
+
+    def _dates_us(self, values: pa.StringArray, zone: str) -> Ints:
+        from .data.times import parse_times
+
+        try:
+            return to_numpy(parse_times(values, zone))
+        except InputError as error:
+            raise InputError(f"the --deadline column {self.column!r}: {error}") from None
+
+    def _length_us(self, value: str, clock: Clock, strict: bool = False) -> Any:
+        if _NUMBER.fullmatch(value):
+            if not self.unit:
+                raise InputError(
+                    f"the column {self.column!r} holds bare numbers like {value}: "
+                    f"name their unit, as in --deadline '{self.column} in hours'"
+                )
+            value += self.unit
+        elif iso := _ISO.fullmatch(value):
+            value = "".join(filter(None, iso.groups()))
+        length_us = clock.duration_us(value)
+        if length_us is None and strict:
+            raise InputError(f"the --deadline column {self.column!r} holds {value!r}: no duration")
+        return length_us
+
+
+def _positive(text: str, clock: Clock) -> int:
+    if length_us := clock.duration_us(text):
+        return length_us
+    raise InputError(f"--deadline needs a duration above zero, like 5d, not {text.strip()!r}")
+
+
+def delay_class(duration_us: NDArray[Any], deadline_us: Floats, rules: Rules) -> NDArray[np.int8]:
+    """Places in `CLASSES`; 0 where there is no deadline."""
+    return np.sum([duration_us > limit * deadline_us for limit in rules.limits], 0, np.int8)
+
+
+def default_deadline_us(duration_us: Ints, finished: Flags) -> int | None:
+    """The 75th percentile of durations, by Kaplan-Meier: an open case lasts at least its age."""
+    ended = np.sort(duration_us[finished])
+    if not len(ended):
+        return None
+    ages = np.sort(duration_us[~finished])
+    running = np.arange(len(ended), 0, -1) + len(ages) - np.searchsorted(ages, ended)
+    reached = np.cumprod(1 - 1 / running) <= 0.25 + 1e-9
+    return max(1, int(ended[reached.argmax() if reached.any() else -1]))

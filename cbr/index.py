@@ -1,0 +1,136 @@
+"""The index: finished cases, coded by a fit and packed for the kernel. It is built in parts."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from .cases import Cases
+from .data.columns import Codes, Floats, Ints, strings, to_arrow, to_numpy
+from .data.log import offsets_of
+from .deadlines import Deadline
+from .kernels.nearest import Rows, pack
+from .measures.fit import Bytes, Fit, States
+
+_ROWS = ("codes", "rank", "wait", "box_low", "box_high", "box_rank", "box_wait")
+
+
+class Finished(NamedTuple):
+    """What a vote needs to know about finished cases."""
+
+    ids: pa.StringArray
+    end_us: Ints
+    duration_us: Ints
+    deadline_us: Floats  # NaN, unless a column states it
+    label: NDArray[np.int8]
+
+    @staticmethod
+    def of(cases: Cases) -> Finished:
+        deadline_us = Deadline.parse(cases.rules, None).stated(cases)
+        end_us = cases.log.time_us[cases.last]
+        return Finished(cases.log.ids, end_us, cases.duration_us, deadline_us, cases.label)
+
+    @staticmethod
+    def concat(parts: Sequence[Finished]) -> Finished:
+        ids, *columns = zip(*parts, strict=True)
+        return Finished(pa.concat_arrays(ids), *map(np.concatenate, columns))
+
+    def take(self, cases: Ints) -> Finished:
+        return Finished(self.ids.take(to_arrow(cases)), *(column[cases] for column in self[1:]))
+
+
+class Block(NamedTuple):
+    """Rows for the kernel, and what each rank stands for."""
+
+    rows: Rows
+    case: Codes
+    position: Codes
+    remaining_us: Ints
+    repeats: float  # rows for each case, on average
+
+
+class Coded(NamedTuple):
+    """Some finished cases on their way into a part."""
+
+    finished: Finished
+    states: list[States]
+
+    @staticmethod
+    def of(fit: Fit, cases: Cases) -> Coded:
+        return Coded(Finished.of(cases), fit.code(cases))
+
+
+class Part:
+    """An immutable share of the index, as named arrays that may be mapped from a file."""
+
+    def __init__(self, arrays: Mapping[str, NDArray[Any]]) -> None:
+        self.arrays = arrays
+        offsets, text = arrays["id_offsets"], arrays["id_text"]
+        ids = pa.StringArray.from_buffers(
+            len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(text)
+        )
+        self.finished = Finished(ids, *(arrays[name] for name in Finished._fields[1:]))
+        self._blocks: dict[int, Block] = {}
+
+    def __len__(self) -> int:
+        return len(self.finished.ids)
+
+    def block(self, number: int) -> Block:
+        if number not in self._blocks:
+            rows = Rows(**{name: self.arrays[f"{number}.{name}"] for name in _ROWS})
+            case, position, remaining_us, repeats = (
+                self.arrays[f"{number}.{name}"] for name in Block._fields[1:]
+            )
+            self._blocks[number] = Block(rows, case, position, remaining_us, float(repeats[0]))
+        return self._blocks[number]
+
+
+def build(fit: Fit, pieces: Sequence[Coded]) -> Part:
+    """One part from at least one piece. Its cases keep the order of the pieces."""
+    finished = Finished.concat([piece.finished for piece in pieces])
+    ids = pa.concat_arrays([strings([]), finished.ids])  # a fresh array starts at its buffer's head
+    arrays = {name: getattr(finished, name) for name in Finished._fields[1:]}
+    arrays["id_offsets"] = np.frombuffer(ids.buffers()[1], np.int32, len(ids) + 1)
+    arrays["id_text"] = np.frombuffer(ids.buffers()[2] or b"", np.uint8, arrays["id_offsets"][-1])
+    case_rank = np.empty(len(ids), np.int64)
+    case_rank[newest_first(finished.end_us, ids)] = np.arange(len(ids))
+    starts = offsets_of(np.array([len(piece.finished.ids) for piece in pieces])).tolist()
+    for number, guide in enumerate(fit.guides()):
+        shares = [piece.states[number] for piece in pieces]
+        shares = [s._replace(case=s.case + start) for s, start in zip(shares, starts, strict=False)]
+        states = States(*map(np.concatenate, zip(*shares, strict=True)))
+        arrays |= {f"{number}.{k}": v for k, v in _packed(states, case_rank, guide).items()}
+    return Part(arrays)
+
+
+def newest_first(end_us: Ints, ids: pa.StringArray) -> Ints:
+    """The order that breaks ties between equally near cases: the later end, then the id."""
+    order = np.argsort(-end_us)
+    same = np.diff(end_us[order]) == 0
+    tied = np.flatnonzero(np.append(same, False) | np.append(False, same)) if same.any() else []
+    if len(tied):
+        table = pa.table(
+            {"end": to_arrow(-end_us[order[tied]]), "id": ids.take(to_arrow(order[tied]))}
+        )
+        by_id = pc.sort_indices(table, [("end", "ascending"), ("id", "ascending")])
+        order[tied] = order[tied][to_numpy(by_id)]
+    return order
+
+
+def _packed(states: States, case_rank: Ints, guide: Bytes | None) -> dict[str, NDArray[Any]]:
+    count = len(states.case)
+    order = np.sort(case_rank[states.case] << 32 | np.arange(count)) & 0xFFFFFFFF
+    rank = np.empty(count, np.uint32)
+    rank[order] = np.arange(count, dtype=np.uint32)
+    cases = np.count_nonzero(np.diff(states.case)) + 1
+    return pack(states.codes, rank, states.wait_s, guide).arrays() | {
+        "case": states.case[order],
+        "position": states.position[order],
+        "remaining_us": states.remaining_us[order],
+        "repeats": np.array([max(1, count / cases)]),
+    }

@@ -1,0 +1,29 @@
+"""What a base remembers besides its cases: the rules, the default deadline and any stored fit."""
+
+from __future__ import annotations
+
+from .db.snapshot import Snapshot
+from .db.writer import Writer
+from .deadlines import Deadline
+from .measures.fit import Fit
+from .rules import MEASURES, Rules
+
+
+def rules_of(snapshot: Snapshot) -> Rules:
+    return Rules().changed(snapshot.setting("rules") or {})
+
+
+def deadline_of(snapshot: Snapshot, rules: Rules) -> Deadline:
+    return Deadline.parse(rules, snapshot.setting("default_deadline_us"))
+
+
+def keep_fit(writer: Writer, fit: Fit, key: str) -> None:
+    """Pin a fit, so that cases can finish one by one without each leading to a new one."""
+    writer.remember(f"fit:{fit.measure}", fit.to_data())
+    writer.remember(f"fit:{fit.measure}:key", key)
+
+
+def drop_fits(writer: Writer) -> None:
+    for measure in MEASURES:
+        writer.remember(f"fit:{measure}", None)
+        writer.remember(f"fit:{measure}:key", None)

@@ -1,0 +1,90 @@
+"""A first look at cases, for advice: how they begin, how they end, and how long they take."""
+
+from __future__ import annotations
+
+import shlex
+from collections import Counter
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+
+import numpy as np
+
+from .cases import Cases
+from .clock import FOREVER
+from .data.columns import Flags, Ints
+from .data.errors import InputError
+from .data.text import listed
+from .db.snapshot import Snapshot
+from .rules import Rules
+
+
+@dataclass
+class Survey:
+    """Activities are counted among all events, first events and last events."""
+
+    events: Counter[str] = field(default_factory=Counter)
+    firsts: Counter[str] = field(default_factory=Counter)
+    lasts: Counter[str] = field(default_factory=Counter)
+    duration_us: list[Ints] = field(default_factory=list)  # or the age, for an open case
+    finished: list[Flags] = field(default_factory=list)
+
+    @staticmethod
+    def of(cases: Cases, now_us: int) -> Survey:
+        codes, names = cases.log.codes("activity"), cases.log.names("activity").to_pylist()
+        events, firsts, lasts = (
+            +Counter(dict(zip(names, np.bincount(some).tolist(), strict=False)))
+            for some in (codes, codes[cases.first], codes[cases.last])
+        )
+        duration_us = cases.duration_us + cases.idle_us(now_us)
+        return Survey(
+            events, firsts, lasts, [duration_us[cases.whole]], [cases.finished[cases.whole]]
+        )
+
+    def add(self, other: Survey) -> None:
+        for name, value in vars(other).items():
+            getattr(self, name).__iadd__(value)
+
+    def ends(self) -> str:
+        """Flags for the activities that mostly come last, and end 1% of the cases or more."""
+        ranked = sorted(self.lasts.items(), key=lambda item: (-item[1], item[0]))
+        likely = [
+            name
+            for name, count in ranked
+            if count >= self.lasts.total() / 100 and count >= self.events[name] / 2
+        ]
+        names = likely[:6] or [name for name, _ in ranked[:1]] or ["ACTIVITY"]
+        return " ".join(f"--end {shlex.quote(name)}" for name in names)
+
+    def odd_starts(self) -> str | None:
+        """An export of a date window cuts off the starts of its first cases."""
+        ranked = [name for name, _ in sorted(self.firsts.items(), key=lambda i: (-i[1], i[0]))]
+        odd = [name for name in ranked[1:] if self.firsts[name] < self.events[name] / 2]
+        if not odd:
+            return None
+        flags = " ".join(f"--start {shlex.quote(name)}" for name in ranked if name not in odd)
+        return (
+            f"{sum(self.firsts[name] for name in odd):,} cases begin with an unusual step "
+            f"({listed(odd, 3)}); if the export cut off their starts, "
+            f"{flags} keeps them out of the precedents"
+        )
+
+
+def no_end_advice(snapshot: Snapshot) -> str:
+    log = next(snapshot.current(snapshot.entries()))
+    ends = Survey.of(Cases.at(log, Rules(), FOREVER), FOREVER).ends()
+    return (
+        "no end is named, so every case counts as finished and none is open: "
+        f"name the closing activities, as in `cbr config BASE {ends}`, or give --quiet-after"
+    )
+
+
+def unknown_activities(flag: str, named: tuple[str, ...], known: list[str]) -> str | None:
+    """A warning, since an activity may be yet to come; an error where it looks like a slip."""
+    unknown = [name for name in named if name not in known]
+    if not unknown or not known:
+        return None
+    lower = {name.lower(): name for name in known}
+    close = get_close_matches(unknown[0].lower(), lower, 1, 0.8)
+    if close and len(unknown) == len(named):
+        raise InputError(f"{flag} {unknown[0]!r} never occurs: did you mean {lower[close[0]]!r}?")
+    return f"{flag} {listed(unknown)} never occurs; the activities are {listed(sorted(known))}"

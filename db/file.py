@@ -1,0 +1,213 @@
+"""The SQLite file: recognise it, create it, open transactions on it, and explain its errors."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from glob import escape
+from pathlib import Path
+
+from sqlalchemy import Connection, NullPool, create_engine
+from sqlalchemy.exc import DBAPIError
+
+from cbr.data.errors import InputError
+
+from . import schema
+
+WAIT_S = 60.0
+
+
+class BusyError(InputError):
+    """Another process is writing to the base."""
+
+
+class DamagedError(InputError):
+    """The file is a case base, but its content is not what was written."""
+
+
+def is_case_base(path: str | os.PathLike[str]) -> bool:
+    """Asks SQLite: closing a second handle on the file would drop this process's locks on it."""
+    if not os.path.isfile(path) or not os.path.getsize(path):
+        return False
+    try:
+        with _connected(Path(path), "immutable=1") as connection:
+            return _pragma(connection, "application_id") == schema.APPLICATION_ID
+    except DamagedError:
+        return True
+    except InputError:
+        return False
+
+
+def is_absent(path: Path) -> bool:
+    """An empty file counts as absent: that is what `mktemp` leaves."""
+    return not path.exists() or (path.is_file() and not path.stat().st_size)
+
+
+@contextmanager
+def connect(path: Path, wait_s: float = WAIT_S) -> Iterator[Connection]:
+    """A connection to an existing base, migrated if it is older. No transaction is open."""
+    if is_absent(path):
+        raise InputError(f"there is no case base at {path}: create it with `cbr load {path} LOG`")
+    if not is_case_base(path):
+        raise InputError(f"{path} is not a case base, and was left as it is: name another BASE")
+    # WAL needs files beside the base; on read-only media nobody can be writing.
+    frozen = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
+    with _connected(path, "immutable=1" if frozen else "mode=rw", wait_s) as connection:
+        connection.exec_driver_sql("PRAGMA synchronous = FULL")
+        connection.exec_driver_sql("PRAGMA journal_size_limit = 67108864")
+        found = _pragma(connection, "user_version")
+        if found > schema.FORMAT:
+            raise InputError(
+                f"{path} has format {found}, and this release reads up to {schema.FORMAT}: "
+                "upgrade cbr-monitor"
+            )
+        if found < schema.FORMAT:
+            from .migrate import upgrade
+
+            with transaction(connection, write=True):
+                upgrade(connection)
+        yield connection
+
+
+@contextmanager
+def transaction(connection: Connection, write: bool = False) -> Iterator[Connection]:
+    """All or nothing. A writer locks at once: SQLite does not let a reader wait for the lock."""
+    connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+    try:
+        yield connection
+        connection.commit()
+    except BaseException:
+        connection.rollback()
+        raise
+
+
+@contextmanager
+def create(path: Path) -> Iterator[Connection]:
+    """A transaction on a new base, which appears at `path` only once it is whole.
+
+    Raises `FileExistsError` if another process got there first.
+    """
+    _remove_journal(path)
+    with draft(path) as temporary:
+        with _connected(temporary, "mode=rwc", name=path) as connection:
+            for pragma in ("page_size = 8192", "journal_mode = OFF", "synchronous = OFF"):
+                connection.exec_driver_sql(f"PRAGMA {pragma}")
+            with transaction(connection, write=True):
+                schema.metadata.create_all(connection, checkfirst=False)
+                connection.exec_driver_sql(f"PRAGMA application_id = {schema.APPLICATION_ID}")
+                connection.exec_driver_sql(f"PRAGMA user_version = {schema.FORMAT}")
+                yield connection
+            connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+        publish(temporary, path)
+
+
+def copy(path: Path, target: Path) -> None:
+    """Raises `FileExistsError` rather than replace a file."""
+    _remove_journal(target)
+    with connect(path) as connection, draft(target) as temporary:
+        connection.exec_driver_sql("VACUUM INTO ?", (str(temporary.resolve()),))
+        with _connected(temporary, "mode=rw", name=target) as copied:
+            copied.exec_driver_sql("PRAGMA journal_mode = WAL")
+        publish(temporary, target)
+
+
+def scrub(connection: Connection, path: Path) -> None:
+    """Rewrite the file and empty its journal, so that deleted content is in neither."""
+    connection.exec_driver_sql("VACUUM")
+    if connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]:
+        raise BusyError(
+            f"the cases are deleted, but a reader keeps old pages of {path} alive: "
+            "run `cbr forget --before 1970-01-01` once it has finished"
+        )
+
+
+def _remove_journal(path: Path) -> None:
+    """The journal of a deleted base must not be replayed into a new one of its name."""
+    if is_absent(path):
+        for suffix in ("-wal", "-shm"):
+            Path(f"{path}{suffix}").unlink(missing_ok=True)
+
+
+@contextmanager
+def draft(path: Path) -> Iterator[Path]:
+    """A temporary name beside `path`. Drafts that killed processes left behind are removed."""
+    if not path.parent.is_dir():
+        raise InputError(f"cannot write {path}: there is no folder {path.parent}")
+    remove_dead_drafts(path)
+    temporary = path.with_name(f".{path.name}.{os.getpid()}.{secrets.token_hex(4)}.draft")
+    try:
+        yield temporary
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def remove_dead_drafts(path: Path) -> None:
+    if os.name != "posix":  # elsewhere, signal 0 is no harmless probe
+        return
+    for old in path.parent.glob(f".{escape(path.name)}.*.*.draft*"):
+        try:
+            os.kill(int(old.name.split(".")[-3]), 0)
+        except ProcessLookupError:
+            old.unlink(missing_ok=True)
+        except (ValueError, PermissionError):
+            continue
+
+
+def publish(temporary: Path, path: Path) -> None:
+    """Give a finished draft its name, durably, and without replacing another file."""
+    _sync(temporary, os.O_RDWR)
+    try:
+        os.link(temporary, path)
+    except OSError:  # an empty file is there, or the file system has no links
+        if not is_absent(path):
+            raise FileExistsError(path) from None
+        os.replace(temporary, path)
+    with suppress(OSError):  # not every system can sync a folder
+        _sync(path.parent, os.O_RDONLY)
+
+
+def _sync(path: Path, mode: int) -> None:
+    handle = os.open(path, mode)
+    try:
+        os.fsync(handle)
+    finally:
+        os.close(handle)
+
+
+@contextmanager
+def _connected(
+    path: Path, mode: str, wait_s: float = WAIT_S, name: Path | None = None
+) -> Iterator[Connection]:
+    def driver() -> sqlite3.Connection:
+        uri = f"{path.resolve().as_uri()}?{mode}"
+        return sqlite3.connect(uri, wait_s, uri=True, isolation_level=None, check_same_thread=False)
+
+    try:
+        with create_engine("sqlite://", creator=driver, poolclass=NullPool).connect() as connection:
+            yield connection
+    except DBAPIError as error:
+        explained = explain(error, name or path)
+        if explained is None:
+            raise
+        raise explained from error
+
+
+def explain(error: DBAPIError, path: Path) -> InputError | None:
+    """What a database error means to the user; None if it is a fault of ours."""
+    code = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF
+    if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
+        return BusyError(f"another process is writing to {path}; nothing changed: try again later")
+    if code == sqlite3.SQLITE_CORRUPT:
+        return DamagedError(f"{path} is damaged ({error.orig}): restore a backup")
+    if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+        return InputError(f"cannot write {path} ({error.orig}); nothing changed: is the disk full?")
+    if code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_NOTADB):
+        return InputError(f"cannot use {path}: {error.orig}")
+    return None
+
+
+def _pragma(connection: Connection, name: str) -> int:
+    return int(connection.exec_driver_sql(f"PRAGMA {name}").scalar_one())

@@ -1,0 +1,72 @@
+"""The tables of a case base. Times are UTC microseconds."""
+
+from sqlalchemy import (
+    Boolean,
+    Column,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    text,
+)
+
+APPLICATION_ID = 0x43425231  # "CBR1", in the file's header
+FORMAT = 1  # `PRAGMA user_version`; the Alembic revision of the same number leads to it
+
+metadata = MetaData()
+
+settings = Table(
+    "settings",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("value", Text, nullable=False),  # JSON
+)
+
+REVISED = "corrected IS NOT NULL OR note IS NOT NULL OR barred IS NOT NULL"
+
+cases = Table(
+    "cases",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("start_us", Integer, nullable=False),
+    Column("end_us", Integer),
+    Column("status", Text, nullable=False),  # open or finished
+    Column("label", Text),
+    Column("segment", Integer, nullable=False),
+    Column("corrected", Text),
+    Column("note", Text),
+    Column("barred", Boolean),
+    sqlite_with_rowid=False,
+)
+Index("cases_revised", cases.c.id, sqlite_where=text(REVISED))
+
+# The blob comes last, so that listing segments does not read it.
+segments = Table(
+    "segments",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("stamp", Integer, nullable=False),  # random, and new whenever the content changes
+    Column("finished", Boolean, nullable=False),
+    Column("cases", Integer, nullable=False),
+    Column("events", Integer, nullable=False),
+    Column("last_us", Integer, nullable=False),
+    Column("names", Text, nullable=False),  # JSON: the activities and attributes inside
+    Column("checksum", Integer, nullable=False),
+    Column("data", LargeBinary, nullable=False),
+)
+
+inbox = Table(
+    "inbox",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("source", Integer, nullable=False),  # events are numbered among equals of one source
+    Column("case_id", Text, nullable=False),
+    Column("activity", Text, nullable=False),
+    Column("time_us", Integer, nullable=False),
+    Column("resource", Text),
+    Column("lifecycle", Text),
+    Column("attributes", Text),  # JSON
+    sqlite_autoincrement=True,
+)

@@ -1,0 +1,75 @@
+"""A segment: some thousands of events of whole cases, as one LZ4-compressed Arrow IPC stream."""
+
+from __future__ import annotations
+
+import json
+import secrets
+import zlib
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from cbr.data.columns import to_arrow, to_numpy, trimmed
+from cbr.data.log import CORE, EventLog
+
+EVENTS = 16_000
+
+
+class Segment(NamedTuple):
+    """A row of the `segments` table, without its number."""
+
+    stamp: int
+    finished: bool
+    cases: int
+    events: int
+    last_us: int
+    names: str
+    checksum: int
+    data: bytes
+
+
+def encode(log: EventLog, finished: bool) -> Segment:
+    """A row for each case: its id, and its events as a list of structs."""
+    columns = {
+        name: log.events[name].chunk(0) if name == "time" else trimmed(log.column(name))
+        for name in log.events.column_names
+        if name in CORE or log.column(name).null_count < log.events.num_rows
+    }
+    structs = pa.StructArray.from_arrays(list(columns.values()), list(columns))
+    events = pa.ListArray.from_arrays(to_arrow(log.offsets.astype(np.int32)), structs)
+    data = to_stream(pa.table({"case": log.ids, "events": events})).to_pybytes()
+    names = {
+        "activities": columns["activity"].dictionary.to_pylist(),
+        "attributes": [name for name in columns if name not in CORE],
+    }
+    return Segment(
+        stamp=secrets.randbits(63),
+        finished=finished,
+        cases=len(log),
+        events=len(structs),
+        last_us=int(log.time_us.max()),
+        names=json.dumps(names),
+        checksum=zlib.crc32(data),
+        data=data,
+    )
+
+
+def decode(data: bytes) -> EventLog:
+    table = from_stream(data)
+    events = table["events"].chunk(0)
+    offsets = to_numpy(events.offsets).astype(np.int64)
+    columns = pa.Table.from_arrays(events.values.flatten(), [f.name for f in events.values.type])
+    return EventLog(table["case"].chunk(0), offsets, columns)
+
+
+def to_stream(table: pa.Table) -> pa.Buffer:
+    sink = pa.BufferOutputStream()
+    options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+    with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
+        writer.write_table(table)
+    return sink.getvalue()
+
+
+def from_stream(data: bytes | pa.Buffer) -> pa.Table:
+    return pa.ipc.open_stream(data, options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()

@@ -1,0 +1,154 @@
+"""Read a case base, as it stands within one transaction."""
+
+from __future__ import annotations
+
+import json
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+from sqlalchemy import Connection, select, text
+
+from cbr.data.columns import among
+from cbr.data.log import EventLog
+from cbr.data.merge import extend
+
+from . import inbox, schema, segments
+from .file import DamagedError
+
+VARIABLES = 30_000  # upstream SQLite binds at most 32,766
+CHUNK_EVENTS = 500_000
+
+
+class Entry(NamedTuple):
+    """What is known about a segment without reading it."""
+
+    id: int
+    stamp: int
+    finished: bool
+    cases: int
+    events: int
+    last_us: int
+
+
+class Revision(NamedTuple):
+    """What people have said about a case."""
+
+    corrected: str | None = None
+    note: str | None = None
+    barred: bool | None = None
+
+
+class Snapshot:
+    """A case is its events in one segment, if it has been folded yet, plus those in the inbox."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+
+    def setting(self, key: str) -> Any:
+        column = schema.settings.c
+        value = self.connection.scalar(select(column.value).where(column.key == key))
+        return None if value is None else json.loads(value)
+
+    def entries(self) -> list[Entry]:
+        columns = [schema.segments.c[name] for name in Entry._fields]
+        return [Entry(*row) for row in self.connection.execute(select(*columns).order_by("id"))]
+
+    def names(self, kind: str) -> list[str]:
+        """The "activities" or "attributes" of the segments, in order of appearance."""
+        column = schema.segments.c
+        lists = dict.fromkeys(self.connection.scalars(select(column.names).order_by(column.id)))
+        return list(dict.fromkeys(name for one in lists for name in json.loads(one)[kind]))
+
+    def revisions(self) -> dict[str, Revision]:
+        query = (
+            "SELECT id, corrected, note, barred FROM cases INDEXED BY cases_revised "
+            f"WHERE {schema.REVISED}"
+        )
+        rows = self.connection.execute(text(query))
+        return {case: Revision(delay, note, bool(barred)) for case, delay, note, barred in rows}
+
+    def blob(self, number: int) -> tuple[int, int, bytes]:
+        """A segment's number, checksum and bytes; `unpack` reads them, in any thread."""
+        column = schema.segments.c
+        query = select(column.id, column.checksum, column.data).where(column.id == number)
+        row = self.connection.execute(query).first()
+        if row is None:
+            raise DamagedError(f"segment {number} of the case base is missing: restore a backup")
+        return row[0], row[1], row[2]
+
+    def segment(self, number: int) -> EventLog:
+        return unpack(self.blob(number))
+
+    def homes(self, ids: pa.StringArray) -> dict[int, int]:
+        """The segments that hold any of these cases, and how many each holds."""
+        found: dict[int, int] = defaultdict(int)
+        for start in range(0, len(ids), VARIABLES):
+            some = tuple(ids[start : start + VARIABLES].to_pylist())
+            marks = ",".join("?" * len(some))
+            query = f"SELECT segment, count(*) FROM cases WHERE id IN ({marks}) GROUP BY segment"
+            for number, count in self.connection.exec_driver_sql(query, some):
+                found[number] += count
+        return found
+
+    def stored(self, ids: pa.StringArray) -> EventLog:
+        """Those of these cases that are in segments, without their events in the inbox."""
+        logs = (self.segment(number) for number in sorted(self.homes(ids)))
+        return EventLog.concat([only(log, ids) for log in logs])
+
+    @cached_property
+    def pending(self) -> EventLog:
+        """The cases that have events in the inbox, whole."""
+        new = inbox.read(self.connection)
+        return extend(self.stored(new.ids), new) if len(new) else new
+
+    def find(self, ids: pa.StringArray) -> EventLog:
+        """Those of these cases that exist, whole."""
+        return extend(self.stored(ids), only(inbox.read(self.connection), ids))
+
+    def current(self, entries: Sequence[Entry]) -> Iterator[EventLog]:
+        """The cases of these segments and of the inbox, whole, some segments at a time."""
+        for chunk in chunks(entries):
+            log = EventLog.concat([self.segment(entry.id) for entry in chunk])
+            yield without(log, self.pending.ids)
+        yield self.pending
+
+    def newest_us(self, now_us: int) -> int | None:
+        """The time of the last event that is not in the future."""
+        times = [entry.last_us for entry in self.entries() if entry.last_us <= now_us]
+        for log in self.current([entry for entry in self.entries() if entry.last_us > now_us]):
+            times += log.time_us[log.time_us <= now_us].max(keepdims=True, initial=_NEVER).tolist()
+        return None if max(times) == _NEVER else max(times)
+
+
+_NEVER = -(2**63)
+
+
+def unpack(blob: tuple[int, int, bytes]) -> EventLog:
+    number, checksum, data = blob
+    if zlib.crc32(data) != checksum:
+        raise DamagedError(f"segment {number} of the case base is damaged: restore a backup")
+    return segments.decode(data)
+
+
+def chunks(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
+    """Runs of segments that are worth one pass of array code."""
+    chunk: list[Entry] = []
+    for entry in entries:
+        chunk.append(entry)
+        if sum(one.events for one in chunk) >= CHUNK_EVENTS:
+            yield chunk
+            chunk = []
+    if chunk:
+        yield chunk
+
+
+def only(log: EventLog, ids: pa.StringArray) -> EventLog:
+    return log.take(among(log.ids, ids))
+
+
+def without(log: EventLog, ids: pa.StringArray) -> EventLog:
+    return log.take(~among(log.ids, ids)) if len(ids) else log
