@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .count import KINDS, Kind
-from .gpu import SIMULATED, cuda
+from .gpu import SIMULATED, cached_kernel, cuda
 from .pairs import GOLDEN, PROBES, SECOND_US, Events, Ints, Pairs, tally
 
 FLOW, TRIPLE, HANDOVER, TOGETHER = range(len(KINDS))
@@ -68,21 +68,21 @@ def _blocks(items: int) -> int:
     return min(MOST_BLOCKS, items // THREADS + 1)
 
 
-@cuda.jit
+@cached_kernel
 def _number_cases(offsets: Any, case: Any) -> None:
     for number in range(cuda.grid(1), len(offsets) - 1, cuda.gridsize(1)):
         for event in range(offsets[number], offsets[number + 1]):
             case[event] = number
 
 
-@cuda.jit
+@cached_kernel
 def _clear(table: Any) -> None:
     for row in range(cuda.grid(1), table.shape[0], cuda.gridsize(1)):
         for column in range(table.shape[1]):
             table[row, column] = 0
 
 
-@cuda.jit
+@cached_kernel
 def _mark_first(size: int, case: Any, codes: Any, first: Any) -> None:
     """Flag the events at which a code joins its case."""
     for event in range(cuda.grid(1), size, cuda.gridsize(1)):
@@ -140,7 +140,7 @@ def _add(
     """Shared memory adds only 32 bits at speed, so what overflows them goes to the table."""
     if slot >= 0 and amount < WORD:
         before = cuda.atomic.add(sums, (column, slot), np.uint32(amount))
-        amount = (np.int64(before) + amount) & WORD
+        amount = int(np.int64(before) + amount) & WORD
     if amount:
         _add_to_table(table, hashed, key, column, amount)
 
@@ -161,7 +161,7 @@ def _source(kind: int, case: Any, codes: Any, event: int) -> int:
     return int(codes[before])
 
 
-@cuda.jit
+@cached_kernel
 def _count(
     kind: int, size: int, n: int, case: Any, codes: Any, first: Any,
     time_us: Any, timed: bool, groups: Any, grouped: bool, table: Any, hashed: bool,

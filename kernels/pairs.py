@@ -66,7 +66,7 @@ def tally(
     and, if `timed`, the two sums of waits. In a plain table the key is the row's number. In a
     hashed one, whose size is a power of two, a last column holds the key plus one.
     """
-    size = 1 << min(max(events.bit_length(), 8), 20)
+    size = 1 << min(max(events.bit_length(), 8), 16)
     width = 3 if timed else 1
     while True:
         hashed = key_space > 4 * size

@@ -40,8 +40,10 @@ class Related(NamedTuple):
 
 def pack(links: Ints, triples: Ints, reference: Ints, n: int, size: int) -> Stack:
     """Stack `size` footprints, from the keys that `count` gives and the keys of a reference."""
-    space = max(n * n, 1)
-    known = np.union1d(links % space, reference)
+    known = links % max(n * n, 1)
+    if n * n < len(known):  # then a histogram is smaller than the keys, and faster than sorting
+        known = np.flatnonzero(np.bincount(known))
+    known = np.union1d(known, reference)
     pairs = np.unique(np.minimum(known, known % max(n, 1) * n + known // max(n, 1)))
     words = len(pairs) // 64 + 1
     planes, model = np.zeros((4, words, size), np.uint64), np.zeros((4, words, 1), np.uint64)

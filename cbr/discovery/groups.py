@@ -1,0 +1,158 @@
+"""One footprint for each group of cases: a branch, a file, a window of time."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..clock import DAY, SECOND, Clock
+from ..data.columns import TIME, Codes, Ints, to_arrow, to_numpy
+from ..data.errors import InputError
+from ..data.log import EventLog
+from ..kernels import stack
+from ..kernels.backends import Backend
+from ..kernels.count import count
+from ..kernels.pairs import Events, Pairs
+from .clusters import cluster
+from .conformance import Conformance, Reference
+from .counts import named
+from .relations import Relations, Threshold, as_objects, relate
+
+STACK_BITS = 1 << 30  # of one plane; a larger stack is related in parts
+_MONDAY_US = 4 * DAY
+
+
+class Grouping(NamedTuple):
+    of_case: Codes
+    labels: pa.Table  # a row for each group: `group`, `window`, or both
+
+
+def grouping(log: EventLog, by: str | None, window: str | None) -> Grouping:
+    """Group cases by their last value in a column, and by the window in which they began."""
+    axes = {}
+    if by is not None:
+        axes["group"] = _by_column(log, by)
+    if window is not None:
+        axes["window"] = _by_window(log, window)
+    shape = [max(len(values), 1) for _, values in axes.values()]
+    cells = np.ravel_multi_index([codes for codes, _ in axes.values()], shape)
+    used, of_case = np.unique(cells, return_inverse=True)
+    places = zip(axes.items(), np.unravel_index(used, shape), strict=True)
+    labels = {name: values.take(to_arrow(place)) for (name, (_, values)), place in places}
+    return Grouping(of_case.astype(np.int32), pa.table(labels))
+
+
+def _by_column(log: EventLog, column: str) -> tuple[Ints, pa.Array]:
+    usable = ["resource", *log.attributes]
+    if column not in usable:
+        raise InputError(f"no column {column!r}: give --by one of {', '.join(['file', *usable])}")
+    names = pa.concat_arrays([log.names(column), pa.nulls(1, pa.string())])  # -1 is the last
+    order = pc.sort_indices(names)
+    return np.argsort(to_numpy(order))[log.latest(column)[log.offsets[1:] - 1]], names.take(order)
+
+
+def _by_window(log: EventLog, window: str) -> tuple[Ints, pa.Array]:
+    span_us = Clock().duration_us(window)
+    if span_us is None or span_us < SECOND:
+        raise InputError(f"cannot read the window {window!r}: give --window like 7d or 12h")
+    began_us = log.time_us[log.offsets[:-1]]
+    starts_us, codes = np.unique(began_us - (began_us - _MONDAY_US) % span_us, return_inverse=True)
+    return codes, to_arrow(starts_us).view(TIME)
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """`table` has a row for each group; the links behind a row are named only on demand."""
+
+    table: pa.Table
+    reference: Reference
+    names: list[str]
+    links: Pairs
+    triples: Pairs
+
+    @staticmethod
+    def of(
+        log: EventLog, codes: Codes, steps: list[str], groups: Grouping, reference: Reference,
+        threshold: Threshold, backend: Backend = "auto",
+    ) -> Groups:  # fmt: skip
+        keys, names = reference.keyed(steps)
+        n, size = len(names), groups.labels.num_rows
+        events = Events(log.offsets, codes, n, groups=groups.of_case, n_groups=size)
+        cases = np.bincount(groups.of_case, minlength=size)
+        least = threshold.least(cases)
+        links = _kept(count("flow", events, backend), n, least)
+        triples = _kept(count("triple", events, backend), n, least)
+        tallies, cosine = _relate_all(links.keys, triples.keys, keys, n, size, backend)
+        group, link = np.divmod(links.keys, n * n)
+        total = np.bincount(group, links.counts, size)
+        fitting = np.bincount(group, links.counts * np.isin(link, keys), size)
+        clusters, odd = cluster(group, link, links.counts, cases)
+        expected = tallies.pop("expected")
+        columns = {
+            "cases": to_arrow(cases),
+            "cosine": to_arrow(cosine),
+            "fitness": to_arrow(fitting / np.maximum(total, 1), total > 0),
+            "unexpected": to_arrow(tallies["links"] - expected),
+            "missing": to_arrow(len(keys) - expected),
+            "cluster": to_arrow(clusters),
+            "odd": to_arrow(odd),
+            **{name: to_arrow(values) for name, values in tallies.items()},
+        }
+        labels = {name: groups.labels[name] for name in groups.labels.column_names}
+        return Groups(pa.table(labels | columns), reference, names, links, triples)
+
+    def conformance(self, group: int) -> Conformance:
+        keys, counts = self._share(self.links, group)
+        links = dict(zip(named(keys, self.names), counts.tolist(), strict=True))
+        return Conformance.of(links, self.reference)
+
+    def relations(self, group: int) -> Relations:
+        """Without the steps that start and end cases, which are not counted by group."""
+        links, triples = (self._share(pairs, group)[0] for pairs in (self.links, self.triples))
+        return relate(self.names, links, triples, links[:0], links[:0], "serial")
+
+    def to_dicts(self) -> list[dict[str, Any]]:
+        """The rows of `table`, with lists of links in place of their counts."""
+        rows = self.table.to_pylist()
+        for group, row in enumerate(rows):
+            relations = self.relations(group)
+            row |= self.conformance(group).to_dict()
+            row |= {
+                k: as_objects(getattr(relations, k)) for k in ("causal", "parallel", "loops_two")
+            }
+            row["loops_one"] = relations.loops_one
+            if "window" in row:
+                row["window"] = row["window"].isoformat()
+        return rows
+
+    def _share(self, pairs: Pairs, group: int) -> tuple[Ints, Ints]:
+        space = len(self.names) ** 2
+        rows = _rows(pairs.keys, space, group, group + 1)
+        return pairs.keys[rows] - group * space, pairs.counts[rows]
+
+
+def _kept(pairs: Pairs, n: int, least: Ints) -> Pairs:
+    keep = pairs.counts >= least[pairs.keys // (n * n)]
+    return pairs if keep.all() else Pairs(*(column[keep] for column in pairs))
+
+
+def _rows(keys: Ints, space: int, first: int, last: int) -> slice:
+    """Where the keys of a range of groups stand."""
+    return slice(*np.searchsorted(keys, [first * space, last * space]))
+
+
+def _relate_all(
+    links: Ints, triples: Ints, reference: Ints, n: int, size: int, backend: Backend
+) -> tuple[dict[str, Codes], np.ndarray]:
+    tallies, cosine = np.empty((len(stack.TALLIES), size), np.int32), np.empty(size)
+    step = max(1, STACK_BITS // (min(n * n, len(links) + len(reference)) + 64))
+    for first in range(0, size, step):
+        last = min(first + step, size)
+        own, loops = (k[_rows(k, n * n, first, last)] - first * n * n for k in (links, triples))
+        related = stack.relate(stack.pack(own, loops, reference, n, last - first), backend)
+        tallies[:, first:last], cosine[first:last] = related.tallies, related.cosine
+    return dict(zip(stack.TALLIES, tallies, strict=True)), cosine

@@ -1,0 +1,121 @@
+"""The alpha+ relations between steps, from counts alone."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..data.columns import Ints
+from ..data.errors import InputError
+from ..kernels import stack
+from ..kernels.backends import Backend
+from .counts import Counts, named
+
+Link = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """What occurs under `min_count` times, or under `min_share` times a case, is noise."""
+
+    min_count: int = 1
+    min_share: float = 0.0
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.min_count < 2**62:
+            raise InputError(f"cannot count from {self.min_count}: give --min-count 1 or more")
+        if not 0 <= self.min_share <= 1:
+            raise InputError(f"{self.min_share} is no share: give --min-share between 0 and 1")
+
+    def least(self, cases: Any) -> Any:
+        """The least count that is kept among so many cases."""
+        # Rounded first, because 0.07 * 100 is just over 7.
+        share = np.ceil(np.round(self.min_share * np.asarray(cases), 6)).astype(np.int64)
+        return np.maximum(self.min_count, share)
+
+
+@dataclass(frozen=True)
+class Relations:
+    """A footprint. Each of `parallel` and `loops_two` names an unordered pair once."""
+
+    steps: list[str]
+    starts: list[str]
+    ends: list[str]
+    follows: list[Link]
+    causal: list[Link]
+    parallel: list[Link]
+    loops_one: list[str]
+    loops_two: list[Link]
+
+    @staticmethod
+    def of(counts: Counts, least: int = 1, backend: Backend = "auto") -> Relations:
+        """The relations among what occurs at least `least` times."""
+        links, triples = (
+            pairs.keys[pairs.counts >= least] for pairs in (counts.flow, counts.triples)
+        )
+        starts, ends = (np.flatnonzero(cases >= least) for cases in (counts.starts, counts.ends))
+        return relate(counts.steps, links, triples, starts, ends, backend)
+
+    @property
+    def inputs(self) -> dict[str, list[str]]:
+        """For each step, the steps that it directly follows."""
+        return self._lists([(b, a) for a, b in self.follows])
+
+    @property
+    def outputs(self) -> dict[str, list[str]]:
+        return self._lists(self.follows)
+
+    @property
+    def unrelated(self) -> int:
+        """How many pairs of different steps never follow each other. They are most pairs."""
+        related = len(self.causal) - len(self.loops_two) + len(self.parallel)
+        return len(self.steps) * (len(self.steps) - 1) // 2 - related
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "starts": self.starts,
+            "ends": self.ends,
+            "inputs": self.inputs,
+            "outputs": self.outputs,
+            "causal": as_objects(self.causal),
+            "parallel": as_objects(self.parallel),
+            "loops_one": self.loops_one,
+            "loops_two": as_objects(self.loops_two),
+            "unrelated": self.unrelated,
+        }
+
+    def _lists(self, links: list[Link]) -> dict[str, list[str]]:
+        lists: dict[str, list[str]] = {step: [] for step in self.steps}
+        for a, b in links:
+            lists[a].append(b)
+        return lists
+
+
+def relate(
+    names: list[str], links: Ints, triples: Ints, starts: Ints, ends: Ints, backend: Backend
+) -> Relations:
+    """Relate one footprint, given as keys: a stack of one."""
+    packed = stack.pack(links, triples, links[:0], len(names), 1)
+    forward, backward, parallel = stack.relate(packed, backend).planes[:, :, 0]
+
+    def pairs(words: stack.Words) -> list[Link]:
+        return named(stack.flagged(packed, words), names)
+
+    follows = named(links, names)
+    first, last = ([names[code] for code in codes.tolist()] for codes in (starts, ends))
+    return Relations(
+        steps=sorted({*first, *last, *(step for link in follows for step in link)}),
+        starts=first,
+        ends=last,
+        follows=follows,
+        causal=sorted([*pairs(forward), *((b, a) for a, b in pairs(backward))]),
+        parallel=pairs(parallel),
+        loops_one=[a for a, b in follows if a == b],
+        loops_two=pairs(forward & backward),
+    )
+
+
+def as_objects(links: list[Link]) -> list[dict[str, str]]:
+    return [{"from": a, "to": b} for a, b in links]

@@ -1,0 +1,188 @@
+"""`Discovery`: what was found, and the forms in which it is written."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from ..data.errors import InputError
+from ..data.log import EventLog
+from ..data.text import first_line, printable
+from ..kernels.backends import Backend
+from . import steps
+from .conformance import Conformance, Reference, of_cases
+from .counts import Counts, named
+from .gateways import Gateway, Net
+from .graph import to_dot
+from .groups import Groups
+from .pnml import to_pnml
+from .relations import Relations
+from .svg import to_svg
+
+SUFFIXES = (".svg", ".dot", ".pnml", ".json")
+
+
+class Discovery:
+    """The result of `cbr.discover`. Tables are Arrow tables.
+
+    All but `cases` and `groups` follows from the counts alone, and is worked out when first used.
+    """
+
+    def __init__(
+        self,
+        counts: Counts,
+        step_kind: str,
+        backend: Backend = "serial",
+        min_count: int = 1,
+        reference: Reference | None = None,
+        log: EventLog | None = None,
+        groups: Groups | None = None,
+    ) -> None:
+        self._counts, self._log, self._groups = counts, log, groups
+        self._reference = reference or Reference.frequent(counts)
+        self.step_kind, self.backend, self.min_count = step_kind, backend, min_count
+        self.reference = self._reference.name
+        self.case_count, self.event_count = counts.cases, int(counts.occurrences.sum())
+
+    def __repr__(self) -> str:
+        return f"<Discovery of {len(self._counts.steps):,} steps in {self.case_count:,} cases>"
+
+    @property
+    def steps(self) -> dict[str, int]:
+        """How often each step occurs."""
+        return dict(zip(self._counts.steps, self._counts.occurrences.tolist(), strict=True))
+
+    @property
+    def flow(self) -> pa.Table:
+        """Which step directly follows which: `from`, `to`, `count` and `mean_wait_s`."""
+        return self._counts.table("flow")
+
+    @property
+    def triples(self) -> pa.Table:
+        """How often a case goes `from` a step `to` another and straight back."""
+        return self._counts.table("triples")
+
+    @property
+    def handover(self) -> pa.Table:
+        """How often work passes `from` a resource `to` the next, which may be the same."""
+        return self._counts.table("handover")
+
+    @property
+    def together(self) -> pa.Table:
+        """In how many cases two resources both work; each pair once."""
+        return self._counts.table("together")
+
+    @cached_property
+    def relations(self) -> Relations:
+        return Relations.of(self._counts, self.min_count, self.backend)
+
+    @property
+    def gateways(self) -> list[Gateway]:
+        return self._net.gateways
+
+    @property
+    def gateways_complete(self) -> bool:
+        """False if there were too many to list them all."""
+        return self._net.complete
+
+    @cached_property
+    def conformance(self) -> Conformance:
+        """The whole log beside the reference."""
+        flow = self._counts.flow
+        kept = flow.counts >= self.min_count
+        links = zip(
+            named(flow.keys[kept], self._counts.steps), flow.counts[kept].tolist(), strict=True
+        )
+        return Conformance.of(dict(links), self._reference)
+
+    @cached_property
+    def cases(self) -> pa.Table | None:
+        """Each `case` with its `cosine` to the reference and its `unexpected` links."""
+        if self._log is None:
+            return None
+        codes, names = steps.steps(self._log, self.step_kind == "lifecycle")
+        return of_cases(self._log, codes, names, self._reference)
+
+    @property
+    def groups(self) -> pa.Table | None:
+        """A row for each group, if `by` or `window` was given."""
+        return self._groups.table if self._groups else None
+
+    def group_conformance(self, row: int) -> Conformance:
+        """The unexpected and missing links of one row of `groups`."""
+        if self._groups is None:
+            raise InputError("there are no groups: give --by or --window")
+        return self._groups.conformance(range(self._groups.table.num_rows)[row])
+
+    def to_dict(self, cases: bool = False) -> dict[str, Any]:
+        """Plain data, as in the JSON. It lists each case only if asked."""
+        conformance = {"reference": self.reference, **self.conformance.to_dict()}
+        if cases and self.cases is not None:
+            conformance["cases"] = self.cases.to_pylist()
+        return {
+            "cases": self.case_count,
+            "events": self.event_count,
+            "backend": self.backend,
+            "step_kind": self.step_kind,
+            "min_count": self.min_count,
+            "steps": self.steps,
+            **{
+                kind: self._counts.table(kind).to_pylist()
+                for kind in ("flow", "triples", "handover", "together")
+            },
+            "relations": self.relations.to_dict(),
+            "places": [{"from": list(a), "to": list(b)} for a, b in self._net.places],
+            "gateways": [{"kind": k, "from": list(a), "to": list(b)} for k, a, b in self.gateways],
+            "gateways_complete": self.gateways_complete,
+            "conformance": conformance,
+            "groups": self._groups.to_dicts() if self._groups else [],
+        }
+
+    def to_svg(self, open_cases: Mapping[str, int] | None = None) -> str:
+        """The process map. `open_cases` puts a number on each step that it names."""
+        return to_svg(self._counts, self.min_count, open_cases)
+
+    def to_dot(self) -> str:
+        return to_dot(self._counts, self.min_count)
+
+    def to_pnml(self) -> str:
+        return to_pnml(self.relations, self._net)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write .svg, .dot, .pnml or .json. The JSON can be the reference of another log."""
+        kind = kind_of(path)
+        if kind == "json":
+            text = json.dumps(self.to_dict(), indent=2) + "\n"
+        else:
+            text = getattr(self, f"to_{kind}")()
+        try:
+            Path(path).write_text(text, encoding="utf-8")
+        except OSError as error:
+            reason = f"cannot write {os.fspath(path)}: {first_line(error)}; give another --out"
+            raise InputError(printable(reason)) from None
+
+    @cached_property
+    def _net(self) -> Net:
+        net = Net.of(self.relations)
+        if not net.complete:
+            logging.getLogger("cbr").warning(
+                "the search for gateways hit its bound at %d places, so the model is incomplete; "
+                "drop rare links with --min-count or --min-share",
+                len(net.places),
+            )
+        return net
+
+
+def kind_of(path: str | os.PathLike[str]) -> str:
+    suffix = Path(path).suffix.lower()
+    if suffix not in SUFFIXES:
+        name = printable(os.fspath(path))
+        raise InputError(f"cannot write {name}: give --out a name ending in {', '.join(SUFFIXES)}")
+    return suffix[1:]
