@@ -3,6 +3,7 @@
 from sqlalchemy import (
     Boolean,
     Column,
+    Float,
     Index,
     Integer,
     LargeBinary,
@@ -69,4 +70,55 @@ inbox = Table(
     Column("lifecycle", Text),
     Column("attributes", Text),  # JSON
     sqlite_autoincrement=True,
+)
+
+# The rest is what the monitor remembers. `at_us` is on its clock; `raised_us` is on the wall's.
+
+# The first forecast in each quarter of the time that a case was allowed.
+verdicts = Table(
+    "verdicts",
+    metadata,
+    Column("case_id", Text, primary_key=True),
+    Column("quarter", Integer, primary_key=True),
+    Column("at_us", Integer, nullable=False),
+    Column("p_late", Float, nullable=False),
+    Column("finish_us", Integer),
+    Column("low_us", Integer),
+    Column("high_us", Integer),
+    sqlite_with_rowid=False,
+)
+
+outcomes = Table(
+    "outcomes",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("case_id", Text, nullable=False),
+    Column("end_us", Integer, nullable=False),
+    Column("late", Boolean),
+)
+Index("outcomes_case", outcomes.c.case_id, unique=True)
+
+alerts = Table(
+    "alerts",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("kind", Text, nullable=False),  # at_risk, overdue or digest
+    Column("case_id", Text),
+    Column("digest", Integer),  # the alert that stands in for this one
+    Column("at_us", Integer, nullable=False),
+    Column("due_us", Integer),
+    Column("raised_us", Integer, nullable=False),
+    Column("acknowledged_us", Integer),
+    Column("message", Text, nullable=False),
+    Column("detail", Text, nullable=False),  # JSON: the verdict, or a digest's counts
+    sqlite_autoincrement=True,
+)
+Index("alerts_case", alerts.c.case_id, alerts.c.kind, unique=True)
+Index("alerts_listed", alerts.c.digest, alerts.c.id, alerts.c.acknowledged_us)
+
+outbox = Table(
+    "outbox",
+    metadata,
+    Column("alert", Integer, primary_key=True),
+    Column("attempts", Integer, nullable=False),
 )

@@ -14,7 +14,7 @@ from sqlalchemy import Connection, delete, insert, update
 from cbr.data.columns import Ints
 from cbr.data.log import EventLog
 
-from . import schema, segments
+from . import ledger, schema, segments
 from .snapshot import VARIABLES, Snapshot, without
 
 ROWS = 500  # for each statement; a row at a time takes over twice as long
@@ -76,6 +76,7 @@ class Writer(Snapshot):
     def remove(self, ids: pa.StringArray) -> None:
         """Delete cases altogether."""
         self.release(ids)
+        ledger.erase(self.connection, ids)
         for start in range(0, len(ids), VARIABLES):
             some = ids[start : start + VARIABLES].to_pylist()
             self.connection.execute(delete(schema.cases).where(schema.cases.c.id.in_(some)))

@@ -52,3 +52,47 @@ def upgrade() -> None:
         sa.Column("attributes", sa.Text),
         sqlite_autoincrement=True,
     )
+    _monitor_tables()
+
+
+def _monitor_tables() -> None:
+    op.create_table(
+        "verdicts",
+        sa.Column("case_id", sa.Text, primary_key=True),
+        sa.Column("quarter", sa.Integer, primary_key=True),
+        sa.Column("at_us", sa.Integer, nullable=False),
+        sa.Column("p_late", sa.Float, nullable=False),
+        sa.Column("finish_us", sa.Integer),
+        sa.Column("low_us", sa.Integer),
+        sa.Column("high_us", sa.Integer),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "outcomes",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("case_id", sa.Text, nullable=False),
+        sa.Column("end_us", sa.Integer, nullable=False),
+        sa.Column("late", sa.Boolean),
+    )
+    op.create_index("outcomes_case", "outcomes", ["case_id"], unique=True)
+    op.create_table(
+        "alerts",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("kind", sa.Text, nullable=False),
+        sa.Column("case_id", sa.Text),
+        sa.Column("digest", sa.Integer),
+        sa.Column("at_us", sa.Integer, nullable=False),
+        sa.Column("due_us", sa.Integer),
+        sa.Column("raised_us", sa.Integer, nullable=False),
+        sa.Column("acknowledged_us", sa.Integer),
+        sa.Column("message", sa.Text, nullable=False),
+        sa.Column("detail", sa.Text, nullable=False),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("alerts_case", "alerts", ["case_id", "kind"], unique=True)
+    op.create_index("alerts_listed", "alerts", ["digest", "id", "acknowledged_us"])
+    op.create_table(
+        "outbox",
+        sa.Column("alert", sa.Integer, primary_key=True),
+        sa.Column("attempts", sa.Integer, nullable=False),
+    )

@@ -1,0 +1,175 @@
+"""The monitor's ledger: its forecasts, how the cases turned out, its alerts and their outbox."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+from sqlalchemy import Connection, Row, Table, delete, func, insert, select, union, update
+
+from cbr.data.columns import among, strings, to_arrow
+
+from .schema import alerts, cases, outbox, outcomes, verdicts
+
+KEPT_OUTCOMES = 20_000
+KEPT_ALERTS = 50_000
+
+
+def add_verdicts(connection: Connection, rows: Sequence[tuple[Any, ...]]) -> None:
+    """Rows of `verdicts`. The first one for a case and quarter stands."""
+    if rows:
+        statement = insert(verdicts).prefix_with("OR IGNORE").compile(connection)
+        connection.exec_driver_sql(str(statement), list(rows))
+
+
+def add_outcomes(connection: Connection, rows: Sequence[tuple[str, int, bool | None]]) -> None:
+    if rows:
+        statement = "INSERT OR REPLACE INTO outcomes (case_id, end_us, late) VALUES (?, ?, ?)"
+        connection.exec_driver_sql(statement, list(rows))
+
+
+def reopen(connection: Connection, ids: Sequence[str]) -> None:
+    """These cases are open, so any outcome that they had is void."""
+    _delete(connection, outcomes, ids)
+
+
+def unresolved(connection: Connection) -> pa.StringArray:
+    """The cases with a forecast or an alert, and no outcome yet."""
+    named = _named().subquery()
+    query = select(named).where(named.c.case_id.not_in(select(outcomes.c.case_id)))
+    return strings(connection.scalars(query).all())
+
+
+def add_alert(connection: Connection, row: dict[str, Any], send: bool) -> int | None:
+    """Its number; None if the case has had an alert of this kind."""
+    result = connection.execute(insert(alerts).prefix_with("OR IGNORE"), row)
+    if not result.rowcount:
+        return None
+    if send:
+        connection.execute(insert(outbox), {"alert": result.lastrowid, "attempts": 0})
+    return int(result.lastrowid)
+
+
+def find_alerts(
+    connection: Connection,
+    limit: int,
+    offset: int = 0,
+    *,
+    after: int | None = None,
+    acknowledged: bool | None = None,
+    **equal: Any,
+) -> tuple[int, Sequence[Row[Any]]]:
+    """How many match, and a page of them: the newest first, or the oldest `after` a number.
+
+    Those that a digest stands in for are listed only when asked for by id, case or digest.
+    """
+    tests = [alerts.c[name] == value for name, value in equal.items() if value is not None]
+    if all(equal.get(name) is None for name in ("id", "case_id", "digest")):
+        tests.append(alerts.c.digest.is_(None))
+    if after is not None:
+        tests.append(alerts.c.id > after)
+    if acknowledged is not None:
+        tests.append(alerts.c.acknowledged_us.is_(None) != acknowledged)
+    total = connection.scalar(select(func.count()).select_from(alerts).where(*tests)) or 0
+    order = alerts.c.id.desc() if after is None else alerts.c.id
+    page = select(alerts).where(*tests).order_by(order).limit(limit).offset(offset)
+    return total, connection.execute(page).all()
+
+
+def newest_alert(connection: Connection) -> int:
+    return connection.scalar(select(func.max(alerts.c.id))) or 0
+
+
+def acknowledge(connection: Connection, first: int, last: int, time_us: int) -> None:
+    """A range of alerts, with those that they stand in for."""
+    chosen = alerts.c.id.between(first, last) | alerts.c.digest.between(first, last)
+    query = update(alerts).where(chosen, alerts.c.acknowledged_us.is_(None))
+    connection.execute(query.values(acknowledged_us=time_us))
+
+
+def unsent(connection: Connection, limit: int) -> Sequence[Row[Any]]:
+    """The oldest first; but an alert that the receiver refuses must not hold up the others."""
+    query = select(alerts).join(outbox, outbox.c.alert == alerts.c.id)
+    return connection.execute(query.order_by(outbox.c.attempts, outbox.c.alert).limit(limit)).all()
+
+
+def count_unsent(connection: Connection) -> int:
+    return connection.scalar(select(func.count()).select_from(outbox)) or 0
+
+
+def note_attempts(connection: Connection, sent: Sequence[int], failed: int | None) -> None:
+    connection.execute(delete(outbox).where(outbox.c.alert.in_(sent)))
+    again = update(outbox).where(outbox.c.alert == failed)
+    connection.execute(again.values(attempts=outbox.c.attempts + 1))
+
+
+def forecasts_of(connection: Connection, case: str) -> Sequence[Row[Any]]:
+    query = select(verdicts).where(verdicts.c.case_id == case).order_by(verdicts.c.at_us)
+    return connection.execute(query).all()
+
+
+def finished(connection: Connection) -> Sequence[Row[Any]]:
+    """Each outcome, newest first, with the time of any warning. A corrected class overrules."""
+    late = func.coalesce(cases.c.corrected != "none", outcomes.c.late).label("late")
+    warning = (alerts.c.case_id == outcomes.c.case_id) & (alerts.c.kind == "at_risk")
+    query = (
+        select(outcomes.c.case_id, outcomes.c.end_us, late, alerts.c.at_us, alerts.c.due_us)
+        .outerjoin(cases, cases.c.id == outcomes.c.case_id)
+        .outerjoin(alerts, warning)
+        .where(late.is_not(None))
+    )
+    return connection.execute(query.order_by(outcomes.c.end_us.desc(), outcomes.c.id)).all()
+
+
+def tested_forecasts(connection: Connection) -> Sequence[Row[Any]]:
+    """The forecasts for cases that have since finished."""
+    query = select(verdicts).join(outcomes, outcomes.c.case_id == verdicts.c.case_id)
+    return connection.execute(query).all()
+
+
+def prune(connection: Connection) -> None:
+    """Keep the ledger's size bounded. Alerts that are unsent, or about open cases, stay."""
+    newest = connection.scalar(select(func.max(outcomes.c.id))) or 0
+    old = outcomes.c.id <= newest - KEPT_OUTCOMES
+    gone = select(outcomes.c.case_id).where(old)
+    connection.execute(delete(verdicts).where(verdicts.c.case_id.in_(gone)))
+    connection.execute(delete(outcomes).where(old))
+    is_open = select(cases.c.id).where(cases.c.id == alerts.c.case_id, cases.c.status == "open")
+    connection.execute(
+        delete(alerts).where(
+            alerts.c.id <= newest_alert(connection) - KEPT_ALERTS,
+            alerts.c.id.not_in(select(outbox.c.alert)),
+            ~is_open.exists(),
+        )
+    )
+
+
+def erase(connection: Connection, ids: pa.StringArray) -> None:
+    """Remove every mention of these cases. A digest names its cases only through their alerts."""
+    named = strings(connection.scalars(union(_named(), select(outcomes.c.case_id))).all())
+    doomed = named.filter(to_arrow(among(named, ids))).to_pylist()
+    for table in (verdicts, outcomes, alerts):
+        _delete(connection, table, doomed)
+    connection.execute(delete(outbox).where(outbox.c.alert.not_in(select(alerts.c.id))))
+    query = select(alerts.c.id, alerts.c.detail).where(alerts.c.case_id.is_not(None))
+    details = {number: json.loads(detail) for number, detail in connection.execute(query)}
+    cited = strings(list({one["case"] for d in details.values() for one in d["precedents"]}))
+    gone = set(cited.filter(to_arrow(among(cited, ids))).to_pylist())
+    for number, detail in details.items():
+        kept = [one for one in detail["precedents"] if one["case"] not in gone]
+        if len(kept) < len(detail["precedents"]):
+            text = json.dumps(detail | {"precedents": kept})
+            connection.execute(update(alerts).where(alerts.c.id == number).values(detail=text))
+
+
+def _named() -> Any:
+    alerted = select(alerts.c.case_id).where(alerts.c.case_id.is_not(None))
+    return union(select(verdicts.c.case_id), alerted).subquery().select()
+
+
+def _delete(connection: Connection, table: Table, ids: Sequence[str]) -> None:
+    if ids:
+        statement = f"DELETE FROM {table.name} WHERE case_id = ?"
+        connection.exec_driver_sql(statement, [(case,) for case in ids])
