@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .base import CaseBase as CaseBase
     from .data.errors import InputError as InputError
+    from .discovery.discover import discover as discover
+    from .discovery.result import Discovery as Discovery
     from .explain import Explanation as Explanation
     from .info import Counts as Counts
     from .info import Info as Info
@@ -22,12 +24,14 @@ _HOMES = {
     "BackendError": "kernels.backends",
     "CaseBase": "base",
     "Counts": "info",
+    "Discovery": "discovery.result",
     "Explanation": "explain",
     "Info": "info",
     "InputError": "data.errors",
     "Precedent": "verdicts",
     "Verdict": "verdicts",
     "Verdicts": "verdicts",
+    "discover": "discovery.discover",
     "generate": "samples",
 }
 __all__ = list(_HOMES)

@@ -15,7 +15,8 @@ from .gpu import SIMULATED, cached_kernel, cuda
 from .pairs import GOLDEN, PROBES, SECOND_US, Events, Ints, Pairs, tally
 
 FLOW, TRIPLE, HANDOVER, TOGETHER = range(len(KINDS))
-THREADS, MOST_BLOCKS, CACHE = (4, 2, 8) if SIMULATED else (256, 2048, 1024)
+# Numba warns the user of a launch with fewer than 128 blocks.
+THREADS, FEWEST_BLOCKS, MOST_BLOCKS, CACHE = (4, 1, 2, 8) if SIMULATED else (256, 128, 2048, 1024)
 WORD = 1 << 32
 
 
@@ -65,7 +66,7 @@ def _upload(array: Any) -> Any:
 
 
 def _blocks(items: int) -> int:
-    return min(MOST_BLOCKS, items // THREADS + 1)
+    return max(FEWEST_BLOCKS, min(MOST_BLOCKS, items // THREADS + 1))
 
 
 @cached_kernel

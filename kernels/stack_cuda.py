@@ -10,7 +10,8 @@ import numpy as np
 from .gpu import SIMULATED, cuda
 from .stack import Related, Stack, alpha_plus, blank
 
-THREADS = 4 if SIMULATED else 128
+# Numba warns the user of a launch with fewer than 128 blocks.
+THREADS, FEWEST_BLOCKS = (4, 1) if SIMULATED else (128, 128)
 
 
 class Resident:
@@ -23,7 +24,7 @@ class Resident:
         self.out = blank(stack, cuda.device_array)
 
     def relate(self) -> Resident:
-        blocks = self.size // THREADS + 1
+        blocks = max(FEWEST_BLOCKS, self.size // THREADS + 1)
         _relate[blocks, THREADS](self.planes, self.model, self.reference_links, *self.out)
         cuda.synchronize()
         return self

@@ -10,7 +10,7 @@ import typer
 
 from ..data.errors import InputError
 from ..kernels.backends import BackendError
-from . import bases, classify, demo
+from . import bases, classify, demo, discover
 from .output import complain, show_notices
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -33,6 +33,7 @@ app.command()(bases.load)
 app.command()(classify.classify)
 app.command()(bases.config)
 app.command()(bases.info)
+app.command()(discover.discover)
 app.command()(bases.revise)
 app.command()(bases.export)
 app.command()(bases.check)

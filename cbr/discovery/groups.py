@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..clock import DAY, SECOND, Clock
-from ..data.columns import TIME, Codes, Ints, to_arrow, to_numpy
+from ..data.columns import TIME, Codes, Ints, to_arrow, to_numpy, to_python
 from ..data.errors import InputError
 from ..data.log import EventLog
 from ..kernels import stack
@@ -117,7 +117,7 @@ class Groups:
 
     def to_dicts(self) -> list[dict[str, Any]]:
         """The rows of `table`, with lists of links in place of their counts."""
-        rows = self.table.to_pylist()
+        rows = to_python(self.table)
         for group, row in enumerate(rows):
             relations = self.relations(group)
             row |= self.conformance(group).to_dict()
@@ -126,7 +126,7 @@ class Groups:
             }
             row["loops_one"] = relations.loops_one
             if "window" in row:
-                row["window"] = row["window"].isoformat()
+                row["window"] = row["window"].isoformat().replace("+00:00", "Z")
         return rows
 
     def _share(self, pairs: Pairs, group: int) -> tuple[Ints, Ints]:

@@ -71,7 +71,7 @@ def _is_base(source: Any) -> bool:
 
 
 def _base_log(source: Any) -> EventLog:
-    from .. import CaseBase
+    from ..base import CaseBase
 
     log: EventLog = (source if isinstance(source, CaseBase) else CaseBase(source)).log()
     if not len(log):
