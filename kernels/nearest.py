@@ -5,13 +5,14 @@ Distances are integers and ties go to the smaller rank, so every backend returns
 
 from __future__ import annotations
 
+import sys
 from importlib import import_module
 from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .backends import Backend, require
+from .backends import Backend, has_cuda, require, threads
 from .nearest_pack import pack
 from .nearest_rows import MAX_WEIGHT_SUM, NO_KEY, NO_RANK, Queries, Rows, frozen
 
@@ -31,7 +32,7 @@ def nearest(rows: Rows, queries: Queries, k: int, backend: Backend = "auto") -> 
         raise ValueError(f"k must be at least 1, not {k}")
     queries = _checked(queries, rows.columns)
     count, most = len(queries.codes), min(int(k), len(rows))
-    twin = choose(backend, len(rows), count)
+    twin = choose(backend, len(rows), count, rows.has_boxes)
     found = Nearest(np.full((count, k), -1, np.int32), np.full((count, k), -1, np.int64))
     if count and most:
         keys = import_module(f".nearest_{twin}", __package__).search(rows, queries, most)
@@ -41,10 +42,28 @@ def nearest(rows: Rows, queries: Queries, k: int, backend: Backend = "auto") -> 
     return found
 
 
-def choose(backend: Backend, rows: int, queries: int) -> Literal["serial", "cpu", "cuda"]:
+def choose(
+    backend: Backend, rows: int, queries: int, boxes: bool = True
+) -> Literal["serial", "cpu", "cuda"]:
     """The twin that will run: the one named, if it can, or for `auto` the fastest at this size."""
     require(backend)
-    return "cpu" if backend == "auto" else backend
+    if backend != "auto":
+        return backend
+    # Asking for a GPU starts it, so that comes last. The CPU twin beats serial on one core too.
+    faster = _cuda_s(rows, queries, boxes) < _cpu_s(rows, queries, boxes)
+    return "cuda" if faster and has_cuda() else "cpu"
+
+
+# Rough costs of a top 100 over 16 columns, from benchmarks/nearest_cpu.py and nearest_gpu.py.
+def _cpu_s(rows: int, queries: int, boxes: bool) -> float:
+    query_s = 10e-6 + (30e-9 * rows**0.5 if boxes else 0.6e-9 * rows)
+    return queries * query_s / threads()
+
+
+def _cuda_s(rows: int, queries: int, boxes: bool) -> float:
+    start_s = 0.0 if f"{__package__}.nearest_cuda" in sys.modules else 2.0
+    transfer_s = 10e-9 * rows
+    return start_s + transfer_s + 0.2e-3 + queries * (2e-6 + (0.1e-12 if boxes else 0.5e-12) * rows)
 
 
 def _checked(queries: Queries, columns: int) -> Queries:

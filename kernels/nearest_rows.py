@@ -28,6 +28,9 @@ class Queries(NamedTuple):
     weights: Codes  # [queries, columns]; a query's weights sum to at most 256
     min_wait: Words  # [queries]; rows that waited less are passed over
 
+    def part(self, share: slice) -> Queries:
+        return Queries(self.codes[share], self.weights[share], self.min_wait[share])
+
 
 @dataclass(frozen=True, eq=False)
 class Rows:

@@ -15,51 +15,51 @@ from numba.extending import intrinsic
 
 STRIP = 128  # rows whose sums fit in eight 256-bit registers
 MASK = 64  # bits in a mask
+CACHE_LINE = 64
 
-I8, I16, I32 = ir.IntType(8), ir.IntType(16), ir.IntType(32)
+I8, I16, I32, I64 = map(ir.IntType, (8, 16, 32, 64))
 BYTES, PAIRS = ir.VectorType(I8, STRIP), ir.VectorType(I16, STRIP // 2)
+EIGHTS = PAIRS([8] * PAIRS.count)
+WEAVE = ir.VectorType(I32, STRIP)([i // 2 + i % 2 * PAIRS.count for i in range(STRIP)])
 
 
 @intrinsic
 def measure(
-    _: Any, low: Any, high: Any, at: Any, terms: Any, first: Any, last: Any, out: Any, to: Any
+    _: Any, low: Any, high: Any, strips: Any, terms: Any, span: Any, out: Any, to: Any
 ) -> Any:
     """Write to `out[to:]` the distances from a query to a strip of boxes; return the least.
 
-    A row is a box whose `low` and `high` are the same. `terms[first:last]` is the query: for each
-    column that counts, its offset in a tile, the code four times and the weight twice.
+    A row is a box whose `low` and `high` are the same. `strips` are the offsets of this strip and
+    of one to fetch meanwhile. The query is the `span` of `terms`: for each column that counts, its
+    offset in a tile, the code four times and the weight twice.
     """
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        low, high, at, terms, first, last, out, to = _unbox(context, builder, signature, arguments)
+        low, high, strips, terms, span, out, to = _unbox(context, builder, signature, arguments)
+        at, ahead = cgutils.unpack_tuple(builder, strips)
+        first, last = cgutils.unpack_tuple(builder, span)
         # Two neighbouring bytes are multiplied as one 16-bit lane, which saves widening them:
         # `both` sums even + 256 * odd, and the odd rows' share is taken out at the end.
         both, odd = (cgutils.alloca_once_value(builder, PAIRS(None)) for _ in range(2))
-        eight = PAIRS([8] * PAIRS.count)
-        with cgutils.for_range_slice(builder, first, last, first.type(1)) as (term, _):
-            base = builder.mul(term, term.type(3))
-            offset, code, weight = (
-                _load(builder, terms, builder.add(base, base.type(i)), I32) for i in range(3)
-            )
-            column = builder.add(at, builder.zext(offset, at.type))
-            code, weight = (_splat(builder, word, STRIP // 4) for word in (code, weight))
-            code, weight = builder.bitcast(code, BYTES), builder.bitcast(weight, PAIRS)
+        with cgutils.for_range_slice(builder, first, last, I64(1)) as (term, _):
+            offset, code, weight = _term(builder, terms, term)
+            for line in range(0, STRIP, CACHE_LINE):
+                _prefetch(builder, low, builder.add(builder.add(ahead, I64(line)), offset))
+            column = builder.add(at, offset)
             under = _call(builder, "usub.sat", BYTES, _load(builder, low, column, BYTES), code)
             over = _call(builder, "usub.sat", BYTES, code, _load(builder, high, column, BYTES))
             gaps = builder.bitcast(builder.or_(under, over), PAIRS)
-            for total, part in ((both, gaps), (odd, builder.lshr(gaps, eight))):
+            for total, part in ((both, gaps), (odd, builder.lshr(gaps, EIGHTS))):
                 builder.store(builder.add(builder.load(total), builder.mul(part, weight)), total)
         odd = builder.load(odd)
-        even = builder.sub(builder.load(both), builder.shl(odd, eight))
-        weave = ir.VectorType(I32, STRIP)([i // 2 + i % 2 * PAIRS.count for i in range(STRIP)])
-        sums = builder.shuffle_vector(even, odd, weave)
+        even = builder.sub(builder.load(both), builder.shl(odd, EIGHTS))
+        sums = builder.shuffle_vector(even, odd, WEAVE)
         builder.store(sums, builder.bitcast(builder.gep(out, [to]), sums.type.as_pointer()), 1)
         least = _call(builder, "vector.reduce.umin", I16, _call(builder, "umin", PAIRS, even, odd))
-        return builder.zext(least, at.type)
+        return builder.zext(least, I64)
 
-    return types.int64(
-        low, high, types.int64, terms, types.int64, types.int64, out, types.int64
-    ), build
+    pair = types.UniTuple(types.int64, 2)
+    return types.int64(low, high, pair, terms, pair, out, types.int64), build
 
 
 @intrinsic
@@ -84,6 +84,24 @@ def lowest_bit(_: Any, mask: Any) -> Any:
         return builder.cttz(arguments[0], cgutils.true_bit)
 
     return types.int64(types.int64), build
+
+
+def _term(builder: Any, terms: Any, term: Any) -> tuple[Any, Any, Any]:
+    """A column's offset, and its code and its weight in every lane."""
+    start = builder.mul(term, I64(3))
+    offset, code, weight = (
+        _load(builder, terms, builder.add(start, I64(i)), I32) for i in range(3)
+    )
+    code, weight = (_splat(builder, word, STRIP // 4) for word in (code, weight))
+    return builder.zext(offset, I64), builder.bitcast(code, BYTES), builder.bitcast(weight, PAIRS)
+
+
+def _prefetch(builder: Any, data: Any, at: Any) -> None:
+    """Start loading a cache line. An address outside the array does no harm."""
+    line = builder.gep(data, [at])
+    kind = ir.FunctionType(ir.VoidType(), [line.type, I32, I32, I32])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [line, I32(0), I32(3), I32(1)])  # to read, keep close, as data
 
 
 def _unbox(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
