@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import fields, replace
 from datetime import timedelta
 from pathlib import Path
@@ -19,6 +19,7 @@ from .data.log import EventLog
 from .data.options import ReadOptions
 from .data.text import quoted
 from .db import file
+from .db import snapshot as snapshots
 from .db.snapshot import Snapshot
 from .db.writer import Writer
 from .explain import Explanation, explain
@@ -77,7 +78,7 @@ class CaseBase:
             self._write(
                 lambda writer: retain.load(writer, buckets, changes, replace_cases, jobs), True
             )
-        with self._reading() as snapshot:
+        with snapshots.reading(self.path) as snapshot:
             return counts(snapshot)
 
     def config(self, **rules: Any) -> dict[str, Any]:
@@ -159,7 +160,7 @@ class CaseBase:
         """Write every event to a .csv, .parquet or .xes file."""
         from .data.write import write_log
 
-        with self._reading() as snapshot:
+        with snapshots.reading(self.path) as snapshot:
             if file.is_case_base(path):
                 raise InputError(f"{path} is a case base, and was left as it is: name another file")
             attributes = [*snapshot.names("attributes"), *snapshot.pending.attributes]
@@ -181,10 +182,10 @@ class CaseBase:
         """Erase these cases, and those whose last event lies before a time or an age like 730d."""
         from . import upkeep
 
-        return upkeep.forget(self.path, self._cache, case_ids, before and str(before))
+        return upkeep.forget(self.path, self._cache, case_ids, str(before or ""))
 
     def _rules(self) -> Rules:
-        with self._reading() as snapshot:
+        with snapshots.reading(self.path) as snapshot:
             return rules_of(snapshot)
 
     def _given(self, logs: Sequence[Any], reading: dict[str, Any]) -> EventLog | None:
@@ -196,13 +197,8 @@ class CaseBase:
         zone = self._rules().timezone
         return read_log(_flat(logs), replace(options, timezone=options.timezone or zone))
 
-    @contextmanager
-    def _reading(self) -> Iterator[Snapshot]:
-        with file.connect(self.path) as connection, file.transaction(connection):
-            yield Snapshot(connection)
-
     def _read(self, work: Callable[[Snapshot], T]) -> T:
-        with self._reading() as snapshot:
+        with snapshots.reading(self.path) as snapshot:
             try:
                 return work(snapshot)
             except DamagedCacheError:

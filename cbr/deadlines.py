@@ -59,20 +59,22 @@ class Deadline:
                 f"the columns are: {', '.join(attributes) or 'none'}"
             )
 
-    def of(self, cases: Cases) -> Floats:
+    def of(self, cases: Cases, rows: Ints | None = None) -> Floats:
         """In microseconds of the rules' clock; NaN where nothing is known."""
-        own_us = self.stated(cases)
+        own_us = self.stated(cases, rows)
         return (
             own_us if self.usual_us is None else np.where(np.isnan(own_us), self.usual_us, own_us)
         )
 
-    def stated(self, cases: Cases) -> Floats:
-        """The deadlines that the column's latest values give; NaN for the other cases."""
+    def stated(self, cases: Cases, rows: Ints | None = None) -> Floats:
+        """The deadlines that the column's latest values give, at each case's last event or else at
+        the events in `rows`; NaN where the column is empty."""
+        rows = cases.last if rows is None else rows
         log, clock = cases.log, cases.rules.clock
         name = self._column(log.attributes)
         if name is None:
-            return np.full(len(cases), np.nan)
-        latest = log.latest(name)[cases.last]
+            return np.full(len(rows), np.nan)
+        latest = log.latest(name)[rows]
         column = trimmed(
             pa.DictionaryArray.from_arrays(to_arrow(latest, latest >= 0), log.names(name))
         )
@@ -83,7 +85,7 @@ class Deadline:
             lengths = [self._length_us(value, clock, strict=True) for value in values.to_pylist()]
         else:
             due_us = clock.read(self._dates_us(values, cases.rules.zone))[codes]
-            lengths_us = np.maximum(due_us - cases.reading_us[cases.first], 1)
+            lengths_us = np.maximum(due_us - cases.reading_us[cases.first[log.case[rows]]], 1)
             return np.where(codes >= 0, lengths_us, np.nan)
         return np.array([*lengths, np.nan], np.float64)[codes]
 

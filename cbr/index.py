@@ -41,7 +41,7 @@ class Finished(NamedTuple):
         return Finished(pa.concat_arrays(ids), *map(np.concatenate, columns))
 
     def take(self, cases: Ints) -> Finished:
-        return Finished(self.ids.take(to_arrow(cases)), *(column[cases] for column in self[1:]))
+        return Finished._make([self.ids.take(to_arrow(cases)), *(c[cases] for c in self[1:])])
 
 
 class Block(NamedTuple):
@@ -112,8 +112,8 @@ def newest_first(end_us: Ints, ids: pa.StringArray) -> Ints:
     """The order that breaks ties between equally near cases: the later end, then the id."""
     order = np.argsort(-end_us)
     same = np.diff(end_us[order]) == 0
-    tied = np.flatnonzero(np.append(same, False) | np.append(False, same)) if same.any() else []
-    if len(tied):
+    if same.any():
+        tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
         table = pa.table(
             {"end": to_arrow(-end_us[order[tied]]), "id": ids.take(to_arrow(order[tied]))}
         )

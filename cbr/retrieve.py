@@ -122,7 +122,7 @@ def _search(
     while len(todo):
         width, again = min(width, len(block.rows)), []
         for some in np.array_split(todo, -(-len(todo) * width // _CELLS)):
-            near = nearest(block.rows, Queries(*(x[some] for x in queries)), width, backend)
+            near = nearest(block.rows, Queries._make(x[some] for x in queries), width, backend)
             case = block.case[near.rank].astype(np.int64)
             unfit = (near.rank < 0) | masked[case]
             for column in skipped[some].T:

@@ -80,9 +80,8 @@ class Verdicts(Sequence[Verdict]):
     def __iter__(self) -> Iterator[Verdict]:
         for batch in self._table.to_batches(1000):
             for row in to_python(batch):
-                yield Verdict(
-                    **row | {"precedents": tuple(Precedent(**p) for p in row["precedents"])}
-                )
+                row["precedents"] = tuple(Precedent(**one) for one in row["precedents"])
+                yield Verdict(**row)
 
     def __repr__(self) -> str:
         return f"<Verdicts on {len(self):,} cases at {self.at or 'their last events'}>"

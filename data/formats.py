@@ -77,7 +77,7 @@ def text_pieces(stream: Stream, options: ReadOptions, events: bool = True) -> It
         from . import objects
 
         return objects.pieces(stream, options)
-    if b"\0" in head[:200]:
+    if b"\0" in head[:4096].partition(b"\n")[0] or head[:4096].count(0) > 8:
         raise InputError("not an event log: it is binary (if it is text, give --encoding)")
     return delimited.pieces(stream, options, events)
 

@@ -116,6 +116,13 @@ class EventLog:
         events = self.events.take(to_arrow(rows))
         return EventLog(self.ids.take(to_arrow(cases)), offsets_of(lengths), events)
 
+    def prefixes(self, rows: Ints) -> EventLog:
+        """For each of these events, its case up to and including it. Ids may then repeat."""
+        case = self.case[rows]
+        lengths = rows - self.offsets[case] + 1
+        events = self.events.take(to_arrow(ranges(self.offsets[case], lengths)))
+        return EventLog(self.ids.take(to_arrow(case)), offsets_of(lengths), events)
+
     def slice(self, start: int, stop: int) -> EventLog:
         """A run of cases, without copying."""
         offsets = self.offsets[start : stop + 1]

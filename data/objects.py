@@ -28,6 +28,9 @@ _DECODER = json.JSONDecoder(parse_float=_Number, parse_int=_Number, parse_consta
 
 def pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
     head = stream.peek(1 << 20).lstrip()
+    if b"\r" in head and b"\n" not in head:  # no JSON string holds a bare carriage return
+        read = stream.read
+        return pieces(Stream(lambda size: read(size).replace(b"\r", b"\n"), stream.notes), options)
     if _has_lines(head):
         stream.notes.append("JSON Lines")
         return _line_pieces(stream, options)

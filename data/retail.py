@@ -90,14 +90,14 @@ def _draw(rng: np.random.Generator, n: int) -> _Orders:
     region = rng.choice(3, n, p=[0.55, 0.33, 0.12])
     express = rng.random(n) < 0.2
     items = np.clip(rng.lognormal(1.8, 0.8, n), 1, 99).astype(np.int64)
-    stock_out = rng.random(n) < 0.06 + 0.006 * items
+    stock_out = rng.random(n) < 0.08 + 0.006 * items
     review = rng.random(n) < 0.07
     pace = np.where(express, 0.7, 1.0)
     waits_h = [
         np.zeros(n),
         hours(2) + review * hours(30, 4),
         hours(1.5),
-        stock_out * hours(85, 3),
+        stock_out * hours(100, 3),
         pace * hours(8) * np.where(warehouse == 3, 4.5, 1.0) * (1 + items / 60),
         pace * hours(3),
         hours(2),
@@ -120,7 +120,7 @@ def _under_way(rng: np.random.Generator, n: int) -> tuple[_Orders, Ints]:
     pool = _draw(rng, 8 * n)
     duration_s = pool.offset_s[:, -1]
     caught = rng.choice(8 * n, n, replace=False, p=duration_s / duration_s.sum())
-    return _Orders(*(part[caught] for part in pool)), rng.integers(0, duration_s[caught])
+    return _Orders._make(part[caught] for part in pool), rng.integers(0, duration_s[caught])
 
 
 def _log(

@@ -7,7 +7,7 @@ import tempfile
 import threading
 from collections.abc import Iterable
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -24,7 +24,7 @@ COUNT = 64
 SMALL_EVENTS = 1_000_000  # up to here, one bucket
 MEMORY_BYTES = 1 << 30
 
-_Piece = pa.Table | tuple[int, int]  # in memory, or its place and size in the spill file
+_Piece: TypeAlias = pa.Table | tuple[int, int]  # in memory, or its place and size in the spill file
 
 
 class Buckets:

@@ -6,7 +6,9 @@ import json
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -17,7 +19,7 @@ from cbr.data.log import EventLog
 from cbr.data.merge import extend
 
 from . import inbox, schema, segments
-from .file import DamagedError
+from .file import DamagedError, connect, transaction
 
 VARIABLES = 30_000  # upstream SQLite binds at most 32,766
 CHUNK_EVENTS = 500_000
@@ -125,6 +127,12 @@ class Snapshot:
 
 
 _NEVER = -(2**63)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[Snapshot]:
+    with connect(path) as connection, transaction(connection):
+        yield Snapshot(connection)
 
 
 def unpack(blob: tuple[int, int, bytes]) -> EventLog:

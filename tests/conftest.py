@@ -1,7 +1,13 @@
+from collections import namedtuple
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+import cbr
+from cbr.cli import main
+
+Ran = namedtuple("Ran", "status out err")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -14,3 +20,21 @@ def shared():
     if not (folder / "logs").is_dir():
         pytest.skip("the real logs are not in ../shared")
     return folder
+
+
+@pytest.fixture
+def base(tmp_path):
+    """A case base that does not exist yet."""
+    return cbr.CaseBase(tmp_path / "base.db")
+
+
+@pytest.fixture
+def run(capsys):
+    """Run the command line in this process; gives its exit status, stdout and stderr."""
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as ended:
+            main([str(argument) for argument in arguments])
+        return Ran(ended.value.code or 0, *capsys.readouterr())
+
+    return run

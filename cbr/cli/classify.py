@@ -44,7 +44,8 @@ def classify(
 ) -> None:
     """Judge the cases of LOG, or else the open cases of BASE. Stores nothing."""
     cases = cbr.CaseBase(base)
-    asking = {"at": at, "deadline": deadline, "measure": measure, "k": k, "backend": backend.value}
+    asking: dict[str, Any] = {"at": at, "deadline": deadline, "measure": measure, "k": k}
+    asking["backend"] = backend.value
     if explain is not None:
         if form == Rows.csv:
             raise cbr.InputError("--explain has no rows: use --format table or json")

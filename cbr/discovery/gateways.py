@@ -61,14 +61,18 @@ class Net:
             for step in place.targets:
                 before.setdefault(step, []).append(place)
         for step, places in after.items():
-            if len(places) > 1:
-                targets = sorted({target for place in places for target in place.targets})
-                found.append(Gateway("parallel split", (step,), tuple(targets)))
+            if targets := _branches([place.targets for place in places]):
+                found.append(Gateway("parallel split", (step,), targets))
         for step, places in before.items():
-            if len(places) > 1:
-                sources = sorted({source for place in places for source in place.sources})
-                found.append(Gateway("parallel join", tuple(sources), (step,)))
+            if sources := _branches([place.sources for place in places]):
+                found.append(Gateway("parallel join", sources, (step,)))
         return found
+
+
+def _branches(sides: list[tuple[str, ...]]) -> tuple[str, ...]:
+    """The steps of all these sides; none if one side has them all, as then nothing forks."""
+    steps = tuple(sorted({step for side in sides for step in side}))
+    return () if steps in sides else steps
 
 
 def _side_loops(relations: Relations) -> dict[str, Place]:

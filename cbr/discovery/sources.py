@@ -71,9 +71,10 @@ def _is_base(source: Any) -> bool:
 
 
 def _base_log(source: Any) -> EventLog:
-    from ..base import CaseBase
+    from ..db.snapshot import reading
 
-    log: EventLog = (source if isinstance(source, CaseBase) else CaseBase(source)).log()
+    with reading(Path(getattr(source, "path", source))) as snapshot:
+        log = EventLog.concat(list(snapshot.current(snapshot.entries())))
     if not len(log):
         raise InputError("the case base is empty: fill it with cbr load")
     return log

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -102,4 +102,4 @@ def learn_links(sample: Cases) -> Igsl:
     scale_us = max(1, int(np.quantile(sample.duration_us, 0.999))) if len(sample) else 1
     draft = Igsl(with_lifecycle, names, links, [], scale_us, dormant_after_us(sample))
     optional = ~draft._times(sample)[1].all(axis=0)
-    return Igsl(**(draft.to_data() | {"optional": optional.tolist()}))
+    return replace(draft, optional=np.atleast_1d(optional).tolist())

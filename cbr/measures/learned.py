@@ -155,7 +155,7 @@ class Learned:
 
     @staticmethod
     def from_data(data: dict[str, Any]) -> Learned:
-        parsed = {
+        parsed: dict[str, Any] = {
             "vocabulary": Vocabulary(**data["vocabulary"]),
             "features": [Feature(*feature) for feature in data["features"]],
             "columns": [[Column(*column) for column in columns] for columns in data["columns"]],

@@ -1,0 +1,1 @@
+"""Measure the product: its speed against the serial baseline, and its accuracy on a log."""

@@ -1,0 +1,104 @@
+"""What precedents must beat: elapsed time alone, and tuned gradient boosting."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+
+from ..cases import Cases
+from ..clock import DAY, local_us
+from ..data.columns import Flags, Floats
+from ..measures.candidates import candidates
+from ..measures.features import CATEGORIES, MISSING, Prefixes
+from .protocol import Forecast, Trial
+
+LEVELS = (0.5, 0.1, 0.9)
+# The prefixes of one case are near copies, which scikit-learn's defaults overfit.
+TUNED = {
+    "learning_rate": 0.06,
+    "max_leaf_nodes": 15,
+    "min_samples_leaf": 60,
+    "max_features": 0.3,
+    "l2_regularization": 10.0,
+    "random_state": 0,
+}
+
+
+def elapsed(train: Trial, test: Trial) -> Forecast:
+    """The outcomes of past moments at about the same share of their deadline."""
+    seen, asked = (trial.elapsed_us / trial.deadline_us for trial in (train, test))
+    edges = np.unique(np.append(np.quantile(seen, np.arange(1, 30) / 30), 1))
+    seen, asked = np.searchsorted(edges, seen), np.searchsorted(edges, asked)
+    remaining_us = train.duration_us - train.elapsed_us
+    prior = train.late[train.undecided].mean() if train.undecided.any() else 0.5
+    forecast = Forecast(np.empty(len(test)), np.empty((len(test), 3)))
+    for band in np.unique(asked):
+        alike = seen == band
+        late = train.late[alike]
+        forecast.p_late[asked == band] = (late.sum() + prior) / (len(late) + 1)
+        forecast.remaining_us[asked == band] = np.quantile(
+            remaining_us[alike | ~alike.any()], LEVELS
+        )
+    return forecast
+
+
+def boosting(train: Trial, test: Trial) -> Forecast:
+    """A classifier for this deadline, and a regressor for each quantile of the remaining time.
+    They see every feature that `learned` may use, and choose their size on held-out cases."""
+    design = _Design(train.cases)
+    x, asked = design.matrix(train), design.matrix(test)
+    held = np.random.default_rng(0).random(len(train.cases))[train.case] < 0.2
+
+    def fit(kind: Any, rows: Flags, y: NDArray[Any], **loss: Any) -> Any:
+        model = kind(categorical_features=design.categorical, early_stopping=False, **TUNED, **loss)
+        inner, outer = rows & ~held, rows & held
+        if len(np.unique(y[inner])) > 1 and len(np.unique(y[outer])) > 1:
+            model.set_params(early_stopping=True, max_iter=300, n_iter_no_change=15)
+            model.fit(x[inner], y[inner], X_val=x[outer], y_val=y[outer])
+            trees = max(10, int(np.argmax(model.validation_score_)))
+            model.set_params(early_stopping=False, max_iter=trees)
+        return model.fit(x[rows], y[rows])
+
+    late = train.late[train.undecided]
+    p_late = np.full(len(test), float(late.any()))
+    if 0 < late.sum() < len(late):
+        classifier = fit(HistGradientBoostingClassifier, train.undecided, train.late)
+        p_late = classifier.predict_proba(asked)[:, 1]
+    every, days = np.ones(len(train), np.bool_), (train.duration_us - train.elapsed_us) / DAY
+    losses: list[dict[str, Any]] = [{"loss": "absolute_error"}]
+    losses += [{"loss": "quantile", "quantile": level} for level in LEVELS[1:]]
+    fits = [fit(HistGradientBoostingRegressor, every, days, **loss) for loss in losses]
+    return Forecast(p_late, np.maximum(np.column_stack([f.predict(asked) for f in fits]), 0) * DAY)
+
+
+class _Design:
+    """Features as a matrix. A category is its rank by frequency, with the rare ones pooled."""
+
+    def __init__(self, history: Cases) -> None:
+        self.vocabulary, self.features, _ = candidates(history)
+        prefixes = Prefixes(history, self.vocabulary)
+        self.categorical = [j for j, f in enumerate(self.features) if f.kind in CATEGORIES]
+        self._ranks = {}
+        for j in self.categorical:
+            size = self.vocabulary.size(self.features[j]) + 1
+            counts = np.bincount(prefixes[self.features[j]] % size, minlength=size)
+            rank = np.argsort(np.argsort(-counts, kind="stable"))
+            self._ranks[j] = np.minimum(rank, min(250, int((counts >= 20).sum())))
+
+    def matrix(self, trial: Trial) -> NDArray[np.float32]:
+        prefixes, (rows, idle_us) = Prefixes(trial.cases, self.vocabulary), trial.moments
+        columns: list[Floats] = []
+        for j, feature in enumerate(self.features):
+            values = prefixes[feature][rows]
+            columns.append(self._ranks[j][values] if j in self._ranks else values)
+        if idle_us.any():
+            rules = trial.cases.rules
+            now_us = local_us(rules.clock.when(trial.cases.reading_us[rows] + idle_us), rules.zone)
+            columns += [idle_us, trial.elapsed_us, now_us % DAY, (now_us + 3 * DAY) % (7 * DAY)]
+        if trial.deadline.column:
+            columns += [trial.deadline_us, trial.deadline_us - trial.elapsed_us]
+        matrix = np.column_stack(columns).astype(np.float64)
+        return np.clip(np.where(matrix == MISSING, -1, matrix), -1e30, 1e30).astype(np.float32)
