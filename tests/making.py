@@ -6,6 +6,9 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import pyarrow as pa
 
+from cbr.data.options import ReadOptions
+from cbr.data.read import read_log
+
 START = datetime(2024, 1, 1, tzinfo=UTC)
 
 
@@ -48,3 +51,20 @@ def exported(base):
             row["time"] = datetime.fromisoformat(row["time"])
             cases.setdefault(row.pop("case"), []).append({k: v for k, v in row.items() if v})
     return cases
+
+
+def events_of(log):
+    """An `EventLog` in the form that `exported` gives."""
+    cases = {}
+    for row in log.to_table().to_pylist():
+        cases.setdefault(row.pop("case"), []).append(
+            {k: v for k, v in row.items() if v is not None}
+        )
+    return cases
+
+
+def read(folder, content, name="log.csv", **options):
+    """Save text or bytes as a file, and read its events."""
+    path = folder / name
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return events_of(read_log([path], ReadOptions(**options)))

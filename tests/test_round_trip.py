@@ -1,0 +1,93 @@
+"""Any log, written in any format, reads back as the same events."""
+
+import csv
+import json
+from datetime import UTC, datetime
+from xml.sax.saxutils import escape, quoteattr
+
+import openpyxl
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from making import events_of
+
+from cbr.data.read import read_log
+from cbr.data.write import write_log
+
+FIELDS = ("case", "activity", "time", "resource", "note")
+
+
+def logs(alphabet):
+    """Readers trim cells, so no text here has space around it."""
+    text = st.text(alphabet, min_size=1, max_size=6).filter(lambda s: s == s.strip())
+    text |= st.sampled_from(["007", "NA", "null", "1e3", "true"])
+    time = st.datetimes(datetime(1971, 1, 1), datetime(2400, 1, 1)).map(
+        lambda t: t.replace(microsecond=t.microsecond // 1000 * 1000, tzinfo=UTC, fold=0)
+    )
+    row = st.tuples(text, text, time, st.none() | text, st.none() | text)
+    return st.lists(row.map(lambda r: dict(zip(FIELDS, r, strict=True))), min_size=1, max_size=8)
+
+
+def grouped(rows):
+    cases = {}
+    for row in sorted(rows, key=lambda row: row["time"]):
+        event = {name: value for name, value in row.items() if value is not None}
+        cases.setdefault(event.pop("case"), []).append(event)
+    return cases
+
+
+@pytest.mark.parametrize("kind", ["csv", "csv.gz", "xes", "xes.gz", "parquet"])
+@settings(max_examples=40)
+@given(rows=logs("ab ,;\t\r\n\"'=+@<&>_x\x01\x1bé漢😀\\"))
+def test_our_own_exports(kind, rows, tmp_path_factory):
+    log, path = read_log([pa.Table.from_pylist(rows)]), tmp_path_factory.mktemp("t") / f"a.{kind}"
+    write_log([log], path, log.attributes)
+    assert events_of(read_log([path])) == grouped(rows)
+
+
+def as_tsv(rows, path):
+    with open(path, "w", newline="", encoding="utf-16") as file:
+        csv.writer(file, "excel-tab").writerows([FIELDS, *(row.values() for row in rows)])
+
+
+def as_json(rows, path):
+    path.write_text(json.dumps(rows, default=datetime.isoformat, indent=1))
+
+
+def as_json_lines(rows, path):
+    path.write_text("".join(json.dumps(row, default=datetime.isoformat) + "\n" for row in rows))
+
+
+def as_xlsx(rows, path):
+    book = openpyxl.Workbook()
+    book.active.append(FIELDS)
+    for row in rows:
+        book.active.append(list((row | {"time": row["time"].replace(tzinfo=None)}).values()))
+    book.save(path)
+
+
+def as_mxml(rows, path):
+    def entry(event):
+        note = escape(event.get("note", ""))
+        return (
+            f"<AuditTrailEntry><Data><Attribute name='note'>{note}</Attribute></Data>"
+            f"<WorkflowModelElement>{escape(event['activity'])}</WorkflowModelElement>"
+            f"<Originator>{escape(event.get('resource', ''))}</Originator>"
+            f"<Timestamp>{event['time'].isoformat()}</Timestamp></AuditTrailEntry>"
+        )
+
+    cases = "".join(
+        f"<ProcessInstance id={quoteattr(case)}>{''.join(map(entry, events))}</ProcessInstance>"
+        for case, events in grouped(rows).items()
+    )
+    path.write_text(f"<WorkflowLog><Process>{cases}</Process></WorkflowLog>", encoding="utf-8")
+
+
+@pytest.mark.parametrize("write", [as_tsv, as_json, as_json_lines, as_xlsx, as_mxml])
+@settings(max_examples=30)
+@given(rows=logs('ab ,;\t\n"<&>é漢😀\\'))
+def test_files_that_other_writers_make(write, rows, tmp_path_factory):
+    path = tmp_path_factory.mktemp("t") / "log"
+    write(rows, path)
+    assert events_of(read_log([path])) == grouped(rows)
