@@ -60,12 +60,14 @@ class NextStep:
 
 @dataclass(frozen=True)
 class Explanation:
-    """`late` counts the precedents whose course would make this case late."""
+    """`late` counts the precedents whose course would make this case late. `trees_p_late` is what
+    the other half of the vote says; None where the precedents hold all of it."""
 
     verdict: Verdict
     at: datetime | None
     backend: str
     late: int
+    trees_p_late: float | None
     precedents: tuple[Precedent, ...]
     positions: tuple[int, ...]  # for each precedent, its event that matches the case's last one
     vote: tuple[Tally, ...]
@@ -93,6 +95,10 @@ def explain(inquiry: Inquiry, at: datetime | None) -> Explanation:
         for c, name in enumerate(CLASSES)
         if count and verdict.delay
     )
+    by_trees = weight[inquiry.question.k :]
+    trees_p_late = None
+    if vote and by_trees.any():
+        trees_p_late = float(by_trees[votes[inquiry.question.k :] > 0].sum() / by_trees.sum())
     ahead = position if inquiry.measure == "learned" else np.zeros(count, np.int64)
     loss = _loss(past, past.first + ahead, late) if vote else None
     running = vote and inquiry.measure == "learned" and verdict.state != "finished"
@@ -102,13 +108,14 @@ def explain(inquiry: Inquiry, at: datetime | None) -> Explanation:
         at,
         inquiry.history.backend_used,
         int(late.sum()),
+        trees_p_late,
         precedents,
         tuple(position.tolist()),
         vote,
         _likeness(inquiry, past.take(np.arange(min(count, SHOWN))), position[:SHOWN]),
         loss,
         next_steps,
-        tuple(_reasons(inquiry, verdict, late, loss, next_steps)),
+        tuple(_reasons(inquiry, verdict, late, trees_p_late, loss, next_steps)),
     )
 
 
@@ -155,6 +162,7 @@ def _reasons(
     inquiry: Inquiry,
     verdict: Verdict,
     late: Flags,
+    trees_p_late: float | None,
     loss: Loss | None,
     next_steps: tuple[NextStep, ...],
 ) -> list[str]:
@@ -166,6 +174,11 @@ def _reasons(
     reasons = [f"{slow} of {len(late)} precedents ran late, measured by this case's deadline."]
     if (inquiry.ballots.label >= 0).any():
         reasons = [f"{slow} of {len(late)} precedents ran late, by their labels."]
+    if trees_p_late is not None:
+        reasons.append(
+            "Boosted trees, which also learn from open cases, hold the other half of the vote: "
+            f"they put the chance at {trees_p_late:.0%}."
+        )
     if loss:
         reasons.append(
             f"The late ones lost most time before “{loss.step}”, which {loss.late_cases} of them "

@@ -9,6 +9,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -16,7 +17,7 @@ import pyarrow as pa
 
 from .cache import Cache, digest
 from .cases import Cases
-from .clock import FOREVER
+from .clock import FOREVER, now_us
 from .data.columns import Flags, among, strings
 from .data.log import EventLog
 from .data.parallel import in_order
@@ -25,7 +26,7 @@ from .deadlines import Deadline
 from .index import Coded, Part, build
 from .kernels.backends import Backend
 from .kernels.nearest import choose
-from .measures.fit import Fit, from_data, learn, sample_of
+from .measures.fit import TREES, Fit, from_data, learn, sample_of, taught
 from .retrieve import Precedents, Question, merge, retrieve
 from .rules import Rules
 
@@ -41,7 +42,8 @@ class History(Protocol):
     @property
     def revisions(self) -> dict[str, Revision]: ...
 
-    def fit(self, measure: str) -> Fit: ...
+    def fit(self, name: str) -> Any:
+        """The `Fit` of a measure, or for `TREES` the `Survival`."""
 
     def precedents(self, measure: str, question: Question, backend: Backend) -> Precedents: ...
 
@@ -79,13 +81,14 @@ class InMemory(Parted):
         self.rules, self.revisions = rules, revisions or {}
         self.open = Cases.concat([cases.take(~cases.finished) for cases in seen], rules)
         self._past = [cases.precedents() for cases in seen] or [self.open]
-        self._fits: dict[str, Fit] = {}
+        self._fits: dict[str, Any] = {}
         self._parts: dict[str, Part] = {}
 
-    def fit(self, measure: str) -> Fit:
-        if measure not in self._fits:
-            self._fits[measure] = learn(measure, sample_of(self._past, self.rules))
-        return self._fits[measure]
+    def fit(self, name: str) -> Any:
+        if name not in self._fits:
+            parts = (taught(name, cases) for cases in (*self._past, self.open))
+            self._fits[name] = learn(name, sample_of(parts, self.rules))
+        return self._fits[name]
 
     def parts(self, measure: str) -> list[tuple[Part, Flags]]:
         if measure not in self._parts:
@@ -100,55 +103,57 @@ class InMemory(Parted):
 
 
 class Stored(Parted):
-    """A base at a moment that no finished case lies beyond. Use it within the snapshot."""
+    """A base at its newest event or later. Use it within the snapshot."""
 
     def __init__(
-        self, snapshot: Snapshot, rules: Rules, now_us: int, cache: Cache, jobs: int | None = None
+        self, snapshot: Snapshot, rules: Rules, at_us: int, cache: Cache, jobs: int | None = None
     ) -> None:
-        self.snapshot, self.rules, self.now_us = snapshot, rules, now_us
+        self.snapshot, self.rules, self.at_us = snapshot, rules, at_us
         self.cache, self.jobs, self.revisions = cache, jobs, snapshot.revisions()
         entries = snapshot.entries()
         self._finished = [entry for entry in entries if entry.finished]
         self._open = [entry for entry in entries if not entry.finished]
-        self._fits: dict[str, tuple[str, Fit]] = {}
+        self._fits: dict[str, tuple[str, Any]] = {}
         self._parts: dict[str, list[tuple[Part, Flags]]] = {}
 
     @cached_property
     def loose(self) -> Cases:
         """The cases of open segments and of the inbox. Some may have finished by now."""
-        seen = [Cases.at(log, self.rules, self.now_us) for log in self.snapshot.current(self._open)]
+        seen = [Cases.at(log, self.rules, self.at_us) for log in self.snapshot.current(self._open)]
         return Cases.concat(seen, self.rules)
 
     @cached_property
     def open(self) -> Cases:
         return self.loose.take(~self.loose.finished)
 
-    def fit(self, measure: str) -> Fit:
-        """The fit that the base holds, or else the one that follows from its finished segments."""
-        if measure not in self._fits:
-            stored = self.snapshot.setting(f"fit:{measure}:key")
-            key = stored or self.fit_key(measure)
-            fit = self.cache.recall(f"{measure}.fit", key)
+    def fit(self, name: str) -> Any:
+        """The fit that the base holds, or else the one that follows from its segments."""
+        if name not in self._fits:
+            stored = self.snapshot.setting(f"fit:{name}:key")
+            key = stored or self.fit_key(name)
+            fit = self.cache.recall(f"{name}.fit", key)
             if fit is None and stored:
-                fit = from_data(measure, self.snapshot.setting(f"fit:{measure}"))
-            self._fits[measure] = (
-                key,
-                self.cache.hold(f"{measure}.fit", key, fit or self.refit(measure)),
-            )
-        return self._fits[measure][1]
+                fit = from_data(name, self.snapshot.setting(f"fit:{name}"))
+            self._fits[name] = key, self.cache.hold(f"{name}.fit", key, fit or self.refit(name))
+        return self._fits[name][1]
 
-    def fit_key(self, measure: str) -> str:
+    def fit_key(self, name: str) -> str:
         """Names the fit that `refit` gives."""
-        stamps = [entry.stamp for entry in self._finished]
-        return digest(measure, self.rules.shaping(), stamps)
+        entries = self._finished + (self._open if name == TREES else [])
+        return digest(name, self.rules.shaping(), [entry.stamp for entry in entries])
 
-    def refit(self, measure: str) -> Fit:
-        if cached := self.cache.read(f"{measure}.fit", self.fit_key(measure)):
-            return from_data(measure, cached[0])
-        sample = sample_of(self._each(self._finished, lambda c, _: c.precedents()), self.rules)
-        _log.info("fitting %s on %s finished cases", measure, f"{len(sample):,}")
-        fit = learn(measure, sample)
-        self.cache.write(f"{measure}.fit", self.fit_key(measure), fit.to_data(), {})
+    def refit(self, name: str) -> Any:
+        if cached := self.cache.read(f"{name}.fit", self.fit_key(name)):
+            return from_data(name, cached[0])
+        parts = self._each(self._finished, lambda cases, _: taught(name, cases))
+        if name == TREES:
+            at_us = self.snapshot.newest_us(now_us()) or 0
+            logs = (self.snapshot.segment(entry.id) for entry in self._open)
+            parts = chain(parts, (taught(name, Cases.at(log, self.rules, at_us)) for log in logs))
+        sample = sample_of(parts, self.rules)
+        _log.info("fitting %s on %s cases", name, f"{len(sample):,}")
+        fit = learn(name, sample)
+        self.cache.write(f"{name}.fit", self.fit_key(name), fit.to_data(), {})
         return fit
 
     def parts(self, measure: str) -> list[tuple[Part, Flags]]:
@@ -165,7 +170,7 @@ class Stored(Parted):
 
     def settled(self, fit: Fit, fit_key: str) -> list[Part]:
         """The parts that cover the finished segments under a fit: the main one, and any rest."""
-        name, column = f"{fit.measure}.index", Deadline.parse(self.rules, None).column
+        name, column = f"{fit.name}.index", Deadline.parse(self.rules, None).column
         key = digest(fit_key, self.rules.shaping(), column and self.rules.deadline)
         main = self.cache.recall(name, key)
         if main is None and (cached := self.cache.read(name, key)):
@@ -184,7 +189,7 @@ class Stored(Parted):
         return [main, self.cache.hold(f"{name}.rest", key, tail or self._build(fit, rest))]
 
     def find(self, ids: pa.StringArray) -> Cases:
-        return Cases.at(self.snapshot.find(ids), self.rules, self.now_us)
+        return Cases.at(self.snapshot.find(ids), self.rules, self.at_us)
 
     def _stale(self, main: Part, rest: list[Entry]) -> bool:
         changed = sum(entry.cases for entry in rest) + int(self._outdated(main).sum())
@@ -217,14 +222,12 @@ class Stored(Parted):
         return in_order(unpacked, jobs, self.jobs)
 
 
-def history_at(snapshot: Snapshot, rules: Rules, now_us: int, cache: Cache) -> Stored | InMemory:
-    """A moment before the end of a finished segment must see nothing later, not even in the fit."""
-    entries = snapshot.entries()
-    if all(entry.last_us <= now_us for entry in entries if entry.finished) and (
-        not rules.quiet_after or now_us >= (snapshot.setting("judged_us") or now_us)
-    ):
-        return Stored(snapshot, rules, now_us, cache)
-    seen = [Cases.at(log, rules, now_us) for log in snapshot.current(entries)]
+def history_at(snapshot: Snapshot, rules: Rules, at_us: int, cache: Cache) -> Stored | InMemory:
+    """A moment before the base's newest event must see nothing later, not even in a fit."""
+    present = (snapshot.newest_us(now_us()), snapshot.setting("judged_us"))
+    if all(time_us is None or time_us <= at_us for time_us in present):
+        return Stored(snapshot, rules, at_us, cache)
+    seen = [Cases.at(log, rules, at_us) for log in snapshot.current(snapshot.entries())]
     return InMemory(seen, rules, snapshot.revisions())
 
 

@@ -13,6 +13,8 @@ from .data.columns import Floats, Ints, places, strings
 from .deadlines import Deadline, delay_class
 from .history import History
 from .kernels.backends import Backend
+from .measures.fit import TREES
+from .measures.survival import SHARE
 from .retrieve import Precedents, Question
 from .reuse import Ballots, Outcome, vote, weights
 from .rules import CLASSES, STATES
@@ -81,12 +83,18 @@ class Inquiry:
 
     @cached_property
     def ballots(self) -> Ballots:
+        """A ballot for each of the k precedents, and then any of the trees."""
         found, cases = self.precedents, self.cases
         weight = weights(self.similarity, found.case >= 0)
         if self.measure == "igsl":
             return Ballots(weight, found.remaining_us.astype(np.float64), self.labels[found.case])
         ahead_us = np.where(cases.finished[:, None], 0, found.remaining_us)
         duration_us = (cases.duration_us[:, None] + ahead_us).astype(np.float64)
+        if not cases.finished.all() and (trees := self.history.fit(TREES)).nodes:
+            left_us, chance = trees.ballots(cases, self.idle_us)
+            share = SHARE * ~cases.finished[:, None]
+            weight = np.hstack([(1 - share) * weight, share * weight.sum(1)[:, None] * chance])
+            duration_us = np.hstack([duration_us, self.elapsed_us[:, None] + left_us])
         return Ballots(weight, duration_us, np.full(weight.shape, -1, np.int8))
 
     @cached_property

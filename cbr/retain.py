@@ -90,7 +90,7 @@ def load(
         logs = map(changed, in_order(merged, range(len(buckets)), workers))
         survey = _file(writer, filing, logs, lambda log: log, workers)
     _tidy(writer, filing)
-    if _stamps(before) != _stamps(writer.entries()):
+    if before != writer.entries():
         drop_fits(writer)
     _conclude(writer, filing, survey if fresh else None, changes)
     if not filing.rules.has_ends and survey.events:
@@ -195,10 +195,6 @@ def _tidy(writer: Writer, filing: Filing) -> None:
             _refile(writer, filing, entries)
         elif len(small) > 3:
             _refile(writer, filing, small)
-
-
-def _stamps(entries: list[Entry]) -> set[int]:
-    return {entry.stamp for entry in entries if entry.finished}
 
 
 def _conclude(

@@ -5,7 +5,8 @@ from __future__ import annotations
 from .db.snapshot import Snapshot
 from .db.writer import Writer
 from .deadlines import Deadline
-from .measures.fit import Fit
+from .measures.fit import TREES, Fit
+from .measures.survival import Survival
 from .rules import MEASURES, Rules
 
 
@@ -17,13 +18,13 @@ def deadline_of(snapshot: Snapshot, rules: Rules) -> Deadline:
     return Deadline.parse(rules, snapshot.setting("default_deadline_us"))
 
 
-def keep_fit(writer: Writer, fit: Fit, key: str) -> None:
+def keep_fit(writer: Writer, fit: Fit | Survival, key: str) -> None:
     """Pin a fit, so that cases can finish one by one without each leading to a new one."""
-    writer.remember(f"fit:{fit.measure}", fit.to_data())
-    writer.remember(f"fit:{fit.measure}:key", key)
+    writer.remember(f"fit:{fit.name}", fit.to_data())
+    writer.remember(f"fit:{fit.name}:key", key)
 
 
 def drop_fits(writer: Writer) -> None:
-    for measure in MEASURES:
-        writer.remember(f"fit:{measure}", None)
-        writer.remember(f"fit:{measure}:key", None)
+    for name in (*MEASURES, TREES):
+        writer.remember(f"fit:{name}", None)
+        writer.remember(f"fit:{name}:key", None)

@@ -28,7 +28,8 @@ ROWS = [
 ]  # fmt: skip
 SPLICES = [
     *(bytes([byte]) for byte in b"\"',;\t\r\n\0\xff\xc3<>/&{}[]:\\-+.09 "),
-    *b"<!-- --> <![CDATA[ <trace> </trace> <event> </event> <event/> &#0; \\ud800 null 1e999".split(),
+    *b"<!-- --> <![CDATA[ <trace> </trace> <event> </event> <event/> &#0;".split(),
+    *b"\\ud800 null 1e999".split(),
     b"9" * 25,
 ]
 

@@ -94,9 +94,16 @@ def ocel_json(folder):
     document = {
         "objectTypes": [{"name": "order", "attributes": [{"name": "price", "type": "integer"}]}],
         "eventTypes": [],
-        "objects": [{"id": "o1", "type": "order", "attributes": price}, {"id": "i1", "type": "item"}],
-        "events": [event(1, "open", 0, "o1", "i1"), event(2, "pick", 1, "i1"), event(3, "close", 2, "o1")],
-    }  # fmt: skip
+        "objects": [
+            {"id": "o1", "type": "order", "attributes": price},
+            {"id": "i1", "type": "item"},
+        ],
+        "events": [
+            event(1, "open", 0, "o1", "i1"),
+            event(2, "pick", 1, "i1"),
+            event(3, "close", 2, "o1"),
+        ],
+    }
     (folder / "log.json").write_text(json.dumps(document))
     return folder / "log.json"
 

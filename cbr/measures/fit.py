@@ -15,6 +15,7 @@ from ..data.columns import Codes, Ints, stable_hash, to_numpy
 from ..rules import Rules
 
 SAMPLE_CASES = 20_000
+TREES = "trees"  # the one fit that is no measure
 
 Bytes = NDArray[np.uint8]
 
@@ -47,7 +48,7 @@ class Comparison(NamedTuple):
 
 
 class Fit(Protocol):
-    measure: ClassVar[str]
+    name: ClassVar[str]
     k: ClassVar[int]
     least: ClassVar[int]  # with fewer precedents than this, the last block tops them up
 
@@ -69,8 +70,13 @@ class Fit(Protocol):
     def to_data(self) -> dict[str, Any]: ...
 
 
-def learn(measure: str, sample: Cases) -> Fit:
-    if measure == "igsl":
+def learn(name: str, sample: Cases) -> Any:
+    """A measure's `Fit`, or for `TREES` a `Survival`."""
+    if name == TREES:
+        from .boosting import learn_survival
+
+        return learn_survival(sample)
+    if name == "igsl":
         from .igsl import learn_links
 
         return learn_links(sample)
@@ -79,14 +85,23 @@ def learn(measure: str, sample: Cases) -> Fit:
     return learn_weights(sample)
 
 
-def from_data(measure: str, data: dict[str, Any]) -> Fit:
-    if measure == "igsl":
+def from_data(name: str, data: dict[str, Any]) -> Any:
+    if name == TREES:
+        from .survival import Survival
+
+        return Survival.from_data(data)
+    if name == "igsl":
         from .igsl import Igsl
 
         return Igsl(**data)
     from .learned import Learned
 
     return Learned.from_data(data)
+
+
+def taught(name: str, cases: Cases) -> Cases:
+    """The cases that a fit may learn from. Only the trees can use open ones."""
+    return cases.take(cases.whole) if name == TREES else cases.precedents()
 
 
 def sample_of(parts: Iterable[Cases], rules: Rules) -> Cases:

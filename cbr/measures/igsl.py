@@ -22,7 +22,7 @@ MAX_LINKS = 256
 class Igsl:
     """A row is a finished case, and a column a link."""
 
-    measure: ClassVar[str] = "igsl"
+    name: ClassVar[str] = "igsl"
     k: ClassVar[int] = 15
     least: ClassVar[int] = 0
 

@@ -11,11 +11,9 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from ..cases import Cases, is_end
-from ..data.columns import Floats, Ints, stable_hash
+from ..data.columns import Floats, Ints
 from .features import Feature, Prefixes, Vocabulary
 from .fit import Asked, Bytes, Comparison, States, whole_seconds
-
-FOLDS = 4
 
 
 class Column(NamedTuple):
@@ -46,7 +44,6 @@ class Past(NamedTuple):
     rows: Ints
     wait_us: Ints
     remaining_us: Ints
-    fold: Ints
 
     @staticmethod
     def of(cases: Cases) -> Past:
@@ -58,24 +55,20 @@ class Past(NamedTuple):
             keep[quiet], wait_us[quiet] = True, quiet_us
         rows = np.flatnonzero(keep)
         case = cases.log.case[rows]
-        fold = (stable_hash(cases.log.ids) % FOLDS).astype(np.int64)
-        return Past(
-            rows, wait_us[rows], cases.duration_us[case] - cases.elapsed_us[rows], fold[case]
-        )
+        return Past(rows, wait_us[rows], cases.duration_us[case] - cases.elapsed_us[rows])
 
 
 @dataclass(frozen=True)
 class Learned:
     """A block for each partition, and a last one with each case's longest wait, for topping up."""
 
-    measure: ClassVar[str] = "learned"
+    name: ClassVar[str] = "learned"
     k: ClassVar[int] = 100
     least: ClassVar[int] = 15
 
     vocabulary: Vocabulary
     features: list[Feature]
-    # For a categorical feature, each value's effect: without each fold, then from all cases.
-    effects: list[list[list[float]] | None]
+    effects: list[list[float] | None]  # for a categorical feature, each value's effect
     partition: list[int]  # for each step; partition 0 pools the rare and the unseen steps
     columns: list[list[Column]]  # for each partition
     left_out: dict[str, str]
@@ -94,7 +87,7 @@ class Learned:
             return States(codes, case[at], position[at], wait_s[at], past.remaining_us[at])
 
         blocks = [
-            states(self._codes(prefixes, block, past.rows[at], past.fold[at]), at)
+            states(self._codes(prefixes, block, past.rows[at]), at)
             for block, at in enumerate(self.split(prefixes, past.rows))
         ]
         longest = _longest(case, wait_s)
@@ -105,7 +98,7 @@ class Learned:
         for block, at in enumerate(self.split(prefixes, rows)):
             if len(at):
                 weights = np.tile(_weights(self.columns[block]), (len(at), 1))
-                yield Asked(block, at, self._codes(prefixes, block, rows[at], FOLDS), weights)
+                yield Asked(block, at, self._codes(prefixes, block, rows[at]), weights)
 
     def compare(self, cases: Cases, rows: Ints) -> list[Comparison]:
         prefixes = Prefixes(cases, self.vocabulary)
@@ -133,20 +126,20 @@ class Learned:
         edges = np.cumsum(np.bincount(block, minlength=max([0, *self.partition]) + 1))
         return np.split(np.argsort(block, kind="stable"), edges[:-1])
 
-    def values(self, prefixes: Prefixes, feature: int, rows: Ints, fold: Ints | int) -> Floats:
-        """A feature as numbers. A past state's category is scored without its own fold."""
+    def values(self, prefixes: Prefixes, feature: int, rows: Ints) -> Floats:
+        """A feature as numbers."""
         values, effects = prefixes[self.features[feature]][rows], self._effects[feature]
-        return values.astype(np.float64) if effects is None else effects[fold, values]
+        return values.astype(np.float64) if effects is None else effects[values]
 
     @cached_property
     def _effects(self) -> list[Floats | None]:
         return [None if table is None else np.array(table) for table in self.effects]
 
-    def _codes(self, prefixes: Prefixes, block: int, rows: Ints, fold: Ints | int) -> Bytes:
+    def _codes(self, prefixes: Prefixes, block: int, rows: Ints) -> Bytes:
         codes = np.empty((len(rows), len(self.columns[block])), np.uint8)
         if len(rows):
             for j, column in enumerate(self.columns[block]):
-                codes[:, j] = column.code(self.values(prefixes, column.feature, rows, fold))
+                codes[:, j] = column.code(self.values(prefixes, column.feature, rows))
         return codes
 
     def to_data(self) -> dict[str, Any]:

@@ -3,26 +3,24 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.ensemble import HistGradientBoostingRegressor
 from threadpoolctl import threadpool_limits
 
 from ..cases import Cases
 from ..data.columns import Codes, Floats, Ints
 from .candidates import candidates
-from .features import CATEGORIES, Prefixes
+from .effects import Effects, mid_rank
+from .features import Prefixes
 from .fit import Bytes, dormant_after_us
-from .learned import FOLDS, Column, Learned, Past
+from .learned import Column, Learned, Past
 
 PARTITION_CASES = 30
 MAX_PARTITIONS = 200
 MAX_ROWS = 4000
 MAX_COLUMNS = 16
 LEAF = 20
-PRIOR_CASES = 10
 
 
 def learn_weights(sample: Cases) -> Learned:
@@ -35,24 +33,14 @@ def learn_weights(sample: Cases) -> Learned:
     target = np.zeros(len(case))
     for at in members:
         target[at] = mid_rank(past.remaining_us[at]) - 0.5
-    effects = [
-        _effects(prefixes[f][past.rows], vocabulary.size(f), case, past.fold, target)
-        if f.kind in CATEGORIES
-        else None
-        for f in features
-    ]
-    fit = replace(fit, effects=effects)
+    effects = Effects(prefixes, past.rows, dict.fromkeys(features, target))
     # One thread, because the order of floating-point sums would depend on their number.
     with threadpool_limits(1, "openmp"):
-        columns = [_columns(fit, prefixes, past, _thinned(at), target) for at in members]
-    return replace(fit, columns=columns)
-
-
-def mid_rank(values: NDArray[Any]) -> Floats:
-    """From 0 to 1; ties share the middle."""
-    ordered = np.sort(values)
-    ranks = np.searchsorted(ordered, values) + np.searchsorted(ordered, values, "right")
-    return ranks / max(1, 2 * len(values))
+        columns = [
+            _columns([effects.unseen(f, past.rows[at]) for f in features], target[at])
+            for at in map(_thinned, members)
+        ]
+    return replace(fit, columns=columns, effects=[effects.of(f) for f in features])
 
 
 def _partition(step: Codes, case: Codes, steps: int) -> list[int]:
@@ -66,37 +54,20 @@ def _partition(step: Codes, case: Codes, steps: int) -> list[int]:
     return partition.tolist()
 
 
-def _effects(codes: Codes, size: int, case: Codes, fold: Ints, target: Floats) -> list[list[float]]:
-    """Each value's mean target, shrunk towards 0. A case counts once; the last value is "other"."""
-    size += 1
-    pairs, first, pair = np.unique(
-        case.astype(np.int64) * size + codes % size, return_index=True, return_inverse=True
-    )
-    means = np.bincount(pair, target) / np.maximum(np.bincount(pair), 1)
-    cell = fold[first] * size + pairs % size
-    sums = np.bincount(cell, means, FOLDS * size).reshape(FOLDS, size)
-    counts = np.bincount(cell, minlength=FOLDS * size).reshape(FOLDS, size)
-    sums, counts = (np.vstack([x.sum(0) - x, x.sum(0)]) for x in (sums, counts))
-    return np.round(sums / (counts + PRIOR_CASES), 6).tolist()
-
-
 def _thinned(at: Ints) -> Ints:
     return at if len(at) <= MAX_ROWS else at[np.arange(MAX_ROWS) * len(at) // MAX_ROWS]
 
 
-def _columns(
-    fit: Learned, prefixes: Prefixes, past: Past, at: Ints, target: Floats
-) -> list[Column]:
+def _columns(features: list[Floats], target: Floats) -> list[Column]:
     columns, coded = [], []
-    for feature in range(len(fit.features) if len(at) else 0):
-        values = fit.values(prefixes, feature, past.rows[at], past.fold[at])
+    for feature, values in enumerate(features if len(target) else []):
         column = Column.ranking(feature, values)
         if np.ptp(codes := column.code(values)):
             columns.append(column)
             coded.append(codes)
     if not columns:
         return [Column(0, 255, [], [255])]  # all states are alike
-    importance = _importance(np.column_stack(coded), target[at])
+    importance = _importance(np.column_stack(coded), target)
     best = np.argsort(-importance, kind="stable")[:MAX_COLUMNS]
     weights = np.minimum(255, 256 * importance[best] / importance[best].sum()).astype(int)
     return [columns[j]._replace(weight=w) for j, w in zip(best, weights.tolist(), strict=True) if w]

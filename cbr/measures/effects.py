@@ -1,0 +1,63 @@
+"""Turn categories into numbers: each value stands for how long its cases had left."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..data.columns import Codes, Floats, Ints, stable_hash
+from .features import CATEGORIES, Feature, Prefixes
+
+FOLDS = 4
+PRIOR_CASES = 10
+
+
+class Effects:
+    """Each value's mean target over some events, shrunk towards 0. A case counts once."""
+
+    def __init__(self, prefixes: Prefixes, rows: Ints, targets: dict[Feature, Floats]) -> None:
+        self._prefixes, log = prefixes, prefixes.log
+        self._fold = (stable_hash(log.ids) % FOLDS).astype(np.int64)[log.case]
+        self._tables = {
+            feature: self._table(feature, rows, target)
+            for feature, target in targets.items()
+            if feature.kind in CATEGORIES
+        }
+
+    def of(self, feature: Feature) -> list[float] | None:
+        """From all cases; the last value is "other". None for a feature that is a number."""
+        return self._tables[feature][-1].tolist() if feature in self._tables else None
+
+    def unseen(self, feature: Feature, rows: Ints) -> Floats:
+        """The feature at these events, scored without their own fold, as a new case would be."""
+        values = self._prefixes[feature][rows]
+        if feature not in self._tables:
+            return values.astype(np.float64)
+        return self._tables[feature][self._fold[rows], values]
+
+    def _table(self, feature: Feature, rows: Ints, target: Floats) -> Floats:
+        """A row without each fold, and a last one with all."""
+        size, case = self._prefixes.vocabulary.size(feature) + 1, self._prefixes.log.case[rows]
+        keys = case.astype(np.int64) * size + self._prefixes[feature][rows] % size
+        pairs, first, pair = np.unique(keys, return_index=True, return_inverse=True)
+        means = np.bincount(pair, target) / np.maximum(np.bincount(pair), 1)
+        cell = self._fold[rows[first]] * size + pairs % size
+        sums = np.bincount(cell, means, FOLDS * size).reshape(FOLDS, size)
+        counts = np.bincount(cell, minlength=FOLDS * size).reshape(FOLDS, size)
+        sums, counts = (np.vstack([x.sum(0) - x, x.sum(0)]) for x in (sums, counts))
+        return np.round(sums / (counts + PRIOR_CASES), 6)
+
+
+def mid_rank(values: NDArray[Any]) -> Floats:
+    """From 0 to 1; ties share the middle."""
+    ordered = np.sort(values)
+    ranks = np.searchsorted(ordered, values) + np.searchsorted(ordered, values, "right")
+    return ranks / max(1, 2 * len(values))
+
+
+def members(group: Codes | Ints) -> list[Ints]:
+    """The places of each group that occurs."""
+    order = np.argsort(group, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(group[order])) + 1)
