@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from .data.errors import InputError as InputError
     from .discovery.discover import discover as discover
     from .discovery.result import Discovery as Discovery
+    from .evaluate.backtest import Backtest as Backtest
+    from .evaluate.backtest import backtest as backtest
     from .explain import Explanation as Explanation
     from .info import Counts as Counts
     from .info import Info as Info
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "BackendError": "kernels.backends",
+    "Backtest": "evaluate.backtest",
     "CaseBase": "base",
     "Counts": "info",
     "Discovery": "discovery.result",
@@ -31,6 +34,7 @@ _HOMES = {
     "Precedent": "verdicts",
     "Verdict": "verdicts",
     "Verdicts": "verdicts",
+    "backtest": "evaluate.backtest",
     "discover": "discovery.discover",
     "generate": "samples",
 }

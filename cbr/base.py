@@ -3,40 +3,34 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import closing
-from dataclasses import fields, replace
-from datetime import timedelta
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .cache import Cache, DamagedCacheError
-from .classify import Asking, Moment, Selection, scene_of
+from .classify import Moment
 from .clock import now_us
-from .data.columns import among, strings
 from .data.errors import InputError
-from .data.log import EventLog
 from .data.options import ReadOptions
-from .data.text import quoted
 from .db import file
-from .db import snapshot as snapshots
-from .db.snapshot import Snapshot
+from .db.snapshot import reading
 from .db.writer import Writer
-from .explain import Explanation, explain
 from .info import Counts, Info, counts, info
-from .kernels.backends import Backend, threads
+from .kernels.backends import threads
+from .reasoner import Reasoner, flat, parted
 from .rules import Rules
 from .settings import rules_of
-from .verdicts import Verdicts
+from .stored import StoredArchive
 
 if TYPE_CHECKING:
     from .data.read import Progress
 
 T = TypeVar("T")
-_READING = {field.name for field in fields(ReadOptions)}
 
 
-class CaseBase:
+class CaseBase(Reasoner):
     """A SQLite file of past and running cases. It holds no connection between calls.
 
     A log is a path, a folder, a URL, or an Arrow, pandas or Polars table. Keywords for reading
@@ -62,23 +56,23 @@ class CaseBase:
         from .data.read import read_batches
         from .db.buckets import Buckets
 
-        changes = {name: value for name, value in options.items() if name not in _READING}
-        reading = ReadOptions(**{name: options[name] for name in options.keys() & _READING})
+        given, changes = parted(options)
+        how = ReadOptions(**given)
         rules = Rules() if file.is_absent(self.path) else self._rules()
         # The zone of a later file must not move a calendar that is in use.
         if changes.get("hours") or not (rules.timezone or rules.hours or rules.holidays):
-            changes["timezone"] = reading.timezone
+            changes["timezone"] = how.timezone
         retain.check_rules(rules.changed(changes))
-        if not _flat(logs):
+        if not flat(logs):
             raise InputError("name at least one log to load")
-        reading = replace(reading, timezone=reading.timezone or rules.timezone)
-        batches = read_batches(_flat(logs), reading, progress)
-        jobs = reading.jobs or threads()
+        how = replace(how, timezone=how.timezone or rules.timezone)
+        batches = read_batches(flat(logs), how, progress)
+        jobs = how.jobs or threads()
         with closing(Buckets(batches, self.path.parent, jobs, now_us())) as buckets:
             self._write(
                 lambda writer: retain.load(writer, buckets, changes, replace_cases, jobs), True
             )
-        with snapshots.reading(self.path) as snapshot:
+        with reading(self.path) as snapshot:
             return counts(snapshot)
 
     def config(self, **rules: Any) -> dict[str, Any]:
@@ -90,57 +84,7 @@ class CaseBase:
         return self._rules().to_dict()
 
     def info(self) -> Info:
-        return self._read(lambda snapshot: info(snapshot, self._cache))
-
-    def classify(
-        self,
-        *logs: Any,
-        at: Moment = None,
-        deadline: str | timedelta | None = None,
-        measure: str | None = None,
-        k: int | None = None,
-        state: str | Sequence[str] | None = None,
-        top: int | None = None,
-        backend: Backend = "auto",
-        **reading: Any,
-    ) -> Verdicts:
-        """Judge the cases of `logs`, or else the open cases of the base. Stores nothing."""
-        asking = Asking(at, deadline, measure, k, backend)
-        selection = Selection.of(state, top)
-        given = self._given(logs, reading)
-
-        def judge(snapshot: Snapshot) -> Verdicts:
-            return selection.verdicts(scene_of(snapshot, given, asking, self._cache))
-
-        return self._read(judge)
-
-    def explain(
-        self,
-        case_id: str,
-        /,
-        *logs: Any,
-        at: Moment = None,
-        deadline: str | timedelta | None = None,
-        measure: str | None = None,
-        k: int | None = None,
-        backend: Backend = "auto",
-        **reading: Any,
-    ) -> Explanation:
-        """The reasons for the verdict on one case of `logs`, or of the base."""
-        asking = Asking(at, deadline, measure, k, backend)
-        given = self._given(logs, reading)
-
-        def reason(snapshot: Snapshot) -> Explanation:
-            scene, ids = scene_of(snapshot, given, asking, self._cache), strings([case_id])
-            cases = scene.cases.take(among(scene.cases.log.ids, ids))
-            if not len(cases) and given is None:
-                cases = scene.history.find(ids)
-            if not len(cases):
-                when = f" at {scene.at}" if at and scene.at else ""
-                raise InputError(f"there is no case {quoted(case_id)}{when} to --explain")
-            return explain(scene._replace(cases=cases).inquiries()[0], scene.at)
-
-        return self._read(reason)
+        return self._read(info)
 
     def revise(
         self,
@@ -160,11 +104,11 @@ class CaseBase:
         """Write every event to a .csv, .parquet or .xes file."""
         from .data.write import write_log
 
-        with snapshots.reading(self.path) as snapshot:
+        with reading(self.path) as snapshot:
             if file.is_case_base(path):
                 raise InputError(f"{path} is a case base, and was left as it is: name another file")
-            attributes = [*snapshot.names("attributes"), *snapshot.pending.attributes]
-            write_log(snapshot.current(snapshot.entries()), path, list(dict.fromkeys(attributes)))
+            attributes = StoredArchive(snapshot, self._cache).attributes()
+            write_log(snapshot.current(snapshot.entries()), path, attributes)
 
     def check(self) -> list[str]:
         """What is wrong with the base; nothing, if it is sound."""
@@ -185,25 +129,16 @@ class CaseBase:
         return upkeep.forget(self.path, self._cache, case_ids, str(before or ""))
 
     def _rules(self) -> Rules:
-        with snapshots.reading(self.path) as snapshot:
+        with reading(self.path) as snapshot:
             return rules_of(snapshot)
 
-    def _given(self, logs: Sequence[Any], reading: dict[str, Any]) -> EventLog | None:
-        options = ReadOptions(**reading)
-        if not logs:
-            return None
-        from .data.read import read_log
-
-        zone = self._rules().timezone
-        return read_log(_flat(logs), replace(options, timezone=options.timezone or zone))
-
-    def _read(self, work: Callable[[Snapshot], T]) -> T:
-        with snapshots.reading(self.path) as snapshot:
+    def _read(self, work: Callable[[StoredArchive], T]) -> T:
+        with reading(self.path) as snapshot:
             try:
-                return work(snapshot)
+                return work(StoredArchive(snapshot, self._cache))
             except DamagedCacheError:
                 self._cache.distrust()
-                return work(snapshot)
+                return work(StoredArchive(snapshot, self._cache))
 
     def _write(self, work: Callable[[Writer], None], create: bool = False) -> None:
         if create and file.is_absent(self.path):
@@ -214,7 +149,3 @@ class CaseBase:
                 pass  # another process created it meanwhile, so add to that one
         with file.connect(self.path) as connection, file.transaction(connection, write=True):
             work(Writer(connection))
-
-
-def _flat(logs: Sequence[Any]) -> list[Any]:
-    return [one for log in logs for one in (log if isinstance(log, list | tuple) else [log])]

@@ -55,6 +55,12 @@ class Cache:
         self._held[name] = key, value
         return value
 
+    def fork(self) -> Cache:
+        """A cache for another thread, which begins with what this one holds."""
+        other = Cache(None)
+        other.folder, other._held = self.folder, self._held.copy()
+        return other
+
     def read(self, name: str, key: str | None) -> tuple[Any, Arrays] | None:
         if not self.folder:
             return None

@@ -12,20 +12,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .cache import Cache
 from .cases import Cases
 from .clock import now_us, zone_of
-from .data.columns import microseconds, moment, strings, to_numpy
+from .data.columns import among, microseconds, moment, strings, to_numpy
 from .data.errors import InputError
 from .data.log import EventLog
 from .data.merge import extend
-from .db.snapshot import Snapshot, only
+from .db.snapshot import only
 from .deadlines import Deadline
-from .history import History, history_at
+from .history import Archive, History
 from .kernels.backends import Backend, require
 from .reason import Inquiry
 from .rules import MEASURES, STATES, Rules
-from .settings import deadline_of, rules_of
 from .survey import no_end_advice
 from .verdicts import Verdicts, by_urgency, tabulate
 
@@ -64,6 +62,12 @@ class Scene(NamedTuple):
     @property
     def at(self) -> datetime | None:
         return None if self.now_us is None else moment(self.now_us)
+
+    def about(self, case: str, or_finished: bool) -> Scene:
+        """With that one of the cases, or else of the history's; with none if it is unknown."""
+        ids = strings([case])
+        cases = self.cases.take(among(self.cases.log.ids, ids))
+        return self._replace(cases=self.history.find(ids) if or_finished and not cases else cases)
 
     def inquiries(self) -> list[Inquiry]:
         """At least one. Finished cases on a labelled base default to the paper's measure."""
@@ -120,17 +124,16 @@ class Selection(NamedTuple):
         return Verdicts(table.slice(0, self.top), scene.at, scene.history.backend_used)
 
 
-def scene_of(snapshot: Snapshot, given: EventLog | None, asking: Asking, cache: Cache) -> Scene:
-    """The cases of `given`, or else the open cases of the base."""
-    rules = rules_of(snapshot).changed({"deadline": asking.deadline})
+def scene_of(archive: Archive, given: EventLog | None, asking: Asking) -> Scene:
+    """The cases of `given`, or else the open cases of the archive."""
+    rules = archive.rules.changed({"deadline": asking.deadline})
     if given is None and not rules.has_ends:
-        raise InputError(no_end_advice(snapshot))
-    deadline = deadline_of(snapshot, rules)
+        raise InputError(no_end_advice(archive.some()))
+    deadline = Deadline.parse(rules, archive.default_deadline_us())
     if asking.deadline:
-        columns = [*snapshot.names("attributes"), *snapshot.pending.attributes]
-        deadline.check(columns + (given.attributes if given else []))
-    at_us = moment_us(asking.at, rules, snapshot.newest_us(now_us()), given)
-    history = history_at(snapshot, rules, at_us, cache)
+        deadline.check(archive.attributes() + (given.attributes if given else []))
+    at_us = moment_us(asking.at, rules, archive.newest_us(), given)
+    history = archive.history(rules, at_us)
     if given is None:
         cases = history.open
     else:

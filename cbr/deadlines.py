@@ -8,16 +8,18 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from .cases import Cases, column_named
 from .clock import Clock
-from .data.columns import Flags, Floats, Ints, codes_of, to_arrow, to_numpy, trimmed
+from .data.columns import Floats, Ints, codes_of, to_arrow, to_numpy, trimmed
 from .data.errors import InputError
 from .rules import Rules
 
 _UNIT = re.compile(r"(?:^|[^a-z])(seconds?|minutes?|hours?|days?|weeks?|[shd])\W*$", re.IGNORECASE)
 _NUMBER = re.compile(r"\d+(\.\d+)?")
+_DATE = r"\d[-/.]\d\d?[-/.]\d|\d[- ]?\pL{3,}[-,. ]+\d{4}|^\pL{3,} \d"
 _ISO = re.compile(r"P(?:([\d.]+W)?([\d.]+D)?)(?:T([\d.]+H)?([\d.]+M)?([\d.]+S)?)?")
 
 
@@ -81,13 +83,22 @@ class Deadline:
         codes, values = codes_of(column), column.dictionary
         if self.by_value:
             lengths = [self.by_value.get(value, np.nan) for value in values.to_pylist()]
-        elif not len(values) or self._length_us(values[0].as_py(), clock) is not None:
-            lengths = [self._length_us(value, clock, strict=True) for value in values.to_pylist()]
-        else:
-            due_us = clock.read(self._dates_us(values, cases.rules.zone))[codes]
-            lengths_us = np.maximum(due_us - cases.reading_us[cases.first[log.case[rows]]], 1)
-            return np.where(codes >= 0, lengths_us, np.nan)
-        return np.array([*lengths, np.nan], np.float64)[codes]
+            return np.array([*lengths, np.nan])[codes]
+        # Value by value, so that what is valid in parts is valid as a whole.
+        is_date, length_us = (
+            to_numpy(pc.match_substring_regex(values, _DATE)),
+            np.zeros(len(values)),
+        )
+        others = values.filter(to_arrow(~is_date)).to_pylist()
+        length_us[~is_date] = [self._length_us(value, clock) for value in others]
+        due_us = np.zeros(len(values) + 1, np.int64)
+        if is_date.any():
+            dates = values.filter(to_arrow(is_date))
+            due_us[:-1][is_date] = clock.read(self._dates_us(dates, cases.rules.zone))
+        until_us = np.maximum(due_us[codes] - cases.reading_us[cases.first[log.case[rows]]], 1)
+        return np.where(
+            np.append(is_date, False)[codes], until_us, np.append(length_us, np.nan)[codes]
+        )
 
     def _column(self, attributes: list[str]) -> str | None:
         if not self.column:
@@ -103,7 +114,7 @@ class Deadline:
         except InputError as error:
             raise InputError(f"the --deadline column {self.column!r}: {error}") from None
 
-    def _length_us(self, value: str, clock: Clock, strict: bool = False) -> Any:
+    def _length_us(self, value: str, clock: Clock) -> int:
         if _NUMBER.fullmatch(value):
             if not self.unit:
                 raise InputError(
@@ -114,8 +125,10 @@ class Deadline:
         elif iso := _ISO.fullmatch(value):
             value = "".join(filter(None, iso.groups()))
         length_us = clock.duration_us(value)
-        if length_us is None and strict:
-            raise InputError(f"the --deadline column {self.column!r} holds {value!r}: no duration")
+        if length_us is None:
+            raise InputError(
+                f"the --deadline column {self.column!r} holds {value!r}: no duration or date"
+            )
         return length_us
 
 
@@ -130,12 +143,13 @@ def delay_class(duration_us: NDArray[Any], deadline_us: Floats, rules: Rules) ->
     return np.sum([duration_us > limit * deadline_us for limit in rules.limits], 0, np.int8)
 
 
-def default_deadline_us(duration_us: Ints, finished: Flags) -> int | None:
-    """The 75th percentile of durations, by Kaplan-Meier: an open case lasts at least its age."""
-    ended = np.sort(duration_us[finished])
-    if not len(ended):
+def default_deadline_us(ended_us: Ints, counts: Ints, ages_us: Ints) -> int | None:
+    """The 75th percentile of durations, by Kaplan-Meier: an open case lasts at least its age.
+
+    `counts` says how many finished cases had each of the ascending durations `ended_us`.
+    """
+    if not len(ended_us):
         return None
-    ages = np.sort(duration_us[~finished])
-    running = np.arange(len(ended), 0, -1) + len(ages) - np.searchsorted(ages, ended)
-    reached = np.cumprod(1 - 1 / running) <= 0.25 + 1e-9
-    return max(1, int(ended[reached.argmax() if reached.any() else -1]))
+    running = counts[::-1].cumsum()[::-1] + len(ages_us) - np.sort(ages_us).searchsorted(ended_us)
+    reached = np.cumprod(1 - counts / running) <= 0.25 + 1e-9
+    return max(1, int(ended_us[reached.argmax() if reached.any() else -1]))

@@ -7,12 +7,12 @@ from datetime import datetime
 from typing import Any
 
 from .cache import Cache
-from .clock import SECOND, now_us
+from .clock import SECOND
 from .data.columns import moment, trimmed
 from .db.snapshot import Snapshot
-from .history import Stored
+from .deadlines import Deadline
 from .measures.learned import Learned
-from .settings import deadline_of, rules_of
+from .stored import StoredArchive
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def counts(snapshot: Snapshot) -> Counts:
     entries, pending = snapshot.entries(), snapshot.pending
     folded = snapshot.stored(pending.ids)
     unsettled = sum(len(log) for log in snapshot.current([e for e in entries if not e.finished]))
-    stored = _stored(snapshot, Cache(None))
+    stored = StoredArchive(snapshot, Cache(None)).present()
     activities = trimmed(pending.column("activity")).dictionary.to_pylist()
     return Counts(
         sum(entry.cases for entry in entries) + len(pending) - len(folded),
@@ -48,21 +48,16 @@ def counts(snapshot: Snapshot) -> Counts:
     )
 
 
-def info(snapshot: Snapshot, cache: Cache) -> Info:
-    stored, newest_us = _stored(snapshot, cache), snapshot.newest_us(now_us())
+def info(archive: StoredArchive) -> Info:
+    stored, newest_us = archive.present(), archive.newest_us()
     fit = stored.fit("learned")
     assert isinstance(fit, Learned)
-    usual_us = deadline_of(snapshot, stored.rules).usual_us
+    usual_us = Deadline.parse(archive.rules, archive.default_deadline_us()).usual_us
     return Info(
-        **vars(counts(snapshot)),
+        **vars(counts(archive.snapshot)),
         newest_event=None if newest_us is None else moment(newest_us),
         rules=stored.rules.to_dict(),
         deadline_s=usual_us / SECOND if usual_us else None,
         features=fit.importance(),
         left_out=fit.left_out,
     )
-
-
-def _stored(snapshot: Snapshot, cache: Cache) -> Stored:
-    newest_us = snapshot.newest_us(now_us())
-    return Stored(snapshot, rules_of(snapshot), now_us() if newest_us is None else newest_us, cache)

@@ -68,6 +68,7 @@ def load(
     writer: Writer, buckets: Buckets, changes: Mapping[str, Any], replace: bool, jobs: int
 ) -> None:
     """Add events under the stored rules with `changes`. `replace` drops their cases' old events."""
+    writer.connection.exec_driver_sql("PRAGMA cache_size = -800000")  # ids arrive in no order
     fold(writer)
     before, fresh = writer.entries(), not writer.entries()
     filing = _adopt(writer, changes, buckets.newest_us)
@@ -229,9 +230,9 @@ def _settle_deadline(writer: Writer, filing: Filing, survey: Survey | None) -> N
         survey = Survey()
         for log in writer.current(entries):
             survey.add(Survey.of(Cases.at(log, filing.rules, filing.at_us), filing.at_us))
-    length_us = default_deadline_us(
-        np.concatenate(survey.duration_us), np.concatenate(survey.finished)
-    )
+    duration_us, finished = np.concatenate(survey.duration_us), np.concatenate(survey.finished)
+    ended_us, counts = np.unique(duration_us[finished], return_counts=True)
+    length_us = default_deadline_us(ended_us, counts, duration_us[~finished])
     writer.remember("default_deadline_us", length_us)
     if length_us and not filing.rules.deadline:
         _log.info(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from .db.snapshot import Snapshot
 from .db.writer import Writer
-from .deadlines import Deadline
 from .measures.fit import TREES, Fit
 from .measures.survival import Survival
 from .rules import MEASURES, Rules
@@ -12,10 +11,6 @@ from .rules import MEASURES, Rules
 
 def rules_of(snapshot: Snapshot) -> Rules:
     return Rules().changed(snapshot.setting("rules") or {})
-
-
-def deadline_of(snapshot: Snapshot, rules: Rules) -> Deadline:
-    return Deadline.parse(rules, snapshot.setting("default_deadline_us"))
 
 
 def keep_fit(writer: Writer, fit: Fit | Survival, key: str) -> None:

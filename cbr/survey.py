@@ -13,8 +13,8 @@ from .cases import Cases
 from .clock import FOREVER
 from .data.columns import Flags, Ints
 from .data.errors import InputError
+from .data.log import EventLog
 from .data.text import listed
-from .db.snapshot import Snapshot
 from .rules import Rules
 
 
@@ -62,15 +62,15 @@ class Survey:
         if not odd:
             return None
         flags = " ".join(f"--start {shlex.quote(name)}" for name in ranked if name not in odd)
+        count = sum(self.firsts[name] for name in odd)
         return (
-            f"{sum(self.firsts[name] for name in odd):,} cases begin with an unusual step "
+            f"{count:,} {'case begins' if count == 1 else 'cases begin'} with an unusual step "
             f"({listed(odd, 3)}); if the export cut off their starts, "
             f"{flags} keeps them out of the precedents"
         )
 
 
-def no_end_advice(snapshot: Snapshot) -> str:
-    log = next(snapshot.current(snapshot.entries()))
+def no_end_advice(log: EventLog) -> str:
     ends = Survey.of(Cases.at(log, Rules(), FOREVER), FOREVER).ends()
     return (
         "no end is named, so every case counts as finished and none is open: "

@@ -57,7 +57,7 @@ def write_log(
     try:
         with partial_file.open("xb") as file:
             if kind[1]:
-                _write_text(_parts(logs), file, attributes, kind[1], bool(kind[2]))
+                _write_lines(_parts(logs), file, attributes, kind[1], bool(kind[2]))
             else:
                 _write_parquet(_parts(logs), file, attributes)
         partial_file.replace(path)
@@ -68,6 +68,15 @@ def write_log(
             partial_file.unlink()
 
 
+def write_text(path: str | os.PathLike[str], text: str) -> None:
+    try:
+        Path(path).write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise InputError(
+            printable(f"cannot write {os.fspath(path)}: {first_line(error)}")
+        ) from None
+
+
 def _parts(logs: Iterable[EventLog]) -> Iterator[_Part]:
     decimals = 0  # it only grows, since other tools expect one format in a column
     for log in logs:
@@ -76,7 +85,7 @@ def _parts(logs: Iterable[EventLog]) -> Iterator[_Part]:
             yield from (_Part(part, decimals) for part in log.split(_PART_EVENTS))
 
 
-def _write_text(
+def _write_lines(
     parts: Iterable[_Part], file: IO[bytes], attributes: Sequence[str], kind: str, packed: bool
 ) -> None:
     def output(data: bytes | memoryview) -> bytes | memoryview:

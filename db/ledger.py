@@ -110,7 +110,7 @@ def forecasts_of(connection: Connection, case: str) -> Sequence[Row[Any]]:
     return connection.execute(query).all()
 
 
-def finished(connection: Connection) -> Sequence[Row[Any]]:
+def finished(connection: Connection) -> Sequence[Any]:
     """Each outcome, newest first, with the time of any warning. A corrected class overrules."""
     late = func.coalesce(cases.c.corrected != "none", outcomes.c.late).label("late")
     warning = (alerts.c.case_id == outcomes.c.case_id) & (alerts.c.kind == "at_risk")

@@ -37,7 +37,6 @@ class Writer(Snapshot):
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
         self._taken: dict[int, list[pa.StringArray]] = defaultdict(list)
-        connection.exec_driver_sql("PRAGMA cache_size = -800000")
 
     def remember(self, key: str, value: Any) -> None:
         """Store a setting; None removes it."""

@@ -89,7 +89,7 @@ def test_deadlines_by_duration_column_or_value(base, rule, hours):
         ({"deadline": "5"}, "like 5d"),
         ({"deadline": "0d"}, "above zero"),
         ({"deadline": "nowhere"}, "nor a column"),
-        ({"deadline": "kind"}, "'kind'.*cannot read"),
+        ({"deadline": "kind"}, "'kind'.*no duration or date"),
         ({"deadline": "kind: hard=soon"}, "'soon'"),
         ({"label": "kind"}, "may hold only none"),
         ({"label": "nowhere"}, "no column"),
@@ -112,9 +112,9 @@ def test_a_bad_rule_is_named_and_changes_nothing(base, rules, cause):
 
 def test_the_default_deadline_counts_open_cases_and_does_not_drift(base):
     durations = np.arange(1, 101)
-    assert default_deadline_us(durations, np.ones(100, bool)) == 75
+    assert default_deadline_us(durations, np.ones(100, int), durations[:0]) == 75
     # Twenty cases are older than all that finished, so the 90th of 120 is the 75th percentile.
-    assert default_deadline_us(np.append(durations, [500] * 20), np.arange(120) < 100) == 90
+    assert default_deadline_us(durations, np.ones(100, int), np.full(20, 500)) == 90
     base.load(table(*tickets(30)), end="close")
     first = base.info().deadline_s
     base.load(

@@ -12,6 +12,7 @@ from sqlalchemy import create_engine
 import cbr
 from cbr.db import buckets, file, inbox, schema, segments
 from cbr.db.migrate import upgrade
+from cbr.db.snapshot import reading
 
 COUNTS = {
     "helpdesk": (4580, 21348, 14),
@@ -63,7 +64,7 @@ def test_any_mix_of_loads_and_live_events_keeps_each_event_once(deliveries):
         assert len(found.pop("first")) == 3
         assert found == expected
         assert base.check() == []
-        with base._reading() as snapshot:
+        with reading(base.path) as snapshot:
             counts = cbr.info.counts(snapshot)
     traces = ["".join(e["activity"][0] for e in events) for events in expected.values()]
     assert (counts.cases, counts.events) == (len(expected) + 1, len(notes) + 3)

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
+from ..data.errors import InputError
 from ..data.options import ReadOptions
 from ..rules import Rules
 
@@ -40,9 +41,22 @@ Base = Annotated[Path, typer.Argument(metavar="BASE", help="The case base, a SQL
 BackendFlag = Annotated[Backends, typer.Option(help="Where to compute.")]
 ReportFlag = Annotated[Report, typer.Option("--format", help="How to print the result.")]
 RowsFlag = Annotated[Rows, typer.Option("--format", help="How to print the result.")]
+AlertAt = Annotated[float, typer.Option(help="The chance of lateness that raises an alert.")]
+SparkFlag = Annotated[
+    str | None,
+    typer.Option(metavar="MASTER", help="Use Spark, like spark://host:7077 or 'local[*]'."),
+]
 LOGS_HELP = "Files, folders, URLs, or - for standard input."
 
 _TYPES = {"bool": bool, "int | None": int | None, "tuple[str, ...]": list[str] | None}
+
+
+def check_out(flag: str, path: Path | None, suffixes: tuple[str, ...]) -> None:
+    """Refuse a bad name now, and not after the work."""
+    if path and path.suffix.lower() not in suffixes:
+        raise InputError(f"cannot write {path}: give {flag} a name ending in {', '.join(suffixes)}")
+    if path and not path.parent.is_dir():
+        raise InputError(f"cannot write {path}: there is no folder {path.parent}; see {flag}")
 
 
 def flags_from(options: type, keyword: str, panel: str) -> Callable[[Command], Command]:

@@ -14,7 +14,8 @@ import pyarrow as pa
 
 from ..data.errors import InputError
 from ..data.log import EventLog
-from ..data.text import first_line, printable
+from ..data.text import printable
+from ..data.write import write_text
 from ..kernels.backends import Backend
 from . import steps
 from .conformance import Conformance, Reference, of_cases
@@ -162,11 +163,7 @@ class Discovery:
             text = json.dumps(self.to_dict(), indent=2) + "\n"
         else:
             text = getattr(self, f"to_{kind}")()
-        try:
-            Path(path).write_text(text, encoding="utf-8")
-        except OSError as error:
-            reason = f"cannot write {os.fspath(path)}: {first_line(error)}; give another --out"
-            raise InputError(printable(reason)) from None
+        write_text(path, text)
 
     @cached_property
     def _net(self) -> Net:

@@ -6,7 +6,8 @@ asked about the cases that began afterwards: at their events, and at arbitrary m
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -18,10 +19,13 @@ from ..data.columns import Flags, Floats, Ints
 from ..data.errors import InputError
 from ..data.log import EventLog
 from ..deadlines import Deadline
-from ..measures.samples import Moments, at_events, at_moments
 from ..rules import Rules
+from .moments import Moments, at_events, at_moments, each_event, regular_looks
 
 HISTORY_SHARE = 0.7
+RIVAL_STATES = 50_000
+RIVAL_MOMENTS = 20_000  # at least
+WATCHED_CASES = 500
 
 
 class Forecast(NamedTuple):
@@ -63,6 +67,10 @@ class Trial:
         return self.cases.duration_us[self.case]
 
     @cached_property
+    def left_us(self) -> Ints:
+        return self.duration_us - self.elapsed_us
+
+    @cached_property
     def deadline_us(self) -> Floats:
         return self.deadline.of(self.cases, self.moments.rows)
 
@@ -76,6 +84,15 @@ class Trial:
         return self.elapsed_us <= self.deadline_us
 
 
+Method = Callable[[Trial], Forecast]
+
+
+class Trials(NamedTuple):
+    train: Trial  # for the rivals
+    test: Trial
+    watch: Trial  # some cases from start to deadline, for alerts
+
+
 class Split(NamedTuple):
     cutoff_us: int
     known: Cases  # the log at the cutoff, open cases included
@@ -83,11 +100,28 @@ class Split(NamedTuple):
     unfinished: int  # later cases that did not, so that their outcome is unknown
     deadline: Deadline
 
-    def trials(self, size: int) -> dict[str, Trial]:
-        draws = {"at_events": at_events, "at_moments": at_moments}
+    def trials(self, size: int) -> dict[str, Trials]:
+        rng, past, test = np.random.default_rng(0), self.known.precedents(), self.test
+        share = RIVAL_STATES / (len(past.log.case) - len(past))
+        past = past.take(rng.random(len(past)) < share)
+        states = len(past.log.case) - len(past)
+        lasting = np.flatnonzero(test.duration_us)
+        watched = test.take(np.sort(rng.permutation(lasting)[:WATCHED_CASES]))
+        drawn = {
+            "at_events": (
+                at_events(past, states, rng),
+                at_events(test, size, rng),
+                each_event(watched),
+            ),
+            "at_moments": (
+                at_moments(past, max(states, RIVAL_MOMENTS), rng),
+                at_moments(test, size, rng),
+                regular_looks(watched, self.deadline.of(watched, watched.first)),
+            ),
+        }
         return {
-            name: Trial(self.test, draw(self.test, size, np.random.default_rng(1)), self.deadline)
-            for name, draw in draws.items()
+            kind: Trials._make(map(Trial, (past, test, watched), moments, [self.deadline] * 3))
+            for kind, moments in drawn.items()
         }
 
 
@@ -97,6 +131,7 @@ def split(log: EventLog, rules: Rules) -> Split:
         start_us.min()
     )
     known = Cases.at(log, rules, cutoff_us - 1)
+    known = replace(known, label=np.full(len(known), -1, np.int8))  # the truth here is the clock's
     end_us = int(log.time_us.max()) if rules.quiet_after else FOREVER
     later = Cases.at(log.take(start_us >= cutoff_us), rules, end_us)
     past, test = known.precedents(), later.precedents()

@@ -10,10 +10,10 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 
 from ..cases import Cases
 from ..clock import DAY, local_us
-from ..data.columns import Flags, Floats
+from ..data.columns import Flags
 from ..measures.candidates import candidates
 from ..measures.features import CATEGORIES, MISSING, Prefixes
-from .protocol import Forecast, Trial
+from .protocol import Forecast, Method, Trial
 
 LEVELS = (0.5, 0.1, 0.9)
 # The prefixes of one case are near copies, which scikit-learn's defaults overfit.
@@ -27,29 +27,29 @@ TUNED = {
 }
 
 
-def elapsed(train: Trial, test: Trial) -> Forecast:
+def elapsed(train: Trial) -> Method:
     """The outcomes of past moments at about the same share of their deadline."""
-    seen, asked = (trial.elapsed_us / trial.deadline_us for trial in (train, test))
-    edges = np.unique(np.append(np.quantile(seen, np.arange(1, 30) / 30), 1))
-    seen, asked = np.searchsorted(edges, seen), np.searchsorted(edges, asked)
-    remaining_us = train.duration_us - train.elapsed_us
+    shares = train.elapsed_us / train.deadline_us
+    edges = np.unique(np.append(np.quantile(shares, np.arange(1, 30) / 30), 1))
+    bands = [np.searchsorted(edges, shares) == band for band in range(len(edges) + 1)]
     prior = train.late[train.undecided].mean() if train.undecided.any() else 0.5
-    forecast = Forecast(np.empty(len(test)), np.empty((len(test), 3)))
-    for band in np.unique(asked):
-        alike = seen == band
-        late = train.late[alike]
-        forecast.p_late[asked == band] = (late.sum() + prior) / (len(late) + 1)
-        forecast.remaining_us[asked == band] = np.quantile(
-            remaining_us[alike | ~alike.any()], LEVELS
-        )
+    p_late = np.array([(train.late[alike].sum() + prior) / (alike.sum() + 1) for alike in bands])
+    left_us = np.array(
+        [np.quantile(train.left_us[alike | ~alike.any()], LEVELS) for alike in bands]
+    )
+
+    def forecast(test: Trial) -> Forecast:
+        band = np.searchsorted(edges, test.elapsed_us / test.deadline_us)
+        return Forecast(p_late[band], left_us[band])
+
     return forecast
 
 
-def boosting(train: Trial, test: Trial) -> Forecast:
+def boosting(train: Trial) -> Method:
     """A classifier for this deadline, and a regressor for each quantile of the remaining time.
     They see every feature that `learned` may use, and choose their size on held-out cases."""
-    design = _Design(train.cases)
-    x, asked = design.matrix(train), design.matrix(test)
+    design = _Design(train.cases, bool(train.moments.idle_us.any()))
+    x = design.matrix(train)
     held = np.random.default_rng(0).random(len(train.cases))[train.case] < 0.2
 
     def fit(kind: Any, rows: Flags, y: NDArray[Any], **loss: Any) -> Any:
@@ -62,22 +62,30 @@ def boosting(train: Trial, test: Trial) -> Forecast:
             model.set_params(early_stopping=False, max_iter=trees)
         return model.fit(x[rows], y[rows])
 
-    late = train.late[train.undecided]
-    p_late = np.full(len(test), float(late.any()))
+    late, every = train.late[train.undecided], np.ones(len(train), np.bool_)
+    classifier = None
     if 0 < late.sum() < len(late):
         classifier = fit(HistGradientBoostingClassifier, train.undecided, train.late)
-        p_late = classifier.predict_proba(asked)[:, 1]
-    every, days = np.ones(len(train), np.bool_), (train.duration_us - train.elapsed_us) / DAY
     losses: list[dict[str, Any]] = [{"loss": "absolute_error"}]
     losses += [{"loss": "quantile", "quantile": level} for level in LEVELS[1:]]
-    fits = [fit(HistGradientBoostingRegressor, every, days, **loss) for loss in losses]
-    return Forecast(p_late, np.maximum(np.column_stack([f.predict(asked) for f in fits]), 0) * DAY)
+    days = train.left_us / DAY
+    regressors = [fit(HistGradientBoostingRegressor, every, days, **loss) for loss in losses]
+
+    def forecast(test: Trial) -> Forecast:
+        asked, p_late = design.matrix(test), np.full(len(test), float(late.any()))
+        left = np.column_stack([regressor.predict(asked) for regressor in regressors])
+        if classifier is not None:
+            p_late = classifier.predict_proba(asked)[:, 1]
+        return Forecast(p_late, np.maximum(left, 0) * DAY)
+
+    return forecast
 
 
 class _Design:
     """Features as a matrix. A category is its rank by frequency, with the rare ones pooled."""
 
-    def __init__(self, history: Cases) -> None:
+    def __init__(self, history: Cases, idle: bool) -> None:
+        self._idle = idle
         self.vocabulary, self.features, _ = candidates(history)
         prefixes = Prefixes(history, self.vocabulary)
         self.categorical = [j for j, f in enumerate(self.features) if f.kind in CATEGORIES]
@@ -90,11 +98,11 @@ class _Design:
 
     def matrix(self, trial: Trial) -> NDArray[np.float32]:
         prefixes, (rows, idle_us) = Prefixes(trial.cases, self.vocabulary), trial.moments
-        columns: list[Floats] = []
+        columns: list[NDArray[Any]] = []
         for j, feature in enumerate(self.features):
             values = prefixes[feature][rows]
             columns.append(self._ranks[j][values] if j in self._ranks else values)
-        if idle_us.any():
+        if self._idle:
             rules = trial.cases.rules
             now_us = local_us(rules.clock.when(trial.cases.reading_us[rows] + idle_us), rules.zone)
             columns += [idle_us, trial.elapsed_us, now_us % DAY, (now_us + 3 * DAY) % (7 * DAY)]

@@ -7,6 +7,7 @@ short cases gain no advantage from being the ones that have ended.
 
 from __future__ import annotations
 
+import logging
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,9 @@ from threadpoolctl import threadpool_limits
 
 from ..cases import Cases
 from ..data.columns import Flags, Floats, Ints
+from ..data.text import listed
 from ..kernels.trees import AHEAD, LEAF, TOTAL
-from .candidates import candidates
+from .candidates import candidates, stamped_later
 from .effects import Effects, members, mid_rank
 from .features import Prefixes, Vocabulary
 from .fit import dormant_after_us
@@ -46,6 +48,14 @@ def learn_survival(sample: Cases) -> Survival:
     if np.count_nonzero(past.duration_us) < LEAST_CASES:
         return _NO_TREES
     vocabulary, features, _ = candidates(past)
+    later = [f for f in features if isinstance(f.of, str) and stamped_later(sample, f.of)]
+    if later:
+        logging.getLogger("cbr").warning(
+            "%s may have been filled in afterwards: it tells open cases from finished ones at "
+            "their first event; if so, --ignore it",
+            listed([feature.of for feature in later]),
+        )
+    features = [feature for feature in features if feature not in later]
     lives = _Lives(sample, dormant_after_us(past) or 0)
     prefixes, rng = Prefixes(lives.cases, vocabulary), np.random.default_rng(0)
     rows, idle_us = lives.moments(rng)

@@ -70,6 +70,21 @@ def candidates(sample: Cases) -> Candidates:
     return Candidates(Vocabulary(with_lifecycle, names, reference, values), features, left_out)
 
 
+def stamped_later(sample: Cases, name: str) -> bool:
+    """Whether an attribute tells open cases from finished ones at their very first event, as an
+    export's "status" or "resolution" does. It then says how a case stands today, not back then."""
+    first = sample.log.codes(name)[sample.first]
+    running, ended = first[~sample.finished], first[sample.finished]
+    if not len(running):
+        return False
+    if (running < 0).mean() >= 0.95:
+        return bool((ended >= 0).mean() >= 0.2)
+    values, counts = np.unique(running, return_counts=True)
+    commonest = values[_top(counts, 5)]
+    foreign = [value for value in commonest if (ended == value).mean() < 0.005]
+    return bool(np.isin(running, foreign).mean() > 0.5)
+
+
 def agreement(values: Floats, duration_us: Ints) -> float:
     """Among pairs that differ in both, the share that the values put in the durations' order, or
     in its reverse: from 0.5 for no relation to 1. Pairs are fixed, so that this is repeatable."""
@@ -99,19 +114,24 @@ def _kind(sample: Cases, name: str) -> str:
     for core in ("activity", "resource"):
         if log.column(name).cast("string").equals(log.column(core).cast("string")):
             return f"repeats the {core}"
-    value, is_number = numbers(log.names(name))
-    if is_number[used].all() and not words.endswith((" id", " key")) and words != "id":
-        return "hindsight: it tracks the duration" if _tracks(sample, name, value) else "number"
+    if (
+        numbers(log.names(name))[1][used].all()
+        and not words.endswith((" id", " key"))
+        and words != "id"
+    ):
+        tracks = tracking(sample, name) > TRACKS_DURATION
+        return "hindsight: it tracks the duration" if tracks else "number"
     return "category" if len(used) < max(3, len(sample) / 2) else "an id"
 
 
-def _tracks(sample: Cases, name: str, value: Floats) -> bool:
-    """Whether a number that a case has from its first event on foretells its duration."""
+def tracking(sample: Cases, name: str) -> float:
+    """How well a number that a case has from its first event on foretells its duration."""
+    value = numbers(sample.log.names(name))[0]
     first = np.append(value, MISSING)[sample.log.codes(name)[sample.first]]
     known = first != MISSING
     if len(np.unique(first[known])) < 5:
-        return False
-    return agreement(first[known], sample.duration_us[known]) > TRACKS_DURATION
+        return 0.5
+    return agreement(first[known], sample.duration_us[known])
 
 
 def _commonest(sample: Cases, name: str) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..data.columns import Codes, Floats, Ints, stable_hash
+from ..data.columns import Floats, Ints, stable_hash
 from .features import CATEGORIES, Feature, Prefixes
 
 FOLDS = 4
@@ -57,7 +57,7 @@ def mid_rank(values: NDArray[Any]) -> Floats:
     return ranks / max(1, 2 * len(values))
 
 
-def members(group: Codes | Ints) -> list[Ints]:
+def members(group: NDArray[Any]) -> list[Ints]:
     """The places of each group that occurs."""
     order = np.argsort(group, kind="stable")
     return np.split(order, np.flatnonzero(np.diff(group[order])) + 1)

@@ -1,0 +1,70 @@
+"""A line chart as SVG."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from math import log10
+from typing import NamedTuple
+from xml.etree.ElementTree import Element, tostring
+
+from ..discovery.markup import add
+
+WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 480, 340, 62, 20, 58, 48
+COLOURS = ("#1d4f91", "#d97706", "#0f8a6a", "#b3365f", "#64748b")
+DASHES = ("none", "7 3", "2 3", "9 3 2 3", "1 4")
+
+
+class Axis(NamedTuple):
+    title: str
+    ticks: Mapping[float, str]
+    log: bool = False
+
+    def share(self, value: float) -> float:
+        scale = log10 if self.log else float
+        low, high = scale(min(self.ticks)), scale(max(self.ticks))
+        return (scale(value) - low) / (high - low)
+
+
+def chart(
+    title: str, x: Axis, y: Axis, lines: Mapping[str, Sequence[tuple[float, float]]]
+) -> Element:
+    def across(value: float) -> float:
+        return LEFT + x.share(value) * (WIDTH - LEFT - RIGHT)
+
+    def down(value: float) -> float:
+        return HEIGHT - BOTTOM - y.share(value) * (HEIGHT - TOP - BOTTOM)
+
+    root = Element("svg", xmlns="http://www.w3.org/2000/svg", role="img", fill="#1e293b")
+    root.attrib |= {"width": str(WIDTH), "height": str(HEIGHT), "aria-label": title}
+    root.attrib |= {"font-family": "system-ui, sans-serif", "font-size": "12"}
+    add(root, "rect", width=WIDTH, height=HEIGHT, fill="#ffffff")
+    add(root, "text", title, x=LEFT, y=20, font_weight=600, font_size=14)
+    for value, label in x.ticks.items():
+        at = across(value)
+        add(root, "line", x1=at, x2=at, y1=TOP, y2=HEIGHT - BOTTOM, stroke="#e2e8f0")
+        add(root, "text", label, x=at, y=HEIGHT - BOTTOM + 18, text_anchor="middle")
+    for value, label in y.ticks.items():
+        at = down(value)
+        add(root, "line", x1=LEFT, x2=WIDTH - RIGHT, y1=at, y2=at, stroke="#e2e8f0")
+        add(root, "text", label, x=LEFT - 8, y=at + 4, text_anchor="end")
+    add(root, "text", x.title, x=(WIDTH + LEFT - RIGHT) / 2, y=HEIGHT - 8, text_anchor="middle")
+    turn = f"translate(13 {(HEIGHT + TOP - BOTTOM) // 2}) rotate(-90)"
+    add(root, "text", y.title, transform=turn, text_anchor="middle")
+    for i, (name, points) in enumerate(lines.items()):
+        pen = {"stroke": COLOURS[i], "stroke_width": 2, "stroke_dasharray": DASHES[i]}
+        path = " ".join(f"{across(a):.1f},{down(b):.1f}" for a, b in points)
+        add(root, "polyline", points=path, fill="none", **pen)
+        for a, b in points:
+            add(root, "circle", cx=across(a), cy=down(b), r=2.5, fill=COLOURS[i])
+        add(root, "line", x1=LEFT + 82 * i, x2=LEFT + 82 * i + 20, y1=40, y2=40, **pen)
+        add(root, "text", name, x=LEFT + 82 * i + 24, y=44)
+    return root
+
+
+def side_by_side(charts: Sequence[Element]) -> str:
+    root = Element("svg", xmlns="http://www.w3.org/2000/svg")
+    root.attrib |= {"width": str(WIDTH * len(charts)), "height": str(HEIGHT)}
+    for i, one in enumerate(charts):
+        one.set("x", str(WIDTH * i))
+        root.append(one)
+    return tostring(root, "unicode") + "\n"
