@@ -19,7 +19,7 @@ from .db.snapshot import reading
 from .db.writer import Writer
 from .info import Counts, Info, counts, info
 from .kernels.backends import threads
-from .reasoner import Reasoner, flat, parted
+from .reasoner import Reasoner, parted
 from .rules import Rules
 from .settings import rules_of
 from .stored import StoredArchive
@@ -54,6 +54,7 @@ class CaseBase(Reasoner):
         """Create or extend the base, all or nothing, and return its counts."""
         from . import retain
         from .data.read import read_batches
+        from .data.sources import flat
         from .db.buckets import Buckets
 
         given, changes = parted(options)
@@ -76,11 +77,15 @@ class CaseBase(Reasoner):
             return counts(snapshot)
 
     def config(self, **rules: Any) -> dict[str, Any]:
-        """Change rules without reloading, and return them all. Empty text clears a rule."""
+        """Change rules without reloading, and return them all. Empty text clears a rule.
+
+        Rules that say how cases end can begin a new, empty base.
+        """
         from . import retain
 
         if any(value is not None for value in rules.values()):
-            self._write(lambda writer: retain.configure(writer, rules))
+            ends = Rules().changed(rules).has_ends
+            self._write(lambda writer: retain.configure(writer, rules), create=ends)
         return self._rules().to_dict()
 
     def info(self) -> Info:

@@ -181,8 +181,9 @@ def _reasons(
         )
     if loss:
         reasons.append(
-            f"The late ones lost most time before “{loss.step}”, which {loss.late_cases} of them "
-            f"went through: {show(loss.late_mean_s * SECOND)} on average"
+            f"The late ones {'lost' if quick else 'spent'} most time before “{loss.step}”, "
+            f"which {loss.late_cases} of them went through: "
+            f"{show(loss.late_mean_s * SECOND)} on average"
             + (f", against {show(loss.on_time_mean_s * SECOND)} on time." if quick else ".")
         )
     for one in next_steps:

@@ -10,12 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from .cache import digest
 from .cases import Cases
 from .data.columns import Codes, Floats, Ints, strings, to_arrow, to_numpy
 from .data.log import offsets_of
 from .deadlines import Deadline
 from .kernels.nearest import Rows, pack
 from .measures.fit import Bytes, Fit, States
+from .rules import Rules
 
 _ROWS = ("codes", "rank", "wait", "box_low", "box_high", "box_rank", "box_wait")
 
@@ -88,6 +90,11 @@ class Part:
             )
             self._blocks[number] = Block(rows, case, position, remaining_us, float(repeats[0]))
         return self._blocks[number]
+
+
+def index_key(fit_key: str, rules: Rules) -> str:
+    """An index holds the deadlines that a column states, and answers any other."""
+    return digest(fit_key, rules.shaping(), Deadline.parse(rules, None).column and rules.deadline)
 
 
 def build(fit: Fit, pieces: Sequence[Coded]) -> Part:

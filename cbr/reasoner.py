@@ -76,6 +76,7 @@ class Reasoner(ABC):
         if not logs:
             return None
         from .data.read import read_log
+        from .data.sources import flat
 
         zone = self._rules().timezone
         return read_log(flat(logs), replace(options, timezone=options.timezone or zone))
@@ -92,7 +93,3 @@ def parted(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     names = {field.name for field in fields(ReadOptions)}
     reading = {name: value for name, value in options.items() if name in names}
     return reading, {name: value for name, value in options.items() if name not in names}
-
-
-def flat(logs: Sequence[Any]) -> list[Any]:
-    return [one for log in logs for one in (log if isinstance(log, list | tuple) else [log])]

@@ -23,9 +23,8 @@ from .data.columns import Flags
 from .data.log import EventLog
 from .data.parallel import in_order
 from .db.snapshot import Entry, Snapshot, chunks, unpack
-from .deadlines import Deadline
 from .history import InMemory, Parted, also_masked
-from .index import Coded, Part, build
+from .index import Coded, Part, build, index_key
 from .measures.fit import TREES, Fit, from_data, learn, sample_of, taught
 from .rules import Rules
 from .settings import rules_of
@@ -68,6 +67,10 @@ class StoredArchive:
             return Stored(snapshot, rules, at_us, self.cache, self.thorough)
         seen = [Cases.at(log, rules, at_us) for log in snapshot.current(snapshot.entries())]
         return InMemory(seen, rules, snapshot.revisions())
+
+    def finished_cases(self) -> int:
+        """In segments."""
+        return sum(entry.cases for entry in self.snapshot.entries() if entry.finished)
 
     def present(self) -> Stored:
         """The history at the base's newest event."""
@@ -147,12 +150,11 @@ class Stored(Parted):
 
     def settled(self, fit: Fit, fit_key: str) -> list[Part]:
         """The parts that cover the finished segments under a fit, the main one first."""
-        name, column = f"{fit.name}.index", Deadline.parse(self.rules, None).column
-        key = digest(fit_key, self.rules.shaping(), column and self.rules.deadline)
+        name, key = f"{fit.name}.index", index_key(fit_key, self.rules)
         parts: list[Part] = self.cache.recall(name, key) or []
         if not parts and (cached := self.cache.read(name, key)):
             parts = [Part(cached[1])]
-        if not parts or (self.thorough and self.is_stale(parts[0])):
+        if not parts or (self.thorough and self._is_stale(parts[0])):
             _log.info("indexing %s finished cases", f"{sum(e.cases for e in self._finished):,}")
             built = self._build(fit, self._finished)
             self.cache.write(name, key, None, built.arrays)
@@ -164,7 +166,13 @@ class Stored(Parted):
             parts.append(self._build(fit, self._uncovered(parts)))
         return self.cache.hold(name, key, parts)
 
-    def is_stale(self, main: Part) -> bool:
+    def is_untidy(self, measure: str) -> bool:
+        """Whether a thorough history would merge the parts in use."""
+        key = index_key(self.snapshot.setting(f"fit:{measure}:key"), self.rules)
+        parts = self.cache.recall(f"{measure}.index", key)
+        return bool(parts) and (len(parts) > MOST_PARTS or self._is_stale(parts[0]))
+
+    def _is_stale(self, main: Part) -> bool:
         changed = sum(e.cases for e in self._uncovered([main])) + int(self._outdated(main).sum())
         return changed > max(STALE_CASES, len(main) // 10)
 

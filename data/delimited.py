@@ -38,7 +38,7 @@ class Dialect(NamedTuple):
 def pieces(stream: Stream, options: ReadOptions, events: bool = True) -> Iterator[Piece]:
     """The blocks of a UTF-8 stream. Unless it holds `events`, its header need name no roles."""
     head = stream.peek(1 << 20)
-    separator, header = _find_header(head, options)
+    separator, header = find_header(head, options)
     try:
         cells = [cell.decode() for cell in header.cells or ()]
     except UnicodeDecodeError:
@@ -59,7 +59,7 @@ def pieces(stream: Stream, options: ReadOptions, events: bool = True) -> Iterato
         )
 
 
-def _find_header(head: bytes, options: ReadOptions) -> tuple[bytes, Record]:
+def find_header(head: bytes, options: ReadOptions) -> tuple[bytes, Record]:
     """The first row that names the usual columns; failing that, the first of the usual width."""
     separators: tuple[bytes, ...] = _SEPARATORS
     if options.separator:

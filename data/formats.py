@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import importlib
 import os
 import re
@@ -26,6 +27,8 @@ _FOREIGN = {
     b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it first",
     b"7z\xbc\xaf": "a 7z archive; unpack it first",
 }
+_XML = re.compile(rb"<[?!]|<[\w:.-]+(\s+[\w:.-]+\s*=|\s*/?>\s*(<|$))")
+_JSON = re.compile(rb'\{\s*["}]|\[\s*([\[{\]"\d]|$)')
 _DEEPEST = 2  # archives within archives
 
 
@@ -67,19 +70,29 @@ def file_pieces(
 def text_pieces(stream: Stream, options: ReadOptions, events: bool = True) -> Iterator[Piece]:
     stream = as_utf8(stream, options.encoding)
     head = stream.peek(1 << 16).lstrip()
-    if re.match(rb"<[?!]|<[\w:.-]+(\s+[\w:.-]+\s*=|\s*/?>\s*(<|$))", head):
+    if _XML.match(head):
         if re.search(rb"<(object-types|event-types)\s*/?>", head) and b"<trace" not in head:
             from . import ocel
 
             return ocel.xml_pieces(stream, options)
         return markup.pieces(stream, options)
-    if re.match(rb'\{\s*["}]|\[\s*([\[{\]"\d]|$)', head):
+    if _JSON.match(head):
         from . import objects
 
         return objects.pieces(stream, options)
     if b"\0" in head[:4096].partition(b"\n")[0] or head[:4096].count(0) > 8:
         raise InputError("not an event log: it is binary (if it is text, give --encoding)")
     return delimited.pieces(stream, options, events)
+
+
+def header_of(head: bytes, options: ReadOptions) -> bytes | None:
+    """What must stand before later lines of a log to make a log of them; None if nothing can."""
+    text = head.removeprefix(codecs.BOM_UTF8).lstrip()
+    if not text or b"\0" in head or _XML.match(text):
+        return None
+    if _JSON.match(text):
+        return b"" if re.match(rb"\{.*\}\s*(\n|$)", text) else None
+    return head[: delimited.find_header(head, options)[1].stop]
 
 
 def _decompressed(stream: Stream, module: str) -> Stream:

@@ -19,7 +19,7 @@ from . import limits, notices
 from .casetables import read_case_table
 from .drafts import CaseTable, Draft, draft
 from .errors import InputError
-from .formats import text_pieces
+from .formats import stream_pieces, text_pieces
 from .log import EventLog
 from .merge import Batch, merge
 from .options import ReadOptions
@@ -64,11 +64,13 @@ def read_batches(
         raise InputError(f"{names}: no events found")
 
 
-def read_bytes(data: bytes, name: str, options: ReadOptions = _DEFAULTS) -> list[Batch]:
-    """The events of a request's body, or of the tail of a file. There may be none."""
+def read_bytes(data: bytes, name: str, options: ReadOptions, packed: bool = False) -> list[Batch]:
+    """The events of a request's body or of a followed log, if any. Only if it may be `packed`, or
+    binary, can it grow beyond its size."""
+    read = stream_pieces if packed else text_pieces
 
     def pieces(source: Source, options: ReadOptions, events: bool) -> Iterator[Piece]:
-        return text_pieces(source.counted(io.BytesIO(data)), options, events)
+        return read(source.counted(io.BytesIO(data)), options, events)
 
     if not data or data.isspace():
         return []

@@ -59,6 +59,11 @@ def blamed(name: str) -> Iterator[None]:
         raise InputError(printable(f"{name}: {error}")) from None
 
 
+def flat(logs: Sequence[Any]) -> list[Any]:
+    """Logs may be given one by one, or in lists."""
+    return [one for log in logs for one in (log if isinstance(log, list | tuple) else [log])]
+
+
 def expand(sources: Sequence[Any], apart: str | None = None) -> list[Source]:
     """A source for each file and table, in order. Folders do not give the file `apart`."""
     if isinstance(sources, str | os.PathLike) or is_table(sources):
@@ -73,14 +78,14 @@ def expand(sources: Sequence[Any], apart: str | None = None) -> list[Source]:
             found.append(Source("standard input", _standard_input))
         elif isinstance(source, str) and re.match(r"[\w+]{2,}://", source):
             opener = _download if re.match("https?:", source, re.I) else _database
-            found.append(Source(_without_secrets(source), partial(opener, source)))
+            found.append(Source(without_secrets(source), partial(opener, source)))
         else:
             with blamed(os.fspath(source)):
                 found += _on_disk(Path(source), apart)
     return found
 
 
-def _without_secrets(url: str) -> str:
+def without_secrets(url: str) -> str:
     return re.sub(r"(?<=://).*@", "", url).partition("?")[0]
 
 

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import re
+from dataclasses import is_dataclass
+from datetime import datetime
+from typing import Any
 
 # Control characters, line separators, marks that reorder text, and halves of characters.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -28,3 +32,16 @@ def first_line(error: BaseException) -> str:
     """What a library's error says, fit for a message of ours."""
     text = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
     return printable(text.splitlines()[0][:200])
+
+
+def plain(value: Any) -> Any:
+    """What JSON lacks: times as ISO 8601, and dataclasses as objects."""
+    if isinstance(value, datetime):
+        return value.isoformat().replace("+00:00", "Z")
+    if is_dataclass(value):
+        return vars(value)
+    raise TypeError(f"{type(value).__name__} has no JSON form")
+
+
+def to_json(value: Any, indent: int | None = None) -> str:
+    return json.dumps(value, default=plain, allow_nan=False, indent=indent)

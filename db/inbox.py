@@ -17,27 +17,27 @@ from cbr.data.merge import merge_rows
 from .schema import inbox
 
 
-def append(connection: Connection, sources: Sequence[pa.Table]) -> None:
-    """Add tables of events in the form of `Batch.table`. Each one is a source of its own."""
-    first = (connection.scalar(select(func.max(inbox.c.id))) or 0) + 1
+def append(connection: Connection, tables: Sequence[pa.Table]) -> None:
+    """Add the events of one source, as tables in the form of `Batch.table`."""
+    source = newest(connection) + 1
     rows: list[tuple[Any, ...]] = []
-    for table in sources:
+    for table in tables:
         names = [name for name in table.column_names if name not in CORE]
         attributes: list[str | None] = [None] * table.num_rows
         for i, values in enumerate(zip(*(_values(table[name]) for name in names), strict=True)):
             given = {n: v for n, v in zip(names, values, strict=True) if v is not None}
             attributes[i] = json.dumps(given) if given else None
         columns = [to_numpy(table[n]).tolist() if n == "time" else _values(table[n]) for n in CORE]
-        rows += zip([first + len(rows)] * table.num_rows, *columns, attributes, strict=True)
+        rows += zip([source] * table.num_rows, *columns, attributes, strict=True)
     if rows:
         fields = [column.name for column in inbox.c][1:]
         statement = insert(inbox).compile(connection, column_keys=fields)
         connection.exec_driver_sql(str(statement), rows)
 
 
-def read(connection: Connection, after: int = 0) -> EventLog:
-    """The events of the rows numbered above `after`, each event once."""
-    rows = connection.execute(select(inbox).where(inbox.c.id > after).order_by(inbox.c.id)).all()
+def read(connection: Connection) -> EventLog:
+    """Each event once."""
+    rows = connection.execute(select(inbox).order_by(inbox.c.id)).all()
     if not rows:
         return EventLog.empty()
     _, source, case, activity, time_us, resource, lifecycle, attributes = zip(*rows, strict=True)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
-from sqlalchemy import Connection, Row, Table, delete, func, insert, select, union, update
+from sqlalchemy import Connection, Row, Table, delete, func, insert, literal, select, union, update
 
 from cbr.data.columns import among, strings, to_arrow
 
@@ -42,14 +42,13 @@ def unresolved(connection: Connection) -> pa.StringArray:
     return strings(connection.scalars(query).all())
 
 
-def add_alert(connection: Connection, row: dict[str, Any], send: bool) -> int | None:
-    """Its number; None if the case has had an alert of this kind."""
-    result = connection.execute(insert(alerts).prefix_with("OR IGNORE"), row)
-    if not result.rowcount:
-        return None
-    if send:
-        connection.execute(insert(outbox), {"alert": result.lastrowid, "attempts": 0})
-    return int(result.lastrowid)
+def add_alerts(connection: Connection, rows: Sequence[dict[str, Any]], send: bool) -> None:
+    """A case has at most one alert of each kind; another is dropped."""
+    if rows:
+        new = select(alerts.c.id, literal(0)).where(alerts.c.id > newest_alert(connection))
+        connection.execute(insert(alerts).prefix_with("OR IGNORE"), rows)
+        if send:
+            connection.execute(insert(outbox).from_select(["alert", "attempts"], new))
 
 
 def find_alerts(

@@ -102,14 +102,18 @@ class Snapshot:
         return EventLog.concat([only(log, ids) for log in logs])
 
     @cached_property
+    def _arrived(self) -> EventLog:
+        return inbox.read(self.connection)
+
+    @cached_property
     def pending(self) -> EventLog:
         """The cases that have events in the inbox, whole."""
-        new = inbox.read(self.connection)
+        new = self._arrived
         return extend(self.stored(new.ids), new) if len(new) else new
 
     def find(self, ids: pa.StringArray) -> EventLog:
         """Those of these cases that exist, whole."""
-        return extend(self.stored(ids), only(inbox.read(self.connection), ids))
+        return extend(self.stored(ids), only(self._arrived, ids))
 
     def current(self, entries: Sequence[Entry]) -> Iterator[EventLog]:
         """The cases of these segments and of the inbox, whole, some segments at a time."""

@@ -99,7 +99,8 @@ class Writer(Snapshot):
 
     def clear_inbox(self) -> None:
         self.connection.execute(delete(schema.inbox))
-        self.__dict__.pop("pending", None)
+        for known in ("pending", "_arrived"):
+            self.__dict__.pop(known, None)
 
     def revise(self, case: str, **changes: Any) -> bool:
         """Set fields of `Revision`; False if there is no such case."""

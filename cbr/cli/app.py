@@ -10,7 +10,7 @@ import typer
 
 from ..data.errors import InputError
 from ..kernels.backends import BackendError
-from . import bases, classify, demo, discover, measure
+from . import bases, classify, demo, discover, measure, serve
 from .output import complain, show_notices
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -34,6 +34,8 @@ app.command()(classify.classify)
 app.command()(bases.config)
 app.command()(bases.info)
 app.command()(discover.discover)
+app.command()(serve.serve)
+app.command()(serve.replay)
 app.command()(measure.backtest)
 app.command()(measure.evaluate)
 app.command()(bases.revise)

@@ -13,17 +13,27 @@ import cbr
 from ..rules import Rules
 from .bases import counted
 from .classify import print_explanation, print_verdicts
-from .options import BackendFlag, Backends
+from .options import BackendFlag, Backends, Port
 from .output import notice, say
 
 CASES, RUNNING = 20_000, 200
 
 
-def demo(backend: BackendFlag = Backends.auto) -> None:
+def demo(
+    serve: Annotated[
+        bool, typer.Option("--serve", help="Run the monitor, with orders flowing.")
+    ] = False,
+    port: Port = 8000,
+    backend: BackendFlag = Backends.auto,
+) -> None:
     """Generate retail orders, load them, and show the running ones at risk."""
     notice("The first run compiles the kernels, which takes a little while.")
     with tempfile.TemporaryDirectory(prefix="cbr-demo-", ignore_cleanup_errors=True) as folder:
-        base = retail_base(Path(folder))
+        base = retail_base(Path(folder), 0 if serve else RUNNING)
+        if serve:
+            from ..monitor.demo import serve_orders
+
+            return serve_orders(base, port, backend.value)
         verdicts = base.classify(backend=backend.value)
         notice(f"as of {verdicts.at:%Y-%m-%d %H:%M} UTC; backend {verdicts.backend}")
         say()
@@ -35,11 +45,11 @@ def demo(backend: BackendFlag = Backends.auto) -> None:
     say("On a log of your own:  cbr load my.db LOG --end ACTIVITY && cbr classify my.db")
 
 
-def retail_base(folder: Path) -> cbr.CaseBase:
+def retail_base(folder: Path, running: int) -> cbr.CaseBase:
     from ..data import retail
 
     base = cbr.CaseBase(folder / "retail.db")
-    files = cbr.generate(folder / "orders.csv", CASES, running=RUNNING)
+    files = cbr.generate(folder / "orders.csv", CASES, running=running)
     notice(
         counted(
             base.load(files, end=retail.END, label=retail.LABEL, deadline="4d", bounds="1,1.375,2")

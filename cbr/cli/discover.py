@@ -10,7 +10,7 @@ import typer
 
 import cbr
 
-from .options import LOGS_HELP, BackendFlag, Backends, Rows, RowsFlag, with_reading
+from .options import LOGS_HELP, BackendFlag, Backends, Rows, RowsFlag, SparkFlag, with_reading
 from .output import Cell, notice, print_csv, print_json, print_table, say
 
 ROWS = 12
@@ -48,6 +48,7 @@ def discover(
         list[Path] | None,
         typer.Option(help="Write a map (.svg, .dot), the model (.pnml) or the footprint (.json)."),
     ] = None,
+    spark: SparkFlag = None,
     backend: BackendFlag = Backends.auto,
     form: RowsFlag = Rows.table,
     reading: dict[str, Any],
@@ -55,18 +56,20 @@ def discover(
     """Find the flow, handovers, gateways and conformance of logs or of a case base."""
     from ..discovery.result import kind_of
 
+    if spark and each_case:
+        raise cbr.InputError("--spark sums one footprint: leave out --each-case")
     for path in out or ():
         kind_of(path)
         if any(path.resolve() == Path(given).resolve() for given in [*sources, reference or ""]):
             raise cbr.InputError(f"{path} is also an input: give another --out")
     found = cbr.discover(
         *sources, by=by, window=window, reference=reference, min_count=min_count,
-        min_share=min_share, steps=steps, backend=backend.value, **reading,
+        min_share=min_share, steps=steps, backend=backend.value, spark=spark, **reading,
     )  # fmt: skip
-    notice(f"Counted on the {found.backend} backend.")
+    notice(f"backend {found.backend}")
     for path in out or ():
         found.save(path)
-        notice(f"Wrote {path}.")
+        notice(f"wrote {path}")
     if form == Rows.json:
         print_json(found.to_dict(cases=each_case))
     elif form == Rows.csv:
@@ -76,11 +79,10 @@ def discover(
 
 
 def _print_summary(found: cbr.Discovery, each_case: bool) -> None:
-    from ..clock import Clock
     from ..discovery.graph import show_wait
 
     say(f"{found.case_count:,} cases, {found.event_count:,} events, {len(found.steps):,} steps")
-    flow, clock = found.flow, Clock()
+    flow, clock = found.flow, found._clock
     rows = [
         [link["from"], link["to"], f"{link['count']:,}", show_wait(link["mean_wait_s"], clock)]
         for link in flow[:ROWS].to_pylist()

@@ -41,6 +41,7 @@ Base = Annotated[Path, typer.Argument(metavar="BASE", help="The case base, a SQL
 BackendFlag = Annotated[Backends, typer.Option(help="Where to compute.")]
 ReportFlag = Annotated[Report, typer.Option("--format", help="How to print the result.")]
 RowsFlag = Annotated[Rows, typer.Option("--format", help="How to print the result.")]
+Port = Annotated[int, typer.Option(help="The monitor's port; 0 takes a free one.")]
 AlertAt = Annotated[float, typer.Option(help="The chance of lateness that raises an alert.")]
 SparkFlag = Annotated[
     str | None,

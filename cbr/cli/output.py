@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import json
 import logging
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import is_dataclass
 from datetime import datetime
 from typing import Any
 
-from ..data.text import printable
+from ..data.text import plain, printable, to_json
 
 Cell = str | tuple[str, str]  # text, or text and its style
 
@@ -65,22 +63,12 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int | None], None] | Non
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
-def plain(value: Any) -> Any:
-    """What JSON lacks: times as ISO 8601, and dataclasses as objects."""
-    if isinstance(value, datetime):
-        return value.isoformat().replace("+00:00", "Z")
-    if is_dataclass(value):
-        return vars(value)
-    raise TypeError(f"{type(value).__name__} has no JSON form")
-
-
 def print_json(value: Any) -> None:
     """A list gets a line for each item."""
     if isinstance(value, list) and value:
-        encode = json.JSONEncoder(default=plain, allow_nan=False).encode
-        print("[\n" + ",\n".join(map(encode, value)) + "\n]")
+        print("[\n" + ",\n".join(map(to_json, value)) + "\n]")
     else:
-        print(json.dumps(value, default=plain, allow_nan=False, indent=2))
+        print(to_json(value, indent=2))
 
 
 def print_csv(table: Any) -> None:

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import logging
 import os
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from ..clock import Clock
 from ..data.errors import InputError
 from ..data.log import EventLog
 from ..data.options import ReadOptions
+from ..data.sources import flat
 from ..data.text import listed, printable
 from ..kernels.backends import Backend, require
 from ..kernels.count import choose, count
@@ -39,6 +42,7 @@ def discover(
     min_share: float = 0.0,
     steps: str = "auto",
     backend: Backend = "auto",
+    spark: Any = None,
     **reading: Any,
 ) -> Discovery:
     """Find the flow, handovers, relations, gateways and conformance of logs or of a case base.
@@ -46,67 +50,92 @@ def discover(
     Sources are paths or tables. `by` (a column, or "file") and `window` (like "7d") give a
     footprint for each group of cases. `reference` is a log, a case base, a saved footprint or a
     BPMN model. What occurs under `min_count` times, or `min_share` times a case, is noise. `steps`
-    is "activity", "lifecycle" or "complete". Other keywords are those of `CaseBase.load`.
+    is "activity", "lifecycle" or "complete". `spark` is a master's URL or a session, which then
+    counts. Other keywords are those of `CaseBase.load`.
     """
     require(backend)
     if steps not in STEP_KINDS:
         raise InputError(f"--steps is one of {', '.join(STEP_KINDS)}, not {steps!r}")
-    threshold, options = Threshold(min_count, min_share), ReadOptions(**reading)
+    options = ReadOptions(**reading)
     given = None if reference is None else read_reference(reference, options)
-    flat = [one for s in sources for one in (s if isinstance(s, list | tuple) else [s])]
-    log = read(flat, options, by == FILE)
-    kind = _step_kind(steps, log, given)
-    log = _counted_events(log, kind)
-    groups = None if by is None and window is None else grouping(log, by, window)
-    backend = choose(backend, log.offsets)
-    counts = Counts.of(log, kind == "lifecycle", backend)
+    is_path = isinstance(reference, str | os.PathLike) and os.path.exists(reference)
+    name = os.fspath(reference) if is_path else "the reference log"
+    plan = Plan(steps, Threshold(min_count, min_share), given, name, backend)
+    if spark is None:
+        return plan.on(*read(flat(sources), options, by == FILE), by, window)
+    if by or window:
+        raise InputError("--spark sums one footprint: leave out --by and --window")
+    from ..spark.counts import discover_on
 
-    if isinstance(given, EventLog):
-        is_path = isinstance(reference, str | os.PathLike) and os.path.exists(reference)
-        name = os.fspath(reference) if is_path else "the reference log"
-        model = Reference(name, _links(given, kind, threshold, backend))
-    else:
-        model = given.reference if given else Reference.frequent(counts)
-    if given is not None:
+    return discover_on(spark, flat(sources), options, plan)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What is asked of a log, whether one machine counts it or many."""
+
+    steps: str = "auto"
+    threshold: Threshold = field(default_factory=Threshold)
+    given: Footprint | EventLog | None = None
+    name: str = ""  # of a reference that is a log
+    backend: Backend = "auto"
+
+    def on(self, log: EventLog, clock: Clock, by: str | None, window: str | None) -> Discovery:
+        kind = self.step_kind(stepping.lifecycle_varies(log))
+        log = counted_events(log, kind)
+        groups = None if by is None and window is None else grouping(log, by, window)
+        backend = choose(self.backend, log.offsets)
+        counts = Counts.of(log, kind == "lifecycle", backend, clock)
+        model, stacked = self.reference(counts, kind), None
+        if groups is not None:
+            codes, names = stepping.steps(log, kind == "lifecycle")
+            stacked = Groups.of(log, codes, names, groups, model, self.threshold, backend)
+        least = int(self.threshold.least(len(log)))
+        return Discovery(counts, kind, backend, least, model, log, stacked, clock)
+
+    def step_kind(self, ours_vary: bool) -> str:
+        """Lifecycles tell steps apart where they vary, unless the reference knows none."""
+        given = self.given
+        if isinstance(given, Footprint) and given.steps:
+            if self.steps not in ("auto", given.steps):
+                raise InputError(
+                    f"the reference was saved with --steps {given.steps}: give the same"
+                )
+            return given.steps
+        if self.steps != "auto":
+            return self.steps
+        theirs_vary = ours_vary
+        if given is not None:
+            theirs_vary = isinstance(given, EventLog) and stepping.lifecycle_varies(given)
+        if not ours_vary and not theirs_vary:
+            return "activity"
+        kind = "lifecycle" if ours_vary and theirs_vary else "complete"
+        _notice.info(_KINDS_SAID[kind])
+        return kind
+
+    def reference(self, counts: Counts, kind: str) -> Reference:
+        if not counts.cases:
+            raise InputError("no event has the lifecycle 'complete': give --steps activity")
+        if self.given is None:
+            return Reference.frequent(counts)
+        if isinstance(self.given, EventLog):
+            model = Reference(self.name, _links(self.given, kind, self.threshold, self.backend))
+        else:
+            model = self.given.reference
         _check(model, counts.steps)
-    stacked = None
-    if groups is not None:
-        codes, names = stepping.steps(log, kind == "lifecycle")
-        stacked = Groups.of(log, codes, names, groups, model, threshold, backend)
-    return Discovery(counts, kind, backend, int(threshold.least(len(log))), model, log, stacked)
+        return model
 
 
-def _step_kind(asked: str, log: EventLog, given: Footprint | EventLog | None) -> str:
-    """Lifecycles tell steps apart where they vary, unless the reference knows none."""
-    if isinstance(given, Footprint) and given.steps:
-        if asked not in ("auto", given.steps):
-            raise InputError(f"the reference was saved with --steps {given.steps}: give the same")
-        return given.steps
-    if asked != "auto":
-        return asked
-    ours = theirs = stepping.lifecycle_varies(log)
-    if given is not None:
-        theirs = isinstance(given, EventLog) and stepping.lifecycle_varies(given)
-    if not ours and not theirs:
-        return "activity"
-    kind = "lifecycle" if ours and theirs else "complete"
-    _notice.info(_KINDS_SAID[kind])
-    return kind
-
-
-def _counted_events(log: EventLog, kind: str) -> EventLog:
+def counted_events(log: EventLog, kind: str) -> EventLog:
     if kind != "complete":
         return log
     codes, names = stepping.labels(log, "lifecycle")
     completes = np.array([name.lower() == "complete" for name in names] + [True])  # -1 is last
-    log = log.filter(completes[codes])
-    if not len(log):
-        raise InputError("no event has the lifecycle 'complete': give --steps activity")
-    return log
+    return log.filter(completes[codes])
 
 
 def _links(log: EventLog, kind: str, threshold: Threshold, backend: Backend) -> frozenset[Any]:
-    log = _counted_events(log, kind)
+    log = counted_events(log, kind)
     codes, names = stepping.steps(log, kind == "lifecycle")
     flow = count("flow", Events(log.offsets, codes, len(names)), backend)
     return frozenset(named(flow.keys[flow.counts >= threshold.least(len(log))], names))

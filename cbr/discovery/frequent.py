@@ -8,15 +8,17 @@ from ..data.columns import Codes, Flags, Ints
 from ..kernels.count import link_counts
 
 COVERED_PERCENT = 98
+COMMON_PERCENT = 5  # of the commonest link's count
 
 
 def frequent(counts: Ints) -> Flags:
-    """Flag the commonest links, which make up 98% of all occurrences. Ties stay together."""
+    """Flag the commonest links, which make up 98% of all occurrences, and any other common one."""
     if not len(counts):
         return np.zeros(0, np.bool_)
     ranked = np.sort(counts)[::-1]
     covered = np.cumsum(ranked)
-    return counts >= ranked[np.searchsorted(100 * covered, COVERED_PERCENT * covered[-1])]
+    least = ranked[np.searchsorted(100 * covered, COVERED_PERCENT * covered[-1])]
+    return (counts >= least) | (100 * counts >= COMMON_PERCENT * ranked[0])
 
 
 def frequent_links(offsets: Ints, codes: Codes, n: int) -> Ints:

@@ -13,6 +13,7 @@ from ..clock import DAY, SECOND, Clock
 from ..data.columns import TIME, Codes, Ints, to_arrow, to_numpy, to_python
 from ..data.errors import InputError
 from ..data.log import EventLog
+from ..data.text import plain
 from ..kernels import stack
 from ..kernels.backends import Backend
 from ..kernels.count import count
@@ -126,7 +127,7 @@ class Groups:
             }
             row["loops_one"] = relations.loops_one
             if "window" in row:
-                row["window"] = row["window"].isoformat().replace("+00:00", "Z")
+                row["window"] = plain(row["window"])
         return rows
 
     def _share(self, pairs: Pairs, group: int) -> tuple[Ints, Ints]:

@@ -12,6 +12,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from ..clock import Clock
 from ..data.errors import InputError
 from ..data.log import EventLog
 from ..data.text import printable
@@ -45,9 +46,10 @@ class Discovery:
         reference: Reference | None = None,
         log: EventLog | None = None,
         groups: Groups | None = None,
+        clock: Clock | None = None,
     ) -> None:
         self._counts, self._log, self._groups = counts, log, groups
-        self._reference = reference or Reference.frequent(counts)
+        self._reference, self._clock = reference or Reference.frequent(counts), clock or Clock()
         self.step_kind, self.backend, self.min_count = step_kind, backend, min_count
         self.reference = self._reference.name
         self.case_count, self.event_count = counts.cases, int(counts.occurrences.sum())
@@ -148,10 +150,10 @@ class Discovery:
 
     def to_svg(self, open_cases: Mapping[str, int] | None = None) -> str:
         """The process map. `open_cases` puts a number on each step that it names."""
-        return to_svg(self._counts, self.min_count, open_cases)
+        return to_svg(self._counts, self.min_count, open_cases, self._clock)
 
     def to_dot(self) -> str:
-        return to_dot(self._counts, self.min_count)
+        return to_dot(self._counts, self.min_count, self._clock)
 
     def to_pnml(self) -> str:
         return to_pnml(self.relations, self._net)

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..clock import Clock
 from ..data.columns import from_codes, strings
 from ..data.errors import InputError
 from ..data.log import EventLog
@@ -33,18 +34,20 @@ class Footprint(NamedTuple):
     steps: str | None  # the kind of step that it was saved with; None for a model
 
 
-def read(sources: Sequence[Any], options: ReadOptions, by_file: bool = False) -> EventLog:
-    """Logs, or one case base."""
+def read(
+    sources: Sequence[Any], options: ReadOptions, by_file: bool = False
+) -> tuple[EventLog, Clock]:
+    """Logs, or one case base; and the clock that their waits are counted on."""
     if any(map(_is_base, sources)):
         if len(sources) > 1 or by_file:
             raise InputError("give a case base alone, and group it with --by COLUMN")
         return _base_log(sources[0])
     if not by_file:
-        return read_log(sources, options)
+        return read_log(sources, options), Clock()
     names = source_names(sources, options)
     log = merge(_of_file(batch, names[batch.source]) for batch in read_batches(sources, options))
     check_cases(log)
-    return log
+    return log, Clock()
 
 
 def read_reference(source: Any, options: ReadOptions) -> Footprint | EventLog:
@@ -57,7 +60,7 @@ def read_reference(source: Any, options: ReadOptions) -> Footprint | EventLog:
                 return saved
         except OSError as error:
             raise InputError(printable(f"cannot read {path}: {first_line(error)}")) from None
-    return read([source], options)
+    return read([source], options)[0]
 
 
 def _is_base(source: Any) -> bool:
@@ -70,14 +73,16 @@ def _is_base(source: Any) -> bool:
     return is_case_base(source)
 
 
-def _base_log(source: Any) -> EventLog:
+def _base_log(source: Any) -> tuple[EventLog, Clock]:
     from ..db.snapshot import reading
+    from ..settings import rules_of
 
     with reading(Path(getattr(source, "path", source))) as snapshot:
         log = EventLog.concat(list(snapshot.current(snapshot.entries())))
+        clock = rules_of(snapshot).clock
     if not len(log):
         raise InputError("the case base is empty: fill it with cbr load")
-    return log
+    return log, clock
 
 
 def _of_file(batch: Batch, name: str) -> Batch:

@@ -16,14 +16,15 @@ from ..data.columns import moment
 from ..data.errors import InputError
 from ..data.options import ReadOptions
 from ..data.read import read_log
-from ..data.text import quoted
+from ..data.sources import flat
+from ..data.text import plain, quoted
 from ..data.write import write_text
 from ..history import InMemory
 from ..kernels.backends import Backend, require
 from ..measures.boosting import LEAST_CASES
 from ..measures.candidates import tracking
 from ..reason import Inquiry
-from ..reasoner import flat, parted
+from ..reasoner import parted
 from ..rules import MEASURES, Rules
 from ..survey import unknown_activities
 from . import rivals
@@ -51,7 +52,7 @@ class Backtest:
     warnings: list[str]
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"cutoff": self.cutoff.isoformat().replace("+00:00", "Z")}
+        return asdict(self) | {"cutoff": plain(self.cutoff)}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the report as one HTML file."""
@@ -87,11 +88,11 @@ def backtest(
     scores: dict[str, Any] = {}
     for kind, (train, test, watch) in trials.items():
         _log.info("asking each method %s", kind.replace("_", " "))
-        plain = rivals.elapsed(train)
+        naive = rivals.elapsed(train)
         methods: dict[str, Method] = {
-            measure: partial(_ask, history, measure, backend, plain) for measure in MEASURES
+            measure: partial(_ask, history, measure, backend, naive) for measure in MEASURES
         }
-        methods |= {"elapsed": plain, "boosting": rivals.boosting(train)}
+        methods |= {"elapsed": naive, "boosting": rivals.boosting(train)}
         scores[kind] = {
             name: score(test, method(test), watch, method(watch).p_late, alert_at)
             for name, method in methods.items()
@@ -109,14 +110,14 @@ def backtest(
     )
 
 
-def _ask(history: InMemory, measure: str, backend: Backend, plain: Method, test: Trial) -> Forecast:
+def _ask(history: InMemory, measure: str, backend: Backend, naive: Method, test: Trial) -> Forecast:
     """Where a measure has no estimate, elapsed time stands in, so that all answer every query."""
     inquiry = Inquiry(
         test.seen, test.moments.idle_us, test.deadline, history, measure, None, backend
     )
     own = inquiry.outcome.p_late, inquiry.outcome.remaining_us
     return Forecast._make(
-        np.where(np.isnan(a), b, a) for a, b in zip(own, plain(test), strict=True)
+        np.where(np.isnan(a), b, a) for a, b in zip(own, naive(test), strict=True)
     )
 
 

@@ -47,7 +47,7 @@ def score(
 
     def main_four(weight: Floats) -> list[float | None]:
         return [
-            _auc(late, p_late, weight * undecided),
+            auc(late, p_late, weight * undecided),
             _mean((p_late - late) ** 2, weight * undecided),
             _mean(error_s, weight),
             _mean(inside, weight),
@@ -56,7 +56,7 @@ def score(
     rng, case = np.random.default_rng(0), np.unique(test.case, return_inverse=True)[1]
     size, names = case.max() + 1, ("auc", "brier", "mae_s", "coverage")
     again = [
-        main_four(np.bincount(rng.integers(size, size=size), minlength=size)[case] * 1.0)
+        main_four(np.bincount(rng.integers(size, size=size), minlength=size)[case].astype(float))
         for _ in range(RESAMPLES)
     ]
     band = np.minimum(BANDS - 1, BANDS * test.elapsed_us // test.deadline_us)
@@ -67,11 +67,11 @@ def score(
         confusion=_confusion(test, middle_us),
         **_alerts(watch, watched >= alert_at),
         calibration=calibration(late[undecided], p_late[undecided]),
-        earliness=[_auc(late, p_late, 1.0 * undecided * (band == b)) for b in range(BANDS)],
+        earliness=[auc(late, p_late, 1.0 * undecided * (band == b)) for b in range(BANDS)],
     )
 
 
-def _auc(late: Flags, p_late: Floats, weight: Floats) -> float | None:
+def auc(late: Flags, p_late: Floats, weight: Floats) -> float | None:
     if not (weight[late].any() and weight[~late].any()):
         return None
     return float(roc_auc_score(late, p_late, sample_weight=weight))

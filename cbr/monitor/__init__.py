@@ -1,0 +1,1 @@
+"""The monitor: live events in, explained alerts out."""

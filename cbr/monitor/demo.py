@@ -1,0 +1,33 @@
+"""A monitor with retail orders flowing through it, an hour each second."""
+
+from __future__ import annotations
+
+import threading
+
+from ..base import CaseBase
+from ..clock import DAY, SECOND
+from ..data import retail
+from ..kernels.backends import Backend
+from .monitor import Monitor
+from .options import Serving
+from .replay import play
+from .server import serve
+
+SPEED = 3600
+ORDERS_A_DAY = 60
+DAYS = 600
+HEAD_START_DAYS = 14
+
+
+def serve_orders(base: CaseBase, port: int, backend: Backend) -> None:
+    start_s, day_s = retail.NOW_S - HEAD_START_DAYS * DAY // SECOND, DAY // SECOND
+    orders = retail.arrivals(ORDERS_A_DAY * DAYS, start_s, DAYS * day_s, seed=1)
+    past = orders.time_us <= retail.NOW_S * SECOND
+    base.load(orders.filter(past).to_table())
+
+    def feed(monitor: Monitor) -> None:
+        coming = orders.filter(~past)
+        arguments = coming, SPEED, lambda events: monitor.intake.accept([events]), monitor.stop.wait
+        threading.Thread(target=play, args=arguments, daemon=True).start()
+
+    serve(base.path, Serving(port=port, clock="events", backend=backend), feed)

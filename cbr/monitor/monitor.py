@@ -1,0 +1,141 @@
+"""The running monitor: its parts, and their threads."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ..cache import DamagedCacheError
+from ..data.columns import moment
+from ..data.errors import InputError
+from ..data.text import first_line
+from ..db import file, ledger
+from ..db.snapshot import reading
+from ..rules import Rules
+from ..stored import StoredArchive
+from ..survey import no_end_advice
+from .board import Board
+from .desk import Desk
+from .engine import Engine
+from .follow import Follower
+from .intake import Intake
+from .options import Serving
+from .webhook import Webhook
+
+T = TypeVar("T")
+
+IDLE_S = 0.25  # how often a quiet monitor looks for changes by other processes
+FRESH_WAIT_S = 2.0
+_log = logging.getLogger("cbr")
+
+
+class Monitor:
+    """Use it as a context. On entering, every open case has been judged once."""
+
+    def __init__(self, path: Path, serving: Serving) -> None:
+        self.path, self.serving = path, serving
+        self.stop, self._arrived = threading.Event(), threading.Event()
+        self.error: str | None = None
+        self._written_s = 0.0
+
+    def __enter__(self) -> Monitor:
+        serving = self.serving
+        with ExitStack() as stack:
+            self.desk = Desk(self.path)
+            stack.callback(self.desk.close)
+            self.engine = Engine(self.desk, serving, stack.enter_context(file.connect(self.path)))
+            if not self.rules().has_ends:
+                raise InputError(no_end_advice(self.read(StoredArchive.some)))
+            self.intake = Intake(self.desk, self._arrived)
+            self.followers = [
+                Follower(text, self.path, self.intake, serving.reading) for text in serving.follow
+            ]
+            if len({one.branch for one in self.followers}) < len(self.followers):
+                raise InputError("two sources have one name: give each as --follow NAME=SOURCE")
+            self.webhook = None
+            if serving.webhook:
+                self.webhook = Webhook(self.desk, serving.webhook, serving.webhook_secret)
+                _start(self.webhook.run, self.stop)
+            stack.callback(self.stop.set)
+            self.engine.cache.drop_damaged()
+            self.engine.tick()
+            stack.callback(_start(self._run).join)
+            stack.callback(self.stop.set)
+            for follower in self.followers:
+                _start(follower.run, self.stop, serving.poll_s)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def wrote(self) -> None:
+        """A request has changed the base, and its sender will expect to see that."""
+        self._written_s = time.monotonic()
+        self._arrived.set()
+
+    def board(self) -> Board:
+        """One that shows what has been acknowledged, unless that takes too long."""
+        engine, written_s = self.engine, self._written_s
+        with engine.published:
+            engine.published.wait_for(lambda: engine.began_s >= written_s, FRESH_WAIT_S)
+        return engine.board
+
+    def health(self) -> dict[str, Any]:
+        engine, sources = self.engine, [follower.status() for follower in self.followers]
+        with reading(self.path) as snapshot:
+            unsent = ledger.count_unsent(snapshot.connection)
+        webhook_error = self.webhook.error if self.webhook else None
+        sound = not (self.error or webhook_error) and all(source["ok"] for source in sources)
+        return {
+            "status": "ok" if sound else "degraded",
+            "error": self.error,
+            "base": self.path.name,
+            "clock": self.serving.clock,
+            "at": moment(engine.board.at_us),
+            "backend": engine.backend,
+            "states": engine.board.counts(),
+            "finished": engine.finished,
+            "events": self.intake.events,
+            "backlog": engine.backlog,
+            "settled": engine.settled and engine.began_s >= self._written_s,
+            "refitting": engine.refits.busy,
+            "refits": engine.refits.count,
+            "alerts": engine.newest_alert,
+            "unsent_alerts": unsent,
+            "webhook_error": webhook_error,
+            "sources": sources,
+        }
+
+    def _run(self) -> None:
+        while not self.stop.is_set():
+            self._arrived.clear()
+            try:
+                busy, self.error = self.engine.tick(), None
+            except Exception as error:  # events are still taken, and the next tick tries again
+                if isinstance(error, DamagedCacheError):
+                    self.engine.cache.distrust()
+                if first_line(error) != self.error:
+                    _log.warning("cannot judge the cases: %s", first_line(error))
+                self.error = first_line(error)
+                self.stop.wait(1)
+            else:
+                self._arrived.wait(0 if busy else IDLE_S)
+
+    def rules(self) -> Rules:
+        return self.read(lambda archive: archive.rules)
+
+    def read(self, work: Callable[[StoredArchive], T]) -> T:
+        with reading(self.path) as snapshot:
+            return work(StoredArchive(snapshot, self.engine.cache.fork(), thorough=False))
+
+
+def _start(work: Callable[..., None], *arguments: Any) -> threading.Thread:
+    thread = threading.Thread(target=work, args=arguments, daemon=True)
+    thread.start()
+    return thread

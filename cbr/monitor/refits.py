@@ -1,0 +1,101 @@
+"""Keep the fits and the index fresh in the background, while the engine goes on with the old."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from typing import Any, NamedTuple
+
+from ..cache import Cache
+from ..db.snapshot import Snapshot, reading
+from ..db.writer import Writer
+from ..measures.fit import TREES
+from ..settings import keep_fit, rules_of
+from ..stored import StoredArchive
+from .desk import Desk
+
+GROWTH = 1.2
+_NAMES = ("learned", TREES)
+_FITTED = "monitor:fitted_cases"
+
+
+class _Fresh(NamedTuple):
+    """A cache with an index, and any new fits that it was built for."""
+
+    cache: Cache
+    replaces: list[Any]
+    fits: list[tuple[Any, str]]
+    cases: int
+
+
+class Refits:
+    """The fits in use are pinned in the base, so that `cbr classify` uses the same."""
+
+    def __init__(self, desk: Desk) -> None:
+        self._desk = desk
+        self._worker: threading.Thread | None = None
+        self._fresh: _Fresh | None = None
+        self.count = 0
+
+    @property
+    def busy(self) -> bool:
+        return self._worker is not None
+
+    def watch(self, archive: StoredArchive) -> None:
+        """Start work if any is due. A load or a change of rules drops the pins; the engine then
+        has no fit to go on with, and waits for new ones."""
+        snapshot, stored = archive.snapshot, archive.present()
+        if not snapshot.setting(f"fit:{TREES}:key"):
+            fits = [(stored.fit(name), stored.fit_key(name)) for name in _NAMES]
+            with self._desk.writing() as writer:
+                now = StoredArchive(writer, archive.cache).present()
+                if all(now.fit_key(fit.name) == key for fit, key in fits):
+                    _pin(writer, fits, archive.finished_cases())
+            stored.prepare("learned")
+        elif not self._worker:
+            grown = archive.finished_cases() > GROWTH * (snapshot.setting(_FITTED) or 0)
+            if grown or stored.is_untidy("learned"):
+                job = archive.cache.fork(), grown
+                self._worker = threading.Thread(target=self._work, args=job, daemon=True)
+                self._worker.start()
+
+    def install(self, cache: Cache) -> Cache:
+        """The cache to go on with."""
+        if self._worker is None or self._worker.is_alive():
+            return cache
+        fresh, self._fresh, self._worker = self._fresh, None, None
+        if fresh is None:
+            return cache
+        with self._desk.writing() as writer:
+            if _pins(writer) != fresh.replaces:  # a load, or `forget`, came between
+                cache.clear()
+                return cache
+            if fresh.fits:
+                _pin(writer, fresh.fits, fresh.cases)
+                self.count += 1
+        return fresh.cache
+
+    def _work(self, cache: Cache, grown: bool) -> None:
+        try:
+            with reading(self._desk.path) as snapshot:
+                archive = StoredArchive(snapshot, cache)
+                stored, fits = archive.present(), []
+                if grown:
+                    fits = [(stored.refit(name), stored.fit_key(name)) for name in _NAMES]
+                    stored.settled(*fits[0])
+                else:
+                    stored.prepare("learned")
+                self._fresh = _Fresh(cache, _pins(snapshot), fits, archive.finished_cases())
+        except Exception:
+            logging.getLogger("cbr").exception("a refit failed; the old fit stays")
+            threading.Event().wait(60)
+
+
+def _pins(snapshot: Snapshot) -> list[Any]:
+    return [rules_of(snapshot), *(snapshot.setting(f"fit:{name}:key") for name in _NAMES)]
+
+
+def _pin(writer: Writer, fits: list[tuple[Any, str]], cases: int) -> None:
+    for fit, key in fits:
+        keep_fit(writer, fit, key)
+    writer.remember(_FITTED, cases)

@@ -1,0 +1,85 @@
+// The open cases, and the alerts.
+
+import { json } from "./api.js";
+import { card, caseLink, count, html, meter, pill, refill, table, when, words } from "./parts.js";
+
+const PAGE = 50;
+const filter = { state: "", search: "", offset: 0 }; // outlives a visit to a case
+
+function pager(place, total, refresh) {
+  const button = (label, step, disabled) => {
+    const onclick = () => refresh((place.offset = Math.max(0, place.offset + step)));
+    return html("button", { onclick, disabled, "data-key": label }, label);
+  };
+  const range = total ? `${count(place.offset + 1)}–${count(Math.min(total, place.offset + PAGE))} of ` : "";
+  return [
+    html("span", { class: "faint" }, `${range}${count(total)} `),
+    button("Previous", -PAGE, !place.offset),
+    " ",
+    button("Next", PAGE, place.offset + PAGE >= total),
+  ];
+}
+
+export function casesView(refresh) {
+  const choose = (change) => refresh(Object.assign(filter, change, { offset: 0 }));
+  const [tiles, pages, list] = [html("div", { class: "tiles" }), html("div"), html("div")];
+  const search = html("input", {
+    type: "search",
+    value: filter.search,
+    placeholder: "Search by case or last step",
+    "aria-label": "Search by case or last step",
+    oninput: () => choose({ search: search.value }),
+  });
+  const stateTile = ([state, total]) => {
+    const onclick = () => choose({ state: filter.state === state ? "" : state });
+    const marks = { "aria-pressed": String(filter.state === state), "data-key": state };
+    return html("button", { class: `tile ${state}`, onclick, ...marks }, words(state), html("b", {}, count(total)));
+  };
+  const row = (one) => [
+    caseLink(one.case),
+    pill(one.state),
+    meter(one.p_late, one.state),
+    one.delay,
+    when(one.due),
+    when(one.expected_finish),
+    one.finish_low && html("span", { class: "faint" }, `${when(one.finish_low)} to ${when(one.finish_high)}`),
+    one.last_activity,
+  ];
+  const headers = ["Case", "State", "Chance of lateness", "Delay", "Due", "Expected finish", "80% range", "Last step"];
+
+  async function load(health) {
+    const asked = JSON.stringify(filter);
+    const { total, cases } = await json("cases", { query: { ...filter, limit: PAGE } });
+    if (asked !== JSON.stringify(filter)) return; // a newer request is on its way
+    if (filter.offset && !cases.length) return choose({});
+    refill(tiles, Object.entries(health.states).map(stateTile));
+    refill(pages, pager(filter, total, refresh));
+    refill(list, table(headers, cases.map(row), "No open case matches."));
+  }
+  return { nodes: [tiles, card(null, html("div", { class: "bar" }, search, pages), list)], load, pause: 700 };
+}
+
+export function alertsView(refresh) {
+  const [place, pages, list] = [{ offset: 0 }, html("div"), html("div")];
+  let newest;
+  const acknowledge = (id, earlier) =>
+    json(`alerts/${id}/ack`, { method: "POST", query: { earlier } }).finally(refresh);
+  const all = html("button", { onclick: () => newest && acknowledge(newest, true) }, "Acknowledge all");
+  const row = (one) => [
+    when(one.at),
+    pill(one.kind),
+    one.case && caseLink(one.case, `case ${one.id}`),
+    one.message,
+    one.acknowledged
+      ? html("span", { class: "faint" }, "acknowledged")
+      : html("button", { onclick: () => acknowledge(one.id, false), "data-key": one.id }, "Acknowledge"),
+  ];
+
+  async function load() {
+    const { total, alerts } = await json("alerts", { query: { ...place, limit: PAGE } });
+    newest = alerts[0]?.id;
+    refill(pages, pager(place, total, refresh));
+    refill(list, table(["Raised", "Kind", "Case", "What", ""], alerts.map(row), "No alerts yet."));
+  }
+  return { nodes: [card(null, html("div", { class: "bar" }, all, pages), list)], load, pause: 700 };
+}
