@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from .info import Info as Info
     from .kernels.backends import BackendError as BackendError
     from .samples import generate as generate
+    from .spark.history import SparkHistory as SparkHistory
     from .verdicts import Precedent as Precedent
     from .verdicts import Verdict as Verdict
     from .verdicts import Verdicts as Verdicts
@@ -32,6 +33,7 @@ _HOMES = {
     "Info": "info",
     "InputError": "data.errors",
     "Precedent": "verdicts",
+    "SparkHistory": "spark.history",
     "Verdict": "verdicts",
     "Verdicts": "verdicts",
     "backtest": "evaluate.backtest",

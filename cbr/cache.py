@@ -55,10 +55,10 @@ class Cache:
         self._held[name] = key, value
         return value
 
-    def fork(self) -> Cache:
-        """A cache for another thread, which begins with what this one holds."""
+    def fork(self, held: bool = True) -> Cache:
+        """A cache on the same folder for another thread, with what this one has `held`."""
         other = Cache(None)
-        other.folder, other._held = self.folder, self._held.copy()
+        other.folder, other._held = self.folder, self._held.copy() if held else {}
         return other
 
     def read(self, name: str, key: str | None) -> tuple[Any, Arrays] | None:

@@ -21,7 +21,7 @@ from .data.merge import extend
 from .db.snapshot import only
 from .deadlines import Deadline
 from .history import Archive, History
-from .kernels.backends import Backend, require
+from .kernels.backends import Backend
 from .reason import Inquiry
 from .rules import MEASURES, STATES, Rules
 from .survey import no_end_advice
@@ -43,7 +43,6 @@ class Asking:
     backend: Backend = "auto"
 
     def __post_init__(self) -> None:
-        require(self.backend)
         if self.measure not in (None, *MEASURES):
             raise InputError(f"--measure is {' or '.join(MEASURES)}, not {self.measure!r}")
         if self.k is not None and not 1 <= self.k <= MAX_K:

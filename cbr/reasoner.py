@@ -15,7 +15,7 @@ from .data.options import ReadOptions
 from .data.text import quoted
 from .explain import Explanation, explain
 from .history import Archive
-from .kernels.backends import Backend
+from .kernels.backends import Backend, require
 from .rules import Rules
 from .verdicts import Verdicts
 
@@ -36,6 +36,7 @@ class Reasoner(ABC):
         **reading: Any,
     ) -> Verdicts:
         """Judge the cases of `logs`, or else the open cases of the base. Stores nothing."""
+        self._require(backend)
         asking = Asking(at, deadline, measure, k, backend)
         selection = Selection.of(state, top)
         given = self._given(logs, reading)
@@ -58,6 +59,7 @@ class Reasoner(ABC):
         **reading: Any,
     ) -> Explanation:
         """The reasons for the verdict on one case of `logs`, or of the base."""
+        self._require(backend)
         asking = Asking(at, deadline, measure, k, backend)
         given = self._given(logs, reading)
 
@@ -80,6 +82,9 @@ class Reasoner(ABC):
 
         zone = self._rules().timezone
         return read_log(flat(logs), replace(options, timezone=options.timezone or zone))
+
+    def _require(self, backend: Backend) -> None:
+        require(backend)
 
     @abstractmethod
     def _rules(self) -> Rules: ...

@@ -9,15 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from .cases import Cases, column_named, ending, labels
+from .cases import Cases, ending, labels
 from .clock import now_us
 from .data.columns import from_codes, places, strings, to_arrow
-from .data.errors import InputError
 from .data.log import EventLog
 from .data.merge import differs, extend
 from .data.parallel import in_order
 from .data.read import check_cases
-from .data.text import listed
 from .db import segments
 from .db.buckets import Buckets
 from .db.snapshot import Entry, chunks
@@ -25,7 +23,7 @@ from .db.writer import Parcel, Writer
 from .deadlines import Deadline, default_deadline_us
 from .rules import CLASSES, Rules
 from .settings import drop_fits, rules_of
-from .survey import Survey, unknown_activities
+from .survey import Survey, check_names
 
 # Whether a case is finished, and its row in `cases`, follow from these rules.
 _JUDGING = ("end", "reopen", "start", "quiet_after", "label", "hours", "holidays", "timezone")
@@ -201,23 +199,9 @@ def _tidy(writer: Writer, filing: Filing) -> None:
 def _conclude(
     writer: Writer, filing: Filing, survey: Survey | None, changes: Mapping[str, Any]
 ) -> None:
-    """Check the rules that were just given against what the base now holds."""
-    rules, entries = filing.rules, writer.entries()
-    activities, attributes = writer.names("activities"), writer.names("attributes")
-    for name in ("end", "reopen", "start"):
-        named = getattr(rules, name) if changes.get(name) else ()
-        if warning := unknown_activities(f"--{name}", named, activities):
-            _log.warning("%s", warning)
-    if entries and changes.get("deadline"):
-        Deadline.parse(rules, None).check(attributes)
-    columns = [("--ignore", name) for name in rules.ignore if changes.get("ignore")]
-    if rules.label and changes.get("label") and any(entry.finished for entry in entries):
-        columns.append(("--label", rules.label))
-    for flag, name in columns:
-        if entries and not column_named(["resource", *attributes], name):
-            raise InputError(
-                f"{flag} {name!r} is no column; there are {listed(attributes) or 'none'}"
-            )
+    if entries := writer.entries():
+        names = writer.names("activities"), writer.names("attributes")
+        check_names(filing.rules, changes, *names, any(entry.finished for entry in entries))
     _settle_deadline(writer, filing, survey)
 
 

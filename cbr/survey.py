@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import logging
 import shlex
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from typing import Any
 
 import numpy as np
 
-from .cases import Cases
+from .cases import Cases, column_named
 from .clock import FOREVER
 from .data.columns import Flags, Ints
 from .data.errors import InputError
 from .data.log import EventLog
 from .data.text import listed
+from .deadlines import Deadline
 from .rules import Rules
 
 
@@ -78,7 +82,29 @@ def no_end_advice(log: EventLog) -> str:
     )
 
 
-def unknown_activities(flag: str, named: tuple[str, ...], known: list[str]) -> str | None:
+def check_names(
+    rules: Rules,
+    given: Mapping[str, Any],
+    activities: list[str],
+    columns: list[str],
+    finished: bool,
+) -> None:
+    """Check the rules just `given` against the names there are. Labels need `finished` cases."""
+    for name in ("end", "reopen", "start"):
+        named = getattr(rules, name) if given.get(name) else ()
+        if warning := _unknown_activities(f"--{name}", named, activities):
+            logging.getLogger("cbr").warning("%s", warning)
+    if given.get("deadline"):
+        Deadline.parse(rules, None).check(columns)
+    wanted = [("--ignore", name) for name in rules.ignore if given.get("ignore")]
+    if rules.label and given.get("label") and finished:
+        wanted.append(("--label", rules.label))
+    for flag, name in wanted:
+        if not column_named(["resource", *columns], name):
+            raise InputError(f"{flag} {name!r} is no column; there are {listed(columns) or 'none'}")
+
+
+def _unknown_activities(flag: str, named: tuple[str, ...], known: list[str]) -> str | None:
     """A warning, since an activity may be yet to come; an error where it looks like a slip."""
     unknown = [name for name in named if name not in known]
     if not unknown or not known:

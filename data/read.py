@@ -47,7 +47,10 @@ def read_log(
 
 
 def read_batches(
-    sources: Sequence[Any], options: ReadOptions = _DEFAULTS, progress: Progress | None = None
+    sources: Sequence[Any],
+    options: ReadOptions = _DEFAULTS,
+    progress: Progress | None = None,
+    may_be_empty: bool = False,
 ) -> Iterator[Batch]:
     """The events in file order, in bounded memory. A fault may show only after many batches.
 
@@ -59,7 +62,7 @@ def read_batches(
     for batch in _read(found, options, progress, live=False):
         events += batch.table.num_rows
         yield batch
-    if not events:
+    if not events and not may_be_empty:
         names = printable(found[0].name) if len(found) == 1 else "the logs"
         raise InputError(f"{names}: no events found")
 

@@ -89,19 +89,24 @@ def without_secrets(url: str) -> str:
     return re.sub(r"(?<=://).*@", "", url).partition("?")[0]
 
 
+def files_in(path: Path, apart: str | None) -> list[Path]:
+    """A file itself, or a folder's logs."""
+    if not path.is_dir():
+        return [path]
+    files = [
+        file
+        for file in sorted(path.rglob("*"))
+        if is_log(file.relative_to(path).as_posix()) and file.is_file()
+        if not (apart and file.resolve() == Path(apart).resolve())
+    ]
+    if not files:
+        raise InputError("the folder holds no CSV, XES, MXML, Parquet, xlsx or JSON file")
+    return files
+
+
 def _on_disk(path: Path, apart: str | None) -> list[Source]:
     try:
-        if not path.is_dir():
-            return _in_file(path)
-        files = [
-            file
-            for file in sorted(path.rglob("*"))
-            if is_log(file.relative_to(path).as_posix()) and file.is_file()
-            if not (apart and file.resolve() == Path(apart).resolve())
-        ]
-        if not files:
-            raise InputError("the folder holds no CSV, XES, MXML, Parquet, xlsx or JSON file")
-        return [source for file in files for source in _in_file(file)]
+        return [source for file in files_in(path, apart) for source in _in_file(file)]
     except FileNotFoundError:
         raise InputError("no such file or folder") from None
     except OSError as error:

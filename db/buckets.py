@@ -69,18 +69,11 @@ class Buckets:
         return batch
 
     def _scatter(self, batch: Batch) -> tuple[int, dict[int, _Piece]]:
-        table = batch.table.combine_chunks()
-        bucket = (stable_hash(single(table["case"]).cast(pa.string())) % COUNT).astype(np.uint8)
-        table = table.take(to_arrow(np.argsort(bucket, kind="stable")))
-        edges = offsets_of(np.bincount(bucket, minlength=COUNT)).tolist()
         with self._lock:
-            self._held += table.nbytes
+            self._held += batch.table.nbytes
             spill = self._held > MEMORY_BYTES
-        pieces: dict[int, _Piece] = {}
-        for i in np.flatnonzero(np.diff(edges)).tolist():
-            piece = _lean(table.slice(edges[i], edges[i + 1] - edges[i]))
-            pieces[i] = self._spill(to_stream(piece)) if spill else piece
-        return batch.source, pieces
+        pieces = scatter(batch.table, COUNT).items()
+        return batch.source, {i: self._spill(to_stream(p)) if spill else p for i, p in pieces}
 
     def _spill(self, data: pa.Buffer) -> tuple[int, int]:
         try:
@@ -100,6 +93,19 @@ class Buckets:
             self._file.seek(piece[0])
             data = self._file.read(piece[1])
         return from_stream(data)
+
+
+def scatter(table: pa.Table, count: int) -> dict[int, pa.Table]:
+    """A batch's events for each of that many buckets, in their order."""
+    table = table.combine_chunks()
+    bucket = stable_hash(single(table["case"]).cast(pa.string())) % np.uint64(count)
+    bucket = bucket.astype(np.min_scalar_type(count))  # a small type sorts by radix
+    table = table.take(to_arrow(np.argsort(bucket, kind="stable")))
+    edges = offsets_of(np.bincount(bucket, minlength=count)).tolist()
+    return {
+        i: _lean(table.slice(edges[i], edges[i + 1] - edges[i]))
+        for i in np.flatnonzero(np.diff(edges)).tolist()
+    }
 
 
 def _lean(piece: pa.Table) -> pa.Table:

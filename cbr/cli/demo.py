@@ -12,9 +12,9 @@ import cbr
 
 from ..rules import Rules
 from .bases import counted
-from .classify import print_explanation, print_verdicts
 from .options import BackendFlag, Backends, Port
 from .output import notice, say
+from .verdicts import print_explanation, print_verdicts
 
 CASES, RUNNING = 20_000, 200
 

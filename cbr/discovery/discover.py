@@ -53,7 +53,7 @@ def discover(
     is "activity", "lifecycle" or "complete". `spark` is a master's URL or a session, which then
     counts. Other keywords are those of `CaseBase.load`.
     """
-    require(backend)
+    require("cpu" if spark and backend == "cuda" else backend)
     if steps not in STEP_KINDS:
         raise InputError(f"--steps is one of {', '.join(STEP_KINDS)}, not {steps!r}")
     options = ReadOptions(**reading)
@@ -119,7 +119,7 @@ class Plan:
         if self.given is None:
             return Reference.frequent(counts)
         if isinstance(self.given, EventLog):
-            model = Reference(self.name, _links(self.given, kind, self.threshold, self.backend))
+            model = Reference(self.name, _links(self.given, kind, self.threshold))
         else:
             model = self.given.reference
         _check(model, counts.steps)
@@ -134,10 +134,10 @@ def counted_events(log: EventLog, kind: str) -> EventLog:
     return log.filter(completes[codes])
 
 
-def _links(log: EventLog, kind: str, threshold: Threshold, backend: Backend) -> frozenset[Any]:
+def _links(log: EventLog, kind: str, threshold: Threshold) -> frozenset[Any]:
     log = counted_events(log, kind)
     codes, names = stepping.steps(log, kind == "lifecycle")
-    flow = count("flow", Events(log.offsets, codes, len(names)), backend)
+    flow = count("flow", Events(log.offsets, codes, len(names)), "cpu")
     return frozenset(named(flow.keys[flow.counts >= threshold.least(len(log))], names))
 
 

@@ -17,7 +17,6 @@ from ..data.errors import InputError
 from ..data.log import EventLog
 from ..data.text import printable
 from ..data.write import write_text
-from ..kernels.backends import Backend
 from . import steps
 from .conformance import Conformance, Reference, of_cases
 from .counts import Counts, named
@@ -41,7 +40,7 @@ class Discovery:
         self,
         counts: Counts,
         step_kind: str,
-        backend: Backend = "serial",
+        backend: str = "serial",
         min_count: int = 1,
         reference: Reference | None = None,
         log: EventLog | None = None,
@@ -84,7 +83,7 @@ class Discovery:
 
     @cached_property
     def relations(self) -> Relations:
-        return Relations.of(self._counts, self.min_count, self.backend)
+        return Relations.of(self._counts, self.min_count, "serial")
 
     @property
     def gateways(self) -> list[Gateway]:

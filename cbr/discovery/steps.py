@@ -27,10 +27,12 @@ def steps(log: EventLog, with_lifecycle: bool) -> tuple[Codes, list[str]]:
 
 def lifecycle_varies(log: EventLog) -> bool:
     """Whether the events show more than one lifecycle, whatever the letter case."""
+    return len(log.names("lifecycle")) > 1 and len(lifecycles(log)) > 1
+
+
+def lifecycles(log: EventLog) -> set[str]:
     names = log.names("lifecycle").to_pylist()
-    if len({name.lower() for name in names}) < 2:
-        return False
-    return len({names[code].lower() for code in _used(log.codes("lifecycle"), len(names))}) > 1
+    return {names[code].lower() for code in _used(log.codes("lifecycle"), len(names))}
 
 
 def labels(log: EventLog, column: str) -> tuple[Codes, list[str]]:

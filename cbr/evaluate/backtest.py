@@ -26,7 +26,7 @@ from ..measures.candidates import tracking
 from ..reason import Inquiry
 from ..reasoner import parted
 from ..rules import MEASURES, Rules
-from ..survey import unknown_activities
+from ..survey import check_names
 from . import rivals
 from .protocol import Forecast, Method, Split, Trial, split
 from .scores import Scores, score
@@ -78,8 +78,7 @@ def backtest(
     reading, changes = parted(options)
     rules = Rules().changed(changes | {"timezone": reading.get("timezone")})
     log = read_log(flat(logs), ReadOptions(**reading))
-    if warning := unknown_activities("--end", rules.end, log.names("activity").to_pylist()):
-        _log.warning("%s", warning)
+    check_names(rules, changes, log.names("activity").to_pylist(), log.attributes, True)
     past = split(log, rules)
     history, trials = InMemory([past.known], rules), past.trials(queries)
     warnings = _doubts(past, trials["at_events"].test) + _hindsight(past, history)

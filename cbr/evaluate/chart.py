@@ -51,7 +51,11 @@ def chart(
     turn = f"translate(13 {(HEIGHT + TOP - BOTTOM) // 2}) rotate(-90)"
     add(root, "text", y.title, transform=turn, text_anchor="middle")
     for i, (name, points) in enumerate(lines.items()):
-        pen: dict[str, Any] = {"stroke": COLOURS[i], "stroke_width": 2, "stroke_dasharray": DASHES[i]}
+        pen: dict[str, Any] = {
+            "stroke": COLOURS[i],
+            "stroke_width": 2,
+            "stroke_dasharray": DASHES[i],
+        }
         path = " ".join(f"{across(a):.1f},{down(b):.1f}" for a, b in points)
         add(root, "polyline", points=path, fill="none", **pen)
         for a, b in points:

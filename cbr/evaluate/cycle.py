@@ -42,9 +42,9 @@ def run(job: Job) -> dict[str, Any]:
 
         start_s, history = _timed(lambda: SparkHistory(job.history, spark=job.spark, **RULES))
         with history:
-            load_s, _ = _timed(history.archive.newest_us)
-            figures = _ask(history.archive, job._replace(backend="auto"))
-            memory = sum(map(_peak_mb, ("self", history.archive.cluster.jvm_pid())))
+            load_s, _ = _timed(history._archive.default_deadline_us)
+            figures = _ask(history._archive, job._replace(backend="auto"))
+            memory = sum(map(_peak_mb, ("self", history._archive.cluster.jvm_pid())))
         return figures | {"load_s": start_s + load_s, "peak_memory_mb": memory}
     base = CaseBase(job.base)
     load_s, _ = _timed(lambda: base.load(job.history, **RULES))

@@ -141,5 +141,4 @@ def split(log: EventLog, rules: Rules) -> Split:
             f"{len(test):,} began and finished after it; both need cases that took some time"
         )
     deadline = Deadline.parse(rules, max(1, int(np.quantile(past.duration_us, 0.75))))
-    deadline.check(log.attributes)
     return Split(cutoff_us, known, test, int((~later.finished).sum()), deadline)

@@ -1,0 +1,95 @@
+"""How verdicts and their reasons read on a terminal."""
+
+from __future__ import annotations
+
+from collections import Counter
+from datetime import datetime
+from typing import Any
+
+import cbr
+
+from ..rules import STATES, Rules
+from .output import Cell, print_table, say
+
+_STYLES = {"at_risk": "bold yellow", "overdue": "red", "on_track": "green", "dormant": "dim"}
+
+
+def print_verdicts(verdicts: cbr.Verdicts, rules: Rules, most: int) -> None:
+    if not verdicts:
+        return say("No cases to show. An earlier moment may have open ones: see --at.")
+    headers = ["case", "state", "delay", "p_late", "due", "expected finish", "80% range"]
+    rows = [_row(verdict, rules) for verdict in verdicts[:most]]
+    print_table([*headers, "precedents"], rows, right=["p_late"])
+    counts = Counter(verdicts.to_arrow()["state"].to_pylist())
+    summary = ", ".join(f"{counts[s]:,} {s.replace('_', ' ')}" for s in STATES if counts[s])
+    more = f" The first {most} are shown; --top N shows more." if len(verdicts) > most else ""
+    say()
+    say(f"{summary}. Times are {rules.zone}.{more}")
+
+
+def print_explanation(found: cbr.Explanation, rules: Rules) -> None:
+    verdict, nearest = found.verdict, found.verdict.precedents
+    names = ["case", "state", "delay", "chance of lateness", "due", "expected finish", "80% range"]
+    print_table(["", ""], zip(names, _row(verdict, rules), strict=False))
+    say()
+    for sentence in found.reasons:
+        say(sentence)
+    if found.vote:
+        say()
+        tallies = [(t.delay, str(t.precedents), f"{t.share:.0%}") for t in found.vote]
+        print_table(["vote", "precedents", "share"], tallies, right=["precedents", "share"])
+    rows = [
+        [one.feature, f"{one.weight:.0%}", *(v or "-" for v in (one.value, *one.precedents))]
+        for one in found.features
+    ]
+    outcomes = {
+        "similarity": [f"{one.similarity:.3f}" for one in nearest],
+        "took": [rules.clock.show(one.duration_s * 1e6) for one in nearest],
+        "its delay": [one.delay or "-" for one in nearest],
+        "votes for": [one.vote or "-" for one in nearest],
+    }
+    rows += [[name, "", "", *values] for name, values in outcomes.items() if nearest]
+    say()
+    print_table(["feature", "weight", verdict.case, *(p.case for p in nearest)], rows, ["weight"])
+    for one in found.precedents:
+        if one.note:
+            say(f"Note on {one.case}: {one.note}")
+
+
+def asked(at: datetime | None, backend: str) -> str:
+    when = f"{at:%Y-%m-%d %H:%M:%S} UTC" if at else "each case's last event"
+    return f"as of {when}; backend {backend}"
+
+
+def _row(verdict: cbr.Verdict, rules: Rules) -> list[Cell]:
+    from ..clock import zone_of
+
+    def local(when: datetime | None, pattern: str = "%Y-%m-%d %H:%M") -> str:
+        return when.astimezone(zone_of(rules.zone)).strftime(pattern) if when else "-"
+
+    low, high = verdict.finish_low, verdict.finish_high
+    pattern = "%b %d" if low and high and (high - low).days > 2 else "%b %d %H:%M"
+    return [
+        verdict.case,
+        (verdict.state, _STYLES.get(verdict.state, "")),
+        verdict.delay or "-",
+        "-" if verdict.p_late is None else _percent(verdict.p_late),
+        local(verdict.due),
+        local(verdict.expected_finish),
+        f"{local(low, pattern)} to {local(high, pattern)}" if low and high else "-",
+        ", ".join(one.case for one in verdict.precedents[:3]) or "-",
+    ]
+
+
+def _percent(chance: float) -> str:
+    """Only what is certain reads as 0% or 100%."""
+    return ">99%" if 0.99 < chance < 1 else "<1%" if 0 < chance < 0.01 else f"{chance:.0%}"
+
+
+def flat(verdicts: cbr.Verdicts) -> Any:
+    """The precedents as their ids in one cell."""
+    from ..data.columns import strings
+
+    table = verdicts.to_arrow()
+    ids = ["; ".join(one["case"] for one in row) for row in table["precedents"].to_pylist()]
+    return table.drop_columns("precedents").append_column("precedents", strings(ids))

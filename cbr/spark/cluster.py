@@ -1,0 +1,71 @@
+"""A Spark session, and what the executors' errors mean to the user."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ..data.errors import InputError
+from ..data.text import first_line
+from ..kernels.backends import BackendError
+
+_ON_LOOPBACK: dict[str, Any] = {"spark.driver.host": "127.0.0.1", "spark.ui.enabled": False}
+_OURS = re.compile(r"^cbr\.[\w.]+\.(InputError|BackendError): (.*)$", re.MULTILINE)
+
+
+class Cluster:
+    """`spark` is a master's URL, or a session, which is then left running."""
+
+    def __init__(self, spark: Any) -> None:
+        try:
+            from pyspark.sql import SparkSession
+        except ImportError:
+            raise BackendError("--spark needs Java 17 and the extra `spark`") from None
+        self._owned = isinstance(spark, str) and SparkSession.getActiveSession() is None
+        if isinstance(spark, str):
+            os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+            builder = SparkSession.builder.master(spark).appName("cbr")
+            if spark.startswith("local"):  # one machine has no cause to listen to others
+                builder = builder.config(map=_ON_LOOPBACK)
+            try:
+                spark = builder.config(
+                    "spark.ui.showConsoleProgress", sys.stderr.isatty()
+                ).getOrCreate()
+            except Exception as error:  # py4j and pyspark have many
+                raise BackendError(
+                    f"cannot start Spark on {spark!r} ({_cause(error)}); is Java 17 installed, "
+                    "and is --spark a master like spark://host:7077 or local[*]?"
+                ) from None
+        if self._owned:  # a failed task is reported once, by `explained`
+            spark.sparkContext.setLogLevel("OFF")
+        self.context = spark.sparkContext
+        self._session = spark
+
+    def jvm_pid(self) -> int:
+        return int(self.context._jvm.ProcessHandle.current().pid())
+
+    def close(self) -> None:
+        if self._owned:
+            self._session.stop()
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Raise an executor's error as it would have been raised on one machine."""
+    from py4j.protocol import Py4JJavaError
+
+    try:
+        yield
+    except Py4JJavaError as error:
+        if own := _OURS.search(str(error)):
+            raise (InputError if own[1] == "InputError" else BackendError)(own[2]) from None
+        raise BackendError(f"the Spark job failed: {_cause(error)}") from error
+
+
+def _cause(error: Exception) -> str:
+    causes = re.findall(r"^(?:: )?[\w.]*(?:Error|Exception): (.*)$", str(error), re.MULTILINE)
+    return first_line(Exception(causes[-1]) if causes else error)

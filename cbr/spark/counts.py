@@ -1,0 +1,33 @@
+"""Discovery on Spark: each partition counts its own cases, and the counts add up."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Any
+
+from ..data.errors import InputError
+from ..data.log import EventLog
+from ..data.options import ReadOptions
+from ..discovery.counts import Counts
+from ..discovery.discover import Plan, counted_events
+from ..discovery.result import Discovery
+from ..discovery.steps import lifecycles
+from .cluster import Cluster, explained
+from .grouping import grouped
+
+
+def discover_on(spark: Any, sources: Sequence[Any], options: ReadOptions, plan: Plan) -> Discovery:
+    with closing(Cluster(spark)) as cluster, explained():
+        logs, backend = grouped(cluster, sources, options, None).filter(len), plan.backend
+        phases = logs.map(lifecycles).collect()
+        if not phases:
+            raise InputError("the logs have no events")
+        kind = plan.step_kind(len(set().union(*phases)) > 1)
+
+        def count(log: EventLog) -> Counts:
+            return Counts.of(counted_events(log, kind), kind == "lifecycle", backend)
+
+        counts = logs.map(count).treeReduce(lambda a, b: Counts.merge([a, b]))
+    least = int(plan.threshold.least(counts.cases))
+    return Discovery(counts, kind, "spark", least, plan.reference(counts, kind))

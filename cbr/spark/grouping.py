@@ -1,0 +1,112 @@
+"""Group a history's events by case. Executors read with our own readers, and Spark shuffles the
+events as Arrow blocks, by the hash of the case's id."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from ..data.errors import InputError
+from ..data.log import EventLog
+from ..data.merge import Batch, merge
+from ..data.options import ReadOptions
+from ..data.read import check_cases, read_batches
+from ..data.sources import blamed, files_in
+from ..db import segments
+from ..db.buckets import scatter
+from .cluster import Cluster
+
+PARTITION_BYTES = 96 << 20  # of text; packed files count five times their size
+
+Block = tuple[int, tuple[int, int, bytes]]  # its partition; its source, its place there, its events
+
+
+def is_frame(source: Any) -> bool:
+    return hasattr(source, "mapInArrow")
+
+
+def files_of(sources: Sequence[Any], options: ReadOptions) -> list[Path]:
+    """In the order in which one machine would load them."""
+    files = []
+    for source in sources:
+        if not isinstance(source, str | os.PathLike) or not os.path.exists(source):
+            raise InputError(
+                f"{source}: no such file or folder; --spark reads files that the driver and all "
+                "executors see at one path"
+            )
+        with blamed(os.fspath(source)):
+            files += files_in(Path(source).resolve(), options.case_attributes)
+    return files
+
+
+def grouped(
+    cluster: Cluster, sources: Sequence[Any], options: ReadOptions, count: int | None
+) -> Any:
+    """An RDD with one `EventLog` of whole cases in each partition."""
+    if options.skip_bad_rows:
+        raise InputError("--spark has no place for rejects: mend the rows, or use a case base")
+    if count is not None and count < 1:
+        raise InputError("--partitions must be at least 1")
+    options, least = replace(options, jobs=1), cluster.context.defaultParallelism
+    if len(sources) == 1 and is_frame(sources[0]):
+        count = count or max(least, sources[0].rdd.getNumPartitions())
+        schema = "part int, place long, events binary"
+        rows = sources[0].mapInArrow(partial(_frame_blocks, options, count), schema).rdd
+        blocks = rows.map(lambda row: (row.part, (0, row.place, bytes(row.events))))
+    else:
+        files = files_of(sources, options)
+        size = sum(f.stat().st_size * (1 if f.suffix == ".csv" else 5) for f in files)
+        count = count or max(least, -(-size // PARTITION_BYTES))
+        numbered = cluster.context.parallelize(enumerate(files), min(len(files), 4 * count))
+        blocks = numbered.flatMap(partial(_file_blocks, options, count))
+    return blocks.partitionBy(count, int).mapPartitions(_merged)
+
+
+def packed(log: EventLog) -> list[bytes]:
+    """What Spark keeps of a log: the segments of a case base, which are small and quick."""
+    return [segments.encode(piece, True).data for piece in log.split(64 * segments.EVENTS)]
+
+
+def unpacked(blobs: Iterable[bytes]) -> EventLog:
+    return EventLog.concat([segments.decode(blob) for blob in blobs])
+
+
+def _blocks(batches: Iterable[Batch], count: int, file: int, first: int) -> Iterator[Block]:
+    for place, (member, table) in enumerate(batches, first):
+        for part, piece in scatter(table, count).items():
+            yield part, (file << 32 | member, place, segments.to_stream(piece).to_pybytes())
+
+
+def _file_blocks(options: ReadOptions, count: int, file: tuple[int, Path]) -> Iterator[Block]:
+    return _blocks(read_batches([file[1]], options, may_be_empty=True), count, file[0], 0)
+
+
+def _frame_blocks(
+    options: ReadOptions, count: int, batches: Iterator[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    from pyspark import TaskContext
+
+    if own := list(batches):
+        read = read_batches(
+            [pa.Table.from_batches(own).combine_chunks()], options, may_be_empty=True
+        )
+        for part, (_, place, data) in _blocks(
+            read, count, 0, TaskContext.get().partitionId() << 32
+        ):
+            columns = [pa.array([part], pa.int32()), pa.array([place]), pa.array([data])]
+            yield pa.record_batch(columns, ["part", "place", "events"])
+
+
+def _merged(blocks: Iterable[Block]) -> list[EventLog]:
+    """The shuffle delivers in any order, and equal times must keep that of their arrival."""
+    ordered = sorted(block for _, block in blocks)
+    sources = {source: i for i, source in enumerate(dict.fromkeys(b[0] for b in ordered))}
+    log = merge(Batch(sources[source], segments.from_stream(data)) for source, _, data in ordered)
+    check_cases(log)
+    return [log]
