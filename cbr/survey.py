@@ -111,6 +111,6 @@ def _unknown_activities(flag: str, named: tuple[str, ...], known: list[str]) -> 
         return None
     lower = {name.lower(): name for name in known}
     close = get_close_matches(unknown[0].lower(), lower, 1, 0.8)
-    if close and len(unknown) == len(named):
+    if close and len(unknown) == len(named) and flag != "--reopen":
         raise InputError(f"{flag} {unknown[0]!r} never occurs: did you mean {lower[close[0]]!r}?")
     return f"{flag} {listed(unknown)} never occurs; the activities are {listed(sorted(known))}"

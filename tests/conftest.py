@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from making import table, tickets
 
 import cbr
 from cbr.cli import main
@@ -26,6 +27,15 @@ def shared():
 def base(tmp_path):
     """A case base that does not exist yet."""
     return cbr.CaseBase(tmp_path / "base.db")
+
+
+@pytest.fixture
+def desk(base, monkeypatch):
+    """120 finished tickets, due in 20 hours, for a monitor that folds its inbox at once."""
+    monkeypatch.setattr("cbr.monitor.engine.FOLD_AFTER_S", 0.1)
+    monkeypatch.setattr("cbr.monitor.engine.LEAST_REST_S", 0.1)
+    base.load(table(*tickets(120)), end="close", deadline="20h")
+    return base
 
 
 @pytest.fixture

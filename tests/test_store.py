@@ -1,3 +1,4 @@
+import gzip
 import sqlite3
 import tempfile
 from contextlib import closing
@@ -7,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from making import at, exported, table, tickets, until
+from monitoring import running
 from sqlalchemy import create_engine
 
 import cbr
@@ -139,3 +141,18 @@ def test_a_newer_format_is_refused_by_name(base):
         connection.execute(f"PRAGMA user_version = {schema.FORMAT + 1}")
     with pytest.raises(cbr.InputError, match=f"has format {schema.FORMAT + 1}"):
         base.info()
+
+
+def test_a_base_of_format_1_opens_whole(base):
+    """The file was written by the first release, with a monitor on it. Never write it again."""
+    stored = Path(__file__).parent / "bases" / "format-1.db.gz"
+    base.path.write_bytes(gzip.decompress(stored.read_bytes()))
+    found, cases = base.info(), exported(base)
+    assert (found.cases, found.events, found.rules["timezone"]) == (252, 981, "Europe/Berlin")
+    assert cases["live"] == [{"activity": "open", "time": at(501), "kind": "hard"}]
+    assert not base.check() and base.explain("live").trees_p_late > 0.5
+    with running(base) as client:
+        assert client.get("/cases/t1").json()["revision"]["note"] == "called the customer"
+        assert client.get("/cases/t2").json()["revision"]["barred"]
+        assert client.get("/record").json()["finished"] == 1
+        assert client.get("/healthz").json()["unsent_alerts"] == 2

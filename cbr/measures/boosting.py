@@ -25,10 +25,11 @@ from .fit import dormant_after_us
 from .survival import Survival, with_moment
 
 LEAST_CASES = 200
+ABANDONED = 2  # times the idle time of a dormant case
 EXAMPLES = 60_000
 EXAMPLES_FOR_A_STATE = 20
-IDLE_SHARE = 0.4  # of the examples; the others are at events
-DEADLINE_SHARE = 0.6  # of the horizons; the others are remaining times
+IDLE_SHARE = 0.5  # of the examples; the others are at events
+DEADLINE_SHARE = 0.75  # of the horizons; the others are remaining times
 HORIZONS = 64  # at events, and as many at idle moments
 SETTINGS = {
     "max_iter": 150,
@@ -56,7 +57,7 @@ def learn_survival(sample: Cases) -> Survival:
             listed([feature.of for feature in later]),
         )
     features = [feature for feature in features if feature not in later]
-    lives = _Lives(sample, dormant_after_us(past) or 0)
+    lives = _Lives(sample, ABANDONED * (dormant_after_us(past) or 0))
     prefixes, rng = Prefixes(lives.cases, vocabulary), np.random.default_rng(0)
     rows, idle_us = lives.moments(rng)
     left_us = lives.remaining_us[rows] - idle_us
@@ -116,9 +117,9 @@ def exported(model: Any, features: int) -> tuple[list[int], float, list[list[Any
 class _Lives:
     """The sample, watched until its newest event. Abandoned cases are left out."""
 
-    def __init__(self, sample: Cases, dormant_us: int) -> None:
+    def __init__(self, sample: Cases, abandoned_us: int) -> None:
         newest_us = int(sample.log.time_us.max())
-        self.cases = cases = sample.take(sample.idle_us(newest_us) <= dormant_us)
+        self.cases = cases = sample.take(sample.idle_us(newest_us) <= abandoned_us)
         # That silence has ended a case shows only later.
         self.now_us = int(cases.rules.clock.read(newest_us)) - (cases.rules.quiet_us or 0)
         idle_us, case = cases.idle_us(newest_us), cases.log.case

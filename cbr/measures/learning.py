@@ -9,7 +9,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from threadpoolctl import threadpool_limits
 
 from ..cases import Cases
-from ..data.columns import Codes, Floats, Ints
+from ..data.columns import Codes, Flags, Floats, Ints
 from .candidates import candidates
 from .effects import Effects, mid_rank
 from .features import Prefixes
@@ -34,6 +34,8 @@ def learn_weights(sample: Cases) -> Learned:
     for at in members:
         target[at] = mid_rank(past.remaining_us[at]) - 0.5
     effects = Effects(prefixes, past.rows, dict.fromkeys(features, target))
+    mature = _mature(sample)[case]
+    members = [at[mature[at]] if mature[at].sum() >= len(at) / 4 else at for at in members]
     # One thread, because the order of floating-point sums would depend on their number.
     with threadpool_limits(1, "openmp"):
         columns = [
@@ -41,6 +43,16 @@ def learn_weights(sample: Cases) -> Learned:
             for at in map(_thinned, members)
         ]
     return replace(fit, columns=columns, effects=[effects.of(f) for f in features])
+
+
+def _mature(sample: Cases) -> Flags:
+    """The cases that began early enough to have taken long; at least half of all. Of the later
+    ones only the quick have finished, so anything that tells the date would seem to matter."""
+    if not len(sample):
+        return np.zeros(0, np.bool_)
+    start_us = sample.reading_us[sample.first]
+    latest_us = sample.reading_us.max() - np.quantile(sample.duration_us, 0.99)
+    return start_us <= max(latest_us, np.median(start_us))
 
 
 def _partition(step: Codes, case: Codes, steps: int) -> list[int]:

@@ -47,7 +47,7 @@ class Engine:
         self.cache = Cache(desk.path)
         self.board: Board
         self.rules: Rules
-        self.settled = False  # whether each verdict rests on the base as it is
+        self.settled = False  # whether all work is done, so that only time can change a verdict
         self.backlog = self.newest_alert = self.finished = 0
         self.backend = "cpu"
         self.published = threading.Condition()
@@ -84,7 +84,8 @@ class Engine:
                 self._version = -1
                 raise
         with self.published:
-            self.settled = not self._in_round and version == self._round_version
+            working = self._in_round or self.refits.busy or self.backlog
+            self.settled = not working and version == self._round_version
             self.began_s = began_s
             self.published.notify_all()
         return self._in_round or not quiet

@@ -37,7 +37,7 @@ def replay(log: EventLog, url: str, speed: float = 0, token: str | None = None) 
 
     def post(events: pa.Table) -> None:
         nonlocal sent
-        _post(url, _lines(events), token, PATIENCE_S if sent else _FIRST_PATIENCE_S)
+        _post(url, as_lines(events), token, PATIENCE_S if sent else _FIRST_PATIENCE_S)
         sent += events.num_rows
 
     play(log, speed, post, time.sleep)
@@ -70,7 +70,7 @@ def play(
         done = max(done, stop)
 
 
-def _lines(events: pa.Table) -> bytes:
+def as_lines(events: pa.Table) -> bytes:
     """The core columns stand first even where empty, so that no attribute is taken for one."""
     times = format_times(to_numpy(events["time"]))
     rows = events.set_column(CORE.index("time"), "time", times).to_pylist()

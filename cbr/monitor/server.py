@@ -40,7 +40,7 @@ def application(monitor: Monitor) -> FastAPI:
 
 def serve(path: Path, serving: Serving, ready: Callable[[Monitor], None] | None = None) -> None:
     """Run until interrupted."""
-    with _bound(serving) as listener, Monitor(path, serving) as monitor:
+    with bound(serving) as listener, Monitor(path, serving) as monitor:
         host, port = listener.getsockname()[:2]
         listener.listen()
         shown = f"[{host}]" if ":" in host else host
@@ -69,7 +69,7 @@ class _Server(uvicorn.Server):
         self.force_exit, self.should_exit = self.should_exit, True
 
 
-def _bound(serving: Serving) -> socket.socket:
+def bound(serving: Serving) -> socket.socket:
     """Before the long start, so that a taken port is told at once."""
     listener = socket.socket(socket.AF_INET6 if ":" in serving.host else socket.AF_INET)
     try:

@@ -57,10 +57,11 @@ class Cluster:
 def explained() -> Iterator[None]:
     """Raise an executor's error as it would have been raised on one machine."""
     from py4j.protocol import Py4JJavaError
+    from pyspark.errors import PySparkException
 
     try:
         yield
-    except Py4JJavaError as error:
+    except (Py4JJavaError, PySparkException) as error:
         if own := _OURS.search(str(error)):
             raise (InputError if own[1] == "InputError" else BackendError)(own[2]) from None
         raise BackendError(f"the Spark job failed: {_cause(error)}") from error

@@ -1,0 +1,90 @@
+"""Spark, in local mode, gives what one machine gives."""
+
+import json
+import shutil
+
+import pyarrow.parquet
+import pytest
+from making import at, table, tickets, until
+
+import cbr
+
+pyspark = pytest.importorskip("pyspark")
+pytestmark = [
+    pytest.mark.skipif(not shutil.which("java"), reason="Spark needs Java 17"),
+    pytest.mark.xdist_group("spark"),
+]
+
+EVENTS = [*until(tickets(330), 640), ("stuck", "open", 590), ("dormant", "open", 3)]
+RUNNING = table(("new", "open", 630, {"kind": "hard"}), ("stuck", "work", 600))
+
+
+@pytest.fixture(scope="module")
+def spark():
+    from cbr.spark.cluster import Cluster
+
+    cluster = Cluster("local[2]")
+    yield pyspark.sql.SparkSession.getActiveSession()
+    cluster.close()
+
+
+@pytest.fixture(scope="module")
+def history(tmp_path_factory):
+    """Files that overlap, and part cases between them."""
+    folder = tmp_path_factory.mktemp("history")
+    for name, events in [("a", EVENTS[::2]), ("b", EVENTS[1::2]), ("c", EVENTS[:200])]:
+        pyarrow.parquet.write_table(table(*events), folder / f"{name}.parquet")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def single(history, tmp_path_factory):
+    base = cbr.CaseBase(tmp_path_factory.mktemp("single") / "base.db")
+    base.load(history, end="close")
+    return base
+
+
+@pytest.mark.parametrize("partitions", [1, 5])
+def test_verdicts_equal_those_of_one_machine(partitions, spark, history, single):
+    with cbr.SparkHistory(history, spark=spark, partitions=partitions, end="close") as many:
+        for logs, asking in [([], {}), ([RUNNING], {"measure": "igsl", "k": 7})]:
+            wanted = single.classify(*logs, **asking)
+            assert list(many.classify(*logs, **asking)) == list(wanted)
+            assert any(verdict.precedents for verdict in wanted)
+        assert many.explain("stuck").reasons == single.explain("stuck").reasons
+
+
+def test_the_sample_of_a_larger_history_is_the_same(spark, base, tmp_path):
+    cbr.generate(tmp_path / "orders", 21_000, files=2, running=20)
+    base.load(tmp_path / "orders", end="Deliver", label="delay")
+    rules = {"end": "Deliver", "label": "delay"}
+    with cbr.SparkHistory(tmp_path / "orders", spark=spark, partitions=3, **rules) as many:
+        assert list(many.classify(measure="igsl")) == list(base.classify(measure="igsl"))
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_data_frame_at_a_past_moment(spark, single):
+    with cbr.SparkHistory(spark.createDataFrame(table(*EVENTS)), end="close") as many:
+        assert list(many.classify(at=at(200))) == list(single.classify(at=at(200)))
+
+
+def test_kept_partitions_serve_the_next_run_until_damaged(spark, history, single, run, tmp_path):
+    asking = "--measure", "igsl", "--format", "json"
+    command = "classify", "--spark", "local[2]", history, "--end", "close", "--keep", tmp_path
+    wanted, part = run("classify", single.path, *asking).out, tmp_path / "igsl.index.1"
+    assert run(*command, *asking).out == wanted
+    written = part.stat().st_mtime_ns
+    assert run(*command, *asking).out == wanted and part.stat().st_mtime_ns == written
+    part.write_bytes(part.read_bytes()[:-99])
+    assert run(*command, *asking).out == wanted
+
+
+def test_discovery_sums_the_counts(spark, history, run):
+    many = json.loads(run("discover", history, "--spark", "local[2]", "--format", "json").out)
+    assert many | {"backend": "cpu"} == cbr.discover(history, backend="cpu").to_dict()
+
+
+def test_an_executor_names_a_bad_row(spark, run, tmp_path):
+    (tmp_path / "bad.csv").write_text("case,activity,time\na,open,2024-01-01\na,close,soon\n")
+    ran = run("classify", "--spark", "local[2]", tmp_path, "--end", "close")
+    assert ran.status == 2 and "bad.csv: line 3: cannot read the time 'soon'" in ran.err
