@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import os
 import sys
 from typing import Annotated
@@ -48,6 +50,11 @@ app.command()(demo.generate)
 
 def main(arguments: list[str] | None = None) -> None:
     """A user's mistake ends with one line and the exit status 2."""
+    if arguments is None:
+        # Searching the libraries' objects for cycles, as they load and at the exit, would take a
+        # quarter of a short command's time.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     with show_notices():
         try:
             app(arguments, prog_name="cbr")
