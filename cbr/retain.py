@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,10 +49,15 @@ class Filing(NamedTuple):
             cases, done = np.flatnonzero(finished == kind), 0
             for piece in log.take(finished == kind).split(segments.EVENTS):
                 at, done = cases[done : done + len(piece)], done + len(piece)
-                ends = end_us[at] if kind else None
-                segment = segments.encode(piece, kind)
+                rows = {
+                    "id": piece.ids,
+                    "start_us": to_arrow(start_us[at]),
+                    "end_us": to_arrow(end_us[at], finished[at]),
+                    "label": label.take(to_arrow(at)),
+                }
+                # A bucket is a sorted, even sample of the load's ids.
                 parcels.append(
-                    Parcel(segment, piece.ids, start_us[at], ends, label.take(to_arrow(at)))
+                    Parcel(segments.encode(piece, kind), pa.table(rows), at[0] / len(log))
                 )
         return parcels
 
@@ -66,7 +71,7 @@ def load(
     writer: Writer, buckets: Buckets, changes: Mapping[str, Any], replace: bool, jobs: int
 ) -> None:
     """Add events under the stored rules with `changes`. `replace` drops their cases' old events."""
-    writer.connection.exec_driver_sql("PRAGMA cache_size = -800000")  # ids arrive in no order
+    writer.connection.exec_driver_sql("PRAGMA cache_size = -200000")
     fold(writer)
     before, fresh = writer.entries(), not writer.entries()
     filing = _adopt(writer, changes, buckets.newest_us)
@@ -172,10 +177,13 @@ def _file(writer: Writer, filing: Filing, items: Iterable[Any], read: Any, worke
         log = read(item)
         return filing.parcels(log), filing.survey(log)
 
+    def surveyed() -> Iterator[Parcel]:
+        for parcels, survey in in_order(prepare, items, workers):
+            total.add(survey)
+            yield from parcels
+
     total = Survey()
-    for parcels, survey in in_order(prepare, items, workers):
-        writer.put(parcels)
-        total.add(survey)
+    writer.put(surveyed())
     return total
 
 

@@ -8,26 +8,29 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from sqlalchemy import Connection, delete, insert, update
 
-from cbr.data.columns import Ints
+from cbr.data.columns import to_arrow
 from cbr.data.log import EventLog
+from cbr.data.parallel import in_order
 
 from . import ledger, schema, segments
 from .snapshot import VARIABLES, Snapshot, without
 
 ROWS = 500  # for each statement; a row at a time takes over twice as long
+WAITING_ROWS = 16_000_000
+RUN_PARCELS = 128  # sorted together
 
 
 class Parcel(NamedTuple):
     """A segment with the rows of its cases, ready to store. Building one needs no connection."""
 
     segment: segments.Segment
-    ids: pa.StringArray
-    start_us: Ints
-    end_us: Ints | None
-    labels: pa.StringArray
+    rows: pa.Table  # id, start_us, end_us and label
+    place: float  # from 0 to 1: about where its ids stand among all that are being stored
 
 
 class Writer(Snapshot):
@@ -52,25 +55,20 @@ class Writer(Snapshot):
             self._taken[number].append(ids)
 
     def put(self, parcels: Iterable[Parcel]) -> None:
-        """Store cases that are new, released or swept. What people said about them stays."""
-        for parcel in parcels:
-            result = self.connection.execute(insert(schema.segments), parcel.segment._asdict())
-            count = len(parcel.ids)
-            status = "finished" if parcel.segment.finished else "open"
-            values: list[Any] = [None] * (4 * count)
-            values[0::4] = parcel.ids.to_pylist()
-            values[1::4] = parcel.start_us.tolist()
-            if parcel.end_us is not None:
-                values[2::4] = parcel.end_us.tolist()
-            if parcel.labels.null_count < count:
-                values[3::4] = parcel.labels.to_pylist()
-            start = 0
-            while start < count:
-                # Few statement sizes, so that each is compiled once.
-                size = next(n for n in (ROWS, 64, 8, 1) if n <= count - start)
-                row = (status, result.lastrowid, *values[4 * start : 4 * (start + size)])
-                self.connection.exec_driver_sql(_upsert(size), row)
-                start += size
+        """Store cases that are new, released or swept. What people said about them stays.
+
+        Their rows wait, and go in by id: in any other order SQLite takes up to five times as long.
+        """
+        waiting: list[tuple[float, pa.Table]] = []
+        count = 0
+        for segment, rows, place in parcels:
+            number = self.connection.execute(insert(schema.segments), segment._asdict()).lastrowid
+            home = to_arrow(np.full(len(rows), number, np.int32))
+            waiting.append((place, rows.append_column("segment", home)))
+            if (count := count + len(rows)) > WAITING_ROWS:
+                self._insert(waiting)
+                waiting, count = [], 0
+        self._insert(waiting)
 
     def remove(self, ids: pa.StringArray) -> None:
         """Delete cases altogether."""
@@ -107,6 +105,21 @@ class Writer(Snapshot):
         query = update(schema.cases).where(schema.cases.c.id == case).values(changes)
         return bool(self.connection.execute(query).rowcount)
 
+    def _insert(self, waiting: list[tuple[float, pa.Table]]) -> None:
+        tables = [rows for _, rows in sorted(waiting, key=lambda one: one[0])]
+        runs = (tables[i : i + RUN_PARCELS] for i in range(0, len(tables), RUN_PARCELS))
+        for rows in in_order(_by_id, runs, 2):
+            width, start = rows.num_columns, 0
+            values: list[Any] = [None] * (width * len(rows))
+            for j, column in enumerate(rows.columns):
+                values[j::width] = column.to_pylist()
+            while start < len(rows):
+                # Few statement sizes, so that each is compiled once.
+                size = next(n for n in (ROWS, 64, 8, 1) if n <= len(rows) - start)
+                some = tuple(values[width * start : width * (start + size)])
+                self.connection.exec_driver_sql(_upsert(size), some)
+                start += size
+
     def _live(self, number: int) -> EventLog:
         log = self.segment(number)
         for ids in self._taken.pop(number, []):
@@ -114,11 +127,16 @@ class Writer(Snapshot):
         return log
 
 
+def _by_id(tables: list[pa.Table]) -> pa.Table:
+    rows = pa.concat_tables(tables).combine_chunks()
+    return rows.take(pc.sort_indices(rows["id"]))
+
+
 @cache
 def _upsert(rows: int) -> str:
     return (
-        "INSERT INTO cases (status, segment, id, start_us, end_us, label) VALUES "
-        + ",".join(["(?1,?2,?,?,?,?)"] * rows)
+        "INSERT OR FAIL INTO cases (id, start_us, end_us, label, segment, status) VALUES "
+        + ",".join(f"(?,?,?,?,?,iif(?{5 * i + 3} IS NULL,'open','finished'))" for i in range(rows))
         + " ON CONFLICT (id) DO UPDATE SET status = excluded.status, segment = excluded.segment,"
         " start_us = excluded.start_us, end_us = excluded.end_us, label = excluded.label"
     )
