@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from sqlalchemy import Connection, delete, insert, update
 
-from cbr.data.columns import to_arrow
+from cbr.data.columns import strings, to_arrow
 from cbr.data.log import EventLog
 from cbr.data.parallel import in_order
 
@@ -129,14 +129,16 @@ class Writer(Snapshot):
 
 def _by_id(tables: list[pa.Table]) -> pa.Table:
     rows = pa.concat_tables(tables).combine_chunks()
-    return rows.take(pc.sort_indices(rows["id"]))
+    rows = rows.take(pc.sort_indices(rows["id"]))
+    status = strings(["open", "finished"]).take(rows["end_us"].is_valid().cast(pa.int8()))
+    return rows.append_column("status", status)
 
 
 @cache
 def _upsert(rows: int) -> str:
     return (
         "INSERT OR FAIL INTO cases (id, start_us, end_us, label, segment, status) VALUES "
-        + ",".join(f"(?,?,?,?,?,iif(?{5 * i + 3} IS NULL,'open','finished'))" for i in range(rows))
+        + ",".join(["(?,?,?,?,?,?)"] * rows)
         + " ON CONFLICT (id) DO UPDATE SET status = excluded.status, segment = excluded.segment,"
         " start_us = excluded.start_us, end_us = excluded.end_us, label = excluded.label"
     )

@@ -11,7 +11,7 @@ import numpy as np
 
 from . import nearest_device as device
 from .backends import in_threads, threads
-from .gpu import SIMULATED, cuda
+from .gpu import SIMULATED, Recording, cuda
 from .nearest_device import BOUND_THREADS, GROUP, GROUPS_IN_BLOCK, THREADS
 from .nearest_ptx import LANES
 from .nearest_rows import TILE, Codes, Keys, Queries, Rows, Words
@@ -30,6 +30,7 @@ class Piece(NamedTuple):
 
     tiles: Any
     boxes: Any
+    recent: dict[tuple[int, ...], Recording | None]  # a small search that recurs is recorded
 
 
 _resident: WeakKeyDictionary[Rows, Piece] = WeakKeyDictionary()
@@ -77,7 +78,7 @@ def _upload(rows: Rows, share: slice) -> Piece:
     step = max(TILE, -(-len(codes) // threads()))
     in_threads(fill, [slice(start, start + step) for start in range(0, len(codes), step)])
     boxes = _boxes(rows)[:, share] if rows.has_boxes else rank.min(axis=1).reshape(1, -1)
-    return Piece(*(cuda.to_device(np.ascontiguousarray(array)) for array in (tiles, boxes)))
+    return Piece(cuda.to_device(tiles), cuda.to_device(np.ascontiguousarray(boxes)), {})
 
 
 def _interleave(codes: Codes, words: Words) -> None:
@@ -122,15 +123,26 @@ def _search_batch(piece: Piece, queries: Queries, k: int) -> Keys:
     bounds, todo = _scratch.at_least(groups * GROUP * tiles)
     out, results = _results.at_least(count * k)
 
-    exact = len(piece.boxes) == 1 or count < BOXES_FROM_QUERIES
-    if exact:
-        grid = _blocks(tiles * LANES, BOUND_THREADS), -(-groups // GROUPS_IN_BLOCK)
-        device.bound_by_rows[grid, BOUND_THREADS, stream](*piece, sent, count, bounds)
+    def launch() -> None:
+        exact = len(piece.boxes) == 1 or count < BOXES_FROM_QUERIES
+        if exact:
+            grid = _blocks(tiles * LANES, BOUND_THREADS), -(-groups // GROUPS_IN_BLOCK)
+            device.bound_by_rows[grid, BOUND_THREADS, stream](*piece[:2], sent, count, bounds)
+        else:
+            grid = _blocks(tiles, BOUND_THREADS), groups
+            device.bound_by_boxes[grid, BOUND_THREADS, stream](piece.boxes, sent, bounds)
+        visit = device.visit_tiles[_blocks(count, 1), THREADS, stream, device.SHARED_BYTES]
+        visit(piece.tiles, sent, count, bounds, exact, todo, k, out)
+
+    # Buffers are replaced only to grow, so their sizes tell whether a recording still holds.
+    shape = count, k, len(bounds), len(out)
+    if groups > MAPPED_GROUPS or SIMULATED or shape not in piece.recent:
+        piece.recent.clear()
+        piece.recent[shape] = None
+        launch()
     else:
-        grid = _blocks(tiles, BOUND_THREADS), groups
-        device.bound_by_boxes[grid, BOUND_THREADS, stream](piece.boxes, sent, bounds)
-    visit = device.visit_tiles[_blocks(count, 1), THREADS, stream, device.SHARED_BYTES]
-    visit(piece.tiles, sent, count, bounds, exact, todo, k, out)
+        replay = piece.recent[shape] = piece.recent[shape] or Recording(launch, stream)
+        replay()
     stream.synchronize()
     return results[: count * k].reshape(count, k)
 

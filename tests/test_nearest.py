@@ -215,6 +215,14 @@ def test_rows_larger_than_the_gpu_pass_through_in_pieces(gpu, rng, monkeypatch, 
 
 
 @pytest.mark.cuda
+def test_a_recorded_search_answers_each_new_query(gpu, rng):
+    data = draw_rows(rng, sized(50_000, 20), 5)
+    rows = packed(data, True)
+    for count in sized([2] * 4 + [5000] + [2] * 4 + [1] * 4, [1, 1]):  # the batch grows the buffers
+        check(rows, data, draw_queries(rng, count, 5), 3, gpu)
+
+
+@pytest.mark.cuda
 def test_a_large_batch_is_divided(gpu, rng, monkeypatch):
     from cbr.kernels import nearest_cuda
 
