@@ -110,6 +110,10 @@ def flood(client, child, base, batches):
         time.sleep(0.1)
     print("with the backlog retained:")
     report()
+    while not client.get("/healthz").json()["settled"]:
+        time.sleep(0.5)
+    print("with the index built anew:")
+    report()
 
 
 def main():

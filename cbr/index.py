@@ -98,7 +98,7 @@ def index_key(fit_key: str, rules: Rules) -> str:
 
 
 def build(fit: Fit, pieces: Sequence[Coded]) -> Part:
-    """One part from at least one piece. Its cases keep the order of the pieces."""
+    """One part from at least one piece. Its cases keep the order of the pieces, which it uses up."""
     finished = Finished.concat([piece.finished for piece in pieces])
     ids = pa.concat_arrays([strings([]), finished.ids])  # a fresh array starts at its buffer's head
     arrays = {name: getattr(finished, name) for name in Finished._fields[1:]}
@@ -108,7 +108,7 @@ def build(fit: Fit, pieces: Sequence[Coded]) -> Part:
     case_rank[newest_first(finished.end_us, ids)] = np.arange(len(ids))
     starts = offsets_of(np.array([len(piece.finished.ids) for piece in pieces])).tolist()
     for number, guide in enumerate(fit.guides()):
-        shares = [piece.states[number] for piece in pieces]
+        shares = [piece.states.pop(0) for piece in pieces]
         shares = [s._replace(case=s.case + start) for s, start in zip(shares, starts, strict=False)]
         states = States(*map(np.concatenate, zip(*shares, strict=True)))
         arrays |= {f"{number}.{k}": v for k, v in _packed(states, case_rank, guide).items()}

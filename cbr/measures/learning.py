@@ -51,7 +51,7 @@ def _mature(sample: Cases) -> Flags:
     if not len(sample):
         return np.zeros(0, np.bool_)
     start_us = sample.reading_us[sample.first]
-    latest_us = sample.reading_us.max() - np.quantile(sample.duration_us, 0.99)
+    latest_us = sample.reading_us.max() - np.quantile(sample.duration_us, 0.95)
     return start_us <= max(latest_us, np.median(start_us))
 
 

@@ -68,6 +68,7 @@ class Engine:
             with self._desk.writing() as writer:
                 fold(writer, self.moment_us(StoredArchive(writer, self.cache)))
                 ledger.prune(writer.connection)
+            pa.default_memory_pool().release_unused()
             self._folded_s = start_s
         began_s = time.monotonic()
         version = self._reader.exec_driver_sql("PRAGMA data_version").scalar_one()

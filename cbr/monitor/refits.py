@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
 import logging
 import threading
+import time
+from contextlib import suppress
 from typing import Any, NamedTuple
+
+import pyarrow as pa
 
 from ..cache import Cache
 from ..db.snapshot import Snapshot, reading
@@ -15,6 +20,7 @@ from ..stored import StoredArchive
 from .desk import Desk
 
 GROWTH = 1.2
+RETRY_S = 60
 _NAMES = ("learned", TREES)
 _FITTED = "monitor:fitted_cases"
 
@@ -52,6 +58,7 @@ class Refits:
                 if all(now.fit_key(fit.name) == key for fit, key in fits):
                     _pin(writer, fits, archive.finished_cases())
             stored.prepare("learned")
+            _give_back_memory()
         elif not self._worker:
             grown = archive.finished_cases() > GROWTH * (snapshot.setting(_FITTED) or 0)
             if grown or stored.is_untidy("learned"):
@@ -88,7 +95,15 @@ class Refits:
                 self._fresh = _Fresh(cache, _pins(snapshot), fits, archive.finished_cases())
         except Exception:
             logging.getLogger("cbr").exception("a refit failed; the old fit stays")
-            threading.Event().wait(60)
+            time.sleep(RETRY_S)
+        _give_back_memory()
+
+
+def _give_back_memory() -> None:
+    """Building an index takes far more than using one, and allocators would keep it all."""
+    pa.default_memory_pool().release_unused()
+    with suppress(AttributeError, OSError, TypeError):  # only glibc has it
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _pins(snapshot: Snapshot) -> list[Any]:
