@@ -7,7 +7,7 @@ demo: .venv/.product
 	$(BIN)/cbr demo
 
 test: .venv/.dev
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --dist loadgroup
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

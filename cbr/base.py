@@ -77,15 +77,8 @@ class CaseBase(Reasoner):
             return counts(snapshot)
 
     def config(self, **rules: Any) -> dict[str, Any]:
-        """Change rules without reloading, and return them all. Empty text clears a rule.
-
-        Rules that say how cases end can begin a new, empty base.
-        """
-        from . import retain
-
-        if any(value is not None for value in rules.values()):
-            ends = Rules().changed(rules).has_ends
-            self._write(lambda writer: retain.configure(writer, rules), create=ends)
+        """Change rules without reloading, and return them all. Empty text clears a rule."""
+        self._configure(rules)
         return self._rules().to_dict()
 
     def info(self) -> Info:
@@ -132,6 +125,12 @@ class CaseBase(Reasoner):
         from . import upkeep
 
         return upkeep.forget(self.path, self._cache, case_ids, str(before or ""))
+
+    def _configure(self, rules: dict[str, Any], create: bool = False) -> None:
+        if any(value is not None for value in rules.values()):
+            from . import retain
+
+            self._write(lambda writer: retain.configure(writer, rules), create)
 
     def _rules(self) -> Rules:
         with reading(self.path) as snapshot:

@@ -72,9 +72,9 @@ class StoredArchive:
         """In segments."""
         return sum(entry.cases for entry in self.snapshot.entries() if entry.finished)
 
-    def present(self) -> Stored:
-        """The history at the base's newest event."""
-        at_us = self.newest_us()
+    def present(self, at_us: int | None = None) -> Stored:
+        """The history with the base's own fits and index; by default at its newest event."""
+        at_us = self.newest_us() if at_us is None else at_us
         at_us = now_us() if at_us is None else at_us
         return Stored(self.snapshot, self.rules, at_us, self.cache, self.thorough)
 

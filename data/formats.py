@@ -91,7 +91,7 @@ def header_of(head: bytes, options: ReadOptions) -> bytes | None:
     if not text or b"\0" in head or _XML.match(text):
         return None
     if _JSON.match(text):
-        return b"" if re.match(rb"\{.*\}\s*(\n|$)", text) else None
+        return b"" if re.match(rb"\{.*\}\s*\n", text) else None
     return head[: delimited.find_header(head, options)[1].stop]
 
 

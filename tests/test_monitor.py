@@ -59,7 +59,7 @@ def test_events_are_stored_once_and_in_place_however_they_are_sent(desk, tmp_pat
     "fault", [{"time": "soon"}, {"time": None}, {"case": ""}, {"delay": "awful"}, {"sla": "7"}]
 )
 def test_a_bad_batch_is_refused_whole_and_names_its_row(fault, base):
-    base.config(end="close", label="delay", deadline="sla")
+    base._configure({"end": "close", "label": "delay", "deadline": "sla"}, create=True)
     good = as_json([("a", "open", 0, {"delay": "none", "sla": "7d"})])[0]
     with running(base) as client:
         answer = client.post("/events", json=[good, good | fault, good])

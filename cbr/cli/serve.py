@@ -69,7 +69,7 @@ def serve(
     )  # fmt: skip
     if is_absent(base) or "hours" in rules:
         rules = rules and rules | {"timezone": serving.reading.timezone}
-    cbr.CaseBase(base).config(**rules)
+    cbr.CaseBase(base)._configure(rules, create=bool({"end", "quiet_after"} & rules.keys()))
     server.serve(base, serving)
 
 

@@ -104,7 +104,7 @@ class Engine:
             self.refits.watch(archive)
             rules = self.rules = archive.rules
             at_us = self.moment_us(archive)
-            history = archive.history(rules, at_us)
+            history = archive.present(at_us)
             ids, lengths = history.open.log.ids, history.open.log.lengths
             if first:
                 named = ledger.unresolved(self._reader)

@@ -32,7 +32,7 @@ SHOWN_GROUPS = 200
 def case_view(archive: StoredArchive, case: str, at_us: int, backend: Backend) -> Any:
     """The verdict, judged now, with all that stands behind it. None if there is no such case."""
     rules, snapshot = archive.rules, archive.snapshot
-    history = archive.history(rules, at_us)
+    history = archive.present(at_us)
     deadline = Deadline.parse(rules, archive.default_deadline_us())
     scene = Scene(history.open, history, deadline, at_us, Asking(backend=backend)).about(case, True)
     if not len(scene.cases):
@@ -59,7 +59,7 @@ def case_view(archive: StoredArchive, case: str, at_us: int, backend: Backend) -
 
 
 def process_map(archive: StoredArchive, at_us: int) -> str:
-    log, running = _recent(archive.snapshot), archive.history(archive.rules, at_us).open
+    log, running = _recent(archive.snapshot), archive.present(at_us).open
     with_lifecycle, clock = lifecycle_varies(log), archive.rules.clock
     codes, names = steps(running.log, with_lifecycle)
     badges = Counter(names[code] for code in codes[running.last].tolist())
