@@ -154,7 +154,9 @@ def _next_steps(past: Cases, rows: Ints, late: Flags) -> tuple[NextStep, ...]:
     ranked = sorted(counts[0], key=lambda key: (-counts[0][key], key[0], key[1] or ""))
     chosen = []
     for name in [name for name, resource in ranked if resource is None][:2]:
-        chosen += [(name, None), *[key for key in ranked if key[0] == name and key[1]][:1]]
+        keys = [(name, None), *[key for key in ranked if key[0] == name and key[1]][:1]]
+        alone = all(group[keys[0]] == group[keys[-1]] for group in counts)  # one resource did all
+        chosen += keys[-1:] if alone else keys
     return tuple(NextStep(*key, counts[0][key], counts[1][key]) for key in chosen)
 
 

@@ -98,7 +98,7 @@ def index_key(fit_key: str, rules: Rules) -> str:
 
 
 def build(fit: Fit, pieces: Sequence[Coded]) -> Part:
-    """One part from at least one piece. Its cases keep the order of the pieces, which it uses up."""
+    """One part from at least one piece. It keeps their order, and uses up their states."""
     finished = Finished.concat([piece.finished for piece in pieces])
     ids = pa.concat_arrays([strings([]), finished.ids])  # a fresh array starts at its buffer's head
     arrays = {name: getattr(finished, name) for name in Finished._fields[1:]}

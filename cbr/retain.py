@@ -28,6 +28,7 @@ from .survey import Survey, check_names
 # Whether a case is finished, and its row in `cases`, follow from these rules.
 _JUDGING = ("end", "reopen", "start", "quiet_after", "label", "hours", "holidays", "timezone")
 _LIVE_CASES = 30  # a live feed sets the default deadline once this many have finished
+_LIVE_SPANS = 3  # and once it has run for this many times the deadline
 _MAX_WORKERS = 8  # each holds a bucket in memory
 _log = logging.getLogger("cbr")
 
@@ -122,8 +123,10 @@ def fold(writer: Writer, at_us: int | None = None) -> None:
     writer.clear_inbox()
     writer.put(filing.parcels(pending))
     _tidy(writer, filing)
-    if sum(entry.cases for entry in writer.entries() if entry.finished) >= _LIVE_CASES:
-        _settle_deadline(writer, filing, None)
+    entries = writer.entries()
+    finished = sum(entry.cases for entry in entries if entry.finished)
+    if finished >= max(_LIVE_CASES, sum(entry.cases for entry in entries) / 2):
+        _settle_deadline(writer, filing, None, live=True)
 
 
 def check_rules(rules: Rules) -> None:
@@ -213,7 +216,9 @@ def _conclude(
     _settle_deadline(writer, filing, survey)
 
 
-def _settle_deadline(writer: Writer, filing: Filing, survey: Survey | None) -> None:
+def _settle_deadline(
+    writer: Writer, filing: Filing, survey: Survey | None, live: bool = False
+) -> None:
     """The default deadline is set once, so that it does not drift."""
     entries = writer.entries()
     if writer.setting("default_deadline_us") or not any(entry.finished for entry in entries):
@@ -225,6 +230,11 @@ def _settle_deadline(writer: Writer, filing: Filing, survey: Survey | None) -> N
     duration_us, finished = np.concatenate(survey.duration_us), np.concatenate(survey.finished)
     ended_us, counts = np.unique(duration_us[finished], return_counts=True)
     length_us = default_deadline_us(ended_us, counts, duration_us[~finished])
+    if live and length_us:  # a young feed has seen only its quick cases finish
+        first_us = writer.connection.exec_driver_sql("SELECT min(start_us) FROM cases").scalar_one()
+        span_us = np.ptp(filing.rules.clock.read([first_us, filing.at_us]))
+        if span_us < _LIVE_SPANS * length_us or (duration_us > length_us).mean() > 0.25:
+            return
     writer.remember("default_deadline_us", length_us)
     if length_us and not filing.rules.deadline:
         _log.info(

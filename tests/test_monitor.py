@@ -190,6 +190,18 @@ def test_commands_work_beside_a_monitor_but_not_a_second_monitor(desk, run, tmp_
     assert cbr.CaseBase(tmp_path / "copy.db").info().open == 2
 
 
+def test_a_young_feed_does_not_fix_the_deadline_by_its_quick_cases(base, monkeypatch):
+    monkeypatch.setattr("cbr.monitor.engine.FOLD_AFTER_S", 0)
+    base._configure({"end": "close"}, create=True)
+    events = [(f"c{i}", "open", i / 4) for i in range(1000)]
+    events += [(f"c{i}", "close", i / 4 + (50 if i % 5 < 2 else 1)) for i in range(1000)]
+    with running(base) as client:
+        for hours, deadline_s in [(40, None), (200, 50 * 3600)]:
+            post(client, *until(events, hours))
+            settled(client)
+            assert base.info().deadline_s == deadline_s
+
+
 def test_a_base_without_an_end_cannot_be_served(base, run):
     base.load(table(*tickets(20)))
     ran = run("serve", base.path, "--port", 0)

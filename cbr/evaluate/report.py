@@ -18,7 +18,7 @@ Rows = list[list[str]]  # the headers first
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1e293b; max-width: 62rem; margin: 2rem auto }
-table { border-collapse: collapse; margin: 1rem 0; font-variant-numeric: tabular-nums }
+table { border-collapse: collapse; margin: 1rem 0; font-size: 13px; white-space: nowrap }
 th, td { padding: .3rem .7rem; border-bottom: 1px solid #e2e8f0; text-align: right }
 th:first-child, td:first-child { text-align: left }
 .warning { background: #fef3c7; padding: .5rem .8rem; border-radius: 6px }

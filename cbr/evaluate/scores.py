@@ -16,6 +16,7 @@ from .protocol import Forecast, Trial
 
 RESAMPLES = 200
 BANDS = 5  # of the time allowed
+FEW_QUERIES = 10  # with fewer late or on-time ones, a band's AUC is noise
 BINS = 10  # of the chance
 
 
@@ -67,7 +68,7 @@ def score(
         confusion=_confusion(test, middle_us),
         **_alerts(watch, watched >= alert_at),
         calibration=calibration(late[undecided], p_late[undecided]),
-        earliness=[auc(late, p_late, 1.0 * undecided * (band == b)) for b in range(BANDS)],
+        earliness=[_band_auc(late, p_late, undecided & (band == b)) for b in range(BANDS)],
     )
 
 
@@ -75,6 +76,11 @@ def auc(late: Flags, p_late: Floats, weight: Floats) -> float | None:
     if not (weight[late].any() and weight[~late].any()):
         return None
     return float(roc_auc_score(late, p_late, sample_weight=weight))
+
+
+def _band_auc(late: Flags, p_late: Floats, inside: Flags) -> float | None:
+    few = min(late[inside].sum(), (~late[inside]).sum()) < FEW_QUERIES
+    return None if few else auc(late, p_late, inside.astype(float))
 
 
 def _mean(values: Any, weight: Any) -> float | None:
