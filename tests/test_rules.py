@@ -58,7 +58,7 @@ def test_without_an_end_all_cases_are_finished_and_ends_are_suggested(base, capl
 def test_cut_off_cases_are_reported_and_start_keeps_them_out(base, caplog):
     cut = [("cut", "work", 0), ("cut", "close", 5)]
     base.load(table(*tickets(8), *cut, ("q", "open", 90), ("q", "work", 91)), end="close")
-    assert "1 cases begin with an unusual step ('work')" in caplog.text
+    assert "1 case begins with an unusual step ('work')" in caplog.text
     assert "cut" in {p.case for p in base.explain("q").precedents}
     base.config(start="open")
     assert {p.case for p in base.explain("q").precedents} == {f"t{i}" for i in range(8)}

@@ -15,8 +15,8 @@ pytestmark = [
     pytest.mark.xdist_group("spark"),
 ]
 
-EVENTS = [*until(tickets(330), 640), ("stuck", "open", 590), ("dormant", "open", 3)]
-RUNNING = table(("new", "open", 630, {"kind": "hard"}), ("stuck", "work", 600))
+EVENTS = [*until(tickets(330), 640), ("stuck", "open", 615), ("dormant", "open", 3)]
+RUNNING = table(("new", "open", 630, {"kind": "hard"}), ("stuck", "work", 639))
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,16 @@ import typer
 
 import cbr
 
-from .options import LOGS_HELP, BackendFlag, Backends, Rows, RowsFlag, SparkFlag, with_reading
+from .options import (
+    LOGS_HELP,
+    BackendFlag,
+    Backends,
+    Rows,
+    RowsFlag,
+    SparkFlag,
+    check_out,
+    with_reading,
+)
 from .output import Cell, notice, print_csv, print_json, print_table, say
 
 ROWS = 12
@@ -54,12 +63,12 @@ def discover(
     reading: dict[str, Any],
 ) -> None:
     """Find the flow, handovers, gateways and conformance of logs or of a case base."""
-    from ..discovery.result import kind_of
+    from ..discovery.result import SUFFIXES
 
     if spark and each_case:
         raise cbr.InputError("--spark sums one footprint: leave out --each-case")
     for path in out or ():
-        kind_of(path)
+        check_out("--out", path, SUFFIXES)
         if any(path.resolve() == Path(given).resolve() for given in [*sources, reference or ""]):
             raise cbr.InputError(f"{path} is also an input: give another --out")
     found = cbr.discover(
