@@ -145,7 +145,7 @@ def seen_at(given: EventLog, rules: Rules, at_us: int) -> Cases:
     cases = Cases.at(given, rules, at_us, running=True)
     if later := len(given) - len(cases):
         logging.getLogger("cbr").warning(
-            "%s cases begin after %s and are left out: see --at", f"{later:,}", moment(at_us)
+            "left out %s of the cases, which begin after %s: see --at", f"{later:,}", moment(at_us)
         )
     return cases
 

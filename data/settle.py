@@ -38,7 +38,6 @@ class Settler:
         self._times: list[str] | None = None
         self._spans: dict[str, tuple[int, int]] = {}
         self._example = ""
-        self._misfits: dict[str, str] = {}
         self._open: dict[str, list[str]] = {}
         self._differing: set[str] = set()
         self._two_ways: set[str] = set()

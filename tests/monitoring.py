@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from contextlib import contextmanager
+from unittest.mock import patch
 
 import httpx
 import uvicorn
@@ -45,7 +46,8 @@ def settled(client):
 def running(base, **options):
     """A client of a monitor on the events' clock, unless the options say otherwise."""
     serving = Serving(**{"port": 0, "clock": "events", "poll_s": 0.05} | options)
-    with server.bound(serving) as listener, Monitor(base.path, serving) as monitor:
+    patient = patch("cbr.monitor.monitor.FRESH_WAIT_S", 60)  # no test may depend on speed
+    with patient, server.bound(serving) as listener, Monitor(base.path, serving) as monitor:
         listener.listen()
         web = uvicorn.Server(uvicorn.Config(server.application(monitor), log_level="warning"))
         thread = threading.Thread(target=web.run, args=([listener],))

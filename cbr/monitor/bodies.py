@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import AsyncIterator
 from dataclasses import replace
 from typing import Annotated, Any
@@ -16,6 +17,11 @@ from .intake import BODY_BYTES, BacklogError
 from .monitor import Monitor
 
 BODIES_AT_ONCE = 32
+_PARAMETERS = {role: f"{role}_column" for role in ("case", "activity", "time", "resource")}
+_PARAMETERS |= {
+    f: f.replace("-", "_") for f in ("time-format", "time-unit", "timezone", "encoding")
+}
+_FLAG = re.compile(rf"--({'|'.join(_PARAMETERS)})(?![\w-])")
 LOG_BODY = {
     "requestBody": {
         "required": True,
@@ -88,4 +94,5 @@ async def refusal(_: Request, error: Exception) -> Response:
     if isinstance(error, BacklogError | StorageError | BusyError | DamagedError):
         status = 429 if isinstance(error, BacklogError) else 503
         return Json({"detail": str(error)}, status, {"Retry-After": "1"})
-    return Json({"detail": str(error).partition("; --skip-bad-rows")[0]}, 422)
+    detail = str(error).partition("; --skip-bad-rows")[0]
+    return Json({"detail": _FLAG.sub(lambda flag: _PARAMETERS[flag[1]], detail)}, 422)

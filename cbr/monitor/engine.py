@@ -14,6 +14,7 @@ import pyarrow as pa
 from sqlalchemy import Connection
 
 from ..cache import Cache
+from ..cases import Cases
 from ..classify import Asking, Scene
 from ..clock import now_us
 from ..data.columns import among, strings, to_arrow
@@ -118,6 +119,8 @@ class Engine:
             deadline = Deadline.parse(rules, archive.default_deadline_us())
             asking = Asking(backend=self._serving.backend)
             verdicts = Scene(history.open.take(chosen), history, deadline, at_us, asking).verdicts()
+            if first:
+                _rehearse(archive.snapshot, Scene(history.open, history, deadline, None, asking))
             ended = outcomes(history.find(closed), deadline) if len(closed) else []
             self.finished, self.backend = archive.finished_cases(), history.backend_used
         rows = Board.judged(verdicts, ids, lengths, self._round)
@@ -140,3 +143,12 @@ class Engine:
                 newest = ledger.newest_alert(writer.connection)
             self.newest_alert = newest
         self._clerk.remember(news, closed)
+
+
+def _rehearse(snapshot: Snapshot, scene: Scene) -> None:
+    """Judge some past states, so that no live event waits for a kernel to be compiled."""
+    for entry in snapshot.entries()[:1]:
+        log = snapshot.segment(entry.id)
+        states = log.prefixes(np.arange(min(len(log.case), 200)))
+        finished, label = np.zeros(len(states), np.bool_), np.full(len(states), -1, np.int8)
+        scene._replace(cases=Cases(states, scene.cases.rules, finished, label)).verdicts()

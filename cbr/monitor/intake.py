@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -55,7 +56,10 @@ def _check(tables: Sequence[pa.Table], rules: Rules) -> None:
     for table in tables:
         attributes = table.column_names[len(CORE) :]
         if any(name and column_named(attributes, name) for name in (rules.label, deadline.column)):
-            rows = strings([f"in row {first + row}" for row in range(table.num_rows)])
+            rows = strings([str(first + row) for row in range(table.num_rows)])
             log = merge([Batch(0, table.set_column(0, "case", rows))])
-            deadline.stated(Cases.at(log, rules, FOREVER))
+            try:
+                deadline.stated(Cases.at(log, rules, FOREVER))
+            except InputError as error:
+                raise InputError(re.sub(r"^case '(\d+)'", r"row \1", str(error))) from None
         first += table.num_rows
