@@ -45,6 +45,11 @@ class Cases:
         return Cases(log, rules, finished, label)
 
     @staticmethod
+    def running(log: EventLog, rules: Rules) -> Cases:
+        """All open and unlabelled, as the prefixes of past cases are when they are asked about."""
+        return Cases(log, rules, np.zeros(len(log), np.bool_), np.full(len(log), -1, np.int8))
+
+    @staticmethod
     def concat(parts: Sequence[Cases], rules: Rules) -> Cases:
         finished = np.concatenate([np.empty(0, np.bool_), *(part.finished for part in parts)])
         label = np.concatenate([np.empty(0, np.int8), *(part.label for part in parts)])

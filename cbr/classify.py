@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from .cases import Cases
 from .clock import now_us, zone_of
-from .data.columns import among, microseconds, moment, strings, to_numpy
+from .data.columns import among, latest, microseconds, moment, newest_until, strings, to_numpy
 from .data.errors import InputError
 from .data.log import EventLog
 from .data.merge import extend
@@ -141,6 +141,12 @@ def scene_of(archive: Archive, given: EventLog | None, asking: Asking) -> Scene:
     return Scene(cases, history, deadline, None if asking.at == LAST_EVENT else at_us, asking)
 
 
+def open_scene(archive: Archive, history: History, at_us: int, backend: Backend) -> Scene:
+    """The open cases of a history that is at hand, under the archive's own rules."""
+    deadline = Deadline.parse(archive.rules, archive.default_deadline_us())
+    return Scene(history.open, history, deadline, at_us, Asking(backend=backend))
+
+
 def seen_at(given: EventLog, rules: Rules, at_us: int) -> Cases:
     cases = Cases.at(given, rules, at_us, running=True)
     if later := len(given) - len(cases):
@@ -155,10 +161,9 @@ def moment_us(at: Moment, rules: Rules, newest_us: int | None, given: EventLog |
     if at == "now":
         return now_us()
     if at is None or at == LAST_EVENT:
-        times = [] if newest_us is None else [newest_us]
-        if given is not None and len(past := given.time_us[given.time_us <= now_us()]):
-            times.append(int(past.max()))
-        return max(times, default=now_us())
+        if given is not None:
+            newest_us = latest(newest_us, newest_until(given.time_us, now_us()))
+        return now_us() if newest_us is None else newest_us
     return time_us(at, rules, "--at takes a time like 2024-05-06T12:00, now or last-event")
 
 

@@ -15,9 +15,8 @@ from numpy.typing import NDArray
 
 from .data.columns import Ints, moment
 from .data.errors import InputError
+from .data.zones import DAY, SECOND
 
-SECOND = 1_000_000
-DAY = 86_400 * SECOND
 FOREVER = 2**62
 YEARS = range(1970, 2100)  # a calendar covers these
 _DAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
@@ -112,6 +111,10 @@ def local_us(time_us: Ints, zone: str) -> Ints:
     noons = (moment(d * DAY + DAY // 2).astimezone(zone_of(zone)) for d in days.tolist())
     offsets: NDArray[Any] = np.array([noon.utcoffset() for noon in noons], "m8[us]")
     return time_us + offsets.astype(np.int64)[day]
+
+
+def since_monday_us(wall_us: Ints) -> Ints:
+    return (wall_us + 3 * DAY) % (7 * DAY)  # 1970 began on a Thursday
 
 
 def now_us() -> int:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from .cases import Cases, column_named
 from .clock import Clock
-from .data.columns import Floats, Ints, codes_of, to_arrow, to_numpy, trimmed
+from .data.columns import Floats, Ints, codes_of, from_codes, to_arrow, to_numpy, trimmed
 from .data.errors import InputError
 from .rules import Rules
 
@@ -76,10 +76,7 @@ class Deadline:
         name = self._column(log.attributes)
         if name is None:
             return np.full(len(rows), np.nan)
-        latest = log.latest(name)[rows]
-        column = trimmed(
-            pa.DictionaryArray.from_arrays(to_arrow(latest, latest >= 0), log.names(name))
-        )
+        column = trimmed(from_codes(log.latest(name)[rows], log.names(name)))
         codes, values = codes_of(column), column.dictionary
         if self.by_value:
             lengths = [self.by_value.get(value, np.nan) for value in values.to_pylist()]

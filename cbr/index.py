@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from .cache import digest
 from .cases import Cases
-from .data.columns import Codes, Floats, Ints, strings, to_arrow, to_numpy
+from .data import rawtext
+from .data.columns import Codes, Floats, Ints, to_arrow, to_numpy
 from .data.log import offsets_of
 from .deadlines import Deadline
 from .kernels.nearest import Rows, pack
@@ -72,10 +73,7 @@ class Part:
 
     def __init__(self, arrays: Mapping[str, NDArray[Any]]) -> None:
         self.arrays = arrays
-        offsets, text = arrays["id_offsets"], arrays["id_text"]
-        ids = pa.StringArray.from_buffers(
-            len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(text)
-        )
+        ids = rawtext.pack(arrays["id_offsets"], arrays["id_text"])
         self.finished = Finished(ids, *(arrays[name] for name in Finished._fields[1:]))
         self._blocks: dict[int, Block] = {}
 
@@ -100,10 +98,9 @@ def index_key(fit_key: str, rules: Rules) -> str:
 def build(fit: Fit, pieces: Sequence[Coded]) -> Part:
     """One part from at least one piece. It keeps their order, and uses up their states."""
     finished = Finished.concat([piece.finished for piece in pieces])
-    ids = pa.concat_arrays([strings([]), finished.ids])  # a fresh array starts at its buffer's head
+    ids = finished.ids
     arrays = {name: getattr(finished, name) for name in Finished._fields[1:]}
-    arrays["id_offsets"] = np.frombuffer(ids.buffers()[1], np.int32, len(ids) + 1)
-    arrays["id_text"] = np.frombuffer(ids.buffers()[2] or b"", np.uint8, arrays["id_offsets"][-1])
+    arrays["id_offsets"], arrays["id_text"] = rawtext.unpack(ids)
     case_rank = np.empty(len(ids), np.int64)
     case_rank[newest_first(finished.end_us, ids)] = np.arange(len(ids))
     starts = offsets_of(np.array([len(piece.finished.ids) for piece in pieces])).tolist()

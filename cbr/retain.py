@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from .cases import Cases, ending, labels
 from .clock import now_us
-from .data.columns import from_codes, places, strings, to_arrow
+from .data.columns import from_codes, latest, places, strings, to_arrow
 from .data.log import EventLog
 from .data.merge import differs, extend
 from .data.parallel import in_order
@@ -74,7 +74,8 @@ def load(
     """Add events under the stored rules with `changes`. `replace` drops their cases' old events."""
     writer.connection.exec_driver_sql("PRAGMA cache_size = -200000")
     fold(writer)
-    before, fresh = writer.entries(), not writer.entries()
+    before = writer.entries()
+    fresh = not before
     filing = _adopt(writer, changes, buckets.newest_us)
 
     def merged(bucket: int) -> EventLog:
@@ -157,8 +158,7 @@ def _adopt(writer: Writer, changes: Mapping[str, Any], newest_us: int | None) ->
 
 def _filing(writer: Writer, rules: Rules, newest_us: int | None) -> Filing:
     """The base's present is its newest event, and never moves back."""
-    times = [newest_us, writer.newest_us(now_us()), writer.setting("judged_us")]
-    at_us = max((time_us for time_us in times if time_us is not None), default=None)
+    at_us = latest(newest_us, writer.newest_us(now_us()), writer.setting("judged_us"))
     writer.remember("judged_us", at_us if rules.quiet_after else None)
     return Filing(rules, now_us() if at_us is None else at_us)
 

@@ -19,6 +19,11 @@ def keep_fit(writer: Writer, fit: Fit | Survival, key: str) -> None:
     writer.remember(f"fit:{fit.name}:key", key)
 
 
+def kept_key(snapshot: Snapshot, name: str) -> str | None:
+    """The key of the pinned fit, if there is one."""
+    return snapshot.setting(f"fit:{name}:key")
+
+
 def drop_fits(writer: Writer) -> None:
     for name in (*MEASURES, TREES):
         writer.remember(f"fit:{name}", None)

@@ -27,7 +27,7 @@ from .history import InMemory, Parted, also_masked
 from .index import Coded, Part, build, index_key
 from .measures.fit import TREES, Fit, from_data, learn, sample_of, taught
 from .rules import Rules
-from .settings import rules_of
+from .settings import kept_key, rules_of
 
 T = TypeVar("T")
 
@@ -109,7 +109,7 @@ class Stored(Parted):
     def fit(self, name: str) -> Any:
         """The fit that the base holds, or else the one that follows from its segments."""
         if name not in self._fits:
-            stored = self.snapshot.setting(f"fit:{name}:key")
+            stored = kept_key(self.snapshot, name)
             key = stored or self.fit_key(name)
             fit = self.cache.recall(f"{name}.fit", key)
             if fit is None and stored:
@@ -168,7 +168,7 @@ class Stored(Parted):
 
     def is_untidy(self, measure: str) -> bool:
         """Whether a thorough history would merge the parts in use."""
-        key = index_key(self.snapshot.setting(f"fit:{measure}:key"), self.rules)
+        key = index_key(kept_key(self.snapshot, measure) or "", self.rules)
         parts = self.cache.recall(f"{measure}.index", key)
         return bool(parts) and (len(parts) > MOST_PARTS or self._is_stale(parts[0]))
 

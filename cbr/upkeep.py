@@ -15,7 +15,7 @@ from .data.columns import among, strings, to_arrow
 from .data.errors import InputError
 from .data.text import listed
 from .db import file, inbox
-from .db.snapshot import Snapshot
+from .db.snapshot import Snapshot, reading
 from .db.writer import Writer
 from .retain import fold
 from .settings import drop_fits, rules_of
@@ -26,10 +26,10 @@ def check(path: Path, cache: Cache) -> list[str]:
     cache.drop_damaged()
     problems: list[str] = []
     try:
-        with file.connect(path) as connection, file.transaction(connection):
-            said = connection.exec_driver_sql("PRAGMA integrity_check(10)").scalars()
+        with reading(path) as snapshot:
+            said = snapshot.connection.exec_driver_sql("PRAGMA integrity_check(10)").scalars()
             problems += [f"SQLite: {line}" for line in said if line != "ok"]
-            problems += _mismatches(Snapshot(connection))
+            problems += _mismatches(snapshot)
     except file.DamagedError as error:
         problems.append(str(error))
     return problems

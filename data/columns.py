@@ -149,6 +149,16 @@ def to_python(table: pa.Table | pa.RecordBatch) -> list[dict[str, Any]]:
     return [dict(zip(table.column_names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
+def newest_until(time_us: Ints, now_us: int) -> int | None:
+    """The latest of these times that is not in the future."""
+    past = time_us[time_us <= now_us]
+    return int(past.max()) if len(past) else None
+
+
+def latest(*times_us: int | None) -> int | None:
+    return max((time_us for time_us in times_us if time_us is not None), default=None)
+
+
 def moment(time_us: int) -> datetime:
     return _EPOCH + timedelta(microseconds=int(time_us))
 

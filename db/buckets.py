@@ -12,7 +12,7 @@ from typing import IO, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from cbr.data.columns import single, stable_hash, to_arrow, to_numpy, trimmed
+from cbr.data.columns import latest, newest_until, single, stable_hash, to_arrow, to_numpy, trimmed
 from cbr.data.errors import InputError
 from cbr.data.log import EventLog, offsets_of
 from cbr.data.merge import Batch, merge
@@ -62,10 +62,8 @@ class Buckets:
 
     def _counted(self, batch: Batch) -> Batch:
         self.events += batch.table.num_rows
-        time_us = to_numpy(batch.table["time"])
-        if len(past := time_us[time_us <= self._now_us]):
-            newest = int(past.max())
-            self.newest_us = newest if self.newest_us is None else max(self.newest_us, newest)
+        newest_us = newest_until(to_numpy(batch.table["time"]), self._now_us)
+        self.newest_us = latest(self.newest_us, newest_us)
         return batch
 
     def _scatter(self, batch: Batch) -> tuple[int, dict[int, _Piece]]:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 from sqlalchemy import Connection, select, text
 
-from cbr.data.columns import among
+from cbr.data.columns import among, latest, newest_until
 from cbr.data.log import EventLog
 from cbr.data.merge import extend
 
@@ -124,13 +124,10 @@ class Snapshot:
 
     def newest_us(self, now_us: int) -> int | None:
         """The time of the last event that is not in the future."""
-        times = [entry.last_us for entry in self.entries() if entry.last_us <= now_us]
-        for log in self.current([entry for entry in self.entries() if entry.last_us > now_us]):
-            times += log.time_us[log.time_us <= now_us].max(keepdims=True, initial=_NEVER).tolist()
-        return None if max(times) == _NEVER else max(times)
-
-
-_NEVER = -(2**63)
+        entries = self.entries()
+        times = [entry.last_us for entry in entries if entry.last_us <= now_us]
+        logs = self.current([entry for entry in entries if entry.last_us > now_us])
+        return latest(*times, *(newest_until(log.time_us, now_us) for log in logs))
 
 
 @contextmanager

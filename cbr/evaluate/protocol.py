@@ -53,10 +53,7 @@ class Trial:
     @cached_property
     def seen(self) -> Cases:
         """For each moment, its case with the events up to then and no others."""
-        log = self.cases.log.prefixes(self.moments.rows)
-        return Cases(
-            log, self.cases.rules, np.zeros(len(log), np.bool_), np.full(len(log), -1, np.int8)
-        )
+        return Cases.running(self.cases.log.prefixes(self.moments.rows), self.cases.rules)
 
     @cached_property
     def elapsed_us(self) -> Ints:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
 from ..cases import Cases
-from ..clock import DAY, local_us
+from ..clock import DAY, local_us, since_monday_us
 from ..data.columns import Flags
 from ..measures.candidates import candidates
 from ..measures.features import CATEGORIES, MISSING, Prefixes
@@ -105,7 +105,7 @@ class _Design:
         if self._idle:
             rules = trial.cases.rules
             now_us = local_us(rules.clock.when(trial.cases.reading_us[rows] + idle_us), rules.zone)
-            columns += [idle_us, trial.elapsed_us, now_us % DAY, (now_us + 3 * DAY) % (7 * DAY)]
+            columns += [idle_us, trial.elapsed_us, now_us % DAY, since_monday_us(now_us)]
         if trial.deadline.column:
             columns += [trial.deadline_us, trial.deadline_us - trial.elapsed_us]
         matrix = np.column_stack(columns).astype(np.float64)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
 from ..clock import SECOND
 from ..data.columns import Flags, Floats
@@ -75,6 +74,8 @@ def score(
 def auc(late: Flags, p_late: Floats, weight: Floats) -> float | None:
     if not (weight[late].any() and weight[~late].any()):
         return None
+    from sklearn.metrics import roc_auc_score  # here, or every monitor would wait for it to start
+
     return float(roc_auc_score(late, p_late, sample_weight=weight))
 
 

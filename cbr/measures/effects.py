@@ -2,16 +2,48 @@
 
 from __future__ import annotations
 
-from typing import Any
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..data.columns import Floats, Ints, stable_hash
-from .features import CATEGORIES, Feature, Prefixes
+from .features import CATEGORIES, Feature, Prefixes, Vocabulary
 
 FOLDS = 4
 PRIOR_CASES = 10
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Features with the effects of their categories: what `Learned` and `Survival` both keep."""
+
+    vocabulary: Vocabulary
+    features: list[Feature]
+    effects: list[list[float] | None]  # for a categorical feature, each value's effect
+
+    def values(self, prefixes: Prefixes, feature: int, rows: Ints) -> Floats:
+        """A feature as numbers."""
+        values, effects = prefixes[self.features[feature]][rows], self._effects[feature]
+        return values.astype(np.float64) if effects is None else effects[values]
+
+    @cached_property
+    def _effects(self) -> list[Floats | None]:
+        return [None if table is None else np.array(table) for table in self.effects]
+
+    def to_data(self) -> dict[str, Any]:
+        data = {field.name: getattr(self, field.name) for field in fields(self)}
+        return data | {"vocabulary": vars(self.vocabulary)}
+
+    @classmethod
+    def from_data(cls, data: dict[str, Any]) -> Self:
+        parsed: dict[str, Any] = {
+            "vocabulary": Vocabulary(**data["vocabulary"]),
+            "features": [Feature(*feature) for feature in data["features"]],
+        }
+        return cls(**(data | parsed))
 
 
 class Effects:

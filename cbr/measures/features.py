@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ..cases import Cases
-from ..clock import DAY, local_us
+from ..clock import DAY, local_us, since_monday_us
 from ..data.columns import Codes, Flags, Floats, Ints, places, strings, to_numpy
 from ..data.log import EventLog
 from ..discovery.steps import steps
@@ -121,8 +121,8 @@ class Prefixes:
                 return np.arange(1, len(log.case) + 1) - cases.first[log.case]
             case "hour":
                 return self.local_us % DAY * (24 / DAY)
-            case "weekday":  # with the share of the day; 1970 began on a Thursday
-                return (self.local_us + 3 * DAY) % (7 * DAY) / DAY
+            case "weekday":  # with the share of the day
+                return since_monday_us(self.local_us) / DAY
             case "step":
                 return self.step
             case "previous":

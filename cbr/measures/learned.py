@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
-from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from ..cases import Cases, is_end
 from ..data.columns import Floats, Ints
-from .features import Feature, Prefixes, Vocabulary
+from .effects import Scored
+from .features import Feature, Prefixes
 from .fit import Asked, Bytes, Comparison, States, whole_seconds
 
 
@@ -59,16 +59,13 @@ class Past(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Learned:
+class Learned(Scored):
     """A block for each partition, and a last one with each case's longest wait, for topping up."""
 
     name: ClassVar[str] = "learned"
     k: ClassVar[int] = 100
     least: ClassVar[int] = 15
 
-    vocabulary: Vocabulary
-    features: list[Feature]
-    effects: list[list[float] | None]  # for a categorical feature, each value's effect
     partition: list[int]  # for each step; partition 0 pools the rare and the unseen steps
     columns: list[list[Column]]  # for each partition
     left_out: dict[str, str]
@@ -126,15 +123,6 @@ class Learned:
         edges = np.cumsum(np.bincount(block, minlength=max([0, *self.partition]) + 1))
         return np.split(np.argsort(block, kind="stable"), edges[:-1])
 
-    def values(self, prefixes: Prefixes, feature: int, rows: Ints) -> Floats:
-        """A feature as numbers."""
-        values, effects = prefixes[self.features[feature]][rows], self._effects[feature]
-        return values.astype(np.float64) if effects is None else effects[values]
-
-    @cached_property
-    def _effects(self) -> list[Floats | None]:
-        return [None if table is None else np.array(table) for table in self.effects]
-
     def _codes(self, prefixes: Prefixes, block: int, rows: Ints) -> Bytes:
         codes = np.empty((len(rows), len(self.columns[block])), np.uint8)
         if len(rows):
@@ -142,18 +130,10 @@ class Learned:
                 codes[:, j] = column.code(self.values(prefixes, column.feature, rows))
         return codes
 
-    def to_data(self) -> dict[str, Any]:
-        data = {field.name: getattr(self, field.name) for field in fields(self)}
-        return data | {"vocabulary": vars(self.vocabulary)}
-
-    @staticmethod
-    def from_data(data: dict[str, Any]) -> Learned:
-        parsed: dict[str, Any] = {
-            "vocabulary": Vocabulary(**data["vocabulary"]),
-            "features": [Feature(*feature) for feature in data["features"]],
-            "columns": [[Column(*column) for column in columns] for columns in data["columns"]],
-        }
-        return Learned(**(data | parsed))
+    @classmethod
+    def from_data(cls, data: dict[str, Any]) -> Self:
+        columns = [[Column(*column) for column in columns] for columns in data["columns"]]
+        return super().from_data(data | {"columns": columns})
 
 
 def _weights(columns: list[Column]) -> Bytes:

@@ -6,31 +6,29 @@ hold half of the vote under `learned`.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ..cases import Cases
-from ..clock import DAY, local_us
+from ..clock import DAY, local_us, since_monday_us
 from ..data.columns import Floats, Ints
 from ..kernels.trees import Trees, sums
-from .features import Feature, Prefixes, Vocabulary
+from .effects import Scored
+from .features import Prefixes
 
 SHARE = 0.5
 _LARGEST = 1e30
 
 
 @dataclass(frozen=True)
-class Survival:
+class Survival(Scored):
     """With too short a history there are no trees, and precedents hold the whole vote."""
 
     name: ClassVar[str] = "trees"
 
-    vocabulary: Vocabulary
-    features: list[Feature]
-    effects: list[list[float] | None]
     horizons_us: list[float]  # ascending
     baseline: float
     nodes: list[list[Any]]  # the arrays of `Trees`
@@ -38,10 +36,7 @@ class Survival:
     def ballots(self, cases: Cases, idle_us: Ints) -> tuple[Floats, Floats]:
         """Times that may remain, and for each case the chance of each."""
         prefixes, horizons_us = Prefixes(cases, self.vocabulary), np.array(self.horizons_us)
-        columns = [
-            prefixes[feature][cases.last] if table is None else table[prefixes[feature][cases.last]]
-            for feature, table in zip(self.features, self._effects, strict=True)
-        ]
+        columns = [self.values(prefixes, j, cases.last) for j in range(len(self.features))]
         values = with_moment(columns, cases, cases.last, idle_us)
         score = self.baseline + sums(self._trees, values, values[:, -1].copy(), horizons_us)
         running = np.minimum.accumulate(1 / (1 + np.exp(-score)), axis=1)
@@ -49,30 +44,14 @@ class Survival:
         return (edges[:-1] + edges[1:]) / 2, -np.diff(running, axis=1, prepend=1, append=0)
 
     @cached_property
-    def _effects(self) -> list[Floats | None]:
-        return [None if table is None else np.array(table) for table in self.effects]
-
-    @cached_property
     def _trees(self) -> Trees:
         return Trees._make(map(np.array, self.nodes))
-
-    def to_data(self) -> dict[str, Any]:
-        data = {field.name: getattr(self, field.name) for field in fields(self)}
-        return data | {"vocabulary": vars(self.vocabulary)}
-
-    @staticmethod
-    def from_data(data: dict[str, Any]) -> Survival:
-        parsed: dict[str, Any] = {
-            "vocabulary": Vocabulary(**data["vocabulary"]),
-            "features": [Feature(*feature) for feature in data["features"]],
-        }
-        return Survival(**(data | parsed))
 
 
 def with_moment(columns: list[Any], cases: Cases, rows: Ints, idle_us: Ints) -> Floats:
     """Features of events, then those of a moment after each. The elapsed time comes last."""
     rules = cases.rules
     time_us = local_us(rules.clock.when(cases.reading_us[rows] + idle_us), rules.zone)
-    moment = [time_us % DAY, (time_us + 3 * DAY) % (7 * DAY), idle_us]
+    moment = [time_us % DAY, since_monday_us(time_us), idle_us]
     values = np.column_stack([*columns, *moment, cases.elapsed_us[rows] + idle_us])
     return np.ascontiguousarray(values, np.float64).clip(-_LARGEST, _LARGEST)

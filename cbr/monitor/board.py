@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..data.columns import Flags, among, single, strings, to_arrow, to_numpy, to_python
+from ..data.columns import Flags, among, single, strings, to_arrow, to_numpy
 from ..rules import STATES
 from ..verdicts import by_urgency
 
@@ -67,10 +67,6 @@ class Board:
             hits = (pc.match_substring(table[n], search, ignore_case=True) for n in _SEARCHED)
             table = table.filter(pc.or_(*hits))
         return table
-
-    def row(self, case: str) -> dict[str, Any] | None:
-        table = self.table.filter(pc.is_in(self.table["case"], value_set=strings([case])))
-        return next(iter(to_python(table.drop_columns([_SEEN, _ROUND]))), None)
 
 
 _SEARCHED = ("case", "last_activity")

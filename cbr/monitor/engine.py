@@ -15,12 +15,11 @@ from sqlalchemy import Connection
 
 from ..cache import Cache
 from ..cases import Cases
-from ..classify import Asking, Scene
+from ..classify import Scene, open_scene
 from ..clock import now_us
 from ..data.columns import among, strings, to_arrow
 from ..db import file, inbox, ledger
 from ..db.snapshot import Snapshot
-from ..deadlines import Deadline
 from ..retain import fold
 from ..rules import Rules
 from ..stored import StoredArchive
@@ -102,10 +101,10 @@ class Engine:
         start_s, first = time.monotonic(), not hasattr(self, "board")
         with file.transaction(self._reader):
             archive = StoredArchive(Snapshot(self._reader), self.cache, thorough=first)
-            self.refits.watch(archive)
             rules = self.rules = archive.rules
             at_us = self.moment_us(archive)
             history = archive.present(at_us)
+            self.refits.watch(archive, history)
             ids, lengths = history.open.log.ids, history.open.log.lengths
             if first:
                 named = ledger.unresolved(self._reader)
@@ -116,12 +115,11 @@ class Engine:
                 changed, waiting = self.board.compare(ids, lengths, self._round)
                 others = waiting & ~changed if len(ids) > SLICE_CASES else ~changed
                 chosen = changed | (others & (np.cumsum(others) <= SLICE_CASES))
-            deadline = Deadline.parse(rules, archive.default_deadline_us())
-            asking = Asking(backend=self._serving.backend)
-            verdicts = Scene(history.open.take(chosen), history, deadline, at_us, asking).verdicts()
+            scene = open_scene(archive, history, at_us, self._serving.backend)
+            verdicts = scene._replace(cases=scene.cases.take(chosen)).verdicts()
             if first:
-                _rehearse(archive.snapshot, Scene(history.open, history, deadline, None, asking))
-            ended = outcomes(history.find(closed), deadline) if len(closed) else []
+                _rehearse(archive.snapshot, scene)
+            ended = outcomes(history.find(closed), scene.deadline) if len(closed) else []
             self.finished, self.backend = archive.finished_cases(), history.backend_used
         rows = Board.judged(verdicts, ids, lengths, self._round)
         self._note(self._clerk.news(verdicts, rules, at_us), closed, ended, at_us, first)
@@ -150,5 +148,4 @@ def _rehearse(snapshot: Snapshot, scene: Scene) -> None:
     for entry in snapshot.entries()[:1]:
         log = snapshot.segment(entry.id)
         states = log.prefixes(np.arange(min(len(log.case), 200)))
-        finished, label = np.zeros(len(states), np.bool_), np.full(len(states), -1, np.int8)
-        scene._replace(cases=Cases(states, scene.cases.rules, finished, label)).verdicts()
+        scene._replace(cases=Cases.running(states, scene.cases.rules), now_us=None).verdicts()

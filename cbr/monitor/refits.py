@@ -15,8 +15,8 @@ from ..cache import Cache
 from ..db.snapshot import Snapshot, reading
 from ..db.writer import Writer
 from ..measures.fit import TREES
-from ..settings import keep_fit, rules_of
-from ..stored import StoredArchive
+from ..settings import keep_fit, kept_key, rules_of
+from ..stored import Stored, StoredArchive
 from .desk import Desk
 
 GROWTH = 1.2
@@ -47,11 +47,11 @@ class Refits:
     def busy(self) -> bool:
         return self._worker is not None
 
-    def watch(self, archive: StoredArchive) -> None:
+    def watch(self, archive: StoredArchive, stored: Stored) -> None:
         """Start work if any is due. A load or a change of rules drops the pins; the engine then
         has no fit to go on with, and waits for new ones."""
-        snapshot, stored = archive.snapshot, archive.present()
-        if not snapshot.setting(f"fit:{TREES}:key"):
+        snapshot = archive.snapshot
+        if not kept_key(snapshot, TREES):
             fits = [(stored.fit(name), stored.fit_key(name)) for name in _NAMES]
             with self._desk.writing() as writer:
                 now = StoredArchive(writer, archive.cache).present()
@@ -107,7 +107,7 @@ def _give_back_memory() -> None:
 
 
 def _pins(snapshot: Snapshot) -> list[Any]:
-    return [rules_of(snapshot), *(snapshot.setting(f"fit:{name}:key") for name in _NAMES)]
+    return [rules_of(snapshot), *(kept_key(snapshot, name) for name in _NAMES)]
 
 
 def _pin(writer: Writer, fits: list[tuple[Any, str]], cases: int) -> None:

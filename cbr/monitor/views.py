@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..classify import Asking, Scene
+from ..classify import open_scene
 from ..data.columns import moment, strings, to_python
 from ..data.log import CORE, EventLog
 from ..db import ledger
 from ..db.snapshot import Revision, Snapshot
-from ..deadlines import Deadline
 from ..discovery.counts import Counts
 from ..discovery.discover import Plan
 from ..discovery.steps import lifecycle_varies, steps
@@ -31,10 +30,8 @@ SHOWN_GROUPS = 200
 
 def case_view(archive: StoredArchive, case: str, at_us: int, backend: Backend) -> Any:
     """The verdict, judged now, with all that stands behind it. None if there is no such case."""
-    rules, snapshot = archive.rules, archive.snapshot
-    history = archive.present(at_us)
-    deadline = Deadline.parse(rules, archive.default_deadline_us())
-    scene = Scene(history.open, history, deadline, at_us, Asking(backend=backend)).about(case, True)
+    snapshot, history = archive.snapshot, archive.present(at_us)
+    scene = open_scene(archive, history, at_us, backend).about(case, True)
     if not len(scene.cases):
         return None
     found = explain(scene.inquiries()[0], scene.at)

@@ -12,7 +12,7 @@ import numpy as np
 from ..cache import Cache, digest
 from ..cases import Cases
 from ..clock import now_us
-from ..data.columns import Ints
+from ..data.columns import Ints, latest, newest_until
 from ..data.errors import InputError
 from ..data.log import EventLog
 from ..data.options import ReadOptions
@@ -132,19 +132,18 @@ class SparkArchive:
 
 
 def _summarise(now_us: int, log: EventLog) -> dict[str, Any]:
-    past = log.time_us[log.time_us <= now_us]
     return {
-        "newest_us": int(past.max()) if len(past) else None,
-        "future": len(past) < len(log.time_us),
+        "newest_us": newest_until(log.time_us, now_us),
+        "future": bool((log.time_us > now_us).any()),
         "activities": log.names("activity").to_pylist(),
         "attributes": log.attributes,
     }
 
 
 def _joined(a: dict[str, Any], b: dict[str, Any]) -> dict[str, Any]:
-    times = [one["newest_us"] for one in (a, b) if one["newest_us"] is not None]
+    newest_us = latest(a["newest_us"], b["newest_us"])
     names = {kind: sorted({*a[kind], *b[kind]}) for kind in ("activities", "attributes")}
-    return {"newest_us": max(times, default=None), "future": a["future"] or b["future"], **names}
+    return {"newest_us": newest_us, "future": a["future"] or b["future"], **names}
 
 
 def _lengths(rules: Rules, at_us: int, log: EventLog) -> tuple[Ints, Ints]:
