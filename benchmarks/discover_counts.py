@@ -11,12 +11,13 @@ from statistics import median
 
 import numpy as np
 
-from cbr.data import retail
 from cbr.data.log import EventLog
-from cbr.discovery.steps import labels
-from cbr.kernels.backends import has_cuda, threads
+from cbr.data.samples import retail
+from cbr.kernels.backends import has_cuda
 from cbr.kernels.count import count
-from cbr.kernels.pairs import Events
+from cbr.kernels.count.pairs import Events
+from cbr.kernels.threads import threads
+from cbr.model.steps import labels
 
 
 def timed(work, repeats=5):
@@ -36,7 +37,7 @@ def twins(title, kind, events):
     line = f"{title:22} {len(wanted.keys):7,} pairs  serial {serial_ms:7.1f} ms"
     line += f"  cpu {cpu_ms:6.1f} ms {serial_ms / cpu_ms:4.1f}x"
     if has_cuda():
-        from cbr.kernels.count_cuda import Resident
+        from cbr.kernels.count.cuda import Resident
 
         transfer_ms, resident = timed(partial(Resident, events), 3)
         gpu_ms, found = timed(partial(resident.count, kind), 21)

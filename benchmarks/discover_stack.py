@@ -17,7 +17,8 @@ import numpy as np
 from discover_counts import timed
 
 from cbr.kernels import stack
-from cbr.kernels.backends import has_cuda, threads
+from cbr.kernels.backends import has_cuda
+from cbr.kernels.threads import threads
 
 FOLLOWS, TRIPLE = 1, 2
 
@@ -109,7 +110,7 @@ def compare(size, n):
     results = np.empty_like(cells), np.empty_like(wanted.tallies), np.empty(size)
     arguments = cells, model.view(np.uint8), len(keys[2]), *results
     if has_cuda():
-        from cbr.kernels.stack_cuda import Resident
+        from cbr.kernels.stack.cuda import Resident
 
         up_ms, resident = timed(partial(Resident, packed), 3)
         gpu_ms, _ = timed(resident.relate, 21)

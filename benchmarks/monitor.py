@@ -21,8 +21,8 @@ import httpx
 import numpy as np
 
 import cbr
-from cbr.data import retail
-from cbr.monitor.replay import as_lines, play
+from cbr.data.samples import retail
+from cbr.monitor.sources.replay import as_lines, play
 
 DAY_S, MEAN_DAYS = 86_400, 3.05
 BATCH_EVENTS = 25  # at the steady rate

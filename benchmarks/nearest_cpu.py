@@ -12,8 +12,8 @@ from nearest_inputs import retail_index, uniform
 from scipy.spatial import KDTree
 from timing import once, race
 
-from cbr.kernels.backends import in_threads, threads
 from cbr.kernels.nearest import nearest, pack
+from cbr.kernels.threads import in_threads, threads
 
 K = 100
 FLAT_QUERIES = 32  # a flat scan takes as long for any query, so a few are enough to time it

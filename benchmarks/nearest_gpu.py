@@ -10,10 +10,10 @@ import numpy as np
 from nearest_inputs import retail_index, uniform
 from timing import once, race
 
-from cbr.kernels.backends import threads
 from cbr.kernels.gpu import cuda
-from cbr.kernels.nearest import Rows, nearest
-from cbr.kernels.nearest_ptx import add_distance
+from cbr.kernels.nearest import TiledRows, nearest
+from cbr.kernels.nearest.ptx import add_distance
+from cbr.kernels.threads import threads
 
 K, BATCH, TORCH_BATCH = 100, 1024, 64  # torch holds every distance of its batch at once
 
@@ -92,7 +92,9 @@ def skipping_tiles(measure, cases, queries):
     total = dict.fromkeys(["cuda", "cuda without boxes", "cpu"], 0.0)
     for work in retail_index(measure, cases, queries):
         tiles = work.rows.arrays()
-        plain = Rows(**{name: a[:0] if name.startswith("box") else a for name, a in tiles.items()})
+        plain = TiledRows(
+            **{name: a[:0] if name.startswith("box") else a for name, a in tiles.items()}
+        )
         rivals = {
             "cuda": partial(nearest, work.rows, work.queries, K, "cuda"),
             "cuda without boxes": partial(nearest, plain, work.queries, K, "cuda"),

@@ -4,19 +4,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cbr import index
-from cbr.cases import Cases
-from cbr.data import retail
-from cbr.kernels.nearest import Queries, Rows, pack
-from cbr.measures.fit import learn, sample_of, whole_seconds
-from cbr.rules import Rules
+from cbr.data.samples import retail
+from cbr.kernels.nearest import Queries, TiledRows, pack
+from cbr.measures.measure import learn, sample_of, whole_seconds
+from cbr.model.cases import Cases
+from cbr.model.rules import Rules
+from cbr.retrieve import index
 
 RULES = Rules(end=(retail.END,), label=retail.LABEL)
 
 
 class Work(NamedTuple):
     codes: np.ndarray  # [rows, columns], for the peers
-    rows: Rows
+    rows: TiledRows
     queries: Queries
     guide: np.ndarray  # the one set of weights that a peer can build its index on
 

@@ -7,38 +7,38 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .base import CaseBase as CaseBase
+    from .api.base import CaseBase as CaseBase
+    from .api.info import Counts as Counts
+    from .api.info import Info as Info
+    from .api.samples import generate as generate
+    from .api.spark import SparkHistory as SparkHistory
     from .data.errors import InputError as InputError
-    from .discovery.discover import discover as discover
+    from .discovery.plan import discover as discover
     from .discovery.result import Discovery as Discovery
-    from .evaluate.backtest import Backtest as Backtest
-    from .evaluate.backtest import backtest as backtest
-    from .explain import Explanation as Explanation
-    from .info import Counts as Counts
-    from .info import Info as Info
+    from .evaluate.backtest.run import Backtest as Backtest
+    from .evaluate.backtest.run import backtest as backtest
     from .kernels.backends import BackendError as BackendError
-    from .samples import generate as generate
-    from .spark.history import SparkHistory as SparkHistory
-    from .verdicts import Precedent as Precedent
-    from .verdicts import Verdict as Verdict
-    from .verdicts import Verdicts as Verdicts
+    from .reuse.explain import Explanation as Explanation
+    from .reuse.table import Precedent as Precedent
+    from .reuse.table import Verdict as Verdict
+    from .reuse.table import Verdicts as Verdicts
 
 _HOMES = {
     "BackendError": "kernels.backends",
-    "Backtest": "evaluate.backtest",
-    "CaseBase": "base",
-    "Counts": "info",
+    "Backtest": "evaluate.backtest.run",
+    "CaseBase": "api.base",
+    "Counts": "api.info",
     "Discovery": "discovery.result",
-    "Explanation": "explain",
-    "Info": "info",
+    "Explanation": "reuse.explain",
+    "Info": "api.info",
     "InputError": "data.errors",
-    "Precedent": "verdicts",
-    "SparkHistory": "spark.history",
-    "Verdict": "verdicts",
-    "Verdicts": "verdicts",
-    "backtest": "evaluate.backtest",
-    "discover": "discovery.discover",
-    "generate": "samples",
+    "Precedent": "reuse.table",
+    "SparkHistory": "api.spark",
+    "Verdict": "reuse.table",
+    "Verdicts": "reuse.table",
+    "backtest": "evaluate.backtest.run",
+    "discover": "discovery.plan",
+    "generate": "api.samples",
 }
 __all__ = list(_HOMES)
 

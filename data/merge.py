@@ -14,7 +14,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from .columns import Codes, Flags, Ints, codes_of, from_codes, places, text, to_arrow, to_numpy
+from .columns import (
+    Codes,
+    Flags,
+    Ints,
+    codes_of,
+    from_codes,
+    places,
+    single,
+    stable_hash,
+    text,
+    to_arrow,
+    to_numpy,
+    trimmed,
+)
 from .log import CORE, EventLog, offsets_of
 
 
@@ -149,3 +162,24 @@ def _changes(*keys: NDArray[Any]) -> Flags:
     for key in keys:
         changed[1:] |= key[1:] != key[:-1]
     return changed
+
+
+def scatter(table: pa.Table, count: int) -> dict[int, pa.Table]:
+    """A batch's events for each of that many buckets, in their order."""
+    table = table.combine_chunks()
+    bucket = stable_hash(single(table["case"]).cast(pa.string())) % np.uint64(count)
+    bucket = bucket.astype(np.min_scalar_type(count))  # a small type sorts by radix
+    table = table.take(to_arrow(np.argsort(bucket, kind="stable")))
+    edges = offsets_of(np.bincount(bucket, minlength=count)).tolist()
+    return {
+        i: _lean(table.slice(edges[i], edges[i + 1] - edges[i]))
+        for i in np.flatnonzero(np.diff(edges)).tolist()
+    }
+
+
+def _lean(piece: pa.Table) -> pa.Table:
+    """Without this, every piece would carry the whole batch's dictionary of rare values."""
+    for i, column in enumerate(piece.columns):
+        if pa.types.is_dictionary(column.type) and len(column.chunk(0).dictionary) > len(column):
+            piece = piece.set_column(i, piece.field(i), trimmed(column.chunk(0)))
+    return piece

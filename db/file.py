@@ -16,6 +16,7 @@ from sqlalchemy.exc import DBAPIError
 from cbr.data.errors import InputError
 
 from . import schema
+from .migrations import upgrade
 
 WAIT_S = 60.0
 
@@ -65,8 +66,6 @@ def connect(path: Path, wait_s: float = WAIT_S) -> Iterator[Connection]:
                 "upgrade cbr-monitor"
             )
         if found < schema.FORMAT:
-            from .migrate import upgrade
-
             with transaction(connection, write=True):
                 upgrade(connection)
         yield connection

@@ -25,7 +25,7 @@ VARIABLES = 30_000  # upstream SQLite binds at most 32,766
 CHUNK_EVENTS = 500_000
 
 
-class Entry(NamedTuple):
+class SegmentInfo(NamedTuple):
     """What is known about a segment without reading it."""
 
     id: int
@@ -55,9 +55,11 @@ class Snapshot:
         value = self.connection.scalar(select(column.value).where(column.key == key))
         return None if value is None else json.loads(value)
 
-    def entries(self) -> list[Entry]:
-        columns = [schema.segments.c[name] for name in Entry._fields]
-        return [Entry(*row) for row in self.connection.execute(select(*columns).order_by("id"))]
+    def segment_infos(self) -> list[SegmentInfo]:
+        columns = [schema.segments.c[name] for name in SegmentInfo._fields]
+        return [
+            SegmentInfo(*row) for row in self.connection.execute(select(*columns).order_by("id"))
+        ]
 
     def names(self, kind: str) -> list[str]:
         """The "activities" or "attributes" of the segments, in order of appearance."""
@@ -115,18 +117,18 @@ class Snapshot:
         """Those of these cases that exist, whole."""
         return extend(self.stored(ids), only(self._arrived, ids))
 
-    def current(self, entries: Sequence[Entry]) -> Iterator[EventLog]:
+    def current(self, segment_infos: Sequence[SegmentInfo]) -> Iterator[EventLog]:
         """The cases of these segments and of the inbox, whole, some segments at a time."""
-        for chunk in chunks(entries):
-            log = EventLog.concat([self.segment(entry.id) for entry in chunk])
+        for chunk in chunks(segment_infos):
+            log = EventLog.concat([self.segment(info.id) for info in chunk])
             yield without(log, self.pending.ids)
         yield self.pending
 
     def newest_us(self, now_us: int) -> int | None:
         """The time of the last event that is not in the future."""
-        entries = self.entries()
-        times = [entry.last_us for entry in entries if entry.last_us <= now_us]
-        logs = self.current([entry for entry in entries if entry.last_us > now_us])
+        segment_infos = self.segment_infos()
+        times = [info.last_us for info in segment_infos if info.last_us <= now_us]
+        logs = self.current([info for info in segment_infos if info.last_us > now_us])
         return latest(*times, *(newest_until(log.time_us, now_us) for log in logs))
 
 
@@ -143,11 +145,11 @@ def unpack(blob: tuple[int, int, bytes]) -> EventLog:
     return segments.decode(data)
 
 
-def chunks(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
+def chunks(segment_infos: Iterable[SegmentInfo]) -> Iterator[list[SegmentInfo]]:
     """Runs of segments that are worth one pass of array code."""
-    chunk: list[Entry] = []
-    for entry in entries:
-        chunk.append(entry)
+    chunk: list[SegmentInfo] = []
+    for info in segment_infos:
+        chunk.append(info)
         if sum(one.events for one in chunk) >= CHUNK_EVENTS:
             yield chunk
             chunk = []

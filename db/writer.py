@@ -22,10 +22,10 @@ from .snapshot import VARIABLES, Snapshot, without
 
 ROWS = 500  # for each statement; a row at a time takes over twice as long
 WAITING_ROWS = 16_000_000
-RUN_PARCELS = 128  # sorted together
+RUN_SEGMENTS = 128  # sorted together
 
 
-class Parcel(NamedTuple):
+class PendingSegment(NamedTuple):
     """A segment with the rows of its cases, ready to store. Building one needs no connection."""
 
     segment: segments.Segment
@@ -54,14 +54,14 @@ class Writer(Snapshot):
         for number in self.homes(ids):
             self._taken[number].append(ids)
 
-    def put(self, parcels: Iterable[Parcel]) -> None:
+    def put(self, pending_segments: Iterable[PendingSegment]) -> None:
         """Store cases that are new, released or swept. What people said about them stays.
 
         Their rows wait, and go in by id: in any other order SQLite takes up to five times as long.
         """
         waiting: list[tuple[float, pa.Table]] = []
         count = 0
-        for segment, rows, place in parcels:
+        for segment, rows, place in pending_segments:
             number = self.connection.execute(insert(schema.segments), segment._asdict()).lastrowid
             home = to_arrow(np.full(len(rows), number, np.int32))
             waiting.append((place, rows.append_column("segment", home)))
@@ -86,7 +86,7 @@ class Writer(Snapshot):
 
     def sweep(self) -> None:
         """Rewrite the segments that lost cases."""
-        finished = {entry.id: entry.finished for entry in self.entries()}
+        finished = {info.id: info.finished for info in self.segment_infos()}
         for number in list(self._taken):
             log, this = self._live(number), schema.segments.c.id == number
             if len(log):
@@ -107,7 +107,7 @@ class Writer(Snapshot):
 
     def _insert(self, waiting: list[tuple[float, pa.Table]]) -> None:
         tables = [rows for _, rows in sorted(waiting, key=lambda one: one[0])]
-        runs = (tables[i : i + RUN_PARCELS] for i in range(0, len(tables), RUN_PARCELS))
+        runs = (tables[i : i + RUN_SEGMENTS] for i in range(0, len(tables), RUN_SEGMENTS))
         for rows in in_order(_by_id, runs, 2):
             width, start = rows.num_columns, 0
             values: list[Any] = [None] * (width * len(rows))

@@ -1,18 +1,14 @@
-"""The backends, and the threads that the CPU twins run on."""
+"""The backends, and whether they can run here."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import Literal, TypeVar
+from importlib import import_module
+from types import ModuleType
+from typing import Literal
 
 Backend = Literal["auto", "serial", "cpu", "cuda"]
 BACKENDS = ("auto", "serial", "cpu", "cuda")
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 class BackendError(RuntimeError):
@@ -26,7 +22,7 @@ def require(backend: str) -> None:
     if backend == "cuda" and not has_cuda():
         raise BackendError(
             "no CUDA GPU can be used: it needs an NVIDIA driver and the cuda12 or cuda13 extra; "
-            "or pass --backend cpu"
+            "or else choose the backend cpu"
         )
 
 
@@ -34,34 +30,11 @@ def require(backend: str) -> None:
 def has_cuda() -> bool:
     """Whether a GPU, or Numba's simulator, answers. Asking starts the driver, which is slow."""
     try:
-        from .gpu import cuda
-
-        return bool(cuda.is_available())
+        return bool(twin(__package__, "gpu").cuda.is_available())
     except Exception:  # a missing driver or library fails in many ways
         return False
 
 
-@cache
-def threads() -> int:
-    """The cores that this process may use, or `NUMBA_NUM_THREADS`."""
-    if limit := os.environ.get("NUMBA_NUM_THREADS"):
-        return max(1, int(limit))
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
-def in_threads(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """Map a kernel that releases the interpreter lock; the caller takes the first item itself.
-
-    Unlike Numba's own pool, this is safe when several threads call at once. Calls do not nest.
-    """
-    items = list(items)
-    others = [_pool(os.getpid()).submit(work, item) for item in items[1:]]
-    return [*map(work, items[:1]), *(other.result() for other in others)]
-
-
-@cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """A pool for each process, since threads do not survive a fork."""
-    return ThreadPoolExecutor(max(1, threads() - 1), "cbr-kernel")
+def twin(package: str, backend: str) -> ModuleType:
+    """A kernel's module for a backend. It is imported on first use, since CUDA is optional."""
+    return import_module(f"{package}.{backend}")

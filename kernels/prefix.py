@@ -8,17 +8,14 @@ A whole case's figure is the one at its last event, `offsets[1:] - 1`.
 from __future__ import annotations
 
 from collections.abc import Callable
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .backends import in_threads, threads
 from .compiling import compiled
-from .pairs import Codes, Ints
-
-EVENTS_PER_THREAD = 100_000  # fewer do not repay waking a thread
+from .runs import Codes, Ints, case_runs
+from .threads import in_threads
 
 
 class Links(NamedTuple):
@@ -72,13 +69,6 @@ def cosine(shared: NDArray[Any], own: NDArray[Any], reference: int) -> NDArray[n
     norm = np.multiply(own, reference, dtype=np.float64)
     np.sqrt(np.maximum(norm, 1, out=norm), out=norm)
     return np.divide(shared, norm, out=norm)
-
-
-def case_runs(offsets: Ints) -> list[tuple[int, int]]:
-    """A range of cases for each thread, with about as many events in each."""
-    parts = max(1, min(threads(), int(offsets[-1] - offsets[0]) // EVENTS_PER_THREAD))
-    shares = np.linspace(offsets[0], offsets[-1], parts + 1, dtype=np.int64)[1:-1]
-    return list(pairwise([0, *np.searchsorted(offsets, shares).tolist(), len(offsets) - 1]))
 
 
 def _in_runs(kernel: Callable[..., None], offsets: Ints, *arguments: Any) -> None:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .backends import in_threads, threads
 from .compiling import compiled
+from .threads import in_threads, threads
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]

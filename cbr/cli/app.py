@@ -10,9 +10,10 @@ from typing import Annotated
 
 import typer
 
-from ..data.errors import InputError
-from ..kernels.backends import BackendError
-from . import bases, classify, demo, discover, measure, serve
+from cbr.data.errors import InputError, as_flag
+from cbr.kernels.backends import BackendError
+
+from .commands import bases, classify, demo, discover, measure, serve
 from .output import complain, show_notices
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -58,7 +59,10 @@ def main(arguments: list[str] | None = None) -> None:
     with show_notices():
         try:
             app(arguments, prog_name="cbr")
-        except (InputError, BackendError) as error:
+        except InputError as error:
+            complain(error.message.spelled(as_flag))
+            sys.exit(2)
+        except BackendError as error:
             complain(str(error))
             sys.exit(2)
         except BrokenPipeError:  # as when piped into `head`

@@ -12,9 +12,9 @@ from typing import Annotated, Any
 
 import typer
 
-from ..data.errors import InputError
-from ..data.options import ReadOptions
-from ..rules import Rules
+from cbr.data.errors import InputError
+from cbr.data.options import ReadOptions
+from cbr.model.rules import Rules
 
 Command = Callable[..., None]
 
@@ -26,12 +26,12 @@ class Backends(StrEnum):
     cuda = "cuda"
 
 
-class Report(StrEnum):
+class ReportFormat(StrEnum):
     table = "table"
     json = "json"
 
 
-class Rows(StrEnum):
+class RowsFormat(StrEnum):
     table = "table"
     json = "json"
     csv = "csv"
@@ -39,8 +39,8 @@ class Rows(StrEnum):
 
 Base = Annotated[Path, typer.Argument(metavar="BASE", help="The case base, a SQLite file.")]
 BackendFlag = Annotated[Backends, typer.Option(help="Where to compute.")]
-ReportFlag = Annotated[Report, typer.Option("--format", help="How to print the result.")]
-RowsFlag = Annotated[Rows, typer.Option("--format", help="How to print the result.")]
+ReportFlag = Annotated[ReportFormat, typer.Option("--format", help="How to print the result.")]
+RowsFlag = Annotated[RowsFormat, typer.Option("--format", help="How to print the result.")]
 Port = Annotated[int, typer.Option(help="The monitor's port; 0 takes a free one.")]
 AlertAt = Annotated[float, typer.Option(help="The chance of lateness that raises an alert.")]
 SparkFlag = Annotated[

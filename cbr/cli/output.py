@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
 
-from ..data.text import plain, printable, to_json
+from cbr.data.errors import Message, as_flag
+from cbr.data.text import plain, printable, to_json
 
 Cell = str | tuple[str, str]  # text, or text and its style
 
@@ -28,7 +29,10 @@ def say(line: str = "") -> None:
 
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        notice(("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
+        said = (
+            record.msg.spelled(as_flag) if isinstance(record.msg, Message) else record.getMessage()
+        )
+        notice(("warning: " if record.levelno >= logging.WARNING else "") + said)
 
 
 @contextmanager
@@ -77,8 +81,8 @@ def print_csv(table: Any) -> None:
 
     import pyarrow as pa
 
-    from ..data.columns import to_python
-    from ..data.formulas import guard
+    from cbr.data.columns import to_python
+    from cbr.data.infer.formulas import guard
 
     columns = [guard(c) if c.type == pa.string() else c for c in table.columns]
     writer = csv.writer(sys.stdout, lineterminator="\n")

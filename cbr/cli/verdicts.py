@@ -7,8 +7,8 @@ from datetime import datetime
 from typing import Any
 
 import cbr
+from cbr.model.rules import STATES, Rules
 
-from ..rules import STATES, Rules
 from .output import Cell, print_table, say
 
 _STYLES = {"at_risk": "bold yellow", "overdue": "red", "on_track": "green", "dormant": "dim"}
@@ -62,7 +62,7 @@ def asked(at: datetime | None, backend: str) -> str:
 
 
 def _row(verdict: cbr.Verdict, rules: Rules) -> list[Cell]:
-    from ..clock import zone_of
+    from cbr.model.clock import zone_of
 
     def local(when: datetime | None, pattern: str = "%Y-%m-%d %H:%M") -> str:
         return when.astimezone(zone_of(rules.zone)).strftime(pattern) if when else "-"
@@ -88,7 +88,7 @@ def _percent(chance: float) -> str:
 
 def flat(verdicts: cbr.Verdicts) -> Any:
     """The precedents as their ids in one cell."""
-    from ..data.columns import strings
+    from cbr.data.columns import strings
 
     table = verdicts.to_arrow()
     ids = ["; ".join(one["case"] for one in row) for row in table["precedents"].to_pylist()]

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..data.columns import Flags, Ints
+from cbr.data.columns import Flags, Ints
+
 from .frequent import frequent
 
 APART = 0.05  # the cosine distance at which clusters stay apart

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..data.columns import Codes, Ints, strings, to_arrow
-from ..data.log import EventLog, offsets_of
-from ..kernels import prefix
+from cbr.data.columns import Codes, Ints, strings, to_arrow
+from cbr.data.log import EventLog, offsets_of
+from cbr.kernels import prefix
+
 from .counts import Counts, named
 from .frequent import frequent
 from .relations import Link, as_objects

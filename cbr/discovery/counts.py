@@ -9,13 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..clock import SECOND, Clock
-from ..data.columns import Ints, places, single, strings, to_arrow, to_numpy
-from ..data.log import EventLog
-from ..kernels.backends import Backend
-from ..kernels.count import count
-from ..kernels.pairs import Events, Pairs, summed
-from .steps import labels, steps
+from cbr.data.columns import Ints, places, single, strings, to_arrow, to_numpy
+from cbr.data.infer.zones import SECOND
+from cbr.data.log import EventLog
+from cbr.kernels.backends import Backend
+from cbr.kernels.count import count
+from cbr.kernels.count.pairs import Events, Pairs, summed
+from cbr.model.clock import Clock
+from cbr.model.steps import labels, steps
 
 SCHEMA = pa.schema(
     [(name, pa.string()) for name in ("kind", "from", "to")]

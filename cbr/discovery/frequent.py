@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..data.columns import Codes, Flags, Ints
-from ..kernels.count import link_counts
+from cbr.data.columns import Codes, Flags, Ints
+from cbr.kernels.count import link_counts
 
 COVERED_PERCENT = 98
 COMMON_PERCENT = 5  # of the commonest link's count

@@ -9,15 +9,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..clock import DAY, SECOND, Clock
-from ..data.columns import TIME, Codes, Ints, to_arrow, to_numpy, to_python
-from ..data.errors import InputError
-from ..data.log import EventLog
-from ..data.text import plain
-from ..kernels import stack
-from ..kernels.backends import Backend
-from ..kernels.count import count
-from ..kernels.pairs import Events, Pairs
+from cbr.data.columns import TIME, Codes, Ints, to_arrow, to_numpy, to_python
+from cbr.data.errors import InputError, Option
+from cbr.data.infer.zones import DAY, SECOND
+from cbr.data.log import EventLog
+from cbr.data.text import plain
+from cbr.kernels import stack
+from cbr.kernels.backends import Backend
+from cbr.kernels.count import count
+from cbr.kernels.count.pairs import Events, Pairs
+from cbr.model.clock import Clock
+
 from .clusters import cluster
 from .conformance import Conformance, Reference
 from .counts import named
@@ -50,7 +52,9 @@ def grouping(log: EventLog, by: str | None, window: str | None) -> Grouping:
 def _by_column(log: EventLog, column: str) -> tuple[Ints, pa.Array]:
     usable = ["resource", *log.attributes]
     if column not in usable:
-        raise InputError(f"no column {column!r}: give --by one of {', '.join(['file', *usable])}")
+        raise InputError(
+            f"no column {column!r}: give ", Option("by"), f" one of {', '.join(['file', *usable])}"
+        )
     names = pa.concat_arrays([log.names(column), pa.nulls(1, pa.string())])  # -1 is the last
     order = pc.sort_indices(names)
     return np.argsort(to_numpy(order))[log.latest(column)[log.offsets[1:] - 1]], names.take(order)
@@ -59,7 +63,9 @@ def _by_column(log: EventLog, column: str) -> tuple[Ints, pa.Array]:
 def _by_window(log: EventLog, window: str) -> tuple[Ints, pa.Array]:
     span_us = Clock().duration_us(window)
     if span_us is None or span_us < SECOND:
-        raise InputError(f"cannot read the window {window!r}: give --window like 7d or 12h")
+        raise InputError(
+            f"cannot read the window {window!r}: give ", Option("window"), " like 7d or 12h"
+        )
     began_us = log.time_us[log.offsets[:-1]]
     starts_us, codes = np.unique(began_us - (began_us - _MONDAY_US) % span_us, return_inverse=True)
     return codes, to_arrow(starts_us).view(TIME)

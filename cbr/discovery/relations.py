@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..data.columns import Ints
-from ..data.errors import InputError
-from ..kernels import stack
-from ..kernels.backends import Backend
+from cbr.data.columns import Ints
+from cbr.data.errors import InputError, Option
+from cbr.kernels import stack
+from cbr.kernels.backends import Backend
+
 from .counts import Counts, named
 
 Link = tuple[str, str]
@@ -25,9 +26,13 @@ class Threshold:
 
     def __post_init__(self) -> None:
         if not 1 <= self.min_count < 2**62:
-            raise InputError(f"cannot count from {self.min_count}: give --min-count 1 or more")
+            raise InputError(
+                f"cannot count from {self.min_count}: give ", Option("min_count"), " 1 or more"
+            )
         if not 0 <= self.min_share <= 1:
-            raise InputError(f"{self.min_share} is no share: give --min-share between 0 and 1")
+            raise InputError(
+                f"{self.min_share} is no share: give ", Option("min_share"), " between 0 and 1"
+            )
 
     def least(self, cases: Any) -> Any:
         """The least count that is kept among so many cases."""

@@ -12,20 +12,21 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..clock import Clock
-from ..data.errors import InputError
-from ..data.log import EventLog
-from ..data.text import printable
-from ..data.write import write_text
-from . import steps
+from cbr.data.errors import InputError, Message, Option
+from cbr.data.export.write import write_text
+from cbr.data.log import EventLog
+from cbr.data.text import printable
+from cbr.model import steps
+from cbr.model.clock import Clock
+
 from .conformance import Conformance, Reference, of_cases
 from .counts import Counts, named
-from .gateways import Gateway, Net
-from .graph import to_dot
 from .groups import Groups
-from .pnml import to_pnml
+from .models.gateways import Gateway, Net
 from .relations import Relations
-from .svg import to_svg
+from .render.graph import to_dot
+from .render.pnml import to_pnml
+from .render.svg import to_svg
 
 SUFFIXES = (".svg", ".dot", ".pnml", ".json")
 
@@ -120,7 +121,7 @@ class Discovery:
     def group_conformance(self, row: int) -> Conformance:
         """The unexpected and missing links of one row of `groups`."""
         if self._groups is None:
-            raise InputError("there are no groups: give --by or --window")
+            raise InputError("there are no groups: give ", Option("by"), " or ", Option("window"))
         return self._groups.conformance(range(self._groups.table.num_rows)[row])
 
     def to_dict(self, cases: bool = False) -> dict[str, Any]:
@@ -171,9 +172,13 @@ class Discovery:
         net = Net.of(self.relations)
         if not net.complete:
             logging.getLogger("cbr").warning(
-                "the search for gateways hit its bound at %d places, so the model is incomplete; "
-                "drop rare links with --min-count or --min-share",
-                len(net.places),
+                Message(
+                    f"the search for gateways hit its bound at {len(net.places)} places, so the "
+                    "model is incomplete; drop rare links with ",
+                    Option("min_count"),
+                    " or ",
+                    Option("min_share"),
+                )
             )
         return net
 
@@ -182,5 +187,5 @@ def kind_of(path: str | os.PathLike[str]) -> str:
     suffix = Path(path).suffix.lower()
     if suffix not in SUFFIXES:
         name = printable(os.fspath(path))
-        raise InputError(f"cannot write {name}: give --out a name ending in {', '.join(SUFFIXES)}")
+        raise InputError(f"cannot write {name}: give a name ending in {', '.join(SUFFIXES)}")
     return suffix[1:]

@@ -7,7 +7,7 @@ from math import log10
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, tostring
 
-from ..discovery.markup import add
+from cbr.discovery.render.elements import add
 
 WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 480, 340, 62, 20, 58, 48
 COLOURS = ("#1d4f91", "#d97706", "#0f8a6a", "#b3365f", "#64748b")

@@ -8,12 +8,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..cases import Cases
-from ..data.columns import Flags, Floats, Ints
-from ..discovery.steps import lifecycle_varies, steps
-from ..kernels.count import link_counts
-from .features import known_steps, link_name
-from .fit import Asked, Bytes, Comparison, States, dormant_after_us
+from cbr.data.columns import Flags, Floats, Ints
+from cbr.kernels.count import link_counts
+from cbr.model.cases import Cases
+from cbr.model.steps import lifecycle_varies, steps
+
+from .features.prefixes import known_steps, link_name
+from .measure import BlockQueries, Bytes, Comparison, States, dormant_after_us
 
 MAX_LINKS = 256
 
@@ -49,11 +50,11 @@ class Igsl:
             )
         ]
 
-    def ask(self, cases: Cases, rows: Ints) -> Iterator[Asked]:
+    def ask(self, cases: Cases, rows: Ints) -> Iterator[BlockQueries]:
         spent_us, present = self._times(cases)
         if len(asked := np.flatnonzero(present.any(axis=1))):
             codes = self._codes(spent_us[asked], present[asked])
-            yield Asked(0, asked, codes, present[asked].astype(np.uint8))
+            yield BlockQueries(0, asked, codes, present[asked].astype(np.uint8))
 
     def compare(self, cases: Cases, rows: Ints) -> list[Comparison]:
         spent_us, present = self._times(cases)

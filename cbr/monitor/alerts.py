@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..clock import now_us
-from ..data.columns import (
+from cbr.data.columns import (
     microseconds,
     moment,
     places,
@@ -20,17 +19,18 @@ from ..data.columns import (
     to_numpy,
     to_python,
 )
-from ..data.text import to_json
-from ..db import ledger
-from ..db.writer import Writer
-from ..rules import Rules
+from cbr.data.text import to_json
+from cbr.db import ledger
+from cbr.db.writer import Writer
+from cbr.model.clock import now_us
+from cbr.model.rules import Rules
 
 _STARTED = "monitor:started"
 _KINDS = ("at_risk", "overdue")
 _QUARTERS = 4
 
 
-class Clerk:
+class AlertRecorder:
     """The base refuses repeats. This remembers them too, so that most ticks write nothing."""
 
     def __init__(self, alert_at: float, send: bool) -> None:

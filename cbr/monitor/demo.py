@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import threading
 
-from ..base import CaseBase
-from ..clock import DAY, SECOND
-from ..data import retail
-from ..kernels.backends import Backend
+from cbr.api.base import CaseBase
+from cbr.data.infer.zones import DAY, SECOND
+from cbr.data.samples import retail
+from cbr.kernels.backends import Backend
+
+from .http.server import serve
 from .monitor import Monitor
-from .options import Serving
-from .replay import play
-from .server import serve
+from .options import MonitorOptions
+from .sources.replay import play
 
 SPEED = 3600
 ORDERS_A_DAY = 60
@@ -30,4 +31,4 @@ def serve_orders(base: CaseBase, port: int, backend: Backend) -> None:
         arguments = coming, SPEED, lambda events: monitor.intake.accept([events]), monitor.stop.wait
         threading.Thread(target=play, args=arguments, daemon=True).start()
 
-    serve(base.path, Serving(port=port, clock="events", backend=backend), feed)
+    serve(base.path, MonitorOptions(port=port, clock="events", backend=backend), feed)

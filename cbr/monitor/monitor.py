@@ -10,22 +10,23 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ..cache import DamagedCacheError
-from ..data.columns import moment
-from ..data.errors import InputError
-from ..data.text import first_line
-from ..db import file, ledger
-from ..db.snapshot import reading
-from ..rules import Rules
-from ..stored import StoredArchive
-from ..survey import no_end_advice
+from cbr.data.columns import moment
+from cbr.data.errors import InputError, Option
+from cbr.data.text import first_line
+from cbr.db import file, ledger
+from cbr.db.snapshot import reading
+from cbr.model.rules import Rules
+from cbr.model.survey import no_end_advice
+from cbr.retain.store import SqliteStore
+from cbr.retrieve.cache import DamagedCacheError
+
 from .board import Board
-from .desk import Desk
+from .channels.webhook import Webhook
 from .engine import Engine
-from .follow import Follower
-from .intake import Intake
-from .options import Serving
-from .webhook import Webhook
+from .options import MonitorOptions
+from .sources.follow import Follower
+from .sources.intake import Intake
+from .writer import SharedWriter
 
 T = TypeVar("T")
 
@@ -37,29 +38,31 @@ _log = logging.getLogger("cbr")
 class Monitor:
     """Use it as a context. On entering, every open case has been judged once."""
 
-    def __init__(self, path: Path, serving: Serving) -> None:
-        self.path, self.serving = path, serving
+    def __init__(self, path: Path, options: MonitorOptions) -> None:
+        self.path, self.options = path, options
         self.stop, self._arrived = threading.Event(), threading.Event()
         self.error: str | None = None
         self._written_s = 0.0
 
     def __enter__(self) -> Monitor:
-        serving = self.serving
+        options = self.options
         with ExitStack() as stack:
-            self.desk = Desk(self.path)
-            stack.callback(self.desk.close)
-            self.engine = Engine(self.desk, serving, stack.enter_context(file.connect(self.path)))
+            self.shared = SharedWriter(self.path)
+            stack.callback(self.shared.close)
+            self.engine = Engine(self.shared, options, stack.enter_context(file.connect(self.path)))
             if not self.rules().has_ends:
-                raise InputError(no_end_advice(self.read(StoredArchive.some)))
-            self.intake = Intake(self.desk, self._arrived)
+                raise InputError(no_end_advice(self.read(SqliteStore.some)))
+            self.intake = Intake(self.shared, self._arrived)
             self.followers = [
-                Follower(text, self.path, self.intake, serving.reading) for text in serving.follow
+                Follower(text, self.path, self.intake, options.reading) for text in options.follow
             ]
             if len({one.branch for one in self.followers}) < len(self.followers):
-                raise InputError("two sources have one name: give each as --follow NAME=SOURCE")
+                raise InputError(
+                    "two sources have one name: give each as ", Option("follow"), " NAME=SOURCE"
+                )
             self.webhook = None
-            if serving.webhook:
-                self.webhook = Webhook(self.desk, serving.webhook, serving.webhook_secret)
+            if options.webhook:
+                self.webhook = Webhook(self.shared, options.webhook, options.webhook_secret)
                 _start(self.webhook.run, self.stop)
             stack.callback(self.stop.set)
             self.engine.cache.drop_damaged()
@@ -67,7 +70,7 @@ class Monitor:
             stack.callback(_start(self._run).join)
             stack.callback(self.stop.set)
             for follower in self.followers:
-                _start(follower.run, self.stop, serving.poll_s)
+                _start(follower.run, self.stop, options.poll_s)
             self._stack = stack.pop_all()
         return self
 
@@ -96,7 +99,7 @@ class Monitor:
             "status": "ok" if sound else "degraded",
             "error": self.error,
             "base": self.path.name,
-            "clock": self.serving.clock,
+            "clock": self.options.clock,
             "at": moment(engine.board.at_us),
             "backend": engine.backend,
             "states": engine.board.counts(),
@@ -128,11 +131,11 @@ class Monitor:
                 self._arrived.wait(0 if busy else IDLE_S)
 
     def rules(self) -> Rules:
-        return self.read(lambda archive: archive.rules)
+        return self.read(lambda store: store.rules)
 
-    def read(self, work: Callable[[StoredArchive], T]) -> T:
+    def read(self, work: Callable[[SqliteStore], T]) -> T:
         with reading(self.path) as snapshot:
-            return work(StoredArchive(snapshot, self.engine.cache.fork(), thorough=False))
+            return work(SqliteStore(snapshot, self.engine.cache.fork(), thorough=False))
 
 
 def _start(work: Callable[..., None], *arguments: Any) -> threading.Thread:

@@ -6,13 +6,13 @@ import ipaddress
 import re
 from dataclasses import dataclass, field
 
-from ..data.errors import InputError
-from ..data.options import ReadOptions
-from ..kernels.backends import Backend, require
+from cbr.data.errors import InputError, Option
+from cbr.data.options import ReadOptions
+from cbr.kernels.backends import Backend, require
 
 
 @dataclass(frozen=True)
-class Serving:
+class MonitorOptions:
     host: str = "127.0.0.1"
     port: int = 8000
     token: str | None = None
@@ -29,13 +29,15 @@ class Serving:
     def __post_init__(self) -> None:
         require(self.backend)
         if not is_loopback(self.host) and not self.token:
-            raise InputError(f"others can reach {self.host}: give --token, or set CBR_TOKEN")
+            raise InputError(
+                f"others can reach {self.host}: give ", Option("token"), ", or set CBR_TOKEN"
+            )
         if self.token and not re.fullmatch("[!-~]+", self.token):
-            raise InputError("--token may hold only ASCII letters, digits and signs")
+            raise InputError(Option("token"), " may hold only ASCII letters, digits and signs")
         if not 0 < self.alert_at <= 1:
-            raise InputError("--alert-at is a chance above 0 and up to 1, like 0.8")
+            raise InputError(Option("alert_at"), " is a chance above 0 and up to 1, like 0.8")
         if self.webhook:
-            check_url("--webhook", self.webhook)
+            check_url("webhook", self.webhook)
 
 
 def is_loopback(host: str) -> bool:
@@ -49,6 +51,6 @@ def is_url(text: str) -> bool:
     return bool(re.match(r"https?://[^/\s]\S*$", text, re.IGNORECASE))
 
 
-def check_url(flag: str, url: str) -> None:
+def check_url(option: str, url: str) -> None:
     if not is_url(url):
-        raise InputError(f"{flag} takes a URL that begins with http:// or https://")
+        raise InputError(Option(option), " takes a URL that begins with http:// or https://")

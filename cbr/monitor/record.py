@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from sqlalchemy import Connection
 
-from ..cases import Cases
-from ..clock import SECOND
-from ..data.columns import to_arrow
-from ..db import ledger
-from ..deadlines import Deadline
-from ..evaluate.scores import auc, calibration
+from cbr.data.columns import to_arrow
+from cbr.data.infer.zones import SECOND
+from cbr.db import ledger
+from cbr.evaluate.backtest.scores import auc, calibration
+from cbr.model.cases import Cases
+from cbr.model.deadlines import Deadline
 
 Ended = tuple[str, int, bool | None]  # a case, its end, and whether it was late
 

@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from ..cache import Cache
-from ..db.snapshot import Snapshot, reading
-from ..db.writer import Writer
-from ..measures.fit import TREES
-from ..settings import keep_fit, kept_key, rules_of
-from ..stored import Stored, StoredArchive
-from .desk import Desk
+from cbr.db.snapshot import Snapshot, reading
+from cbr.db.writer import Writer
+from cbr.measures.measure import TREES
+from cbr.retain.settings import keep_fit, kept_key, rules_of
+from cbr.retain.store import SqlitePrecedents, SqliteStore
+from cbr.retrieve.cache import Cache
+
+from .writer import SharedWriter
 
 GROWTH = 1.2
 RETRY_S = 60
@@ -37,8 +38,8 @@ class _Fresh(NamedTuple):
 class Refits:
     """The fits in use are pinned in the base, so that `cbr classify` uses the same."""
 
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
+    def __init__(self, shared: SharedWriter) -> None:
+        self._shared = shared
         self._worker: threading.Thread | None = None
         self._fresh: _Fresh | None = None
         self.count = 0
@@ -47,22 +48,22 @@ class Refits:
     def busy(self) -> bool:
         return self._worker is not None
 
-    def watch(self, archive: StoredArchive, stored: Stored) -> None:
+    def watch(self, store: SqliteStore, stored: SqlitePrecedents) -> None:
         """Start work if any is due. A load or a change of rules drops the pins; the engine then
         has no fit to go on with, and waits for new ones."""
-        snapshot = archive.snapshot
+        snapshot = store.snapshot
         if not kept_key(snapshot, TREES):
             fits = [(stored.fit(name), stored.fit_key(name)) for name in _NAMES]
-            with self._desk.writing() as writer:
-                now = StoredArchive(writer, archive.cache).present()
+            with self._shared.writing() as writer:
+                now = SqliteStore(writer, store.cache).present()
                 if all(now.fit_key(fit.name) == key for fit, key in fits):
-                    _pin(writer, fits, archive.finished_cases())
+                    _pin(writer, fits, store.finished_cases())
             stored.prepare("learned")
             _give_back_memory()
         elif not self._worker:
-            grown = archive.finished_cases() > GROWTH * (snapshot.setting(_FITTED) or 0)
+            grown = store.finished_cases() > GROWTH * (snapshot.setting(_FITTED) or 0)
             if grown or stored.is_untidy("learned"):
-                job = archive.cache.fork(), grown
+                job = store.cache.fork(), grown
                 self._worker = threading.Thread(target=self._work, args=job, daemon=True)
                 self._worker.start()
 
@@ -73,7 +74,7 @@ class Refits:
         fresh, self._fresh, self._worker = self._fresh, None, None
         if fresh is None:
             return cache
-        with self._desk.writing() as writer:
+        with self._shared.writing() as writer:
             if _pins(writer) != fresh.replaces:  # a load, or `forget`, came between
                 cache.clear()
                 return cache
@@ -84,15 +85,15 @@ class Refits:
 
     def _work(self, cache: Cache, grown: bool) -> None:
         try:
-            with reading(self._desk.path) as snapshot:
-                archive = StoredArchive(snapshot, cache)
-                stored, fits = archive.present(), []
+            with reading(self._shared.path) as snapshot:
+                store = SqliteStore(snapshot, cache)
+                stored, fits = store.present(), []
                 if grown:
                     fits = [(stored.refit(name), stored.fit_key(name)) for name in _NAMES]
                     stored.settled(*fits[0])
                 else:
                     stored.prepare("learned")
-                self._fresh = _Fresh(cache, _pins(snapshot), fits, archive.finished_cases())
+                self._fresh = _Fresh(cache, _pins(snapshot), fits, store.finished_cases())
         except Exception:
             logging.getLogger("cbr").exception("a refit failed; the old fit stays")
             time.sleep(RETRY_S)

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ..data.errors import InputError
-from ..data.text import first_line
-from ..kernels.backends import BackendError
+from cbr.data.errors import InputError
+from cbr.data.text import first_line
+from cbr.kernels.backends import BackendError
 
 _ON_LOOPBACK: dict[str, Any] = {"spark.driver.host": "127.0.0.1", "spark.ui.enabled": False}
 _OURS = re.compile(r"^cbr\.[\w.]+\.(InputError|BackendError): (.*)$", re.MULTILINE)
@@ -24,7 +24,7 @@ class Cluster:
         try:
             from pyspark.sql import SparkSession
         except ImportError:
-            raise BackendError("--spark needs Java 17 and the extra `spark`") from None
+            raise BackendError("Spark needs Java 17 and the extra `spark`") from None
         self._owned = isinstance(spark, str) and SparkSession.getActiveSession() is None
         if isinstance(spark, str):
             os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
@@ -38,7 +38,7 @@ class Cluster:
             except Exception as error:  # py4j and pyspark have many
                 raise BackendError(
                     f"cannot start Spark on {spark!r} ({_cause(error)}); is Java 17 installed, "
-                    "and is --spark a master like spark://host:7077 or local[*]?"
+                    "and is that a master like spark://host:7077 or local[*]?"
                 ) from None
         if self._owned:  # a failed task is reported once, by `explained`
             spark.sparkContext.setLogLevel("OFF")

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
-from ..data.errors import InputError
-from ..data.log import EventLog
-from ..data.options import ReadOptions
-from ..discovery.counts import Counts
-from ..discovery.discover import Plan, counted_events
-from ..discovery.result import Discovery
-from ..discovery.steps import lifecycles
+from cbr.data.errors import InputError
+from cbr.data.log import EventLog
+from cbr.data.options import ReadOptions
+from cbr.discovery.counts import Counts
+from cbr.discovery.plan import Plan, counted_events
+from cbr.discovery.result import Discovery
+from cbr.model.steps import lifecycles
+
 from .cluster import Cluster, explained
 from .grouping import grouped
 

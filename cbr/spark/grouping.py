@@ -12,19 +12,21 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..data.errors import InputError
-from ..data.log import EventLog
-from ..data.merge import Batch, merge
-from ..data.options import ReadOptions
-from ..data.read import check_cases, read_batches
-from ..data.sources import blamed, files_in
-from ..db import segments
-from ..db.buckets import scatter
+from cbr.data.errors import InputError, Option
+from cbr.data.log import EventLog
+from cbr.data.merge import Batch, merge, scatter
+from cbr.data.options import ReadOptions
+from cbr.data.reading.read import check_cases, read_batches
+from cbr.data.sources.locate import blamed, files_in
+from cbr.db import segments
+
 from .cluster import Cluster
 
 PARTITION_BYTES = 96 << 20  # of text; packed files count five times their size
 
-Block = tuple[int, tuple[int, int, bytes]]  # its partition; its source, its place there, its events
+ShuffledEvents = tuple[
+    int, tuple[int, int, bytes]
+]  # its partition; its source, its place there, its events
 
 
 def is_frame(source: Any) -> bool:
@@ -37,8 +39,9 @@ def files_of(sources: Sequence[Any], options: ReadOptions) -> list[Path]:
     for source in sources:
         if not isinstance(source, str | os.PathLike) or not os.path.exists(source):
             raise InputError(
-                f"{source}: no such file or folder; --spark reads files that the driver and all "
-                "executors see at one path"
+                f"{source}: no such file or folder; ",
+                Option("spark"),
+                " reads files that the driver and all executors see at one path",
             )
         with blamed(os.fspath(source)):
             files += files_in(Path(source).resolve(), options.case_attributes)
@@ -50,9 +53,11 @@ def grouped(
 ) -> Any:
     """An RDD with one `EventLog` of whole cases in each partition."""
     if options.skip_bad_rows:
-        raise InputError("--spark has no place for rejects: mend the rows, or use a case base")
+        raise InputError(
+            Option("spark"), " has no place for rejects: mend the rows, or use a case base"
+        )
     if count is not None and count < 1:
-        raise InputError("--partitions must be at least 1")
+        raise InputError(Option("partitions"), " must be at least 1")
     options, least = replace(options, jobs=1), cluster.context.defaultParallelism
     if len(sources) == 1 and is_frame(sources[0]):
         count = count or max(least, sources[0].rdd.getNumPartitions())
@@ -77,13 +82,17 @@ def unpacked(blobs: Iterable[bytes]) -> EventLog:
     return EventLog.concat([segments.decode(blob) for blob in blobs])
 
 
-def _blocks(batches: Iterable[Batch], count: int, file: int, first: int) -> Iterator[Block]:
+def _blocks(
+    batches: Iterable[Batch], count: int, file: int, first: int
+) -> Iterator[ShuffledEvents]:
     for place, (member, table) in enumerate(batches, first):
         for part, piece in scatter(table, count).items():
             yield part, (file << 32 | member, place, segments.to_stream(piece).to_pybytes())
 
 
-def _file_blocks(options: ReadOptions, count: int, file: tuple[int, Path]) -> Iterator[Block]:
+def _file_blocks(
+    options: ReadOptions, count: int, file: tuple[int, Path]
+) -> Iterator[ShuffledEvents]:
     return _blocks(read_batches([file[1]], options, may_be_empty=True), count, file[0], 0)
 
 
@@ -103,7 +112,7 @@ def _frame_blocks(
             yield pa.record_batch(columns, ["part", "place", "events"])
 
 
-def _merged(blocks: Iterable[Block]) -> list[EventLog]:
+def _merged(blocks: Iterable[ShuffledEvents]) -> list[EventLog]:
     """The shuffle delivers in any order, and equal times must keep that of their arrival."""
     ordered = sorted(block for _, block in blocks)
     sources = {source: i for i, source in enumerate(dict.fromkeys(b[0] for b in ordered))}

@@ -1,0 +1,1 @@
+"""What `import cbr` gives: the front doors, their keywords and their results."""

@@ -1,0 +1,122 @@
+"""Read the log that is to be discovered, and the reference that it is compared with."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cbr.data.columns import from_codes, strings
+from cbr.data.errors import InputError, Option
+from cbr.data.log import EventLog
+from cbr.data.merge import Batch, merge
+from cbr.data.options import ReadOptions
+from cbr.data.reading.read import check_cases, read_batches, read_log, source_names
+from cbr.data.text import first_line, printable
+from cbr.discovery.conformance import Reference
+from cbr.discovery.models.bpmn import model_links
+from cbr.model.clock import Clock
+
+FILE = "file"
+STEP_KINDS = ("auto", "activity", "lifecycle", "complete")
+
+
+class Footprint(NamedTuple):
+    """A reference that is no log."""
+
+    reference: Reference
+    steps: str | None  # the kind of step that it was saved with; None for a model
+
+
+def read(
+    sources: Sequence[Any], options: ReadOptions, by_file: bool = False
+) -> tuple[EventLog, Clock]:
+    """Logs, or one case base; and the clock that their waits are counted on."""
+    if any(map(_is_base, sources)):
+        if len(sources) > 1 or by_file:
+            raise InputError("give a case base alone, and group it with ", Option("by"), " COLUMN")
+        return _base_log(sources[0])
+    if not by_file:
+        return read_log(sources, options), Clock()
+    names = source_names(sources, options)
+    log = merge(_of_file(batch, names[batch.source]) for batch in read_batches(sources, options))
+    check_cases(log)
+    return log, Clock()
+
+
+def read_reference(source: Any, options: ReadOptions) -> Footprint | EventLog:
+    if isinstance(source, str | os.PathLike) and os.path.isfile(source):
+        path = Path(source)
+        try:
+            if _is_model(path):
+                return Footprint(Reference(str(path), frozenset(model_links(path))), None)
+            if saved := _saved(path):
+                return saved
+        except OSError as error:
+            raise InputError(printable(f"cannot read {path}: {first_line(error)}")) from None
+    return read([source], options)[0]
+
+
+def _is_base(source: Any) -> bool:
+    if not isinstance(source, str | os.PathLike):
+        return type(source).__name__ == "CaseBase"
+    if not os.path.isfile(source):
+        return False
+    from cbr.db.file import is_case_base
+
+    return is_case_base(source)
+
+
+def _base_log(source: Any) -> tuple[EventLog, Clock]:
+    from cbr.db.snapshot import reading
+    from cbr.retain.settings import rules_of
+
+    with reading(Path(getattr(source, "path", source))) as snapshot:
+        log = EventLog.concat(list(snapshot.current(snapshot.segment_infos())))
+        clock = rules_of(snapshot).clock
+    if not len(log):
+        raise InputError("the case base is empty: fill it with cbr load")
+    return log, clock
+
+
+def _of_file(batch: Batch, name: str) -> Batch:
+    """Branches number their cases alike, so the file's name becomes part of each id."""
+    table, name = batch.table, printable(name)
+    ids = pc.binary_replace_slice(table["case"].cast(pa.string()), 0, 0, f"{name}: ")
+    columns = dict(zip(table.column_names, table.columns, strict=True))
+    columns |= {"case": ids, FILE: from_codes(np.zeros(table.num_rows, np.int32), strings([name]))}
+    return Batch(batch.source, pa.table(columns))
+
+
+def _is_model(path: Path) -> bool:
+    if path.suffix.lower() != ".xml":
+        return path.suffix.lower() in (".bpmn", ".bpmn2")
+    with path.open("rb") as file:
+        return b"omg.org/spec/BPMN" in file.read(4096)
+
+
+def _saved(path: Path) -> Footprint | None:
+    """The footprint in our own JSON; None for any other file, which may be a log."""
+    if path.suffix.lower() != ".json":
+        return None
+    try:
+        saved = json.loads(path.read_bytes())
+    except (ValueError, RecursionError):
+        return None
+    if not isinstance(saved, dict) or "flow" not in saved:
+        return None
+    try:
+        least, steps = saved.get("min_count", 1), saved.get("step_kind")
+        links = {(link["from"], link["to"]) for link in saved["flow"] if link["count"] >= least}
+        sound = all(isinstance(step, str) for link in links for step in link)
+    except (KeyError, TypeError):
+        sound = False
+    if not sound or steps not in (None, *STEP_KINDS[1:]):
+        raise InputError(f"{printable(path.name)} is a damaged footprint: save it again")
+    return Footprint(Reference(str(path), frozenset(links)), steps)

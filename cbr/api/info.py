@@ -1,0 +1,67 @@
+"""What a case base holds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from cbr.data.columns import moment, trimmed
+from cbr.data.infer.zones import SECOND
+from cbr.db.snapshot import Snapshot
+from cbr.measures.learned.fit import Learned
+from cbr.model.deadlines import Deadline
+from cbr.retain.store import SqliteStore
+from cbr.retrieve.cache import Cache
+
+
+@dataclass(frozen=True)
+class Counts:
+    cases: int
+    open: int
+    events: int
+    activities: int
+
+
+@dataclass(frozen=True)
+class Info(Counts):
+    """`features` gives each feature's mean weight; `left_out` gives a reason for each column."""
+
+    newest_event: datetime | None
+    rules: dict[str, Any]
+    deadline_s: float | None
+    features: dict[str, float]
+    left_out: dict[str, str]
+
+
+def counts(snapshot: Snapshot) -> Counts:
+    segment_infos, pending = snapshot.segment_infos(), snapshot.pending
+    folded = snapshot.stored(pending.ids)
+    unsettled = sum(
+        len(log) for log in snapshot.current([e for e in segment_infos if not e.finished])
+    )
+    stored = SqliteStore(snapshot, Cache(None)).present()
+    activities = trimmed(pending.column("activity")).dictionary.to_pylist()
+    return Counts(
+        sum(entry.cases for entry in segment_infos) + len(pending) - len(folded),
+        unsettled - int(stored.unindexed.finished.sum()) if stored.rules.has_ends else 0,
+        sum(entry.events for entry in segment_infos)
+        + pending.events.num_rows
+        - folded.events.num_rows,
+        len({*snapshot.names("activities"), *activities}),
+    )
+
+
+def info(store: SqliteStore) -> Info:
+    stored, newest_us = store.present(), store.newest_us()
+    fit = stored.fit("learned")
+    assert isinstance(fit, Learned)
+    usual_us = Deadline.parse(store.rules, store.default_deadline_us()).usual_us
+    return Info(
+        **vars(counts(store.snapshot)),
+        newest_event=None if newest_us is None else moment(newest_us),
+        rules=stored.rules.to_dict(),
+        deadline_s=usual_us / SECOND if usual_us else None,
+        features=fit.importance(),
+        left_out=fit.left_out,
+    )

@@ -1,0 +1,77 @@
+"""`SparkHistory`: the front door to Spark."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from cbr.data.options import ReadOptions
+from cbr.data.sources.locate import flat
+from cbr.kernels.backends import Backend
+from cbr.model.rules import Rules
+from cbr.retrieve.cache import DamagedCacheError
+from cbr.retrieve.source import CaseStore
+from cbr.spark.cluster import Cluster, explained
+from cbr.spark.grouping import is_frame
+from cbr.spark.store import SparkStore
+
+from .reasoner import Reasoner, split_options
+
+T = TypeVar("T")
+
+
+class SparkHistory(Reasoner):
+    """Past cases in files, folders or one Spark DataFrame, to be asked as a `CaseBase` is.
+
+    `spark` is a master's URL or a session; a DataFrame brings its own. Coded partitions stay on
+    the executors until `close`, and in the folder `keep` for later processes. Other keywords are
+    those of `CaseBase.load`.
+    """
+
+    def __init__(
+        self,
+        *history: Any,
+        spark: Any = None,
+        partitions: int | None = None,
+        keep: str | os.PathLike[str] | None = None,
+        **options: Any,
+    ) -> None:
+        sources, (reading, changes) = flat(history), split_options(options)
+        rules = Rules().changed(changes | {"timezone": reading.get("timezone")})
+        own = (source.sparkSession for source in sources if is_frame(source))
+        cluster = Cluster(spark or next(own, "local[*]"))
+        try:
+            folder = Path(keep) if keep else None
+            self._store = SparkStore(
+                cluster, sources, ReadOptions(**reading), rules, partitions, folder
+            )
+        except BaseException:
+            cluster.close()
+            raise
+
+    def close(self) -> None:
+        self._store.release()
+        self._store.cluster.close()
+
+    def __enter__(self) -> SparkHistory:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _require(self, backend: Backend) -> None:
+        """It is the executors that need the GPU."""
+        super()._require("cpu" if backend == "cuda" else backend)
+
+    def _rules(self) -> Rules:
+        return self._store.rules
+
+    def _read(self, work: Callable[[CaseStore], T]) -> T:
+        with explained():
+            try:
+                return work(self._store)
+            except DamagedCacheError:
+                self._store.cache.folder = None
+                return work(self._store)

@@ -1,0 +1,137 @@
+"""Commands that fill, describe and look after a case base."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import cbr
+from cbr.cli.options import LOGS_HELP, Base, ReportFlag, ReportFormat, with_reading, with_rules
+from cbr.cli.output import print_json, print_table, progress_bar, say
+
+
+@with_rules
+@with_reading
+def load(
+    base: Base,
+    logs: Annotated[list[str], typer.Argument(metavar="LOG...", help=LOGS_HELP)],
+    *,
+    replace_cases: Annotated[
+        bool, typer.Option("--replace-cases", help="Drop the stored events of the logs' cases.")
+    ] = False,
+    form: ReportFlag = ReportFormat.table,
+    reading: dict[str, Any],
+    rules: dict[str, Any],
+) -> None:
+    """Create or extend a case base. Events that it has already are not added again."""
+    with progress_bar("Loading") as progress:
+        counts = cbr.CaseBase(base).load(
+            *logs, replace_cases=replace_cases, progress=progress, **reading, **rules
+        )
+    print_json(counts) if form == ReportFormat.json else say(f"{base}: {counted(counts)}")
+
+
+@with_rules
+def config(base: Base, *, form: ReportFlag = ReportFormat.table, rules: dict[str, Any]) -> None:
+    """Show or change the rules, without reloading. An empty value clears a rule."""
+    current = cbr.CaseBase(base).config(**rules)
+    print_json(current) if form == ReportFormat.json else _print_rules(current)
+
+
+def info(base: Base, form: ReportFlag = ReportFormat.table) -> None:
+    """Show the counts, the rules, the features in use and the columns left out."""
+    from cbr.model.rules import Rules
+
+    found = cbr.CaseBase(base).info()
+    if form == ReportFormat.json:
+        return print_json(found)
+    say(f"{base}: {counted(found)}")
+    if found.newest_event:
+        say(f"The newest event is at {found.newest_event:%Y-%m-%d %H:%M} UTC.")
+    if found.deadline_s:
+        length = Rules().changed(found.rules).clock.show(found.deadline_s * 1e6)
+        say(f"The usual deadline is {length}.")
+    say()
+    _print_rules(found.rules)
+    if found.features:
+        say()
+        rows = [(name, f"{weight:.1%}") for name, weight in found.features.items()]
+        print_table(["feature", "weight"], rows, right=["weight"])
+    if found.left_out:
+        say()
+        print_table(["left out", "because"], found.left_out.items())
+
+
+def export(
+    base: Base, out: Annotated[Path, typer.Argument(metavar="OUT", help=".csv, .parquet or .xes")]
+) -> None:
+    """Write every event to a file."""
+    cbr.CaseBase(base).export(out)
+
+
+def revise(
+    base: Base,
+    case: Annotated[str, typer.Argument(metavar="CASE", help="The case's id.")],
+    delay: Annotated[str | None, typer.Option(help="Its true class of delay.")] = None,
+    note: Annotated[str | None, typer.Option(help="What was done about it.")] = None,
+    barred: Annotated[
+        bool | None, typer.Option("--bar/--unbar", help="Keep it from being a precedent.")
+    ] = None,
+) -> None:
+    """Correct a case's class, note what was done about it, or bar it as a precedent."""
+    cbr.CaseBase(base).revise(case, delay=delay, note=note, barred=barred)
+
+
+def check(base: Base, form: ReportFlag = ReportFormat.table) -> None:
+    """Read the whole base and report any damage. Exits 1 if there is some."""
+    problems = cbr.CaseBase(base).check()
+    if form == ReportFormat.json:
+        print_json({"ok": not problems, "problems": problems})
+    else:
+        for line in problems or [f"{base} is sound"]:
+            say(line)
+    raise typer.Exit(bool(problems))
+
+
+def backup(
+    base: Base, out: Annotated[Path, typer.Argument(metavar="OUT", help="A new file.")]
+) -> None:
+    """Copy the base. This is safe while a monitor runs on it."""
+    cbr.CaseBase(base).backup(out)
+
+
+def forget(
+    base: Base,
+    cases: Annotated[list[str] | None, typer.Argument(metavar="[CASE]...", help="Ids.")] = None,
+    case: Annotated[list[str] | None, typer.Option(help="An id, as a flag.")] = None,
+    before: Annotated[
+        str | None,
+        typer.Option(
+            "--before",
+            "--older-than",
+            help="Cases whose last event is older: a time, or an age like 730d.",
+        ),
+    ] = None,
+) -> None:
+    """Erase cases for good: from the segments, the index and the file's free pages."""
+    count = cbr.CaseBase(base).forget(*cases or (), *case or (), before=before)
+    say(f"forgot {count:,} case{'s' * (count != 1)}")
+
+
+def counted(counts: cbr.Counts) -> str:
+    return (
+        f"{counts.cases:,} cases ({counts.open:,} open), {counts.events:,} events, "
+        f"{counts.activities:,} activities"
+    )
+
+
+def _print_rules(rules: dict[str, Any]) -> None:
+    rows = [
+        (f"--{name.replace('_', '-')}", value)
+        for name, values in rules.items()
+        for value in (values if isinstance(values, list) else [values])
+        if value
+    ]
+    print_table(["rule", "value"], rows) if rows else say("No rules are set.")

@@ -1,0 +1,102 @@
+"""`cbr classify`."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import cbr
+from cbr.cli.options import (
+    LOGS_HELP,
+    BackendFlag,
+    Backends,
+    Base,
+    RowsFlag,
+    RowsFormat,
+    SparkFlag,
+    with_reading,
+    with_rules,
+)
+from cbr.cli.output import notice, print_csv, print_json
+from cbr.cli.verdicts import asked, flat, print_explanation, print_verdicts
+from cbr.model.rules import STATES
+
+TABLE_ROWS = 30
+
+
+@with_rules
+@with_reading
+def classify(
+    base: Base,
+    logs: Annotated[list[str] | None, typer.Argument(metavar="[LOG]...", help=LOGS_HELP)] = None,
+    *,
+    at: Annotated[
+        str | None,
+        typer.Option(help="The moment: a time, now or last-event. Default: the newest event."),
+    ] = None,
+    deadline: Annotated[str | None, typer.Option(help="Another deadline, for this once.")] = None,
+    measure: Annotated[str | None, typer.Option(help="learned or igsl.")] = None,
+    k: Annotated[int | None, typer.Option("-k", help="How many precedents vote.")] = None,
+    state: Annotated[list[str] | None, typer.Option(help=f"Only {', '.join(STATES)}.")] = None,
+    top: Annotated[
+        int | None,
+        typer.Option(min=1, help=f"Only the first N. A table shows {TABLE_ROWS} by default."),
+    ] = None,
+    explain: Annotated[
+        str | None, typer.Option(metavar="CASE", help="Give the reasons for one verdict.")
+    ] = None,
+    backend: BackendFlag = Backends.auto,
+    form: RowsFlag = RowsFormat.table,
+    spark: SparkFlag = None,
+    partitions: Annotated[int | None, typer.Option(help="For --spark. Default: by size.")] = None,
+    keep: Annotated[
+        Path | None, typer.Option(help="For --spark: a folder in which coded partitions stay.")
+    ] = None,
+    reading: dict[str, Any],
+    rules: dict[str, Any],
+) -> None:
+    """Judge the cases of LOG, or else the open cases of BASE. Stores nothing.
+
+    With --spark, BASE is a folder of logs, and the rules are given here.
+    """
+    if explain is not None and form == RowsFormat.csv:
+        raise cbr.InputError("--explain has no rows: use --format table or json")
+    asking: dict[str, Any] = {"at": at, "measure": measure, "k": k, "backend": backend.value}
+    with ExitStack() as stack:
+        cases: cbr.CaseBase | cbr.SparkHistory
+        if spark:
+            cases = stack.enter_context(
+                cbr.SparkHistory(
+                    base, spark=spark, partitions=partitions, keep=keep, deadline=deadline,
+                    **reading, **rules,
+                )
+            )  # fmt: skip
+        elif rules or partitions or keep:
+            flag = next(iter(rules), "keep" if keep else "partitions").replace("_", "-")
+            mend = "a base has its own rules: see `cbr config`" if rules else "leave it out"
+            raise cbr.InputError(f"--{flag} is for --spark; {mend}")
+        else:
+            cases, asking["deadline"] = cbr.CaseBase(base), deadline
+        if explain is not None:
+            found = cases.explain(explain, *logs or (), **asking, **reading)
+            notice(asked(found.at, found.backend))
+            return (
+                print_json(found)
+                if form == RowsFormat.json
+                else print_explanation(found, cases._rules())
+            )
+        states = [name for names in state for name in names.split(",")] if state else None
+        most = None if form == RowsFormat.table else top  # a table's summary counts all cases
+        verdicts = cases.classify(*logs or (), state=states, top=most, **asking, **reading)
+    notice(asked(verdicts.at, verdicts.backend))
+    if form == RowsFormat.table:
+        print_verdicts(verdicts, cases._rules(), top or TABLE_ROWS)
+    elif form == RowsFormat.json:
+        print_json(list(verdicts))
+    else:
+        print_csv(flat(verdicts))
+    if logs and not at and "dormant" in verdicts.to_arrow()["state"].unique().to_pylist():
+        notice("If the log is an old extract, name its moment with --at, or use --at last-event.")

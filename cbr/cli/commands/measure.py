@@ -1,0 +1,129 @@
+"""`cbr backtest` and `cbr evaluate`: the product's accuracy and speed, measured."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import cbr
+from cbr.cli.options import (
+    LOGS_HELP,
+    AlertAt,
+    BackendFlag,
+    Backends,
+    ReportFlag,
+    ReportFormat,
+    SparkFlag,
+    check_out,
+    with_reading,
+    with_rules,
+)
+from cbr.cli.output import complain, notice, print_json, print_table, say
+
+
+@with_rules
+@with_reading
+def backtest(
+    logs: Annotated[list[str], typer.Argument(metavar="LOG...", help=LOGS_HELP)],
+    *,
+    alert_at: AlertAt = 0.8,
+    queries: Annotated[int, typer.Option(help="How often each method is asked.")] = 3000,
+    html: Annotated[Path | None, typer.Option(help="Write a report with plots.")] = None,
+    backend: BackendFlag = Backends.auto,
+    form: ReportFlag = ReportFormat.table,
+    reading: dict[str, Any],
+    rules: dict[str, Any],
+) -> None:
+    """Measure accuracy on a log's own past, beside elapsed time and gradient boosting."""
+    from cbr.evaluate.backtest import report
+
+    check_out("--html", html, (".html", ".htm"))
+    found = cbr.backtest(
+        *logs, alert_at=alert_at, queries=queries, backend=backend.value, **reading, **rules
+    )
+    notice(f"backend {found.backend}")
+    if html:
+        found.save(html)
+        notice(f"wrote {html}")
+    if form == ReportFormat.json:
+        return print_json(found.to_dict())
+    for line in report.introduction(found):
+        say(line)
+    for title, methods in report.sections(found).items():
+        say()
+        say(title)
+        for headers, *rows in (
+            report.score_rows(methods),
+            report.confusion_rows(methods["learned"]),
+        ):
+            say()
+            print_table(headers, rows, right=headers[1:])
+
+
+def evaluate(
+    sizes: Annotated[
+        str | None, typer.Option(help="Numbers of cases, like 1000,100k,10M. Default: 20 to 1M.")
+    ] = None,
+    queries: Annotated[int, typer.Option(help="Unseen orders in the batch.")] = 1000,
+    plot: Annotated[Path | None, typer.Option(help="Write a log-log plot, as .svg.")] = None,
+    spark: SparkFlag = None,
+    backend: BackendFlag = Backends.auto,
+    form: ReportFlag = ReportFormat.table,
+) -> None:
+    """Time the whole cycle on each backend, against serial. Exits 1 if any verdict differs."""
+    from cbr.data.export.write import write_text
+    from cbr.evaluate.speed import compare as speed
+
+    check_out("--plot", plot, (".svg",))
+    wanted = speed.SIZES if sizes is None else list(map(_size, sizes.split(",")))
+    found = speed.evaluate(wanted, queries, backend.value, spark)
+    if plot:
+        write_text(plot, found.to_svg())
+    print_json(found) if form == ReportFormat.json else _print_runs(found)
+    for run in (differing := [run for run in found.runs if not run["matches_serial"]]):
+        complain(
+            f"at {run['cases']:,} cases, the verdicts of {run['backend']} differ from serial's"
+        )
+    raise typer.Exit(bool(differing))
+
+
+def _size(text: str) -> int:
+    if not (size := re.fullmatch(r"(\d+)([km]?)", text.strip().lower())):
+        raise cbr.InputError(f"--sizes takes numbers like 1000,100k,10M, not {text!r}")
+    return int(size[1]) * {"": 1, "k": 1000, "m": 10**6}[size[2]]
+
+
+def _print_runs(found: Any) -> None:
+    say(f"Seconds on {found.machine}. The total is cold: files to the verdicts on one query")
+    say(f"and on a batch of {found.queries:,}. Retrieve and vote are for the batch, warm.")
+    stages = ["load", "index", "retrieve", "vote", "total"]
+    whole, parts = [], []
+    for run in found.runs:
+        names = [f"{run['cases']:,}", run["backend"]]
+        times = [_seconds(run[f"{stage}_s"]) for stage in stages]
+        memory = f"{run['peak_memory_mb']:,.0f}" if run["peak_memory_mb"] else "-"
+        same = "yes" if run["matches_serial"] else "NO"
+        whole.append(
+            [*names, *times, f"{run['speedup']:.2f}x", memory, f"{run['accuracy']:.1%}", same]
+        )
+        laps = [
+            run[size][heat]["total_s"] for size in ("one", "batch") for heat in ("cold", "warm")
+        ]
+        parts.append([*names, *map(_seconds, laps), f"{run['retrieve_speedup']:.1f}x"])
+    for headers, rows in [
+        ([*stages, "speed-up", "peak MB", "accuracy", "as serial"], whole),
+        (["one, cold", "one, warm", "batch, cold", "batch, warm", "retrieval speed-up"], parts),
+    ]:
+        say()
+        print_table(["cases", "backend", *headers], rows, right=["cases", *headers])
+    say()
+    for name, sizes in found.break_even.items():
+        total, retrieve = (f"from {n:,} cases" if n else "at no size here" for n in sizes.values())
+        say(f"{name} breaks even with serial {total}; in retrieval, {retrieve}.")
+
+
+def _seconds(time_s: float) -> str:
+    return f"{time_s:.{4 if time_s < 0.1 else 2}f}"

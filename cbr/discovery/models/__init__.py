@@ -1,0 +1,1 @@
+"""Process models: the net that is discovered, and BPMN models as references."""

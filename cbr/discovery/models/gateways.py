@@ -1,0 +1,142 @@
+"""The maximal splits and joins of alpha+, which are the places of the discovered Petri net."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from cbr.discovery.relations import Relations
+
+MOST_PLACES = 1000
+MOST_WORK = 3_000_000  # operations on sets of steps: a few seconds
+
+
+class Place(NamedTuple):
+    """After any one of `sources`, one of `targets` follows."""
+
+    sources: tuple[str, ...]
+    targets: tuple[str, ...]
+
+
+class Gateway(NamedTuple):
+    kind: str  # "exclusive" or "parallel", then "split" or "join"
+    sources: tuple[str, ...]
+    targets: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Net:
+    places: list[Place]
+    side_loops: dict[str, Place]  # steps that repeat, or are skipped, between these steps
+    complete: bool  # False if the search for places stopped at its bound
+
+    @staticmethod
+    def of(relations: Relations, most_places: int = MOST_PLACES) -> Net:
+        side_loops = _side_loops(relations)
+        steps = [step for step in relations.steps if step not in side_loops]
+        places: list[Place] = []
+        complete = True
+        for members in _cliques(_graph(steps, relations)):
+            if members is None or len(places) == most_places:
+                complete = False
+                break
+            sides = members & ((1 << len(steps)) - 1), members >> len(steps)
+            places.append(Place(*(tuple(steps[i] for i in _bits(side)) for side in sides)))
+        return Net(sorted(places), side_loops, complete)
+
+    @property
+    def gateways(self) -> list[Gateway]:
+        """A place with several steps on a side is a choice; a step with several places forks."""
+        found = []
+        after: dict[str, list[Place]] = {}
+        before: dict[str, list[Place]] = {}
+        for place in self.places:
+            if len(place.targets) > 1:
+                found.append(Gateway("exclusive split", *place))
+            if len(place.sources) > 1:
+                found.append(Gateway("exclusive join", *place))
+            for step in place.sources:
+                after.setdefault(step, []).append(place)
+            for step in place.targets:
+                before.setdefault(step, []).append(place)
+        for step, places in after.items():
+            if targets := _branches([place.targets for place in places]):
+                found.append(Gateway("parallel split", (step,), targets))
+        for step, places in before.items():
+            if sources := _branches([place.sources for place in places]):
+                found.append(Gateway("parallel join", sources, (step,)))
+        return found
+
+
+def _branches(sides: list[tuple[str, ...]]) -> tuple[str, ...]:
+    """The steps of all these sides; none if one side has them all, as then nothing forks."""
+    steps = tuple(sorted({step for side in sides for step in side}))
+    return () if steps in sides else steps
+
+
+def _side_loops(relations: Relations) -> dict[str, Place]:
+    """The loops of length one that alpha+ takes out of the log, and attaches to a place later.
+
+    Counts cannot show what follows what once a step is gone, so a step is taken out only if the
+    links that bypass it occur already. Any other stays in the net as a step that may repeat.
+    """
+    inputs, outputs, follows = relations.inputs, relations.outputs, set(relations.follows)
+    loops, outer = set(relations.loops_one), {*relations.starts, *relations.ends}
+    found = {}
+    for step in sorted(loops - outer):
+        before, after = set(inputs[step]), set(outputs[step])
+        sources, targets = sorted(before - after), sorted(after - before)
+        bypassed = all((a, b) in follows for a in sources for b in targets)
+        if sources and targets and bypassed and loops.isdisjoint(sources + targets):
+            found[step] = Place(tuple(sources), tuple(targets))
+    return found
+
+
+def _graph(steps: list[str], relations: Relations) -> list[int]:
+    """Each step as a source, then as a target, with the set of those that may share its place.
+
+    Sets are the bits of an integer. Steps on one side must be unrelated, and causal across.
+    """
+    n, number = len(steps), {step: i for i, step in enumerate(steps)}
+    unrelated = [((1 << n) - 1) ^ (1 << i) for i in range(n)]
+    for a, b in relations.follows:
+        if a in number and b in number:
+            unrelated[number[a]] &= ~(1 << number[b])
+            unrelated[number[b]] &= ~(1 << number[a])
+    graph = unrelated + [others << n for others in unrelated]
+    for a, b in relations.causal:
+        if a in number and b in number:
+            graph[number[a]] |= 1 << (n + number[b])
+            graph[n + number[b]] |= 1 << number[a]
+    return graph
+
+
+def _cliques(graph: list[int]) -> Iterator[int | None]:
+    """The maximal cliques with a source and a target, by Bron and Kerbosch; None at the bound."""
+    n, work = len(graph) // 2, 0
+    for a in range(n):
+        for b in _bits(graph[a] >> n << n):
+            # A clique is found once: from its first source and its first target.
+            common, earlier = graph[a] & graph[b], ((1 << a) - 1) | ((1 << b) - (1 << n))
+            pending = [(1 << a | 1 << b, common & ~earlier, common & earlier)]
+            while pending:
+                members, candidates, tried = pending.pop()
+                if not candidates | tried:
+                    yield members
+                    continue
+                work += (candidates | tried).bit_count()
+                if work > MOST_WORK:
+                    yield None
+                    return
+                left = (candidates & ~graph[pivot] for pivot in _bits(candidates | tried))
+                for i in _bits(min(left, key=int.bit_count)):
+                    pending.append((members | 1 << i, candidates & graph[i], tried & graph[i]))
+                    candidates, tried = candidates ^ 1 << i, tried | 1 << i
+
+
+def _bits(members: int) -> Iterator[int]:
+    while members:
+        lowest = members & -members
+        yield lowest.bit_length() - 1
+        members ^= lowest

@@ -1,0 +1,1 @@
+"""Findings as files: the map as SVG and DOT, and the net as PNML."""

@@ -1,0 +1,96 @@
+"""What a process map shows, and its text in Graphviz's DOT."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from typing import NamedTuple
+
+import numpy as np
+
+from cbr.data.infer.zones import SECOND
+from cbr.discovery.counts import Counts, mean_wait_s
+from cbr.model.clock import Clock
+
+from .elements import printable
+
+START, END = -1, -2
+MOST_STEPS = 36
+RARE_SHARE = 0.002
+
+
+class Arrow(NamedTuple):
+    source: int  # the code of a step, or START
+    target: int  # or END
+    total: int
+    wait_s: float | None = None
+
+
+def arrows(counts: Counts, least: int) -> list[Arrow]:
+    """The links, starts and ends that occur at least `least` times, commonest first."""
+    a, b = np.divmod(counts.flow.keys, max(len(counts.steps), 1))
+    columns = a, b, counts.flow.counts, mean_wait_s(counts.flow)
+    found = list(map(Arrow, *(column[counts.flow.counts >= least].tolist() for column in columns)))
+    found += [Arrow(START, step, n) for step, n in enumerate(counts.starts.tolist()) if n >= least]
+    found += [Arrow(step, END, n) for step, n in enumerate(counts.ends.tolist()) if n >= least]
+    return sorted(found, key=lambda arrow: -arrow.total)
+
+
+def steps_of(shown: list[Arrow]) -> list[int]:
+    return sorted({end for arrow in shown for end in arrow[:2]} - {START, END})
+
+
+def readable(counts: Counts, every: list[Arrow], wanted: Container[str]) -> list[Arrow]:
+    """As many arrows as can be read: each step's main way in, its way out, then the commonest.
+
+    Rare steps are left out, unless they are `wanted`.
+    """
+    rare = counts.occurrences < RARE_SHARE * min(counts.cases, counts.occurrences.max(initial=0))
+    steps = [step for step in steps_of(every) if not rare[step] or counts.steps[step] in wanted]
+    steps = sorted(steps, key=lambda step: -counts.occurrences[step])[:MOST_STEPS]
+    ends = {START, END, *steps}
+    among = [arrow for arrow in every if arrow.source in ends and arrow.target in ends]
+    backbone = dict.fromkeys(_spanning(among, START, 0) + _spanning(among, END, 1))
+    budget = max(len(backbone), 26, 2 * len(steps))
+    return list(backbone | dict.fromkeys(among[:budget]))[:budget]
+
+
+def _spanning(ranked: list[Arrow], root: int, side: int) -> list[Arrow]:
+    """The heaviest arrows that lead from the root to each step (side 0), or the other way."""
+    reached = {root}
+    tree: list[Arrow] = []
+    while True:
+        onward = (a for a in ranked if a[side] in reached and a[1 - side] not in reached)
+        if (arrow := next(onward, None)) is None:
+            return tree
+        reached.update(arrow[:2])
+        tree.append(arrow)
+
+
+def show_wait(wait_s: float, clock: Clock) -> str:
+    return "<1s" if 0 < wait_s < 1 else clock.show(wait_s * SECOND)
+
+
+def to_dot(counts: Counts, least: int = 1, clock: Clock | None = None) -> str:
+    """The whole map: Graphviz, unlike a reader of the SVG, can take every link."""
+    shown, clock = arrows(counts, least), clock or Clock()
+    key = {START: "start", END: "end"} | {step: f"s{step}" for step in steps_of(shown)}
+    lines = [
+        "digraph process {",
+        '  node [shape=box, style="rounded,filled", fillcolor="#e3edf9", fontname="sans-serif"];',
+        '  edge [color="#64748b", fontname="sans-serif", fontsize=10];',
+        '  start [shape=circle, label=""];',
+        '  end [shape=doublecircle, label=""];',
+    ]
+    for step in steps_of(shown):
+        name = _quoted(counts.steps[step])
+        lines.append(f'  {key[step]} [label="{name}\\n{counts.occurrences[step]:,}"];')
+    for source, target, total, wait_s in shown:
+        label = f"{total:,}" + ("" if wait_s is None else f"\\n{show_wait(wait_s, clock)}")
+        width = 1 + 4 * total / shown[0].total
+        lines.append(f'  {key[source]} -> {key[target]} [label="{label}", penwidth={width:.1f}];')
+    return "\n".join([*lines, "}", ""])
+
+
+def _quoted(text: str) -> str:
+    text = " ".join(printable(text).split())
+    return text.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")

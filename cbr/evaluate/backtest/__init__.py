@@ -1,0 +1,1 @@
+"""Accuracy on a log's own past, beside simpler methods."""

@@ -1,0 +1,142 @@
+"""Replay a log's past without a leak from its future.
+
+The cutoff is the 70th percentile of case starts. A method knows the log as it stood then, and is
+asked about the cases that began afterwards: at their events, and at arbitrary moments.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from cbr.data.columns import Flags, Floats, Ints
+from cbr.data.errors import InputError
+from cbr.data.log import EventLog
+from cbr.model.cases import Cases
+from cbr.model.clock import FOREVER
+from cbr.model.deadlines import Deadline
+from cbr.model.rules import Rules
+
+from .moments import Moments, at_events, at_moments, each_event, regular_looks
+
+HISTORY_SHARE = 0.7
+RIVAL_STATES = 50_000
+RIVAL_MOMENTS = 20_000  # at least
+WATCHED_CASES = 500
+
+
+class Estimates(NamedTuple):
+    """A method's answers. NaN where it has none."""
+
+    p_late: Floats
+    remaining_us: Floats  # [query, 3]: the middle, then the ends of the 80% range
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """Moments in the lives of finished cases, and the truth about each."""
+
+    cases: Cases
+    moments: Moments
+    deadline: Deadline
+
+    def __len__(self) -> int:
+        return len(self.moments.rows)
+
+    @cached_property
+    def case(self) -> Ints:
+        return self.cases.log.case[self.moments.rows].astype(np.int64)
+
+    @cached_property
+    def seen(self) -> Cases:
+        """For each moment, its case with the events up to then and no others."""
+        return Cases.running(self.cases.log.prefixes(self.moments.rows), self.cases.rules)
+
+    @cached_property
+    def elapsed_us(self) -> Ints:
+        return self.cases.elapsed_us[self.moments.rows] + self.moments.idle_us
+
+    @cached_property
+    def duration_us(self) -> Ints:
+        return self.cases.duration_us[self.case]
+
+    @cached_property
+    def left_us(self) -> Ints:
+        return self.duration_us - self.elapsed_us
+
+    @cached_property
+    def deadline_us(self) -> Floats:
+        return self.deadline.of(self.cases, self.moments.rows)
+
+    @cached_property
+    def late(self) -> Flags:
+        return self.duration_us > self.deadline_us
+
+    @cached_property
+    def undecided(self) -> Flags:
+        """Once the deadline has passed there is nothing to predict about lateness."""
+        return self.elapsed_us <= self.deadline_us
+
+
+Method = Callable[[Trial], Estimates]
+
+
+class Trials(NamedTuple):
+    train: Trial  # for the rivals
+    test: Trial
+    watch: Trial  # some cases from start to deadline, for alerts
+
+
+class Split(NamedTuple):
+    cutoff_us: int
+    known: Cases  # the log at the cutoff, open cases included
+    test: Cases  # the later cases that finished
+    unfinished: int  # later cases that did not, so that their outcome is unknown
+    deadline: Deadline
+
+    def trials(self, size: int) -> dict[str, Trials]:
+        rng, past, test = np.random.default_rng(0), self.known.precedents(), self.test
+        share = RIVAL_STATES / (len(past.log.case) - len(past))
+        past = past.take(rng.random(len(past)) < share)
+        states = len(past.log.case) - len(past)
+        lasting = np.flatnonzero(test.duration_us)
+        watched = test.take(np.sort(rng.permutation(lasting)[:WATCHED_CASES]))
+        drawn = {
+            "at_events": (
+                at_events(past, states, rng),
+                at_events(test, size, rng),
+                each_event(watched),
+            ),
+            "at_moments": (
+                at_moments(past, max(states, RIVAL_MOMENTS), rng),
+                at_moments(test, size, rng),
+                regular_looks(watched, self.deadline.of(watched, watched.first)),
+            ),
+        }
+        return {
+            kind: Trials._make(map(Trial, (past, test, watched), moments, [self.deadline] * 3))
+            for kind, moments in drawn.items()
+        }
+
+
+def split(log: EventLog, rules: Rules) -> Split:
+    start_us = log.time_us[log.offsets[:-1]]
+    cutoff_us = int(np.ceil(np.quantile(start_us - start_us.min(), HISTORY_SHARE))) + int(
+        start_us.min()
+    )
+    known = Cases.at(log, rules, cutoff_us - 1)
+    known = replace(known, label=np.full(len(known), -1, np.int8))  # the truth here is the clock's
+    end_us = int(log.time_us.max()) if rules.quiet_after else FOREVER
+    later = Cases.at(log.take(start_us >= cutoff_us), rules, end_us)
+    past, test = known.precedents(), later.precedents()
+    if not past.duration_us.any() or not test.duration_us.any():
+        raise InputError(
+            f"the log is too short to backtest: {len(past):,} cases finished before the cutoff and "
+            f"{len(test):,} began and finished after it; both need cases that took some time"
+        )
+    deadline = Deadline.parse(rules, max(1, int(np.quantile(past.duration_us, 0.75))))
+    return Split(cutoff_us, known, test, int((~later.finished).sum()), deadline)

@@ -1,0 +1,1 @@
+"""Learn a fit from a sample of cases."""

@@ -1,0 +1,186 @@
+"""What is known about a case at each of its events: times, attributes and its footprint so far."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from cbr.data.columns import Codes, Flags, Floats, Ints, places, strings, to_numpy
+from cbr.data.infer.zones import DAY
+from cbr.data.log import EventLog
+from cbr.kernels import prefix
+from cbr.model.cases import Cases
+from cbr.model.clock import local_us, since_monday_us
+from cbr.model.steps import steps
+
+MISSING = -1e300  # sorts before every number
+CATEGORIES = ("step", "previous", "resource", "category")
+_NUMBER = r"^([-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d{1,2})?|[nN]a[nN])$"
+_WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
+_TITLES = {
+    "elapsed": "time since the start",
+    "gap": "time before the last event",
+    "length": "events",
+    "step": "last step",
+    "previous": "step before",
+    "resource": "last resource",
+    "resources": "distinct resources",
+    "unexpected": "unexpected links",
+}
+
+
+class Feature(NamedTuple):
+    """`of` is an attribute's name, a step's code or a link's key, for the kinds that need one."""
+
+    kind: str
+    of: Any = None
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """The names that a fit knows. Codes are places in these lists, and -1 for any other name."""
+
+    with_lifecycle: bool
+    steps: list[str]
+    reference: list[int]  # the keys of the frequent links
+    values: dict[str, list[str]]  # of the resource and of each categorical attribute
+
+    def title(self, feature: Feature) -> str:
+        if feature.kind == "count":
+            return f"times in {self.steps[feature.of]}"
+        if feature.kind == "link":
+            return f"times {link_name(self.steps, feature.of)}"
+        return feature.of or _TITLES.get(feature.kind, feature.kind)
+
+    def size(self, feature: Feature) -> int:
+        """How many values a categorical feature has."""
+        if feature.kind in ("step", "previous"):
+            return len(self.steps)
+        return len(self.values[feature.of or "resource"])
+
+
+class Prefixes:
+    """Features of the prefix that ends at each event, computed when first asked for."""
+
+    def __init__(self, cases: Cases, vocabulary: Vocabulary) -> None:
+        self.cases, self.log, self.vocabulary = cases, cases.log, vocabulary
+        self._known: dict[Feature, NDArray[Any]] = {}
+
+    def __getitem__(self, feature: Feature) -> NDArray[Any]:
+        """Numbers, or codes for a kind in `CATEGORIES`."""
+        if feature not in self._known:
+            self._known[feature] = self._compute(*feature)
+        return self._known[feature]
+
+    def words(self, feature: Feature, rows: Ints) -> list[str | None]:
+        """The values at these events, for people."""
+        kind, values = feature.kind, self[feature][rows]
+        if kind in ("step", "previous"):
+            codes, names = steps(self.log, self.vocabulary.with_lifecycle)
+            codes = codes if kind == "step" else self._before(codes)
+        elif kind in ("resource", "category", "number"):
+            column = feature.of or "resource"
+            codes, names = self.log.latest(column), self.log.names(column).to_pylist()
+        elif kind in ("elapsed", "gap"):
+            return [self.cases.rules.clock.show(value) for value in values]
+        elif kind == "hour":
+            return [f"{int(value):02}:{int(value * 60) % 60:02}" for value in values]
+        elif kind == "weekday":
+            return [_WEEKDAYS[int(value)] for value in values]
+        else:
+            return [f"{round(float(value), 2):g}" for value in values]
+        return [None if code < 0 else names[code] for code in codes[rows]]
+
+    @cached_property
+    def step(self) -> Codes:
+        return known_steps(self.log, self.vocabulary.steps, self.vocabulary.with_lifecycle)
+
+    @cached_property
+    def local_us(self) -> Ints:
+        return local_us(self.log.time_us, self.cases.rules.zone)
+
+    @cached_property
+    def _links(self) -> prefix.Links:
+        known = self.vocabulary
+        reference = np.array(known.reference, np.int64)
+        return prefix.links(self.log.offsets, self.step, reference, max(1, len(known.steps)))
+
+    def _compute(self, kind: str, of: Any) -> NDArray[Any]:
+        log, cases = self.log, self.cases
+        match kind:
+            case "elapsed":
+                return cases.elapsed_us
+            case "gap":
+                return np.roll(cases.wait_us, 1)
+            case "length":
+                return np.arange(1, len(log.case) + 1) - cases.first[log.case]
+            case "hour":
+                return self.local_us % DAY * (24 / DAY)
+            case "weekday":  # with the share of the day
+                return since_monday_us(self.local_us) / DAY
+            case "step":
+                return self.step
+            case "previous":
+                return self._before(self.step)
+            case "resource" | "category":
+                column = of or "resource"
+                recode = places(log.names(column), strings(self.vocabulary.values[column]))
+                return np.append(recode, np.int32(-1))[log.latest(column)]
+            case "number":
+                return np.append(numbers(log.names(of))[0], MISSING)[log.latest(of)]
+            case "count":
+                return self._so_far(self.step == of)
+            case "link":
+                source, target = divmod(of, len(self.vocabulary.steps))
+                return self._so_far((self[Feature("previous")] == source) & (self.step == target))
+            case "loops":
+                return prefix.loops(log.offsets, self.step)
+            case "handovers":
+                return prefix.handovers(log.offsets, np.array(log.codes("resource"), np.int32))
+            case "resources":
+                return prefix.distinct(log.offsets, np.array(log.codes("resource"), np.int32))
+            case "unexpected":
+                return self._links.unexpected
+            case "conformance":
+                expected, unexpected = self._links
+                return prefix.cosine(
+                    expected, expected + unexpected, len(self.vocabulary.reference)
+                )
+        raise ValueError(f"unknown feature {kind!r}")
+
+    def _before(self, codes: Codes) -> Codes:
+        before = np.roll(codes, 1)
+        before[self.cases.first] = -1
+        return before
+
+    def _so_far(self, flags: Flags) -> Codes:
+        total = np.cumsum(flags, dtype=np.int32)
+        first = self.cases.first
+        return total - np.repeat(total[first] - flags[first], self.log.lengths)
+
+
+def known_steps(log: EventLog, known: list[str], with_lifecycle: bool) -> Codes:
+    """Each event's step as a place in `known`; -1 for any other."""
+    codes, names = steps(log, with_lifecycle)
+    place = {name: code for code, name in enumerate(known)}
+    return np.array([place.get(name, -1) for name in names], np.int32)[codes]
+
+
+def link_name(names: list[str], key: int) -> str:
+    source, target = divmod(key, len(names))
+    return f"{names[source]} → {names[target]}"
+
+
+def numbers(values: pa.StringArray) -> tuple[Floats, Flags]:
+    """Text as numbers, and which entries are numbers. `007` is a name, not a number."""
+    is_number = pc.match_substring_regex(values, _NUMBER)
+    result = np.full(len(values), MISSING)
+    parsed = to_numpy(values.filter(is_number).cast(pa.float64()))
+    result[to_numpy(is_number)] = np.nan_to_num(parsed, nan=MISSING)
+    return result, to_numpy(is_number)

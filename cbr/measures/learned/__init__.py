@@ -1,0 +1,1 @@
+"""The measure `learned`: its fit, and how that is learned."""

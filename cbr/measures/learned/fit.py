@@ -1,0 +1,149 @@
+"""`learned`: a running case is compared with the states that past cases went through."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from cbr.data.columns import Floats, Ints
+from cbr.measures.features.effects import Scored
+from cbr.measures.features.prefixes import Feature, Prefixes
+from cbr.measures.measure import BlockQueries, Bytes, Comparison, States, whole_seconds
+from cbr.model.cases import Cases, is_end
+
+
+class Column(NamedTuple):
+    """A feature as one byte: its mid-rank among the partition's states."""
+
+    feature: int  # a place in `Learned.features`
+    weight: int
+    edges: list[float]  # the distinct values among 255 quantiles
+    below: list[int]  # how many quantiles lie below each edge, and then 255
+
+    @staticmethod
+    def ranking(feature: int, values: Floats) -> Column:
+        quantiles = np.sort(values)[(2 * np.arange(255) + 1) * len(values) // 510]
+        edges, below = np.unique(quantiles, return_index=True)
+        return Column(feature, 0, edges.tolist(), [*below.tolist(), 255])
+
+    def code(self, values: Floats) -> Bytes:
+        edges, below = np.array([*self.edges, np.inf]), np.array(self.below)
+        codes = np.repeat(below, 2).astype(np.uint8)  # between two edges, then on an edge
+        codes[1:-1:2] = (below[:-1] + below[1:]) // 2
+        place = np.searchsorted(edges[:-1], values)
+        return codes[2 * place + (edges[place] == values)]
+
+
+class Past(NamedTuple):
+    """The states of finished cases: every event but the last, unless silence ended the case."""
+
+    rows: Ints
+    wait_us: Ints
+    remaining_us: Ints
+
+    @staticmethod
+    def of(cases: Cases) -> Past:
+        keep, wait_us = np.ones(len(cases.log.case), np.bool_), cases.wait_us
+        keep[cases.last] = False
+        if quiet_us := cases.rules.quiet_us:
+            quiet = cases.last[~is_end(cases.log, cases.rules)[cases.last]]
+            wait_us = wait_us.copy()
+            keep[quiet], wait_us[quiet] = True, quiet_us
+        rows = np.flatnonzero(keep)
+        case = cases.log.case[rows]
+        return Past(rows, wait_us[rows], cases.duration_us[case] - cases.elapsed_us[rows])
+
+
+@dataclass(frozen=True)
+class Learned(Scored):
+    """A block for each partition, and a last one with each case's longest wait, for topping up."""
+
+    name: ClassVar[str] = "learned"
+    k: ClassVar[int] = 100
+    least: ClassVar[int] = 15
+
+    partition: list[int]  # for each step; partition 0 pools the rare and the unseen steps
+    columns: list[list[Column]]  # for each partition
+    left_out: dict[str, str]
+    dormant_us: int | None
+
+    def guides(self) -> list[Bytes | None]:
+        return [*(_weights(columns) for columns in self.columns), None]
+
+    def code(self, cases: Cases) -> list[States]:
+        prefixes, past = Prefixes(cases, self.vocabulary), Past.of(cases)
+        case = cases.log.case[past.rows]
+        position = (past.rows - cases.first[case]).astype(np.int32)
+        wait_s = whole_seconds(past.wait_us)
+
+        def states(codes: Bytes, at: Ints) -> States:
+            return States(codes, case[at], position[at], wait_s[at], past.remaining_us[at])
+
+        blocks = [
+            states(self._codes(prefixes, block, past.rows[at]), at)
+            for block, at in enumerate(self.split(prefixes, past.rows))
+        ]
+        longest = _longest(case, wait_s)
+        return [*blocks, states(np.zeros((len(longest), 1), np.uint8), longest)]
+
+    def ask(self, cases: Cases, rows: Ints) -> Iterator[BlockQueries]:
+        prefixes = Prefixes(cases, self.vocabulary)
+        for block, at in enumerate(self.split(prefixes, rows)):
+            if len(at):
+                weights = np.tile(_weights(self.columns[block]), (len(at), 1))
+                yield BlockQueries(block, at, self._codes(prefixes, block, rows[at]), weights)
+
+    def compare(self, cases: Cases, rows: Ints) -> list[Comparison]:
+        prefixes = Prefixes(cases, self.vocabulary)
+        columns = self.columns[[*self.partition, 0][prefixes.step[rows[0]]]]
+        total = sum(column.weight for column in columns)
+        weights = {self.features[column.feature]: column.weight / total for column in columns}
+        # The footprint says much to a reader, even where it weighs nothing.
+        for kind in ("step", "conformance", "unexpected", "loops", "handovers"):
+            weights.setdefault(Feature(kind), 0.0)
+        return [
+            Comparison(self.vocabulary.title(feature), weight, prefixes.words(feature, rows))
+            for feature, weight in weights.items()
+        ]
+
+    def importance(self) -> dict[str, float]:
+        """Each feature's share of the weight, as a mean over the partitions; the largest first."""
+        total: Counter[str] = Counter()
+        for column in (c for columns in self.columns for c in columns if c.edges):
+            total[self.vocabulary.title(self.features[column.feature])] += column.weight
+        return {name: round(weight / total.total(), 4) for name, weight in total.most_common()}
+
+    def split(self, prefixes: Prefixes, rows: Ints) -> list[Ints]:
+        """For each partition, the places in `rows` that belong to it."""
+        block = np.array([*self.partition, 0], np.uint16)[prefixes.step[rows]]
+        edges = np.cumsum(np.bincount(block, minlength=max([0, *self.partition]) + 1))
+        return np.split(np.argsort(block, kind="stable"), edges[:-1])
+
+    def _codes(self, prefixes: Prefixes, block: int, rows: Ints) -> Bytes:
+        codes = np.empty((len(rows), len(self.columns[block])), np.uint8)
+        if len(rows):
+            for j, column in enumerate(self.columns[block]):
+                codes[:, j] = column.code(self.values(prefixes, column.feature, rows))
+        return codes
+
+    @classmethod
+    def from_data(cls, data: dict[str, Any]) -> Self:
+        columns = [[Column(*column) for column in columns] for columns in data["columns"]]
+        return super().from_data(data | {"columns": columns})
+
+
+def _weights(columns: list[Column]) -> Bytes:
+    return np.array([column.weight for column in columns], np.uint8)
+
+
+def _longest(case: Any, wait_s: Any) -> Ints:
+    """For each case that has states, the first one with its longest wait."""
+    if not len(case):
+        return np.empty(0, np.int64)
+    starts = np.flatnonzero(np.diff(case, prepend=-1))
+    keys = wait_s.astype(np.uint64) << 32 | (2**32 - 1 - np.arange(len(case), dtype=np.uint64))
+    return (2**32 - 1 - (np.maximum.reduceat(keys, starts) & 0xFFFFFFFF)).astype(np.int64)

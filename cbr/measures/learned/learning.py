@@ -1,0 +1,102 @@
+"""Fit the `learned` measure: which features matter after each step, and how much."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+from sklearn.ensemble import HistGradientBoostingRegressor
+from threadpoolctl import threadpool_limits
+
+from cbr.data.columns import Codes, Flags, Floats, Ints
+from cbr.measures.features.candidates import candidates
+from cbr.measures.features.effects import Effects, mid_rank
+from cbr.measures.features.prefixes import Prefixes
+from cbr.measures.measure import Bytes, dormant_after_us
+from cbr.model.cases import Cases
+
+from .fit import Column, Learned, Past
+
+PARTITION_CASES = 30
+MAX_PARTITIONS = 200
+MAX_ROWS = 4000
+MAX_COLUMNS = 16
+LEAF = 20
+
+
+def learn_weights(sample: Cases) -> Learned:
+    vocabulary, features, left_out = candidates(sample)
+    prefixes, past = Prefixes(sample, vocabulary), Past.of(sample)
+    case = sample.log.case[past.rows]
+    partition = _partition(prefixes.step[past.rows], case, len(vocabulary.steps))
+    fit = Learned(vocabulary, features, [], partition, [], left_out, dormant_after_us(sample))
+    members = fit.split(prefixes, past.rows)
+    target = np.zeros(len(case))
+    for at in members:
+        target[at] = mid_rank(past.remaining_us[at]) - 0.5
+    effects = Effects(prefixes, past.rows, dict.fromkeys(features, target))
+    mature = _mature(sample)[case]
+    members = [at[mature[at]] if mature[at].sum() >= len(at) / 4 else at for at in members]
+    # One thread, because the order of floating-point sums would depend on their number.
+    with threadpool_limits(1, "openmp"):
+        columns = [
+            _columns([effects.unseen(f, past.rows[at]) for f in features], target[at])
+            for at in map(_thinned, members)
+        ]
+    return replace(fit, columns=columns, effects=[effects.of(f) for f in features])
+
+
+def _mature(sample: Cases) -> Flags:
+    """The cases that began early enough to have taken long; at least half of all. Of the later
+    ones only the quick have finished, so anything that tells the date would seem to matter."""
+    if not len(sample):
+        return np.zeros(0, np.bool_)
+    start_us = sample.reading_us[sample.first]
+    latest_us = sample.reading_us.max() - np.quantile(sample.duration_us, 0.95)
+    return start_us <= max(latest_us, np.median(start_us))
+
+
+def _partition(step: Codes, case: Codes, steps: int) -> list[int]:
+    support = np.bincount(
+        np.unique(case.astype(np.int64) * steps + step) % max(1, steps), minlength=steps
+    )
+    own = np.argsort(-support, kind="stable")[:MAX_PARTITIONS]
+    own = own[support[own] >= PARTITION_CASES]
+    partition = np.zeros(steps, np.int64)
+    partition[own] = 1 + np.arange(len(own))
+    return partition.tolist()
+
+
+def _thinned(at: Ints) -> Ints:
+    return at if len(at) <= MAX_ROWS else at[np.arange(MAX_ROWS) * len(at) // MAX_ROWS]
+
+
+def _columns(features: list[Floats], target: Floats) -> list[Column]:
+    columns, coded = [], []
+    for feature, values in enumerate(features if len(target) else []):
+        column = Column.ranking(feature, values)
+        if np.ptp(codes := column.code(values)):
+            columns.append(column)
+            coded.append(codes)
+    if not columns:
+        return [Column(0, 255, [], [255])]  # all states are alike
+    importance = _importance(np.column_stack(coded), target)
+    best = np.argsort(-importance, kind="stable")[:MAX_COLUMNS]
+    weights = np.minimum(255, 256 * importance[best] / importance[best].sum()).astype(int)
+    return [columns[j]._replace(weight=w) for j, w in zip(best, weights.tolist(), strict=True) if w]
+
+
+def _importance(codes: Bytes, target: Floats) -> Floats:
+    """Boost stumps; a column weighs the spread of what it adds. Equal, if nothing is learned."""
+    width = codes.shape[1]
+    if len(codes) < 2 * LEAF:
+        return np.ones(width)
+    bins = codes // 8
+    stumps = HistGradientBoostingRegressor(
+        learning_rate=0.3, max_iter=60, max_depth=1, min_samples_leaf=LEAF, early_stopping=False
+    ).fit(bins, target)
+    # Stumps add up, so varying one column while the others stand still shows its share.
+    probes = np.kron(np.eye(width), np.arange(32)[:, None])
+    curves = stumps.predict(probes).reshape(width, 32)
+    spread = np.round(curves[np.arange(width), bins].std(axis=0), 9)
+    return spread if spread.any() else np.ones(width)

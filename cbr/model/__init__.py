@@ -1,0 +1,1 @@
+"""The things that the reasoning is about: cases, steps, rules, clocks, deadlines and verdicts."""

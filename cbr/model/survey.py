@@ -1,0 +1,126 @@
+"""A first look at cases, for advice: how they begin, how they end, and how long they take."""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+
+from cbr.data.columns import Flags, Ints
+from cbr.data.errors import InputError, Message, Option
+from cbr.data.log import EventLog
+from cbr.data.text import listed
+
+from .cases import Cases, column_named
+from .clock import FOREVER
+from .deadlines import Deadline
+from .rules import Rules
+
+
+@dataclass
+class Survey:
+    """Activities are counted among all events, first events and last events."""
+
+    events: Counter[str] = field(default_factory=Counter)
+    firsts: Counter[str] = field(default_factory=Counter)
+    lasts: Counter[str] = field(default_factory=Counter)
+    duration_us: list[Ints] = field(default_factory=list)  # or the age, for an open case
+    finished: list[Flags] = field(default_factory=list)
+
+    @staticmethod
+    def of(cases: Cases, now_us: int) -> Survey:
+        codes, names = cases.log.codes("activity"), cases.log.names("activity").to_pylist()
+        events, firsts, lasts = (
+            +Counter(dict(zip(names, np.bincount(some).tolist(), strict=False)))
+            for some in (codes, codes[cases.first], codes[cases.last])
+        )
+        duration_us = cases.duration_us + cases.idle_us(now_us)
+        return Survey(
+            events, firsts, lasts, [duration_us[cases.whole]], [cases.finished[cases.whole]]
+        )
+
+    def add(self, other: Survey) -> None:
+        for name, value in vars(other).items():
+            getattr(self, name).__iadd__(value)
+
+    def ends(self) -> Option:
+        """The activities that mostly come last, and end 1% of the cases or more."""
+        ranked = sorted(self.lasts.items(), key=lambda item: (-item[1], item[0]))
+        likely = [
+            name
+            for name, count in ranked
+            if count >= self.lasts.total() / 100 and count >= self.events[name] / 2
+        ]
+        names = likely[:6] or [name for name, _ in ranked[:1]] or ["ACTIVITY"]
+        return Option("end", tuple(names))
+
+    def odd_starts(self) -> Message | None:
+        """An export of a date window cuts off the starts of its first cases."""
+        ranked = [name for name, _ in sorted(self.firsts.items(), key=lambda i: (-i[1], i[0]))]
+        odd = [name for name in ranked[1:] if self.firsts[name] < self.events[name] / 2]
+        if not odd:
+            return None
+        usual = Option("start", tuple(name for name in ranked if name not in odd))
+        count = sum(self.firsts[name] for name in odd)
+        return Message(
+            f"{count:,} {'case begins' if count == 1 else 'cases begin'} with an unusual step "
+            f"({listed(odd, 3)}); if the export cut off their starts, ",
+            usual,
+            " keeps them out of the precedents",
+        )
+
+
+def no_end_advice(log: EventLog) -> Message:
+    ends = Survey.of(Cases.at(log, Rules(), FOREVER), FOREVER).ends()
+    return Message(
+        "no end is named, so every case counts as finished and none is open: "
+        "name the closing activities with `config`, as in ",
+        ends,
+        ", or give ",
+        Option("quiet_after"),
+    )
+
+
+def check_names(
+    rules: Rules,
+    given: Mapping[str, Any],
+    activities: list[str],
+    columns: list[str],
+    finished: bool,
+) -> None:
+    """Check the rules just `given` against the names there are. Labels need `finished` cases."""
+    for name in ("end", "reopen", "start"):
+        named = getattr(rules, name) if given.get(name) else ()
+        if warning := _unknown_activities(name, named, activities):
+            logging.getLogger("cbr").warning(warning)
+    if given.get("deadline"):
+        Deadline.parse(rules, None).check(columns)
+    wanted = [("ignore", name) for name in rules.ignore if given.get("ignore")]
+    if rules.label and given.get("label") and finished:
+        wanted.append(("label", rules.label))
+    for rule, name in wanted:
+        if not column_named(["resource", *columns], name):
+            raise InputError(
+                Option(rule), f" {name!r} is no column; there are {listed(columns) or 'none'}"
+            )
+
+
+def _unknown_activities(rule: str, named: tuple[str, ...], known: list[str]) -> Message | None:
+    """A warning, since an activity may be yet to come; an error where it looks like a slip."""
+    unknown = [name for name in named if name not in known]
+    if not unknown or not known:
+        return None
+    lower = {name.lower(): name for name in known}
+    close = get_close_matches(unknown[0].lower(), lower, 1, 0.8)
+    if close and len(unknown) == len(named) and rule != "reopen":
+        raise InputError(
+            Option(rule), f" {unknown[0]!r} never occurs: did you mean {lower[close[0]]!r}?"
+        )
+    return Message(
+        Option(rule), f" {listed(unknown)} never occurs; the activities are {listed(sorted(known))}"
+    )

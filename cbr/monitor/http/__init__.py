@@ -1,0 +1,1 @@
+"""The monitor's routes, and the server behind them."""

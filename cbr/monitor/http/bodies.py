@@ -1,0 +1,106 @@
+"""Requests and answers: bounded bodies in, JSON out, and the status that each error gets."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+from dataclasses import replace
+from typing import Annotated, Any
+
+from fastapi import Depends, HTTPException, Request, Response
+
+from cbr.data.errors import InputError, Option, as_flag
+from cbr.data.options import ReadOptions
+from cbr.data.text import to_json
+from cbr.db.file import BusyError, DamagedError
+from cbr.monitor.monitor import Monitor
+from cbr.monitor.sources.intake import BODY_BYTES, BacklogError
+from cbr.monitor.writer import StorageError
+
+BODIES_AT_ONCE = 32
+_PARAMETERS = {role: f"{role}_column" for role in ("case", "activity", "time", "resource")}
+_PARAMETERS |= {
+    name: name for name in (
+"time_format", "time_unit", "timezone", "encoding", "at", "deadline", "measure", "k",
+"state", "delay", "note", "barred", "by", "window")
+}  # fmt: skip
+LOG_BODY = {
+    "requestBody": {
+        "required": True,
+        "description": "Events as a JSON list, NDJSON, CSV, XES or MXML; told by their content.",
+        "content": {
+            "application/json": {
+                "example": [{"case": "T-1", "activity": "Open", "time": "2025-01-06T09:00:00Z"}]
+            },
+            **{kind: {} for kind in ("application/x-ndjson", "text/csv", "application/xml")},
+        },
+    }
+}
+
+
+class Json(Response):
+    media_type = "application/json"
+
+    def render(self, content: Any) -> bytes:
+        return to_json(content).encode()
+
+
+async def _monitor(request: Request) -> Monitor:
+    return request.app.state.monitor
+
+
+async def _body(request: Request) -> AsyncIterator[bytes]:
+    state, data = request.app.state, bytearray()
+    too_large = HTTPException(413, f"a body is limited to {BODY_BYTES >> 20} MB; send it in parts")
+    if int(request.headers.get("content-length", 0)) > BODY_BYTES:
+        raise too_large
+    if state.bodies >= BODIES_AT_ONCE:
+        raise BacklogError(f"{BODIES_AT_ONCE} bodies are being read; try again shortly")
+    state.bodies += 1
+    try:
+        async for part in request.stream():
+            data += part
+            if len(data) > BODY_BYTES:
+                raise too_large
+        yield bytes(data)
+    finally:
+        state.bodies -= 1
+
+
+Running = Annotated[Monitor, Depends(_monitor)]
+Body = Annotated[bytes, Depends(_body)]
+
+
+def _reading(
+    monitor: Running,
+    timezone: str | None = None,
+    time_format: str | None = None,
+    time_unit: str | None = None,
+    encoding: str | None = None,
+    case_column: str | None = None,
+    activity_column: str | None = None,
+    time_column: str | None = None,
+    resource_column: str | None = None,
+) -> ReadOptions:
+    """No option that names a file or a URL can come from a request."""
+    zone = timezone or monitor.options.reading.timezone or monitor.engine.rules.timezone
+    options = ReadOptions(case_column, activity_column, time_column, resource_column, timezone=zone)
+    return replace(options, time_format=time_format, time_unit=time_unit, encoding=encoding)
+
+
+Reading = Annotated[ReadOptions, Depends(_reading)]
+
+
+async def refusal(_: Request, error: Exception) -> Response:
+    """The answer to an `InputError`."""
+    if isinstance(error, BacklogError | StorageError | BusyError | DamagedError):
+        status = 429 if isinstance(error, BacklogError) else 503
+        return Json({"detail": str(error)}, status, {"Retry-After": "1"})
+    assert isinstance(error, InputError)
+    return Json({"detail": error.message.spelled(_as_parameter, ["skip_bad_rows"])}, 422)
+
+
+def _as_parameter(option: Option) -> str:
+    """What no request can set is a flag of `cbr serve`."""
+    if option.name not in _PARAMETERS:
+        return as_flag(option)
+    return _PARAMETERS[option.name] + (f"={option.value}" if option.value else "")

@@ -1,0 +1,63 @@
+"""Refuse foreign hosts and origins, and any request without the token."""
+
+from __future__ import annotations
+
+import hmac
+import re
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.responses import JSONResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from cbr.monitor.options import MonitorOptions, is_loopback
+
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-cache",
+}
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, options: MonitorOptions) -> None:
+        self._app, self._options = app, options
+        self._named = {name.lower() for name in options.allow_host}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def marked(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        refusal = self._refusal(scope) if scope["type"] == "http" else None
+        await (refusal or self._app)(scope, receive, marked)
+
+    def _refusal(self, scope: Scope) -> Response | None:
+        headers, token, path = Headers(scope=scope), self._options.token, scope["path"]
+        host = headers.get("host", "").lower()
+        # Elsewhere the machine's names are unknown, and the token defeats a rebound name.
+        checked = is_loopback(self._options.host) or self._named
+        if checked and not is_loopback(_name(host)) and _name(host) not in self._named:
+            return _refused(403, "a foreign Host header; see --allow-host")
+        origin = headers.get("origin", f"//{host}").lower().partition("//")[2]
+        if origin != host and _name(origin) not in self._named:
+            return _refused(403, "a foreign Origin header; see --allow-host")
+        given = headers.get("authorization", "").encode("latin-1")
+        if not token or hmac.compare_digest(given, f"Bearer {token}".encode()):
+            return None
+        if path == "/" or path.startswith("/static/"):  # the page holds no data, and asks for it
+            return None
+        if path == "/healthz" and not given:
+            return JSONResponse({"status": "ok"})
+        return _refused(401, "give the token as `Authorization: Bearer TOKEN`; see --token")
+
+
+def _name(host: str) -> str:
+    return re.sub(r":\d+$", "", host).strip("[]")
+
+
+def _refused(status: int, detail: str) -> Response:
+    return JSONResponse(
+        {"detail": detail}, status, {"WWW-Authenticate": "Bearer"} if status == 401 else None
+    )

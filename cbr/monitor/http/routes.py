@@ -1,0 +1,157 @@
+"""The routes for events, cases and alerts."""
+
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, HTTPException, Query
+from pydantic import BaseModel, ConfigDict, ValidationError
+from starlette.convertors import PathConvertor, register_url_convertor
+
+from cbr.api.request import ClassifyOptions, Selection, scene_of
+from cbr.data.columns import moment, strings, to_python
+from cbr.data.errors import InputError
+from cbr.data.merge import merge
+from cbr.data.reading.read import read_bytes
+from cbr.data.text import quoted
+from cbr.db import ledger
+from cbr.db.snapshot import reading
+from cbr.model.clock import now_us
+from cbr.monitor.alerts import as_alert
+from cbr.retain.revise import revise
+from cbr.retain.store import SqliteStore
+
+from . import views
+from .bodies import LOG_BODY, Body, Json, Reading, Running
+
+
+class _AnyText(PathConvertor):
+    regex = r"[\s\S]*"
+
+
+register_url_convertor("text", _AnyText())
+router = APIRouter()
+
+LARGEST = 2**62
+Limit = Annotated[int, Query(ge=0, le=100_000)]
+Number = Annotated[int, Query(ge=0, le=LARGEST)]
+Id = Annotated[str, Query(alias="id", description="For ids that a path cannot hold, like '..'.")]
+
+
+class Revised(BaseModel):
+    """A field that is left out stays; empty text clears one."""
+
+    model_config = ConfigDict(extra="forbid")
+    delay: str | None = None
+    note: str | None = None
+    barred: bool | None = None
+
+
+@router.post("/events", openapi_extra=LOG_BODY)
+def post_events(monitor: Running, body: Body, options: Reading) -> Json:
+    """Store a batch, whole or not at all. The answer comes once it is on the disk."""
+    batches = read_bytes(body, "the batch", options)
+    count = monitor.intake.accept([batch.table for batch in batches])
+    monitor.wrote()
+    return Json({"accepted": count})
+
+
+@router.post("/classify", openapi_extra=LOG_BODY)
+def classify(
+    monitor: Running,
+    body: Body,
+    options: Reading,
+    at: str | None = None,
+    deadline: str | None = None,
+    measure: str | None = None,
+    k: int | None = None,
+) -> Json:
+    """Judge the cases of a log, by default on the monitor's clock. Stores nothing."""
+    given = merge(read_bytes(body, "the log", options))
+    if not len(given):
+        raise InputError("the log has no events")
+    at = at or ("now" if monitor.options.clock == "wall" else None)
+    asking = ClassifyOptions(at, deadline, measure, k, monitor.options.backend)
+    everything = Selection.of(None, None)
+    return Json(list(monitor.read(lambda base: everything.verdicts(scene_of(base, given, asking)))))
+
+
+@router.get("/cases")
+def list_cases(
+    monitor: Running,
+    status: Literal["open"] = "open",
+    state: str | None = None,
+    delay: str | None = None,
+    search: str | None = None,
+    min_p_late: float | None = None,
+    limit: Limit = 100,
+    offset: Number = 0,
+) -> Json:
+    """The open cases, the most urgent first. `search` looks in the id and the last activity."""
+    board = monitor.board()
+    table = board.matching(Selection.of(state, None).states, delay, search, min_p_late)
+    page = to_python(table.slice(min(offset, len(table)), limit))
+    return Json({"total": len(table), "at": moment(board.at_us), "cases": page})
+
+
+@router.get("/cases/{case:text}")
+def get_case(monitor: Running, case: str, named: Id = "") -> Json:
+    """One case, open or finished: its verdict, events, reasons and precedents."""
+
+    def view(store: SqliteStore) -> Any:
+        at_us = monitor.engine.moment_us(store)
+        return views.case_view(store, case or named, at_us, monitor.options.backend)
+
+    if (found := monitor.read(view)) is None:
+        raise HTTPException(404, f"there is no case {quoted(case or named)}")
+    return Json(found)
+
+
+@router.patch(
+    "/cases/{case:text}",
+    openapi_extra={
+        "requestBody": {"content": {"application/json": {"schema": Revised.model_json_schema()}}}
+    },
+)
+def revise_case(monitor: Running, case: str, body: Body, named: Id = "") -> Json:
+    """Correct a case's class, note what was done about it, or bar it as a precedent."""
+    try:
+        changes, case = Revised.model_validate_json(body), case or named
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"{', '.join(map(str, first['loc'])) or 'body'}: {first['msg']}") from None
+    with monitor.shared.writing() as writer:
+        if not len(writer.find(strings([case]))):
+            raise HTTPException(404, f"there is no case {quoted(case)}")
+        revise(writer, case, changes.delay, changes.note, changes.barred)
+    monitor.wrote()
+    return Json({"case": case, **changes.model_dump(exclude_none=True)})
+
+
+@router.get("/alerts")
+def list_alerts(
+    monitor: Running,
+    acknowledged: bool | None = None,
+    kind: Literal["at_risk", "overdue", "digest"] | None = None,
+    case: str | None = None,
+    digest: Annotated[int | None, Query(ge=0, le=LARGEST)] = None,
+    after: Annotated[int | None, Query(ge=0, le=LARGEST)] = None,
+    limit: Limit = 100,
+    offset: Number = 0,
+) -> Json:
+    """The newest first, or the oldest `after` an id. `digest` lists those that one stands for."""
+    monitor.board()
+    with reading(monitor.path) as snapshot:
+        total, rows = ledger.find_alerts(
+            snapshot.connection, limit, offset, after=after, acknowledged=acknowledged,
+            kind=kind, case_id=case, digest=digest,
+        )  # fmt: skip
+    return Json({"total": total, "alerts": list(map(as_alert, rows))})
+
+
+@router.post("/alerts/{number}/ack")
+def acknowledge(monitor: Running, number: int, earlier: bool = False) -> Json:
+    """Acknowledge an alert, and with `earlier` all before it too."""
+    with monitor.shared.writing() as writer:
+        if not 0 < number < LARGEST or not ledger.find_alerts(writer.connection, 0, id=number)[0]:
+            raise HTTPException(404, f"there is no alert {number}")
+        ledger.acknowledge(writer.connection, 0 if earlier else number, number, now_us())
+        return Json(as_alert(ledger.find_alerts(writer.connection, 1, id=number)[1][0]))

@@ -1,0 +1,90 @@
+"""Put a monitor on a port."""
+
+from __future__ import annotations
+
+import logging
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from types import FrameType
+
+import uvicorn
+from fastapi import FastAPI
+from fastapi.responses import FileResponse
+from fastapi.staticfiles import StaticFiles
+
+from cbr.data.errors import InputError, Option
+from cbr.data.text import first_line
+from cbr.monitor.monitor import Monitor
+from cbr.monitor.options import MonitorOptions
+
+from . import overview, routes
+from .bodies import refusal
+from .guard import Guard
+
+_STATIC = Path(__file__).parents[1] / "static"
+
+
+def application(monitor: Monitor) -> FastAPI:
+    # FastAPI's own documentation pages would load scripts from elsewhere.
+    app = FastAPI(title="cbr monitor", version="1", docs_url=None, redoc_url=None)
+    app.state.monitor, app.state.bodies = monitor, 0
+    app.add_middleware(Guard, options=monitor.options)
+    app.add_exception_handler(InputError, refusal)
+    app.include_router(routes.router)
+    app.include_router(overview.router)
+    app.add_route("/", lambda _: FileResponse(_STATIC / "index.html"), include_in_schema=False)
+    app.mount("/static", StaticFiles(directory=_STATIC))
+    return app
+
+
+def serve(
+    path: Path, options: MonitorOptions, ready: Callable[[Monitor], None] | None = None
+) -> None:
+    """Run until interrupted."""
+    with bound(options) as listener, Monitor(path, options) as monitor:
+        host, port = listener.getsockname()[:2]
+        listener.listen()
+        shown = f"[{host}]" if ":" in host else host
+        logging.getLogger("cbr").info(
+            "monitoring %s at http://%s:%d (clock %s; backend %s); Ctrl-C stops it",
+            *(path, shown, port, options.clock, monitor.engine.backend),
+        )
+        if ready:
+            ready(monitor)
+        config = uvicorn.Config(
+            application(monitor), log_level="warning", timeout_graceful_shutdown=5
+        )
+        with suppress(KeyboardInterrupt):
+            _Server(config, monitor).run([listener])
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, monitor: Monitor) -> None:
+        super().__init__(config)
+        self._monitor = monitor
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """End the streams, which would keep it waiting. Then return, and do not die of the signal,
+        so that the base is closed in order."""
+        self._monitor.stop.set()
+        self.force_exit, self.should_exit = self.should_exit, True
+
+
+def bound(options: MonitorOptions) -> socket.socket:
+    """Before the long start, so that a taken port is told at once."""
+    listener = socket.socket(socket.AF_INET6 if ":" in options.host else socket.AF_INET)
+    try:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        listener.bind((options.host, options.port))
+    except (OSError, OverflowError) as error:
+        listener.close()
+        raise InputError(
+            f"cannot listen on {options.host}:{options.port} ({first_line(error)}): see ",
+            Option("host"),
+            " and ",
+            Option("port"),
+        ) from None
+    return listener

@@ -1,0 +1,97 @@
+"""Feed a recorded log to a monitor, in the order of time."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Callable
+from http.client import HTTPException
+from urllib.error import HTTPError
+from urllib.request import Request, build_opener
+
+import numpy as np
+import pyarrow as pa
+
+from cbr.data.columns import to_arrow, to_numpy
+from cbr.data.errors import InputError, Option
+from cbr.data.infer.times import format_times
+from cbr.data.infer.zones import SECOND
+from cbr.data.log import CORE, EventLog
+from cbr.data.sources.locate import without_secrets
+from cbr.data.text import first_line, printable
+from cbr.monitor.channels.webhook import NoRedirects
+from cbr.monitor.options import check_url
+
+BATCH_EVENTS = 1000
+PATIENCE_S = 60.0
+_FIRST_PATIENCE_S = 3.0  # a monitor that never answered is more likely a wrong address
+
+
+def replay(log: EventLog, url: str, speed: float = 0, token: str | None = None) -> int:
+    """At `speed` times the recorded pace; at 0, as fast as the monitor takes it."""
+    check_url("to", url)
+    if not speed >= 0:
+        raise InputError(Option("speed"), " is a multiple of the recorded pace, or 0 for no pauses")
+    url = url.rstrip("/").removesuffix("/events") + "/events"
+    sent = 0
+
+    def post(events: pa.Table) -> None:
+        nonlocal sent
+        _post(url, as_lines(events), token, PATIENCE_S if sent else _FIRST_PATIENCE_S)
+        sent += events.num_rows
+
+    play(log, speed, post, time.sleep)
+    return sent
+
+
+def play(
+    log: EventLog,
+    speed: float,
+    send: Callable[[pa.Table], object],
+    pause: Callable[[float], object],
+) -> None:
+    """A batch never parts the events that a case has at one time: a repeat in a later batch would
+    count as sent again. Stops early if `pause` returns something true."""
+    order = np.argsort(log.time_us, kind="stable")
+    table, time_us, case = log.to_table(), log.time_us[order], log.case[order]
+    cuts = np.append(np.flatnonzero(np.diff(time_us) | np.diff(case)) + 1, len(order))
+    start_s, done = time.monotonic(), 0
+    while done < len(order):
+        stop = min(done + BATCH_EVENTS, len(order))
+        if speed:
+            played_s = (time.monotonic() - start_s) * speed
+            stop = min(stop, int(time_us.searchsorted(time_us[0] + played_s * SECOND, "right")))
+        if stop > done:
+            stop = int(cuts[cuts.searchsorted(stop)])
+            events = table.take(to_arrow(order[done:stop]))
+            send(events.set_column(0, "case", events["case"].cast(pa.string())))
+        elif pause(0.05):
+            return
+        done = max(done, stop)
+
+
+def as_lines(events: pa.Table) -> bytes:
+    """The core columns stand first even where empty, so that no attribute is taken for one."""
+    times = format_times(to_numpy(events["time"]))
+    rows = events.set_column(CORE.index("time"), "time", times).to_pylist()
+    kept = ({k: v for k, v in row.items() if v is not None or k in CORE} for row in rows)
+    return "".join(json.dumps(row) + "\n" for row in kept).encode()
+
+
+def _post(url: str, body: bytes, token: str | None, patience_s: float) -> None:
+    headers = {"Content-Type": "application/x-ndjson"}
+    headers |= {"Authorization": f"Bearer {token}"} if token else {}
+    start_s = time.monotonic()
+    while True:
+        try:
+            return build_opener(NoRedirects).open(Request(url, body, headers), timeout=60).close()
+        except HTTPError as error:
+            cause = f"{error.code} {printable(error.read(500).decode(errors='replace'))}"
+            patience_s = PATIENCE_S if error.code in (429, 503) else 0
+        except (OSError, HTTPException, ValueError) as error:
+            cause = first_line(error)
+        if time.monotonic() - start_s >= patience_s:
+            raise InputError(
+                f"{without_secrets(url)} took no more events ({cause}): see ", Option("to")
+            )
+        time.sleep(0.25)

@@ -1,0 +1,217 @@
+"""A case base as a source of precedents.
+
+Its index is a main part on disk, plus small parts for what has changed since. Each part remembers
+which segment its cases came from, so a changed segment masks its old rows.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from cbr.data.columns import Flags
+from cbr.data.log import EventLog
+from cbr.data.parallel import in_order
+from cbr.db.snapshot import SegmentInfo, Snapshot, chunks, unpack
+from cbr.measures.measure import TREES, Fit, from_data, learn, sample_of, training_cases
+from cbr.model.cases import Cases
+from cbr.model.clock import FOREVER, now_us
+from cbr.model.rules import Rules
+from cbr.retrieve.cache import Cache, digest
+from cbr.retrieve.index import Coded, Part, build, index_key
+from cbr.retrieve.source import LocalPrecedents, MemoryPrecedents, also_masked
+
+from .settings import kept_key, rules_of
+
+T = TypeVar("T")
+
+STALE_CASES = 50_000  # with more changed cases than this, and a tenth of all, build anew
+SMALL_CASES = 3000  # a smaller part is built again with the next cases
+MOST_PARTS = 4
+_log = logging.getLogger("cbr")
+
+
+@dataclass(frozen=True)
+class SqliteStore:
+    snapshot: Snapshot
+    cache: Cache
+    thorough: bool = True
+
+    @cached_property
+    def rules(self) -> Rules:
+        return rules_of(self.snapshot)
+
+    def attributes(self) -> list[str]:
+        names = [*self.snapshot.names("attributes"), *self.snapshot.pending.attributes]
+        return list(dict.fromkeys(names))
+
+    def default_deadline_us(self) -> int | None:
+        return self.snapshot.setting("default_deadline_us")
+
+    def newest_us(self) -> int | None:
+        return self.snapshot.newest_us(now_us())
+
+    def some(self) -> EventLog:
+        return next(self.snapshot.current(self.snapshot.segment_infos()))
+
+    def history(self, rules: Rules, at_us: int) -> SqlitePrecedents | MemoryPrecedents:
+        snapshot = self.snapshot
+        present = (self.newest_us(), snapshot.setting("judged_us"))
+        if all(time_us is None or time_us <= at_us for time_us in present):
+            return SqlitePrecedents(snapshot, rules, at_us, self.cache, self.thorough)
+        seen = [Cases.at(log, rules, at_us) for log in snapshot.current(snapshot.segment_infos())]
+        return MemoryPrecedents(seen, rules, snapshot.revisions())
+
+    def finished_cases(self) -> int:
+        """In segments."""
+        return sum(info.cases for info in self.snapshot.segment_infos() if info.finished)
+
+    def present(self, at_us: int | None = None) -> SqlitePrecedents:
+        """The history with the base's own fits and index; by default at its newest event."""
+        at_us = self.newest_us() if at_us is None else at_us
+        at_us = now_us() if at_us is None else at_us
+        return SqlitePrecedents(self.snapshot, self.rules, at_us, self.cache, self.thorough)
+
+
+class SqlitePrecedents(LocalPrecedents):
+    """A base at its newest event or later. Use it within the snapshot.
+
+    Unless it is `thorough`, it only adds small parts, and leaves their merging to one that is.
+    """
+
+    def __init__(
+        self, snapshot: Snapshot, rules: Rules, at_us: int, cache: Cache, thorough: bool = True
+    ) -> None:
+        self.snapshot, self.rules, self.at_us = snapshot, rules, at_us
+        self.cache, self.thorough, self.revisions = cache, thorough, snapshot.revisions()
+        segment_infos = snapshot.segment_infos()
+        self._finished = [info for info in segment_infos if info.finished]
+        self._open = [info for info in segment_infos if not info.finished]
+        self._fits: dict[str, tuple[str, Any]] = {}
+        self._parts: dict[str, list[tuple[Part, Flags]]] = {}
+
+    @cached_property
+    def unindexed(self) -> Cases:
+        """The cases of open segments and of the inbox. Some may have finished by now."""
+        seen = [Cases.at(log, self.rules, self.at_us) for log in self.snapshot.current(self._open)]
+        return Cases.concat(seen, self.rules)
+
+    @cached_property
+    def open(self) -> Cases:
+        return self.unindexed.take(~self.unindexed.finished)
+
+    def fit(self, name: str) -> Any:
+        """The fit that the base holds, or else the one that follows from its segments."""
+        if name not in self._fits:
+            stored = kept_key(self.snapshot, name)
+            key = stored or self.fit_key(name)
+            fit = self.cache.recall(f"{name}.fit", key)
+            if fit is None and stored:
+                fit = from_data(name, self.snapshot.setting(f"fit:{name}"))
+            self._fits[name] = key, self.cache.hold(f"{name}.fit", key, fit or self.refit(name))
+        return self._fits[name][1]
+
+    def fit_key(self, name: str) -> str:
+        """Names the fit that `refit` gives."""
+        segment_infos = self._finished + (self._open if name == TREES else [])
+        return digest(name, self.rules.shaping(), [info.stamp for info in segment_infos])
+
+    def refit(self, name: str) -> Any:
+        if cached := self.cache.read(f"{name}.fit", self.fit_key(name)):
+            return from_data(name, cached[0])
+        parts = self._each(self._finished, lambda cases, _: training_cases(name, cases))
+        if name == TREES:
+            at_us = self.snapshot.newest_us(now_us()) or 0
+            logs = (self.snapshot.segment(info.id) for info in self._open)
+            parts = chain(
+                parts, (training_cases(name, Cases.at(log, self.rules, at_us)) for log in logs)
+            )
+        sample = sample_of(parts, self.rules)
+        _log.info("fitting %s on %s cases", name, f"{len(sample):,}")
+        fit = learn(name, sample)
+        self.cache.write(f"{name}.fit", self.fit_key(name), fit.to_data(), {})
+        return fit
+
+    def parts(self, measure: str) -> list[tuple[Part, Flags]]:
+        if measure not in self._parts:
+            fit = self.fit(measure)
+            parts = [
+                (part, also_masked(self._outdated(part), part, self.snapshot.pending.ids))
+                for part in self.settled(fit, self._fits[measure][0])
+            ]
+            if len(lately := self.unindexed.precedents()):
+                parts.append((build(fit, [Coded.of(fit, lately)]), np.zeros(len(lately), np.bool_)))
+            self._parts[measure] = parts
+        return self._parts[measure]
+
+    def settled(self, fit: Fit, fit_key: str) -> list[Part]:
+        """The parts that cover the finished segments under a fit, the main one first."""
+        name, key = f"{fit.name}.index", index_key(fit_key, self.rules)
+        parts: list[Part] = self.cache.recall(name, key) or []
+        if not parts and (cached := self.cache.read(name, key)):
+            parts = [Part(cached[1])]
+        if not parts or (self.thorough and self._is_stale(parts[0])):
+            _log.info("indexing %s finished cases", f"{sum(e.cases for e in self._finished):,}")
+            built = self._build(fit, self._finished)
+            self.cache.write(name, key, None, built.arrays)
+            parts = [Part(cached[1]) if (cached := self.cache.read(name, key)) else built]
+        if self.thorough and len(parts) > MOST_PARTS:
+            parts = parts[:1]
+        if self._uncovered(parts):
+            parts = [parts[0], *(part for part in parts[1:] if len(part) >= SMALL_CASES)]
+            parts.append(self._build(fit, self._uncovered(parts)))
+        return self.cache.hold(name, key, parts)
+
+    def is_untidy(self, measure: str) -> bool:
+        """Whether a thorough history would merge the parts in use."""
+        key = index_key(kept_key(self.snapshot, measure) or "", self.rules)
+        parts = self.cache.recall(f"{measure}.index", key)
+        return bool(parts) and (len(parts) > MOST_PARTS or self._is_stale(parts[0]))
+
+    def _is_stale(self, main: Part) -> bool:
+        changed = sum(e.cases for e in self._uncovered([main])) + int(self._outdated(main).sum())
+        return changed > max(STALE_CASES, len(main) // 10)
+
+    def find(self, ids: pa.StringArray) -> Cases:
+        return Cases.at(self.snapshot.find(ids), self.rules, self.at_us)
+
+    def _uncovered(self, parts: list[Part]) -> list[SegmentInfo]:
+        covered = {stamp for part in parts for stamp in part.arrays["stamps"].tolist()}
+        return [info for info in self._finished if info.stamp not in covered]
+
+    def _outdated(self, part: Part) -> Flags:
+        live = np.isin(part.arrays["stamps"], [info.stamp for info in self._finished])
+        return np.repeat(~live, part.arrays["stamped"])
+
+    def _build(self, fit: Fit, segment_infos: list[SegmentInfo]) -> Part:
+        def code(cases: Cases, chunk: list[SegmentInfo]) -> tuple[Coded, Any]:
+            segment = np.repeat(np.arange(len(chunk)), [info.cases for info in chunk])
+            counts = np.bincount(segment[cases.finished & cases.whole], minlength=len(chunk))
+            return Coded.of(fit, cases.precedents()), counts
+
+        pieces = list(self._each(segment_infos, code)) or [code(Cases.concat([], self.rules), [])]
+        stamped = np.concatenate([counts for _, counts in pieces])
+        stamps = np.array([info.stamp for info in segment_infos], np.int64)
+        arrays = build(fit, [coded for coded, _ in pieces]).arrays
+        return Part({**arrays, "stamps": stamps, "stamped": stamped})
+
+    def _each(
+        self, segment_infos: list[SegmentInfo], work: Callable[[Cases, list[SegmentInfo]], T]
+    ) -> Iterator[T]:
+        """Work through finished segments on all cores. Only this thread uses the connection."""
+
+        def unpacked(job: tuple[list[SegmentInfo], list[Any]]) -> T:
+            log = EventLog.concat([unpack(blob) for blob in job[1]])
+            return work(Cases.at(log, self.rules, FOREVER), job[0])
+
+        jobs = (
+            (chunk, [self.snapshot.blob(e.id) for e in chunk]) for chunk in chunks(segment_infos)
+        )
+        return in_order(unpacked, jobs)

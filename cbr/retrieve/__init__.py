@@ -1,0 +1,1 @@
+"""Retrieve: the index of finished cases, its cache, and the exact search in it."""

@@ -1,0 +1,150 @@
+"""Fits and indexes, kept beside the base. Each can be made again, so any doubt means a miss.
+
+A file is a JSON header and then raw arrays, which are mapped and checked when first used.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import logging
+import mmap
+import os
+import shutil
+import struct
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cbr.data.errors import InputError
+from cbr.db.file import draft
+
+VERSION = 1  # raise it whenever the same cases would give another fit or index
+_HEAD = struct.Struct("<8sQI")  # mark, size and checksum of the header
+_MARK = b"cbrcache"
+_ALIGN = 64
+
+Arrays = Mapping[str, NDArray[Any]]
+
+
+class DamagedCacheError(Exception):
+    """An array does not match its checksum."""
+
+
+def digest(*things: Any) -> str:
+    return hashlib.sha256(json.dumps([VERSION, things], sort_keys=True).encode()).hexdigest()
+
+
+class Cache:
+    """Holds one entry under each name. Without a base, or a writable folder, only in memory."""
+
+    def __init__(self, base: Path | None) -> None:
+        self.folder = base.with_name(f"{base.name}.index") if base else None
+        self._held: dict[str, tuple[str, Any]] = {}
+
+    def recall(self, name: str, key: str) -> Any:
+        """What `hold` was last given under this name, if the key is the same."""
+        held_key, value = self._held.get(name, (None, None))
+        return value if held_key == key else None
+
+    def hold(self, name: str, key: str, value: Any) -> Any:
+        self._held[name] = key, value
+        return value
+
+    def fork(self, held: bool = True) -> Cache:
+        """A cache on the same folder for another thread, with what this one has `held`."""
+        other = Cache(None)
+        other.folder, other._held = self.folder, self._held.copy() if held else {}
+        return other
+
+    def read(self, name: str, key: str | None) -> tuple[Any, Arrays] | None:
+        if not self.folder:
+            return None
+        try:
+            with open(self.folder / name, "rb") as file:
+                data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            mark, size, checksum = _HEAD.unpack_from(data)
+        except (OSError, ValueError, struct.error):
+            return None
+        text = data[_HEAD.size : _HEAD.size + size]
+        if mark != _MARK or zlib.crc32(text) != checksum or not size:
+            return None
+        header = json.loads(text)
+        if key not in (None, header["key"]):
+            return None
+        return header["data"], _Mapped(data, _aligned(_HEAD.size + size), header["arrays"])
+
+    def write(self, name: str, key: str, data: Any, arrays: Arrays) -> None:
+        if not self.folder:
+            return
+        layout, offset = {}, 0
+        for label, array in arrays.items():
+            layout[label] = array.dtype.str, array.shape, offset, zlib.crc32(_bytes(array))
+            offset += _aligned(array.nbytes)
+        header = json.dumps({"key": key, "data": data, "arrays": layout}).encode()
+        try:
+            self.folder.mkdir(exist_ok=True)
+            with draft(self.folder / name) as temporary:
+                with open(temporary, "wb") as file:
+                    file.write(_HEAD.pack(_MARK, len(header), zlib.crc32(header)) + header)
+                    for array in arrays.values():
+                        file.write(bytes(_aligned(file.tell()) - file.tell()))
+                        file.write(_bytes(array))
+                os.replace(temporary, self.folder / name)
+        except (OSError, InputError) as error:
+            logging.getLogger("cbr").warning("cannot keep the index in %s: %s", self.folder, error)
+
+    def distrust(self) -> None:
+        """After damage: read nothing more from disk, where it may not be possible to delete it."""
+        self.clear()
+        if self.folder and self.folder.exists():
+            self.folder = None
+
+    def drop_damaged(self) -> None:
+        for path in self.folder.glob("[!.]*") if self.folder else ():
+            try:
+                if (entry := self.read(path.name, None)) is None:
+                    raise DamagedCacheError(path.name)
+                list(entry[1].values())
+            except DamagedCacheError:
+                logging.getLogger("cbr").warning("%s was damaged; it will be built again", path)
+                return self.clear()
+
+    def clear(self) -> None:
+        self._held.clear()
+        if self.folder:
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+
+class _Mapped(Arrays):
+    def __init__(self, data: mmap.mmap, start: int, layout: dict[str, Any]) -> None:
+        self._data, self._start, self._layout = data, start, layout
+        self._checked: dict[str, NDArray[Any]] = {}
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        if name not in self._checked:
+            dtype, shape, offset, checksum = self._layout[name]
+            start, size = self._start + offset, int(np.prod(shape)) * np.dtype(dtype).itemsize
+            raw = memoryview(self._data)[start : start + size]
+            if len(raw) != size or zlib.crc32(raw) != checksum:
+                raise DamagedCacheError(name)
+            self._checked[name] = np.frombuffer(raw, dtype).reshape(shape)
+        return self._checked[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._layout)
+
+    def __len__(self) -> int:
+        return len(self._layout)
+
+
+def _bytes(array: NDArray[Any]) -> memoryview:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
+def _aligned(size: int) -> int:
+    return -(-size // _ALIGN) * _ALIGN

@@ -1,0 +1,141 @@
+"""The index: finished cases, coded by a fit and packed for the kernel. It is built in parts."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from cbr.data import rawtext
+from cbr.data.columns import Codes, Floats, Ints, to_arrow, to_numpy
+from cbr.data.log import offsets_of
+from cbr.kernels.nearest import TiledRows, pack
+from cbr.measures.measure import Bytes, Fit, States
+from cbr.model.cases import Cases
+from cbr.model.deadlines import Deadline
+from cbr.model.rules import Rules
+
+from .cache import digest
+
+_ROWS = ("codes", "rank", "wait", "box_low", "box_high", "box_rank", "box_wait")
+
+
+class Finished(NamedTuple):
+    """What a vote needs to know about finished cases."""
+
+    ids: pa.StringArray
+    end_us: Ints
+    duration_us: Ints
+    deadline_us: Floats  # NaN, unless a column states it
+    label: NDArray[np.int8]
+
+    @staticmethod
+    def of(cases: Cases) -> Finished:
+        deadline_us = Deadline.parse(cases.rules, None).stated(cases)
+        end_us = cases.log.time_us[cases.last]
+        return Finished(cases.log.ids, end_us, cases.duration_us, deadline_us, cases.label)
+
+    @staticmethod
+    def concat(parts: Sequence[Finished]) -> Finished:
+        ids, *columns = zip(*parts, strict=True)
+        return Finished(pa.concat_arrays(ids), *map(np.concatenate, columns))
+
+    def take(self, cases: Ints) -> Finished:
+        return Finished._make([self.ids.take(to_arrow(cases)), *(c[cases] for c in self[1:])])
+
+
+class IndexBlock(NamedTuple):
+    """Rows for the kernel, and what each rank stands for."""
+
+    rows: TiledRows
+    case: Codes
+    position: Codes
+    remaining_us: Ints
+    repeats: float  # rows for each case, on average
+
+
+class Coded(NamedTuple):
+    """Some finished cases on their way into a part."""
+
+    finished: Finished
+    states: list[States]
+
+    @staticmethod
+    def of(fit: Fit, cases: Cases) -> Coded:
+        return Coded(Finished.of(cases), fit.code(cases))
+
+
+class Part:
+    """An immutable share of the index, as named arrays that may be mapped from a file."""
+
+    def __init__(self, arrays: Mapping[str, NDArray[Any]]) -> None:
+        self.arrays = arrays
+        ids = rawtext.pack(arrays["id_offsets"], arrays["id_text"])
+        self.finished = Finished(ids, *(arrays[name] for name in Finished._fields[1:]))
+        self._blocks: dict[int, IndexBlock] = {}
+
+    def __len__(self) -> int:
+        return len(self.finished.ids)
+
+    def block(self, number: int) -> IndexBlock:
+        if number not in self._blocks:
+            rows = TiledRows(**{name: self.arrays[f"{number}.{name}"] for name in _ROWS})
+            case, position, remaining_us, repeats = (
+                self.arrays[f"{number}.{name}"] for name in IndexBlock._fields[1:]
+            )
+            self._blocks[number] = IndexBlock(rows, case, position, remaining_us, float(repeats[0]))
+        return self._blocks[number]
+
+
+def index_key(fit_key: str, rules: Rules) -> str:
+    """An index holds the deadlines that a column states, and answers any other."""
+    return digest(fit_key, rules.shaping(), Deadline.parse(rules, None).column and rules.deadline)
+
+
+def build(fit: Fit, pieces: Sequence[Coded]) -> Part:
+    """One part from at least one piece. It keeps their order, and uses up their states."""
+    finished = Finished.concat([piece.finished for piece in pieces])
+    ids = finished.ids
+    arrays = {name: getattr(finished, name) for name in Finished._fields[1:]}
+    arrays["id_offsets"], arrays["id_text"] = rawtext.unpack(ids)
+    case_rank = np.empty(len(ids), np.int64)
+    case_rank[newest_first(finished.end_us, ids)] = np.arange(len(ids))
+    starts = offsets_of(np.array([len(piece.finished.ids) for piece in pieces])).tolist()
+    for number, guide in enumerate(fit.guides()):
+        shares = [piece.states.pop(0) for piece in pieces]
+        shares = [s._replace(case=s.case + start) for s, start in zip(shares, starts, strict=False)]
+        states = States(*map(np.concatenate, zip(*shares, strict=True)))
+        arrays |= {f"{number}.{k}": v for k, v in _packed(states, case_rank, guide).items()}
+    return Part(arrays)
+
+
+def newest_first(end_us: Ints, ids: pa.StringArray) -> Ints:
+    """The order that breaks ties between equally near cases: the later end, then the id."""
+    order = np.argsort(-end_us)
+    same = np.diff(end_us[order]) == 0
+    if same.any():
+        tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
+        table = pa.table(
+            {"end": to_arrow(-end_us[order[tied]]), "id": ids.take(to_arrow(order[tied]))}
+        )
+        by_id = pc.sort_indices(table, [("end", "ascending"), ("id", "ascending")])
+        order[tied] = order[tied][to_numpy(by_id)]
+    return order
+
+
+def _packed(states: States, case_rank: Ints, guide: Bytes | None) -> dict[str, NDArray[Any]]:
+    count = len(states.case)
+    order = np.sort(case_rank[states.case] << 32 | np.arange(count)) & 0xFFFFFFFF
+    rank = np.empty(count, np.uint32)
+    rank[order] = np.arange(count, dtype=np.uint32)
+    cases = np.count_nonzero(np.diff(states.case)) + 1
+    return pack(states.codes, rank, states.wait_s, guide).arrays() | {
+        "case": states.case[order],
+        "position": states.position[order],
+        "remaining_us": states.remaining_us[order],
+        "repeats": np.array([max(1, count / cases)]),
+    }

@@ -1,0 +1,169 @@
+"""Retrieve: the nearest past cases of each query, each case once, from any number of parts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from cbr.data.columns import Flags, Floats, Ints, places
+from cbr.kernels.backends import Backend
+from cbr.kernels.distinct import first_of_each
+from cbr.kernels.nearest import Queries, nearest
+from cbr.measures.measure import BlockQueries, Fit, whole_seconds
+from cbr.model.cases import Cases
+
+from .index import Finished, IndexBlock, Part, newest_first
+
+TOP_UP = 1 << 16  # the distance of a precedent from another partition: beyond any real one
+ABSENT = 1 << 17
+TOP_UP_SIMILARITY = 0.5
+_CELLS = 4_000_000  # rows fetched in one call of the kernel
+
+
+class EncodedQueries(NamedTuple):
+    """Cases coded as queries: all that a part needs to answer them."""
+
+    ids: pa.StringArray
+    asked: list[BlockQueries]
+    min_wait_s: NDArray[np.uint32]
+    k: int
+    least: int
+    top_up_block: int
+
+    @staticmethod
+    def of(fit: Fit, cases: Cases, rows: Ints, idle_us: Ints, k: int | None) -> EncodedQueries:
+        k = k or fit.k
+        asked = list(fit.ask(cases, rows))
+        last = len(fit.guides()) - 1
+        return EncodedQueries(
+            cases.log.ids, asked, whole_seconds(idle_us), k, min(k, fit.least), last
+        )
+
+
+class Precedents(NamedTuple):
+    """Arrays of [query, k], nearest first. Unfilled places have the distance `ABSENT`."""
+
+    finished: Finished
+    case: Ints  # a place in `finished`; -1 if unfilled
+    distance: Ints
+    position: Ints
+    remaining_us: Ints
+
+    def similarity(self, encoded: EncodedQueries) -> Floats:
+        scale = np.ones(len(self.case))
+        for asked in encoded.asked:
+            scale[asked.cases] = 255.0 * asked.weights.sum(axis=1)
+        similarity = 1 - self.distance / scale[:, None]
+        return np.where(self.distance >= TOP_UP, TOP_UP_SIMILARITY, similarity)
+
+    def compact(self) -> Precedents:
+        """The same, with only the finished cases that are named."""
+        used = np.zeros(len(self.finished.ids) + 1, np.bool_)
+        used[self.case] = True
+        cases = np.flatnonzero(used[:-1])
+        place = np.full(len(used), -1)
+        place[cases] = np.arange(len(cases))
+        return self._replace(finished=self.finished.take(cases), case=place[self.case])
+
+
+def retrieve(part: Part, masked: Flags, encoded: EncodedQueries, backend: Backend) -> Precedents:
+    """`masked` flags the part's cases that must not be precedents. No case is its own."""
+    shape = (len(encoded.ids), encoded.k)
+    found = Precedents(
+        part.finished, np.full(shape, -1), np.full(shape, ABSENT), *np.zeros((2, *shape), np.int64)
+    )
+    if not len(part) or not encoded.asked:
+        return found.compact()
+    own = np.full(len(encoded.ids) + 1, -1)
+    own[places(part.finished.ids, encoded.ids)] = np.arange(len(part))
+    for block, at, codes, weights in encoded.asked:
+        queries = Queries(codes, weights, encoded.min_wait_s[at])
+        _search(part.block(block), queries, own[at, None], masked, backend, found, at)
+    if encoded.least and len(short := np.flatnonzero(found.case[:, encoded.least - 1] < 0)):
+        _top_up(part.block(encoded.top_up_block), encoded, short, own, masked, backend, found)
+    return found.compact()
+
+
+def merge(lists: Sequence[Precedents], encoded: EncodedQueries) -> Precedents:
+    """What one part with the cases of all these parts would have found."""
+    lists = [one for one in lists if len(one.finished.ids)] or lists[:1]
+    if len(lists) == 1:
+        return lists[0]
+    finished = Finished.concat([one.finished for one in lists])
+    starts = np.cumsum([0, *(len(one.finished.ids) for one in lists)])
+    case = np.hstack(
+        [np.where(one.case < 0, -1, one.case + n) for one, n in zip(lists, starts, strict=False)]
+    )
+    rank = np.zeros(len(finished.ids), np.int64)
+    rank[newest_first(finished.end_us, finished.ids)] = np.arange(len(rank))
+    columns = [case, *(np.hstack([one[i] for one in lists]) for i in (2, 3, 4))]
+    order = np.argsort(columns[1] << 32 | rank[case], axis=1, kind="stable")[:, : encoded.k]
+    case, distance, *rest = (np.take_along_axis(column, order, 1) for column in columns)
+    spare = (distance >= TOP_UP) & (np.arange(encoded.k) >= encoded.least)
+    case[spare], distance[spare] = -1, ABSENT
+    return Precedents(finished, case, distance, *rest).compact()
+
+
+def _search(
+    block: IndexBlock,
+    queries: Queries,
+    skipped: Ints,
+    masked: Flags,
+    backend: Backend,
+    found: Precedents,
+    at: Ints,
+) -> None:
+    """Fill the rows `at` of `found`. Rows of masked, skipped or repeated cases take up places in
+    the kernel's lists, so a query that falls short is asked again for more."""
+    k = found.case.shape[1]
+    width = round(k * min(block.repeats, 4)) + skipped.shape[1]
+    todo = np.arange(len(at) if len(block.rows) else 0)
+    while len(todo):
+        width, again = min(width, len(block.rows)), []
+        for some in np.array_split(todo, -(-len(todo) * width // _CELLS)):
+            near = nearest(block.rows, Queries._make(x[some] for x in queries), width, backend)
+            case = block.case[near.rank].astype(np.int64)
+            unfit = (near.rank < 0) | masked[case]
+            for column in skipped[some].T:
+                unfit |= case == column[:, None]
+            case[unfit] = -1
+            kept = first_of_each(case, k)
+            rank, rows = np.take_along_axis(near.rank, kept, 1), at[some]
+            found.case[rows] = np.where(kept < 0, -1, block.case[rank])
+            found.distance[rows] = np.where(
+                kept < 0, ABSENT, np.take_along_axis(near.distance, kept, 1)
+            )
+            found.position[rows], found.remaining_us[rows] = (
+                block.position[rank],
+                block.remaining_us[rank],
+            )
+            again.append(some[(kept[:, -1] < 0) & (near.rank[:, -1] >= 0)])
+        todo = np.concatenate(again) if width < len(block.rows) else todo[:0]
+        width *= 3
+
+
+def _top_up(
+    block: IndexBlock,
+    encoded: EncodedQueries,
+    short: Ints,
+    own: Ints,
+    masked: Flags,
+    backend: Backend,
+    found: Precedents,
+) -> None:
+    """Add the newest other cases that once waited as long, until each query has `least`."""
+    least, blank = encoded.least, np.zeros((len(short), 1), np.uint8)
+    more = Precedents(found.finished, *np.full((4, len(short), least), -1))
+    skipped = np.column_stack([own[short], found.case[short, :least]])
+    queries = Queries(blank, blank, encoded.min_wait_s[short])
+    _search(block, queries, skipped, masked, backend, more, np.arange(len(short)))
+    have = (found.case[short] >= 0).sum(axis=1)
+    query, place = np.nonzero((more.case >= 0) & (np.arange(least) < least - have[:, None]))
+    target = short[query], have[query] + place
+    found.case[target], found.distance[target] = more.case[query, place], TOP_UP
+    found.position[target] = more.position[query, place]
+    found.remaining_us[target] = more.remaining_us[query, place]

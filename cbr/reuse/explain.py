@@ -1,0 +1,202 @@
+"""Explain a verdict: the whole vote, the case beside its precedents, and what they did next."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import datetime
+
+import numpy as np
+
+from cbr.cycle import Forecast
+from cbr.data.columns import Flags, Ints, places, strings
+from cbr.data.infer.zones import SECOND
+from cbr.data.log import ranges
+from cbr.model.cases import Cases
+from cbr.model.rules import CLASSES
+from cbr.model.steps import lifecycle_varies, steps
+
+from .table import SHOWN, Precedent, Verdict, Verdicts, precedent_lists, tabulate
+
+
+@dataclass(frozen=True)
+class Tally:
+    """The precedents that vote for a class, and that class's share of the whole vote."""
+
+    delay: str
+    precedents: int
+    share: float
+
+
+@dataclass(frozen=True)
+class Likeness:
+    """A feature of the case, and of each of its nearest precedents at the matching state."""
+
+    feature: str
+    weight: float
+    value: str | None
+    precedents: tuple[str | None, ...]
+
+
+@dataclass(frozen=True)
+class Loss:
+    """The step before which late precedents lost most time. Means are over each whole group."""
+
+    step: str
+    late_cases: int
+    on_time_cases: int
+    late_mean_s: float
+    on_time_mean_s: float
+
+
+@dataclass(frozen=True)
+class NextStep:
+    """What precedents did next, by anyone if `resource` is None. An association, not a cause."""
+
+    step: str
+    resource: str | None
+    on_time_cases: int
+    late_cases: int
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """`late` counts the precedents whose course would make this case late. `trees_p_late` is what
+    the other half of the vote says; None where the precedents hold all of it."""
+
+    verdict: Verdict
+    at: datetime | None
+    backend: str
+    late: int
+    trees_p_late: float | None
+    precedents: tuple[Precedent, ...]
+    positions: tuple[int, ...]  # for each precedent, its event that matches the case's last one
+    vote: tuple[Tally, ...]
+    features: tuple[Likeness, ...]
+    lost_time: Loss | None
+    next_steps: tuple[NextStep, ...]
+    reasons: tuple[str, ...]  # the above, in sentences
+
+
+def explain(forecast: Forecast, at: datetime | None) -> Explanation:
+    """For an inquiry about one case."""
+    verdict = Verdicts(tabulate(forecast), at, forecast.backend)[0]
+    awake = np.array([verdict.state != "dormant"])
+    listed = precedent_lists(forecast, awake, forecast.encoded.k)[0].as_py()
+    precedents = tuple(Precedent(**one) for one in listed)
+    count = len(precedents)
+    ids = strings([one.case for one in precedents])
+    past = forecast.history.find(ids)
+    past = past.take(places(ids, past.log.ids))
+    position = forecast.precedents.position[0, :count]
+    votes, weight = forecast.outcome.votes[0], forecast.ballots.weight[0]
+    late = votes[:count] > 0
+    vote = tuple(
+        Tally(name, int((votes[:count] == c).sum()), float(weight[votes == c].sum() / weight.sum()))
+        for c, name in enumerate(CLASSES)
+        if count and verdict.delay
+    )
+    by_trees = weight[forecast.encoded.k :]
+    trees_p_late = None
+    if vote and by_trees.any():
+        trees_p_late = float(by_trees[votes[forecast.encoded.k :] > 0].sum() / by_trees.sum())
+    ahead = position if forecast.measure == "learned" else np.zeros(count, np.int64)
+    loss = _loss(past, past.first + ahead, late) if vote else None
+    running = vote and forecast.measure == "learned" and verdict.state != "finished"
+    next_steps = _next_steps(past, past.first + ahead, late) if running else ()
+    return Explanation(
+        verdict,
+        at,
+        forecast.history.backend_used,
+        int(late.sum()),
+        trees_p_late,
+        precedents,
+        tuple(position.tolist()),
+        vote,
+        _likeness(forecast, past.take(np.arange(min(count, SHOWN))), position[:SHOWN]),
+        loss,
+        next_steps,
+        tuple(_reasons(forecast, verdict, late, trees_p_late, loss, next_steps)),
+    )
+
+
+def _likeness(forecast: Forecast, nearest: Cases, position: Ints) -> tuple[Likeness, ...]:
+    together = Cases.concat([forecast.cases, nearest], forecast.cases.rules)
+    rows = together.first + np.append(forecast.rows, position)
+    return tuple(
+        Likeness(feature, weight, values[0], tuple(values[1:]))
+        for feature, weight, values in forecast.history.fit(forecast.measure).compare(
+            together, rows
+        )
+    )
+
+
+def _loss(past: Cases, rows: Ints, late: Flags) -> Loss | None:
+    if not late.any():
+        return None
+    step, names = steps(past.log, lifecycle_varies(past.log))
+    later = ranges(rows + 1, past.last - rows)
+    cell, size = past.log.case[later] * len(names) + step[later], len(past) * len(names)
+    waited_s = np.bincount(cell, past.wait_us[later - 1] / SECOND, size).reshape(len(past), -1)
+    reached = np.bincount(cell, minlength=size).reshape(len(past), -1) > 0
+    slow, quick = (waited_s[group].sum(axis=0) / max(1, group.sum()) for group in (late, ~late))
+    worst = int(np.argmax(slow - quick))
+    if slow[worst] <= quick[worst]:
+        return None
+    counts = int(reached[late, worst].sum()), int(reached[~late, worst].sum())
+    return Loss(names[worst], *counts, float(slow[worst]), float(quick[worst]))
+
+
+def _next_steps(past: Cases, rows: Ints, late: Flags) -> tuple[NextStep, ...]:
+    """The commonest next steps of the on-time precedents, each with its commonest resource."""
+    step, names = steps(past.log, lifecycle_varies(past.log))
+    resources = past.log.column("resource").to_pylist()
+    counts: tuple[Counter[tuple[str, str | None]], ...] = (Counter(), Counter())
+    for row, is_late in zip(rows[rows < past.last] + 1, late[rows < past.last], strict=True):
+        counts[int(is_late)].update({(names[step[row]], None), (names[step[row]], resources[row])})
+    ranked = sorted(counts[0], key=lambda key: (-counts[0][key], key[0], key[1] or ""))
+    chosen = []
+    for name in [name for name, resource in ranked if resource is None][:2]:
+        keys = [(name, None), *[key for key in ranked if key[0] == name and key[1]][:1]]
+        alone = all(group[keys[0]] == group[keys[-1]] for group in counts)  # one resource did all
+        chosen += keys[-1:] if alone else keys
+    return tuple(NextStep(*key, counts[0][key], counts[1][key]) for key in chosen)
+
+
+def _reasons(
+    forecast: Forecast,
+    verdict: Verdict,
+    late: Flags,
+    trees_p_late: float | None,
+    loss: Loss | None,
+    next_steps: tuple[NextStep, ...],
+) -> list[str]:
+    if verdict.state == "dormant":
+        return ["It is overdue, and has been idle for longer than 99% of past cases ever were."]
+    if not len(late):
+        return ["No past case is comparable, so there is no estimate."]
+    slow, quick, show = int(late.sum()), int((~late).sum()), forecast.cases.rules.clock.show
+    reasons = [f"{slow} of {len(late)} precedents ran late, measured by this case's deadline."]
+    if (forecast.ballots.label >= 0).any():
+        reasons = [f"{slow} of {len(late)} precedents ran late, by their labels."]
+    if trees_p_late is not None:
+        reasons.append(
+            "Boosted trees, which also learn from open cases, hold the other half of the vote: "
+            f"they put the chance at {trees_p_late:.0%}."
+        )
+    if loss:
+        reasons.append(
+            f"The late ones {'lost' if quick else 'spent'} most time before “{loss.step}”, "
+            f"which {loss.late_cases} of them went through: "
+            f"{show(loss.late_mean_s * SECOND)} on average"
+            + (f", against {show(loss.on_time_mean_s * SECOND)} on time." if quick else ".")
+        )
+    for one in next_steps:
+        by = f" by {one.resource}" if one.resource else ""
+        reasons.append(
+            f"“{one.step}”{by} came next in {one.on_time_cases} of the {quick} on-time precedents"
+            + (f", and in {one.late_cases} of the {slow} late ones." if slow else ".")
+        )
+    if loss or next_steps:
+        reasons.append("These are associations among past cases; they do not show a cause.")
+    return reasons

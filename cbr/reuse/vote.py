@@ -1,0 +1,65 @@
+"""Reuse: adapt each precedent's outcome to the query, and hold a weighted vote."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cbr.data.columns import Floats
+from cbr.model.deadlines import delay_class
+from cbr.model.rules import CLASSES, Rules
+
+_TIE = 1e-9  # a share must pass one half by more than rounding can
+
+
+class Ballots(NamedTuple):
+    """Arrays of [query, ballot]. An empty place has the weight 0."""
+
+    weight: Floats  # a query's weights sum to its number of precedents
+    duration_us: Floats  # of the whole case, if it goes on as the precedent did
+    label: NDArray[np.int8]  # where it is not -1, this class is voted for instead
+
+
+class Outcome(NamedTuple):
+    """NaN, or -1 for the class, where there is nothing to go by."""
+
+    delay: NDArray[np.int8]
+    p_late: Floats
+    remaining_us: Floats  # [query, 3]: the middle, then the two ends of the range
+    votes: NDArray[np.int8]  # [query, ballot]: the class that each ballot is for
+
+
+def weights(similarity: Floats, filled: NDArray[np.bool_]) -> Floats:
+    weight = filled / (1.02 - similarity)
+    total = np.maximum(weight.sum(axis=1, keepdims=True), _TIE)
+    return weight * filled.sum(axis=1, keepdims=True) / total
+
+
+def vote(ballots: Ballots, elapsed_us: Floats, deadline_us: Floats, rules: Rules) -> Outcome:
+    """`delay` is the most severe class that over half of the weight reaches."""
+    weight, by_label = ballots.weight, ballots.label >= 0
+    duration_us = np.maximum(ballots.duration_us, elapsed_us[:, None])
+    votes = np.where(by_label, ballots.label, delay_class(duration_us, deadline_us[:, None], rules))
+    total = weight.sum(axis=1)
+    reaching = np.array([(weight * (votes >= c)).sum(axis=1) for c in range(1, len(CLASSES))])
+    delay = (reaching > total / 2 + _TIE).sum(axis=0, dtype=np.int8)
+    p_late = (reaching[0] + 0.5) / (total + 1)
+    labelled = (by_label & (weight > 0)).any(axis=1)
+    unknown = (total == 0) | (np.isnan(deadline_us) & ~labelled)
+    delay[unknown], p_late[unknown] = -1, np.nan
+    overdue = (elapsed_us > deadline_us) & ~labelled
+    p_late[overdue] = 1
+    delay[overdue] = np.maximum(delay, delay_class(elapsed_us, deadline_us, rules))[overdue]
+    remaining_us = quantiles(duration_us, weight, (0.5, 0.1, 0.9)) - elapsed_us[:, None]
+    remaining_us[total == 0] = np.nan
+    return Outcome(delay, p_late, remaining_us, votes)
+
+
+def quantiles(values: Floats, weight: Floats, levels: tuple[float, ...]) -> Floats:
+    """For each row and level, the smallest value with that share of the weight at or below it."""
+    order = np.argsort(np.where(weight > 0, values, np.inf), axis=1, kind="stable")
+    running = np.take_along_axis(weight, order, 1).cumsum(axis=1)
+    places = [(running >= level * running[:, -1:] - _TIE).argmax(axis=1) for level in levels]
+    return np.take_along_axis(values, np.take_along_axis(order, np.column_stack(places), 1), 1)

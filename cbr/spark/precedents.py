@@ -1,0 +1,141 @@
+"""A history at one moment, as a part of the index in each partition. Only each part's top k, the
+fit's sample and the open cases ever reach the driver."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from cbr.data.columns import among, stable_hash
+from cbr.data.log import EventLog
+from cbr.db.snapshot import CHUNK_EVENTS, Revision
+from cbr.kernels.backends import Backend
+from cbr.kernels.nearest import choose
+from cbr.measures.measure import SAMPLE_CASES, Fit, from_data, learn, sample_of, training_cases
+from cbr.model.cases import Cases
+from cbr.model.rules import Rules
+from cbr.retrieve.cache import Cache, DamagedCacheError, digest
+from cbr.retrieve.index import Coded, Part, build, index_key
+from cbr.retrieve.search import EncodedQueries, Precedents, merge, retrieve
+
+from .grouping import packed, unpacked
+
+if TYPE_CHECKING:
+    from .store import SparkStore
+
+
+class SparkPrecedents:
+    """Cases are seen at `at_us`. Fits see them at `fit_us`, as a case base's would."""
+
+    def __init__(self, store: SparkStore, rules: Rules, at_us: int, fit_us: int) -> None:
+        self._store, self.wanted = store, (rules, at_us, fit_us)
+        self.revisions: dict[str, Revision] = {}
+        self.backend_used = "spark"
+        self._cases = store.logs.map(partial(Cases.at, rules=rules, now_us=at_us))
+        self._fits: dict[str, Any] = {}
+        self._parts: dict[str, Any] = {}
+
+    @cached_property
+    def open(self) -> Cases:
+        rules, at_us, _ = self.wanted
+        cache, key = self._store.cache, digest(self._store.key, at_us)
+        if cached := cache.read("open", key):
+            blobs = [array.tobytes() for array in cached[1].values()]
+        else:
+            blobs = self._cases.flatMap(lambda c: packed(c.log.take(~c.finished))).collect()
+            arrays = {str(i): np.frombuffer(blob, np.uint8) for i, blob in enumerate(blobs)}
+            cache.write("open", key, None, arrays)
+        return Cases.at(unpacked(blobs), rules, at_us)
+
+    def fit(self, name: str) -> Any:
+        if name not in self._fits:
+            data = self._store.kept(f"{name}.fit", self.wanted[2], partial(self._learn, name))
+            self._fits[name] = from_data(name, data)
+        return self._fits[name]
+
+    def prepare(self, measure: str) -> None:
+        from pyspark import StorageLevel
+
+        if measure in self._parts:
+            return
+        store, (rules, at_us, fit_us) = self._store, self.wanted
+        place = store.cache.fork(held=False), f"{measure}.index"
+        key = index_key(digest(store.key, at_us, fit_us), rules)
+        kept = store.cluster.context.parallelize(range(store.count), store.count)
+        if store.cache.folder and all(kept.map(partial(_is_kept, *place, key)).collect()):
+            self._parts[measure] = kept.map(partial(_kept, *place, key))
+            return
+        code = partial(_coded, self.fit(measure), *place, key)
+        self._parts[measure] = self._cases.mapPartitionsWithIndex(code)
+        self._parts[measure].persist(StorageLevel.MEMORY_AND_DISK).count()
+
+    def precedents(self, measure: str, encoded: EncodedQueries, backend: Backend) -> Precedents:
+        self.prepare(measure)
+        shared = self._store.cluster.context.broadcast(encoded)
+        try:
+            lists = self._parts[measure].map(lambda arrays: _answer(arrays, shared.value, backend))
+            found, twins = lists.treeReduce(
+                lambda a, b: (merge([a[0], b[0]], shared.value), a[1] | b[1])
+            )
+        finally:
+            shared.destroy()
+        self.backend_used = f"spark ({', '.join(sorted(twins))})"
+        return found
+
+    def find(self, ids: pa.StringArray) -> Cases:
+        found = self._cases.map(lambda cases: cases.take(among(cases.log.ids, ids)))
+        return Cases.concat(found.filter(len).collect(), self.wanted[0])
+
+    def release(self) -> None:
+        for parts in self._parts.values():
+            parts.unpersist()
+
+    def _learn(self, name: str) -> dict[str, Any]:
+        """The sample's largest hash is found first, so that no other case travels."""
+        rules, _, fit_us = self.wanted
+        cases = self._store.logs.map(partial(_training_cases, name, rules, fit_us))
+        hashes = cases.map(lambda some: _smallest(stable_hash(some.log.ids)))
+        bound = hashes.treeReduce(lambda a, b: _smallest(np.append(a, b))).max(initial=0)
+        sample = cases.map(lambda some: some.take(stable_hash(some.log.ids) <= bound)).collect()
+        return learn(name, sample_of(sample, rules)).to_data()
+
+
+def _training_cases(name: str, rules: Rules, at_us: int, log: EventLog) -> Cases:
+    return training_cases(name, Cases.at(log, rules, at_us))
+
+
+def _smallest(hashes: Any) -> Any:
+    return np.sort(hashes)[:SAMPLE_CASES]
+
+
+def _coded(
+    fit: Fit, cache: Cache, name: str, key: str, number: int, own: Iterator[Cases]
+) -> list[Any]:
+    past = next(iter(own)).precedents()
+    shares = np.array_split(np.arange(len(past)), 1 + len(past.log.case) // CHUNK_EVENTS)
+    arrays = build(fit, [Coded.of(fit, past.take(share)) for share in shares]).arrays
+    cache.write(f"{name}.{number}", key, None, arrays)
+    return [arrays]
+
+
+def _kept(cache: Cache, name: str, key: str, number: int) -> Any:
+    if (cached := cache.read(f"{name}.{number}", key)) is None:
+        raise DamagedCacheError(f"{name}.{number} has changed in {cache.folder}")
+    return cached[1]
+
+
+def _is_kept(cache: Cache, name: str, key: str, number: int) -> bool:
+    try:
+        return bool(list(_kept(cache, name, key, number).values()))
+    except DamagedCacheError:
+        return False
+
+
+def _answer(arrays: Any, encoded: EncodedQueries, backend: Backend) -> tuple[Precedents, set[str]]:
+    part = Part(arrays)
+    twin = choose(backend, len(part), len(encoded.ids))
+    return retrieve(part, np.zeros(len(part), np.bool_), encoded, twin), {twin}

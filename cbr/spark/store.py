@@ -1,0 +1,162 @@
+"""A history's events on a cluster, and what is known about them as a whole."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cbr.data.columns import Ints, latest, newest_until
+from cbr.data.errors import InputError
+from cbr.data.log import EventLog
+from cbr.data.options import ReadOptions
+from cbr.model.cases import Cases
+from cbr.model.clock import now_us
+from cbr.model.deadlines import default_deadline_us
+from cbr.model.rules import Rules
+from cbr.model.survey import Survey, check_names
+from cbr.retrieve.cache import Cache, digest
+
+from .cluster import Cluster
+from .grouping import files_of, grouped, is_frame, packed, unpacked
+from .precedents import SparkPrecedents
+
+_CUTS = 1000  # for each partition
+
+
+class SparkStore:
+    """With a folder to `keep` things in, a later process need not read the same files again."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        sources: Sequence[Any],
+        options: ReadOptions,
+        rules: Rules,
+        partitions: int | None,
+        keep: Path | None,
+    ) -> None:
+        from pyspark import StorageLevel
+
+        if keep and any(map(is_frame, sources)):
+            raise InputError("only a history in files can be kept: a DataFrame may change unseen")
+        self.cluster, self.rules, self.cache = cluster, rules, Cache(None)
+        self.cache.folder = keep and keep.resolve()
+        self._blobs = grouped(cluster, sources, options, partitions).map(packed)
+        self._blobs.persist(StorageLevel.MEMORY_AND_DISK)
+        self.logs, self.count = self._blobs.map(unpacked), self._blobs.getNumPartitions()
+        files = (
+            files_of([*sources, *filter(None, [options.case_attributes])], options) if keep else []
+        )
+        stamps = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+        self.key = digest(stamps, vars(options), rules.shaping(), self.count)
+        self._history: SparkPrecedents | None = None
+
+    def kept(self, name: str, key: Any, compute: Callable[[], Any]) -> Any:
+        """Plain data, computed once."""
+        key = digest(self.key, key)
+        if (cached := self.cache.recall(name, key) or self.cache.read(name, key)) is None:
+            cached = compute(), {}
+            self.cache.write(name, key, *cached)
+        return self.cache.hold(name, key, cached)[0]
+
+    def attributes(self) -> list[str]:
+        return self._summary["attributes"]
+
+    def newest_us(self) -> int | None:
+        return self._summary["newest_us"]
+
+    def default_deadline_us(self) -> int | None:
+        return self.kept("deadline", None, self._deadline_us)
+
+    def some(self) -> EventLog:
+        return self.logs.filter(len).map(lambda log: log.split(100_000)[0]).first()
+
+    def history(self, rules: Rules, at_us: int) -> SparkPrecedents:
+        newest_us = self.newest_us() or at_us
+        # Later moments all see the same cases, unless silence can end one or events are to come.
+        same = at_us >= newest_us and not rules.quiet_after and not self._summary["future"]
+        wanted = rules, newest_us if same else at_us, min(at_us, newest_us)
+        if self._history is None or self._history.wanted != wanted:
+            self._release_history()
+            self._history = SparkPrecedents(self, *wanted)
+        return self._history
+
+    def release(self) -> None:
+        self._release_history()
+        self._blobs.unpersist()
+
+    def _release_history(self) -> None:
+        if self._history:
+            self._history.release()
+
+    @cached_property
+    def _summary(self) -> dict[str, Any]:
+        def compute() -> dict[str, Any]:
+            summary = self.logs.map(partial(_summarise, now_us())).treeReduce(_joined)
+            if not summary["activities"]:
+                raise InputError("the history has no events")
+            return summary
+
+        summary = self.kept("summary", None, compute)
+        check_names(
+            self.rules, vars(self.rules), summary["activities"], summary["attributes"], True
+        )
+        return summary
+
+    def _deadline_us(self) -> int | None:
+        """Exact, from counts alone: first between coarse cuts, then within the one bin that holds
+        the answer. Every open case's age is a cut, so no bin has a case dropping out inside it."""
+        lengths = self.logs.map(partial(_lengths, self.rules, self.newest_us() or now_us()))
+        lengths.cache()
+        try:
+            coarse = lengths.map(lambda both: (_cuts(both[0]), both[1])).collect()
+            ends_us, ages_us = (np.concatenate(column) for column in zip(*coarse, strict=True))
+            cuts_us = np.unique(np.concatenate([ends_us, ages_us]))
+
+            def percentile_us(cuts_us: Ints) -> int | None:
+                counts = lengths.map(partial(_between, cuts_us)).treeReduce(np.add)
+                return default_deadline_us(cuts_us[counts > 0], counts[counts > 0], ages_us)
+
+            if (high_us := percentile_us(cuts_us)) is None:
+                return None
+            low_us = cuts_us[cuts_us < high_us].max(initial=-1)
+            inside = lengths.map(
+                lambda both: np.unique(both[0][(low_us < both[0]) & (both[0] <= high_us)])
+            )
+            return percentile_us(np.unique(np.concatenate([cuts_us, *inside.collect()])))
+        finally:
+            lengths.unpersist()
+
+
+def _summarise(now_us: int, log: EventLog) -> dict[str, Any]:
+    return {
+        "newest_us": newest_until(log.time_us, now_us),
+        "future": bool((log.time_us > now_us).any()),
+        "activities": log.names("activity").to_pylist(),
+        "attributes": log.attributes,
+    }
+
+
+def _joined(a: dict[str, Any], b: dict[str, Any]) -> dict[str, Any]:
+    newest_us = latest(a["newest_us"], b["newest_us"])
+    names = {kind: sorted({*a[kind], *b[kind]}) for kind in ("activities", "attributes")}
+    return {"newest_us": newest_us, "future": a["future"] or b["future"], **names}
+
+
+def _lengths(rules: Rules, at_us: int, log: EventLog) -> tuple[Ints, Ints]:
+    """The sorted durations of the finished cases, and the ages of the open ones."""
+    survey = Survey.of(Cases.at(log, rules, at_us), at_us)
+    duration_us, finished = survey.duration_us[0], survey.finished[0]
+    return np.sort(duration_us[finished]), duration_us[~finished]
+
+
+def _cuts(ended_us: Ints) -> Ints:
+    return ended_us[:: -max(1, len(ended_us) // _CUTS)]
+
+
+def _between(cuts_us: Ints, lengths: tuple[Ints, Ints]) -> Ints:
+    return np.diff(lengths[0].searchsorted(cuts_us, "right"), prepend=0)

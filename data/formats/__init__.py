@@ -1,0 +1,1 @@
+"""A reader for each format: bytes in, blocks of raw rows out."""

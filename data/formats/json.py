@@ -1,0 +1,160 @@
+"""JSON: an object a line, or a list of objects. Numbers keep the digits that they were given."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from cbr.data import limits
+from cbr.data.errors import InputError
+from cbr.data.infer.roles import likeness
+from cbr.data.options import ReadOptions
+from cbr.data.rawtext import count
+from cbr.data.text import first_line
+
+from .raw import BLOCK_ROWS, BadRow, Piece, RawTable, column_names, table_of
+from .streams import Stream, not_utf8
+
+
+class _Number(str):
+    """A number as it was written."""
+
+    __slots__ = ()
+
+
+_DECODER = json.JSONDecoder(parse_float=_Number, parse_int=_Number, parse_constant=lambda _: None)
+
+
+def pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
+    head = stream.peek(1 << 20).lstrip()
+    if b"\r" in head and b"\n" not in head:  # no JSON string holds a bare carriage return
+        read = stream.read
+        return pieces(Stream(lambda size: read(size).replace(b"\r", b"\n"), stream.notes), options)
+    if _has_lines(head):
+        stream.notes.append("JSON Lines")
+        return _line_pieces(stream, options)
+    stream.notes.append("JSON")
+    return _document_pieces(stream, options)
+
+
+def _has_lines(head: bytes) -> bool:
+    """Whether the first line is an object, and the second does not continue it."""
+    first, _, rest = head.partition(b"\n")
+    if not first.startswith(b"{") or not rest.strip():
+        return False
+    return first.rstrip().endswith(b"}") and rest.lstrip()[:1] not in b",]}"
+
+
+def _line_pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
+    line = 1
+    while data := stream.read(stream.block_bytes):
+        while b"\n" not in data and stream.peek(1):
+            if len(data) >= limits.LINE_BYTES:
+                raise InputError(f"line {line} is over the limit of {limits.LINE_BYTES >> 20} MB")
+            data += stream.read(len(data))
+        stop = data.rfind(b"\n") + 1 if stream.peek(1) else len(data)
+        stream.unread(data[stop:])
+        yield Piece(partial(_parse_lines, data[:stop], line, options), holds_gil=True)
+        line += count(data, b"\n")
+
+
+def _parse_lines(block: bytes, first: int, options: ReadOptions) -> RawTable:
+    items, numbers, bad = [], [], []
+    for number, line in enumerate(_text(block, first).split("\n"), first):
+        if line.strip():
+            try:
+                items.append(_DECODER.decode(line))
+                numbers.append(number)
+            except (ValueError, RecursionError) as error:
+                bad.append(BadRow(number, _fault(error), line))
+    rows = rows_of(items, numbers, "line", options)
+    rows.bad += bad
+    return rows
+
+
+def _document_pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
+    text = _text(stream.read_all(limits.DOCUMENT_BYTES), 1)
+    try:
+        document = _DECODER.decode(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"line {getattr(error, 'lineno', 1)}: {_fault(error)}") from None
+    if isinstance(document, dict):
+        if {"objectTypes", "ocel:events"} & document.keys() or {
+            "objects",
+            "events",
+        } <= document.keys():
+            from . import ocel
+
+            yield from ocel.json_pieces(document, options)
+            return
+        lists = [value for value in document.values() if isinstance(value, list)]
+        wrapper = len(lists) == 1 and likeness(list(document), options) < 2
+        document = lists[0] if wrapper else [document]
+    for start in range(0, len(document), BLOCK_ROWS):
+        items = document[start : start + BLOCK_ROWS]
+        yield Piece(
+            partial(rows_of, items, range(start + 1, start + 1 + len(items)), "row", options)
+        )
+
+
+def _text(data: bytes, line: int) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError as error:
+        raise not_utf8(line + data.count(b"\n", 0, error.start)) from None
+
+
+def _fault(error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return f"nested deeper than the limit of {limits.NESTING}"
+    return f"not valid JSON ({getattr(error, 'msg', None) or first_line(error)})"
+
+
+def rows_of(
+    items: Sequence[Any], numbers: Sequence[int], unit: str, options: ReadOptions
+) -> RawTable:
+    records, kept, bad = [], [], []
+    for number, item in zip(numbers, items, strict=True):
+        try:
+            if not isinstance(item, dict):
+                bad.append(BadRow(number, "not a JSON object", as_json(item)))
+                continue
+            records.append(_flat(item))
+            kept.append(number)
+        except RecursionError as error:
+            bad.append(BadRow(number, _fault(error), ""))
+    table = table_of(records)
+    table = table.rename_columns(column_names(table.column_names))
+    if kept and not table.num_columns:
+        bad += [BadRow(number, "the object is empty", "{}") for number in kept]
+    return RawTable(table, lambda: kept, unit, sparse=True, bad=bad)
+
+
+def _flat(item: dict[str, Any], prefix: str = "", depth: int = 0) -> dict[str, str | None]:
+    """Nested objects give dotted names, except one called 'attributes'. Lists stay JSON."""
+    if depth > limits.NESTING:
+        raise RecursionError
+    record: dict[str, str | None] = {}
+    for name, value in item.items():
+        if isinstance(value, str) or value is None:
+            record[prefix + name] = value
+        elif not isinstance(value, dict):
+            record[prefix + name] = as_json(value, depth)
+        elif not depth and name == "attributes" and item.keys().isdisjoint(value):
+            record |= _flat(value, "", 1)
+        else:
+            record |= _flat(value, f"{prefix}{name}.", depth + 1)
+    return record
+
+
+def as_json(value: Any, depth: int = 0) -> str:
+    if depth > limits.NESTING:
+        raise RecursionError
+    if isinstance(value, list):
+        return f"[{', '.join(as_json(each, depth + 1) for each in value)}]"
+    if isinstance(value, dict):
+        pairs = (f"{as_json(name)}: {as_json(each, depth + 1)}" for name, each in value.items())
+        return f"{{{', '.join(pairs)}}}"
+    return value if isinstance(value, _Number) else json.dumps(value, ensure_ascii=False)

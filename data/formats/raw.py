@@ -1,0 +1,81 @@
+"""What a format's reader hands on: pieces of work, each of which gives a table of rows."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from cbr.data import limits
+from cbr.data.errors import InputError, Message
+from cbr.data.infer.roles import Roles
+from cbr.data.rawtext import from_list
+from cbr.data.text import quoted
+
+BLOCK_BYTES = 16 << 20
+BLOCK_ROWS = 200_000
+
+
+class BadRow(NamedTuple):
+    number: int  # of its line or row
+    reason: str | Message
+    content: str
+
+
+@dataclass
+class RawTable:
+    """Rows with the columns that their file gave them, as text or typed."""
+
+    table: pa.Table
+    numbers: Callable[[], Sequence[int]]  # each row's place in the file; asked only after a fault
+    unit: str = "line"
+    roles: Roles | None = None  # where the reader knows them
+    guarded: bool = False  # text may carry the guard against formulas
+    sparse: bool = False  # each row names its own columns, so a block may lack some
+    bad: list[BadRow] = field(default_factory=list)
+    remarks: Counter[str] = field(default_factory=Counter)
+
+
+class Piece(NamedTuple):
+    """A block of a file that can be parsed apart from the others."""
+
+    parse: Callable[[], RawTable]
+    holds_gil: bool = False  # so it is worth a process rather than a thread
+
+
+def column_names(header: Iterable[str | None]) -> list[str]:
+    """A distinct name for every column."""
+    names: dict[str, None] = {}
+    for number, cell in enumerate(header, 1):
+        check_size(0, number)
+        name = (cell or "").replace("\0", "").strip() or f"column {number}"
+        names[unused(name, names)] = None
+    return list(names)
+
+
+def unused(name: str, taken: Mapping[str, object] | set[str]) -> str:
+    candidate, number = name, 1
+    while candidate in taken:
+        number += 1
+        candidate = f"{name}_{number}"
+    return candidate
+
+
+def check_size(rows: int, columns: int) -> None:
+    if columns > limits.COLUMNS:
+        raise InputError(f"more than {limits.COLUMNS:,} columns, which is the limit")
+    if rows * columns > limits.BLOCK_CELLS:
+        raise InputError(f"{columns:,} attributes on {rows:,} events in a row are over the limit")
+
+
+def table_of(records: Sequence[Mapping[str, str | None]]) -> pa.Table:
+    """Records, each with keys of its own, as columns of text."""
+    names = {name: None for record in records for name in record}
+    check_size(len(records), len(names))
+    try:
+        return pa.table({name: from_list([each.get(name) for each in records]) for name in names})
+    except UnicodeEncodeError as error:
+        raise InputError(f"{quoted(error.object)} holds half of a surrogate pair") from None

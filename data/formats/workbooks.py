@@ -1,0 +1,134 @@
+"""Excel workbooks."""
+
+from __future__ import annotations
+
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import closing
+from functools import partial
+from itertools import chain, islice
+from typing import IO, Any
+
+import pyarrow as pa
+
+from cbr.data.errors import InputError, Option
+from cbr.data.infer.cells import render
+from cbr.data.infer.roles import likeness
+from cbr.data.options import ReadOptions
+from cbr.data.rawtext import from_list
+from cbr.data.text import first_line, listed, quoted
+
+from .delimited import HEADER_WITHIN
+from .raw import Piece, RawTable, check_size, column_names
+
+_BLOCK_ROWS = 20_000
+_SHEET_ROWS = 1_048_576  # Excel's own limit
+
+Row = tuple[int, list[str | None]]  # its number and its cells
+
+
+def pieces(
+    file: IO[bytes], notes: list[str], options: ReadOptions, events: bool
+) -> Iterator[Piece]:
+    try:
+        from openpyxl import load_workbook
+    except ImportError:
+        raise InputError("workbooks need an extra: pip install 'cbr-monitor[xlsx]'") from None
+    try:
+        _refuse_entities(zipfile.ZipFile(file))
+        with warnings.catch_warnings(action="ignore"):  # about styles, which do not concern us
+            book = load_workbook(file, read_only=True, data_only=True, keep_links=False)
+        with closing(book):
+            sheet = _sheet(book, options, events)
+            notes.append(f"sheet {quoted(sheet.title)}")
+            yield from _sheet_pieces(sheet, options)
+    except InputError:
+        raise
+    except Exception as error:  # openpyxl lets any error of a damaged file through
+        raise InputError(f"not a readable xlsx workbook: {first_line(error)}") from None
+
+
+def _refuse_entities(archive: zipfile.ZipFile) -> None:
+    for member in archive.infolist():
+        with archive.open(member) as part:
+            tail = b""
+            while data := part.read(1 << 20):
+                tail = tail[-8:] + data.replace(b"\0", b"")
+                if b"<!ENTITY" in tail:
+                    raise InputError("the workbook declares XML entities, which are never expanded")
+
+
+def _sheet(book: Any, options: ReadOptions, events: bool) -> Any:
+    sheets = {sheet.title: sheet for sheet in book.worksheets}
+    if options.sheet:
+        if options.sheet not in sheets:
+            raise InputError(
+                Option("sheet"), f" {quoted(options.sheet)} is not among {listed(list(sheets))}"
+            )
+        return sheets[options.sheet]
+    tops = {title: list(islice(_rows(sheet), HEADER_WITHIN)) for title, sheet in sheets.items()}
+    scores = {
+        title: _likeness(_header(top, options), options) for title, top in tops.items() if top
+    }
+    if not scores:
+        raise InputError("the workbook is empty")
+    best = [title for title, score in scores.items() if score == max(scores.values())]
+    if len(best) > 1 and events:
+        raise InputError(
+            f"the log may be in any of the sheets {listed(best)}; choose with ", Option("sheet")
+        )
+    return sheets[best[0]]
+
+
+def _rows(sheet: Any) -> Iterator[Row]:
+    """The rows that are not empty."""
+    sheet.reset_dimensions()  # some writers state too small a size, which would cut the sheet off
+    for number, row in enumerate(sheet.iter_rows(), 1):
+        if number > _SHEET_ROWS:
+            raise InputError(f"the sheet has more than {_SHEET_ROWS:,} rows")
+        cells = [_text(cell) for cell in row]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            check_size(0, len(cells))
+            yield number, cells
+
+
+def _text(cell: Any) -> str | None:
+    value = cell.value
+    if isinstance(value, str):
+        # Excel spells control characters, and the underscore of such a spelling, like _x000D_.
+        return re.sub("_x(00[01][0-9A-F]|005F)_", lambda code: chr(int(code[1], 16)), value).strip()
+    if type(value) is int and re.fullmatch("0{2,30}", cell.number_format or ""):
+        return str(value).zfill(len(cell.number_format))  # an id that is shown as 007
+    return render(value)
+
+
+def _likeness(row: Row, options: ReadOptions) -> int:
+    return likeness([cell for cell in row[1] if cell], options)
+
+
+def _header(top: list[Row], options: ReadOptions) -> Row:
+    return max(top, key=lambda row: (_likeness(row, options), sum(map(bool, row[1])) > 1))
+
+
+def _sheet_pieces(sheet: Any, options: ReadOptions) -> Iterator[Piece]:
+    rows = _rows(sheet)
+    top = list(islice(rows, HEADER_WITHIN))
+    if not top:
+        raise InputError("the sheet is empty")
+    header = _header(top, options)
+    rows = chain(top[top.index(header) + 1 :], rows)
+    while block := list(islice(rows, _BLOCK_ROWS)):
+        yield Piece(partial(_table, header[1], block))
+
+
+def _table(header: list[str | None], block: list[Row]) -> RawTable:
+    width = max(len(cells) for _, cells in block)
+    columns = {
+        name: from_list([cells[i] if i < len(cells) else None for _, cells in block])
+        for i, name in enumerate(column_names(header + [None] * (width - len(header))))
+    }
+    return RawTable(pa.table(columns), lambda: [number for number, _ in block], "row")

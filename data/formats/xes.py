@@ -1,0 +1,259 @@
+"""XES and MXML: cut the file between cases, and parse the blocks with expat.
+
+A document type is refused before expat reads it, so no entity is ever expanded or fetched.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+from xml.parsers import expat
+
+import pyarrow as pa
+
+from cbr.data import limits
+from cbr.data.columns import strings
+from cbr.data.errors import InputError, Message, Option
+from cbr.data.infer.cells import coded_text, recoded
+from cbr.data.infer.roles import LITERAL, OF_CASE, Roles, given_roles
+from cbr.data.options import ReadOptions
+from cbr.data.rawtext import count
+from cbr.data.text import quoted
+
+from .raw import Piece, RawTable, table_of
+from .streams import Stream
+from .xes_tokens import read_events
+
+# XML cannot hold control characters. In a log with this attribute, _x001B_ stands for one.
+ESCAPED = "cbr:escaped"
+STANDARD = Roles(
+    OF_CASE + "concept:name",
+    "concept:name",
+    "time:timestamp",
+    "org:resource",
+    "lifecycle:transition",
+)
+
+_PROLOGUE = re.compile(rb"(?:\s++|<\?.*?\?>|<!--.*?-->|<!DOCTYPE[^\[>]*+>)*+", re.S | re.I)
+_OPEN = re.compile(rb"""<((?:[\w.-]++:)?([\w.-]++))(?:[^>"']++|"[^"]*+"|'[^']*+')*+>""")
+_HIDDEN = re.compile(rb"<!(?:--.*?(?:-->|\Z)|\[CDATA\[.*?(?:]]>|\Z))", re.S)
+_MXML_FIELDS = {
+    "workflowmodelelement": STANDARD.activity,
+    "timestamp": STANDARD.time,
+    "originator": "org:resource",
+    "eventtype": "lifecycle:transition",
+}
+
+
+class XmlBlock(NamedTuple):
+    """Whole cases, and what makes a document of them."""
+
+    data: bytes
+    line: int
+    before: bytes
+    after: bytes
+    escaped: bool
+
+
+def root_of(head: bytes) -> re.Match[bytes]:
+    """The tag that opens the document."""
+    prologue = _PROLOGUE.match(head)
+    start = prologue.end() if prologue else 0
+    if head[start : start + 9].upper() == b"<!DOCTYPE":
+        raise InputError(
+            "the XML declares entities in a DOCTYPE, which are never expanded; remove it"
+        )
+    root = _OPEN.match(head, start)
+    if not root or root[2].lower() not in (b"log", b"workflowlog"):
+        found = f"it begins with the element {quoted(root[2].decode())}" if root else "broken XML"
+        raise InputError(f"not an XES or MXML log: {found}")
+    return root
+
+
+def pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
+    head = stream.peek(1 << 20)
+    root = root_of(head)
+    xes = root[2].lower() == b"log"
+    stream.notes.append("XES" if xes else "MXML")
+    line = 1 + stream.read(root.start()).count(b"\n")
+    escaped = f'<boolean key="{ESCAPED}" value="true"/>'.encode() in head[:2000]
+    closing = re.compile(
+        rb"</(?:[\w.-]+:)?%b\s*>" % (b"trace" if xes else b"processinstance"), re.I
+    )
+    parents = [root[1]]
+    if not xes and (process := re.search(rb"<((?:[\w.-]+:)?process)[\s>]", head, re.I)):
+        parents.append(process[1])
+    opens = b"".join(b"<%b>" % name for name in parents)
+    closes = b"".join(b"</%b>" % name for name in reversed(parents))
+    before = b""
+    for data, last in _blocks(stream, closing):
+        block = XmlBlock(data, line, before, b"" if last else closes, escaped)
+        yield Piece(partial(_parse_xes if xes else _parse_mxml, block, options), holds_gil=not xes)
+        line, before = line + count(data, b"\n"), opens
+
+
+def _blocks(stream: Stream, closing: re.Pattern[bytes]) -> Iterator[tuple[bytes, bool]]:
+    size = stream.block_bytes
+    while True:
+        data = stream.read(size)
+        if not stream.peek(1):
+            yield data, True
+            return
+        stop = _cut(data, closing)
+        stream.unread(data[stop:])
+        if stop:
+            yield data[:stop], False
+            size = stream.block_bytes
+        elif size >= limits.DOCUMENT_BYTES:
+            raise InputError(f"one case is over the limit of {limits.DOCUMENT_BYTES >> 20} MB")
+        else:
+            size *= 2
+
+
+def _cut(data: bytes, closing: re.Pattern[bytes]) -> int:
+    """Where the last case ends, outside any comment; 0 if none does."""
+    if b"!" in data:
+        data = _HIDDEN.sub(lambda hidden: bytes(len(hidden[0])), data)
+    for start in (max(0, len(data) - (1 << 16)), 0):
+        if ends := [match.end() for match in closing.finditer(data, start)]:
+            return ends[-1]
+    return 0
+
+
+class _Reader:
+    """Collects a record for each event."""
+
+    def __init__(self, block: XmlBlock) -> None:
+        self.block = block
+        self.path: list[str] = []
+        self.events: list[dict[str, str]] = []
+        self.lines: list[int] = []
+        self.case: dict[str, str] = {}
+        self.first = 0  # of the open case's events
+        self.parser = expat.ParserCreate("utf-8")
+        self.parser.buffer_text = True
+
+    def enter(self, tag: str) -> str:
+        self.path.append(tag.rpartition(":")[2].lower())
+        if len(self.path) > limits.NESTING:
+            raise InputError(
+                f"line {self.line()}: nested deeper than the limit of {limits.NESTING}"
+            )
+        return self.path[-1]
+
+    def line(self) -> int:
+        return self.block.line + self.parser.CurrentLineNumber - 1
+
+    def open_event(self) -> None:
+        self.events.append({})
+        self.lines.append(self.line())
+
+    def close_case(self) -> None:
+        for event in self.events[self.first :]:
+            event.update(self.case)
+
+    def run(self) -> pa.Table:
+        try:
+            self.parser.Parse(self.block.before + self.block.data + self.block.after, True)
+        except expat.ExpatError as error:
+            line = self.block.line + error.lineno - 1
+            hint = Message("; name its encoding with ", Option("encoding"))
+            raise InputError(
+                f"line {line}: the XML is broken or cut off ({expat.ErrorString(error.code)})",
+                "" if _is_utf8(self.block.data) else hint,
+            ) from None
+        return table_of(self.events)
+
+
+def _is_utf8(data: bytes) -> bool:
+    return len(data.decode(errors="ignore").encode()) == len(data)
+
+
+class _Xes(_Reader):
+    """Only the direct children of a trace or an event are its attributes."""
+
+    def start(self, tag: str, attributes: dict[str, str]) -> None:
+        tag, path = self.enter(tag), self.path
+        if tag == "trace" and len(path) == 2:
+            self.case, self.first = {}, len(self.events)
+        elif tag == "event" and path[1:-1] in (["trace"], []):
+            self.open_event()
+        elif "key" in attributes and "value" in attributes:
+            if path[1:-1] in (["trace", "event"], ["event"]):
+                self.events[-1][attributes["key"]] = attributes["value"]
+            elif path[1:-1] == ["trace"]:
+                self.case[OF_CASE + attributes["key"]] = attributes["value"]
+
+    def end(self, _: str) -> None:
+        if self.path.pop() == "trace" and len(self.path) == 1:
+            self.close_case()
+
+
+class _Mxml(_Reader):
+    name = ""
+    text: list[str]
+
+    def start(self, tag: str, attributes: dict[str, str]) -> None:
+        tag = self.enter(tag)
+        self.text = []
+        self.parser.CharacterDataHandler = self.text.append
+        attributes = {key.lower(): value for key, value in attributes.items()}
+        if tag == "processinstance":
+            self.case, self.first = {STANDARD.case: attributes.get("id", "")}, len(self.events)
+        elif tag == "audittrailentry":
+            self.open_event()
+        self.name = attributes.get("name") or attributes.get("unknowntype", "")
+
+    def end(self, _: str) -> None:
+        tag, text = self.path.pop(), "".join(self.text)
+        if tag == "processinstance":
+            self.close_case()
+        elif tag in _MXML_FIELDS and self.path[-1:] == ["audittrailentry"]:
+            self.events[-1][_MXML_FIELDS[tag]] = (
+                self.name if tag == "eventtype" and self.name else text
+            )
+        elif tag == "attribute" and self.path[-2:] == ["audittrailentry", "data"]:
+            self.events[-1].setdefault(self.name, text)
+        elif tag == "attribute" and self.path[-2:] == ["processinstance", "data"]:
+            self.case.setdefault(OF_CASE + self.name, text)
+
+
+def _read(reader: _Xes | _Mxml) -> tuple[pa.Table, list[int]]:
+    reader.parser.StartElementHandler, reader.parser.EndElementHandler = reader.start, reader.end
+    return reader.run(), reader.lines
+
+
+def _parse_mxml(block: XmlBlock, options: ReadOptions) -> RawTable:
+    table, lines = _read(_Mxml(block))
+    return RawTable(table, lambda: lines, roles=_roles(table, options), sparse=True)
+
+
+def _parse_xes(block: XmlBlock, options: ReadOptions) -> RawTable:
+    table = read_events(block.before + block.data + block.after)
+    if table is None:
+        table, _ = _read(_Xes(block))
+    if block.escaped and b"_x" in block.data:
+        table = _unescaped(table)
+    return RawTable(table, lambda: _read(_Xes(block))[1], roles=_roles(table, options), sparse=True)
+
+
+def _roles(table: pa.Table, options: ReadOptions) -> Roles:
+    names = list(dict.fromkeys([*table.column_names, *STANDARD[:3]]))
+    roles = {role: name if name in names else None for role, name in STANDARD._asdict().items()}
+    return Roles._make(
+        (roles | given_roles(names, options, True) if table.num_rows else roles).values()
+    )
+
+
+def _unescaped(table: pa.Table) -> pa.Table:
+    def plain(text: str) -> str:
+        return re.sub("_x(00[0-7][0-9A-F]|FFF[EF])_", lambda code: chr(int(code[1], 16)), text)
+
+    columns = {}
+    for name in table.column_names:
+        column = coded_text(table[name])
+        names = strings([plain(value) for value in column.dictionary.to_pylist()])
+        columns[name if plain(name) == name else LITERAL + plain(name)] = recoded(column, names)
+    return pa.table(columns)

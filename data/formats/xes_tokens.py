@@ -1,0 +1,141 @@
+"""Read a block of XES without a Python call for each element.
+
+The block is split before every '<'. Of millions of tags few are distinct, so each distinct one is
+parsed once, and NumPy works out which event and trace each belongs to. Anything unusual or
+malformed is left to expat, which stays the judge of what the block means.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+from xml.parsers import expat
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cbr.data import limits
+from cbr.data.columns import Codes, Ints, codes_of, from_codes, strings, to_arrow, to_numpy, trimmed
+from cbr.data.infer.roles import OF_CASE
+from cbr.data.rawtext import pack
+
+from .raw import check_size
+
+_TEXT = r'"[^"&\x00-\x1f\x{fffe}\x{ffff}]*"'
+_PLAIN = rf"^<(string|date|int|float|boolean|id) key={_TEXT} value={_TEXT} ?/>[ \t\r\n]*$"
+_CLOSING = re.compile(r"</([^\s>]+)[ \t\r\n]*>[ \t\r\n]*")
+_OTHER, _TRACE, _EVENT = range(3)
+
+
+class _Tags(NamedTuple):
+    """What each distinct tag does."""
+
+    step: Codes  # 1 if it opens an element, -1 if it closes one, 0 if both
+    name: Codes
+    kind: Codes
+    keys: pa.DictionaryArray  # null unless it is an attribute
+    values: pa.DictionaryArray
+
+
+class _Unusual(Exception):
+    pass
+
+
+def read_events(document: bytes) -> pa.Table | None:
+    """A row for each event and a column for each key; None if expat must read the document."""
+    starts = np.flatnonzero(np.frombuffer(document, np.uint8) == ord("<"))
+    coded = pc.dictionary_encode(pack(np.append(starts, len(document)), document))
+    try:
+        coded.dictionary.validate(full=True)
+        return _events(codes_of(coded), _parse(coded.dictionary))
+    except (_Unusual, pa.ArrowInvalid, expat.ExpatError):
+        return None
+
+
+def _parse(texts: pa.StringArray) -> _Tags:
+    plain = to_numpy(pc.match_substring_regex(texts, _PLAIN))
+    parts = pc.split_pattern(texts.filter(to_arrow(plain)), '"').flatten()
+    others = [_parse_one(text) for text in texts.filter(to_arrow(~plain)).to_pylist()]
+    step, name, kind = np.zeros((3, len(texts)), np.int32)
+    names = [each[1] for each in others]
+    kinds = {"trace": _TRACE, "event": _EVENT}
+    step[~plain] = [each[0] for each in others]
+    name[~plain] = codes_of(pc.dictionary_encode(strings(names)))
+    kind[~plain] = [kinds.get(each.rpartition(":")[2].lower(), _OTHER) for each in names]
+    attributes = [each[2] for each in others if each[2]]
+    is_attribute = ~plain
+    is_attribute[~plain] = [bool(each[2]) for each in others]
+
+    def column(field: str, part: int) -> pa.DictionaryArray:
+        usual = parts.take(to_arrow(np.arange(part, len(parts), 5)))
+        rest = strings([attribute[field] for attribute in attributes])
+        coded = pc.dictionary_encode(pa.concat_arrays([usual, rest]))
+        codes = np.full(len(texts), -1, np.int32)
+        codes[plain], codes[is_attribute] = np.split(codes_of(coded), [len(usual)])
+        return from_codes(codes, coded.dictionary)
+
+    return _Tags(step, name, kind, column("key", 1), column("value", 3))
+
+
+def _parse_one(text: str) -> tuple[int, str, dict[str, str] | None]:
+    if closing := _CLOSING.fullmatch(text):
+        return -1, closing[1], None
+    opened: list[tuple[str, dict[str, str]]] = []
+    closed: list[str] = []
+    if text[1:2] in "!?/" or text.count(">") != 1 or not text.rstrip(" \t\r\n").endswith(">"):
+        raise _Unusual
+    parser = expat.ParserCreate()
+    parser.StartElementHandler = lambda tag, attributes: opened.append((tag, attributes))
+    parser.EndElementHandler = closed.append
+    parser.Parse(text, False)
+    if not opened:
+        raise _Unusual
+    tag, attributes = opened[0]
+    return int(not closed), tag, attributes if attributes.keys() >= {"key", "value"} else None
+
+
+def _events(tag: Codes, tags: _Tags) -> pa.Table:
+    step, kind = tags.step[tag], tags.kind[tag]
+    level = np.cumsum(step, dtype=np.int32) - (step > 0)  # elements around this one
+    _check_nesting(level, step, tags.name, tag)
+    is_trace, is_event = (kind == _TRACE) & (step >= 0), (kind == _EVENT) & (step >= 0)
+    in_trace = np.cumsum(step * (kind == _TRACE), dtype=np.int32) > 0
+    in_event = np.cumsum(step * (kind == _EVENT), dtype=np.int32) > 0
+    if (level[is_trace] != 1).any() or ((level != 2) | ~in_trace)[is_event].any():
+        raise _Unusual
+    trace, event = (np.cumsum(flags, dtype=np.int32) - 1 for flags in (is_trace, is_event))
+    is_attribute = (codes_of(tags.keys)[tag] >= 0) & (kind == _OTHER)
+    own = np.flatnonzero(is_attribute & in_event & (level == 3))
+    shared = np.flatnonzero(is_attribute & in_trace & (level == 2))
+    columns = _columns(tags, tag[own], event[own], np.arange(event[-1] + 1))
+    of_case = _columns(tags, tag[shared], trace[shared], trace[is_event])
+    columns |= {OF_CASE + key: column for key, column in of_case.items()}
+    return pa.table(columns)
+
+
+def _check_nesting(level: Codes, step: Codes, names: Codes, tag: Codes) -> None:
+    if len(level) < 2 or level[0] or level[-1] or step[0] != 1:
+        raise _Unusual
+    if (level[1:-1] < 1).any() or level.max() >= limits.NESTING:
+        raise _Unusual
+    paired = np.flatnonzero(step)
+    name = names[tag[paired[np.argsort(level[paired].astype(np.uint8), kind="stable")]]]
+    if not np.array_equal(name[::2], name[1::2]):
+        raise _Unusual
+
+
+def _columns(tags: _Tags, tag: Codes, owner: Codes, rows: Ints | Codes) -> dict[str, pa.Array]:
+    """A column for each key among these tags, in which row i has the value of owner `rows[i]`."""
+    key, value = codes_of(tags.keys)[tag], codes_of(tags.values)[tag]
+    used = pc.dictionary_encode(to_arrow(key))
+    check_size(len(rows), len(used.dictionary))
+    number = codes_of(used).astype(np.uint16)
+    groups = np.split(np.argsort(number, kind="stable"), np.bincount(number).cumsum()[:-1])
+    owners = 1 + max(owner.max(initial=0), rows.max(initial=0))
+    columns = {}
+    for name, group in zip(tags.keys.dictionary.take(used.dictionary), groups, strict=False):
+        codes = np.full(owners, -1, np.int32)
+        codes[owner[group]] = value[group]
+        columns[name.as_py()] = trimmed(from_codes(codes[rows], tags.values.dictionary))
+    return columns

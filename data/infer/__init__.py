@@ -1,0 +1,1 @@
+"""What columns, times and values mean."""

@@ -1,0 +1,146 @@
+"""Which column is the case, the activity, the time, and so on."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from cbr.data.errors import InputError, Option, joined
+from cbr.data.log import CORE
+from cbr.data.options import ReadOptions
+from cbr.data.text import listed, quoted
+
+# Readers mark a column's name with one of these, where it must not be taken for another.
+OF_CASE = "\0case:"
+LITERAL = "\0literal:"
+
+_ENDS = (
+    "completetimestamp completiontimestamp endtimestamp completetime completiontime endtime "
+    "enddatetime completedat endedat finishedat finishtime completedate completiondate enddate "
+    "complete completed end"
+)
+_STARTS = "starttimestamp starttime startdatetime startedat begintime startdate started start"
+_USUAL = {
+    "case": "case caseid caseconceptname casekey casenumber caseno casenr casename traceid trace "
+    "processinstanceid procinstid processinstance instanceid fallid fall",
+    "activity": "activity activityname conceptname activityen activityde activitylabel eventname "
+    "task taskname actname aktivität activityid event action step eventtype",
+    "time": f"time timetimestamp timestamp eventtime eventtimestamp datetime zeitstempel {_ENDS} "
+    f"eventdate ts date {_STARTS} createdat datum",
+    "resource": "resource orgresource resourceid resourcename originator performer user username "
+    "userid assignee agent employee worker operator ressource",
+    "lifecycle": "lifecycle lifecycletransition transition",
+    "start_time": _STARTS,
+}
+_NAMES = {role: names.split() for role, names in _USUAL.items()}
+# Ids that are the case only when no other of them is there.
+_BUSINESS_IDS = [
+    thing + suffix
+    for thing in ("order", "ticket", "incident", "claim", "application", "request", "invoice")
+    for suffix in ("id", "no", "number", "")
+]
+_PM4PY = {"case": "caseconceptname", "activity": "conceptname", "time": "timetimestamp"}
+_PM4PY |= {"resource": "orgresource", "lifecycle": "lifecycletransition"}
+
+
+class Roles(NamedTuple):
+    case: str
+    activity: str
+    time: str
+    resource: str | None = None
+    lifecycle: str | None = None
+    start_time: str | None = None
+
+    def describe(self) -> str:
+        named = zip(self._fields, self, strict=True)
+        return ", ".join(
+            f"{role.replace('_', ' ')} {quoted(bare(name))}" for role, name in named if name
+        )
+
+
+def bare(name: str) -> str:
+    """A column's name without its mark."""
+    return name.removeprefix(OF_CASE).removeprefix(LITERAL)
+
+
+def key(name: str) -> str:
+    """A name without what varies between tools: letter case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+@lru_cache(maxsize=64)
+def find_roles(names: tuple[str, ...], options: ReadOptions, sparse: bool = False) -> Roles:
+    """The columns that the options name, and for the other roles those with the usual names."""
+    found = given_roles(names, options, sparse)
+    free = {key(name): name for name in reversed(names) if name not in found.values()}
+    exported = names[: len(CORE)] == CORE
+    for role in CORE:
+        if role not in found:
+            exact = role if exported and role not in found.values() else None
+            found[role] = exact or _usual(role, free, _PM4PY["case"] in map(key, names))
+            free.pop(key(found[role] or ""), None)
+    if missing := [role for role in CORE[:3] if not found[role]]:
+        raise InputError(
+            f"found no {' or '.join(missing)} column among {listed(list(names))}; "
+            f"name {'it' if len(missing) == 1 else 'them'} with ",
+            joined(", ", [Option(role) for role in missing]),
+        )
+    if "start_time" not in found and not exported:
+        found["start_time"] = _start(found["time"] or "", free)
+    return Roles(**found)  # type: ignore[arg-type]
+
+
+def given_roles(names: Sequence[str], options: ReadOptions, sparse: bool) -> dict[str, str | None]:
+    """The roles that the options fill. `sparse` names may lack those that a log can do without."""
+    found: dict[str, str | None] = {}
+    for role in Roles._fields:
+        if (wanted := getattr(options, role)) is None:
+            continue
+        found[role] = column_named(wanted, names)
+        if not found[role] and (role in CORE[:3] or (is_wanted(wanted) and not sparse)):
+            columns = listed([bare(name) for name in names])
+            raise InputError(Option(role), f" {quoted(wanted)} is not among the columns {columns}")
+    return found
+
+
+def is_wanted(option: str | None) -> bool:
+    return bool(option) and str(option).lower() != "none"
+
+
+def column_named(wanted: str, names: Sequence[str]) -> str | None:
+    for spelling in (wanted, OF_CASE + wanted):
+        if spelling in names:
+            return spelling
+    alike = [name for name in names if key(wanted) in (key(name), key(bare(name)))]
+    return alike[0] if len(alike) == 1 and key(wanted) else None
+
+
+def case_column(names: Sequence[str], options: ReadOptions) -> str | None:
+    """The ids in a table of cases."""
+    given = column_named(options.case, names) if options.case else None
+    return given or _usual("case", {key(name): name for name in reversed(names)}, False)
+
+
+def likeness(cells: Sequence[str], options: ReadOptions) -> int:
+    """How many of case, activity and time these cells name; 3 for a sure header."""
+    keys = set(map(key, cells))
+    usual = _NAMES | {"case": _NAMES["case"] + _BUSINESS_IDS}
+    wanted = ((getattr(options, role), usual[role]) for role in CORE[:3])
+    return sum(not keys.isdisjoint([key(given)] if given else names) for given, names in wanted)
+
+
+def _usual(role: str, free: dict[str, str], from_pm4py: bool) -> str | None:
+    names = [_PM4PY[role], *_NAMES[role]] if from_pm4py else _NAMES[role]
+    found = next((free[name] for name in names if name in free), None)
+    if found is None and role == "case":
+        ids = [free[name] for name in _BUSINESS_IDS if name in free]
+        return ids[0] if len(ids) == 1 else None
+    return found
+
+
+def _start(time: str, free: dict[str, str]) -> str | None:
+    """Beside a plain timestamp, a 'start date' is more likely the case's than the activity's."""
+    names = _NAMES["start_time"] if key(time) in _ENDS.split() else _NAMES["start_time"][:2]
+    return next((free[name] for name in names if name in free), None)

@@ -1,0 +1,240 @@
+"""The ways in which people write times.
+
+A column of a million times has a handful of *shapes*: its values with every digit made 0. Patterns
+are matched against the shapes, and NumPy then reads each field of all values of a shape at once.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cbr.data.columns import Flags, Ints, codes_of
+from cbr.data.errors import InputError, Option
+from cbr.data.rawtext import Bytes, pack, unpack
+from cbr.data.text import quoted
+
+from .zones import DAY, EARLIEST, LATEST, MINUTE, SECOND
+
+ORDERS = ("day-first", "month-first", "year-first")
+UNITS = {"s": SECOND * 1000, "ms": SECOND, "us": 1000, "ns": 1, "excel": DAY * 1000}  # in ns
+_EXCEL_EPOCH_DAYS = 25_569
+
+_MONTH_NAMES = (
+    "january januar janvier enero jän",
+    "february februar février febrero févr",
+    "march märz mars marzo mrz mär mrt",
+    "april avril abril avr abr",
+    "may mai mayo mei",
+    "june juni juin junio",
+    "july juli juillet julio juil",
+    "august août agosto ago",
+    "september septembre septiembre sept",
+    "october oktober octobre octubre okt",
+    "november novembre noviembre",
+    "december dezember décembre diciembre dez déc dic",
+)
+_MONTHS = {
+    name: number
+    for number, names in enumerate(_MONTH_NAMES, 1)
+    for name in (names[:3], *names.split())
+}
+# Only abbreviations with one meaning: CST, IST and BST each name several zones.
+_ZONE_HOURS = {"z": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "cet": 1, "cest": 2, "mez": 1}
+_ZONE_HOURS |= {"mesz": 2, "eet": 2, "eest": 3, "jst": 9, "est": -5, "edt": -4, "mst": -7}
+_ZONE_HOURS |= {"mdt": -6, "pst": -8, "pdt": -7}
+
+_FIELDS = {
+    "Y": r"(?P<Y>0000)",
+    "y": r"(?P<y>00)",
+    "m": r"(?P<m>00?)",
+    "d": r"(?P<d>00?)",
+    "b": rf"(?P<b>{'|'.join(_MONTHS)})\.?",
+    "a": r"[^\W\d]{2,10}\.?",
+    "H": r"(?P<H>00?)",
+    "M": r"(?P<M>00?)",
+    "S": r"(?P<S>00?)",
+    "f": r"(?P<f>0{1,12})",
+    "p": r"(?P<p>[ap])\.? ?m\.?",
+    "z": rf"(?P<Z>{'|'.join(_ZONE_HOURS)})?(?:(?P<sign>[+-])(?P<zH>00?)(?::?(?P<zM>00))?)?",
+    "%": "%",
+}
+_FIELDS |= {new: _FIELDS[old] for new, old in zip("BhAIeZ", "bbaHdz", strict=True)}
+
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?"
+_YEAR = "(?:%Y|%y)"
+_CLOCK = (
+    r"(?:(?:T|,? +(?:at |- )?|[_:-])%H[:.h](?P<M>00)(?:[:.](?P<S>00)(?:[.,:]%f)?)?"
+    r"(?: *%p)?(?: uhr)?)?"
+    r"(?(H) *%z(?:\[[\w/+-]+\]| \([\w ]+\))?|Z?)"
+)
+_PLAIN = (
+    rf"{_WEEKDAY}%Y[-/.]%m[-/.]%d{_CLOCK}",
+    rf"%Y[-/ ]%b[-/ ]%d{_CLOCK}",
+    rf"%Y年%m月%d日{_CLOCK}",
+    rf"{_WEEKDAY}%d(?:st|nd|rd|th|\.)?[-/ ]?%b[-/, ]*{_YEAR}{_CLOCK}",
+    rf"{_WEEKDAY}%b[-/ ]+%d(?:st|nd|rd|th)?[-/, ]+{_YEAR}{_CLOCK}",
+    rf"{_WEEKDAY}%b +%d %H:%M:%S %z ?%Y",
+    r"%Y(?P<m>00)(?P<d>00)[T _](?P<H>00):?(?P<M>00)(?::?(?P<S>00)(?:[.,]%f)?)?%z",
+)
+_COMPACT = r"%Y(?P<m>00)(?P<d>00)(?:(?P<H>00)(?P<M>00)(?:(?P<S>00)(?:\.%f)?)?)?"
+_ORDERED = {
+    "day-first": rf"{_WEEKDAY}%d[-/.] ?%m[-/.] ?{_YEAR}{_CLOCK}",
+    "month-first": rf"{_WEEKDAY}%m[-/.] ?%d[-/.] ?{_YEAR}{_CLOCK}",
+    "year-first": rf"%y[-/.]%m[-/.]%d{_CLOCK}",
+}
+_NUMBER = re.compile(r"(?P<sign>-)?(?P<whole>0{1,19})(?:[.,](?P<part>0{1,20}))?")
+_LONGEST = 80
+_ZEROED = np.arange(256, dtype=np.uint8)
+_ZEROED[ord("0") : ord("9") + 1] = ord("0")
+
+
+class Shape(NamedTuple):
+    """Values that differ only in their digits."""
+
+    form: str
+    rows: Ints
+    starts: Ints
+    data: Bytes
+
+    def digits(self, start: int, stop: int) -> Ints:
+        """The number that stands between these places of the form, in each value."""
+        number = np.zeros(len(self.rows), np.int64)
+        first = len(self.form[:start].encode())
+        for place in range(first, first + stop - start):
+            number *= 10
+            number += self.data[place:][self.starts] & 15
+        return number
+
+
+class Moments(NamedTuple):
+    """Times as written: `us` counts only where `ok`, and is a wall-clock time unless `zoned`."""
+
+    us: Ints
+    ok: Flags
+    zoned: bool
+
+
+def shapes(values: pa.StringArray) -> Iterator[Shape]:
+    """The shapes of the values that are short enough to be times."""
+    offsets, data = unpack(values)
+    sizes = np.diff(offsets)
+    forms = pc.dictionary_encode(pack(offsets, _ZEROED[data], (sizes > 0) & (sizes <= _LONGEST)))
+    codes = codes_of(forms)
+    order = np.argsort(codes, kind="stable")
+    edges = np.searchsorted(codes[order], np.arange(len(forms.dictionary) + 1))
+    for number, form in enumerate(forms.dictionary):
+        rows = order[edges[number] : edges[number + 1]]
+        yield Shape(form.as_py(), rows, offsets[rows].astype(np.int64), data)
+
+
+def looks_like_date(value: str, pattern: str | None = None) -> bool:
+    """Whether the value has the shape of a date. Bare numbers have not."""
+    form = re.sub("[0-9]", "0", value[: _LONGEST + 1])
+    if _NUMBER.fullmatch(form):
+        return False
+    return any(_match(form, layout) for layout in (pattern or ORDERS[0], *ORDERS))
+
+
+def order_of(pattern: str | None) -> str | None:
+    """The order of day and month in a strptime pattern."""
+    first = re.search("%-?([dmYy])", pattern or "")
+    return dict(zip("dmy", ORDERS, strict=True)).get(first[1]) if first else None
+
+
+def read_shape(shape: Shape, layout: str, guessing: bool) -> Moments | None:
+    """The values under an order, a unit or a strptime pattern; None if it has no such shape.
+
+    When `guessing`, a number is a time only if that puts it between 1980 and 2100.
+    """
+    if layout in UNITS:
+        match = _NUMBER.fullmatch(shape.form)
+        moments = match and _count(shape, match, layout)
+    else:
+        match = _match(shape.form, layout)
+        moments = match and _calendar(shape, match)
+    if moments and guessing and _NUMBER.fullmatch(shape.form):
+        plausible = (moments.us >= 3_652 * DAY) & (moments.us < 47_482 * DAY)
+        return moments._replace(ok=moments.ok & plausible)
+    return moments
+
+
+@lru_cache(maxsize=4096)
+def _match(form: str, layout: str) -> re.Match[str] | None:
+    own = _compiled(_ORDERED[layout]) if layout in ORDERS else strptime_pattern(layout)
+    patterns = (own, *map(_compiled, (*_PLAIN, _COMPACT)))
+    form = form.replace("\u202f", " ").replace("\xa0", " ")
+    return next(filter(None, (pattern.fullmatch(form) for pattern in patterns)), None)
+
+
+@cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(re.sub("%(.)", lambda code: _FIELDS[code[1]], pattern), re.IGNORECASE)
+
+
+@cache
+def strptime_pattern(pattern: str) -> re.Pattern[str]:
+    """A strptime pattern as a pattern of shapes."""
+    full = re.sub("%-", "%", pattern).replace("%F", "%Y-%m-%d").replace("%T", "%H:%M:%S")
+    full = re.escape(re.sub("[0-9]", "0", full)).replace(r"\ ", " +")
+    try:
+        compiled = _compiled(full)
+    except (KeyError, re.error):
+        compiled = re.compile("")
+    if not all(compiled.groupindex.keys() & set(part) for part in ("Yy", "mb", "d")):
+        raise InputError(
+            Option("time_format"),
+            f" {quoted(pattern)} is not {', '.join(ORDERS)} or a pattern with a year, a "
+            "month and a day, like '%d/%m/%Y %H:%M:%S'",
+        )
+    return compiled
+
+
+def _calendar(shape: Shape, match: re.Match[str]) -> Moments:
+    found = {name: text.lower() for name, text in match.groupdict().items() if text}
+
+    def field(name: str, width: int = 4) -> Ints:
+        start, stop = match.span(name) if name in found else (0, 0)
+        return shape.digits(start, min(stop, start + width))
+
+    year = field("Y") if "Y" in found else (field("y") + 31) % 100 + 1969
+    month = _MONTHS.get(found["b"], 0) if "b" in found else field("m")
+    day, hour, minute, second = map(field, "dHMS")
+    micro = field("f", 6) * 10 ** max(0, 6 - len(found.get("f", "")))
+    months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
+    first, last = (m.astype("datetime64[D]").view(np.int64) for m in (months, months + 1))
+    ok = (day >= 1) & (day <= last - first) & (month >= 1) & (month <= 12)
+    if "p" in found:
+        ok &= hour <= 12
+        hour = hour % 12 + 12 * (found["p"] == "p")
+    ok &= (hour < 24) | ((hour == 24) & (minute + second + micro == 0))
+    zone_hour, zone_minute = field("zH"), field("zM")
+    ok &= (minute < 60) & (second <= 60) & (zone_hour < 24) & (zone_minute < 60)
+    east = (zone_hour * 60 + zone_minute) * (-1 if found.get("sign") == "-" else 1)
+    if "sign" not in found:
+        east += 60 * _ZONE_HOURS.get(found.get("Z", "z"), 0)
+    us = (first + day - 1) * DAY + (hour * 60 + minute - east) * MINUTE + second * SECOND + micro
+    return Moments(us, ok & (us >= EARLIEST) & (us <= LATEST), "Z" in found or "sign" in found)
+
+
+def _count(shape: Shape, match: re.Match[str], unit: str) -> Moments:
+    """Units since 1970, or a spreadsheet's days since 1899."""
+    start, stop = match.span("whole")
+    if unit == "ns":
+        whole, scale, part = shape.digits(start, max(start, stop - 3)), 1, 0.0
+    else:
+        whole, scale = shape.digits(start, stop), UNITS[unit] // 1000
+        start, stop = match.span("part")
+        places = min(stop - start, 15)
+        part = shape.digits(start, start + places) / 10**places  # type: ignore[assignment]
+    step = 1000 if unit == "excel" else 1  # a spreadsheet keeps milliseconds
+    us = whole * scale + np.rint(part * scale / step).astype(np.int64) * step
+    us = (-us if match["sign"] else us) - (_EXCEL_EPOCH_DAYS * DAY if unit == "excel" else 0)
+    ok = (whole >= 0) & (whole <= LATEST // scale) & (us >= EARLIEST) & (us <= LATEST)
+    return Moments(us, ok, unit != "excel")

@@ -1,0 +1,69 @@
+"""Tell the user what was detected in a source, and what deserves a look."""
+
+from __future__ import annotations
+
+import logging
+
+from cbr.data.errors import Message, Option, Part, joined
+from cbr.data.formats.delimited import SHORT
+from cbr.data.formats.streams import GUESSED
+from cbr.data.infer.attributes import DECIMAL_COMMA
+from cbr.data.infer.time_formats import UNITS
+from cbr.data.infer.times import CLOCK_CHANGE, MIXED, NO_ZONE
+from cbr.data.text import listed
+
+from .blocks import BACKWARDS, UNLISTED, UNTIMED
+from .resolve import FormatResolver
+
+_WARNINGS = {
+    UNTIMED: "left out {count:,} event{s} without a time",
+    SHORT: "{count:,} row{s} ended early; the missing cells count as empty",
+    BACKWARDS: "the start is after the completion in {count:,} row{s}",
+    MIXED: "some times begin with the year and some do not; if a spreadsheet converted only "
+    "a part of them, it may have swapped day and month",
+    UNLISTED: "the table of case attributes has no row for the case of {count:,} event{s}",
+    CLOCK_CHANGE: "{count:,} time{s} fell in an hour that the clocks repeated or skipped, "
+    "and took the offset from before the change",
+}
+
+
+def detected(notes: list[str], resolver: FormatResolver) -> Message:
+    parts: list[Part] = [note for note in notes if note != GUESSED]
+    if resolver.roles:
+        parts.append(resolver.roles.describe())
+    if layout := resolver.layout:
+        unit = "spreadsheet days" if layout == "excel" else f"{layout} since 1970"
+        parts.append(f"times are {unit if layout in UNITS else layout}")
+    if resolver.remarks[NO_ZONE]:
+        parts.append(
+            Message("times without a zone are taken as UTC (see ", Option("timezone"), ")")
+        )
+    commas = [name for name, layout in resolver.converted.items() if layout == DECIMAL_COMMA]
+    if commas:
+        parts.append(f"decimal commas in {listed(commas)}")
+    if dates := [name for name in resolver.converted if name not in commas]:
+        parts.append(f"dates in {listed(dates)}")
+    return joined("; ", parts)
+
+
+def warn(name: str, notes: list[str], resolver: FormatResolver) -> None:
+    messages: list[Part] = [
+        message.format(count=count, s="s" * (count != 1))
+        for remark, message in _WARNINGS.items()
+        if (count := resolver.remarks[remark])
+    ]
+    if GUESSED in notes:
+        messages.append(
+            Message("not UTF-8, so read as cp1252; if names look wrong, give ", Option("encoding"))
+        )
+    if resolver.doubtful:
+        messages.append(
+            Message(
+                f"kept {listed(resolver.doubtful)} as text, since the dates or numbers there "
+                "can be read in two ways (for dates, see ",
+                Option("time_format"),
+                ")",
+            )
+        )
+    for message in messages:
+        logging.getLogger("cbr").warning(Message(name, ": ", message))

@@ -1,0 +1,188 @@
+"""Read event logs from any source.
+
+A source is cut into pieces (`sources`, `formats`), which workers parse into drafts (`drafts`).
+The drafts of a source then settle on one reading of each column (`settle`) and become batches.
+"""
+
+from __future__ import annotations
+
+import io
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from cbr.data import limits
+from cbr.data.errors import InputError, Message, Option
+from cbr.data.formats.raw import Piece
+from cbr.data.formats.streams import codec_named
+from cbr.data.infer.times import layouts_for
+from cbr.data.infer.zones import zone_named
+from cbr.data.log import EventLog
+from cbr.data.merge import Batch, merge
+from cbr.data.options import ReadOptions
+from cbr.data.parallel import in_order
+from cbr.data.sources.detect import stream_pieces, text_pieces
+from cbr.data.sources.locate import Source, blamed, expand
+from cbr.data.text import printable, quoted
+
+from . import notices
+from .blocks import CaseTable, ParsedBlock, parse_block
+from .case_tables import read_case_table
+from .rejects import Rejects
+from .resolve import FormatResolver
+
+Progress = Callable[[int, int | None], None]
+_DEFAULTS = ReadOptions()
+
+
+def read_log(
+    sources: Sequence[Any], options: ReadOptions = _DEFAULTS, progress: Progress | None = None
+) -> EventLog:
+    """All events of the sources, each once."""
+    log = merge(read_batches(sources, options, progress))
+    check_cases(log)
+    return log
+
+
+def read_batches(
+    sources: Sequence[Any],
+    options: ReadOptions = _DEFAULTS,
+    progress: Progress | None = None,
+    may_be_empty: bool = False,
+) -> Iterator[Batch]:
+    """The events in file order, in bounded memory. A fault may show only after many batches.
+
+    A source is a path, a folder, "-", an HTTP or SQLAlchemy URL, or a table. `progress` is told
+    the bytes done, and the bytes in all where they are known.
+    """
+    found = expand(sources, options.case_attributes)
+    events = 0
+    for batch in _read(found, options, progress, live=False):
+        events += batch.table.num_rows
+        yield batch
+    if not events and not may_be_empty:
+        names = printable(found[0].name) if len(found) == 1 else "the logs"
+        raise InputError(f"{names}: no events found")
+
+
+def read_bytes(data: bytes, name: str, options: ReadOptions, packed: bool = False) -> list[Batch]:
+    """The events of a request's body or of a followed log, if any. Only if it may be `packed`, or
+    binary, can it grow beyond its size."""
+    read = stream_pieces if packed else text_pieces
+
+    def pieces(source: Source, options: ReadOptions, events: bool) -> Iterator[Piece]:
+        return read(source.counted(io.BytesIO(data)), options, events)
+
+    if not data or data.isspace():
+        return []
+    return list(_read([Source(name, pieces)], replace(options, jobs=1), None, live=True))
+
+
+def source_names(sources: Sequence[Any], options: ReadOptions = _DEFAULTS) -> list[str]:
+    """The name of each `Batch.source`."""
+    return [source.name for source in expand(sources, options.case_attributes)]
+
+
+def check_cases(log: EventLog) -> None:
+    """Refuse a case of absurd length, which shows only once the batches are merged."""
+    if len(log) and log.lengths.max() > limits.CASE_EVENTS:
+        case = quoted(log.ids[int(log.lengths.argmax())].as_py())
+        raise InputError(
+            f"case {case} has more than {limits.CASE_EVENTS:,} events, which is the limit; is ",
+            Option("case"),
+            " the right column?",
+        )
+
+
+class _Step(NamedTuple):
+    """A piece on its way to being a draft. An error travels too, so that the first is reported."""
+
+    source: int
+    done: int
+    content: Piece | ParsedBlock | InputError
+
+
+def _read(
+    sources: list[Source], options: ReadOptions, progress: Progress | None, live: bool
+) -> Iterator[Batch]:
+    _check(options)
+    cases = read_case_table(options) if options.case_attributes else None
+    sizes = [source.size for source in sources]
+    total = None if None in sizes else sum(filter(None, sizes))
+    work = partial(_work, options=options, cases=cases, live=live)
+    steps = in_order(work, _steps(sources, options), options.jobs, _holds_gil)
+    activities: set[str] = set()
+    said: set[str] = set()
+    with closing(Rejects(options)) as rejects, closing(steps):  # type: ignore[type-var]
+        for number, own in groupby(steps, lambda step: step.source):
+            source = sources[number]
+            with blamed(source.name), closing(FormatResolver(options)) as resolver:
+                for step in own:
+                    if isinstance(step.content, InputError):
+                        raise step.content
+                    assert isinstance(step.content, ParsedBlock)
+                    rejects.add(source.name, step.content.unit, step.content.bad)
+                    _count_activities(step.content, activities)
+                    yield from (Batch(number, table) for table in resolver.add(step.content))
+                    if progress:
+                        progress(step.done, total)
+                yield from (Batch(number, table) for table in resolver.finish())
+                if not live:
+                    resolver.check_complete()
+            if str(found := notices.detected(source.notes, resolver)) not in said:
+                said.add(str(found))
+                logging.getLogger("cbr").log(
+                    logging.DEBUG if live else logging.INFO, Message(source.name, ": ", found)
+                )
+            notices.warn(source.name, source.notes, resolver)
+    if progress and total is not None:
+        progress(total, total)
+
+
+def _check(options: ReadOptions) -> None:
+    layouts_for(options)
+    zone_named(options.timezone)
+    if options.encoding:
+        codec_named(options.encoding)
+    if options.jobs is not None and options.jobs < 1:
+        raise InputError(Option("jobs"), " must be at least 1")
+
+
+def _steps(sources: list[Source], options: ReadOptions) -> Iterator[_Step]:
+    done = 0
+    for number, source in enumerate(sources):
+        try:
+            for piece in source.pieces(options):
+                yield _Step(number, done + source.done, piece)
+        except InputError as error:
+            yield _Step(number, done, error)
+            return
+        done += source.size or source.done
+
+
+def _work(step: _Step, options: ReadOptions, cases: CaseTable | None, live: bool) -> _Step:
+    if not isinstance(step.content, Piece):
+        return step
+    try:
+        return step._replace(content=parse_block(step.content, options, cases, live))
+    except InputError as error:
+        return step._replace(content=error)
+
+
+def _holds_gil(step: _Step) -> bool:
+    return isinstance(step.content, Piece) and step.content.holds_gil
+
+
+def _count_activities(events: ParsedBlock, seen: set[str]) -> None:
+    if events.core:
+        seen.update(events.core["activity"].dictionary[: limits.ACTIVITIES + 1].to_pylist())
+    if len(seen) > limits.ACTIVITIES:
+        raise InputError(
+            f"more than {limits.ACTIVITIES:,} distinct activities, which is the limit; is ",
+            Option("activity"),
+            " the right column?",
+        )

@@ -1,0 +1,84 @@
+"""What becomes of bad rows: the first stops the read, or all go to a file."""
+
+from __future__ import annotations
+
+import csv
+import logging
+import re
+from itertools import count
+from pathlib import Path
+from typing import IO
+
+from cbr.data.columns import strings
+from cbr.data.errors import Advice, InputError, Option
+from cbr.data.formats.raw import BadRow
+from cbr.data.infer.formulas import guard
+from cbr.data.options import ReadOptions
+from cbr.data.text import first_line, printable
+
+_HEADER = "file,line,reason,row\r\n"
+
+
+class Rejects:
+    def __init__(self, options: ReadOptions) -> None:
+        self.options = options
+        self.count = 0
+        self._file: IO[str] | None = None
+
+    def add(self, name: str, unit: str, rows: list[BadRow]) -> None:
+        if not rows:
+            return
+        rows = sorted(rows, key=lambda row: row.number)
+        if not self.options.skip_bad_rows:
+            raise InputError(
+                f"{unit} {rows[0].number}: ",
+                rows[0].reason,
+                Advice("; ", Option("skip_bad_rows"), " sets such rows aside"),
+            )
+        cells = [
+            (printable(name), str(row.number), str(row.reason), printable(row.content))
+            for row in rows
+        ]
+        columns = [guard(strings(column)).to_pylist() for column in zip(*cells, strict=True)]
+        try:
+            self._file = self._file or self._open(name)
+            csv.writer(self._file).writerows(zip(*columns, strict=True))
+            self._file.flush()
+        except OSError as error:
+            raise InputError(
+                f"cannot write the bad rows ({first_line(error)}); choose a file with ",
+                Option("rejects"),
+            ) from None
+        self.count += len(rows)
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+            logging.getLogger("cbr").warning(
+                "skipped %s; see %s",
+                f"{self.count:,} bad row{'s' * (self.count != 1)}",
+                printable(str(self._file.name)),
+            )
+
+    def _open(self, name: str) -> IO[str]:
+        """Rejects of an earlier read are added to. No other file is ever written over."""
+        stem = re.sub(r"[^\w-]+", "_", Path(name).name.partition(".")[0])[:100] or "log"
+        path = Path(self.options.rejects or f"{stem}.rejects.csv")
+        numbers = count(2)
+        while not _is_ours(path):
+            if self.options.rejects:
+                raise InputError(
+                    Option("rejects"), f" {path} exists and is no rejects file; choose another"
+                )
+            path = Path(f"{stem}.rejects-{next(numbers)}.csv")
+        file = path.open("a", encoding="utf-8", newline="")
+        if not file.seekable() or not file.tell():
+            file.write(_HEADER)
+        return file
+
+
+def _is_ours(path: Path) -> bool:
+    if not path.is_file():
+        return True
+    with path.open("rb") as file:
+        return file.read(len(_HEADER)) in (b"", _HEADER.encode())

@@ -1,0 +1,194 @@
+"""From the drafts of one source to batches, with one layout and one name for each column.
+
+A draft passes at once if every layout still open reads it alike, as with ISO times. Otherwise it
+waits, in a temporary file if need be, until later rows have decided.
+"""
+
+from __future__ import annotations
+
+import pickle
+from collections import Counter
+from collections.abc import Iterator
+from tempfile import SpooledTemporaryFile
+
+import pyarrow as pa
+
+from cbr.data.errors import InputError, Option, joined
+from cbr.data.formats.raw import check_size, unused
+from cbr.data.infer.attributes import AS_WRITTEN, DECIMAL_COMMA, NO_COMMA, THOUSANDS
+from cbr.data.infer.roles import OF_CASE, Roles, bare, is_wanted
+from cbr.data.infer.time_formats import ORDERS, UNITS, order_of
+from cbr.data.log import CORE
+from cbr.data.options import ReadOptions
+from cbr.data.text import listed, quoted
+
+from .blocks import UNTIMED, ParsedBlock
+
+_WAITING_BYTES = 128 << 20
+
+
+class FormatResolver:
+    def __init__(self, options: ReadOptions) -> None:
+        self.options = options
+        self.roles: Roles | None = None
+        self.events = 0
+        self.remarks: Counter[str] = Counter()
+        self.layout: str | None = None  # of the times, where it made a difference
+        self.converted: dict[str, str] = {}  # attributes that were rewritten, and by which layout
+        self.doubtful: list[str] = []  # attributes left as written for want of evidence
+        self._times: list[str] | None = None
+        self._spans: dict[str, tuple[int, int]] = {}
+        self._example = ""
+        self._open: dict[str, list[str]] = {}
+        self._differing: set[str] = set()
+        self._two_ways: set[str] = set()
+        self._names: dict[str, str] = {}
+        self._waiting: SpooledTemporaryFile[bytes] | None = None
+        self._count = 0
+
+    def add(self, block: ParsedBlock) -> Iterator[pa.Table]:
+        self.remarks.update(block.remarks)
+        if not block.core:
+            return
+        self._check_roles(block)
+        self._narrow_times(block)
+        self._name(list(block.attributes))
+        for name, versions in block.attributes.items():
+            if versions:
+                self._open[name] = [x for x in self._open.get(name, versions) if x in versions]
+                if any(versions[x] is not versions[AS_WRITTEN] for x in self._open[name]):
+                    self._differing.add(name)
+                if len({id(versions[x]) for x in ORDERS if x in versions}) > 1:
+                    self._two_ways.add(name)
+        self._differing = {name for name in self._differing if len(self._open[name]) > 1}
+        if self._differing or (self._example and len(self._times or ()) > 1):
+            self._waiting = self._waiting or SpooledTemporaryFile(_WAITING_BYTES)  # noqa: SIM115
+            pickle.dump(block, self._waiting, pickle.HIGHEST_PROTOCOL)
+            self._count += 1
+        else:
+            yield from self._release()
+            yield self._table(block)
+
+    def finish(self) -> Iterator[pa.Table]:
+        if self._times and self._example:
+            self._times = [self._decide_times(self._times)]
+            self.layout = self._times[0]
+        for name in sorted(self._differing):
+            self._open[name] = [self._decide_attribute(name)]
+            if self._open[name] != [AS_WRITTEN]:
+                self.converted[self._names[name]] = self._open[name][0]
+        yield from self._release()
+
+    def check_complete(self) -> None:
+        """Refuse a source that lacked a column in all its blocks."""
+        if not self.events and self.remarks[UNTIMED]:
+            raise InputError("no event has a time; name the column of times with ", Option("time"))
+        for role, name in zip(Roles._fields, self.roles or (), strict=False):
+            if not name and is_wanted(wanted := getattr(self.options, role)):
+                columns = listed(list(self._names.values()))
+                raise InputError(
+                    Option(role), f" {quoted(wanted)} is not among the attributes {columns}"
+                )
+
+    def close(self) -> None:
+        if self._waiting:
+            self._waiting.close()
+        self._waiting, self._count = None, 0
+
+    def _release(self) -> Iterator[pa.Table]:
+        if self._waiting:
+            self._waiting.seek(0)
+            for _ in range(self._count):
+                yield self._table(pickle.load(self._waiting))
+            self.close()
+
+    def _table(self, block: ParsedBlock) -> pa.Table:
+        assert self._times
+        reading = block.times[self._times[0]]
+        self.remarks.update(reading.remarks)
+        self.events += len(reading.us)
+        core = block.core | {"time": reading.to_arrow()}
+        columns = {name: core[name] for name in CORE}
+        for name, versions in block.attributes.items():
+            if versions:
+                columns[self._names[name]] = versions[self._open[name][0]]
+        return pa.table(columns)
+
+    def _check_roles(self, block: ParsedBlock) -> None:
+        assert block.roles
+        for role, old, new in zip(
+            Roles._fields, self.roles or block.roles, block.roles, strict=True
+        ):
+            if old and new and old != new:
+                raise InputError(
+                    f"the {role} is in {quoted(old)} and later in {quoted(new)}; choose with ",
+                    Option(role),
+                )
+        both = zip(self.roles or block.roles, block.roles, strict=True)
+        self.roles = Roles._make(old or new for old, new in both)
+
+    def _narrow_times(self, block: ParsedBlock) -> None:
+        before = self._times or list(block.times)
+        self._times = [layout for layout in before if layout in block.times]
+        if not self._times:
+            odd = next((block.misfits[x] for x in before if x in block.misfits), block.example)
+            raise InputError(
+                f"the time {odd} has another format than those before it; say which is right with ",
+                Option("time_format"),
+                " or ",
+                Option("time_unit"),
+            )
+        first = block.times[self._times[0]]
+        if len(before) > 1 or self.events == 0:
+            self._note_differences(block, any(block.times[x] is not first for x in self._times))
+
+    def _note_differences(self, block: ParsedBlock, differ: bool) -> None:
+        assert self._times
+        if differ:
+            self._example = self._example or block.example
+            for layout in self._times:
+                us = block.times[layout].us
+                low, high = self._spans.get(layout, (us[0], us[0]))
+                self._spans[layout] = min(low, us.min()), max(high, us.max())
+        if len(self._times) == 1:
+            self.layout = self._times[0]
+
+    def _decide_times(self, layouts: list[str]) -> str:
+        if "year-first" in layouts and len(layouts) > 1:
+            # Few write 31.3.10 for 2031. It stays a rival only if it makes the log more compact.
+            span = {x: self._spans[x][1] - self._spans[x][0] for x in layouts}
+            if span["year-first"] > min(span[x] for x in layouts if x != "year-first"):
+                layouts = [x for x in layouts if x != "year-first"]
+        if len(layouts) > 1:
+            ways = [Option("time_unit" if x in UNITS else "time_format", x) for x in layouts]
+            raise InputError(
+                f"times like {self._example} are ambiguous; give ", joined(" or ", ways)
+            )
+        return layouts[0]
+
+    def _decide_attribute(self, name: str) -> str:
+        layouts = [layout for layout in self._open[name] if layout != AS_WRITTEN]
+        if NO_COMMA in layouts:
+            return AS_WRITTEN
+        if DECIMAL_COMMA in layouts and THOUSANDS not in layouts:
+            return DECIMAL_COMMA
+        for layout in (self.options.time_format, order_of(self.options.time_format), self.layout):
+            if layout in layouts:
+                return layout
+        orders = [layout for layout in layouts if layout in ORDERS]
+        if len(orders) == 1 or (orders and name not in self._two_ways):
+            return orders[0]
+        self.doubtful.append(self._names[name])
+        return AS_WRITTEN
+
+    def _name(self, columns: list[str]) -> None:
+        """Name new attributes. A case's attribute yields its bare name to an event's."""
+        new = [column for column in columns if column not in self._names]
+        taken = {*CORE, *self._names.values()}
+        for column in sorted(new, key=lambda c: (c.startswith(OF_CASE), bare(c) in CORE)):
+            name = bare(column)
+            if name in taken:
+                name = unused(("case:" if column.startswith(OF_CASE) else "event:") + name, taken)
+            self._names[column] = name
+            taken.add(name)
+        check_size(0, len(self._names))

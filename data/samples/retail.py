@@ -1,0 +1,145 @@
+"""A seeded retail ordering workflow, from new order to delivery.
+
+Delays have causes that show early: the South warehouse is slow, large orders take long to pick,
+a stock-out adds a reorder, some credit checks need a review, and remote regions are far to drive.
+
+The `delay` label follows the time from order to delivery: `none` up to 4 days, `minor` up to 5.5,
+`moderate` up to 8, `severe` beyond. Then 2% of the labels move by one class, at random.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from cbr.data.columns import TIME, Flags, Floats, Ints, from_codes, strings, to_arrow
+from cbr.data.log import EventLog, offsets_of
+
+TEAMS = {
+    "New order": "shop",
+    "Check credit": "finance",
+    "Check stock": "stock",
+    "Reorder stock": "stock",
+    "Pick items": "picker",
+    "Pack order": "packer",
+    "Issue invoice": "finance",
+    "Dispatch": "dock",
+    "Reach hub": "driver",
+    "Deliver": "driver",
+}
+STEPS = list(TEAMS)
+END = STEPS[-1]
+LABEL = "delay"
+VALUES = {
+    "warehouse": ["North", "East", "West", "South"],
+    "region": ["city", "town", "remote"],
+    "service": ["standard", "express"],
+    "items": [str(n) for n in range(100)],
+    LABEL: ["none", "minor", "moderate", "severe"],
+}
+ATTRIBUTES = list(VALUES)
+LIMITS_H = (96, 132, 192)
+FLUCTUATION = 0.02
+NOW_S = 1_735_689_600  # 2025-01-01: finished orders ended in the year before, running ones are cut
+YEAR_S = 365 * 86_400
+CHUNK = 50_000
+_TEAM_SIZE = 8
+_REORDER = STEPS.index("Reorder stock")
+
+
+class _Orders(NamedTuple):
+    offset_s: Ints  # [order, step]: the time since the order was placed
+    taken: Flags  # [order, step]
+    attributes: NDArray[Any]  # [order, attribute]: places in VALUES
+
+
+def orders(cases: int, running: int = 0, seed: int = 0, chunk: int = CHUNK) -> Iterator[EventLog]:
+    """`cases` delivered orders, then `running` ones that are under way at `NOW_S`, in chunks."""
+    for first in range(0, cases, chunk):
+        rng = np.random.default_rng([seed, 0, first])
+        drawn = _draw(rng, min(chunk, cases - first))
+        share = (first + np.arange(len(drawn.taken))) / cases
+        start_s = NOW_S - YEAR_S + (share * YEAR_S).astype(np.int64) - drawn.offset_s[:, -1]
+        yield _log(rng, drawn, start_s, f"order-{seed}-", first)
+    for first in range(0, running, chunk):
+        rng = np.random.default_rng([seed, 1, first])
+        drawn, age_s = _under_way(rng, min(chunk, running - first))
+        drawn.taken[drawn.offset_s > age_s[:, None]] = False
+        drawn.attributes[:, -1] = -1
+        yield _log(rng, drawn, NOW_S - age_s, f"order-{seed}-", cases + first)
+
+
+def arrivals(cases: int, start_s: int, span_s: int, seed: int) -> EventLog:
+    """Whole orders, placed evenly over a span of time. For feeding a monitor."""
+    rng = np.random.default_rng([seed, 2])
+    drawn = _draw(rng, cases)
+    drawn.attributes[:, -1] = -1
+    return _log(rng, drawn, start_s + np.arange(cases) * span_s // cases, f"order-{seed}-", 0)
+
+
+def _draw(rng: np.random.Generator, n: int) -> _Orders:
+    def hours(mean: float, shape: float = 6.0) -> Floats:
+        return rng.gamma(shape, mean / shape, n)
+
+    warehouse = rng.choice(4, n, p=[0.3, 0.28, 0.24, 0.18])
+    region = rng.choice(3, n, p=[0.55, 0.33, 0.12])
+    express = rng.random(n) < 0.2
+    items = np.clip(rng.lognormal(1.8, 0.8, n), 1, 99).astype(np.int64)
+    stock_out = rng.random(n) < 0.08 + 0.006 * items
+    review = rng.random(n) < 0.07
+    pace = np.where(express, 0.7, 1.0)
+    waits_h = [
+        np.zeros(n),
+        hours(2) + review * hours(30, 4),
+        hours(1.5),
+        stock_out * hours(100, 3),
+        pace * hours(8) * np.where(warehouse == 3, 4.5, 1.0) * (1 + items / 60),
+        pace * hours(3),
+        hours(2),
+        pace * hours(8, 10),
+        pace * hours(12, 12),
+        pace * hours(14, 8) * np.array([1.0, 1.4, 3.6])[region],
+    ]
+    taken = np.ones((n, len(STEPS)), np.bool_)
+    taken[:, _REORDER] = stock_out
+    offset_s = np.ceil(np.column_stack(waits_h) * 3600).astype(np.int64).cumsum(axis=1)
+    label = np.searchsorted(LIMITS_H, offset_s[:, -1] / 3600)
+    label += (rng.random(n) < FLUCTUATION) * rng.choice([-1, 1], n)
+    label = 3 - np.abs(3 - np.abs(label))  # a move off the scale turns back
+    attributes = np.column_stack([warehouse, region, express, items, label]).astype(np.int32)
+    return _Orders(offset_s, taken, attributes)
+
+
+def _under_way(rng: np.random.Generator, n: int) -> tuple[_Orders, Ints]:
+    """Orders caught at one moment, and their ages. A long order is likelier to be caught."""
+    pool = _draw(rng, 8 * n)
+    duration_s = pool.offset_s[:, -1]
+    caught = rng.choice(8 * n, n, replace=False, p=duration_s / duration_s.sum())
+    return _Orders._make(part[caught] for part in pool), rng.integers(0, duration_s[caught])
+
+
+def _log(
+    rng: np.random.Generator, drawn: _Orders, start_s: Ints, prefix: str, first: int
+) -> EventLog:
+    order, step = np.nonzero(drawn.taken)
+    teams = sorted(set(TEAMS.values()))
+    staff = strings([f"{team}-{i + 1}" for team in teams for i in range(_TEAM_SIZE)])
+    team = np.array([teams.index(TEAMS[name]) for name in STEPS])[step]
+    # Each warehouse has two members of each team.
+    member = 2 * drawn.attributes[order, 0] + rng.integers(0, 2, len(order))
+    columns = {
+        "activity": from_codes(step, strings(STEPS)),
+        "time": to_arrow((start_s[order] + drawn.offset_s[order, step]) * 1_000_000).view(TIME),
+        "resource": from_codes(team * _TEAM_SIZE + member, staff),
+        "lifecycle": from_codes(np.full(len(order), -1), strings([])),
+    }
+    for j, (name, values) in enumerate(VALUES.items()):
+        columns[name] = from_codes(drawn.attributes[order, j], strings(values))
+    numbers = to_arrow(first + 1 + np.arange(len(start_s))).cast(pa.string())
+    ids = pc.binary_replace_slice(numbers, 0, 0, prefix)
+    return EventLog(ids, offsets_of(drawn.taken.sum(axis=1)), pa.table(columns))

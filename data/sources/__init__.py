@@ -1,0 +1,1 @@
+"""Where logs come from, and which reader each needs."""

@@ -1,0 +1,100 @@
+"""A table or a query in a database. Nothing is ever committed there."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import sqlalchemy as sa
+
+from cbr.data.errors import InputError, Option
+from cbr.data.formats import ocel
+from cbr.data.formats.raw import Piece, RawTable, column_names
+from cbr.data.infer.cells import render
+from cbr.data.options import ReadOptions
+from cbr.data.rawtext import from_list
+from cbr.data.text import first_line, listed, quoted
+
+_BLOCK_ROWS = 50_000
+
+
+def file_pieces(path: str, options: ReadOptions) -> Iterator[Piece]:
+    """A SQLite file, opened for reading only."""
+    if not Path(path).is_file():
+        raise InputError("no such database file")
+    address = f"{Path(path).resolve().as_uri()}?mode=ro"
+    connect = partial(sqlite3.connect, address, uri=True, check_same_thread=False)
+    return _pieces(sa.create_engine("sqlite://", creator=connect, poolclass=sa.NullPool), options)
+
+
+def pieces(url: str, options: ReadOptions) -> Iterator[Piece]:
+    try:
+        address = sa.make_url(url)
+        if address.get_backend_name() == "sqlite":
+            return file_pieces(address.database or "", options)
+        return _pieces(sa.create_engine(address, poolclass=sa.NullPool), options)
+    except InputError:
+        raise
+    except ImportError as error:
+        raise InputError(f"install the database's driver: {first_line(error)}") from None
+    except (sa.exc.SQLAlchemyError, ValueError):
+        raise InputError("not an HTTP URL, nor one of a database that SQLAlchemy knows") from None
+
+
+def _pieces(engine: sa.Engine, options: ReadOptions) -> Iterator[Piece]:
+    if options.table and options.query:
+        raise InputError("give either ", Option("table"), " or ", Option("query"))
+    try:
+        with engine.connect() as connection:
+            if options.query:
+                statement = options.query
+            else:
+                inspector = sa.inspect(connection)
+                tables = inspector.get_table_names() + inspector.get_view_names()
+                if not options.table and {"event_map_type", "event_object"} <= set(tables):
+                    yield from ocel.database_pieces(partial(_records, connection), options)
+                    return
+                statement = _select_all(connection, _table_name(tables, options), tables)
+            streaming = connection.execution_options(stream_results=True, no_parameters=True)
+            result = streaming.exec_driver_sql(statement)
+            names, first = column_names(result.keys()), 1
+            for rows in result.partitions(_BLOCK_ROWS):
+                yield Piece(partial(_table, names, rows, first))
+                first += len(rows)
+    except (sa.exc.SQLAlchemyError, UnicodeError) as error:
+        raise InputError(
+            f"the database says: {first_line(getattr(error, 'orig', None) or error)}"
+        ) from None
+
+
+def _table_name(tables: list[str], options: ReadOptions) -> str:
+    if options.table is None and len(tables) != 1:
+        raise InputError(
+            "choose with ",
+            Option("table"),
+            " or ",
+            Option("query"),
+            f"; the tables are {listed(tables) or 'none'}",
+        )
+    if options.table and options.table not in tables and "." not in options.table:
+        raise InputError(Option("table"), f" {quoted(options.table)} is not among {listed(tables)}")
+    return options.table or tables[0]
+
+
+def _select_all(connection: sa.Connection, name: str, tables: Sequence[str]) -> str:
+    parts = [name] if name in tables else name.split(".")  # schema and table
+    return "SELECT * FROM " + ".".join(map(connection.dialect.identifier_preparer.quote, parts))
+
+
+def _records(connection: sa.Connection, table: str) -> list[dict[str, str | None]]:
+    rows = connection.exec_driver_sql(_select_all(connection, table, [table])).mappings()
+    return [{name: render(value) for name, value in row.items()} for row in rows]
+
+
+def _table(names: list[str], rows: Sequence[Sequence[Any]], first: int) -> RawTable:
+    columns = [from_list([render(value) for value in column]) for column in zip(*rows, strict=True)]
+    return RawTable(pa.table(columns, names=names), partial(range, first, first + len(rows)), "row")

@@ -1,0 +1,180 @@
+"""Tell a file's format by its content, and hand it to the reader for that format."""
+
+from __future__ import annotations
+
+import codecs
+import importlib
+import os
+import re
+import zipfile
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+from tempfile import NamedTemporaryFile
+from typing import IO, cast
+
+from cbr.data.errors import InputError, Option
+from cbr.data.formats import delimited, tables, xes
+from cbr.data.formats.raw import Piece
+from cbr.data.formats.streams import Stream, as_utf8, check_expansion, unpacked
+from cbr.data.options import ReadOptions
+from cbr.data.text import first_line
+
+_COMPRESSORS = {b"\x1f\x8b": "gzip", b"BZh91AY&SY": "bz2", b"\xfd7zXZ\0": "lzma"}
+_NEED_A_FILE = (b"PAR1", b"PK\3\4", b"PK\5\6", b"SQLite format 3\0")
+_FOREIGN = {
+    b"\xd0\xcf\x11\xe0": "an old or password-protected workbook; save it as a plain .xlsx or .csv",
+    b"%PDF-": "a PDF document, not an event log",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it first",
+    b"7z\xbc\xaf": "a 7z archive; unpack it first",
+}
+_XML = re.compile(rb"<[?!]|<[\w:.-]+(\s+[\w:.-]+\s*=|\s*/?>\s*(<|$))")
+_JSON = re.compile(rb'\{\s*["}]|\[\s*([\[{\]"\d]|$)')
+_DEEPEST = 2  # archives within archives
+
+
+def stream_pieces(
+    stream: Stream, options: ReadOptions, events: bool = True, depth: int = 0
+) -> Iterator[Piece]:
+    if depth > _DEEPEST:
+        raise InputError("archives are nested too deeply; unpack it first")
+    head = stream.peek(512)
+    start = re.sub(rb"^BZh\d", b"BZh9", head)
+    if module := next(
+        (name for mark, name in _COMPRESSORS.items() if start.startswith(mark)), None
+    ):
+        yield from stream_pieces(_decompressed(stream, module), options, events, depth + 1)
+    elif head.startswith(_NEED_A_FILE):
+        with NamedTemporaryFile() as file:
+            while data := stream.read(1 << 20):
+                file.write(data)
+            file.flush()
+            yield from _binary_pieces(head, file, stream.notes, options, events, depth)
+    elif what := next((what for mark, what in _FOREIGN.items() if head.startswith(mark)), None):
+        raise InputError(f"it is {what}")
+    elif head[257:262] == b"ustar" and b"\0" in head:
+        raise InputError("it is a tar archive; unpack it first")
+    else:
+        yield from text_pieces(stream, options, events)
+
+
+def file_pieces(
+    stream: Stream, file: IO[bytes], options: ReadOptions, events: bool
+) -> Iterator[Piece]:
+    """Like `stream_pieces`, but needs no copy of a file that must be read out of order."""
+    head = stream.peek(512)
+    if head.startswith(_NEED_A_FILE):
+        return _binary_pieces(head, file, stream.notes, options, events, 0)
+    return stream_pieces(stream, options, events)
+
+
+def text_pieces(stream: Stream, options: ReadOptions, events: bool = True) -> Iterator[Piece]:
+    stream = as_utf8(stream, options.encoding)
+    head = stream.peek(1 << 16).lstrip()
+    if _XML.match(head):
+        if re.search(rb"<(object-types|event-types)\s*/?>", head) and b"<trace" not in head:
+            from cbr.data.formats import ocel
+
+            return ocel.xml_pieces(stream, options)
+        return xes.pieces(stream, options)
+    if _JSON.match(head):
+        from cbr.data.formats import json
+
+        return json.pieces(stream, options)
+    if b"\0" in head[:4096].partition(b"\n")[0] or head[:4096].count(0) > 8:
+        raise InputError(
+            "not an event log: it is binary (if it is text, give ", Option("encoding"), ")"
+        )
+    return delimited.pieces(stream, options, events)
+
+
+def header_of(head: bytes, options: ReadOptions) -> bytes | None:
+    """What must stand before later lines of a log to make a log of them; None if nothing can."""
+    text = head.removeprefix(codecs.BOM_UTF8).lstrip()
+    if not text or b"\0" in head or _XML.match(text):
+        return None
+    if _JSON.match(text):
+        return b"" if re.match(rb"\{.*\}\s*\n", text) else None
+    return head[: delimited.find_header(head, options)[1].stop]
+
+
+def _decompressed(stream: Stream, module: str) -> Stream:
+    taken = 0
+
+    def read(size: int) -> bytes:
+        nonlocal taken
+        data = stream.read(size)
+        taken += len(data)
+        return data
+
+    file = importlib.import_module(module).open(cast(IO[bytes], Stream(read, stream.notes)))
+    return unpacked(file.read, lambda: taken, stream.notes)
+
+
+def _binary_pieces(
+    head: bytes, file: IO[bytes], notes: list[str], options: ReadOptions, events: bool, depth: int
+) -> Iterator[Piece]:
+    size = file.seek(0, os.SEEK_END)
+    if head.startswith(b"PAR1"):
+        notes.append("Parquet")
+        yield from tables.parquet_pieces(file, size)
+    elif head.startswith(b"SQLite"):
+        from . import databases
+
+        yield from databases.file_pieces(file.name, options)
+    else:
+        archive = open_zip(file)
+        if is_workbook(archive):
+            from cbr.data.formats import workbooks
+
+            yield from workbooks.pieces(file, notes, options, events)
+            return
+        members = logs_in(archive)
+        if len(members) > 1:
+            raise InputError("the archive holds several logs; save it as a file of its own first")
+        with open_member(archive, members[0]) as content:
+            stream = unpacked(content.read, lambda: size, notes)
+            yield from stream_pieces(stream, options, events, depth + 1)
+
+
+def open_zip(file: IO[bytes]) -> zipfile.ZipFile:
+    try:
+        archive = zipfile.ZipFile(file)
+    except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
+        raise InputError(f"the archive is damaged or cut off: {first_line(error)}") from None
+    check_expansion(sum(m.file_size for m in archive.infolist()), file.seek(0, os.SEEK_END))
+    return archive
+
+
+def open_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]:
+    if member.flag_bits & 1:
+        raise InputError("the archive is encrypted; unpack it first")
+    try:
+        return archive.open(member)
+    except (zipfile.BadZipFile, RuntimeError, ValueError) as error:
+        raise InputError(f"cannot unpack the archive: {first_line(error)}") from None
+
+
+def is_workbook(archive: zipfile.ZipFile) -> bool:
+    return "[Content_Types].xml" in archive.namelist()
+
+
+def logs_in(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
+    """The members that are logs, by name. One that is alone may have any name."""
+    if "mimetype" in archive.namelist():
+        raise InputError("it is an OpenDocument file; save it as .xlsx or .csv")
+    files = [m for m in archive.infolist() if m.file_size and not is_hidden(m.filename)]
+    logs = [member for member in files if is_log(member.filename)] if len(files) > 1 else files
+    if not logs:
+        raise InputError("the archive holds no event log")
+    return sorted(logs, key=lambda member: member.filename)
+
+
+def is_hidden(path: str) -> bool:
+    return any(part.startswith((".", "~$", "__MACOSX")) for part in PurePosixPath(path).parts)
+
+
+def is_log(path: str) -> bool:
+    """Whether a file of a folder or an archive is to be read."""
+    kinds = "csv|tsv|tab|xes|mxml|xml|parquet|xlsx|json|jsonl|ndjson|jsonocel|xmlocel|zip"
+    named = re.search(rf"\.({kinds})(\.(gz|bz2|xz))?$", path, re.I)
+    return bool(named) and not is_hidden(path) and not re.search(r"\.rejects(-\d+)?\.csv$", path)

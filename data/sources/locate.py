@@ -1,0 +1,182 @@
+"""Where logs come from: files, folders, archives, standard input, URLs, databases and tables."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+from cbr.data.errors import InputError, Option
+from cbr.data.formats.raw import Piece
+from cbr.data.formats.streams import Stream, unpacked
+from cbr.data.formats.tables import is_table, table_pieces
+from cbr.data.options import ReadOptions
+from cbr.data.text import first_line
+
+from .detect import file_pieces, is_log, is_workbook, logs_in, open_member, open_zip, stream_pieces
+
+_TIMEOUT_S = 60
+
+
+@dataclass
+class Source:
+    """One file or table."""
+
+    name: str
+    open: Callable[[Source, ReadOptions, bool], Iterator[Piece]]
+    size: int | None = None
+    done: int = 0  # bytes read
+    notes: list[str] = field(default_factory=list)  # what was detected
+
+    def pieces(self, options: ReadOptions, events: bool = True) -> Iterator[Piece]:
+        """Its blocks. Unless it holds `events`, it is a table of cases."""
+        try:
+            yield from self.open(self, options, events)
+        except OSError as error:
+            raise InputError(f"cannot read it: {first_line(error)}") from None
+
+    def counted(self, file: IO[bytes]) -> Stream:
+        def read(size: int) -> bytes:
+            data = file.read(size)
+            self.done += len(data)
+            return data
+
+        return Stream(read, self.notes)
+
+
+@contextmanager
+def blamed(name: str | Option) -> Iterator[None]:
+    """Put the source's name before the message of an error."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(name, ": ", error.message) from None
+
+
+def flat(logs: Sequence[Any]) -> list[Any]:
+    """Logs may be given one by one, or in lists."""
+    return [one for log in logs for one in (log if isinstance(log, list | tuple) else [log])]
+
+
+def expand(sources: Sequence[Any], apart: str | None = None) -> list[Source]:
+    """A source for each file and table, in order. Folders do not give the file `apart`."""
+    if isinstance(sources, str | os.PathLike) or is_table(sources):
+        sources = [sources]
+    found: list[Source] = []
+    for source in sources:
+        if is_table(source):
+            found.append(Source(f"table {len(found) + 1}", partial(_table, source)))
+        elif not isinstance(source, str | os.PathLike):
+            raise InputError(f"a {type(source).__name__} is no log; give a path, a URL or a table")
+        elif source == "-":
+            found.append(Source("standard input", _standard_input))
+        elif isinstance(source, str) and re.match(r"[\w+]{2,}://", source):
+            opener = _download if re.match("https?:", source, re.I) else _database
+            found.append(Source(without_secrets(source), partial(opener, source)))
+        else:
+            with blamed(os.fspath(source)):
+                found += _on_disk(Path(source), apart)
+    return found
+
+
+def without_secrets(url: str) -> str:
+    return re.sub(r"(?<=://).*@", "", url).partition("?")[0]
+
+
+def files_in(path: Path, apart: str | None) -> list[Path]:
+    """A file itself, or a folder's logs."""
+    if not path.is_dir():
+        return [path]
+    files = [
+        file
+        for file in sorted(path.rglob("*"))
+        if is_log(file.relative_to(path).as_posix()) and file.is_file()
+        if not (apart and file.resolve() == Path(apart).resolve())
+    ]
+    if not files:
+        raise InputError("the folder holds no CSV, XES, MXML, Parquet, xlsx or JSON file")
+    return files
+
+
+def _on_disk(path: Path, apart: str | None) -> list[Source]:
+    try:
+        return [source for file in files_in(path, apart) for source in _in_file(file)]
+    except FileNotFoundError:
+        raise InputError("no such file or folder") from None
+    except OSError as error:
+        raise InputError(f"cannot read it: {first_line(error)}") from None
+
+
+def _in_file(path: Path) -> list[Source]:
+    size = path.stat().st_size
+    if not path.is_file():  # a pipe, which can be read only once
+        return [Source(str(path), partial(_file, path))]
+    with path.open("rb") as file:
+        members = _members(file) if file.read(4) == b"PK\3\4" else []
+    return [
+        Source(f"{path}/{member.filename}", partial(_member, path, member), member.compress_size)
+        for member in members
+    ] or [Source(str(path), partial(_file, path), size)]
+
+
+def _members(file: IO[bytes]) -> list[zipfile.ZipInfo]:
+    archive = open_zip(file)
+    return [] if is_workbook(archive) else logs_in(archive)
+
+
+def _file(path: Path, source: Source, options: ReadOptions, events: bool) -> Iterator[Piece]:
+    with path.open("rb", buffering=0) as file:
+        stream = source.counted(file)
+        if file.seekable():
+            for piece in file_pieces(stream, file, options, events):
+                source.done = file.tell()
+                yield piece
+        else:
+            yield from stream_pieces(stream, options, events)
+
+
+def _member(
+    path: Path, member: zipfile.ZipInfo, source: Source, options: ReadOptions, events: bool
+) -> Iterator[Piece]:
+    with path.open("rb") as file, open_member(open_zip(file), member) as content:
+        stream = unpacked(content.read, lambda: member.compress_size, source.notes)
+        for piece in stream_pieces(stream, options, events, depth=1):
+            source.done = member.compress_size * content.tell() // max(1, member.file_size)
+            yield piece
+
+
+def _standard_input(source: Source, options: ReadOptions, events: bool) -> Iterator[Piece]:
+    return stream_pieces(source.counted(sys.stdin.buffer), options, events)
+
+
+def _download(url: str, source: Source, options: ReadOptions, events: bool) -> Iterator[Piece]:
+    from http.client import HTTPException
+    from urllib.request import urlopen
+
+    try:
+        with urlopen(url, timeout=_TIMEOUT_S) as response:
+            yield from stream_pieces(source.counted(response), options, events)
+            if getattr(response, "length", None):
+                raise InputError("the download was cut off; try again")
+    except InputError:
+        raise
+    except (HTTPException, OSError, ValueError) as error:
+        reason = first_line(error).replace(url, source.name)
+        raise InputError(f"cannot download it: {reason}") from None
+
+
+def _database(url: str, _: Source, options: ReadOptions, __: bool) -> Iterator[Piece]:
+    from .databases import pieces
+
+    return pieces(url, options)
+
+
+def _table(table: Any, *_: object) -> Iterator[Piece]:
+    return table_pieces(table)

@@ -1,0 +1,91 @@
+"""What the counting twins share: their input, their table of sums and their result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from cbr.kernels.runs import Codes, Ints
+
+SECOND_US = 1_000_000
+PROBES = 128  # a hash table in which a key must search further than this counts as full
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+Kind = Literal["flow", "triple", "handover", "together"]
+KINDS: tuple[Kind, ...] = ("flow", "triple", "handover", "together")
+
+
+class Events(NamedTuple):
+    """Case `i` owns `codes[offsets[i]:offsets[i + 1]]`; codes are below `n`, or -1 if missing.
+
+    With `time_us`, which ascends in each case, the flow sums its waits too. With `groups`, a number
+    below `n_groups` for each case, each group is counted apart.
+    """
+
+    offsets: Ints
+    codes: Codes
+    n: int
+    time_us: Ints = np.empty(0, np.int64)
+    groups: Codes = np.empty(0, np.int32)
+    n_groups: int = 1
+
+    @property
+    def key_space(self) -> int:
+        return self.n_groups * self.n**2
+
+
+class Pairs(NamedTuple):
+    """The pairs that occur, by ascending key: `(group * n + a) * n + b`.
+
+    A pair's waits add up to `wait_s` seconds and `wait_us` microseconds, under a million. One
+    int64 of microseconds would overflow at a million waits of four months.
+    """
+
+    keys: Ints
+    counts: Ints
+    wait_s: Ints
+    wait_us: Ints
+
+
+def summed(parts: Sequence[Pairs]) -> Pairs:
+    """Add up pairs in any order, among which keys repeat."""
+    keys, *sums = (np.concatenate(column) for column in zip(*parts, strict=True))
+    order = np.argsort(keys, kind="stable")
+    keys = keys[order]
+    first = np.flatnonzero(np.diff(keys, prepend=-1))
+    return _carried(keys[first], *(np.add.reduceat(column[order], first) for column in sums))
+
+
+def tally(
+    fill: Callable[[tuple[int, int], bool], Ints | None], key_space: int, events: int, timed: bool
+) -> Pairs:
+    """Count in a table whose size follows the pairs that occur, and read the pairs from it.
+
+    `fill(shape, hashed)` returns the filled table, or None if it was too small. A row holds a count
+    and, if `timed`, the two sums of waits. In a plain table the key is the row's number. In a
+    hashed one, whose size is a power of two, a last column holds the key plus one.
+    """
+    size = 1 << min(max(events.bit_length(), 8), 16)
+    width = 3 if timed else 1
+    while True:
+        hashed = key_space > 4 * size
+        table = fill((size, width + 1) if hashed else (max(key_space, 1), width), hashed)
+        if table is not None:
+            break
+        size *= 4
+    keys = rows = np.flatnonzero(table[:, 0] != 0)
+    if hashed:
+        rows = rows[np.argsort(table[rows, -1])]
+        keys = table[rows, -1] - 1
+    if timed:
+        return _carried(keys, table[rows, 0], table[rows, 1], table[rows, 2])
+    none = np.broadcast_to(np.int64(0), len(keys))
+    return Pairs(keys, table[:, 0][rows], none, none)
+
+
+def _carried(keys: Ints, counts: Ints, wait_s: Ints, wait_us: Ints) -> Pairs:
+    carry, wait_us = np.divmod(wait_us, SECOND_US)
+    return Pairs(keys, counts, wait_s + carry, wait_us)

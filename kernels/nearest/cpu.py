@@ -1,0 +1,229 @@
+"""The CPU twin: vector instructions, threads, and boxes that exclude whole tiles.
+
+A query gathers candidates in an unordered pool. When that holds 2k, a quickselect keeps the best k,
+and the last of them becomes the limit for new ones. That is cheaper than keeping a heap.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cbr.kernels.compiling import compiled
+from cbr.kernels.threads import in_threads, threads
+
+from .rows import FAR, NO_KEY, NO_RANK, TILE, Codes, Keys, Queries, TiledRows, Words
+from .simd import MASK, STRIP, below, lowest_bit, measure
+
+BYTES_FOR_A_THREAD = 1 << 21  # scanning less takes no longer than waking a thread
+QUERIES_AT_ONCE = 64  # their terms and a tile stay in the first-level cache
+
+Distances = NDArray[np.uint16]
+Tiles = tuple[Codes, Words, Words]  # codes, rank, wait
+Boxes = tuple[Codes, Codes, Words, Words]  # low, high, rank, wait
+
+
+class Search(NamedTuple):
+    """One thread's queries, and how far they have come."""
+
+    k: int
+    terms: Words  # as `measure` reads them
+    starts: NDArray[np.int64]  # of each query's terms
+    min_wait: Words
+    pools: Keys  # [queries, 2 * k + MASK]
+    sizes: NDArray[np.int64]
+    limits: Keys  # only smaller keys can still be among the best
+    distances: Distances  # of the tile in hand
+
+
+def search(rows: TiledRows, queries: Queries, k: int) -> Keys:
+    """Each query's k smallest keys, ascending."""
+    count = len(queries.codes)
+    parts = max(1, min(threads(), count * rows.codes.size // BYTES_FOR_A_THREAD))
+    if count < 4 * parts and not rows.has_boxes:
+        return _share_tiles(rows, queries, k, parts)
+    return _share_queries(rows, queries, k, min(parts, count))
+
+
+def _share_tiles(rows: TiledRows, queries: Queries, k: int, parts: int) -> Keys:
+    def work(part: int) -> Keys:
+        share = slice(len(rows.codes) * part // parts, len(rows.codes) * (part + 1) // parts)
+        state = _begin(queries, k)
+        _scan((rows.codes[share], rows.rank[share], rows.wait[share]), state)
+        return state.pools[:, :k]
+
+    keys = np.concatenate(in_threads(work, range(parts)), axis=1)
+    keys.sort()
+    return keys[:, :k]
+
+
+def _share_queries(rows: TiledRows, queries: Queries, k: int, parts: int) -> Keys:
+    """Threads take blocks of queries as they come free, since queries differ in cost."""
+    count = len(queries.codes)
+    keys = np.empty((count, k), np.int64)
+    block = min(QUERIES_AT_ONCE, -(-count // parts))
+    starts = iter(range(0, count, block))
+    tiles = rows.codes, rows.rank, rows.wait
+    boxes = rows.box_low, rows.box_high, rows.box_rank, rows.box_wait
+
+    def work(_: int) -> None:
+        for start in starts:
+            share = slice(start, start + block)
+            state = _begin(queries.part(share), k)
+            if rows.has_boxes:
+                scratch = (np.empty(rows.box_rank.size, kind) for kind in (np.uint16, np.uint32))
+                _skip(tiles, boxes, state, *scratch)
+            else:
+                _scan(tiles, state)
+            keys[share] = state.pools[:, :k]
+            keys[share].sort()
+
+    in_threads(work, range(parts))
+    return keys
+
+
+def _begin(queries: Queries, k: int) -> Search:
+    count = len(queries.codes)
+    terms, starts = np.empty((queries.codes.size, 3), np.uint32), np.zeros(count + 1, np.int64)
+    _fill_terms(queries.codes, queries.weights, terms, starts)
+    return Search(
+        k,
+        terms,
+        starts,
+        queries.min_wait,
+        pools=np.full((count, 2 * k + MASK), NO_KEY, np.int64),
+        sizes=np.zeros(count, np.int64),
+        limits=np.full(count, NO_KEY, np.int64),
+        distances=np.empty(TILE, np.uint16),
+    )
+
+
+@compiled
+def _fill_terms(codes: Codes, weights: Codes, terms: Words, starts: NDArray[np.int64]) -> None:
+    term = 0
+    for query in range(len(codes)):
+        for column in range(codes.shape[1]):
+            if weights[query, column]:
+                terms[term, 0] = column * TILE
+                terms[term, 1] = codes[query, column] * 0x01010101
+                terms[term, 2] = weights[query, column] * 0x00010001
+                term += 1
+        starts[query + 1] = term
+
+
+# These allocate nothing. `_nrt=False` drops the reference counts, which threads would fight over.
+@compiled(_nrt=False)
+def _scan(tiles: Tiles, state: Search) -> None:
+    for tile in range(len(tiles[0])):
+        for query in range(len(state.pools)):
+            _visit(tiles, tile, tile + 1, state, query)
+    for query in range(len(state.pools)):
+        _trim(state, query)
+
+
+@compiled(_nrt=False)
+def _skip(tiles: Tiles, boxes: Boxes, state: Search, bounds: Distances, todo: Words) -> None:
+    """Visit tiles in rounds of growing distance to their boxes, until the rest cannot matter."""
+    first_rank, longest_wait = boxes[2:]
+    for query in range(len(state.pools)):
+        near = _measure_boxes(boxes, state, query, bounds)
+        far = near + 1
+        while near <= state.limits[query] >> 32:
+            listed = _list_tiles(bounds, near, far, todo)
+            for i in range(listed):
+                tile, following = np.int64(todo[i]), np.int64(todo[min(i + 1, listed - 1)])
+                group, slot = tile // TILE, tile % TILE
+                best = np.int64(bounds[tile]) << 32 | first_rank[group, slot]
+                waited = longest_wait[group, slot] >= state.min_wait[query]
+                if best < state.limits[query] and waited and tile < len(tiles[0]):
+                    _visit(tiles, tile, following, state, query)
+            if state.limits[query] == NO_KEY or 4 * state.sizes[query] >= 5 * state.k:
+                _trim(state, query)
+            reach = (state.limits[query] >> 32) + 1
+            near, far = far, min(reach, 2 * far + 8 if reach > FAR else far + reach // 8 + 1)
+        _trim(state, query)
+
+
+@compiled(inline="always")
+def _measure_boxes(boxes: Boxes, state: Search, query: int, bounds: Distances) -> int:
+    low, high = boxes[:2]
+    least, span = FAR, (state.starts[query], state.starts[query + 1])
+    for at in range(0, len(bounds), STRIP):
+        strip = at // TILE * low.shape[1] * TILE + at % TILE
+        least = min(least, measure(low, high, (strip, strip), state.terms, span, bounds, at))
+    return least
+
+
+@compiled(inline="always")
+def _list_tiles(bounds: Distances, near: int, far: int, todo: Words) -> int:
+    """Put in `todo` the tiles whose bounds are from `near` to before `far`; say how many."""
+    listed = 0
+    for at in range(0, len(bounds), MASK):
+        mask = below(bounds, at, far) & ~below(bounds, at, near)
+        while mask:
+            todo[listed] = at + lowest_bit(mask)
+            listed += 1
+            mask &= mask - 1
+    return listed
+
+
+@compiled(_nrt=False, forceinline=True)
+def _visit(tiles: Tiles, tile: int, following: int, state: Search, query: int) -> None:
+    """Add to a query's pool the rows of a tile that are under its limit."""
+    codes, rank, wait = tiles
+    distances, stride = state.distances, codes.shape[1] * TILE
+    least, span = FAR, (state.starts[query], state.starts[query + 1])
+    for at in range(0, TILE, STRIP):
+        strips = tile * stride + at, following * stride + at
+        least = min(least, measure(codes, codes, strips, state.terms, span, distances, at))
+    if least > state.limits[query] >> 32:
+        return
+    for at in range(0, TILE, MASK):
+        limit, size = state.limits[query], state.sizes[query]
+        mask = below(distances, at, (limit >> 32) + 1)
+        if mask and state.min_wait[query]:
+            mask &= ~below(wait, tile * TILE + at, state.min_wait[query])
+        if mask & (mask - 1):  # there may be many ties, most of which lose by rank
+            nearer = below(distances, at, limit >> 32)
+            mask &= nearer | below(rank, tile * TILE + at, limit & NO_RANK)
+        while mask:
+            slot = at + lowest_bit(mask)
+            mask &= mask - 1
+            key = np.int64(distances[slot]) << 32 | rank[tile, slot]
+            if key < limit and rank[tile, slot] != NO_RANK:
+                state.pools[query, size] = key
+                size += 1
+        state.sizes[query] = size
+        if size >= 2 * state.k:
+            _trim(state, query)
+
+
+@compiled(_nrt=False)
+def _trim(state: Search, query: int) -> None:
+    """Keep a pool's best k, if it has that many. Its keys are distinct."""
+    pool, last = state.pools[query], state.k - 1
+    start, stop = 0, state.sizes[query]
+    if stop <= last or (pool[last] == state.limits[query] and stop == state.k):
+        return
+    while start < stop - 1:
+        place = _partition(pool, start, stop)
+        start, stop = place + 1 if place <= last else start, place if place >= last else stop
+    state.sizes[query], state.limits[query] = state.k, pool[last]
+
+
+@compiled(inline="always")
+def _partition(pool: Keys, start: int, stop: int) -> int:
+    """Move a pivot to its place in order, with the smaller keys before it. No branch guesses."""
+    # Hashing the choice keeps sorted and other regular input from taking quadratic time.
+    chosen = start + (pool[start] * 0x2545F4914F6CDD1D >> 33 & 0x3FFFFFFF) * (stop - start) // 2**30
+    pivot = pool[chosen]
+    pool[chosen] = pool[stop - 1]
+    place = np.uint64(start)
+    for i in range(np.uint64(start), np.uint64(stop - 1)):
+        key = pool[i]
+        pool[i], pool[place] = pool[place], key
+        place += np.uint64(key < pivot)
+    pool[stop - 1], pool[place] = pool[place], pivot
+    return np.int64(place).item()

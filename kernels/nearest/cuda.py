@@ -1,0 +1,208 @@
+"""The CUDA twin: what stays on the device, and the launches of a search."""
+
+from __future__ import annotations
+
+import threading
+from functools import cache
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from cbr.kernels.gpu import SIMULATED, Recording, cuda
+from cbr.kernels.threads import in_threads, threads
+
+from . import device
+from .device import BOUND_THREADS, GROUP, GROUPS_IN_BLOCK, THREADS
+from .ptx import LANES
+from .rows import TILE, Codes, Keys, Queries, TiledRows, Words
+
+BATCH_QUERIES = 4096
+BATCH_BOUNDS = 1 << 26  # pairs of query and tile in one launch
+BATCH_KEYS = 1 << 20
+SCRATCH_BYTES = 12  # for each such pair: its bound, and its place in a list of tiles
+BOXES_FROM_QUERIES = 5 if SIMULATED else 32  # fewer blocks would leave most of the GPU idle
+MAPPED_GROUPS = 1  # so few queries are read from host memory, which saves starting a copy
+MIN_BLOCKS = 1 if SIMULATED else 128  # Numba warns of smaller grids; spare blocks return at once
+
+
+class Piece(NamedTuple):
+    """Tiles on the device, laid out as `nearest_device` describes."""
+
+    tiles: Any
+    boxes: Any
+    recent: dict[tuple[int, ...], Recording | None]  # a small search that recurs is recorded
+
+
+_resident: WeakKeyDictionary[TiledRows, Piece] = WeakKeyDictionary()
+_turn = threading.Lock()  # searches share their buffers
+
+
+def search(rows: TiledRows, queries: Queries, k: int) -> Keys:
+    """Each query's k smallest keys, ascending."""
+    with _turn:
+        if rows not in _resident:
+            tile_bytes = 4 * (_words(rows.columns) + 2) * (TILE + 2) + GROUP * SCRATCH_BYTES
+            room = _free_bytes() // tile_bytes
+            if len(rows.codes) > room * 0.8:
+                return _search_in_pieces(rows, queries, k, max(1, int(room * 0.4)))
+            _resident[rows] = _upload(rows, slice(0, len(rows.codes)))
+        return _search_piece(_resident[rows], queries, k)
+
+
+def _free_bytes() -> float:
+    return min(cuda.current_context().get_memory_info().free, 2.0**60)  # the simulator's is inf
+
+
+def _search_in_pieces(rows: TiledRows, queries: Queries, k: int, tiles: int) -> Keys:
+    """Rows that do not fit pass through the device once for each call."""
+    keys = np.empty((len(queries.codes), 0), np.int64)
+    for start in range(0, len(rows.codes), tiles):
+        share = slice(start, min(start + tiles, len(rows.codes)))
+        more = _search_piece(_upload(rows, share), queries, k)
+        keys = np.sort(np.concatenate([keys, more], axis=1))[:, :k]
+    return keys
+
+
+def _words(columns: int) -> int:
+    return -(-columns // 4)
+
+
+def _upload(rows: TiledRows, share: slice) -> Piece:
+    codes, rank, wait = rows.codes[share], rows.rank[share], rows.wait[share]
+    tiles = np.zeros((len(codes), _words(rows.columns) + 2, TILE), np.uint32)
+
+    def fill(part: slice) -> None:
+        _interleave(codes[part], tiles[part])
+        tiles[part, -2], tiles[part, -1] = rank[part], wait[part]
+
+    step = max(TILE, -(-len(codes) // threads()))
+    in_threads(fill, [slice(start, start + step) for start in range(0, len(codes), step)])
+    boxes = _boxes(rows)[:, share] if rows.has_boxes else rank.min(axis=1).reshape(1, -1)
+    return Piece(cuda.to_device(tiles), cuda.to_device(np.ascontiguousarray(boxes)), {})
+
+
+def _interleave(codes: Codes, words: Words) -> None:
+    """Put four columns into each word."""
+    as_bytes = words.view(np.uint8)
+    for byte in range(4):
+        columns = codes[:, byte::4]
+        as_bytes[:, : columns.shape[1], byte::4] = columns
+
+
+def _boxes(rows: TiledRows) -> Words:
+    words = _words(rows.columns)
+    boxes = np.zeros((len(rows.box_low), 2 + 2 * words, TILE), np.uint32)
+    boxes[:, 0], boxes[:, 1] = rows.box_rank, rows.box_wait
+    _interleave(rows.box_low, boxes[:, 2:])
+    _interleave(rows.box_high, boxes[:, 2 + words :])
+    return boxes.transpose(1, 0, 2).reshape(2 + 2 * words, -1)
+
+
+def _search_piece(piece: Piece, queries: Queries, k: int) -> Keys:
+    count = len(queries.codes)
+    batch = min(BATCH_QUERIES, _batch_bounds() // len(piece.tiles), BATCH_KEYS // k)
+    batch = max(1, batch // GROUP) * GROUP
+    keys = np.empty((count, k), np.int64)
+    for start in range(0, count, batch):
+        share = slice(start, start + batch)
+        keys[share] = _search_batch(piece, queries.part(share), k)
+    return keys
+
+
+@cache
+def _batch_bounds() -> int:
+    """Scratch memory takes at most about a tenth of what was free at first."""
+    return int(min(BATCH_BOUNDS, _free_bytes() // (20 * SCRATCH_BYTES)))
+
+
+def _search_batch(piece: Piece, queries: Queries, k: int) -> Keys:
+    """The result is a view of a buffer that the next search overwrites."""
+    count, tiles, stream = len(queries.codes), len(piece.tiles), _stream()
+    groups = -(-count // GROUP)
+    sent = _send(queries, groups, stream)
+    bounds, todo = _scratch.at_least(groups * GROUP * tiles)
+    out, results = _results.at_least(count * k)
+
+    def launch() -> None:
+        exact = len(piece.boxes) == 1 or count < BOXES_FROM_QUERIES
+        if exact:
+            grid = _blocks(tiles * LANES, BOUND_THREADS), -(-groups // GROUPS_IN_BLOCK)
+            device.bound_by_rows[grid, BOUND_THREADS, stream](*piece[:2], sent, count, bounds)
+        else:
+            grid = _blocks(tiles, BOUND_THREADS), groups
+            device.bound_by_boxes[grid, BOUND_THREADS, stream](piece.boxes, sent, bounds)
+        visit = device.visit_tiles[_blocks(count, 1), THREADS, stream, device.SHARED_BYTES]
+        visit(piece.tiles, sent, count, bounds, exact, todo, k, out)
+
+    # Buffers are replaced only to grow, so their sizes tell whether a recording still holds.
+    shape = count, k, len(bounds), len(out)
+    if groups > MAPPED_GROUPS or SIMULATED or shape not in piece.recent:
+        piece.recent.clear()
+        piece.recent[shape] = None
+        launch()
+    else:
+        replay = piece.recent[shape] = piece.recent[shape] or Recording(launch, stream)
+        replay()
+    stream.synchronize()
+    return results[: count * k].reshape(count, k)
+
+
+def _blocks(items: int, in_block: int) -> int:
+    return max(MIN_BLOCKS, -(-items // in_block))
+
+
+def _send(queries: Queries, groups: int, stream: Any) -> Any:
+    count, columns = queries.codes.shape
+    words = _words(columns)
+    lines = np.zeros((groups * GROUP, 2 * words + 1), np.uint32)
+    as_bytes = lines[:count].view(np.uint8)
+    as_bytes[:, :columns] = queries.codes
+    as_bytes[:, 4 * words : 4 * words + columns] = queries.weights
+    lines[:count, -1] = queries.min_wait
+    sent, pinned = _query_buffers(1 << (groups - 1).bit_length(), words)
+    pinned[:groups] = lines.reshape(groups, GROUP, -1).transpose(0, 2, 1)
+    if groups > MAPPED_GROUPS:
+        sent.copy_to_device(pinned, stream=stream)
+    return sent
+
+
+@cache
+def _query_buffers(groups: int, words: int) -> tuple[Any, Words]:
+    shape = (groups, 2 * words + 1, GROUP)
+    if groups <= MAPPED_GROUPS:
+        return _mapped(shape, np.uint32)
+    return cuda.device_array(shape, np.uint32), cuda.pinned_array(shape, np.uint32)
+
+
+@cache
+def _stream() -> Any:
+    return cuda.stream()
+
+
+class _Growing:
+    """Buffers that are kept between searches, since allocating takes longer than a search."""
+
+    def __init__(self, allocate: Any) -> None:
+        self._allocate, self._size, self._buffers = allocate, 0, ()
+
+    def at_least(self, size: int) -> Any:
+        if size > self._size:
+            self._size, self._buffers = 0, ()  # make room first
+            size = 1 << (size - 1).bit_length()
+            self._size, self._buffers = size, self._allocate(size)
+        return self._buffers
+
+
+def _allocate_scratch(size: int) -> tuple[Any, Any]:
+    return cuda.device_array(size, np.int64), cuda.device_array(size, np.uint32)
+
+
+def _mapped(shape: int | tuple[int, ...], dtype: type) -> tuple[Any, Any]:
+    """Host memory that the device can reach, as the device and as the host see it."""
+    mapped = cuda.mapped_array(shape, dtype)
+    return (mapped, mapped) if SIMULATED else (cuda.as_cuda_array(mapped), np.asarray(mapped))
+
+
+_scratch = _Growing(_allocate_scratch)
+_results = _Growing(lambda size: _mapped(size, np.int64))

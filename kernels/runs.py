@@ -1,0 +1,22 @@
+"""Events as kernels take them: codes, and offsets that cut them into cases and runs of cases."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .threads import threads
+
+Ints = NDArray[np.int64]
+Codes = NDArray[np.int32]
+
+EVENTS_PER_THREAD = 100_000  # fewer do not repay waking a thread
+
+
+def case_runs(offsets: Ints) -> list[tuple[int, int]]:
+    """A range of cases for each thread, with about as many events in each."""
+    parts = max(1, min(threads(), int(offsets[-1] - offsets[0]) // EVENTS_PER_THREAD))
+    shares = np.linspace(offsets[0], offsets[-1], parts + 1, dtype=np.int64)[1:-1]
+    return list(pairwise([0, *np.searchsorted(offsets, shares).tolist(), len(offsets) - 1]))

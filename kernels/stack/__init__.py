@@ -1,0 +1,62 @@
+"""Relations and conformance of a stack of footprints, in one pass (Fauzan et al.).
+
+A footprint is bits, one for each unordered pair of steps a <= b that occurs anywhere in the stack.
+Both directions of a pair take the same bit of two planes, so nothing is transposed, and the alpha+
+relations of 64 pairs are a few logical operations without a branch. Arrays are indexed by plane,
+word and footprint, so that neighbouring footprints fill a vector register or a warp.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cbr.kernels.backends import Backend, require, twin
+from cbr.kernels.compiling import compiled
+from cbr.kernels.runs import Ints
+from cbr.kernels.threads import threads
+
+from . import cpu
+from .planes import TALLIES, Related, Stack, Words, blank
+
+__all__ = ["TALLIES", "Related", "Stack", "flagged", "pack", "relate"]
+
+
+def pack(links: Ints, triples: Ints, reference: Ints, n: int, size: int) -> Stack:
+    """Stack `size` footprints, from the keys that `count` gives and the keys of a reference."""
+    known = links % max(n * n, 1)
+    if n * n < len(known):  # then a histogram is smaller than the keys, and faster than sorting
+        known = np.flatnonzero(np.bincount(known))
+    known = np.union1d(known, reference)
+    pairs = np.unique(np.minimum(known, known % max(n, 1) * n + known // max(n, 1)))
+    words = len(pairs) // 64 + 1
+    planes, model = np.zeros((4, words, size), np.uint64), np.zeros((4, words, 1), np.uint64)
+    _set_bits(links, n, pairs, planes[:2])
+    _set_bits(triples, n, pairs, planes[2:])
+    _set_bits(reference, n, pairs, model[:2])
+    _set_bits(np.arange(n) * (n + 1), n, pairs, model[2:])
+    return Stack(pairs, planes, model[:3, :, 0], len(reference))
+
+
+def flagged(stack: Stack, words: Words) -> Ints:
+    """The pairs whose bits are set in one footprint's words of a plane."""
+    bits = np.unpackbits(words.astype("<u8").view(np.uint8), bitorder="little")
+    return stack.pairs[np.flatnonzero(bits)]
+
+
+def relate(stack: Stack, backend: Backend = "auto", out: Related | None = None) -> Related:
+    """Each footprint's relations, their tallies, and its cosine to the reference."""
+    require(backend)
+    if backend == "cuda":
+        return twin(__name__, "cuda").Resident(stack).relate().fetch()
+    return cpu.relate(stack, out or blank(stack, np.empty), 1 if backend == "serial" else threads())
+
+
+@compiled
+def _set_bits(keys: Ints, n: int, pairs: Ints, planes: Words) -> None:
+    for key in keys:
+        footprint, link = divmod(key, n * n)
+        a, b = divmod(link, n)
+        pair = min(a, b) * n + max(a, b)
+        bit = np.searchsorted(pairs, pair)
+        if bit < len(pairs) and pairs[bit] == pair:
+            planes[int(a > b), bit >> 6, footprint] |= np.uint64(1) << np.uint64(bit & 63)

@@ -1,0 +1,71 @@
+"""The serial and CPU twins of `stack`."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from cbr.kernels.compiling import compiled
+from cbr.kernels.runs import Codes
+from cbr.kernels.threads import in_threads
+
+from .planes import Related, Stack, Words, alpha_plus
+
+WORDS_PER_THREAD = 100_000  # fewer do not repay waking a thread
+TILE = 1024  # footprints whose tallies stay in the first-level cache
+
+
+def relate(stack: Stack, out: Related, most_threads: int) -> Related:
+    _, words, size = stack.planes.shape
+    parts = max(1, min(most_threads, words * size // WORDS_PER_THREAD))
+    runs = pairwise(size * part // parts for part in range(parts + 1))
+    in_threads(lambda run: _relate(*run, *stack[1:], *out), runs)
+    return out
+
+
+_alpha_plus = compiled(alpha_plus)
+
+
+@compiled
+def _ones(word: Any) -> Any:
+    """The compiler turns this into the processor's population count."""
+    word -= (word >> np.uint64(1)) & np.uint64(0x5555555555555555)
+    twos = np.uint64(0x3333333333333333)
+    word = (word & twos) + ((word >> np.uint64(2)) & twos)
+    word = (word + (word >> np.uint64(4))) & np.uint64(0x0F0F0F0F0F0F0F0F)
+    return np.int32((word * np.uint64(0x0101010101010101)) >> np.uint64(56))
+
+
+@compiled
+def _relate(
+    first: int, last: int, planes: Words, model: Words, reference_links: int,
+    relations: Words, tallies: Codes, cosine: Any,
+) -> None:  # fmt: skip
+    for start in range(first, last, TILE):
+        tile = slice(start, min(start + TILE, last))
+        tallies[:, tile] = 0
+        for word in range(planes.shape[1]):
+            ab, ba = planes[0, word, tile], planes[1, word, tile]
+            aba, bab = planes[2, word, tile], planes[3, word, tile]
+            forward, backward = relations[0, word, tile], relations[1, word, tile]
+            parallel = relations[2, word, tile]
+            model_ab, model_ba, same = model[0, word], model[1, word], model[2, word]
+            # Short loops, because the compiler vectorises none that touches many arrays.
+            for i in range(len(ab)):
+                forward[i], backward[i], parallel[i] = _alpha_plus(
+                    ab[i], ba[i], aba[i], bab[i], same
+                )
+            links, expected, loops_one = tallies[0, tile], tallies[1, tile], tallies[4, tile]
+            for i in range(len(ab)):
+                links[i] += _ones(ab[i]) + _ones(ba[i])
+                expected[i] += _ones(ab[i] & model_ab) + _ones(ba[i] & model_ba)
+                loops_one[i] += _ones(ab[i] & same)
+            causal, parallels, loops_two = tallies[2, tile], tallies[3, tile], tallies[5, tile]
+            for i in range(len(ab)):
+                causal[i] += _ones(forward[i]) + _ones(backward[i])
+                parallels[i] += _ones(parallel[i])
+                loops_two[i] += _ones(forward[i] & backward[i])
+        for i in range(tile.start, tile.stop):
+            cosine[i] = tallies[1, i] / np.sqrt(max(float(tallies[0, i]) * reference_links, 1.0))

@@ -1,0 +1,71 @@
+"""The CUDA twin of `stack`. A warp reads adjacent words, and all its threads take the same path."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from cbr.kernels.gpu import SIMULATED, cuda
+
+from .planes import Related, Stack, alpha_plus, blank
+
+# Numba warns the user of a launch with fewer than 128 blocks.
+THREADS, FEWEST_BLOCKS = (4, 1) if SIMULATED else (128, 128)
+
+
+class Resident:
+    """A stack and its results on the device."""
+
+    def __init__(self, stack: Stack) -> None:
+        self.size, self.reference_links = stack.planes.shape[2], stack.reference_links
+        self.planes = cuda.to_device(stack.planes)
+        self.model = cuda.to_device(np.ascontiguousarray(stack.model))
+        self.out = blank(stack, cuda.device_array)
+
+    def relate(self) -> Resident:
+        blocks = max(FEWEST_BLOCKS, self.size // THREADS + 1)
+        _relate[blocks, THREADS](self.planes, self.model, self.reference_links, *self.out)
+        cuda.synchronize()
+        return self
+
+    def fetch(self) -> Related:
+        on_device: Any = self.out
+        return Related(*(array.copy_to_host() for array in on_device))
+
+
+_alpha_plus = cuda.jit(device=True)(alpha_plus)
+
+
+@cuda.jit(device=True)
+def _ones(word: Any) -> Any:
+    if SIMULATED:  # which lacks the instruction
+        return int(word).bit_count()
+    return np.int64(cuda.popc(word))
+
+
+@cuda.jit
+def _relate(
+    planes: Any, model: Any, reference_links: int, relations: Any, tallies: Any, cosine: Any
+) -> None:
+    i = cuda.grid(1)
+    if i >= planes.shape[2]:
+        return
+    links = expected = causal = parallels = loops_one = loops_two = 0
+    for word in range(planes.shape[1]):
+        ab, ba, same = planes[0, word, i], planes[1, word, i], model[2, word]
+        forward, backward, parallel = _alpha_plus(
+            ab, ba, planes[2, word, i], planes[3, word, i], same
+        )
+        relations[0, word, i], relations[1, word, i] = forward, backward
+        relations[2, word, i] = parallel
+        links += _ones(ab) + _ones(ba)
+        expected += _ones(ab & model[0, word]) + _ones(ba & model[1, word])
+        causal += _ones(forward) + _ones(backward)
+        parallels += _ones(parallel)
+        loops_one += _ones(ab & same)
+        loops_two += _ones(forward & backward)
+    for row, total in enumerate((links, expected, causal, parallels, loops_one, loops_two)):
+        tallies[row, i] = total
+    cosine[i] = expected / math.sqrt(max(float(links) * reference_links, 1.0))

@@ -1,0 +1,112 @@
+"""`cbr backtest` and `cbr evaluate`."""
+
+import json
+import xml.etree.ElementTree as ET
+
+import numpy as np
+import pyarrow.parquet
+import pytest
+from making import at, table, tickets
+
+import cbr
+from cbr.cycle import Forecast
+from cbr.data.reading.read import read_log
+from cbr.evaluate.backtest import scores
+from cbr.evaluate.backtest.protocol import Estimates, split
+from cbr.evaluate.speed import compare as speed
+from cbr.model.rules import Rules
+from cbr.retrieve.source import MemoryPrecedents
+
+RULES = Rules(end=("close",))
+
+
+def test_a_backtest_reports_each_method_and_warns_of_hindsight(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(scores, "RESAMPLES", 20)
+    monkeypatch.setattr("cbr.evaluate.backtest.protocol.RIVAL_MOMENTS", 1000)
+    events = tickets(330)
+    ends = {case: hours for case, _, hours, _ in events}
+    told = [(*e[:3], e[3] | {"<b>": ends[e[0]] - e[2]}) if e[1] == "open" else e for e in events]
+    pyarrow.parquet.write_table(table(*told), tmp_path / "log.parquet")
+    page = tmp_path / "report.html"
+    ran = run(
+        "backtest", tmp_path / "log.parquet", "--queries=500", "--html", page, "--format=json"
+    )
+    found = json.loads(ran.out)
+    for kind in ("at_events", "at_moments"):
+        assert list(found[kind]) == ["learned", "igsl", "elapsed", "boosting"]
+        learned = found[kind]["learned"]
+        low, high = learned["intervals"]["auc"]
+        assert found[kind]["elapsed"]["auc"] < learned["auc"] < 0.99 and low < learned["auc"] < high
+    assert "'<b>' looks like hindsight" in ran.err and "too short" in ran.err
+    assert page.read_text().count("<svg") == 4 and "<b>" not in page.read_text()
+
+
+def test_a_log_too_short_to_split_is_refused():
+    with pytest.raises(cbr.InputError, match="too short"):
+        cbr.backtest(table(("a", "open", 0), ("a", "close", 1)))
+
+
+def test_scores_of_an_oracle_and_of_a_coin(monkeypatch):
+    monkeypatch.setattr(scores, "RESAMPLES", 5)
+    _, test, watch = split(read_log([table(*tickets(200))]), RULES).trials(300)["at_moments"]
+    exact = Estimates(1.0 * test.late, np.repeat(test.left_us[:, None], 3, 1))
+    best = scores.score(test, exact, watch, 1.0 * watch.late, 0.8)
+    assert (best.auc, best.brier, best.mae_s, best.coverage) == (1, 0, 0, 1)
+    assert (best.precision, best.recall, best.lead_s) == (1, 1, test.deadline.usual_us / 1e6)
+    assert sum(row[name] for name, row in best.confusion.items()) == len(test)
+    off = Estimates(np.full(len(test), 0.5), exact.remaining_us + 2e6)
+    coin = scores.score(test, off, watch, np.full(len(watch), 0.5), 0.8)
+    assert (coin.auc, coin.brier, coin.mae_s, coin.coverage) == (0.5, 0.25, 2, 0)
+    assert (coin.precision, coin.recall) == (None, 0)
+
+
+def altered(events, hours):
+    """Every later event comes at another time, by another hand, and with another kind."""
+    other = {"resource": "z", "kind": "hard"}
+    return [e if e[2] <= hours else (e[0], e[1], 3 * e[2] - 2 * hours, other) for e in events]
+
+
+@pytest.mark.parametrize("measure", ["learned", "igsl"])
+def test_events_after_the_moment_change_no_verdict(measure, tmp_path):
+    events, verdicts = tickets(330), []
+    for name, log in [("true", events), ("altered", altered(events, 560))]:
+        base = cbr.CaseBase(tmp_path / name)
+        base.load(table(*log), end="close", deadline="20h")
+        verdicts.append(list(base.classify(at=at(560), measure=measure)))
+    assert verdicts[0] == verdicts[1] and verdicts[0][0].precedents
+
+
+def test_a_backtest_sees_nothing_after_the_moment_of_asking():
+    events, answers = tickets(330), []
+    for log in (events, altered(events, 560)):
+        past = split(read_log([table(*log)]), RULES)
+        trial = past.trials(10**6)["at_events"].test
+        history = MemoryPrecedents([past.known], RULES)
+        outcome = Forecast(
+            trial.seen, trial.moments.idle_us, past.deadline, history, "learned"
+        ).outcome
+        early = trial.cases.log.time_us[trial.moments.rows] <= at(560).timestamp() * 1e6
+        answers.append(np.column_stack([outcome.p_late, outcome.remaining_us])[early])
+    assert len(answers[0]) > 50 and np.array_equal(*answers)
+
+
+def test_evaluate_times_each_stage_and_compares_with_serial(run, tmp_path):
+    flags = "--sizes=2k", "--queries=200", "--backend=cpu", "--format=json"
+    ran = run("evaluate", *flags, "--plot", tmp_path / "plot.svg")
+    serial, cpu = json.loads(ran.out)["runs"]
+    assert (serial["backend"], cpu["backend"], cpu["cases"]) == ("serial", "cpu", 2000)
+    assert cpu["matches_serial"] and cpu["accuracy"] == serial["accuracy"] > 0.8
+    assert cpu["speedup"] == serial["total_s"] / cpu["total_s"]
+    assert len(ET.parse(tmp_path / "plot.svg").findall(".//{*}polyline")) == 4
+
+
+def test_evaluate_fails_when_a_backend_differs(run, monkeypatch):
+    def timed(job, size):
+        lap = dict.fromkeys(("load_s", "index_s", "retrieve_s", "vote_s", "total_s"), 1.0)
+        laps = dict.fromkeys(("one", "batch"), {"cold": lap, "warm": lap})  # noqa: RUF024
+        figures = {"accuracy": 1, "peak_memory_mb": 1, "verdicts": job.backend}
+        return {"cases": size, "backend": job.backend} | lap | laps | figures
+
+    monkeypatch.setattr(speed, "_run", timed)
+    ran = run("evaluate", "--sizes=20", "--backend=cpu")
+    assert ran.status == 1 and "verdicts of cpu differ" in ran.err

@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+from making import table, tickets
+
+from cbr.data.reading.read import read_log
+from cbr.measures.measure import learn, sample_of
+from cbr.model.cases import Cases
+from cbr.model.clock import FOREVER
+from cbr.model.rules import Rules
+from cbr.retrieve.index import Coded, build
+from cbr.retrieve.search import EncodedQueries, merge, retrieve
+from cbr.reuse.vote import Ballots, vote
+
+RULES = Rules(end=("close",))
+
+
+@pytest.fixture(scope="module")
+def past():
+    return Cases.at(read_log([table(*tickets(120))]), RULES, FOREVER)
+
+
+def plainly(fit, past, masked, question, query):
+    """(case, position) of the precedents: sort every state, and keep each case's first."""
+    ids, end_us = past.log.ids.to_pylist(), past.log.time_us[past.last].tolist()
+    blocks, found = fit.code(past), {}
+
+    def add(states, distances, limit):
+        rows = zip(
+            distances, states.case.tolist(), states.position.tolist(), states.wait_s, strict=True
+        )
+        for _, case, position, wait_s in sorted(
+            rows, key=lambda r: (r[0], -end_us[r[1]], ids[r[1]], r[2])
+        ):
+            allowed = not masked[case] and ids[case] != question.ids[query].as_py()
+            if allowed and wait_s >= question.min_wait_s[query] and len(found) < limit:
+                found.setdefault(ids[case], position)
+
+    for block, cases, codes, weights in question.asked:
+        for i in np.flatnonzero(cases == query):
+            gaps = np.abs(blocks[block].codes.astype(int) - codes[i])
+            add(blocks[block], (gaps @ weights[i].astype(int)).tolist(), question.k)
+    add(blocks[-1], [0] * len(blocks[-1].case), question.least)
+    return list(found.items())
+
+
+@pytest.mark.parametrize("measure", ["learned", "igsl"])
+@pytest.mark.parametrize(("seed", "k"), [(0, 1), (1, 20), (2, 100), (3, 500)])
+def test_any_split_into_parts_finds_what_a_plain_sort_finds(past, measure, seed, k):
+    rng, fit = np.random.default_rng(seed), learn(measure, sample_of([past], RULES))
+    rows = rng.choice(len(past.log.case), 25, replace=False)
+    log = past.log.prefixes(rows[np.unique(past.log.case[rows], return_index=True)[1]])
+    asked = Cases(log, RULES, np.zeros(len(log), bool), np.full(len(log), -1, np.int8))
+    idle_us = rng.choice([0, 5, 20, 30, 500], len(log)) * 3_600_000_000
+    question = EncodedQueries.of(fit, asked, asked.last, idle_us, k)
+    masked, home = rng.random(len(past)) < 0.2, rng.integers(0, seed + 1, len(past))
+    lists = [
+        retrieve(
+            build(fit, [Coded.of(fit, past.take(home == i))]), masked[home == i], question, "cpu"
+        )
+        for i in range(seed + 2)
+    ]
+    found = merge(lists, question)
+    ids = found.finished.ids.to_pylist()
+    for query in range(len(log)):
+        pairs = zip(found.case[query], found.position[query], strict=True)
+        ours = [(ids[case], position) for case, position in pairs if case >= 0]
+        assert ours == plainly(fit, past, masked, question, query)
+
+
+def test_the_vote_follows_its_definition():
+    rng = np.random.default_rng(0)
+    weight, duration = rng.random((200, 9)), rng.integers(1, 300, (200, 9)).astype(float)
+    weight *= 9 / weight.sum(axis=1, keepdims=True)
+    elapsed = rng.integers(0, 130, 200).astype(float)
+    ballots = Ballots(weight, duration, np.full(weight.shape, -1, np.int8))
+    outcome = vote(ballots, elapsed, np.full(200, 100.0), RULES)
+    for i in range(200):
+        total = np.maximum(duration[i], elapsed[i])
+        shares = [weight[i][total > limit].sum() / 9 for limit in (100, 125, 200)]
+        assert outcome.delay[i] == sum(share > 0.5 for share in shares)
+        assert outcome.p_late[i] == pytest.approx(
+            1 if elapsed[i] > 100 else (9 * shares[0] + 0.5) / 10
+        )
+        for remaining, level in zip(outcome.remaining_us[i], (0.5, 0.1, 0.9), strict=True):
+            finish = min(t for t in total if weight[i][total <= t].sum() >= 9 * level)
+            assert remaining == finish - elapsed[i]
+        finish = outcome.remaining_us[i, 0] + elapsed[i]
+        assert outcome.delay[i] == sum(finish > limit for limit in (100, 125, 200))

@@ -1,0 +1,78 @@
+"""A real monitor for tests: in a thread of this process, or as a process of its own."""
+
+import re
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager
+from unittest.mock import patch
+
+import httpx
+import uvicorn
+from making import at
+
+from cbr.monitor.http import server
+from cbr.monitor.monitor import Monitor
+from cbr.monitor.options import MonitorOptions
+
+
+def as_json(events):
+    """Events of `making.table`, as `POST /events` takes them."""
+    return [
+        {"case": e[0], "activity": e[1], "time": at(e[2]).isoformat(), **(e[3:] or [{}])[0]}
+        for e in events
+    ]
+
+
+def eventually(find, seconds=60):
+    """The first true thing that `find` gives."""
+    end = time.monotonic() + seconds
+    while not (found := find()):
+        assert time.monotonic() < end, "it never happened"
+        time.sleep(0.05)
+    return found
+
+
+def settled(client):
+    def calm():
+        health = client.get("/healthz").json()
+        return health["settled"] and health
+
+    return eventually(calm)
+
+
+@contextmanager
+def running(base, **options):
+    """A client of a monitor on the events' clock, unless the options say otherwise."""
+    serving = MonitorOptions(**{"port": 0, "clock": "events", "poll_s": 0.05} | options)
+    patient = patch("cbr.monitor.monitor.FRESH_WAIT_S", 60)  # no test may depend on speed
+    with patient, server.bound(serving) as listener, Monitor(base.path, serving) as monitor:
+        listener.listen()
+        web = uvicorn.Server(uvicorn.Config(server.application(monitor), log_level="warning"))
+        thread = threading.Thread(target=web.run, args=([listener],))
+        thread.start()
+        try:
+            url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+            with httpx.Client(base_url=url, timeout=60, trust_env=False) as client:
+                yield client
+        finally:
+            monitor.stop.set()
+            web.should_exit = True
+            thread.join()
+
+
+@contextmanager
+def process(*arguments):
+    """A command that serves, and its client. It is killed at the end."""
+    command = [sys.executable, "-m", "cbr", *map(str, arguments), "--port", "0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as child:
+        try:
+            said = ""
+            while not (url := re.search(r"at (http://\S+)", said)):
+                said += (line := child.stderr.readline())
+                assert line, said
+            with httpx.Client(base_url=url[1], timeout=60, trust_env=False) as client:
+                yield child, client
+        finally:
+            child.kill()
