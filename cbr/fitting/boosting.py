@@ -8,11 +8,9 @@ short cases gain no advantage from being the ones that have ended.
 from __future__ import annotations
 
 import logging
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from sklearn.ensemble import HistGradientBoostingClassifier
-from threadpoolctl import threadpool_limits
 
 from cbr.data.columns import Flags, Floats, Ints
 from cbr.data.text import listed
@@ -24,6 +22,9 @@ from cbr.measures.measure import dormant_after_us
 from cbr.model.cases import Cases
 from cbr.reuse.trees import Survival, with_moment
 
+if TYPE_CHECKING:
+    from lightgbm import Booster
+
 LEAST_CASES = 200
 ABANDONED = 2  # times the idle time of a dormant case
 EXAMPLES = 60_000
@@ -31,15 +32,20 @@ EXAMPLES_FOR_A_STATE = 20
 IDLE_SHARE = 0.5  # of the examples; the others are at events
 DEADLINE_SHARE = 0.75  # of the horizons; the others are remaining times
 HORIZONS = 64  # at events, and as many at idle moments
+ROUNDS = 150
 SETTINGS = {
-    "max_iter": 150,
+    "objective": "binary",
     "learning_rate": 0.08,
-    "max_leaf_nodes": 12,
-    "min_samples_leaf": 200,
-    "max_features": 0.3,
-    "l2_regularization": 10.0,
-    "early_stopping": False,
-    "random_state": 0,
+    "num_leaves": 12,
+    "min_data_in_leaf": 200,
+    "feature_fraction_bynode": 0.3,
+    "lambda_l2": 10.0,
+    "use_missing": False,  # a node of `Trees` has no side for missing values
+    "num_threads": 1,  # the order of floating-point sums would depend on their number
+    "force_col_wise": True,  # or it would choose by timing both ways
+    "deterministic": True,
+    "seed": 0,
+    "verbosity": -1,
 }
 _NO_TREES = Survival(Vocabulary(False, [], [], {}), [], [], [], 0.0, [])
 
@@ -74,44 +80,47 @@ def learn_survival(sample: Cases) -> Survival:
     effects = Effects(prefixes, lives.states, targets)
     values = with_moment([effects.unseen(f, rows) for f in features], lives.cases, rows, idle_us)
     values = np.column_stack([values, elapsed_us + ahead_us, ahead_us])
-    falling = [0] * (values.shape[1] - 2) + [-1, -1]
-    # One thread, because the order of floating-point sums would depend on their number.
-    with threadpool_limits(1, "openmp"):
-        model = HistGradientBoostingClassifier(monotonic_cst=falling, **SETTINGS)
-        model.fit(values[seen], outlasted[seen])
+    model = boosted(values[seen], outlasted[seen])
     levels = np.linspace(0, 1, HORIZONS)
     grids = [np.quantile(left_us[kind], levels) for kind in members(idle_us > 0)]
-    used, baseline, nodes = exported(model, len(features))
+    used, nodes = exported(model, len(features))
     return Survival(
         vocabulary,
         [features[j] for j in used],
         [effects.of(features[j]) for j in used],
         np.unique(np.round(np.concatenate(grids))).tolist(),
-        baseline,
+        0.0,  # LightGBM adds its baseline to the leaves of the first tree
         nodes,
     )
 
 
-def exported(model: Any, features: int) -> tuple[list[int], float, list[list[Any]]]:
-    """Which of the first `features` columns the model uses, its baseline, and its `Trees`.
+def boosted(values: Floats, outlasted: Flags) -> Booster:
+    """The chance falls with the last two columns: the total time, and the horizon."""
+    import lightgbm
 
-    scikit-learn has no public view of these trees; a test holds this one to its predictions.
-    """
-    trees = [tree.nodes for [tree] in model._predictors]
-    roots = np.cumsum([0, *map(len, trees[:-1])])
-    nodes, root = np.concatenate(trees), np.repeat(roots, list(map(len, trees)))
-    leaf, tested = nodes["is_leaf"] > 0, nodes["feature_idx"]
-    used = np.unique(tested[~leaf & (tested < features)])
-    place = np.arange(model.n_features_in_) - features + len(used)
-    place[used], place[-2:] = np.arange(len(used)), (TOTAL, AHEAD)
-    arrays = (
-        roots,
-        np.where(leaf, LEAF, place[tested]),
-        np.where(leaf, nodes["value"], nodes["num_threshold"]),
-        nodes["left"] + root,
-        nodes["right"] + root,
-    )
-    return used.tolist(), model._baseline_prediction.item(), [a.tolist() for a in arrays]
+    falling = {"monotone_constraints": [0] * (values.shape[1] - 2) + [-1, -1]}
+    return lightgbm.train(SETTINGS | falling, lightgbm.Dataset(values, outlasted), ROUNDS)
+
+
+def exported(model: Booster, features: int) -> tuple[list[int], list[list[Any]]]:
+    """Which of the first `features` columns the model uses, and the arrays of its `Trees`."""
+    splits = model.feature_importance("split")
+    used = np.flatnonzero(splits[:features]).tolist()
+    kept = [*used, *range(features, len(splits) - 2)]
+    places = {column: place for place, column in enumerate(kept)}
+    places |= {len(splits) - 2: TOTAL, len(splits) - 1: AHEAD}
+    nodes: list[tuple[int, float, int, int]] = []
+
+    def add(node: dict[str, Any]) -> int:
+        if "leaf_value" in node:
+            nodes.append((LEAF, float(node["leaf_value"]), 0, 0))
+        else:
+            children = add(node["left_child"]), add(node["right_child"])
+            nodes.append((places[node["split_feature"]], float(node["threshold"]), *children))
+        return len(nodes) - 1
+
+    roots = [add(tree["tree_structure"]) for tree in model.dump_model()["tree_info"]]
+    return used, [roots, *map(list, zip(*nodes, strict=True))]
 
 
 class _Lives:

@@ -1,32 +1,58 @@
 """The trees that hold half of the vote."""
 
+import json
+
 import numpy as np
 import pytest
 from making import table, tickets, until
-from sklearn.ensemble import HistGradientBoostingClassifier
 
 import cbr
-from cbr.fitting.boosting import exported
+from cbr.fitting.boosting import boosted, exported
 from cbr.kernels.trees import Trees, sums
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_the_kernel_gives_what_scikit_learn_predicts(seed):
+def with_horizon(values, ahead):
+    return np.column_stack([values, values[:, -1] + ahead, np.broadcast_to(ahead, len(values))])
+
+
+def examples(count, seed):
+    """Three features (one constant, one around zero, one with huge values), then a moment's two."""
     rng = np.random.default_rng(seed)
+    values = rng.integers(0, 20, (count, 5)) * np.array([1.0, 0, 1, 1, 1]) - [3, 0, 0, 0, 0]
+    values[rng.random(count) < 0.2, 2] = -1e30
+    ahead = rng.integers(0, 40, count)
+    left = 8 * np.sign(values[:, 0]) + values[:, 3] + 9 * (values[:, 2] < 0)
+    return values, ahead, left + rng.normal(5, 5, count) > ahead + values[:, -1] / 2
 
-    def with_horizon(values, ahead):
-        return np.column_stack([values, values[:, -1] + ahead, np.broadcast_to(ahead, len(values))])
 
-    values = rng.integers(0, 20, (1500, 5)) * np.array([1.0, 0, 1, 1, 1])
-    ahead = rng.integers(0, 40, 1500)
-    outlasts = values[:, 0] + values[:, 3] + rng.normal(0, 5, 1500) > ahead + values[:, -1] / 2
-    model = HistGradientBoostingClassifier(max_iter=15).fit(with_horizon(values, ahead), outlasts)
-    used, baseline, nodes = exported(model, 3)
-    horizons = np.sort(rng.choice(90, 1 + 20 * seed, replace=False)) / 2  # some on a threshold
+def kernel_scores(model, values, horizons):
+    used, nodes = exported(model, 3)
+    trees = Trees._make(map(np.array, json.loads(json.dumps(nodes, allow_nan=False))))
     own = np.ascontiguousarray(values[:, [*used, 3, 4]])
-    found = baseline + sums(Trees._make(map(np.array, nodes)), own, values[:, 4].copy(), horizons)
-    wanted = [model.decision_function(with_horizon(values, horizon)) for horizon in horizons]
-    assert 1 not in used and np.allclose(found, np.column_stack(wanted), atol=1e-9)
+    return used, sums(trees, own, values[:, 4].copy(), horizons)
+
+
+@pytest.mark.parametrize(("count", "seed"), [(3000, 0), (3000, 1), (3000, 2), (500, 1), (300, 1)])
+def test_the_kernel_gives_what_lightgbm_predicts(count, seed):
+    values, ahead, outlasts = examples(count, seed)
+    model = boosted(with_horizon(values, ahead), outlasts)
+    splits = model.trees_to_dataframe().dropna(subset="threshold")
+    assert splits.empty == (count == 300)  # too few for two leaves
+    cuts = [splits.threshold[splits.split_feature == name] for name in model.feature_name()]
+    for column, numbers in enumerate(cuts[:5]):
+        numbers = numbers[numbers.abs() > 1e-30]  # LightGBM reads anything nearer to zero as zero
+        values[: min(len(numbers), count // 2), column] = numbers[: count // 2]
+    horizons = np.unique([0, *cuts[-1][: 20 * seed], *np.arange(0, 45, 7.5)[: 6 * seed]])
+    used, found = kernel_scores(model, values, horizons)
+    wanted = [model.predict(with_horizon(values, h), raw_score=True) for h in horizons]
+    assert 1 not in used and np.allclose(found, np.column_stack(wanted), rtol=0, atol=1e-9)
+    assert (np.diff(found, axis=1) < 1e-9).all()
+
+
+def test_the_same_examples_give_the_same_trees():
+    values, ahead, outlasts = examples(3000, 0)
+    first, second = (exported(boosted(with_horizon(values, ahead), outlasts), 3) for _ in range(2))
+    assert first == second and first[0] == [0, 2]
 
 
 def test_open_cases_teach_what_finished_ones_cannot(base, tmp_path):
