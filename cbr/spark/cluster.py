@@ -45,9 +45,6 @@ class Cluster:
         self.context = spark.sparkContext
         self._session = spark
 
-    def jvm_pid(self) -> int:
-        return int(self.context._jvm.ProcessHandle.current().pid())
-
     def close(self) -> None:
         if self._owned:
             self._session.stop()

@@ -5,9 +5,11 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
@@ -44,7 +46,7 @@ def run(job: Job) -> dict[str, Any]:
         with history:
             load_s, _ = _timed(history._store.default_deadline_us)
             figures = _ask(history._store, job._replace(backend="auto"))
-            memory = sum(map(_peak_mb, ("self", history._store.cluster.jvm_pid())))
+            memory = sum(map(_peak_mb, ["self", *_children()]))
         return figures | {"load_s": start_s + load_s, "peak_memory_mb": memory}
     base = CaseBase(job.base)
     load_s, _ = _timed(lambda: base.load(job.history, **RULES))
@@ -83,7 +85,15 @@ def _timed(work: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - start, result
 
 
-def _peak_mb(process: int | str) -> float:
+def _children() -> Iterator[str]:
+    """Spark's JVM, which runs as a child of this process."""
+    for status in Path("/proc").glob("[0-9]*/status"):
+        with suppress(OSError):  # it has ended meanwhile
+            if b"\nPPid:\t%d\n" % os.getpid() in status.read_bytes():
+                yield status.parent.name
+
+
+def _peak_mb(process: str) -> float:
     """On Linux `getrusage` would count the parent's peak too. 0 where nothing tells."""
     try:
         status = Path(f"/proc/{process}/status").read_text()
