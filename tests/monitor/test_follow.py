@@ -58,3 +58,26 @@ def test_a_failing_source_is_shown_and_stalls_no_other(desk, tmp_path):
             assert "secret" not in str(found) and not activities(client, "b")
             assert 'cbr_source_up{branch="gone"} 0' in client.get("/metrics").text
     assert {event["branch"] for event in exported(desk)["s"]} == {"south"}
+
+
+def test_a_url_is_followed_through_redirects_and_taken_only_whole(desk, monkeypatch):
+    log = (HEADER + "s;open;2024-02-01 09:00\n").encode()
+
+    def error():
+        return sources(client)["south"]["error"] or ""
+
+    with served({"/new": log}) as site:
+        site.moved["/old?key=secret"] = "/new"
+        with running(desk, follow=(f"south={site.url}/old?key=secret",)) as client:
+            eventually(lambda: 304 in site.statuses)
+            assert activities(client, "s") == ["open"] and site.statuses.count(200) == 1
+            site.withheld = 9
+            site.moved.clear()
+            site.files["/old?key=secret"] = log + b"s;work;2024-02-01 10:00\n"
+            assert "secret" not in eventually(lambda: "complete message" in error() and error())
+            with monkeypatch.context() as patch:
+                patch.setattr("cbr.data.limits.DOCUMENT_BYTES", len(log))
+                site.withheld = 0
+                eventually(lambda: "over the limit" in error())
+                assert activities(client, "s") == ["open"]
+            eventually(lambda: activities(client, "s") == ["open", "work"])

@@ -1,6 +1,7 @@
 """A web server on loopback that hands out files and records what is posted to it."""
 
 import threading
+import zlib
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -8,18 +9,28 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         body = self.server.files.get(self.path)
-        self.answer(404 if body is None else 200, body or b"")
+        if self.path in self.server.moved:
+            return self.answer(302, b"", Location=self.server.moved[self.path])
+        if body is None:
+            return self.answer(404, b"")
+        tag = f'"{zlib.crc32(body)}"'
+        same = self.headers["If-None-Match"] == tag
+        self.answer(304 if same else 200, b"" if same else body, ETag=tag)
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
+        if self.path in self.server.moved:
+            return self.answer(302, b"", Location=self.server.moved[self.path])
         if not self.server.down:
             self.server.posted.append((self.headers, body))
         self.server.refused += self.server.down
         self.answer(503 if self.server.down else 200, b"")
 
-    def answer(self, status, body):
+    def answer(self, status, body, **headers):
+        self.server.statuses.append(status)
         self.send_response(status)
-        self.send_header("Content-Length", str(len(body)))
+        for name, value in {"Content-Length": len(body) + self.server.withheld, **headers}.items():
+            self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(body)
 
@@ -29,9 +40,11 @@ class Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def served(files=None):
-    """While `down` is set, the server refuses posts."""
+    """While `down` is set, the server refuses posts. `moved` maps paths to redirects, and
+    `withheld` is how many bytes of each body it promises but does not send."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files, server.posted, server.down, server.refused = files or {}, [], False, 0
+        server.moved, server.statuses, server.withheld = {}, [], 0
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:

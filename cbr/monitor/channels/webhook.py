@@ -6,9 +6,8 @@ import hmac
 import logging
 import secrets
 import threading
-from http.client import HTTPException
-from urllib.request import HTTPRedirectHandler, Request, build_opener
 
+from cbr.data.sources.web import request, require_success
 from cbr.data.text import first_line, to_json
 from cbr.db import ledger
 from cbr.db.snapshot import reading
@@ -18,13 +17,6 @@ from cbr.monitor.writer import SharedWriter
 TIMEOUT_S = 10
 LONGEST_PAUSE_S = 60
 _SECRET = "monitor:webhook_secret"
-
-
-class NoRedirects(HTTPRedirectHandler):
-    """A redirect would turn the POST into a GET, whose success is no delivery."""
-
-    def redirect_request(self, *_: object) -> None:
-        return None
 
 
 class Webhook:
@@ -41,7 +33,7 @@ class Webhook:
                 while self._deliver() and not stop.is_set():
                     pass
                 pause_s = 0.25
-            except (OSError, HTTPException, ValueError) as error:
+            except (OSError, ValueError) as error:
                 self.error, pause_s = first_line(error), min(2 * pause_s, LONGEST_PAUSE_S)
                 logging.getLogger("cbr").warning("webhook: %s; it will be tried again", self.error)
 
@@ -66,7 +58,9 @@ class Webhook:
             "X-CBR-Alert": str(number),
             "X-CBR-Signature": "sha256=" + hmac.new(self._secret, body, "sha256").hexdigest(),
         }
-        build_opener(NoRedirects).open(Request(self._url, body, headers), timeout=TIMEOUT_S).close()
+        # No redirect is followed: it would turn the POST into a GET, whose success is no delivery.
+        with request("POST", self._url, content=body, headers=headers, timeout=TIMEOUT_S) as answer:
+            require_success(answer)
 
     def _own_secret(self) -> str:
         with self._shared.writing() as writer:

@@ -4,9 +4,10 @@ import asyncio
 from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Header, Response
+from fastapi import APIRouter, Depends, Header, Response
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import StreamingResponse
+from fastapi.sse import EventSourceResponse, ServerSentEvent
+from prometheus_client import generate_latest
 
 from cbr.data.columns import moment
 from cbr.data.text import to_json
@@ -18,17 +19,9 @@ from cbr.monitor.record import track_record
 
 from . import views
 from .bodies import Json, Running
+from .metrics import Metrics
 
 LOOK_S = 0.05
-KEEP_ALIVE_LOOKS = 300
-_METRICS = {
-    "events": ("events_total", "Events accepted since the start."),
-    "alerts": ("alerts_total", "Alerts raised on this base."),
-    "refits": ("refits_total", "Refits since the start."),
-    "backlog": ("backlog_events", "Events in the inbox."),
-    "finished": ("finished_cases", "Cases retained in segments."),
-    "unsent_alerts": ("unsent_alerts", "Alerts in the outbox."),
-}
 
 router = APIRouter()
 
@@ -42,30 +35,36 @@ def health(monitor: Running) -> Json:
 @router.get("/metrics")
 def metrics(monitor: Running) -> Response:
     """For Prometheus."""
-    found = monitor.health()
-    series = [(*names, {"": found[key]}) for key, names in _METRICS.items()]
-    states = {_label("state", state): count for state, count in found["states"].items()}
-    sources = {_label("branch", one["branch"]): int(one["ok"]) for one in found["sources"]}
-    series += [
-        ("open_cases", "Open cases by state.", states),
-        ("source_up", "Whether the last poll of a source succeeded.", sources),
-        ("engine_up", "Whether cases are being judged.", {"": int(not found["error"])}),
-    ]
-    lines = []
-    for name, text, values in series:
-        kind = "counter" if name.endswith("_total") else "gauge"
-        lines += [f"# HELP cbr_{name} {text}", f"# TYPE cbr_{name} {kind}"]
-        lines += [f"cbr_{name}{label} {value}" for label, value in values.items()]
-    return Response("\n".join([*lines, ""]), media_type="text/plain; version=0.0.4")
+    text = generate_latest(Metrics(monitor.health()))
+    return Response(text, media_type="text/plain; version=0.0.4")
 
 
-@router.get("/stream")
-async def stream(
+async def _last_seen(
     monitor: Running, last_event_id: Annotated[int | None, Header(ge=0, le=2**62)] = None
-) -> StreamingResponse:
+) -> int:
+    """Fixed before the answer begins, so that no alert raised after that is missed."""
+    return monitor.engine.newest_alert if last_event_id is None else last_event_id
+
+
+@router.get("/stream", response_class=EventSourceResponse)
+async def stream(
+    monitor: Running, after: Annotated[int, Depends(_last_seen)]
+) -> AsyncIterator[ServerSentEvent]:
     """Server-sent events: each `alert`, and `verdicts` whenever the list of cases changes."""
-    after = monitor.engine.newest_alert if last_event_id is None else last_event_id
-    return StreamingResponse(_events(monitor, after), media_type="text/event-stream")
+    engine, version = monitor.engine, None
+    while not monitor.stop.is_set():
+        board, newest = engine.board, engine.newest_alert
+        if board.version != version:
+            changed = board.changed if version == board.version - 1 else None
+            version = board.version
+            data = {"at": moment(board.at_us), "states": board.counts(), "changed": changed}
+            yield ServerSentEvent(event="verdicts", raw_data=to_json(data))
+        if after < newest:
+            alerts = await run_in_threadpool(_alerts, monitor, after)
+            after = alerts[-1]["id"] if alerts else newest
+            for alert in alerts:
+                yield ServerSentEvent(event="alert", id=str(alert["id"]), raw_data=to_json(alert))
+        await asyncio.sleep(LOOK_S)
 
 
 @router.get("/map")
@@ -89,30 +88,6 @@ def record(monitor: Running) -> Json:
         return Json(track_record(snapshot.connection))
 
 
-async def _events(monitor: Monitor, after: int) -> AsyncIterator[str]:
-    engine, version, looks = monitor.engine, None, 0
-    while not monitor.stop.is_set():
-        board, newest, looks = engine.board, engine.newest_alert, looks + 1
-        if board.version != version:
-            changed = board.changed if version == board.version - 1 else None
-            version = board.version
-            data = {"at": moment(board.at_us), "states": board.counts(), "changed": changed}
-            yield f"event: verdicts\ndata: {to_json(data)}\n\n"
-        elif not looks % KEEP_ALIVE_LOOKS:
-            yield ": still here\n\n"
-        if after < newest:
-            alerts = await run_in_threadpool(_alerts, monitor, after)
-            after = alerts[-1]["id"] if alerts else newest
-            for alert in alerts:
-                yield f"event: alert\nid: {alert['id']}\ndata: {to_json(alert)}\n\n"
-        await asyncio.sleep(LOOK_S)
-
-
 def _alerts(monitor: Monitor, after: int) -> list[dict[str, Any]]:
     with reading(monitor.path) as snapshot:
         return list(map(as_alert, ledger.find_alerts(snapshot.connection, 500, after=after)[1]))
-
-
-def _label(name: str, value: str) -> str:
-    escaped = value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
-    return f'{{{name}="{escaped}"}}'

@@ -12,11 +12,8 @@ import re
 import threading
 import zlib
 from dataclasses import replace
-from http.client import HTTPException
 from pathlib import Path
 from typing import IO, Any
-from urllib.error import HTTPError
-from urllib.request import Request, urlopen
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +27,7 @@ from cbr.data.options import ReadOptions
 from cbr.data.reading.read import read_bytes
 from cbr.data.sources.detect import header_of
 from cbr.data.sources.locate import without_secrets
+from cbr.data.sources.web import request, require_success
 from cbr.data.text import first_line, printable
 from cbr.db.snapshot import reading
 from cbr.model.clock import now_us
@@ -98,19 +96,20 @@ class Follower:
 
     def _download(self) -> tuple[IO[bytes], Any]:
         """Only an ETag counts: a time of change is too coarse, at a second."""
-        headers = {"If-None-Match": self._unchanged} if self._unchanged else {}
-        try:
-            with urlopen(Request(self._source, headers=headers), timeout=TIMEOUT_S) as response:
-                data = response.read(limits.DOCUMENT_BYTES + 1)
-                if len(data) > limits.DOCUMENT_BYTES:
+        headers, file = {"Accept-Encoding": "identity"}, io.BytesIO()
+        headers |= {"If-None-Match": self._unchanged} if self._unchanged else {}
+        with request(
+            "GET", self._source, headers=headers, timeout=TIMEOUT_S, follow_redirects=True
+        ) as answer:
+            if answer.status_code == 304:
+                return file, self._unchanged
+            require_success(answer)
+            for part in answer.iter_raw():
+                file.write(part)
+                if file.tell() > limits.DOCUMENT_BYTES:
                     raise InputError(f"it is over the limit of {limits.DOCUMENT_BYTES >> 20} MB")
-                if response.length:
-                    raise HTTPException("the download was cut off")
-                return io.BytesIO(data), response.headers["ETag"]
-        except HTTPError as error:
-            if error.code != 304:
-                raise
-            return io.BytesIO(), self._unchanged
+        file.seek(0)
+        return file, answer.headers.get("ETag")
 
     def _take(self, file: IO[bytes], stop: threading.Event) -> None:
         with reading(self._base) as snapshot:

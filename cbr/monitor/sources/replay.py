@@ -5,9 +5,6 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Callable
-from http.client import HTTPException
-from urllib.error import HTTPError
-from urllib.request import Request, build_opener
 
 import numpy as np
 import pyarrow as pa
@@ -18,8 +15,8 @@ from cbr.data.infer.times import format_times
 from cbr.data.infer.zones import SECOND
 from cbr.data.log import CORE, EventLog
 from cbr.data.sources.locate import without_secrets
+from cbr.data.sources.web import request
 from cbr.data.text import first_line, printable
-from cbr.monitor.channels.webhook import NoRedirects
 from cbr.monitor.options import check_url
 
 BATCH_EVENTS = 1000
@@ -84,11 +81,13 @@ def _post(url: str, body: bytes, token: str | None, patience_s: float) -> None:
     start_s = time.monotonic()
     while True:
         try:
-            return build_opener(NoRedirects).open(Request(url, body, headers), timeout=60).close()
-        except HTTPError as error:
-            cause = f"{error.code} {printable(error.read(500).decode(errors='replace'))}"
-            patience_s = PATIENCE_S if error.code in (429, 503) else 0
-        except (OSError, HTTPException, ValueError) as error:
+            with request("POST", url, content=body, headers=headers, timeout=60) as answer:
+                if answer.is_success:
+                    return
+                said = next(answer.iter_text(500), "")
+            cause = f"{answer.status_code} {printable(said)}"
+            patience_s = PATIENCE_S if answer.status_code in (429, 503) else 0
+        except (OSError, ValueError) as error:
             cause = first_line(error)
         if time.monotonic() - start_s >= patience_s:
             raise InputError(

@@ -1,0 +1,31 @@
+"""The monitor's health, as Prometheus reads it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from prometheus_client.core import CounterMetricFamily as Counter
+from prometheus_client.core import GaugeMetricFamily as Gauge
+from prometheus_client.core import Metric
+
+
+@dataclass(frozen=True)
+class Metrics:
+    health: dict[str, Any]
+
+    def collect(self) -> Iterator[Metric]:
+        health = self.health
+        yield Counter("cbr_events", "Events accepted since the start.", health["events"])
+        yield Counter("cbr_alerts", "Alerts raised on this base.", health["alerts"])
+        yield Counter("cbr_refits", "Refits since the start.", health["refits"])
+        yield Gauge("cbr_backlog_events", "Events in the inbox.", health["backlog"])
+        yield Gauge("cbr_finished_cases", "Cases retained in segments.", health["finished"])
+        yield Gauge("cbr_unsent_alerts", "Alerts in the outbox.", health["unsent_alerts"])
+        yield Gauge("cbr_engine_up", "Whether cases are being judged.", not health["error"])
+        cases = Gauge("cbr_open_cases", "Open cases by state.", labels=["state"])
+        for state, count in health["states"].items():
+            cases.add_metric([state], count)
+        up = Gauge("cbr_source_up", "Whether a source's last poll succeeded.", labels=["branch"])
+        for source in health["sources"]:
+            up.add_metric([source["branch"]], source["ok"])
+        yield from (cases, up)
