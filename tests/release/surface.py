@@ -24,6 +24,8 @@ from unittest import mock
 
 import httpx
 import pyarrow as pa
+import sklearn  # noqa: F401 - loads the OpenMP that `collect` limits
+from threadpoolctl import threadpool_limits
 
 import cbr
 from cbr.cli import main
@@ -73,7 +75,8 @@ def broken(floor, found):
 
 
 def collect():
-    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+    # On so small a log, OpenMP's threads would mostly wait for each other.
+    with tempfile.TemporaryDirectory() as folder, chdir(folder), threadpool_limits(1, "openmp"):
         cbr.generate("log.csv", 200, running=30)
         Path("other.csv").write_text(OTHER, encoding="utf-8")
         found = {**_commands(), **_exports(), **_outputs(), **_results(), **_monitor()}
@@ -126,24 +129,25 @@ def _run(line):
     return re.sub(r"\x1b\[[\d;]*m", "", out.buffer.getvalue().decode())
 
 
-def _help(command):
+def _rows(page):
     """The rows of a help page: the title of the panel, whether it is required, and the text."""
-    for title, body in re.findall(r"╭─ (\w+)(.*?)╰", _run(f"{command} --help"), re.S):
+    for title, body in re.findall(r"╭─ (\w+)(.*?)╰", page, re.S):
         for star, row in re.findall(r"^│ (\*?) *(\S.*?) *│$", body, re.M):
             yield title, bool(star), row
 
 
 def _commands():
-    names = [row.split()[0] for title, _, row in _help("") if title == "Commands"]
+    names = [row.split()[0] for title, _, row in _rows(_run("--help")) if title == "Commands"]
     return {f"cbr {name}".strip(): list(_command(name)) for name in ["", *names]}
 
 
 def _command(name):
     yield "command"
-    rows = list(_help(name))
-    for place, (_, required, row) in enumerate(row for row in rows if row[0] == "Arguments"):
+    page = _run(f"{name} --help")
+    rows, usage = list(_rows(page)), re.search(r"\[OPTIONS\](.*)", page)[1].split()
+    for place, (_, required, _) in enumerate(row for row in rows if row[0] == "Arguments"):
         yield f"argument {place}"
-        yield from [f"argument {place} repeats"] * ("..." in row.split()[0])
+        yield from [f"argument {place} repeats"] * ("..." in usage[place])
         yield from [f"command{REQUIRES}argument {place}"] * required
     for _, required, row in rows:
         if spelled := re.match(r"((?:--?[\w-]+[, ]+)+)[<\[]?(\w+(?:\|\w+)+(?=[>\]]))?", row):
