@@ -16,7 +16,9 @@ from cbr.data import limits
 from cbr.data.columns import TEXT, strings
 from cbr.data.errors import InputError, Option
 from cbr.data.infer.formulas import unguard
-from cbr.data.infer.roles import Roles, find_roles, likeness
+from cbr.data.infer.mapping.header import likeliest
+from cbr.data.infer.mapping.memory import memory_of
+from cbr.data.infer.roles import Roles, usual_roles
 from cbr.data.options import ReadOptions
 from cbr.data.rawtext import count, from_list
 from cbr.data.text import quoted
@@ -26,14 +28,14 @@ from .records import Record, records
 from .streams import Stream, not_utf8
 
 SHORT = "short"
-HEADER_WITHIN = 50  # rows
+_FIRST_BYTES = 256 << 10  # the first block is parsed before the others, to map the columns
 _SEPARATORS = (b",", b";", b"\t", b"|")
 
 
 class Dialect(NamedTuple):
     separator: bytes
     names: list[str]
-    roles: Roles | None  # None in a table of cases
+    roles: Roles | None  # where the names alone tell them; the reader may yet choose others
 
 
 def pieces(stream: Stream, options: ReadOptions, events: bool = True) -> Iterator[Piece]:
@@ -45,7 +47,7 @@ def pieces(stream: Stream, options: ReadOptions, events: bool = True) -> Iterato
     except UnicodeDecodeError:
         raise not_utf8(header.line + 1) from None
     names = column_names(unguard(strings(cells)).to_pylist())
-    dialect = Dialect(separator, names, find_roles(tuple(names), options) if events else None)
+    dialect = Dialect(separator, names, usual_roles(tuple(names), options) if events else None)
     stream.notes.append(f"separator {quoted(separator.decode())}")
     if header.line:
         stream.notes.append(f"header on line {header.line + 1}")
@@ -61,42 +63,30 @@ def pieces(stream: Stream, options: ReadOptions, events: bool = True) -> Iterato
 
 
 def find_header(head: bytes, options: ReadOptions) -> tuple[bytes, Record]:
-    """The first row that names the usual columns; failing that, the first of the usual width."""
-    separators: tuple[bytes, ...] = _SEPARATORS
+    """The separator, and the header's record."""
+    separators = [*_SEPARATORS, *map(_given_separator, memory_of(options).values("separator"))]
     if options.separator:
-        separators = (_given_separator(options.separator),)
+        separators = [_given_separator(options.separator)]
     elif hint := re.match(rb'"?sep=([^\w"\r\n\x80-\xff])"?[\r\n]', head):
-        separators = (hint[1],)
-    tops: dict[bytes, list[tuple[int, Record]]] = {}
-    for separator in separators:
-        if separator not in head and separator != separators[0]:
-            continue
-        tops[separator] = []
-        rows = (row for row in records(head, separator) if any(row.cells or ()))
-        for row in islice(rows, HEADER_WITHIN):
-            cells = [cell.decode(errors="replace") for cell in (row.cells or [])[: limits.COLUMNS]]
-            if (score := likeness(cells, options)) == 3:
-                return separator, row
-            tops[separator].append((score, row))
-    guesses = [(*_likeliest(top), separator) for separator, top in tops.items() if top]
-    if not guesses:
+        separators = [hint[1]]
+
+    def rows(separator: bytes) -> Iterator[Record]:
+        return (row for row in records(head, separator) if any(row.cells or ()))
+
+    def cells(row: Record) -> list[str]:
+        return [cell.decode(errors="replace") for cell in (row.cells or [])[: limits.COLUMNS]]
+
+    ways = {x: map(cells, rows(x)) for x in separators if x in head or x == separators[0]}
+    if not (found := likeliest(ways, options)):
         raise InputError("the file is empty" if b'"' not in head else "line 1: an unclosed quote")
-    _, width, header, separator = max(guesses, key=lambda guess: guess[:2])
-    if width < 2:
+    separator, header = found
+    if not header.fit:
         raise InputError(
             "not an event log: found no header with several columns (for a CSV file, ",
             Option("separator"),
             " names the character between them)",
         )
-    return separator, header
-
-
-def _likeliest(top: list[tuple[int, Record]]) -> tuple[int, int, Record]:
-    widths = [len(row.cells or ()) for _, row in top]
-    width = max(widths, key=lambda each: (widths.count(each), each))
-    full = [(score, row) for score, row in top if len(row.cells or ()) >= width]
-    score, row = max(full, key=lambda each: (each[0], sum(map(bool, each[1].cells or ())) > 1))
-    return score, width, row
+    return separator, next(islice(rows(separator), header.place, None))
 
 
 def _given_separator(text: str) -> bytes:
@@ -110,7 +100,7 @@ def _given_separator(text: str) -> bytes:
 
 def _blocks(stream: Stream, separator: bytes) -> Iterator[tuple[bytes, bool]]:
     """Whole records, and whether their quotes are regular. Stops short at an endless record."""
-    size = stream.block_bytes
+    size = min(_FIRST_BYTES, stream.block_bytes)
     while data := stream.read(size):
         last = not stream.peek(1)
         stop, regular = _cut(data, separator, last)
@@ -159,9 +149,7 @@ def _parse(block: bytes, line: int, dialect: Dialect, regular: bool) -> RawTable
         except pa.ArrowInvalid:
             pass
         else:
-            return RawTable(
-                table, partial(_lines, block, line, dialect), roles=dialect.roles, guarded=True
-            )
+            return RawTable(table, partial(_lines, block, line, dialect), guarded=True)
     return _parse_carefully(block, line, dialect)
 
 
@@ -212,7 +200,7 @@ def _parse_carefully(block: bytes, line: int, dialect: Dialect) -> RawTable:
         name: from_list([cells[i].decode() if i < len(cells) else None for cells in good])
         for i, name in enumerate(names)
     }
-    rows = RawTable(pa.table(columns), lambda: lines, roles=roles, guarded=True, bad=bad)
+    rows = RawTable(pa.table(columns), lambda: lines, guarded=True, bad=bad)
     rows.remarks[SHORT] = short
     return rows
 

@@ -90,6 +90,7 @@ def _document_pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
             yield from ocel.json_pieces(document, options)
             return
         lists = [value for value in document.values() if isinstance(value, list)]
+        lists = [each for each in lists if each and isinstance(each[0], dict)] or lists
         wrapper = len(lists) == 1 and likeness(list(document), options) < 2
         document = lists[0] if wrapper else [document]
     for start in range(0, len(document), BLOCK_ROWS):

@@ -44,6 +44,7 @@ class Piece(NamedTuple):
 
     parse: Callable[[], RawTable]
     holds_gil: bool = False  # so it is worth a process rather than a thread
+    has_roles: bool = False  # its format says which column is which
 
 
 def column_names(header: Iterable[str | None]) -> list[str]:

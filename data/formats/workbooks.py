@@ -7,6 +7,7 @@ import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import closing
+from datetime import datetime, time
 from functools import partial
 from itertools import chain, islice
 from typing import IO, Any
@@ -15,12 +16,12 @@ import pyarrow as pa
 
 from cbr.data.errors import InputError, Option
 from cbr.data.infer.cells import render
-from cbr.data.infer.roles import likeness
+from cbr.data.infer.mapping.header import HEADER_WITHIN, Header, find_header
+from cbr.data.infer.mapping.memory import memory_of
 from cbr.data.options import ReadOptions
 from cbr.data.rawtext import from_list
 from cbr.data.text import first_line, listed, quoted
 
-from .delimited import HEADER_WITHIN
 from .raw import Piece, RawTable, check_size, column_names
 
 _BLOCK_ROWS = 20_000
@@ -69,12 +70,11 @@ def _sheet(book: Any, options: ReadOptions, events: bool) -> Any:
             )
         return sheets[options.sheet]
     tops = {title: list(islice(_rows(sheet), HEADER_WITHIN)) for title, sheet in sheets.items()}
-    scores = {
-        title: _likeness(_header(top, options), options) for title, top in tops.items() if top
-    }
+    scores = {title: _header(top, options).score for title, top in tops.items() if top}
     if not scores:
         raise InputError("the workbook is empty")
     best = [title for title, score in scores.items() if score == max(scores.values())]
+    best = [title for title in memory_of(options).values("sheet") if title in best][:1] or best
     if len(best) > 1 and events:
         raise InputError(
             f"the log may be in any of the sheets {listed(best)}; choose with ", Option("sheet")
@@ -103,15 +103,16 @@ def _text(cell: Any) -> str | None:
         return re.sub("_x(00[01][0-9A-F]|005F)_", lambda code: chr(int(code[1], 16)), value).strip()
     if type(value) is int and re.fullmatch("0{2,30}", cell.number_format or ""):
         return str(value).zfill(len(cell.number_format))  # an id that is shown as 007
+    is_midnight = isinstance(value, datetime) and value.time() == time()
+    if is_midnight and not re.search("h", cell.number_format, re.I):
+        return render(value.date())  # shown without a clock, so it means the whole day
     return render(value)
 
 
-def _likeness(row: Row, options: ReadOptions) -> int:
-    return likeness([cell for cell in row[1] if cell], options)
-
-
-def _header(top: list[Row], options: ReadOptions) -> Row:
-    return max(top, key=lambda row: (_likeness(row, options), sum(map(bool, row[1])) > 1))
+def _header(top: list[Row], options: ReadOptions) -> Header:
+    header = find_header((cells for _, cells in top), options)
+    assert header
+    return header
 
 
 def _sheet_pieces(sheet: Any, options: ReadOptions) -> Iterator[Piece]:
@@ -119,8 +120,8 @@ def _sheet_pieces(sheet: Any, options: ReadOptions) -> Iterator[Piece]:
     top = list(islice(rows, HEADER_WITHIN))
     if not top:
         raise InputError("the sheet is empty")
-    header = _header(top, options)
-    rows = chain(top[top.index(header) + 1 :], rows)
+    header, *below = top[_header(top, options).place :]
+    rows = chain(below, rows)
     while block := list(islice(rows, _BLOCK_ROWS)):
         yield Piece(partial(_table, header[1], block))
 

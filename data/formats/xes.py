@@ -90,7 +90,8 @@ def pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
     before = b""
     for data, last in _blocks(stream, closing):
         block = XmlBlock(data, line, before, b"" if last else closes, escaped)
-        yield Piece(partial(_parse_xes if xes else _parse_mxml, block, options), holds_gil=not xes)
+        parse = partial(_parse_xes if xes else _parse_mxml, block, options)
+        yield Piece(parse, holds_gil=not xes, has_roles=True)
         line, before = line + count(data, b"\n"), opens
 
 

@@ -92,6 +92,14 @@ def find_roles(names: tuple[str, ...], options: ReadOptions, sparse: bool = Fals
     return Roles(**found)  # type: ignore[arg-type]
 
 
+def usual_roles(names: tuple[str, ...], options: ReadOptions) -> Roles | None:
+    """`find_roles`, or None where the names do not tell."""
+    try:
+        return find_roles(names, options)
+    except InputError:
+        return None
+
+
 def given_roles(names: Sequence[str], options: ReadOptions, sparse: bool) -> dict[str, str | None]:
     """The roles that the options fill. `sparse` names may lack those that a log can do without."""
     found: dict[str, str | None] = {}

@@ -16,6 +16,7 @@ from cbr.data.errors import InputError, Option
 from cbr.data.formats import delimited, tables, xes
 from cbr.data.formats.raw import Piece
 from cbr.data.formats.streams import Stream, as_utf8, check_expansion, unpacked
+from cbr.data.infer.mapping.memory import memory_of
 from cbr.data.options import ReadOptions
 from cbr.data.text import first_line
 
@@ -68,7 +69,7 @@ def file_pieces(
 
 
 def text_pieces(stream: Stream, options: ReadOptions, events: bool = True) -> Iterator[Piece]:
-    stream = as_utf8(stream, options.encoding)
+    stream = as_utf8(stream, options.encoding or memory_of(options).encoding(stream.peek(1 << 20)))
     head = stream.peek(1 << 16).lstrip()
     if _XML.match(head):
         if re.search(rb"<(object-types|event-types)\s*/?>", head) and b"<trace" not in head:

@@ -1,0 +1,1 @@
+"""How a table's columns give events: its header, its shape, and what a base knows of it."""
