@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from making import events_of
-from saving import FIELDS, as_json, as_json_lines, as_mxml, as_xlsx
+from saving import FIELDS, as_json, as_json_lines, as_mxml, as_xlsx, grouped
 
 from cbr.data.export.write import write_log
 from cbr.data.reading.read import read_log
@@ -23,14 +23,6 @@ def logs(alphabet):
     )
     row = st.tuples(text, text, time, st.none() | text, st.none() | text)
     return st.lists(row.map(lambda r: dict(zip(FIELDS, r, strict=True))), min_size=1, max_size=8)
-
-
-def grouped(rows):
-    cases = {}
-    for row in sorted(rows, key=lambda row: row["time"]):
-        event = {name: value for name, value in row.items() if value is not None}
-        cases.setdefault(event.pop("case"), []).append(event)
-    return cases
 
 
 @pytest.mark.parametrize("kind", ["csv", "csv.gz", "xes", "xes.gz", "parquet"])

@@ -7,9 +7,15 @@ from xml.sax.saxutils import escape, quoteattr
 import openpyxl
 from making import at
 
-from cbr.spark.grouping import grouped
-
 FIELDS = ("case", "activity", "time", "resource", "note")
+
+
+def grouped(rows):
+    cases = {}
+    for row in sorted(rows, key=lambda row: row["time"]):
+        event = {name: value for name, value in row.items() if value is not None}
+        cases.setdefault(event.pop("case"), []).append(event)
+    return cases
 
 
 def ocel_json(folder):
