@@ -5,8 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from cbr.data.samples import retail
+from cbr.fitting.sample import sample_of
 from cbr.kernels.nearest import Queries, TiledRows, pack
-from cbr.measures.measure import learn, sample_of, whole_seconds
+from cbr.measures.measure import whole_seconds
+from cbr.measures.registry import MEASURES
 from cbr.model.cases import Cases
 from cbr.model.rules import Rules
 from cbr.retrieve import index
@@ -42,7 +44,7 @@ def uniform(rows, queries, columns=16):
 def retail_index(measure, cases, queries):
     """The blocks of a real index. Running orders ask `learned`; unseen finished ones, `igsl`."""
     past = [_cases(log) for log in retail.orders(cases)]
-    fit = learn(measure, sample_of(past, RULES))
+    fit = MEASURES[measure].learn(sample_of(past, RULES))
     coded = [index.Coded.of(fit, some) for some in past]
     part = index.build(fit, [piece._replace(states=[*piece.states]) for piece in coded])
     finished = queries if measure == "igsl" else 0

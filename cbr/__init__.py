@@ -6,22 +6,25 @@ The names listed here are the whole public API. Each is imported when first used
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from .data import parallel as _parallel
+from .kernels import threads as _threads
+
 if TYPE_CHECKING:
     from .api.base import CaseBase as CaseBase
+    from .api.discover import discover as discover
     from .api.info import Counts as Counts
     from .api.info import Info as Info
     from .api.samples import generate as generate
     from .api.spark import SparkHistory as SparkHistory
     from .data.errors import InputError as InputError
-    from .discovery.plan import discover as discover
     from .discovery.result import Discovery as Discovery
     from .evaluate.backtest.run import Backtest as Backtest
     from .evaluate.backtest.run import backtest as backtest
     from .kernels.backends import BackendError as BackendError
+    from .model.verdicts import Precedent as Precedent
+    from .model.verdicts import Verdict as Verdict
+    from .model.verdicts import Verdicts as Verdicts
     from .reuse.explain import Explanation as Explanation
-    from .reuse.table import Precedent as Precedent
-    from .reuse.table import Verdict as Verdict
-    from .reuse.table import Verdicts as Verdicts
 
 _HOMES = {
     "BackendError": "kernels.backends",
@@ -32,15 +35,17 @@ _HOMES = {
     "Explanation": "reuse.explain",
     "Info": "api.info",
     "InputError": "data.errors",
-    "Precedent": "reuse.table",
+    "Precedent": "model.verdicts",
     "SparkHistory": "api.spark",
-    "Verdict": "reuse.table",
-    "Verdicts": "reuse.table",
+    "Verdict": "model.verdicts",
+    "Verdicts": "model.verdicts",
     "backtest": "evaluate.backtest.run",
-    "discover": "discovery.plan",
+    "discover": "api.discover",
     "generate": "api.samples",
 }
 __all__ = list(_HOMES)
+
+_parallel.run_on(_threads)
 
 
 def __getattr__(name: str) -> Any:

@@ -7,7 +7,7 @@ carries its name, and each way in spells it its own way.
 from __future__ import annotations
 
 import shlex
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ class Option(NamedTuple):
     """An option by its keyword, with a value to suggest, or several for one that repeats."""
 
     name: str
-    value: str | tuple[str, ...] | None = None
+    value: str | Sequence[str] | None = None
 
 
 Spelling = Callable[[Option], str]
@@ -33,7 +33,7 @@ def as_flag(option: Option) -> str:
 
 def as_keyword(option: Option) -> str:
     name, value = option
-    if isinstance(value, tuple):
+    if value is not None and not isinstance(value, str):
         return f"{name}={value[0] if len(value) == 1 else list(value)!r}"
     return f"{name}=" if value is None else f"{name}={value!r}"
 
@@ -53,8 +53,11 @@ class Message:
     @property
     def options(self) -> list[str]:
         """The names of the options that it mentions."""
-        inner = (p.options if isinstance(p, Message) else [p.name] for p in self._marked)
-        return list(dict.fromkeys(name for names in inner for name in names))
+        return list(dict.fromkeys(part.name for part in self.flat() if isinstance(part, Option)))
+
+    def flat(self) -> list[str | Option]:
+        inner = (part.flat() if isinstance(part, Message) else [part] for part in self.parts)
+        return [part for parts in inner for part in parts]
 
     def spelled(self, spelling: Spelling, lacking: Collection[str] = ()) -> str:
         """On one line, and without advice about the options that a way in is `lacking`."""
@@ -67,10 +70,6 @@ class Message:
             return printable(part if isinstance(part, str) else spelling(part))
 
         return "".join(map(text, self.parts))
-
-    @property
-    def _marked(self) -> list[Option | Message]:
-        return [part for part in self.parts if not isinstance(part, str)]
 
 
 class Advice(Message):

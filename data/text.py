@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import is_dataclass
 from datetime import datetime
+from difflib import get_close_matches
 from typing import Any
 
 # Control characters, line separators, marks that reorder text, and halves of characters.
@@ -26,6 +28,14 @@ def listed(values: list[str], most: int = 12) -> str:
     """The first few of several values."""
     shown = ", ".join(quoted(value, 40) for value in values[:most])
     return shown + (f" and {len(values) - most:,} more" if len(values) > most else "")
+
+
+def nearest_name(name: str, known: Iterable[str]) -> str:
+    """How a message about an unknown name ends: with the likeliest meant, or the known ones."""
+    by_lower = {one.lower(): one for one in known}
+    if close := get_close_matches(name.lower(), by_lower, 1):
+        return f": did you mean {quoted(by_lower[close[0]])}?"
+    return f"; there are {listed(list(by_lower.values()), 40) or 'none'}"
 
 
 def first_line(error: BaseException) -> str:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-from sqlalchemy import Connection, select, text
+from sqlalchemy import Connection, func, select, text
 
 from cbr.data.columns import among, latest, newest_until
 from cbr.data.log import EventLog
@@ -87,6 +87,18 @@ class Snapshot:
     def segment(self, number: int) -> EventLog:
         return unpack(self.blob(number))
 
+    def case_count(self) -> int:
+        """The rows of the table `cases`."""
+        return self.connection.scalar(select(func.count()).select_from(schema.cases)) or 0
+
+    def first_start_us(self) -> int | None:
+        return self.connection.scalar(select(func.min(schema.cases.c.start_us)))
+
+    def faults(self) -> list[str]:
+        """The first things that SQLite finds wrong with the file."""
+        said = self.connection.exec_driver_sql("PRAGMA integrity_check(10)").scalars()
+        return [line for line in said if line != "ok"]
+
     def homes(self, ids: pa.StringArray) -> dict[int, int]:
         """The segments that hold any of these cases, and how many each holds."""
         found: dict[int, int] = defaultdict(int)
@@ -130,6 +142,24 @@ class Snapshot:
         times = [info.last_us for info in segment_infos if info.last_us <= now_us]
         logs = self.current([info for info in segment_infos if info.last_us > now_us])
         return latest(*times, *(newest_until(log.time_us, now_us) for log in logs))
+
+
+class Reader:
+    """A connection that stays open, and so can tell when others have written."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def version(self) -> int:
+        return int(self._connection.exec_driver_sql("PRAGMA data_version").scalar_one())
+
+    def inbox_size(self) -> int:
+        return inbox.size(self._connection)
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Snapshot]:
+        with transaction(self._connection):
+            yield Snapshot(self._connection)
 
 
 @contextmanager

@@ -49,6 +49,12 @@ class Writer(Snapshot):
                 insert(schema.settings), {"key": key, "value": json.dumps(value)}
             )
 
+    def expect_bulk(self) -> None:
+        self.connection.exec_driver_sql("PRAGMA cache_size = -200000")
+
+    def expect_erasing(self) -> None:
+        self.connection.exec_driver_sql("PRAGMA secure_delete = ON")
+
     def release(self, ids: pa.StringArray) -> None:
         """Mark the stored copies of these cases as dead."""
         for number in self.homes(ids):

@@ -38,3 +38,8 @@ def has_cuda() -> bool:
 def twin(package: str, backend: str) -> ModuleType:
     """A kernel's module for a backend. It is imported on first use, since CUDA is optional."""
     return import_module(f"{package}.{backend}")
+
+
+def gpu_name() -> str:
+    gpu = twin(__package__, "gpu")
+    return "CUDA simulator" if gpu.SIMULATED else str(gpu.cuda.get_current_device().name)

@@ -1,51 +1,84 @@
-"""The import rule, and the public names."""
+"""The shape of the tree, beyond the layers that import-linter holds."""
 
 import ast
+import graphlib
 import importlib.util
 import inspect
 import re
+import sys
+import tomllib
 from pathlib import Path
 
-import pytest
 import typer
 
 import cbr
-from cbr.cli.app import app
+from cbr.cli.app import COMMANDS, application
 
 ROOT = Path(__file__).resolve().parents[1]
-MAY_IMPORT = {"kernels": {"kernels"}, "data": {"data"}, "db": {"db", "data"}}
+FOLDERS = ("cbr", "data", "db", "kernels")
 
 
-def imports(path):
-    """The modules that a file of the package names, in full."""
-    package = ".".join(["cbr", *path.relative_to(ROOT).parts[:-1]]).replace("cbr.cbr", "cbr")
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+def module_of(path):
+    parts = path.relative_to(ROOT).with_suffix("").parts
+    return ".".join(parts if parts[0] == "cbr" else ("cbr", *parts)).removesuffix(".__init__")
+
+
+FILES = {module_of(path): path for folder in FOLDERS for path in (ROOT / folder).rglob("*.py")}
+TREES = {name: ast.parse(path.read_text(encoding="utf-8")) for name, path in FILES.items()}
+
+
+def imports(name, tree):
+    """The modules that a part of a file names, in full."""
+    package = name if FILES[name].name == "__init__.py" else name.rpartition(".")[0]
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-            yield from (f"{module}.{alias.name}" for alias in node.names)
+            inner = (f"{module}.{alias.name}" for alias in node.names)
+            yield from (one if one in FILES else module for one in inner)
 
 
-def parts_used(paths):
-    names = (name.split(".") for path in paths for name in imports(path))
-    return {[*name, "the whole"][1] for name in names if name[0] == "cbr"}
+def test_imports_form_no_circle():
+    graph = {name: set(imports(name, tree)) for name, tree in TREES.items()}
+    assert set(graphlib.TopologicalSorter(graph).static_order()) > set(FILES)
 
 
-@pytest.mark.parametrize("part", MAY_IMPORT)
-def test_lower_parts_import_no_higher_one(part):
-    assert parts_used((ROOT / part).rglob("*.py")) == MAY_IMPORT[part]
+def test_a_function_imports_only_libraries():
+    inside = {
+        (name, module)
+        for name, tree in TREES.items()
+        for node in ast.walk(tree)
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+        for module in imports(name, node)
+    }
+    light = {"cbr", *sys.stdlib_module_names} - {"resource"}  # which Windows lacks
+    assert inside and not {pair for pair in inside if pair[1].partition(".")[0] in light}
 
 
-def test_the_reasoning_imports_none_of_the_ways_in():
-    core = [path for path in (ROOT / "cbr").glob("*.py") if not path.name.startswith("__")]
-    used = parts_used([*core, *(ROOT / "cbr" / "measures").glob("*.py")])
-    assert "kernels" in used and not used & {"cli", "monitor", "evaluate", "spark"}
+def test_no_sql_is_run_outside_db():
+    running = {
+        name
+        for name, path in FILES.items()
+        if re.search(r"\.(exec_driver_sql|execute|scalars?)\(", path.read_text(encoding="utf-8"))
+    }
+    assert {n for n in running if not n.startswith("cbr.db")} == {"cbr.data.sources.databases"}
+
+
+def test_no_top_level_package_has_over_ten_loose_files():
+    counts = {folder: len(list((ROOT / folder).glob("*.py"))) for folder in (*FOLDERS, "tests")}
+    assert max(counts.values()) <= 10, counts
+
+
+def test_the_wheel_lists_every_package():
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
+    packages = {name for name, path in FILES.items() if path.name == "__init__.py"}
+    assert set(settings["tool"]["setuptools"]["packages"]) == packages
 
 
 def test_the_manual_names_all_that_is_public():
     manual = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "docs").glob("*.md"))
-    commands = typer.main.get_command(app).commands
+    commands = typer.main.get_command(application(COMMANDS)).commands
     names = {*cbr.__all__, *(f"cbr {name}" for name in commands)}
     names |= {
         flag for c in commands.values() for p in c.params for flag in p.opts if flag[0] == "-"

@@ -3,30 +3,36 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable, Mapping
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar, Unpack
 
 from cbr.data.errors import InputError
-from cbr.data.options import ReadOptions
+from cbr.data.export.write import write_log
+from cbr.data.reading.read import Progress, read_batches
+from cbr.data.sources.locate import flat
 from cbr.db import file
 from cbr.db.snapshot import reading
 from cbr.db.writer import Writer
 from cbr.kernels.threads import threads
 from cbr.model.clock import now_us
+from cbr.model.moments import Moment
 from cbr.model.rules import Rules
+from cbr.retain import upkeep
+from cbr.retain.buckets import Buckets
+from cbr.retain.load import check_rules, configure, load
+from cbr.retain.revise import revise
 from cbr.retain.settings import rules_of
 from cbr.retain.store import SqliteStore
 from cbr.retrieve.cache import Cache, DamagedCacheError
 
 from .info import Counts, Info, counts, info
-from .reasoner import Reasoner, split_options
-from .request import Moment
-
-if TYPE_CHECKING:
-    from cbr.data.reading.read import Progress
+from .keywords import LoadKeywords, RuleKeywords, split_options, takes
+from .reasoner import Reasoner
 
 T = TypeVar("T")
 
@@ -35,49 +41,44 @@ class CaseBase(Reasoner):
     """A SQLite file of past and running cases. It holds no connection between calls.
 
     A log is a path, a folder, a URL, or an Arrow, pandas or Polars table. Keywords for reading
-    logs and for the rules are named as the flags of the command line.
+    logs and for the rules are named as the flags of the command line. The path ":memory:" gives a
+    temporary base, which goes with this object.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
+        if os.fspath(path) == ":memory:":
+            folder = tempfile.mkdtemp(prefix="cbr-")
+            weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+            self.path = Path(folder, "base.db")
         self._cache = Cache(self.path)
 
     def __repr__(self) -> str:
         return f"CaseBase({str(self.path)!r})"
 
+    @takes(LoadKeywords)
     def load(
         self,
         *logs: Any,
         replace_cases: bool = False,
         progress: Progress | None = None,
-        **options: Any,
+        **options: Unpack[LoadKeywords],
     ) -> Counts:
         """Create or extend the base, all or nothing, and return its counts."""
-        from cbr.data.reading.read import read_batches
-        from cbr.data.sources.locate import flat
-        from cbr.retain import load as retain
-        from cbr.retain.buckets import Buckets
-
-        given, changes = split_options(options)
-        how = ReadOptions(**given)
-        rules = Rules() if file.is_absent(self.path) else self._rules()
-        # The zone of a later file must not move a calendar that is in use.
-        if changes.get("hours") or not (rules.timezone or rules.hours or rules.holidays):
-            changes["timezone"] = how.timezone
-        retain.check_rules(rules.changed(changes))
+        rules = self._rules_so_far()
+        how, changes = split_options(options, rules)
+        check_rules(rules.changed(changes))
         if not flat(logs):
             raise InputError("name at least one log to load")
-        how = replace(how, timezone=how.timezone or rules.timezone)
         batches = read_batches(flat(logs), how, progress)
         jobs = how.jobs or threads()
         with closing(Buckets(batches, self.path.parent, jobs, now_us())) as buckets:
-            self._write(
-                lambda writer: retain.load(writer, buckets, changes, replace_cases, jobs), True
-            )
+            self._write(lambda writer: load(writer, buckets, changes, replace_cases, jobs), True)
         with reading(self.path) as snapshot:
             return counts(snapshot)
 
-    def config(self, **rules: Any) -> dict[str, Any]:
+    @takes(RuleKeywords)
+    def config(self, **rules: Unpack[RuleKeywords]) -> dict[str, Any]:
         """Change rules without reloading, and return them all. Empty text clears a rule."""
         self._configure(rules)
         return self._rules().to_dict()
@@ -85,6 +86,7 @@ class CaseBase(Reasoner):
     def info(self) -> Info:
         return self._read(info)
 
+    @takes()
     def revise(
         self,
         case_id: str,
@@ -95,14 +97,10 @@ class CaseBase(Reasoner):
         barred: bool | None = None,
     ) -> None:
         """Correct a case's class, note what was done about it, or bar it as a precedent."""
-        from cbr.retain.revise import revise
-
         self._write(lambda writer: revise(writer, case_id, delay, note, barred))
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write every event to a .csv, .parquet or .xes file."""
-        from cbr.data.export.write import write_log
-
         with reading(self.path) as snapshot:
             if file.is_case_base(path):
                 raise InputError(f"{path} is a case base, and was left as it is: name another file")
@@ -111,27 +109,23 @@ class CaseBase(Reasoner):
 
     def check(self) -> list[str]:
         """What is wrong with the base; nothing, if it is sound."""
-        from cbr.retain import upkeep
-
         return upkeep.check(self.path, self._cache)
 
     def backup(self, path: str | os.PathLike[str]) -> None:
         """Copy the base to a new file. This is safe while a monitor runs on it."""
-        from cbr.retain import upkeep
-
         upkeep.backup(self.path, Path(path))
 
+    @takes()
     def forget(self, *case_ids: str, before: Moment = None) -> int:
         """Erase these cases, and those whose last event lies before a time or an age like 730d."""
-        from cbr.retain import upkeep
-
         return upkeep.forget(self.path, self._cache, case_ids, str(before or ""))
 
-    def _configure(self, rules: dict[str, Any], create: bool = False) -> None:
+    def _configure(self, rules: Mapping[str, Any], create: bool = False) -> None:
         if any(value is not None for value in rules.values()):
-            from cbr.retain import load as retain
+            self._write(lambda writer: configure(writer, rules), create)
 
-            self._write(lambda writer: retain.configure(writer, rules), create)
+    def _rules_so_far(self) -> Rules:
+        return Rules() if file.is_absent(self.path) else self._rules()
 
     def _rules(self) -> Rules:
         with reading(self.path) as snapshot:

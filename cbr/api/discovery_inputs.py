@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,19 +19,17 @@ from cbr.data.merge import Batch, merge
 from cbr.data.options import ReadOptions
 from cbr.data.reading.read import check_cases, read_batches, read_log, source_names
 from cbr.data.text import first_line, printable
+from cbr.db.file import is_case_base
+from cbr.db.snapshot import reading
 from cbr.discovery.conformance import Reference
 from cbr.discovery.models.bpmn import model_links
+from cbr.discovery.plan import STEP_KINDS, Footprint
 from cbr.model.clock import Clock
+from cbr.retain.settings import rules_of
+
+from .base import CaseBase
 
 FILE = "file"
-STEP_KINDS = ("auto", "activity", "lifecycle", "complete")
-
-
-class Footprint(NamedTuple):
-    """A reference that is no log."""
-
-    reference: Reference
-    steps: str | None  # the kind of step that it was saved with; None for a model
 
 
 def read(
@@ -65,18 +63,11 @@ def read_reference(source: Any, options: ReadOptions) -> Footprint | EventLog:
 
 def _is_base(source: Any) -> bool:
     if not isinstance(source, str | os.PathLike):
-        return type(source).__name__ == "CaseBase"
-    if not os.path.isfile(source):
-        return False
-    from cbr.db.file import is_case_base
-
+        return isinstance(source, CaseBase)
     return is_case_base(source)
 
 
 def _base_log(source: Any) -> tuple[EventLog, Clock]:
-    from cbr.db.snapshot import reading
-    from cbr.retain.settings import rules_of
-
     with reading(Path(getattr(source, "path", source))) as snapshot:
         log = EventLog.concat(list(snapshot.current(snapshot.segment_infos())))
         clock = rules_of(snapshot).clock

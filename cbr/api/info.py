@@ -9,7 +9,7 @@ from typing import Any
 from cbr.data.columns import moment, trimmed
 from cbr.data.infer.zones import SECOND
 from cbr.db.snapshot import Snapshot
-from cbr.measures.learned.fit import Learned
+from cbr.measures.registry import LEARNED
 from cbr.model.deadlines import Deadline
 from cbr.retain.store import SqliteStore
 from cbr.retrieve.cache import Cache
@@ -37,14 +37,11 @@ class Info(Counts):
 def counts(snapshot: Snapshot) -> Counts:
     segment_infos, pending = snapshot.segment_infos(), snapshot.pending
     folded = snapshot.stored(pending.ids)
-    unsettled = sum(
-        len(log) for log in snapshot.current([e for e in segment_infos if not e.finished])
-    )
     stored = SqliteStore(snapshot, Cache(None)).present()
     activities = trimmed(pending.column("activity")).dictionary.to_pylist()
     return Counts(
         sum(entry.cases for entry in segment_infos) + len(pending) - len(folded),
-        unsettled - int(stored.unindexed.finished.sum()) if stored.rules.has_ends else 0,
+        stored.unfinished() if stored.rules.has_ends else 0,
         sum(entry.events for entry in segment_infos)
         + pending.events.num_rows
         - folded.events.num_rows,
@@ -54,8 +51,7 @@ def counts(snapshot: Snapshot) -> Counts:
 
 def info(store: SqliteStore) -> Info:
     stored, newest_us = store.present(), store.newest_us()
-    fit = stored.fit("learned")
-    assert isinstance(fit, Learned)
+    fit = stored.fit(LEARNED.name)
     usual_us = Deadline.parse(store.rules, store.default_deadline_us()).usual_us
     return Info(
         **vars(counts(store.snapshot)),

@@ -12,7 +12,10 @@ from cbr.data.export.write import write_log
 from cbr.data.log import EventLog
 from cbr.data.samples import retail
 
+from .keywords import takes
 
+
+@takes()
 def generate(
     out: str | os.PathLike[str], cases: int, *, files: int = 1, running: int = 0, seed: int = 0
 ) -> list[Path]:

@@ -5,9 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, Unpack
 
-from cbr.data.options import ReadOptions
 from cbr.data.sources.locate import flat
 from cbr.kernels.backends import Backend
 from cbr.model.rules import Rules
@@ -17,7 +16,8 @@ from cbr.spark.cluster import Cluster, explained
 from cbr.spark.grouping import is_frame
 from cbr.spark.store import SparkStore
 
-from .reasoner import Reasoner, split_options
+from .keywords import LoadKeywords, split_options, takes
+from .reasoner import Reasoner
 
 T = TypeVar("T")
 
@@ -30,23 +30,22 @@ class SparkHistory(Reasoner):
     those of `CaseBase.load`.
     """
 
+    @takes(LoadKeywords)
     def __init__(
         self,
         *history: Any,
         spark: Any = None,
         partitions: int | None = None,
         keep: str | os.PathLike[str] | None = None,
-        **options: Any,
+        **options: Unpack[LoadKeywords],
     ) -> None:
-        sources, (reading, changes) = flat(history), split_options(options)
-        rules = Rules().changed(changes | {"timezone": reading.get("timezone")})
+        sources, (reading, changes) = flat(history), split_options(options, Rules())
+        rules = Rules().changed(changes)
         own = (source.sparkSession for source in sources if is_frame(source))
         cluster = Cluster(spark or next(own, "local[*]"))
         try:
             folder = Path(keep) if keep else None
-            self._store = SparkStore(
-                cluster, sources, ReadOptions(**reading), rules, partitions, folder
-            )
+            self._store = SparkStore(cluster, sources, reading, rules, partitions, folder)
         except BaseException:
             cluster.close()
             raise

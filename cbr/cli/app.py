@@ -6,6 +6,9 @@ import atexit
 import gc
 import os
 import sys
+from collections.abc import Collection
+from importlib import import_module
+from importlib.metadata import version as installed
 from typing import Annotated
 
 import typer
@@ -13,40 +16,49 @@ import typer
 from cbr.data.errors import InputError, as_flag
 from cbr.kernels.backends import BackendError
 
-from .commands import bases, classify, demo, discover, measure, serve
 from .output import complain, show_notices
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+# Each command's module in `commands`, and its line in `cbr --help`.
+COMMANDS = {
+    "demo": ("demo", "Try it on invented cases."),
+    "load": ("bases", "Create or extend a case base."),
+    "classify": ("classify", "Say which cases will be late, and why."),
+    "config": ("bases", "Show or change the rules."),
+    "info": ("bases", "Show the counts, the rules and the features in use."),
+    "discover": ("discover", "Find the flow, handovers, gateways and conformance."),
+    "serve": ("serve", "Run the monitor."),
+    "replay": ("serve", "Feed a log to a monitor."),
+    "backtest": ("measure", "Measure accuracy on a log's own past."),
+    "evaluate": ("measure", "Time the whole cycle on each backend."),
+    "revise": ("bases", "Correct a case, note something on it, or bar it as a precedent."),
+    "export": ("bases", "Write every event to a file."),
+    "check": ("bases", "Read the whole base and report any damage."),
+    "backup": ("bases", "Copy the base."),
+    "forget": ("bases", "Erase cases for good."),
+    "generate": ("generate", "Write retail orders."),
+}
 
 
-@app.callback(invoke_without_command=True)
+def application(wanted: Collection[str]) -> typer.Typer:
+    """Only the `wanted` commands are imported, so that `cbr --help` is instant."""
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback(invoke_without_command=True)(_cbr)
+    for name, (module, summary) in COMMANDS.items():
+        if name in wanted:
+            command = getattr(import_module(f".commands.{module}", __package__), name)
+            app.command(name, short_help=summary)(command)
+        else:
+            app.command(name, help=summary)(lambda: None)
+    return app
+
+
 def _cbr(
     version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
     """Which running cases will be late, by how much, and which past cases say so."""
     if version:
-        from importlib.metadata import version as installed
-
         print(f"cbr {installed('cbr-monitor')}")
         raise typer.Exit
-
-
-app.command()(demo.demo)
-app.command()(bases.load)
-app.command()(classify.classify)
-app.command()(bases.config)
-app.command()(bases.info)
-app.command()(discover.discover)
-app.command()(serve.serve)
-app.command()(serve.replay)
-app.command()(measure.backtest)
-app.command()(measure.evaluate)
-app.command()(bases.revise)
-app.command()(bases.export)
-app.command()(bases.check)
-app.command()(bases.backup)
-app.command()(bases.forget)
-app.command()(demo.generate)
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -58,7 +70,9 @@ def main(arguments: list[str] | None = None) -> None:
         atexit.register(gc.freeze)
     with show_notices():
         try:
-            app(arguments, prog_name="cbr")
+            words = sys.argv[1:] if arguments is None else arguments
+            command = [word for word in words if not word.startswith("-")][:1]
+            application(command)(arguments, prog_name="cbr")
         except InputError as error:
             complain(error.message.spelled(as_flag))
             sys.exit(2)

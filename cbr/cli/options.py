@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import fields
 from enum import StrEnum
 from functools import wraps
@@ -12,6 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
+from cbr.api.keywords import CourseKeywords
 from cbr.data.errors import InputError
 from cbr.data.options import ReadOptions
 from cbr.model.rules import Rules
@@ -60,7 +61,9 @@ def check_out(flag: str, path: Path | None, suffixes: tuple[str, ...]) -> None:
         raise InputError(f"cannot write {path}: there is no folder {path.parent}; see {flag}")
 
 
-def flags_from(options: type, keyword: str, panel: str) -> Callable[[Command], Command]:
+def flags_from(
+    options: type, keyword: str, panel: str, only: Collection[str] = ()
+) -> Callable[[Command], Command]:
     """Give a command a flag for each field of a dataclass, and those given as one dictionary.
 
     A field that the command has already, from itself or another dataclass, is not added again.
@@ -83,7 +86,7 @@ def flags_from(options: type, keyword: str, panel: str) -> Callable[[Command], C
                 ],
             )
             for field in fields(options)
-            if field.name not in own
+            if field.name not in own and (not only or field.name in only)
         ]
 
         @wraps(command)
@@ -106,3 +109,6 @@ def flags_from(options: type, keyword: str, panel: str) -> Callable[[Command], C
 
 with_reading = flags_from(ReadOptions, "reading", "Reading logs (detected unless given)")
 with_rules = flags_from(Rules, "rules", "Rules")
+
+
+with_course = flags_from(Rules, "rules", "Rules", CourseKeywords.__annotations__)

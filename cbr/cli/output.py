@@ -6,11 +6,10 @@ import logging
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime
 from typing import Any
 
 from cbr.data.errors import Message, as_flag
-from cbr.data.text import plain, printable, to_json
+from cbr.data.text import printable, to_json
 
 Cell = str | tuple[str, str]  # text, or text and its style
 
@@ -73,26 +72,6 @@ def print_json(value: Any) -> None:
         print("[\n" + ",\n".join(map(to_json, value)) + "\n]")
     else:
         print(to_json(value, indent=2))
-
-
-def print_csv(table: Any) -> None:
-    """A flat Arrow table, in which no text can become a formula."""
-    import csv
-
-    import pyarrow as pa
-
-    from cbr.data.columns import to_python
-    from cbr.data.infer.formulas import guard
-
-    columns = [guard(c) if c.type == pa.string() else c for c in table.columns]
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(table.column_names)
-    shown = printable if sys.stdout.isatty() else str
-    for row in to_python(pa.table(columns, table.column_names)):
-        writer.writerow(
-            plain(v) if isinstance(v, datetime) else shown(v) if isinstance(v, str) else v
-            for v in row.values()
-        )
 
 
 def print_table(

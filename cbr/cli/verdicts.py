@@ -7,6 +7,8 @@ from datetime import datetime
 from typing import Any
 
 import cbr
+from cbr.data.columns import strings
+from cbr.data.infer.zones import zone_named
 from cbr.model.rules import STATES, Rules
 
 from .output import Cell, print_table, say
@@ -62,10 +64,8 @@ def asked(at: datetime | None, backend: str) -> str:
 
 
 def _row(verdict: cbr.Verdict, rules: Rules) -> list[Cell]:
-    from cbr.model.clock import zone_of
-
     def local(when: datetime | None, pattern: str = "%Y-%m-%d %H:%M") -> str:
-        return when.astimezone(zone_of(rules.zone)).strftime(pattern) if when else "-"
+        return when.astimezone(zone_named(rules.zone)).strftime(pattern) if when else "-"
 
     low, high = verdict.finish_low, verdict.finish_high
     pattern = "%b %d" if low and high and (high - low).days > 2 else "%b %d %H:%M"
@@ -88,8 +88,6 @@ def _percent(chance: float) -> str:
 
 def flat(verdicts: cbr.Verdicts) -> Any:
     """The precedents as their ids in one cell."""
-    from cbr.data.columns import strings
-
     table = verdicts.to_arrow()
     ids = ["; ".join(one["case"] for one in row) for row in table["precedents"].to_pylist()]
     return table.drop_columns("precedents").append_column("precedents", strings(ids))

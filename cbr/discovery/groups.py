@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from cbr.data.columns import TIME, Codes, Ints, to_arrow, to_numpy, to_python
 from cbr.data.errors import InputError, Option
+from cbr.data.infer.roles import column_named
 from cbr.data.infer.zones import DAY, SECOND
 from cbr.data.log import EventLog
 from cbr.data.text import plain
@@ -49,11 +50,11 @@ def grouping(log: EventLog, by: str | None, window: str | None) -> Grouping:
     return Grouping(of_case.astype(np.int32), pa.table(labels))
 
 
-def _by_column(log: EventLog, column: str) -> tuple[Ints, pa.Array]:
+def _by_column(log: EventLog, wanted: str) -> tuple[Ints, pa.Array]:
     usable = ["resource", *log.attributes]
-    if column not in usable:
+    if not (column := column_named(wanted, usable)):
         raise InputError(
-            f"no column {column!r}: give ", Option("by"), f" one of {', '.join(['file', *usable])}"
+            f"no column {wanted!r}: give ", Option("by"), f" one of {', '.join(['file', *usable])}"
         )
     names = pa.concat_arrays([log.names(column), pa.nulls(1, pa.string())])  # -1 is the last
     order = pc.sort_indices(names)

@@ -1,25 +1,23 @@
-"""`discover`: from logs to a `Discovery`."""
+"""`Plan`: from a log to a `Discovery`."""
 
 from __future__ import annotations
 
 import logging
-import os
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from cbr.api.discovery_inputs import FILE, STEP_KINDS, Footprint, read, read_reference
 from cbr.data.errors import InputError, Message, Option
 from cbr.data.log import EventLog
-from cbr.data.options import ReadOptions
-from cbr.data.sources.locate import flat
 from cbr.data.text import listed, printable
-from cbr.kernels.backends import Backend, require
+from cbr.kernels.backends import Backend
 from cbr.kernels.count import choose, count
 from cbr.kernels.count.pairs import Events
 from cbr.model import steps as stepping
+from cbr.model.cases import ending
 from cbr.model.clock import Clock
+from cbr.model.rules import Rules
 
 from .conformance import Reference
 from .counts import Counts, named
@@ -34,47 +32,14 @@ _KINDS_SAID = {
 }
 
 
-def discover(
-    *sources: Any,
-    by: str | None = None,
-    window: str | None = None,
-    reference: Any = None,
-    min_count: int = 1,
-    min_share: float = 0.0,
-    steps: str = "auto",
-    backend: Backend = "auto",
-    spark: Any = None,
-    **reading: Any,
-) -> Discovery:
-    """Find the flow, handovers, relations, gateways and conformance of logs or of a case base.
+STEP_KINDS = ("auto", "activity", "lifecycle", "complete")
 
-    Sources are paths or tables. `by` (a column, or "file") and `window` (like "7d") give a
-    footprint for each group of cases. `reference` is a log, a case base, a saved footprint or a
-    BPMN model. What occurs under `min_count` times, or `min_share` times a case, is noise. `steps`
-    is "activity", "lifecycle" or "complete". `spark` is a master's URL or a session, which then
-    counts. Other keywords are those of `CaseBase.load`.
-    """
-    require("cpu" if spark and backend == "cuda" else backend)
-    if steps not in STEP_KINDS:
-        raise InputError(Option("steps"), f" is one of {', '.join(STEP_KINDS)}, not {steps!r}")
-    options = ReadOptions(**reading)
-    given = None if reference is None else read_reference(reference, options)
-    is_path = isinstance(reference, str | os.PathLike) and os.path.exists(reference)
-    name = os.fspath(reference) if is_path else "the reference log"
-    plan = Plan(steps, Threshold(min_count, min_share), given, name, backend)
-    if spark is None:
-        return plan.on(*read(flat(sources), options, by == FILE), by, window)
-    if by or window:
-        raise InputError(
-            Option("spark"),
-            " sums one footprint: leave out ",
-            Option("by"),
-            " and ",
-            Option("window"),
-        )
-    from cbr.spark.counts import discover_on
 
-    return discover_on(spark, flat(sources), options, plan)
+class Footprint(NamedTuple):
+    """A reference that is no log."""
+
+    reference: Reference
+    steps: str | None  # the kind of step that it was saved with; None for a model
 
 
 @dataclass(frozen=True)
@@ -86,19 +51,31 @@ class Plan:
     given: Footprint | EventLog | None = None
     name: str = ""  # of a reference that is a log
     backend: Backend = "auto"
+    rules: Rules = field(default_factory=Rules)  # given with the request; they tell the open cases
 
     def on(self, log: EventLog, clock: Clock, by: str | None, window: str | None) -> Discovery:
         kind = self.step_kind(stepping.lifecycle_varies(log))
         log = counted_events(log, kind)
         groups = None if by is None and window is None else grouping(log, by, window)
         backend = choose(self.backend, log.offsets)
-        counts = Counts.of(log, kind == "lifecycle", backend, clock)
+        counts = self.counts(log, kind, backend, clock, int(log.time_us.max(initial=0)))
         model, stacked = self.reference(counts, kind), None
         if groups is not None:
             codes, names = stepping.steps(log, kind == "lifecycle")
             stacked = Groups.of(log, codes, names, groups, model, self.threshold, backend)
         least = int(self.threshold.least(len(log)))
         return Discovery(counts, kind, backend, least, model, log, stacked, clock)
+
+    def counts(
+        self, log: EventLog, kind: str, backend: Backend, clock: Clock, at_us: int
+    ) -> Counts:
+        """Of counted events. Where an open case stands is no end of the process."""
+        counts = Counts.of(log, kind == "lifecycle", backend, clock)
+        if not self.rules.has_ends:
+            return counts
+        last = log.offsets[1:][ending(log, self.rules, at_us)[1]] - 1
+        codes = stepping.steps(log, kind == "lifecycle")[0][last]
+        return replace(counts, ends=np.bincount(codes, minlength=len(counts.steps)))
 
     def step_kind(self, ours_vary: bool) -> str:
         """Lifecycles tell steps apart where they vary, unless the reference knows none."""

@@ -1,1 +1,1 @@
-"""The two measures of similarity, and the features that they compare."""
+"""The measures of similarity, and the features that they compare."""

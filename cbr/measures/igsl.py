@@ -24,8 +24,6 @@ class Igsl:
     """A row is a finished case, and a column a link."""
 
     name: ClassVar[str] = "igsl"
-    k: ClassVar[int] = 15
-    least: ClassVar[int] = 0
 
     with_lifecycle: bool
     steps: list[str]
@@ -72,6 +70,10 @@ class Igsl:
 
     def to_data(self) -> dict[str, Any]:
         return asdict(self)
+
+    @staticmethod
+    def from_data(data: dict[str, Any]) -> Igsl:
+        return Igsl(**data)
 
     def _times(self, cases: Cases) -> tuple[Floats, Flags]:
         """For each case and link, the time spent on it in all, and whether it was taken."""

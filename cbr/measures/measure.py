@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from cbr.data.columns import Codes, Ints, stable_hash, to_numpy
+from cbr.data.columns import Codes, Ints
 from cbr.data.infer.zones import SECOND
 from cbr.model.cases import Cases
-from cbr.model.rules import Rules
-
-SAMPLE_CASES = 20_000
-TREES = "trees"  # the one fit that is no measure
 
 Bytes = NDArray[np.uint8]
 
@@ -49,8 +45,6 @@ class Comparison(NamedTuple):
 
 class Fit(Protocol):
     name: ClassVar[str]
-    k: ClassVar[int]
-    least: ClassVar[int]  # with fewer precedents than this, the last block tops them up
 
     @property
     def dormant_us(self) -> int | None: ...
@@ -70,61 +64,18 @@ class Fit(Protocol):
     def to_data(self) -> dict[str, Any]: ...
 
 
-def learn(name: str, sample: Cases) -> Any:
-    """A measure's `Fit`, or for `TREES` a `Survival`."""
-    if name == TREES:
-        from cbr.fitting.boosting import learn_survival
+@dataclass(frozen=True)
+class Measure:
+    """A way to compare cases. `registry` lists them."""
 
-        return learn_survival(sample)
-    if name == "igsl":
-        from .igsl import learn_links
-
-        return learn_links(sample)
-    from .learned.learning import learn_weights
-
-    return learn_weights(sample)
-
-
-def from_data(name: str, data: dict[str, Any]) -> Any:
-    if name == TREES:
-        from cbr.reuse.trees import Survival
-
-        return Survival.from_data(data)
-    if name == "igsl":
-        from .igsl import Igsl
-
-        return Igsl(**data)
-    from .learned.fit import Learned
-
-    return Learned.from_data(data)
-
-
-def training_cases(name: str, cases: Cases) -> Cases:
-    """The cases that a fit may learn from. Only the trees can use open ones."""
-    return cases.take(cases.whole) if name == TREES else cases.precedents()
-
-
-def sample_of(parts: Iterable[Cases], rules: Rules) -> Cases:
-    """The cases with the smallest hashes, in that order, however they were split into parts."""
-    held: list[Cases] = []
-    bound = np.uint64(2**64 - 1)
-    for part in parts:
-        hashes = stable_hash(part.log.ids)
-        if len(part) > SAMPLE_CASES:
-            bound = min(bound, np.partition(hashes, SAMPLE_CASES)[SAMPLE_CASES])
-        held.append(part.take(hashes <= bound))
-        if sum(map(len, held)) > 2 * SAMPLE_CASES:
-            held = [_smallest(held, rules)]
-            bound = stable_hash(held[0].log.ids[-1:])[0]
-    return _smallest(held, rules)
-
-
-def _smallest(parts: list[Cases], rules: Rules) -> Cases:
-    cases = Cases.concat(parts, rules)
-    by_id = to_numpy(pc.sort_indices(cases.log.ids)).astype(np.int64)
-    return cases.take(
-        by_id[np.argsort(stable_hash(cases.log.ids)[by_id], kind="stable")][:SAMPLE_CASES]
-    )
+    name: str
+    learn: Callable[[Cases], Fit]
+    from_data: Callable[[dict[str, Any]], Fit]
+    # Whether rows are the states that cases went through, which tell the time that remains.
+    # Otherwise they are whole cases, which tell their own class.
+    by_state: bool
+    k: int
+    least: int = 0  # with fewer precedents than this, the last block tops them up
 
 
 def dormant_after_us(sample: Cases) -> int | None:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from cbr.data.columns import Flags, Ints, places, strings
 from cbr.data.errors import InputError, Option
+from cbr.data.infer.roles import column_named
 from cbr.data.log import EventLog
 
 from .rules import CLASSES, Rules
@@ -141,15 +142,9 @@ def is_end(log: EventLog, rules: Rules) -> Flags:
     return ends
 
 
-def column_named(names: Sequence[str], wanted: str) -> str | None:
-    """The column that a rule means; `case:` and `(case) `, as tools write them, may be left off."""
-    spellings = (wanted, f"case:{wanted}", f"(case) {wanted}", wanted.removeprefix("case:"))
-    return next((name for name in spellings if name in names), None)
-
-
-def labels(log: EventLog, rules: Rules) -> NDArray[np.int8]:
-    """Each case's latest label."""
-    column = column_named(log.attributes, rules.label) if rules.label else None
+def labels(log: EventLog, rules: Rules, blame: str = "case {!r}") -> NDArray[np.int8]:
+    """Each case's latest label. `blame` names the owner of a bad one, given its id."""
+    column = column_named(rules.label, log.attributes) if rules.label else None
     if column is None:
         return np.full(len(log), -1, np.int8)
     codes, names = log.latest(column)[log.offsets[1:] - 1], log.names(column).to_pylist()
@@ -157,7 +152,8 @@ def labels(log: EventLog, rules: Rules) -> NDArray[np.int8]:
     label = np.array([*classes, -1], np.int8)[codes]
     if len(wrong := np.flatnonzero(label == -2)):
         raise InputError(
-            f"case {log.ids[wrong[0]].as_py()!r} has {names[codes[wrong[0]]]!r} in the ",
+            blame.format(log.ids[wrong[0]].as_py()),
+            f" has {names[codes[wrong[0]]]!r} in the ",
             Option("label"),
             f" column {column!r}, which may hold only {', '.join(CLASSES)}",
         )

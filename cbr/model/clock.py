@@ -8,14 +8,13 @@ from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from functools import cache
 from typing import Any
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cbr.data.columns import Ints, moment
 from cbr.data.errors import InputError, Option
-from cbr.data.infer.zones import DAY, SECOND
+from cbr.data.infer.zones import DAY, SECOND, zone_named
 
 FOREVER = 2**62
 YEARS = range(1970, 2100)  # a calendar covers these
@@ -81,7 +80,7 @@ def clock_for(zone: str, hours: str | None, holidays: tuple[str, ...]) -> Clock:
     """Wall time without hours or holidays. Holidays alone stop the clock on those days."""
     if not hours and not holidays:
         return Clock()
-    week, closed, local = _week(hours or "Mon-Sun 00:00-24:00"), _closed(holidays), zone_of(zone)
+    week, closed, local = _week(hours or "Mon-Sun 00:00-24:00"), _closed(holidays), zone_named(zone)
     first, shifts = date(YEARS[0], 1, 1), []
     for number in range((date(YEARS[-1], 12, 31) - first).days):
         day = first + timedelta(number)
@@ -96,21 +95,12 @@ def clock_for(zone: str, hours: str | None, holidays: tuple[str, ...]) -> Clock:
     return Calendar(opens.copy(), closes, worked, round(max(daily)), round(sum(daily)))
 
 
-def zone_of(name: str) -> ZoneInfo:
-    try:
-        return ZoneInfo(name)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise InputError(
-            f"unknown zone {name!r}: give ", Option("timezone"), " like Europe/Berlin"
-        ) from None
-
-
 def local_us(time_us: Ints, zone: str) -> Ints:
     """What the wall clocks of a zone show, with the offset of each day's noon, UTC."""
     if zone == "UTC":
         return time_us
     days, day = np.unique(np.clip(time_us // DAY, -700_000, 2_900_000), return_inverse=True)
-    noons = (moment(d * DAY + DAY // 2).astimezone(zone_of(zone)) for d in days.tolist())
+    noons = (moment(d * DAY + DAY // 2).astimezone(zone_named(zone)) for d in days.tolist())
     offsets: NDArray[Any] = np.array([noon.utcoffset() for noon in noons], "m8[us]")
     return time_us + offsets.astype(np.int64)[day]
 

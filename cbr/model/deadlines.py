@@ -13,8 +13,10 @@ from numpy.typing import NDArray
 
 from cbr.data.columns import Floats, Ints, codes_of, from_codes, to_arrow, to_numpy, trimmed
 from cbr.data.errors import InputError, Option
+from cbr.data.infer.roles import column_named
+from cbr.data.infer.times import parse_times
 
-from .cases import Cases, column_named
+from .cases import Cases
 from .clock import Clock
 from .rules import Rules
 
@@ -107,11 +109,9 @@ class Deadline:
         if not self.column:
             return None
         whole = f"{self.column} in {self.unit}"  # a column may itself be named "SLA in hours"
-        return column_named(attributes, whole) or column_named(attributes, self.column)
+        return column_named(whole, attributes) or column_named(self.column, attributes)
 
     def _dates_us(self, values: pa.StringArray, zone: str) -> Ints:
-        from cbr.data.infer.times import parse_times
-
         try:
             return to_numpy(parse_times(values, zone))
         except InputError as error:

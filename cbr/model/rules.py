@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cbr.data.errors import InputError, Option
+from cbr.data.infer.zones import zone_named
 
-if TYPE_CHECKING:
-    from .clock import Clock
+from .clock import Clock, clock_for
 
 CLASSES = ("none", "minor", "moderate", "severe")
 STATES = ("at_risk", "overdue", "on_track", "dormant", "finished")  # in the order of urgency
-MEASURES = ("learned", "igsl")
 
 
 def _rule(default: Any, text: str) -> Any:
@@ -46,8 +45,6 @@ class Rules:
     def changed(self, changes: Mapping[str, Any]) -> Rules:
         """These rules with some replaced. None keeps a rule, and empty text clears it."""
         defaults = {one.name: one.default for one in fields(self)}
-        if unknown := changes.keys() - defaults.keys():
-            raise TypeError(f"unknown option {min(unknown)!r}")
         new: dict[str, Any] = {}
         for name, value in changes.items():
             if value is None:
@@ -79,8 +76,6 @@ class Rules:
 
     @property
     def clock(self) -> Clock:
-        from .clock import clock_for
-
         return clock_for(self.zone, self.hours, self.holidays)
 
     @property
@@ -97,9 +92,7 @@ class Rules:
         return tuple(float(part) for part in (self.bounds or "1,1.25,2").split(","))
 
     def _check(self) -> None:
-        from .clock import zone_of
-
-        zone_of(self.zone)
+        zone_named(self.zone)
         if self.clock and self.quiet_after and not self.quiet_us:
             raise InputError(
                 Option("quiet_after"), f" takes a duration like 30d, not {self.quiet_after!r}"

@@ -13,10 +13,11 @@ import numpy as np
 
 from cbr.data.columns import Flags, Ints
 from cbr.data.errors import InputError, Message, Option
+from cbr.data.infer.roles import column_named
 from cbr.data.log import EventLog
 from cbr.data.text import listed
 
-from .cases import Cases, column_named
+from .cases import Cases
 from .clock import FOREVER
 from .deadlines import Deadline
 from .rules import Rules
@@ -104,7 +105,7 @@ def check_names(
     if rules.label and given.get("label") and finished:
         wanted.append(("label", rules.label))
     for rule, name in wanted:
-        if not column_named(["resource", *columns], name):
+        if not column_named(name, ["resource", *columns]):
             raise InputError(
                 Option(rule), f" {name!r} is no column; there are {listed(columns) or 'none'}"
             )

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from cbr.data.columns import Flags, among, single, strings, to_arrow, to_numpy
 from cbr.model.rules import STATES
-from cbr.reuse.table import by_urgency
+from cbr.model.verdicts import by_urgency
 
 _SEEN, _ROUND = "seen", "round"  # the case's events when it was judged, and the round then
 

@@ -11,12 +11,12 @@ import time
 
 import numpy as np
 import pyarrow as pa
-from sqlalchemy import Connection
 
-from cbr.api.request import RunningCases, open_scene
+from cbr.api.running import RunningCases
 from cbr.data.columns import among, strings, to_arrow
-from cbr.db import file, inbox, ledger
-from cbr.db.snapshot import Snapshot
+from cbr.db import ledger
+from cbr.db.shared import SharedWriter
+from cbr.db.snapshot import Reader, Snapshot
 from cbr.model.cases import Cases
 from cbr.model.clock import now_us
 from cbr.model.rules import Rules
@@ -29,7 +29,6 @@ from .board import Board
 from .options import MonitorOptions
 from .record import Ended, outcomes
 from .refits import Refits
-from .writer import SharedWriter
 
 SLICE_CASES = 600
 REST = 4  # between rounds, as a multiple of the time that the last one took
@@ -41,7 +40,7 @@ COMPACT_AFTER_S = 5.0
 class Engine:
     """`tick` belongs to one thread. Others may read `board`, `settled`, `backlog` and `cache`."""
 
-    def __init__(self, shared: SharedWriter, options: MonitorOptions, reader: Connection) -> None:
+    def __init__(self, shared: SharedWriter, options: MonitorOptions, reader: Reader) -> None:
         self._shared, self._options, self._reader = shared, options, reader
         self._recorder = AlertRecorder(options.alert_at, bool(options.webhook))
         self.refits = Refits(shared)
@@ -72,7 +71,7 @@ class Engine:
             pa.default_memory_pool().release_unused()
             self._compacted_s = start_s
         began_s = time.monotonic()
-        version = self._reader.exec_driver_sql("PRAGMA data_version").scalar_one()
+        version = self._reader.version()
         quiet, self._version = version == self._version, version
         ages = self._options.clock == "wall" or version != self._round_version
         rested = start_s >= self._rest_until_s or (quiet and version != self._round_version)
@@ -93,22 +92,22 @@ class Engine:
         return self._in_round or not quiet
 
     def _compacting_is_due(self, now_s: float) -> bool:
-        self.backlog = inbox.size(self._reader)
+        self.backlog = self._reader.inbox_size()
         return self.backlog >= COMPACT_EVENTS or bool(
             self.backlog and now_s - self._compacted_s > COMPACT_AFTER_S
         )
 
     def _judge(self) -> None:
         start_s, first = time.monotonic(), not hasattr(self, "board")
-        with file.transaction(self._reader):
-            store = SqliteStore(Snapshot(self._reader), self.cache, thorough=first)
+        with self._reader.snapshot() as snapshot:
+            store = SqliteStore(snapshot, self.cache, thorough=first)
             rules = self.rules = store.rules
             at_us = self.moment_us(store)
-            history = store.present(at_us)
-            self.refits.watch(store, history)
-            ids, lengths = history.open.log.ids, history.open.log.lengths
+            source = store.present(at_us)
+            self.refits.watch(store, source)
+            ids, lengths = source.open.log.ids, source.open.log.lengths
             if first:
-                named = ledger.unresolved(self._reader)
+                named = ledger.unresolved(snapshot.connection)
                 closed = named.filter(to_arrow(~among(named, ids)))
                 changed = chosen = waiting = np.ones(len(ids), np.bool_)
             else:
@@ -116,12 +115,12 @@ class Engine:
                 changed, waiting = self.board.compare(ids, lengths, self._round)
                 others = waiting & ~changed if len(ids) > SLICE_CASES else ~changed
                 chosen = changed | (others & (np.cumsum(others) <= SLICE_CASES))
-            scene = open_scene(store, history, at_us, self._options.backend)
-            verdicts = scene._replace(cases=scene.cases.take(chosen)).verdicts()
+            running = RunningCases.open_in(store, source, at_us, self._options.backend)
+            verdicts = running._replace(cases=running.cases.take(chosen)).table()
             if first:
-                _rehearse(store.snapshot, scene)
-            ended = outcomes(history.find(closed), scene.deadline) if len(closed) else []
-            self.finished, self.backend = store.finished_cases(), history.backend_used
+                _rehearse(snapshot, running)
+            ended = outcomes(source.find(closed), running.deadline) if len(closed) else []
+            self.finished, self.backend = store.finished_cases(), source.backend_used
         rows = Board.judged(verdicts, ids, lengths, self._round)
         self._note(self._recorder.news(verdicts, rules, at_us), closed, ended, at_us, first)
         moved = pa.concat_arrays([strings([]), ids.filter(to_arrow(changed)), closed]).to_pylist()
@@ -144,9 +143,9 @@ class Engine:
         self._recorder.remember(news, closed)
 
 
-def _rehearse(snapshot: Snapshot, scene: RunningCases) -> None:
+def _rehearse(snapshot: Snapshot, running: RunningCases) -> None:
     """Judge some past states, so that no live event waits for a kernel to be compiled."""
     for info in snapshot.segment_infos()[:1]:
         log = snapshot.segment(info.id)
         states = log.prefixes(np.arange(min(len(log.case), 200)))
-        scene._replace(cases=Cases.running(states, scene.cases.rules), now_us=None).verdicts()
+        running._replace(cases=Cases.running(states, running.cases.rules), now_us=None).table()

@@ -14,7 +14,8 @@ from cbr.data.columns import moment
 from cbr.data.errors import InputError, Option
 from cbr.data.text import first_line
 from cbr.db import file, ledger
-from cbr.db.snapshot import reading
+from cbr.db.shared import SharedWriter
+from cbr.db.snapshot import Reader, reading
 from cbr.model.rules import Rules
 from cbr.model.survey import no_end_advice
 from cbr.retain.store import SqliteStore
@@ -26,7 +27,6 @@ from .engine import Engine
 from .options import MonitorOptions
 from .sources.follow import Follower
 from .sources.intake import Intake
-from .writer import SharedWriter
 
 T = TypeVar("T")
 
@@ -49,7 +49,9 @@ class Monitor:
         with ExitStack() as stack:
             self.shared = SharedWriter(self.path)
             stack.callback(self.shared.close)
-            self.engine = Engine(self.shared, options, stack.enter_context(file.connect(self.path)))
+            self.engine = Engine(
+                self.shared, options, Reader(stack.enter_context(file.connect(self.path)))
+            )
             if not self.rules().has_ends:
                 raise InputError(no_end_advice(self.read(SqliteStore.some)))
             self.intake = Intake(self.shared, self._arrived)

@@ -5,12 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from sqlalchemy import Connection
 
 from cbr.data.columns import to_arrow
-from cbr.data.infer.zones import SECOND
 from cbr.db import ledger
-from cbr.evaluate.backtest.scores import auc, calibration
+from cbr.db.snapshot import Snapshot
+from cbr.evaluate.scoring import Tested, alert_scores
 from cbr.model.cases import Cases
 from cbr.model.deadlines import Deadline
 
@@ -25,31 +24,34 @@ def outcomes(cases: Cases, deadline: Deadline) -> list[Ended]:
     return list(zip(cases.log.ids.to_pylist(), ends_us, late.to_pylist(), strict=True))
 
 
-def track_record(connection: Connection) -> dict[str, Any]:
+def track_record(snapshot: Snapshot) -> dict[str, Any]:
     """Over the latest cases that finished under the monitor's eyes."""
-    ended = {row.case_id: row for row in ledger.finished(connection)}
-    warned = [row for row in ended.values() if row.at_us is not None]
-    right, late_cases = [row for row in warned if row.late], sum(r.late for r in ended.values())
-    leads_s = [(row.due_us - row.at_us) / SECOND for row in right if row.due_us]
-    forecasts = [row for row in ledger.tested_forecasts(connection) if row.case_id in ended]
-    columns = [(*row[3:], *ended[row.case_id][1:3]) for row in forecasts]
-    p_late, finish, low, high, end, late = np.array(columns, np.float64).reshape(-1, 6).T
-    timed = ~np.isnan(finish)
+    ended = {row.case_id: row for row in ledger.finished(snapshot.connection)}
+    warned = [(row.late, row.at_us, row.due_us) for row in ended.values() if row.at_us is not None]
+    right, raised_us, due_us = np.array(warned, np.float64).reshape(-1, 3).T
+    forecasts = [
+        (
+            ended[row.case_id].late,
+            ended[row.case_id].end_us,
+            row.p_late,
+            row.finish_us,
+            row.low_us,
+            row.high_us,
+        )
+        for row in ledger.tested_forecasts(snapshot.connection)
+        if row.case_id in ended
+    ]
+    late, end_us, p_late, *times_us = np.array(forecasts, np.float64).reshape(-1, 6).T
+    tested = Tested(
+        late > 0, p_late, np.ones(len(late), np.bool_), end_us, np.column_stack(times_us)
+    )
+    late_cases = sum(row.late for row in ended.values())
     return {
         "finished": len(ended),
         "late": late_cases,
         "forecasts": len(forecasts),
-        "auc": auc(late > 0, p_late, np.ones(len(late))),
-        "brier": _mean((p_late - late) ** 2),
-        "mae_s": _mean(np.abs(finish - end)[timed] / SECOND),
-        "coverage": _mean(((low <= end) & (end <= high))[timed]),
+        **tested.scores(),
         "alerts": len(warned),
-        "precision": len(right) / len(warned) if warned else None,
-        "recall": len(right) / late_cases if late_cases else None,
-        "lead_s": float(np.median(leads_s)) if leads_s else None,
-        "calibration": calibration(late > 0, p_late),
+        **alert_scores(right > 0, due_us - raised_us, late_cases),
+        "calibration": tested.calibration(),
     }
-
-
-def _mean(values: Any) -> float | None:
-    return float(values.mean()) if len(values) else None

@@ -11,18 +11,18 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from cbr.db.shared import SharedWriter
 from cbr.db.snapshot import Snapshot, reading
 from cbr.db.writer import Writer
-from cbr.measures.measure import TREES
+from cbr.measures.registry import LEARNED
 from cbr.retain.settings import keep_fit, kept_key, rules_of
 from cbr.retain.store import SqlitePrecedents, SqliteStore
 from cbr.retrieve.cache import Cache
-
-from .writer import SharedWriter
+from cbr.reuse.trees import TREES
 
 GROWTH = 1.2
 RETRY_S = 60
-_NAMES = ("learned", TREES)
+_NAMES = (LEARNED.name, TREES)
 _FITTED = "monitor:fitted_cases"
 
 
@@ -58,11 +58,11 @@ class Refits:
                 now = SqliteStore(writer, store.cache).present()
                 if all(now.fit_key(fit.name) == key for fit, key in fits):
                     _pin(writer, fits, store.finished_cases())
-            stored.prepare("learned")
+            stored.prepare(LEARNED.name)
             _give_back_memory()
         elif not self._worker:
             grown = store.finished_cases() > GROWTH * (snapshot.setting(_FITTED) or 0)
-            if grown or stored.is_untidy("learned"):
+            if grown or stored.is_untidy(LEARNED.name):
                 job = store.cache.fork(), grown
                 self._worker = threading.Thread(target=self._work, args=job, daemon=True)
                 self._worker.start()
@@ -92,7 +92,7 @@ class Refits:
                     fits = [(stored.refit(name), stored.fit_key(name)) for name in _NAMES]
                     stored.settled(*fits[0])
                 else:
-                    stored.prepare("learned")
+                    stored.prepare(LEARNED.name)
                 self._fresh = _Fresh(cache, _pins(snapshot), fits, store.finished_cases())
         except Exception:
             logging.getLogger("cbr").exception("a refit failed; the old fit stays")

@@ -74,7 +74,7 @@ def load(
     writer: Writer, buckets: Buckets, changes: Mapping[str, Any], replace: bool, jobs: int
 ) -> None:
     """Add events under the stored rules with `changes`. `replace` drops their cases' old events."""
-    writer.connection.exec_driver_sql("PRAGMA cache_size = -200000")
+    writer.expect_bulk()
     compact_inbox(writer)
     before = writer.segment_infos()
     fresh = not before
@@ -239,8 +239,7 @@ def _settle_deadline(
     ended_us, counts = np.unique(duration_us[finished], return_counts=True)
     length_us = default_deadline_us(ended_us, counts, duration_us[~finished])
     if live and length_us:  # a young feed has seen only its quick cases finish
-        first_us = writer.connection.exec_driver_sql("SELECT min(start_us) FROM cases").scalar_one()
-        span_us = np.ptp(builder.rules.clock.read([first_us, builder.at_us]))
+        span_us = np.ptp(builder.rules.clock.read([writer.first_start_us(), builder.at_us]))
         if span_us < _LIVE_SPANS * length_us or (duration_us > length_us).mean() > 0.25:
             return
     writer.remember("default_deadline_us", length_us)

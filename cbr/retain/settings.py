@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from cbr.db.snapshot import Snapshot
 from cbr.db.writer import Writer
-from cbr.measures.measure import TREES, Fit
-from cbr.model.rules import MEASURES, Rules
+from cbr.fitting.fits import LEARNERS
+from cbr.measures.measure import Fit
+from cbr.model.rules import Rules
 from cbr.reuse.trees import Survival
 
 
@@ -25,6 +26,6 @@ def kept_key(snapshot: Snapshot, name: str) -> str | None:
 
 
 def drop_fits(writer: Writer) -> None:
-    for name in (*MEASURES, TREES):
+    for name in LEARNERS:
         writer.remember(f"fit:{name}", None)
         writer.remember(f"fit:{name}:key", None)

@@ -20,13 +20,16 @@ from cbr.data.columns import Flags
 from cbr.data.log import EventLog
 from cbr.data.parallel import in_order
 from cbr.db.snapshot import SegmentInfo, Snapshot, chunks, unpack
-from cbr.measures.measure import TREES, Fit, from_data, learn, sample_of, training_cases
+from cbr.fitting.fits import LEARNERS
+from cbr.fitting.memory import MemoryPrecedents
+from cbr.fitting.sample import sample_of
+from cbr.measures.measure import Fit
 from cbr.model.cases import Cases
 from cbr.model.clock import FOREVER, now_us
 from cbr.model.rules import Rules
 from cbr.retrieve.cache import Cache, digest
 from cbr.retrieve.index import Coded, Part, build, index_key
-from cbr.retrieve.source import LocalPrecedents, MemoryPrecedents, also_masked
+from cbr.retrieve.source import LocalPrecedents, also_masked
 
 from .settings import kept_key, rules_of
 
@@ -61,7 +64,7 @@ class SqliteStore:
     def some(self) -> EventLog:
         return next(self.snapshot.current(self.snapshot.segment_infos()))
 
-    def history(self, rules: Rules, at_us: int) -> SqlitePrecedents | MemoryPrecedents:
+    def source(self, rules: Rules, at_us: int) -> SqlitePrecedents | MemoryPrecedents:
         snapshot = self.snapshot
         present = (self.newest_us(), snapshot.setting("judged_us"))
         if all(time_us is None or time_us <= at_us for time_us in present):
@@ -100,8 +103,15 @@ class SqlitePrecedents(LocalPrecedents):
     @cached_property
     def unindexed(self) -> Cases:
         """The cases of open segments and of the inbox. Some may have finished by now."""
-        seen = [Cases.at(log, self.rules, self.at_us) for log in self.snapshot.current(self._open)]
-        return Cases.concat(seen, self.rules)
+        return Cases.at(self._unindexed_log, self.rules, self.at_us)
+
+    @cached_property
+    def _unindexed_log(self) -> EventLog:
+        return EventLog.concat(list(self.snapshot.current(self._open)))
+
+    def unfinished(self) -> int:
+        """The open cases, and those that are yet to begin."""
+        return len(self._unindexed_log) - int(self.unindexed.finished.sum())
 
     @cached_property
     def open(self) -> Cases:
@@ -110,32 +120,33 @@ class SqlitePrecedents(LocalPrecedents):
     def fit(self, name: str) -> Any:
         """The fit that the base holds, or else the one that follows from its segments."""
         if name not in self._fits:
-            stored = kept_key(self.snapshot, name)
-            key = stored or self.fit_key(name)
+            pinned = kept_key(self.snapshot, name)
+            key = pinned or self.fit_key(name)
             fit = self.cache.recall(f"{name}.fit", key)
-            if fit is None and stored:
-                fit = from_data(name, self.snapshot.setting(f"fit:{name}"))
+            if fit is None and pinned:
+                fit = LEARNERS[name].from_data(self.snapshot.setting(f"fit:{name}"))
             self._fits[name] = key, self.cache.hold(f"{name}.fit", key, fit or self.refit(name))
         return self._fits[name][1]
 
     def fit_key(self, name: str) -> str:
         """Names the fit that `refit` gives."""
-        segment_infos = self._finished + (self._open if name == TREES else [])
+        segment_infos = self._finished + (self._open if LEARNERS[name].uses_open_cases else [])
         return digest(name, self.rules.shaping(), [info.stamp for info in segment_infos])
 
     def refit(self, name: str) -> Any:
         if cached := self.cache.read(f"{name}.fit", self.fit_key(name)):
-            return from_data(name, cached[0])
-        parts = self._each(self._finished, lambda cases, _: training_cases(name, cases))
-        if name == TREES:
+            return LEARNERS[name].from_data(cached[0])
+        parts = self._each(self._finished, lambda cases, _: LEARNERS[name].training_cases(cases))
+        if LEARNERS[name].uses_open_cases:
             at_us = self.snapshot.newest_us(now_us()) or 0
             logs = (self.snapshot.segment(info.id) for info in self._open)
             parts = chain(
-                parts, (training_cases(name, Cases.at(log, self.rules, at_us)) for log in logs)
+                parts,
+                (LEARNERS[name].training_cases(Cases.at(log, self.rules, at_us)) for log in logs),
             )
         sample = sample_of(parts, self.rules)
         _log.info("fitting %s on %s cases", name, f"{len(sample):,}")
-        fit = learn(name, sample)
+        fit = LEARNERS[name].learn(sample)
         self.cache.write(f"{name}.fit", self.fit_key(name), fit.to_data(), {})
         return fit
 

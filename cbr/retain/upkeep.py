@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from cbr.api.request import time_us
 from cbr.data.columns import among, strings, to_arrow
 from cbr.data.errors import InputError, Message, Option
 from cbr.data.text import listed
@@ -16,6 +15,7 @@ from cbr.db import file, inbox
 from cbr.db.snapshot import Snapshot, reading
 from cbr.db.writer import Writer
 from cbr.model.clock import Clock, now_us
+from cbr.model.moments import time_us
 from cbr.retrieve.cache import Cache
 
 from .load import compact_inbox
@@ -28,8 +28,7 @@ def check(path: Path, cache: Cache) -> list[str]:
     problems: list[str] = []
     try:
         with reading(path) as snapshot:
-            said = snapshot.connection.exec_driver_sql("PRAGMA integrity_check(10)").scalars()
-            problems += [f"SQLite: {line}" for line in said if line != "ok"]
+            problems += [f"SQLite: {line}" for line in snapshot.faults()]
             problems += _mismatches(snapshot)
     except file.DamagedError as error:
         problems.append(str(error))
@@ -47,7 +46,7 @@ def _mismatches(snapshot: Snapshot) -> list[str]:
         counts = len(log), log.events.num_rows
         if snapshot.homes(log.ids) != {info.id: len(log)} or counts != (info.cases, info.events):
             problems.append(f"segment {info.id} and the table of cases disagree")
-    rows = snapshot.connection.exec_driver_sql("SELECT count(*) FROM cases").scalar_one()
+    rows = snapshot.case_count()
     if rows != (stored := sum(info.cases for info in segment_infos)):
         problems.append(f"the table of cases has {rows:,} rows, and the segments {stored:,} cases")
     try:
@@ -74,9 +73,9 @@ def forget(path: Path, cache: Cache, cases: Sequence[str], before: str | None) -
     if not cases and not before:
         raise InputError("name the cases to forget, or an age like ", Option("before", "730d"))
     with file.connect(path) as connection:
-        connection.exec_driver_sql("PRAGMA secure_delete = ON")
         with file.transaction(connection, write=True):
             writer = Writer(connection)
+            writer.expect_erasing()
             compact_inbox(writer)
             ids = _doomed(writer, cases, before)
             writer.remove(ids)

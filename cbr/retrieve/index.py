@@ -11,41 +11,18 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from cbr.data import rawtext
-from cbr.data.columns import Codes, Floats, Ints, to_arrow, to_numpy
+from cbr.data.columns import Codes, Ints, to_arrow, to_numpy
 from cbr.data.log import offsets_of
 from cbr.kernels.nearest import TiledRows, pack
 from cbr.measures.measure import Bytes, Fit, States
 from cbr.model.cases import Cases
 from cbr.model.deadlines import Deadline
+from cbr.model.precedents import Finished
 from cbr.model.rules import Rules
 
 from .cache import digest
 
 _ROWS = ("codes", "rank", "wait", "box_low", "box_high", "box_rank", "box_wait")
-
-
-class Finished(NamedTuple):
-    """What a vote needs to know about finished cases."""
-
-    ids: pa.StringArray
-    end_us: Ints
-    duration_us: Ints
-    deadline_us: Floats  # NaN, unless a column states it
-    label: NDArray[np.int8]
-
-    @staticmethod
-    def of(cases: Cases) -> Finished:
-        deadline_us = Deadline.parse(cases.rules, None).stated(cases)
-        end_us = cases.log.time_us[cases.last]
-        return Finished(cases.log.ids, end_us, cases.duration_us, deadline_us, cases.label)
-
-    @staticmethod
-    def concat(parts: Sequence[Finished]) -> Finished:
-        ids, *columns = zip(*parts, strict=True)
-        return Finished(pa.concat_arrays(ids), *map(np.concatenate, columns))
-
-    def take(self, cases: Ints) -> Finished:
-        return Finished._make([self.ids.take(to_arrow(cases)), *(c[cases] for c in self[1:])])
 
 
 class IndexBlock(NamedTuple):

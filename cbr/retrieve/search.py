@@ -3,86 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
-from numpy.typing import NDArray
 
-from cbr.data.columns import Flags, Floats, Ints, places
+from cbr.data.columns import Flags, Ints, places
 from cbr.kernels.backends import Backend
 from cbr.kernels.distinct import first_of_each
 from cbr.kernels.nearest import Queries, nearest
-from cbr.measures.measure import BlockQueries, Fit, whole_seconds
-from cbr.model.cases import Cases
+from cbr.measures.encode import EncodedQueries
+from cbr.model.precedents import ABSENT, TOP_UP, Finished, Precedents
 
-from .index import Finished, IndexBlock, Part, newest_first
+from .index import IndexBlock, Part, newest_first
 
-TOP_UP = 1 << 16  # the distance of a precedent from another partition: beyond any real one
-ABSENT = 1 << 17
-TOP_UP_SIMILARITY = 0.5
 _CELLS = 4_000_000  # rows fetched in one call of the kernel
 
 
-class EncodedQueries(NamedTuple):
-    """Cases coded as queries: all that a part needs to answer them."""
-
-    ids: pa.StringArray
-    asked: list[BlockQueries]
-    min_wait_s: NDArray[np.uint32]
-    k: int
-    least: int
-    top_up_block: int
-
-    @staticmethod
-    def of(fit: Fit, cases: Cases, rows: Ints, idle_us: Ints, k: int | None) -> EncodedQueries:
-        k = k or fit.k
-        asked = list(fit.ask(cases, rows))
-        last = len(fit.guides()) - 1
-        return EncodedQueries(
-            cases.log.ids, asked, whole_seconds(idle_us), k, min(k, fit.least), last
-        )
-
-
-class Precedents(NamedTuple):
-    """Arrays of [query, k], nearest first. Unfilled places have the distance `ABSENT`."""
-
-    finished: Finished
-    case: Ints  # a place in `finished`; -1 if unfilled
-    distance: Ints
-    position: Ints
-    remaining_us: Ints
-
-    def similarity(self, encoded: EncodedQueries) -> Floats:
-        scale = np.ones(len(self.case))
-        for asked in encoded.asked:
-            scale[asked.cases] = 255.0 * asked.weights.sum(axis=1)
-        similarity = 1 - self.distance / scale[:, None]
-        return np.where(self.distance >= TOP_UP, TOP_UP_SIMILARITY, similarity)
-
-    def compact(self) -> Precedents:
-        """The same, with only the finished cases that are named."""
-        used = np.zeros(len(self.finished.ids) + 1, np.bool_)
-        used[self.case] = True
-        cases = np.flatnonzero(used[:-1])
-        place = np.full(len(used), -1)
-        place[cases] = np.arange(len(cases))
-        return self._replace(finished=self.finished.take(cases), case=place[self.case])
-
-
-def retrieve(part: Part, masked: Flags, encoded: EncodedQueries, backend: Backend) -> Precedents:
+def search(part: Part, masked: Flags, encoded: EncodedQueries, backend: Backend) -> Precedents:
     """`masked` flags the part's cases that must not be precedents. No case is its own."""
     shape = (len(encoded.ids), encoded.k)
     found = Precedents(
         part.finished, np.full(shape, -1), np.full(shape, ABSENT), *np.zeros((2, *shape), np.int64)
     )
-    if not len(part) or not encoded.asked:
+    if not len(part) or not encoded.blocks:
         return found.compact()
     own = np.full(len(encoded.ids) + 1, -1)
     own[places(part.finished.ids, encoded.ids)] = np.arange(len(part))
-    for block, at, codes, weights in encoded.asked:
+    for block, at, codes, weights in encoded.blocks:
         queries = Queries(codes, weights, encoded.min_wait_s[at])
-        _search(part.block(block), queries, own[at, None], masked, backend, found, at)
+        _search_block(part.block(block), queries, own[at, None], masked, backend, found, at)
     if encoded.least and len(short := np.flatnonzero(found.case[:, encoded.least - 1] < 0)):
         _top_up(part.block(encoded.top_up_block), encoded, short, own, masked, backend, found)
     return found.compact()
@@ -108,7 +56,7 @@ def merge(lists: Sequence[Precedents], encoded: EncodedQueries) -> Precedents:
     return Precedents(finished, case, distance, *rest).compact()
 
 
-def _search(
+def _search_block(
     block: IndexBlock,
     queries: Queries,
     skipped: Ints,
@@ -160,7 +108,7 @@ def _top_up(
     more = Precedents(found.finished, *np.full((4, len(short), least), -1))
     skipped = np.column_stack([own[short], found.case[short, :least]])
     queries = Queries(blank, blank, encoded.min_wait_s[short])
-    _search(block, queries, skipped, masked, backend, more, np.arange(len(short)))
+    _search_block(block, queries, skipped, masked, backend, more, np.arange(len(short)))
     have = (found.case[short] >= 0).sum(axis=1)
     query, place = np.nonzero((more.case >= 0) & (np.arange(least) < least - have[:, None]))
     target = short[query], have[query] + place

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
 import numpy as np
 
-from cbr.cycle import Forecast
 from cbr.data.columns import Flags, Ints, places, strings
 from cbr.data.infer.zones import SECOND
 from cbr.data.log import ranges
+from cbr.db.snapshot import Revision
+from cbr.measures.measure import Fit
 from cbr.model.cases import Cases
 from cbr.model.rules import CLASSES
 from cbr.model.steps import lifecycle_varies, steps
+from cbr.model.verdicts import SHOWN, Precedent, Verdict, Verdicts
 
-from .table import SHOWN, Precedent, Verdict, Verdicts, precedent_lists, tabulate
+from .forecast import Forecast
+from .table import precedent_lists, tabulate
 
 
 @dataclass(frozen=True)
@@ -78,15 +82,21 @@ class Explanation:
     reasons: tuple[str, ...]  # the above, in sentences
 
 
-def explain(forecast: Forecast, at: datetime | None) -> Explanation:
-    """For an inquiry about one case."""
-    verdict = Verdicts(tabulate(forecast), at, forecast.backend)[0]
+def explain(
+    forecast: Forecast,
+    fit: Fit,
+    past: Cases,
+    revisions: Mapping[str, Revision],
+    at: datetime | None,
+    backend: str,
+) -> Explanation:
+    """For a forecast on one case. `past` holds its precedents, in any order."""
+    verdict = Verdicts(tabulate(forecast, revisions), at, backend)[0]
     awake = np.array([verdict.state != "dormant"])
-    listed = precedent_lists(forecast, awake, forecast.encoded.k)[0].as_py()
+    listed = precedent_lists(forecast, revisions, awake, forecast.queries.k)[0].as_py()
     precedents = tuple(Precedent(**one) for one in listed)
     count = len(precedents)
     ids = strings([one.case for one in precedents])
-    past = forecast.history.find(ids)
     past = past.take(places(ids, past.log.ids))
     position = forecast.precedents.position[0, :count]
     votes, weight = forecast.outcome.votes[0], forecast.ballots.weight[0]
@@ -96,38 +106,36 @@ def explain(forecast: Forecast, at: datetime | None) -> Explanation:
         for c, name in enumerate(CLASSES)
         if count and verdict.delay
     )
-    by_trees = weight[forecast.encoded.k :]
+    by_trees = weight[forecast.queries.k :]
     trees_p_late = None
     if vote and by_trees.any():
-        trees_p_late = float(by_trees[votes[forecast.encoded.k :] > 0].sum() / by_trees.sum())
-    ahead = position if forecast.measure == "learned" else np.zeros(count, np.int64)
+        trees_p_late = float(by_trees[votes[forecast.queries.k :] > 0].sum() / by_trees.sum())
+    ahead = position if forecast.measure.by_state else np.zeros(count, np.int64)
     loss = _loss(past, past.first + ahead, late) if vote else None
-    running = vote and forecast.measure == "learned" and verdict.state != "finished"
+    running = vote and forecast.measure.by_state and verdict.state != "finished"
     next_steps = _next_steps(past, past.first + ahead, late) if running else ()
     return Explanation(
         verdict,
         at,
-        forecast.history.backend_used,
+        backend,
         int(late.sum()),
         trees_p_late,
         precedents,
         tuple(position.tolist()),
         vote,
-        _likeness(forecast, past.take(np.arange(min(count, SHOWN))), position[:SHOWN]),
+        _likeness(forecast, fit, past.take(np.arange(min(count, SHOWN))), position[:SHOWN]),
         loss,
         next_steps,
         tuple(_reasons(forecast, verdict, late, trees_p_late, loss, next_steps)),
     )
 
 
-def _likeness(forecast: Forecast, nearest: Cases, position: Ints) -> tuple[Likeness, ...]:
-    together = Cases.concat([forecast.cases, nearest], forecast.cases.rules)
-    rows = together.first + np.append(forecast.rows, position)
+def _likeness(forecast: Forecast, fit: Fit, nearest: Cases, position: Ints) -> tuple[Likeness, ...]:
+    together = Cases.concat([forecast.standing.cases, nearest], nearest.rules)
+    rows = together.first + np.append(forecast.queries.rows, position)
     return tuple(
         Likeness(feature, weight, values[0], tuple(values[1:]))
-        for feature, weight, values in forecast.history.fit(forecast.measure).compare(
-            together, rows
-        )
+        for feature, weight, values in fit.compare(together, rows)
     )
 
 
@@ -175,7 +183,11 @@ def _reasons(
         return ["It is overdue, and has been idle for longer than 99% of past cases ever were."]
     if not len(late):
         return ["No past case is comparable, so there is no estimate."]
-    slow, quick, show = int(late.sum()), int((~late).sum()), forecast.cases.rules.clock.show
+    slow, quick, show = (
+        int(late.sum()),
+        int((~late).sum()),
+        forecast.standing.cases.rules.clock.show,
+    )
     reasons = [f"{slow} of {len(late)} precedents ran late, measured by this case's deadline."]
     if (forecast.ballots.label >= 0).any():
         reasons = [f"{slow} of {len(late)} precedents ran late, by their labels."]

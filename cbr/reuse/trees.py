@@ -20,6 +20,7 @@ from cbr.measures.features.prefixes import Prefixes
 from cbr.model.cases import Cases
 from cbr.model.clock import local_us, since_monday_us
 
+TREES = "trees"  # the one fit that is no measure
 SHARE = 0.5
 _LARGEST = 1e30
 
@@ -28,7 +29,7 @@ _LARGEST = 1e30
 class Survival(Scored):
     """With too short a history there are no trees, and precedents hold the whole vote."""
 
-    name: ClassVar[str] = "trees"
+    name: ClassVar[str] = TREES
 
     horizons_us: list[float]  # ascending
     baseline: float

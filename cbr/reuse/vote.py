@@ -1,4 +1,4 @@
-"""Reuse: adapt each precedent's outcome to the query, and hold a weighted vote."""
+"""Vote: from weighted ballots to a class, a chance and a range."""
 
 from __future__ import annotations
 
@@ -8,8 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cbr.data.columns import Floats
+from cbr.measures.measure import Measure
 from cbr.model.deadlines import delay_class
-from cbr.model.rules import CLASSES, Rules
+from cbr.model.rules import CLASSES, STATES, Rules
+from cbr.model.standing import Standing
 
 _TIE = 1e-9  # a share must pass one half by more than rounding can
 
@@ -37,7 +39,32 @@ def weights(similarity: Floats, filled: NDArray[np.bool_]) -> Floats:
     return weight * filled.sum(axis=1, keepdims=True) / total
 
 
-def vote(ballots: Ballots, elapsed_us: Floats, deadline_us: Floats, rules: Rules) -> Outcome:
+def vote(standing: Standing, measure: Measure, ballots: Ballots) -> Outcome:
+    elapsed_us, deadline_us, cases = standing.elapsed_us, standing.deadline_us, standing.cases
+    outcome = tally(ballots, elapsed_us, deadline_us, cases.rules)
+    outcome.remaining_us[cases.finished] = 0
+    if measure.by_state:  # how a finished case turned out is no estimate
+        known = cases.finished & ~np.isnan(deadline_us)
+        delay = delay_class(elapsed_us, deadline_us, cases.rules)[known]
+        outcome.delay[known], outcome.p_late[known] = delay, delay > 0
+    return outcome
+
+
+def states(standing: Standing, p_late: Floats, dormant_us: int | None) -> NDArray[np.int8]:
+    """Places in `STATES`."""
+    overdue = standing.elapsed_us > standing.deadline_us
+    idle = standing.idle_us > (np.inf if dormant_us is None else dormant_us)
+    tests = {
+        "finished": standing.cases.finished,
+        "dormant": overdue & idle,
+        "overdue": overdue,
+        "at_risk": p_late > 0.5 + _TIE,
+    }
+    codes = [STATES.index(name) for name in tests]
+    return np.select(list(tests.values()), codes, STATES.index("on_track")).astype(np.int8)
+
+
+def tally(ballots: Ballots, elapsed_us: Floats, deadline_us: Floats, rules: Rules) -> Outcome:
     """`delay` is the most severe class that over half of the weight reaches."""
     weight, by_label = ballots.weight, ballots.label >= 0
     duration_us = np.maximum(ballots.duration_us, elapsed_us[:, None])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import sys
@@ -9,12 +10,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from cbr.data.errors import InputError
+from cbr.data.errors import InputError, Option
 from cbr.data.text import first_line
 from cbr.kernels.backends import BackendError
 
 _ON_LOOPBACK: dict[str, Any] = {"spark.driver.host": "127.0.0.1", "spark.ui.enabled": False}
-_OURS = re.compile(r"^cbr\.[\w.]+\.(InputError|BackendError): (.*)$", re.MULTILINE)
+_CARRIED = "cbr carries: "
 
 
 class Cluster:
@@ -51,6 +52,17 @@ class Cluster:
 
 
 @contextmanager
+def carried() -> Iterator[None]:
+    """On an executor. Only a traceback reaches the driver, so an error of ours writes itself in."""
+    try:
+        yield
+    except (InputError, BackendError) as error:
+        parts = error.message.flat() if isinstance(error, InputError) else [str(error)]
+        error.add_note(_CARRIED + json.dumps([type(error).__name__, parts]))
+        raise
+
+
+@contextmanager
 def explained() -> Iterator[None]:
     """Raise an executor's error as it would have been raised on one machine."""
     from py4j.protocol import Py4JJavaError
@@ -59,8 +71,11 @@ def explained() -> Iterator[None]:
     try:
         yield
     except (Py4JJavaError, PySparkException) as error:
-        if own := _OURS.search(str(error)):
-            raise (InputError if own[1] == "InputError" else BackendError)(own[2]) from None
+        if own := re.search(f"^{_CARRIED}(.*)$", str(error), re.MULTILINE):
+            kind, parts = json.loads(own[1])
+            if kind == BackendError.__name__:
+                raise BackendError(*parts) from None
+            raise InputError(*(p if isinstance(p, str) else Option(*p) for p in parts)) from None
         raise BackendError(f"the Spark job failed: {_cause(error)}") from error
 
 

@@ -14,21 +14,24 @@ from cbr.discovery.plan import Plan, counted_events
 from cbr.discovery.result import Discovery
 from cbr.model.steps import lifecycles
 
-from .cluster import Cluster, explained
+from .cluster import Cluster, carried, explained
 from .grouping import grouped
 
 
 def discover_on(spark: Any, sources: Sequence[Any], options: ReadOptions, plan: Plan) -> Discovery:
     with closing(Cluster(spark)) as cluster, explained():
         logs, backend = grouped(cluster, sources, options, None).filter(len), plan.backend
-        phases = logs.map(lifecycles).collect()
-        if not phases:
+        seen = logs.map(lambda log: (lifecycles(log), int(log.time_us.max()))).collect()
+        if not seen:
             raise InputError("the logs have no events")
+        phases, ends_us = zip(*seen, strict=True)
+        clock, at_us = plan.rules.clock, max(ends_us)
         kind = plan.step_kind(len(set().union(*phases)) > 1)
 
+        @carried()
         def count(log: EventLog) -> Counts:
-            return Counts.of(counted_events(log, kind), kind == "lifecycle", backend)
+            return plan.counts(counted_events(log, kind), kind, backend, clock, at_us)
 
         counts = logs.map(count).treeReduce(lambda a, b: Counts.merge([a, b]))
     least = int(plan.threshold.least(counts.cases))
-    return Discovery(counts, kind, "spark", least, plan.reference(counts, kind))
+    return Discovery(counts, kind, "spark", least, plan.reference(counts, kind), clock=clock)

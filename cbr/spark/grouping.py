@@ -20,7 +20,7 @@ from cbr.data.reading.read import check_cases, read_batches
 from cbr.data.sources.locate import blamed, files_in
 from cbr.db import segments
 
-from .cluster import Cluster
+from .cluster import Cluster, carried
 
 PARTITION_BYTES = 96 << 20  # of text; packed files count five times their size
 
@@ -85,9 +85,10 @@ def unpacked(blobs: Iterable[bytes]) -> EventLog:
 def _blocks(
     batches: Iterable[Batch], count: int, file: int, first: int
 ) -> Iterator[ShuffledEvents]:
-    for place, (member, table) in enumerate(batches, first):
-        for part, piece in scatter(table, count).items():
-            yield part, (file << 32 | member, place, segments.to_stream(piece).to_pybytes())
+    with carried():
+        for place, (member, table) in enumerate(batches, first):
+            for part, piece in scatter(table, count).items():
+                yield part, (file << 32 | member, place, segments.to_stream(piece).to_pybytes())
 
 
 def _file_blocks(
@@ -112,6 +113,7 @@ def _frame_blocks(
             yield pa.record_batch(columns, ["part", "place", "events"])
 
 
+@carried()
 def _merged(blocks: Iterable[ShuffledEvents]) -> list[EventLog]:
     """The shuffle delivers in any order, and equal times must keep that of their arrival."""
     ordered = sorted(block for _, block in blocks)

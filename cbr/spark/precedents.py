@@ -13,15 +13,20 @@ import pyarrow as pa
 from cbr.data.columns import among, stable_hash
 from cbr.data.log import EventLog
 from cbr.db.snapshot import CHUNK_EVENTS, Revision
+from cbr.fitting.fits import LEARNERS
+from cbr.fitting.sample import SAMPLE_CASES, sample_of
 from cbr.kernels.backends import Backend
 from cbr.kernels.nearest import choose
-from cbr.measures.measure import SAMPLE_CASES, Fit, from_data, learn, sample_of, training_cases
+from cbr.measures.encode import EncodedQueries
+from cbr.measures.measure import Fit
 from cbr.model.cases import Cases
+from cbr.model.precedents import Precedents
 from cbr.model.rules import Rules
 from cbr.retrieve.cache import Cache, DamagedCacheError, digest
 from cbr.retrieve.index import Coded, Part, build, index_key
-from cbr.retrieve.search import EncodedQueries, Precedents, merge, retrieve
+from cbr.retrieve.search import merge, search
 
+from .cluster import carried
 from .grouping import packed, unpacked
 
 if TYPE_CHECKING:
@@ -35,7 +40,7 @@ class SparkPrecedents:
         self._store, self.wanted = store, (rules, at_us, fit_us)
         self.revisions: dict[str, Revision] = {}
         self.backend_used = "spark"
-        self._cases = store.logs.map(partial(Cases.at, rules=rules, now_us=at_us))
+        self._cases = store.logs.map(partial(_seen, rules, at_us))
         self._fits: dict[str, Any] = {}
         self._parts: dict[str, Any] = {}
 
@@ -54,7 +59,7 @@ class SparkPrecedents:
     def fit(self, name: str) -> Any:
         if name not in self._fits:
             data = self._store.kept(f"{name}.fit", self.wanted[2], partial(self._learn, name))
-            self._fits[name] = from_data(name, data)
+            self._fits[name] = LEARNERS[name].from_data(data)
         return self._fits[name]
 
     def prepare(self, measure: str) -> None:
@@ -73,7 +78,7 @@ class SparkPrecedents:
         self._parts[measure] = self._cases.mapPartitionsWithIndex(code)
         self._parts[measure].persist(StorageLevel.MEMORY_AND_DISK).count()
 
-    def precedents(self, measure: str, encoded: EncodedQueries, backend: Backend) -> Precedents:
+    def retrieve(self, measure: str, encoded: EncodedQueries, backend: Backend) -> Precedents:
         self.prepare(measure)
         shared = self._store.cluster.context.broadcast(encoded)
         try:
@@ -101,17 +106,23 @@ class SparkPrecedents:
         hashes = cases.map(lambda some: _smallest(stable_hash(some.log.ids)))
         bound = hashes.treeReduce(lambda a, b: _smallest(np.append(a, b))).max(initial=0)
         sample = cases.map(lambda some: some.take(stable_hash(some.log.ids) <= bound)).collect()
-        return learn(name, sample_of(sample, rules)).to_data()
+        return LEARNERS[name].learn(sample_of(sample, rules)).to_data()
+
+
+@carried()
+def _seen(rules: Rules, at_us: int, log: EventLog) -> Cases:
+    return Cases.at(log, rules, at_us)
 
 
 def _training_cases(name: str, rules: Rules, at_us: int, log: EventLog) -> Cases:
-    return training_cases(name, Cases.at(log, rules, at_us))
+    return LEARNERS[name].training_cases(_seen(rules, at_us, log))
 
 
 def _smallest(hashes: Any) -> Any:
     return np.sort(hashes)[:SAMPLE_CASES]
 
 
+@carried()
 def _coded(
     fit: Fit, cache: Cache, name: str, key: str, number: int, own: Iterator[Cases]
 ) -> list[Any]:
@@ -135,7 +146,8 @@ def _is_kept(cache: Cache, name: str, key: str, number: int) -> bool:
         return False
 
 
+@carried()
 def _answer(arrays: Any, encoded: EncodedQueries, backend: Backend) -> tuple[Precedents, set[str]]:
     part = Part(arrays)
     twin = choose(backend, len(part), len(encoded.ids))
-    return retrieve(part, np.zeros(len(part), np.bool_), encoded, twin), {twin}
+    return search(part, np.zeros(len(part), np.bool_), encoded, twin), {twin}

@@ -20,7 +20,7 @@ from cbr.model.rules import Rules
 from cbr.model.survey import Survey, check_names
 from cbr.retrieve.cache import Cache, digest
 
-from .cluster import Cluster
+from .cluster import Cluster, carried
 from .grouping import files_of, grouped, is_frame, packed, unpacked
 from .precedents import SparkPrecedents
 
@@ -53,7 +53,7 @@ class SparkStore:
         )
         stamps = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
         self.key = digest(stamps, vars(options), rules.shaping(), self.count)
-        self._history: SparkPrecedents | None = None
+        self._source: SparkPrecedents | None = None
 
     def kept(self, name: str, key: Any, compute: Callable[[], Any]) -> Any:
         """Plain data, computed once."""
@@ -75,23 +75,23 @@ class SparkStore:
     def some(self) -> EventLog:
         return self.logs.filter(len).map(lambda log: log.split(100_000)[0]).first()
 
-    def history(self, rules: Rules, at_us: int) -> SparkPrecedents:
+    def source(self, rules: Rules, at_us: int) -> SparkPrecedents:
         newest_us = self.newest_us() or at_us
         # Later moments all see the same cases, unless silence can end one or events are to come.
         same = at_us >= newest_us and not rules.quiet_after and not self._summary["future"]
         wanted = rules, newest_us if same else at_us, min(at_us, newest_us)
-        if self._history is None or self._history.wanted != wanted:
-            self._release_history()
-            self._history = SparkPrecedents(self, *wanted)
-        return self._history
+        if self._source is None or self._source.wanted != wanted:
+            self._release_source()
+            self._source = SparkPrecedents(self, *wanted)
+        return self._source
 
     def release(self) -> None:
-        self._release_history()
+        self._release_source()
         self._blobs.unpersist()
 
-    def _release_history(self) -> None:
-        if self._history:
-            self._history.release()
+    def _release_source(self) -> None:
+        if self._source:
+            self._source.release()
 
     @cached_property
     def _summary(self) -> dict[str, Any]:
@@ -147,6 +147,7 @@ def _joined(a: dict[str, Any], b: dict[str, Any]) -> dict[str, Any]:
     return {"newest_us": newest_us, "future": a["future"] or b["future"], **names}
 
 
+@carried()
 def _lengths(rules: Rules, at_us: int, log: EventLog) -> tuple[Ints, Ints]:
     """The sorted durations of the finished cases, and the ages of the open ones."""
     survey = Survey.of(Cases.at(log, rules, at_us), at_us)

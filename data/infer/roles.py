@@ -118,7 +118,12 @@ def is_wanted(option: str | None) -> bool:
 
 
 def column_named(wanted: str, names: Sequence[str]) -> str | None:
-    for spelling in (wanted, OF_CASE + wanted):
+    """The column that an option means: the one of that name, or else the only one spelled alike.
+
+    The marks of a case's attribute, `case:` and `(case) `, may be left off.
+    """
+    marked = (mark + wanted for mark in ("", OF_CASE, "case:", "(case) "))
+    for spelling in (*marked, wanted.removeprefix("case:")):
         if spelling in names:
             return spelling
     alike = [name for name in names if key(wanted) in (key(name), key(bare(name)))]

@@ -9,13 +9,15 @@ import pytest
 from making import at, table, tickets
 
 import cbr
-from cbr.cycle import Forecast
+from cbr.cycle import forecast
 from cbr.data.reading.read import read_log
 from cbr.evaluate.backtest import scores
 from cbr.evaluate.backtest.protocol import Estimates, split
 from cbr.evaluate.speed import compare as speed
+from cbr.fitting.memory import MemoryPrecedents
+from cbr.measures.registry import LEARNED
 from cbr.model.rules import Rules
-from cbr.retrieve.source import MemoryPrecedents
+from cbr.model.standing import Standing
 
 RULES = Rules(end=("close",))
 
@@ -82,9 +84,8 @@ def test_a_backtest_sees_nothing_after_the_moment_of_asking():
         past = split(read_log([table(*log)]), RULES)
         trial = past.trials(10**6)["at_events"].test
         history = MemoryPrecedents([past.known], RULES)
-        outcome = Forecast(
-            trial.seen, trial.moments.idle_us, past.deadline, history, "learned"
-        ).outcome
+        standing = Standing(trial.seen, trial.moments.idle_us, past.deadline)
+        outcome = forecast(standing, history, LEARNED).outcome
         early = trial.cases.log.time_us[trial.moments.rows] <= at(560).timestamp() * 1e6
         answers.append(np.column_stack([outcome.p_late, outcome.remaining_us])[early])
     assert len(answers[0]) > 50 and np.array_equal(*answers)

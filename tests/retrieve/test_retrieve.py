@@ -3,13 +3,15 @@ import pytest
 from making import table, tickets
 
 from cbr.data.reading.read import read_log
-from cbr.measures.measure import learn, sample_of
+from cbr.fitting.sample import sample_of
+from cbr.measures.encode import encode
+from cbr.measures.registry import MEASURES
 from cbr.model.cases import Cases
 from cbr.model.clock import FOREVER
 from cbr.model.rules import Rules
 from cbr.retrieve.index import Coded, build
-from cbr.retrieve.search import EncodedQueries, merge, retrieve
-from cbr.reuse.vote import Ballots, vote
+from cbr.retrieve.search import merge, search
+from cbr.reuse.vote import Ballots, tally
 
 RULES = Rules(end=("close",))
 
@@ -35,7 +37,7 @@ def plainly(fit, past, masked, question, query):
             if allowed and wait_s >= question.min_wait_s[query] and len(found) < limit:
                 found.setdefault(ids[case], position)
 
-    for block, cases, codes, weights in question.asked:
+    for block, cases, codes, weights in question.blocks:
         for i in np.flatnonzero(cases == query):
             gaps = np.abs(blocks[block].codes.astype(int) - codes[i])
             add(blocks[block], (gaps @ weights[i].astype(int)).tolist(), question.k)
@@ -46,15 +48,15 @@ def plainly(fit, past, masked, question, query):
 @pytest.mark.parametrize("measure", ["learned", "igsl"])
 @pytest.mark.parametrize(("seed", "k"), [(0, 1), (1, 20), (2, 100), (3, 500)])
 def test_any_split_into_parts_finds_what_a_plain_sort_finds(past, measure, seed, k):
-    rng, fit = np.random.default_rng(seed), learn(measure, sample_of([past], RULES))
+    rng, fit = np.random.default_rng(seed), MEASURES[measure].learn(sample_of([past], RULES))
     rows = rng.choice(len(past.log.case), 25, replace=False)
     log = past.log.prefixes(rows[np.unique(past.log.case[rows], return_index=True)[1]])
     asked = Cases(log, RULES, np.zeros(len(log), bool), np.full(len(log), -1, np.int8))
     idle_us = rng.choice([0, 5, 20, 30, 500], len(log)) * 3_600_000_000
-    question = EncodedQueries.of(fit, asked, asked.last, idle_us, k)
+    question = encode(MEASURES[measure], fit, asked, idle_us, k)
     masked, home = rng.random(len(past)) < 0.2, rng.integers(0, seed + 1, len(past))
     lists = [
-        retrieve(
+        search(
             build(fit, [Coded.of(fit, past.take(home == i))]), masked[home == i], question, "cpu"
         )
         for i in range(seed + 2)
@@ -73,7 +75,7 @@ def test_the_vote_follows_its_definition():
     weight *= 9 / weight.sum(axis=1, keepdims=True)
     elapsed = rng.integers(0, 130, 200).astype(float)
     ballots = Ballots(weight, duration, np.full(weight.shape, -1, np.int8))
-    outcome = vote(ballots, elapsed, np.full(200, 100.0), RULES)
+    outcome = tally(ballots, elapsed, np.full(200, 100.0), RULES)
     for i in range(200):
         total = np.maximum(duration[i], elapsed[i])
         shares = [weight[i][total > limit].sum() / 9 for limit in (100, 125, 200)]

@@ -10,6 +10,7 @@ import typer
 import cbr
 from cbr.cli.options import LOGS_HELP, Base, ReportFlag, ReportFormat, with_reading, with_rules
 from cbr.cli.output import print_json, print_table, progress_bar, say
+from cbr.model.rules import Rules
 
 
 @with_rules
@@ -42,8 +43,6 @@ def config(base: Base, *, form: ReportFlag = ReportFormat.table, rules: dict[str
 
 def info(base: Base, form: ReportFlag = ReportFormat.table) -> None:
     """Show the counts, the rules, the features in use and the columns left out."""
-    from cbr.model.rules import Rules
-
     found = cbr.CaseBase(base).info()
     if form == ReportFormat.json:
         return print_json(found)

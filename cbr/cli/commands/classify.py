@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import cbr
+from cbr.cli.csv_output import print_csv
 from cbr.cli.options import (
     LOGS_HELP,
     BackendFlag,
@@ -20,7 +21,7 @@ from cbr.cli.options import (
     with_reading,
     with_rules,
 )
-from cbr.cli.output import notice, print_csv, print_json
+from cbr.cli.output import notice, print_json
 from cbr.cli.verdicts import asked, flat, print_explanation, print_verdicts
 from cbr.model.rules import STATES
 

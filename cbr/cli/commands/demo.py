@@ -1,4 +1,4 @@
-"""`cbr demo` and `cbr generate`: retail orders to try things on."""
+"""`cbr demo`: retail orders to try things on."""
 
 from __future__ import annotations
 
@@ -12,7 +12,9 @@ import cbr
 from cbr.cli.options import BackendFlag, Backends, Port
 from cbr.cli.output import notice, say
 from cbr.cli.verdicts import print_explanation, print_verdicts
+from cbr.data.samples import retail
 from cbr.model.rules import Rules
+from cbr.monitor.demo import serve_orders
 
 from .bases import counted
 
@@ -31,8 +33,6 @@ def demo(
     with tempfile.TemporaryDirectory(prefix="cbr-demo-", ignore_cleanup_errors=True) as folder:
         base = retail_base(Path(folder), 0 if serve else RUNNING)
         if serve:
-            from cbr.monitor.demo import serve_orders
-
             return serve_orders(base, port, backend.value)
         verdicts = base.classify(backend=backend.value)
         notice(f"as of {verdicts.at:%Y-%m-%d %H:%M} UTC; backend {verdicts.backend}")
@@ -46,8 +46,6 @@ def demo(
 
 
 def retail_base(folder: Path, running: int) -> cbr.CaseBase:
-    from cbr.data.samples import retail
-
     base = cbr.CaseBase(folder / "retail.db")
     files = cbr.generate(folder / "orders.csv", CASES, running=running)
     notice(
@@ -56,15 +54,3 @@ def retail_base(folder: Path, running: int) -> cbr.CaseBase:
         )
     )
     return base
-
-
-def generate(
-    out: Annotated[Path, typer.Argument(metavar="OUT", help="A .csv file, or a folder.")],
-    cases: Annotated[int, typer.Option(help="Delivered orders.")] = 10_000,
-    files: Annotated[int, typer.Option(help="Files in the folder.")] = 1,
-    running: Annotated[int, typer.Option(help="Further orders, still under way.")] = 0,
-    seed: Annotated[int, typer.Option(help="Another seed gives other orders and ids.")] = 0,
-) -> None:
-    """Write retail orders. They end with Deliver, and the column delay is their label."""
-    cbr.generate(out, cases, files=files, running=running, seed=seed)
-    notice(f"wrote {cases + running:,} orders; load them with --end Deliver --label delay")

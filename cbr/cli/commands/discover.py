@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
+import pyarrow.compute as pc
 import typer
 
 import cbr
+from cbr.cli.csv_output import print_csv
 from cbr.cli.options import (
     LOGS_HELP,
     BackendFlag,
@@ -17,14 +19,19 @@ from cbr.cli.options import (
     RowsFormat,
     SparkFlag,
     check_out,
+    with_course,
     with_reading,
 )
-from cbr.cli.output import Cell, notice, print_csv, print_json, print_table, say
+from cbr.cli.output import Cell, notice, print_json, print_table, say
+from cbr.data.columns import to_python
+from cbr.discovery.render.graph import show_wait
+from cbr.discovery.result import SUFFIXES
 
 ROWS = 12
 FEW = 5
 
 
+@with_course
 @with_reading
 def discover(
     sources: Annotated[
@@ -60,10 +67,9 @@ def discover(
     backend: BackendFlag = Backends.auto,
     form: RowsFlag = RowsFormat.table,
     reading: dict[str, Any],
+    rules: dict[str, Any],
 ) -> None:
     """Find the flow, handovers, gateways and conformance of logs or of a case base."""
-    from cbr.discovery.result import SUFFIXES
-
     if spark and each_case:
         raise cbr.InputError("--spark sums one footprint: leave out --each-case")
     for path in out or ():
@@ -72,7 +78,7 @@ def discover(
             raise cbr.InputError(f"{path} is also an input: give another --out")
     found = cbr.discover(
         *sources, by=by, window=window, reference=reference, min_count=min_count,
-        min_share=min_share, steps=steps, backend=backend.value, spark=spark, **reading,
+        min_share=min_share, steps=steps, backend=backend.value, spark=spark, **reading, **rules,
     )  # fmt: skip
     notice(f"backend {found.backend}")
     for path in out or ():
@@ -87,8 +93,6 @@ def discover(
 
 
 def _print_summary(found: cbr.Discovery, each_case: bool) -> None:
-    from cbr.discovery.render.graph import show_wait
-
     say(f"{found.case_count:,} cases, {found.event_count:,} events, {len(found.steps):,} steps")
     flow, clock = found.flow, found._clock
     rows = [
@@ -148,10 +152,6 @@ def _print_conformance(found: cbr.Discovery) -> None:
 
 
 def _print_groups(found: cbr.Discovery, groups: Any) -> None:
-    import pyarrow.compute as pc
-
-    from cbr.data.columns import to_python
-
     order = pc.sort_indices(groups, [("odd", "descending"), ("fitness", "ascending")])[: 2 * ROWS]
     labels = [name for name in ("group", "window") if name in groups.column_names]
     rows: list[list[Cell]] = []
@@ -171,8 +171,6 @@ def _print_groups(found: cbr.Discovery, groups: Any) -> None:
 
 
 def _case_rows(found: cbr.Discovery) -> Any:
-    import pyarrow.compute as pc
-
     assert found.cases is not None
     return found.cases.set_column(2, "unexpected", pc.list_value_length(found.cases["unexpected"]))
 

@@ -22,6 +22,9 @@ from cbr.cli.options import (
     with_rules,
 )
 from cbr.cli.output import complain, notice, print_json, print_table, say
+from cbr.data.export.write import write_text
+from cbr.evaluate.backtest import report
+from cbr.evaluate.speed import compare
 
 
 @with_rules
@@ -38,8 +41,6 @@ def backtest(
     rules: dict[str, Any],
 ) -> None:
     """Measure accuracy on a log's own past, beside elapsed time and gradient boosting."""
-    from cbr.evaluate.backtest import report
-
     check_out("--html", html, (".html", ".htm"))
     found = cbr.backtest(
         *logs, alert_at=alert_at, queries=queries, backend=backend.value, **reading, **rules
@@ -74,12 +75,9 @@ def evaluate(
     form: ReportFlag = ReportFormat.table,
 ) -> None:
     """Time the whole cycle on each backend, against serial. Exits 1 if any verdict differs."""
-    from cbr.data.export.write import write_text
-    from cbr.evaluate.speed import compare as speed
-
     check_out("--plot", plot, (".svg",))
-    wanted = speed.SIZES if sizes is None else list(map(_size, sizes.split(",")))
-    found = speed.evaluate(wanted, queries, backend.value, spark)
+    wanted = compare.SIZES if sizes is None else list(map(_size, sizes.split(",")))
+    found = compare.evaluate(wanted, queries, backend.value, spark)
     if plot:
         write_text(plot, found.to_svg())
     print_json(found) if form == ReportFormat.json else _print_runs(found)

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 import cbr
+from cbr.api.keywords import split_options
 from cbr.cli.options import (
     LOGS_HELP,
     AlertAt,
@@ -19,7 +20,13 @@ from cbr.cli.options import (
     with_rules,
 )
 from cbr.cli.output import say
+from cbr.data.infer.zones import SECOND
 from cbr.data.options import ReadOptions
+from cbr.data.reading.read import read_log
+from cbr.model.clock import Clock
+from cbr.monitor.http import server
+from cbr.monitor.options import MonitorOptions
+from cbr.monitor.sources.replay import replay as send
 
 
 class Clocks(StrEnum):
@@ -63,23 +70,17 @@ def serve(
     rules: dict[str, Any],
 ) -> None:
     """Run the monitor. With --end it can start a new base. Reading flags apply to --follow."""
-    from cbr.data.infer.zones import SECOND
-    from cbr.db.file import is_absent
-    from cbr.model.clock import Clock
-    from cbr.monitor.http import server
-    from cbr.monitor.options import MonitorOptions
-
     poll_us = Clock().duration_us(poll) or Clock().duration_us(f"{poll}s")
     if not poll_us:
         raise cbr.InputError(f"--poll takes a duration like 30s, not {poll!r}")
-    serving = MonitorOptions(
+    cases = cbr.CaseBase(base)
+    changes = split_options(reading | rules, cases._rules_so_far())[1]
+    options = MonitorOptions(
         host, port, token, tuple(allow_host or ()), clock.value, alert_at, tuple(follow or ()),
         poll_us / SECOND, webhook, webhook_secret, backend.value, ReadOptions(**reading),
     )  # fmt: skip
-    if is_absent(base) or "hours" in rules:
-        rules = rules and rules | {"timezone": serving.reading.timezone}
-    cbr.CaseBase(base)._configure(rules, create=bool({"end", "quiet_after"} & rules.keys()))
-    server.serve(base, serving)
+    cases._configure(changes, create=bool({"end", "quiet_after"} & rules.keys()))
+    server.serve(cases.path, options)
 
 
 @with_reading
@@ -94,7 +95,4 @@ def replay(
     reading: dict[str, Any],
 ) -> None:
     """Feed a log to a monitor, with its recorded times. Run that with --clock events."""
-    from cbr.data.reading.read import read_log
-    from cbr.monitor.sources.replay import replay
-
-    say(f"sent {replay(read_log(logs, ReadOptions(**reading)), to, speed, token):,} events")
+    say(f"sent {send(read_log(logs, ReadOptions(**reading)), to, speed, token):,} events")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
 from xml.etree.ElementTree import Element, tostring
 
 from cbr.data.infer.zones import SECOND
@@ -11,10 +10,8 @@ from cbr.evaluate.chart import Axis, chart
 from cbr.model.clock import Clock
 from cbr.model.rules import CLASSES
 
+from .figures import Figures
 from .scores import BANDS, Scores
-
-if TYPE_CHECKING:
-    from .run import Backtest
 
 TextTable = list[list[str]]  # the headers first
 
@@ -29,7 +26,7 @@ _PERCENT = {i / 5: f"{i / 5:.0%}" for i in range(6)}
 _FEW = 20  # queries in a bin; fewer would only draw noise
 
 
-def introduction(found: Backtest) -> list[str]:
+def introduction(found: Figures) -> list[str]:
     return [
         f"Learned from the log as of {found.cutoff:%Y-%m-%d %H:%M} UTC: {found.history_cases:,} "
         f"finished cases and {found.open_at_cutoff:,} open. "
@@ -39,7 +36,7 @@ def introduction(found: Backtest) -> list[str]:
     ]
 
 
-def sections(found: Backtest) -> dict[str, dict[str, Scores]]:
+def sections(found: Figures) -> dict[str, dict[str, Scores]]:
     return {"At events": found.at_events, "At arbitrary moments": found.at_moments}
 
 
@@ -63,7 +60,7 @@ def confusion_rows(scores: Scores) -> TextTable:
     return [["learned said", *CLASSES], *rows]
 
 
-def to_html(found: Backtest) -> str:
+def to_html(found: Figures) -> str:
     page = Element("html", lang="en")
     head, body = add(page, "head"), add(page, "body")
     add(head, "meta", charset="utf-8")

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
 from cbr.data.columns import Flags
 from cbr.data.infer.zones import DAY
@@ -50,6 +49,8 @@ def elapsed(train: Trial) -> Method:
 def boosting(train: Trial) -> Method:
     """A classifier for this deadline, and a regressor for each quantile of the remaining time.
     They see every feature that `learned` may use, and choose their size on held-out cases."""
+    from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+
     design = _Design(train.cases, bool(train.moments.idle_us.any()))
     x = design.matrix(train)
     held = np.random.default_rng(0).random(len(train.cases))[train.case] < 0.2

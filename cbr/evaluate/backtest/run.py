@@ -4,33 +4,36 @@ from __future__ import annotations
 
 import logging
 import os
-from dataclasses import asdict, dataclass
-from datetime import datetime
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
-from cbr.api.reasoner import split_options
-from cbr.cycle import Forecast
+from cbr.api.keywords import LoadKeywords, split_options, takes
+from cbr.cycle import forecast
 from cbr.data.columns import moment
 from cbr.data.errors import InputError, Option
 from cbr.data.export.write import write_text
 from cbr.data.infer.zones import SECOND
-from cbr.data.options import ReadOptions
 from cbr.data.reading.read import read_log
 from cbr.data.sources.locate import flat
-from cbr.data.text import plain, quoted
+from cbr.data.text import quoted
 from cbr.fitting.boosting import LEAST_CASES
+from cbr.fitting.memory import MemoryPrecedents
 from cbr.kernels.backends import Backend, require
 from cbr.measures.features.candidates import tracking
-from cbr.model.rules import MEASURES, Rules
+from cbr.measures.measure import Measure
+from cbr.measures.registry import LEARNED, MEASURES
+from cbr.model.rules import Rules
+from cbr.model.standing import Standing
 from cbr.model.survey import check_names
-from cbr.retrieve.source import MemoryPrecedents
 
 from . import rivals
+from .figures import Figures
 from .protocol import Estimates, Method, Split, Trial, split
-from .scores import Scores, score
+from .report import to_html
+from .scores import score
 
 SUSPECT = 0.85  # an attribute that orders this share of the pairs of cases by duration
 FEW_CASES = 30
@@ -38,36 +41,21 @@ _log = logging.getLogger("cbr")
 
 
 @dataclass(frozen=True)
-class Backtest:
-    """`at_events` and `at_moments` hold the scores of learned, igsl, elapsed and boosting."""
-
-    at_events: dict[str, Scores]
-    at_moments: dict[str, Scores]
-    cutoff: datetime
-    history_cases: int
-    open_at_cutoff: int
-    test_cases: int
-    deadline_s: float
-    alert_at: float
-    backend: str
-    warnings: list[str]
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"cutoff": plain(self.cutoff)}
+class Backtest(Figures):
+    """The figures of `backtest`, which can write their report."""
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the report as one HTML file."""
-        from .report import to_html
-
         write_text(path, to_html(self))
 
 
+@takes(LoadKeywords)
 def backtest(
     *logs: Any,
     alert_at: float = 0.8,
     queries: int = 3000,
     backend: Backend = "auto",
-    **options: Any,
+    **options: Unpack[LoadKeywords],
 ) -> Backtest:
     """Learn from a log as it stood once, and judge the cases that began later.
 
@@ -81,9 +69,9 @@ def backtest(
             Option("queries"),
             " at least 1",
         )
-    reading, changes = split_options(options)
-    rules = Rules().changed(changes | {"timezone": reading.get("timezone")})
-    log = read_log(flat(logs), ReadOptions(**reading))
+    reading, changes = split_options(options, Rules())
+    rules = Rules().changed(changes)
+    log = read_log(flat(logs), reading)
     check_names(rules, changes, log.names("activity").to_pylist(), log.attributes, True)
     past = split(log, rules)
     history, trials = MemoryPrecedents([past.known], rules), past.trials(queries)
@@ -95,7 +83,7 @@ def backtest(
         _log.info("asking each method %s", kind.replace("_", " "))
         naive = rivals.elapsed(train)
         methods: dict[str, Method] = {
-            measure: partial(_ask, history, measure, backend, naive) for measure in MEASURES
+            name: partial(_ask, history, one, backend, naive) for name, one in MEASURES.items()
         }
         methods |= {"elapsed": naive, "boosting": rivals.boosting(train)}
         scores[kind] = {
@@ -116,13 +104,12 @@ def backtest(
 
 
 def _ask(
-    history: MemoryPrecedents, measure: str, backend: Backend, naive: Method, test: Trial
+    history: MemoryPrecedents, measure: Measure, backend: Backend, naive: Method, test: Trial
 ) -> Estimates:
     """Where a measure has no estimate, elapsed time stands in, so that all answer every query."""
-    forecast = Forecast(
-        test.seen, test.moments.idle_us, test.deadline, history, measure, None, backend
-    )
-    own = forecast.outcome.p_late, forecast.outcome.remaining_us
+    standing = Standing(test.seen, test.moments.idle_us, test.deadline)
+    outcome = forecast(standing, history, measure, None, backend).outcome
+    own = outcome.p_late, outcome.remaining_us
     return Estimates._make(
         np.where(np.isnan(a), b, a) for a, b in zip(own, naive(test), strict=True)
     )
@@ -154,7 +141,7 @@ def _doubts(past: Split, trial: Trial) -> list[str]:
 
 
 def _hindsight(past: Split, history: MemoryPrecedents) -> list[str]:
-    fit, cases = history.fit("learned"), past.known.precedents()
+    fit, cases = history.fit(LEARNED.name), past.known.precedents()
     found = [
         f"{quoted(name)} looks like {reason}, and was left out"
         for name, reason in fit.left_out.items()
@@ -164,6 +151,6 @@ def _hindsight(past: Split, history: MemoryPrecedents) -> list[str]:
         if (share := tracking(cases, name)) > SUSPECT:
             found.append(
                 f"{quoted(name)} looks like hindsight: from the first event on it orders "
-                f"{share:.0%} of case pairs by duration; if it is filled in later, --ignore it"
+                f"{share:.0%} of case pairs by duration; if it is filled in later, ignore it"
             )
     return found

@@ -18,7 +18,7 @@ from typing import Any
 from cbr.api.samples import generate
 from cbr.data.errors import InputError, Option
 from cbr.evaluate.chart import Axis, chart, side_by_side
-from cbr.kernels.backends import Backend, BackendError, has_cuda, require
+from cbr.kernels.backends import Backend, BackendError, gpu_name, has_cuda, require
 from cbr.kernels.threads import threads
 
 from .timed_run import Job
@@ -139,9 +139,7 @@ def _break_even(runs: list[dict[str, Any]], backend: str, ratio: str) -> int | N
 def _gpu(used: bool) -> str:
     if not used:
         return ""
-    from cbr.kernels.gpu import SIMULATED, cuda
-
-    return ", " + ("CUDA simulator" if SIMULATED else str(cuda.get_current_device().name))
+    return f", {gpu_name()}"
 
 
 def _decades(title: str, values: list[float]) -> Axis:

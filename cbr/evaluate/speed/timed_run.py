@@ -10,21 +10,24 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
 from cbr.api.base import CaseBase
-from cbr.api.request import ClassifyOptions, scene_of
-from cbr.cycle import Forecast
+from cbr.api.request import ClassifyOptions
+from cbr.api.running import RunningCases
+from cbr.api.spark import SparkHistory
 from cbr.data.reading.read import read_log
 from cbr.data.samples import retail
 from cbr.db.snapshot import reading
 from cbr.kernels.backends import Backend
+from cbr.measures.encode import EncodedQueries
+from cbr.measures.registry import IGSL
+from cbr.model.precedents import Precedents
 from cbr.retain.store import SqliteStore
 from cbr.retrieve.cache import Cache
-from cbr.retrieve.source import CaseStore
+from cbr.retrieve.source import CaseStore, PrecedentSource
 from cbr.reuse.table import tabulate
 
 RULES: dict[str, Any] = {"end": retail.END, "label": retail.LABEL}
@@ -40,8 +43,6 @@ class Job(NamedTuple):
 
 def run(job: Job) -> dict[str, Any]:
     if job.spark:
-        from cbr.api.spark import SparkHistory
-
         start_s, history = _timed(lambda: SparkHistory(job.history, spark=job.spark, **RULES))
         with history:
             load_s, _ = _timed(history._store.default_deadline_us)
@@ -56,26 +57,41 @@ def run(job: Job) -> dict[str, Any]:
 
 
 def _ask(store: CaseStore, job: Job) -> dict[str, Any]:
-    scene = scene_of(
-        store, read_log([job.queries]), ClassifyOptions(measure="igsl", backend=job.backend)
-    )
-    figures: dict[str, Any] = {"index_s": _timed(lambda: scene.history.prepare("igsl"))[0]}
-    batch = scene.inquiries()[0]
-    one = scene.about(batch.cases.log.ids[0].as_py(), False).inquiries()[0]
-    for name, forecast in (("one", one), ("batch", batch)):
-        cold, *warm = (_lap(replace(forecast)) for _ in range(4))
+    options = ClassifyOptions(measure=IGSL.name, backend=job.backend)
+    batch = RunningCases.of(store, read_log([job.queries]), options)
+    figures: dict[str, Any] = {"index_s": _timed(lambda: batch.source.prepare(IGSL.name))[0]}
+    one = batch.about(batch.cases.log.ids[0].as_py(), False)
+    for name, running in (("one", one), ("batch", batch)):
+        cold, *warm = (_lap(running) for _ in range(4))
         medians = {stage: median(lap[stage] for lap in warm) for stage in cold}
         figures[name] = {"cold": cold, "warm": medians}
-    found = (tabulate(batch).to_pylist(), batch.precedents.distance.tolist())
+    forecast = next(batch.forecasts())
+    found = (tabulate(forecast, {}).to_pylist(), forecast.precedents.distance.tolist())
     return figures | {
-        "accuracy": float((batch.outcome.delay == batch.cases.label).mean()),
+        "accuracy": float((forecast.outcome.delay == forecast.standing.cases.label).mean()),
         "verdicts": hashlib.sha256(repr(found).encode()).hexdigest(),
     }
 
 
-def _lap(forecast: Forecast) -> dict[str, float]:
-    retrieve_s, _ = _timed(lambda: forecast.precedents)
-    vote_s, _ = _timed(lambda: tabulate(forecast))
+class _Stopwatch:
+    """A source of precedents that notes when it has answered."""
+
+    def __init__(self, source: PrecedentSource) -> None:
+        self._source, self.answered_s = source, 0.0
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._source, name)
+
+    def retrieve(self, measure: str, encoded: EncodedQueries, backend: Backend) -> Precedents:
+        found = self._source.retrieve(measure, encoded, backend)
+        self.answered_s = time.perf_counter()
+        return found
+
+
+def _lap(running: RunningCases) -> dict[str, float]:
+    watch, start_s = _Stopwatch(running.source), time.perf_counter()
+    tabulate(next(running._replace(source=watch).forecasts()), {})
+    retrieve_s, vote_s = watch.answered_s - start_s, time.perf_counter() - watch.answered_s
     return {"retrieve_s": retrieve_s, "vote_s": vote_s, "total_s": retrieve_s + vote_s}
 
 
@@ -101,7 +117,7 @@ def _peak_mb(process: str) -> float:
     except (OSError, IndexError):
         if process != "self" or sys.platform == "win32":
             return 0
-        import resource
+        import resource  # Windows lacks it
 
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         return peak / (2**20 if sys.platform == "darwin" else 1024)

@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow.compute as pc
 
 from cbr.data.columns import Floats, Ints, to_arrow, to_numpy
+from cbr.data.infer.roles import column_named
 from cbr.data.infer.zones import DAY, SECOND
 from cbr.discovery.frequent import frequent_links
 from cbr.kernels.count import link_counts
-from cbr.model.cases import Cases, column_named
+from cbr.model.cases import Cases
 from cbr.model.rules import CLASSES
 from cbr.model.steps import lifecycle_varies, steps
 
@@ -48,7 +49,7 @@ def candidates(sample: Cases) -> Candidates:
     else:
         left_out["hour"] = "the log has only dates"
     kinds += ["loops", "unexpected", "conformance"]
-    ignored = {column_named(["resource", *log.attributes], name) for name in sample.rules.ignore}
+    ignored = {column_named(name, ["resource", *log.attributes]) for name in sample.rules.ignore}
     if "resource" in ignored:
         left_out["resource"] = "--ignore"
     elif len(np.unique(log.codes("resource"))) > 1:
@@ -100,7 +101,7 @@ def agreement(values: Floats, duration_us: Ints) -> float:
 def _kind(sample: Cases, name: str) -> str:
     """`number`, `category`, or the reason to leave the attribute out."""
     log, rules = sample.log, sample.rules
-    if rules.label and name == column_named(log.attributes, rules.label):
+    if rules.label and name == column_named(rules.label, log.attributes):
         return "the label"
     words = re.sub(r"[\W_]+", " ", re.sub(r"([a-z])([A-Z])", r"\1 \2", name)).lower().strip()
     codes = log.latest(name)

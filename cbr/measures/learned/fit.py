@@ -63,8 +63,6 @@ class Learned(Scored):
     """A block for each partition, and a last one with each case's longest wait, for topping up."""
 
     name: ClassVar[str] = "learned"
-    k: ClassVar[int] = 100
-    least: ClassVar[int] = 15
 
     partition: list[int]  # for each step; partition 0 pools the rare and the unseen steps
     columns: list[list[Column]]  # for each partition

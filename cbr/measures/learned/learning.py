@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
-from sklearn.ensemble import HistGradientBoostingRegressor
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from cbr.data.columns import Codes, Flags, Floats, Ints
 from cbr.measures.features.candidates import candidates
@@ -37,12 +37,10 @@ def learn_weights(sample: Cases) -> Learned:
     effects = Effects(prefixes, past.rows, dict.fromkeys(features, target))
     mature = _mature(sample)[case]
     members = [at[mature[at]] if mature[at].sum() >= len(at) / 4 else at for at in members]
-    # One thread, because the order of floating-point sums would depend on their number.
-    with threadpool_limits(1, "openmp"):
-        columns = [
-            _columns([effects.unseen(f, past.rows[at]) for f in features], target[at])
-            for at in map(_thinned, members)
-        ]
+    columns = [
+        _columns([effects.unseen(f, past.rows[at]) for f in features], target[at])
+        for at in map(_thinned, members)
+    ]
     return replace(fit, columns=columns, effects=[effects.of(f) for f in features])
 
 
@@ -88,15 +86,26 @@ def _columns(features: list[Floats], target: Floats) -> list[Column]:
 
 def _importance(codes: Bytes, target: Floats) -> Floats:
     """Boost stumps; a column weighs the spread of what it adds. Equal, if nothing is learned."""
+    from sklearn.ensemble import HistGradientBoostingRegressor
+
     width = codes.shape[1]
     if len(codes) < 2 * LEAF:
         return np.ones(width)
     bins = codes // 8
     stumps = HistGradientBoostingRegressor(
         learning_rate=0.3, max_iter=60, max_depth=1, min_samples_leaf=LEAF, early_stopping=False
-    ).fit(bins, target)
+    )
+    # One thread, because the order of floating-point sums would depend on their number.
+    with _thread_pools().limit(limits=1, user_api="openmp"):
+        stumps.fit(bins, target)
     # Stumps add up, so varying one column while the others stand still shows its share.
     probes = np.kron(np.eye(width), np.arange(32)[:, None])
     curves = stumps.predict(probes).reshape(width, 32)
     spread = np.round(curves[np.arange(width), bins].std(axis=0), 9)
     return spread if spread.any() else np.ones(width)
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    """Finding them is slow. Call it only once scikit-learn has loaded its own."""
+    return ThreadpoolController()

@@ -10,9 +10,9 @@ import threading
 from cbr.data.sources.web import request, require_success
 from cbr.data.text import first_line, to_json
 from cbr.db import ledger
+from cbr.db.shared import SharedWriter
 from cbr.db.snapshot import reading
 from cbr.monitor.alerts import as_alert
-from cbr.monitor.writer import SharedWriter
 
 TIMEOUT_S = 10
 LONGEST_PAUSE_S = 60

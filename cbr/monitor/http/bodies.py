@@ -12,9 +12,9 @@ from cbr.data.errors import InputError, Option, as_flag
 from cbr.data.options import ReadOptions
 from cbr.data.text import to_json
 from cbr.db.file import BusyError, DamagedError
+from cbr.db.shared import StorageError
 from cbr.monitor.monitor import Monitor
 from cbr.monitor.sources.intake import BODY_BYTES, BacklogError
-from cbr.monitor.writer import StorageError
 
 BODIES_AT_ONCE = 32
 _PARAMETERS = {role: f"{role}_column" for role in ("case", "activity", "time", "resource")}

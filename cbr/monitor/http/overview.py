@@ -85,7 +85,7 @@ def record(monitor: Running) -> Json:
     """How the monitor's own forecasts and alerts turned out."""
     monitor.board()
     with reading(monitor.path) as snapshot:
-        return Json(track_record(snapshot.connection))
+        return Json(track_record(snapshot))
 
 
 def _alerts(monitor: Monitor, after: int) -> list[dict[str, Any]]:

@@ -6,7 +6,8 @@ from fastapi import APIRouter, HTTPException, Query
 from pydantic import BaseModel, ConfigDict, ValidationError
 from starlette.convertors import PathConvertor, register_url_convertor
 
-from cbr.api.request import ClassifyOptions, Selection, scene_of
+from cbr.api.request import ClassifyOptions, Selection
+from cbr.api.running import RunningCases
 from cbr.data.columns import moment, strings, to_python
 from cbr.data.errors import InputError
 from cbr.data.merge import merge
@@ -71,7 +72,8 @@ def classify(
     at = at or ("now" if monitor.options.clock == "wall" else None)
     asking = ClassifyOptions(at, deadline, measure, k, monitor.options.backend)
     everything = Selection.of(None, None)
-    return Json(list(monitor.read(lambda base: everything.verdicts(scene_of(base, given, asking)))))
+    found = monitor.read(lambda store: RunningCases.of(store, given, asking).verdicts(everything))
+    return Json(list(found))
 
 
 @router.get("/cases")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from cbr.api.request import open_scene
+from cbr.api.running import RunningCases
 from cbr.data.columns import moment, strings, to_python
 from cbr.data.log import CORE, EventLog
 from cbr.db import ledger
@@ -21,7 +21,6 @@ from cbr.kernels.backends import Backend
 from cbr.model.steps import lifecycle_varies, steps
 from cbr.monitor.alerts import as_alert
 from cbr.retain.store import SqliteStore
-from cbr.reuse.explain import explain
 
 RECENT_EVENTS = 300_000
 SHOWN_EVENTS = 1000  # of one case
@@ -30,14 +29,14 @@ SHOWN_GROUPS = 200
 
 def case_view(store: SqliteStore, case: str, at_us: int, backend: Backend) -> Any:
     """The verdict, judged now, with all that stands behind it. None if there is no such case."""
-    snapshot, history = store.snapshot, store.present(at_us)
-    scene = open_scene(store, history, at_us, backend).about(case, True)
-    if not len(scene.cases):
+    snapshot, source = store.snapshot, store.present(at_us)
+    one_case = RunningCases.open_in(store, source, at_us, backend).about(case, True)
+    if not len(one_case.cases):
         return None
-    found = explain(scene.inquiries()[0], scene.at)
+    found = one_case.explanation()
     nearest = found.verdict.precedents
     events = _events(snapshot.find(strings([case, *(one.case for one in nearest)])))
-    said = history.revisions.get(case, Revision())
+    said = source.revisions.get(case, Revision())
     return vars(found.verdict) | {
         "at": found.at,
         "events": events[case],

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,14 +10,15 @@ import pyarrow as pa
 
 from cbr.data.columns import strings
 from cbr.data.errors import InputError
+from cbr.data.infer.roles import column_named
 from cbr.data.log import CORE
 from cbr.data.merge import Batch, merge
 from cbr.db import inbox
-from cbr.model.cases import Cases, column_named
+from cbr.db.shared import SharedWriter
+from cbr.model.cases import Cases, labels
 from cbr.model.clock import FOREVER
 from cbr.model.deadlines import Deadline
 from cbr.model.rules import Rules
-from cbr.monitor.writer import SharedWriter
 from cbr.retain.settings import rules_of
 
 BODY_BYTES = 16 << 20
@@ -55,11 +55,9 @@ def _check(tables: Sequence[pa.Table], rules: Rules) -> None:
     deadline, first = Deadline.parse(rules, None), 1
     for table in tables:
         attributes = table.column_names[len(CORE) :]
-        if any(name and column_named(attributes, name) for name in (rules.label, deadline.column)):
+        if any(name and column_named(name, attributes) for name in (rules.label, deadline.column)):
             rows = strings([str(first + row) for row in range(table.num_rows)])
             log = merge([Batch(0, table.set_column(0, "case", rows))])
-            try:
-                deadline.stated(Cases.at(log, rules, FOREVER))
-            except InputError as error:
-                raise InputError(re.sub(r"^case '(\d+)'", r"row \1", str(error))) from None
+            labels(log, rules, "row {}")
+            deadline.stated(Cases.at(log, rules, FOREVER))
         first += table.num_rows

@@ -1,4 +1,4 @@
-"""The monitor's way to its base: one writer that threads take turns with, and any readers."""
+"""A monitor's way to its base: one writer that its threads take turns with."""
 
 from __future__ import annotations
 
@@ -12,8 +12,9 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
 from cbr.data.errors import InputError
-from cbr.db import file
-from cbr.db.writer import Writer
+
+from . import file
+from .writer import Writer
 
 WAIT_S = 5.0
 

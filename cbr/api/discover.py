@@ -1,0 +1,65 @@
+"""`discover`: from logs, or a case base, to a `Discovery`."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, Unpack
+
+from cbr.data.errors import InputError, Option
+from cbr.data.sources.locate import flat
+from cbr.discovery.plan import STEP_KINDS, Plan
+from cbr.discovery.relations import Threshold
+from cbr.discovery.result import Discovery
+from cbr.kernels.backends import Backend, require
+from cbr.model.rules import Rules
+from cbr.model.survey import check_names
+from cbr.spark.counts import discover_on
+
+from .discovery_inputs import FILE, read, read_reference
+from .keywords import DiscoverKeywords, split_options, takes
+
+
+@takes(DiscoverKeywords)
+def discover(
+    *sources: Any,
+    by: str | None = None,
+    window: str | None = None,
+    reference: Any = None,
+    min_count: int = 1,
+    min_share: float = 0.0,
+    steps: str = "auto",
+    backend: Backend = "auto",
+    spark: Any = None,
+    **keywords: Unpack[DiscoverKeywords],
+) -> Discovery:
+    """Find the flow, handovers, relations, gateways and conformance of logs or of a case base.
+
+    Sources are paths or tables. `by` (a column, or "file") and `window` (like "7d") give a
+    footprint for each group of cases. `reference` is a log, a case base, a saved footprint or a
+    BPMN model. What occurs under `min_count` times, or `min_share` times a case, is noise. `steps`
+    is "activity", "lifecycle" or "complete". `spark` is a master's URL or a session, which then
+    counts. With `end` or `quiet_after`, only finished cases count towards the ends of the process;
+    with a calendar, waits are working time. Other keywords read the logs, as in `CaseBase.load`.
+    """
+    require("cpu" if spark and backend == "cuda" else backend)
+    if steps not in STEP_KINDS:
+        raise InputError(Option("steps"), f" is one of {', '.join(STEP_KINDS)}, not {steps!r}")
+    options, changes = split_options(keywords, Rules())
+    rules = Rules().changed(changes)
+    given = None if reference is None else read_reference(reference, options)
+    is_path = isinstance(reference, str | os.PathLike) and os.path.exists(reference)
+    name = os.fspath(reference) if is_path else "the reference log"
+    plan = Plan(steps, Threshold(min_count, min_share), given, name, backend, rules)
+    if spark is None:
+        log, clock = read(flat(sources), options, by == FILE)
+        check_names(rules, changes, log.names("activity").to_pylist(), log.attributes, True)
+        return plan.on(log, rules.clock if rules.hours or rules.holidays else clock, by, window)
+    if by or window:
+        raise InputError(
+            Option("spark"),
+            " sums one footprint: leave out ",
+            Option("by"),
+            " and ",
+            Option("window"),
+        )
+    return discover_on(spark, flat(sources), options, plan)

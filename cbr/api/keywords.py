@@ -1,0 +1,118 @@
+"""The keywords that several functions share, typed for editors and checked when called."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from datetime import date, timedelta
+from functools import wraps
+from typing import Any, TypedDict, TypeVar, cast, get_type_hints
+
+from cbr.data.options import ReadOptions
+from cbr.data.text import nearest_name
+from cbr.model.rules import Rules
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Names = str | Sequence[str] | None
+Duration = str | timedelta | None
+File = str | os.PathLike[str] | None
+
+
+class ReadKeywords(TypedDict, total=False):
+    """The fields of `ReadOptions`."""
+
+    case: str | None
+    activity: str | None
+    time: str | None
+    resource: str | None
+    lifecycle: str | None
+    start_time: str | None
+    timezone: str | None
+    encoding: str | None
+    time_format: str | None
+    time_unit: str | None
+    separator: str | None
+    sheet: str | None
+    table: str | None
+    query: str | None
+    case_attributes: File
+    object_type: str | None
+    skip_bad_rows: bool
+    rejects: File
+    jobs: int | None
+
+
+class CourseKeywords(TypedDict, total=False):
+    """The rules that say when a case is over, and how its time is counted."""
+
+    end: Names
+    reopen: Names
+    quiet_after: Duration
+    hours: str | None
+    holidays: str | Sequence[str | date] | None
+    timezone: str | None
+
+
+class RuleKeywords(CourseKeywords, total=False):
+    """The fields of `Rules`."""
+
+    start: Names
+    deadline: Duration
+    bounds: str | Sequence[float] | None
+    label: str | None
+    ignore: Names
+
+
+class LoadKeywords(ReadKeywords, RuleKeywords, total=False):
+    pass
+
+
+class DiscoverKeywords(ReadKeywords, CourseKeywords, total=False):
+    pass
+
+
+def takes(shared: type | None = None) -> Callable[[Function], Function]:
+    """List the keywords of `shared` in a function's signature, in place of its `**`, and answer a
+    mistyped keyword with the nearest right one."""
+
+    def decorate(function: Function) -> Function:
+        signature = inspect.signature(function)
+        own = [one for one in signature.parameters.values() if one.kind != one.VAR_KEYWORD]
+        own += [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+            for name, kind in (get_type_hints(shared) if shared else {}).items()
+            if name not in signature.parameters
+        ]
+        known = [p.name for p in own if p.kind in (p.KEYWORD_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+        @wraps(function)
+        def checked(*arguments: Any, **keywords: Any) -> Any:
+            for name in keywords:
+                if name not in known:
+                    called = function.__qualname__.removesuffix(".__init__")
+                    raise TypeError(
+                        f"{called}() has no keyword {name!r}{nearest_name(name, known)}"
+                    )
+            return function(*arguments, **keywords)
+
+        checked.__signature__ = signature.replace(parameters=own)  # type: ignore[attr-defined]
+        return cast(Function, checked)
+
+    return decorate
+
+
+def split_options(given: Mapping[str, Any], rules: Rules) -> tuple[ReadOptions, dict[str, Any]]:
+    """How to read logs under these rules, and how the keywords change the rules.
+
+    Logs are read in the rules' zone, unless another is given. That becomes the rules' own if they
+    have no zone or calendar yet, or if it comes with new hours: the zone of a later file must not
+    move a calendar that is in use.
+    """
+    reading = {name: value for name, value in given.items() if name in ReadKeywords.__annotations__}
+    changes = {name: value for name, value in given.items() if name not in reading}
+    zone = reading.get("timezone")
+    if zone and (changes.get("hours") or not (rules.timezone or rules.hours or rules.holidays)):
+        changes["timezone"] = zone
+    return replace(ReadOptions(**reading), timezone=zone or rules.timezone), changes

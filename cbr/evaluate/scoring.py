@@ -1,0 +1,66 @@
+"""How good forecasts and alerts were: for the backtest and for the monitor's track record alike."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cbr.data.columns import Flags, Floats
+from cbr.data.infer.zones import SECOND
+
+BINS = 10  # of the chance
+
+
+class Tested(NamedTuple):
+    """Forecasts beside what happened. NaN where a forecast gave no time."""
+
+    late: Flags
+    p_late: Floats
+    undecided: Flags  # made before the deadline, so that `p_late` foretold something
+    true_us: NDArray[Any]
+    foretold_us: Floats  # [forecast, 3]: the middle, then the ends of the 80% range
+
+    def scores(self, weight: Floats | None = None) -> dict[str, Any]:
+        """The AUC, the Brier score, the mean error, and how often the range held."""
+        weight = np.ones(len(self.late)) if weight is None else weight
+        middle_us, low_us, high_us = self.foretold_us.T
+        timed = weight * ~np.isnan(middle_us)
+        inside = (low_us - 1000 <= self.true_us) & (self.true_us <= high_us + 1000)
+        return {
+            "auc": auc(self.late, self.p_late, weight * self.undecided),
+            "brier": _mean((self.p_late - self.late) ** 2, weight * self.undecided),
+            "mae_s": _mean(np.nan_to_num(np.abs(middle_us - self.true_us)) / SECOND, timed),
+            "coverage": _mean(inside, timed),
+        }
+
+    def calibration(self) -> list[dict[str, float]]:
+        late, p_late = self.late[self.undecided], self.p_late[self.undecided]
+        bins = np.minimum(BINS - 1, (p_late * BINS).astype(int))
+        return [
+            {"p_late": float(p_late[at].mean()), "late": float(late[at].mean()), "queries": len(at)}
+            for at in (np.flatnonzero(bins == b) for b in np.unique(bins))
+        ]
+
+
+def alert_scores(right: Flags, lead_us: Floats, late_cases: int) -> dict[str, Any]:
+    """For each alert, whether its case ran late, and how long before the deadline it came."""
+    leads_s = lead_us[right & ~np.isnan(lead_us)] / SECOND
+    return {
+        "precision": float(right.mean()) if len(right) else None,
+        "recall": int(right.sum()) / late_cases if late_cases else None,
+        "lead_s": float(np.median(leads_s)) if len(leads_s) else None,
+    }
+
+
+def auc(late: Flags, p_late: Floats, weight: Floats) -> float | None:
+    if not (weight[late].any() and weight[~late].any()):
+        return None
+    from sklearn.metrics import roc_auc_score  # here, or every monitor would wait for it to start
+
+    return float(roc_auc_score(late, p_late, sample_weight=weight))
+
+
+def _mean(values: Any, weight: Any) -> float | None:
+    return float(np.average(values, weights=weight)) if weight.any() else None

@@ -1,0 +1,50 @@
+"""Precedents in memory, with fits of their own: for past moments, and for backtests."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from cbr.data.columns import Flags, among
+from cbr.data.parallel import in_order
+from cbr.db.snapshot import Revision
+from cbr.model.cases import Cases
+from cbr.model.rules import Rules
+from cbr.retrieve.index import Coded, Part, build
+from cbr.retrieve.source import LocalPrecedents
+
+from .fits import LEARNERS
+from .sample import sample_of
+
+
+class MemoryPrecedents(LocalPrecedents):
+    """A temporary index on the cases that had finished by a moment."""
+
+    def __init__(
+        self, seen: Sequence[Cases], rules: Rules, revisions: dict[str, Revision] | None = None
+    ) -> None:
+        self.rules, self.revisions = rules, revisions or {}
+        self.open = Cases.concat([cases.take(~cases.finished) for cases in seen], rules)
+        self._past = [cases.precedents() for cases in seen] or [self.open]
+        self._fits: dict[str, Any] = {}
+        self._parts: dict[str, Part] = {}
+
+    def fit(self, name: str) -> Any:
+        if name not in self._fits:
+            parts = (LEARNERS[name].training_cases(cases) for cases in (*self._past, self.open))
+            self._fits[name] = LEARNERS[name].learn(sample_of(parts, self.rules))
+        return self._fits[name]
+
+    def parts(self, measure: str) -> list[tuple[Part, Flags]]:
+        if measure not in self._parts:
+            fit = self.fit(measure)
+            self._parts[measure] = build(
+                fit, list(in_order(lambda c: Coded.of(fit, c), self._past))
+            )
+        return [(self._parts[measure], np.zeros(len(self._parts[measure]), np.bool_))]
+
+    def find(self, ids: pa.StringArray) -> Cases:
+        return Cases.concat([c.take(among(c.log.ids, ids)) for c in self._past], self.rules)
