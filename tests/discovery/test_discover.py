@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from traces import MONDAY, counted, table
 from twins import CUDA
 
+from cbr import discover
 from cbr.data.errors import InputError
 from cbr.data.reading.read import read_log
 from cbr.discovery import groups
 from cbr.discovery.counts import Counts
 from cbr.discovery.models import gateways
-from cbr.discovery.plan import discover
 from cbr.discovery.result import Discovery
 
 TRACES = st.lists(st.text("abcde", min_size=1, max_size=7), min_size=1, max_size=8)

@@ -6,9 +6,9 @@ from xml.etree import ElementTree
 import pytest
 from traces import counted, table
 
+from cbr import discover
 from cbr.data.errors import InputError
 from cbr.discovery.models.bpmn import model_links
-from cbr.discovery.plan import discover
 
 SVG = "{http://www.w3.org/2000/svg}"
 KINDS = {"S": "startEvent", "E": "endEvent", "X": "exclusiveGateway", "P": "parallelGateway"}
