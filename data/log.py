@@ -27,6 +27,7 @@ from .columns import (
 )
 
 CORE = ("case", "activity", "time", "resource", "lifecycle")
+SNAPSHOT = "cbr:snapshot"  # a column that is no attribute; see `merge.snapshots`
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +68,7 @@ class EventLog:
 
     @property
     def attributes(self) -> list[str]:
-        return self.events.column_names[len(CORE) - 1 :]
+        return [name for name in self.events.column_names[len(CORE) - 1 :] if name != SNAPSHOT]
 
     @cached_property
     def lengths(self) -> Ints:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+from .errors import InputError, Option
 
 
 def _option(text: str, default: bool | None = None) -> Any:
@@ -16,7 +19,9 @@ class ReadOptions:
 
     case: str | None = _option("The column of case ids.")
     activity: str | None = _option("The column of activities.")
-    time: str | None = _option("The column of event times, or of completion times.")
+    time: str | Sequence[str] | None = _option(
+        "The column of event times, or of completion times. Give it twice for a date and a clock."
+    )
     resource: str | None = _option("The column of resources, or 'none'.")
     lifecycle: str | None = _option("The column of lifecycle transitions, or 'none'.")
     start_time: str | None = _option(
@@ -39,3 +44,18 @@ class ReadOptions:
     skip_bad_rows: bool = _option("Write bad rows to a rejects file and go on.", False)
     rejects: str | None = _option("Where skipped rows go. (LOG.rejects.csv in the current folder)")
     jobs: int | None = _option("How many cores to read with. (All)")
+    milestone: str | Sequence[str] | None = _option(
+        "With a row for each case: a column of times that is a step. Repeat for each."
+    )
+
+    def __post_init__(self) -> None:
+        """Afterwards `time` is a name or a pair of them, and `milestone` a tuple."""
+        times, milestones = _names(self.time), _names(self.milestone)
+        if len(times) > 2:
+            raise InputError(Option("time"), " names one column, or a date and a clock time")
+        object.__setattr__(self, "time", times[0] if len(times) == 1 else times or None)
+        object.__setattr__(self, "milestone", milestones or None)
+
+
+def _names(given: str | Sequence[str] | None) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(dict.fromkeys(given or ()))

@@ -12,6 +12,12 @@ from typing import Any
 
 # Control characters, line separators, marks that reorder text, and halves of characters.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+NO_BREAK = "[\xa0\u2007\u202f]"
+
+
+def spaced(text: str) -> str:
+    """With a space for each no-break space, as cells are read."""
+    return re.sub(NO_BREAK, " ", text)
 
 
 def printable(text: str) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from cbr.data.columns import to_arrow, to_numpy, trimmed
-from cbr.data.log import CORE, EventLog
+from cbr.data.log import CORE, SNAPSHOT, EventLog
 
 EVENTS = 16_000
 
@@ -41,7 +41,8 @@ def encode(log: EventLog, finished: bool) -> Segment:
     data = to_stream(pa.table({"case": log.ids, "events": events})).to_pybytes()
     names = {
         "activities": columns["activity"].dictionary.to_pylist(),
-        "attributes": [name for name in columns if name not in CORE],
+        "attributes": [name for name in columns if name not in (*CORE, SNAPSHOT)],
+        "reserved": [name for name in columns if name == SNAPSHOT],
     }
     return Segment(
         stamp=secrets.randbits(63),

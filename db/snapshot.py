@@ -62,10 +62,10 @@ class Snapshot:
         ]
 
     def names(self, kind: str) -> list[str]:
-        """The "activities" or "attributes" of the segments, in order of appearance."""
+        """The segments' "activities", "attributes" or "reserved" columns, as they first appear."""
         column = schema.segments.c
         lists = dict.fromkeys(self.connection.scalars(select(column.names).order_by(column.id)))
-        return list(dict.fromkeys(name for one in lists for name in json.loads(one)[kind]))
+        return list(dict.fromkeys(name for one in lists for name in json.loads(one).get(kind, ())))
 
     def revisions(self) -> dict[str, Revision]:
         query = (

@@ -13,6 +13,9 @@ from typing import Any, TypeVar, Unpack
 
 from cbr.data.errors import InputError
 from cbr.data.export.write import write_log
+from cbr.data.infer.mapping.memory import HeaderMemory
+from cbr.data.log import SNAPSHOT
+from cbr.data.merge import is_snapshot
 from cbr.data.reading.read import Progress, read_batches
 from cbr.data.sources.locate import flat
 from cbr.db import file
@@ -26,7 +29,7 @@ from cbr.retain import upkeep
 from cbr.retain.buckets import Buckets
 from cbr.retain.load import check_rules, configure, load
 from cbr.retain.revise import revise
-from cbr.retain.settings import rules_of
+from cbr.retain.settings import headers_of, rules_of
 from cbr.retain.store import SqliteStore
 from cbr.retrieve.cache import Cache, DamagedCacheError
 
@@ -66,14 +69,16 @@ class CaseBase(Reasoner):
     ) -> Counts:
         """Create or extend the base, all or nothing, and return its counts."""
         rules = self._rules_so_far()
-        how, changes = split_options(options, rules)
+        how, changes = split_options(options, rules, self._headers())
         check_rules(rules.changed(changes))
         if not flat(logs):
             raise InputError("name at least one log to load")
         batches = read_batches(flat(logs), how, progress)
         jobs = how.jobs or threads()
         with closing(Buckets(batches, self.path.parent, jobs, now_us())) as buckets:
-            self._write(lambda writer: load(writer, buckets, changes, replace_cases, jobs), True)
+            self._write(
+                lambda writer: load(writer, buckets, how.memory, changes, replace_cases, jobs), True
+            )
         with reading(self.path) as snapshot:
             return counts(snapshot)
 
@@ -105,6 +110,8 @@ class CaseBase(Reasoner):
             if file.is_case_base(path):
                 raise InputError(f"{path} is a case base, and was left as it is: name another file")
             attributes = SqliteStore(snapshot, self._cache).attributes()
+            if snapshot.names("reserved") or is_snapshot(snapshot.pending).any():
+                attributes.append(SNAPSHOT)
             write_log(snapshot.current(snapshot.segment_infos()), path, attributes)
 
     def check(self) -> list[str]:
@@ -130,6 +137,12 @@ class CaseBase(Reasoner):
     def _rules(self) -> Rules:
         with reading(self.path) as snapshot:
             return rules_of(snapshot)
+
+    def _headers(self) -> HeaderMemory:
+        if file.is_absent(self.path):
+            return HeaderMemory()
+        with reading(self.path) as snapshot:
+            return headers_of(snapshot)
 
     def _read(self, work: Callable[[SqliteStore], T]) -> T:
         with reading(self.path) as snapshot:

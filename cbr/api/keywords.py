@@ -5,11 +5,11 @@ from __future__ import annotations
 import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from datetime import date, timedelta
 from functools import wraps
 from typing import Any, TypedDict, TypeVar, cast, get_type_hints
 
+from cbr.data.infer.mapping.memory import HeaderMemory, InformedOptions, informed
 from cbr.data.options import ReadOptions
 from cbr.data.text import nearest_name
 from cbr.model.rules import Rules
@@ -25,7 +25,7 @@ class ReadKeywords(TypedDict, total=False):
 
     case: str | None
     activity: str | None
-    time: str | None
+    time: Names
     resource: str | None
     lifecycle: str | None
     start_time: str | None
@@ -42,6 +42,7 @@ class ReadKeywords(TypedDict, total=False):
     skip_bad_rows: bool
     rejects: File
     jobs: int | None
+    milestone: Names
 
 
 class CourseKeywords(TypedDict, total=False):
@@ -103,7 +104,9 @@ def takes(shared: type | None = None) -> Callable[[Function], Function]:
     return decorate
 
 
-def split_options(given: Mapping[str, Any], rules: Rules) -> tuple[ReadOptions, dict[str, Any]]:
+def split_options(
+    given: Mapping[str, Any], rules: Rules, memory: HeaderMemory | None = None
+) -> tuple[InformedOptions, dict[str, Any]]:
     """How to read logs under these rules, and how the keywords change the rules.
 
     Logs are read in the rules' zone, unless another is given. That becomes the rules' own if they
@@ -115,4 +118,6 @@ def split_options(given: Mapping[str, Any], rules: Rules) -> tuple[ReadOptions, 
     zone = reading.get("timezone")
     if zone and (changes.get("hours") or not (rules.timezone or rules.hours or rules.holidays)):
         changes["timezone"] = zone
-    return replace(ReadOptions(**reading), timezone=zone or rules.timezone), changes
+    return informed(
+        ReadOptions(**reading), memory, changes.get("timezone", rules.timezone)
+    ), changes

@@ -8,6 +8,7 @@ from datetime import timedelta
 from typing import Any, TypeVar, Unpack
 
 from cbr.data.errors import InputError
+from cbr.data.infer.mapping.memory import HeaderMemory
 from cbr.data.log import EventLog
 from cbr.data.reading.read import read_log
 from cbr.data.sources.locate import flat
@@ -75,13 +76,18 @@ class Reasoner(ABC):
         return self._read(reason)
 
     def _given(self, logs: Sequence[Any], reading: ReadKeywords) -> EventLog | None:
-        return read_log(flat(logs), split_options(reading, self._rules())[0]) if logs else None
+        if not logs:
+            return None
+        return read_log(flat(logs), split_options(reading, self._rules(), self._headers())[0])
 
     def _require(self, backend: Backend) -> None:
         require(backend)
 
     @abstractmethod
     def _rules(self) -> Rules: ...
+
+    @abstractmethod
+    def _headers(self) -> HeaderMemory: ...
 
     @abstractmethod
     def _read(self, work: Callable[[CaseStore], T]) -> T: ...

@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 
 from cbr import cycle
-from cbr.data.columns import among, moment, strings
+from cbr.data.columns import among, moment, strings, to_arrow
 from cbr.data.errors import InputError, Message, Option
 from cbr.data.log import EventLog
-from cbr.data.merge import extend
-from cbr.db.snapshot import only
+from cbr.data.merge import extend, is_snapshot
+from cbr.db.snapshot import only, without
 from cbr.kernels.backends import Backend
 from cbr.measures.registry import MEASURES, by_default
 from cbr.model.cases import Cases
@@ -53,12 +53,22 @@ class RunningCases(NamedTuple):
         deadline = Deadline.parse(rules, store.default_deadline_us())
         if options.deadline:
             deadline.check(store.attributes() + (given.attributes if given else []))
+        if deadline.by_value and (options.deadline or given is not None):
+            logs = store.some() if options.deadline else None, given
+            values = (deadline.values(log) for log in logs if log is not None)
+            deadline.check_values(set().union(*values), strict=bool(options.deadline))
         at_us = moment_us(options.at, rules, store.newest_us(), given)
         source = store.source(rules, at_us)
         if given is None:
             cases = source.open
         else:
             joined = only(source.open.log, given.ids) if rules.has_ends else EventLog.empty()
+            if rules.has_ends and (rows := is_snapshot(given)).any():
+                # A stored row may be the later one, even if it has finished its case.
+                stored = source.find(given.ids.filter(to_arrow(rows))).log
+                joined = EventLog.concat(
+                    [joined, without(stored.take(is_snapshot(stored)), joined.ids)]
+                )
             cases = _seen_at(extend(joined, given), rules, at_us)
         now_us = None if options.at == LAST_EVENT else at_us
         return RunningCases(cases, source, deadline, now_us, options)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, Unpack
 
+from cbr.data.infer.mapping.memory import HeaderMemory
 from cbr.data.sources.locate import flat
 from cbr.kernels.backends import Backend
 from cbr.model.rules import Rules
@@ -40,12 +41,13 @@ class SparkHistory(Reasoner):
         **options: Unpack[LoadKeywords],
     ) -> None:
         sources, (reading, changes) = flat(history), split_options(options, Rules())
-        rules = Rules().changed(changes)
+        Rules().changed(changes)  # refuse a bad rule before a cluster starts
+        self._memory = reading.memory
         own = (source.sparkSession for source in sources if is_frame(source))
         cluster = Cluster(spark or next(own, "local[*]"))
         try:
             folder = Path(keep) if keep else None
-            self._store = SparkStore(cluster, sources, reading, rules, partitions, folder)
+            self._store = SparkStore(cluster, sources, reading, changes, partitions, folder)
         except BaseException:
             cluster.close()
             raise
@@ -66,6 +68,9 @@ class SparkHistory(Reasoner):
 
     def _rules(self) -> Rules:
         return self._store.rules
+
+    def _headers(self) -> HeaderMemory:
+        return HeaderMemory(self._memory.with_newer([]))
 
     def _read(self, work: Callable[[CaseStore], T]) -> T:
         with explained():

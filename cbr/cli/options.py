@@ -51,6 +51,7 @@ SparkFlag = Annotated[
 LOGS_HELP = "Files, folders, URLs, or - for standard input."
 
 _TYPES = {"bool": bool, "int | None": int | None, "tuple[str, ...]": list[str] | None}
+_TYPES["str | Sequence[str] | None"] = list[str] | None
 
 
 def check_out(flag: str, path: Path | None, suffixes: tuple[str, ...]) -> None:

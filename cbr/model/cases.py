@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,13 +13,18 @@ from numpy.typing import NDArray
 
 from cbr.data.columns import Flags, Ints, places, strings
 from cbr.data.errors import InputError, Option
-from cbr.data.infer.roles import column_named
+from cbr.data.infer.roles import column_named, key
 from cbr.data.log import EventLog
+from cbr.data.text import spaced
 
 from .rules import CLASSES, Rules
 
 # An event in one of these phases says that its activity is not over, so it ends no case.
-_UNDER_WAY = {"schedule", "assign", "reassign", "start", "suspend", "resume"}
+_UNDER_WAY = re.compile(
+    "(re)?(schedul|assign|start|resum|suspend|paus|plann?|queu|creat|offer|allocat|enabl|activat)"
+    "(e|ed|ing)?|beg[iau]n|inprogress|inprocess|running|active|ongoing|pending|waiting|onhold|ready"
+    "|open(not)?running.*"
+)
 _LABELS = {name: i for i, name in enumerate(CLASSES)} | {"no delay": 0}
 
 
@@ -131,12 +137,15 @@ def ending(log: EventLog, rules: Rules, now_us: int) -> tuple[Ints, Flags]:
 
 
 def is_activity(log: EventLog, names: Sequence[str]) -> Flags:
-    return (places(log.names("activity"), strings(names)) >= 0)[log.codes("activity")]
+    spellings = strings([*names, *map(spaced, names)])  # as it was stored once, and is read now
+    return (places(log.names("activity"), spellings) >= 0)[log.codes("activity")]
 
 
 def is_end(log: EventLog, rules: Rules) -> Flags:
     ends = is_activity(log, rules.end)
-    under_way = [name.lower() in _UNDER_WAY for name in log.names("lifecycle").to_pylist()]
+    under_way = [
+        bool(_UNDER_WAY.fullmatch(key(name))) for name in log.names("lifecycle").to_pylist()
+    ]
     if any(under_way):
         ends &= ~np.array([*under_way, False])[log.codes("lifecycle")]
     return ends

@@ -3,27 +3,24 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from cbr.data.columns import Floats, Ints, codes_of, from_codes, to_arrow, to_numpy, trimmed
+from cbr.data.columns import Floats, Ints, codes_of, from_codes, trimmed
 from cbr.data.errors import InputError, Option
 from cbr.data.infer.roles import column_named
-from cbr.data.infer.times import parse_times
+from cbr.data.log import EventLog
 
 from .cases import Cases
 from .clock import Clock
+from .due import check_map, mapped_us, read_dues, values_in, written_us
 from .rules import Rules
 
 _UNIT = re.compile(r"(?:^|[^a-z])(seconds?|minutes?|hours?|days?|weeks?|[shd])\W*$", re.IGNORECASE)
-_NUMBER = re.compile(r"\d+(\.\d+)?")
-_DATE = r"\d[-/.]\d\d?[-/.]\d|\d[- ]?\pL{3,}[-,. ]+\d{4}|^\pL{3,} \d"
-_ISO = re.compile(r"P(?:([\d.]+W)?([\d.]+D)?)(?:T([\d.]+H)?([\d.]+M)?([\d.]+S)?)?")
 
 
 @dataclass(frozen=True)
@@ -34,13 +31,14 @@ class Deadline:
     column: str | None = None
     by_value: dict[str, int] = field(default_factory=dict)
     unit: str | None = None  # of a column of bare numbers
+    has_rest: bool = False  # whether the map has a `*`
 
     @staticmethod
     def parse(rules: Rules, default_us: int | None) -> Deadline:
         text, clock = rules.deadline, rules.clock
         if not text:
             return Deadline(default_us)
-        if clock.duration_us(text) is not None:
+        if written_us(text, clock) is not None:
             return Deadline(_positive(text, clock))
         if re.fullmatch(r"[-+]?[\d.]+\s*[a-z]?", text.strip()):
             raise InputError(
@@ -56,7 +54,8 @@ class Deadline:
                     " like 'priority: high=1d, low=5d, *=3d'",
                 )
             by_value = {value.strip(): _positive(length, clock) for value, _, length in pairs}
-            return Deadline(by_value.pop("*", default_us), column.strip(), by_value)
+            rest_us = by_value.pop("*", None)
+            return Deadline(rest_us or default_us, column.strip(), by_value, None, bool(rest_us))
         unit = _UNIT.search(text)
         column = re.sub(r" in (second|minute|hour|day|week)s$", "", text)
         return Deadline(default_us, column, unit=unit[1] if unit else None)
@@ -87,23 +86,24 @@ class Deadline:
         column = trimmed(from_codes(log.latest(name)[rows], log.names(name)))
         codes, values = codes_of(column), column.dictionary
         if self.by_value:
-            lengths = [self.by_value.get(value, np.nan) for value in values.to_pylist()]
-            return np.array([*lengths, np.nan])[codes]
-        # Value by value, so that what is valid in parts is valid as a whole.
-        is_date, length_us = (
-            to_numpy(pc.match_substring_regex(values, _DATE)),
-            np.zeros(len(values)),
+            return np.append(mapped_us(values, self.by_value), np.nan)[codes]
+        assert self.column
+        is_date, due_us, length_us = read_dues(
+            values, self.column, self.unit, clock, cases.rules.zone
         )
-        others = values.filter(to_arrow(~is_date)).to_pylist()
-        length_us[~is_date] = [self._length_us(value, clock) for value in others]
-        due_us = np.zeros(len(values) + 1, np.int64)
-        if is_date.any():
-            dates = values.filter(to_arrow(is_date))
-            due_us[:-1][is_date] = clock.read(self._dates_us(dates, cases.rules.zone))
-        until_us = np.maximum(due_us[codes] - cases.reading_us[cases.first[log.case[rows]]], 1)
+        start_us = cases.reading_us[cases.first[log.case[rows]]]
+        until_us = np.maximum(np.append(due_us, 0)[codes] - start_us, 1)
         return np.where(
             np.append(is_date, False)[codes], until_us, np.append(length_us, np.nan)[codes]
         )
+
+    def values(self, log: EventLog) -> set[str]:
+        """What the column of a map holds."""
+        return values_in(log, self._column(log.attributes)) if self.by_value else set()
+
+    def check_values(self, values: Collection[str], strict: bool) -> None:
+        """Report those that a map misses. If `strict`, refuse a map that matches none."""
+        check_map(self.column or "", self.by_value, values, self.has_rest, strict)
 
     def _column(self, attributes: list[str]) -> str | None:
         if not self.column:
@@ -111,37 +111,9 @@ class Deadline:
         whole = f"{self.column} in {self.unit}"  # a column may itself be named "SLA in hours"
         return column_named(whole, attributes) or column_named(self.column, attributes)
 
-    def _dates_us(self, values: pa.StringArray, zone: str) -> Ints:
-        try:
-            return to_numpy(parse_times(values, zone))
-        except InputError as error:
-            raise InputError(
-                "the ", Option("deadline"), f" column {self.column!r}: ", error.message
-            ) from None
-
-    def _length_us(self, value: str, clock: Clock) -> int:
-        if _NUMBER.fullmatch(value):
-            if not self.unit:
-                raise InputError(
-                    f"the column {self.column!r} holds bare numbers like {value}: name their "
-                    "unit, as in ",
-                    Option("deadline", f"{self.column} in hours"),
-                )
-            value += self.unit
-        elif iso := _ISO.fullmatch(value):
-            value = "".join(filter(None, iso.groups()))
-        length_us = clock.duration_us(value)
-        if length_us is None:
-            raise InputError(
-                "the ",
-                Option("deadline"),
-                f" column {self.column!r} holds {value!r}: no duration or date",
-            )
-        return length_us
-
 
 def _positive(text: str, clock: Clock) -> int:
-    if length_us := clock.duration_us(text):
+    if length_us := written_us(text, clock):
         return length_us
     raise InputError(
         Option("deadline"), f" needs a duration above zero, like 5d, not {text.strip()!r}"

@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from cbr.data.columns import Flags, Ints
-from cbr.data.errors import InputError, Message, Option
+from cbr.data.errors import InputError, Message, Option, joined
+from cbr.data.infer.mapping.ends import Evidence, Products, usual_ends
 from cbr.data.infer.roles import column_named
 from cbr.data.log import EventLog
-from cbr.data.text import listed
+from cbr.data.text import listed, spaced
 
 from .cases import Cases
 from .clock import FOREVER
@@ -32,6 +33,7 @@ class Survey:
     lasts: Counter[str] = field(default_factory=Counter)
     duration_us: list[Ints] = field(default_factory=list)  # or the age, for an open case
     finished: list[Flags] = field(default_factory=list)
+    mapped: Counter[str] = field(default_factory=Counter)  # the values in a deadline map's column
 
     @staticmethod
     def of(cases: Cases, now_us: int) -> Survey:
@@ -87,6 +89,27 @@ def no_end_advice(log: EventLog) -> Message:
     )
 
 
+def lacks_ends(rules: Rules, given: Mapping[str, Any]) -> bool:
+    """Whether nobody has said when a case is over. An empty `end` says that nothing ends one."""
+    return not rules.changed(given).has_ends and given.get("end") is None
+
+
+def usual_rules(products: Products, seen: Evidence, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The rules `given`, with the usual ends of the recognised exports. Says which it takes."""
+    ends, reopens = usual_ends(products, seen)
+    own = Rules().changed({"reopen": given.get("reopen")}).reopen
+    taken = {"end": tuple(name for name in ends if name not in own)}
+    if not taken["end"]:
+        return dict(given)
+    if reopens and given.get("reopen") is None:
+        taken["reopen"] = tuple(reopens)
+    said = joined(" ", [Option(rule, names) for rule, names in taken.items()])
+    logging.getLogger("cbr").info(
+        Message(f"took the usual ends for {' and '.join(products)}: ", said)
+    )
+    return {**given, **taken}
+
+
 def check_names(
     rules: Rules,
     given: Mapping[str, Any],
@@ -113,7 +136,7 @@ def check_names(
 
 def _unknown_activities(rule: str, named: tuple[str, ...], known: list[str]) -> Message | None:
     """A warning, since an activity may be yet to come; an error where it looks like a slip."""
-    unknown = [name for name in named if name not in known]
+    unknown = [name for name in named if name not in known and spaced(name) not in known]
     if not unknown or not known:
         return None
     lower = {name.lower(): name for name in known}

@@ -11,6 +11,8 @@ import pyarrow as pa
 
 from cbr.data.columns import from_codes, latest, places, strings, to_arrow
 from cbr.data.errors import Message, Option
+from cbr.data.infer.mapping.ends import Evidence, evidence
+from cbr.data.infer.mapping.memory import HeaderMemory
 from cbr.data.log import EventLog
 from cbr.data.merge import differs, extend
 from cbr.data.parallel import in_order
@@ -22,10 +24,10 @@ from cbr.model.cases import Cases, ending, labels
 from cbr.model.clock import now_us
 from cbr.model.deadlines import Deadline, default_deadline_us
 from cbr.model.rules import CLASSES, Rules
-from cbr.model.survey import Survey, check_names
+from cbr.model.survey import Survey, check_names, lacks_ends, usual_rules
 
 from .buckets import Buckets
-from .settings import drop_fits, rules_of
+from .settings import drop_fits, keep_headers, rules_of
 
 # Whether a case is finished, and its row in `cases`, follow from these rules.
 _JUDGING = ("end", "reopen", "start", "quiet_after", "label", "hours", "holidays", "timezone")
@@ -66,18 +68,29 @@ class SegmentBuilder(NamedTuple):
 
     def survey(self, log: EventLog) -> Survey:
         cases = Cases.at(log, self.rules, self.at_us)
-        Deadline.parse(self.rules, None).stated(cases)  # refuse a bad value now, not when asked
-        return Survey.of(cases, self.at_us)
+        deadline, survey = Deadline.parse(self.rules, None), Survey.of(cases, self.at_us)
+        deadline.stated(cases)  # refuse a bad value now, not when asked
+        survey.mapped.update(deadline.values(log))
+        return survey
 
 
 def load(
-    writer: Writer, buckets: Buckets, changes: Mapping[str, Any], replace: bool, jobs: int
+    writer: Writer,
+    buckets: Buckets,
+    memory: HeaderMemory,
+    changes: Mapping[str, Any],
+    replace: bool,
+    jobs: int,
 ) -> None:
     """Add events under the stored rules with `changes`. `replace` drops their cases' old events."""
     writer.expect_bulk()
     compact_inbox(writer)
     before = writer.segment_infos()
     fresh = not before
+    keep_headers(writer, memory.headers)
+    if fresh and memory.products and lacks_ends(rules_of(writer), changes):
+        parts = (evidence(memory.products, buckets.log(i)) for i in range(len(buckets)))
+        changes = usual_rules(memory.products, sum(parts, Evidence()), changes)
     builder = _adopt(writer, changes, buckets.newest_us)
 
     def merged(bucket: int) -> EventLog:
@@ -101,6 +114,8 @@ def load(
     if before != writer.segment_infos():
         drop_fits(writer)
     _conclude(writer, builder, survey if fresh else None, changes)
+    if not changes.get("deadline"):
+        Deadline.parse(builder.rules, None).check_values(survey.mapped, strict=False)
     if not builder.rules.has_ends and survey.events:
         _log.warning(
             Message(
@@ -221,6 +236,11 @@ def _conclude(
     if segment_infos := writer.segment_infos():
         names = writer.names("activities"), writer.names("attributes")
         check_names(builder.rules, changes, *names, any(info.finished for info in segment_infos))
+        if changes.get("deadline") and (deadline := Deadline.parse(builder.rules, None)).by_value:
+            parts = (
+                [survey.mapped] if survey else map(deadline.values, writer.current(segment_infos))
+            )
+            deadline.check_values(set().union(*parts), strict=True)
     _settle_deadline(writer, builder, survey)
 
 

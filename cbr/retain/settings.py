@@ -1,8 +1,13 @@
-"""What a base remembers besides its cases: the rules, the default deadline and any stored fit."""
+"""What a base remembers besides its cases: rules, headers, the default deadline and any fit."""
 
 from __future__ import annotations
 
-from cbr.db.snapshot import Snapshot
+from collections.abc import Sequence
+from pathlib import Path
+
+from cbr.data.infer.mapping.memory import HeaderMemory, InformedOptions, Known, informed
+from cbr.data.options import ReadOptions
+from cbr.db.snapshot import Snapshot, reading
 from cbr.db.writer import Writer
 from cbr.fitting.fits import LEARNERS
 from cbr.measures.measure import Fit
@@ -12,6 +17,22 @@ from cbr.reuse.trees import Survival
 
 def rules_of(snapshot: Snapshot) -> Rules:
     return Rules().changed(snapshot.setting("rules") or {})
+
+
+def headers_of(snapshot: Snapshot) -> HeaderMemory:
+    return HeaderMemory(snapshot.setting("headers"))
+
+
+def informed_by(base: Path, options: ReadOptions) -> InformedOptions:
+    """The options, with the zone and the headers that a base has now."""
+    with reading(base) as snapshot:
+        return informed(options, headers_of(snapshot), rules_of(snapshot).timezone)
+
+
+def keep_headers(writer: Writer, headers: Sequence[Known]) -> None:
+    """Others that were stored meanwhile stay."""
+    if headers:
+        writer.remember("headers", headers_of(writer).with_newer(headers))
 
 
 def keep_fit(writer: Writer, fit: Fit | Survival, key: str) -> None:

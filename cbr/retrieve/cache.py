@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 from cbr.data.errors import InputError
 from cbr.db.file import draft
 
-VERSION = 2  # raise it whenever the same cases would give another fit or index
+VERSION = 3  # raise it whenever the same cases would give another fit or index
 _HEAD = struct.Struct("<8sQI")  # mark, size and checksum of the header
 _MARK = b"cbrcache"
 _ALIGN = 64

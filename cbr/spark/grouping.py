@@ -13,16 +13,20 @@ from typing import Any
 import pyarrow as pa
 
 from cbr.data.errors import InputError, Option
+from cbr.data.infer.mapping.memory import informed
+from cbr.data.infer.mapping.products import recognised
+from cbr.data.infer.roles import usual_roles
 from cbr.data.log import EventLog
 from cbr.data.merge import Batch, merge, scatter
 from cbr.data.options import ReadOptions
-from cbr.data.reading.read import check_cases, read_batches
+from cbr.data.reading.read import check_cases, look_ahead, read_batches
 from cbr.data.sources.locate import blamed, files_in
 from cbr.db import segments
 
 from .cluster import Cluster, carried
 
 PARTITION_BYTES = 96 << 20  # of text; packed files count five times their size
+_SAMPLE_ROWS = 200_000
 
 ShuffledEvents = tuple[
     int, tuple[int, int, bytes]
@@ -58,14 +62,20 @@ def grouped(
         )
     if count is not None and count < 1:
         raise InputError(Option("partitions"), " must be at least 1")
-    options, least = replace(options, jobs=1), cluster.context.defaultParallelism
+    options, least = replace(informed(options), jobs=1), cluster.context.defaultParallelism
     if len(sources) == 1 and is_frame(sources[0]):
         count = count or max(least, sources[0].rdd.getNumPartitions())
+        names = tuple(sources[0].columns)
+        if recognised(names) or not usual_roles(
+            names, options
+        ):  # a partition cannot tell the shape
+            look_ahead([sources[0].limit(_SAMPLE_ROWS).toArrow()], options)
         schema = "part int, place long, events binary"
         rows = sources[0].mapInArrow(partial(_frame_blocks, options, count), schema).rdd
         blocks = rows.map(lambda row: (row.part, (0, row.place, bytes(row.events))))
     else:
         files = files_of(sources, options)
+        look_ahead(files, options)
         size = sum(f.stat().st_size * (1 if f.suffix == ".csv" else 5) for f in files)
         count = count or max(least, -(-size // PARTITION_BYTES))
         numbered = cluster.context.parallelize(enumerate(files), min(len(files), 4 * count))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
+from operator import add, or_
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,14 @@ import numpy as np
 
 from cbr.data.columns import Ints, latest, newest_until
 from cbr.data.errors import InputError
+from cbr.data.infer.mapping.ends import Evidence, evidence
+from cbr.data.infer.mapping.memory import InformedOptions
 from cbr.data.log import EventLog
-from cbr.data.options import ReadOptions
 from cbr.model.cases import Cases
 from cbr.model.clock import now_us
-from cbr.model.deadlines import default_deadline_us
+from cbr.model.deadlines import Deadline, default_deadline_us
 from cbr.model.rules import Rules
-from cbr.model.survey import Survey, check_names
+from cbr.model.survey import Survey, check_names, lacks_ends, usual_rules
 from cbr.retrieve.cache import Cache, digest
 
 from .cluster import Cluster, carried
@@ -34,8 +36,8 @@ class SparkStore:
         self,
         cluster: Cluster,
         sources: Sequence[Any],
-        options: ReadOptions,
-        rules: Rules,
+        options: InformedOptions,
+        changes: Mapping[str, Any],
         partitions: int | None,
         keep: Path | None,
     ) -> None:
@@ -43,7 +45,7 @@ class SparkStore:
 
         if keep and any(map(is_frame, sources)):
             raise InputError("only a history in files can be kept: a DataFrame may change unseen")
-        self.cluster, self.rules, self.cache = cluster, rules, Cache(None)
+        self.cluster, self.rules, self.cache = cluster, Rules().changed(changes), Cache(None)
         self.cache.folder = keep and keep.resolve()
         self._blobs = grouped(cluster, sources, options, partitions).map(packed)
         self._blobs.persist(StorageLevel.MEMORY_AND_DISK)
@@ -52,8 +54,20 @@ class SparkStore:
             files_of([*sources, *filter(None, [options.case_attributes])], options) if keep else []
         )
         stamps = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-        self.key = digest(stamps, vars(options), rules.shaping(), self.count)
+        self.key = digest(
+            stamps, vars(options) | {"memory": None}, self.rules.shaping(), self.count
+        )
         self._source: SparkPrecedents | None = None
+        if (products := options.memory.products) and lacks_ends(self.rules, changes):
+            found = self.logs.map(partial(evidence, products))
+            counts = self.kept("ends", None, lambda: list(found.treeReduce(add).items()))
+            seen = Evidence({tuple(kind): count for kind, count in counts})
+            self.rules = self.rules.changed(usual_rules(products, seen, changes))
+            self.key = digest(self.key, self.rules.shaping())
+        if (deadline := Deadline.parse(self.rules, None)).by_value:
+            found = self.logs.map(deadline.values)
+            values = self.kept("mapped", deadline.column, lambda: sorted(found.treeReduce(or_)))
+            deadline.check_values(values, strict=True)
 
     def kept(self, name: str, key: Any, compute: Callable[[], Any]) -> Any:
         """Plain data, computed once."""

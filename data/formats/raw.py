@@ -13,7 +13,7 @@ from cbr.data import limits
 from cbr.data.errors import InputError, Message
 from cbr.data.infer.roles import Roles
 from cbr.data.rawtext import from_list
-from cbr.data.text import quoted
+from cbr.data.text import quoted, spaced
 
 BLOCK_BYTES = 16 << 20
 BLOCK_ROWS = 200_000
@@ -52,7 +52,7 @@ def column_names(header: Iterable[str | None]) -> list[str]:
     names: dict[str, None] = {}
     for number, cell in enumerate(header, 1):
         check_size(0, number)
-        name = (cell or "").replace("\0", "").strip() or f"column {number}"
+        name = spaced(cell or "").replace("\0", "").strip() or f"column {number}"
         names[unused(name, names)] = None
     return list(names)
 

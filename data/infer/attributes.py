@@ -7,64 +7,94 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cbr.data.columns import Flags, to_arrow
 from cbr.data.options import ReadOptions
 
 from .cells import recoded
-from .time_formats import ORDERS, looks_like_date
-from .times import format_times, readings
+from .missing import is_missing, is_no_time
+from .time_formats import ORDERS, lack_clocks, looks_like_date
+from .times import format_times, pattern_of, readings
 
 AS_WRITTEN = "as written"
 DECIMAL_COMMA = "decimal comma"
 NO_COMMA = "no comma"
 THOUSANDS = "thousands"  # 1,234 may be this as well, and then stays as written
 
-_COMMA_NUMBER = (
-    "^[+-]?([0-9]+|[1-9][0-9]{0,2}([. \xa0\u202f][0-9]{3})+)(,[0-9]+([eE][+-]?[0-9]+)?)?$"
+_CURRENCY = (
+    r"(?:[A-Z]{0,2}[$€£¥₹₽₺₩₪]|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|[SDN][EKO]K|PLN|CZK|kr|zł|Kč)"
 )
+# What may stand before and after the digits of an amount.
+BEFORE = f"^\\(?[-+\u2212]?(?:{_CURRENCY} ?-?)?"
+AFTER = f"(?: ?(?:{_CURRENCY}|%))?[-)]?$"
+_AMOUNT = rf"{BEFORE}([0-9]+|[1-9][0-9]{{0,2}}([. ][0-9]{{3}})+)(,[0-9]+([eE][+-]?[0-9]+)?)?{AFTER}"
+_GROUPED = rf"{BEFORE}([0-9]+|[1-9][0-9]{{0,2}}([,. ][0-9]{{3}})+){AFTER}"
 _VERSION = r"^(\d\.\d\d?|\d\d\.\d)\.\d\d$"  # 1.2.10 is more often this than a date
-_GROUPED = r"^[+-]?([0-9]+|[1-9][0-9]{0,2}([,. \x{a0}\x{202f}][0-9]{3})+)$"
 
 
 def versions(column: pa.DictionaryArray, options: ReadOptions) -> dict[str, pa.DictionaryArray]:
-    """The column under each layout that fits all its values; itself where nothing changes."""
-    values = column.dictionary
-    first = values[0].as_py()
-    pattern = options.time_format if "%" in (options.time_format or "").replace("%s", "") else None
+    """The column under each layout that fits all its values; itself where nothing changes.
+
+    Words for no value fit any layout, and stay as they are.
+    """
+    values, pattern = column.dictionary, pattern_of(options)
+    orders = (*ORDERS, pattern) if pattern else ORDERS
     found = {AS_WRITTEN: column}
-    if (
-        looks_like_date(first, pattern)
-        and not pc.match_substring_regex(values, _VERSION).true_count
+    first = values[0].as_py()
+    if not (
+        looks_like_date(first, pattern) or re.match(_AMOUNT, first) or is_no_time(values[:1])[0]
     ):
-        found |= _dates(column, (*ORDERS, pattern) if pattern else ORDERS, options.timezone)
-    elif re.match(_COMMA_NUMBER, first) and _all_match(values, _COMMA_NUMBER):
-        found |= _numbers(column)
+        return found
+    timed = ~is_no_time(values)
+    dates = values.filter(to_arrow(timed))
+    if not len(dates):
+        found |= dict.fromkeys(orders, column)
+    elif (
+        looks_like_date(dates[0].as_py(), pattern)
+        and not pc.match_substring_regex(dates, _VERSION).true_count
+    ):
+        return found | _dates(column, timed, orders, options.timezone)
+    given = ~is_missing(values)
+    if _all_match(values.filter(to_arrow(given)), _AMOUNT):
+        found |= _numbers(column, given)
     return found
 
 
 def _dates(
-    column: pa.DictionaryArray, layouts: tuple[str, ...], timezone: str | None
+    column: pa.DictionaryArray, timed: Flags, layouts: tuple[str, ...], timezone: str | None
 ) -> dict[str, pa.DictionaryArray]:
+    """A date without a clock time stays one, since it means a whole day."""
     found, written = {}, {}
-    values = column.dictionary
+    values = column.dictionary.filter(to_arrow(timed))
+    days = lack_clocks(values, layouts[-1])
+    on_wall = readings(values, layouts[::-1], None) if days.any() else {}
     for layout, reading in readings(values, layouts[::-1], timezone).items():
         if reading.ok.all():
             if id(reading) not in written:
                 names = format_times(reading.us)
-                written[id(reading)] = column if names.equals(values) else recoded(column, names)
+                if on_wall:
+                    dates = pc.utf8_slice_codeunits(format_times(on_wall[layout].us), 0, 10)
+                    names = pc.if_else(to_arrow(days), dates, names)
+                written[id(reading)] = _rewritten(column, timed, names)
             found[layout] = written[id(reading)]
     return found
 
 
-def _numbers(column: pa.DictionaryArray) -> dict[str, pa.DictionaryArray]:
-    values = column.dictionary
+def _numbers(column: pa.DictionaryArray, given: Flags) -> dict[str, pa.DictionaryArray]:
+    values = column.dictionary.filter(to_arrow(given))
     if pc.ascii_is_decimal(values).false_count == 0:
         return dict.fromkeys((DECIMAL_COMMA, NO_COMMA, THOUSANDS), column)
-    names = pc.replace_substring_regex(values, r"[. \x{a0}\x{202f}]", "")
-    names = pc.replace_substring(names, ",", ".")
-    found = {DECIMAL_COMMA: column if names.equals(values) else recoded(column, names)}
+    names = pc.replace_substring_regex(values, r"[. ]([0-9]{3})", r"\1")
+    found = {DECIMAL_COMMA: _rewritten(column, given, pc.replace_substring(names, ",", "."))}
     if not pc.match_substring(values, ",").true_count:
         found[NO_COMMA] = column
     return found | ({THOUSANDS: column} if _all_match(values, _GROUPED) else {})
+
+
+def _rewritten(
+    column: pa.DictionaryArray, which: Flags, names: pa.StringArray
+) -> pa.DictionaryArray:
+    names = pc.replace_with_mask(column.dictionary, to_arrow(which), names)
+    return column if names.equals(column.dictionary) else recoded(column, names)
 
 
 def _all_match(values: pa.StringArray, pattern: str) -> bool:

@@ -15,6 +15,7 @@ from cbr.data import limits
 from cbr.data.columns import TEXT, codes_of, from_codes, single, to_numpy
 from cbr.data.errors import InputError
 from cbr.data.rawtext import from_list, pack, unpack
+from cbr.data.text import NO_BREAK
 
 from .formulas import unguard
 from .times import format_times
@@ -116,6 +117,8 @@ def _cleaned(values: pa.StringArray, guarded: bool) -> pa.StringArray:
     firsts, lasts = data.take(offsets[:-1], mode="clip"), data.take(offsets[1:] - 1, mode="clip")
     if guarded and (firsts == ord("'")).any():
         return _cleaned(unguard(values), False)
+    if data.max() > 127 and pc.match_substring_regex(values, NO_BREAK).true_count:
+        return _cleaned(pc.replace_substring_regex(values, NO_BREAK, " "), False)
     if _OPENS_SPACE[firsts].any() or _ENDS_SPACE[lasts].any():
         values = pc.utf8_trim_whitespace(values)
         offsets, data = unpack(values)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from cbr.data.errors import InputError, Option, joined
+from cbr.data.errors import Advice, InputError, Option, joined
 from cbr.data.log import CORE
 from cbr.data.options import ReadOptions
 from cbr.data.text import listed, quoted
@@ -86,6 +86,8 @@ def find_roles(names: tuple[str, ...], options: ReadOptions, sparse: bool = Fals
             f"found no {' or '.join(missing)} column among {listed(list(names))}; "
             f"name {'it' if len(missing) == 1 else 'them'} with ",
             joined(", ", [Option(role) for role in missing]),
+            *[Advice(" (or, with a row for each case, ", Option("milestone"), ")")]
+            * ("activity" in missing),
         )
     if "start_time" not in found and not exported:
         found["start_time"] = _start(found["time"] or "", free)
@@ -104,13 +106,19 @@ def given_roles(names: Sequence[str], options: ReadOptions, sparse: bool) -> dic
     """The roles that the options fill. `sparse` names may lack those that a log can do without."""
     found: dict[str, str | None] = {}
     for role in Roles._fields:
-        if (wanted := getattr(options, role)) is None:
+        if (wanted := _wanted(options, role)) is None:
             continue
         found[role] = column_named(wanted, names)
         if not found[role] and (role in CORE[:3] or (is_wanted(wanted) and not sparse)):
             columns = listed([bare(name) for name in names])
             raise InputError(Option(role), f" {quoted(wanted)} is not among the columns {columns}")
     return found
+
+
+def _wanted(options: ReadOptions, role: str) -> str | None:
+    """Of a date and a clock time, the first stands for both."""
+    wanted = getattr(options, role)
+    return wanted[0] if isinstance(wanted, tuple) else wanted
 
 
 def is_wanted(option: str | None) -> bool:
@@ -133,14 +141,18 @@ def column_named(wanted: str, names: Sequence[str]) -> str | None:
 def case_column(names: Sequence[str], options: ReadOptions) -> str | None:
     """The ids in a table of cases."""
     given = column_named(options.case, names) if options.case else None
-    return given or _usual("case", {key(name): name for name in reversed(names)}, False)
+    return given or usual_column("case", names)
+
+
+def usual_column(role: str, names: Sequence[str]) -> str | None:
+    return _usual(role, {key(name): name for name in reversed(names)}, False)
 
 
 def likeness(cells: Sequence[str], options: ReadOptions) -> int:
     """How many of case, activity and time these cells name; 3 for a sure header."""
     keys = set(map(key, cells))
     usual = _NAMES | {"case": _NAMES["case"] + _BUSINESS_IDS}
-    wanted = ((getattr(options, role), usual[role]) for role in CORE[:3])
+    wanted = ((_wanted(options, role), usual[role]) for role in CORE[:3])
     return sum(not keys.isdisjoint([key(given)] if given else names) for given, names in wanted)
 
 

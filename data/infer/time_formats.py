@@ -20,31 +20,13 @@ from cbr.data.errors import InputError, Option
 from cbr.data.rawtext import Bytes, pack, unpack
 from cbr.data.text import quoted
 
+from .months import month_named
 from .zones import DAY, EARLIEST, LATEST, MINUTE, SECOND
 
 ORDERS = ("day-first", "month-first", "year-first")
 UNITS = {"s": SECOND * 1000, "ms": SECOND, "us": 1000, "ns": 1, "excel": DAY * 1000}  # in ns
 _EXCEL_EPOCH_DAYS = 25_569
 
-_MONTH_NAMES = (
-    "january januar janvier enero jän",
-    "february februar février febrero févr",
-    "march märz mars marzo mrz mär mrt",
-    "april avril abril avr abr",
-    "may mai mayo mei",
-    "june juni juin junio",
-    "july juli juillet julio juil",
-    "august août agosto ago",
-    "september septembre septiembre sept",
-    "october oktober octobre octubre okt",
-    "november novembre noviembre",
-    "december dezember décembre diciembre dez déc dic",
-)
-_MONTHS = {
-    name: number
-    for number, names in enumerate(_MONTH_NAMES, 1)
-    for name in (names[:3], *names.split())
-}
 # Only abbreviations with one meaning: CST, IST and BST each name several zones.
 _ZONE_HOURS = {"z": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "cet": 1, "cest": 2, "mez": 1}
 _ZONE_HOURS |= {"mesz": 2, "eet": 2, "eest": 3, "jst": 9, "est": -5, "edt": -4, "mst": -7}
@@ -55,7 +37,7 @@ _FIELDS = {
     "y": r"(?P<y>00)",
     "m": r"(?P<m>00?)",
     "d": r"(?P<d>00?)",
-    "b": rf"(?P<b>{'|'.join(_MONTHS)})\.?",
+    "b": r"(?P<b>(?:[^\W\d_]|[\u0300-\u036f]){3,15})\.?",
     "a": r"[^\W\d]{2,10}\.?",
     "H": r"(?P<H>00?)",
     "M": r"(?P<M>00?)",
@@ -68,17 +50,20 @@ _FIELDS = {
 _FIELDS |= {new: _FIELDS[old] for new, old in zip("BhAIeZ", "bbaHdz", strict=True)}
 
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?"
+_ANY_WEEKDAY = r"(?:(?:[^\W\d]|-){2,14}\.?,? +(?:den )?)?"  # safe only before a named month
 _YEAR = "(?:%Y|%y)"
 _CLOCK = (
-    r"(?:(?:T|,? +(?:at |- )?|[_:-])%H[:.h](?P<M>00)(?:[:.](?P<S>00)(?:[.,:]%f)?)?"
+    r"(?:(?:T|,? +(?:(?:at|-|à|às|um|om|a las|alle|kl\.?|klo|o|v) )?|[_:-])"
+    r"%H[:.h](?P<M>00)(?:[:.](?P<S>00)(?:[.,:]%f)?)?"
     r"(?: *%p)?(?: uhr)?)?"
     r"(?(H) *%z(?:\[[\w/+-]+\]| \([\w ]+\))?|Z?)"
 )
 _PLAIN = (
     rf"{_WEEKDAY}%Y[-/.]%m[-/.]%d{_CLOCK}",
-    rf"%Y[-/ ]%b[-/ ]%d{_CLOCK}",
+    rf"%Y\.?[-/ ]%b[-/ ]%d\.?{_CLOCK}",
     rf"%Y年%m月%d日{_CLOCK}",
-    rf"{_WEEKDAY}%d(?:st|nd|rd|th|\.)?[-/ ]?%b[-/, ]*{_YEAR}{_CLOCK}",
+    rf"{_ANY_WEEKDAY}%d(?:st|nd|rd|th|er|º|\.)?[-/ ]?(?:de |d['\u2019])?%b[-/, ]*(?:del? )?{_YEAR}"
+    rf"(?: ?[r\u0433\u0440]\.)?{_CLOCK}",
     rf"{_WEEKDAY}%b[-/ ]+%d(?:st|nd|rd|th)?[-/, ]+{_YEAR}{_CLOCK}",
     rf"{_WEEKDAY}%b +%d %H:%M:%S %z ?%Y",
     r"%Y(?P<m>00)(?P<d>00)[T _](?P<H>00):?(?P<M>00)(?::?(?P<S>00)(?:[.,]%f)?)?%z",
@@ -142,6 +127,16 @@ def looks_like_date(value: str, pattern: str | None = None) -> bool:
     return any(_match(form, layout) for layout in (pattern or ORDERS[0], *ORDERS))
 
 
+def lack_clocks(values: pa.StringArray, pattern: str | None = None) -> Flags:
+    """Which values are dates without a time of day."""
+    found = np.zeros(len(values), np.bool_)
+    for shape in shapes(values):
+        matches = (_match(shape.form, layout) for layout in (pattern or ORDERS[0], *ORDERS))
+        match = next(filter(None, matches), None)
+        found[shape.rows] = bool(match and not match.groupdict().get("H"))
+    return found
+
+
 def order_of(pattern: str | None) -> str | None:
     """The order of day and month in a strptime pattern."""
     first = re.search("%-?([dmYy])", pattern or "")
@@ -170,7 +165,8 @@ def _match(form: str, layout: str) -> re.Match[str] | None:
     own = _compiled(_ORDERED[layout]) if layout in ORDERS else strptime_pattern(layout)
     patterns = (own, *map(_compiled, (*_PLAIN, _COMPACT)))
     form = form.replace("\u202f", " ").replace("\xa0", " ")
-    return next(filter(None, (pattern.fullmatch(form) for pattern in patterns)), None)
+    matches = filter(None, (pattern.fullmatch(form) for pattern in patterns))
+    return next((x for x in matches if "b" not in x.re.groupindex or month_named(x["b"])), None)
 
 
 @cache
@@ -204,7 +200,7 @@ def _calendar(shape: Shape, match: re.Match[str]) -> Moments:
         return shape.digits(start, min(stop, start + width))
 
     year = field("Y") if "Y" in found else (field("y") + 31) % 100 + 1969
-    month = _MONTHS.get(found["b"], 0) if "b" in found else field("m")
+    month = month_named(match["b"]) or 0 if "b" in found else field("m")
     day, hour, minute, second = map(field, "dHMS")
     micro = field("f", 6) * 10 ** max(0, 6 - len(found.get("f", "")))
     months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
@@ -220,7 +216,8 @@ def _calendar(shape: Shape, match: re.Match[str]) -> Moments:
     if "sign" not in found:
         east += 60 * _ZONE_HOURS.get(found.get("Z", "z"), 0)
     us = (first + day - 1) * DAY + (hour * 60 + minute - east) * MINUTE + second * SECOND + micro
-    return Moments(us, ok & (us >= EARLIEST) & (us <= LATEST), "Z" in found or "sign" in found)
+    ok &= (us >= EARLIEST) & (us <= LATEST)
+    return Moments(us, ok, "Z" in found or "sign" in found)
 
 
 def _count(shape: Shape, match: re.Match[str], unit: str) -> Moments:

@@ -74,23 +74,33 @@ def layouts_for(options: ReadOptions) -> tuple[str, ...]:
         if options.time_format not in ORDERS:
             strptime_pattern(options.time_format)
         return (options.time_format,)
-    return (*ORDERS, *UNITS)
+    return (*filter(None, [pattern_of(options)]), *ORDERS, *UNITS)
+
+
+def pattern_of(options: ReadOptions) -> str | None:
+    """The strptime pattern that is given, or else the one that was given before."""
+    pattern = options.time_format or getattr(options, "usual_format", None) or ""
+    return pattern if "%" in pattern.replace("%s", "") else None
 
 
 def readings(
-    values: pa.Array, layouts: tuple[str, ...], timezone: str | None
+    values: pa.Array, layouts: tuple[str, ...], timezone: str | None, later: Flags | None = None
 ) -> dict[str, Reading]:
-    """Strings or timestamps under each layout. Layouts that agree share one `Reading`."""
+    """Strings or timestamps under each layout. Layouts that agree share one `Reading`.
+
+    The values flagged as `later` belong to the day after their date.
+    """
     moments = values if pa.types.is_timestamp(values.type) else _iso(values, layouts[0])
     if moments is not None:
         us = to_numpy(moments.cast(pa.timestamp("us", moments.type.tz), safe=False))
         ok = to_numpy(moments.is_valid()) & (us >= EARLIEST) & (us <= LATEST)
-        return dict.fromkeys(layouts, _in_utc(us, ok, ok & (moments.type.tz is None), timezone))
-    return _by_shape(values, layouts, timezone)
+        local = ok & (moments.type.tz is None)
+        return dict.fromkeys(layouts, _in_utc(us, ok, local, timezone, later))
+    return _by_shape(values, layouts, timezone, later)
 
 
 def _by_shape(
-    values: pa.StringArray, layouts: tuple[str, ...], timezone: str | None
+    values: pa.StringArray, layouts: tuple[str, ...], timezone: str | None, later: Flags | None
 ) -> dict[str, Reading]:
     size = len(values)
     parts = {
@@ -107,7 +117,7 @@ def _by_shape(
     found: dict[str, Reading] = {}
     for layout, part in parts.items():
         twin = next((seen for seen in found if all(map(np.array_equal, parts[seen], part))), None)
-        found[layout] = found[twin] if twin else _in_utc(*part, timezone)
+        found[layout] = found[twin] if twin else _in_utc(*part, timezone, later)
         found[layout].remarks[MIXED] = int(len(year_leads) > 1)
     return found
 
@@ -126,8 +136,12 @@ def _iso(values: pa.StringArray, layout: str) -> pa.TimestampArray | None:
     return None
 
 
-def _in_utc(us: Ints, ok: Flags, local: Flags, timezone: str | None) -> Reading:
+def _in_utc(
+    us: Ints, ok: Flags, local: Flags, timezone: str | None, later: Flags | None
+) -> Reading:
     remarks: Counter[str] = Counter()
+    if later is not None:
+        us = us + later * DAY
     if timezone is None:
         remarks[NO_ZONE] = int(np.count_nonzero(local))
     elif local.any():

@@ -7,7 +7,8 @@ So a block becomes a *draft*, with a version of each column for every layout tha
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +22,6 @@ from cbr.data.columns import (
     codes_of,
     from_codes,
     places,
-    single,
     strings,
     to_arrow,
     to_numpy,
@@ -30,14 +30,19 @@ from cbr.data.columns import (
 from cbr.data.errors import Message, Option
 from cbr.data.formats.raw import BadRow, Piece, RawTable
 from cbr.data.infer.attributes import versions
-from cbr.data.infer.cells import coded_text, plain_text, render
-from cbr.data.infer.roles import OF_CASE, Roles, find_roles
-from cbr.data.infer.times import Reading, layouts_for, readings
-from cbr.data.options import ReadOptions
+from cbr.data.infer.cells import coded_text, plain_text, recoded, render
+from cbr.data.infer.mapping.clocks import joined, without_midnight
+from cbr.data.infer.mapping.plan import Plan
+from cbr.data.infer.missing import is_placeholder
+from cbr.data.infer.roles import OF_CASE, Roles
+from cbr.data.infer.time_formats import ORDERS
+from cbr.data.infer.times import Reading, readings
+from cbr.data.infer.zones import DAY
 from cbr.data.text import quoted
 
+from .stamps import interleaved, overnight, readable_anyhow, time_column
+
 UNTIMED = "untimed"
-BACKWARDS = "backwards"
 UNLISTED = "unlisted"
 
 
@@ -59,47 +64,68 @@ class ParsedBlock:
     )  # for the other layouts, a value and where
     example: str = ""  # a time that the layouts read differently
     attributes: dict[str, dict[str, pa.DictionaryArray]] = field(default_factory=dict)
+    rows: Ints | None = None  # each time's row, where a row has several
+    is_update: Flags | None = None  # with a row for each case: the times that are no events
+    gaps: Counter[str] = field(default_factory=Counter)  # cells without a time, in columns of dates
     bad: list[BadRow] = field(default_factory=list)
     remarks: Counter[str] = field(default_factory=Counter)
 
 
-def parse_block(
-    piece: Piece, options: ReadOptions, cases: CaseTable | None, live: bool
-) -> ParsedBlock:
+def parse_block(piece: Piece, plan: Plan, cases: CaseTable | None, live: bool) -> ParsedBlock:
     """Parse a piece. A `live` sender is told of an event without a time, and can send it again."""
-    rows = piece.parse()
-    result = ParsedBlock(unit=rows.unit, bad=rows.bad, remarks=rows.remarks)
-    if not rows.table.num_rows:
+    raw, options = piece.parse(), plan.options
+    result = ParsedBlock(unit=raw.unit, bad=raw.bad, remarks=raw.remarks)
+    if not raw.table.num_rows:
         return result
-    roles = result.roles = rows.roles or find_roles(
-        tuple(rows.table.column_names), options, rows.sparse
+    roles = result.roles = raw.roles or plan.roles(raw.table.column_names, raw.sparse)
+    rows = replace(raw, table=joined(raw.table, plan.joins, result.remarks)) if plan.joins else raw
+    columns = _columns(rows, roles, plan)
+    names = [x for x in (roles.start_time, roles.time, *plan.milestones, plan.updated) if x]
+    later = overnight(raw, plan)
+    # With n times a row, time k of row i has the number n * i + k.
+    written, stamps = zip(
+        *(time_column(rows, name, options, later.get(name)) for name in names), strict=True
     )
-    columns = _columns(rows, roles)
-    written = [_time_column(rows, name) for name in (roles.start_time, roles.time) if name]
-    # With two times a row, event 2i is the start of row i and event 2i + 1 its completion.
-    stamps = [readings(column, layouts_for(options), options.timezone) for column in written]
-    keep = _screen(rows, columns, written, stamps, options, live and rows.sparse, result)
+    needs_time = live and rows.sparse
+    keep = _screen(raw, columns, written, stamps, plan, needs_time, result)
     if not keep.any():
         return result
-    events = _choose_times(rows, written, stamps, keep, result)
+    events = _choose_times(rows, written, stamps, keep, plan, result)
+    if plan.milestones:
+        events = np.flatnonzero(keep)
+        result.rows, step = np.divmod(events, len(written))
+        result.is_update = step == len(plan.milestones)
+        events, step = events[~result.is_update], step[~result.is_update]
     if events is not None:
         columns = {name: _take(column, events // len(written)) for name, column in columns.items()}
-    if len(written) == 2:
+    if plan.milestones:
+        columns["\0activity"] = trimmed(from_codes(step, strings(plan.milestones)))
+    elif len(written) == 2:
         assert events is not None
+        result.rows = events // 2
         columns["\0lifecycle"] = _paired(columns["\0lifecycle"], events % 2 == 0)
     result.core = {
         name: columns.pop("\0" + name) for name in ("case", "activity", "resource", "lifecycle")
     }
     if cases:
         columns |= _joined(result, cases)
-    result.attributes = {
-        name: versions(column, options) if len(column.dictionary) else {}
-        for name, column in columns.items()
-    }
+    for name, column in columns.items():
+        found = result.attributes[name] = (
+            versions(column, options) if len(column.dictionary) else {}
+        )
+        if not found.keys().isdisjoint(ORDERS):
+            result.gaps[name] = _gaps(next(found[x] for x in ORDERS if x in found))
     return result
 
 
-def _columns(rows: RawTable, roles: Roles) -> dict[str, pa.Array]:
+def _gaps(dates: pa.DictionaryArray) -> int:
+    """In a column of dates, the events that have a word or a placeholder."""
+    reading = readings(dates.dictionary, ORDERS[:1], None)[ORDERS[0]]
+    gaps = ~reading.ok | is_placeholder(reading.us, reading.ok)
+    return int(np.append(gaps, False)[codes_of(dates)].sum())
+
+
+def _columns(rows: RawTable, roles: Roles, plan: Plan) -> dict[str, pa.Array]:
     """Clean text. The core columns stand under their role after a NUL, which no header holds."""
     table = rows.table
 
@@ -112,30 +138,41 @@ def _columns(rows: RawTable, roles: Roles) -> dict[str, pa.Array]:
     columns = {"\0case": plain_text(table[roles.case] if known else coded(None), rows.guarded)}
     for role in ("activity", "resource", "lifecycle"):
         columns["\0" + role] = coded(getattr(roles, role))
-    return columns | {name: coded(name) for name in table.column_names if name not in roles}
+    if plan.unnamed and columns["\0activity"].null_count:
+        both = (coded(name).cast(pa.string()) for name in (roles.activity, plan.unnamed))
+        columns["\0activity"] = coded_text(pc.coalesce(*both))
+    for name in table.column_names:
+        if name not in roles and name not in plan.milestones:
+            columns[name] = coded(name)
+            if name == plan.whole_days or _are_days(table[name]):
+                columns[name] = recoded(columns[name], without_midnight(columns[name].dictionary))
+    return columns
 
 
-def _time_column(rows: RawTable, name: str) -> pa.Array:
-    if name not in rows.table.column_names:
-        return pa.nulls(rows.table.num_rows, pa.string())
-    column = single(rows.table[name])
-    return column if pa.types.is_timestamp(column.type) else plain_text(column)
+def _are_days(column: pa.ChunkedArray) -> bool:
+    """pandas has no type for dates, and holds them as midnights."""
+    if not pa.types.is_timestamp(column.type) or column.type.tz:
+        return False
+    return not (to_numpy(column.cast(pa.timestamp("us"), safe=False)) % DAY).any()
 
 
 def _screen(
     rows: RawTable,
     columns: dict[str, pa.Array],
-    written: list[pa.Array],
-    stamps: list[dict[str, Reading]],
-    options: ReadOptions,
+    written: Sequence[pa.Array],
+    stamps: Sequence[dict[str, Reading]],
+    plan: Plan,
     needs_time: bool,
     result: ParsedBlock,
 ) -> Flags:
     """For each row and time column, whether it gives an event. Notes the rows that are bad."""
     given = np.column_stack([to_numpy(column.is_valid()) for column in written])
-    readable = np.column_stack([_readable(found) for found in stamps])
+    readable = np.column_stack([readable_anyhow(found) for found in stamps])
     has_case, has_activity = (to_numpy(columns["\0" + c].is_valid()) for c in ("case", "activity"))
-    if len(written) == 2:
+    if plan.milestones:
+        has_activity = np.ones_like(has_case)
+        given &= given[:, : len(plan.milestones)].any(axis=1, keepdims=True)
+    elif len(written) == 2:
         given[:, 0] &= _completes(columns["\0lifecycle"])
     unreadable = (given & ~readable).any(axis=1)
     good = has_case & has_activity & ~unreadable & (given.any(axis=1) | (not needs_time))
@@ -156,7 +193,7 @@ def _screen(
                 mend = Option("time_unit" if value.replace(".", "", 1).isdigit() else "time_format")
                 reason = Message(f"cannot read the time {quoted(value)} (", mend, " says how)")
             result.bad.append(BadRow(int(numbers[row]), reason, ",".join(cells)))
-            if not options.skip_bad_rows:
+            if not plan.options.skip_bad_rows:
                 break
     result.remarks[UNTIMED] += int(np.count_nonzero(good & ~given.any(axis=1)))
     return given & good[:, None]
@@ -171,10 +208,6 @@ def _is_header(cells: list[str], names: list[str]) -> bool:
     return sum(cell.lstrip("\ufeff") == name for cell, name in zip(cells, names, strict=True)) >= 3
 
 
-def _readable(found: dict[str, Reading]) -> Flags:
-    return np.logical_or.reduce(list({id(each): each.ok for each in found.values()}.values()))
-
-
 def _completes(lifecycle: pa.DictionaryArray) -> Flags:
     """Rows that stand for a whole activity, and not for one transition of it."""
     whole = to_numpy(pc.starts_with(lifecycle.dictionary, "complete", ignore_case=True))
@@ -183,9 +216,10 @@ def _completes(lifecycle: pa.DictionaryArray) -> Flags:
 
 def _choose_times(
     rows: RawTable,
-    written: list[pa.Array],
-    stamps: list[dict[str, Reading]],
+    written: Sequence[pa.Array],
+    stamps: Sequence[dict[str, Reading]],
     keep: Flags,
+    plan: Plan,
     result: ParsedBlock,
 ) -> Ints | None:
     """Note the events' times under each layout. Returns the events; None if they are the rows."""
@@ -201,7 +235,7 @@ def _choose_times(
         parts = [found[layout] for found in stamps]
         identity = tuple(map(id, parts))
         if identity not in joined:
-            joined[identity] = parts[0] if events is None else _interleaved(parts, keep)
+            joined[identity] = parts[0] if events is None else interleaved(parts, keep, plan)
         reading = joined[identity]
         if reading.ok.all():
             result.times[layout] = reading
@@ -217,13 +251,6 @@ def _choose_times(
         other = next((each for each in others if each is not first), first)
         result.example = spot(0 if other is first else int((other.us != first.us).argmax()))[1]
     return events
-
-
-def _interleaved(parts: list[Reading], keep: Flags) -> Reading:
-    remarks = sum((part.remarks for part in parts), Counter[str]())
-    remarks[BACKWARDS] = int(np.count_nonzero(keep.all(axis=1) & (parts[0].us > parts[-1].us)))
-    us, ok = np.column_stack([p.us for p in parts]), np.column_stack([p.ok for p in parts])
-    return Reading(us[keep], ok[keep], remarks)
 
 
 def _take(column: pa.Array, rows: Ints) -> pa.Array:

@@ -8,15 +8,20 @@ from cbr.data.errors import Message, Option, Part, joined
 from cbr.data.formats.delimited import SHORT
 from cbr.data.formats.streams import GUESSED
 from cbr.data.infer.attributes import DECIMAL_COMMA
+from cbr.data.infer.mapping.clocks import NO_CLOCK
 from cbr.data.infer.time_formats import UNITS
 from cbr.data.infer.times import CLOCK_CHANGE, MIXED, NO_ZONE
-from cbr.data.text import listed
+from cbr.data.text import listed, quoted
 
-from .blocks import BACKWARDS, UNLISTED, UNTIMED
+from .blocks import UNLISTED, UNTIMED
 from .resolve import FormatResolver
+from .stamps import BACKWARDS, NO_TIME, TOO_EARLY
 
 _WARNINGS = {
     UNTIMED: "left out {count:,} event{s} without a time",
+    NO_TIME: "{count:,} cell{s} held no time, but a word like NULL or a date like 1900-01-01",
+    NO_CLOCK: "{count:,} date{s} had no clock time, and count as midnight",
+    TOO_EARLY: "a later milestone lies before the first in {count:,} row{s}",
     SHORT: "{count:,} row{s} ended early; the missing cells count as empty",
     BACKWARDS: "the start is after the completion in {count:,} row{s}",
     MIXED: "some times begin with the year and some do not; if a spreadsheet converted only "
@@ -29,11 +34,21 @@ _WARNINGS = {
 
 def detected(notes: list[str], resolver: FormatResolver) -> Message:
     parts: list[Part] = [note for note in notes if note != GUESSED]
+    plan = resolver.plan
+    parts += plan.notes
     if resolver.roles:
         parts.append(resolver.roles.describe())
+    if plan.milestones:
+        parts.append(f"a row for each case, with the milestones {listed(list(plan.milestones))}")
+    if plan.updated:
+        parts.append(f"the row with the later {quoted(plan.updated)} counts")
+    if resolver.direction.newest_first:
+        parts.append("newest first")
     if layout := resolver.layout:
         unit = "spreadsheet days" if layout == "excel" else f"{layout} since 1970"
-        parts.append(f"times are {unit if layout in UNITS else layout}")
+        parts.append(
+            f"times are {unit if layout in UNITS else layout}" + ", as before" * resolver.as_before
+        )
     if resolver.remarks[NO_ZONE]:
         parts.append(
             Message("times without a zone are taken as UTC (see ", Option("timezone"), ")")
@@ -52,6 +67,10 @@ def warn(name: str, notes: list[str], resolver: FormatResolver) -> None:
         for remark, message in _WARNINGS.items()
         if (count := resolver.remarks[remark])
     ]
+    messages += resolver.plan.warnings
+    for column, count in resolver.dates_with_gaps():
+        said = _WARNINGS[NO_TIME].format(count=count, s="s" * (count != 1))
+        messages.append(f"in {quoted(column)}, {said}")
     if GUESSED in notes:
         messages.append(
             Message("not UTF-8, so read as cp1252; if names look wrong, give ", Option("encoding"))
@@ -60,7 +79,7 @@ def warn(name: str, notes: list[str], resolver: FormatResolver) -> None:
         messages.append(
             Message(
                 f"kept {listed(resolver.doubtful)} as text, since the dates or numbers there "
-                "can be read in two ways (for dates, see ",
+                "can be read in two ways (a feature takes 1,234 as thousands; for dates, see ",
                 Option("time_format"),
                 ")",
             )

@@ -1,7 +1,8 @@
 """Read event logs from any source.
 
-A source is cut into pieces (`sources`, `formats`), which workers parse into drafts (`drafts`).
-The drafts of a source then settle on one reading of each column (`settle`) and become batches.
+A source is cut into pieces (`sources`, `formats`), and its columns are mapped on the first of them
+(`planning`). Workers parse the pieces (`blocks`), which then settle on one reading of each column
+(`resolve`) and become batches.
 """
 
 from __future__ import annotations
@@ -19,6 +20,8 @@ from cbr.data import limits
 from cbr.data.errors import InputError, Message, Option
 from cbr.data.formats.raw import Piece
 from cbr.data.formats.streams import codec_named
+from cbr.data.infer.mapping.memory import InformedOptions, informed
+from cbr.data.infer.mapping.plan import Plan
 from cbr.data.infer.times import layouts_for
 from cbr.data.infer.zones import zone_named
 from cbr.data.log import EventLog
@@ -32,6 +35,7 @@ from cbr.data.text import printable, quoted
 from . import notices
 from .blocks import CaseTable, ParsedBlock, parse_block
 from .case_tables import read_case_table
+from .planning import planned
 from .rejects import Rejects
 from .resolve import FormatResolver
 
@@ -87,6 +91,14 @@ def source_names(sources: Sequence[Any], options: ReadOptions = _DEFAULTS) -> li
     return [source.name for source in expand(sources, options.case_attributes)]
 
 
+def look_ahead(sources: Sequence[Any], options: InformedOptions) -> None:
+    """Note the first source's shape in the options' memory, for readers that each see a part."""
+    _check(options)
+    first, *later = expand(sources, options.case_attributes)
+    with blamed(first.name):
+        next(planned(first, options, False, later), None)
+
+
 def check_cases(log: EventLog) -> None:
     """Refuse a case of absurd length, which shows only once the batches are merged."""
     if len(log) and log.lengths.max() > limits.CASE_EVENTS:
@@ -104,24 +116,29 @@ class _Step(NamedTuple):
     source: int
     done: int
     content: Piece | ParsedBlock | InputError
+    plan: Plan
 
 
 def _read(
     sources: list[Source], options: ReadOptions, progress: Progress | None, live: bool
 ) -> Iterator[Batch]:
     _check(options)
+    options = informed(options)
     cases = read_case_table(options) if options.case_attributes else None
     sizes = [source.size for source in sources]
     total = None if None in sizes else sum(filter(None, sizes))
-    work = partial(_work, options=options, cases=cases, live=live)
-    steps = in_order(work, _steps(sources, options), options.jobs, _holds_gil)
+    work = partial(_work, cases=cases, live=live)
+    plans: dict[int, Plan] = {}
+    steps = in_order(work, _steps(sources, options, live, plans), options.jobs, _holds_gil)
     activities: set[str] = set()
     said: set[str] = set()
     with closing(Rejects(options)) as rejects, closing(steps):  # type: ignore[type-var]
         for number, own in groupby(steps, lambda step: step.source):
             source = sources[number]
-            with blamed(source.name), closing(FormatResolver(options)) as resolver:
+            with blamed(source.name), closing(FormatResolver(Plan(options))) as resolver:
                 for step in own:
+                    # The first blocks may have had no rows to map. A process returns a copy.
+                    resolver.plan = plans[number]
                     if isinstance(step.content, InputError):
                         raise step.content
                     assert isinstance(step.content, ParsedBlock)
@@ -152,23 +169,27 @@ def _check(options: ReadOptions) -> None:
         raise InputError(Option("jobs"), " must be at least 1")
 
 
-def _steps(sources: list[Source], options: ReadOptions) -> Iterator[_Step]:
+def _steps(
+    sources: list[Source], options: InformedOptions, live: bool, plans: dict[int, Plan]
+) -> Iterator[_Step]:
     done = 0
     for number, source in enumerate(sources):
+        plans[number] = Plan(options)
         try:
-            for piece in source.pieces(options):
-                yield _Step(number, done + source.done, piece)
+            for piece, plan in planned(source, options, live, sources[number + 1 :]):
+                plans[number] = plan
+                yield _Step(number, done + source.done, piece, plan)
         except InputError as error:
-            yield _Step(number, done, error)
+            yield _Step(number, done, error, Plan(options))
             return
         done += source.size or source.done
 
 
-def _work(step: _Step, options: ReadOptions, cases: CaseTable | None, live: bool) -> _Step:
+def _work(step: _Step, cases: CaseTable | None, live: bool) -> _Step:
     if not isinstance(step.content, Piece):
         return step
     try:
-        return step._replace(content=parse_block(step.content, options, cases, live))
+        return step._replace(content=parse_block(step.content, step.plan, cases, live))
     except InputError as error:
         return step._replace(content=error)
 

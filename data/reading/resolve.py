@@ -11,25 +11,34 @@ from collections import Counter
 from collections.abc import Iterator
 from tempfile import SpooledTemporaryFile
 
+import numpy as np
 import pyarrow as pa
 
+from cbr.data.columns import Flags, Ints, to_arrow
 from cbr.data.errors import InputError, Option, joined
 from cbr.data.formats.raw import check_size, unused
 from cbr.data.infer.attributes import AS_WRITTEN, DECIMAL_COMMA, NO_COMMA, THOUSANDS
+from cbr.data.infer.mapping.memory import InformedOptions
+from cbr.data.infer.mapping.plan import Plan
 from cbr.data.infer.roles import OF_CASE, Roles, bare, is_wanted
 from cbr.data.infer.time_formats import ORDERS, UNITS, order_of
+from cbr.data.infer.times import format_times
 from cbr.data.log import CORE
-from cbr.data.options import ReadOptions
+from cbr.data.merge.snapshots import marks
 from cbr.data.text import listed, quoted
 
 from .blocks import UNTIMED, ParsedBlock
+from .direction import Direction
 
 _WAITING_BYTES = 128 << 20
 
 
 class FormatResolver:
-    def __init__(self, options: ReadOptions) -> None:
-        self.options = options
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.direction = Direction()
+        self.gaps: Counter[str] = Counter()  # by attribute
+        self.as_before = False  # whether the layout is the one that the base remembers
         self.roles: Roles | None = None
         self.events = 0
         self.remarks: Counter[str] = Counter()
@@ -46,6 +55,10 @@ class FormatResolver:
         self._waiting: SpooledTemporaryFile[bytes] | None = None
         self._count = 0
 
+    @property
+    def options(self) -> InformedOptions:
+        return self.plan.options
+
     def add(self, block: ParsedBlock) -> Iterator[pa.Table]:
         self.remarks.update(block.remarks)
         if not block.core:
@@ -53,6 +66,7 @@ class FormatResolver:
         self._check_roles(block)
         self._narrow_times(block)
         self._name(list(block.attributes))
+        self.gaps.update(block.gaps)
         for name, versions in block.attributes.items():
             if versions:
                 self._open[name] = [x for x in self._open.get(name, versions) if x in versions]
@@ -67,7 +81,7 @@ class FormatResolver:
             self._count += 1
         else:
             yield from self._release()
-            yield self._table(block)
+            yield from self._tables(block)
 
     def finish(self) -> Iterator[pa.Table]:
         if self._times and self._example:
@@ -78,11 +92,24 @@ class FormatResolver:
             if self._open[name] != [AS_WRITTEN]:
                 self.converted[self._names[name]] = self._open[name][0]
         yield from self._release()
+        if known := self.plan.known:
+            yield from self.direction.finish(known.newest_first)
+            known.newest_first = self.direction.newest_first
+            shown = [x for x in (self.layout, *self.converted.values()) if x in ORDERS]
+            known.time_format = next(iter(shown), known.time_format)
+
+    def dates_with_gaps(self) -> list[tuple[str, int]]:
+        """Attributes that hold dates, and how many events have a word or a placeholder there."""
+        dated = (
+            x for x, ways in self._open.items() if NO_COMMA not in ways and {*ways} & {*ORDERS}
+        )
+        return [(self._names[name], self.gaps[name]) for name in dated if self.gaps[name]]
 
     def check_complete(self) -> None:
         """Refuse a source that lacked a column in all its blocks."""
         if not self.events and self.remarks[UNTIMED]:
-            raise InputError("no event has a time; name the column of times with ", Option("time"))
+            option = Option("milestone" if self.plan.milestones else "time")
+            raise InputError("no event has a time; name the column of times with ", option)
         for role, name in zip(Roles._fields, self.roles or (), strict=False):
             if not name and is_wanted(wanted := getattr(self.options, role)):
                 columns = listed(list(self._names.values()))
@@ -91,6 +118,10 @@ class FormatResolver:
                 )
 
     def close(self) -> None:
+        self.direction.close()
+        self._close_waiting()
+
+    def _close_waiting(self) -> None:
         if self._waiting:
             self._waiting.close()
         self._waiting, self._count = None, 0
@@ -99,20 +130,35 @@ class FormatResolver:
         if self._waiting:
             self._waiting.seek(0)
             for _ in range(self._count):
-                yield self._table(pickle.load(self._waiting))
-            self.close()
+                yield from self._tables(pickle.load(self._waiting))
+            self._close_waiting()
 
-    def _table(self, block: ParsedBlock) -> pa.Table:
+    def _tables(self, block: ParsedBlock) -> Iterator[pa.Table]:
         assert self._times
         reading = block.times[self._times[0]]
         self.remarks.update(reading.remarks)
-        self.events += len(reading.us)
-        core = block.core | {"time": reading.to_arrow()}
+        core, reserved = block.core | {"time": reading.to_arrow()}, {}
+        if block.is_update is not None:
+            assert block.rows is not None
+            core["time"] = core["time"].filter(to_arrow(~block.is_update))
+            reserved = _marks(reading.us, block.rows, block.is_update)
         columns = {name: core[name] for name in CORE}
         for name, versions in block.attributes.items():
             if versions:
                 columns[self._names[name]] = versions[self._open[name][0]]
-        return pa.table(columns)
+        table, known = pa.table(columns | reserved), self.plan.known
+        self.events += table.num_rows
+        # The order of a trace, and of our own exports, is that of the events.
+        if known and not reserved and tuple(known.columns[: len(CORE)]) != CORE:
+            yield from self.direction.add(table, block.rows)
+        else:
+            yield table
+
+    @property
+    def _usual(self) -> str | None:
+        return self.options.usual_format or (
+            self.plan.known.time_format if self.plan.known else None
+        )
 
     def _check_roles(self, block: ParsedBlock) -> None:
         assert block.roles
@@ -154,6 +200,9 @@ class FormatResolver:
             self.layout = self._times[0]
 
     def _decide_times(self, layouts: list[str]) -> str:
+        if len(layouts) > 1 and self._usual in layouts:
+            self.as_before = True
+            return self._usual
         if "year-first" in layouts and len(layouts) > 1:
             # Few write 31.3.10 for 2031. It stays a rival only if it makes the log more compact.
             span = {x: self._spans[x][1] - self._spans[x][0] for x in layouts}
@@ -172,7 +221,8 @@ class FormatResolver:
             return AS_WRITTEN
         if DECIMAL_COMMA in layouts and THOUSANDS not in layouts:
             return DECIMAL_COMMA
-        for layout in (self.options.time_format, order_of(self.options.time_format), self.layout):
+        given, usual = self.options.time_format, self._usual
+        for layout in (given, order_of(given), self.layout, usual, order_of(usual)):
             if layout in layouts:
                 return layout
         orders = [layout for layout in layouts if layout in ORDERS]
@@ -192,3 +242,9 @@ class FormatResolver:
             self._names[column] = name
             taken.add(name)
         check_size(0, len(self._names))
+
+
+def _marks(time_us: Ints, rows: Ints, is_update: Flags) -> dict[str, pa.DictionaryArray]:
+    updated_us, dated = np.zeros(rows[-1] + 1, np.int64), np.zeros(rows[-1] + 1, np.bool_)
+    updated_us[rows[is_update]], dated[rows[is_update]] = time_us[is_update], True
+    return marks(format_times(updated_us, 6, dated), rows[~is_update])

@@ -2,6 +2,7 @@
 
 import csv
 from datetime import UTC, datetime
+from operator import itemgetter
 
 import pyarrow as pa
 import pytest
@@ -22,7 +23,11 @@ def logs(alphabet):
         lambda t: t.replace(microsecond=t.microsecond // 1000 * 1000, tzinfo=UTC, fold=0)
     )
     row = st.tuples(text, text, time, st.none() | text, st.none() | text)
-    return st.lists(row.map(lambda r: dict(zip(FIELDS, r, strict=True))), min_size=1, max_size=8)
+    rows = row.map(lambda r: dict(zip(FIELDS, r, strict=True)))
+    # Rows in any order may happen to be newest first, where ties run in reverse.
+    when = itemgetter("time")
+    rising = st.lists(rows, min_size=1, max_size=8).map(lambda some: sorted(some, key=when))
+    return rising | st.lists(rows, min_size=1, max_size=8, unique_by=when)
 
 
 @pytest.mark.parametrize("kind", ["csv", "csv.gz", "xes", "xes.gz", "parquet"])

@@ -15,6 +15,7 @@ from cbr.cycle import forecast
 from cbr.data.columns import moment
 from cbr.data.errors import InputError, Option
 from cbr.data.export.write import write_text
+from cbr.data.infer.mapping.ends import evidence
 from cbr.data.infer.zones import SECOND
 from cbr.data.reading.read import read_log
 from cbr.data.sources.locate import flat
@@ -25,9 +26,10 @@ from cbr.kernels.backends import Backend, require
 from cbr.measures.features.candidates import tracking
 from cbr.measures.measure import Measure
 from cbr.measures.registry import LEARNED, MEASURES
+from cbr.model.deadlines import Deadline
 from cbr.model.rules import Rules
 from cbr.model.standing import Standing
-from cbr.model.survey import check_names
+from cbr.model.survey import check_names, lacks_ends, usual_rules
 
 from . import rivals
 from .figures import Figures
@@ -71,8 +73,12 @@ def backtest(
         )
     reading, changes = split_options(options, Rules())
     rules = Rules().changed(changes)
-    log = read_log(flat(logs), reading)
+    log, products = read_log(flat(logs), reading), reading.memory.products
+    if products and lacks_ends(rules, changes):
+        rules = rules.changed(usual_rules(products, evidence(products, log), changes))
     check_names(rules, changes, log.names("activity").to_pylist(), log.attributes, True)
+    deadline = Deadline.parse(rules, None)
+    deadline.check_values(deadline.values(log), strict=True)
     past = split(log, rules)
     history, trials = MemoryPrecedents([past.known], rules), past.trials(queries)
     warnings = _doubts(past, trials["at_events"].test) + _hindsight(past, history)

@@ -17,7 +17,8 @@ from cbr.model.cases import Cases
 from cbr.model.rules import CLASSES
 from cbr.model.steps import lifecycle_varies, steps
 
-from .prefixes import MISSING, Feature, Vocabulary, numbers
+from .prefixes import Feature, Vocabulary
+from .values import MISSING, are_dates, are_numbers, numbers
 
 MAX_STEPS = 60
 MAX_LINKS = 32
@@ -27,7 +28,6 @@ _HINDSIGHT = re.compile(
     r"variant|duration|outcome|\b(label|remaining|closed|resolved|end|enddate|late|delayed"
     r"|overdue|breach(ed)?|throughput|cycle time)\b"
 )
-_DATE = r"^\d{4}-\d\d-\d\d|^\d\d?[./]\d\d?[./]\d{2,4}"
 
 
 class Candidates(NamedTuple):
@@ -111,16 +111,12 @@ def _kind(sample: Cases, name: str) -> str:
         return "hindsight, by its name"
     if len(used) + bool((codes < 0).any()) < 2:
         return "constant"
-    if to_numpy(pc.match_substring_regex(texts, _DATE)).all():
+    if are_dates(texts):
         return "a date"
     for core in ("activity", "resource"):
         if log.column(name).cast("string").equals(log.column(core).cast("string")):
             return f"repeats the {core}"
-    if (
-        numbers(log.names(name))[1][used].all()
-        and not words.endswith((" id", " key"))
-        and words != "id"
-    ):
+    if are_numbers(texts) and not words.endswith((" id", " key")) and words != "id":
         tracks = tracking(sample, name) > TRACKS_DURATION
         return "hindsight: it tracks the duration" if tracks else "number"
     return "category" if len(used) < max(3, len(sample) / 2) else "an id"

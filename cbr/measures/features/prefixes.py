@@ -7,11 +7,9 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from cbr.data.columns import Codes, Flags, Floats, Ints, places, strings, to_numpy
+from cbr.data.columns import Codes, Flags, Ints, places, strings
 from cbr.data.infer.zones import DAY
 from cbr.data.log import EventLog
 from cbr.kernels import prefix
@@ -19,9 +17,9 @@ from cbr.model.cases import Cases
 from cbr.model.clock import local_us, since_monday_us
 from cbr.model.steps import steps
 
-MISSING = -1e300  # sorts before every number
+from .values import MISSING, numbers
+
 CATEGORIES = ("step", "previous", "resource", "category")
-_NUMBER = r"^([-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d{1,2})?|[nN]a[nN])$"
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 _TITLES = {
     "elapsed": "time since the start",
@@ -175,12 +173,3 @@ def known_steps(log: EventLog, known: list[str], with_lifecycle: bool) -> Codes:
 def link_name(names: list[str], key: int) -> str:
     source, target = divmod(key, len(names))
     return f"{names[source]} → {names[target]}"
-
-
-def numbers(values: pa.StringArray) -> tuple[Floats, Flags]:
-    """Text as numbers, and which entries are numbers. `007` is a name, not a number."""
-    is_number = pc.match_substring_regex(values, _NUMBER)
-    result = np.full(len(values), MISSING)
-    parsed = to_numpy(values.filter(is_number).cast(pa.float64()))
-    result[to_numpy(is_number)] = np.nan_to_num(parsed, nan=MISSING)
-    return result, to_numpy(is_number)

@@ -6,18 +6,22 @@ from collections.abc import AsyncIterator
 from dataclasses import replace
 from typing import Annotated, Any
 
-from fastapi import Depends, HTTPException, Request, Response
+from fastapi import Depends, HTTPException, Query, Request, Response
 
 from cbr.data.errors import InputError, Option, as_flag
+from cbr.data.infer.mapping.memory import InformedOptions
 from cbr.data.options import ReadOptions
 from cbr.data.text import to_json
 from cbr.db.file import BusyError, DamagedError
 from cbr.db.shared import StorageError
 from cbr.monitor.monitor import Monitor
 from cbr.monitor.sources.intake import BODY_BYTES, BacklogError
+from cbr.retain.settings import informed_by
 
 BODIES_AT_ONCE = 32
-_PARAMETERS = {role: f"{role}_column" for role in ("case", "activity", "time", "resource")}
+_PARAMETERS = {
+    role: f"{role}_column" for role in ("case", "activity", "time", "resource", "milestone")
+}
 _PARAMETERS |= {
     name: name for name in (
 "time_format", "time_unit", "timezone", "encoding", "at", "deadline", "measure", "k",
@@ -68,6 +72,7 @@ async def _body(request: Request) -> AsyncIterator[bytes]:
 
 Running = Annotated[Monitor, Depends(_monitor)]
 Body = Annotated[bytes, Depends(_body)]
+Columns = Annotated[list[str] | None, Query()]
 
 
 def _reading(
@@ -78,16 +83,18 @@ def _reading(
     encoding: str | None = None,
     case_column: str | None = None,
     activity_column: str | None = None,
-    time_column: str | None = None,
+    time_column: Columns = None,
     resource_column: str | None = None,
-) -> ReadOptions:
+    milestone_column: Columns = None,
+) -> InformedOptions:
     """No option that names a file or a URL can come from a request."""
-    zone = timezone or monitor.options.reading.timezone or monitor.engine.rules.timezone
+    zone = timezone or monitor.options.reading.timezone
     options = ReadOptions(case_column, activity_column, time_column, resource_column, timezone=zone)
-    return replace(options, time_format=time_format, time_unit=time_unit, encoding=encoding)
+    options = replace(options, time_format=time_format, time_unit=time_unit, encoding=encoding)
+    return informed_by(monitor.path, replace(options, milestone=milestone_column))
 
 
-Reading = Annotated[ReadOptions, Depends(_reading)]
+Reading = Annotated[InformedOptions, Depends(_reading)]
 
 
 async def refusal(_: Request, error: Exception) -> Response:
@@ -103,4 +110,6 @@ def _as_parameter(option: Option) -> str:
     """What no request can set is a flag of `cbr serve`."""
     if option.name not in _PARAMETERS:
         return as_flag(option)
-    return _PARAMETERS[option.name] + (f"={option.value}" if option.value else "")
+    name, values = _PARAMETERS[option.name], option.value or ()
+    values = (values,) if isinstance(values, str) else values
+    return "&".join(f"{name}={value}" for value in values) or name

@@ -50,7 +50,7 @@ class Revised(BaseModel):
 def post_events(monitor: Running, body: Body, options: Reading) -> Json:
     """Store a batch, whole or not at all. The answer comes once it is on the disk."""
     batches = read_bytes(body, "the batch", options)
-    count = monitor.intake.accept([batch.table for batch in batches])
+    count = monitor.intake.accept([batch.table for batch in batches], memory=options.memory)
     monitor.wrote()
     return Json({"accepted": count})
 

@@ -21,8 +21,9 @@ import pyarrow as pa
 from cbr.data import limits
 from cbr.data.columns import from_codes, moment, places, strings
 from cbr.data.errors import InputError, as_flag
+from cbr.data.infer.mapping.memory import HeaderMemory
 from cbr.data.log import EventLog
-from cbr.data.merge import differs, extend, merge
+from cbr.data.merge import differs, extend, is_snapshot, merge
 from cbr.data.options import ReadOptions
 from cbr.data.reading.read import read_bytes
 from cbr.data.sources.detect import header_of
@@ -32,7 +33,7 @@ from cbr.data.text import first_line, printable
 from cbr.db.snapshot import reading
 from cbr.model.clock import now_us
 from cbr.monitor.options import is_url
-from cbr.retain.settings import rules_of
+from cbr.retain.settings import informed_by
 
 from .intake import BacklogError, Intake
 
@@ -114,15 +115,14 @@ class Follower:
     def _take(self, file: IO[bytes], stop: threading.Event) -> None:
         with reading(self._base) as snapshot:
             offset, mark = snapshot.setting(self._key) or (0, 0)
-            zone = self._options.timezone or rules_of(snapshot).timezone
-        options = replace(self._options, timezone=zone)
+        options = informed_by(self._base, self._options)
         header = header_of(file.read(1 << 20), options)
         if header is None:
             file.seek(0)
             data = file.read()
             size, new_mark = len(data), zlib.crc32(data)
             if (size, new_mark) != (offset, mark):
-                self._send(self._news(data, options, False), [size, new_mark], stop)
+                self._send(self._news(data, options, False), [size, new_mark], options.memory, stop)
             return
         offset = offset if _mark(file, offset) == mark else 0
         file.seek(offset)
@@ -135,7 +135,7 @@ class Follower:
         if news is None:
             file.seek(0)
             news = self._news(file.read(size), options, False)
-        self._send(news, [size, _mark(file, size)], stop)
+        self._send(news, [size, _mark(file, size)], options.memory, stop)
 
     def _tail(self, data: bytes, options: ReadOptions) -> EventLog | None:
         try:
@@ -154,18 +154,24 @@ class Follower:
         with reading(self._base) as snapshot:
             old = snapshot.find(log.ids)
         both = extend(old, log)
-        if is_tail and len(both.case) < len(old.case) + len(log.case):
+        if (
+            is_tail
+            and not is_snapshot(log).all()
+            and len(both.case) < len(old.case) + len(log.case)
+        ):
             raise InputError("only the whole log tells a repeat from an event sent again")
         return log.take(differs(old, both)[places(log.ids, both.ids)])
 
-    def _send(self, log: EventLog, position: list[int], stop: threading.Event) -> None:
+    def _send(
+        self, log: EventLog, position: list[int], memory: HeaderMemory, stop: threading.Event
+    ) -> None:
         """The position is stored with the last events, so a restart neither skips nor doubles."""
         pieces: list[list[pa.Table]] = [[piece.to_table()] for piece in log.split(_PIECE_EVENTS)]
         pieces = pieces or [[]]
         while pieces and not stop.is_set():
             try:
                 settings = {self._key: position} if len(pieces) == 1 else None
-                self.events += self._intake.accept(pieces[0], settings)
+                self.events += self._intake.accept(pieces[0], settings, memory)
                 pieces.pop(0)
             except BacklogError:
                 stop.wait(0.5)

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from cbr.data.columns import strings
 from cbr.data.errors import InputError
+from cbr.data.infer.mapping.memory import HeaderMemory
 from cbr.data.infer.roles import column_named
 from cbr.data.log import CORE
 from cbr.data.merge import Batch, merge
@@ -19,7 +20,7 @@ from cbr.model.cases import Cases, labels
 from cbr.model.clock import FOREVER
 from cbr.model.deadlines import Deadline
 from cbr.model.rules import Rules
-from cbr.retain.settings import rules_of
+from cbr.retain.settings import keep_headers, rules_of
 
 BODY_BYTES = 16 << 20
 BACKLOG_EVENTS = 100_000
@@ -34,14 +35,21 @@ class Intake:
         self._shared, self._arrived = shared, arrived
         self.events = 0  # accepted since the start
 
-    def accept(self, tables: Sequence[pa.Table], settings: Mapping[str, Any] | None = None) -> int:
-        """Store the tables of one source, and with them any settings. Returns the events."""
+    def accept(
+        self,
+        tables: Sequence[pa.Table],
+        settings: Mapping[str, Any] | None = None,
+        memory: HeaderMemory | None = None,
+    ) -> int:
+        """Store the tables of one source, and with them any settings and what reading them has
+        added to the `memory`. Returns the events."""
         count = sum(table.num_rows for table in tables)
         with self._shared.writing() as writer:
             if inbox.size(writer.connection) >= BACKLOG_EVENTS:
                 raise BacklogError(f"{BACKLOG_EVENTS:,} events are waiting; try again shortly")
             _check(tables, rules_of(writer))
             inbox.append(writer.connection, tables)
+            keep_headers(writer, memory.new_shapes() if memory else [])
             for key, value in (settings or {}).items():
                 writer.remember(key, value)
         self.events += count

@@ -13,7 +13,8 @@ from cbr.data.columns import to_arrow, to_numpy
 from cbr.data.errors import InputError, Option
 from cbr.data.infer.times import format_times
 from cbr.data.infer.zones import SECOND
-from cbr.data.log import CORE, EventLog
+from cbr.data.log import CORE, EventLog, ranges
+from cbr.data.merge import is_snapshot
 from cbr.data.sources.locate import without_secrets
 from cbr.data.sources.web import request
 from cbr.data.text import first_line, printable
@@ -30,15 +31,15 @@ def replay(log: EventLog, url: str, speed: float = 0, token: str | None = None) 
     if not speed >= 0:
         raise InputError(Option("speed"), " is a multiple of the recorded pace, or 0 for no pauses")
     url = url.rstrip("/").removesuffix("/events") + "/events"
-    sent = 0
+    patience_s = _FIRST_PATIENCE_S
 
     def post(events: pa.Table) -> None:
-        nonlocal sent
-        _post(url, as_lines(events), token, PATIENCE_S if sent else _FIRST_PATIENCE_S)
-        sent += events.num_rows
+        nonlocal patience_s
+        _post(url, as_lines(events), token, patience_s)
+        patience_s = PATIENCE_S
 
     play(log, speed, post, time.sleep)
-    return sent
+    return len(log.case)
 
 
 def play(
@@ -48,11 +49,12 @@ def play(
     pause: Callable[[float], object],
 ) -> None:
     """A batch never parts the events that a case has at one time: a repeat in a later batch would
-    count as sent again. Stops early if `pause` returns something true."""
+    count as sent again. A row for a case replaces the last, so its earlier steps go with each
+    new one. Stops early if `pause` returns something true."""
     order = np.argsort(log.time_us, kind="stable")
     table, time_us, case = log.to_table(), log.time_us[order], log.case[order]
     cuts = np.append(np.flatnonzero(np.diff(time_us) | np.diff(case)) + 1, len(order))
-    start_s, done = time.monotonic(), 0
+    whole, start_s, done = is_snapshot(log), time.monotonic(), 0
     while done < len(order):
         stop = min(done + BATCH_EVENTS, len(order))
         if speed:
@@ -60,7 +62,11 @@ def play(
             stop = min(stop, int(time_us.searchsorted(time_us[0] + played_s * SECOND, "right")))
         if stop > done:
             stop = int(cuts[cuts.searchsorted(stop)])
-            events = table.take(to_arrow(order[done:stop]))
+            rows = order[done:stop]
+            if len(again := rows[whole[case[done:stop]]]):
+                first = log.offsets[log.case[again]]
+                rows = np.union1d(rows, ranges(first, again - first))
+            events = table.take(to_arrow(rows))
             send(events.set_column(0, "case", events["case"].cast(pa.string())))
         elif pause(0.05):
             return

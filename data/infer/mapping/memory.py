@@ -5,10 +5,10 @@ from __future__ import annotations
 import codecs
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
-from cbr.data.infer.roles import key
+from cbr.data.infer.roles import key, usual_roles
 from cbr.data.options import ReadOptions
 
 MAPPING = ("case", "activity", "time", "resource", "lifecycle", "start_time", "milestone")
@@ -25,13 +25,15 @@ class Known:
     given: dict[str, Any] = field(default_factory=dict)  # options, by their keywords
     milestones: list[str] = field(default_factory=list)  # found unasked; none in a history
     time_format: str | None = None  # the order of day and month that its times showed
-    newest_first: bool = False
+    newest_first: bool | None = None
 
-    def named(self) -> set[str]:
-        """The keys of the columns that the options name."""
-        values = (self.given.get(role) or [] for role in MAPPING)
-        names = (name for v in values for name in ([v] if isinstance(v, str) else v))
-        return set(map(key, names)) & keys(self.columns)
+    def needed(self) -> set[str]:
+        """The keys of the columns without which its mapping cannot serve."""
+        names = list(self.milestones or self.given.get("milestone", ()))[:1]
+        for role in MAPPING[:3]:
+            value = self.given.get(role, ())
+            names += [value] if isinstance(value, str) else value
+        return keys(names)
 
 
 class HeaderMemory:
@@ -39,16 +41,34 @@ class HeaderMemory:
 
     def __init__(self, data: Iterable[dict[str, Any]] | None = None) -> None:
         self.headers = [Known(**entry) for entry in data or ()]
-        self.learned: list[Known] = []
-        self.products: set[str] = set()  # whose exports were recognised
+        self._new: list[Known] = []  # headers that were like none before
+        self.products: dict[str, list[str]] = {}  # recognised exports, and their milestones
 
-    def to_data(self) -> list[dict[str, Any]]:
-        return [asdict(known) for known in self.headers]
+    def with_newer(self, headers: Sequence[Known]) -> list[dict[str, Any]]:
+        """What to store."""
+        newer = [keys(known.columns) for known in headers]
+        older = [known for known in self.headers if keys(known.columns) not in newer]
+        return [asdict(known) for known in [*headers, *older][:_MOST_HEADERS]]
 
-    def note(self, new: Known) -> None:
-        others = [known for known in self.headers if keys(known.columns) != keys(new.columns)]
-        self.headers = [new, *others][:_MOST_HEADERS]
-        self.learned.append(new)
+    def new_shapes(self) -> list[Known]:
+        """What a live feed has shown of headers whose names do not tell their shape. The options
+        of one request are not another's."""
+        unusual = (k for k in self._new if not usual_roles(tuple(k.columns), ReadOptions()))
+        return [Known(known.columns, milestones=known.milestones) for known in unusual]
+
+    def note(
+        self, names: list[str], given: dict[str, Any], milestones: list[str], akin: Known | None
+    ) -> Known:
+        """Files of one load that share a header share its entry."""
+        if akin and keys(akin.columns) == keys(names):
+            known = akin
+            known.given, known.milestones = given, milestones
+        else:
+            known = replace(akin or Known([]), columns=names, given=given, milestones=milestones)
+        others = [other for other in self.headers if other is not known]
+        self.headers = [known, *others][:_MOST_HEADERS]
+        self._new += [] if akin else [known]
+        return known
 
     def knows(self, names: Sequence[str]) -> bool:
         return any(keys(known.columns) == keys(names) for known in self.headers)
@@ -59,9 +79,8 @@ class HeaderMemory:
         for known in self.headers:
             then = keys(known.columns)
             share = len(now & then) / len(now | then)
-            needed = known.named() - set(map(key, known.given.get("milestone", [])[1:]))
             akin = len(now & then) > 1 and (now <= then or then <= now or share >= 0.7)
-            if akin and needed <= now and share > most:
+            if akin and known.needed() <= now and share > most:
                 best, most = known, share
         return best
 
@@ -87,8 +106,12 @@ class InformedOptions(ReadOptions):
     """The options, and what stands in for those that were not given."""
 
     memory: HeaderMemory = field(default_factory=HeaderMemory)
-    usual_zone: str | None = None  # the base's
+    usual_zone: str | None = None  # the base's, which `timezone` repeats unless `own_zone`
+    own_zone: bool = False
     usual_format: str | None = None  # yields to the evidence of the times themselves
+
+    def gives(self, option: str) -> bool:
+        return self.own_zone if option == "timezone" else getattr(self, option) is not None
 
 
 def informed(
@@ -97,7 +120,11 @@ def informed(
     if isinstance(options, InformedOptions) and memory is None:
         return options
     given = {one.name: getattr(options, one.name) for one in fields(ReadOptions)}
-    return InformedOptions(**given, memory=memory or HeaderMemory(), usual_zone=zone)
+    given["timezone"] = options.timezone or zone
+    own_zone = bool(options.timezone)
+    return InformedOptions(
+        **given, memory=memory or HeaderMemory(), usual_zone=zone, own_zone=own_zone
+    )
 
 
 def memory_of(options: ReadOptions) -> HeaderMemory:

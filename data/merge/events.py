@@ -1,4 +1,4 @@
-"""Turn batches of events into an `EventLog`: order them, and keep each event once.
+"""Order events, and keep each once.
 
 An event is its case, activity, lifecycle, resource and time, plus its number among equals in its
 source. So exact repeats within a file stay, and overlapping files add only what is new.
@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from .columns import (
+from cbr.data.columns import (
     Codes,
     Flags,
     Ints,
@@ -28,7 +28,10 @@ from .columns import (
     to_numpy,
     trimmed,
 )
-from .log import CORE, EventLog, offsets_of
+from cbr.data.log import CORE, SNAPSHOT, EventLog, offsets_of
+
+from .snapshots import ROW_BEGINS, outdated
+from .ties import by_sorting_column
 
 
 class Batch(NamedTuple):
@@ -57,11 +60,13 @@ def merge_rows(table: pa.Table, source: NDArray[Any]) -> EventLog:
     ids, case = _cases(table["case"])
     time_us = to_numpy(table["time"])
     order = _order(case, time_us)
-    columns = {
-        name: text(table[name]) for name in table.column_names if name not in ("case", "time")
-    }
+    if SNAPSHOT in table.column_names:
+        order = order[~outdated(table, case, source)[order]]
+    apart = ("case", "time", ROW_BEGINS)
+    columns = {name: text(table[name]) for name in table.column_names if name not in apart}
     if source.min() != source.max():
         order = _once(order, case, time_us, source, columns)
+    order = by_sorting_column(order, case, time_us, columns)
     columns["time"] = to_arrow(time_us).view(table["time"].type)
     names = [*CORE[1:], *(name for name in columns if name not in CORE)]
     events = pa.table({name: columns[name] for name in names}).take(to_arrow(order))
@@ -82,7 +87,11 @@ def differs(old: EventLog, merged: EventLog) -> Flags:
     same = np.flatnonzero(~changed)
     if len(same):
         was, now = old.take(before[same]), merged.take(same)
-        for name in now.attributes:
+        names = now.attributes
+        if SNAPSHOT in now.events.column_names:  # only then can an event have been replaced
+            names = [*names, SNAPSHOT, "activity", "resource"]
+            changed[same[now.case[was.time_us != now.time_us]]] = True
+        for name in names:
             recode = np.append(places(was.names(name), now.names(name)), -1)
             gone = (was.codes(name) >= 0) != (now.codes(name) >= 0)
             changed[same[now.case[gone | (recode[was.codes(name)] != now.codes(name))]]] = True

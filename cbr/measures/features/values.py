@@ -1,0 +1,49 @@
+"""What an attribute's text holds: numbers, as people write them, or dates."""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cbr.data.columns import Flags, Floats, to_arrow, to_numpy
+from cbr.data.infer.attributes import AFTER, BEFORE
+from cbr.data.infer.missing import is_missing, is_no_time
+
+MISSING = -1e300  # sorts before every number
+_PLAIN = r"^[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d{1,2})?$"
+_GROUPED = "[1-9]\\d{0,2}((,\\d\\d)*(,\\d{3})+|([ '\u2019]\\d{3})+)"
+_WITH_POINT = rf"{BEFORE}(0|[1-9]\d*|{_GROUPED})(\.\d+)?{AFTER}"
+_WITH_COMMA = rf"{BEFORE}((0|[1-9]\d*|[1-9]\d{{0,2}}([. ]\d{{3}})+),\d+){AFTER}"
+_DATE = r"^\d{4}-\d\d-\d\d|^\d\d?[./]\d\d?[./]\d{2,4}"
+
+
+def numbers(values: pa.StringArray) -> tuple[Floats, Flags]:
+    """Text as numbers, and which entries are numbers: `$1,250.50` is one, and `007` a name."""
+    result, found = np.full(len(values), MISSING), _matches(values, _PLAIN)
+    result[found] = to_numpy(values.filter(to_arrow(found)).cast(pa.float64()))
+    for pattern, mark in ((_WITH_POINT, "."), (_WITH_COMMA, ",")):
+        if found.all():
+            break
+        if (amounts := _matches(values, pattern) & ~found).any():
+            written = values.filter(to_arrow(amounts))
+            digits = pc.replace_substring_regex(written, f"[^0-9{mark}]", "")
+            size = to_numpy(pc.replace_substring(digits, ",", ".").cast(pa.float64()))
+            result[amounts] = np.where(_matches(written, "[-\u2212]|^\\(.*\\)$"), -size, size)
+            found = found | amounts
+    return result, found
+
+
+def are_numbers(values: pa.StringArray) -> bool:
+    """Apart from words like NA."""
+    found = numbers(values)[1]
+    return bool(found.any() and (found | is_missing(values)).all())
+
+
+def are_dates(values: pa.StringArray) -> bool:
+    found = _matches(values, _DATE)
+    return bool(found.any() and (found | is_no_time(values)).all())
+
+
+def _matches(values: pa.StringArray, pattern: str) -> Flags:
+    return to_numpy(pc.match_substring_regex(values, pattern))

@@ -1,0 +1,131 @@
+"""How the values of a deadline's column are read: as due dates, as durations, or through a map."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cbr.data.columns import Flags, Floats, Ints, strings, to_arrow, to_numpy, trimmed
+from cbr.data.errors import InputError, Message, Option
+from cbr.data.infer.missing import is_missing, is_no_time, is_placeholder
+from cbr.data.infer.time_formats import lack_clocks
+from cbr.data.infer.times import parse_times
+from cbr.data.infer.zones import DAY, LATEST, SECOND, to_utc, zone_named
+from cbr.data.log import EventLog
+from cbr.data.text import listed, nearest_name, spaced
+
+from .clock import Clock, now_us
+
+_NUMBER = re.compile(r"\d+(\.\d+)?")
+_DATE = r"\d[-/.]\d\d?[-/.]\d|\d[- ]?\pL{3,}[-,. ]+\d{4}|^\pL{3,} \d"
+_COMPACT_DATE = r"|^(19|20)\d\d[01]\d[0-3]\d$"
+_ISO = re.compile(r"P(?:([\d.]+W)?([\d.]+D)?)(?:T([\d.]+H)?([\d.]+M)?([\d.]+S)?)?")
+_AS_CLOCK = re.compile(
+    r"(?:(\d{1,5})(?: days?,? |[. ]))?(\d{1,6}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?"
+)
+
+
+class Dues(NamedTuple):
+    """For each value. One that says nothing is no date, and has the length NaN."""
+
+    is_date: Flags
+    due_us: Ints  # on the clock
+    length_us: Floats
+
+
+def read_dues(
+    values: pa.StringArray, column: str, unit: str | None, clock: Clock, zone: str
+) -> Dues:
+    """Value by value, so that what is valid in parts is valid as a whole."""
+    given = ~(is_missing(values) if unit else is_no_time(values))
+    pattern = _DATE if unit else _DATE + _COMPACT_DATE
+    is_date = given & to_numpy(pc.match_substring_regex(values, pattern))
+    due_us, length_us = np.zeros(len(values), np.int64), np.full(len(values), np.nan)
+    others = values.filter(to_arrow(given & ~is_date)).to_pylist()
+    length_us[given & ~is_date] = [_length_us(value, column, unit, clock) for value in others]
+    if is_date.any():
+        try:
+            time_us, real = _due_times_us(values.filter(to_arrow(is_date)), zone)
+        except InputError as error:
+            raise InputError(
+                "the ", Option("deadline"), f" column {column!r}: ", error.message
+            ) from None
+        due_us[is_date] = clock.read(time_us)
+        is_date[is_date.copy()] = real
+    return Dues(is_date, due_us, length_us)
+
+
+def _due_times_us(dates: pa.StringArray, zone: str) -> tuple[Ints, Flags]:
+    """The times, and which are no placeholders. A date alone is due when its local day ends, and
+    a calendar's clock shows the same then as at that day's closing."""
+    time_us = to_numpy(parse_times(dates, zone)).copy()
+    with_today = np.append(time_us, now_us())  # beside which 1970 is a placeholder
+    real = ~is_placeholder(with_today, np.ones(len(with_today), np.bool_))[:-1]
+    if (days := lack_clocks(dates) & real).any():
+        wall_us = to_numpy(parse_times(dates))[days] + DAY
+        time_us[days] = to_utc(wall_us.clip(max=LATEST - DAY), zone_named(zone))[0]
+    return time_us, real
+
+
+def written_us(text: str, clock: Clock) -> int | None:
+    """A duration like `5d` or `48:00:00`. Spreadsheets give the latter as `2 days, 0:00:00`, so
+    such days have 24 hours under any calendar."""
+    if written := _AS_CLOCK.fullmatch(text.strip()):
+        days, hours, minutes, seconds = (float(part or 0) for part in written.groups())
+        return round((((days * 24 + hours) * 60 + minutes) * 60 + seconds) * SECOND)
+    return clock.duration_us(text)
+
+
+def _length_us(value: str, column: str, unit: str | None, clock: Clock) -> int:
+    if _NUMBER.fullmatch(value):
+        if not unit:
+            raise InputError(
+                f"the column {column!r} holds bare numbers like {value}: name their unit, as in ",
+                Option("deadline", f"{column} in hours"),
+            )
+        value += unit
+    elif iso := _ISO.fullmatch(value):
+        value = "".join(filter(None, iso.groups()))
+    length_us = written_us(value, clock)
+    if length_us is None:
+        raise InputError(
+            "the ", Option("deadline"), f" column {column!r} holds {value!r}: no duration or date"
+        )
+    return length_us
+
+
+def mapped_us(values: pa.StringArray, by_value: Mapping[str, int]) -> Floats:
+    lengths = {spaced(value): length_us for value, length_us in by_value.items()}
+    return np.array([lengths.get(spaced(value), np.nan) for value in values.to_pylist()], float)
+
+
+def values_in(log: EventLog, column: str | None) -> set[str]:
+    return set(trimmed(log.column(column)).dictionary.to_pylist()) if column else set()
+
+
+def check_map(
+    column: str, mapped: Collection[str], values: Collection[str], has_rest: bool, strict: bool
+) -> None:
+    """Report the values that a map misses. If `strict`, refuse one that matches none."""
+    mapped, values = sorted(map(spaced, mapped)), sorted(set(map(spaced, values)))
+    gaps = is_missing(strings(values))
+    missed = [x for x, gap in zip(values, gaps, strict=True) if x not in mapped and not gap]
+    if not missed:
+        return
+    if strict and set(mapped).isdisjoint(values):
+        raise InputError(
+            Option("deadline"),
+            f" names {listed(mapped)}, but the column {column!r} holds {listed(missed)}",
+            nearest_name(mapped[0], missed),
+        )
+    if strict or not has_rest:
+        serves = "'*' serves" if has_rest else "the default deadline serves"
+        said = f" gives no duration for {listed(missed)} in {column!r}, so {serves}"
+        level = logging.INFO if has_rest and set(mapped) <= set(values) else logging.WARNING
+        logging.getLogger("cbr").log(level, Message(Option("deadline"), said))

@@ -1,0 +1,171 @@
+"""A date in one column, and the time of day in another."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cbr.data.columns import Flags, strings, to_arrow, to_numpy
+from cbr.data.infer.cells import coded_text, plain_text
+from cbr.data.infer.missing import is_missing, is_no_time
+from cbr.data.infer.roles import key
+from cbr.data.infer.time_formats import looks_like_date
+from cbr.data.infer.times import format_times, readings
+from cbr.data.infer.zones import DAY, SECOND
+
+from .sample import Sample
+
+NO_CLOCK = "no clock"
+_DATE_WORD = "date|datum|dato|data|fecha|jour|day|tag|dat|dt"
+_CLOCK_WORD = (
+    "timeofday|timestamp|time|uhrzeit|uzeit|zeit|zet|uhr|clock|hour|heure|hora|orario|ora|tijd|tid"
+    "|godzina|czas|tim|tm"
+)
+_CLOCK = (
+    r"^\d\d?[:h]\d\d([:.]\d\d([.,]\d+)?)?( ?[ap]\.? ?m\.?| uhr)?( ?(z|utc|[+-]\d\d:?(\d\d)?))?$"
+)
+_BARE_CLOCK = r"^(\d{1,6}|0[.,]\d+|\d\d?\.\d\d(\.\d\d)?)$"
+_MIDNIGHT = r"(?i)[T ]+(0?0:00(:00(\.0+)?)?Z?|12:00(:00)? ?AM)$"
+_DAY_ZERO = r"^(1899-12-3[01]|1900-01-01|1970-01-01)[T ]"  # where a type has no time without a date
+_SERIAL = r"^\d{5}$"
+
+
+class Join(NamedTuple):
+    """Two columns that are read as one, under the name of either."""
+
+    name: str
+    date: str
+    clock: str
+
+
+def find_join(name: str, sample: Sample, taken: Sequence[str | None] = ()) -> Join | None:
+    """The other half of a column that holds dates alone or clock times alone, by its name."""
+    others = [other for other in sample.names if other != name and other not in taken]
+    stem = _stem(name, _DATE_WORD)
+    clocks = [x for x in others if stem is not None and _stem(x, _CLOCK_WORD) in _akin(stem)]
+    clocks += [x for x in others if _stem(x, _CLOCK_WORD) == key(name)]
+    if clocks and holds_dates(sample, name):
+        clock = next((x for x in clocks if holds_clocks(sample, x, named=True)), None)
+        return Join(name, name, clock) if clock else None
+    stem = _stem(name, _CLOCK_WORD)
+    wanted = key(name) if stem is None else stem
+    dates = [x for x in others if _stem(x, _DATE_WORD) == wanted or key(x) == wanted]
+    named = bool(dates) and stem is not None
+    if not holds_clocks(sample, name, named):
+        return None
+    dates = [x for x in dates if holds_dates(sample, x)] or [
+        x for x in others if _stem(x, _DATE_WORD) in _GENERAL and holds_dates(sample, x)
+    ]
+    return Join(name, dates[0], name) if dates else None
+
+
+_GENERAL = ("", "event", "activity", "log")
+
+
+def _akin(stem: str) -> tuple[str, ...]:
+    return (stem, *_GENERAL) if stem in _GENERAL else (stem,)
+
+
+def _stem(name: str, kind: str) -> str | None:
+    """What a name says besides that it is a date, or a clock time; None if it does not say so."""
+    found = re.fullmatch(f"(.*?)(?:{kind})|(?:{kind})(.*)", key(name))
+    return (found[1] or found[2] or "") if found else None
+
+
+def holds_dates(sample: Sample, name: str) -> bool:
+    """Whether its values are dates, none with a time of day; or it has no values."""
+    days = _days(sample.values(name)).to_pylist()
+    if any(":" in day for day in days):
+        return False
+    dates = [day for day in days if looks_like_date(day) or re.fullmatch(r"\d{8}", day)]
+    return 2 * len(dates) >= len(days)
+
+
+def holds_clocks(sample: Sample, name: str, named: bool = False) -> bool:
+    """Digits alone, and no values at all, count only in a column that is `named` like one."""
+    values = pc.replace_substring_regex(sample.values(name), _DAY_ZERO, "")
+    fits = _matches(values, _CLOCK) | (named & _matches(values, _BARE_CLOCK))
+    return bool(fits.mean() > 0.5) if len(values) else named
+
+
+def joined(table: pa.Table, joins: Sequence[Join], remarks: Counter[str]) -> pa.Table:
+    """The table with each pair of columns as one. A date that lacks its clock time is counted."""
+    whole = {}
+    for name, date, clock in joins:
+        days = _days(_column(table, date))
+        clocks = _clocks(_column(table, clock))
+        has_day = to_numpy(days.is_valid()) & ~is_no_time(days)
+        has_clock = to_numpy(clocks.is_valid())
+        both = pc.binary_join_element_wise(days, clocks, strings([" "])[0])
+        whole[name] = pc.if_else(to_arrow(has_day & has_clock & ~_matches(days, ":")), both, days)
+        if sum(other.date == date for other in joins) > 1:  # the date is the row's, not this time's
+            whole[name] = pc.if_else(to_arrow(has_clock), whole[name], clocks)
+        else:
+            remarks[NO_CLOCK] += int(np.count_nonzero(has_day & ~has_clock))
+    halves = {half for join in joins for half in join[1:]}
+    kept = {name: table[name] for name in table.column_names if name not in halves}
+    return pa.table(kept | whole)
+
+
+def past_midnight(table: pa.Table, start: Join, end: Join) -> Flags:
+    """Of rows with one date and two clock times, those that end on the next day."""
+    first, last = (
+        readings(
+            pc.binary_replace_slice(_clocks(_column(table, join.clock)), 0, 0, "2000-01-01 "),
+            ("day-first",),
+            None,
+        )["day-first"]
+        for join in (start, end)
+    )
+    return first.ok & last.ok & (last.us < first.us)
+
+
+def without_midnight(values: pa.StringArray) -> pa.StringArray:
+    return pc.replace_substring_regex(values, _MIDNIGHT, "")
+
+
+def _column(table: pa.Table, name: str) -> pa.StringArray:
+    if name not in table.column_names:
+        return pa.nulls(len(table), pa.string())
+    return plain_text(table[name])
+
+
+def _matches(values: pa.StringArray, pattern: str) -> Flags:
+    return to_numpy(pc.match_substring_regex(values, pattern, ignore_case=True), False)
+
+
+def _days(values: pa.StringArray) -> pa.StringArray:
+    """Dates as text to which a clock time can be added."""
+    column = coded_text(values)
+    days = without_midnight(column.dictionary)
+    if (serial := _matches(days, _SERIAL)).any():
+        us = readings(days.filter(to_arrow(serial)), ("excel",), None)["excel"].us
+        written = pc.utf8_slice_codeunits(format_times(us), 0, 10)
+        days = pc.replace_with_mask(days, to_arrow(serial), written)
+    return days.take(column.indices)
+
+
+def _clocks(values: pa.StringArray) -> pa.StringArray:
+    """Clock times with colons. Digits may have lost their leading zeros, as 93000 has."""
+    column = coded_text(values)
+    clocks = pc.replace_substring_regex(column.dictionary, _DAY_ZERO, "")
+    if (digits := _matches(clocks, r"^\d{1,6}$")).any():
+        bare = clocks.filter(to_arrow(digits))
+        longest = pc.max(pc.utf8_length(bare)).as_py()
+        bare = pc.utf8_rpad(pc.utf8_lpad(bare, longest + longest % 2, "0"), 6, "0")
+        bare = pc.replace_substring_regex(bare, r"^(..)(..)(..)$", r"\1:\2:\3")
+        clocks = pc.replace_with_mask(clocks, to_arrow(digits), bare)
+    share = _matches(clocks, r"^0[.,]\d+$")  # of a day, as a spreadsheet holds it
+    if share.any() and not _matches(clocks, r"^([1-9]|\d\d)\.\d\d$").any():
+        part = pc.replace_substring(clocks.filter(to_arrow(share)), ",", ".").cast(pa.float64())
+        us = np.rint(to_numpy(part) * DAY / SECOND).astype(np.int64) * SECOND
+        written = pc.utf8_slice_codeunits(format_times(us.clip(0, DAY - SECOND)), 11, 19)
+        clocks = pc.replace_with_mask(clocks, to_arrow(share), written)
+    clocks = pc.if_else(to_arrow(is_missing(clocks)), pa.nulls(len(clocks), pa.string()), clocks)
+    return clocks.take(column.indices)

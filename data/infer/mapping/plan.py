@@ -1,0 +1,182 @@
+"""How one source's columns give events: what was given, what the base knows, and what is found."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from cbr.data.errors import InputError, Message, Option, Part
+from cbr.data.infer.roles import Roles, column_named, find_roles, is_wanted, usual_roles
+from cbr.data.infer.time_formats import UNITS
+from cbr.data.log import CORE
+from cbr.data.text import listed, quoted
+
+from . import milestones
+from .clocks import Join, find_join, holds_clocks, holds_dates
+from .memory import KEPT, MAPPING, InformedOptions, Known, keys
+from .products import Product, first_of, recognised
+from .sample import Sample, words
+from .shapes import Table, find_shape
+
+_OF_A_HISTORY = ("activity", "time", "start_time", "lifecycle")
+_STARTS = "start starttime begin begintime from timefrom beginn startzeit von"
+_STOPS = "stop stoptime end endtime finish finishtime to until timeto ende endzeit bis"
+
+
+@dataclass
+class Plan:
+    options: InformedOptions  # they name every column that the usual names do not tell
+    known: Known | None = None  # where what the times show is noted
+    product: Product | None = None
+    milestones: tuple[str, ...] = ()  # if there is a row for each case
+    updated: str | None = None
+    joins: list[Join] = field(default_factory=list)
+    unnamed: str | None = None  # stands in for an empty activity
+    whole_days: str | None = None
+    notes: list[Part] = field(default_factory=list)
+    warnings: list[Part] = field(default_factory=list)
+
+    def roles(self, names: list[str], sparse: bool) -> Roles:
+        if not self.milestones:
+            return find_roles(tuple(names), self.options, sparse)
+        # Today's assignee did not do the earlier steps, so only a named resource is one.
+        resource = self.options.resource
+        resource = column_named(resource, names) if resource and is_wanted(resource) else None
+        return Roles(self.options.case or "", "", "", resource)
+
+
+def make_plan(
+    sample: Sample, options: InformedOptions, live: bool, others: Callable[[str, list[str]], bool]
+) -> Plan:
+    """`others` says whether another source with this header has rows that vary within a case."""
+    names = sample.names
+    known = _recalled(names, options)
+    given = _given(options, known, names)
+    plan = Plan(_with(options, given))
+    if recalled := [name for name in given if not options.gives(name)]:
+        plan.notes.append(f"{', '.join(recalled).replace('_', ' ')} as given before")
+    if tuple(names[: len(CORE)]) != CORE:
+        plan.product = recognised(names)
+    halves = _both_halves(plan, sample)
+    if plan.options.milestone or not usual_roles(tuple(names), plan.options):
+        shape = find_shape(Table(sample, plan.options, plan.product, known, live), others)
+        plan.options = replace(plan.options, **shape.roles)
+        plan.milestones, plan.updated = shape.milestones, shape.updated
+        plan.warnings += shape.warnings
+    if plan.product:
+        steps = options.memory.products.setdefault(plan.product.name, [])
+        steps += [name for name in plan.milestones if name not in steps]
+        plan.notes.insert(0, f"a {plan.product.name} export")
+        plan.unnamed = None if plan.milestones else first_of(plan.product.unnamed, names)
+        plan.whole_days = first_of(plan.product.whole_days, names)
+    if not (halves or plan.milestones):
+        _start_and_stop(plan, sample)
+    _join(plan, sample, halves)
+    if given.get("timezone") == options.usual_zone or (known and "timezone" not in known.given):
+        given.pop("timezone", None)  # the base's zone serves, and one file's does not displace it
+    found = [] if "milestone" in given else list(plan.milestones)
+    plan.known = options.memory.note(names, given, found, known)
+    return plan
+
+
+def _recalled(names: list[str], options: InformedOptions) -> Known | None:
+    """A header that has gained several steps may be another kind of export of the same system."""
+    known = options.memory.recall(names)
+    if known and not (known.milestones or "milestone" in known.given):
+        gained = [name for name in names if not keys([name]) <= keys(known.columns)]
+        if sum(map(milestones.is_step, gained)) > 1 and not usual_roles(tuple(names), options):
+            sure = known.given.keys() >= {"activity", "time"} and not recognised(names)
+            return known if sure else None
+    return known
+
+
+def _given(options: InformedOptions, known: Known | None, names: list[str]) -> dict[str, Any]:
+    """The options that were given now, and those of before that they do not contradict."""
+    now = {name: getattr(options, name) for name in KEPT if options.gives(name)}
+    if "milestone" in now and (other := next((x for x in _OF_A_HISTORY if x in now), None)):
+        raise InputError(
+            "give either ", Option("milestone"), " for a row for each case, or ", Option(other)
+        )
+    before = dict(known.given) if known else {}
+    rivals = [(_OF_A_HISTORY, ("milestone",)), (("time_format",), ("time_unit",))]
+    for one, rival in (*rivals, *(pair[::-1] for pair in rivals)):
+        if now.keys() & set(one):
+            before = {name: value for name, value in before.items() if name not in rival}
+    if "milestone" in before:
+        before["milestone"] = [name for name in before["milestone"] if column_named(name, names)]
+    for role in MAPPING[3:6]:
+        if is_wanted(before.get(role)) and not column_named(before[role], names):
+            del before[role]
+    return before | now
+
+
+def _with(options: InformedOptions, given: dict[str, Any]) -> InformedOptions:
+    """A format of before yields to times that plainly have another."""
+    if given.get("time_format") in (None, "%s", *UNITS) or options.time_format:
+        return replace(options, **given)
+    return replace(replace(options, **given), time_format=None, usual_format=given["time_format"])
+
+
+def _both_halves(plan: Plan, sample: Sample) -> Join | None:
+    """The date and the clock time that were named as the time, in either order."""
+    if not isinstance(plan.options.time, tuple):
+        return None
+    date, clock = (column_named(name, sample.names) for name in plan.options.time)
+    if not (date and clock):
+        absent = quoted(plan.options.time[bool(date)])
+        raise InputError(
+            Option("time"), f" {absent} is not among the columns {listed(sample.names)}"
+        )
+    if not (holds_dates(sample, date) and holds_clocks(sample, clock, named=True)):
+        date, clock = clock, date
+    if not (holds_dates(sample, date) and holds_clocks(sample, clock, named=True)):
+        raise InputError(
+            Option("time"),
+            f" twice names a date and a clock time, which {listed([clock, date])} are not; for "
+            "a start and a completion give ",
+            Option("start_time"),
+            ", and for a row for each case ",
+            Option("milestone"),
+        )
+    plan.options = replace(plan.options, time=date)
+    return Join(date, date, clock)
+
+
+def _start_and_stop(plan: Plan, sample: Sample) -> None:
+    """A date, and the clock times at which the activity began and ended on it."""
+    roles = plan.roles(sample.names, sample.sparse)
+    start, stop = first_of(_STARTS, sample.names), first_of(_STOPS, sample.names)
+    if roles.start_time or plan.options.start_time or not (start and holds_clocks(sample, start)):
+        return
+    if holds_dates(sample, roles.time) and not find_join(roles.time, sample):
+        if stop and holds_clocks(sample, stop, named=True):
+            plan.options = replace(plan.options, time=stop, start_time=start)
+        else:
+            plan.options = replace(plan.options, time=start)
+    elif roles.time == start and stop and holds_clocks(sample, stop, named=True):
+        plan.options = replace(plan.options, time=stop, start_time=start)
+
+
+def _join(plan: Plan, sample: Sample, halves: Join | None) -> None:
+    roles = plan.roles(sample.names, sample.sparse)
+    times = [x for x in (roles.time, roles.start_time, *plan.milestones, plan.updated) if x]
+    taken = [x for x in (*roles, *times) if x]
+    plan.joins = [halves] if halves else []
+    for name in times[bool(halves) :]:
+        if name in sample.names and (join := find_join(name, sample, taken)):
+            plan.joins.append(join)
+    for name in sample.names:
+        is_due = name not in taken and milestones.DUE.search(words(name))
+        if is_due and (join := find_join(name, sample, taken)) and join.date == name:
+            plan.joins += [join] if len(sample.values(join.clock)) else []
+    plan.notes += [
+        f"{quoted(date)} and {quoted(clock)} are one time" for _, date, clock in plan.joins
+    ]
+    used = [*taken, *(half for join in plan.joins for half in join)]
+    if roles.time in sample.names and not plan.joins and holds_dates(sample, roles.time):
+        clocks = [x for x in sample.names if x not in used and holds_clocks(sample, x)]
+        if clocks and len(sample.values(roles.time)):
+            both = Option("time", (roles.time, clocks[0]))
+            said = f"{quoted(roles.time)} holds only dates; if their clock times are in "
+            plan.warnings.append(Message(said, quoted(clocks[0]), ", give ", both))

@@ -1,0 +1,70 @@
+"""The rows of a source from which its columns are mapped."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cbr.data.columns import TEXT, Codes, codes_of, text, to_arrow
+from cbr.data.infer.cells import coded_text, plain_text
+from cbr.data.infer.missing import is_no_time
+
+_VALUES = 200
+_MOST_BYTES = 512 << 20
+
+
+class Sample:
+    """At first one block; more are read only where the mapping depends on them."""
+
+    def __init__(self, tables: Iterator[pa.Table], sparse: bool = False) -> None:
+        self._more, self._tables = tables, list(islice(tables, 1))
+        self.sparse = sparse
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(name for table in self._tables for name in table.column_names))
+
+    def read_on(self) -> None:
+        """To the source's end, or as far as is fair to hold in memory."""
+        size = sum(table.nbytes for table in self._tables)
+        while size < _MOST_BYTES and (table := next(self._more, None)) is not None:
+            self._tables.append(table)
+            size += table.nbytes
+
+    def values(self, name: str) -> pa.StringArray:
+        """Some of a column's values, without the words for no time."""
+        for table in self._tables:
+            if name in table.column_names:
+                column = table[name].drop_null()
+                for start in range(0, len(column), 50 * _VALUES):
+                    values = pc.unique(plain_text(column.slice(start, 50 * _VALUES))).drop_null()
+                    if len(values := values.filter(to_arrow(~is_no_time(values)))):
+                        return values[:_VALUES]
+        return pa.nulls(0, pa.string())
+
+    def codes(self, name: str) -> Codes:
+        parts = [
+            coded_text(table[name]) if name in table.column_names else pa.nulls(len(table), TEXT)
+            for table in self._tables
+        ]
+        return codes_of(text(pa.chunked_array(parts)))
+
+    def varying(self, case: str, names: list[str]) -> tuple[int, int]:
+        """How many cases have rows that differ in these columns, and how many there are."""
+        ids = self.codes(case)
+        distinct, first, owner = np.unique(ids, return_index=True, return_inverse=True)
+        differs = np.zeros(len(ids), np.bool_)
+        if len(distinct) < len(ids):
+            for codes in map(self.codes, names):
+                differs |= codes != codes[first][owner]
+        return len(np.unique(ids[differs & (ids >= 0)])), int(np.count_nonzero(distinct >= 0))
+
+
+def words(name: str) -> str:
+    """A column's name as lower-case words with a space between them."""
+    return re.sub(r"[\W_]+", " ", re.sub(r"([a-z])([A-Z])", r"\1 \2", name)).casefold().strip()

@@ -1,0 +1,6 @@
+"""Turn batches of events into an `EventLog`: order them, and keep each event once."""
+
+from .events import Batch, differs, extend, merge, merge_rows, scatter
+from .snapshots import is_snapshot
+
+__all__ = ["Batch", "differs", "extend", "is_snapshot", "merge", "merge_rows", "scatter"]

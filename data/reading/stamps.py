@@ -1,0 +1,63 @@
+"""A block's columns of times, under every layout that may be theirs."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+
+from cbr.data.columns import Flags, single, to_arrow, to_numpy
+from cbr.data.formats.raw import RawTable
+from cbr.data.infer.cells import plain_text
+from cbr.data.infer.mapping.clocks import past_midnight
+from cbr.data.infer.mapping.plan import Plan
+from cbr.data.infer.missing import is_no_time, is_placeholder
+from cbr.data.infer.times import Reading, layouts_for, readings
+from cbr.data.options import ReadOptions
+
+BACKWARDS = "backwards"
+NO_TIME = "no time"
+TOO_EARLY = "too early"
+
+
+def overnight(rows: RawTable, plan: Plan) -> dict[str, Flags]:
+    """Where a start and a completion share a date, the completions that fall on the next day."""
+    if plan.milestones or len(plan.joins) < 2 or plan.joins[0].date != plan.joins[1].date:
+        return {}
+    end, start = plan.joins[:2]
+    return {end.name: past_midnight(rows.table, start, end)}
+
+
+def time_column(
+    rows: RawTable, name: str, options: ReadOptions, later: Flags | None
+) -> tuple[pa.Array, dict[str, Reading]]:
+    """A column of times, with null for whatever stands for no time, and its readings."""
+    column = pa.nulls(rows.table.num_rows, pa.string())
+    if name in rows.table.column_names:
+        column = single(rows.table[name])
+        column = column if pa.types.is_timestamp(column.type) else plain_text(column)
+    found = readings(column, layouts_for(options), options.timezone, later)
+    given, is_text = to_numpy(column.is_valid()), pa.types.is_string(column.type)
+    gaps = np.zeros(len(column), np.bool_)
+    for reading in {id(each): each for each in found.values()}.values():
+        gaps |= is_placeholder(reading.us, reading.ok if is_text else given)
+    if is_text and (unread := given & ~readable_anyhow(found)).any():
+        gaps[unread] = is_no_time(column.filter(to_arrow(unread)))
+    if not gaps.any():
+        return column, found
+    rows.remarks[NO_TIME] += int(gaps.sum())
+    column = column.take(to_arrow(np.arange(len(column)), ~gaps))
+    return column, readings(column, layouts_for(options), options.timezone, later)
+
+
+def readable_anyhow(found: dict[str, Reading]) -> Flags:
+    return np.logical_or.reduce(list({id(each): each.ok for each in found.values()}.values()))
+
+
+def interleaved(parts: list[Reading], keep: Flags, plan: Plan) -> Reading:
+    remarks = sum((part.remarks for part in parts), Counter[str]())
+    us, ok = np.column_stack([p.us for p in parts]), np.column_stack([p.ok for p in parts])
+    early = (keep & keep[:, :1] & (us < us[:, :1]))[:, : len(plan.milestones) or 2]
+    remarks[TOO_EARLY if plan.milestones else BACKWARDS] = int(early.any(axis=1).sum())
+    return Reading(us[keep], ok[keep], remarks)
