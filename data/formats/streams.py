@@ -6,19 +6,18 @@ import codecs
 import re
 from collections.abc import Callable
 
+from charset_normalizer import CharsetMatch, from_bytes
+
 from cbr.data import limits
 from cbr.data.errors import InputError, Option
 from cbr.data.text import first_line, quoted
 
 from . import raw
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
+GUESSED = "guessed"
+_NARROW = ["utf_8", "utf_16", "utf_32", "cp1252"]  # these two UTFs need their mark
+_WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
+_DECLARED = re.compile(rb"""\s*<\?xml[^>]*encoding=["'](?!(?i:utf-(?:16|32)))([\w.-]+)""")
 _SAMPLE_BYTES = 1 << 20
 
 
@@ -85,10 +84,15 @@ def check_expansion(size: int, packed: int) -> None:
 
 
 def as_utf8(stream: Stream, encoding: str | None) -> Stream:
-    """The text of a stream in UTF-8, without a byte-order mark."""
-    head = stream.peek(_SAMPLE_BYTES)
-    marked = next((name for mark, name in _MARKS if head.startswith(mark)), None)
-    name = codec_named(marked or encoding or _detect(head, stream.notes))
+    """The text of a stream in UTF-8. Its mark overrules `encoding`, and that its declaration."""
+    head = stream.peek(_SAMPLE_BYTES + 2)
+    if not encoding and (declared := _DECLARED.match(head)):
+        encoding = declared[1].decode()
+    found = _detected(head)
+    if found and (found.bom or not encoding):
+        encoding = found.encoding
+        stream.notes += [GUESSED] * (encoding == "cp1252")
+    name = codec_named(encoding or "utf-8")
     if name != "utf-8":
         stream.notes.append(f"encoding {name}")
         stream = Stream(_recoder(stream, name), stream.notes)
@@ -113,27 +117,19 @@ def not_utf8(line: int) -> InputError:
     )
 
 
-GUESSED = "guessed"
-_WESTERN = "ÄÖÜäöüßÀÂÇÉÈÊàâçéèêëîïôùûœÁÍÓÚÑáíóúñ¿¡ãõÅÆØåæøìò€£°§µ«»\xa0\u2013\u2014\u2018\u2019“”„…"
-
-
-def _detect(head: bytes, notes: list[str]) -> str:
-    start = head[:200]
-    if start.count(0) > len(start) // 4:
-        for name, zeros in (("utf-16-le", start[1::2]), ("utf-16-be", start[::2])):
-            if zeros.count(0) == start.count(0):
-                return name
-    if declared := re.match(rb"""\s*<\?xml[^>]*encoding=["']([\w.-]+)""", start):
-        name = declared[1].decode()
-        return "utf-8" if name.lower().startswith(("utf-16", "utf-32")) else name
-    if head.isascii() or not head.decode(errors="ignore").isascii():
-        return "utf-8"
-    # Western text has lone accents among ASCII letters. Other scripts have runs of high bytes.
-    runs = set(re.findall(rb"[\x80-\xff]+", head[:-3]))
-    if runs and all(len(run) < 3 and not run.strip(_WESTERN.encode("cp1252")) for run in runs):
-        notes.append(GUESSED)
-        return "cp1252"
-    return "utf-8"
+def _detected(head: bytes) -> CharsetMatch | None:
+    """Logs are no prose, and the library's taste would take some valid UTF-8 for cp1252 or UTF-16.
+    So it refuses nothing as messy, and judges looks only to tell the order of bytes."""
+    whole = next((n for n in range(_SAMPLE_BYTES, 0, -4) if head[n : n + 2].isascii()), 0)
+    wide = head[:200].count(0) > len(head[:200]) // 4
+    return from_bytes(
+        head[:whole],
+        steps=1,
+        chunk_size=64 if wide else 1,
+        threshold=100,
+        cp_isolation=_WIDE if wide else _NARROW,
+        preemptive_behaviour=False,
+    ).best()
 
 
 def _recoder(stream: Stream, name: str) -> Callable[[int], bytes]:

@@ -17,6 +17,7 @@ from .blocks import UNLISTED, UNTIMED
 from .resolve import FormatResolver
 from .stamps import BACKWARDS, NO_TIME, TOO_EARLY
 
+CP1252 = Message("not UTF-8, so read as cp1252; if names look wrong, give ", Option("encoding"))
 _WARNINGS = {
     UNTIMED: "left out {count:,} event{s} without a time",
     NO_TIME: "{count:,} cell{s} held no time, but a word like NULL or a date like 1900-01-01",
@@ -72,9 +73,7 @@ def warn(name: str, notes: list[str], resolver: FormatResolver) -> None:
         said = _WARNINGS[NO_TIME].format(count=count, s="s" * (count != 1))
         messages.append(f"in {quoted(column)}, {said}")
     if GUESSED in notes:
-        messages.append(
-            Message("not UTF-8, so read as cp1252; if names look wrong, give ", Option("encoding"))
-        )
+        messages.append(CP1252)
     if resolver.doubtful:
         messages.append(
             Message(

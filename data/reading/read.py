@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from cbr.data import limits
 from cbr.data.errors import InputError, Message, Option
 from cbr.data.formats.raw import Piece
-from cbr.data.formats.streams import codec_named
+from cbr.data.formats.streams import GUESSED, codec_named
 from cbr.data.infer.mapping.memory import InformedOptions, informed
 from cbr.data.infer.mapping.plan import Plan
 from cbr.data.infer.times import layouts_for
@@ -79,7 +79,7 @@ def read_bytes(data: bytes, name: str, options: ReadOptions, packed: bool = Fals
     read = stream_pieces if packed else text_pieces
 
     def pieces(source: Source, options: ReadOptions, events: bool) -> Iterator[Piece]:
-        return read(source.counted(io.BytesIO(data)), options, events)
+        return read(source.counted(io.BytesIO(data).read), options, events)
 
     if not data or data.isspace():
         return []
@@ -180,7 +180,8 @@ def _steps(
                 plans[number] = plan
                 yield _Step(number, done + source.done, piece, plan)
         except InputError as error:
-            yield _Step(number, done, error, Plan(options))
+            fault = InputError(error.message, "; ", notices.CP1252)
+            yield _Step(number, done, fault if GUESSED in source.notes else error, Plan(options))
             return
         done += source.size or source.done
 

@@ -42,9 +42,9 @@ class Source:
         except OSError as error:
             raise InputError(f"cannot read it: {first_line(error)}") from None
 
-    def counted(self, file: IO[bytes]) -> Stream:
+    def counted(self, take: Callable[[int], bytes]) -> Stream:
         def read(size: int) -> bytes:
-            data = file.read(size)
+            data = take(size)
             self.done += len(data)
             return data
 
@@ -133,7 +133,7 @@ def _members(file: IO[bytes]) -> list[zipfile.ZipInfo]:
 
 def _file(path: Path, source: Source, options: ReadOptions, events: bool) -> Iterator[Piece]:
     with path.open("rb", buffering=0) as file:
-        stream = source.counted(file)
+        stream = source.counted(file.read)
         if file.seekable():
             for piece in file_pieces(stream, file, options, events):
                 source.done = file.tell()
@@ -153,23 +153,20 @@ def _member(
 
 
 def _standard_input(source: Source, options: ReadOptions, events: bool) -> Iterator[Piece]:
-    return stream_pieces(source.counted(sys.stdin.buffer), options, events)
+    return stream_pieces(source.counted(sys.stdin.buffer.read), options, events)
 
 
 def _download(url: str, source: Source, options: ReadOptions, events: bool) -> Iterator[Piece]:
-    from http.client import HTTPException
-    from urllib.request import urlopen
+    from .web import request, require_success
 
+    plain = {"Accept-Encoding": "identity"}  # we unpack, within our limits
     try:
-        with urlopen(url, timeout=_TIMEOUT_S) as response:
-            yield from stream_pieces(source.counted(response), options, events)
-            if getattr(response, "length", None):
-                raise InputError("the download was cut off; try again")
-    except InputError:
-        raise
-    except (HTTPException, OSError, ValueError) as error:
-        reason = first_line(error).replace(url, source.name)
-        raise InputError(f"cannot download it: {reason}") from None
+        with request("GET", url, headers=plain, timeout=_TIMEOUT_S, follow_redirects=True) as got:
+            require_success(got)
+            parts = got.iter_raw()
+            yield from stream_pieces(source.counted(lambda _: next(parts, b"")), options, events)
+    except ConnectionError as error:
+        raise InputError(f"cannot download it: {error}") from None
 
 
 def _database(url: str, _: Source, options: ReadOptions, __: bool) -> Iterator[Piece]:

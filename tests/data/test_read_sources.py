@@ -50,6 +50,16 @@ def test_a_url_and_its_failure_without_its_secrets():
     assert "secret" not in str(raised.value)
 
 
+def test_a_download_follows_redirects_and_is_never_cut_short():
+    with served({"/a": TEXT, "/a.gz": gzip.compress(TEXT)}) as server:
+        server.moved["/old"] = "/a.gz"
+        assert events(f"{server.url}/old") == WANTED
+        server.withheld = 10
+        for name in ("a", "a.gz"):
+            with pytest.raises(InputError, match="cannot download it"):
+                events(f"{server.url}/{name}")
+
+
 def test_a_table_or_query_of_a_database(tmp_path):
     with closing(sqlite3.connect(tmp_path / "erp.db")) as database:
         database.executescript(
