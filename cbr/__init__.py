@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from .api.discover import discover as discover
     from .api.info import Counts as Counts
     from .api.info import Info as Info
+    from .api.outlook import Outlook as Outlook
     from .api.samples import generate as generate
     from .api.spark import SparkHistory as SparkHistory
     from .data.errors import InputError as InputError
@@ -35,6 +36,7 @@ _HOMES = {
     "Explanation": "reuse.explain",
     "Info": "api.info",
     "InputError": "data.errors",
+    "Outlook": "api.outlook",
     "Precedent": "model.verdicts",
     "SparkHistory": "api.spark",
     "Verdict": "model.verdicts",

@@ -124,6 +124,19 @@ class EventLog:
         events = self.events.take(to_arrow(ranges(self.offsets[case], lengths)))
         return EventLog(self.ids.take(to_arrow(case)), offsets_of(lengths), events)
 
+    def after(self, skipped: Ints) -> EventLog:
+        """Each case without that many of its first events, whose values its next event shows."""
+        if not skipped.any():
+            return self
+        events, first = self.events, self.offsets[:-1] + skipped
+        for name in self.attributes:
+            codes = self.codes(name).copy()
+            codes[first] = self.latest(name)[first]
+            column = from_codes(codes, self.names(name))
+            events = events.set_column(events.column_names.index(name), name, column)
+        kept = np.arange(len(self.case)) >= first[self.case]
+        return EventLog(self.ids, self.offsets, events).filter(kept)
+
     def slice(self, start: int, stop: int) -> EventLog:
         """A run of cases, without copying."""
         offsets = self.offsets[start : stop + 1]

@@ -55,7 +55,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, datetime):
         return value.isoformat().replace("+00:00", "Z")
     if is_dataclass(value):
-        return vars(value)
+        return value.to_dict() if hasattr(value, "to_dict") else vars(value)
     raise TypeError(f"{type(value).__name__} has no JSON form")
 
 

@@ -65,7 +65,8 @@ def connect(path: Path, wait_s: float = WAIT_S) -> Iterator[Connection]:
                 f"{path} has format {found}, and this release reads up to {schema.FORMAT}: "
                 "upgrade cbr-monitor"
             )
-        if found < schema.FORMAT:
+        # Formats differ only in the monitor's ledger, so a base that cannot be written reads as is.
+        if found < schema.FORMAT and not frozen and os.access(path, os.W_OK):
             with transaction(connection, write=True):
                 upgrade(connection)
         yield connection

@@ -7,7 +7,19 @@ from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
-from sqlalchemy import Connection, Row, Table, delete, func, insert, literal, select, union, update
+from sqlalchemy import (
+    Connection,
+    Row,
+    Table,
+    delete,
+    func,
+    insert,
+    literal,
+    select,
+    tuple_,
+    union,
+    update,
+)
 
 from cbr.data.columns import among, strings, to_arrow
 
@@ -18,32 +30,41 @@ KEPT_ALERTS = 50_000
 
 
 def add_verdicts(connection: Connection, rows: Sequence[tuple[Any, ...]]) -> None:
-    """Rows of `verdicts`. The first one for a case and quarter stands."""
+    """Rows of `verdicts`. The first one for a case, SLA and quarter stands."""
     if rows:
         statement = insert(verdicts).prefix_with("OR IGNORE").compile(connection)
         connection.exec_driver_sql(str(statement), list(rows))
 
 
-def add_outcomes(connection: Connection, rows: Sequence[tuple[str, int, bool | None]]) -> None:
+def add_outcomes(
+    connection: Connection, sla: str, rows: Sequence[tuple[str, int, bool | None]]
+) -> None:
     if rows:
-        statement = "INSERT OR REPLACE INTO outcomes (case_id, end_us, late) VALUES (?, ?, ?)"
-        connection.exec_driver_sql(statement, list(rows))
+        statement = (
+            "INSERT OR REPLACE INTO outcomes (case_id, end_us, late, sla) VALUES (?, ?, ?, ?)"
+        )
+        connection.exec_driver_sql(statement, [(*row, sla) for row in rows])
 
 
-def reopen(connection: Connection, ids: Sequence[str]) -> None:
+def reopen(connection: Connection, sla: str, ids: Sequence[str]) -> None:
     """These cases are open, so any outcome that they had is void."""
-    _delete(connection, outcomes, ids)
+    if ids:
+        statement = "DELETE FROM outcomes WHERE case_id = ? AND sla = ?"
+        connection.exec_driver_sql(statement, [(case, sla) for case in ids])
 
 
-def unresolved(connection: Connection) -> pa.StringArray:
+def unresolved(connection: Connection, sla: str) -> pa.StringArray:
     """The cases with a forecast or an alert, and no outcome yet."""
-    named = _named().subquery()
-    query = select(named).where(named.c.case_id.not_in(select(outcomes.c.case_id)))
-    return strings(connection.scalars(query).all())
+    forecast, alerted, ended = (
+        select(table.c.case_id).where(table.c.sla == sla, table.c.case_id.is_not(None))
+        for table in (verdicts, alerts, outcomes)
+    )
+    named = union(forecast, alerted).subquery()
+    return strings(connection.scalars(select(named).where(named.c.case_id.not_in(ended))).all())
 
 
 def add_alerts(connection: Connection, rows: Sequence[dict[str, Any]], send: bool) -> None:
-    """A case has at most one alert of each kind; another is dropped."""
+    """A case has at most one alert of each kind for each SLA; another is dropped."""
     if rows:
         new = select(alerts.c.id, literal(0)).where(alerts.c.id > newest_alert(connection))
         connection.execute(insert(alerts).prefix_with("OR IGNORE"), rows)
@@ -104,27 +125,38 @@ def note_attempts(connection: Connection, sent: Sequence[int], failed: int | Non
     connection.execute(again.values(attempts=outbox.c.attempts + 1))
 
 
-def forecasts_of(connection: Connection, case: str) -> Sequence[Row[Any]]:
-    query = select(verdicts).where(verdicts.c.case_id == case).order_by(verdicts.c.at_us)
+def forecasts_of(connection: Connection, sla: str, case: str) -> Sequence[Row[Any]]:
+    query = (
+        select(verdicts)
+        .where(verdicts.c.case_id == case, verdicts.c.sla == sla)
+        .order_by(verdicts.c.at_us)
+    )
     return connection.execute(query).all()
 
 
-def finished(connection: Connection) -> Sequence[Any]:
-    """Each outcome, newest first, with the time of any warning. A corrected class overrules."""
-    late = func.coalesce(cases.c.corrected != "none", outcomes.c.late).label("late")
-    warning = (alerts.c.case_id == outcomes.c.case_id) & (alerts.c.kind == "at_risk")
+def finished(connection: Connection, sla: str, corrected: bool) -> Sequence[Any]:
+    """Each outcome, newest first, with the time of any warning. A class that people have given
+    overrules it, if `corrected`."""
+    late = func.coalesce(cases.c.corrected != "none" if corrected else None, outcomes.c.late).label(
+        "late"
+    )
+    warning = _same_clock(alerts, outcomes) & (alerts.c.kind == "at_risk")
     query = (
         select(outcomes.c.case_id, outcomes.c.end_us, late, alerts.c.at_us, alerts.c.due_us)
         .outerjoin(cases, cases.c.id == outcomes.c.case_id)
         .outerjoin(alerts, warning)
-        .where(late.is_not(None))
+        .where(late.is_not(None), outcomes.c.sla == sla)
     )
     return connection.execute(query.order_by(outcomes.c.end_us.desc(), outcomes.c.id)).all()
 
 
-def tested_forecasts(connection: Connection) -> Sequence[Row[Any]]:
+def tested_forecasts(connection: Connection, sla: str) -> Sequence[Row[Any]]:
     """The forecasts for cases that have since finished."""
-    query = select(verdicts).join(outcomes, outcomes.c.case_id == verdicts.c.case_id)
+    query = (
+        select(verdicts)
+        .join(outcomes, _same_clock(verdicts, outcomes))
+        .where(verdicts.c.sla == sla)
+    )
     return connection.execute(query).all()
 
 
@@ -132,8 +164,8 @@ def prune(connection: Connection) -> None:
     """Keep the ledger's size bounded. Alerts that are unsent, or about open cases, stay."""
     newest = connection.scalar(select(func.max(outcomes.c.id))) or 0
     old = outcomes.c.id <= newest - KEPT_OUTCOMES
-    gone = select(outcomes.c.case_id).where(old)
-    connection.execute(delete(verdicts).where(verdicts.c.case_id.in_(gone)))
+    gone = select(outcomes.c.case_id, outcomes.c.sla).where(old)
+    connection.execute(delete(verdicts).where(tuple_(verdicts.c.case_id, verdicts.c.sla).in_(gone)))
     connection.execute(delete(outcomes).where(old))
     is_open = select(cases.c.id).where(cases.c.id == alerts.c.case_id, cases.c.status == "open")
     connection.execute(
@@ -147,7 +179,10 @@ def prune(connection: Connection) -> None:
 
 def erase(connection: Connection, ids: pa.StringArray) -> None:
     """Remove every mention of these cases. A digest names its cases only through their alerts."""
-    named = strings(connection.scalars(union(_named(), select(outcomes.c.case_id))).all())
+    every = (
+        select(t.c.case_id).where(t.c.case_id.is_not(None)) for t in (verdicts, outcomes, alerts)
+    )
+    named = strings(connection.scalars(union(*every)).all())
     doomed = named.filter(to_arrow(among(named, ids))).to_pylist()
     for table in (verdicts, outcomes, alerts):
         _delete(connection, table, doomed)
@@ -163,9 +198,8 @@ def erase(connection: Connection, ids: pa.StringArray) -> None:
             connection.execute(update(alerts).where(alerts.c.id == number).values(detail=text))
 
 
-def _named() -> Any:
-    alerted = select(alerts.c.case_id).where(alerts.c.case_id.is_not(None))
-    return union(select(verdicts.c.case_id), alerted).subquery().select()
+def _same_clock(a: Table, b: Table) -> Any:
+    return (a.c.case_id == b.c.case_id) & (a.c.sla == b.c.sla)
 
 
 def _delete(connection: Connection, table: Table, ids: Sequence[str]) -> None:

@@ -14,7 +14,7 @@ from sqlalchemy import (
 )
 
 APPLICATION_ID = 0x43425231  # "CBR1", in the file's header
-FORMAT = 1  # `PRAGMA user_version`; the Alembic revision of the same number leads to it
+FORMAT = 2  # `PRAGMA user_version`; the Alembic revision of the same number leads to it
 
 metadata = MetaData()
 
@@ -79,6 +79,7 @@ verdicts = Table(
     "verdicts",
     metadata,
     Column("case_id", Text, primary_key=True),
+    Column("sla", Text, primary_key=True),
     Column("quarter", Integer, primary_key=True),
     Column("at_us", Integer, nullable=False),
     Column("p_late", Float, nullable=False),
@@ -95,8 +96,9 @@ outcomes = Table(
     Column("case_id", Text, nullable=False),
     Column("end_us", Integer, nullable=False),
     Column("late", Boolean),
+    Column("sla", Text, nullable=False, server_default="default"),
 )
-Index("outcomes_case", outcomes.c.case_id, unique=True)
+Index("outcomes_case", outcomes.c.case_id, outcomes.c.sla, unique=True)
 
 alerts = Table(
     "alerts",
@@ -111,9 +113,10 @@ alerts = Table(
     Column("acknowledged_us", Integer),
     Column("message", Text, nullable=False),
     Column("detail", Text, nullable=False),  # JSON: the verdict, or a digest's counts
+    Column("sla", Text, nullable=False, server_default="default"),
     sqlite_autoincrement=True,
 )
-Index("alerts_case", alerts.c.case_id, alerts.c.kind, unique=True)
+Index("alerts_case", alerts.c.case_id, alerts.c.sla, alerts.c.kind, unique=True)
 Index("alerts_listed", alerts.c.digest, alerts.c.id, alerts.c.acknowledged_us)
 
 outbox = Table(

@@ -49,6 +49,10 @@ class Writer(Snapshot):
                 insert(schema.settings), {"key": key, "value": json.dumps(value)}
             )
 
+    def forget_settings(self, prefix: str) -> None:
+        named = schema.settings.c.key.startswith(prefix, autoescape=True)
+        self.connection.execute(delete(schema.settings).where(named))
+
     def expect_bulk(self) -> None:
         self.connection.exec_driver_sql("PRAGMA cache_size = -200000")
 

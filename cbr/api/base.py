@@ -23,18 +23,19 @@ from cbr.db.snapshot import reading
 from cbr.db.writer import Writer
 from cbr.kernels.threads import threads
 from cbr.model.clock import now_us
+from cbr.model.deadlines import check_deadlines
 from cbr.model.moments import Moment
 from cbr.model.rules import Rules
 from cbr.retain import upkeep
 from cbr.retain.buckets import Buckets
-from cbr.retain.load import check_rules, configure, load
+from cbr.retain.load import configure, load
 from cbr.retain.revise import revise
 from cbr.retain.settings import headers_of, rules_of
 from cbr.retain.store import SqliteStore
 from cbr.retrieve.cache import Cache, DamagedCacheError
 
 from .info import Counts, Info, counts, info
-from .keywords import LoadKeywords, RuleKeywords, split_options, takes
+from .keywords import ConfigKeywords, LoadKeywords, settled, split_options, takes
 from .reasoner import Reasoner
 
 T = TypeVar("T")
@@ -69,8 +70,8 @@ class CaseBase(Reasoner):
     ) -> Counts:
         """Create or extend the base, all or nothing, and return its counts."""
         rules = self._rules_so_far()
-        how, changes = split_options(options, rules, self._headers())
-        check_rules(rules.changed(changes))
+        how, changes = split_options(settled(options, LoadKeywords), rules, self._headers())
+        check_deadlines(rules.changed(changes))
         if not flat(logs):
             raise InputError("name at least one log to load")
         batches = read_batches(flat(logs), how, progress)
@@ -82,10 +83,10 @@ class CaseBase(Reasoner):
         with reading(self.path) as snapshot:
             return counts(snapshot)
 
-    @takes(RuleKeywords)
-    def config(self, **rules: Unpack[RuleKeywords]) -> dict[str, Any]:
+    @takes(ConfigKeywords)
+    def config(self, **rules: Unpack[ConfigKeywords]) -> dict[str, Any]:
         """Change rules without reloading, and return them all. Empty text clears a rule."""
-        self._configure(rules)
+        self._configure(settled(rules, ConfigKeywords))
         return self._rules().to_dict()
 
     def info(self) -> Info:

@@ -16,7 +16,7 @@ from cbr.model.survey import check_names
 from cbr.spark.counts import discover_on
 
 from .discovery_inputs import FILE, read, read_reference
-from .keywords import DiscoverKeywords, split_options, takes
+from .keywords import DiscoverKeywords, settled, split_options, takes
 
 
 @takes(DiscoverKeywords)
@@ -44,7 +44,7 @@ def discover(
     require("cpu" if spark and backend == "cuda" else backend)
     if steps not in STEP_KINDS:
         raise InputError(Option("steps"), f" is one of {', '.join(STEP_KINDS)}, not {steps!r}")
-    options, changes = split_options(keywords, Rules())
+    options, changes = split_options(settled(keywords, DiscoverKeywords), Rules())
     rules = Rules().changed(changes)
     given = None if reference is None else read_reference(reference, options)
     is_path = isinstance(reference, str | os.PathLike) and os.path.exists(reference)

@@ -14,6 +14,8 @@ from cbr.data.options import ReadOptions
 from cbr.data.text import nearest_name
 from cbr.model.rules import Rules
 
+from .settings_file import Settings, with_settings
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 Names = str | Sequence[str] | None
 Duration = str | timedelta | None
@@ -54,6 +56,7 @@ class CourseKeywords(TypedDict, total=False):
     hours: str | None
     holidays: str | Sequence[str | date] | None
     timezone: str | None
+    config: Settings
 
 
 class RuleKeywords(CourseKeywords, total=False):
@@ -64,9 +67,19 @@ class RuleKeywords(CourseKeywords, total=False):
     bounds: str | Sequence[float] | None
     label: str | None
     ignore: Names
+    pause: Names
+    show: Names
 
 
-class LoadKeywords(ReadKeywords, RuleKeywords, total=False):
+class ConfigKeywords(RuleKeywords, total=False):
+    sla: Mapping[str, Mapping[str, Any]] | None  # the named SLAs
+
+
+class LoadKeywords(ReadKeywords, ConfigKeywords, total=False):
+    pass
+
+
+class BacktestKeywords(ReadKeywords, RuleKeywords, total=False):
     pass
 
 
@@ -115,9 +128,16 @@ def split_options(
     """
     reading = {name: value for name, value in given.items() if name in ReadKeywords.__annotations__}
     changes = {name: value for name, value in given.items() if name not in reading}
-    zone = reading.get("timezone")
-    if zone and (changes.get("hours") or not (rules.timezone or rules.hours or rules.holidays)):
+    zone, has_calendar = reading.get("timezone"), rules.timezone or rules.hours or rules.holidays
+    if zone and (changes.get("hours") or "=" in zone or not has_calendar):
         changes["timezone"] = zone
-    return informed(
-        ReadOptions(**reading), memory, changes.get("timezone", rules.timezone)
-    ), changes
+    usual = rules.changed({"timezone": changes.get("timezone")}).given_zone
+    if zone and "=" in zone:  # a zone for each site
+        reading["timezone"] = usual
+    return informed(ReadOptions(**reading), memory, usual), changes
+
+
+def settled(given: Mapping[str, Any], keywords: type) -> dict[str, Any]:
+    """The keywords, with those of their `config` file where they say nothing."""
+    found = with_settings(given.get("config"), given, keywords.__annotations__)
+    return {name: value for name, value in found.items() if name != "config"}

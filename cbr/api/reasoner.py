@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any, TypeVar, Unpack
 
-from cbr.data.errors import InputError
+from cbr.data.errors import InputError, Option
 from cbr.data.infer.mapping.memory import HeaderMemory
 from cbr.data.log import EventLog
 from cbr.data.reading.read import read_log
 from cbr.data.sources.locate import flat
 from cbr.data.text import quoted
 from cbr.kernels.backends import Backend, require
-from cbr.model.moments import Moment
+from cbr.model.moments import LAST_EVENT, Moment
 from cbr.model.rules import Rules
 from cbr.model.verdicts import Verdicts
 from cbr.retrieve.source import CaseStore
 from cbr.reuse.explain import Explanation
 
-from .keywords import ReadKeywords, split_options, takes
-from .request import ClassifyOptions, Selection
-from .running import RunningCases
+from .keywords import Duration, Names, ReadKeywords, split_options, takes
+from .outlook import Outlook, outlook_of
+from .request import ClassifyOptions
+from .running import RunningCases, verdicts_on
+from .selection import Selection, wall_us
 
 T = TypeVar("T")
 
@@ -38,15 +41,22 @@ class Reasoner(ABC):
         k: int | None = None,
         state: str | Sequence[str] | None = None,
         top: int | None = None,
+        sla: str | None = None,
+        show: Names = None,
+        where: Names = None,
+        sort: Names = None,
+        due_within: Duration = None,
         backend: Backend = "auto",
         **reading: Unpack[ReadKeywords],
     ) -> Verdicts:
         """Judge the cases of `logs`, or else the open cases of the base. Stores nothing."""
         self._require(backend)
-        options = ClassifyOptions(at, deadline, measure, k, backend)
-        selection = Selection.of(state, top)
+        options = ClassifyOptions(at, deadline, measure, k, backend, sla, show)
+        selection = Selection.of(state, top, where, sort, due_within)
         given = self._given(logs, reading)
-        return self._read(lambda store: RunningCases.of(store, given, options).verdicts(selection))
+        return self._read(
+            lambda store: verdicts_on(RunningCases.each(store, given, options), selection)
+        )
 
     @takes(ReadKeywords)
     def explain(
@@ -58,22 +68,59 @@ class Reasoner(ABC):
         deadline: str | timedelta | None = None,
         measure: str | None = None,
         k: int | None = None,
+        sla: str | None = None,
+        show: Names = None,
         backend: Backend = "auto",
         **reading: Unpack[ReadKeywords],
     ) -> Explanation:
         """The reasons for the verdict on one case of `logs`, or of the base."""
         self._require(backend)
-        options = ClassifyOptions(at, deadline, measure, k, backend)
+        options = ClassifyOptions(at, deadline, measure, k, backend, sla, show)
         given = self._given(logs, reading)
 
         def reason(store: CaseStore) -> Explanation:
             one = RunningCases.of(store, given, options).about(case_id, or_finished=given is None)
             if not len(one.cases):
                 when = f" at {one.at}" if at and one.at else ""
-                raise InputError(f"there is no case {quoted(case_id)}{when}")
+                under = f" under the SLA {quoted(sla)}" if sla else ""
+                raise InputError(f"there is no case {quoted(case_id)}{when}{under}")
             return one.explanation()
 
         return self._read(reason)
+
+    @takes()
+    def outlook(
+        self,
+        *,
+        by: str | None = None,
+        within: str | timedelta = "7d",
+        at: Moment = None,
+        sla: str | None = None,
+        where: Names = None,
+        backend: Backend = "auto",
+    ) -> list[Outlook]:
+        """For each value of a column: what is open, overdue, and about to breach."""
+        self._require(backend)
+        if at == LAST_EVENT:
+            raise InputError(
+                "an outlook is as of one moment: give ", Option("at"), " a time, or now"
+            )
+        options, selection = (
+            ClassifyOptions(at, backend=backend, sla=sla),
+            Selection.of(where=where),
+        )
+        within_us = wall_us(within, "within")
+
+        def count(store: CaseStore) -> list[Outlook]:
+            running = RunningCases.each(store, None, options)
+            logging.getLogger("cbr").info("as of %s UTC", f"{running[0].at:%Y-%m-%d %H:%M:%S}")
+            return [
+                row
+                for one in running
+                for row in outlook_of(one.judged(), one.lately(), by, within_us, selection)
+            ]
+
+        return self._read(count)
 
     def _given(self, logs: Sequence[Any], reading: ReadKeywords) -> EventLog | None:
         if not logs:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -19,67 +19,85 @@ from cbr.db.snapshot import only, without
 from cbr.kernels.backends import Backend
 from cbr.measures.registry import MEASURES, by_default
 from cbr.model.cases import Cases
+from cbr.model.conditions import known_column
 from cbr.model.deadlines import Deadline
 from cbr.model.moments import LAST_EVENT, moment_us
 from cbr.model.rules import Rules
+from cbr.model.slas import ALL, DEFAULT, as_names
 from cbr.model.standing import Standing
 from cbr.model.survey import no_end_advice
 from cbr.model.verdicts import Verdicts, by_urgency
 from cbr.retrieve.source import CaseStore, PrecedentSource
 from cbr.reuse.explain import Explanation, explain
 from cbr.reuse.forecast import Forecast
-from cbr.reuse.table import tabulate
 
-from .request import ClassifyOptions, Selection
+from .judged import Judged, public, rows_of, shown_columns
+from .outlook import LATELY_US
+from .request import ClassifyOptions
+from .selection import Selection
 
 _CELLS = 2_000_000  # precedents in memory at once
 
 
 class RunningCases(NamedTuple):
-    """Cases to judge, and what to judge them by. Without `now_us`, none has been idle."""
+    """Cases to judge, and what to judge them by. All are under one SLA."""
 
     cases: Cases
     source: PrecedentSource
     deadline: Deadline
-    now_us: int | None
     options: ClassifyOptions
+    attributes: list[str]  # of the store and of any given log
+    at_us: int
+
+    @staticmethod
+    def each(
+        store: CaseStore, given: EventLog | None, options: ClassifyOptions
+    ) -> list[RunningCases]:
+        """For each SLA that is asked for: the cases of `given`, or else the store's open ones."""
+        if given is None and not store.rules.has_ends:
+            raise InputError(no_end_advice(store.some()))
+        if options.deadline and options.sla == ALL:
+            raise InputError(Option("deadline"), " is for one SLA: name it with ", Option("sla"))
+        slas = [
+            one.changed({"deadline": options.deadline}) for one in store.rules.each(options.sla)
+        ]
+        attributes = list(dict.fromkeys(store.attributes() + (given.attributes if given else [])))
+        for name in as_names(options.show or ()):
+            known_column(Option("show"), name, attributes)
+        at_us = moment_us(options.at, store.rules, store.newest_us(), given)
+        sources = {one.name: store.source(one, at_us) for one in slas}
+        log = None if given is None else _joined(given, store, sources.get(DEFAULT), at_us)
+        found = []
+        for rules in slas:
+            source, deadline = sources[rules.name], _deadline(store, rules)
+            if options.deadline:
+                deadline.check(attributes)
+            if deadline.by_value and (options.deadline or given is not None):
+                logs = store.some() if options.deadline else None, given
+                values = (deadline.values(one) for one in logs if one is not None)
+                deadline.check_values(set().union(*values), strict=bool(options.deadline))
+            cases = source.open if log is None else Cases.at(log, rules, at_us, running=True)
+            found.append(RunningCases(cases, source, deadline, options, attributes, at_us))
+        return found
 
     @staticmethod
     def of(store: CaseStore, given: EventLog | None, options: ClassifyOptions) -> RunningCases:
-        """The cases of `given`, or else the open cases of the store."""
-        rules = store.rules.changed({"deadline": options.deadline})
-        if given is None and not rules.has_ends:
-            raise InputError(no_end_advice(store.some()))
-        deadline = Deadline.parse(rules, store.default_deadline_us())
-        if options.deadline:
-            deadline.check(store.attributes() + (given.attributes if given else []))
-        if deadline.by_value and (options.deadline or given is not None):
-            logs = store.some() if options.deadline else None, given
-            values = (deadline.values(log) for log in logs if log is not None)
-            deadline.check_values(set().union(*values), strict=bool(options.deadline))
-        at_us = moment_us(options.at, rules, store.newest_us(), given)
-        source = store.source(rules, at_us)
-        if given is None:
-            cases = source.open
-        else:
-            joined = only(source.open.log, given.ids) if rules.has_ends else EventLog.empty()
-            if rules.has_ends and (rows := is_snapshot(given)).any():
-                # A stored row may be the later one, even if it has finished its case.
-                stored = source.find(given.ids.filter(to_arrow(rows))).log
-                joined = EventLog.concat(
-                    [joined, without(stored.take(is_snapshot(stored)), joined.ids)]
-                )
-            cases = _seen_at(extend(joined, given), rules, at_us)
-        now_us = None if options.at == LAST_EVENT else at_us
-        return RunningCases(cases, source, deadline, now_us, options)
+        if options.sla == ALL:
+            raise InputError("name one SLA with ", Option("sla"))
+        return RunningCases.each(store, given, options)[0]
 
     @staticmethod
     def open_in(
         store: CaseStore, source: PrecedentSource, at_us: int, backend: Backend
     ) -> RunningCases:
         """The open cases of a source that is at hand, under the store's own rules."""
-        deadline = Deadline.parse(store.rules, store.default_deadline_us())
-        return RunningCases(source.open, source, deadline, at_us, ClassifyOptions(backend=backend))
+        deadline, options = _deadline(store, source.open.rules), ClassifyOptions(backend=backend)
+        return RunningCases(source.open, source, deadline, options, store.attributes(), at_us)
+
+    @property
+    def now_us(self) -> int | None:
+        """None where each case stands at its last event."""
+        return None if self.options.at == LAST_EVENT else self.at_us
 
     @property
     def at(self) -> datetime | None:
@@ -100,28 +118,55 @@ class RunningCases(NamedTuple):
         for measure, group in [group for group in groups if len(group[1])] or groups[:1]:
             for start in range(0, len(group) or 1, size):
                 some = group.take(np.arange(start, min(len(group), start + size)))
-                idle_us = some.duration_us * 0 if self.now_us is None else some.idle_us(self.now_us)
-                standing = Standing(some, idle_us, self.deadline)
+                standing = Standing.at(some, self.now_us, self.deadline)
                 yield cycle.forecast(standing, self.source, measure, options.k, options.backend)
 
-    def table(self) -> pa.Table:
-        """The verdicts, the most urgent first."""
-        tables = [tabulate(forecast, self.source.revisions) for forecast in self.forecasts()]
-        return by_urgency(pa.concat_tables(tables))
+    def judged(self) -> Judged:
+        tables = [rows_of(one, self.source.revisions, self._shown) for one in self.forecasts()]
+        table = by_urgency(pa.concat_tables(tables))
+        return Judged(table, self.cases.log, self.attributes, self.at_us)
 
-    def verdicts(self, selection: Selection) -> Verdicts:
-        return Verdicts(selection.of_table(self.table()), self.at, self.source.backend_used)
+    def lately(self) -> Standing:
+        """The cases that finished lately."""
+        return Standing.at(self.source.finished_since(self.at_us - LATELY_US), None, self.deadline)
 
     def explanation(self) -> Explanation:
         """For one case."""
         forecast, source = next(self.forecasts()), self.source
         fit, past = source.fit(forecast.measure.name), source.find(forecast.precedents.finished.ids)
-        return explain(forecast, fit, past, source.revisions, self.at, source.backend_used)
+        row = public(rows_of(forecast, source.revisions, self._shown))
+        verdicts = Verdicts(row, self.at, source.backend_used)
+        return explain(forecast, verdicts, fit, past, source.revisions)
+
+    @property
+    def _shown(self) -> dict[str, str]:
+        wanted = self.cases.rules.show if self.options.show is None else as_names(self.options.show)
+        return shown_columns(wanted, self.attributes)
 
 
-def _seen_at(given: EventLog, rules: Rules, at_us: int) -> Cases:
-    cases = Cases.at(given, rules, at_us, running=True)
-    if later := len(given) - len(cases):
+def verdicts_on(running: Sequence[RunningCases], selection: Selection) -> Verdicts:
+    table = selection.table([one.judged() for one in running])
+    return Verdicts(table, running[0].at, running[0].source.backend_used)
+
+
+def _deadline(store: CaseStore, rules: Rules) -> Deadline:
+    return Deadline.parse(rules, None if rules.scope else store.default_deadline_us())
+
+
+def _joined(
+    given: EventLog, store: CaseStore, source: PrecedentSource | None, at_us: int
+) -> EventLog:
+    """The given cases, with the stored events of those that are open under the default SLA."""
+    stored = EventLog.empty()
+    if store.rules.has_ends:
+        source = source or store.source(store.rules, at_us)
+        stored = only(source.open.log, given.ids)
+        if (rows := is_snapshot(given)).any():
+            # A stored row may be the later one, even if it has finished its case.
+            found = source.find(given.ids.filter(to_arrow(rows))).log
+            stored = EventLog.concat([stored, without(found.take(is_snapshot(found)), stored.ids)])
+    log = extend(stored, given)
+    if later := np.count_nonzero(log.time_us[log.offsets[:-1]] > at_us):
         said = f"left out {later:,} of the cases, which begin after {moment(at_us)}: see "
         logging.getLogger("cbr").warning(Message(said, Option("at")))
-    return cases
+    return log

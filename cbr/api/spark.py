@@ -10,6 +10,7 @@ from typing import Any, TypeVar, Unpack
 from cbr.data.infer.mapping.memory import HeaderMemory
 from cbr.data.sources.locate import flat
 from cbr.kernels.backends import Backend
+from cbr.model.deadlines import check_deadlines
 from cbr.model.rules import Rules
 from cbr.retrieve.cache import DamagedCacheError
 from cbr.retrieve.source import CaseStore
@@ -17,7 +18,7 @@ from cbr.spark.cluster import Cluster, explained
 from cbr.spark.grouping import is_frame
 from cbr.spark.store import SparkStore
 
-from .keywords import LoadKeywords, split_options, takes
+from .keywords import LoadKeywords, settled, split_options, takes
 from .reasoner import Reasoner
 
 T = TypeVar("T")
@@ -40,8 +41,11 @@ class SparkHistory(Reasoner):
         keep: str | os.PathLike[str] | None = None,
         **options: Unpack[LoadKeywords],
     ) -> None:
-        sources, (reading, changes) = flat(history), split_options(options, Rules())
-        Rules().changed(changes)  # refuse a bad rule before a cluster starts
+        sources, (reading, changes) = (
+            flat(history),
+            split_options(settled(options, LoadKeywords), Rules()),
+        )
+        check_deadlines(Rules().changed(changes))  # refuse a bad rule before a cluster starts
         self._memory = reading.memory
         own = (source.sparkSession for source in sources if is_frame(source))
         cluster = Cluster(spark or next(own, "local[*]"))

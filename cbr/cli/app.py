@@ -23,6 +23,7 @@ COMMANDS = {
     "demo": ("demo", "Try it on invented cases."),
     "load": ("bases", "Create or extend a case base."),
     "classify": ("classify", "Say which cases will be late, and why."),
+    "outlook": ("outlook", "Count what is open, overdue and about to breach, by team."),
     "config": ("bases", "Show or change the rules."),
     "info": ("bases", "Show the counts, the rules and the features in use."),
     "discover": ("discover", "Find the flow, handovers, gateways and conformance."),

@@ -32,6 +32,12 @@ class ReportFormat(StrEnum):
     json = "json"
 
 
+class RulesFormat(StrEnum):
+    table = "table"
+    json = "json"
+    toml = "toml"
+
+
 class RowsFormat(StrEnum):
     table = "table"
     json = "json"
@@ -47,6 +53,10 @@ AlertAt = Annotated[float, typer.Option(help="The chance of lateness that raises
 SparkFlag = Annotated[
     str | None,
     typer.Option(metavar="MASTER", help="Use Spark, like spark://host:7077 or 'local[*]'."),
+]
+SlaFlag = Annotated[str | None, typer.Option(metavar="NAME", help="One of the SLAs, or all.")]
+WhereFlag = Annotated[
+    list[str] | None, typer.Option(metavar="COLUMN=VALUE", help="Only such cases. Repeatable.")
 ]
 LOGS_HELP = "Files, folders, URLs, or - for standard input."
 
@@ -87,7 +97,7 @@ def flags_from(
                 ],
             )
             for field in fields(options)
-            if field.name not in own and (not only or field.name in only)
+            if field.metadata and field.name not in own and (not only or field.name in only)
         ]
 
         @wraps(command)

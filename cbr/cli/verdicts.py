@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
@@ -20,7 +21,14 @@ def print_verdicts(verdicts: cbr.Verdicts, rules: Rules, most: int) -> None:
     if not verdicts:
         return say("No cases to show. An earlier moment may have open ones: see --at.")
     headers = ["case", "state", "delay", "p_late", "due", "expected finish", "80% range"]
-    rows = [_row(verdict, rules) for verdict in verdicts[:most]]
+    several = len(verdicts.to_arrow()["sla"].unique()) > 1
+    headers[1:1] = ["sla"] * several + list(verdicts[0].shown)
+    rows = []
+    for verdict in verdicts[:most]:
+        case, *rest = _row(verdict, rules)
+        rows.append(
+            [case, *[verdict.sla] * several, *(x or "-" for x in verdict.shown.values()), *rest]
+        )
     print_table([*headers, "precedents"], rows, right=["p_late"])
     counts = Counter(verdicts.to_arrow()["state"].to_pylist())
     summary = ", ".join(f"{counts[s]:,} {s.replace('_', ' ')}" for s in STATES if counts[s])
@@ -32,7 +40,12 @@ def print_verdicts(verdicts: cbr.Verdicts, rules: Rules, most: int) -> None:
 def print_explanation(found: cbr.Explanation, rules: Rules) -> None:
     verdict, nearest = found.verdict, found.verdict.precedents
     names = ["case", "state", "delay", "chance of lateness", "due", "expected finish", "80% range"]
-    print_table(["", ""], zip(names, _row(verdict, rules), strict=False))
+    facts = list(zip(names, _row(verdict, rules), strict=False))
+    facts[1:1] = [("sla", verdict.sla)] * bool(rules.sla) + [
+        (k, v or "-") for k, v in verdict.shown.items()
+    ]
+    print_table(["", ""], facts)
+    rules = rules.under(verdict.sla)
     say()
     for sentence in found.reasons:
         say(sentence)
@@ -58,6 +71,27 @@ def print_explanation(found: cbr.Explanation, rules: Rules) -> None:
             say(f"Note on {one.case}: {one.note}")
 
 
+def print_outlook(rows: Sequence[cbr.Outlook], by: str | None, within: str) -> None:
+    several = len({row.sla for row in rows}) > 1
+    figures = ["open", "overdue", "at risk", "paused", "will breach", "80% range", "met lately"]
+    cells = [
+        [
+            row.group or "(none)",
+            *[row.sla] * several,
+            *(f"{n:,}" for n in (row.open, row.overdue + row.dormant, row.at_risk, row.paused)),
+            f"{row.expected_late:,.1f}",
+            f"{row.low:,} to {row.high:,}",
+            "-" if row.met_share is None else f"{row.met_share:.0%} of {row.finished:,}",
+        ]
+        for row in rows
+    ]
+    print_table([by or "cases", *["sla"] * several, *figures], cells, right=figures)
+    say()
+    say(f"Breaches are of cases open now, within {within}. Lately is the last four weeks.")
+    if dormant := sum(row.dormant for row in rows):
+        say(f"Of the overdue, {dormant:,} are dormant.")
+
+
 def asked(at: datetime | None, backend: str) -> str:
     when = f"{at:%Y-%m-%d %H:%M:%S} UTC" if at else "each case's last event"
     return f"as of {when}; backend {backend}"
@@ -71,7 +105,7 @@ def _row(verdict: cbr.Verdict, rules: Rules) -> list[Cell]:
     pattern = "%b %d" if low and high and (high - low).days > 2 else "%b %d %H:%M"
     return [
         verdict.case,
-        (verdict.state, _STYLES.get(verdict.state, "")),
+        (verdict.state + " (paused)" * verdict.paused, _STYLES.get(verdict.state, "")),
         verdict.delay or "-",
         "-" if verdict.p_late is None else _percent(verdict.p_late),
         local(verdict.due),
@@ -90,4 +124,4 @@ def flat(verdicts: cbr.Verdicts) -> Any:
     """The precedents as their ids in one cell."""
     table = verdicts.to_arrow()
     ids = ["; ".join(one["case"] for one in row) for row in table["precedents"].to_pylist()]
-    return table.drop_columns("precedents").append_column("precedents", strings(ids))
+    return table.set_column(table.column_names.index("precedents"), "precedents", strings(ids))

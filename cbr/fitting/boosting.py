@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cbr.data.columns import Flags, Floats, Ints
+from cbr.data.errors import Message, Option
 from cbr.data.text import listed
 from cbr.kernels.trees import AHEAD, LEAF, TOTAL
 from cbr.measures.features.candidates import candidates, stamped_later
@@ -58,9 +59,12 @@ def learn_survival(sample: Cases) -> Survival:
     later = [f for f in features if isinstance(f.of, str) and stamped_later(sample, f.of)]
     if later:
         logging.getLogger("cbr").warning(
-            "%s may have been filled in afterwards: it tells open cases from finished ones at "
-            "their first event; if so, --ignore it",
-            listed([feature.of for feature in later]),
+            Message(
+                f"{listed([feature.of for feature in later])} may have been filled in "
+                "afterwards: it "
+                "tells open cases from finished ones at their first event; if so, give ",
+                Option("ignore"),
+            )
         )
     features = [feature for feature in features if feature not in later]
     lives = _Lives(sample, ABANDONED * (dormant_after_us(past) or 0))
@@ -70,7 +74,8 @@ def learn_survival(sample: Cases) -> Survival:
     elapsed_us = lives.cases.elapsed_us[rows] + idle_us
     kinds = 2 * prefixes.step[rows] + (idle_us > 0)
     ahead_us = _horizons(left_us, elapsed_us, kinds, np.sort(past.duration_us), rng)
-    seen = lives.cases.reading_us[rows] + idle_us + ahead_us <= lives.now_us
+    seen = idle_us + ahead_us <= lives.watched_us[rows]
+    seen &= ~lives.open[rows] | (left_us >= ahead_us)  # a pause may have kept the answer back
     outlasted = (left_us > ahead_us) | lives.open[rows]
     if len(np.unique(outlasted[seen])) < 2:
         return _NO_TREES
@@ -130,8 +135,9 @@ class _Lives:
         newest_us = int(sample.log.time_us.max())
         self.cases = cases = sample.take(sample.idle_us(newest_us) <= abandoned_us)
         # That silence has ended a case shows only later.
-        self.now_us = int(cases.rules.clock.read(newest_us)) - (cases.rules.quiet_us or 0)
+        now_us = cases.clocks.read(np.full(len(cases), newest_us)) - (cases.rules.quiet_us or 0)
         idle_us, case = cases.idle_us(newest_us), cases.log.case
+        self.watched_us = now_us[case] - cases.worked_us  # after each event
         self.open: Flags = ~cases.finished[case]
         self.states = np.delete(np.arange(len(case)), cases.last[cases.finished])
         self.remaining_us = (cases.duration_us + idle_us)[case] - cases.elapsed_us  # at least

@@ -28,6 +28,7 @@ class MemoryPrecedents(LocalPrecedents):
     ) -> None:
         self.rules, self.revisions = rules, revisions or {}
         self.open = Cases.concat([cases.take(~cases.finished) for cases in seen], rules)
+        self._seen = seen
         self._past = [cases.precedents() for cases in seen] or [self.open]
         self._fits: dict[str, Any] = {}
         self._parts: dict[str, Part] = {}
@@ -47,4 +48,7 @@ class MemoryPrecedents(LocalPrecedents):
         return [(self._parts[measure], np.zeros(len(self._parts[measure]), np.bool_))]
 
     def find(self, ids: pa.StringArray) -> Cases:
-        return Cases.concat([c.take(among(c.log.ids, ids)) for c in self._past], self.rules)
+        return Cases.concat([c.take(among(c.log.ids, ids)) for c in self._seen], self.rules)
+
+    def finished_since(self, since_us: int) -> Cases:
+        return Cases.concat([cases.ended_since(since_us) for cases in self._seen], self.rules)

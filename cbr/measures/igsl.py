@@ -14,7 +14,7 @@ from cbr.model.cases import Cases
 from cbr.model.steps import lifecycle_varies, steps
 
 from .features.prefixes import known_steps, link_name
-from .measure import BlockQueries, Bytes, Comparison, States, dormant_after_us
+from .measure import BlockQueries, Bytes, Comparison, States, dormant_after_us, pauses_ahead_us
 
 MAX_LINKS = 256
 
@@ -45,6 +45,7 @@ class Igsl:
                 (cases.log.lengths - 1).astype(np.int32),
                 np.full(len(cases), 2**32 - 2, np.uint32),  # a whole case outlasts any idle time
                 cases.duration_us,
+                pauses_ahead_us(cases, cases.first),
             )
         ]
 

@@ -24,6 +24,7 @@ class States(NamedTuple):
     position: Codes  # of the state's last event within its case
     wait_s: NDArray[np.uint32]  # until the next event
     remaining_us: Ints
+    pause_us: Ints  # [states, 2]: until the next event, and later; no columns without pauses
 
 
 class BlockQueries(NamedTuple):
@@ -83,6 +84,15 @@ def dormant_after_us(sample: Cases) -> int | None:
     if not len(sample):
         return None
     return int(np.quantile(np.maximum.reduceat(sample.wait_us, sample.first), 0.99))
+
+
+def pauses_ahead_us(cases: Cases, rows: Ints) -> Ints:
+    """`States.pause_us` at these events."""
+    if not cases.rules.pause:
+        return np.empty((len(rows), 0), np.int64)
+    last = cases.last[cases.log.case[rows]]
+    now, then = cases.waited_us[rows], cases.waited_us[np.minimum(rows + 1, last)]
+    return np.column_stack([then - now, cases.waited_us[last] - then])
 
 
 def whole_seconds(duration_us: Ints) -> NDArray[np.uint32]:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,10 @@ from cbr.data.infer.roles import column_named, key
 from cbr.data.log import EventLog
 from cbr.data.text import spaced
 
+from .calendars import Clocks
+from .conditions import Condition, all_hold, column_of, latest_values
 from .rules import CLASSES, Rules
+from .slas import Sla
 
 # An event in one of these phases says that its activity is not over, so it ends no case.
 _UNDER_WAY = re.compile(
@@ -30,12 +33,16 @@ _LABELS = {name: i for i, name in enumerate(CLASSES)} | {"no delay": 0}
 
 @dataclass(frozen=True, eq=False)
 class Cases:
-    """`log` holds no event after the moment, and none after its case finished."""
+    """`log` holds no event after the moment, and none from outside its case's clock.
+
+    Durations are those of the SLA: working time, without pauses.
+    """
 
     log: EventLog
     rules: Rules
     finished: Flags
     label: NDArray[np.int8]  # a place in CLASSES, or -1
+    whole: Flags  # begins as `start` says, and so was not cut off by an export's window
 
     @staticmethod
     def at(log: EventLog, rules: Rules, now_us: int, running: bool = False) -> Cases:
@@ -48,26 +55,50 @@ class Cases:
         if not rules.has_ends:
             finished = over & (not running)
         label = labels(log, rules)
-        if (last != log.offsets[1:] - 1).any():
-            log = log.filter(np.arange(len(log.case)) <= last[log.case])
-        return Cases(log, rules, finished, label)
+        whole = np.ones(len(log), np.bool_)
+        if rules.start:
+            whole = is_activity(log, rules.start)[log.offsets[:-1]]
+        cases = Cases(_until(log, last), rules, finished, label, whole)
+        return cases._within(rules.scope) if rules.scope else cases
+
+    def _within(self, sla: Sla) -> Cases:
+        """The cases to which a named SLA applies, each from its start to its stop."""
+        log, first = self.log, self.first
+        if sla.begin:
+            first = _first_of(log, is_activity(log, sla.begin))
+        stops = is_end(log, sla.to) & (
+            np.arange(len(log.case)) >= first[log.case] + bool(sla.begin)
+        )
+        stop = _first_of(log, stops)
+        log = _until(log, np.where(stop < 0, self.last, stop))
+        applies = (first >= 0) & all_hold(sla.conditions, partial(latest_values, log), len(log))
+        cases = replace(self, log=log, finished=self.finished | (stop >= 0)).take(applies)
+        return replace(cases, log=cases.log.after((first - self.first)[applies]))
 
     @staticmethod
     def running(log: EventLog, rules: Rules) -> Cases:
         """All open and unlabelled, as the prefixes of past cases are when they are asked about."""
-        return Cases(log, rules, np.zeros(len(log), np.bool_), np.full(len(log), -1, np.int8))
+        finished = np.zeros(len(log), np.bool_)
+        return Cases(log, rules, finished, np.full(len(log), -1, np.int8), ~finished)
 
     @staticmethod
     def concat(parts: Sequence[Cases], rules: Rules) -> Cases:
         finished = np.concatenate([np.empty(0, np.bool_), *(part.finished for part in parts)])
         label = np.concatenate([np.empty(0, np.int8), *(part.label for part in parts)])
-        return Cases(EventLog.concat([part.log for part in parts]), rules, finished, label)
+        whole = np.concatenate([np.empty(0, np.bool_), *(part.whole for part in parts)])
+        return Cases(EventLog.concat([part.log for part in parts]), rules, finished, label, whole)
 
     def __len__(self) -> int:
         return len(self.log)
 
     def take(self, cases: NDArray[Any]) -> Cases:
-        return Cases(self.log.take(cases), self.rules, self.finished[cases], self.label[cases])
+        return Cases(
+            self.log.take(cases),
+            self.rules,
+            self.finished[cases],
+            self.label[cases],
+            self.whole[cases],
+        )
 
     @cached_property
     def first(self) -> Ints:
@@ -79,9 +110,38 @@ class Cases:
         return self.log.offsets[1:] - 1
 
     @cached_property
+    def clocks(self) -> Clocks:
+        return Clocks(*self.rules.calendars.of(self.log))
+
+    @cached_property
+    def worked_us(self) -> Ints:
+        """What its case's calendar showed at each event. Pauses do not stop it."""
+        return self.clocks.read(self.log.time_us, self.log)
+
+    @cached_property
+    def paused(self) -> Flags:
+        """Which events stop the clock, until the next one that does not."""
+        log, names = self.log, self.rules.pause
+        paused = is_activity(log, names) if names else np.zeros(len(log.case), np.bool_)
+        for condition in (Condition.parse(one, Option("pause")) for one in names if "=" in one[1:]):
+            if column := column_of(condition.column, log.attributes):
+                paused |= condition.holds(log.column(column))
+        return paused
+
+    @cached_property
+    def waited_us(self) -> Ints:
+        """For each event, the working time that its case had spent in pauses."""
+        if not self.rules.pause:
+            return np.zeros(len(self.log.case), np.int64)
+        pause_us = np.diff(self.worked_us, append=0) * self.paused
+        pause_us[self.last] = 0
+        total_us = np.cumsum(pause_us) - pause_us
+        return total_us - np.repeat(total_us[self.first], self.log.lengths)
+
+    @cached_property
     def reading_us(self) -> Ints:
-        """What the rules' clock showed at each event."""
-        return self.rules.clock.read(self.log.time_us)
+        """What the SLA's clock showed at each event."""
+        return self.worked_us - self.waited_us if self.rules.pause else self.worked_us
 
     @cached_property
     def elapsed_us(self) -> Ints:
@@ -100,17 +160,22 @@ class Cases:
         wait_us[self.last] = 0
         return wait_us
 
-    @cached_property
-    def whole(self) -> Flags:
-        """Which cases begin as `--start` says, and so were not cut off by an export's window."""
-        if not self.rules.start:
-            return np.ones(len(self), np.bool_)
-        return is_activity(self.log, self.rules.start)[self.first]
+    def silence_us(self, now_us: int) -> Ints:
+        """For each open case, the working time since its last event; 0 for a finished one."""
+        now_worked_us = self.clocks.read(np.full(len(self), now_us))
+        return np.where(self.finished, 0, now_worked_us - self.worked_us[self.last])
 
     def idle_us(self, now_us: int) -> Ints:
-        """For each open case, the time since its last event; 0 for a finished one."""
-        idle_us = self.rules.clock.read(now_us) - self.reading_us[self.last]
-        return np.where(self.finished, 0, idle_us)
+        """The part of that silence which counts: none, in a pause."""
+        return self.silence_us(now_us) * ~self.paused[self.last]
+
+    def local_after_us(self, rows: Ints, idle_us: Ints) -> Ints:
+        """What the wall clocks show, so much working time after these events."""
+        case = self.log.case[rows]
+        return self.clocks.local_us(self.clocks.when(self.worked_us[rows] + idle_us, case), case)
+
+    def ended_since(self, since_us: int) -> Cases:
+        return self.take(self.finished & (self.log.time_us[self.last] >= since_us))
 
     def precedents(self) -> Cases:
         return self.take(self.finished & self.whole)
@@ -123,7 +188,7 @@ def ending(log: EventLog, rules: Rules, now_us: int) -> tuple[Ints, Flags]:
     """
     last, finished = log.offsets[1:] - 1, np.zeros(len(log), np.bool_)
     if rules.end:
-        ends = np.flatnonzero(is_end(log, rules))
+        ends = np.flatnonzero(is_end(log, rules.end))
         if rules.reopen:
             reopened = np.full(len(log), -1)
             rows = np.flatnonzero(is_activity(log, rules.reopen))
@@ -136,13 +201,27 @@ def ending(log: EventLog, rules: Rules, now_us: int) -> tuple[Ints, Flags]:
     return last, finished
 
 
+def _first_of(log: EventLog, flags: Flags) -> Ints:
+    """For each case, its first flagged row; -1 if it has none."""
+    first, rows = np.full(len(log), -1), np.flatnonzero(flags)
+    rows = rows[np.diff(log.case[rows], prepend=-1) != 0]
+    first[log.case[rows]] = rows
+    return first
+
+
+def _until(log: EventLog, last: Ints) -> EventLog:
+    if (last == log.offsets[1:] - 1).all():
+        return log
+    return log.filter(np.arange(len(log.case)) <= last[log.case])
+
+
 def is_activity(log: EventLog, names: Sequence[str]) -> Flags:
     spellings = strings([*names, *map(spaced, names)])  # as it was stored once, and is read now
     return (places(log.names("activity"), spellings) >= 0)[log.codes("activity")]
 
 
-def is_end(log: EventLog, rules: Rules) -> Flags:
-    ends = is_activity(log, rules.end)
+def is_end(log: EventLog, names: Sequence[str]) -> Flags:
+    ends = is_activity(log, names)
     under_way = [
         bool(_UNDER_WAY.fullmatch(key(name))) for name in log.names("lifecycle").to_pylist()
     ]

@@ -77,8 +77,9 @@ class Calendar(Clock):
 
 @cache
 def clock_for(zone: str, hours: str | None, holidays: tuple[str, ...]) -> Clock:
-    """Wall time without hours or holidays. Holidays alone stop the clock on those days."""
-    if not hours and not holidays:
+    """Wall time without hours or holidays. Holidays alone stop the clock on those days, and
+    nothing stops the hours `24/7`."""
+    if (not hours and not holidays) or (hours or "").strip().lower() in ("24/7", "24x7"):
         return Clock()
     week, closed, local = _week(hours or "Mon-Sun 00:00-24:00"), _closed(holidays), zone_named(zone)
     first, shifts = date(YEARS[0], 1, 1), []

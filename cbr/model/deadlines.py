@@ -4,23 +4,31 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cbr.data.columns import Floats, Ints, codes_of, from_codes, trimmed
+from cbr.data.columns import Flags, Floats, Ints, codes_of, from_codes, trimmed
 from cbr.data.errors import InputError, Option
 from cbr.data.infer.roles import column_named
 from cbr.data.log import EventLog
+from cbr.data.text import nearest_name
 
+from .calendars import CalendarName
 from .cases import Cases
 from .clock import Clock
 from .due import check_map, mapped_us, read_dues, values_in, written_us
 from .rules import Rules
+from .slas import about
 
 _UNIT = re.compile(r"(?:^|[^a-z])(seconds?|minutes?|hours?|days?|weeks?|[shd])\W*$", re.IGNORECASE)
+
+
+class Stated(NamedTuple):
+    length_us: Floats  # NaN where the usual deadline serves
+    is_date: Flags
 
 
 @dataclass(frozen=True)
@@ -32,10 +40,19 @@ class Deadline:
     by_value: dict[str, int] = field(default_factory=dict)
     unit: str | None = None  # of a column of bare numbers
     has_rest: bool = False  # whether the map has a `*`
+    text: str | None = None  # the rule, whose `1d` is another length on another calendar
 
     @staticmethod
     def parse(rules: Rules, default_us: int | None) -> Deadline:
-        text, clock = rules.deadline, rules.clock
+        """The store's default deadline serves only its default SLA."""
+        return Deadline._on(rules.clock, rules.deadline, None if rules.scope else default_us)
+
+    @staticmethod
+    def _on(clock: Clock, text: str | None, default_us: int | None) -> Deadline:
+        return replace(Deadline._read(clock, text, default_us), text=text)
+
+    @staticmethod
+    def _read(clock: Clock, text: str | None, default_us: int | None) -> Deadline:
         if not text:
             return Deadline(default_us)
         if written_us(text, clock) is not None:
@@ -64,38 +81,56 @@ class Deadline:
         if self.column and not self._column(attributes):
             raise InputError(
                 Option("deadline"),
-                f" {self.column!r} is neither a duration like 5d nor a column; the columns "
-                f"are: {', '.join(attributes) or 'none'}",
+                f" {self.column!r} is neither a duration like 5d nor a column",
+                nearest_name(self.column, attributes),
             )
 
     def of(self, cases: Cases, rows: Ints | None = None) -> Floats:
-        """In microseconds of the rules' clock; NaN where nothing is known."""
-        own_us = self.stated(cases, rows)
+        """In microseconds of each case's clock, at its last event or else at the events in `rows`;
+        NaN where nothing is known."""
+        own_us = self.stated(cases, rows).length_us
         return (
             own_us if self.usual_us is None else np.where(np.isnan(own_us), self.usual_us, own_us)
         )
 
-    def stated(self, cases: Cases, rows: Ints | None = None) -> Floats:
-        """The deadlines that the column's latest values give, at each case's last event or else at
-        the events in `rows`; NaN where the column is empty."""
+    def dated(self, cases: Cases, rows: Ints | None = None) -> Flags:
+        """Where pauses count against the deadline, because it is a date."""
+        if cases.rules.pause:
+            return self.stated(cases, rows).is_date
+        return np.zeros(len(cases if rows is None else rows), np.bool_)
+
+    def stated(self, cases: Cases, rows: Ints | None = None) -> Stated:
+        """What a column's latest values say, or the case's own calendar makes of the rule."""
         rows = cases.last if rows is None else rows
-        log, clock = cases.log, cases.rules.clock
+        if not cases.rules.calendars.columns:
+            return self._stated(cases, rows, cases.clocks.names[0])
+        found = Stated(np.full(len(rows), np.nan), np.zeros(len(rows), np.bool_))
+        for place, calendar in enumerate(cases.clocks.names):
+            at = cases.clocks.of_case[cases.log.case[rows]] == place
+            own = Deadline._on(calendar.clock, self.text, None)
+            length_us, found.is_date[at] = own._stated(cases, rows[at], calendar)
+            found.length_us[at] = np.where(np.isnan(length_us), own.usual_us or np.nan, length_us)
+        return found
+
+    def _stated(self, cases: Cases, rows: Ints, calendar: CalendarName) -> Stated:
+        log, undated = cases.log, np.zeros(len(rows), np.bool_)
         name = self._column(log.attributes)
         if name is None:
-            return np.full(len(rows), np.nan)
+            return Stated(np.full(len(rows), np.nan), undated)
         column = trimmed(from_codes(log.latest(name)[rows], log.names(name)))
         codes, values = codes_of(column), column.dictionary
         if self.by_value:
-            return np.append(mapped_us(values, self.by_value), np.nan)[codes]
+            return Stated(np.append(mapped_us(values, self.by_value), np.nan)[codes], undated)
         assert self.column
         is_date, due_us, length_us = read_dues(
-            values, self.column, self.unit, clock, cases.rules.zone
+            values, self.column, self.unit, calendar.clock, calendar.timezone or "UTC"
         )
-        start_us = cases.reading_us[cases.first[log.case[rows]]]
-        until_us = np.maximum(np.append(due_us, 0)[codes] - start_us, 1)
-        return np.where(
-            np.append(is_date, False)[codes], until_us, np.append(length_us, np.nan)[codes]
+        start_us = cases.worked_us[cases.first[log.case[rows]]]
+        until_us, is_date = (
+            np.maximum(np.append(due_us, 0)[codes] - start_us, 1),
+            np.append(is_date, False)[codes],
         )
+        return Stated(np.where(is_date, until_us, np.append(length_us, np.nan)[codes]), is_date)
 
     def values(self, log: EventLog) -> set[str]:
         """What the column of a map holds."""
@@ -135,3 +170,9 @@ def default_deadline_us(ended_us: Ints, counts: Ints, ages_us: Ints) -> int | No
     running = counts[::-1].cumsum()[::-1] + len(ages_us) - np.sort(ages_us).searchsorted(ended_us)
     reached = np.cumprod(1 - counts / running) <= 0.25 + 1e-9
     return max(1, int(ended_us[reached.argmax() if reached.any() else -1]))
+
+
+def check_deadlines(rules: Rules) -> None:
+    for one in rules.each():
+        with about(one.scope):
+            Deadline.parse(one, None)

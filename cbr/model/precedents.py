@@ -24,14 +24,18 @@ class Finished(NamedTuple):
     ids: pa.StringArray
     end_us: Ints
     duration_us: Ints
-    deadline_us: Floats  # NaN, unless a column states it
+    deadline_us: Floats  # NaN where it is the usual one
     label: NDArray[np.int8]
 
     @staticmethod
     def of(cases: Cases) -> Finished:
-        deadline_us = Deadline.parse(cases.rules, None).stated(cases)
+        deadline, duration_us = Deadline.parse(cases.rules, None), cases.duration_us
+        if cases.rules.pause:
+            duration_us = duration_us + cases.waited_us[cases.last] * deadline.dated(cases)
         end_us = cases.log.time_us[cases.last]
-        return Finished(cases.log.ids, end_us, cases.duration_us, deadline_us, cases.label)
+        return Finished(
+            cases.log.ids, end_us, duration_us, deadline.stated(cases).length_us, cases.label
+        )
 
     @staticmethod
     def concat(parts: Sequence[Finished]) -> Finished:
@@ -50,6 +54,8 @@ class Precedents(NamedTuple):
     distance: Ints
     position: Ints
     remaining_us: Ints
+    pausing_us: Ints  # the pause that the precedent was in at that event, if any
+    waiting_us: Ints  # its later pauses
 
     def compact(self) -> Precedents:
         """The same, with only the finished cases that are named."""

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields, replace
-from datetime import timedelta
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from cbr.data.errors import InputError, Option
-from cbr.data.infer.zones import zone_named
+from cbr.data.text import nearest_name, quoted
 
-from .clock import Clock, clock_for
+from .calendars import Calendars
+from .clock import Clock
+from .slas import ALL, DEFAULT, Sla, about, as_names, as_text
 
 CLASSES = ("none", "minor", "moderate", "severe")
 STATES = ("at_risk", "overdue", "on_track", "dormant", "finished")  # in the order of urgency
@@ -22,7 +23,8 @@ def _rule(default: Any, text: str) -> Any:
 
 @dataclass(frozen=True)
 class Rules:
-    """Each field is a flag of `cbr load` and `cbr config`, and a keyword of their Python twins."""
+    """Each field with a help is a flag of `cbr load` and `cbr config`, and a keyword of their
+    Python twins. They are the default SLA; `under` gives the rules of a named one."""
 
     end: tuple[str, ...] = _rule((), "An activity that finishes a case. Repeat for several.")
     reopen: tuple[str, ...] = _rule((), "An activity that opens a finished case again.")
@@ -38,9 +40,17 @@ class Rules:
     )
     label: str | None = _rule(None, "A column of none, minor, moderate or severe.")
     ignore: tuple[str, ...] = _rule((), "A column that must not serve as a feature.")
-    hours: str | None = _rule(None, "Count only working hours, like 'Mon-Fri 09:00-17:00'.")
+    hours: str | None = _rule(
+        None,
+        "Count only working hours, like 'Mon-Fri 09:00-17:00'; "
+        "or by value, like 'priority: P1=24/7, *=Mon-Fri 9-17'.",
+    )
     holidays: tuple[str, ...] = _rule((), "Days off: a country (DE), a region (DE-BY) or a date.")
     timezone: str | None = _rule(None, "The zone of local times, like Europe/Berlin. Default: UTC.")
+    pause: tuple[str, ...] = _rule((), "A step, or COLUMN=VALUE, that stops the clock. Repeatable.")
+    show: tuple[str, ...] = _rule((), "A column to put beside each verdict. Repeat for several.")
+    sla: tuple[Sla, ...] = ()
+    scope: Sla | None = None  # the named SLA that these are the rules of
 
     def changed(self, changes: Mapping[str, Any]) -> Rules:
         """These rules with some replaced. None keeps a rule, and empty text clears it."""
@@ -49,34 +59,80 @@ class Rules:
         for name, value in changes.items():
             if value is None:
                 continue
-            if defaults[name] == ():
-                new[name] = tuple(
-                    map(str, filter(None, [value] if isinstance(value, str) else value))
-                )
-            elif isinstance(value, timedelta):
-                new[name] = f"{value.total_seconds():f}s"
-            elif isinstance(value, tuple | list):
-                new[name] = ",".join(map(str, value))
+            if name == "sla":
+                if value and not isinstance(value, Mapping):
+                    raise InputError("sla needs a table for each SLA, as under [sla.response]")
+                new[name] = tuple(Sla.of(*one) for one in dict(value).items())
             else:
-                new[name] = str(value) or None
+                new[name] = as_names(value) if defaults[name] == () else as_text(value) or None
         rules = replace(self, **new)
-        rules._check()
+        for one in rules.each():
+            with about(one.scope):
+                one._check()
         return rules
 
+    def under(self, name: str | None) -> Rules:
+        """The rules of one SLA."""
+        if not name or name == DEFAULT:
+            return self
+        sla = next((one for one in self.sla if one.name == name), None)
+        if sla is None:
+            known = [DEFAULT, *(one.name for one in self.sla)]
+            raise InputError(Option("sla"), f" {quoted(name)} is no SLA{nearest_name(name, known)}")
+        own = {
+            one: getattr(sla, one) for one in ("deadline", "pause", "hours", "holidays", "timezone")
+        }
+        own = {one: value for one, value in own.items() if value is not None}
+        return replace(
+            self,
+            **own,
+            label=None,
+            ignore=(*self.ignore, *as_names(self.label or "")),
+            sla=(),
+            scope=sla,
+        )
+
+    def each(self, name: str | None = ALL) -> list[Rules]:
+        """The rules of one SLA, or of `all`."""
+        if name != ALL:
+            return [self.under(name)]
+        return [self, *(self.under(one.name) for one in self.sla)]
+
+    @property
+    def name(self) -> str:
+        return self.scope.name if self.scope else DEFAULT
+
     def to_dict(self) -> dict[str, Any]:
-        return {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items()}
+        own = {
+            k: list(v) if isinstance(v, tuple) else v for k, v in vars(self).items() if k != "scope"
+        }
+        return own | {"sla": {one.name: one.to_dict() for one in self.sla}}
 
     def shaping(self) -> dict[str, Any]:
         """The rules that fits and indexes depend on. One index answers any deadline."""
-        return self.to_dict() | {"deadline": None, "bounds": None}
+        return (
+            self.to_dict()
+            | dict.fromkeys(("deadline", "bounds", "show"))
+            | {"sla": self.scope and self.scope.to_dict() | {"deadline": None}}
+        )
+
+    @property
+    def calendars(self) -> Calendars:
+        return Calendars.parse(self.timezone, self.hours, self.holidays)
 
     @property
     def zone(self) -> str:
-        return self.timezone or "UTC"
+        """In which times are read and shown."""
+        return self.given_zone or "UTC"
+
+    @property
+    def given_zone(self) -> str | None:
+        return self.calendars.usual.timezone
 
     @property
     def clock(self) -> Clock:
-        return clock_for(self.zone, self.hours, self.holidays)
+        """Of the cases that have no calendar of their own."""
+        return self.calendars.usual.clock
 
     @property
     def has_ends(self) -> bool:
@@ -92,8 +148,8 @@ class Rules:
         return tuple(float(part) for part in (self.bounds or "1,1.25,2").split(","))
 
     def _check(self) -> None:
-        zone_named(self.zone)
-        if self.clock and self.quiet_after and not self.quiet_us:
+        self.calendars.check()
+        if self.quiet_after and not self.quiet_us:
             raise InputError(
                 Option("quiet_after"), f" takes a duration like 30d, not {self.quiet_after!r}"
             )

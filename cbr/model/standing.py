@@ -6,25 +6,75 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
-from cbr.data.columns import Floats, Ints
+from cbr.data.columns import TIME, Flags, Floats, Ints, to_arrow
+from cbr.data.infer.zones import SECOND
 
 from .cases import Cases
 from .deadlines import Deadline
 
+_LAST_US = 253_402_300_799 * SECOND  # the end of the year 9999
+
 
 @dataclass(frozen=True, eq=False)
 class Standing:
-    """Cases to judge, each after some idle time, and the deadline to judge them by."""
+    """Cases to judge, each after some working time without an event, and their deadline."""
 
     cases: Cases
-    idle_us: Ints
+    silence_us: Ints
     deadline: Deadline
+
+    @staticmethod
+    def at(cases: Cases, now_us: int | None, deadline: Deadline) -> Standing:
+        """Without a moment, each case stands at its last event."""
+        silence_us = np.zeros(len(cases), np.int64) if now_us is None else cases.silence_us(now_us)
+        return Standing(cases, silence_us, deadline)
+
+    @cached_property
+    def paused(self) -> Flags:
+        return self.cases.paused[self.cases.last] & ~self.cases.finished
+
+    @cached_property
+    def idle_us(self) -> Ints:
+        return self.silence_us * ~self.paused
+
+    @cached_property
+    def waited_us(self) -> Ints:
+        """In pauses, up to the moment."""
+        return self.cases.waited_us[self.cases.last] + self.silence_us * self.paused
+
+    @cached_property
+    def dated(self) -> Flags:
+        """Which cases are due at a date, which no pause moves."""
+        return self.deadline.dated(self.cases)
 
     @cached_property
     def elapsed_us(self) -> Floats:
-        return (self.cases.duration_us + self.idle_us).astype(np.float64)
+        """The time that counts against the deadline."""
+        counted_us = self.cases.duration_us + self.idle_us
+        return (counted_us + self.waited_us * self.dated).astype(np.float64)
 
     @cached_property
     def deadline_us(self) -> Floats:
         return self.deadline.of(self.cases)
+
+    @cached_property
+    def due_in_us(self) -> Floats:
+        """Working time from the moment until the deadline passes, if the clock runs from now on.
+        Where it has passed, that was before any later pause."""
+        cases, log = self.cases, self.cases.log
+        due_in_us = self.deadline_us - self.elapsed_us
+        if not cases.rules.pause or not len(cases):
+            return due_in_us
+        within = cases.elapsed_us <= self.deadline_us[log.case]
+        row = cases.first + np.maximum(np.add.reduceat(within, cases.first, dtype=np.int64) - 1, 0)
+        later_us = self.waited_us - cases.waited_us[row]
+        return due_in_us - later_us * ((due_in_us < 0) & ~self.dated)
+
+    def after(self, working_us: Floats, earliest_us: Ints) -> pa.TimestampArray:
+        """The times that lie so long after the moment; null for NaN."""
+        cases = self.cases
+        now_us = cases.worked_us[cases.last] + self.silence_us
+        time_us = cases.clocks.when(now_us + np.nan_to_num(working_us).astype(np.int64))
+        return to_arrow(np.clip(time_us, earliest_us, _LAST_US), ~np.isnan(working_us)).view(TIME)

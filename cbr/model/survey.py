@@ -7,21 +7,24 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from cbr.data.columns import Flags, Ints
-from cbr.data.errors import InputError, Message, Option, joined
+from cbr.data.errors import InputError, Message, Option, Part, joined
 from cbr.data.infer.mapping.ends import Evidence, Products, usual_ends
 from cbr.data.infer.roles import column_named
 from cbr.data.log import EventLog
-from cbr.data.text import listed, spaced
+from cbr.data.text import listed, nearest_name, quoted, spaced
 
 from .cases import Cases
 from .clock import FOREVER
+from .conditions import Condition, known_column
 from .deadlines import Deadline
 from .rules import Rules
+from .slas import about
 
 
 @dataclass
@@ -148,3 +151,34 @@ def _unknown_activities(rule: str, named: tuple[str, ...], known: list[str]) -> 
     return Message(
         Option(rule), f" {listed(unknown)} never occurs; the activities are {listed(sorted(known))}"
     )
+
+
+def check_slas(rules: Rules, old: Rules, activities: list[str], columns: list[str]) -> None:
+    """Refuse a pause, a calendar, a shown column or a named SLA that is new, and that names what
+    the log lacks. A slip there would pass for a clock that never stops."""
+    for name in set(rules.show) - set(old.show):
+        known_column(Option("show"), name, columns)
+    for one in rules.each():
+        if one.scope in old.sla:
+            continue
+        with about(one.scope):
+            for pause in set(one.pause) - set(old.pause):
+                if "=" in pause[1:] and pause not in activities:
+                    known_column(Option("pause"), Condition.parse(pause, "pause").column, columns)
+                else:
+                    _known_step(Option("pause"), pause, activities)
+            for name in set(one.calendars.columns) - set(old.calendars.columns):
+                known_column("the calendar's", name, columns)
+            if sla := one.scope:
+                for key, step in [*product(["from"], sla.begin), *product(["to"], sla.to)]:
+                    _known_step(key, step, activities)
+                for condition in sla.conditions:
+                    known_column("where", condition.column, columns)
+                Deadline.parse(one, None).check(columns)
+
+
+def _known_step(option: Part, name: str, activities: list[str]) -> None:
+    if name not in activities and spaced(name) not in activities:
+        raise InputError(
+            option, f" {quoted(name)} is no step of the log{nearest_name(name, activities)}"
+        )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from datetime import datetime
 from typing import Any, overload
 
@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from cbr.data.columns import strings, to_arrow, to_python
 
 from .rules import STATES
+from .slas import DEFAULT
 
 SHOWN = 5
 
@@ -50,6 +51,16 @@ class Verdict:
     last_event: datetime
     measure: str
     precedents: tuple[Precedent, ...]
+    sla: str = DEFAULT
+    paused: bool = False
+    shown: dict[str, str | None] = field(default_factory=dict, hash=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """As in the JSON, where the shown columns stand beside the fields."""
+        return {name: getattr(self, name) for name in FIELDS} | self.shown
+
+
+FIELDS = tuple(one.name for one in fields(Verdict) if one.name != "shown")
 
 
 class Verdicts(Sequence[Verdict]):
@@ -76,7 +87,7 @@ class Verdicts(Sequence[Verdict]):
         for batch in self._table.to_batches(1000):
             for row in to_python(batch):
                 row["precedents"] = tuple(Precedent(**one) for one in row["precedents"])
-                yield Verdict(**row)
+                yield Verdict(**{name: row.pop(name) for name in FIELDS}, shown=row)
 
     def __repr__(self) -> str:
         return f"<Verdicts on {len(self):,} cases at {self.at or 'their last events'}>"
@@ -91,9 +102,13 @@ class Verdicts(Sequence[Verdict]):
         return self._table.to_pandas()
 
 
-def by_urgency(table: pa.Table) -> pa.Table:
-    """By state; then the likeliest to be late, the soonest due, and the id."""
+def urgency(table: pa.Table) -> pa.Array:
+    """The rows by state; then the likeliest to be late, the soonest due, and the id."""
     state = pc.index_in(table["state"], value_set=strings(STATES))
     keys = table.select(["p_late", "due", "case"]).append_column("state", state)
     order = [("state", "ascending"), ("p_late", "descending"), ("due", "ascending")]
-    return table.take(pc.sort_indices(keys, [*order, ("case", "ascending")]))
+    return pc.sort_indices(keys, [*order, ("case", "ascending")])
+
+
+def by_urgency(table: pa.Table) -> pa.Table:
+    return table.take(urgency(table))

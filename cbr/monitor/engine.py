@@ -8,24 +8,28 @@ from __future__ import annotations
 
 import threading
 import time
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from cbr.api.judged import Judged, public
 from cbr.api.running import RunningCases
-from cbr.data.columns import among, strings, to_arrow
+from cbr.data.columns import among, to_arrow
 from cbr.db import ledger
 from cbr.db.shared import SharedWriter
 from cbr.db.snapshot import Reader, Snapshot
 from cbr.model.cases import Cases
 from cbr.model.clock import now_us
-from cbr.model.rules import Rules
+from cbr.model.moments import LAST_EVENT
+from cbr.model.slas import DEFAULT
 from cbr.retain.load import compact_inbox
-from cbr.retain.store import SqliteStore
+from cbr.retain.store import SqlitePrecedents, SqliteStore
 from cbr.retrieve.cache import Cache
 
 from .alerts import AlertRecorder
-from .board import Board
+from .board import Board, Changes, updated
 from .options import MonitorOptions
 from .record import Ended, outcomes
 from .refits import Refits
@@ -37,16 +41,26 @@ COMPACT_EVENTS = 2000
 COMPACT_AFTER_S = 5.0
 
 
+class _Pass(NamedTuple):
+    """What a tick found under one SLA."""
+
+    judged: Judged  # all of its open cases
+    verdicts: pa.Table  # those that were judged now
+    closed: pa.StringArray
+    ended: list[Ended]
+    moved: pa.StringArray  # the cases that had an event, or closed
+    ends_round: bool
+
+
 class Engine:
     """`tick` belongs to one thread. Others may read `board`, `settled`, `backlog` and `cache`."""
 
     def __init__(self, shared: SharedWriter, options: MonitorOptions, reader: Reader) -> None:
         self._shared, self._options, self._reader = shared, options, reader
-        self._recorder = AlertRecorder(options.alert_at, bool(options.webhook))
+        self._recorders: dict[str, AlertRecorder] = {}
         self.refits = Refits(shared)
         self.cache = Cache(shared.path)
         self.board: Board
-        self.rules: Rules
         self.settled = False  # whether all work is done, so that only time can change a verdict
         self.backlog = self.newest_alert = self.finished = 0
         self.backend = "cpu"
@@ -101,46 +115,65 @@ class Engine:
         start_s, first = time.monotonic(), not hasattr(self, "board")
         with self._reader.snapshot() as snapshot:
             store = SqliteStore(snapshot, self.cache, thorough=first)
-            rules = self.rules = store.rules
-            at_us = self.moment_us(store)
-            source = store.present(at_us)
-            self.refits.watch(store, source)
-            ids, lengths = source.open.log.ids, source.open.log.lengths
-            if first:
-                named = ledger.unresolved(snapshot.connection)
-                closed = named.filter(to_arrow(~among(named, ids)))
-                changed = chosen = waiting = np.ones(len(ids), np.bool_)
-            else:
-                closed = self.board.closed(ids)
-                changed, waiting = self.board.compare(ids, lengths, self._round)
-                others = waiting & ~changed if len(ids) > SLICE_CASES else ~changed
-                chosen = changed | (others & (np.cumsum(others) <= SLICE_CASES))
-            running = RunningCases.open_in(store, source, at_us, self._options.backend)
-            verdicts = running._replace(cases=running.cases.take(chosen)).table()
-            if first:
-                _rehearse(snapshot, running)
-            ended = outcomes(source.find(closed), running.deadline) if len(closed) else []
-            self.finished, self.backend = store.finished_cases(), source.backend_used
-        rows = Board.judged(verdicts, ids, lengths, self._round)
-        self._note(self._recorder.news(verdicts, rules, at_us), closed, ended, at_us, first)
-        moved = pa.concat_arrays([strings([]), ids.filter(to_arrow(changed)), closed]).to_pylist()
-        self.board = Board(rows, at_us) if first else self.board.updated(rows, closed, at_us, moved)
+            rules, at_us = store.rules, self.moment_us(store)
+            sources = {one.name: store.present(at_us, one.name) for one in rules.each()}
+            self.refits.watch(store, list(sources.values()))
+            # Verdicts under other rules are of no use, and may have other columns.
+            old = {} if first or rules != self.board.rules else self.board.slas
+            passes = {
+                name: self._pass(store, source, old.get(name)) for name, source in sources.items()
+            }
+            self.finished, self.backend = store.finished_cases(), sources[DEFAULT].backend_used
+        for name, one in passes.items():
+            self._note(name, one, at_us, first=name not in old)
+        slas = {name: one.judged for name, one in passes.items()}
+        moved = pa.concat_arrays([one.moved for one in passes.values()]).unique().to_pylist()
+        version = 0 if first else self.board.version + 1
+        self.board = Board(slas, rules, at_us, version, moved if old else None)
         self._round_s += time.monotonic() - start_s
-        if self._in_round and not (waiting & ~chosen).any():
+        if self._in_round and all(one.ends_round for one in passes.values()):
             self._in_round = False
-            rest_s = 0.0 if first else REST * self._round_s
+            rest_s = REST * self._round_s if old else 0.0
             self._rest_until_s = time.monotonic() + max(LEAST_REST_S, rest_s)
 
-    def _note(
-        self, news: pa.Table, closed: pa.StringArray, ended: list[Ended], at_us: int, first: bool
-    ) -> None:
-        if len(news) or ended or first:
+    def _pass(self, store: SqliteStore, source: SqlitePrecedents, old: Judged | None) -> _Pass:
+        running = RunningCases.open_in(store, source, source.at_us, self._options.backend)
+        log = running.cases.log
+        if old is None:
+            named = ledger.unresolved(store.snapshot.connection, source.rules.name)
+            closed = named.filter(to_arrow(~among(named, log.ids)))
+            changed = chosen = waiting = np.ones(len(log), np.bool_)
+            _rehearse(store.snapshot, running)
+        else:
+            changed, waiting, closed = Changes.of(old, log, self._round)
+            others = waiting & ~changed if len(log) > SLICE_CASES else ~changed
+            chosen = changed | (others & (np.cumsum(others) <= SLICE_CASES))
+        new = running._replace(cases=running.cases.take(chosen)).judged()
+        if old is not None and public(old.table).column_names != public(new.table).column_names:
+            return self._pass(store, source, None)  # a shown column has turned up
+        return _Pass(
+            updated(old, new, log, self._round),
+            new.table,
+            closed,
+            outcomes(source.find(closed), running.deadline) if len(closed) else [],
+            pa.concat_arrays([log.ids.filter(to_arrow(changed)), closed]),
+            not (waiting & ~chosen).any(),
+        )
+
+    def _note(self, sla: str, done: _Pass, at_us: int, first: bool) -> None:
+        if sla not in self._recorders:
+            self._recorders[sla] = AlertRecorder(
+                sla, self._options.alert_at, bool(self._options.webhook)
+            )
+        recorder = self._recorders[sla]
+        news = recorder.news(done.verdicts)
+        if len(news) or done.ended or first:
             with self._shared.writing() as writer:
-                self._recorder.write(writer, news, at_us)
-                ledger.add_outcomes(writer.connection, ended)
+                recorder.write(writer, news, at_us)
+                ledger.add_outcomes(writer.connection, sla, done.ended)
                 newest = ledger.newest_alert(writer.connection)
             self.newest_alert = newest
-        self._recorder.remember(news, closed)
+        recorder.remember(news, done.closed)
 
 
 def _rehearse(snapshot: Snapshot, running: RunningCases) -> None:
@@ -148,4 +181,5 @@ def _rehearse(snapshot: Snapshot, running: RunningCases) -> None:
     for info in snapshot.segment_infos()[:1]:
         log = snapshot.segment(info.id)
         states = log.prefixes(np.arange(min(len(log.case), 200)))
-        running._replace(cases=Cases.running(states, running.cases.rules), now_us=None).table()
+        options = replace(running.options, at=LAST_EVENT)
+        running._replace(cases=Cases.running(states, running.cases.rules), options=options).judged()

@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TypeVar
 
+from cbr.api.judged import public
 from cbr.data.columns import moment
 from cbr.data.errors import InputError, Option
 from cbr.data.text import first_line
@@ -17,7 +18,9 @@ from cbr.db import file, ledger
 from cbr.db.shared import SharedWriter
 from cbr.db.snapshot import Reader, reading
 from cbr.model.rules import Rules
+from cbr.model.slas import DEFAULT
 from cbr.model.survey import no_end_advice
+from cbr.model.verdicts import FIELDS
 from cbr.retain.store import SqliteStore
 from cbr.retrieve.cache import DamagedCacheError
 
@@ -95,6 +98,7 @@ class Monitor:
         engine, sources = self.engine, [follower.status() for follower in self.followers]
         with reading(self.path) as snapshot:
             unsent = ledger.count_unsent(snapshot.connection)
+        board = engine.board
         webhook_error = self.webhook.error if self.webhook else None
         sound = not (self.error or webhook_error) and all(source["ok"] for source in sources)
         return {
@@ -102,9 +106,11 @@ class Monitor:
             "error": self.error,
             "base": self.path.name,
             "clock": self.options.clock,
-            "at": moment(engine.board.at_us),
+            "at": moment(board.at_us),
             "backend": engine.backend,
-            "states": engine.board.counts(),
+            "states": board.counts(),
+            "slas": {name: board.counts(name) for name in board.slas},
+            "shown": list(public(board.slas[DEFAULT].table).column_names[len(FIELDS) :]),
             "finished": engine.finished,
             "events": self.intake.events,
             "backlog": engine.backlog,

@@ -12,21 +12,23 @@ from cbr.db.snapshot import Snapshot
 from cbr.evaluate.scoring import Tested, alert_scores
 from cbr.model.cases import Cases
 from cbr.model.deadlines import Deadline
+from cbr.model.slas import DEFAULT
+from cbr.model.standing import Standing
 
 Ended = tuple[str, int, bool | None]  # a case, its end, and whether it was late
 
 
 def outcomes(cases: Cases, deadline: Deadline) -> list[Ended]:
     cases = cases.take(cases.finished)
-    deadline_us = deadline.of(cases)
-    late = to_arrow(cases.duration_us > deadline_us, ~np.isnan(deadline_us))
+    end = Standing.at(cases, None, deadline)
+    late = to_arrow(end.elapsed_us > end.deadline_us, ~np.isnan(end.deadline_us))
     ends_us = cases.log.time_us[cases.last].tolist()
     return list(zip(cases.log.ids.to_pylist(), ends_us, late.to_pylist(), strict=True))
 
 
-def track_record(snapshot: Snapshot) -> dict[str, Any]:
+def track_record(snapshot: Snapshot, sla: str) -> dict[str, Any]:
     """Over the latest cases that finished under the monitor's eyes."""
-    ended = {row.case_id: row for row in ledger.finished(snapshot.connection)}
+    ended = {row.case_id: row for row in ledger.finished(snapshot.connection, sla, sla == DEFAULT)}
     warned = [(row.late, row.at_us, row.due_us) for row in ended.values() if row.at_us is not None]
     right, raised_us, due_us = np.array(warned, np.float64).reshape(-1, 3).T
     forecasts = [
@@ -38,7 +40,7 @@ def track_record(snapshot: Snapshot) -> dict[str, Any]:
             row.low_us,
             row.high_us,
         )
-        for row in ledger.tested_forecasts(snapshot.connection)
+        for row in ledger.tested_forecasts(snapshot.connection, sla)
         if row.case_id in ended
     ]
     late, end_us, p_late, *times_us = np.array(forecasts, np.float64).reshape(-1, 6).T
@@ -47,6 +49,7 @@ def track_record(snapshot: Snapshot) -> dict[str, Any]:
     )
     late_cases = sum(row.late for row in ended.values())
     return {
+        "sla": sla,
         "finished": len(ended),
         "late": late_cases,
         "forecasts": len(forecasts),

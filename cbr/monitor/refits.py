@@ -6,6 +6,7 @@ import ctypes
 import logging
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -26,12 +27,18 @@ _NAMES = (LEARNED.name, TREES)
 _FITTED = "monitor:fitted_cases"
 
 
+class _Pin(NamedTuple):
+    name: str  # with its SLA
+    fit: Any
+    key: str
+
+
 class _Fresh(NamedTuple):
     """A cache with an index, and any new fits that it was built for."""
 
     cache: Cache
     replaces: list[Any]
-    fits: list[tuple[Any, str]]
+    fits: list[_Pin]
     cases: int
 
 
@@ -48,21 +55,24 @@ class Refits:
     def busy(self) -> bool:
         return self._worker is not None
 
-    def watch(self, store: SqliteStore, stored: SqlitePrecedents) -> None:
+    def watch(self, store: SqliteStore, sources: list[SqlitePrecedents]) -> None:
         """Start work if any is due. A load or a change of rules drops the pins; the engine then
         has no fit to go on with, and waits for new ones."""
         snapshot = store.snapshot
         if not kept_key(snapshot, TREES):
-            fits = [(stored.fit(name), stored.fit_key(name)) for name in _NAMES]
+            fits = _fits(sources, SqlitePrecedents.fit)
             with self._shared.writing() as writer:
-                now = SqliteStore(writer, store.cache).present()
-                if all(now.fit_key(fit.name) == key for fit, key in fits):
+                now = _sources(SqliteStore(writer, store.cache))
+                if [one.fit_key(name) for one in now for name in _NAMES] == [
+                    one.key for one in fits
+                ]:
                     _pin(writer, fits, store.finished_cases())
-            stored.prepare(LEARNED.name)
+            for source in sources:
+                source.prepare(LEARNED.name)
             _give_back_memory()
         elif not self._worker:
             grown = store.finished_cases() > GROWTH * (snapshot.setting(_FITTED) or 0)
-            if grown or stored.is_untidy(LEARNED.name):
+            if grown or any(source.is_untidy(LEARNED.name) for source in sources):
                 job = store.cache.fork(), grown
                 self._worker = threading.Thread(target=self._work, args=job, daemon=True)
                 self._worker.start()
@@ -87,12 +97,13 @@ class Refits:
         try:
             with reading(self._shared.path) as snapshot:
                 store = SqliteStore(snapshot, cache)
-                stored, fits = store.present(), []
-                if grown:
-                    fits = [(stored.refit(name), stored.fit_key(name)) for name in _NAMES]
-                    stored.settled(*fits[0])
-                else:
-                    stored.prepare(LEARNED.name)
+                fits = []
+                for source in _sources(store):
+                    if grown:
+                        fits += (own := _fits([source], SqlitePrecedents.refit))
+                        source.settled(own[0].fit, own[0].key)
+                    else:
+                        source.prepare(LEARNED.name)
                 self._fresh = _Fresh(cache, _pins(snapshot), fits, store.finished_cases())
         except Exception:
             logging.getLogger("cbr").exception("a refit failed; the old fit stays")
@@ -107,11 +118,25 @@ def _give_back_memory() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
+def _sources(store: SqliteStore) -> list[SqlitePrecedents]:
+    return [store.present(sla=one.name) for one in store.rules.each()]
+
+
+def _fits(
+    sources: list[SqlitePrecedents], make: Callable[[SqlitePrecedents, str], Any]
+) -> list[_Pin]:
+    return [
+        _Pin(one.own(name), make(one, name), one.fit_key(name))
+        for one in sources
+        for name in _NAMES
+    ]
+
+
 def _pins(snapshot: Snapshot) -> list[Any]:
     return [rules_of(snapshot), *(kept_key(snapshot, name) for name in _NAMES)]
 
 
-def _pin(writer: Writer, fits: list[tuple[Any, str]], cases: int) -> None:
-    for fit, key in fits:
-        keep_fit(writer, fit, key)
+def _pin(writer: Writer, fits: list[_Pin], cases: int) -> None:
+    for pin in fits:
+        keep_fit(writer, *pin)
     writer.remember(_FITTED, cases)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,9 +23,10 @@ from cbr.db.snapshot import SegmentInfo, chunks
 from cbr.db.writer import PendingSegment, Writer
 from cbr.model.cases import Cases, ending, labels
 from cbr.model.clock import now_us
-from cbr.model.deadlines import Deadline, default_deadline_us
+from cbr.model.deadlines import Deadline, check_deadlines, default_deadline_us
 from cbr.model.rules import CLASSES, Rules
-from cbr.model.survey import Survey, check_names, lacks_ends, usual_rules
+from cbr.model.slas import about
+from cbr.model.survey import Survey, check_names, check_slas, lacks_ends, usual_rules
 
 from .buckets import Buckets
 from .settings import drop_fits, keep_headers, rules_of
@@ -70,6 +72,9 @@ class SegmentBuilder(NamedTuple):
         cases = Cases.at(log, self.rules, self.at_us)
         deadline, survey = Deadline.parse(self.rules, None), Survey.of(cases, self.at_us)
         deadline.stated(cases)  # refuse a bad value now, not when asked
+        for named in self.rules.each()[1:]:
+            with about(named.scope):
+                Deadline.parse(named, None).stated(replace(cases, rules=named))
         survey.mapped.update(deadline.values(log))
         return survey
 
@@ -79,10 +84,10 @@ def load(
     buckets: Buckets,
     memory: HeaderMemory,
     changes: Mapping[str, Any],
-    replace: bool,
+    replacing: bool,
     jobs: int,
 ) -> None:
-    """Add events under the stored rules with `changes`. `replace` drops their cases' old events."""
+    """Add events under the stored rules with `changes`. `replacing` drops their cases' old ones."""
     writer.expect_bulk()
     compact_inbox(writer)
     before = writer.segment_infos()
@@ -91,6 +96,7 @@ def load(
     if fresh and memory.products and lacks_ends(rules_of(writer), changes):
         parts = (evidence(memory.products, buckets.log(i)) for i in range(len(buckets)))
         changes = usual_rules(memory.products, sum(parts, Evidence()), changes)
+    old = rules_of(writer)
     builder = _adopt(writer, changes, buckets.newest_us)
 
     def merged(bucket: int) -> EventLog:
@@ -99,7 +105,7 @@ def load(
         return log
 
     def changed(log: EventLog) -> EventLog:
-        if replace:
+        if replacing:
             writer.release(log.ids)
             return log
         return _extended(writer, log)
@@ -113,7 +119,7 @@ def load(
     _tidy(writer, builder)
     if before != writer.segment_infos():
         drop_fits(writer)
-    _conclude(writer, builder, survey if fresh else None, changes)
+    _conclude(writer, builder, survey if fresh else None, changes, old)
     if not changes.get("deadline"):
         Deadline.parse(builder.rules, None).check_values(survey.mapped, strict=False)
     if not builder.rules.has_ends and survey.events:
@@ -130,7 +136,8 @@ def load(
 
 def configure(writer: Writer, changes: Mapping[str, Any]) -> None:
     compact_inbox(writer)
-    _conclude(writer, _adopt(writer, changes, None), None, changes)
+    old = rules_of(writer)
+    _conclude(writer, _adopt(writer, changes, None), None, changes, old)
 
 
 def compact_inbox(writer: Writer, at_us: int | None = None) -> None:
@@ -149,17 +156,13 @@ def compact_inbox(writer: Writer, at_us: int | None = None) -> None:
         _settle_deadline(writer, builder, None, live=True)
 
 
-def check_rules(rules: Rules) -> None:
-    Deadline.parse(rules, None)
-
-
 def _adopt(writer: Writer, changes: Mapping[str, Any], newest_us: int | None) -> SegmentBuilder:
     """Store changed rules, and judge the stored cases again if they need it."""
     old = rules_of(writer)
     rules = old.changed(changes)
-    check_rules(rules)
+    check_deadlines(rules)
     writer.remember("rules", rules.to_dict())
-    if rules.shaping() != old.shaping():
+    if rules.shaping() != old.shaping() or rules.sla != old.sla:
         drop_fits(writer)
     judging = [name for name in _JUDGING if getattr(rules, name) != getattr(old, name)]
     if "quiet_after" in judging:
@@ -167,9 +170,12 @@ def _adopt(writer: Writer, changes: Mapping[str, Any], newest_us: int | None) ->
     builder = _builder(writer, rules, newest_us)
     if judging:
         _refile(writer, builder, writer.segment_infos())
-    if set(judging) - {"label"} - (set() if rules.hours or rules.holidays else {"timezone"}):
+    timing = set(judging) - {"label"} - (set() if rules.hours or rules.holidays else {"timezone"})
+    if timing or rules.pause != old.pause:
         writer.remember("default_deadline_us", None)
-    if rules.deadline != old.deadline and Deadline.parse(rules, None).column:
+    if rules.sla != old.sla or (
+        rules.deadline != old.deadline and Deadline.parse(rules, None).column
+    ):
         for log in writer.current(writer.segment_infos()):
             builder.survey(log)
     return builder
@@ -231,16 +237,23 @@ def _tidy(writer: Writer, builder: SegmentBuilder) -> None:
 
 
 def _conclude(
-    writer: Writer, builder: SegmentBuilder, survey: Survey | None, changes: Mapping[str, Any]
+    writer: Writer,
+    builder: SegmentBuilder,
+    survey: Survey | None,
+    changes: Mapping[str, Any],
+    old: Rules,
 ) -> None:
     if segment_infos := writer.segment_infos():
         names = writer.names("activities"), writer.names("attributes")
         check_names(builder.rules, changes, *names, any(info.finished for info in segment_infos))
-        if changes.get("deadline") and (deadline := Deadline.parse(builder.rules, None)).by_value:
-            parts = (
-                [survey.mapped] if survey else map(deadline.values, writer.current(segment_infos))
-            )
-            deadline.check_values(set().union(*parts), strict=True)
+        check_slas(builder.rules, old, *names)
+        for one in builder.rules.each():
+            given = one.scope not in old.sla if one.scope else changes.get("deadline")
+            if given and (deadline := Deadline.parse(one, None)).by_value:
+                parts = map(deadline.values, writer.current(segment_infos))
+                values = survey.mapped if survey and not one.scope else set().union(*parts)
+                with about(one.scope):
+                    deadline.check_values(values, strict=True)
     _settle_deadline(writer, builder, survey)
 
 

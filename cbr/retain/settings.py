@@ -9,7 +9,6 @@ from cbr.data.infer.mapping.memory import HeaderMemory, InformedOptions, Known, 
 from cbr.data.options import ReadOptions
 from cbr.db.snapshot import Snapshot, reading
 from cbr.db.writer import Writer
-from cbr.fitting.fits import LEARNERS
 from cbr.measures.measure import Fit
 from cbr.model.rules import Rules
 from cbr.reuse.trees import Survival
@@ -26,7 +25,7 @@ def headers_of(snapshot: Snapshot) -> HeaderMemory:
 def informed_by(base: Path, options: ReadOptions) -> InformedOptions:
     """The options, with the zone and the headers that a base has now."""
     with reading(base) as snapshot:
-        return informed(options, headers_of(snapshot), rules_of(snapshot).timezone)
+        return informed(options, headers_of(snapshot), rules_of(snapshot).given_zone)
 
 
 def keep_headers(writer: Writer, headers: Sequence[Known]) -> None:
@@ -35,10 +34,10 @@ def keep_headers(writer: Writer, headers: Sequence[Known]) -> None:
         writer.remember("headers", headers_of(writer).with_newer(headers))
 
 
-def keep_fit(writer: Writer, fit: Fit | Survival, key: str) -> None:
+def keep_fit(writer: Writer, name: str, fit: Fit | Survival, key: str) -> None:
     """Pin a fit, so that cases can finish one by one without each leading to a new one."""
-    writer.remember(f"fit:{fit.name}", fit.to_data())
-    writer.remember(f"fit:{fit.name}:key", key)
+    writer.remember(f"fit:{name}", fit.to_data())
+    writer.remember(f"fit:{name}:key", key)
 
 
 def kept_key(snapshot: Snapshot, name: str) -> str | None:
@@ -47,6 +46,4 @@ def kept_key(snapshot: Snapshot, name: str) -> str | None:
 
 
 def drop_fits(writer: Writer) -> None:
-    for name in LEARNERS:
-        writer.remember(f"fit:{name}", None)
-        writer.remember(f"fit:{name}:key", None)
+    writer.forget_settings("fit:")

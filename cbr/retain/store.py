@@ -16,11 +16,11 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from cbr.data.columns import Flags
+from cbr.data.columns import Flags, among
 from cbr.data.log import EventLog
 from cbr.data.parallel import in_order
 from cbr.db.snapshot import SegmentInfo, Snapshot, chunks, unpack
-from cbr.fitting.fits import LEARNERS
+from cbr.fitting.fits import LEARNERS, fit_name
 from cbr.fitting.memory import MemoryPrecedents
 from cbr.fitting.sample import sample_of
 from cbr.measures.measure import Fit
@@ -76,11 +76,13 @@ class SqliteStore:
         """In segments."""
         return sum(info.cases for info in self.snapshot.segment_infos() if info.finished)
 
-    def present(self, at_us: int | None = None) -> SqlitePrecedents:
+    def present(self, at_us: int | None = None, sla: str | None = None) -> SqlitePrecedents:
         """The history with the base's own fits and index; by default at its newest event."""
         at_us = self.newest_us() if at_us is None else at_us
         at_us = now_us() if at_us is None else at_us
-        return SqlitePrecedents(self.snapshot, self.rules, at_us, self.cache, self.thorough)
+        return SqlitePrecedents(
+            self.snapshot, self.rules.under(sla), at_us, self.cache, self.thorough
+        )
 
 
 class SqlitePrecedents(LocalPrecedents):
@@ -120,24 +122,32 @@ class SqlitePrecedents(LocalPrecedents):
     def fit(self, name: str) -> Any:
         """The fit that the base holds, or else the one that follows from its segments."""
         if name not in self._fits:
-            pinned = kept_key(self.snapshot, name)
+            own = self.own(name)
+            pinned = kept_key(self.snapshot, own)
             key = pinned or self.fit_key(name)
-            fit = self.cache.recall(f"{name}.fit", key)
+            fit = self.cache.recall(f"{own}.fit", key)
             if fit is None and pinned:
-                fit = LEARNERS[name].from_data(self.snapshot.setting(f"fit:{name}"))
-            self._fits[name] = key, self.cache.hold(f"{name}.fit", key, fit or self.refit(name))
+                fit = LEARNERS[name].from_data(self.snapshot.setting(f"fit:{own}"))
+            self._fits[name] = key, self.cache.hold(f"{own}.fit", key, fit or self.refit(name))
         return self._fits[name][1]
+
+    def own(self, name: str) -> str:
+        return fit_name(name, self.rules)
+
+    def _sees_open_segments(self, name: str) -> bool:
+        """A named SLA may have finished with a case that is still open."""
+        return LEARNERS[name].uses_open_cases or bool(self.rules.scope)
 
     def fit_key(self, name: str) -> str:
         """Names the fit that `refit` gives."""
-        segment_infos = self._finished + (self._open if LEARNERS[name].uses_open_cases else [])
+        segment_infos = self._finished + (self._open if self._sees_open_segments(name) else [])
         return digest(name, self.rules.shaping(), [info.stamp for info in segment_infos])
 
     def refit(self, name: str) -> Any:
-        if cached := self.cache.read(f"{name}.fit", self.fit_key(name)):
+        if cached := self.cache.read(f"{self.own(name)}.fit", self.fit_key(name)):
             return LEARNERS[name].from_data(cached[0])
         parts = self._each(self._finished, lambda cases, _: LEARNERS[name].training_cases(cases))
-        if LEARNERS[name].uses_open_cases:
+        if self._sees_open_segments(name):
             at_us = self.snapshot.newest_us(now_us()) or 0
             logs = (self.snapshot.segment(info.id) for info in self._open)
             parts = chain(
@@ -147,7 +157,7 @@ class SqlitePrecedents(LocalPrecedents):
         sample = sample_of(parts, self.rules)
         _log.info("fitting %s on %s cases", name, f"{len(sample):,}")
         fit = LEARNERS[name].learn(sample)
-        self.cache.write(f"{name}.fit", self.fit_key(name), fit.to_data(), {})
+        self.cache.write(f"{self.own(name)}.fit", self.fit_key(name), fit.to_data(), {})
         return fit
 
     def parts(self, measure: str) -> list[tuple[Part, Flags]]:
@@ -164,7 +174,7 @@ class SqlitePrecedents(LocalPrecedents):
 
     def settled(self, fit: Fit, fit_key: str) -> list[Part]:
         """The parts that cover the finished segments under a fit, the main one first."""
-        name, key = f"{fit.name}.index", index_key(fit_key, self.rules)
+        name, key = f"{self.own(fit.name)}.index", index_key(fit_key, self.rules)
         parts: list[Part] = self.cache.recall(name, key) or []
         if not parts and (cached := self.cache.read(name, key)):
             parts = [Part(cached[1])]
@@ -182,8 +192,8 @@ class SqlitePrecedents(LocalPrecedents):
 
     def is_untidy(self, measure: str) -> bool:
         """Whether a thorough history would merge the parts in use."""
-        key = index_key(kept_key(self.snapshot, measure) or "", self.rules)
-        parts = self.cache.recall(f"{measure}.index", key)
+        key = index_key(kept_key(self.snapshot, self.own(measure)) or "", self.rules)
+        parts = self.cache.recall(f"{self.own(measure)}.index", key)
         return bool(parts) and (len(parts) > MOST_PARTS or self._is_stale(parts[0]))
 
     def _is_stale(self, main: Part) -> bool:
@@ -192,6 +202,17 @@ class SqlitePrecedents(LocalPrecedents):
 
     def find(self, ids: pa.StringArray) -> Cases:
         return Cases.at(self.snapshot.find(ids), self.rules, self.at_us)
+
+    def finished_since(self, since_us: int) -> Cases:
+        infos = [info for info in self._finished if info.last_us >= since_us]
+
+        def lately(cases: Cases, *_: object) -> Cases:
+            cases = cases.ended_since(since_us)
+            return cases.take(~among(cases.log.ids, pending))
+
+        pending = self.snapshot.pending.ids
+        parts = [*self._each(infos, lately), self.unindexed.ended_since(since_us)]
+        return Cases.concat(parts, self.rules)
 
     def _uncovered(self, parts: list[Part]) -> list[SegmentInfo]:
         covered = {stamp for part in parts for stamp in part.arrays["stamps"].tolist()}
@@ -202,10 +223,16 @@ class SqlitePrecedents(LocalPrecedents):
         return np.repeat(~live, part.arrays["stamped"])
 
     def _build(self, fit: Fit, segment_infos: list[SegmentInfo]) -> Part:
-        def code(cases: Cases, chunk: list[SegmentInfo]) -> tuple[Coded, Any]:
-            segment = np.repeat(np.arange(len(chunk)), [info.cases for info in chunk])
-            counts = np.bincount(segment[cases.finished & cases.whole], minlength=len(chunk))
-            return Coded.of(fit, cases.precedents()), counts
+        def code(cases: Cases, chunk: list[EventLog]) -> tuple[Coded, Any]:
+            past = cases.precedents()
+            counts = [len(log) for log in chunk]
+            if len(past) < sum(counts):
+                segment = np.repeat(np.arange(len(chunk)), counts)
+                ids = pa.concat_arrays([log.ids for log in chunk])
+                counts = np.bincount(
+                    segment[among(ids, past.log.ids)], minlength=len(chunk)
+                ).tolist()
+            return Coded.of(fit, past), np.array(counts, np.int64)
 
         pieces = list(self._each(segment_infos, code)) or [code(Cases.concat([], self.rules), [])]
         stamped = np.concatenate([counts for _, counts in pieces])
@@ -214,15 +241,13 @@ class SqlitePrecedents(LocalPrecedents):
         return Part({**arrays, "stamps": stamps, "stamped": stamped})
 
     def _each(
-        self, segment_infos: list[SegmentInfo], work: Callable[[Cases, list[SegmentInfo]], T]
+        self, segment_infos: list[SegmentInfo], work: Callable[[Cases, list[EventLog]], T]
     ) -> Iterator[T]:
         """Work through finished segments on all cores. Only this thread uses the connection."""
 
-        def unpacked(job: tuple[list[SegmentInfo], list[Any]]) -> T:
-            log = EventLog.concat([unpack(blob) for blob in job[1]])
-            return work(Cases.at(log, self.rules, FOREVER), job[0])
+        def unpacked(blobs: list[Any]) -> T:
+            logs = [unpack(blob) for blob in blobs]
+            return work(Cases.at(EventLog.concat(logs), self.rules, FOREVER), logs)
 
-        jobs = (
-            (chunk, [self.snapshot.blob(e.id) for e in chunk]) for chunk in chunks(segment_infos)
-        )
+        jobs = ([self.snapshot.blob(info.id) for info in chunk] for chunk in chunks(segment_infos))
         return in_order(unpacked, jobs)

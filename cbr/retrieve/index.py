@@ -32,6 +32,7 @@ class IndexBlock(NamedTuple):
     case: Codes
     position: Codes
     remaining_us: Ints
+    pause_us: Ints
     repeats: float  # rows for each case, on average
 
 
@@ -61,16 +62,19 @@ class Part:
     def block(self, number: int) -> IndexBlock:
         if number not in self._blocks:
             rows = TiledRows(**{name: self.arrays[f"{number}.{name}"] for name in _ROWS})
-            case, position, remaining_us, repeats = (
+            case, position, remaining_us, pause_us, repeats = (
                 self.arrays[f"{number}.{name}"] for name in IndexBlock._fields[1:]
             )
-            self._blocks[number] = IndexBlock(rows, case, position, remaining_us, float(repeats[0]))
+            self._blocks[number] = IndexBlock(
+                rows, case, position, remaining_us, pause_us, float(repeats[0])
+            )
         return self._blocks[number]
 
 
 def index_key(fit_key: str, rules: Rules) -> str:
     """An index holds the deadlines that a column states, and answers any other."""
-    return digest(fit_key, rules.shaping(), Deadline.parse(rules, None).column and rules.deadline)
+    varies = Deadline.parse(rules, None).column or rules.calendars.columns
+    return digest(fit_key, rules.shaping(), rules.deadline if varies else None)
 
 
 def build(fit: Fit, pieces: Sequence[Coded]) -> Part:
@@ -114,5 +118,6 @@ def _packed(states: States, case_rank: Ints, guide: Bytes | None) -> dict[str, N
         "case": states.case[order],
         "position": states.position[order],
         "remaining_us": states.remaining_us[order],
+        "pause_us": states.pause_us[order],
         "repeats": np.array([max(1, count / cases)]),
     }

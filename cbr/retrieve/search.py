@@ -22,7 +22,7 @@ def search(part: Part, masked: Flags, encoded: EncodedQueries, backend: Backend)
     """`masked` flags the part's cases that must not be precedents. No case is its own."""
     shape = (len(encoded.ids), encoded.k)
     found = Precedents(
-        part.finished, np.full(shape, -1), np.full(shape, ABSENT), *np.zeros((2, *shape), np.int64)
+        part.finished, np.full(shape, -1), np.full(shape, ABSENT), *np.zeros((4, *shape), np.int64)
     )
     if not len(part) or not encoded.blocks:
         return found.compact()
@@ -48,7 +48,7 @@ def merge(lists: Sequence[Precedents], encoded: EncodedQueries) -> Precedents:
     )
     rank = np.zeros(len(finished.ids), np.int64)
     rank[newest_first(finished.end_us, finished.ids)] = np.arange(len(rank))
-    columns = [case, *(np.hstack([one[i] for one in lists]) for i in (2, 3, 4))]
+    columns = [case, *(np.hstack([one[i] for one in lists]) for i in range(2, len(lists[0])))]
     order = np.argsort(columns[1] << 32 | rank[case], axis=1, kind="stable")[:, : encoded.k]
     case, distance, *rest = (np.take_along_axis(column, order, 1) for column in columns)
     spare = (distance >= TOP_UP) & (np.arange(encoded.k) >= encoded.least)
@@ -89,6 +89,10 @@ def _search_block(
                 block.position[rank],
                 block.remaining_us[rank],
             )
+            if block.pause_us.size:
+                found.pausing_us[rows], found.waiting_us[rows] = np.moveaxis(
+                    block.pause_us[rank], 2, 0
+                )
             again.append(some[(kept[:, -1] < 0) & (near.rank[:, -1] >= 0)])
         todo = np.concatenate(again) if width < len(block.rows) else todo[:0]
         width *= 3
@@ -105,7 +109,11 @@ def _top_up(
 ) -> None:
     """Add the newest other cases that once waited as long, until each query has `least`."""
     least, blank = encoded.least, np.zeros((len(short), 1), np.uint8)
-    more = Precedents(found.finished, *np.full((4, len(short), least), -1))
+    more = Precedents(
+        found.finished,
+        np.full((len(short), least), -1),
+        *np.zeros((5, len(short), least), np.int64),
+    )
     skipped = np.column_stack([own[short], found.case[short, :least]])
     queries = Queries(blank, blank, encoded.min_wait_s[short])
     _search_block(block, queries, skipped, masked, backend, more, np.arange(len(short)))
@@ -113,5 +121,5 @@ def _top_up(
     query, place = np.nonzero((more.case >= 0) & (np.arange(least) < least - have[:, None]))
     target = short[query], have[query] + place
     found.case[target], found.distance[target] = more.case[query, place], TOP_UP
-    found.position[target] = more.position[query, place]
-    found.remaining_us[target] = more.remaining_us[query, place]
+    for name in Precedents._fields[3:]:
+        getattr(found, name)[target] = getattr(more, name)[query, place]

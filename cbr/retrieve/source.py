@@ -41,6 +41,8 @@ class PrecedentSource(Protocol):
     def find(self, ids: pa.StringArray) -> Cases:
         """Those finished cases, in any order."""
 
+    def finished_since(self, since_us: int) -> Cases: ...
+
 
 class CaseStore(Protocol):
     """Cases and their rules, in a case base or on a cluster."""

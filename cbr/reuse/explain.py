@@ -20,7 +20,7 @@ from cbr.model.steps import lifecycle_varies, steps
 from cbr.model.verdicts import SHOWN, Precedent, Verdict, Verdicts
 
 from .forecast import Forecast
-from .table import precedent_lists, tabulate
+from .table import precedent_lists
 
 
 @dataclass(frozen=True)
@@ -83,15 +83,10 @@ class Explanation:
 
 
 def explain(
-    forecast: Forecast,
-    fit: Fit,
-    past: Cases,
-    revisions: Mapping[str, Revision],
-    at: datetime | None,
-    backend: str,
+    forecast: Forecast, verdicts: Verdicts, fit: Fit, past: Cases, revisions: Mapping[str, Revision]
 ) -> Explanation:
-    """For a forecast on one case. `past` holds its precedents, in any order."""
-    verdict = Verdicts(tabulate(forecast, revisions), at, backend)[0]
+    """For a forecast on one case, and its verdict. `past` holds its precedents, in any order."""
+    verdict = verdicts[0]
     awake = np.array([verdict.state != "dormant"])
     listed = precedent_lists(forecast, revisions, awake, forecast.queries.k)[0].as_py()
     precedents = tuple(Precedent(**one) for one in listed)
@@ -116,8 +111,8 @@ def explain(
     next_steps = _next_steps(past, past.first + ahead, late) if running else ()
     return Explanation(
         verdict,
-        at,
-        backend,
+        verdicts.at,
+        verdicts.backend,
         int(late.sum()),
         trees_p_late,
         precedents,
@@ -191,6 +186,9 @@ def _reasons(
     reasons = [f"{slow} of {len(late)} precedents ran late, measured by this case's deadline."]
     if (forecast.ballots.label >= 0).any():
         reasons = [f"{slow} of {len(late)} precedents ran late, by their labels."]
+    if verdict.paused:
+        moves = "stays" if forecast.standing.dated[0] else "moves on while it waits"
+        reasons.append(f"Its clock is paused; its due time {moves}.")
     if trees_p_late is not None:
         reasons.append(
             "Boosted trees, which also learn from open cases, hold the other half of the vote: "

@@ -21,22 +21,13 @@ from cbr.model.verdicts import SHOWN
 
 from .forecast import Forecast
 
-_LAST_US = 253_402_300_799 * SECOND  # the end of the year 9999
-
 
 def tabulate(forecast: Forecast, revisions: Mapping[str, Revision]) -> pa.Table:
     """The fields of `Verdict`, for the forecast's cases in their order."""
     standing, outcome = forecast.standing, forecast.outcome
-    cases, clock = standing.cases, standing.cases.rules.clock
-    log, start_us = cases.log, cases.reading_us[cases.first]
+    cases, log = standing.cases, standing.cases.log
     awake = forecast.state != STATES.index("dormant")
-    remaining_us = np.where(awake[:, None], outcome.remaining_us, np.nan)
-
-    def after(duration_us: Floats, earliest_us: Any) -> pa.Array:
-        reading_us = start_us + np.nan_to_num(duration_us).astype(np.int64)
-        time_us = np.clip(clock.when(reading_us), earliest_us, _LAST_US)
-        return to_arrow(time_us, ~np.isnan(duration_us)).view(TIME)
-
+    remaining_us = np.where(awake[:, None], outcome.finish_in_us, np.nan)
     started_us, last_us = log.time_us[cases.first], log.time_us[cases.last]
     columns = {
         "case": log.ids,
@@ -47,16 +38,18 @@ def tabulate(forecast: Forecast, revisions: Mapping[str, Revision]) -> pa.Table:
     for j, name in enumerate(("remaining_s", "remaining_low_s", "remaining_high_s")):
         columns[name] = _numbers(remaining_us[:, j] / SECOND)
     for j, name in enumerate(("expected_finish", "finish_low", "finish_high")):
-        columns[name] = after(standing.elapsed_us + remaining_us[:, j], last_us)
+        columns[name] = standing.after(remaining_us[:, j], last_us)
     return pa.table(
         columns
         | {
-            "due": after(standing.deadline_us, started_us),
+            "due": standing.after(standing.due_in_us, started_us),
             "started": to_arrow(started_us).view(TIME),
             "last_activity": log.column("activity").take(to_arrow(cases.last)).cast(pa.string()),
             "last_event": to_arrow(last_us).view(TIME),
             "measure": _words(np.zeros(len(cases), np.int8), [forecast.measure.name]),
             "precedents": precedent_lists(forecast, revisions, awake, SHOWN),
+            "sla": _words(np.zeros(len(cases), np.int8), [cases.rules.name]),
+            "paused": to_arrow(standing.paused),
         }
     )
 

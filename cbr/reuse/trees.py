@@ -18,7 +18,7 @@ from cbr.kernels.trees import Trees, sums
 from cbr.measures.features.effects import Scored
 from cbr.measures.features.prefixes import Prefixes
 from cbr.model.cases import Cases
-from cbr.model.clock import local_us, since_monday_us
+from cbr.model.clock import since_monday_us
 
 TREES = "trees"  # the one fit that is no measure
 SHARE = 0.5
@@ -52,8 +52,7 @@ class Survival(Scored):
 
 def with_moment(columns: list[Any], cases: Cases, rows: Ints, idle_us: Ints) -> Floats:
     """Features of events, then those of a moment after each. The elapsed time comes last."""
-    rules = cases.rules
-    time_us = local_us(rules.clock.when(cases.reading_us[rows] + idle_us), rules.zone)
+    time_us = cases.local_after_us(rows, idle_us)
     moment = [time_us % DAY, since_monday_us(time_us), idle_us]
     values = np.column_stack([*columns, *moment, cases.elapsed_us[rows] + idle_us])
     return np.ascontiguousarray(values, np.float64).clip(-_LARGEST, _LARGEST)

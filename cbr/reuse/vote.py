@@ -7,13 +7,21 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cbr.data.columns import Floats
+from cbr.data.columns import Floats, Ints
 from cbr.measures.measure import Measure
 from cbr.model.deadlines import delay_class
 from cbr.model.rules import CLASSES, STATES, Rules
 from cbr.model.standing import Standing
 
+LEVELS = (0.5, 0.1, 0.9)
 _TIE = 1e-9  # a share must pass one half by more than rounding can
+
+
+class Pauses(NamedTuple):
+    """Time still to come that does not count against the deadline, as [query, ballot]."""
+
+    present_us: Ints  # what is left of the pause under way
+    later_us: Ints
 
 
 class Ballots(NamedTuple):
@@ -22,6 +30,7 @@ class Ballots(NamedTuple):
     weight: Floats  # a query's weights sum to its number of precedents
     duration_us: Floats  # of the whole case, if it goes on as the precedent did
     label: NDArray[np.int8]  # where it is not -1, this class is voted for instead
+    pauses: Pauses | None = None
 
 
 class Outcome(NamedTuple):
@@ -30,6 +39,7 @@ class Outcome(NamedTuple):
     delay: NDArray[np.int8]
     p_late: Floats
     remaining_us: Floats  # [query, 3]: the middle, then the two ends of the range
+    finish_in_us: Floats  # the same, with the pauses to come
     votes: NDArray[np.int8]  # [query, ballot]: the class that each ballot is for
 
 
@@ -42,7 +52,7 @@ def weights(similarity: Floats, filled: NDArray[np.bool_]) -> Floats:
 def vote(standing: Standing, measure: Measure, ballots: Ballots) -> Outcome:
     elapsed_us, deadline_us, cases = standing.elapsed_us, standing.deadline_us, standing.cases
     outcome = tally(ballots, elapsed_us, deadline_us, cases.rules)
-    outcome.remaining_us[cases.finished] = 0
+    outcome.remaining_us[cases.finished] = outcome.finish_in_us[cases.finished] = 0
     if measure.by_state:  # how a finished case turned out is no estimate
         known = cases.finished & ~np.isnan(deadline_us)
         delay = delay_class(elapsed_us, deadline_us, cases.rules)[known]
@@ -79,9 +89,11 @@ def tally(ballots: Ballots, elapsed_us: Floats, deadline_us: Floats, rules: Rule
     overdue = (elapsed_us > deadline_us) & ~labelled
     p_late[overdue] = 1
     delay[overdue] = np.maximum(delay, delay_class(elapsed_us, deadline_us, rules))[overdue]
-    remaining_us = quantiles(duration_us, weight, (0.5, 0.1, 0.9)) - elapsed_us[:, None]
-    remaining_us[total == 0] = np.nan
-    return Outcome(delay, p_late, remaining_us, votes)
+    so_far_us = np.where(total == 0, np.nan, elapsed_us)[:, None]
+    remaining_us = finish_in_us = quantiles(duration_us, weight, LEVELS) - so_far_us
+    if ballots.pauses is not None:
+        finish_in_us = quantiles(duration_us + sum(ballots.pauses), weight, LEVELS) - so_far_us
+    return Outcome(delay, p_late, remaining_us, finish_in_us, votes)
 
 
 def quantiles(values: Floats, weight: Floats, levels: tuple[float, ...]) -> Floats:

@@ -28,9 +28,9 @@ def discover_on(spark: Any, sources: Sequence[Any], options: ReadOptions, plan: 
         clock, at_us = plan.rules.clock, max(ends_us)
         kind = plan.step_kind(len(set().union(*phases)) > 1)
 
-        @carried()
         def count(log: EventLog) -> Counts:
-            return plan.counts(counted_events(log, kind), kind, backend, clock, at_us)
+            with carried():
+                return plan.counts(counted_events(log, kind), kind, backend, clock, at_us)
 
         counts = logs.map(count).treeReduce(lambda a, b: Counts.merge([a, b]))
     least = int(plan.threshold.least(counts.cases))

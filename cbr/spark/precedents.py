@@ -5,7 +5,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ import pyarrow as pa
 from cbr.data.columns import among, stable_hash
 from cbr.data.log import EventLog
 from cbr.db.snapshot import CHUNK_EVENTS, Revision
-from cbr.fitting.fits import LEARNERS
+from cbr.fitting.fits import LEARNERS, fit_name
 from cbr.fitting.sample import SAMPLE_CASES, sample_of
 from cbr.kernels.backends import Backend
 from cbr.kernels.nearest import choose
@@ -28,37 +28,40 @@ from cbr.retrieve.search import merge, search
 
 from .cluster import carried
 from .grouping import packed, unpacked
-
-if TYPE_CHECKING:
-    from .store import SparkStore
+from .partitions import Partitions
 
 
 class SparkPrecedents:
     """Cases are seen at `at_us`. Fits see them at `fit_us`, as a case base's would."""
 
-    def __init__(self, store: SparkStore, rules: Rules, at_us: int, fit_us: int) -> None:
-        self._store, self.wanted = store, (rules, at_us, fit_us)
+    def __init__(self, partitions: Partitions, rules: Rules, at_us: int, fit_us: int) -> None:
+        self._partitions, self.wanted = partitions, (rules, at_us, fit_us)
+        self._key = digest(partitions.key, rules.shaping())
         self.revisions: dict[str, Revision] = {}
         self.backend_used = "spark"
-        self._cases = store.logs.map(partial(_seen, rules, at_us))
+        self._cases = partitions.logs.map(partial(_seen, rules, at_us))
         self._fits: dict[str, Any] = {}
         self._parts: dict[str, Any] = {}
 
     @cached_property
     def open(self) -> Cases:
         rules, at_us, _ = self.wanted
-        cache, key = self._store.cache, digest(self._store.key, at_us)
-        if cached := cache.read("open", key):
+        cache, key = self._partitions.cache, digest(self._key, at_us)
+        if cached := cache.read(fit_name("open", rules), key):
             blobs = [array.tobytes() for array in cached[1].values()]
         else:
             blobs = self._cases.flatMap(lambda c: packed(c.log.take(~c.finished))).collect()
             arrays = {str(i): np.frombuffer(blob, np.uint8) for i, blob in enumerate(blobs)}
-            cache.write("open", key, None, arrays)
+            cache.write(fit_name("open", rules), key, None, arrays)
         return Cases.at(unpacked(blobs), rules, at_us)
 
     def fit(self, name: str) -> Any:
         if name not in self._fits:
-            data = self._store.kept(f"{name}.fit", self.wanted[2], partial(self._learn, name))
+            data = self._partitions.kept(
+                f"{fit_name(name, self.wanted[0])}.fit",
+                (self._key, self.wanted[2]),
+                partial(self._learn, name),
+            )
             self._fits[name] = LEARNERS[name].from_data(data)
         return self._fits[name]
 
@@ -67,11 +70,11 @@ class SparkPrecedents:
 
         if measure in self._parts:
             return
-        store, (rules, at_us, fit_us) = self._store, self.wanted
-        place = store.cache.fork(held=False), f"{measure}.index"
-        key = index_key(digest(store.key, at_us, fit_us), rules)
-        kept = store.cluster.context.parallelize(range(store.count), store.count)
-        if store.cache.folder and all(kept.map(partial(_is_kept, *place, key)).collect()):
+        partitions, (rules, at_us, fit_us) = self._partitions, self.wanted
+        place = partitions.cache.fork(held=False), f"{fit_name(measure, rules)}.index"
+        key = index_key(digest(self._key, at_us, fit_us), rules)
+        kept = partitions.cluster.context.parallelize(range(partitions.count), partitions.count)
+        if partitions.cache.folder and all(kept.map(partial(_is_kept, *place, key)).collect()):
             self._parts[measure] = kept.map(partial(_kept, *place, key))
             return
         code = partial(_coded, self.fit(measure), *place, key)
@@ -80,7 +83,7 @@ class SparkPrecedents:
 
     def retrieve(self, measure: str, encoded: EncodedQueries, backend: Backend) -> Precedents:
         self.prepare(measure)
-        shared = self._store.cluster.context.broadcast(encoded)
+        shared = self._partitions.cluster.context.broadcast(encoded)
         try:
             lists = self._parts[measure].map(lambda arrays: _answer(arrays, shared.value, backend))
             found, twins = lists.treeReduce(
@@ -95,6 +98,10 @@ class SparkPrecedents:
         found = self._cases.map(lambda cases: cases.take(among(cases.log.ids, ids)))
         return Cases.concat(found.filter(len).collect(), self.wanted[0])
 
+    def finished_since(self, since_us: int) -> Cases:
+        found = self._cases.map(lambda cases: cases.ended_since(since_us))
+        return Cases.concat(found.filter(len).collect(), self.wanted[0])
+
     def release(self) -> None:
         for parts in self._parts.values():
             parts.unpersist()
@@ -102,7 +109,7 @@ class SparkPrecedents:
     def _learn(self, name: str) -> dict[str, Any]:
         """The sample's largest hash is found first, so that no other case travels."""
         rules, _, fit_us = self.wanted
-        cases = self._store.logs.map(partial(_training_cases, name, rules, fit_us))
+        cases = self._partitions.logs.map(partial(_training_cases, name, rules, fit_us))
         hashes = cases.map(lambda some: _smallest(stable_hash(some.log.ids)))
         bound = hashes.treeReduce(lambda a, b: _smallest(np.append(a, b))).max(initial=0)
         sample = cases.map(lambda some: some.take(stable_hash(some.log.ids) <= bound)).collect()

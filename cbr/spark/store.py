@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from operator import add, or_
 from pathlib import Path
@@ -19,11 +19,13 @@ from cbr.model.cases import Cases
 from cbr.model.clock import now_us
 from cbr.model.deadlines import Deadline, default_deadline_us
 from cbr.model.rules import Rules
-from cbr.model.survey import Survey, check_names, lacks_ends, usual_rules
+from cbr.model.slas import about
+from cbr.model.survey import Survey, check_names, check_slas, lacks_ends, usual_rules
 from cbr.retrieve.cache import Cache, digest
 
 from .cluster import Cluster, carried
 from .grouping import files_of, grouped, is_frame, packed, unpacked
+from .partitions import Partitions
 from .precedents import SparkPrecedents
 
 _CUTS = 1000  # for each partition
@@ -54,28 +56,28 @@ class SparkStore:
             files_of([*sources, *filter(None, [options.case_attributes])], options) if keep else []
         )
         stamps = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-        self.key = digest(
-            stamps, vars(options) | {"memory": None}, self.rules.shaping(), self.count
-        )
-        self._source: SparkPrecedents | None = None
+        key = digest(stamps, vars(options) | {"memory": None}, self.rules.shaping(), self.count)
+        self._partitions = Partitions(cluster, self.logs, self.count, self.cache, key)
+        self._sources: dict[str, SparkPrecedents] = {}  # the latest for each SLA
         if (products := options.memory.products) and lacks_ends(self.rules, changes):
             found = self.logs.map(partial(evidence, products))
-            counts = self.kept("ends", None, lambda: list(found.treeReduce(add).items()))
+            counts = self._partitions.kept(
+                "ends", None, lambda: list(found.treeReduce(add).items())
+            )
             seen = Evidence({tuple(kind): count for kind, count in counts})
             self.rules = self.rules.changed(usual_rules(products, seen, changes))
-            self.key = digest(self.key, self.rules.shaping())
-        if (deadline := Deadline.parse(self.rules, None)).by_value:
-            found = self.logs.map(deadline.values)
-            values = self.kept("mapped", deadline.column, lambda: sorted(found.treeReduce(or_)))
-            deadline.check_values(values, strict=True)
+            self._partitions.key = digest(key, self.rules.shaping())
+        for one in self.rules.each():
+            with about(one.scope):
+                self._check_map(Deadline.parse(one, None))
 
-    def kept(self, name: str, key: Any, compute: Callable[[], Any]) -> Any:
-        """Plain data, computed once."""
-        key = digest(self.key, key)
-        if (cached := self.cache.recall(name, key) or self.cache.read(name, key)) is None:
-            cached = compute(), {}
-            self.cache.write(name, key, *cached)
-        return self.cache.hold(name, key, cached)[0]
+    def _check_map(self, deadline: Deadline) -> None:
+        if deadline.by_value:
+            found = self.logs.map(deadline.values)
+            values = self._partitions.kept(
+                "mapped", deadline.column, lambda: sorted(found.treeReduce(or_))
+            )
+            deadline.check_values(values, strict=True)
 
     def attributes(self) -> list[str]:
         return self._summary["attributes"]
@@ -84,7 +86,7 @@ class SparkStore:
         return self._summary["newest_us"]
 
     def default_deadline_us(self) -> int | None:
-        return self.kept("deadline", None, self._deadline_us)
+        return self._partitions.kept("deadline", None, self._deadline_us)
 
     def some(self) -> EventLog:
         return self.logs.filter(len).map(lambda log: log.split(100_000)[0]).first()
@@ -94,18 +96,16 @@ class SparkStore:
         # Later moments all see the same cases, unless silence can end one or events are to come.
         same = at_us >= newest_us and not rules.quiet_after and not self._summary["future"]
         wanted = rules, newest_us if same else at_us, min(at_us, newest_us)
-        if self._source is None or self._source.wanted != wanted:
-            self._release_source()
-            self._source = SparkPrecedents(self, *wanted)
-        return self._source
+        if (old := self._sources.get(rules.name)) is None or old.wanted != wanted:
+            if old:
+                old.release()
+            self._sources[rules.name] = SparkPrecedents(self._partitions, *wanted)
+        return self._sources[rules.name]
 
     def release(self) -> None:
-        self._release_source()
+        for source in self._sources.values():
+            source.release()
         self._blobs.unpersist()
-
-    def _release_source(self) -> None:
-        if self._source:
-            self._source.release()
 
     @cached_property
     def _summary(self) -> dict[str, Any]:
@@ -115,10 +115,11 @@ class SparkStore:
                 raise InputError("the history has no events")
             return summary
 
-        summary = self.kept("summary", None, compute)
+        summary = self._partitions.kept("summary", None, compute)
         check_names(
             self.rules, vars(self.rules), summary["activities"], summary["attributes"], True
         )
+        check_slas(self.rules, Rules(), summary["activities"], summary["attributes"])
         return summary
 
     def _deadline_us(self) -> int | None:

@@ -138,6 +138,11 @@ def column_named(wanted: str, names: Sequence[str]) -> str | None:
     return alike[0] if len(alike) == 1 and key(wanted) else None
 
 
+def usual_role(name: str, roles: Sequence[str]) -> str | None:
+    """Which of these roles a column of this name usually has."""
+    return next((role for role in roles if key(name) in _NAMES[role]), None)
+
+
 def case_column(names: Sequence[str], options: ReadOptions) -> str | None:
     """The ids in a table of cases."""
     given = column_named(options.case, names) if options.case else None

@@ -21,7 +21,9 @@ AMBIGUOUS = "case,activity,time\na,open,01/02/2024\n"
 
 @pytest.mark.parametrize(("keywords", "kind"), [(ReadKeywords, ReadOptions), (RuleKeywords, Rules)])
 def test_the_typed_keywords_are_the_fields_of_their_options(keywords, kind):
-    assert set(keywords.__annotations__) == {field.name for field in fields(kind)}
+    assert set(keywords.__annotations__) - {"config"} == {
+        one.name for one in fields(kind) if one.metadata
+    }
 
 
 def test_a_signature_lists_every_keyword():

@@ -207,15 +207,15 @@ def test_many_steps_many_resources_and_a_long_case():
 @pytest.mark.parametrize(
     ("mistake", "flag"),
     [
-        ({"by": "nothing"}, "--by"),
-        ({"window": "often"}, "--window"),
-        ({"window": "0d"}, "--window"),
+        ({"by": "nothing"}, "by="),
+        ({"window": "often"}, "window="),
+        ({"window": "0d"}, "window="),
         ({"min_count": 0}, "min_count="),
-        ({"min_share": float("nan")}, "--min-share"),
-        ({"steps": "all"}, "--steps"),
-        ({"reference": table(["a"])}, "--reference"),
+        ({"min_share": float("nan")}, "min_share="),
+        ({"steps": "all"}, "steps="),
+        ({"reference": table(["a"])}, "reference="),
     ],
 )
-def test_a_mistake_names_its_flag(mistake, flag):
+def test_a_mistake_names_its_keyword(mistake, flag):
     with pytest.raises(InputError, match=flag):
         discover(table(["ab"]), **mistake)

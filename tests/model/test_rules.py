@@ -98,7 +98,7 @@ def test_deadlines_by_duration_column_or_value(base, rule, hours):
         ({"bounds": "2,1"}, "three rising"),
         ({"hours": "Mon-Fri"}, "cannot read the hours"),
         ({"holidays": "Atlantis"}, "unknown holidays"),
-        ({"timezone": "Mars/Olympus"}, "unknown zone"),
+        ({"timezone": "Mars/Olympus"}, "unknown time zone"),
         ({"quiet_after": "soon"}, "like 30d"),
     ],
 )

@@ -125,7 +125,7 @@ def layout(path):
     with closing(sqlite3.connect(path)) as connection:
         rows = connection.execute("SELECT name, sql FROM sqlite_master").fetchall()
         version = connection.execute("PRAGMA user_version").fetchone()
-    return version, {name: " ".join((sql or "").split()) for name, sql in rows}
+    return version, {name: " ".join((sql or "").split()).replace(" ,", ",") for name, sql in rows}
 
 
 def test_the_migrations_lead_to_the_schema_of_a_new_base(base, tmp_path):
@@ -158,3 +158,24 @@ def test_a_base_of_format_1_opens_whole(base):
         assert client.get("/cases/t2").json()["revision"]["barred"]
         assert client.get("/record").json()["finished"] == 1
         assert client.get("/healthz").json()["unsent_alerts"] == 2
+
+
+def test_the_ledger_of_format_1_keeps_every_row_as_the_default_sla(base):
+    stored = Path(__file__).parent / "bases" / "format-1.db.gz"
+    base.path.write_bytes(gzip.decompress(stored.read_bytes()))
+
+    def rows():
+        with closing(sqlite3.connect(base.path)) as connection:
+            connection.row_factory = lambda cursor, row: dict(
+                zip([c[0] for c in cursor.description], row, strict=True)
+            )
+            return {
+                name: connection.execute(f"SELECT * FROM {name}").fetchall()
+                for name in schema.metadata.tables
+            }
+
+    before = rows()
+    assert base.check() == []
+    for name in ("verdicts", "outcomes", "alerts"):
+        before[name] = [row | {"sla": "default"} for row in before[name]]
+    assert rows() == before and all(before.values())

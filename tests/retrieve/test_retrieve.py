@@ -51,7 +51,7 @@ def test_any_split_into_parts_finds_what_a_plain_sort_finds(past, measure, seed,
     rng, fit = np.random.default_rng(seed), MEASURES[measure].learn(sample_of([past], RULES))
     rows = rng.choice(len(past.log.case), 25, replace=False)
     log = past.log.prefixes(rows[np.unique(past.log.case[rows], return_index=True)[1]])
-    asked = Cases(log, RULES, np.zeros(len(log), bool), np.full(len(log), -1, np.int8))
+    asked = Cases.running(log, RULES)
     idle_us = rng.choice([0, 5, 20, 30, 500], len(log)) * 3_600_000_000
     question = encode(MEASURES[measure], fit, asked, idle_us, k)
     masked, home = rng.random(len(past)) < 0.2, rng.integers(0, seed + 1, len(past))

@@ -5,6 +5,7 @@ import shutil
 
 import pyarrow.parquet
 import pytest
+from desks import SETTINGS, desk_events
 from making import at, table, tickets, until
 
 import cbr
@@ -88,3 +89,14 @@ def test_an_executor_names_a_bad_row(spark, run, tmp_path):
     (tmp_path / "bad.csv").write_text("case,activity,time\na,open,2024-01-01\na,close,soon\n")
     ran = run("classify", "--spark", "local[2]", tmp_path, "--end", "close")
     assert ran.status == 2 and "bad.csv: line 3: cannot read the time 'soon'" in ran.err
+
+
+def test_slas_and_the_outlook_equal_those_of_one_machine(spark, base, tmp_path):
+    pyarrow.parquet.write_table(desk_events(9), tmp_path / "desk.parquet")
+    rules = SETTINGS | {"hours": "Priority: P1=24/7, *=Mon-Fri 9-17"}
+    base.load(tmp_path / "desk.parquet", config=rules)
+    with cbr.SparkHistory(tmp_path / "desk.parquet", spark=spark, config=rules) as many:
+        wanted = list(base.classify(sla="all"))
+        assert list(many.classify(sla="all")) == wanted
+        assert many.outlook(by="Team") == base.outlook(by="Team")
+    assert len({(verdict.sla, verdict.paused) for verdict in wanted}) == 3

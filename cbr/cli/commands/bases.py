@@ -8,7 +8,17 @@ from typing import Annotated, Any
 import typer
 
 import cbr
-from cbr.cli.options import LOGS_HELP, Base, ReportFlag, ReportFormat, with_reading, with_rules
+from cbr.api.settings_file import to_toml
+from cbr.cli.config_flag import ConfigFlag
+from cbr.cli.options import (
+    LOGS_HELP,
+    Base,
+    ReportFlag,
+    ReportFormat,
+    RulesFormat,
+    with_reading,
+    with_rules,
+)
 from cbr.cli.output import print_json, print_table, progress_bar, say
 from cbr.model.rules import Rules
 
@@ -23,22 +33,34 @@ def load(
         bool, typer.Option("--replace-cases", help="Drop the stored events of the logs' cases.")
     ] = False,
     form: ReportFlag = ReportFormat.table,
+    config: ConfigFlag = None,
     reading: dict[str, Any],
     rules: dict[str, Any],
 ) -> None:
     """Create or extend a case base. Events that it has already are not added again."""
     with progress_bar("Loading") as progress:
         counts = cbr.CaseBase(base).load(
-            *logs, replace_cases=replace_cases, progress=progress, **reading, **rules
+            *logs, replace_cases=replace_cases, progress=progress, config=config, **reading, **rules
         )
     print_json(counts) if form == ReportFormat.json else say(f"{base}: {counted(counts)}")
 
 
 @with_rules
-def config(base: Base, *, form: ReportFlag = ReportFormat.table, rules: dict[str, Any]) -> None:
+def config(
+    base: Base,
+    *,
+    form: Annotated[
+        RulesFormat, typer.Option("--format", help="toml gives a file for --config.")
+    ] = RulesFormat.table,
+    config: ConfigFlag = None,
+    rules: dict[str, Any],
+) -> None:
     """Show or change the rules, without reloading. An empty value clears a rule."""
-    current = cbr.CaseBase(base).config(**rules)
-    print_json(current) if form == ReportFormat.json else _print_rules(current)
+    current = cbr.CaseBase(base).config(config=config, **rules)
+    if form == RulesFormat.toml:
+        print(to_toml(current), end="")
+    else:
+        print_json(current) if form == RulesFormat.json else _print_rules(current)
 
 
 def info(base: Base, form: ReportFlag = ReportFormat.table) -> None:
@@ -127,9 +149,13 @@ def counted(counts: cbr.Counts) -> str:
 
 
 def _print_rules(rules: dict[str, Any]) -> None:
+    named = {
+        f"sla.{sla}.{key}": value for sla, one in rules["sla"].items() for key, value in one.items()
+    }
+    flags = {f"--{name.replace('_', '-')}": value for name, value in rules.items() if name != "sla"}
     rows = [
-        (f"--{name.replace('_', '-')}", value)
-        for name, values in rules.items()
+        (name, value)
+        for name, values in (flags | named).items()
         for value in (values if isinstance(values, list) else [values])
         if value
     ]

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import cbr
+from cbr.cli.config_flag import ConfigFlag, warn_of_other_rules
 from cbr.cli.csv_output import print_csv
 from cbr.cli.options import (
     LOGS_HELP,
@@ -17,7 +18,9 @@ from cbr.cli.options import (
     Base,
     RowsFlag,
     RowsFormat,
+    SlaFlag,
     SparkFlag,
+    WhereFlag,
     with_reading,
     with_rules,
 )
@@ -46,6 +49,15 @@ def classify(
         int | None,
         typer.Option(min=1, help=f"Only the first N. A table shows {TABLE_ROWS} by default."),
     ] = None,
+    sla: SlaFlag = None,
+    show: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Show these columns, for this once.")
+    ] = None,
+    where: WhereFlag = None,
+    sort: Annotated[
+        list[str] | None, typer.Option(metavar="KEY", help="Like due, -p_late, or a column.")
+    ] = None,
+    due_within: Annotated[str | None, typer.Option(help="Only those due by then, like 2d.")] = None,
     explain: Annotated[
         str | None, typer.Option(metavar="CASE", help="Give the reasons for one verdict.")
     ] = None,
@@ -56,6 +68,7 @@ def classify(
     keep: Annotated[
         Path | None, typer.Option(help="For --spark: a folder in which coded partitions stay.")
     ] = None,
+    config: ConfigFlag = None,
     reading: dict[str, Any],
     rules: dict[str, Any],
 ) -> None:
@@ -66,13 +79,14 @@ def classify(
     if explain is not None and form == RowsFormat.csv:
         raise cbr.InputError("--explain has no rows: use --format table or json")
     asking: dict[str, Any] = {"at": at, "measure": measure, "k": k, "backend": backend.value}
+    asking |= {"sla": sla, "show": show or None}
     with ExitStack() as stack:
         cases: cbr.CaseBase | cbr.SparkHistory
         if spark:
             cases = stack.enter_context(
                 cbr.SparkHistory(
                     base, spark=spark, partitions=partitions, keep=keep, deadline=deadline,
-                    **reading, **rules,
+                    config=config, **reading, **rules,
                 )
             )  # fmt: skip
         elif rules or partitions or keep:
@@ -81,6 +95,7 @@ def classify(
             raise cbr.InputError(f"--{flag} is for --spark; {mend}")
         else:
             cases, asking["deadline"] = cbr.CaseBase(base), deadline
+            warn_of_other_rules(cases._rules(), config)
         if explain is not None:
             found = cases.explain(explain, *logs or (), **asking, **reading)
             notice(asked(found.at, found.backend))
@@ -89,9 +104,17 @@ def classify(
                 if form == RowsFormat.json
                 else print_explanation(found, cases._rules())
             )
-        states = [name for names in state for name in names.split(",")] if state else None
         most = None if form == RowsFormat.table else top  # a table's summary counts all cases
-        verdicts = cases.classify(*logs or (), state=states, top=most, **asking, **reading)
+        verdicts = cases.classify(
+            *logs or (),
+            state=state,
+            top=most,
+            where=where,
+            sort=sort,
+            due_within=due_within,
+            **asking,
+            **reading,
+        )
     notice(asked(verdicts.at, verdicts.backend))
     if form == RowsFormat.table:
         print_verdicts(verdicts, cases._rules(), top or TABLE_ROWS)

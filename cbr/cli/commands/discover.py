@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 import typer
 
 import cbr
+from cbr.cli.config_flag import ConfigFlag
 from cbr.cli.csv_output import print_csv
 from cbr.cli.options import (
     LOGS_HELP,
@@ -66,6 +67,7 @@ def discover(
     spark: SparkFlag = None,
     backend: BackendFlag = Backends.auto,
     form: RowsFlag = RowsFormat.table,
+    config: ConfigFlag = None,
     reading: dict[str, Any],
     rules: dict[str, Any],
 ) -> None:
@@ -78,7 +80,8 @@ def discover(
             raise cbr.InputError(f"{path} is also an input: give another --out")
     found = cbr.discover(
         *sources, by=by, window=window, reference=reference, min_count=min_count,
-        min_share=min_share, steps=steps, backend=backend.value, spark=spark, **reading, **rules,
+        min_share=min_share, steps=steps, backend=backend.value, spark=spark, config=config,
+        **reading, **rules,
     )  # fmt: skip
     notice(f"backend {found.backend}")
     for path in out or ():

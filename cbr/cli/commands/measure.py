@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import cbr
+from cbr.cli.config_flag import ConfigFlag
 from cbr.cli.options import (
     LOGS_HELP,
     AlertAt,
@@ -34,16 +35,31 @@ def backtest(
     *,
     alert_at: AlertAt = 0.8,
     queries: Annotated[int, typer.Option(help="How often each method is asked.")] = 3000,
+    sla: Annotated[str | None, typer.Option(metavar="NAME", help="An SLA of --config.")] = None,
+    by: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Check the outlook by it.")
+    ] = None,
+    within: Annotated[str, typer.Option(help="How far ahead that outlook goes.")] = "7d",
     html: Annotated[Path | None, typer.Option(help="Write a report with plots.")] = None,
     backend: BackendFlag = Backends.auto,
     form: ReportFlag = ReportFormat.table,
+    config: ConfigFlag = None,
     reading: dict[str, Any],
     rules: dict[str, Any],
 ) -> None:
     """Measure accuracy on a log's own past, beside elapsed time and gradient boosting."""
     check_out("--html", html, (".html", ".htm"))
     found = cbr.backtest(
-        *logs, alert_at=alert_at, queries=queries, backend=backend.value, **reading, **rules
+        *logs,
+        alert_at=alert_at,
+        queries=queries,
+        sla=sla,
+        by=by,
+        within=within,
+        backend=backend.value,
+        config=config,
+        **reading,
+        **rules,
     )
     notice(f"backend {found.backend}")
     if html:

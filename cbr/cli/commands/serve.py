@@ -9,6 +9,8 @@ import typer
 
 import cbr
 from cbr.api.keywords import split_options
+from cbr.api.settings_file import RULE_KEYS, with_settings
+from cbr.cli.config_flag import ConfigFlag
 from cbr.cli.options import (
     LOGS_HELP,
     AlertAt,
@@ -24,6 +26,7 @@ from cbr.data.infer.zones import SECOND
 from cbr.data.options import ReadOptions
 from cbr.data.reading.read import read_log
 from cbr.model.clock import Clock
+from cbr.model.rules import Rules
 from cbr.monitor.http import server
 from cbr.monitor.options import MonitorOptions
 from cbr.monitor.sources.replay import replay as send
@@ -66,6 +69,7 @@ def serve(
         str | None, typer.Option(envvar="CBR_WEBHOOK_SECRET", help="The key that signs them.")
     ] = None,
     backend: BackendFlag = Backends.auto,
+    config: ConfigFlag = None,
     reading: dict[str, Any],
     rules: dict[str, Any],
 ) -> None:
@@ -74,7 +78,9 @@ def serve(
     if not poll_us:
         raise cbr.InputError(f"--poll takes a duration like 30s, not {poll!r}")
     cases = cbr.CaseBase(base)
-    changes = split_options(reading | rules, cases._rules_so_far())[1]
+    rules = with_settings(config, rules, RULE_KEYS - {"timezone"})
+    how, changes = split_options(reading | rules, cases._rules_so_far())
+    reading["timezone"] = how.timezone if how.own_zone else None
     options = MonitorOptions(
         host, port, token, tuple(allow_host or ()), clock.value, alert_at, tuple(follow or ()),
         poll_us / SECOND, webhook, webhook_secret, backend.value, ReadOptions(**reading),
@@ -92,7 +98,9 @@ def replay(
         float, typer.Option(help="Times the recorded pace, like 3600; 0 makes no pauses.")
     ] = 0,
     token: Token = None,
+    config: ConfigFlag = None,
     reading: dict[str, Any],
 ) -> None:
     """Feed a log to a monitor, with its recorded times. Run that with --clock events."""
-    say(f"sent {send(read_log(logs, ReadOptions(**reading)), to, speed, token):,} events")
+    sent = send(read_log(logs, split_options(reading, Rules())[0]), to, speed, token)
+    say(f"sent {sent:,} events")

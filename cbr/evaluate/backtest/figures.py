@@ -7,7 +7,9 @@ from datetime import datetime
 from typing import Any
 
 from cbr.data.text import plain
+from cbr.model.slas import DEFAULT
 
+from .outlook import OutlookCheck
 from .scores import Scores
 
 
@@ -25,6 +27,8 @@ class Figures:
     alert_at: float
     backend: str
     warnings: list[str]
+    sla: str = DEFAULT
+    outlook: OutlookCheck | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"cutoff": plain(self.cutoff)}

@@ -57,12 +57,19 @@ class Trial:
         return Cases.running(self.cases.log.prefixes(self.moments.rows), self.cases.rules)
 
     @cached_property
+    def _dated(self) -> Flags:
+        return self.deadline.dated(self.cases, self.moments.rows)
+
+    @cached_property
     def elapsed_us(self) -> Ints:
-        return self.cases.elapsed_us[self.moments.rows] + self.moments.idle_us
+        """Against the deadline, like all times here: without pauses, unless it is a date."""
+        rows, idle_us = self.moments
+        return self.cases.elapsed_us[rows] + idle_us + self.cases.waited_us[rows] * self._dated
 
     @cached_property
     def duration_us(self) -> Ints:
-        return self.cases.duration_us[self.case]
+        waited_us = self.cases.waited_us[self.cases.last[self.case]]
+        return self.cases.duration_us[self.case] + waited_us * self._dated
 
     @cached_property
     def left_us(self) -> Ints:
@@ -138,5 +145,7 @@ def split(log: EventLog, rules: Rules) -> Split:
             f"the log is too short to backtest: {len(past):,} cases finished before the cutoff and "
             f"{len(test):,} began and finished after it; both need cases that took some time"
         )
-    deadline = Deadline.parse(rules, max(1, int(np.quantile(past.duration_us, 0.75))))
+    deadline = Deadline.parse(rules, None)
+    usual_us = deadline.usual_us or max(1, int(np.quantile(past.duration_us, 0.75)))
+    deadline = replace(deadline, usual_us=usual_us)
     return Split(cutoff_us, known, test, int((~later.finished).sum()), deadline)

@@ -9,8 +9,10 @@ from cbr.discovery.render.elements import add
 from cbr.evaluate.chart import Axis, chart
 from cbr.model.clock import Clock
 from cbr.model.rules import CLASSES
+from cbr.model.slas import DEFAULT
 
 from .figures import Figures
+from .outlook import OutlookCheck
 from .scores import BANDS, Scores
 
 TextTable = list[list[str]]  # the headers first
@@ -33,7 +35,17 @@ def introduction(found: Figures) -> list[str]:
         f"Tested on {found.test_cases:,} later ones.",
         f"The usual deadline is {_time(found.deadline_s)}. Brackets hold 95% intervals. "
         f"An alert is raised at a chance of {found.alert_at:.0%}.",
+        *([f"The SLA is {found.sla}."] if found.sla != DEFAULT else []),
+        *([_outlook(found.outlook)] if found.outlook else []),
     ]
+
+
+def _outlook(check: OutlookCheck) -> str:
+    return (
+        f"The outlook{f' by {check.by}' if check.by else ''} expected {check.expected_late:.1f} "
+        f"breaches within {_time(check.within_s)} where {check.late:.1f} came, on average; its 80% "
+        f"range held in {check.coverage:.0%} of {check.checks:,} checks."
+    )
 
 
 def sections(found: Figures) -> dict[str, dict[str, Scores]]:

@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 from cbr.data.columns import Flags
 from cbr.data.infer.zones import DAY
 from cbr.measures.features.candidates import candidates
-from cbr.measures.features.prefixes import CATEGORIES, MISSING, Prefixes
+from cbr.measures.features.prefixes import CATEGORIES, Prefixes
+from cbr.measures.features.values import MISSING
 from cbr.model.cases import Cases
-from cbr.model.clock import local_us, since_monday_us
+from cbr.model.clock import since_monday_us
+from cbr.reuse.vote import LEVELS
 
 from .protocol import Estimates, Method, Trial
 
-LEVELS = (0.5, 0.1, 0.9)
 # The prefixes of one case are near copies, which scikit-learn's defaults overfit.
 TUNED = {
     "learning_rate": 0.06,
@@ -106,8 +107,7 @@ class _Design:
             values = prefixes[feature][rows]
             columns.append(self._ranks[j][values] if j in self._ranks else values)
         if self._idle:
-            rules = trial.cases.rules
-            now_us = local_us(rules.clock.when(trial.cases.reading_us[rows] + idle_us), rules.zone)
+            now_us = trial.cases.local_after_us(rows, idle_us)
             columns += [idle_us, trial.elapsed_us, now_us % DAY, since_monday_us(now_us)]
         if trial.deadline.column:
             columns += [trial.deadline_us, trial.deadline_us - trial.elapsed_us]

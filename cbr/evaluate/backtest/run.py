@@ -5,12 +5,14 @@ from __future__ import annotations
 import logging
 import os
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
 
-from cbr.api.keywords import LoadKeywords, split_options, takes
+from cbr.api.keywords import BacktestKeywords, LoadKeywords, settled, split_options, takes
+from cbr.api.selection import wall_us
 from cbr.cycle import forecast
 from cbr.data.columns import moment
 from cbr.data.errors import InputError, Option
@@ -26,13 +28,16 @@ from cbr.kernels.backends import Backend, require
 from cbr.measures.features.candidates import tracking
 from cbr.measures.measure import Measure
 from cbr.measures.registry import LEARNED, MEASURES
-from cbr.model.deadlines import Deadline
+from cbr.model.conditions import known_column
+from cbr.model.deadlines import Deadline, check_deadlines
 from cbr.model.rules import Rules
+from cbr.model.slas import ALL
 from cbr.model.standing import Standing
-from cbr.model.survey import check_names, lacks_ends, usual_rules
+from cbr.model.survey import check_names, check_slas, lacks_ends, usual_rules
 
 from . import rivals
 from .figures import Figures
+from .outlook import check_outlook
 from .protocol import Estimates, Method, Split, Trial, split
 from .report import to_html
 from .scores import score
@@ -51,16 +56,20 @@ class Backtest(Figures):
         write_text(path, to_html(self))
 
 
-@takes(LoadKeywords)
+@takes(BacktestKeywords)
 def backtest(
     *logs: Any,
     alert_at: float = 0.8,
     queries: int = 3000,
+    sla: str | None = None,
+    by: str | None = None,
+    within: str | timedelta = "7d",
     backend: Backend = "auto",
-    **options: Unpack[LoadKeywords],
+    **options: Unpack[BacktestKeywords],
 ) -> Backtest:
     """Learn from a log as it stood once, and judge the cases that began later.
 
+    `sla` names one of the SLAs in `config`. The outlook is checked `by` a column, `within` a time.
     Other keywords are those of `CaseBase.load`.
     """
     require(backend)
@@ -71,12 +80,17 @@ def backtest(
             Option("queries"),
             " at least 1",
         )
-    reading, changes = split_options(options, Rules())
-    rules = Rules().changed(changes)
+    reading, changes = split_options(settled(options, LoadKeywords), Rules())
+    if sla == ALL:
+        raise InputError("a backtest is for one SLA: name it with ", Option("sla"))
+    rules, within_us = Rules().changed(changes), wall_us(within, "within")
+    check_deadlines(rules.under(sla))
     log, products = read_log(flat(logs), reading), reading.memory.products
     if products and lacks_ends(rules, changes):
         rules = rules.changed(usual_rules(products, evidence(products, log), changes))
     check_names(rules, changes, log.names("activity").to_pylist(), log.attributes, True)
+    check_slas(rules, Rules(), log.names("activity").to_pylist(), log.attributes)
+    rules, by = rules.under(sla), by and known_column(Option("by"), by, log.attributes)
     deadline = Deadline.parse(rules, None)
     deadline.check_values(deadline.values(log), strict=True)
     past = split(log, rules)
@@ -106,6 +120,8 @@ def backtest(
         alert_at=alert_at,
         backend=history.backend_used,
         warnings=warnings,
+        sla=rules.name,
+        outlook=check_outlook(log, past, history, by, within_us, backend),
     )
 
 
@@ -136,7 +152,8 @@ def _doubts(past: Split, trial: Trial) -> list[str]:
             f"the log is too censored to judge by: {running:,} of {len(past.known):,} cases were "
             "still open at the cutoff, so the history favours short ones"
         )
-    watched_us = test.reading_us.max() - test.reading_us[test.first]
+    end_us = np.full(len(test), test.log.time_us.max())
+    watched_us = test.clocks.read(end_us) - test.worked_us[test.first]
     hurried = int((watched_us < past.deadline.of(test)).sum())
     if past.unfinished > later / 5 or hurried > len(test) / 4:
         doubts.append(

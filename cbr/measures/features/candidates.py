@@ -48,7 +48,7 @@ def candidates(sample: Cases) -> Candidates:
         kinds.append("hour")
     else:
         left_out["hour"] = "the log has only dates"
-    kinds += ["loops", "unexpected", "conformance"]
+    kinds += ["loops", "unexpected", "conformance"] + ["paused"] * bool(sample.rules.pause)
     ignored = {column_named(name, ["resource", *log.attributes]) for name in sample.rules.ignore}
     if "resource" in ignored:
         left_out["resource"] = "--ignore"

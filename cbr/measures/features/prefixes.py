@@ -14,7 +14,7 @@ from cbr.data.infer.zones import DAY
 from cbr.data.log import EventLog
 from cbr.kernels import prefix
 from cbr.model.cases import Cases
-from cbr.model.clock import local_us, since_monday_us
+from cbr.model.clock import since_monday_us
 from cbr.model.steps import steps
 
 from .values import MISSING, numbers
@@ -101,7 +101,7 @@ class Prefixes:
 
     @cached_property
     def local_us(self) -> Ints:
-        return local_us(self.log.time_us, self.cases.rules.zone)
+        return self.cases.clocks.local_us(self.log.time_us, self.log)
 
     @cached_property
     def _links(self) -> prefix.Links:
@@ -122,6 +122,8 @@ class Prefixes:
                 return self.local_us % DAY * (24 / DAY)
             case "weekday":  # with the share of the day
                 return since_monday_us(self.local_us) / DAY
+            case "paused":
+                return cases.paused.astype(np.int8)
             case "step":
                 return self.step
             case "previous":

@@ -12,7 +12,14 @@ import numpy as np
 from cbr.data.columns import Floats, Ints
 from cbr.measures.features.effects import Scored
 from cbr.measures.features.prefixes import Feature, Prefixes
-from cbr.measures.measure import BlockQueries, Bytes, Comparison, States, whole_seconds
+from cbr.measures.measure import (
+    BlockQueries,
+    Bytes,
+    Comparison,
+    States,
+    pauses_ahead_us,
+    whole_seconds,
+)
 from cbr.model.cases import Cases, is_end
 
 
@@ -50,7 +57,8 @@ class Past(NamedTuple):
         keep, wait_us = np.ones(len(cases.log.case), np.bool_), cases.wait_us
         keep[cases.last] = False
         if quiet_us := cases.rules.quiet_us:
-            quiet = cases.last[~is_end(cases.log, cases.rules)[cases.last]]
+            stops = cases.rules.end + (cases.rules.scope.to if cases.rules.scope else ())
+            quiet = cases.last[~is_end(cases.log, stops)[cases.last]]
             wait_us = wait_us.copy()
             keep[quiet], wait_us[quiet] = True, quiet_us
         rows = np.flatnonzero(keep)
@@ -76,10 +84,12 @@ class Learned(Scored):
         prefixes, past = Prefixes(cases, self.vocabulary), Past.of(cases)
         case = cases.log.case[past.rows]
         position = (past.rows - cases.first[case]).astype(np.int32)
-        wait_s = whole_seconds(past.wait_us)
+        wait_s, pause_us = whole_seconds(past.wait_us), pauses_ahead_us(cases, past.rows)
 
         def states(codes: Bytes, at: Ints) -> States:
-            return States(codes, case[at], position[at], wait_s[at], past.remaining_us[at])
+            return States(
+                codes, case[at], position[at], wait_s[at], past.remaining_us[at], pause_us[at]
+            )
 
         blocks = [
             states(self._codes(prefixes, block, past.rows[at]), at)

@@ -49,9 +49,10 @@ def _mature(sample: Cases) -> Flags:
     ones only the quick have finished, so anything that tells the date would seem to matter."""
     if not len(sample):
         return np.zeros(0, np.bool_)
-    start_us = sample.reading_us[sample.first]
-    latest_us = sample.reading_us.max() - np.quantile(sample.duration_us, 0.95)
-    return start_us <= max(latest_us, np.median(start_us))
+    newest_us = np.full(len(sample), sample.log.time_us.max())
+    age_us = sample.clocks.read(newest_us) - sample.worked_us[sample.first]
+    long_us = np.quantile(sample.duration_us + sample.waited_us[sample.last], 0.95)
+    return age_us >= min(long_us, np.median(age_us))
 
 
 def _partition(step: Codes, case: Codes, steps: int) -> list[int]:

@@ -25,7 +25,8 @@ _PARAMETERS = {
 _PARAMETERS |= {
     name: name for name in (
 "time_format", "time_unit", "timezone", "encoding", "at", "deadline", "measure", "k",
-"state", "delay", "note", "barred", "by", "window")
+"state", "delay", "note", "barred", "by", "window",
+"sla", "show", "where", "sort", "due_within", "within")
 }  # fmt: skip
 LOG_BODY = {
     "requestBody": {

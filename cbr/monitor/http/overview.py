@@ -13,6 +13,7 @@ from cbr.data.columns import moment
 from cbr.data.text import to_json
 from cbr.db import ledger
 from cbr.db.snapshot import reading
+from cbr.model.slas import ALL
 from cbr.monitor.alerts import as_alert
 from cbr.monitor.monitor import Monitor
 from cbr.monitor.record import track_record
@@ -20,10 +21,11 @@ from cbr.monitor.record import track_record
 from . import views
 from .bodies import Json, Running
 from .metrics import Metrics
+from .unknown_parameters import WarningRoute
 
 LOOK_S = 0.05
 
-router = APIRouter()
+router = APIRouter(route_class=WarningRoute)
 
 
 @router.get("/healthz")
@@ -81,11 +83,12 @@ def conformance(monitor: Running, by: str | None = None, window: str | None = No
 
 
 @router.get("/record")
-def record(monitor: Running) -> Json:
-    """How the monitor's own forecasts and alerts turned out."""
-    monitor.board()
+def record(monitor: Running, sla: str | None = None) -> Json:
+    """How the monitor's own forecasts and alerts turned out. For `all` SLAs, a list."""
+    slas = monitor.board().rules.each(sla)
     with reading(monitor.path) as snapshot:
-        return Json(track_record(snapshot))
+        records = [track_record(snapshot, one.name) for one in slas]
+    return Json(records if sla == ALL else records[0])
 
 
 def _alerts(monitor: Monitor, after: int) -> list[dict[str, Any]]:

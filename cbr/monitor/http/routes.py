@@ -6,9 +6,11 @@ from fastapi import APIRouter, HTTPException, Query
 from pydantic import BaseModel, ConfigDict, ValidationError
 from starlette.convertors import PathConvertor, register_url_convertor
 
-from cbr.api.request import ClassifyOptions, Selection
-from cbr.api.running import RunningCases
-from cbr.data.columns import moment, strings, to_python
+from cbr.api.outlook import Outlook, outlook_of
+from cbr.api.request import ClassifyOptions
+from cbr.api.running import RunningCases, verdicts_on
+from cbr.api.selection import Selection, wall_us
+from cbr.data.columns import moment, strings, to_arrow, to_python
 from cbr.data.errors import InputError
 from cbr.data.merge import merge
 from cbr.data.reading.read import read_bytes
@@ -16,12 +18,15 @@ from cbr.data.text import quoted
 from cbr.db import ledger
 from cbr.db.snapshot import reading
 from cbr.model.clock import now_us
+from cbr.model.slas import ALL
 from cbr.monitor.alerts import as_alert
+from cbr.monitor.board import matching
 from cbr.retain.revise import revise
 from cbr.retain.store import SqliteStore
 
 from . import views
 from .bodies import LOG_BODY, Body, Json, Reading, Running
+from .unknown_parameters import WarningRoute
 
 
 class _AnyText(PathConvertor):
@@ -29,11 +34,13 @@ class _AnyText(PathConvertor):
 
 
 register_url_convertor("text", _AnyText())
-router = APIRouter()
+router = APIRouter(route_class=WarningRoute)
 
 LARGEST = 2**62
 Limit = Annotated[int, Query(ge=0, le=100_000)]
 Number = Annotated[int, Query(ge=0, le=LARGEST)]
+SlaName = Annotated[str | None, Query(description="The name of an SLA, or `all`.")]
+Several = Annotated[list[str] | None, Query(description="Repeat it for several.")]
 Id = Annotated[str, Query(alias="id", description="For ids that a path cannot hold, like '..'.")]
 
 
@@ -64,15 +71,20 @@ def classify(
     deadline: str | None = None,
     measure: str | None = None,
     k: int | None = None,
+    sla: SlaName = None,
+    show: Several = None,
+    where: Several = None,
+    sort: Several = None,
+    due_within: str | None = None,
 ) -> Json:
     """Judge the cases of a log, by default on the monitor's clock. Stores nothing."""
     given = merge(read_bytes(body, "the log", options))
     if not len(given):
         raise InputError("the log has no events")
     at = at or ("now" if monitor.options.clock == "wall" else None)
-    asking = ClassifyOptions(at, deadline, measure, k, monitor.options.backend)
-    everything = Selection.of(None, None)
-    found = monitor.read(lambda store: RunningCases.of(store, given, asking).verdicts(everything))
+    asking = ClassifyOptions(at, deadline, measure, k, monitor.options.backend, sla, show)
+    wanted = Selection.of(None, None, where, sort, due_within)
+    found = monitor.read(lambda store: verdicts_on(RunningCases.each(store, given, asking), wanted))
     return Json(list(found))
 
 
@@ -84,23 +96,53 @@ def list_cases(
     delay: str | None = None,
     search: str | None = None,
     min_p_late: float | None = None,
+    sla: SlaName = None,
+    show: Several = None,
+    where: Several = None,
+    sort: Several = None,
+    due_within: str | None = None,
     limit: Limit = 100,
     offset: Number = 0,
 ) -> Json:
     """The open cases, the most urgent first. `search` looks in the id and the last activity."""
     board = monitor.board()
-    table = board.matching(Selection.of(state, None).states, delay, search, min_p_late)
-    page = to_python(table.slice(min(offset, len(table)), limit))
-    return Json({"total": len(table), "at": moment(board.at_us), "cases": page})
+    parts = [one.showing(show) if show else one for one in board.under(sla)]
+    table, rows = Selection.of(state, None, where, sort, due_within or None).rows(parts)
+    rows = rows[matching(table, delay, search, min_p_late)[rows]]
+    page = to_python(table.take(to_arrow(rows[offset:][:limit])))
+    return Json({"total": len(rows), "at": moment(board.at_us), "cases": page})
+
+
+@router.get("/outlook")
+def outlook(
+    monitor: Running,
+    by: str | None = None,
+    within: str = "7d",
+    sla: SlaName = None,
+    where: Several = None,
+) -> Json:
+    """For each value of a column: what is open, overdue, and about to breach."""
+    board, within_us, wanted = monitor.board(), wall_us(within, "within"), Selection.of(where=where)
+
+    def count(store: SqliteStore) -> list[Outlook]:
+        rows = []
+        for name in (one.name for one in board.rules.each(sla)):
+            running = RunningCases.open_in(
+                store, store.present(board.at_us, name), board.at_us, "cpu"
+            )
+            rows += outlook_of(board.slas[name], running.lately(), by or None, within_us, wanted)
+        return rows
+
+    return Json(monitor.read(count))
 
 
 @router.get("/cases/{case:text}")
-def get_case(monitor: Running, case: str, named: Id = "") -> Json:
+def get_case(monitor: Running, case: str, named: Id = "", sla: str | None = None) -> Json:
     """One case, open or finished: its verdict, events, reasons and precedents."""
 
     def view(store: SqliteStore) -> Any:
         at_us = monitor.engine.moment_us(store)
-        return views.case_view(store, case or named, at_us, monitor.options.backend)
+        return views.case_view(store, case or named, sla or None, at_us, monitor.options.backend)
 
     if (found := monitor.read(view)) is None:
         raise HTTPException(404, f"there is no case {quoted(case or named)}")
@@ -134,17 +176,18 @@ def list_alerts(
     acknowledged: bool | None = None,
     kind: Literal["at_risk", "overdue", "digest"] | None = None,
     case: str | None = None,
+    sla: SlaName = None,
     digest: Annotated[int | None, Query(ge=0, le=LARGEST)] = None,
     after: Annotated[int | None, Query(ge=0, le=LARGEST)] = None,
     limit: Limit = 100,
     offset: Number = 0,
 ) -> Json:
     """The newest first, or the oldest `after` an id. `digest` lists those that one stands for."""
-    monitor.board()
+    monitor.board().under(sla)
     with reading(monitor.path) as snapshot:
         total, rows = ledger.find_alerts(
             snapshot.connection, limit, offset, after=after, acknowledged=acknowledged,
-            kind=kind, case_id=case, digest=digest,
+            kind=kind, case_id=case, digest=digest, sla=None if sla == ALL else sla,
         )  # fmt: skip
     return Json({"total": total, "alerts": list(map(as_alert, rows))})
 

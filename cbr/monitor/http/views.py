@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from cbr.api.running import RunningCases
+from cbr.api.running import RunningCases, verdicts_on
+from cbr.api.selection import Selection
 from cbr.data.columns import moment, strings, to_python
 from cbr.data.log import CORE, EventLog
 from cbr.db import ledger
@@ -18,6 +19,7 @@ from cbr.discovery.counts import Counts
 from cbr.discovery.plan import Plan
 from cbr.discovery.render.svg import to_svg
 from cbr.kernels.backends import Backend
+from cbr.model.slas import ALL
 from cbr.model.steps import lifecycle_varies, steps
 from cbr.monitor.alerts import as_alert
 from cbr.retain.store import SqliteStore
@@ -27,24 +29,36 @@ SHOWN_EVENTS = 1000  # of one case
 SHOWN_GROUPS = 200
 
 
-def case_view(store: SqliteStore, case: str, at_us: int, backend: Backend) -> Any:
-    """The verdict, judged now, with all that stands behind it. None if there is no such case."""
-    snapshot, source = store.snapshot, store.present(at_us)
-    one_case = RunningCases.open_in(store, source, at_us, backend).about(case, True)
-    if not len(one_case.cases):
+def case_view(store: SqliteStore, case: str, sla: str | None, at_us: int, backend: Backend) -> Any:
+    """The verdict under one SLA, judged now, with all that stands behind it, and in `slas` those
+    under each that applies. None if there is no such case."""
+    snapshot, sla = store.snapshot, store.rules.under(None if sla == ALL else sla).name
+    under = {
+        one.name: RunningCases.open_in(store, store.present(at_us, one.name), at_us, backend).about(
+            case, True
+        )
+        for one in store.rules.each()
+    }
+    if not len(under[sla].cases):
         return None
-    found = one_case.explanation()
+    found, source = under[sla].explanation(), under[sla].source
+    slas = [
+        found.verdict if name == sla else verdicts_on([one], Selection())[0]
+        for name, one in under.items()
+        if len(one.cases)
+    ]
     nearest = found.verdict.precedents
     events = _events(snapshot.find(strings([case, *(one.case for one in nearest)])))
     said = source.revisions.get(case, Revision())
-    return vars(found.verdict) | {
+    return found.verdict.to_dict() | {
+        "slas": slas,
         "at": found.at,
         "events": events[case],
         "revision": {"delay": said.corrected, "note": said.note, "barred": bool(said.barred)},
-        "alerts": list(map(as_alert, ledger.find_alerts(snapshot.connection, 10, case_id=case)[1])),
+        "alerts": list(map(as_alert, ledger.find_alerts(snapshot.connection, 50, case_id=case)[1])),
         "forecasts": [
             {"at": moment(row.at_us), "p_late": row.p_late}
-            for row in ledger.forecasts_of(snapshot.connection, case)
+            for row in ledger.forecasts_of(snapshot.connection, sla, case)
         ],
         "explanation": {k: v for k, v in vars(found).items() if k not in ("verdict", "at")},
         "timelines": [

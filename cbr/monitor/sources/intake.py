@@ -17,7 +17,6 @@ from cbr.data.merge import Batch, merge
 from cbr.db import inbox
 from cbr.db.shared import SharedWriter
 from cbr.model.cases import Cases, labels
-from cbr.model.clock import FOREVER
 from cbr.model.deadlines import Deadline
 from cbr.model.rules import Rules
 from cbr.retain.settings import keep_headers, rules_of
@@ -60,12 +59,14 @@ class Intake:
 def _check(tables: Sequence[pa.Table], rules: Rules) -> None:
     """A bad label or due date must stop its batch, and not every later verdict. Any event may
     turn out to be its case's latest, so each is checked as a case of its own."""
-    deadline, first = Deadline.parse(rules, None), 1
+    deadlines, first = [Deadline.parse(one, None) for one in rules.each()], 1
+    checked = [rules.label, *(one.column for one in deadlines if not one.by_value)]
     for table in tables:
         attributes = table.column_names[len(CORE) :]
-        if any(name and column_named(name, attributes) for name in (rules.label, deadline.column)):
+        if any(name and column_named(name, attributes) for name in checked):
             rows = strings([str(first + row) for row in range(table.num_rows)])
             log = merge([Batch(0, table.set_column(0, "case", rows))])
             labels(log, rules, "row {}")
-            deadline.stated(Cases.at(log, rules, FOREVER))
+            for one, deadline in zip(rules.each(), deadlines, strict=True):
+                deadline.stated(Cases.running(log, one))
         first += table.num_rows

@@ -4,7 +4,7 @@ import { json } from "./api.js";
 import { card, caseLink, count, html, meter, pill, refill, table, when, words } from "./parts.js";
 
 const PAGE = 50;
-const filter = { state: "", search: "", offset: 0 }; // outlives a visit to a case
+const filter = { state: "", search: "", sla: "default", offset: 0 }; // outlives a visit to a case
 
 function pager(place, total, refresh) {
   const button = (label, step, disabled) => {
@@ -35,9 +35,16 @@ export function casesView(refresh) {
     const marks = { "aria-pressed": String(filter.state === state), "data-key": state };
     return html("button", { class: `tile ${state}`, onclick, ...marks }, words(state), html("b", {}, count(total)));
   };
-  const row = (one) => [
+  const slas = html("span");
+  const slaChoice = (names) => {
+    const options = names.map((name) => html("option", { selected: name === filter.sla }, name));
+    const onchange = (event) => choose({ sla: event.target.value });
+    return html("select", { "aria-label": "SLA", "data-key": "sla", onchange }, options);
+  };
+  const row = (shown) => (one) => [
     caseLink(one.case),
-    pill(one.state),
+    ...shown.map((name) => one[name]),
+    [pill(one.state), one.paused && html("span", { class: "faint" }, " paused")],
     meter(one.p_late, one.state),
     one.delay,
     when(one.due),
@@ -45,18 +52,21 @@ export function casesView(refresh) {
     one.finish_low && html("span", { class: "faint" }, `${when(one.finish_low)} to ${when(one.finish_high)}`),
     one.last_activity,
   ];
-  const headers = ["Case", "State", "Chance of lateness", "Delay", "Due", "Expected finish", "80% range", "Last step"];
+  const headers = ["State", "Chance of lateness", "Delay", "Due", "Expected finish", "80% range", "Last step"];
 
   async function load(health) {
+    if (!(filter.sla in health.slas)) filter.sla = "default";
+    const names = Object.keys(health.slas);
+    if (slas.textContent !== names.join("") && names.length > 1) refill(slas, slaChoice(names));
     const asked = JSON.stringify(filter);
     const { total, cases } = await json("cases", { query: { ...filter, limit: PAGE } });
     if (asked !== JSON.stringify(filter)) return; // a newer request is on its way
     if (filter.offset && !cases.length) return choose({});
-    refill(tiles, Object.entries(health.states).map(stateTile));
+    refill(tiles, Object.entries(health.slas[filter.sla]).map(stateTile));
     refill(pages, pager(filter, total, refresh));
-    refill(list, table(headers, cases.map(row), "No open case matches."));
+    refill(list, table(["Case", ...health.shown, ...headers], cases.map(row(health.shown)), "No open case matches."));
   }
-  return { nodes: [tiles, card(null, html("div", { class: "bar" }, search, pages), list)], load, pause: 700 };
+  return { nodes: [tiles, card(null, html("div", { class: "bar" }, search, slas, pages), list)], load, pause: 700 };
 }
 
 export function alertsView(refresh) {

@@ -1,0 +1,77 @@
+"""How often the outlook's range held the number of cases that went on to breach."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cbr.cycle import forecast
+from cbr.data.columns import among, codes_of, stable_hash, to_arrow
+from cbr.data.infer.zones import SECOND
+from cbr.data.log import EventLog
+from cbr.db.snapshot import only
+from cbr.kernels.backends import Backend
+from cbr.measures.registry import LEARNED
+from cbr.model.cases import Cases
+from cbr.model.conditions import latest_values
+from cbr.model.standing import Standing
+from cbr.retrieve.source import PrecedentSource
+from cbr.reuse.breaches import breach_counts, breach_times, chance_by
+
+from .protocol import Split
+
+MOMENTS = 20
+MOST_CASES = 1000  # at one moment; of more, a sample
+
+
+@dataclass(frozen=True)
+class OutlookCheck:
+    """A check is one group at one moment, with a case that could breach. Counts are means."""
+
+    by: str | None
+    within_s: float
+    checks: int
+    coverage: float
+    expected_late: float
+    late: float
+    width: float  # of the range
+
+
+def check_outlook(
+    log: EventLog,
+    past: Split,
+    source: PrecedentSource,
+    by: str | None,
+    within_us: int,
+    backend: Backend,
+) -> OutlookCheck | None:
+    """At even steps from the cutoff, while the log still shows what came next."""
+    rules, found = past.known.rules, []
+    last_us = int(log.time_us[log.offsets[:-1]].max()) - within_us
+    for at_us in np.linspace(
+        past.cutoff_us, last_us, MOMENTS * (last_us > past.cutoff_us), dtype=np.int64
+    ).tolist():
+        cases = Cases.at(log, rules, at_us)
+        cases = cases.take(~cases.finished)
+        cases = cases.take(np.sort(np.argsort(stable_hash(cases.log.ids))[:MOST_CASES]))
+        now = Standing.at(cases, at_us, past.deadline)
+        said = forecast(now, source, LEARNED, None, backend)
+        undecided = now.elapsed_us <= now.deadline_us
+        p_late = np.nan_to_num(said.outcome.p_late) * undecided
+        chance = chance_by(p_late, breach_times(said), at_us + within_us)
+        later = Cases.at(only(log, cases.log.ids), rules, at_us + within_us)
+        then = Standing.at(later, at_us + within_us, past.deadline)
+        breached = among(
+            cases.log.ids, later.log.ids.filter(to_arrow(then.elapsed_us > then.deadline_us))
+        )
+        group = codes_of(latest_values(cases.log, by)) + 1 if by else np.zeros(len(cases), np.int32)
+        groups = int(group.max(initial=0)) + 1
+        late = np.bincount(group, breached & undecided, groups)
+        counts = np.column_stack([*breach_counts(chance, group.astype(np.int64), groups), late])
+        found.append(counts[(np.bincount(group, chance, groups) > 0) | (late > 0)])
+    expected, low, high, late = np.vstack([np.empty((0, 4)), *found]).T
+    if not len(late):
+        return None
+    means = ((low <= late) & (late <= high), expected, late, high - low)
+    return OutlookCheck(by, within_us / SECOND, len(late), *(float(one.mean()) for one in means))

@@ -1,0 +1,67 @@
+"""When open cases will breach, and how many of a group will."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from cbr.data.columns import Floats, Ints, to_numpy
+from cbr.model.clock import FOREVER
+
+from .forecast import Forecast
+from .vote import quantiles
+
+LEVELS = (0.125, 0.375, 0.625, 0.875)
+# Cases in one queue are late together: their odds share a factor, whose logarithm has this spread.
+TOGETHER = 0.9
+_SHIFTS = 15
+
+
+def breach_times(forecast: Forecast) -> list[pa.TimestampArray]:
+    """For each case, equally likely times of its breach, if it is late. Pauses put a breach off."""
+    standing, ballots = forecast.standing, forecast.ballots
+    lag_us = np.zeros((len(standing.cases), len(LEVELS)))
+    if ballots.pauses is not None:
+        left_us = np.maximum(ballots.duration_us - standing.elapsed_us[:, None], 1)
+        before = np.clip(np.nan_to_num(standing.due_in_us)[:, None] / left_us, 0, 1)
+        late = ballots.weight * (forecast.outcome.votes > 0)
+        weight = np.where(late.any(axis=1, keepdims=True), late, ballots.weight)
+        lags_us = ballots.pauses.present_us + before * ballots.pauses.later_us
+        lag_us = quantiles(lags_us, weight, LEVELS)
+    start_us = standing.cases.log.time_us[standing.cases.first]
+    return [standing.after(standing.due_in_us + lag, start_us) for lag in lag_us.T]
+
+
+def chance_by(p_late: Floats, times: Sequence[pa.Array], until_us: int) -> Floats:
+    """That each case has breached by then, given its `breach_times`."""
+    return p_late * np.mean([to_numpy(one, FOREVER) <= until_us for one in times], axis=0)
+
+
+def breach_counts(chance: Floats, group: Ints, groups: int) -> tuple[Floats, Ints, Ints]:
+    """For each group, how many are expected to breach, and the ends of the 80% range."""
+    from scipy.special import expit, logit, ndtr, ndtri
+
+    expected, most = (np.bincount(group, x, groups) for x in (chance, chance > 0))
+    shifts = TOGETHER * ndtri((np.arange(_SHIFTS) + 0.5) / _SHIFTS)
+    # A shared factor pulls chances towards one half, which this stretch undoes.
+    odds = logit(chance) * np.sqrt(1 + np.pi * TOGETHER**2 / 8)
+    shifted = expit(odds + shifts[:, None])
+    means = np.array([np.bincount(group, p, groups) for p in shifted])
+    spreads = np.sqrt([np.bincount(group, p * (1 - p), groups) for p in shifted]) + 1e-9
+
+    def quantile(level: float) -> Ints:
+        low, high = np.zeros(groups, np.int64), most.astype(np.int64)
+        while (low < high).any():
+            middle = (low + high) // 2
+            reached = ndtr((middle + 0.5 - means) / spreads).mean(axis=0) >= level
+            low, high = (
+                np.where(reached, low, np.minimum(middle + 1, high)),
+                np.where(reached, middle, high),
+            )
+        return low
+
+    mean: Floats = expected.astype(np.float64).round(2)
+    low, high = np.floor(mean).astype(np.int64), np.ceil(mean).astype(np.int64)
+    return mean, np.minimum(quantile(0.1), low), np.maximum(quantile(0.9), high)

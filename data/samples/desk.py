@@ -1,0 +1,82 @@
+"""A seeded service desk, as the history of its tickets' statuses.
+
+The desk works from 9 to 17 UTC on weekdays. A ticket's clock stops while the customer is awaited,
+and between its resolution and a reopening. The Network team is slow, and so are tickets by mail.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cbr.data.columns import TIME, Floats, Ints, from_codes, strings, to_arrow
+from cbr.data.infer.zones import SECOND
+from cbr.data.log import EventLog, offsets_of
+
+TEAMS = ("Access", "Apps", "Hardware", "Network")
+CHANNELS = ("Portal", "Mail", "Phone")
+ALLOWED_H = {"P1": 4, "P2": 8, "P3": 24}
+SETTINGS = {
+    "end": "Resolved",
+    "reopen": "Reopened",
+    "pause": ["Waiting for customer", "Resolved"],
+    "deadline": "Priority: P1=4h, P2=8h, *=3d",
+    "hours": "Mon-Fri 09:00-17:00",
+    "show": ["Team", "Priority"],
+    "sla": {"response": {"to": "In Progress", "deadline": "Priority: P1=1h, P2=2h, *=6h"}},
+}
+FIRST_DAY = np.datetime64("2025-01-06")
+TICKETS_A_DAY = 30
+_STEPS = (
+    "Open",
+    "In Progress",
+    "Waiting for customer",
+    "In Progress",
+    "Resolved",
+    "Reopened",
+    "Resolved",
+)
+
+
+def tickets(days: int, seed: int = 0) -> EventLog:
+    """Those that are opened in so many working days, each to its end."""
+    rng, n = np.random.default_rng(seed), days * TICKETS_A_DAY
+    team, channel = rng.integers(len(TEAMS), size=n), rng.integers(len(CHANNELS), size=n)
+    priority = rng.choice(len(ALLOWED_H), n, p=[0.08, 0.27, 0.65])
+    pace = np.array(list(ALLOWED_H.values()))[priority] * np.where(
+        team == TEAMS.index("Network"), 1.7, 1
+    )
+    asks, reopens = rng.random(n) < 0.35, rng.random(n) < 0.06
+
+    def hours(median: Floats | float) -> Floats:
+        return median * rng.lognormal(0, 0.45, n)
+
+    work_h = hours(0.42 * pace * np.where(channel == CHANNELS.index("Mail"), 1.4, 1))
+    before_h = [np.sort(rng.uniform(0, 8 * days, n)), hours(0.13 * pace), work_h / 2]
+    before_h += [asks * hours(12), work_h / 2, hours(5), hours(0.2 * pace)]
+    always = np.ones(n, np.bool_)
+    taken = np.column_stack([always, always, asks, asks, always, reopens, reopens])
+    ticket, step = np.nonzero(taken)
+    names = sorted(set(_STEPS))
+    agents = strings([f"{name.lower()}-{i}" for name in TEAMS for i in (1, 2, 3)])
+    agent = 3 * team + rng.integers(3, size=n)
+    columns = {
+        "activity": from_codes(np.searchsorted(names, _STEPS)[step], strings(names)),
+        "time": to_arrow(after_working(np.column_stack(before_h).cumsum(axis=1)[taken])).view(TIME),
+        "resource": from_codes(np.where(step > 0, agent[ticket], -1), agents),
+        "lifecycle": from_codes(np.full(len(step), -1), strings([])),
+        "Team": from_codes(team[ticket], strings(TEAMS)),
+        "Priority": from_codes(priority[ticket], strings(list(ALLOWED_H))),
+        "Channel": from_codes(channel[ticket], strings(CHANNELS)),
+    }
+    ids = pc.binary_replace_slice(to_arrow(1000 + np.arange(n)).cast(pa.string()), 0, 0, "SD-")
+    return EventLog(ids, offsets_of(taken.sum(axis=1)), pa.table(columns))
+
+
+def after_working(hours: Floats) -> Ints:
+    """The times at which the desk has worked so long since `FIRST_DAY`, in microseconds."""
+    day = (
+        np.busday_offset(FIRST_DAY, (hours // 8).astype(np.int64)).astype("M8[s]").astype(np.int64)
+    )
+    return (day + ((9 + hours % 8) * 3600).astype(np.int64)) * SECOND
