@@ -10,7 +10,8 @@ from cbr.data.columns import codes_of, text, to_arrow
 from cbr.data.errors import InputError, Option
 from cbr.data.formats.raw import RawTable
 from cbr.data.infer.cells import coded_text
-from cbr.data.infer.roles import case_column
+from cbr.data.infer.mapping.memory import memory_of
+from cbr.data.infer.roles import case_column, column_named
 from cbr.data.options import ReadOptions
 from cbr.data.sources.locate import blamed, expand
 from cbr.data.text import listed, quoted
@@ -29,6 +30,8 @@ def read_case_table(options: ReadOptions) -> CaseTable:
             raise InputError("the table has no rows")
         table = pa.concat_tables(tables, promote_options="default")
         key = case_column(table.column_names, options)
+        usual = [*memory_of(options).values("case"), "Issue key", "Issue id", "number"]
+        key = key or next(filter(None, (column_named(x, table.column_names) for x in usual)), None)
         if key is None:
             raise InputError(
                 f"found no case column among {listed(table.column_names)}; see ", Option("case")

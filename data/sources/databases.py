@@ -15,6 +15,7 @@ from cbr.data.errors import InputError, Option
 from cbr.data.formats import ocel
 from cbr.data.formats.raw import Piece, RawTable, column_names
 from cbr.data.infer.cells import render
+from cbr.data.infer.mapping.memory import memory_of
 from cbr.data.options import ReadOptions
 from cbr.data.rawtext import from_list
 from cbr.data.text import first_line, listed, quoted
@@ -72,6 +73,9 @@ def _pieces(engine: sa.Engine, options: ReadOptions) -> Iterator[Piece]:
 
 
 def _table_name(tables: list[str], options: ReadOptions) -> str:
+    usual = [name for name in memory_of(options).values("table") if name in tables]
+    if options.table is None and len(usual) == 1:
+        return usual[0]
     if options.table is None and len(tables) != 1:
         raise InputError(
             "choose with ",

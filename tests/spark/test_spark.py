@@ -6,6 +6,7 @@ import shutil
 import pyarrow.parquet
 import pytest
 from desks import SETTINGS, desk_events
+from listing import MONDAY, TUESDAY, past, saved
 from making import at, table, tickets, until
 
 import cbr
@@ -100,3 +101,21 @@ def test_slas_and_the_outlook_equal_those_of_one_machine(spark, base, tmp_path):
         assert list(many.classify(sla="all")) == wanted
         assert many.outlook(by="Team") == base.outlook(by="Team")
     assert len({(verdict.sla, verdict.paused) for verdict in wanted}) == 3
+
+
+def test_lists_of_cases_give_what_a_base_gives(spark, base, tmp_path):
+    files = saved(tmp_path, a=TUESDAY, b=past(), c=MONDAY)
+    base.load(files)
+    wanted = list(base.classify(measure="igsl"))
+    assert {verdict.case for verdict in wanted} == {"reopened", "gone"}
+    with cbr.SparkHistory(files, spark=spark, partitions=3) as history:
+        assert list(history.classify(measure="igsl")) == wanted
+
+
+def test_no_partition_takes_its_share_of_a_history_for_a_list(spark, tmp_path):
+    days = {"Open": "2024-03-14", "Done": "2024-03-15"}
+    rows = [(f"P-{i}", step, days[step], *days.values()) for step in days for i in range(20)]
+    names = ["Issue key", "Status", "Updated", "Created", "Resolved"]
+    frame = spark.createDataFrame([("new", *rows[0][1:]), *rows], names).repartition(2, "Status")
+    with cbr.SparkHistory(frame) as history:
+        assert [verdict.case for verdict in history.classify(measure="igsl")] == ["new"]

@@ -110,9 +110,10 @@ def _recent(snapshot: Snapshot) -> EventLog:
 
 
 def _events(log: EventLog) -> dict[str, list[dict[str, Any]]]:
+    shown = [*CORE[1:], *log.attributes]
     cases = {}
     for i, case in enumerate(log.ids.to_pylist()):
-        table: pa.Table = log.slice(i, i + 1).events[:SHOWN_EVENTS]
+        table: pa.Table = log.slice(i, i + 1).events.select(shown)[:SHOWN_EVENTS]
         cases[case] = [
             {name: row.pop(name) for name in CORE[1:]}
             | {"attributes": {name: value for name, value in row.items() if value is not None}}

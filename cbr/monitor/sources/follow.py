@@ -124,7 +124,7 @@ class Follower:
             if (size, new_mark) != (offset, mark):
                 self._send(self._news(data, options, False), [size, new_mark], options.memory, stop)
             return
-        offset = offset if _mark(file, offset) == mark else 0
+        offset = offset if _mark(file, offset, options.memory) == mark else 0
         file.seek(offset)
         data = file.read()
         lines = data[: data.rfind(b"\n") + 1 or data.rfind(b"\r") + 1]
@@ -135,7 +135,7 @@ class Follower:
         if news is None:
             file.seek(0)
             news = self._news(file.read(size), options, False)
-        self._send(news, [size, _mark(file, size)], options.memory, stop)
+        self._send(news, [size, _mark(file, size, options.memory)], options.memory, stop)
 
     def _tail(self, data: bytes, options: ReadOptions) -> EventLog | None:
         try:
@@ -177,9 +177,12 @@ class Follower:
                 stop.wait(0.5)
 
 
-def _mark(file: IO[bytes], offset: int) -> int:
-    """A checksum of both ends of what has been read, to tell a replaced file from a grown one."""
+def _mark(file: IO[bytes], offset: int, memory: HeaderMemory) -> int:
+    """A checksum of both ends of what has been read, to tell a replaced file from a grown one.
+    A list of cases can change anywhere, so then it covers everything."""
     file.seek(0)
+    if any(known.milestones or "milestone" in known.given for known in memory.headers):
+        return zlib.crc32(file.read(offset))
     head = file.read(min(offset, _MARK_BYTES))
     file.seek(max(0, offset - _MARK_BYTES))
     return zlib.crc32(head + file.read(min(offset, _MARK_BYTES)))

@@ -23,12 +23,12 @@ def evidence(products: Products, log: EventLog) -> Evidence:
     flagged = {_OCCURS: np.ones(len(log.case), np.bool_)}
     kinds = (first_of(one.kind, log.attributes) for one in PRODUCTS if one.name in products)
     if kind := next(filter(None, kinds), None):
-        # A subprocess has end events too, but more begins after them.
+        # A subprocess has end events too, but work goes on after them.
         is_end = _is(log, kind, "endevent")
-        last_begun = np.full(len(log), np.iinfo(np.int64).min)
-        begins = _is(log, "lifecycle", "start") & ~is_end
-        np.maximum.at(last_begun, log.case[begins], log.time_us[begins])
-        goes_on = log.time_us < last_begun[log.case]
+        works = ~is_end & ~_is(log, kind, "process")
+        last_us = np.full(len(log), np.iinfo(np.int64).min)
+        np.maximum.at(last_us, log.case[works], log.time_us[works])
+        goes_on = log.time_us < last_us[log.case]
         flagged |= {_ENDS: is_end & ~goes_on, _GOES_ON: is_end & goes_on}
     codes, names = log.codes("activity"), log.names("activity").to_pylist()
     return Counter(

@@ -37,7 +37,7 @@ def find_header(rows: Iterable[Cells], options: ReadOptions) -> Header | None:
         score = _SURE + 1 if memory_of(options).knows(filled) else likeness(filled, options)
         if score >= _SURE:
             return Header(place, score, 1, words)
-        top.append((score if score > 1 else 0, words, len(cells)))
+        top.append((score if score > 1 and words == len(filled) else 0, words, len(cells)))
     if not top:
         return None
     place = max(range(len(top)), key=lambda row: top[row][:2])

@@ -13,7 +13,8 @@ from cbr.data.options import ReadOptions
 
 MAPPING = ("case", "activity", "time", "resource", "lifecycle", "start_time", "milestone")
 # None of these names a file, an address or a secret, as a query or a table of cases can.
-KEPT = (*MAPPING, "timezone", "encoding", "time_format", "time_unit", "separator", "sheet")
+KEPT: tuple[str, ...] = (*MAPPING, "timezone", "encoding", "time_format", "time_unit", "separator")
+KEPT += ("sheet", "table")
 _MOST_HEADERS = 100
 
 

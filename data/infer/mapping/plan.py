@@ -17,7 +17,7 @@ from .clocks import Join, find_join, holds_clocks, holds_dates
 from .memory import KEPT, MAPPING, InformedOptions, Known, keys
 from .products import Product, first_of, recognised
 from .sample import Sample, words
-from .shapes import Table, find_shape
+from .shapes import NOT_YET, Table, find_shape
 
 _OF_A_HISTORY = ("activity", "time", "start_time", "lifecycle")
 _STARTS = "start starttime begin begintime from timefrom beginn startzeit von"
@@ -39,7 +39,10 @@ class Plan:
 
     def roles(self, names: list[str], sparse: bool) -> Roles:
         if not self.milestones:
-            return find_roles(tuple(names), self.options, sparse)
+            unwritten = (
+                [NOT_YET] if sparse and self.product and self.options.time == NOT_YET else []
+            )
+            return find_roles((*names, *unwritten), self.options, sparse)
         # Today's assignee did not do the earlier steps, so only a named resource is one.
         resource = self.options.resource
         resource = column_named(resource, names) if resource and is_wanted(resource) else None
@@ -54,7 +57,7 @@ def make_plan(
     known = _recalled(names, options)
     given = _given(options, known, names)
     plan = Plan(_with(options, given))
-    if recalled := [name for name in given if not options.gives(name)]:
+    if recalled := [x for x in (*MAPPING, "timezone") if x in given and not options.gives(x)]:
         plan.notes.append(f"{', '.join(recalled).replace('_', ' ')} as given before")
     if tuple(names[: len(CORE)]) != CORE:
         plan.product = recognised(names)

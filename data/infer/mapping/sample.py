@@ -41,10 +41,10 @@ class Sample:
         for table in self._tables:
             if name in table.column_names:
                 column = table[name].drop_null()
-                for start in range(0, len(column), 50 * _VALUES):
-                    values = pc.unique(plain_text(column.slice(start, 50 * _VALUES))).drop_null()
+                for part in (column[:_VALUES], column):
+                    values = pc.unique(plain_text(part)).drop_null()[:_VALUES]
                     if len(values := values.filter(to_arrow(~is_no_time(values)))):
-                        return values[:_VALUES]
+                        return values
         return pa.nulls(0, pa.string())
 
     def codes(self, name: str) -> Codes:

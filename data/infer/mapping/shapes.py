@@ -23,6 +23,7 @@ _EVENT_TIME = (
 )
 _MAYBE_ACTIVITY = ("task", "taskname", "action", "event", "eventtype")  # or what a case is about
 _FEW = 0.02
+NOT_YET = "endDate"
 
 
 class Table(NamedTuple):
@@ -93,8 +94,9 @@ def _history(table: Table, case: str | None, status: str | None) -> Shape:
         time = milestones.last_update(milestones.time_columns(table.sample, options, [case]))
     roles = {"case": case, "activity": status, "time": time}
     roles |= {role: table.column(role) for role in ("resource", "start_time")}
-    if roles["start_time"] == time:
-        del roles["start_time"]
+    if roles["start_time"] == time:  # JSON leaves out the end of an activity that still runs
+        runs = time and table.sample.sparse and not options.time
+        roles |= {"time": NOT_YET} if runs else {"start_time": None}
     return Shape({role: name for role, name in roles.items() if name})
 
 
