@@ -125,7 +125,7 @@ def layout(path):
     with closing(sqlite3.connect(path)) as connection:
         rows = connection.execute("SELECT name, sql FROM sqlite_master").fetchall()
         version = connection.execute("PRAGMA user_version").fetchone()
-    return version, {name: " ".join((sql or "").split()).replace(" ,", ",") for name, sql in rows}
+    return version, {name: "".join((sql or "").split()) for name, sql in rows}
 
 
 def test_the_migrations_lead_to_the_schema_of_a_new_base(base, tmp_path):
