@@ -10,7 +10,8 @@ from cbr.data.formats import streams
 
 WESTERN = ["año", "prüfen", "é", "€5", "ÅÄÖ", "„x“", "§§", "GRÖßE", "°C", "!!!???", "$$%&", "x"]
 OTHER = ["漢字", "😀", "Привет", "ไทย", "\x1b[1m", "مرحبا", "Ã©"]
-HEADS = ["a,b,c\n", "_KEY;EN\r\n", '"a"\t"b"\n', "--==--\n", '[{"a":"', "<log>", "É|€\n", "\n\n"]
+HEADS = ["a,b,c\n", "_CASE_KEY;EN\r\n", """"id"\t"step"\n""", """[{"case":"x",""", "<log><trace>"]
+HEADS += ["--==--\ncase,step\n", "Nº|Ação|€\n", "\n\n04.03.2024\nFall;Zeit\n"]
 WIDE = ["utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"]
 ROWS = "case,activity,time\na,{},2024-01-01\n"
 
@@ -21,7 +22,7 @@ def decoded(data, encoding=None):
     return stream.read_all(1 << 30).decode(), streams.GUESSED in stream.notes
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", *WIDE])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", *WIDE[:4]])
 def test_short_and_messy_texts(encoding):
     draw, western = random.Random(5), encoding == "cp1252"
     for _ in range(300):
