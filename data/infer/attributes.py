@@ -12,7 +12,7 @@ from cbr.data.options import ReadOptions
 
 from .cells import recoded
 from .missing import is_missing, is_no_time
-from .time_formats import ORDERS, lack_clocks, looks_like_date
+from .time_formats import ORDERS, UNITS, lack_clocks, looks_like_date
 from .times import format_times, pattern_of, readings
 
 AS_WRITTEN = "as written"
@@ -77,6 +77,21 @@ def _dates(
                 written[id(reading)] = _rewritten(column, timed, names)
             found[layout] = written[id(reading)]
     return found
+
+
+def counts_as_dates(column: pa.DictionaryArray) -> pa.DictionaryArray:
+    """A column that is known to hold times, with spreadsheet days and epoch numbers spelled out."""
+    timed = ~is_no_time(column.dictionary)
+    values = column.dictionary.filter(to_arrow(timed))
+    if not len(values) or not _all_match(values, r"^\d+([.,]\d+)?$"):
+        return column
+    for unit, reading in readings(values, tuple(UNITS), None).items():
+        if reading.ok.all():
+            names = format_times(reading.us)
+            if unit == "excel":  # which are local, and whole for a date
+                names = pc.replace_substring_regex(names, "(T00:00:00)?Z$", "")
+            return _rewritten(column, timed, names)
+    return column
 
 
 def _numbers(column: pa.DictionaryArray, given: Flags) -> dict[str, pa.DictionaryArray]:

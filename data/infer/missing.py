@@ -13,11 +13,12 @@ from .zones import DAY, EARLIEST, MINUTE
 _WORD = (
     r"[(<\[#]?(n[/.]?[av]\.?|null|none|nil|na[nt]|undefined|unknown|missing|blank|empty|not set"
     r"|not available|not applicable|tb[cd]|k\. ?a\.)[)>\]]?|\\n|\?+|[-\x{2013}\x{2014}]+|[.#]"
+    r"|#(div/0|value|ref|num|null|wert|zahl)!|#name\?|[-+]?inf(inity)?"
 )
 _NO_DATE = (
     r"(0{1,4}[-/.]00?[-/.]0{1,4}|0{8}|0{14}|0001[-/.]?01[-/.]?01|0?1[-/.]0?1[-/.]0001"
     r"|1900-01-00|(0?1[-/.]00?|00?[-/.]0?1)[-/.]1900|19000101|9999-?12-?31|9{8})([T ].*)?"
-    r"|-?infinity|0"
+    r"|0"
 )
 # The first or last days of Windows, SQL Server, Excel and Oracle, and those that people type.
 _PLACEHOLDERS = np.array(

@@ -29,7 +29,7 @@ from cbr.data.columns import (
 )
 from cbr.data.errors import Message, Option
 from cbr.data.formats.raw import BadRow, Piece, RawTable
-from cbr.data.infer.attributes import versions
+from cbr.data.infer.attributes import counts_as_dates, versions
 from cbr.data.infer.cells import coded_text, plain_text, recoded, render
 from cbr.data.infer.mapping.clocks import joined, without_midnight
 from cbr.data.infer.mapping.plan import Plan
@@ -144,6 +144,8 @@ def _columns(rows: RawTable, roles: Roles, plan: Plan) -> dict[str, pa.Array]:
     for name in table.column_names:
         if name not in roles and name not in plan.milestones:
             columns[name] = coded(name)
+            if name in plan.dated:
+                columns[name] = counts_as_dates(columns[name])
             if name == plan.whole_days or _are_days(table[name]):
                 columns[name] = recoded(columns[name], without_midnight(columns[name].dictionary))
     return columns

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -20,6 +21,7 @@ from .sample import Sample, words
 from .shapes import NOT_YET, Table, find_shape
 
 _OF_A_HISTORY = ("activity", "time", "start_time", "lifecycle")
+_DUE_DATE = re.compile(r"(\bdue|deadline|fälligkeits) ?(date|datum|at|on)$")
 _STARTS = "start starttime begin begintime from timefrom beginn startzeit von"
 _STOPS = "stop stoptime end endtime finish finishtime to until timeto ende endzeit bis"
 
@@ -34,6 +36,7 @@ class Plan:
     joins: list[Join] = field(default_factory=list)
     unnamed: str | None = None  # stands in for an empty activity
     whole_days: str | None = None
+    dated: tuple[str, ...] = ()  # attributes that are times even if they are numbers
     notes: list[Part] = field(default_factory=list)
     warnings: list[Part] = field(default_factory=list)
 
@@ -76,6 +79,7 @@ def make_plan(
     if not (halves or plan.milestones):
         _start_and_stop(plan, sample)
     _join(plan, sample, halves)
+    plan.dated = tuple(x for x in names if x == plan.updated or _DUE_DATE.search(words(x)))
     if given.get("timezone") == options.usual_zone or (known and "timezone" not in known.given):
         given.pop("timezone", None)  # the base's zone serves, and one file's does not displace it
     found = [] if "milestone" in given else list(plan.milestones)

@@ -158,3 +158,17 @@ def test_short_and_unaccented_names_of_months(tmp_path):
     assert [each.month for each in found] == [1, 2, 2, 3, 3, 4, 4, 5, 7, 8, 8, 9, 10, 12, 12, 12]
     with pytest.raises(InputError, match="cannot read the time '14 jui 2024'"):
         read(tmp_path, timed("14 jui 2024"))
+
+
+@pytest.mark.parametrize(
+    ("cell", "wanted"),
+    [
+        ("45365", "2024-03-14"),
+        ("45365,5", "2024-03-14T11:00:00Z"),
+        ("1710417600000", "2024-03-14T12:00:00Z"),
+    ],
+)
+def test_a_due_date_may_be_a_number(cell, wanted, tmp_path):
+    text = f"case;activity;time;Due date;due\na;x;2024-03-01;{cell};43200\n"
+    [event] = read(tmp_path, text, timezone="Europe/Berlin")["a"]
+    assert (event["Due date"], event["due"]) == (wanted, "43200")
