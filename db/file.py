@@ -19,6 +19,7 @@ from . import schema
 from .migrations import upgrade
 
 WAIT_S = 60.0
+OLDEST_SQLITE = "3.27.0"  # the first with VACUUM INTO
 
 
 class BusyError(InputError):
@@ -50,12 +51,15 @@ def is_absent(path: Path) -> bool:
 @contextmanager
 def connect(path: Path, wait_s: float = WAIT_S) -> Iterator[Connection]:
     """A connection to an existing base, migrated if it is older. No transaction is open."""
+    _check_version()
     if is_absent(path):
         raise InputError(f"there is no case base at {path}: create it with `cbr load {path} LOG`")
     if not is_case_base(path):
         raise InputError(f"{path} is not a case base, and was left as it is: name another BASE")
-    # WAL needs files beside the base; on read-only media nobody can be writing.
-    frozen = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
+    # WAL needs files beside the file itself, wherever a link to it lies. Where there are none and
+    # none can be made, nobody is writing.
+    real = path.resolve()
+    frozen = not os.access(real.parent, os.W_OK) and not Path(f"{real}-wal").exists()
     with _connected(path, "immutable=1" if frozen else "mode=rw", wait_s) as connection:
         connection.exec_driver_sql("PRAGMA synchronous = FULL")
         connection.exec_driver_sql("PRAGMA journal_size_limit = 67108864")
@@ -90,6 +94,7 @@ def create(path: Path) -> Iterator[Connection]:
 
     Raises `FileExistsError` if another process got there first.
     """
+    _check_version()
     _remove_journal(path)
     with draft(path) as temporary:
         with _connected(temporary, "mode=rwc", name=path) as connection:
@@ -121,6 +126,21 @@ def scrub(connection: Connection, path: Path) -> None:
         raise BusyError(
             f"the cases are deleted, but a reader keeps old pages of {path} alive: "
             "run `cbr forget --before 1970-01-01` once it has finished"
+        )
+
+
+def most_variables(connection: Connection) -> int:
+    """How many values to bind in one statement. Some builds of SQLite allow only 999."""
+    driver = connection.connection.driver_connection
+    assert driver
+    return int(min(30_000, driver.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER)))
+
+
+def _check_version() -> None:
+    if sqlite3.sqlite_version_info < tuple(map(int, OLDEST_SQLITE.split("."))):
+        raise InputError(
+            f"a case base needs SQLite {OLDEST_SQLITE} or later, and this Python has "
+            f"{sqlite3.sqlite_version}: use a Python with a newer one"
         )
 
 

@@ -19,9 +19,8 @@ from cbr.data.log import EventLog
 from cbr.data.merge import extend
 
 from . import inbox, schema, segments
-from .file import DamagedError, connect, transaction
+from .file import DamagedError, connect, most_variables, transaction
 
-VARIABLES = 30_000  # upstream SQLite binds at most 32,766
 CHUNK_EVENTS = 500_000
 
 
@@ -102,13 +101,17 @@ class Snapshot:
     def homes(self, ids: pa.StringArray) -> dict[int, int]:
         """The segments that hold any of these cases, and how many each holds."""
         found: dict[int, int] = defaultdict(int)
-        for start in range(0, len(ids), VARIABLES):
-            some = tuple(ids[start : start + VARIABLES].to_pylist())
+        for some in self._bindable(ids):
             marks = ",".join("?" * len(some))
             query = f"SELECT segment, count(*) FROM cases WHERE id IN ({marks}) GROUP BY segment"
             for number, count in self.connection.exec_driver_sql(query, some):
                 found[number] += count
         return found
+
+    def _bindable(self, ids: pa.StringArray) -> Iterator[tuple[str, ...]]:
+        """As many at a time as one statement takes."""
+        most = most_variables(self.connection)
+        return (tuple(ids[i : i + most].to_pylist()) for i in range(0, len(ids), most))
 
     def stored(self, ids: pa.StringArray) -> EventLog:
         """Those of these cases that are in segments, without their events in the inbox."""

@@ -18,7 +18,8 @@ from cbr.data.log import EventLog
 from cbr.data.parallel import in_order
 
 from . import ledger, schema, segments
-from .snapshot import VARIABLES, Snapshot, without
+from .file import most_variables
+from .snapshot import Snapshot, without
 
 ROWS = 500  # for each statement; a row at a time takes over twice as long
 WAITING_ROWS = 16_000_000
@@ -84,8 +85,7 @@ class Writer(Snapshot):
         """Delete cases altogether."""
         self.release(ids)
         ledger.erase(self.connection, ids)
-        for start in range(0, len(ids), VARIABLES):
-            some = ids[start : start + VARIABLES].to_pylist()
+        for some in self._bindable(ids):
             self.connection.execute(delete(schema.cases).where(schema.cases.c.id.in_(some)))
 
     def pop(self, number: int) -> EventLog:
@@ -123,9 +123,10 @@ class Writer(Snapshot):
             values: list[Any] = [None] * (width * len(rows))
             for j, column in enumerate(rows.columns):
                 values[j::width] = column.to_pylist()
+            most = min(ROWS, most_variables(self.connection) // width)
             while start < len(rows):
                 # Few statement sizes, so that each is compiled once.
-                size = next(n for n in (ROWS, 64, 8, 1) if n <= len(rows) - start)
+                size = next(n for n in (most, 64, 8, 1) if n <= min(most, len(rows) - start))
                 some = tuple(values[width * start : width * (start + size)])
                 self.connection.exec_driver_sql(_upsert(size), some)
                 start += size

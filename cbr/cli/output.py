@@ -38,6 +38,8 @@ class _Notices(logging.Handler):
 def show_notices() -> Iterator[None]:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # a name that the terminal cannot show is no crash
+            if not stream.isatty():  # and Windows would double the line ends within a cell
+                stream.reconfigure(encoding="utf-8", newline="\n")
             stream.reconfigure(errors="backslashreplace")
     logger, handler = logging.getLogger("cbr"), _Notices()
     level = logger.level

@@ -20,7 +20,8 @@ from cbr.data.log import EventLog
 from cbr.data.merge import Batch, merge, scatter
 from cbr.data.options import ReadOptions
 from cbr.data.reading.read import check_cases, look_ahead, read_batches
-from cbr.data.sources.locate import blamed, files_in
+from cbr.data.sources.folders import files_in
+from cbr.data.sources.locate import blamed
 from cbr.db import segments
 
 from .cluster import Cluster, carried
@@ -48,7 +49,7 @@ def files_of(sources: Sequence[Any], options: ReadOptions) -> list[Path]:
                 " reads files that the driver and all executors see at one path",
             )
         with blamed(os.fspath(source)):
-            files += files_in(Path(source).resolve(), options.case_attributes)
+            files += files_in(Path(source).resolve(), options.case_attributes, warn=True)
     return files
 
 

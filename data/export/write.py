@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import os
+import pickle
 import re
 import secrets
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import IO, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cbr.data.columns import TIME, strings, to_arrow, trimmed
+from cbr.data.columns import TIME, strings, to_arrow
 from cbr.data.errors import InputError
-from cbr.data.formats.xes import ESCAPED, STANDARD
 from cbr.data.infer.formulas import guard
 from cbr.data.infer.times import decimals_needed, format_times
 from cbr.data.log import CORE, EventLog
@@ -25,16 +25,10 @@ from cbr.data.parallel import in_order
 from cbr.data.rawtext import unpack
 from cbr.data.text import first_line, printable
 
+from . import xes
+from .cells import changed, joined
+
 _PART_EVENTS = 100_000
-_XES_HEAD = f"""<?xml version="1.0" encoding="UTF-8"?>
-<log xes.version="1849-2016" xes.features="" xmlns="http://www.xes-standard.org/">
-<extension name="Concept" prefix="concept" uri="http://www.xes-standard.org/concept.xesext"/>
-<extension name="Time" prefix="time" uri="http://www.xes-standard.org/time.xesext"/>
-<extension name="Organizational" prefix="org" uri="http://www.xes-standard.org/org.xesext"/>
-<extension name="Lifecycle" prefix="lifecycle" uri="http://www.xes-standard.org/lifecycle.xesext"/>
-<boolean key="{ESCAPED}" value="true"/>
-""".encode()
-_XML_SPECIAL = '[&<>"\x00-\x1f\ufffe\uffff]|_x'
 
 
 class _Part(NamedTuple):
@@ -56,8 +50,12 @@ def write_log(
     partial_file = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.part")
     try:
         with partial_file.open("xb") as file:
-            if kind[1]:
-                _write_lines(_parts(logs), file, attributes, kind[1], bool(kind[2]))
+            if kind[1] == "csv":
+                head = ",".join(_csv_cells(strings([*CORE, *attributes])).to_pylist()) + "\n"
+                lines = partial(_csv_lines, attributes=attributes)
+                _write_lines(_parts(logs), file, bool(kind[2]), head.encode(), lines)
+            elif kind[1]:
+                _write_xes(logs, file, bool(kind[2]), attributes, path.parent)
             else:
                 _write_parquet(_parts(logs), file, attributes)
         partial_file.replace(path)
@@ -70,7 +68,7 @@ def write_log(
 
 def write_text(path: str | os.PathLike[str], text: str) -> None:
     try:
-        Path(path).write_text(text, encoding="utf-8")
+        Path(path).write_text(text, encoding="utf-8", newline="\n")
     except OSError as error:
         raise InputError(
             printable(f"cannot write {os.fspath(path)}: {first_line(error)}")
@@ -86,47 +84,49 @@ def _parts(logs: Iterable[EventLog]) -> Iterator[_Part]:
 
 
 def _write_lines(
-    parts: Iterable[_Part], file: IO[bytes], attributes: Sequence[str], kind: str, packed: bool
+    parts: Iterable[_Part],
+    file: IO[bytes],
+    packed: bool,
+    head: bytes,
+    lines: Callable[[EventLog, int], pa.StringArray],
+    tail: bytes = b"",
 ) -> None:
     def output(data: bytes | memoryview) -> bytes | memoryview:
         return zlib.compress(data, 4, wbits=31) if packed else data  # gzip members can be joined
 
-    if kind == "csv":
-        head = ",".join(_csv_cells(strings([*CORE, *attributes])).to_pylist()).encode() + b"\n"
-        lines, tail = _csv_lines, b""
-    else:
-        head, lines, tail = _XES_HEAD, _xes_lines, b"</log>\n"
     file.write(output(head))
-    for data in in_order(lambda part: output(unpack(lines(part, attributes))[1].data), parts):
+    for data in in_order(lambda part: output(unpack(lines(*part))[1].data), parts):
         file.write(data)
     file.write(output(tail))
 
 
-def _joined(columns: Sequence[pa.Array | str], separator: str = "") -> pa.StringArray:
-    """Each row's texts, end to end; null counts as empty."""
-    texts = [strings([c])[0] if isinstance(c, str) else c for c in (*columns, separator)]
-    return pc.binary_join_element_wise(*texts, null_handling="replace")
+def _write_xes(
+    logs: Iterable[EventLog], file: IO[bytes], packed: bool, attributes: Sequence[str], folder: Path
+) -> None:
+    """The logs wait in a nameless file, since all of them decide what an attribute is."""
+    with TemporaryFile(dir=folder) as spool:
+
+        def kept(log: EventLog) -> EventLog:
+            pickle.dump((log.ids, log.offsets, log.events), spool, pickle.HIGHEST_PROTOCOL)
+            return log
+
+        def again(end: int) -> Iterator[EventLog]:
+            spool.seek(0)
+            while spool.tell() < end:
+                yield EventLog(*pickle.load(spool))
+
+        fields = xes.fields_of(map(kept, logs), attributes)
+        lines = partial(xes.lines, fields=fields)
+        _write_lines(_parts(again(spool.tell())), file, packed, xes.head(fields), lines, xes.TAIL)
 
 
-def _each(log: EventLog, name: str, change: Callable[[pa.StringArray], pa.Array]) -> pa.Array:
-    """A text column, with `change` made to each distinct value once."""
-    column = log.column(name)
-    if len(column.dictionary) > len(column):
-        column = trimmed(column)
-    return change(column.dictionary).take(column.indices)
-
-
-def _csv_lines(part: _Part, attributes: Sequence[str]) -> pa.StringArray:
-    log = part.log
-    *columns, last = (
-        _each(log, name, _csv_cells) for name in ("resource", "lifecycle", *attributes)
+def _csv_lines(log: EventLog, decimals: int, attributes: Sequence[str]) -> pa.StringArray:
+    activity, *columns, last = (
+        changed(log.column(name), _csv_cells)
+        for name in ("activity", "resource", "lifecycle", *attributes)
     )
-    first = [
-        _csv_cells(log.ids).take(to_arrow(log.case)),
-        _each(log, "activity", _csv_cells),
-        format_times(log.time_us, part.decimals),
-    ]
-    return _joined([*first, *columns, _joined([last, "\n"])], ",")
+    ids, times = _csv_cells(log.ids).take(to_arrow(log.case)), format_times(log.time_us, decimals)
+    return joined([ids, activity, times, *columns, joined([last, "\n"])], ",")
 
 
 def _csv_cells(values: pa.StringArray) -> pa.StringArray:
@@ -136,46 +136,8 @@ def _csv_cells(values: pa.StringArray) -> pa.StringArray:
     data = unpack(values)[1].tobytes()
     if not any(character in data for character in special.encode()):
         return values
-    quoted = _joined(['"', pc.replace_substring(values, '"', '""'), '"'])
+    quoted = joined(['"', pc.replace_substring(values, '"', '""'), '"'])
     return pc.if_else(pc.match_substring_regex(values, f"[{special}]"), quoted, values)
-
-
-def _xes_lines(part: _Part, attributes: Sequence[str]) -> pa.StringArray:
-    log = part.log
-    keys = {"activity": STANDARD.activity, "resource": "org:resource"}
-    keys |= {"lifecycle": "lifecycle:transition"} | {name: _xes_key(name) for name in attributes}
-    numbers = np.arange(len(log.case))
-    traces = _joined(["<trace>\n", _xes_attributes("concept:name", log.ids)])
-    opens = traces.take(to_arrow(log.case, numbers == log.offsets[log.case]))
-    last = numbers + 1 == log.offsets[log.case + 1]
-    closes = strings(["</event>\n", "</event>\n</trace>\n"]).take(to_arrow(last.astype(np.int8)))
-    times = format_times(log.time_us, part.decimals)
-    cells = [_each(log, name, partial(_xes_attributes, key)) for name, key in keys.items()]
-    return _joined(
-        [opens, '<event>\n<date key="time:timestamp" value="', times, '"/>\n', *cells, closes]
-    )
-
-
-def _xes_key(name: str) -> str:
-    """An attribute that is named like a standard one is spelled so that it stays apart."""
-    return f"_x{ord(name[0]):04X}_{name[1:]}" if name in STANDARD else _xml(name)
-
-
-def _xes_attributes(key: str, values: pa.StringArray) -> pa.StringArray:
-    special = pc.match_substring_regex(values, _XML_SPECIAL.replace("\0", r"\x00"))
-    if special.true_count:
-        escaped = strings([_xml(value) for value in values.filter(special).to_pylist()])
-        values = pc.replace_with_mask(values, special, escaped)
-    return _joined([f'<string key="{key}" value="', values, '"/>\n'])
-
-
-def _xml(text: str) -> str:
-    text = re.sub(
-        "_(?=x[0-9A-F]{4})|[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]",
-        lambda match: f"_x{ord(match[0]):04X}_",
-        text,
-    )
-    return re.sub('[&<>"\t\r\n]', lambda match: f"&#{ord(match[0])};", text)
 
 
 def _write_parquet(parts: Iterable[_Part], file: IO[bytes], attributes: Sequence[str]) -> None:

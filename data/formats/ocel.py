@@ -1,4 +1,4 @@
-"""OCEL 2 logs in JSON, XML and SQLite, flattened on one type of object.
+"""OCEL 1 and 2 logs in JSON, XML and SQLite, flattened on one type of object.
 
 Each object of that type is a case, with the events that refer to it. An event shows the object's
 attributes as they were at the time, so that nothing of the future leaks into it.
@@ -41,7 +41,10 @@ class _Object(NamedTuple):
 
 def json_pieces(document: dict[str, Any], options: ReadOptions) -> Iterator[Piece]:
     if "ocel:events" in document:
-        raise InputError("this is OCEL 1; convert it to OCEL 2")
+        with _well_formed():
+            return _first_version(
+                document["ocel:events"].values(), document["ocel:objects"].items(), options
+            )
     with _well_formed():
         objects = {
             _text(item["id"]): _Object(
@@ -68,7 +71,7 @@ def json_pieces(document: dict[str, Any], options: ReadOptions) -> Iterator[Piec
 def xml_pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
     from lxml import etree
 
-    from .xes import root_of
+    from .xes.read import root_of
 
     root_of(stream.peek(1 << 20))
     parser = etree.XMLParser(resolve_entities=False, no_network=True, encoding="utf-8")
@@ -76,6 +79,14 @@ def xml_pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
         log = etree.fromstring(stream.read_all(limits.DOCUMENT_BYTES), parser)
     except etree.XMLSyntaxError as error:
         raise InputError(f"the XML is broken or cut off: {first_line(error)}") from None
+    if log.find("{*}*/{*}*/*[@key]") is not None and log.find("{*}events/{*}event[@type]") is None:
+        with _well_formed():
+            things = map(_keyed, log.iterfind("{*}objects/{*}object"))
+            return _first_version(
+                map(_keyed, log.iterfind("{*}events/{*}event")),
+                ((item["ocel:id"], item) for item in things),
+                options,
+            )
     attributes = "{*}attributes/{*}attribute"
     objects = {
         item.get("id"): _Object(
@@ -97,6 +108,47 @@ def xml_pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
         for item in log.iterfind("{*}events/{*}event")
     ]
     return _flattened(events, objects, options)
+
+
+def _keyed(element: Any) -> dict[str, Any]:
+    """An event or object of OCEL 1 in XML, as JSON has it."""
+    item: dict[str, Any] = {}
+    for child in element.iterfind("*[@key]"):
+        name = "ocel:" + child.get("key").removeprefix("ocel:")
+        inner = [(each.get("key"), each.get("value")) for each in child.iterfind("*[@key]")]
+        if name == "ocel:omap":
+            item[name] = [value for _, value in inner]
+        else:
+            item[name] = dict(inner) if name.endswith("vmap") else child.get("value")
+    return item
+
+
+def _first_version(
+    events: Iterable[dict[str, Any]],
+    objects: Iterable[tuple[str, dict[str, Any]]],
+    options: ReadOptions,
+) -> Iterator[Piece]:
+    """In OCEL 1, an object's attributes never change."""
+
+    def values(item: dict[str, Any], name: str) -> Record:
+        return {key: _text(value) for key, value in (item.get(name) or {}).items()}
+
+    things = {
+        name: _Object(
+            _text(item["ocel:type"]), [(None, *pair) for pair in values(item, "ocel:ovmap").items()]
+        )
+        for name, item in objects
+    }
+    happened = [
+        _Event(
+            _text(item["ocel:activity"]),
+            _text(item.get("ocel:timestamp")),
+            values(item, "ocel:vmap"),
+            [_text(link) for link in item.get("ocel:omap") or ()],
+        )
+        for item in events
+    ]
+    return _flattened(happened, things, options)
 
 
 def database_pieces(
@@ -135,9 +187,9 @@ def _well_formed() -> Iterator[None]:
     try:
         yield
     except KeyError as error:
-        raise InputError(f"the OCEL 2 log lacks {first_line(error)}") from None
+        raise InputError(f"the OCEL log lacks {first_line(error)}") from None
     except (AttributeError, TypeError, RecursionError):
-        raise InputError("the OCEL 2 log does not have the standard's structure") from None
+        raise InputError("the OCEL log does not have the standard's structure") from None
 
 
 def _text(value: Any) -> str | None:
@@ -150,7 +202,7 @@ def _flattened(
     types = sorted({item.type for item in objects.values() if item.type})
     if options.object_type not in types:
         raise InputError(
-            "this is an OCEL 2 log; name the type that is the case with ",
+            "this is an OCEL log; name the type that is the case with ",
             Option("object_type"),
             f": {listed(types, 30)}",
         )

@@ -35,6 +35,7 @@ class RawTable:
     roles: Roles | None = None  # where the reader knows them
     guarded: bool = False  # text may carry the guard against formulas
     sparse: bool = False  # each row names its own columns, so a block may lack some
+    traces: pa.StringArray | None = None  # their names, where the format groups the events
     bad: list[BadRow] = field(default_factory=list)
     remarks: Counter[str] = field(default_factory=Counter)
 

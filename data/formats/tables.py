@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 from typing import IO, Any
 
@@ -48,37 +48,53 @@ def parquet_pieces(file: IO[bytes], size: int) -> Iterator[Piece]:
             file,
             metadata=parquet.metadata,
             read_dictionary=texts,
+            coerce_int96_timestamp_unit="us",  # nanoseconds wrap after 2262
             buffer_size=1 << 20,
             pre_buffer=False,
         )
-        yield from _pieces(parquet.iter_batches(BLOCK_ROWS))
+        in_utc = {column.path for column in parquet.schema if column.physical_type == "INT96"}
+        yield from _pieces(parquet.iter_batches(BLOCK_ROWS), in_utc)
     except InputError:
         raise
     except (pa.ArrowException, OSError, ValueError) as error:
         raise InputError(f"the Parquet file is damaged or cut off: {first_line(error)}") from None
 
 
-def _pieces(batches: Iterable[pa.RecordBatch]) -> Iterator[Piece]:
+def _pieces(batches: Iterable[pa.RecordBatch], in_utc: Collection[str] = ()) -> Iterator[Piece]:
     first = 1
     for batch in batches:
         for start in range(0, batch.num_rows, BLOCK_ROWS):
-            yield Piece(partial(_rows, batch.slice(start, BLOCK_ROWS), first + start))
+            yield Piece(partial(_rows, batch.slice(start, BLOCK_ROWS), first + start, in_utc))
         first += batch.num_rows
 
 
-def _rows(batch: pa.RecordBatch, first: int) -> RawTable:
+def _rows(batch: pa.RecordBatch, first: int, in_utc: Collection[str]) -> RawTable:
     try:
         batch.validate(full=True)
     except pa.ArrowException as error:
         raise InputError(f"the table is damaged: {first_line(error)}") from None
-    names = column_names(batch.schema.names)
+    leaves = list(_leaves(batch.schema.names, batch.columns, in_utc))
+    names = column_names(name for name, _ in leaves)
     foreign = tuple(names[: len(CORE)]) != CORE
     columns = {
         name: _used(column) if pa.types.is_dictionary(column.type) else column
-        for name, column in zip(names, batch.columns, strict=True)
+        for name, (_, column) in zip(names, leaves, strict=True)
         if not (foreign and name.startswith(("__index_level_", "@@")))  # what pandas and pm4py add
     }
     return RawTable(pa.table(columns), partial(range, first, first + batch.num_rows), "row")
+
+
+def _leaves(
+    names: Iterable[str], columns: Iterable[pa.Array], in_utc: Collection[str]
+) -> Iterator[tuple[str, pa.Array]]:
+    """A struct's fields get dotted names, as nested objects do in JSON."""
+    for name, column in zip(names, columns, strict=True):
+        if pa.types.is_struct(column.type):
+            yield from _leaves([f"{name}.{x.name}" for x in column.type], column.flatten(), in_utc)
+        elif name in in_utc and pa.types.is_timestamp(column.type):
+            yield name, column.cast(pa.timestamp("us", "UTC"))
+        else:
+            yield name, column
 
 
 def _used(column: pa.DictionaryArray) -> pa.Array:

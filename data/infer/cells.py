@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from datetime import date, time
 from decimal import Decimal
 from typing import Any
@@ -24,6 +25,7 @@ from .zones import EARLIEST, LATEST
 # Bytes with which white space can begin and end in UTF-8.
 _OPENS_SPACE = np.isin(np.arange(256), [*range(33), 0xC2, 0xE1, 0xE2, 0xE3])
 _ENDS_SPACE = np.isin(np.arange(256), [*range(33), *range(0x80, 0xB0)])
+_NO_FRACTION = r"\.0+$"  # a whole decimal may be an id
 
 
 def plain_text(column: pa.Array | pa.ChunkedArray, guarded: bool = False) -> pa.StringArray:
@@ -72,7 +74,9 @@ def render(value: Any) -> str | None:
         return bytes(value).decode(errors="backslashreplace")
     if isinstance(value, list | dict | tuple):
         return json.dumps(value, ensure_ascii=False, default=render)
-    return format(value, "f") if isinstance(value, Decimal) else str(value)
+    if isinstance(value, Decimal):
+        return re.sub(_NO_FRACTION, "", format(value, "f"))
+    return str(value)
 
 
 def _rendered(column: pa.Array) -> pa.StringArray:
@@ -86,6 +90,8 @@ def _rendered(column: pa.Array) -> pa.StringArray:
         return written if kind.tz else pc.utf8_rtrim(written, "Z")
     if pa.types.is_floating(kind):
         return _numbers(column)
+    if pa.types.is_decimal(kind):
+        return pc.replace_substring_regex(_numbers(column, Decimal), _NO_FRACTION, "")
     if pa.types.is_duration(kind):
         per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[kind.unit]
         ticks = column.view(pa.int64()).to_pylist()
@@ -98,13 +104,13 @@ def _rendered(column: pa.Array) -> pa.StringArray:
     return from_list([render(value) for value in column.to_pylist()])
 
 
-def _numbers(column: pa.Array) -> pa.StringArray:
+def _numbers(column: pa.Array, number: type = float) -> pa.StringArray:
     """Shortest round-trip text. Whole numbers, which may be ids, get no exponent."""
     written = column.cast(pa.string())
-    odd = pc.match_substring_regex(written, "[en]")
+    odd = pc.match_substring_regex(written, "[eEn]")
     if not odd.true_count:
         return written
-    mended = [render(float(value)) for value in written.filter(odd).to_pylist()]
+    mended = [render(number(value)) for value in written.filter(odd).to_pylist()]
     return pc.replace_with_mask(written, odd, from_list(mended))
 
 

@@ -67,6 +67,7 @@ class ParsedBlock:
     rows: Ints | None = None  # each time's row, where a row has several
     is_update: Flags | None = None  # with a row for each case: the times that are no events
     gaps: Counter[str] = field(default_factory=Counter)  # cells without a time, in columns of dates
+    traces: pa.StringArray | None = None
     bad: list[BadRow] = field(default_factory=list)
     remarks: Counter[str] = field(default_factory=Counter)
 
@@ -74,7 +75,7 @@ class ParsedBlock:
 def parse_block(piece: Piece, plan: Plan, cases: CaseTable | None, live: bool) -> ParsedBlock:
     """Parse a piece. A `live` sender is told of an event without a time, and can send it again."""
     raw, options = piece.parse(), plan.options
-    result = ParsedBlock(unit=raw.unit, bad=raw.bad, remarks=raw.remarks)
+    result = ParsedBlock(unit=raw.unit, traces=raw.traces, bad=raw.bad, remarks=raw.remarks)
     if not raw.table.num_rows:
         return result
     roles = result.roles = raw.roles or plan.roles(raw.table.column_names, raw.sparse)

@@ -7,6 +7,7 @@ import logging
 from cbr.data.errors import Message, Option, Part, joined
 from cbr.data.formats.delimited import SHORT
 from cbr.data.formats.streams import GUESSED
+from cbr.data.formats.xes.traces import UNNAMED, repeated
 from cbr.data.infer.attributes import DECIMAL_COMMA
 from cbr.data.infer.mapping.clocks import NO_CLOCK
 from cbr.data.infer.time_formats import UNITS
@@ -23,6 +24,7 @@ _WARNINGS = {
     NO_TIME: "{count:,} cell{s} held no time, but a word like NULL or a date like 1900-01-01",
     NO_CLOCK: "{count:,} date{s} had no clock time, and count as midnight",
     TOO_EARLY: "a later milestone lies before the first in {count:,} row{s}",
+    UNNAMED: "named {count:,} unnamed trace{s} by place and first time",
     SHORT: "{count:,} row{s} ended early; the missing cells count as empty",
     BACKWARDS: "the start is after the completion in {count:,} row{s}",
     MIXED: "some times begin with the year and some do not; if a spreadsheet converted only "
@@ -72,6 +74,8 @@ def warn(name: str, notes: list[str], resolver: FormatResolver) -> None:
     for column, count in resolver.dates_with_gaps():
         said = _WARNINGS[NO_TIME].format(count=count, s="s" * (count != 1))
         messages.append(f"in {quoted(column)}, {said}")
+    if twice := repeated(resolver.traces):
+        messages.append(f"traces of the same name count as one case: {listed(twice)}")
     if GUESSED in notes:
         messages.append(CP1252)
     if resolver.doubtful:

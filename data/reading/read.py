@@ -63,7 +63,7 @@ def read_batches(
     A source is a path, a folder, "-", an HTTP or SQLAlchemy URL, or a table. `progress` is told
     the bytes done, and the bytes in all where they are known.
     """
-    found = expand(sources, options.case_attributes)
+    found = expand(sources, options.case_attributes, warn=True)
     events = 0
     for batch in _read(found, options, progress, live=False):
         events += batch.table.num_rows

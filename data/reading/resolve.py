@@ -41,6 +41,7 @@ class FormatResolver:
         self.as_before = False  # whether the layout is the one that the base remembers
         self.roles: Roles | None = None
         self.events = 0
+        self.traces: list[pa.StringArray] = []
         self.remarks: Counter[str] = Counter()
         self.layout: str | None = None  # of the times, where it made a difference
         self.converted: dict[str, str] = {}  # attributes that were rewritten, and by which layout
@@ -61,6 +62,7 @@ class FormatResolver:
 
     def add(self, block: ParsedBlock) -> Iterator[pa.Table]:
         self.remarks.update(block.remarks)
+        self.traces += [block.traces] if block.traces else []
         if not block.core:
             return
         self._check_roles(block)

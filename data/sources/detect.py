@@ -8,17 +8,19 @@ import os
 import re
 import zipfile
 from collections.abc import Iterator
-from pathlib import PurePosixPath
 from tempfile import NamedTemporaryFile
 from typing import IO, cast
 
 from cbr.data.errors import InputError, Option
-from cbr.data.formats import delimited, tables, xes
+from cbr.data.formats import delimited, tables
 from cbr.data.formats.raw import Piece
 from cbr.data.formats.streams import Stream, as_utf8, check_expansion, unpacked
+from cbr.data.formats.xes import read as xes
 from cbr.data.infer.mapping.memory import memory_of
 from cbr.data.options import ReadOptions
 from cbr.data.text import first_line
+
+from .folders import is_hidden, is_log
 
 _COMPRESSORS = {b"\x1f\x8b": "gzip", b"BZh91AY&SY": "bz2", b"\xfd7zXZ\0": "lzma"}
 _NEED_A_FILE = (b"PAR1", b"PK\3\4", b"PK\5\6", b"SQLite format 3\0")
@@ -29,6 +31,7 @@ _FOREIGN = {
     b"7z\xbc\xaf": "a 7z archive; unpack it first",
 }
 _XML = re.compile(rb"<[?!]|<[\w:.-]+(\s+[\w:.-]+\s*=|\s*/?>\s*(<|$))")
+_OCEL = re.compile(rb"<(object-types|event-types|events|objects)\s*/?>")
 _JSON = re.compile(rb'\{\s*["}]|\[\s*([\[{\]"\d]|$)')
 _DEEPEST = 2  # archives within archives
 
@@ -72,7 +75,7 @@ def text_pieces(stream: Stream, options: ReadOptions, events: bool = True) -> It
     stream = as_utf8(stream, options.encoding or memory_of(options).encoding(stream.peek(1 << 20)))
     head = stream.peek(1 << 16).lstrip()
     if _XML.match(head):
-        if re.search(rb"<(object-types|event-types)\s*/?>", head) and b"<trace" not in head:
+        if _OCEL.search(head) and b"<trace" not in head:
             from cbr.data.formats import ocel
 
             return ocel.xml_pieces(stream, options)
@@ -168,14 +171,3 @@ def logs_in(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
     if not logs:
         raise InputError("the archive holds no event log")
     return sorted(logs, key=lambda member: member.filename)
-
-
-def is_hidden(path: str) -> bool:
-    return any(part.startswith((".", "~$", "__MACOSX")) for part in PurePosixPath(path).parts)
-
-
-def is_log(path: str) -> bool:
-    """Whether a file of a folder or an archive is to be read."""
-    kinds = "csv|tsv|tab|xes|mxml|xml|parquet|xlsx|json|jsonl|ndjson|jsonocel|xmlocel|zip"
-    named = re.search(rf"\.({kinds})(\.(gz|bz2|xz))?$", path, re.I)
-    return bool(named) and not is_hidden(path) and not re.search(r"\.rejects(-\d+)?\.csv$", path)

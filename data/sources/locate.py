@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from cbr.data.errors import InputError, Option
@@ -20,7 +20,8 @@ from cbr.data.formats.tables import is_table, table_pieces
 from cbr.data.options import ReadOptions
 from cbr.data.text import first_line
 
-from .detect import file_pieces, is_log, is_workbook, logs_in, open_member, open_zip, stream_pieces
+from .detect import file_pieces, is_workbook, logs_in, open_member, open_zip, stream_pieces
+from .folders import DELTA_LOG, DELTA_MISLEADS, files_in, partitioned, say
 
 _TIMEOUT_S = 60
 
@@ -65,7 +66,7 @@ def flat(logs: Sequence[Any]) -> list[Any]:
     return [one for log in logs for one in (log if isinstance(log, list | tuple) else [log])]
 
 
-def expand(sources: Sequence[Any], apart: str | None = None) -> list[Source]:
+def expand(sources: Sequence[Any], apart: str | None = None, warn: bool = False) -> list[Source]:
     """A source for each file and table, in order. Folders do not give the file `apart`."""
     if isinstance(sources, str | os.PathLike) or is_table(sources):
         sources = [sources]
@@ -82,7 +83,7 @@ def expand(sources: Sequence[Any], apart: str | None = None) -> list[Source]:
             found.append(Source(without_secrets(source), partial(opener, source)))
         else:
             with blamed(os.fspath(source)):
-                found += _on_disk(Path(source), apart)
+                found += _on_disk(Path(source), apart, warn)
     return found
 
 
@@ -90,44 +91,31 @@ def without_secrets(url: str) -> str:
     return re.sub(r"(?<=://).*@", "", url).partition("?")[0]
 
 
-def files_in(path: Path, apart: str | None) -> list[Path]:
-    """A file itself, or a folder's logs."""
-    if not path.is_dir():
-        return [path]
-    files = [
-        file
-        for file in sorted(path.rglob("*"))
-        if is_log(file.relative_to(path).as_posix()) and file.is_file()
-        if not (apart and file.resolve() == Path(apart).resolve())
-    ]
-    if not files:
-        raise InputError("the folder holds no CSV, XES, MXML, Parquet, xlsx or JSON file")
-    return files
-
-
-def _on_disk(path: Path, apart: str | None) -> list[Source]:
+def _on_disk(path: Path, apart: str | None, warn: bool) -> list[Source]:
     try:
-        return [source for file in files_in(path, apart) for source in _in_file(file)]
+        return [source for file in files_in(path, apart, warn) for source in _in_file(file, warn)]
     except FileNotFoundError:
         raise InputError("no such file or folder") from None
     except OSError as error:
         raise InputError(f"cannot read it: {first_line(error)}") from None
 
 
-def _in_file(path: Path) -> list[Source]:
+def _in_file(path: Path, warn: bool) -> list[Source]:
     size = path.stat().st_size
     if not path.is_file():  # a pipe, which can be read only once
         return [Source(str(path), partial(_file, path))]
     with path.open("rb") as file:
-        members = _members(file) if file.read(4) == b"PK\3\4" else []
+        members = _members(path, file, warn) if file.read(4) == b"PK\3\4" else []
     return [
         Source(f"{path}/{member.filename}", partial(_member, path, member), member.compress_size)
         for member in members
     ] or [Source(str(path), partial(_file, path), size)]
 
 
-def _members(file: IO[bytes]) -> list[zipfile.ZipInfo]:
+def _members(path: Path, file: IO[bytes], warn: bool) -> list[zipfile.ZipInfo]:
     archive = open_zip(file)
+    if warn and any(DELTA_LOG in name.split("/") for name in archive.namelist()):
+        say(path, DELTA_MISLEADS)
     return [] if is_workbook(archive) else logs_in(archive)
 
 
@@ -135,7 +123,8 @@ def _file(path: Path, source: Source, options: ReadOptions, events: bool) -> Ite
     with path.open("rb", buffering=0) as file:
         stream = source.counted(file.read)
         if file.seekable():
-            for piece in file_pieces(stream, file, options, events):
+            pieces = file_pieces(stream, file, options, events)
+            for piece in partitioned(pieces, path.parent.resolve() / path.name, options):
                 source.done = file.tell()
                 yield piece
         else:
@@ -147,7 +136,8 @@ def _member(
 ) -> Iterator[Piece]:
     with path.open("rb") as file, open_member(open_zip(file), member) as content:
         stream = unpacked(content.read, lambda: member.compress_size, source.notes)
-        for piece in stream_pieces(stream, options, events, depth=1):
+        pieces = stream_pieces(stream, options, events, depth=1)
+        for piece in partitioned(pieces, PurePosixPath(member.filename), options):
             source.done = member.compress_size * content.tell() // max(1, member.file_size)
             yield piece
 

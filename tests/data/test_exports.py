@@ -11,7 +11,7 @@ from making import exported
 
 EXPORTS = Path(__file__).parent / "exports"
 EXPECTED = json.loads((EXPORTS / "expected.json").read_text(encoding="utf-8"))
-LEFT_OUT = {"ocel1.jsonocel", "hindsight_on_time.csv", "hindsight_resolution.csv"}
+LEFT_OUT = {"hindsight_on_time.csv", "hindsight_resolution.csv"}
 
 
 def flags(options):

@@ -46,6 +46,15 @@ def single(history, tmp_path_factory):
     return base
 
 
+def test_a_folder_that_spark_wrote_gives_the_same_verdicts(spark, single, history, tmp_path):
+    frame = spark.createDataFrame(pyarrow.parquet.read_table(history))
+    frame.distinct().write.partitionBy("activity").parquet(str(folder := tmp_path / "written"))
+    (folder / "_temporary").mkdir()
+    pyarrow.parquet.write_table(RUNNING, folder / "_temporary" / "part-0.parquet")
+    with cbr.SparkHistory(folder, spark=spark, end="close") as many:
+        assert list(many.classify()) == list(single.classify())
+
+
 @pytest.mark.parametrize("partitions", [1, 5])
 def test_verdicts_equal_those_of_one_machine(partitions, spark, history, single):
     with cbr.SparkHistory(history, spark=spark, partitions=partitions, end="close") as many:

@@ -6,28 +6,32 @@ A document type is refused before expat reads it, so no entity is ever expanded 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 from xml.parsers import expat
 
+import numpy as np
 import pyarrow as pa
 
 from cbr.data import limits
-from cbr.data.columns import strings
+from cbr.data.columns import strings, to_arrow
 from cbr.data.errors import InputError, Message, Option
+from cbr.data.formats.raw import Piece, RawTable, table_of
+from cbr.data.formats.streams import Stream
 from cbr.data.infer.cells import coded_text, recoded
-from cbr.data.infer.roles import LITERAL, OF_CASE, Roles, given_roles
+from cbr.data.infer.roles import LITERAL, OF_CASE, Roles, bare, given_roles
 from cbr.data.options import ReadOptions
 from cbr.data.rawtext import count
 from cbr.data.text import quoted
 
-from .raw import Piece, RawTable, table_of
-from .streams import Stream
-from .xes_tokens import read_events
+from .tokens import read_events
+from .traces import TRACE, with_names
 
 # XML cannot hold control characters. In a log with this attribute, _x001B_ stands for one.
 ESCAPED = "cbr:escaped"
+PREFIXED = "cbr:prefixed:"  # before a key of the traces that was stored with `case:` before it
+_START = "start_timestamp"  # pm4py's
 STANDARD = Roles(
     OF_CASE + "concept:name",
     "concept:name",
@@ -55,6 +59,8 @@ class XmlBlock(NamedTuple):
     before: bytes
     after: bytes
     escaped: bool
+    prefixed: list[str]
+    earlier: int  # cases before it
 
 
 def root_of(head: bytes) -> re.Match[bytes]:
@@ -87,12 +93,17 @@ def pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
         parents.append(process[1])
     opens = b"".join(b"<%b>" % name for name in parents)
     closes = b"".join(b"</%b>" % name for name in reversed(parents))
-    before = b""
+    marks = re.findall(f'<boolean key="{PREFIXED}([^"]+)"'.encode(), head) if escaped else []
+    prefixed = [mark.decode(errors="replace") for mark in marks]
+    opening = b"<%btrace" % root[1].removesuffix(root[2])
+    before, earlier = b"", 0
     for data, last in _blocks(stream, closing):
-        block = XmlBlock(data, line, before, b"" if last else closes, escaped)
+        block = XmlBlock(data, line, before, b"" if last else closes, escaped, prefixed, earlier)
         parse = partial(_parse_xes if xes else _parse_mxml, block, options)
         yield Piece(parse, holds_gil=not xes, has_roles=True)
         line, before = line + count(data, b"\n"), opens
+        if not last:
+            earlier += data.count(opening) if xes else len(closing.findall(data))
 
 
 def _blocks(stream: Stream, closing: re.Pattern[bytes]) -> Iterator[tuple[bytes, bool]]:
@@ -131,6 +142,8 @@ class _Reader:
         self.path: list[str] = []
         self.events: list[dict[str, str]] = []
         self.lines: list[int] = []
+        self.traces: list[int] = []  # each event's; -1 outside any
+        self.cases = 0
         self.case: dict[str, str] = {}
         self.first = 0  # of the open case's events
         self.parser = expat.ParserCreate("utf-8")
@@ -150,10 +163,13 @@ class _Reader:
     def open_event(self) -> None:
         self.events.append({})
         self.lines.append(self.line())
+        self.traces.append(-1)
 
     def close_case(self) -> None:
         for event in self.events[self.first :]:
             event.update(self.case)
+        self.traces[self.first :] = [self.cases] * (len(self.events) - self.first)
+        self.cases += 1
 
     def run(self) -> pa.Table:
         try:
@@ -165,7 +181,9 @@ class _Reader:
                 f"line {line}: the XML is broken or cut off ({expat.ErrorString(error.code)})",
                 "" if _is_utf8(self.block.data) else hint,
             ) from None
-        return table_of(self.events)
+        table = table_of(self.events)
+        traces = to_arrow(np.array(self.traces, np.int32))
+        return table.append_column(TRACE, traces) if table.num_rows else table
 
 
 def _is_utf8(data: bytes) -> bool:
@@ -228,24 +246,34 @@ def _read(reader: _Xes | _Mxml) -> tuple[pa.Table, list[int]]:
 
 def _parse_mxml(block: XmlBlock, options: ReadOptions) -> RawTable:
     table, lines = _read(_Mxml(block))
-    return RawTable(table, lambda: lines, roles=_roles(table, options), sparse=True)
+    return _rows(table, lambda: lines, block, options)
 
 
 def _parse_xes(block: XmlBlock, options: ReadOptions) -> RawTable:
     table = read_events(block.before + block.data + block.after)
     if table is None:
         table, _ = _read(_Xes(block))
+    return _rows(table, lambda: _read(_Xes(block))[1], block, options)
+
+
+def _rows(
+    table: pa.Table, lines: Callable[[], list[int]], block: XmlBlock, options: ReadOptions
+) -> RawTable:
+    trace = table[TRACE] if TRACE in table.column_names else None
+    table = table.select([name for name in table.column_names if name != TRACE])
     if block.escaped and b"_x" in block.data:
         table = _unescaped(table)
-    return RawTable(table, lambda: _read(_Xes(block))[1], roles=_roles(table, options), sparse=True)
-
-
-def _roles(table: pa.Table, options: ReadOptions) -> Roles:
+    stored = {OF_CASE + key: f"{LITERAL}case:{key}" for key in block.prefixed}
+    table = table.rename_columns([stored.get(name, name) for name in table.column_names])
     names = list(dict.fromkeys([*table.column_names, *STANDARD[:3]]))
-    roles = {role: name if name in names else None for role, name in STANDARD._asdict().items()}
-    return Roles._make(
-        (roles | given_roles(names, options, True) if table.num_rows else roles).values()
-    )
+    given = given_roles(names, options, True) if table.num_rows else {}
+    start = None if block.escaped or _START in given.values() else _START
+    usual = STANDARD._replace(start_time=start)._asdict()
+    roles = {role: name if name in names else None for role, name in usual.items()} | given
+    rows = RawTable(table, lines, roles=Roles._make(roles.values()), sparse=True)
+    if trace is not None and table.num_columns and roles["case"] == STANDARD.case:
+        return with_names(rows, trace, block.earlier)
+    return rows
 
 
 def _unescaped(table: pa.Table) -> pa.Table:
@@ -256,5 +284,7 @@ def _unescaped(table: pa.Table) -> pa.Table:
     for name in table.column_names:
         column = coded_text(table[name])
         names = strings([plain(value) for value in column.dictionary.to_pylist()])
-        columns[name if plain(name) == name else LITERAL + plain(name)] = recoded(column, names)
+        columns[name if plain(name) == name else LITERAL + bare(plain(name))] = recoded(
+            column, names
+        )
     return pa.table(columns)

@@ -17,10 +17,11 @@ import pyarrow.compute as pc
 
 from cbr.data import limits
 from cbr.data.columns import Codes, Ints, codes_of, from_codes, strings, to_arrow, to_numpy, trimmed
+from cbr.data.formats.raw import check_size
 from cbr.data.infer.roles import OF_CASE
 from cbr.data.rawtext import pack
 
-from .raw import check_size
+from .traces import TRACE
 
 _TEXT = r'"[^"&\x00-\x1f\x{fffe}\x{ffff}]*"'
 _PLAIN = rf"^<(string|date|int|float|boolean|id) key={_TEXT} value={_TEXT} ?/>[ \t\r\n]*$"
@@ -111,7 +112,7 @@ def _events(tag: Codes, tags: _Tags) -> pa.Table:
     columns = _columns(tags, tag[own], event[own], np.arange(event[-1] + 1))
     of_case = _columns(tags, tag[shared], trace[shared], trace[is_event])
     columns |= {OF_CASE + key: column for key, column in of_case.items()}
-    return pa.table(columns)
+    return pa.table(columns | {TRACE: to_arrow(trace[is_event])})
 
 
 def _check_nesting(level: Codes, step: Codes, names: Codes, tag: Codes) -> None:

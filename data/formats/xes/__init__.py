@@ -1,0 +1,1 @@
+"""XES and MXML."""
