@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,7 +14,8 @@ from .zones import DAY, EARLIEST, MINUTE
 
 _WORD = (
     r"[(<\[#]?(n[/.]?[av]\.?|null|none|nil|na[nt]|undefined|unknown|missing|blank|empty|not set"
-    r"|not available|not applicable|tb[cd]|k\. ?a\.)[)>\]]?|\\n|\?+|[-\x{2013}\x{2014}]+|[.#]"
+    r"|not available|not applicable|tb[cd]|k\. ?a\.)[)>\]]?|\\n|\?+|[.#]"
+    "|[-\u2013\u2014]+"
     r"|#(div/0|value|ref|num|null|wert|zahl)!|#name\?|[-+]?inf(inity)?"
 )
 _NO_DATE = (
@@ -29,19 +32,26 @@ _PLACEHOLDERS = np.array(
     ],
     "datetime64[us]",
 ).view(np.int64)
+_FEW = 100
 _ZONES = 14 * 60 * MINUTE
 _1980, _2099 = 3_652 * DAY, 47_117 * DAY
 
 
 def is_missing(values: pa.StringArray) -> Flags:
     """Which values are words for no value."""
-    return to_numpy(pc.match_substring_regex(values, f"^({_WORD})$", ignore_case=True), False)
+    return _are(values, _WORD)
 
 
 def is_no_time(values: pa.StringArray) -> Flags:
     """Those words, and dates that no calendar has, like 0000-00-00."""
-    pattern = f"^({_WORD}|{_NO_DATE})$"
-    return to_numpy(pc.match_substring_regex(values, pattern, ignore_case=True), False)
+    return _are(values, f"{_WORD}|{_NO_DATE}")
+
+
+def _are(values: pa.StringArray, pattern: str) -> Flags:
+    if len(values) <= _FEW:  # Arrow compiles its pattern anew each time
+        fits = re.compile(pattern, re.IGNORECASE).fullmatch
+        return np.array([bool(x and fits(x)) for x in values.to_pylist()], np.bool_)
+    return to_numpy(pc.match_substring_regex(values, f"^({pattern})$", ignore_case=True), False)
 
 
 def is_placeholder(time_us: Ints, ok: Flags) -> Flags:

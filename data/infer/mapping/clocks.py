@@ -80,18 +80,20 @@ def _stem(name: str, kind: str) -> str | None:
 
 def holds_dates(sample: Sample, name: str) -> bool:
     """Whether its values are dates, none with a time of day; or it has no values."""
-    days = _days(sample.values(name)).to_pylist()
-    if any(":" in day for day in days):
+    values = sample.values(name)
+    if any(":" in re.sub(_MIDNIGHT, "", value) for value in values.to_pylist()):
         return False
+    days = _days(values).to_pylist()
     dates = [day for day in days if looks_like_date(day) or re.fullmatch(r"\d{8}", day)]
     return 2 * len(dates) >= len(days)
 
 
 def holds_clocks(sample: Sample, name: str, named: bool = False) -> bool:
     """Digits alone, and no values at all, count only in a column that is `named` like one."""
-    values = pc.replace_substring_regex(sample.values(name), _DAY_ZERO, "")
-    fits = _matches(values, _CLOCK) | (named & _matches(values, _BARE_CLOCK))
-    return bool(fits.mean() > 0.5) if len(values) else named
+    values = [re.sub(_DAY_ZERO, "", value) for value in sample.values(name).to_pylist()]
+    pattern = f"{_CLOCK}|{_BARE_CLOCK}" if named else _CLOCK
+    clocks = [value for value in values if re.match(pattern, value, re.IGNORECASE)]
+    return 2 * len(clocks) > len(values) if values else named
 
 
 def joined(table: pa.Table, joins: Sequence[Join], remarks: Counter[str]) -> pa.Table:

@@ -24,6 +24,7 @@ class Sample:
     def __init__(self, tables: Iterator[pa.Table], sparse: bool = False) -> None:
         self._more, self._tables = tables, list(islice(tables, 1))
         self.sparse = sparse
+        self._values: dict[str, pa.StringArray] = {}
 
     @property
     def names(self) -> list[str]:
@@ -35,9 +36,15 @@ class Sample:
         while size < _MOST_BYTES and (table := next(self._more, None)) is not None:
             self._tables.append(table)
             size += table.nbytes
+        self._values.clear()
 
     def values(self, name: str) -> pa.StringArray:
         """Some of a column's values, without the words for no time."""
+        if name not in self._values:
+            self._values[name] = self._some(name)
+        return self._values[name]
+
+    def _some(self, name: str) -> pa.StringArray:
         for table in self._tables:
             if name in table.column_names:
                 column = table[name].drop_null()
