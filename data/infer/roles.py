@@ -87,7 +87,7 @@ def find_roles(names: tuple[str, ...], options: ReadOptions, sparse: bool = Fals
             f"name {'it' if len(missing) == 1 else 'them'} with ",
             joined(", ", [Option(role) for role in missing]),
             *[Advice(" (or, with a row for each case, ", Option("milestone"), ")")]
-            * ("activity" in missing),
+            * (missing != ["case"]),
         )
     if "start_time" not in found and not exported:
         found["start_time"] = _start(found["time"] or "", free)

@@ -238,7 +238,9 @@ def _choose_times(
         parts = [found[layout] for found in stamps]
         identity = tuple(map(id, parts))
         if identity not in joined:
-            joined[identity] = parts[0] if events is None else interleaved(parts, keep, plan)
+            joined[identity] = (
+                parts[0] if events is None else interleaved(parts, written, keep, plan)
+            )
         reading = joined[identity]
         if reading.ok.all():
             result.times[layout] = reading

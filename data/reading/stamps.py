@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -10,10 +11,12 @@ import pyarrow as pa
 from cbr.data.columns import Flags, single, to_arrow, to_numpy
 from cbr.data.formats.raw import RawTable
 from cbr.data.infer.cells import plain_text
-from cbr.data.infer.mapping.clocks import past_midnight
+from cbr.data.infer.mapping.clocks import past_midnight, without_midnight
 from cbr.data.infer.mapping.plan import Plan
 from cbr.data.infer.missing import is_no_time, is_placeholder
+from cbr.data.infer.time_formats import lack_clocks
 from cbr.data.infer.times import Reading, layouts_for, readings
+from cbr.data.infer.zones import DAY, EARLIEST
 from cbr.data.options import ReadOptions
 
 BACKWARDS = "backwards"
@@ -55,9 +58,17 @@ def readable_anyhow(found: dict[str, Reading]) -> Flags:
     return np.logical_or.reduce(list({id(each): each.ok for each in found.values()}.values()))
 
 
-def interleaved(parts: list[Reading], keep: Flags, plan: Plan) -> Reading:
+def interleaved(
+    parts: list[Reading], written: Sequence[pa.Array], keep: Flags, plan: Plan
+) -> Reading:
     remarks = sum((part.remarks for part in parts), Counter[str]())
     us, ok = np.column_stack([p.us for p in parts]), np.column_stack([p.ok for p in parts])
+    for step in range(1, len(plan.milestones)):
+        # A date alone is no earlier than the steps before it on that day.
+        before = np.where(keep[:, :step], us[:, :step], EARLIEST).max(axis=1)
+        rows = np.flatnonzero(keep[:, step] & (us[:, step] < before) & (before < us[:, step] + DAY))
+        rows = rows[lack_clocks(without_midnight(plain_text(written[step].take(to_arrow(rows)))))]
+        us[rows, step] = before[rows]
     early = (keep & keep[:, :1] & (us < us[:, :1]))[:, : len(plan.milestones) or 2]
     remarks[TOO_EARLY if plan.milestones else BACKWARDS] = int(early.any(axis=1).sum())
     return Reading(us[keep], ok[keep], remarks)

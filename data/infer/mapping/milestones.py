@@ -27,23 +27,21 @@ _NO_STEP = re.compile(
     r"|changedate|export|extract|snapshot|\bas of\b|\breport date|\bsync|\bsoll|wunsch|geplant"
     r"|prévu|previst"
 )
-# The steps that we know by name, in the order in which they happen.
+# The steps that we know by name, from those that open a case to those that close it.
 _STAGES = tuple(
     map(
         re.compile,
         (
             r"creat|\bopen|submit|reported|\brequested|raised|logged|\border(ed| ?date)|purchase"
             r"|erstellt|angelegt|eröffnet|créé|création|cread|^erdat$",
-            r"receiv|\bstart|\bbegin",
-            r"assign|approv|accept|respon|acknowledg|confirm",
-            r"reopen",
-            r"\bship|dispatch",
-            r"deliver|solved|resolution ?date|complet|finish|\bdone|\bend|erledigt|gelöst|résolu",
+            r"receiv|\bstart|\bbegin|assign|approv|accept|respon|acknowledg|confirm|reopen|\bship"
+            r"|dispatch|deliver",
+            r"solved|resolution ?date|complet|finish|\bdone|\bend|erledigt|gelöst|résolu",
             r"clos(ed|e ?date|ure|ing)|cancel|geschlossen|fermé|cerrad",
         ),
     )
 )
-_UNKNOWN_STAGE = 2
+_UNKNOWN_STAGE = 1
 _NAMES_A_TIME = re.compile(r"(ed|\bat|\bon|date|datum|dat|timestamp|\bts|\bdt)$|^date\b")
 _NAMES_AN_ID = re.compile(r"(\b(id|key|no|nr|num|ref|reference|code)|number|nummer)$")
 _NAMES_A_ROW = re.compile(r"\b(row|event|history|change|log|audit|line|entry)")
@@ -83,7 +81,7 @@ def may_be_step(name: str) -> bool:
 
 
 def in_order(steps: Sequence[str]) -> tuple[str, ...]:
-    """Steps that share a time then follow each other as they usually do."""
+    """Steps that share a time follow the columns, but a case opens first and closes last."""
     return tuple(sorted(steps, key=_stage))
 
 

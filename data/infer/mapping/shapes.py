@@ -142,7 +142,8 @@ def _found_milestones(
             raise InputError(several, choice)
         warnings.append(Message(several, "the latest counts; for a history give ", as_history))
     elif varying and not before:
-        if status and (varying > _FEW * cases or len(steps) < 2):
+        untimed = not updated and _opens_and_ends(steps) and all(map(milestones.is_step, steps))
+        if status and not untimed and (varying > _FEW * cases or len(steps) < 2):
             return None
         raise InputError(several, choice)
     elif not before and case and status and others(case, telling):

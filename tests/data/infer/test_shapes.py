@@ -85,6 +85,20 @@ def test_a_bad_cell_is_a_bad_row_and_does_not_hide_its_milestone(tmp_path):
         read(tmp_path, f"ticket,opened,closed\na,{A},{B}\nb,{A},soon\nc,{A},{C}\n")
 
 
+def test_a_date_alone_does_not_come_before_the_same_days_earlier_step(tmp_path, caplog):
+    text = f"order,ordered,shipped,received\na,{A},2024-03-14,2024-03-14\n"
+    assert activities(read(tmp_path, text)) == {"a": ["ordered", "shipped", "received"]}
+    assert "lies before" not in caplog.text
+    read(tmp_path, text.replace("14,", "13,"))
+    assert "a later milestone lies before the first in 1 row" in caplog.text
+
+
+def test_two_lists_in_one_file_are_no_history(tmp_path):
+    text = f"Issue key,Status,Created,Resolved\na,Open,{A},\na,Done,{A},{B}\n"
+    with pytest.raises(InputError, match="for the latest row alone milestone="):
+        read(tmp_path, text)
+
+
 def history(count):
     """Sorted by status, so that no id repeats in its first half."""
     rows = [
