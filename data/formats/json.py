@@ -14,17 +14,12 @@ from cbr.data.options import ReadOptions
 from cbr.data.rawtext import count
 from cbr.data.text import first_line
 
+from . import ocel
+from .json_text import Number, as_json
 from .raw import BLOCK_ROWS, BadRow, Piece, RawTable, column_names, table_of
 from .streams import Stream, not_utf8
 
-
-class _Number(str):
-    """A number as it was written."""
-
-    __slots__ = ()
-
-
-_DECODER = json.JSONDecoder(parse_float=_Number, parse_int=_Number, parse_constant=lambda _: None)
+_DECODER = json.JSONDecoder(parse_float=Number, parse_int=Number, parse_constant=lambda _: None)
 
 
 def pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
@@ -85,8 +80,6 @@ def _document_pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
             "objects",
             "events",
         } <= document.keys():
-            from . import ocel
-
             yield from ocel.json_pieces(document, options)
             return
         lists = [value for value in document.values() if isinstance(value, list)]
@@ -148,14 +141,3 @@ def _flat(item: dict[str, Any], prefix: str = "", depth: int = 0) -> dict[str, s
         else:
             record |= _flat(value, f"{prefix}{name}.", depth + 1)
     return record
-
-
-def as_json(value: Any, depth: int = 0) -> str:
-    if depth > limits.NESTING:
-        raise RecursionError
-    if isinstance(value, list):
-        return f"[{', '.join(as_json(each, depth + 1) for each in value)}]"
-    if isinstance(value, dict):
-        pairs = (f"{as_json(name)}: {as_json(each, depth + 1)}" for name, each in value.items())
-        return f"{{{', '.join(pairs)}}}"
-    return value if isinstance(value, _Number) else json.dumps(value, ensure_ascii=False)

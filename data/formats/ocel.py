@@ -20,9 +20,10 @@ from cbr.data.infer.zones import zone_named
 from cbr.data.options import ReadOptions
 from cbr.data.text import first_line, listed
 
-from .json import as_json
+from .json_text import as_json
 from .raw import BLOCK_ROWS, Piece, RawTable, table_of
 from .streams import Stream
+from .xes.read import root_of
 
 Record = dict[str, str | None]
 
@@ -70,8 +71,6 @@ def json_pieces(document: dict[str, Any], options: ReadOptions) -> Iterator[Piec
 
 def xml_pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
     from lxml import etree
-
-    from .xes.read import root_of
 
     root_of(stream.peek(1 << 20))
     parser = etree.XMLParser(resolve_entities=False, no_network=True, encoding="utf-8")

@@ -6,10 +6,9 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
-import sqlalchemy as sa
 
 from cbr.data.errors import InputError, Option
 from cbr.data.formats import ocel
@@ -20,11 +19,16 @@ from cbr.data.options import ReadOptions
 from cbr.data.rawtext import from_list
 from cbr.data.text import first_line, listed, quoted
 
+if TYPE_CHECKING:
+    import sqlalchemy as sa
+
 _BLOCK_ROWS = 50_000
 
 
 def file_pieces(path: str, options: ReadOptions) -> Iterator[Piece]:
     """A SQLite file, opened for reading only."""
+    import sqlalchemy as sa
+
     if not Path(path).is_file():
         raise InputError("no such database file")
     address = f"{Path(path).resolve().as_uri()}?mode=ro"
@@ -33,6 +37,8 @@ def file_pieces(path: str, options: ReadOptions) -> Iterator[Piece]:
 
 
 def pieces(url: str, options: ReadOptions) -> Iterator[Piece]:
+    import sqlalchemy as sa
+
     try:
         address = sa.make_url(url)
         if address.get_backend_name() == "sqlite":
@@ -47,6 +53,8 @@ def pieces(url: str, options: ReadOptions) -> Iterator[Piece]:
 
 
 def _pieces(engine: sa.Engine, options: ReadOptions) -> Iterator[Piece]:
+    import sqlalchemy as sa
+
     if options.table and options.query:
         raise InputError("give either ", Option("table"), " or ", Option("query"))
     try:

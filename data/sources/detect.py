@@ -12,7 +12,7 @@ from tempfile import NamedTemporaryFile
 from typing import IO, cast
 
 from cbr.data.errors import InputError, Option
-from cbr.data.formats import delimited, tables
+from cbr.data.formats import delimited, json, ocel, tables, workbooks
 from cbr.data.formats.raw import Piece
 from cbr.data.formats.streams import Stream, as_utf8, check_expansion, unpacked
 from cbr.data.formats.xes import read as xes
@@ -20,6 +20,7 @@ from cbr.data.infer.mapping.memory import memory_of
 from cbr.data.options import ReadOptions
 from cbr.data.text import first_line
 
+from . import databases
 from .folders import is_hidden, is_log
 
 _COMPRESSORS = {b"\x1f\x8b": "gzip", b"BZh91AY&SY": "bz2", b"\xfd7zXZ\0": "lzma"}
@@ -76,13 +77,9 @@ def text_pieces(stream: Stream, options: ReadOptions, events: bool = True) -> It
     head = stream.peek(1 << 16).lstrip()
     if _XML.match(head):
         if _OCEL.search(head) and b"<trace" not in head:
-            from cbr.data.formats import ocel
-
             return ocel.xml_pieces(stream, options)
         return xes.pieces(stream, options)
     if _JSON.match(head):
-        from cbr.data.formats import json
-
         return json.pieces(stream, options)
     if b"\0" in head[:4096].partition(b"\n")[0] or head[:4096].count(0) > 8:
         raise InputError(
@@ -122,14 +119,10 @@ def _binary_pieces(
         notes.append("Parquet")
         yield from tables.parquet_pieces(file, size)
     elif head.startswith(b"SQLite"):
-        from . import databases
-
         yield from databases.file_pieces(file.name, options)
     else:
         archive = open_zip(file)
         if is_workbook(archive):
-            from cbr.data.formats import workbooks
-
             yield from workbooks.pieces(file, notes, options, events)
             return
         members = logs_in(archive)

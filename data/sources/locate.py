@@ -20,8 +20,10 @@ from cbr.data.formats.tables import is_table, table_pieces
 from cbr.data.options import ReadOptions
 from cbr.data.text import first_line
 
+from . import databases
 from .detect import file_pieces, is_workbook, logs_in, open_member, open_zip, stream_pieces
 from .folders import DELTA_LOG, DELTA_MISLEADS, files_in, partitioned, say
+from .web import request, require_success
 
 _TIMEOUT_S = 60
 
@@ -147,8 +149,6 @@ def _standard_input(source: Source, options: ReadOptions, events: bool) -> Itera
 
 
 def _download(url: str, source: Source, options: ReadOptions, events: bool) -> Iterator[Piece]:
-    from .web import request, require_success
-
     plain = {"Accept-Encoding": "identity"}  # we unpack, within our limits
     try:
         with request("GET", url, headers=plain, timeout=_TIMEOUT_S, follow_redirects=True) as got:
@@ -160,9 +160,7 @@ def _download(url: str, source: Source, options: ReadOptions, events: bool) -> I
 
 
 def _database(url: str, _: Source, options: ReadOptions, __: bool) -> Iterator[Piece]:
-    from .databases import pieces
-
-    return pieces(url, options)
+    return databases.pieces(url, options)
 
 
 def _table(table: Any, *_: object) -> Iterator[Piece]:

@@ -6,11 +6,12 @@ import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
-
-import httpx
+from typing import TYPE_CHECKING, Any
 
 from cbr.data.text import first_line, printable
+
+if TYPE_CHECKING:
+    import httpx
 
 _system_trust = cache(ssl.create_default_context)  # httpx's own list lacks a company's authority
 
@@ -18,6 +19,8 @@ _system_trust = cache(ssl.create_default_context)  # httpx's own list lacks a co
 @contextmanager
 def request(method: str, url: str, **options: Any) -> Iterator[httpx.Response]:
     """The answer, with its body unread. Takes httpx's options, and fails with an `OSError`."""
+    import httpx
+
     try:
         with httpx.stream(method, url, verify=_system_trust(), **options) as response:
             yield response
