@@ -26,7 +26,7 @@ from cbr.data.rawtext import count
 from cbr.data.text import quoted
 
 from .tokens import read_events
-from .traces import TRACE, with_names
+from .traces import TRACE, count_traces, with_names
 
 # XML cannot hold control characters. In a log with this attribute, _x001B_ stands for one.
 ESCAPED = "cbr:escaped"
@@ -95,7 +95,7 @@ def pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
     closes = b"".join(b"</%b>" % name for name in reversed(parents))
     marks = re.findall(f'<boolean key="{PREFIXED}([^"]+)"'.encode(), head) if escaped else []
     prefixed = [mark.decode(errors="replace") for mark in marks]
-    opening = b"<%btrace" % root[1].removesuffix(root[2])
+    prefix = root[1].removesuffix(root[2])
     before, earlier = b"", 0
     for data, last in _blocks(stream, closing):
         block = XmlBlock(data, line, before, b"" if last else closes, escaped, prefixed, earlier)
@@ -103,7 +103,7 @@ def pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
         yield Piece(parse, holds_gil=not xes, has_roles=True)
         line, before = line + count(data, b"\n"), opens
         if not last:
-            earlier += data.count(opening) if xes else len(closing.findall(data))
+            earlier += count_traces(data, prefix) if xes else len(closing.findall(data))
 
 
 def _blocks(stream: Stream, closing: re.Pattern[bytes]) -> Iterator[tuple[bytes, bool]]:

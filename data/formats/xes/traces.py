@@ -16,6 +16,13 @@ TRACE = "\0trace"  # a column: the number of an event's trace in its block, or -
 UNNAMED = "unnamed"
 
 
+def count_traces(data: bytes, prefix: bytes) -> int:
+    """No other tag of XES begins with a t. `bytes.count` would slow reading by a tenth."""
+    view, gap, step = np.frombuffer(data, np.uint8), len(prefix) + 1, 1 << 17
+    parts = (view[i : i + step + gap] for i in range(0, len(view), step))
+    return sum(int(np.count_nonzero((x[:-gap] == ord("<")) & (x[gap:] == ord("t")))) for x in parts)
+
+
 def with_names(rows: RawTable, trace: pa.ChunkedArray, earlier: int) -> RawTable:
     """A trace's place alone would not do for a name: other files have a first trace too."""
     assert rows.roles
