@@ -22,6 +22,7 @@ def logs(alphabet):
     time = st.datetimes(datetime(1971, 1, 1), datetime(2400, 1, 1)).map(
         lambda t: t.replace(microsecond=t.microsecond // 1000 * 1000, tzinfo=UTC, fold=0)
     )
+    time = time.filter(lambda t: t.year not in (2099, 2100))  # 2099-12-31 stands for no time
     row = st.tuples(text, text, time, st.none() | text, st.none() | text)
     rows = row.map(lambda r: dict(zip(FIELDS, r, strict=True)))
     # Rows in any order may happen to be newest first, where ties run in reverse.
