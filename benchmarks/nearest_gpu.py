@@ -104,14 +104,16 @@ def skipping_tiles(measure, cases, queries):
         assert all(all(map(np.array_equal, rival(), wanted)) for rival in rivals.values())
         for name, ms in race(rivals, rounds=3, warm_up_s=0.015).items():
             total[name] += ms / queries
-    figures = "  ".join(f"{name} {ms:.4f}" for name, ms in total.items())
+    figures = "  ".join(f"{name} {ms:.5f}" for name, ms in total.items())
     print(f"{measure}, {cases:,} cases, {queries:,} queries, ms each: {figures}")
+    print(f"  cuda is {total['cpu'] / total['cuda']:.1f} times as fast as {threads()} threads")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000_000)
     parser.add_argument("--cases", type=int, default=1_000_000, help="for the real indexes")
+    parser.add_argument("--queries", type=int, default=100_000, help="to the real indexes")
     options = parser.parse_args()
     tiny = uniform(1, 1)
     start_ms, _ = once(partial(nearest, tiny.rows, tiny.queries, K, "cuda"))
@@ -124,7 +126,7 @@ def main():
     against_torch(work)
     limits(work)
     for measure in ("igsl", "learned"):
-        skipping_tiles(measure, options.cases, 10_000)
+        skipping_tiles(measure, options.cases, options.queries)
 
 
 if __name__ == "__main__":

@@ -46,7 +46,7 @@ def retail_index(measure, cases, queries):
     past = [_cases(log) for log in retail.orders(cases)]
     fit = MEASURES[measure].learn(sample_of(past, RULES))
     coded = [index.Coded.of(fit, some) for some in past]
-    part = index.build(fit, [piece._replace(states=[*piece.states]) for piece in coded])
+    part = index.build(fit, [piece._replace(states=piece.states.copy()) for piece in coded])
     finished = queries if measure == "igsl" else 0
     new = Cases.concat([*map(_cases, retail.orders(finished, queries - finished, seed=1))], RULES)
     idle_s = whole_seconds(new.idle_us(retail.NOW_S * 10**6))

@@ -5,11 +5,12 @@ from __future__ import annotations
 from .kernels.backends import Backend
 from .measures.encode import encode
 from .measures.measure import Measure
+from .model.cases import Cases
 from .model.standing import Standing
 from .retrieve.source import PrecedentSource
 from .reuse.adapt import adapt, corrected
 from .reuse.forecast import Forecast
-from .reuse.trees import TREES
+from .reuse.trees import TREES, Survival
 from .reuse.vote import states, vote
 
 
@@ -30,10 +31,13 @@ def forecast(
     similarity = queries.similarity(precedents.distance)
 
     # Adapt their courses to it. On a running case, boosted trees have a say too.
-    trees = source.fit(TREES) if measure.by_state and not cases.finished.all() else None
-    ballots = adapt(standing, measure, precedents, similarity, trees)
+    ballots = adapt(standing, measure, precedents, similarity, trees_for(cases, source, measure))
 
     # Vote on its delay, and on the time that remains.
     outcome = vote(standing, measure, ballots)
     state = states(standing, outcome.p_late, fit.dormant_us)
     return Forecast(standing, measure, queries, precedents, similarity, ballots, outcome, state)
+
+
+def trees_for(cases: Cases, source: PrecedentSource, measure: Measure) -> Survival | None:
+    return source.fit(TREES) if measure.by_state and not cases.finished.all() else None

@@ -101,6 +101,10 @@ def among(values: pa.StringArray, others: pa.StringArray) -> Flags:
 
 def trimmed(column: pa.DictionaryArray) -> pa.DictionaryArray:
     """The same column, with only the dictionary entries that it uses."""
+    if len(column.dictionary) <= 64 and not column.null_count:  # a bit for each entry
+        codes = to_numpy(column.indices).astype(np.uint64)
+        if np.bitwise_or.reduce(np.uint64(1) << codes) == (1 << len(column.dictionary)) - 1:
+            return column
     used = pc.dictionary_encode(column.indices)
     names = column.dictionary.take(used.dictionary)
     return pa.DictionaryArray.from_arrays(used.indices, names, safe=False)

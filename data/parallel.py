@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import cache
 from itertools import islice
 from typing import Any, Protocol, TypeVar
@@ -40,8 +43,8 @@ def in_order(
 ) -> Iterator[Result]:
     """`work` of each job: on threads, or in processes where a whole wave `holds_gil`.
 
-    joblib runs ahead of a slow consumer without limit, so it gets the jobs in waves. While one
-    wave runs, the results of the last are consumed and the jobs of the next are made.
+    joblib runs ahead of a slow consumer without limit, so it gets the jobs in waves. Two are
+    under way at a time, so that no worker waits for the slowest of a wave.
     """
     jobs = iter(jobs)
     wave = list(islice(jobs, 1 if workers == 1 else 2))
@@ -53,18 +56,26 @@ def in_order(
 
     workers = workers or min(_pool.threads(), _MOST_WORKERS)
     wave += islice(jobs, max(0, workers - 2))
-    results: list[Result] = []
-    while wave:
-        backend = "loky" if len(wave) > 1 and all(map(holds_gil, wave)) else _backend()()
-        run = Parallel(workers, backend, return_as="generator", batch_size=1, pre_dispatch="all")
-        running: Any = run([delayed(work)(job) for job in wave])
-        try:
-            while results:
-                yield results.pop(0)
+    running: deque[Iterator[Result]] = deque()
+    turns = threading.Semaphore(workers)
+    try:
+        while wave or running:
+            if wave:
+                apart = len(wave) > 1 and all(map(holds_gil, wave))
+                backend = "loky" if apart else _backend()(turns)
+                run = Parallel(
+                    workers, backend, return_as="generator", batch_size=1, pre_dispatch="all"
+                )
+                running.append(run([delayed(work)(job) for job in wave]))
+            if len(running) > 1 or not wave:
+                for result in running[0]:  # noqa: UP028 - closing it would kill the workers
+                    yield result
+                running.popleft()
             wave = list(islice(jobs, workers))
-        finally:
-            results = list(running)
-    yield from results
+    finally:
+        for unwanted in running:
+            with suppress(Exception):
+                deque(unwanted, 0)
 
 
 @cache
@@ -75,11 +86,19 @@ def _backend() -> type:
     class OnPool(ParallelBackendBase):
         supports_retrieve_callback = uses_threads = supports_sharedmem = True
 
+        def __init__(self, turns: threading.Semaphore) -> None:
+            super().__init__(nesting_level=0)
+            self._turns = turns
+
         def effective_n_jobs(self, n_jobs: int) -> int:
             return n_jobs
 
         def submit(self, func: Callable[[], Any], callback: Any = None) -> Future[Any]:
-            future = _pool.submit(func)
+            def in_turn() -> Any:
+                with self._turns:
+                    return func()
+
+            future = _pool.submit(in_turn)
             future.add_done_callback(callback)
             return future
 

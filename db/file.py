@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 import secrets
 import sqlite3
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from glob import escape
 from pathlib import Path
 
-from sqlalchemy import Connection, NullPool, create_engine
+from sqlalchemy import Connection, Engine, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
 from cbr.data.errors import InputError
@@ -206,13 +208,23 @@ def _connected(
         return sqlite3.connect(uri, wait_s, uri=True, isolation_level=None, check_same_thread=False)
 
     try:
-        with create_engine("sqlite://", creator=driver, poolclass=NullPool).connect() as connection:
+        _opening.driver = driver
+        with _engine().connect() as connection:
             yield connection
     except DBAPIError as error:
         explained = explain(error, name or path)
         if explained is None:
             raise
         raise explained from error
+
+
+_opening = threading.local()
+
+
+@cache
+def _engine() -> Engine:
+    """One for all bases, since an engine holds the compiled statements."""
+    return create_engine("sqlite://", creator=lambda: _opening.driver(), poolclass=NullPool)
 
 
 def explain(error: DBAPIError, path: Path) -> InputError | None:

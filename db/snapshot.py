@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import zlib
 from collections import defaultdict
@@ -11,16 +12,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 from sqlalchemy import Connection, func, select, text
 
-from cbr.data.columns import among, latest, newest_until
+from cbr.data.columns import Ints, among, latest, newest_until
 from cbr.data.log import EventLog
 from cbr.data.merge import extend
 
 from . import inbox, schema, segments
 from .file import DamagedError, connect, most_variables, transaction
 
+SEGMENTS_STAMP = "segments_stamp"
+_MOST_CATALOGUES = 8
 CHUNK_EVENTS = 500_000
 
 
@@ -33,6 +37,35 @@ class SegmentInfo(NamedTuple):
     cases: int
     events: int
     last_us: int
+
+
+class Catalogue:
+    """The segments of a base, and what follows from their list alone."""
+
+    def __init__(self, infos: list[SegmentInfo], names: list[str]) -> None:
+        self.infos, self._names = infos, names
+        self.finished = [info for info in infos if info.finished]
+        self.open = [info for info in infos if not info.finished]
+        self.last_us = latest(*(info.last_us for info in infos))
+
+    @cached_property
+    def names(self) -> dict[str, list[str]]:
+        found: dict[str, dict[str, None]] = defaultdict(dict)
+        for one in self._names:
+            for kind, names in json.loads(one).items():
+                found[kind] |= dict.fromkeys(names)
+        return {kind: list(names) for kind, names in found.items()}
+
+    @cached_property
+    def finished_stamps(self) -> Ints:
+        return np.array([info.stamp for info in self.finished], np.int64)
+
+    @cached_property
+    def finished_digest(self) -> str:
+        return hashlib.sha256(self.finished_stamps.tobytes()).hexdigest()
+
+
+_catalogues: dict[int, Catalogue] = {}
 
 
 class Revision(NamedTuple):
@@ -48,23 +81,42 @@ class Snapshot:
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
+        self._catalogue: Catalogue | None = None
 
     def setting(self, key: str) -> Any:
         column = schema.settings.c
         value = self.connection.scalar(select(column.value).where(column.key == key))
         return None if value is None else json.loads(value)
 
+    def catalogue(self) -> Catalogue:
+        """Listing thousands of segments takes longer than a verdict, so it is done once for each
+        state of them, which a random stamp names."""
+        if self._catalogue is None:
+            stamp = self.setting(SEGMENTS_STAMP)
+            self._catalogue = _catalogues.get(stamp) or self._read_catalogue()
+            if stamp is not None and stamp not in _catalogues:
+                if len(_catalogues) >= _MOST_CATALOGUES:
+                    _catalogues.clear()
+                _catalogues[stamp] = self._catalogue
+        return self._catalogue
+
+    def _read_catalogue(self) -> Catalogue:
+        column = schema.segments.c
+        query = select(*(column[name] for name in SegmentInfo._fields), column.names)
+        rows = self.connection.execute(query.order_by(column.id)).all()
+        return Catalogue(
+            [SegmentInfo(*row[:-1]) for row in rows], list(dict.fromkeys(row[-1] for row in rows))
+        )
+
     def segment_infos(self) -> list[SegmentInfo]:
-        columns = [schema.segments.c[name] for name in SegmentInfo._fields]
-        return [
-            SegmentInfo(*row) for row in self.connection.execute(select(*columns).order_by("id"))
-        ]
+        return self.catalogue().infos
+
+    def has_cases(self) -> bool:
+        return self.connection.scalar(select(schema.cases.c.id).limit(1)) is not None
 
     def names(self, kind: str) -> list[str]:
         """The segments' "activities", "attributes" or "reserved" columns, as they first appear."""
-        column = schema.segments.c
-        lists = dict.fromkeys(self.connection.scalars(select(column.names).order_by(column.id)))
-        return list(dict.fromkeys(name for one in lists for name in json.loads(one).get(kind, ())))
+        return self.catalogue().names.get(kind, [])
 
     def revisions(self) -> dict[str, Revision]:
         query = (
@@ -141,10 +193,12 @@ class Snapshot:
 
     def newest_us(self, now_us: int) -> int | None:
         """The time of the last event that is not in the future."""
-        segment_infos = self.segment_infos()
-        times = [info.last_us for info in segment_infos if info.last_us <= now_us]
-        logs = self.current([info for info in segment_infos if info.last_us > now_us])
-        return latest(*times, *(newest_until(log.time_us, now_us) for log in logs))
+        catalogue = self.catalogue()
+        past_us, future = catalogue.last_us, []
+        if past_us is not None and past_us > now_us:
+            past_us = latest(*(info.last_us for info in catalogue.infos if info.last_us <= now_us))
+            future = [info for info in catalogue.infos if info.last_us > now_us]
+        return latest(past_us, *(newest_until(log.time_us, now_us) for log in self.current(future)))
 
 
 class Reader:

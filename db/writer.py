@@ -3,35 +3,30 @@
 from __future__ import annotations
 
 import json
+import secrets
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from sqlalchemy import Connection, delete, insert, update
 
-from cbr.data.columns import strings, to_arrow
+from cbr.data.columns import to_arrow
 from cbr.data.log import EventLog
-from cbr.data.parallel import in_order
 
-from . import ledger, schema, segments
-from .file import most_variables
-from .snapshot import Snapshot, without
+from . import case_rows, ledger, schema, segments
+from .snapshot import SEGMENTS_STAMP, Catalogue, Snapshot, without
 
-ROWS = 500  # for each statement; a row at a time takes over twice as long
 WAITING_ROWS = 16_000_000
-RUN_SEGMENTS = 128  # sorted together
 
 
 class PendingSegment(NamedTuple):
     """A segment with the rows of its cases, ready to store. Building one needs no connection."""
 
     segment: segments.Segment
-    rows: pa.Table  # id, start_us, end_us and label
-    place: float  # from 0 to 1: about where its ids stand among all that are being stored
+    rows: pa.Table  # id, start_us, end_us and label, in the order of the ids
 
 
 class Writer(Snapshot):
@@ -40,6 +35,7 @@ class Writer(Snapshot):
 
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
+        self._changed = False
         self._taken: dict[int, list[pa.StringArray]] = defaultdict(list)
 
     def remember(self, key: str, value: Any) -> None:
@@ -54,6 +50,11 @@ class Writer(Snapshot):
         named = schema.settings.c.key.startswith(prefix, autoescape=True)
         self.connection.execute(delete(schema.settings).where(named))
 
+    @property
+    def folder(self) -> Path:
+        """Where the base lies."""
+        return Path(self.connection.exec_driver_sql("PRAGMA database_list").all()[0][2]).parent
+
     def expect_bulk(self) -> None:
         self.connection.exec_driver_sql("PRAGMA cache_size = -200000")
 
@@ -66,20 +67,46 @@ class Writer(Snapshot):
             self._taken[number].append(ids)
 
     def put(self, pending_segments: Iterable[PendingSegment]) -> None:
-        """Store cases that are new, released or swept. What people said about them stays.
-
-        Their rows wait, and go in by id: in any other order SQLite takes up to five times as long.
-        """
-        waiting: list[tuple[float, pa.Table]] = []
-        count = 0
-        for segment, rows, place in pending_segments:
-            number = self.connection.execute(insert(schema.segments), segment._asdict()).lastrowid
-            home = to_arrow(np.full(len(rows), number, np.int32))
-            waiting.append((place, rows.append_column("segment", home)))
-            if (count := count + len(rows)) > WAITING_ROWS:
-                self._insert(waiting)
+        """Store cases that are new, released or swept. What people said about them stays."""
+        waiting: list[pa.Table] = []
+        count, known_ids = 0, self.has_cases()
+        for pending in pending_segments:
+            waiting.append(self.add_segment(pending))
+            if (count := count + len(pending.rows)) > WAITING_ROWS:
+                self._insert(waiting, known_ids)
                 waiting, count = [], 0
-        self._insert(waiting)
+        self._insert(waiting, known_ids)
+
+    def _insert(self, rows: list[pa.Table], known_ids: bool) -> None:
+        repeated = case_rows.insert(self.connection, rows, known_ids)
+        assert not len(repeated), "a case is in two segments"
+
+    def add_segment(self, pending: PendingSegment) -> pa.Table:
+        """Store a segment alone, and give the rows that `case_rows.insert` must then store."""
+        self._note_change()
+        number = self.connection.execute(
+            insert(schema.segments), pending.segment._asdict()
+        ).lastrowid
+        return pending.rows.append_column(
+            "segment", to_arrow(np.full(len(pending.rows), number, np.int32))
+        )
+
+    def replace_segment(self, number: int, segment: segments.Segment | None) -> None:
+        """By one with fewer cases, or by none."""
+        self._note_change()
+        this = schema.segments.c.id == number
+        if segment is None:
+            self.connection.execute(delete(schema.segments).where(this))
+        else:
+            self.connection.execute(update(schema.segments).where(this).values(segment._asdict()))
+
+    def catalogue(self) -> Catalogue:
+        return self._read_catalogue()  # it changes within a transaction
+
+    def _note_change(self) -> None:
+        if not self._changed:
+            self.remember(SEGMENTS_STAMP, secrets.randbits(63))
+            self._changed = True
 
     def remove(self, ids: pa.StringArray) -> None:
         """Delete cases altogether."""
@@ -91,19 +118,17 @@ class Writer(Snapshot):
     def pop(self, number: int) -> EventLog:
         """Delete a segment and return its live cases, which the caller must `put` again."""
         log = self._live(number)
-        self.connection.execute(delete(schema.segments).where(schema.segments.c.id == number))
+        self.replace_segment(number, None)
         return log
 
     def sweep(self) -> None:
         """Rewrite the segments that lost cases."""
         finished = {info.id: info.finished for info in self.segment_infos()}
         for number in list(self._taken):
-            log, this = self._live(number), schema.segments.c.id == number
-            if len(log):
-                row = segments.encode(log, finished[number])._asdict()
-                self.connection.execute(update(schema.segments).where(this).values(row))
-            else:
-                self.connection.execute(delete(schema.segments).where(this))
+            log = self._live(number)
+            self.replace_segment(
+                number, segments.encode(log, finished[number]) if len(log) else None
+            )
 
     def clear_inbox(self) -> None:
         self.connection.execute(delete(schema.inbox))
@@ -115,41 +140,8 @@ class Writer(Snapshot):
         query = update(schema.cases).where(schema.cases.c.id == case).values(changes)
         return bool(self.connection.execute(query).rowcount)
 
-    def _insert(self, waiting: list[tuple[float, pa.Table]]) -> None:
-        tables = [rows for _, rows in sorted(waiting, key=lambda one: one[0])]
-        runs = (tables[i : i + RUN_SEGMENTS] for i in range(0, len(tables), RUN_SEGMENTS))
-        for rows in in_order(_by_id, runs, 2):
-            width, start = rows.num_columns, 0
-            values: list[Any] = [None] * (width * len(rows))
-            for j, column in enumerate(rows.columns):
-                values[j::width] = column.to_pylist()
-            most = min(ROWS, most_variables(self.connection) // width)
-            while start < len(rows):
-                # Few statement sizes, so that each is compiled once.
-                size = next(n for n in (most, 64, 8, 1) if n <= min(most, len(rows) - start))
-                some = tuple(values[width * start : width * (start + size)])
-                self.connection.exec_driver_sql(_upsert(size), some)
-                start += size
-
     def _live(self, number: int) -> EventLog:
         log = self.segment(number)
         for ids in self._taken.pop(number, []):
             log = without(log, ids)
         return log
-
-
-def _by_id(tables: list[pa.Table]) -> pa.Table:
-    rows = pa.concat_tables(tables).combine_chunks()
-    rows = rows.take(pc.sort_indices(rows["id"]))
-    status = strings(["open", "finished"]).take(rows["end_us"].is_valid().cast(pa.int8()))
-    return rows.append_column("status", status)
-
-
-@cache
-def _upsert(rows: int) -> str:
-    return (
-        "INSERT OR FAIL INTO cases (id, start_us, end_us, label, segment, status) VALUES "
-        + ",".join(["(?,?,?,?,?,?)"] * rows)
-        + " ON CONFLICT (id) DO UPDATE SET status = excluded.status, segment = excluded.segment,"
-        " start_us = excluded.start_us, end_us = excluded.end_us, label = excluded.label"
-    )

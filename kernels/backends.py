@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Literal
 
 Backend = Literal["auto", "serial", "cpu", "cuda"]
+OLDEST_GPU = (6, 1)  # the first with the instruction dp4a
 BACKENDS = ("auto", "serial", "cpu", "cuda")
 
 
@@ -21,7 +22,8 @@ def require(backend: str) -> None:
         raise BackendError(f"unknown backend {backend!r}: choose {', '.join(BACKENDS)}")
     if backend == "cuda" and not has_cuda():
         raise BackendError(
-            "no CUDA GPU can be used: it needs an NVIDIA driver and the cuda12 or cuda13 extra; "
+            "no CUDA GPU can be used: it needs an NVIDIA driver, the cuda12 or cuda13 extra, and "
+            f"compute capability {'.'.join(map(str, OLDEST_GPU))} or later; "
             "or else choose the backend cpu"
         )
 
@@ -30,7 +32,8 @@ def require(backend: str) -> None:
 def has_cuda() -> bool:
     """Whether a GPU, or Numba's simulator, answers. Asking starts the driver, which is slow."""
     try:
-        return bool(twin(__package__, "gpu").cuda.is_available())
+        gpu = twin(__package__, "gpu")
+        return bool(gpu.cuda.is_available()) and gpu.capability() >= OLDEST_GPU
     except Exception:  # a missing driver or library fails in many ways
         return False
 

@@ -13,7 +13,11 @@ from numba import config, cuda
 
 SIMULATED = bool(config.ENABLE_CUDASIM)
 
-__all__ = ["SIMULATED", "Recording", "cached_kernel", "cuda"]
+__all__ = ["SIMULATED", "Recording", "cached_kernel", "capability", "cuda"]
+
+
+def capability() -> tuple[int, ...]:
+    return (99, 0) if SIMULATED else tuple(cuda.get_current_device().compute_capability)
 
 
 def cached_kernel(function: Callable[..., None]) -> Any:

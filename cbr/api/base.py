@@ -8,15 +8,17 @@ import tempfile
 import weakref
 from collections.abc import Callable, Mapping
 from contextlib import closing
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, TypeVar, Unpack
 
 from cbr.data.errors import InputError
 from cbr.data.export.write import write_log
-from cbr.data.infer.mapping.memory import HeaderMemory
+from cbr.data.infer.mapping.memory import HeaderMemory, InformedOptions
 from cbr.data.log import SNAPSHOT
 from cbr.data.merge import is_snapshot
-from cbr.data.reading.read import Progress, read_batches
+from cbr.data.reading.read import Progress, look_ahead, read_batches
+from cbr.data.reading.shares import IrregularError, shares_of
 from cbr.data.sources.locate import flat
 from cbr.db import file
 from cbr.db.snapshot import reading
@@ -26,9 +28,10 @@ from cbr.model.clock import now_us
 from cbr.model.deadlines import check_deadlines
 from cbr.model.moments import Moment
 from cbr.model.rules import Rules
+from cbr.model.survey import lacks_ends
 from cbr.retain import upkeep
 from cbr.retain.buckets import Buckets
-from cbr.retain.load import configure, load
+from cbr.retain.load import configure, load, load_shares
 from cbr.retain.revise import revise
 from cbr.retain.settings import headers_of, rules_of
 from cbr.retain.store import SqliteStore
@@ -69,17 +72,18 @@ class CaseBase(Reasoner):
         **options: Unpack[LoadKeywords],
     ) -> Counts:
         """Create or extend the base, all or nothing, and return its counts."""
-        rules = self._rules_so_far()
-        how, changes = split_options(settled(options, LoadKeywords), rules, self._headers())
+        rules, headers = self._reading_settings()
+        how, changes = split_options(settled(options, LoadKeywords), rules, headers)
         check_deadlines(rules.changed(changes))
         if not flat(logs):
             raise InputError("name at least one log to load")
-        batches = read_batches(flat(logs), how, progress)
-        jobs = how.jobs or threads()
-        with closing(Buckets(batches, self.path.parent, jobs, now_us())) as buckets:
-            self._write(
-                lambda writer: load(writer, buckets, how.memory, changes, replace_cases, jobs), True
-            )
+        if not self._load_in_shares(flat(logs), how, changes, progress):
+            batches, jobs = read_batches(flat(logs), how, progress), how.jobs or threads()
+            with closing(Buckets(batches, self.path.parent, jobs, now_us())) as buckets:
+                self._write(
+                    lambda writer: load(writer, buckets, how.memory, changes, replace_cases, jobs),
+                    True,
+                )
         with reading(self.path) as snapshot:
             return counts(snapshot)
 
@@ -128,22 +132,44 @@ class CaseBase(Reasoner):
         """Erase these cases, and those whose last event lies before a time or an age like 730d."""
         return upkeep.forget(self.path, self._cache, case_ids, str(before or ""))
 
+    def _load_in_shares(
+        self,
+        logs: list[Any],
+        how: InformedOptions,
+        changes: dict[str, Any],
+        progress: Progress | None,
+    ) -> bool:
+        """The quick way to a new base. Each case's own events must tell whether it has ended."""
+        if not file.is_absent(self.path) or changes.get("quiet_after"):
+            return False
+        try:
+            if not (shares := shares_of(logs, how)):
+                return False
+            look_ahead(logs, how := deepcopy(how))
+        except (InputError, OSError):
+            return False  # reading them in one stream names the cause
+        if how.memory.products and lacks_ends(Rules(), changes):
+            return False
+        try:
+            with file.create(self.path) as connection:
+                load_shares(Writer(connection), shares, how, changes, progress)
+        except (IrregularError, FileExistsError):
+            return False
+        return True
+
     def _configure(self, rules: Mapping[str, Any], create: bool = False) -> None:
         if any(value is not None for value in rules.values()):
             self._write(lambda writer: configure(writer, rules), create)
-
-    def _rules_so_far(self) -> Rules:
-        return Rules() if file.is_absent(self.path) else self._rules()
 
     def _rules(self) -> Rules:
         with reading(self.path) as snapshot:
             return rules_of(snapshot)
 
-    def _headers(self) -> HeaderMemory:
+    def _reading_settings(self) -> tuple[Rules, HeaderMemory]:
         if file.is_absent(self.path):
-            return HeaderMemory()
+            return Rules(), HeaderMemory()
         with reading(self.path) as snapshot:
-            return headers_of(snapshot)
+            return rules_of(snapshot), headers_of(snapshot)
 
     def _read(self, work: Callable[[SqliteStore], T]) -> T:
         with reading(self.path) as snapshot:

@@ -125,7 +125,7 @@ class Reasoner(ABC):
     def _given(self, logs: Sequence[Any], reading: ReadKeywords) -> EventLog | None:
         if not logs:
             return None
-        return read_log(flat(logs), split_options(reading, self._rules(), self._headers())[0])
+        return read_log(flat(logs), split_options(reading, *self._reading_settings())[0])
 
     def _require(self, backend: Backend) -> None:
         require(backend)
@@ -134,7 +134,7 @@ class Reasoner(ABC):
     def _rules(self) -> Rules: ...
 
     @abstractmethod
-    def _headers(self) -> HeaderMemory: ...
+    def _reading_settings(self) -> tuple[Rules, HeaderMemory]: ...
 
     @abstractmethod
     def _read(self, work: Callable[[CaseStore], T]) -> T: ...

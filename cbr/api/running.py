@@ -15,8 +15,10 @@ from cbr.data.columns import among, moment, strings, to_arrow
 from cbr.data.errors import InputError, Message, Option
 from cbr.data.log import EventLog
 from cbr.data.merge import extend, is_snapshot
+from cbr.data.parallel import in_order
 from cbr.db.snapshot import only, without
 from cbr.kernels.backends import Backend
+from cbr.measures.measure import Measure
 from cbr.measures.registry import MEASURES, by_default
 from cbr.model.cases import Cases
 from cbr.model.conditions import known_column
@@ -111,20 +113,34 @@ class RunningCases(NamedTuple):
 
     def forecasts(self) -> Iterator[Forecast]:
         """At least one; each on as many cases as memory bears."""
-        options, size = self.options, _CELLS // (self.options.k or 100)
-        groups = by_default(self.cases)
-        if options.measure:
-            groups = [(MEASURES[options.measure], self.cases)]
-        for measure, group in [group for group in groups if len(group[1])] or groups[:1]:
-            for start in range(0, len(group) or 1, size):
-                some = group.take(np.arange(start, min(len(group), start + size)))
-                standing = Standing.at(some, self.now_us, self.deadline)
-                yield cycle.forecast(standing, self.source, measure, options.k, options.backend)
+        return (self._forecast(*job) for job in self._jobs())
 
     def judged(self) -> Judged:
-        tables = [rows_of(one, self.source.revisions, self._shown) for one in self.forecasts()]
-        table = by_urgency(pa.concat_tables(tables))
+        def rows(job: tuple[Measure, Cases]) -> pa.Table:
+            return rows_of(self._forecast(*job), self.source.revisions, self._shown)
+
+        jobs = self._jobs()
+        if len(jobs) > 1:  # only this thread may read the store
+            for measure, cases in jobs:
+                self.source.prepare(measure.name)
+                cycle.trees_for(cases, self.source, measure)
+        table = by_urgency(pa.concat_tables(in_order(rows, jobs)))
         return Judged(table, self.cases.log, self.attributes, self.at_us)
+
+    def _jobs(self) -> list[tuple[Measure, Cases]]:
+        options, size = self.options, _CELLS // (self.options.k or 100)
+        groups = (
+            [(MEASURES[options.measure], self.cases)] if options.measure else by_default(self.cases)
+        )
+        return [
+            (measure, group.slice(start, start + size))
+            for measure, group in [group for group in groups if len(group[1])] or groups[:1]
+            for start in range(0, len(group) or 1, size)
+        ]
+
+    def _forecast(self, measure: Measure, cases: Cases) -> Forecast:
+        standing, options = Standing.at(cases, self.now_us, self.deadline), self.options
+        return cycle.forecast(standing, self.source, measure, options.k, options.backend)
 
     def lately(self) -> Standing:
         """The cases that finished lately."""

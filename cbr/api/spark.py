@@ -73,8 +73,8 @@ class SparkHistory(Reasoner):
     def _rules(self) -> Rules:
         return self._store.rules
 
-    def _headers(self) -> HeaderMemory:
-        return HeaderMemory(self._memory.with_newer([]))
+    def _reading_settings(self) -> tuple[Rules, HeaderMemory]:
+        return self._store.rules, HeaderMemory(self._memory.with_newer([]))
 
     def _read(self, work: Callable[[CaseStore], T]) -> T:
         with explained():

@@ -100,6 +100,10 @@ class Cases:
             self.whole[cases],
         )
 
+    def slice(self, start: int, stop: int) -> Cases:
+        at, log = slice(start, stop), self.log.slice(start, stop)
+        return Cases(log, self.rules, self.finished[at], self.label[at], self.whole[at])
+
     @cached_property
     def first(self) -> Ints:
         """The row of each case's first event."""

@@ -59,6 +59,10 @@ class Precedents(NamedTuple):
 
     def compact(self) -> Precedents:
         """The same, with only the finished cases that are named."""
+        if 16 * self.case.size < len(self.finished.ids):
+            cases = np.unique(self.case[self.case >= 0])
+            case = np.where(self.case < 0, -1, cases.searchsorted(self.case))
+            return self._replace(finished=self.finished.take(cases), case=case)
         used = np.zeros(len(self.finished.ids) + 1, np.bool_)
         used[self.case] = True
         cases = np.flatnonzero(used[:-1])

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from cbr.data.columns import Flags, Ints
+from cbr.data.columns import Ints
 from cbr.data.errors import InputError, Message, Option, Part, joined
 from cbr.data.infer.mapping.ends import Evidence, Products, usual_ends
 from cbr.data.infer.roles import column_named
@@ -34,8 +34,9 @@ class Survey:
     events: Counter[str] = field(default_factory=Counter)
     firsts: Counter[str] = field(default_factory=Counter)
     lasts: Counter[str] = field(default_factory=Counter)
-    duration_us: list[Ints] = field(default_factory=list)  # or the age, for an open case
-    finished: list[Flags] = field(default_factory=list)
+    ended_us: list[Ints] = field(default_factory=list)  # the durations of finished cases
+    ages_us: list[Ints] = field(default_factory=list)  # of open ones
+    withdrawn_us: list[Ints] = field(default_factory=list)  # durations that were no whole case's
     mapped: Counter[str] = field(default_factory=Counter)  # the values in a deadline map's column
 
     @staticmethod
@@ -46,13 +47,31 @@ class Survey:
             for some in (codes, codes[cases.first], codes[cases.last])
         )
         duration_us = cases.duration_us + cases.idle_us(now_us)
-        return Survey(
-            events, firsts, lasts, [duration_us[cases.whole]], [cases.finished[cases.whole]]
-        )
+        ended, running = cases.whole & cases.finished, cases.whole & ~cases.finished
+        return Survey(events, firsts, lasts, [duration_us[ended]], [duration_us[running]])
 
     def add(self, other: Survey) -> None:
         for name, value in vars(other).items():
             getattr(self, name).__iadd__(value)
+
+    def add_ages(self, other: Survey) -> None:
+        self.ages_us += other.ages_us
+
+    def withdraw(self, other: Survey) -> None:
+        """Take back the survey of some cases that had been added. Ages are left as they are."""
+        for name in ("events", "firsts", "lasts"):
+            getattr(self, name).__isub__(getattr(other, name))
+        self.withdrawn_us += other.ended_us
+
+    def lengths(self) -> tuple[Ints, Ints, Ints]:
+        """The distinct durations in order, how many cases had each, and the ages."""
+        ended_us, withdrawn_us, ages_us = (
+            np.concatenate([np.empty(0, np.int64), *some])
+            for some in (self.ended_us, self.withdrawn_us, self.ages_us)
+        )
+        ended_us, counts = np.unique(ended_us, return_counts=True)
+        counts -= np.bincount(ended_us.searchsorted(withdrawn_us), minlength=len(counts))
+        return ended_us[counts > 0], counts[counts > 0], ages_us
 
     def ends(self) -> Option:
         """The activities that mostly come last, and end 1% of the cases or more."""

@@ -3,6 +3,7 @@ size works on a small share of its events at a time."""
 
 from __future__ import annotations
 
+import os
 import tempfile
 import threading
 from collections.abc import Iterable
@@ -16,11 +17,13 @@ from cbr.data.errors import InputError
 from cbr.data.log import EventLog
 from cbr.data.merge import Batch, merge, scatter
 from cbr.data.parallel import in_order
+from cbr.data.reading.read import check_cases
 from cbr.db.segments import from_stream, to_stream
 
 COUNT = 64
 SMALL_EVENTS = 1_000_000  # up to here, one bucket
-MEMORY_BYTES = 1 << 30
+_PAGES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 0
+MEMORY_BYTES = max(1 << 30, _PAGES // 8)  # more is spilled
 
 _Piece: TypeAlias = pa.Table | tuple[int, int]  # in memory, or its place and size in the spill file
 
@@ -53,6 +56,16 @@ class Buckets:
 
     def log(self, bucket: int) -> EventLog:
         return merge(Batch(source, self._table(piece)) for source, piece in self._pieces[bucket])
+
+    def whole(self, bucket: int) -> EventLog:
+        log = self.log(bucket)
+        check_cases(log)
+        return log
+
+    @property
+    def at_once(self) -> int:
+        """How many buckets may be worked on together. Each takes several times its size."""
+        return max(1, min(len(self), MEMORY_BYTES * len(self) // max(1, 2 * self._held)))
 
     def close(self) -> None:
         if self._file:

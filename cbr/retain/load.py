@@ -3,80 +3,40 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from cbr.data.columns import from_codes, latest, places, strings, to_arrow
+from cbr.data.columns import latest, places, to_arrow
 from cbr.data.errors import Message, Option
 from cbr.data.infer.mapping.ends import Evidence, evidence
-from cbr.data.infer.mapping.memory import HeaderMemory
+from cbr.data.infer.mapping.memory import HeaderMemory, InformedOptions
 from cbr.data.log import EventLog
 from cbr.data.merge import differs, extend
 from cbr.data.parallel import in_order
-from cbr.data.reading.read import check_cases
+from cbr.data.reading.read import Progress, check_cases
+from cbr.data.reading.shares import Share
 from cbr.db import segments
 from cbr.db.snapshot import SegmentInfo, chunks
-from cbr.db.writer import PendingSegment, Writer
-from cbr.model.cases import Cases, ending, labels
+from cbr.db.writer import Writer
+from cbr.model.cases import Cases
 from cbr.model.clock import now_us
 from cbr.model.deadlines import Deadline, check_deadlines, default_deadline_us
-from cbr.model.rules import CLASSES, Rules
+from cbr.model.rules import Rules
 from cbr.model.slas import about
 from cbr.model.survey import Survey, check_names, check_slas, lacks_ends, usual_rules
 
 from .buckets import Buckets
+from .segment_builder import SegmentBuilder, store_logs
 from .settings import drop_fits, keep_headers, rules_of
+from .shares import store_shares
 
 # Whether a case is finished, and its row in `cases`, follow from these rules.
 _JUDGING = ("end", "reopen", "start", "quiet_after", "label", "hours", "holidays", "timezone")
 _LIVE_CASES = 30  # a live feed sets the default deadline once this many have finished
 _LIVE_SPANS = 3  # and once it has run for this many times the deadline
-_MAX_WORKERS = 8  # each holds a bucket in memory
 _log = logging.getLogger("cbr")
-
-
-class SegmentBuilder(NamedTuple):
-    """Sorts whole cases into open and finished segments, as of `at_us`."""
-
-    rules: Rules
-    at_us: int
-
-    def pending_segments(self, log: EventLog) -> list[PendingSegment]:
-        last, finished = ending(log, self.rules, self.at_us)
-        # A case with events still to come stays with the open ones, which readers judge anew.
-        settled = log.time_us[log.offsets[1:] - 1] <= self.at_us
-        finished = settled & (finished | (not self.rules.has_ends))
-        label = from_codes(labels(log, self.rules), strings(CLASSES)).cast(pa.string())
-        start_us, end_us, pending_segments = log.time_us[log.offsets[:-1]], log.time_us[last], []
-        for kind in (True, False):
-            cases, done = np.flatnonzero(finished == kind), 0
-            for piece in log.take(finished == kind).split(segments.EVENTS):
-                at, done = cases[done : done + len(piece)], done + len(piece)
-                rows = {
-                    "id": piece.ids,
-                    "start_us": to_arrow(start_us[at]),
-                    "end_us": to_arrow(end_us[at], finished[at]),
-                    "label": label.take(to_arrow(at)),
-                }
-                # A bucket is a sorted, even sample of the load's ids.
-                pending_segments.append(
-                    PendingSegment(segments.encode(piece, kind), pa.table(rows), at[0] / len(log))
-                )
-        return pending_segments
-
-    def survey(self, log: EventLog) -> Survey:
-        cases = Cases.at(log, self.rules, self.at_us)
-        deadline, survey = Deadline.parse(self.rules, None), Survey.of(cases, self.at_us)
-        deadline.stated(cases)  # refuse a bad value now, not when asked
-        for named in self.rules.each()[1:]:
-            with about(named.scope):
-                Deadline.parse(named, None).stated(replace(cases, rules=named))
-        survey.mapped.update(deadline.values(log))
-        return survey
 
 
 def load(
@@ -99,27 +59,47 @@ def load(
     old = rules_of(writer)
     builder = _adopt(writer, changes, buckets.newest_us)
 
-    def merged(bucket: int) -> EventLog:
-        log = buckets.log(bucket)
-        check_cases(log)
-        return log
-
     def changed(log: EventLog) -> EventLog:
         if replacing:
             writer.release(log.ids)
             return log
         return _extended(writer, log)
 
-    workers = min(jobs, _MAX_WORKERS)
+    workers = min(jobs, buckets.at_once)
     if fresh:
-        survey = _file(writer, builder, range(len(buckets)), merged, workers)
+        survey = store_logs(writer, builder, range(len(buckets)), buckets.whole, workers)
     else:
-        logs = map(changed, in_order(merged, range(len(buckets)), workers))
-        survey = _file(writer, builder, logs, lambda log: log, workers)
+        logs = map(changed, in_order(buckets.whole, range(len(buckets)), workers))
+        survey = store_logs(writer, builder, logs, lambda log: log, workers)
     _tidy(writer, builder)
     if before != writer.segment_infos():
         drop_fits(writer)
     _conclude(writer, builder, survey if fresh else None, changes, old)
+    _advise(builder, survey, changes)
+
+
+def load_shares(
+    writer: Writer,
+    shares: Sequence[Share],
+    options: InformedOptions,
+    changes: Mapping[str, Any],
+    progress: Progress | None,
+) -> None:
+    """Fill an empty base. Raises `IrregularError` where `load` must do it."""
+    writer.expect_bulk()
+    keep_headers(writer, options.memory.headers)
+    rules = _adopt(writer, changes, None).rules
+    survey, tell = store_shares(writer, shares, options, rules, progress)
+    builder = _builder(writer, rules, None)
+    _tidy(writer, builder)
+    for log in writer.current(writer.catalogue().open):
+        survey.add_ages(Survey.of(Cases.at(log, rules, builder.at_us), builder.at_us))
+    tell()
+    _conclude(writer, builder, survey, changes, Rules())
+    _advise(builder, survey, changes)
+
+
+def _advise(builder: SegmentBuilder, survey: Survey, changes: Mapping[str, Any]) -> None:
     if not changes.get("deadline"):
         Deadline.parse(builder.rules, None).check_values(survey.mapped, strict=False)
     if not builder.rules.has_ends and survey.events:
@@ -200,23 +180,6 @@ def _extended(writer: Writer, new: EventLog) -> EventLog:
     return log
 
 
-def _file(
-    writer: Writer, builder: SegmentBuilder, items: Iterable[Any], read: Any, workers: int
-) -> Survey:
-    def prepare(item: Any) -> tuple[list[PendingSegment], Survey]:
-        log = read(item)
-        return builder.pending_segments(log), builder.survey(log)
-
-    def surveyed() -> Iterator[PendingSegment]:
-        for pending_segments, survey in in_order(prepare, items, workers):
-            total.add(survey)
-            yield from pending_segments
-
-    total = Survey()
-    writer.put(surveyed())
-    return total
-
-
 def _refile(writer: Writer, builder: SegmentBuilder, segment_infos: list[SegmentInfo]) -> None:
     for chunk in chunks(segment_infos):
         writer.put(
@@ -268,12 +231,12 @@ def _settle_deadline(
         survey = Survey()
         for log in writer.current(segment_infos):
             survey.add(Survey.of(Cases.at(log, builder.rules, builder.at_us), builder.at_us))
-    duration_us, finished = np.concatenate(survey.duration_us), np.concatenate(survey.finished)
-    ended_us, counts = np.unique(duration_us[finished], return_counts=True)
-    length_us = default_deadline_us(ended_us, counts, duration_us[~finished])
+    ended_us, counts, ages_us = survey.lengths()
+    length_us = default_deadline_us(ended_us, counts, ages_us)
     if live and length_us:  # a young feed has seen only its quick cases finish
         span_us = np.ptp(builder.rules.clock.read([writer.first_start_us(), builder.at_us]))
-        if span_us < _LIVE_SPANS * length_us or (duration_us > length_us).mean() > 0.25:
+        longer = counts[ended_us > length_us].sum() + (ages_us > length_us).sum()
+        if span_us < _LIVE_SPANS * length_us or longer > (counts.sum() + len(ages_us)) / 4:
             return
     writer.remember("default_deadline_us", length_us)
     if length_us and not builder.rules.deadline:

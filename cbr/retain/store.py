@@ -96,9 +96,8 @@ class SqlitePrecedents(LocalPrecedents):
     ) -> None:
         self.snapshot, self.rules, self.at_us = snapshot, rules, at_us
         self.cache, self.thorough, self.revisions = cache, thorough, snapshot.revisions()
-        segment_infos = snapshot.segment_infos()
-        self._finished = [info for info in segment_infos if info.finished]
-        self._open = [info for info in segment_infos if not info.finished]
+        self._catalogue = snapshot.catalogue()
+        self._finished, self._open = self._catalogue.finished, self._catalogue.open
         self._fits: dict[str, tuple[str, Any]] = {}
         self._parts: dict[str, list[tuple[Part, Flags]]] = {}
 
@@ -140,8 +139,8 @@ class SqlitePrecedents(LocalPrecedents):
 
     def fit_key(self, name: str) -> str:
         """Names the fit that `refit` gives."""
-        segment_infos = self._finished + (self._open if self._sees_open_segments(name) else [])
-        return digest(name, self.rules.shaping(), [info.stamp for info in segment_infos])
+        running = [info.stamp for info in self._open if self._sees_open_segments(name)]
+        return digest(name, self.rules.shaping(), self._catalogue.finished_digest, running)
 
     def refit(self, name: str) -> Any:
         if cached := self.cache.read(f"{self.own(name)}.fit", self.fit_key(name)):
@@ -197,7 +196,9 @@ class SqlitePrecedents(LocalPrecedents):
         return bool(parts) and (len(parts) > MOST_PARTS or self._is_stale(parts[0]))
 
     def _is_stale(self, main: Part) -> bool:
-        changed = sum(e.cases for e in self._uncovered([main])) + int(self._outdated(main).sum())
+        changed = sum(e.cases for e in self._uncovered([main])) + int(
+            main.arrays["stamped"][self._dead(main)].sum()
+        )
         return changed > max(STALE_CASES, len(main) // 10)
 
     def find(self, ids: pa.StringArray) -> Cases:
@@ -215,12 +216,26 @@ class SqlitePrecedents(LocalPrecedents):
         return Cases.concat(parts, self.rules)
 
     def _uncovered(self, parts: list[Part]) -> list[SegmentInfo]:
-        covered = {stamp for part in parts for stamp in part.arrays["stamps"].tolist()}
-        return [info for info in self._finished if info.stamp not in covered]
+        stamps = self._catalogue.finished_stamps
+        if np.array_equal(stamps, parts[0].arrays["stamps"]):
+            return []
+        covered = np.isin(stamps, np.concatenate([part.arrays["stamps"] for part in parts]))
+        return [self._finished[i] for i in np.flatnonzero(~covered)]
+
+    def _dead(self, part: Part) -> Flags:
+        """For each segment that a part came from, whether it has changed since."""
+        own, stamps = part.arrays["stamps"], self._catalogue.finished_stamps
+        return (
+            np.zeros(len(own), np.bool_) if np.array_equal(own, stamps) else ~np.isin(own, stamps)
+        )
 
     def _outdated(self, part: Part) -> Flags:
-        live = np.isin(part.arrays["stamps"], [info.stamp for info in self._finished])
-        return np.repeat(~live, part.arrays["stamped"])
+        dead = self._dead(part)
+        return (
+            np.repeat(dead, part.arrays["stamped"])
+            if dead.any()
+            else np.broadcast_to(False, len(part))
+        )
 
     def _build(self, fit: Fit, segment_infos: list[SegmentInfo]) -> Part:
         def code(cases: Cases, chunk: list[EventLog]) -> tuple[Coded, Any]:

@@ -22,11 +22,13 @@ from numpy.typing import NDArray
 
 from cbr.data.errors import InputError
 from cbr.db.file import draft
+from cbr.kernels.threads import in_threads
 
-VERSION = 3  # raise it whenever the same cases would give another fit or index
+VERSION = 4  # raise it whenever the same cases would give another fit or index
 _HEAD = struct.Struct("<8sQI")  # mark, size and checksum of the header
 _MARK = b"cbrcache"
 _ALIGN = 64
+_PIECE = 16 << 20
 
 Arrays = Mapping[str, NDArray[Any]]
 
@@ -82,8 +84,9 @@ class Cache:
         if not self.folder:
             return
         layout, offset = {}, 0
-        for label, array in arrays.items():
-            layout[label] = array.dtype.str, array.shape, offset, zlib.crc32(_bytes(array))
+        checksums = in_threads(_checksum, map(_bytes, arrays.values()))
+        for (label, array), checksum in zip(arrays.items(), checksums, strict=True):
+            layout[label] = array.dtype.str, array.shape, offset, checksum
             offset += _aligned(array.nbytes)
         header = json.dumps({"key": key, "data": data, "arrays": layout}).encode()
         try:
@@ -130,7 +133,7 @@ class _Mapped(Arrays):
             dtype, shape, offset, checksum = self._layout[name]
             start, size = self._start + offset, int(np.prod(shape)) * np.dtype(dtype).itemsize
             raw = memoryview(self._data)[start : start + size]
-            if len(raw) != size or zlib.crc32(raw) != checksum:
+            if len(raw) != size or _checksum(raw) != checksum:
                 raise DamagedCacheError(name)
             self._checked[name] = np.frombuffer(raw, dtype).reshape(shape)
         return self._checked[name]
@@ -140,6 +143,12 @@ class _Mapped(Arrays):
 
     def __len__(self) -> int:
         return len(self._layout)
+
+
+def _checksum(data: memoryview) -> int:
+    """Of its pieces' checksums, which all cores work on."""
+    pieces = (data[at : at + _PIECE] for at in range(0, len(data), _PIECE))
+    return zlib.crc32(np.array(in_threads(zlib.crc32, pieces), "<u4").tobytes())
 
 
 def _bytes(array: NDArray[Any]) -> memoryview:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +12,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from cbr.data import rawtext
-from cbr.data.columns import Codes, Ints, to_arrow, to_numpy
-from cbr.data.log import offsets_of
+from cbr.data.columns import Codes, Ints, stable_hash, to_arrow, to_numpy
+from cbr.data.log import offsets_of, ranges
 from cbr.kernels.nearest import TiledRows, pack
+from cbr.kernels.threads import in_threads
 from cbr.measures.measure import Bytes, Fit, States
 from cbr.model.cases import Cases
 from cbr.model.deadlines import Deadline
@@ -22,6 +24,7 @@ from cbr.model.rules import Rules
 
 from .cache import digest
 
+_HALF, _LOW = np.uint64(32), np.uint64(2**32 - 1)
 _ROWS = ("codes", "rank", "wait", "box_low", "box_high", "box_rank", "box_wait")
 
 
@@ -40,11 +43,14 @@ class Coded(NamedTuple):
     """Some finished cases on their way into a part."""
 
     finished: Finished
-    states: list[States]
+    states: dict[int, States]  # by block
+    hashes: NDArray[np.uint64]
 
     @staticmethod
     def of(fit: Fit, cases: Cases) -> Coded:
-        return Coded(Finished.of(cases), fit.code(cases))
+        return Coded(
+            Finished.of(cases), dict(enumerate(fit.code(cases))), stable_hash(cases.log.ids)
+        )
 
 
 class Part:
@@ -58,6 +64,20 @@ class Part:
 
     def __len__(self) -> int:
         return len(self.finished.ids)
+
+    def places(self, ids: pa.StringArray) -> Ints:
+        """Where these cases stand among the part's; -1 for any other."""
+        keys, found = self.arrays["id_keys"], np.full(len(ids), -1)
+        wanted = stable_hash(ids) >> _HALF << _HALF
+        first = keys.searchsorted(wanted)
+        counts = keys.searchsorted(wanted | _LOW, "right") - first
+        asked = np.repeat(np.arange(len(ids)), counts)
+        cases = (keys[ranges(first, counts)] & _LOW).astype(np.int64)
+        equal = to_numpy(
+            pc.equal(self.finished.ids.take(to_arrow(cases)), ids.take(to_arrow(asked)))
+        )
+        found[asked[equal]] = cases[equal]
+        return found
 
     def block(self, number: int) -> IndexBlock:
         if number not in self._blocks:
@@ -84,13 +104,27 @@ def build(fit: Fit, pieces: Sequence[Coded]) -> Part:
     arrays = {name: getattr(finished, name) for name in Finished._fields[1:]}
     arrays["id_offsets"], arrays["id_text"] = rawtext.unpack(ids)
     case_rank = np.empty(len(ids), np.int64)
-    case_rank[newest_first(finished.end_us, ids)] = np.arange(len(ids))
     starts = offsets_of(np.array([len(piece.finished.ids) for piece in pieces])).tolist()
-    for number, guide in enumerate(fit.guides()):
-        shares = [piece.states.pop(0) for piece in pieces]
-        shares = [s._replace(case=s.case + start) for s, start in zip(shares, starts, strict=False)]
-        states = States(*map(np.concatenate, zip(*shares, strict=True)))
-        arrays |= {f"{number}.{k}": v for k, v in _packed(states, case_rank, guide).items()}
+
+    def rank_cases() -> None:
+        case_rank[newest_first(finished.end_us, ids)] = np.arange(len(ids))
+
+    def key_ids() -> None:
+        """Half of an id's hash, and then its case."""
+        hashes = np.concatenate([piece.hashes for piece in pieces])
+        arrays["id_keys"] = np.sort(hashes >> _HALF << _HALF | np.arange(len(ids), dtype=np.uint64))
+
+    def block(number: int) -> dict[str, NDArray[Any]]:
+        own = [piece.states.pop(number) for piece in pieces]
+        own = [s._replace(case=s.case + start) for s, start in zip(own, starts, strict=False)]
+        states = States(*in_threads(np.concatenate, zip(*own, strict=True)))
+        del own
+        return {f"{number}.{k}": v for k, v in _packed(states, case_rank, guides[number]).items()}
+
+    in_threads(lambda work: work(), [rank_cases, key_ids])
+    guides = fit.guides()
+    for packed in in_threads(block, range(len(guides))):
+        arrays |= packed
     return Part(arrays)
 
 
@@ -114,10 +148,16 @@ def _packed(states: States, case_rank: Ints, guide: Bytes | None) -> dict[str, N
     rank = np.empty(count, np.uint32)
     rank[order] = np.arange(count, dtype=np.uint32)
     cases = np.count_nonzero(np.diff(states.case)) + 1
-    return pack(states.codes, rank, states.wait_s, guide).arrays() | {
-        "case": states.case[order],
-        "position": states.position[order],
-        "remaining_us": states.remaining_us[order],
-        "pause_us": states.pause_us[order],
-        "repeats": np.array([max(1, count / cases)]),
+    columns = {
+        name: getattr(states, name) for name in ("case", "position", "remaining_us", "pause_us")
     }
+    jobs = [lambda: pack(states.codes, rank, states.wait_s, guide).arrays()]
+    jobs += [partial(_by_rank, name, column, order) for name, column in columns.items()]
+    arrays = {
+        name: array for some in in_threads(lambda job: job(), jobs) for name, array in some.items()
+    }
+    return arrays | {"repeats": np.array([max(1, count / cases)])}
+
+
+def _by_rank(name: str, column: NDArray[Any], order: Ints) -> dict[str, NDArray[Any]]:
+    return {name: column[order] if column.size else column}

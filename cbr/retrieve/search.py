@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cbr.data.columns import Flags, Ints, places
+from cbr.data.columns import Flags, Ints
 from cbr.kernels.backends import Backend
 from cbr.kernels.distinct import first_of_each
 from cbr.kernels.nearest import Queries, nearest
@@ -26,8 +26,7 @@ def search(part: Part, masked: Flags, encoded: EncodedQueries, backend: Backend)
     )
     if not len(part) or not encoded.blocks:
         return found.compact()
-    own = np.full(len(encoded.ids) + 1, -1)
-    own[places(part.finished.ids, encoded.ids)] = np.arange(len(part))
+    own = part.places(encoded.ids)
     for block, at, codes, weights in encoded.blocks:
         queries = Queries(codes, weights, encoded.min_wait_s[at])
         _search_block(part.block(block), queries, own[at, None], masked, backend, found, at)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Any, Protocol
 
+import numpy as np
 import pyarrow as pa
 
-from cbr.data.columns import Flags, among, strings
+from cbr.data.columns import Flags, strings
 from cbr.data.log import EventLog
 from cbr.db.snapshot import Revision
 from cbr.kernels.backends import Backend
-from cbr.kernels.nearest import choose
+from cbr.kernels.nearest import with_best_twin
 from cbr.measures.encode import EncodedQueries
 from cbr.model.cases import Cases
 from cbr.model.precedents import Precedents
@@ -79,14 +80,20 @@ class LocalPrecedents:
 
     def retrieve(self, measure: str, encoded: EncodedQueries, backend: Backend) -> Precedents:
         parts = self.parts(measure)
-        twin = choose(backend, sum(len(part) for part, _ in parts), len(encoded.ids))
-        self.backend_used = twin
         barred = strings([case for case, said in self.revisions.items() if said.barred])
-        lists = [
-            search(part, also_masked(masked, part, barred), encoded, twin) for part, masked in parts
-        ]
-        return merge(lists, encoded)
+        masks = [(part, also_masked(masked, part, barred)) for part, masked in parts]
+        found, self.backend_used = with_best_twin(
+            backend,
+            sum(len(part) for part, _ in parts),
+            len(encoded.ids),
+            lambda twin: [search(part, masked, encoded, twin) for part, masked in masks],
+        )
+        return merge(found, encoded)
 
 
 def also_masked(masked: Flags, part: Part, ids: pa.StringArray) -> Flags:
-    return masked | among(part.finished.ids, ids) if len(ids) else masked
+    found = part.places(ids) if len(ids) else np.empty(0, np.int64)
+    if (found >= 0).any():
+        masked = masked.copy()
+        masked[found[found >= 0]] = True
+    return masked

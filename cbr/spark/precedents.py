@@ -16,7 +16,7 @@ from cbr.db.snapshot import CHUNK_EVENTS, Revision
 from cbr.fitting.fits import LEARNERS, fit_name
 from cbr.fitting.sample import SAMPLE_CASES, sample_of
 from cbr.kernels.backends import Backend
-from cbr.kernels.nearest import choose
+from cbr.kernels.nearest import with_best_twin
 from cbr.measures.encode import EncodedQueries
 from cbr.measures.measure import Fit
 from cbr.model.cases import Cases
@@ -156,5 +156,6 @@ def _is_kept(cache: Cache, name: str, key: str, number: int) -> bool:
 @carried()
 def _answer(arrays: Any, encoded: EncodedQueries, backend: Backend) -> tuple[Precedents, set[str]]:
     part = Part(arrays)
-    twin = choose(backend, len(part), len(encoded.ids))
-    return search(part, np.zeros(len(part), np.bool_), encoded, twin), {twin}
+    work = partial(search, part, np.zeros(len(part), np.bool_), encoded)
+    found, twin = with_best_twin(backend, len(part), len(encoded.ids), work)
+    return found, {twin}

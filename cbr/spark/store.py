@@ -166,8 +166,7 @@ def _joined(a: dict[str, Any], b: dict[str, Any]) -> dict[str, Any]:
 def _lengths(rules: Rules, at_us: int, log: EventLog) -> tuple[Ints, Ints]:
     """The sorted durations of the finished cases, and the ages of the open ones."""
     survey = Survey.of(Cases.at(log, rules, at_us), at_us)
-    duration_us, finished = survey.duration_us[0], survey.finished[0]
-    return np.sort(duration_us[finished]), duration_us[~finished]
+    return np.sort(survey.ended_us[0]), survey.ages_us[0]
 
 
 def _cuts(ended_us: Ints) -> Ints:

@@ -65,6 +65,7 @@ def bare(name: str) -> str:
     return name.removeprefix(OF_CASE).removeprefix(LITERAL)
 
 
+@lru_cache(maxsize=8192)
 def key(name: str) -> str:
     """A name without what varies between tools: letter case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", name.casefold())

@@ -122,7 +122,7 @@ def shapes(values: pa.StringArray) -> Iterator[Shape]:
 def looks_like_date(value: str, pattern: str | None = None) -> bool:
     """Whether the value has the shape of a date. Bare numbers have not."""
     form = re.sub("[0-9]", "0", value[: _LONGEST + 1])
-    if _NUMBER.fullmatch(form):
+    if form.count("0") < 3 or _NUMBER.fullmatch(form):
         return False
     return any(_match(form, layout) for layout in (pattern or ORDERS[0], *ORDERS))
 

@@ -69,7 +69,9 @@ def merge_rows(table: pa.Table, source: NDArray[Any]) -> EventLog:
     order = by_sorting_column(order, case, time_us, columns)
     columns["time"] = to_arrow(time_us).view(table["time"].type)
     names = [*CORE[1:], *(name for name in columns if name not in CORE)]
-    events = pa.table({name: columns[name] for name in names}).take(to_arrow(order))
+    events = pa.table({name: columns[name] for name in names})
+    if len(order) < len(events) or (np.diff(order) != 1).any():
+        events = events.take(to_arrow(order))
     return EventLog(ids, offsets_of(np.bincount(case[order], minlength=len(ids))), events)
 
 
@@ -110,20 +112,30 @@ def _encoded(table: pa.Table) -> pa.Table:
 
 
 def _cases(column: pa.ChunkedArray) -> tuple[pa.StringArray, Codes]:
-    encoded = pc.dictionary_encode(column)  # its chunks share one dictionary
+    """The sorted ids, and each row's place among them. A run of one id is looked up once."""
+    firsts = [
+        np.append(True, to_numpy(pc.not_equal(c[1:], c[:-1]))) for c in column.chunks if len(c)
+    ]
+    begins = np.concatenate(firsts)
+    encoded = pc.dictionary_encode(
+        column.filter(to_arrow(begins))
+    )  # its chunks share one dictionary
     names = encoded.chunk(0).dictionary
     order = pc.sort_indices(names)
     place = np.empty(len(order), np.int32)
     place[to_numpy(order)] = np.arange(len(order), dtype=np.int32)
-    return names.take(order), place[np.concatenate([codes_of(c) for c in encoded.chunks])]
+    runs = place[np.concatenate([codes_of(c) for c in encoded.chunks])]
+    return names.take(order), np.repeat(runs, np.diff(np.flatnonzero(begins), append=len(begins)))
 
 
 def _order(case: Codes, time_us: Ints) -> Ints:
     """Rows by case, time and arrival. Most cases arrive in time order and need no second sort."""
-    keys = (case.astype(np.int64) << 32) | np.arange(len(case))
-    keys.sort()
-    order, case = keys & 0xFFFFFFFF, (keys >> 32).astype(np.int32)
-    time_us = time_us[order]
+    order = np.arange(len(case))
+    if (case[1:] < case[:-1]).any():
+        keys = (case.astype(np.int64) << 32) | order
+        keys.sort()
+        order, case = keys & 0xFFFFFFFF, (keys >> 32).astype(np.int32)
+        time_us = time_us[order]
     backwards = (time_us[1:] < time_us[:-1]) & (case[1:] == case[:-1])
     if backwards.any():
         unsorted = np.zeros(case[-1] + 1, np.bool_)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import logging
+from collections import Counter
+from dataclasses import dataclass, replace
 
 from cbr.data.errors import Message, Option, Part, joined
 from cbr.data.formats.delimited import SHORT
@@ -35,7 +37,7 @@ _WARNINGS = {
 }
 
 
-def detected(notes: list[str], resolver: FormatResolver) -> Message:
+def _detected(notes: list[str], resolver: FormatResolver) -> Message:
     parts: list[Part] = [note for note in notes if note != GUESSED]
     plan = resolver.plan
     parts += plan.notes
@@ -64,16 +66,53 @@ def detected(notes: list[str], resolver: FormatResolver) -> Message:
     return joined("; ", parts)
 
 
-def warn(name: str, notes: list[str], resolver: FormatResolver) -> None:
-    messages: list[Part] = [
-        message.format(count=count, s="s" * (count != 1))
-        for remark, message in _WARNINGS.items()
-        if (count := resolver.remarks[remark])
-    ]
-    messages += resolver.plan.warnings
-    for column, count in resolver.dates_with_gaps():
-        said = _WARNINGS[NO_TIME].format(count=count, s="s" * (count != 1))
-        messages.append(f"in {quoted(column)}, {said}")
+@dataclass
+class Findings:
+    """What reading a source found. Those of its shares add up, where all else is the `same`."""
+
+    detected: Message
+    remarks: Counter[str]
+    gaps: Counter[str]  # by column of dates
+    cautions: list[Part]
+    layouts: dict[str, str]
+    in_file_order: bool  # whether each row gave events of its own, and kept its place
+
+    @staticmethod
+    def of(notes: list[str], resolver: FormatResolver) -> Findings:
+        return Findings(
+            _detected(notes, resolver),
+            resolver.remarks,
+            Counter(dict(resolver.dates_with_gaps())),
+            [*resolver.plan.warnings, *_cautions(notes, resolver)],
+            resolver.converted,
+            not resolver.plan.milestones and not resolver.direction.newest_first,
+        )
+
+    def same(self, other: Findings) -> bool:
+        return replace(self, remarks=other.remarks, gaps=other.gaps) == other
+
+    def __add__(self, other: Findings) -> Findings:
+        return replace(self, remarks=self.remarks + other.remarks, gaps=self.gaps + other.gaps)
+
+    def tell(self, name: str, said: set[str], live: bool = False) -> None:
+        """`said` holds what was detected in earlier sources, which is not said again."""
+        log = logging.getLogger("cbr")
+        if str(self.detected) not in said:
+            said.add(str(self.detected))
+            log.log(logging.DEBUG if live else logging.INFO, Message(name, ": ", self.detected))
+        counted = [(text, self.remarks[remark], "") for remark, text in _WARNINGS.items()]
+        counted += [(_WARNINGS[NO_TIME], n, f"in {quoted(x)}, ") for x, n in self.gaps.items()]
+        for text, count, where in counted:
+            if count:
+                log.warning(
+                    Message(name, ": ", where, text.format(count=count, s="s" * (count != 1)))
+                )
+        for caution in self.cautions:
+            log.warning(Message(name, ": ", caution))
+
+
+def _cautions(notes: list[str], resolver: FormatResolver) -> list[Part]:
+    messages: list[Part] = []
     if twice := repeated(resolver.traces):
         messages.append(f"traces of the same name count as one case: {listed(twice)}")
     if GUESSED in notes:
@@ -87,5 +126,4 @@ def warn(name: str, notes: list[str], resolver: FormatResolver) -> None:
                 ")",
             )
         )
-    for message in messages:
-        logging.getLogger("cbr").warning(Message(name, ": ", message))
+    return messages

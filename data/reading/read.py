@@ -8,7 +8,6 @@ A source is cut into pieces (`sources`, `formats`), and its columns are mapped o
 from __future__ import annotations
 
 import io
-import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -17,7 +16,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from cbr.data import limits
-from cbr.data.errors import InputError, Message, Option
+from cbr.data.errors import InputError, Option
 from cbr.data.formats.raw import Piece
 from cbr.data.formats.streams import GUESSED, codec_named
 from cbr.data.infer.mapping.memory import InformedOptions, informed
@@ -35,6 +34,7 @@ from cbr.data.text import printable, quoted
 from . import notices
 from .blocks import CaseTable, ParsedBlock, parse_block
 from .case_tables import read_case_table
+from .notices import Findings
 from .planning import planned
 from .rejects import Rejects
 from .resolve import FormatResolver
@@ -86,6 +86,13 @@ def read_bytes(data: bytes, name: str, options: ReadOptions, packed: bool = Fals
     return list(_read([Source(name, pieces)], replace(options, jobs=1), None, live=True))
 
 
+def read_quietly(source: Source, options: ReadOptions) -> tuple[list[Batch], list[Findings]]:
+    """On one core, and with what was found in place of any notice."""
+    found: list[Findings] = []
+    options = replace(options, jobs=1, skip_bad_rows=False)
+    return list(_read([source], options, None, False, lambda _, one: found.append(one))), found
+
+
 def source_names(sources: Sequence[Any], options: ReadOptions = _DEFAULTS) -> list[str]:
     """The name of each `Batch.source`."""
     return [source.name for source in expand(sources, options.case_attributes)]
@@ -120,7 +127,11 @@ class _Step(NamedTuple):
 
 
 def _read(
-    sources: list[Source], options: ReadOptions, progress: Progress | None, live: bool
+    sources: list[Source],
+    options: ReadOptions,
+    progress: Progress | None,
+    live: bool,
+    report: Callable[[str, Findings], None] | None = None,
 ) -> Iterator[Batch]:
     _check(options)
     options = informed(options)
@@ -132,6 +143,7 @@ def _read(
     steps = in_order(work, _steps(sources, options, live, plans), options.jobs, _holds_gil)
     activities: set[str] = set()
     said: set[str] = set()
+    report = report or (lambda name, found: found.tell(name, said, live))
     with closing(Rejects(options)) as rejects, closing(steps):  # type: ignore[type-var]
         for number, own in groupby(steps, lambda step: step.source):
             source = sources[number]
@@ -150,12 +162,7 @@ def _read(
                 yield from (Batch(number, table) for table in resolver.finish())
                 if not live:
                     resolver.check_complete()
-            if str(found := notices.detected(source.notes, resolver)) not in said:
-                said.add(str(found))
-                logging.getLogger("cbr").log(
-                    logging.DEBUG if live else logging.INFO, Message(source.name, ": ", found)
-                )
-            notices.warn(source.name, source.notes, resolver)
+            report(source.name, Findings.of(source.notes, resolver))
     if progress and total is not None:
         progress(total, total)
 

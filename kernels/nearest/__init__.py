@@ -5,19 +5,29 @@ Distances are integers and ties go to the smaller rank, so every backend returns
 
 from __future__ import annotations
 
+import logging
 import sys
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cbr.kernels.backends import Backend, has_cuda, require, twin
-from cbr.kernels.threads import threads
+from cbr.kernels.backends import Backend, BackendError, has_cuda, require, twin
+from cbr.kernels.compiling import compiled
+from cbr.kernels.threads import in_threads, threads
 
 from .packing import pack
-from .rows import MAX_WEIGHT_SUM, NO_KEY, NO_RANK, Queries, TiledRows, frozen
+from .rows import MAX_WEIGHT_SUM, NO_KEY, NO_RANK, Keys, Queries, TiledRows, frozen
 
-__all__ = ["Nearest", "Queries", "Rows", "choose", "nearest", "pack"]
+__all__ = ["Nearest", "Queries", "Rows", "choose", "nearest", "pack", "with_best_twin"]
+
+T = TypeVar("T")
+Twin = Literal["serial", "cpu", "cuda"]
+_KEYS_FOR_A_THREAD = 100_000
+_failed: set[Twin] = set()  # which `auto` tries no more
 
 
 class Nearest(NamedTuple):
@@ -34,25 +44,67 @@ def nearest(rows: TiledRows, queries: Queries, k: int, backend: Backend = "auto"
     queries = _checked(queries, rows.columns)
     count, most = len(queries.codes), min(int(k), len(rows))
     chosen = choose(backend, len(rows), count, rows.has_boxes)
-    found = Nearest(np.full((count, k), -1, np.int32), np.full((count, k), -1, np.int64))
+    found = Nearest(np.empty((count, k), np.int32), np.empty((count, k), np.int64))
+
+    def keep(start: int, keys: Keys) -> None:
+        parts = 1 if chosen == "serial" else max(1, min(threads(), keys.size // _KEYS_FOR_A_THREAD))
+        spans = pairwise(len(keys) * part // parts for part in range(parts + 1))
+        in_threads(lambda s: _split(keys[s[0] : s[1]], start + s[0], *found), spans)
+
     if count and most:
-        keys = twin(__name__, chosen).search(rows, queries, most)
-        filled = keys != NO_KEY
-        np.copyto(found.distance[:, :most], keys >> 32, where=filled)
-        np.copyto(found.rank[:, :most], keys & NO_RANK, where=filled)
+        with _explained(chosen):
+            twin(__name__, chosen).search(rows, queries, most, keep)
+    else:
+        keep(0, np.empty((count, 0), np.int64))
     return found
 
 
-def choose(
-    backend: Backend, rows: int, queries: int, boxes: bool = True
-) -> Literal["serial", "cpu", "cuda"]:
+def with_best_twin(
+    backend: Backend, rows: int, queries: int, work: Callable[[Twin], T]
+) -> tuple[T, Twin]:
+    """What `work` gives, and on which twin. If `auto` took a GPU that fails, the CPU goes on."""
+    chosen = choose(backend, rows, queries)
+    try:
+        return work(chosen), chosen
+    except BackendError as error:
+        if backend != "auto" or chosen != "cuda":
+            raise
+        logging.getLogger("cbr").warning("%s; the CPU goes on", error)
+        _failed.add(chosen)
+        return work("cpu"), "cpu"
+
+
+@contextmanager
+def _explained(chosen: Twin) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the driver, its compiler and Numba each have errors of their own
+        if chosen != "cuda":
+            raise
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[-1]
+        short = "OUT_OF_MEMORY" in str(error) or isinstance(error, MemoryError)
+        raise BackendError(
+            "the GPU is out of memory" if short else f"the GPU failed: {cause}"
+        ) from error
+
+
+@compiled
+def _split(keys: Keys, start: int, distance: NDArray[np.int32], rank: NDArray[np.int64]) -> None:
+    for query in range(len(keys)):
+        for place in range(distance.shape[1]):
+            key = keys[query, place] if place < keys.shape[1] else NO_KEY
+            distance[start + query, place] = -1 if key == NO_KEY else key >> 32
+            rank[start + query, place] = -1 if key == NO_KEY else key & NO_RANK
+
+
+def choose(backend: Backend, rows: int, queries: int, boxes: bool = True) -> Twin:
     """The twin that will run: the one named, if it can, or for `auto` the fastest at this size."""
     require(backend)
     if backend != "auto":
         return backend
     # Asking for a GPU starts it, so that comes last. The CPU twin beats serial on one core too.
     faster = _cuda_s(rows, queries, boxes) < _cpu_s(rows, queries, boxes)
-    return "cuda" if faster and has_cuda() else "cpu"
+    return "cuda" if faster and not _failed and has_cuda() else "cpu"
 
 
 # Rough costs of a top 100 over 16 columns, from benchmarks/nearest_cpu.py and nearest_gpu.py.

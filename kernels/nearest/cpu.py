@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from cbr.kernels.compiling import compiled
 from cbr.kernels.threads import in_threads, threads
 
-from .rows import FAR, NO_KEY, NO_RANK, TILE, Codes, Keys, Queries, TiledRows, Words
+from .rows import FAR, NO_KEY, NO_RANK, TILE, Codes, Keep, Keys, Queries, TiledRows, Words
 from .simd import MASK, STRIP, below, lowest_bit, measure
 
 BYTES_FOR_A_THREAD = 1 << 21  # scanning less takes no longer than waking a thread
@@ -38,13 +38,12 @@ class Search(NamedTuple):
     distances: Distances  # of the tile in hand
 
 
-def search(rows: TiledRows, queries: Queries, k: int) -> Keys:
-    """Each query's k smallest keys, ascending."""
+def search(rows: TiledRows, queries: Queries, k: int, keep: Keep) -> None:
     count = len(queries.codes)
     parts = max(1, min(threads(), count * rows.codes.size // BYTES_FOR_A_THREAD))
     if count < 4 * parts and not rows.has_boxes:
-        return _share_tiles(rows, queries, k, parts)
-    return _share_queries(rows, queries, k, min(parts, count))
+        return keep(0, _share_tiles(rows, queries, k, parts))
+    _share_queries(rows, queries, k, min(parts, count), keep)
 
 
 def _share_tiles(rows: TiledRows, queries: Queries, k: int, parts: int) -> Keys:
@@ -59,10 +58,9 @@ def _share_tiles(rows: TiledRows, queries: Queries, k: int, parts: int) -> Keys:
     return keys[:, :k]
 
 
-def _share_queries(rows: TiledRows, queries: Queries, k: int, parts: int) -> Keys:
+def _share_queries(rows: TiledRows, queries: Queries, k: int, parts: int, keep: Keep) -> None:
     """Threads take blocks of queries as they come free, since queries differ in cost."""
     count = len(queries.codes)
-    keys = np.empty((count, k), np.int64)
     block = min(QUERIES_AT_ONCE, -(-count // parts))
     starts = iter(range(0, count, block))
     tiles = rows.codes, rows.rank, rows.wait
@@ -77,11 +75,9 @@ def _share_queries(rows: TiledRows, queries: Queries, k: int, parts: int) -> Key
                 _skip(tiles, boxes, state, *scratch)
             else:
                 _scan(tiles, state)
-            keys[share] = state.pools[:, :k]
-            keys[share].sort()
+            keep(start, np.sort(state.pools[:, :k]))
 
     in_threads(work, range(parts))
-    return keys
 
 
 def _begin(queries: Queries, k: int) -> Search:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -12,12 +13,15 @@ import numpy as np
 from cbr.kernels.gpu import SIMULATED, Recording, cuda
 from cbr.kernels.threads import in_threads, threads
 
-from . import device
-from .device import BOUND_THREADS, GROUP, GROUPS_IN_BLOCK, THREADS
+from . import device, walk
+from .candidates import GROUP
+from .device import BOUND_THREADS, GROUPS_IN_BLOCK, THREADS
 from .ptx import LANES
-from .rows import TILE, Codes, Keys, Queries, TiledRows, Words
+from .rows import TILE, Codes, Keep, Keys, Queries, TiledRows, Words
 
 BATCH_QUERIES = 4096
+WALK_KEYS = 1 << 22  # in one launch of `walk`
+WALK_FROM_QUERIES = 6 if SIMULATED else 200  # fewer warps would leave most of the GPU idle
 BATCH_BOUNDS = 1 << 26  # pairs of query and tile in one launch
 BATCH_KEYS = 1 << 20
 SCRATCH_BYTES = 12  # for each such pair: its bound, and its place in a list of tiles
@@ -27,10 +31,11 @@ MIN_BLOCKS = 1 if SIMULATED else 128  # Numba warns of smaller grids; spare bloc
 
 
 class Piece(NamedTuple):
-    """Tiles on the device, laid out as `nearest_device` describes."""
+    """Tiles on the device, laid out as `device` describes."""
 
     tiles: Any
     boxes: Any
+    branches: Any  # boxes over the boxes; None for rows without
     recent: dict[tuple[int, ...], Recording | None]  # a small search that recurs is recorded
 
 
@@ -38,16 +43,16 @@ _resident: WeakKeyDictionary[TiledRows, Piece] = WeakKeyDictionary()
 _turn = threading.Lock()  # searches share their buffers
 
 
-def search(rows: TiledRows, queries: Queries, k: int) -> Keys:
-    """Each query's k smallest keys, ascending."""
+def search(rows: TiledRows, queries: Queries, k: int, keep: Keep) -> None:
     with _turn:
         if rows not in _resident:
             tile_bytes = 4 * (_words(rows.columns) + 2) * (TILE + 2) + GROUP * SCRATCH_BYTES
             room = _free_bytes() // tile_bytes
             if len(rows.codes) > room * 0.8:
-                return _search_in_pieces(rows, queries, k, max(1, int(room * 0.4)))
+                return keep(0, _search_in_pieces(rows, queries, k, max(1, int(room * 0.4))))
             _resident[rows] = _upload(rows, slice(0, len(rows.codes)))
-        return _search_piece(_resident[rows], queries, k)
+        for start, keys in _batches(_resident[rows], queries, k):
+            keep(start, keys)
 
 
 def _free_bytes() -> float:
@@ -59,7 +64,9 @@ def _search_in_pieces(rows: TiledRows, queries: Queries, k: int, tiles: int) -> 
     keys = np.empty((len(queries.codes), 0), np.int64)
     for start in range(0, len(rows.codes), tiles):
         share = slice(start, min(start + tiles, len(rows.codes)))
-        more = _search_piece(_upload(rows, share), queries, k)
+        more = np.concatenate(
+            [some.copy() for _, some in _batches(_upload(rows, share), queries, k)]
+        )
         keys = np.sort(np.concatenate([keys, more], axis=1))[:, :k]
     return keys
 
@@ -79,7 +86,19 @@ def _upload(rows: TiledRows, share: slice) -> Piece:
     step = max(TILE, -(-len(codes) // threads()))
     in_threads(fill, [slice(start, start + step) for start in range(0, len(codes), step)])
     boxes = _boxes(rows)[:, share] if rows.has_boxes else rank.min(axis=1).reshape(1, -1)
-    return Piece(cuda.to_device(tiles), cuda.to_device(np.ascontiguousarray(boxes)), {})
+    boxes = np.ascontiguousarray(boxes)
+    branches = cuda.to_device(_branches(boxes)) if rows.has_boxes else None
+    return Piece(cuda.to_device(tiles), cuda.to_device(boxes), branches, {})
+
+
+def _branches(boxes: Words) -> Words:
+    starts, words = np.arange(0, boxes.shape[1], walk.FAN), (len(boxes) - 2) // 2
+    low, high = (some.view(np.uint8).reshape(words, -1, 4) for some in np.split(boxes[2:], 2))
+    codes = np.concatenate(
+        [np.minimum.reduceat(low, starts, 1), np.maximum.reduceat(high, starts, 1)]
+    )
+    first, longest = np.minimum.reduceat(boxes[0], starts), np.maximum.reduceat(boxes[1], starts)
+    return np.vstack([first, longest, np.ascontiguousarray(codes).view(np.uint32)[..., 0]])
 
 
 def _interleave(codes: Codes, words: Words) -> None:
@@ -99,15 +118,30 @@ def _boxes(rows: TiledRows) -> Words:
     return boxes.transpose(1, 0, 2).reshape(2 + 2 * words, -1)
 
 
-def _search_piece(piece: Piece, queries: Queries, k: int) -> Keys:
-    count = len(queries.codes)
-    batch = min(BATCH_QUERIES, _batch_bounds() // len(piece.tiles), BATCH_KEYS // k)
+def _batches(piece: Piece, queries: Queries, k: int) -> Iterator[tuple[int, Keys]]:
+    """The first query of each batch, and its keys: a view of a buffer that the next overwrites."""
+    count, branches = len(queries.codes), piece.branches
+    walks = branches is not None and branches.shape[1] <= walk.MOST_BRANCHES
+    if walks and count >= WALK_FROM_QUERIES and k <= walk.MOST_K:
+        search, batch = _walk_batch, WALK_KEYS // k
+    else:
+        search = _search_batch
+        batch = min(BATCH_QUERIES, _batch_bounds() // len(piece.tiles), BATCH_KEYS // k)
     batch = max(1, batch // GROUP) * GROUP
-    keys = np.empty((count, k), np.int64)
     for start in range(0, count, batch):
-        share = slice(start, start + batch)
-        keys[share] = _search_batch(piece, queries.part(share), k)
-    return keys
+        yield start, search(piece, queries.part(slice(start, start + batch)), k)
+
+
+def _walk_batch(piece: Piece, queries: Queries, k: int) -> Keys:
+    count, stream = len(queries.codes), _stream()
+    sent = _send(queries, -(-count // GROUP), stream)
+    out, results = _results.at_least(count * k)
+    launch = walk.walk[
+        _blocks(count, 1), LANES, stream, walk.shared_bytes(k, piece.branches.shape[1])
+    ]
+    launch(*piece[:3], sent, count, k, *walk.pool_for(k), out)
+    stream.synchronize()
+    return results[: count * k].reshape(count, k)
 
 
 @cache
@@ -117,7 +151,6 @@ def _batch_bounds() -> int:
 
 
 def _search_batch(piece: Piece, queries: Queries, k: int) -> Keys:
-    """The result is a view of a buffer that the next search overwrites."""
     count, tiles, stream = len(queries.codes), len(piece.tiles), _stream()
     groups = -(-count // GROUP)
     sent = _send(queries, groups, stream)

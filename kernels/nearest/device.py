@@ -21,10 +21,10 @@ from numba import int32, int64, uint32, uint64
 
 from cbr.kernels.gpu import SIMULATED, cached_kernel, cuda
 
+from .candidates import FOUND, GROUP, LISTED, box_bound, device, offer, sort, trim
 from .ptx import LANES, add_distance, load_four, warp_min
 from .rows import FAR, NO_KEY, NO_RANK, TILE
 
-GROUP = 4  # queries that share each load of a row
 GROUPS_IN_BLOCK = 32
 LOADS = TILE // (4 * LANES)  # of four rows each, for a warp to cover a tile
 UNROLL = 8  # loads in flight while a thread reads bounds
@@ -36,10 +36,7 @@ STEP = 1 if SIMULATED else 8  # tiles visited between two looks at the buffer
 PAGE = 32 if SIMULATED else 1024  # keys found at a time
 SLACK = STEP * TILE // 4  # candidates beyond a page that are worth a sort
 BUFFER = 2 * STEP * TILE  # holds a page, the slack and one more step
-FOUND, LISTED = 0, 1  # a block's counters
 SHARED_BYTES = 8 * (1 + THREADS + BUFFER)
-
-device = cuda.jit(device=True)
 
 
 @cached_kernel
@@ -105,18 +102,9 @@ def bound_by_boxes(boxes: Any, queries: Any, bounds: Any) -> None:
     tile, group = cuda.grid(1), cuda.blockIdx.y
     if tile >= boxes.shape[1]:
         return
-    words = queries.shape[1] // 2
     for member in range(GROUP):
-        # The way to both ends of an interval is its width plus twice the way to the interval.
-        ends = width = uint32(0)
-        for word in range(words):
-            low, high = boxes[2 + word, tile], boxes[2 + words + word, tile]
-            code, weight = queries[group, word, member], queries[group, words + word, member]
-            ends = add_distance(low, code, weight, add_distance(high, code, weight, ends))
-            width = add_distance(low, high, weight, width)
-        key = int64(ends - width) >> 1 << 32 | boxes[0, tile]
-        waited = boxes[1, tile] >= queries[group, 2 * words, member]
-        bounds[(group * GROUP + member) * boxes.shape[1] + tile] = key if waited else NO_KEY
+        key = box_bound(boxes, tile, queries, group, member)
+        bounds[(group * GROUP + member) * boxes.shape[1] + tile] = key
 
 
 @cached_kernel
@@ -149,8 +137,8 @@ def visit_tiles(
                 for i in range(start * TILE + thread * 4, stop * TILE, THREADS * 4):
                     tile = int64(todo[i // TILE])
                     if bounds[tile] < limit:
-                        _offer(tiles, tile, i % TILE, queries, after, limit, keys, counters)
-                limit = _trim(keys, counters, page, limit, page + SLACK if stop < listed else 0)
+                        offer(tiles, tile, i % TILE, queries, after, limit, keys, counters)
+                limit = trim(keys, counters, page, limit, page + SLACK if stop < listed else 0)
             near, wanted = far, THREADS
         cuda.syncthreads()
         found = counters[FOUND]
@@ -169,7 +157,7 @@ def _next_bound(bounds: Any, near: int, wanted: int, seeds: Any) -> int:
             bound = _bound(bounds, start + i * THREADS)
             least = min(least, bound if bound >= near else NO_KEY)
     seeds[cuda.threadIdx.x] = least
-    _sort(seeds, THREADS)
+    sort(seeds, THREADS)
     return seeds[wanted - 1]
 
 
@@ -195,67 +183,3 @@ def _bound(bounds: Any, tile: int) -> int:
     """`NO_KEY` past the end. It always loads, so that no branch keeps the next load waiting."""
     bound = bounds[uint64(min(tile, len(bounds) - 1))]
     return max(bound, 0 if tile < len(bounds) else NO_KEY)
-
-
-@device
-def _offer(
-    tiles: Any, tile: int, slot: int, queries: Any, after: int, limit: int, keys: Any, counters: Any
-) -> None:
-    """Add to the buffer those of four rows whose keys lie between `after` and `limit`."""
-    words = tiles.shape[1] - 2
-    group, member = cuda.blockIdx.x // GROUP, cuda.blockIdx.x % GROUP
-    at = tile * tiles.shape[1] * TILE + slot
-    ranks, waits = load_four(tiles, at + words * TILE), load_four(tiles, at + (words + 1) * TILE)
-    sums = cuda.local.array(4, uint32)
-    for i in range(4):
-        sums[i] = 0
-    for word in range(words):
-        rows = load_four(tiles, at + word * TILE)
-        code, weight = queries[group, word, member], queries[group, words + word, member]
-        for i in range(4):
-            sums[i] = add_distance(rows[i], code, weight, sums[i])
-    min_wait = queries[group, 2 * words, member]
-    for i in range(4):
-        key = int64(sums[i]) << 32 | ranks[i]
-        if after < key < limit and waits[i] >= min_wait and ranks[i] != NO_RANK:
-            keys[cuda.atomic.add(counters, FOUND, 1)] = key
-
-
-@device
-def _trim(keys: Any, counters: Any, page: int, limit: int, allowed: int) -> int:
-    """If the buffer holds more than allowed, sort it and keep a page. Returns the new limit."""
-    cuda.syncthreads()
-    found = int64(counters[FOUND])
-    cuda.syncthreads()
-    if found <= allowed:
-        return limit
-    size = 2
-    while size < found:
-        size *= 2
-    for i in range(found + cuda.threadIdx.x, size, THREADS):
-        keys[i] = NO_KEY
-    if cuda.threadIdx.x == 0:
-        counters[FOUND] = min(found, page)
-    _sort(keys, size)
-    return keys[page - 1] if found >= page else limit
-
-
-@device
-def _sort(keys: Any, size: int) -> None:
-    """A bitonic sort of a power of two of keys, by the whole block."""
-    cuda.syncthreads()
-    run = 2
-    while run <= size:
-        gap = run >> 1
-        while gap:
-            pair = int64(cuda.threadIdx.x)
-            while pair < size >> 1:
-                left = uint32(pair + (pair & -gap))
-                right = uint32(left + gap)
-                a, b = keys[left], keys[right]
-                if (a > b) == (left & run == 0):
-                    keys[left], keys[right] = b, a
-                pair += THREADS
-            cuda.syncthreads()
-            gap >>= 1
-        run <<= 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -23,6 +24,11 @@ Words = NDArray[np.uint32]
 Keys = NDArray[np.int64]
 
 
+Keep = Callable[
+    [int, Keys], None
+]  # takes the k smallest keys, ascending, of the queries from one on
+
+
 class Queries(NamedTuple):
     codes: Codes  # [queries, columns]
     weights: Codes  # [queries, columns]; a query's weights sum to at most 256
@@ -34,7 +40,7 @@ class Queries(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class TiledRows:
-    """Coded rows in column-major tiles of 256. Made by `pack`, or by `Rows(**rows.arrays())`.
+    """Coded rows in column-major tiles of 256. Made by `pack`, or by `TiledRows(**rows.arrays())`.
 
     The boxes bound each tile's codes. They are laid out as tiles whose rows are tiles, and are
     empty in the plain layout.

@@ -6,15 +6,13 @@ import numpy as np
 
 from cbr.kernels.compiling import compiled
 
-from .rows import NO_KEY, NO_RANK, TILE, Codes, Keys, Queries, TiledRows, Words
+from .rows import NO_KEY, NO_RANK, TILE, Codes, Keep, Keys, Queries, TiledRows, Words
 
 
-def search(rows: TiledRows, queries: Queries, k: int) -> Keys:
-    """Each query's k smallest keys, ascending."""
+def search(rows: TiledRows, queries: Queries, k: int, keep: Keep) -> None:
     heaps = np.full((len(queries.codes), k), NO_KEY, np.int64)
     _scan(rows.codes, rows.rank, rows.wait, *queries, heaps)
-    heaps.sort()
-    return heaps
+    keep(0, np.sort(heaps))
 
 
 @compiled

@@ -6,12 +6,15 @@ import subprocess
 import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from cbr.kernels import nearest as nearest_module
 from cbr.kernels.backends import BackendError, has_cuda
-from cbr.kernels.nearest import Queries, TiledRows, choose, nearest, pack
+from cbr.kernels.nearest import Queries, TiledRows, choose, nearest, pack, with_best_twin
 from cbr.kernels.nearest import cpu as nearest_cpu
 from cbr.kernels.nearest import packing as nearest_pack
 
@@ -273,3 +276,41 @@ def test_small_work_does_not_import_cuda():
     )
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert run.stdout.split() == ["cpu", "False"]
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(("columns", "levels"), [(1, 256), (5, 3), (16, 256)])
+def test_many_queries_walk_boxes_over_boxes(gpu, rng, monkeypatch, columns, levels):
+    monkeypatch.setattr("cbr.kernels.nearest.cuda._search_batch", None)
+    monkeypatch.setattr("cbr.kernels.nearest.cuda.WALK_KEYS", sized(30_000, 30))
+    data = draw_rows(rng, sized(70_001, 1100), columns, levels)
+    for k in sized([1, 16, 401, 1024], [1, 7]):
+        check(packed(data, True), data, draw_queries(rng, sized(203, 7), columns), k, gpu)
+
+
+def test_auto_goes_on_with_the_cpu_when_the_gpu_fails(rng, monkeypatch, caplog):
+    def full(*_):
+        raise RuntimeError("[2] Call to cuMemAlloc results in CUDA_ERROR_OUT_OF_MEMORY")
+
+    home, real = "cbr.kernels.nearest", nearest_module.twin
+    monkeypatch.setattr(
+        f"{home}.twin", lambda *a: SimpleNamespace(search=full) if a[1] == "cuda" else real(*a)
+    )
+    for module in (home, "cbr.kernels.backends"):
+        monkeypatch.setattr(f"{module}.has_cuda", lambda: True)
+    monkeypatch.setattr(f"{home}._failed", set())
+    rows, queries = packed(draw_rows(rng, 9, 2), True), draw_queries(rng, 1, 2)
+    work = partial(nearest, rows, queries, 3)
+    with pytest.raises(BackendError, match="the GPU is out of memory"):
+        with_best_twin("cuda", 10**7, 10**7, work)
+    found, used = with_best_twin("auto", 10**7, 10**7, work)
+    assert used == choose("auto", 10**7, 10**7) == "cpu" and "the CPU goes on" in caplog.text
+    assert np.array_equal(found.rank, work("serial").rank)
+
+
+@pytest.mark.cuda
+def test_a_gpu_too_old_for_our_instructions_is_not_used(gpu, monkeypatch):
+    monkeypatch.setattr("cbr.kernels.gpu.capability", lambda: (6, 0))
+    monkeypatch.setattr("cbr.kernels.backends.has_cuda", has_cuda.__wrapped__)
+    with pytest.raises(BackendError, match=r"compute capability 6\.1 or later"):
+        choose("cuda", 1, 1)

@@ -79,7 +79,7 @@ def serve(
         raise cbr.InputError(f"--poll takes a duration like 30s, not {poll!r}")
     cases = cbr.CaseBase(base)
     rules = with_settings(config, rules, RULE_KEYS - {"timezone"})
-    how, changes = split_options(reading | rules, cases._rules_so_far())
+    how, changes = split_options(reading | rules, *cases._reading_settings())
     reading["timezone"] = how.timezone if how.own_zone else None
     options = MonitorOptions(
         host, port, token, tuple(allow_host or ()), clock.value, alert_at, tuple(follow or ()),

@@ -1,0 +1,148 @@
+"""Fill an empty base from shares: each worker takes its share from bytes to finished segments, and
+the one writer stores them as they come. Cases that turn out to span shares are then joined.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from itertools import chain, pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from cbr.data import limits
+from cbr.data.columns import places, single, strings, to_numpy
+from cbr.data.errors import InputError
+from cbr.data.infer.mapping.memory import InformedOptions
+from cbr.data.log import EventLog
+from cbr.data.merge import Batch
+from cbr.data.merge.events import merge
+from cbr.data.parallel import in_order
+from cbr.data.reading.notices import Findings
+from cbr.data.reading.read import Progress
+from cbr.data.reading.shares import IrregularError, Share
+from cbr.db import case_rows, segments
+from cbr.db.segments import Segment
+from cbr.db.snapshot import only, unpack, without
+from cbr.db.writer import PendingSegment, Writer
+from cbr.kernels.threads import threads
+from cbr.model.clock import now_us
+from cbr.model.rules import Rules
+from cbr.model.survey import Survey
+
+from .buckets import Buckets
+from .segment_builder import SegmentBuilder, store_logs
+
+PROCESSES_FROM = 4  # cores; on more, threads would queue for the interpreter
+PROCESSES_FROM_BYTES = 256 << 20  # less does not repay starting them
+
+
+class _Carried(NamedTuple):
+    segments: list[PendingSegment]
+    survey: Survey
+    findings: Findings
+
+
+def store_shares(
+    writer: Writer,
+    shares: Sequence[Share],
+    options: InformedOptions,
+    rules: Rules,
+    progress: Progress | None,
+) -> tuple[Survey, Callable[[], None]]:
+    """Gives the survey, without the ages that only the newest event tells, and the notices."""
+    builder, jobs = SegmentBuilder(rules, now_us()), options.jobs or threads()
+    sizes = np.cumsum([share.stop - share.start for share in shares]).tolist()
+    apart = jobs >= PROCESSES_FROM and sizes[-1] >= PROCESSES_FROM_BYTES
+    carried = in_order(partial(_carry, builder, options), shares, jobs, lambda _: apart)
+    survey, rows, sources = Survey(), list[pa.Table](), dict[int, int]()
+    findings: dict[Path, Findings] = {}
+    with closing(carried):  # type: ignore[type-var]
+        for share, done, one in zip(shares, sizes, carried, strict=True):
+            if not findings.get(share.path, one.findings).same(one.findings):
+                raise IrregularError(f"the parts of {share.path} are read in different ways")
+            findings[share.path] = (
+                findings[share.path] + one.findings if share.path in findings else one.findings
+            )
+            survey.add(one.survey)
+            if len(survey.events) > limits.ACTIVITIES:
+                raise IrregularError("too many activities")
+            for pending in one.segments:
+                rows.append(writer.add_segment(pending))
+                sources[rows[-1]["segment"][0].as_py()] = share.source
+            if progress:
+                progress(done, sizes[-1])
+    _join(
+        writer,
+        case_rows.insert(writer.connection, rows, known_ids=False),
+        sources,
+        builder,
+        survey,
+        jobs,
+    )
+    survey.ages_us.clear()
+
+    def tell() -> None:
+        said: set[str] = set()
+        for path, found in findings.items():
+            found.tell(str(path), said)
+
+    return survey, tell
+
+
+def _carry(builder: SegmentBuilder, options: InformedOptions, share: Share) -> _Carried:
+    batches, findings = share.read(options)
+    log = merge(batches)
+    if len(log.case) < 2 * len(log) or log.lengths.max() > limits.CASE_EVENTS:
+        raise IrregularError("the events of a case lie too far apart")
+    # The first and the last case may go on in another share. Alone, they are quick to join.
+    edges = batches[0].table["case"][0], batches[-1].table["case"][-1]
+    at = sorted(set(places(strings([str(edge) for edge in edges]), log.ids).tolist()) - {-1})
+    cuts = sorted({0, len(log), *at, *(place + 1 for place in at)})
+    try:
+        parts = (builder.pending_segments(log.slice(*span)) for span in pairwise(cuts))
+        return _Carried(list(chain.from_iterable(parts)), builder.survey(log), findings)
+    except InputError as error:
+        raise IrregularError(str(error)) from None
+
+
+def _join(
+    writer: Writer,
+    repeated: pa.Table,
+    sources: dict[int, int],
+    builder: SegmentBuilder,
+    survey: Survey,
+    jobs: int,
+) -> None:
+    """Take the cases of the `repeated` rows out of their segments, and store them whole."""
+    repeated = repeated.sort_by("segment")
+    numbers, starts = np.unique(to_numpy(repeated["segment"]), return_index=True)
+    finished = {info.id: info.finished for info in writer.segment_infos()}
+    spans = pairwise([*starts.tolist(), len(repeated)])
+
+    def split(job: tuple[Any, pa.StringArray]) -> tuple[int, Segment | None, EventLog, Survey]:
+        log, number = unpack(job[0]), job[0][0]
+        kept, parts = without(log, job[1]), only(log, job[1])
+        segment = segments.encode(kept, finished[number]) if len(kept) else None
+        return number, segment, parts, builder.survey(parts)
+
+    def taken_out() -> Iterator[Batch]:
+        blobs = (
+            (writer.blob(n), single(repeated["id"][a:b]))
+            for n, (a, b) in zip(numbers.tolist(), spans, strict=True)
+        )
+        for number, segment, parts, surveyed in in_order(split, blobs, jobs):
+            writer.replace_segment(number, segment)
+            survey.withdraw(surveyed)
+            yield Batch(sources[number], parts.to_table())
+
+    with closing(Buckets(taken_out(), writer.folder, jobs, builder.at_us)) as buckets:
+        survey.add(
+            store_logs(
+                writer, builder, range(len(buckets)), buckets.whole, min(jobs, buckets.at_once)
+            )
+        )

@@ -1,0 +1,130 @@
+"""Store rows of `cases` in bulk: in the order of their ids, and as JSON that SQLite cuts up.
+
+In any other order SQLite takes up to five times as long, and bound values need an object for each.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from sqlalchemy import Connection
+
+from cbr.data.columns import single, strings, to_arrow, to_numpy
+from cbr.data.parallel import in_order
+from cbr.data.rawtext import unpack
+
+RUN_ROWS = 100_000
+_SAMPLED = 256  # one id in so many helps to choose the edges of the runs
+_SPECIAL = r'["\\\x00-\x1f]'  # what JSON would have to escape
+_INTO = "INSERT OR FAIL INTO cases (id, start_us, segment, end_us, label, status) "
+_OR_UPDATE = (
+    " ON CONFLICT (id) DO UPDATE SET status = excluded.status, segment = excluded.segment,"
+    " start_us = excluded.start_us, end_us = excluded.end_us, label = excluded.label"
+)
+# A value holds the start, the segment, the end and the label, in cells of these widths.
+_WIDTHS = {"start_us": 20, "segment": 11, "end_us": 20}
+_FROM_JSON = (
+    "SELECT key, CAST(value AS INTEGER), CAST(substr(value, 21, 11) AS INTEGER), {} "
+    "FROM json_each(?) WHERE 1"
+)
+_FINISHED = "CAST(substr(value, 32, 20) AS INTEGER), {}, 'finished'"
+_OPEN = "NULL, {}, 'open'"
+_LABEL = "nullif(substr(value, 52), '')"
+
+
+class _Run(NamedTuple):
+    statements: list[tuple[str, Any]]
+    repeated: pa.Table
+
+
+def insert(connection: Connection, tables: Sequence[pa.Table], known_ids: bool) -> pa.Table:
+    """Store rows of id, start_us, end_us, label and segment. Unless there are `known_ids`, none may
+    be stored yet. Ids that occur more than once are left out; their rows are returned."""
+    tables = [rows for rows in tables if len(rows)]
+    if not tables:
+        return pa.table({"id": strings([]), "segment": pa.nulls(0, pa.int32())})
+    prepare, repeated = partial(_prepared, _OR_UPDATE * known_ids), []
+    for run in in_order(prepare, _ranges(tables), 3):
+        for statement, values in run.statements:
+            connection.exec_driver_sql(statement, values)
+        repeated.append(run.repeated)
+    return pa.concat_tables(repeated)
+
+
+def by_id(rows: pa.Table) -> pa.Table:
+    ids = single(rows["id"])
+    return rows if pc.less(ids[1:], ids[:-1]).true_count == 0 else rows.take(pc.sort_indices(ids))
+
+
+def _ranges(tables: list[pa.Table]) -> Iterator[list[pa.Table]]:
+    """For each range of ids in turn, the tables' rows in it. Each table is sorted by id."""
+    if sum(map(len, tables)) <= RUN_ROWS:
+        yield tables
+        return
+    columns = [single(rows["id"]) for rows in tables]
+    sample = pa.concat_arrays(
+        [ids.take(to_arrow(np.arange(0, len(ids), _SAMPLED))) for ids in columns]
+    )
+    edges = sample.sort().to_pylist()[:: RUN_ROWS // _SAMPLED + 1][1:]
+    runs: list[list[pa.Table]] = [[] for _ in range(len(edges) + 1)]
+    for rows, ids in zip(tables, columns, strict=True):
+        start = 0
+        while start < len(ids):
+            run = bisect_right(edges, ids[start].as_py())
+            stop = (
+                len(ids)
+                if run == len(edges)
+                else bisect_left(ids, edges[run], start, key=lambda one: one.as_py())
+            )
+            runs[run].append(rows.slice(start, stop - start))
+            start = stop
+    yield from filter(None, runs)
+
+
+def _prepared(conflict: str, tables: list[pa.Table]) -> _Run:
+    rows = by_id(pa.concat_tables(tables).combine_chunks())
+    ids = single(rows["id"])
+    same = to_numpy(pc.equal(ids[1:], ids[:-1]))
+    repeated = np.append(same, False) | np.append(False, same)
+    special = to_numpy(pc.match_substring_regex(ids, _SPECIAL)) & ~repeated
+    finished, statements = to_numpy(rows["end_us"].is_valid()), list[tuple[str, Any]]()
+    label = _LABEL if rows["label"].null_count < len(rows) else "NULL"
+    for kind, fields in ((finished, _FINISHED), (~finished, _OPEN)):
+        if len(some := rows.filter(to_arrow(kind & ~special & ~repeated))):
+            select = _FROM_JSON.format(fields.format(label))
+            statements.append((_INTO + select + conflict, (_as_json(some),)))
+    if special.any():
+        values = [
+            (
+                *(row[name] for name in ("id", *_WIDTHS, "label")),
+                "open" if row["end_us"] is None else "finished",
+            )
+            for row in rows.filter(to_arrow(special)).to_pylist()
+        ]
+        statements.append((f"{_INTO}VALUES (?, ?, ?, ?, ?, ?){conflict}", values))
+    return _Run(statements, rows.select(["id", "segment"]).filter(to_arrow(repeated)))
+
+
+def _as_json(rows: pa.Table) -> str:
+    cells = [
+        pc.ascii_rpad(single(rows[name]).cast(pa.string()), width)
+        for name, width in _WIDTHS.items()
+    ]
+    opens, between, closes, nothing = strings([',"', '":"', '"', ""])
+    members = pc.binary_join_element_wise(
+        opens,
+        single(rows["id"]),
+        between,
+        *cells,
+        single(rows["label"]),
+        closes,
+        nothing,
+        null_handling="replace",
+    )
+    return "{" + unpack(members)[1][1:].tobytes().decode() + "}"
