@@ -87,7 +87,6 @@ def load_shares(
 ) -> None:
     """Fill an empty base. Raises `IrregularError` where `load` must do it."""
     writer.expect_bulk()
-    keep_headers(writer, options.memory.headers)
     rules = _adopt(writer, changes, None).rules
     survey, tell = store_shares(writer, shares, options, rules, progress)
     builder = _builder(writer, rules, None)

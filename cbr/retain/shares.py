@@ -6,6 +6,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from copy import deepcopy
 from functools import partial
 from itertools import chain, pairwise
 from pathlib import Path
@@ -17,7 +18,7 @@ import pyarrow as pa
 from cbr.data import limits
 from cbr.data.columns import places, single, strings, to_numpy
 from cbr.data.errors import InputError
-from cbr.data.infer.mapping.memory import InformedOptions
+from cbr.data.infer.mapping.memory import HeaderMemory, InformedOptions
 from cbr.data.log import EventLog
 from cbr.data.merge import Batch
 from cbr.data.merge.events import merge
@@ -36,6 +37,7 @@ from cbr.model.survey import Survey
 
 from .buckets import Buckets
 from .segment_builder import SegmentBuilder, store_logs
+from .settings import keep_headers
 
 PROCESSES_FROM = 4  # cores; on more, threads would queue for the interpreter
 PROCESSES_FROM_BYTES = 256 << 20  # less does not repay starting them
@@ -45,6 +47,7 @@ class _Carried(NamedTuple):
     segments: list[PendingSegment]
     survey: Survey
     findings: Findings
+    memory: HeaderMemory
 
 
 def store_shares(
@@ -65,6 +68,8 @@ def store_shares(
         for share, done, one in zip(shares, sizes, carried, strict=True):
             if not findings.get(share.path, one.findings).same(one.findings):
                 raise IrregularError(f"the parts of {share.path} are read in different ways")
+            if share.path not in findings:
+                keep_headers(writer, one.memory.headers[:1])
             findings[share.path] = (
                 findings[share.path] + one.findings if share.path in findings else one.findings
             )
@@ -95,7 +100,10 @@ def store_shares(
 
 
 def _carry(builder: SegmentBuilder, options: InformedOptions, share: Share) -> _Carried:
+    options = deepcopy(options)  # each share must show for itself how it is read
     batches, findings = share.read(options)
+    if options.memory.products and not builder.rules.has_ends:
+        raise IrregularError("the ends of a recognised export depend on all of it")
     log = merge(batches)
     if len(log.case) < 2 * len(log) or log.lengths.max() > limits.CASE_EVENTS:
         raise IrregularError("the events of a case lie too far apart")
@@ -105,7 +113,9 @@ def _carry(builder: SegmentBuilder, options: InformedOptions, share: Share) -> _
     cuts = sorted({0, len(log), *at, *(place + 1 for place in at)})
     try:
         parts = (builder.pending_segments(log.slice(*span)) for span in pairwise(cuts))
-        return _Carried(list(chain.from_iterable(parts)), builder.survey(log), findings)
+        return _Carried(
+            list(chain.from_iterable(parts)), builder.survey(log), findings, options.memory
+        )
     except InputError as error:
         raise IrregularError(str(error)) from None
 

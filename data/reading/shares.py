@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from copy import deepcopy
 from itertools import pairwise
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -24,7 +23,8 @@ from cbr.data.merge import Batch
 from cbr.data.options import ReadOptions
 from cbr.data.rawtext import count
 from cbr.data.sources.detect import header_of, text_pieces
-from cbr.data.sources.locate import Source, files_in
+from cbr.data.sources.folders import files_in
+from cbr.data.sources.locate import Source
 
 from .notices import Findings
 from .read import read_quietly
@@ -66,7 +66,7 @@ class Share(NamedTuple):
             with self.path.open("rb") as file:
                 stop = _line_start(file, self.stop)
                 file.seek(_line_start(file, self.start))
-                batches, found = read_quietly(Source(str(self.path), pieces), deepcopy(options))
+                batches, found = read_quietly(Source(str(self.path), pieces), options)
         except (InputError, OSError) as error:
             raise IrregularError(str(error)) from None
         if quotes % 2 or not batches or not found[0].in_file_order:

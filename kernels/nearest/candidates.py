@@ -8,6 +8,7 @@ from numba import int64, uint32
 
 from cbr.kernels.gpu import cuda
 
+from .ptx import add_distance, load_four
 from .rows import NO_KEY, NO_RANK, TILE
 
 GROUP = 4  # queries that share each load of a row

@@ -14,6 +14,7 @@ from numba import int32, int64, uint16
 from cbr.kernels.gpu import SIMULATED, cached_kernel, cuda
 
 from .candidates import FOUND, GROUP, box_bound, device, offer, trim
+from .ptx import LANES, warp_min
 from .rows import FAR, NO_KEY, TILE
 
 FAN = 2 if SIMULATED else 32
