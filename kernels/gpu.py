@@ -9,19 +9,37 @@ import numpy as np
 if not hasattr(np, "row_stack"):  # numba-cuda 0.30 uses it, and NumPy 2.5 removed it
     setattr(np, "row_stack", np.vstack)  # noqa: B010
 
-from numba import config, cuda
+from numba import config
+from numba import cuda as _target
 
 SIMULATED = bool(config.ENABLE_CUDASIM)
 
-__all__ = ["SIMULATED", "Recording", "cached_kernel", "capability", "cuda"]
+
+class _Launched:
+    """The simulator puts its own `cuda` into the module of the kernel that it launches, and into no
+    other. So kernels are launched from here, and device functions of any module look here."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(_target, name)
+
+
+cuda: Any = _Launched() if SIMULATED else _target
+
+__all__ = ["SIMULATED", "Recording", "cached_kernel", "capability", "cuda", "kernel"]
 
 
 def capability() -> tuple[int, ...]:
     return (99, 0) if SIMULATED else tuple(cuda.get_current_device().compute_capability)
 
 
+def kernel(function: Callable[..., None]) -> Any:
+    return cuda.jit((lambda *arguments: function(*arguments)) if SIMULATED else function)
+
+
 def cached_kernel(function: Callable[..., None]) -> Any:
-    """Like `cuda.jit`, with the disk cache where a cache folder can be written."""
+    """A kernel, with the disk cache where a cache folder can be written."""
+    if SIMULATED:
+        return kernel(function)
     try:
         return cuda.jit(cache=True)(function)
     except RuntimeError:  # no writable cache folder

@@ -234,7 +234,7 @@ def _allocate_scratch(size: int) -> tuple[Any, Any]:
 def _mapped(shape: int | tuple[int, ...], dtype: type) -> tuple[Any, Any]:
     """Host memory that the device can reach, as the device and as the host see it."""
     mapped = cuda.mapped_array(shape, dtype)
-    return (mapped, mapped) if SIMULATED else (cuda.as_cuda_array(mapped), np.asarray(mapped))
+    return mapped if SIMULATED else cuda.as_cuda_array(mapped), np.asarray(mapped)
 
 
 _scratch = _Growing(_allocate_scratch)

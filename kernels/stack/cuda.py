@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cbr.kernels.gpu import SIMULATED, cuda
+from cbr.kernels.gpu import SIMULATED, cuda, kernel
 
 from .planes import Related, Stack, alpha_plus, blank
 
@@ -45,7 +45,7 @@ def _ones(word: Any) -> Any:
     return np.int64(cuda.popc(word))
 
 
-@cuda.jit
+@kernel
 def _relate(
     planes: Any, model: Any, reference_links: int, relations: Any, tallies: Any, cosine: Any
 ) -> None:
