@@ -67,6 +67,7 @@ class RuleKeywords(CourseKeywords, total=False):
     bounds: str | Sequence[float] | None
     label: str | None
     ignore: Names
+    use: Names
     pause: Names
     show: Names
 

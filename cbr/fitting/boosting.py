@@ -7,16 +7,13 @@ short cases gain no advantage from being the ones that have ended.
 
 from __future__ import annotations
 
-import logging
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cbr.data.columns import Flags, Floats, Ints
-from cbr.data.errors import Message, Option
-from cbr.data.text import listed
 from cbr.kernels.trees import AHEAD, LEAF, TOTAL
-from cbr.measures.features.candidates import candidates, stamped_later
+from cbr.measures.features.candidates import screened
 from cbr.measures.features.effects import Effects, members, mid_rank
 from cbr.measures.features.prefixes import Prefixes, Vocabulary
 from cbr.measures.measure import dormant_after_us
@@ -55,18 +52,7 @@ def learn_survival(sample: Cases) -> Survival:
     past = sample.precedents()
     if np.count_nonzero(past.duration_us) < LEAST_CASES:
         return _NO_TREES
-    vocabulary, features, _ = candidates(past)
-    later = [f for f in features if isinstance(f.of, str) and stamped_later(sample, f.of)]
-    if later:
-        logging.getLogger("cbr").warning(
-            Message(
-                f"{listed([feature.of for feature in later])} may have been filled in "
-                "afterwards: it "
-                "tells open cases from finished ones at their first event; if so, give ",
-                Option("ignore"),
-            )
-        )
-    features = [feature for feature in features if feature not in later]
+    vocabulary, features, _ = screened(sample)
     lives = _Lives(sample, ABANDONED * (dormant_after_us(past) or 0))
     prefixes, rng = Prefixes(lives.cases, vocabulary), np.random.default_rng(0)
     rows, idle_us = lives.moments(rng)

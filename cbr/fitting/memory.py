@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -33,10 +34,13 @@ class MemoryPrecedents(LocalPrecedents):
         self._fits: dict[str, Any] = {}
         self._parts: dict[str, Part] = {}
 
+    @cached_property
+    def sample(self) -> Cases:
+        return sample_of((*self._past, self.open), self.rules)
+
     def fit(self, name: str) -> Any:
         if name not in self._fits:
-            parts = (LEARNERS[name].training_cases(cases) for cases in (*self._past, self.open))
-            self._fits[name] = LEARNERS[name].learn(sample_of(parts, self.rules))
+            self._fits[name] = LEARNERS[name].learn(self.sample)
         return self._fits[name]
 
     def parts(self, measure: str) -> list[tuple[Part, Flags]]:

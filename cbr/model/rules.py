@@ -40,6 +40,7 @@ class Rules:
     )
     label: str | None = _rule(None, "A column of none, minor, moderate or severe.")
     ignore: tuple[str, ...] = _rule((), "A column that must not serve as a feature.")
+    use: tuple[str, ...] = _rule((), "A column that is a feature even if it looks like hindsight.")
     hours: str | None = _rule(
         None,
         "Count only working hours, like 'Mon-Fri 09:00-17:00'; "
@@ -159,6 +160,10 @@ class Rules:
                 Option("end"),
                 " and a ",
                 Option("reopen", "activity"),
+            )
+        if both := set(self.use) & set(self.ignore):
+            raise InputError(
+                f"{min(both)!r} cannot be in both ", Option("use"), " and ", Option("ignore")
             )
         try:
             first, second, third = self.limits

@@ -146,7 +146,7 @@ def check_names(
             logging.getLogger("cbr").warning(warning)
     if given.get("deadline"):
         Deadline.parse(rules, None).check(columns)
-    wanted = [("ignore", name) for name in rules.ignore if given.get("ignore")]
+    wanted = [(r, name) for r in ("ignore", "use") if given.get(r) for name in getattr(rules, r)]
     if rules.label and given.get("label") and finished:
         wanted.append(("label", rules.label))
     for rule, name in wanted:

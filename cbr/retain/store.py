@@ -22,7 +22,7 @@ from cbr.data.parallel import in_order
 from cbr.db.snapshot import SegmentInfo, Snapshot, chunks, unpack
 from cbr.fitting.fits import LEARNERS, fit_name
 from cbr.fitting.memory import MemoryPrecedents
-from cbr.fitting.sample import sample_of
+from cbr.fitting.sample import SAMPLE_CASES, sample_of
 from cbr.measures.measure import Fit
 from cbr.model.cases import Cases
 from cbr.model.clock import FOREVER, now_us
@@ -134,27 +134,28 @@ class SqlitePrecedents(LocalPrecedents):
         return fit_name(name, self.rules)
 
     def _sees_open_segments(self, name: str) -> bool:
-        """A named SLA may have finished with a case that is still open."""
-        return LEARNERS[name].uses_open_cases or bool(self.rules.scope)
+        """A case there may have finished under a named SLA, or by its silence."""
+        rules = self.rules
+        return LEARNERS[name].uses_open_cases or bool(rules.scope or rules.quiet_after)
 
     def fit_key(self, name: str) -> str:
         """Names the fit that `refit` gives."""
         running = [info.stamp for info in self._open if self._sees_open_segments(name)]
         return digest(name, self.rules.shaping(), self._catalogue.finished_digest, running)
 
+    @cached_property
+    def sample(self) -> Cases:
+        at_us = self.snapshot.newest_us(now_us()) or 0
+        logs = (self.snapshot.segment(info.id) for info in self._open)
+        finished = self._each(self._finished, lambda cases, _: cases)
+        running = (Cases.at(log, self.rules, at_us) for log in logs)
+        return sample_of(chain(finished, running), self.rules)
+
     def refit(self, name: str) -> Any:
         if cached := self.cache.read(f"{self.own(name)}.fit", self.fit_key(name)):
             return LEARNERS[name].from_data(cached[0])
-        parts = self._each(self._finished, lambda cases, _: LEARNERS[name].training_cases(cases))
-        if self._sees_open_segments(name):
-            at_us = self.snapshot.newest_us(now_us()) or 0
-            logs = (self.snapshot.segment(info.id) for info in self._open)
-            parts = chain(
-                parts,
-                (LEARNERS[name].training_cases(Cases.at(log, self.rules, at_us)) for log in logs),
-            )
-        sample = sample_of(parts, self.rules)
-        _log.info("fitting %s on %s cases", name, f"{len(sample):,}")
+        sample = self.sample
+        _log.info("fitting %s on %s cases", name, f"{min(len(sample), SAMPLE_CASES):,}")
         fit = LEARNERS[name].learn(sample)
         self.cache.write(f"{self.own(name)}.fit", self.fit_key(name), fit.to_data(), {})
         return fit

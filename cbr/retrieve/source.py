@@ -31,6 +31,10 @@ class PrecedentSource(Protocol):
     def open(self) -> Cases:
         """The cases that were running at the moment."""
 
+    @property
+    def sample(self) -> Cases:
+        """The open and the finished cases that fits learn from."""
+
     def fit(self, name: str) -> Any:
         """The `Fit` of a measure, or for `TREES` the `Survival`."""
 

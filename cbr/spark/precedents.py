@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from cbr.data.columns import among, stable_hash
+from cbr.data.columns import among
 from cbr.data.log import EventLog
 from cbr.db.snapshot import CHUNK_EVENTS, Revision
 from cbr.fitting.fits import LEARNERS, fit_name
-from cbr.fitting.sample import SAMPLE_CASES, sample_of
+from cbr.fitting.sample import bounds_of, merged_hashes, sample_of, smallest_hashes, within
 from cbr.kernels.backends import Backend
 from cbr.kernels.nearest import with_best_twin
 from cbr.measures.encode import EncodedQueries
@@ -106,27 +106,21 @@ class SparkPrecedents:
         for parts in self._parts.values():
             parts.unpersist()
 
-    def _learn(self, name: str) -> dict[str, Any]:
-        """The sample's largest hash is found first, so that no other case travels."""
+    @cached_property
+    def sample(self) -> Cases:
+        """Its largest hashes are found first, so that no other case travels."""
         rules, _, fit_us = self.wanted
-        cases = self._partitions.logs.map(partial(_training_cases, name, rules, fit_us))
-        hashes = cases.map(lambda some: _smallest(stable_hash(some.log.ids)))
-        bound = hashes.treeReduce(lambda a, b: _smallest(np.append(a, b))).max(initial=0)
-        sample = cases.map(lambda some: some.take(stable_hash(some.log.ids) <= bound)).collect()
-        return LEARNERS[name].learn(sample_of(sample, rules)).to_data()
+        cases = self._partitions.logs.map(partial(_seen, rules, fit_us))
+        bounds = bounds_of(cases.map(smallest_hashes).treeReduce(merged_hashes))
+        return sample_of(cases.map(partial(within, bounds=bounds)).collect(), rules)
+
+    def _learn(self, name: str) -> dict[str, Any]:
+        return LEARNERS[name].learn(self.sample).to_data()
 
 
 @carried()
 def _seen(rules: Rules, at_us: int, log: EventLog) -> Cases:
     return Cases.at(log, rules, at_us)
-
-
-def _training_cases(name: str, rules: Rules, at_us: int, log: EventLog) -> Cases:
-    return LEARNERS[name].training_cases(_seen(rules, at_us, log))
-
-
-def _smallest(hashes: Any) -> Any:
-    return np.sort(hashes)[:SAMPLE_CASES]
 
 
 @carried()

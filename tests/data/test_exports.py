@@ -11,7 +11,6 @@ from making import exported
 
 EXPORTS = Path(__file__).parent / "exports"
 EXPECTED = json.loads((EXPORTS / "expected.json").read_text(encoding="utf-8"))
-LEFT_OUT = {"hindsight_on_time.csv", "hindsight_resolution.csv"}
 
 
 def flags(options):
@@ -19,7 +18,7 @@ def flags(options):
     return [f"--{name.replace('_', '-')}={value}" for name, values in pairs for value in values]
 
 
-@pytest.mark.parametrize("name", sorted(EXPECTED.keys() - LEFT_OUT))
+@pytest.mark.parametrize("name", sorted(EXPECTED))
 def test_each_export_gives_its_expected_values(name, base, run):
     wanted = dict(EXPECTED[name])
     del wanted["kind"]

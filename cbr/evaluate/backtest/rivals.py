@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -47,12 +48,12 @@ def elapsed(train: Trial) -> Method:
     return forecast
 
 
-def boosting(train: Trial) -> Method:
+def boosting(train: Trial, barred: Mapping[str, str]) -> Method:
     """A classifier for this deadline, and a regressor for each quantile of the remaining time.
     They see every feature that `learned` may use, and choose their size on held-out cases."""
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
-    design = _Design(train.cases, bool(train.moments.idle_us.any()))
+    design = _Design(train.cases, barred, bool(train.moments.idle_us.any()))
     x = design.matrix(train)
     held = np.random.default_rng(0).random(len(train.cases))[train.case] < 0.2
 
@@ -88,9 +89,9 @@ def boosting(train: Trial) -> Method:
 class _Design:
     """Features as a matrix. A category is its rank by frequency, with the rare ones pooled."""
 
-    def __init__(self, history: Cases, idle: bool) -> None:
+    def __init__(self, history: Cases, barred: Mapping[str, str], idle: bool) -> None:
         self._idle = idle
-        self.vocabulary, self.features, _ = candidates(history)
+        self.vocabulary, self.features, _ = candidates(history, barred)
         prefixes = Prefixes(history, self.vocabulary)
         self.categorical = [j for j, f in enumerate(self.features) if f.kind in CATEGORIES]
         self._ranks = {}

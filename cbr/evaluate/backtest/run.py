@@ -25,7 +25,7 @@ from cbr.data.text import quoted
 from cbr.fitting.boosting import LEAST_CASES
 from cbr.fitting.memory import MemoryPrecedents
 from cbr.kernels.backends import Backend, require
-from cbr.measures.features.candidates import tracking
+from cbr.measures.features.hindsight import HINDSIGHT, foretelling
 from cbr.measures.measure import Measure
 from cbr.measures.registry import LEARNED, MEASURES
 from cbr.model.conditions import known_column
@@ -40,9 +40,10 @@ from .figures import Figures
 from .outlook import check_outlook
 from .protocol import Estimates, Method, Split, Trial, split
 from .report import to_html
-from .scores import score
+from .scores import Scores, score
 
 SUSPECT = 0.85  # an attribute that orders this share of the pairs of cases by duration
+TOO_GOOD = 0.97  # an AUC, at the first events or at all
 FEW_CASES = 30
 _log = logging.getLogger("cbr")
 
@@ -95,9 +96,11 @@ def backtest(
     deadline.check_values(deadline.values(log), strict=True)
     past = split(log, rules)
     history, trials = MemoryPrecedents([past.known], rules), past.trials(queries)
-    warnings = _doubts(past, trials["at_events"].test) + _hindsight(past, history)
+    warnings = _doubts(past, trials["at_events"].test)
     for warning in warnings:
         _log.warning("%s", warning)
+    left_out = history.fit(LEARNED.name).left_out
+    barred = {name: why for name, why in left_out.items() if why.startswith(HINDSIGHT)}
     scores: dict[str, Any] = {}
     for kind, (train, test, watch) in trials.items():
         _log.info("asking each method %s", kind.replace("_", " "))
@@ -105,11 +108,16 @@ def backtest(
         methods: dict[str, Method] = {
             name: partial(_ask, history, one, backend, naive) for name, one in MEASURES.items()
         }
-        methods |= {"elapsed": naive, "boosting": rivals.boosting(train)}
+        methods |= {"elapsed": naive, "boosting": rivals.boosting(train, barred)}
         scores[kind] = {
             name: score(test, method(test), watch, method(watch).p_late, alert_at)
             for name, method in methods.items()
         }
+    suspects = _suspects(past, history, scores["at_events"])
+    for warning in suspects:
+        _log.warning("%s", warning)
+    warnings += [f"{quoted(n)} looks like {why}, and was left out" for n, why in barred.items()]
+    warnings += suspects
     return Backtest(
         **scores,
         cutoff=moment(past.cutoff_us),
@@ -163,17 +171,26 @@ def _doubts(past: Split, trial: Trial) -> list[str]:
     return doubts
 
 
-def _hindsight(past: Split, history: MemoryPrecedents) -> list[str]:
+def _suspects(past: Split, history: MemoryPrecedents, scores: dict[str, Scores]) -> list[str]:
+    """Columns in use that know too much, and the likeliest one if the scores are too good."""
     fit, cases = history.fit(LEARNED.name), past.known.precedents()
-    found = [
-        f"{quoted(name)} looks like {reason}, and was left out"
-        for name, reason in fit.left_out.items()
-        if reason.startswith("hindsight")
+    kinds = {f.of: f.kind for f in fit.features if f.kind in ("number", "category")}
+    shares = {name: foretelling(cases, name) for name in kinds}
+    advice = "from the first event on it orders {:.0%} of case pairs by duration; "
+    advice += "if it is filled in later, ignore it"
+    aucs = [scores[name].auc for name in (LEARNED.name, "boosting")]
+    best = max(auc or 0 for auc in (*aucs, scores[LEARNED.name].earliness[0]))
+    if best > TOO_GOOD:
+        said, weights = f"an AUC of {best:.3f} looks too good to be true", fit.importance()
+        suspect = max(shares, key=lambda n: (shares[n] - 0.5) * weights.get(n, 0), default=None)
+        if suspect and shares[suspect] > 0.7:
+            return [
+                f"{said}, and {quoted(suspect)} like hindsight: {advice.format(shares[suspect])}"
+            ]
+        if weights:
+            return [f"{said}; is {quoted(next(iter(weights)))}, the chief feature, known in time?"]
+    return [
+        f"{quoted(name)} looks like hindsight: {advice.format(share)}"
+        for name, share in shares.items()
+        if share > SUSPECT and kinds[name] == "number"
     ]
-    for name in (feature.of for feature in fit.features if feature.kind == "number"):
-        if (share := tracking(cases, name)) > SUSPECT:
-            found.append(
-                f"{quoted(name)} looks like hindsight: from the first event on it orders "
-                f"{share:.0%} of case pairs by duration; if it is filled in later, ignore it"
-            )
-    return found

@@ -1,6 +1,8 @@
-"""What an attribute's text holds: numbers, as people write them, or dates."""
+"""What an attribute's text holds: numbers, as people write them, dates, or prose."""
 
 from __future__ import annotations
+
+import re
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +11,9 @@ import pyarrow.compute as pc
 from cbr.data.columns import Flags, Floats, to_arrow, to_numpy
 from cbr.data.infer.attributes import AFTER, BEFORE
 from cbr.data.infer.missing import is_missing, is_no_time
+from cbr.data.infer.times import parse_times
+from cbr.data.infer.zones import DAY
+from cbr.data.log import EventLog
 
 MISSING = -1e300  # sorts before every number
 _PLAIN = r"^[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d{1,2})?$"
@@ -16,6 +21,17 @@ _GROUPED = "[1-9]\\d{0,2}((,\\d\\d)*(,\\d{3})+|([ '\u2019]\\d{3})+)"
 _WITH_POINT = rf"{BEFORE}(0|[1-9]\d*|{_GROUPED})(\.\d+)?{AFTER}"
 _WITH_COMMA = rf"{BEFORE}((0|[1-9]\d*|[1-9]\d{{0,2}}([. ]\d{{3}})+),\d+){AFTER}"
 _DATE = r"^\d{4}-\d\d-\d\d|^\d\d?[./]\d\d?[./]\d{2,4}"
+_ISO_DATE = r"^(19[89]|20[0-8])\d-\d\d-\d\d"  # as loading writes them, and no placeholder
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+
+
+def name_words(name: str) -> str:
+    """`OnTime_Status` as `on time status`."""
+    return re.sub(r"[\W_]+", " ", re.sub(r"([a-z])([A-Z])", r"\1 \2", name)).lower().strip()
+
+
+def used_values(log: EventLog, name: str) -> pa.StringArray:
+    return log.names(name).take(to_arrow(np.flatnonzero(np.bincount(log.codes(name) + 1)[1:])))
 
 
 def numbers(values: pa.StringArray) -> tuple[Floats, Flags]:
@@ -43,6 +59,23 @@ def are_numbers(values: pa.StringArray) -> bool:
 def are_dates(values: pa.StringArray) -> bool:
     found = _matches(values, _DATE)
     return bool(found.any() and (found | is_no_time(values)).all())
+
+
+def dates_us(values: pa.StringArray, zone: str) -> Floats:
+    """Each value by itself, so that no other can change it. A date alone is that day's end."""
+    result, found = np.full(len(values), MISSING), _matches(values, _ISO_DATE)
+    days = to_numpy(pc.binary_length(values)) == len("2024-05-06")
+    for some, more_us in ((found & days, DAY), (found & ~days, 0)):
+        if some.any():
+            times = parse_times(values.filter(to_arrow(some)), zone, strict=False)
+            result[some] = np.where(to_numpy(times.is_valid()), to_numpy(times) + more_us, MISSING)
+    return result
+
+
+def is_prose(values: pa.StringArray) -> bool:
+    """Whether many of these distinct values have several words."""
+    several = rf"\pL\pL\pM*[^\pL\pM].*\pL\pL|[{UNSPACED}]{{4}}"
+    return len(values) >= 20 and _matches(values, f"(?s){several}").mean() > 0.5
 
 
 def _matches(values: pa.StringArray, pattern: str) -> Flags:

@@ -9,7 +9,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from cbr.data.columns import Codes, Flags, Floats, Ints
-from cbr.measures.features.candidates import candidates
+from cbr.measures.features.candidates import screened
 from cbr.measures.features.effects import Effects, mid_rank
 from cbr.measures.features.prefixes import Prefixes
 from cbr.measures.measure import Bytes, dormant_after_us
@@ -25,7 +25,9 @@ LEAF = 20
 
 
 def learn_weights(sample: Cases) -> Learned:
-    vocabulary, features, left_out = candidates(sample)
+    """Open cases only help to tell which columns are hindsight."""
+    vocabulary, features, left_out = screened(sample)
+    sample = sample.precedents()
     prefixes, past = Prefixes(sample, vocabulary), Past.of(sample)
     case = sample.log.case[past.rows]
     partition = _partition(prefixes.step[past.rows], case, len(vocabulary.steps))

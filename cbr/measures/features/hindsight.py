@@ -1,0 +1,208 @@
+"""Find the columns that were filled in afterwards, from what cases show at their first event.
+
+The evidence is in the stored events. A name, or a row that is a snapshot, lowers the bar.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from functools import cached_property
+
+import numpy as np
+
+from cbr.data.columns import Flags, Floats, Ints, to_arrow
+from cbr.data.infer.missing import is_missing
+from cbr.data.infer.roles import column_named
+from cbr.data.merge import is_snapshot
+from cbr.model.cases import Cases
+from cbr.model.rules import CLASSES
+
+from .values import MISSING, are_dates, are_numbers, dates_us, name_words, numbers, used_values
+
+HINDSIGHT = "hindsight"  # begins each reason
+MOST_CASES = 4000  # finished, and as many open
+BY_CHANCE = 0.001
+FEW = 5
+_OUTCOME = re.compile(
+    r"variant|duration|outcome|\b(label|remaining|closed|resolved|end|enddate|late|delayed"
+    r"|overdue|breach(ed)?|throughput|cycle time|on ?time|(made|met|within|missed) sla|sla met)\b"
+)
+_HINT = re.compile(
+    r"\b(resolution|status|state|result|clos(e|ure|ing)|solved|completed?|completion|finished"
+    r"|actual|final|spent|satisfaction|csat|fix|root cause|reopens?|reopened)\b"
+)
+# What is agreed beforehand may well decide how long a case takes.
+_AGREED = re.compile(
+    r"\b(prio\w*|severity|urgency|impact|due\w*|deadline|target|planned|promised|estimated?)\b"
+)
+
+
+def hindsight(sample: Cases, skipped: Collection[str] = ()) -> dict[str, str]:
+    """Such columns, each with its reason. `--use` and `--ignore` put a column beyond question."""
+    rules, names = sample.rules, ["resource", *sorted(sample.log.attributes)]
+    settled = {column_named(one, names) for one in (*rules.use, *rules.ignore, rules.label) if one}
+    place = np.where(sample.finished, sample.finished.cumsum(), (~sample.finished).cumsum())
+    evidence = _Evidence(sample.take(place <= MOST_CASES))
+    reasons = {name: evidence.against(name) for name in names if name not in {*settled, *skipped}}
+    return {name: reason for name, reason in reasons.items() if reason}
+
+
+def foretelling(past: Cases, name: str) -> float:
+    """How well a column's first value alone orders finished cases by duration: 0.5 to 1."""
+    return _Evidence(past).foretelling(name)
+
+
+def agreement(values: Floats, duration_us: Ints | Floats) -> float:
+    """Among pairs that differ in both, the share that the values put in the durations' order, or
+    in its reverse: from 0.5 for no relation to 1. Pairs are fixed, so that this is repeatable."""
+    alike = unlike = 0
+    for shift in range(1, min(len(values), 9)):
+        sign = np.sign(values - np.roll(values, shift))
+        sign *= np.sign(duration_us - np.roll(duration_us, shift))
+        alike, unlike = alike + int((sign > 0).sum()), unlike + int((sign < 0).sum())
+    return max(alike, unlike) / (alike + unlike) if alike + unlike >= 100 else 0.5
+
+
+class _Evidence:
+    def __init__(self, cases: Cases) -> None:
+        self.cases, self.log, self.ended = cases, cases.log, cases.finished
+        self.duration_us = cases.duration_us[self.ended]
+        self.snapshot = bool(len(cases)) and is_snapshot(cases.log).mean() > 0.5
+
+    def against(self, name: str) -> str | None:
+        words, values = name_words(name), used_values(self.log, name)
+        if not len(values) or not self.ended.any():
+            return None
+        agreed = bool(_AGREED.search(words))
+        is_class = words == "delay" and set(values.to_pylist()) <= set(CLASSES)
+        if is_class or (_OUTCOME.search(words) and not (agreed and are_dates(values))):
+            return f"{HINDSIGHT}, by its name"
+        hinted, first = bool(_HINT.search(words)) and not agreed, self._first(name)
+        strict = (hinted or self.snapshot) and not agreed
+        how = self._while_open(first, strict)
+        if how == "empty" or (how and not agreed and not are_dates(values)):
+            return f"{HINDSIGHT}: it is {how} while cases are open"
+        if not agreed:
+            if self._tracking(name) > (0.9 if strict else 0.97):
+                return f"{HINDSIGHT}: it tracks the duration"
+            if self._is_verdict(first[self.ended], strict):
+                return f"{HINDSIGHT}: it tells the outcome from the first event"
+        # A suspicious name is cleared by values that change as cases go on, or by open cases.
+        if hinted and len(values) > 1 and (first >= 0).any():
+            stamped = (self.log.latest(name)[self.cases.last] == first)[first >= 0].mean() > 0.95
+            if stamped and (self.snapshot or (~self.ended).sum() < 2 * FEW):
+                return f"{HINDSIGHT}, by its name"
+        return None
+
+    def foretelling(self, name: str) -> float:
+        first = self._first(name)[self.ended] + 1
+        counts = np.bincount(first)
+        if np.count_nonzero(counts) > max(2, len(first) / 20):
+            return self._tracking(name)
+        means = np.bincount(first, np.log1p(self.duration_us)) / np.maximum(counts, 1)
+        return agreement(means[first], self.duration_us)
+
+    def _first(self, name: str) -> Ints:
+        """Each case's first code; -1 for nothing, and for words like NA."""
+        codes = self.log.codes(name)[self.cases.first].astype(np.int64)
+        used = np.unique(codes[codes >= 0])
+        blank = used[is_missing(self.log.names(name).take(to_arrow(used)))]
+        return np.where(np.isin(codes, blank), -1, codes)
+
+    def _while_open(self, first: Ints, strict: bool) -> str | None:
+        """Long cases are the likelier to be open, so finished ones count by their duration."""
+        from scipy.special import bdtrc
+
+        running, ended = first[~self.ended], first[self.ended]
+        if not len(running) or len(ended) < 2 * FEW:
+            return None
+
+        def is_odd(values: Ints, least: float, usual: float) -> bool:
+            count, alike = int(np.isin(running, values).sum()), np.isin(ended, values)
+            share = max(np.average(alike, weights=self.duration_us + 1), 1 / len(ended))
+            chance = bdtrc(count - 1, len(running), share)
+            rare = chance < BY_CHANCE * (50 if strict else 1)
+            return bool(count >= least * len(running) and share <= usual and rare)
+
+        empty, blank = float((running < 0).mean()), np.array([-1])
+        if is_odd(blank, 0.95, 0.8) or (strict and is_odd(blank, 0.3, 2 * empty - 1 + 0.2)):
+            return "empty"
+        values, counts = np.unique(running, return_counts=True)
+        commonest = values[np.argsort(-counts, kind="stable")[:FEW]]
+        # Values that a few cases share, as in a column of dates or of names, are new by nature.
+        commonest = commonest[np.sort(counts)[::-1][:FEW] >= min(3, len(running))]
+        foreign = commonest[[(ended == value).mean() < 0.005 for value in commonest]]
+        if len(running) >= 3 and is_odd(foreign, 0.25 if strict else 0.5, 0.1):
+            return "different"
+        return "different" if len(running) >= 2 * FEW and is_odd(commonest[:1], 0.99, 0.7) else None
+
+    def _amounts(self, name: str) -> Floats:
+        """Each finished case's first value: a number, or the time from its start to a date."""
+        first, rows = self._first(name)[self.ended], self.cases.first[self.ended]
+        used, place = np.unique(first[first >= 0], return_inverse=True)
+        values, found = self.log.names(name).take(to_arrow(used)), np.full(len(first), MISSING)
+        if are_numbers(values):
+            found[first >= 0] = numbers(values)[0][place]
+        elif are_dates(values):
+            found[first >= 0] = dates_us(values, self.cases.rules.zone)[place]
+            found = np.where(found == MISSING, MISSING, found - self.log.time_us[rows])
+        return found
+
+    def _tracking(self, name: str) -> float:
+        amounts = self._amounts(name)
+        known = amounts != MISSING
+        if len(np.unique(amounts[known])) < FEW:
+            return 0.5
+        wall_us = self.log.time_us[self.cases.last] - self.log.time_us[self.cases.first]
+        return max(
+            agreement(amounts[known], took_us[known])
+            for took_us in (self.duration_us, wall_us[self.ended])
+        )
+
+    @cached_property
+    def _terms(self) -> list[tuple[Ints, Floats]]:
+        """Ways in which a deadline may be set: groups of cases that share one, and their times."""
+        took_us, alike = self.duration_us.astype(np.float64), np.zeros(self.ended.sum(), np.int64)
+        terms = [(alike, took_us)]
+        for name in [n for n in sorted(self.log.attributes) if _AGREED.search(name_words(n))][:FEW]:
+            first = self._first(name)[self.ended]
+            if len(np.unique(first)) <= 2 * FEW:
+                terms.append((first, took_us))
+            elif (allowed := self._amounts(name)).max() > 0:
+                terms.append((np.where(allowed > 0, 0, -2), took_us / np.maximum(allowed, 1e-9)))
+        return terms
+
+    def _is_verdict(self, first: Ints, strict: bool) -> bool:
+        """Whether a few values say on which side of some deadline each case ended."""
+        values, counts = np.unique(first, return_counts=True)
+        if not 2 <= len(values) <= FEW:
+            return False
+        for value in values[(counts >= FEW) & (counts <= len(first) - FEW)]:
+            for group, took in self._terms:
+                cuts = [
+                    _cut(took[group == one], first[group == one] == value)
+                    for one in np.unique(group[group > -2])
+                ]
+                wrong, rarer, gaps = np.sum(cuts, axis=0)
+                is_cut = rarer >= 2 * FEW and wrong <= rarer * (0.1 if strict else 0.03)
+                if is_cut and (strict or not gaps):
+                    return True
+        return False
+
+
+def _cut(took: Floats, flagged: Flags) -> tuple[int, int, bool]:
+    """At the best threshold: the cases on its wrong side, those of the rarer kind, and whether it
+    lies in a gap. A deadline cuts through the thick of the cases; two kinds of work lie apart."""
+    order = np.argsort(took, kind="stable")
+    took, flagged, count = took[order], flagged[order], len(took)
+    rarer = int(min(flagged.sum(), count - flagged.sum()))
+    places = np.flatnonzero(np.diff(took)) + 1
+    if not rarer or not len(places):
+        return rarer, rarer, False
+    wrong = 2 * flagged.cumsum()[places - 1] - places + count - flagged.sum()
+    wrong = np.minimum(wrong, count - wrong)
+    at = int(places[wrong.argmin()])
+    near = max(2 * FEW, rarer // 4)
+    below, above = np.unique(took[:at])[-near:], np.unique(took[at:])[:near]
+    return int(wrong.min()), rarer, bool(above[0] - below[-1] > min(np.ptp(below), np.ptp(above)))
