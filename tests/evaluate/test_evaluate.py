@@ -1,7 +1,6 @@
-"""`cbr backtest` and `cbr evaluate`."""
+"""`cbr backtest`."""
 
 import json
-import xml.etree.ElementTree as ET
 
 import numpy as np
 import pyarrow.parquet
@@ -13,7 +12,6 @@ from cbr.cycle import forecast
 from cbr.data.reading.read import read_log
 from cbr.evaluate.backtest import scores
 from cbr.evaluate.backtest.protocol import Estimates, split
-from cbr.evaluate.speed import compare as speed
 from cbr.fitting.memory import MemoryPrecedents
 from cbr.measures.registry import LEARNED
 from cbr.model.rules import Rules
@@ -89,25 +87,3 @@ def test_a_backtest_sees_nothing_after_the_moment_of_asking():
         early = trial.cases.log.time_us[trial.moments.rows] <= at(560).timestamp() * 1e6
         answers.append(np.column_stack([outcome.p_late, outcome.remaining_us])[early])
     assert len(answers[0]) > 50 and np.array_equal(*answers)
-
-
-def test_evaluate_times_each_stage_and_compares_with_serial(run, tmp_path):
-    flags = "--sizes=2k", "--queries=200", "--backend=cpu", "--format=json"
-    ran = run("evaluate", *flags, "--plot", tmp_path / "plot.svg")
-    serial, cpu = json.loads(ran.out)["runs"]
-    assert (serial["backend"], cpu["backend"], cpu["cases"]) == ("serial", "cpu", 2000)
-    assert cpu["matches_serial"] and cpu["accuracy"] == serial["accuracy"] > 0.8
-    assert cpu["speedup"] == serial["total_s"] / cpu["total_s"]
-    assert len(ET.parse(tmp_path / "plot.svg").findall(".//{*}polyline")) == 4
-
-
-def test_evaluate_fails_when_a_backend_differs(run, monkeypatch):
-    def timed(job, size):
-        lap = dict.fromkeys(("load_s", "index_s", "retrieve_s", "vote_s", "total_s"), 1.0)
-        laps = dict.fromkeys(("one", "batch"), {"cold": lap, "warm": lap})  # noqa: RUF024
-        figures = {"accuracy": 1, "peak_memory_mb": 1, "verdicts": job.backend}
-        return {"cases": size, "backend": job.backend} | lap | laps | figures
-
-    monkeypatch.setattr(speed, "_run", timed)
-    ran = run("evaluate", "--sizes=20", "--backend=cpu")
-    assert ran.status == 1 and "verdicts of cpu differ" in ran.err

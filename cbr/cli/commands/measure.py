@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import signal
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -80,23 +81,44 @@ def backtest(
             print_table(headers, rows, right=headers[1:])
 
 
+@with_rules
+@with_reading
 def evaluate(
+    logs: Annotated[
+        list[str] | None, typer.Argument(metavar="[LOG...]", help="Default: generated orders.")
+    ] = None,
+    *,
     sizes: Annotated[
         str | None, typer.Option(help="Numbers of cases, like 1000,100k,10M. Default: 20 to 1M.")
     ] = None,
-    queries: Annotated[int, typer.Option(help="Unseen orders in the batch.")] = 1000,
+    queries: Annotated[int, typer.Option(help="Cases in the batch.")] = 1000,
     plot: Annotated[Path | None, typer.Option(help="Write a log-log plot, as .svg.")] = None,
     spark: SparkFlag = None,
     backend: BackendFlag = Backends.auto,
     form: ReportFlag = ReportFormat.table,
+    config: ConfigFlag = None,
+    reading: dict[str, Any],
+    rules: dict[str, Any],
 ) -> None:
     """Time the whole cycle on each backend, against serial. Exits 1 if any verdict differs."""
     check_out("--plot", plot, (".svg",))
     wanted = compare.SIZES if sizes is None else list(map(_size, sizes.split(",")))
-    found = compare.evaluate(wanted, queries, backend.value, spark)
-    if plot:
-        write_text(plot, found.to_svg())
-    print_json(found) if form == ReportFormat.json else _print_runs(found)
+    if logs and sizes:
+        raise cbr.InputError("--sizes is for generated orders: leave it out with a LOG")
+    if not logs and (reading or rules):
+        raise cbr.InputError("rules and options for reading are for a LOG: name one")
+    options, found = {**reading, **rules, "config": config}, None
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        for so_far in compare.evaluate(wanted, queries, backend.value, spark, logs or (), options):
+            found = so_far
+    finally:  # what has finished may have taken many minutes
+        signal.signal(signal.SIGTERM, before)
+        if found:
+            print_json(found) if form == ReportFormat.json else _print_runs(found)
+        if found and plot:
+            write_text(plot, found.to_svg())
+    assert found
     for run in (differing := [run for run in found.runs if not run["matches_serial"]]):
         complain(
             f"at {run['cases']:,} cases, the verdicts of {run['backend']} differ from serial's"
@@ -120,16 +142,26 @@ def _print_runs(found: Any) -> None:
         times = [_seconds(run[f"{stage}_s"]) for stage in stages]
         memory = f"{run['peak_memory_mb']:,.0f}" if run["peak_memory_mb"] else "-"
         same = "yes" if run["matches_serial"] else "NO"
-        whole.append(
-            [*names, *times, f"{run['speedup']:.2f}x", memory, f"{run['accuracy']:.1%}", same]
-        )
+        ratios = _ratio(run["speedup"]), _ratio(run["parallel_speedup"])
+        whole.append([*names, *times, *ratios, memory, same])
         laps = [
             run[size][heat]["total_s"] for size in ("one", "batch") for heat in ("cold", "warm")
         ]
-        parts.append([*names, *map(_seconds, laps), f"{run['retrieve_speedup']:.1f}x"])
+        ratios = _ratio(run["retrieve_speedup"]), _ratio(run["parallel_retrieve_speedup"])
+        parts.append([*names, *map(_seconds, laps), *ratios])
     for headers, rows in [
-        ([*stages, "speed-up", "peak MB", "accuracy", "as serial"], whole),
-        (["one, cold", "one, warm", "batch, cold", "batch, warm", "retrieval speed-up"], parts),
+        ([*stages, "speed-up", "over one thread", "peak MB", "as serial"], whole),
+        (
+            [
+                "one, cold",
+                "one, warm",
+                "batch, cold",
+                "batch, warm",
+                "retrieval speed-up",
+                "over one thread",
+            ],
+            parts,
+        ),
     ]:
         say()
         print_table(["cases", "backend", *headers], rows, right=["cases", *headers])
@@ -137,6 +169,26 @@ def _print_runs(found: Any) -> None:
     for name, sizes in found.break_even.items():
         total, retrieve = (f"from {n:,} cases" if n else "at no size here" for n in sizes.values())
         say(f"{name} breaks even with serial {total}; in retrieval, {retrieve}.")
+    if found.accuracy:
+        _print_accuracy(found.accuracy)
+
+
+def _print_accuracy(rows: list[dict[str, Any]]) -> None:
+    say()
+    say("How often the class is right. A finished case's class mostly follows from its duration;")
+    say("a running one is cut after any event but its last. No case is its own precedent.")
+    say()
+    shares = {"accuracy": "accuracy", "duration_alone": "15-NN on duration", "majority": "majority"}
+    cells = [
+        [f"{row['cases']:,}", row["asked"], row["measure"]]
+        + ["-" if row[name] is None else f"{row[name]:.1%}" for name in shares]
+        for row in rows
+    ]
+    print_table(["cases", "asked", "measure", *shares.values()], cells, ["cases", *shares.values()])
+
+
+def _ratio(ratio: float | None) -> str:
+    return "-" if ratio is None else f"{ratio:.2f}x"
 
 
 def _seconds(time_s: float) -> str:

@@ -1,31 +1,40 @@
-"""`evaluate`: the whole cycle on retail orders, on each backend, against the serial baseline."""
+"""`evaluate`: the whole cycle on orders or on a log, on each backend, against serial."""
 
 from __future__ import annotations
 
 import json
 import logging
 import os
+import pickle
 import platform
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from math import ceil, floor, log10
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+from cbr.api.base import CaseBase
 from cbr.api.samples import generate
 from cbr.data.errors import InputError, Option
+from cbr.data.reading.read import read_log
+from cbr.data.samples import retail
+from cbr.db.snapshot import reading
 from cbr.evaluate.chart import Axis, chart, side_by_side
 from cbr.kernels.backends import Backend, BackendError, gpu_name, has_cuda, require
 from cbr.kernels.threads import threads
+from cbr.retain.store import SqliteStore
+from cbr.retrieve.cache import Cache
 
+from .accuracy import accuracy, some_finished
 from .timed_run import Job
 
 SIZES = (20, 1000, 10_000, 100_000, 1_000_000)
 FILES = 16
 MOST_QUERIES = 10_000
+ONE_THREAD = "one-thread"  # the algorithm of `cpu`, which skips tiles, without its threads
 _ONE_CORE = dict.fromkeys(("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "LOKY_MAX_CPU_COUNT"), "1")
 _log = logging.getLogger("cbr")
 
@@ -38,6 +47,7 @@ class Evaluation:
     break_even: dict[str, dict[str, int | None]]
     queries: int
     machine: str
+    accuracy: list[dict[str, Any]]
 
     def to_svg(self) -> str:
         titles = {
@@ -60,8 +70,13 @@ def evaluate(
     queries: int = 1000,
     backend: Backend = "auto",
     spark: str | None = None,
-) -> Evaluation:
-    """Serial always runs. Beside it runs the backend named, or for `auto` each that can."""
+    logs: Sequence[str] = (),
+    options: Mapping[str, Any] | None = None,
+) -> Iterator[Evaluation]:
+    """What is known after each run: on orders of these sizes, or else on `logs` with `options`.
+
+    Serial always runs. Beside it runs the backend named, or for `auto` each that can.
+    """
     require(backend)
     if not sizes or min(sizes) < 1 or not 1 <= queries <= MOST_QUERIES:
         raise InputError(
@@ -71,55 +86,100 @@ def evaluate(
             Option("queries"),
             f" from 1 to {MOST_QUERIES:,}",
         )
-    others: list[Backend] = [backend] if backend != "auto" else ["cpu"]
-    others += ["cuda"] if backend == "auto" and has_cuda() else []
-    backends: list[Backend] = ["serial", *(other for other in others if other != "serial")]
+    if "-" in logs:
+        raise InputError("each run reads the log anew: name a file, and not standard input")
+    names: list[str] = ["serial", "cpu" if backend == "auto" else backend]
+    names += ["cuda"] if backend == "auto" and has_cuda() else []
+    names = list(dict.fromkeys([*names, *["spark"] * bool(spark)]))
+    names += [ONE_THREAD] if backend != "serial" else []
+    machine = f"{platform.machine()}, {threads()} cores" + _gpu("cuda" in names)
+    found = Evaluation([], {}, queries, machine, [])
+    for size in [0] if logs else sorted(set(sizes)):
+        with tempfile.TemporaryDirectory(prefix="cbr-evaluate-") as name:
+            folder = Path(name)
+            job, size = (
+                _on_log(folder, logs, dict(options or {}), queries)
+                if logs
+                else (_on_orders(folder, size, queries), size)
+            )
+            if not found.runs:
+                _compile(folder / "first", names)
+            _log.info("%s cases", f"{size:,}")
+            runs: list[dict[str, Any]] = []
+            earlier, found = found.runs, replace(found, queries=len(job.queries))
+            for one in names:
+                runs.append(_run(_as(one, job, spark), one, size))
+                every = earlier + _compared(runs)
+                yield (found := replace(found, runs=every, break_even=_break_evens(every)))
+            rows = [{"cases": size, **row} for row in _accuracy(job, not logs)]
+            yield (found := replace(found, accuracy=found.accuracy + rows))
+
+
+def _on_orders(folder: Path, size: int, queries: int) -> Job:
+    generate(folder / "history", size, files=min(size, FILES))
+    asked = read_log(generate(folder / "queries.csv", queries, seed=1))
+    rules = {"end": retail.END, "label": retail.LABEL}
+    return Job([str(folder / "history")], rules, asked, str(folder / "base.db"), "auto")
+
+
+def _on_log(
+    folder: Path, logs: Sequence[str], options: dict[str, Any], queries: int
+) -> tuple[Job, int]:
+    base = CaseBase(folder / "base.db")
+    counts = base.load(*logs, **options)
+    with reading(base.path) as snapshot:
+        asked = some_finished(SqliteStore(snapshot, Cache(None)), queries)
+    if len(asked) < 2 <= queries or not len(asked):
+        raise InputError("the log has too few finished cases to leave one out: see ", Option("end"))
+    return Job(logs, options, asked, str(base.path), "auto"), counts.cases
+
+
+def _compile(folder: Path, names: list[str]) -> None:
     _log.info("compiling the kernels, so that no run pays for that")
-    _at_size(300, 64, backends, None)
-    runs = []
-    for size in sorted(set(sizes)):
-        _log.info("%s cases", f"{size:,}")
-        runs += _at_size(size, queries, backends, spark)
-    break_even = {
-        name: {
-            "total": _break_even(runs, name, "speedup"),
-            "retrieve": _break_even(runs, name, "retrieve_speedup"),
-        }
-        for name in [*backends[1:], *(["spark"] if spark else [])]
-    }
-    machine = f"{platform.machine()}, {threads()} cores" + _gpu("cuda" in backends)
-    return Evaluation(runs, break_even, queries, machine)
+    folder.mkdir()
+    job = _on_orders(folder, 300, 256)
+    for name in names:
+        if name not in ("spark", ONE_THREAD):
+            _run(_as(name, job, None), name, 300)
 
 
-def _at_size(size: int, queries: int, backends: list[Backend], spark: str | None) -> list[Any]:
-    with tempfile.TemporaryDirectory(prefix="cbr-evaluate-") as name:
-        history, asked = Path(name, "history"), Path(name, "queries.csv")
-        generate(history, size, files=min(size, FILES))
-        generate(asked, queries, seed=1)
-        job, runs = Job(str(history), str(asked), "", "auto"), []
-        for backend in backends:
-            with tempfile.TemporaryDirectory(dir=name) as folder:
-                runs.append(_run(job._replace(base=f"{folder}/base.db", backend=backend), size))
-        if spark:
-            runs.append(_run(job._replace(spark=spark), size))
-    serial = runs[0].copy()
-    for run in runs:
+def _as(name: str, job: Job, spark: str | None) -> Job:
+    """The job of that run. One with a base starts without."""
+    if name == "spark":
+        return job._replace(spark=spark)
+    Cache(Path(job.base)).clear()
+    Path(job.base).unlink(missing_ok=True)
+    return job._replace(backend=cast(Backend, "cpu" if name == ONE_THREAD else name))
+
+
+def _accuracy(job: Job, unseen: bool) -> list[dict[str, Any]]:
+    with reading(base := Path(job.base)) as snapshot:
+        return accuracy(SqliteStore(snapshot, Cache(base)), job.queries, unseen)
+
+
+def _compared(runs: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Those of one size, beside serial and beside the tuned algorithm on one thread."""
+    serial, compared = runs[0], []
+    alone = next((run for run in runs if run["backend"] == ONE_THREAD), None)
+    for run in map(dict, runs):
         run["matches_serial"] = run.pop("verdicts") == serial["verdicts"]
-        run["speedup"] = serial["total_s"] / run["total_s"]
-        run["retrieve_speedup"] = serial["retrieve_s"] / run["retrieve_s"]
-    return runs
+        for ratio, stage in (("speedup", "total_s"), ("retrieve_speedup", "retrieve_s")):
+            run[ratio] = serial[stage] / run[stage]
+            run[f"parallel_{ratio}"] = alone and alone[stage] / run[stage]
+        compared.append(run)
+    return compared
 
 
-def _run(job: Job, size: int) -> dict[str, Any]:
-    name = "spark" if job.spark else job.backend
+def _run(job: Job, name: str, size: int) -> dict[str, Any]:
     ran = subprocess.run(
-        [sys.executable, "-m", f"{__package__}.timed_run", json.dumps(job._asdict())],
-        env=os.environ | (_ONE_CORE if name == "serial" else {}),
+        [sys.executable, "-m", f"{__package__}.timed_run"],
+        input=pickle.dumps(job),
+        env=os.environ | (_ONE_CORE if name in ("serial", ONE_THREAD) else {}),
         capture_output=True,
-        text=True,
     )
     if ran.returncode:
-        cause = (ran.stderr.strip().splitlines() or ["it was killed; is memory short?"])[-1]
+        said = ran.stderr.decode(errors="replace").strip().splitlines()
+        cause = (said or ["it was killed; is memory short?"])[-1]
         raise BackendError(f"{name} failed at {size:,} cases: {cause}")
     run = json.loads(ran.stdout.splitlines()[-1])
     stages = {stage: run.pop(stage) for stage in ("load_s", "index_s")}
@@ -128,6 +188,15 @@ def _run(job: Job, size: int) -> dict[str, Any]:
     totals = {"total_s": first_s + run["batch"]["cold"]["total_s"], "first_verdict_s": first_s}
     _log.info("  %s: %.2f s", name, totals["total_s"])
     return {"cases": size, "backend": name, **stages, **totals, **run}
+
+
+def _break_evens(runs: list[dict[str, Any]]) -> dict[str, dict[str, int | None]]:
+    ratios = {"total": "speedup", "retrieve": "retrieve_speedup"}
+    return {
+        name: {what: _break_even(runs, name, ratio) for what, ratio in ratios.items()}
+        for name in dict.fromkeys(run["backend"] for run in runs)
+        if name != "serial"
+    }
 
 
 def _break_even(runs: list[dict[str, Any]], backend: str, ratio: str) -> int | None:

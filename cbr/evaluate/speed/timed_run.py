@@ -1,14 +1,15 @@
 """One timed run of the whole cycle, in a process of its own, so that it starts cold and its peak
-memory is its own. It takes a `Job` as JSON, and prints its figures as JSON."""
+memory is its own. It reads a pickled `Job`, and prints its figures as JSON."""
 
 from __future__ import annotations
 
 import hashlib
 import json
 import os
+import pickle
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from statistics import median
@@ -18,24 +19,25 @@ from cbr.api.base import CaseBase
 from cbr.api.request import ClassifyOptions
 from cbr.api.running import RunningCases
 from cbr.api.spark import SparkHistory
-from cbr.data.reading.read import read_log
-from cbr.data.samples import retail
+from cbr.data.log import EventLog
 from cbr.db.snapshot import reading
 from cbr.kernels.backends import Backend
 from cbr.measures.encode import EncodedQueries
 from cbr.measures.registry import IGSL
+from cbr.model.cases import Cases
 from cbr.model.precedents import Precedents
 from cbr.retain.store import SqliteStore
 from cbr.retrieve.cache import Cache
 from cbr.retrieve.source import CaseStore, PrecedentSource
 from cbr.reuse.table import tabulate
 
-RULES: dict[str, Any] = {"end": retail.END, "label": retail.LABEL}
+from .accuracy import share_right
 
 
 class Job(NamedTuple):
-    history: str
-    queries: str
+    history: Sequence[str]
+    options: dict[str, Any]  # how to read it, and its rules
+    queries: EventLog  # finished cases
     base: str
     backend: Backend
     spark: str | None = None
@@ -43,14 +45,16 @@ class Job(NamedTuple):
 
 def run(job: Job) -> dict[str, Any]:
     if job.spark:
-        start_s, history = _timed(lambda: SparkHistory(job.history, spark=job.spark, **RULES))
+        start_s, history = _timed(
+            lambda: SparkHistory(*job.history, spark=job.spark, **job.options)
+        )
         with history:
             load_s, _ = _timed(history._store.default_deadline_us)
             figures = _ask(history._store, job._replace(backend="auto"))
             memory = sum(map(_peak_mb, ["self", *_children()]))
         return figures | {"load_s": start_s + load_s, "peak_memory_mb": memory}
     base = CaseBase(job.base)
-    load_s, _ = _timed(lambda: base.load(job.history, **RULES))
+    load_s, _ = _timed(lambda: base.load(*job.history, **job.options))
     with reading(base.path) as snapshot:
         figures = _ask(SqliteStore(snapshot, Cache(base.path)), job)
     return figures | {"load_s": load_s, "peak_memory_mb": _peak_mb("self")}
@@ -58,7 +62,8 @@ def run(job: Job) -> dict[str, Any]:
 
 def _ask(store: CaseStore, job: Job) -> dict[str, Any]:
     options = ClassifyOptions(measure=IGSL.name, backend=job.backend)
-    batch = RunningCases.of(store, read_log([job.queries]), options)
+    batch = RunningCases.of(store, job.queries, options)
+    batch = batch._replace(cases=Cases.at(job.queries, store.rules, batch.at_us))
     figures: dict[str, Any] = {"index_s": _timed(lambda: batch.source.prepare(IGSL.name))[0]}
     one = batch.about(batch.cases.log.ids[0].as_py(), False)
     for name, running in (("one", one), ("batch", batch)):
@@ -68,7 +73,7 @@ def _ask(store: CaseStore, job: Job) -> dict[str, Any]:
     forecast = next(batch.forecasts())
     found = (tabulate(forecast, {}).to_pylist(), forecast.precedents.distance.tolist())
     return figures | {
-        "accuracy": float((forecast.outcome.delay == forecast.standing.cases.label).mean()),
+        "accuracy": share_right(forecast.outcome.delay, batch.cases, batch.deadline),
         "verdicts": hashlib.sha256(repr(found).encode()).hexdigest(),
     }
 
@@ -124,4 +129,4 @@ def _peak_mb(process: str) -> float:
 
 
 if __name__ == "__main__":
-    print(json.dumps(run(Job(**json.loads(sys.argv[1])))))
+    print(json.dumps(run(pickle.load(sys.stdin.buffer))))
