@@ -115,9 +115,8 @@ class Engine:
         start_s, first = time.monotonic(), not hasattr(self, "board")
         with self._reader.snapshot() as snapshot:
             store = SqliteStore(snapshot, self.cache, thorough=first)
-            rules, at_us = store.rules, self.moment_us(store)
-            sources = {one.name: store.present(at_us, one.name) for one in rules.each()}
-            self.refits.watch(store, list(sources.values()))
+            rules, each = self.refits.sources(store, at_us := self.moment_us(store))
+            sources = {one.rules.name: one for one in each}
             # Verdicts under other rules are of no use, and may have other columns.
             old = {} if first or rules != self.board.rules else self.board.slas
             passes = {

@@ -16,15 +16,16 @@ from cbr.db.shared import SharedWriter
 from cbr.db.snapshot import Snapshot, reading
 from cbr.db.writer import Writer
 from cbr.measures.registry import LEARNED
-from cbr.retain.settings import keep_fit, kept_key, rules_of
+from cbr.model.rules import Rules
+from cbr.retain.settings import FITTED, drops, keep_fit, kept_key, rules_of
 from cbr.retain.store import SqlitePrecedents, SqliteStore
 from cbr.retrieve.cache import Cache
 from cbr.reuse.trees import TREES
 
+from .interim import FITS, Interim
+
 GROWTH = 1.2
 RETRY_S = 60
-_NAMES = (LEARNED.name, TREES)
-_FITTED = "monitor:fitted_cases"
 
 
 class _Pin(NamedTuple):
@@ -49,33 +50,49 @@ class Refits:
         self._shared = shared
         self._worker: threading.Thread | None = None
         self._fresh: _Fresh | None = None
+        self._interim: Interim | None = None
         self.count = 0
 
     @property
     def busy(self) -> bool:
         return self._worker is not None
 
-    def watch(self, store: SqliteStore, sources: list[SqlitePrecedents]) -> None:
-        """Start work if any is due. A load or a change of rules drops the pins; the engine then
-        has no fit to go on with, and waits for new ones."""
+    def sources(self, store: SqliteStore, at_us: int) -> tuple[Rules, list[SqlitePrecedents]]:
+        """The rules to judge by, and a source for each of their SLAs. Starts any work that is due.
+
+        A load or a change of rules drops the pins, and the old fits serve until new ones are made.
+        """
+        interim = self._interim
+        if not kept_key(store.snapshot, TREES) and interim and interim.serves(store):
+            self._start(store, True)
+            return interim.rules, interim.sources(store, at_us)
+        sources = [store.present(at_us, one.name) for one in store.rules.each()]
+        self._interim = None  # its index takes memory
+        self._watch(store, sources)
+        self._interim = Interim.of(store, sources)
+        return store.rules, sources
+
+    def _start(self, store: SqliteStore, refit: bool) -> None:
+        if not self._worker:
+            job = store.cache.fork(), refit
+            self._worker = threading.Thread(target=self._work, args=job, daemon=True)
+            self._worker.start()
+
+    def _watch(self, store: SqliteStore, sources: list[SqlitePrecedents]) -> None:
         snapshot = store.snapshot
         if not kept_key(snapshot, TREES):
             fits = _fits(sources, SqlitePrecedents.fit)
             with self._shared.writing() as writer:
                 now = _sources(SqliteStore(writer, store.cache))
-                if [one.fit_key(name) for one in now for name in _NAMES] == [
-                    one.key for one in fits
-                ]:
+                if [one.fit_key(name) for one in now for name in FITS] == [one.key for one in fits]:
                     _pin(writer, fits, store.finished_cases())
             for source in sources:
                 source.prepare(LEARNED.name)
             _give_back_memory()
         elif not self._worker:
-            grown = store.finished_cases() > GROWTH * (snapshot.setting(_FITTED) or 0)
+            grown = store.finished_cases() > GROWTH * (snapshot.setting(FITTED) or 0)
             if grown or any(source.is_untidy(LEARNED.name) for source in sources):
-                job = store.cache.fork(), grown
-                self._worker = threading.Thread(target=self._work, args=job, daemon=True)
-                self._worker.start()
+                self._start(store, grown)
 
     def install(self, cache: Cache) -> Cache:
         """The cache to go on with."""
@@ -126,17 +143,15 @@ def _fits(
     sources: list[SqlitePrecedents], make: Callable[[SqlitePrecedents, str], Any]
 ) -> list[_Pin]:
     return [
-        _Pin(one.own(name), make(one, name), one.fit_key(name))
-        for one in sources
-        for name in _NAMES
+        _Pin(one.own(name), make(one, name), one.fit_key(name)) for one in sources for name in FITS
     ]
 
 
 def _pins(snapshot: Snapshot) -> list[Any]:
-    return [rules_of(snapshot), *(kept_key(snapshot, name) for name in _NAMES)]
+    return [rules_of(snapshot), drops(snapshot), *(kept_key(snapshot, name) for name in FITS)]
 
 
 def _pin(writer: Writer, fits: list[_Pin], cases: int) -> None:
     for pin in fits:
         keep_fit(writer, *pin)
-    writer.remember(_FITTED, cases)
+    writer.remember(FITTED, cases)

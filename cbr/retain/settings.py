@@ -13,6 +13,8 @@ from cbr.measures.measure import Fit
 from cbr.model.rules import Rules
 from cbr.reuse.trees import Survival
 
+FITTED = "monitor:fitted_cases"
+
 
 def rules_of(snapshot: Snapshot) -> Rules:
     return Rules().changed(snapshot.setting("rules") or {})
@@ -45,5 +47,17 @@ def kept_key(snapshot: Snapshot, name: str) -> str | None:
     return snapshot.setting(f"fit:{name}:key")
 
 
-def drop_fits(writer: Writer) -> None:
+def drop_fits(writer: Writer, erasing: bool = False) -> None:
+    """The counts tell a monitor if a fit under way is outdated, and if its old one serves."""
     writer.forget_settings("fit:")
+    if writer.setting(FITTED) is not None:
+        writer.remember("monitor:drops", drops(writer) + 1)
+        writer.remember("monitor:erasures", erasures(writer) + erasing)
+
+
+def drops(snapshot: Snapshot) -> int:
+    return snapshot.setting("monitor:drops") or 0
+
+
+def erasures(snapshot: Snapshot) -> int:
+    return snapshot.setting("monitor:erasures") or 0

@@ -165,12 +165,15 @@ class SqlitePrecedents(LocalPrecedents):
             fit = self.fit(measure)
             parts = [
                 (part, also_masked(self._outdated(part), part, self.snapshot.pending.ids))
-                for part in self.settled(fit, self._fits[measure][0])
+                for part in self.stored_parts(measure)
             ]
             if len(lately := self.unindexed.precedents()):
                 parts.append((build(fit, [Coded.of(fit, lately)]), np.zeros(len(lately), np.bool_)))
             self._parts[measure] = parts
         return self._parts[measure]
+
+    def stored_parts(self, measure: str) -> list[Part]:
+        return self.settled(self.fit(measure), self._fits[measure][0])
 
     def settled(self, fit: Fit, fit_key: str) -> list[Part]:
         """The parts that cover the finished segments under a fit, the main one first."""

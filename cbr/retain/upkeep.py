@@ -81,7 +81,7 @@ def forget(path: Path, cache: Cache, cases: Sequence[str], before: str | None) -
             writer.remove(ids)
             writer.sweep()
             if len(ids):
-                drop_fits(writer)
+                drop_fits(writer, erasing=True)
                 cache.clear()
         cache.clear()  # again: a reader may have been building it
         file.scrub(connection, path)

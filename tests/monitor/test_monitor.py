@@ -2,6 +2,7 @@
 
 import hmac
 import json
+import threading
 from datetime import UTC, datetime, timedelta
 from urllib.parse import quote
 
@@ -13,6 +14,7 @@ from serving import served
 import cbr
 from cbr.data.export.write import write_log
 from cbr.data.reading.read import read_log
+from cbr.monitor.refits import Refits
 
 NOW = 400
 HARD, EASY = ("h", "open", NOW, {"kind": "hard"}), ("e", "open", NOW, {"kind": "easy"})
@@ -188,6 +190,32 @@ def test_commands_work_beside_a_monitor_but_not_a_second_monitor(desk, run, tmp_
         eventually(lambda: listed(client)["total"] == 1)
         assert alerts(client, case="h") == []
     assert cbr.CaseBase(tmp_path / "copy.db").info().open == 2
+
+
+@pytest.mark.parametrize("change", ["load", "rules", "forget"])
+def test_the_old_fit_serves_until_the_new_one_is_made(desk, monkeypatch, change):
+    work, may = Refits._work, threading.Event()
+    monkeypatch.setattr(Refits, "_work", lambda *given: may.wait() and work(*given))
+    with running(desk) as client:
+        post(client, HARD)
+        settled(client)
+        before = listed(client)["cases"][0]
+        gone = before["precedents"][0]["case"]
+        if change == "rules":
+            desk.config(hours="Mon-Fri 09:00-17:00")
+        else:
+            desk.load(table(*[(f"x{case}", *rest) for case, *rest in tickets(60)]))
+        if change == "forget":
+            desk.forget(gone)
+        post(client, ("h2", *HARD[1:]))
+        eventually(lambda: listed(client)["total"] == 2)
+        meanwhile = next(one for one in listed(client)["cases"] if one["case"] == "h2")
+        assert (meanwhile == before | {"case": "h2"}) == (change != "forget")
+        may.set()
+        settled(client)
+        after = listed(client)["cases"][0]
+    assert after["p_late"] == desk.classify(at=at(NOW))[0].p_late and after != before
+    assert change != "forget" or gone not in str(meanwhile["precedents"]).split("'")
 
 
 def test_a_young_feed_does_not_fix_the_deadline_by_its_quick_cases(base, monkeypatch):
