@@ -107,7 +107,7 @@ class CaseBase(Reasoner):
         barred: bool | None = None,
     ) -> None:
         """Correct a case's class, note what was done about it, or bar it as a precedent."""
-        self._write(lambda writer: revise(writer, case_id, delay, note, barred))
+        self._write(lambda writer: revise(writer, str(case_id), delay, note, barred))
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write every event to a .csv, .parquet or .xes file."""
@@ -130,7 +130,7 @@ class CaseBase(Reasoner):
     @takes()
     def forget(self, *case_ids: str, before: Moment = None) -> int:
         """Erase these cases, and those whose last event lies before a time or an age like 730d."""
-        return upkeep.forget(self.path, self._cache, case_ids, str(before or ""))
+        return upkeep.forget(self.path, self._cache, [*map(str, case_ids)], str(before or ""))
 
     def _load_in_shares(
         self,

@@ -11,8 +11,8 @@ from cbr.discovery.plan import STEP_KINDS, Plan
 from cbr.discovery.relations import Threshold
 from cbr.discovery.result import Discovery
 from cbr.kernels.backends import Backend, require
+from cbr.model.checks import check_names
 from cbr.model.rules import Rules
-from cbr.model.survey import check_names
 from cbr.spark.counts import discover_on
 
 from .discovery_inputs import FILE, read, read_reference

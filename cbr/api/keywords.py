@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from datetime import date, timedelta
 from functools import wraps
 from typing import Any, TypedDict, TypeVar, cast, get_type_hints
@@ -107,6 +108,8 @@ def takes(shared: type | None = None) -> Callable[[Function], Function]:
             for name in keywords:
                 if name not in known:
                     called = function.__qualname__.removesuffix(".__init__")
+                    if called.startswith("Reasoner."):
+                        called = f"{type(arguments[0]).__name__}.{function.__name__}"
                     raise TypeError(
                         f"{called}() has no keyword {name!r}{nearest_name(name, known)}"
                     )
@@ -135,7 +138,9 @@ def split_options(
     usual = rules.changed({"timezone": changes.get("timezone")}).given_zone
     if zone and "=" in zone:  # a zone for each site
         reading["timezone"] = usual
-    return informed(ReadOptions(**reading), memory, usual), changes
+    deadlines = (rules.changed(changes).each(), rules.each())
+    due = tuple(one.deadline for some in deadlines for one in some if one.deadline)
+    return replace(informed(ReadOptions(**reading), memory, usual), due=due), changes
 
 
 def settled(given: Mapping[str, Any], keywords: type) -> dict[str, Any]:

@@ -79,7 +79,9 @@ class Reasoner(ABC):
         given = self._given(logs, reading)
 
         def reason(store: CaseStore) -> Explanation:
-            one = RunningCases.of(store, given, options).about(case_id, or_finished=given is None)
+            one = RunningCases.of(store, given, options).about(
+                str(case_id), or_finished=given is None
+            )
             if not len(one.cases):
                 when = f" at {one.at}" if at and one.at else ""
                 under = f" under the SLA {quoted(sla)}" if sla else ""
@@ -114,10 +116,12 @@ class Reasoner(ABC):
         def count(store: CaseStore) -> list[Outlook]:
             running = RunningCases.each(store, None, options)
             logging.getLogger("cbr").info("as of %s UTC", f"{running[0].at:%Y-%m-%d %H:%M:%S}")
+            judged = [one.judged() for one in running]
+            selection.warn_of_slips(judged)
             return [
                 row
-                for one in running
-                for row in outlook_of(one.judged(), one.lately(), by, within_us, selection)
+                for one, its in zip(running, judged, strict=True)
+                for row in outlook_of(its, one.lately(), by, within_us, selection)
             ]
 
         return self._read(count)

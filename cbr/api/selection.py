@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import NamedTuple
@@ -76,7 +77,16 @@ class Selection(NamedTuple):
             rows = rows[to_numpy(pc.array_sort_indices(ranked, order=order))]
         return table, rows[: self.top]
 
+    def warn_of_slips(self, parts: Sequence[Judged]) -> None:
+        for one in self.where:
+            each = [_as_text(part.values("where", one.column)) for part in parts]
+            if not one.negated and not any(one.holds(values).any() for values in each):
+                known = {x for values in each for x in _plain(values).unique().to_pylist() if x}
+                if known:
+                    logging.getLogger("cbr").warning(one.unmet("case here", known))
+
     def table(self, parts: Sequence[Judged]) -> pa.Table:
+        self.warn_of_slips(parts)
         table, rows = self.rows(parts)
         return table.take(to_arrow(rows))
 

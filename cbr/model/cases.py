@@ -14,10 +14,12 @@ from numpy.typing import NDArray
 from cbr.data.columns import Flags, Ints, places, strings
 from cbr.data.errors import InputError, Option
 from cbr.data.infer.roles import column_named, key
-from cbr.data.log import EventLog
+from cbr.data.log import SNAPSHOT, EventLog
+from cbr.data.merge.snapshots import updated_us
 from cbr.data.text import spaced
 
 from .calendars import Clocks
+from .clock import FOREVER
 from .conditions import Condition, all_hold, column_of, latest_values
 from .rules import CLASSES, Rules
 from .slas import Sla
@@ -127,9 +129,11 @@ class Cases:
         """Which events stop the clock, until the next one that does not."""
         log, names = self.log, self.rules.pause
         paused = is_activity(log, names) if names else np.zeros(len(log.case), np.bool_)
+        timely = log.codes(SNAPSHOT) < 0  # a row for a whole case tells only how that stands now
+        timely[self.last] = True
         for condition in (Condition.parse(one, Option("pause")) for one in names if "=" in one[1:]):
             if column := column_of(condition.column, log.attributes):
-                paused |= condition.holds(log.column(column))
+                paused |= condition.holds(log.column(column)) & (timely | (column == "activity"))
         return paused
 
     @cached_property
@@ -171,7 +175,22 @@ class Cases:
 
     def idle_us(self, now_us: int) -> Ints:
         """The part of that silence which counts: none, in a pause."""
-        return self.silence_us(now_us) * ~self.paused[self.last]
+        return np.minimum(self.silence_us(now_us), self.until_pause_us)
+
+    @cached_property
+    def until_pause_us(self) -> Ints:
+        """For each case, the working time from its last event until its clock stops, if it does.
+        A row for a whole case is known to wait only since its last update."""
+        paused = self.paused[self.last]
+        until_us = np.where(paused, 0, FOREVER)
+        listed = paused & (self.log.codes(SNAPSHOT)[self.last] >= 0)
+        if listed.any():
+            listed &= ~is_activity(self.log, self.rules.pause)[self.last]
+            since_us = updated_us(self.log)
+            gap_us = self.clocks.read(np.maximum(since_us, self.log.time_us[self.last]))
+            gap_us -= self.worked_us[self.last]
+            until_us[listed] = np.where(since_us < 0, FOREVER, gap_us)[listed]
+        return until_us
 
     def local_after_us(self, rows: Ints, idle_us: Ints) -> Ints:
         """What the wall clocks show, so much working time after these events."""

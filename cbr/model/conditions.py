@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +39,10 @@ class Condition(NamedTuple):
         wanted = _folded(self.value)
         equal = [_folded(one) == wanted for one in values.dictionary.to_pylist()]
         return np.array([*equal, not wanted])[codes_of(values)] != self.negated
+
+    def unmet(self, holder: str, values: Iterable[str]) -> str:
+        advice = nearest_name(self.value, sorted(values))
+        return f"no {holder} has {quoted(self.value)} in {quoted(self.column)}{advice}"
 
 
 def all_hold(

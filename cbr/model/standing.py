@@ -33,16 +33,16 @@ class Standing:
 
     @cached_property
     def paused(self) -> Flags:
-        return self.cases.paused[self.cases.last] & ~self.cases.finished
+        return (self.silence_us >= self.cases.until_pause_us) & ~self.cases.finished
 
     @cached_property
     def idle_us(self) -> Ints:
-        return self.silence_us * ~self.paused
+        return np.minimum(self.silence_us, self.cases.until_pause_us)
 
     @cached_property
     def waited_us(self) -> Ints:
         """In pauses, up to the moment."""
-        return self.cases.waited_us[self.cases.last] + self.silence_us * self.paused
+        return self.cases.waited_us[self.cases.last] + self.silence_us - self.idle_us
 
     @cached_property
     def dated(self) -> Flags:

@@ -6,25 +6,19 @@ import logging
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from difflib import get_close_matches
-from itertools import product
 from typing import Any
 
 import numpy as np
 
 from cbr.data.columns import Ints
-from cbr.data.errors import InputError, Message, Option, Part, joined
+from cbr.data.errors import Message, Option, joined
 from cbr.data.infer.mapping.ends import Evidence, Products, usual_ends
-from cbr.data.infer.roles import column_named
 from cbr.data.log import EventLog
-from cbr.data.text import listed, nearest_name, quoted, spaced
+from cbr.data.text import listed
 
 from .cases import Cases
 from .clock import FOREVER
-from .conditions import Condition, known_column
-from .deadlines import Deadline
 from .rules import Rules
-from .slas import about
 
 
 @dataclass
@@ -130,74 +124,3 @@ def usual_rules(products: Products, seen: Evidence, given: Mapping[str, Any]) ->
         Message(f"took the usual ends for {' and '.join(products)}: ", said)
     )
     return {**given, **taken}
-
-
-def check_names(
-    rules: Rules,
-    given: Mapping[str, Any],
-    activities: list[str],
-    columns: list[str],
-    finished: bool,
-) -> None:
-    """Check the rules just `given` against the names there are. Labels need `finished` cases."""
-    for name in ("end", "reopen", "start"):
-        named = getattr(rules, name) if given.get(name) else ()
-        if warning := _unknown_activities(name, named, activities):
-            logging.getLogger("cbr").warning(warning)
-    if given.get("deadline"):
-        Deadline.parse(rules, None).check(columns)
-    wanted = [(r, name) for r in ("ignore", "use") if given.get(r) for name in getattr(rules, r)]
-    if rules.label and given.get("label") and finished:
-        wanted.append(("label", rules.label))
-    for rule, name in wanted:
-        if not column_named(name, ["resource", *columns]):
-            raise InputError(
-                Option(rule), f" {name!r} is no column; there are {listed(columns) or 'none'}"
-            )
-
-
-def _unknown_activities(rule: str, named: tuple[str, ...], known: list[str]) -> Message | None:
-    """A warning, since an activity may be yet to come; an error where it looks like a slip."""
-    unknown = [name for name in named if name not in known and spaced(name) not in known]
-    if not unknown or not known:
-        return None
-    lower = {name.lower(): name for name in known}
-    close = get_close_matches(unknown[0].lower(), lower, 1, 0.8)
-    if close and len(unknown) == len(named) and rule != "reopen":
-        raise InputError(
-            Option(rule), f" {unknown[0]!r} never occurs: did you mean {lower[close[0]]!r}?"
-        )
-    return Message(
-        Option(rule), f" {listed(unknown)} never occurs; the activities are {listed(sorted(known))}"
-    )
-
-
-def check_slas(rules: Rules, old: Rules, activities: list[str], columns: list[str]) -> None:
-    """Refuse a pause, a calendar, a shown column or a named SLA that is new, and that names what
-    the log lacks. A slip there would pass for a clock that never stops."""
-    for name in set(rules.show) - set(old.show):
-        known_column(Option("show"), name, columns)
-    for one in rules.each():
-        if one.scope in old.sla:
-            continue
-        with about(one.scope):
-            for pause in set(one.pause) - set(old.pause):
-                if "=" in pause[1:] and pause not in activities:
-                    known_column(Option("pause"), Condition.parse(pause, "pause").column, columns)
-                else:
-                    _known_step(Option("pause"), pause, activities)
-            for name in set(one.calendars.columns) - set(old.calendars.columns):
-                known_column("the calendar's", name, columns)
-            if sla := one.scope:
-                for key, step in [*product(["from"], sla.begin), *product(["to"], sla.to)]:
-                    _known_step(key, step, activities)
-                for condition in sla.conditions:
-                    known_column("where", condition.column, columns)
-                Deadline.parse(one, None).check(columns)
-
-
-def _known_step(option: Part, name: str, activities: list[str]) -> None:
-    if name not in activities and spaced(name) not in activities:
-        raise InputError(
-            option, f" {quoted(name)} is no step of the log{nearest_name(name, activities)}"
-        )

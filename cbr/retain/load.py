@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,8 @@ from cbr.data.columns import latest, places, to_arrow
 from cbr.data.errors import Message, Option
 from cbr.data.infer.mapping.ends import Evidence, evidence
 from cbr.data.infer.mapping.memory import HeaderMemory, InformedOptions
+from cbr.data.infer.mapping.milestones import DUE
+from cbr.data.infer.mapping.sample import words
 from cbr.data.log import EventLog
 from cbr.data.merge import differs, extend
 from cbr.data.parallel import in_order
@@ -21,11 +24,12 @@ from cbr.db import segments
 from cbr.db.snapshot import SegmentInfo, chunks
 from cbr.db.writer import Writer
 from cbr.model.cases import Cases
+from cbr.model.checks import check_milestones, check_names, check_slas, check_values
 from cbr.model.clock import now_us
 from cbr.model.deadlines import Deadline, check_deadlines, default_deadline_us
 from cbr.model.rules import Rules
 from cbr.model.slas import about
-from cbr.model.survey import Survey, check_names, check_slas, lacks_ends, usual_rules
+from cbr.model.survey import Survey, lacks_ends, usual_rules
 
 from .buckets import Buckets
 from .segment_builder import SegmentBuilder, store_logs
@@ -63,7 +67,7 @@ def load(
         if replacing:
             writer.release(log.ids)
             return log
-        return _extended(writer, log)
+        return _extended(writer, log, memory.steps)
 
     workers = min(jobs, buckets.at_once)
     if fresh:
@@ -116,7 +120,13 @@ def _advise(builder: SegmentBuilder, survey: Survey, changes: Mapping[str, Any])
 def configure(writer: Writer, changes: Mapping[str, Any]) -> None:
     compact_inbox(writer)
     old = rules_of(writer)
-    _conclude(writer, _adopt(writer, changes, None), None, changes, old)
+    builder = _adopt(writer, changes, None)
+    _conclude(writer, builder, None, changes, old)
+    if builder.rules.given_zone != old.given_zone and writer.segment_infos():
+        _log.warning(
+            "the stored times stay as they were read; if the logs name no zone, "
+            "load them into a new base"
+        )
 
 
 def compact_inbox(writer: Writer, at_us: int | None = None) -> None:
@@ -167,12 +177,13 @@ def _builder(writer: Writer, rules: Rules, newest_us: int | None) -> SegmentBuil
     return SegmentBuilder(rules, now_us() if at_us is None else at_us)
 
 
-def _extended(writer: Writer, new: EventLog) -> EventLog:
+def _extended(writer: Writer, new: EventLog, milestones: set[str]) -> EventLog:
     """The cases that `new` adds to or changes, whole; their stored copies are released."""
     old = writer.stored(new.ids)
     if not len(old):
         return new
     log = extend(old, new)
+    check_milestones(old, log, milestones)
     log = log.take(differs(old, log))
     check_cases(log)
     writer.release(log.ids.filter(to_arrow(places(log.ids, old.ids) >= 0)))
@@ -209,6 +220,7 @@ def _conclude(
         names = writer.names("activities"), writer.names("attributes")
         check_names(builder.rules, changes, *names, any(info.finished for info in segment_infos))
         check_slas(builder.rules, old, *names)
+        check_values(builder.rules, old, writer.current(segment_infos))
         for one in builder.rules.each():
             given = one.scope not in old.sla if one.scope else changes.get("deadline")
             if given and (deadline := Deadline.parse(one, None)).by_value:
@@ -242,4 +254,6 @@ def _settle_deadline(
         said = (
             f"the deadline is {builder.rules.clock.show(length_us)}, which three cases in four meet"
         )
-        _log.info(Message(said, "; ", Option("deadline"), " sets another"))
+        due = [name for name in writer.names("attributes") if DUE.search(words(name))]
+        dates = [name for name in due if not re.search(r"\bsla\b", words(name))]
+        _log.info(Message(said, "; ", Option("deadline", *dates[:1]), " sets another"))

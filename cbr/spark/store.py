@@ -16,11 +16,12 @@ from cbr.data.infer.mapping.ends import Evidence, evidence
 from cbr.data.infer.mapping.memory import InformedOptions
 from cbr.data.log import EventLog
 from cbr.model.cases import Cases
+from cbr.model.checks import check_names, check_slas
 from cbr.model.clock import now_us
 from cbr.model.deadlines import Deadline, default_deadline_us
 from cbr.model.rules import Rules
 from cbr.model.slas import about
-from cbr.model.survey import Survey, check_names, check_slas, lacks_ends, usual_rules
+from cbr.model.survey import Survey, lacks_ends, usual_rules
 from cbr.retrieve.cache import Cache, digest
 
 from .cluster import Cluster, carried

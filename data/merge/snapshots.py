@@ -13,7 +13,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from cbr.data.columns import Codes, Flags, Ints, codes_of, from_codes, strings, text, to_numpy
+from cbr.data.columns import (
+    TIME,
+    Codes,
+    Flags,
+    Ints,
+    codes_of,
+    from_codes,
+    strings,
+    text,
+    to_numpy,
+    trimmed,
+)
 from cbr.data.log import SNAPSHOT, EventLog
 
 ROW_BEGINS = "cbr:row"
@@ -23,6 +34,16 @@ _DATED, _UNDATED = "updated ", "undated"
 def is_snapshot(log: EventLog) -> Flags:
     """For each case: whether its values are those of an export's day, and not of its events."""
     return np.bincount(log.case[log.codes(SNAPSHOT) >= 0], minlength=len(log)) > 0
+
+
+def updated_us(log: EventLog) -> Ints:
+    """For each case, when its row was last updated; -1 if it does not say, or there is none."""
+    versions = trimmed(from_codes(log.latest(SNAPSHOT)[log.offsets[1:] - 1], log.names(SNAPSHOT)))
+    dated = pc.starts_with(versions.dictionary, _DATED)
+    written = pc.utf8_slice_codeunits(versions.dictionary.filter(dated), len(_DATED))
+    time_us = np.full(len(dated) + 1, -1)
+    time_us[np.flatnonzero(to_numpy(dated))] = to_numpy(written.cast(TIME))
+    return time_us[codes_of(versions)]
 
 
 def marks(updated: pa.StringArray, rows: Ints) -> dict[str, pa.DictionaryArray]:

@@ -32,9 +32,10 @@ from cbr.data.formats.raw import BadRow, Piece, RawTable
 from cbr.data.infer.attributes import counts_as_dates, versions
 from cbr.data.infer.cells import coded_text, plain_text, recoded, render
 from cbr.data.infer.mapping.clocks import joined, without_midnight
+from cbr.data.infer.mapping.milestones import DROPPED, is_closing
 from cbr.data.infer.mapping.plan import Plan
 from cbr.data.infer.missing import is_placeholder
-from cbr.data.infer.roles import OF_CASE, Roles
+from cbr.data.infer.roles import OF_CASE, Roles, key
 from cbr.data.infer.time_formats import ORDERS
 from cbr.data.infer.times import Reading, readings
 from cbr.data.infer.zones import DAY
@@ -93,14 +94,11 @@ def parse_block(piece: Piece, plan: Plan, cases: CaseTable | None, live: bool) -
         return result
     events = _choose_times(rows, written, stamps, keep, plan, result)
     if plan.milestones:
-        events = np.flatnonzero(keep)
-        result.rows, step = np.divmod(events, len(written))
-        result.is_update = step == len(plan.milestones)
-        events, step = events[~result.is_update], step[~result.is_update]
+        events, step, steps = _steps(keep, columns.get(plan.status or ""), plan, result)
     if events is not None:
         columns = {name: _take(column, events // len(written)) for name, column in columns.items()}
     if plan.milestones:
-        columns["\0activity"] = trimmed(from_codes(step, strings(plan.milestones)))
+        columns["\0activity"] = trimmed(from_codes(step, strings(steps)))
     elif len(written) == 2:
         assert events is not None
         result.rows = events // 2
@@ -117,6 +115,34 @@ def parse_block(piece: Piece, plan: Plan, cases: CaseTable | None, live: bool) -
         if not found.keys().isdisjoint(ORDERS):
             result.gaps[name] = _gaps(next(found[x] for x in ORDERS if x in found))
     return result
+
+
+def _steps(
+    keep: Flags, status: pa.DictionaryArray | None, plan: Plan, result: ParsedBlock
+) -> tuple[Ints, Ints, list[str]]:
+    """Of rows for whole cases: the cells that are events, their steps, and the names of those.
+
+    A case that was dropped reaches no closing milestone, so its status is a step at its update.
+    """
+    cells, names, count = np.flatnonzero(keep), list(plan.milestones), len(plan.milestones)
+    rows, step = np.divmod(cells, keep.shape[1])
+    is_update = step == count
+    if status is not None:
+        words = status.dictionary.to_pylist()
+        dropped = np.array([*(bool(DROPPED.fullmatch(key(x))) for x in words), False])
+        closed = keep[:, :count][:, list(map(is_closing, names))].any(axis=1)
+        twice = is_update & (dropped[codes_of(status)] & ~closed)[rows]
+        at = np.repeat(np.arange(len(cells)), 1 + twice)
+        added = np.append(at[1:] == at[:-1], False)
+        cells, rows, step, is_update = cells[at], rows[at], step[at], is_update[at] & ~added
+        every = list(dict.fromkeys(names + words))
+        step[added] = places(status.dictionary, strings(every))[codes_of(status)[rows[added]]]
+        names = every
+        # Layouts that agree share one reading, and must go on doing so.
+        taken = {id(x): Reading(x.us[at], x.ok[at], x.remarks) for x in result.times.values()}
+        result.times = {layout: taken[id(x)] for layout, x in result.times.items()}
+    result.rows, result.is_update = rows, is_update
+    return cells[~is_update], step[~is_update], names
 
 
 def _gaps(dates: pa.DictionaryArray) -> int:

@@ -238,7 +238,7 @@ class FormatResolver:
         new = [column for column in columns if column not in self._names]
         taken = {*CORE, *self._names.values()}
         for column in sorted(new, key=lambda c: (c.startswith(OF_CASE), bare(c) in CORE)):
-            name = bare(column)
+            name = bare(self.plan.spellings.get(column, column))
             if name in taken:
                 name = unused(("case:" if column.startswith(OF_CASE) else "event:") + name, taken)
             self._names[column] = name

@@ -44,7 +44,7 @@ def test_no_case_of_a_log_votes_on_itself(run, tmp_path, monkeypatch):
     assert found["queries"] == found["runs"][0]["cases"] == 300
     assert [row["asked"] for row in found["accuracy"]] == ["finished", "running"]
     for row in found["accuracy"]:
-        assert 0.35 < row["accuracy"] < 0.6 and 0.35 < row["duration_alone"] < 0.6
+        assert 0.2 < row["accuracy"] < 0.6 and 0.2 < row["duration_alone"] < 0.6
 
 
 @pytest.mark.parametrize("stored", [False, True])

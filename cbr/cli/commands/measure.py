@@ -176,7 +176,7 @@ def _print_runs(found: Any) -> None:
 def _print_accuracy(rows: list[dict[str, Any]]) -> None:
     say()
     say("How often the class is right. A finished case's class mostly follows from its duration;")
-    say("a running one is cut after any event but its last. No case is its own precedent.")
+    say("a running one is cut after some event in its middle. No case is its own precedent.")
     say()
     shares = {"accuracy": "accuracy", "duration_alone": "15-NN on duration", "majority": "majority"}
     cells = [

@@ -28,12 +28,13 @@ from cbr.kernels.backends import Backend, require
 from cbr.measures.features.hindsight import HINDSIGHT, foretelling
 from cbr.measures.measure import Measure
 from cbr.measures.registry import LEARNED, MEASURES
+from cbr.model.checks import check_names, check_slas
 from cbr.model.conditions import known_column
 from cbr.model.deadlines import Deadline, check_deadlines
 from cbr.model.rules import Rules
 from cbr.model.slas import ALL
 from cbr.model.standing import Standing
-from cbr.model.survey import check_names, check_slas, lacks_ends, usual_rules
+from cbr.model.survey import lacks_ends, usual_rules
 
 from . import rivals
 from .figures import Figures

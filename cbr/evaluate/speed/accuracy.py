@@ -100,9 +100,10 @@ def _known(cases: Cases, deadline: Deadline) -> _Known:
 
 
 def _cuts(cases: Cases) -> Ints:
-    """For each case, any row but its last."""
-    choices = np.maximum(cases.log.lengths - 1, 1).astype(np.uint64)
-    return cases.first + (stable_hash(cases.log.ids) % choices).astype(np.int64)
+    """For each case, any row but its last; nor its first, where IGSL has no link to compare."""
+    lengths = cases.log.lengths
+    choices = np.maximum(lengths - 2, 1).astype(np.uint64)
+    return cases.first + (lengths > 2) + (stable_hash(cases.log.ids) % choices).astype(np.int64)
 
 
 def _by_time(past: Timed, classes: Classes, asked: Timed) -> Classes:

@@ -44,6 +44,7 @@ class HeaderMemory:
         self.headers = [Known(**entry) for entry in data or ()]
         self._new: list[Known] = []  # headers that were like none before
         self.products: dict[str, list[str]] = {}  # recognised exports, and their milestones
+        self.steps: set[str] = set()  # the milestones of the whole tables that were read
 
     def with_newer(self, headers: Sequence[Known]) -> list[dict[str, Any]]:
         """What to store."""
@@ -85,6 +86,11 @@ class HeaderMemory:
                 best, most = known, share
         return best
 
+    def spellings(self, names: Sequence[str]) -> dict[str, str]:
+        """The names that an earlier header had in another letter case, and how it had them."""
+        first = {name.casefold(): name for known in self.headers for name in known.columns}
+        return {x: y for x in names if (y := first.get(x.casefold(), x)) not in names}
+
     def values(self, option: str) -> list[str]:
         """What was given for an option, with any header."""
         return list(dict.fromkeys(k.given[option] for k in self.headers if option in k.given))
@@ -110,6 +116,7 @@ class InformedOptions(ReadOptions):
     usual_zone: str | None = None  # the base's, which `timezone` repeats unless `own_zone`
     own_zone: bool = False
     usual_format: str | None = None  # yields to the evidence of the times themselves
+    due: tuple[str, ...] = ()  # the deadlines; one that names a column makes it no milestone
 
     def gives(self, option: str) -> bool:
         return self.own_zone if option == "timezone" else getattr(self, option) is not None

@@ -14,7 +14,15 @@ from cbr.data.options import ReadOptions
 from .clocks import find_join
 from .sample import Sample, words
 
-DUE = re.compile(r"\bdue|due(date|time|by)?\b|deadline|\bsla\b|fällig|frist|échéance|vencimiento")
+DUE = re.compile(
+    r"\bdue|due(date|time|by)?\b|deadline|\bsla\b|fällig|frist|termin\b|échéance|date limite"
+    r"|vencimi?ento|fecha límite|prazo|scadenza|vervaldatum|uiterste|förfall"
+)
+# A status that closes a case, although it reaches no closing milestone.
+DROPPED = re.compile(
+    r"cancell?ed|rejected|declined|withdrawn|wont(do|fix)|storniert|abgebrochen|abgelehnt"
+    r"|annulée?|rejetée?|cancelad[oa]|annullat[oa]|geannuleerd"
+)
 _UPDATED = re.compile(
     r"updat|modif|\blast ?(chang|edit|activ)|^changed( on| at| date)?$|aktualis|geändert|änderung"
     r"|actualiz|mise? à jour|aggiorna|gewijzigd|^aedat$"
@@ -74,6 +82,10 @@ def is_step(name: str) -> bool:
 
 def is_creation(name: str) -> bool:
     return _stage(name) == 0
+
+
+def is_closing(name: str) -> bool:
+    return _stage(name) > _UNKNOWN_STAGE
 
 
 def may_be_step(name: str) -> bool:

@@ -18,7 +18,7 @@ from .clocks import Join, find_join, holds_clocks, holds_dates
 from .memory import KEPT, MAPPING, InformedOptions, Known, keys
 from .products import Product, first_of, recognised
 from .sample import Sample, words
-from .shapes import NOT_YET, Table, find_shape
+from .shapes import NOT_YET, STATUS, Table, find_shape
 
 _OF_A_HISTORY = ("activity", "time", "start_time", "lifecycle")
 _DUE_DATE = re.compile(r"(\bdue|deadline|fälligkeits) ?(date|datum|at|on)$")
@@ -33,6 +33,8 @@ class Plan:
     product: Product | None = None
     milestones: tuple[str, ...] = ()  # if there is a row for each case
     updated: str | None = None
+    status: str | None = None  # of such a row
+    spellings: dict[str, str] = field(default_factory=dict)  # of attributes, as the base has them
     joins: list[Join] = field(default_factory=list)
     unnamed: str | None = None  # stands in for an empty activity
     whole_days: str | None = None
@@ -83,6 +85,10 @@ def make_plan(
     if given.get("timezone") == options.usual_zone or (known and "timezone" not in known.given):
         given.pop("timezone", None)  # the base's zone serves, and one file's does not displace it
     found = [] if "milestone" in given else list(plan.milestones)
+    plan.status = first_of(STATUS, names) if plan.milestones and plan.updated else None
+    plan.spellings = options.memory.spellings(names)
+    if not (sample.sparse or options.milestone):
+        options.memory.steps.update(plan.milestones)
     plan.known = options.memory.note(names, given, found, known)
     return plan
 

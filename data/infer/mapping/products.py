@@ -26,7 +26,7 @@ class Product(NamedTuple):
     kind: str = ""  # tells which activities are end events
 
 
-_ENDS = "resolved closed done solved completed cancelled canceled "
+_ENDS = "resolved closed done solved completed cancelled canceled withdrawn "
 _SERVICENOW_TIMES = "sysupdatedon sysupdatedat syscreatedon syscreatedat openedat"
 PRODUCTS = (
     Product(

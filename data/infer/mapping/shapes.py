@@ -17,7 +17,7 @@ from .memory import InformedOptions, Known
 from .products import Product, first_of
 from .sample import Sample
 
-_STATUS = "tostatus newstatus status state ticketstatus incidentstate orderstatus stage phase"
+STATUS = "tostatus newstatus status state ticketstatus incidentstate orderstatus stage phase"
 _EVENT_TIME = (
     "timestamp eventtime eventtimestamp datetime time zeitstempel eventdate ts date datum changedat"
 )
@@ -59,7 +59,7 @@ def find_shape(table: Table, others: Callable[[str, list[str]], bool]) -> Shape:
     if options.milestone:
         return _named_milestones(table, case)
     activity = table.column("activity") or usual_column("activity", sample.names)
-    status = activity or first_of(_STATUS, sample.names)
+    status = activity or first_of(STATUS, sample.names)
     is_history = (
         options.activity
         or options.time
@@ -90,7 +90,7 @@ def _history(table: Table, case: str | None, status: str | None) -> Shape:
     if not case:
         return Shape({})
     time = table.column("time") or first_of(_EVENT_TIME, names)
-    if not time and (status and key(status) in _STATUS.split()):
+    if not time and (status and key(status) in STATUS.split()):
         time = milestones.last_update(milestones.time_columns(table.sample, options, [case]))
     roles = {"case": case, "activity": status, "time": time}
     roles |= {role: table.column(role) for role in ("resource", "start_time")}
@@ -127,7 +127,8 @@ def _found_milestones(
             break
     planned = product.no_steps.split() if product else []
     steps = [x for x in times if milestones.may_be_step(x) and key(x) not in planned]
-    steps = list(milestones.in_order([name for name in steps if name not in halves]))
+    no_steps = [*halves, *(column_named(name, sample.names) for name in options.due)]
+    steps = list(milestones.in_order([name for name in steps if name not in no_steps]))
     updated = milestones.last_update([name for name in times if name not in halves])
     enough = len(times) > 1 or before or (product and not status)
     if not (steps and enough) or not (any(map(milestones.is_step, steps)) or steps[1:]):
