@@ -77,7 +77,9 @@ class EventLog:
     @cached_property
     def case(self) -> Codes:
         """For each event, the number of its case."""
-        return np.repeat(np.arange(len(self), dtype=np.int32), self.lengths)
+        begins = np.zeros(self.offsets[-1], np.int32)  # `np.repeat` would hold the interpreter
+        begins[self.offsets[1:-1]] = 1
+        return np.cumsum(begins, out=begins)
 
     @cached_property
     def time_us(self) -> Ints:

@@ -126,17 +126,18 @@ class Snapshot:
         rows = self.connection.execute(text(query))
         return {case: Revision(delay, note, bool(barred)) for case, delay, note, barred in rows}
 
-    def blob(self, number: int) -> tuple[int, int, bytes]:
-        """A segment's number, checksum and bytes; `unpack` reads them, in any thread."""
-        column = schema.segments.c
-        query = select(column.id, column.checksum, column.data).where(column.id == number)
-        row = self.connection.execute(query).first()
-        if row is None:
-            raise DamagedError(f"segment {number} of the case base is missing: restore a backup")
-        return row[0], row[1], row[2]
+    def blobs(self, numbers: Sequence[int]) -> list[tuple[int, int, bytes]]:
+        """Segments' numbers, checksums and bytes; `unpack` reads them, in any thread. One plain
+        statement, since this thread must queue for the interpreter after each call of SQLite."""
+        among_them = ",".join(str(int(number)) for number in numbers)
+        query = f"SELECT id, checksum, data FROM segments WHERE id IN ({among_them})"
+        found = {row[0]: (row[0], row[1], row[2]) for row in self.connection.exec_driver_sql(query)}
+        if lost := set(numbers) - set(found):
+            raise DamagedError(f"segment {min(lost)} of the case base is missing: restore a backup")
+        return [found[number] for number in numbers]
 
     def segment(self, number: int) -> EventLog:
-        return unpack(self.blob(number))
+        return unpack(self.blobs([number])[0])
 
     def case_count(self) -> int:
         """The rows of the table `cases`."""

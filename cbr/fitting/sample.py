@@ -32,6 +32,11 @@ def sample_of(parts: Iterable[Cases], rules: Rules) -> Cases:
     return _smallest(held, rules)
 
 
+def likely_bound(finished: int) -> int | None:
+    """A hash that the pool is unlikely to pass, where that spares looking at most cases."""
+    return _ALL * 2 * POOL_CASES // finished if finished > 4 * POOL_CASES else None
+
+
 def smallest_hashes(cases: Cases) -> list[NDArray[np.uint64]]:
     """Of the whole cases that are open, and of those that have finished."""
     hashes = stable_hash(cases.log.ids)

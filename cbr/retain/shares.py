@@ -142,7 +142,7 @@ def _join(
 
     def taken_out() -> Iterator[Batch]:
         blobs = (
-            (writer.blob(n), single(repeated["id"][a:b]))
+            (writer.blobs([n])[0], single(repeated["id"][a:b]))
             for n, (a, b) in zip(numbers.tolist(), spans, strict=True)
         )
         for number, segment, parts, surveyed in in_order(split, blobs, jobs):

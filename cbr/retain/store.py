@@ -7,7 +7,7 @@ which segment its cases came from, so a changed segment masks its old rows.
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -16,13 +16,13 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from cbr.data.columns import Flags, among
+from cbr.data.columns import Flags, among, stable_hash
 from cbr.data.log import EventLog
 from cbr.data.parallel import in_order
 from cbr.db.snapshot import SegmentInfo, Snapshot, chunks, unpack
 from cbr.fitting.fits import LEARNERS, fit_name
 from cbr.fitting.memory import MemoryPrecedents
-from cbr.fitting.sample import SAMPLE_CASES, sample_of
+from cbr.fitting.sample import POOL_CASES, SAMPLE_CASES, likely_bound, sample_of
 from cbr.measures.measure import Fit
 from cbr.model.cases import Cases
 from cbr.model.clock import FOREVER, now_us
@@ -147,7 +147,12 @@ class SqlitePrecedents(LocalPrecedents):
     def sample(self) -> Cases:
         at_us = self.snapshot.newest_us(now_us()) or 0
         logs = (self.snapshot.segment(info.id) for info in self._open)
-        finished = self._each(self._finished, lambda cases, _: cases)
+        limit = likely_bound(sum(info.cases for info in self._finished))
+        finished: Iterable[Cases] = self._each(self._finished, lambda cases, _: cases, limit)
+        if limit:
+            finished = list(finished)
+            if sum(len(cases.precedents()) for cases in finished) < POOL_CASES:
+                finished = self._each(self._finished, lambda cases, _: cases)
         running = (Cases.at(log, self.rules, at_us) for log in logs)
         return sample_of(chain(finished, running), self.rules)
 
@@ -260,13 +265,19 @@ class SqlitePrecedents(LocalPrecedents):
         return Part({**arrays, "stamps": stamps, "stamped": stamped})
 
     def _each(
-        self, segment_infos: list[SegmentInfo], work: Callable[[Cases, list[EventLog]], T]
+        self,
+        segment_infos: list[SegmentInfo],
+        work: Callable[[Cases, list[EventLog]], T],
+        limit: int | None = None,
     ) -> Iterator[T]:
-        """Work through finished segments on all cores. Only this thread uses the connection."""
+        """Work through finished segments on all cores, or through their cases whose hashes are
+        within a `limit`. Only this thread uses the connection."""
 
         def unpacked(blobs: list[Any]) -> T:
             logs = [unpack(blob) for blob in blobs]
-            return work(Cases.at(EventLog.concat(logs), self.rules, FOREVER), logs)
+            log = EventLog.concat(logs)
+            log = log.take(stable_hash(log.ids) <= limit) if limit else log
+            return work(Cases.at(log, self.rules, FOREVER), logs)
 
-        jobs = ([self.snapshot.blob(info.id) for info in chunk] for chunk in chunks(segment_infos))
+        jobs = (self.snapshot.blobs([info.id for info in chunk]) for chunk in chunks(segment_infos))
         return in_order(unpacked, jobs)

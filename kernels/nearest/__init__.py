@@ -28,6 +28,7 @@ T = TypeVar("T")
 Twin = Literal["serial", "cpu", "cuda"]
 _KEYS_FOR_A_THREAD = 100_000
 _failed: set[Twin] = set()  # which `auto` tries no more
+_forgone_s = 0.0  # what a running GPU would have saved; a large batch comes in many searches
 
 
 class Nearest(NamedTuple):
@@ -63,7 +64,10 @@ def with_best_twin(
     backend: Backend, rows: int, queries: int, work: Callable[[Twin], T]
 ) -> tuple[T, Twin]:
     """What `work` gives, and on which twin. If `auto` took a GPU that fails, the CPU goes on."""
+    global _forgone_s
     chosen = choose(backend, rows, queries)
+    if backend == "auto" and chosen == "cpu":
+        _forgone_s += max(0.0, _cpu_s(rows, queries, True) - _running_s(rows, queries, True))
     try:
         return work(chosen), chosen
     except BackendError as error:
@@ -109,14 +113,18 @@ def choose(backend: Backend, rows: int, queries: int, boxes: bool = True) -> Twi
 
 # Rough costs of a top 100 over 16 columns, from benchmarks/nearest_cpu.py and nearest_gpu.py.
 def _cpu_s(rows: int, queries: int, boxes: bool) -> float:
-    query_s = 10e-6 + (30e-9 * rows**0.5 if boxes else 0.6e-9 * rows)
+    query_s = 15e-6 + (65e-9 * rows**0.5 if boxes else 0.6e-9 * rows)
     return queries * query_s / threads()
 
 
 def _cuda_s(rows: int, queries: int, boxes: bool) -> float:
-    start_s = 0.0 if f"{__name__}.cuda" in sys.modules else 2.0
-    transfer_s = 10e-9 * rows
-    return start_s + transfer_s + 0.2e-3 + queries * (2e-6 + (0.1e-12 if boxes else 0.5e-12) * rows)
+    start_s = 0.0 if f"{__name__}.cuda" in sys.modules else max(0.0, 1.2 - _forgone_s)
+    return start_s + _running_s(rows, queries, boxes)
+
+
+def _running_s(rows: int, queries: int, boxes: bool) -> float:
+    query_s = 0.3e-6 + (0.7e-9 * rows**0.5 if boxes else 0.8e-12 * rows)
+    return 10e-9 * rows + 0.2e-3 + queries * query_s
 
 
 def _checked(queries: Queries, columns: int) -> Queries:

@@ -314,3 +314,14 @@ def test_a_gpu_too_old_for_our_instructions_is_not_used(gpu, monkeypatch):
     monkeypatch.setattr("cbr.kernels.backends.has_cuda", has_cuda.__wrapped__)
     with pytest.raises(BackendError, match=r"compute capability 6\.1 or later"):
         choose("cuda", 1, 1)
+
+
+def test_auto_starts_the_gpu_once_many_searches_have_cost_as_much(monkeypatch):
+    monkeypatch.setattr("cbr.kernels.nearest.has_cuda", lambda: True)
+    monkeypatch.setattr("cbr.kernels.nearest.threads", lambda: 16)
+    monkeypatch.setattr("cbr.kernels.nearest._forgone_s", 0.0)
+    monkeypatch.setattr("cbr.kernels.nearest._failed", set())
+    monkeypatch.delitem(sys.modules, "cbr.kernels.nearest.cuda", raising=False)
+    assert {with_best_twin("auto", 10**7, 1, str)[1] for _ in range(1000)} == {"cpu"}
+    used = [with_best_twin("auto", 10**7, 20_000, str)[1] for _ in range(50)]
+    assert used[0] == "cpu" and set(used[20:]) == {"cuda"}

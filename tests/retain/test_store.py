@@ -13,10 +13,14 @@ from sqlalchemy import create_engine
 
 import cbr
 from cbr.api import info
+from cbr.data.columns import strings
 from cbr.db import file, inbox, schema, segments
 from cbr.db.migrations import upgrade
 from cbr.db.snapshot import reading
+from cbr.fitting.sample import sample_of
 from cbr.retain import buckets
+from cbr.retain.store import SqliteStore
+from cbr.retrieve.cache import Cache
 
 COUNTS = {
     "helpdesk": (4580, 21348, 14),
@@ -179,3 +183,17 @@ def test_the_ledger_of_format_1_keeps_every_row_as_the_default_sla(base):
     for name in ("verdicts", "outcomes", "alerts"):
         before[name] = [row | {"sla": "default"} for row in before[name]]
     assert rows() == before and all(before.values())
+
+
+@pytest.mark.parametrize("whole", [1, 10])
+def test_a_fit_that_skips_most_cases_has_the_same_sample(base, monkeypatch, whole):
+    monkeypatch.setattr("cbr.fitting.sample.POOL_CASES", 20)
+    monkeypatch.setattr("cbr.retain.store.POOL_CASES", 20)
+    events = [(f"c{i}", "cut" if i % whole else "open", i) for i in range(400)]
+    events += [(f"c{i}", "close", i + 5) for i in range(400)]
+    base.load(table(*events), end="close", start="open")
+    with reading(base.path) as snapshot:
+        source = SqliteStore(snapshot, Cache(None)).present()
+        every = [source.find(strings([f"c{i}" for i in range(400)]))]
+        assert source.sample.log.ids == sample_of(every, source.rules).log.ids
+        assert len(source.sample) == 20
