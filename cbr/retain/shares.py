@@ -4,12 +4,15 @@ the one writer stores them as they come. Cases that turn out to span shares are 
 
 from __future__ import annotations
 
+import os
+import pickle
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from copy import deepcopy
 from functools import partial
-from itertools import chain, pairwise
+from itertools import chain, islice, pairwise
 from pathlib import Path
+from tempfile import NamedTemporaryFile, TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,6 +53,12 @@ class _Carried(NamedTuple):
     memory: HeaderMemory
 
 
+class _Split(NamedTuple):
+    number: int
+    kept: Segment | None
+    taken: EventLog
+
+
 def store_shares(
     writer: Writer,
     shares: Sequence[Share],
@@ -61,7 +70,8 @@ def store_shares(
     builder, jobs = SegmentBuilder(rules, now_us()), options.jobs or threads()
     sizes = np.cumsum([share.stop - share.start for share in shares]).tolist()
     apart = jobs >= PROCESSES_FROM and sizes[-1] >= PROCESSES_FROM_BYTES
-    carried = in_order(partial(_carry, builder, options), shares, jobs, lambda _: apart)
+    carry = partial(_carry, builder, options)
+    carried = _from_processes(carry, shares, jobs) if apart else in_order(carry, shares, jobs)
     survey, rows, sources = Survey(), list[pa.Table](), dict[int, int]()
     findings: dict[Path, Findings] = {}
     with closing(carried):  # type: ignore[type-var]
@@ -83,7 +93,7 @@ def store_shares(
                 progress(done, sizes[-1])
     _join(
         writer,
-        case_rows.insert(writer.connection, rows, known_ids=False),
+        case_rows.fill(writer.connection, rows, jobs),
         sources,
         builder,
         survey,
@@ -97,6 +107,30 @@ def store_shares(
             found.tell(str(path), said)
 
     return survey, tell
+
+
+def _from_processes(
+    carry: Callable[[Share], _Carried], shares: Sequence[Share], jobs: int
+) -> Iterator[_Carried]:
+    """By way of files. Taking megabytes from a pipe would keep the writer from the interpreter."""
+    with TemporaryDirectory(prefix="cbr-") as folder:
+        files = in_order(partial(_into_file, carry, folder), shares, jobs, lambda _: True)
+        with closing(files):  # type: ignore[type-var]
+            for name in files:
+                with open(name, "rb") as file:
+                    one = pickle.load(file)
+                os.unlink(name)
+                yield one
+
+
+def _into_file(carry: Callable[[Share], _Carried], folder: str, share: Share) -> str:
+    one = carry(share)
+    try:
+        with NamedTemporaryFile(dir=folder, delete=False) as file:
+            pickle.dump(one, file, pickle.HIGHEST_PROTOCOL)
+    except OSError as error:
+        raise IrregularError(str(error)) from None
+    return file.name
 
 
 def _carry(builder: SegmentBuilder, options: InformedOptions, share: Share) -> _Carried:
@@ -134,21 +168,25 @@ def _join(
     finished = {info.id: info.finished for info in writer.segment_infos()}
     spans = pairwise([*starts.tolist(), len(repeated)])
 
-    def split(job: tuple[Any, pa.StringArray]) -> tuple[int, Segment | None, EventLog, Survey]:
-        log, number = unpack(job[0]), job[0][0]
-        kept, parts = without(log, job[1]), only(log, job[1])
-        segment = segments.encode(kept, finished[number]) if len(kept) else None
-        return number, segment, parts, builder.survey(parts)
+    def split(jobs: list[tuple[Any, pa.StringArray]]) -> tuple[list[_Split], Survey]:
+        done = []
+        for blob, ids in jobs:
+            number, log = blob[0], unpack(blob)
+            kept = without(log, ids)
+            segment = segments.encode(kept, finished[number]) if len(kept) else None
+            done.append(_Split(number, segment, only(log, ids)))
+        return done, builder.survey(EventLog.concat([one.taken for one in done]))
 
     def taken_out() -> Iterator[Batch]:
         blobs = (
             (writer.blobs([n])[0], single(repeated["id"][a:b]))
             for n, (a, b) in zip(numbers.tolist(), spans, strict=True)
         )
-        for number, segment, parts, surveyed in in_order(split, blobs, jobs):
-            writer.replace_segment(number, segment)
+        for done, surveyed in in_order(split, iter(lambda: list(islice(blobs, 32)), []), jobs):
             survey.withdraw(surveyed)
-            yield Batch(sources[number], parts.to_table())
+            for number, segment, taken in done:
+                writer.replace_segment(number, segment)
+                yield Batch(sources[number], taken.to_table())
 
     with closing(Buckets(taken_out(), writer.folder, jobs, builder.at_us)) as buckets:
         survey.add(
