@@ -88,7 +88,7 @@ class Selection(NamedTuple):
     def table(self, parts: Sequence[Judged]) -> pa.Table:
         self.warn_of_slips(parts)
         table, rows = self.rows(parts)
-        return table.take(to_arrow(rows))
+        return table if np.array_equal(rows, np.arange(len(table))) else table.take(to_arrow(rows))
 
 
 def wall_us(duration: str | timedelta, option: str) -> int:
