@@ -5,30 +5,21 @@ In any other order SQLite takes up to five times as long, and bound values need 
 
 from __future__ import annotations
 
-import sqlite3
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from functools import partial
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from sqlalchemy import Connection
-from sqlalchemy.dialects import sqlite
-from sqlalchemy.schema import CreateTable
 
 from cbr.data.columns import single, strings, to_arrow, to_numpy
 from cbr.data.parallel import in_order
 from cbr.data.rawtext import unpack
 
-from . import schema
-
 RUN_ROWS = 100_000
-APART_FROM_ROWS, APART_FROM_WORKERS = 1_000_000, 4
-_PARTS = 10  # as many as SQLite attaches
 _SAMPLED = 256  # one id in so many helps to choose the edges of the runs
 _SPECIAL = r'["\\\x00-\x1f]'  # what JSON would have to escape
 _INTO = "INSERT OR FAIL INTO cases (id, start_us, segment, end_us, label, status) "
@@ -64,39 +55,6 @@ def insert(connection: Connection, tables: Sequence[pa.Table], known_ids: bool) 
             connection.exec_driver_sql(statement, values)
         repeated.append(run.repeated)
     return pa.concat_tables(repeated)
-
-
-def fill(connection: Connection, tables: Sequence[pa.Table], workers: int) -> pa.Table:
-    """`insert`, once for a new base. SQLite copies rows from another database twice as fast as it
-    cuts up JSON, so where cores are idle, each puts a range of the ids into one in memory."""
-    can = hasattr(sqlite3.Connection, "serialize")  # SQLite 3.36
-    if not can or workers < APART_FROM_WORKERS or sum(map(len, tables)) < APART_FROM_ROWS:
-        return insert(connection, tables, known_ids=False)
-    runs, driver = list(_ranges([*tables])), connection.connection.driver_connection
-    assert driver
-    parts = pairwise(len(runs) * i // _PARTS for i in range(_PARTS + 1))
-    filled = in_order(_in_memory, (runs[a:b] for a, b in parts), workers)
-    repeated = []
-    for number, (data, some) in enumerate(filled):
-        connection.exec_driver_sql(f"ATTACH ':memory:' AS part{number}")
-        driver.deserialize(data, name=f"part{number}")
-        connection.exec_driver_sql(
-            f"INSERT OR FAIL INTO main.cases SELECT * FROM part{number}.cases"
-        )
-        repeated += some
-    return pa.concat_tables(repeated)
-
-
-def _in_memory(runs: list[list[pa.Table]]) -> tuple[bytes, list[pa.Table]]:
-    repeated = []
-    with closing(sqlite3.connect(":memory:")) as part:
-        part.execute(str(CreateTable(schema.cases).compile(dialect=sqlite.dialect())))
-        for run in (_prepared("", tables) for tables in runs):
-            for statement, values in run.statements:
-                part.executemany(statement, values)
-            repeated.append(run.repeated)
-        part.commit()
-        return part.serialize(), repeated
 
 
 def by_id(rows: pa.Table) -> pa.Table:
@@ -140,7 +98,7 @@ def _prepared(conflict: str, tables: list[pa.Table]) -> _Run:
     for kind, fields in ((finished, _FINISHED), (~finished, _OPEN)):
         if len(some := rows.filter(to_arrow(kind & ~special & ~repeated))):
             select = _FROM_JSON.format(fields.format(label))
-            statements.append((_INTO + select + conflict, [(_as_json(some),)]))
+            statements.append((_INTO + select + conflict, (_as_json(some),)))
     if special.any():
         values = [
             (

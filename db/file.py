@@ -107,7 +107,7 @@ def create(path: Path) -> Iterator[Connection]:
                 connection.exec_driver_sql(f"PRAGMA application_id = {schema.APPLICATION_ID}")
                 connection.exec_driver_sql(f"PRAGMA user_version = {schema.FORMAT}")
                 yield connection
-            connection.exec_driver_sql("PRAGMA main.journal_mode = WAL")
+            connection.exec_driver_sql("PRAGMA journal_mode = WAL")
         publish(temporary, path)
 
 

@@ -6,12 +6,11 @@ import hashlib
 import json
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from itertools import takewhile
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,14 +19,12 @@ from sqlalchemy import Connection, func, select, text
 from cbr.data.columns import Ints, among, latest, newest_until
 from cbr.data.log import EventLog
 from cbr.data.merge import extend
-from cbr.data.parallel import in_order
 
 from . import inbox, schema, segments
 from .file import DamagedError, connect, most_variables, transaction
 
 SEGMENTS_STAMP = "segments_stamp"
 _MOST_CATALOGUES = 8
-T = TypeVar("T")
 CHUNK_EVENTS = 500_000
 
 
@@ -138,32 +135,6 @@ class Snapshot:
         if lost := set(numbers) - set(found):
             raise DamagedError(f"segment {min(lost)} of the case base is missing: restore a backup")
         return [found[number] for number in numbers]
-
-    @cached_property
-    def path(self) -> Path:
-        return Path(self.connection.exec_driver_sql("PRAGMA database_list").all()[0][2])
-
-    def each_chunk(
-        self, segment_infos: Sequence[SegmentInfo], work: Callable[[list[EventLog]], T]
-    ) -> Iterator[T]:
-        """Work through these segments on all cores. One connection could not feed them, so each
-        reads through its own; what has changed for that since the snapshot is read here."""
-        runs, path = list(chunks(segment_infos)), self.path
-
-        def apart(chunk: list[SegmentInfo]) -> list[T]:
-            with reading(path) as other:
-                if other.setting(SEGMENTS_STAMP) != stamp:
-                    return []
-                blobs = other.blobs([info.id for info in chunk])
-            return [work([*map(unpack, blobs)])]
-
-        done = 0
-        if len(runs) > 1 and (stamp := self.setting(SEGMENTS_STAMP)) is not None:
-            for found in takewhile(bool, in_order(apart, runs)):
-                yield found[0]
-                done += 1
-        rest = (self.blobs([info.id for info in chunk]) for chunk in runs[done:])
-        yield from in_order(lambda blobs: work([*map(unpack, blobs)]), rest)
 
     def segment(self, number: int) -> EventLog:
         return unpack(self.blobs([number])[0])

@@ -53,7 +53,7 @@ class Writer(Snapshot):
     @property
     def folder(self) -> Path:
         """Where the base lies."""
-        return self.path.parent
+        return Path(self.connection.exec_driver_sql("PRAGMA database_list").all()[0][2]).parent
 
     def expect_bulk(self) -> None:
         self.connection.exec_driver_sql("PRAGMA cache_size = -200000")

@@ -93,7 +93,7 @@ def store_shares(
                 progress(done, sizes[-1])
     _join(
         writer,
-        case_rows.fill(writer.connection, rows, jobs),
+        case_rows.insert(writer.connection, rows, known_ids=False),
         sources,
         builder,
         survey,

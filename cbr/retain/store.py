@@ -18,7 +18,8 @@ import pyarrow as pa
 
 from cbr.data.columns import Flags, among, stable_hash
 from cbr.data.log import EventLog
-from cbr.db.snapshot import SegmentInfo, Snapshot
+from cbr.data.parallel import in_order
+from cbr.db.snapshot import SegmentInfo, Snapshot, chunks, unpack
 from cbr.fitting.fits import LEARNERS, fit_name
 from cbr.fitting.memory import MemoryPrecedents
 from cbr.fitting.sample import POOL_CASES, SAMPLE_CASES, likely_bound, sample_of
@@ -270,11 +271,13 @@ class SqlitePrecedents(LocalPrecedents):
         limit: int | None = None,
     ) -> Iterator[T]:
         """Work through finished segments on all cores, or through their cases whose hashes are
-        within a `limit`."""
+        within a `limit`. Only this thread uses the connection."""
 
-        def judged(logs: list[EventLog]) -> T:
+        def unpacked(blobs: list[Any]) -> T:
+            logs = [unpack(blob) for blob in blobs]
             log = EventLog.concat(logs)
             log = log.take(stable_hash(log.ids) <= limit) if limit else log
             return work(Cases.at(log, self.rules, FOREVER), logs)
 
-        return self.snapshot.each_chunk(segment_infos, judged)
+        jobs = (self.snapshot.blobs([info.id for info in chunk]) for chunk in chunks(segment_infos))
+        return in_order(unpacked, jobs)

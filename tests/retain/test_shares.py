@@ -77,8 +77,6 @@ def test_shares_give_the_same_base_and_the_same_notices(name, tmp_path, monkeypa
     monkeypatch.setattr("cbr.db.segments.EVENTS", 40)
     monkeypatch.setattr("cbr.db.case_rows.RUN_ROWS", 50)
     monkeypatch.setattr("cbr.db.case_rows._SAMPLED", 4)
-    monkeypatch.setattr("cbr.db.case_rows.APART_FROM_ROWS", 0)
-    monkeypatch.setattr("cbr.db.case_rows.APART_FROM_WORKERS", 99 * (name == "by case"))
     read = front.read_batches
     monkeypatch.setattr(front, "read_batches", lambda *given: streamed.append(1) or read(*given))
     assert loaded(tmp_path / "shares.db", files, caplog) == wanted

@@ -197,17 +197,3 @@ def test_a_fit_that_skips_most_cases_has_the_same_sample(base, monkeypatch, whol
         every = [source.find(strings([f"c{i}" for i in range(400)]))]
         assert source.sample.log.ids == sample_of(every, source.rules).log.ids
         assert len(source.sample) == 20
-
-
-@pytest.mark.parametrize("written", [False, True])
-def test_workers_read_the_segments_of_the_snapshot(base, monkeypatch, written):
-    monkeypatch.setattr("cbr.db.segments.EVENTS", 40)
-    monkeypatch.setattr("cbr.db.snapshot.CHUNK_EVENTS", 80)
-    base.load(table(*tickets(100)), end="close")
-    with reading(base.path) as snapshot:
-        infos = snapshot.segment_infos()
-        wanted = [snapshot.segment(info.id).ids for info in infos]
-        if written:
-            base.load(table(*[(case, "note", 0) for case, *_ in tickets(100)]))
-        found = snapshot.each_chunk(infos, lambda logs: [log.ids for log in logs])
-        assert [ids for some in found for ids in some] == wanted and len(wanted) > 5
