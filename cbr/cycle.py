@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from .kernels.backends import Backend
 from .measures.encode import encode
+from .measures.features.queues import Queues
 from .measures.measure import Measure
 from .model.cases import Cases
 from .model.standing import Standing
 from .retrieve.source import PrecedentSource
-from .reuse.adapt import adapt, corrected
+from .reuse.adapt import adapt, corrected, with_corrections
 from .reuse.forecast import Forecast
+from .reuse.pressure import Pressed
 from .reuse.trees import TREES, Survival
 from .reuse.vote import states, vote
 
@@ -30,14 +34,36 @@ def forecast(
     precedents = corrected(source.retrieve(measure.name, queries, backend), source.revisions)
     similarity = queries.similarity(precedents.distance)
 
-    # Adapt their courses to it. On a running case, boosted trees have a say too.
-    ballots = adapt(standing, measure, precedents, similarity, trees_for(cases, source, measure))
+    # Adapt their courses to it. On a running case, boosted trees have a say too,
+    # and so have the queues that it waits in.
+    trees = trees_for(cases, source, measure)
+    pressed = pressure_on(standing, source, trees)
+    ballots = adapt(standing, measure, precedents, similarity, trees, pressed.shifts)
+    if measure.by_state:
+        ballots = with_corrections(ballots, standing, precedents, source.revisions)
 
     # Vote on its delay, and on the time that remains.
     outcome = vote(standing, measure, ballots)
     state = states(standing, outcome.p_late, fit.dormant_us)
-    return Forecast(standing, measure, queries, precedents, similarity, ballots, outcome, state)
+    return Forecast(
+        standing, measure, queries, precedents, similarity, ballots, outcome, state, trees, pressed
+    )
 
 
 def trees_for(cases: Cases, source: PrecedentSource, measure: Measure) -> Survival | None:
     return source.fit(TREES) if measure.by_state and not cases.finished.all() else None
+
+
+def pressure_on(standing: Standing, source: PrecedentSource, trees: Survival | None) -> Pressed:
+    """Queues are counted among the source's cases, and never among those that are asked about."""
+    cases = standing.cases
+    if not trees or not trees.pressure:
+        return Pressed(np.zeros(len(cases)))
+    around = active_around(standing, source, trees.pressure.queues)
+    queued = trees.pressure.queues.values(around, cases, cases.last, standing.at_us)
+    shifts = trees.pressure.shifts(queued, cases, cases.last, standing.idle_us)
+    return Pressed(shifts, queued, trees.pressure)
+
+
+def active_around(standing: Standing, source: PrecedentSource, queues: Queues) -> Cases:
+    return source.active_since(int(standing.at_us.min()) - queues.memory_us(standing.cases.rules))

@@ -104,7 +104,7 @@ alerts = Table(
     "alerts",
     metadata,
     Column("id", Integer, primary_key=True),
-    Column("kind", Text, nullable=False),  # at_risk, overdue or digest
+    Column("kind", Text, nullable=False),  # at_risk, overdue, digest or bottleneck
     Column("case_id", Text),
     Column("digest", Integer),  # the alert that stands in for this one
     Column("at_us", Integer, nullable=False),

@@ -13,7 +13,7 @@ from .threads import in_threads, threads
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 
-LEAF, AHEAD, TOTAL = -1, -2, -3  # a node's `column`, where it tests none of the query's own
+LEAF, AHEAD = -1, -2  # a node's `column`, where it tests none of the query's own
 _QUERIES_FOR_A_THREAD = 500
 
 
@@ -27,22 +27,22 @@ class Trees(NamedTuple):
     right: Ints
 
 
-def sums(trees: Trees, values: Floats, elapsed: Floats, horizons: Floats) -> Floats:
-    """[query, horizon]. `AHEAD` tests the horizon, and `TOTAL` the elapsed time plus the horizon.
+def sums(trees: Trees, values: Floats, offsets: Floats, horizons: Floats) -> Floats:
+    """[query, horizon]. The column `AHEAD - j` tests the horizon plus `offsets[query, j]`.
 
     The horizons ascend, so a node that tests one cuts a run of them in two.
     """
     steps = np.zeros((len(values), len(horizons) + 1))
     parts = max(1, min(threads(), len(values) // _QUERIES_FOR_A_THREAD))
     shares = [slice(len(values) * i // parts, len(values) * (i + 1) // parts) for i in range(parts)]
-    in_threads(lambda s: _walk(*trees, values[s], elapsed[s], horizons, steps[s]), shares)
+    in_threads(lambda s: _walk(*trees, values[s], offsets[s], horizons, steps[s]), shares)
     return steps.cumsum(axis=1)[:, :-1]
 
 
 @compiled
 def _walk(
     roots: Ints, column: Ints, number: Floats, left: Ints, right: Ints,
-    values: Floats, elapsed: Floats, horizons: Floats, steps: Floats,
+    values: Floats, offsets: Floats, horizons: Floats, steps: Floats,
 ) -> None:  # fmt: skip
     waiting = np.empty((len(horizons), 3), np.int64)
     for query in range(len(values)):
@@ -61,7 +61,7 @@ def _walk(
                     depth -= 1
                     node, start, stop = waiting[depth, 0], waiting[depth, 1], waiting[depth, 2]
                 else:
-                    offset = elapsed[query] if column[node] == TOTAL else 0.0
+                    offset = offsets[query, AHEAD - column[node]]
                     cut, size = start, stop - start
                     while size > 1:
                         half = size >> 1

@@ -13,6 +13,7 @@ from cbr.measures.registry import LEARNED
 from cbr.model.deadlines import Deadline
 from cbr.retain.store import SqliteStore
 from cbr.retrieve.cache import Cache
+from cbr.reuse.trees import TREES, SelfTest
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Info(Counts):
     deadline_s: float | None
     features: dict[str, float]
     left_out: dict[str, str]
+    self_test: SelfTest | None = None  # None with too short a history
 
 
 def counts(snapshot: Snapshot) -> Counts:
@@ -60,4 +62,5 @@ def info(store: SqliteStore) -> Info:
         deadline_s=usual_us / SECOND if usual_us else None,
         features=fit.importance(),
         left_out=fit.left_out,
+        self_test=stored.fit(TREES).test,
     )

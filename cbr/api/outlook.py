@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,9 @@ import pyarrow.compute as pc
 from cbr.data.columns import Flags, codes_of, to_numpy
 from cbr.data.errors import Option
 from cbr.data.infer.zones import DAY
+from cbr.data.log import EventLog
+from cbr.measures.features.bottlenecks import bottlenecks
+from cbr.model.cases import Cases
 from cbr.model.conditions import all_hold, column_of, known_column, latest_values
 from cbr.model.slas import ALL
 from cbr.model.standing import Standing
@@ -25,7 +29,8 @@ LATELY_US = 28 * DAY
 @dataclass(frozen=True)
 class Outlook:
     """`expected_late` open cases will newly breach within the time: from `low` to `high`, four
-    times in five. `met_share` is over the `finished` cases of the last four weeks."""
+    times in five. `met_share` is over the `finished` cases of the last four weeks.
+    `bottleneck` says if the group's queue is backing up, or any of its steps has slowed."""
 
     group: str | None
     sla: str
@@ -39,15 +44,22 @@ class Outlook:
     high: int
     finished: int
     met_share: float | None
+    bottleneck: str | None = None
 
 
 def outlook_of(
-    judged: Judged, lately: Standing, by: str | None, within_us: int, selection: Selection
+    judged: Judged,
+    before: Standing,
+    running: Cases,
+    by: str | None,
+    within_us: int,
+    selection: Selection,
 ) -> list[Outlook]:
-    """`lately` holds the cases that finished lately. The groups most in trouble come first."""
+    """`before` finished within `BEFORE_US`. The groups most in trouble come first."""
     for option, name in [("by", by), *(("where", one.column) for one in selection.where)]:
         if name:
             known_column(Option(option), name, judged.attributes)
+    lately = Standing.at(before.cases.ended_since(judged.at_us - LATELY_US), None, before.deadline)
     past, is_open = lately.cases.log, len(judged.table)
 
     def values(name: str) -> pa.Array:
@@ -74,9 +86,26 @@ def outlook_of(
     met = count(lately.elapsed_us <= lately.deadline_us, slice(is_open, None))
     shares = [good / total if total else None for good, total in zip(met, finished, strict=True)]
     columns = count(True), *states, count(to_numpy(judged.table["paused"])), expected, low, high
+    said = _bottlenecks(Cases.concat([running, before.cases], running.rules), judged, by, selection)
     rows = [
-        Outlook(name, lately.cases.rules.name, *figures)
+        replace(
+            Outlook(name, lately.cases.rules.name, *figures),
+            bottleneck=said.get(name if by else None),
+        )
         for name, *figures in zip(names, *columns, finished, shares, strict=True)
     ]
     rows.sort(key=lambda row: (-row.overdue - row.expected_late, -row.open, row.group or ""))
     return [row for row in rows if row.open or row.finished or not by]
+
+
+def _bottlenecks(
+    cases: Cases, judged: Judged, by: str | None, selection: Selection
+) -> dict[str | None, str]:
+    def values(log: EventLog, name: str) -> pa.Array:
+        return latest_values(log, column_of(name, judged.attributes) or name).cast(pa.string())
+
+    cases = cases.take(all_hold(selection.where, partial(values, cases.log), len(cases)))
+    said: dict[str | None, list[str]] = {}
+    for one in bottlenecks(cases, by and column_of(by, judged.attributes), judged.at_us):
+        said.setdefault(one.group, []).append(one.words(cases.rules.clock))
+    return {group: "; ".join(some) for group, some in said.items()}

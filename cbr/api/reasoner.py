@@ -121,7 +121,7 @@ class Reasoner(ABC):
             return [
                 row
                 for one, its in zip(running, judged, strict=True)
-                for row in outlook_of(its, one.lately(), by, within_us, selection)
+                for row in outlook_of(its, one.lately(), one.cases, by, within_us, selection)
             ]
 
         return self._read(count)

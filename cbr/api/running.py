@@ -18,6 +18,7 @@ from cbr.data.merge import extend, is_snapshot
 from cbr.data.parallel import in_order
 from cbr.db.snapshot import only, without
 from cbr.kernels.backends import Backend
+from cbr.measures.features.bottlenecks import BEFORE_US
 from cbr.measures.measure import Measure
 from cbr.measures.registry import MEASURES, by_default
 from cbr.model.cases import Cases
@@ -34,7 +35,6 @@ from cbr.reuse.explain import Explanation, explain
 from cbr.reuse.forecast import Forecast
 
 from .judged import Judged, public, rows_of, shown_columns
-from .outlook import LATELY_US
 from .request import ClassifyOptions
 from .selection import Selection
 
@@ -123,7 +123,9 @@ class RunningCases(NamedTuple):
         if len(jobs) > 1:  # only this thread may read the store
             for measure, cases in jobs:
                 self.source.prepare(measure.name)
-                cycle.trees_for(cases, self.source, measure)
+                if (trees := cycle.trees_for(cases, self.source, measure)) and trees.pressure:
+                    standing = Standing.at(cases, self.now_us, self.deadline)
+                    cycle.active_around(standing, self.source, trees.pressure.queues)
         table = by_urgency(pa.concat_tables(in_order(rows, jobs)))
         return Judged(table, self.cases.log, self.attributes, self.at_us)
 
@@ -144,7 +146,7 @@ class RunningCases(NamedTuple):
 
     def lately(self) -> Standing:
         """The cases that finished lately."""
-        return Standing.at(self.source.finished_since(self.at_us - LATELY_US), None, self.deadline)
+        return Standing.at(self.source.finished_since(self.at_us - BEFORE_US), None, self.deadline)
 
     def explanation(self) -> Explanation:
         """For one case."""

@@ -87,6 +87,8 @@ def print_outlook(rows: Sequence[cbr.Outlook], by: str | None, within: str) -> N
     ]
     print_table([by or "cases", *["sla"] * several, *figures], cells, right=figures)
     say()
+    for row in (row for row in rows if row.bottleneck):
+        say(f"{row.group}{f' ({row.sla})' * several}: {row.bottleneck}.")
     say(f"Breaches are of cases open now, within {within}. Lately is the last four weeks.")
     if dormant := sum(row.dormant for row in rows):
         say(f"Of the overdue, {dormant:,} are dormant.")

@@ -1,39 +1,45 @@
-"""Fit the trees of `Survival`, on finished and open cases.
-
-An example is a moment in a case's life and a horizon; its answer is whether the case outlasted
-the horizon. Only examples whose horizon lies in the past are used, whatever their answer, so the
-short cases gain no advantage from being the ones that have ended.
-"""
+"""Fit the trees of `Survival`, on finished and open cases."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from cbr.data.columns import Flags, Floats, Ints
-from cbr.kernels.trees import AHEAD, LEAF, TOTAL
-from cbr.measures.features.candidates import screened
-from cbr.measures.features.effects import Effects, members, mid_rank
-from cbr.measures.features.prefixes import Prefixes, Vocabulary
-from cbr.measures.measure import dormant_after_us
+from cbr.data.infer.roles import column_named
+from cbr.kernels.trees import AHEAD, LEAF
+from cbr.measures.columns.candidates import Candidates
+from cbr.measures.columns.screening import tells_the_date
+from cbr.measures.features.effects import Effects, members
+from cbr.measures.features.prefixes import DATES, TEXTS, Feature, Prefixes
+from cbr.measures.features.queues import Queues
 from cbr.model.cases import Cases
-from cbr.reuse.trees import Survival, with_moment
+from cbr.reuse.pressure import Pressure
+from cbr.reuse.trees import Survival, offsets, with_moment
+
+from .examples import Examples, Lives, window_us
+from .pressure import learn_pressure
 
 if TYPE_CHECKING:
     from lightgbm import Booster
 
 LEAST_CASES = 200
-ABANDONED = 2  # times the idle time of a dormant case
-EXAMPLES = 60_000
 EXAMPLES_FOR_A_STATE = 20
-IDLE_SHARE = 0.5  # of the examples; the others are at events
-DEADLINE_SHARE = 0.75  # of the horizons; the others are remaining times
 HORIZONS = 64  # at events, and as many at idle moments
-ROUNDS = 150
+REACH = 0.99  # of the horizons that were seen; beyond them the trees know nothing
+COURSE, MOMENT, TIME = "course", "moment", "time"  # groups of features that are always used
+COLUMNS, DATED, TEXT, DATING, QUEUES = (
+    "columns",
+    "dates",
+    "text",
+    "columns that tell the date",
+    "queues",
+)
+PACE = 12.0  # the rounds times the learning rate
 SETTINGS = {
     "objective": "binary",
-    "learning_rate": 0.08,
     "num_leaves": 12,
     "min_data_in_leaf": 200,
     "feature_fraction_bynode": 0.3,
@@ -45,61 +51,106 @@ SETTINGS = {
     "seed": 0,
     "verbosity": -1,
 }
-_NO_TREES = Survival(Vocabulary(False, [], [], {}), [], [], [], 0.0, [])
 
 
-def learn_survival(sample: Cases) -> Survival:
-    past = sample.precedents()
-    if np.count_nonzero(past.duration_us) < LEAST_CASES:
-        return _NO_TREES
-    vocabulary, features, _ = screened(sample)
-    lives = _Lives(sample, ABANDONED * (dormant_after_us(past) or 0))
-    prefixes, rng = Prefixes(lives.cases, vocabulary), np.random.default_rng(0)
-    rows, idle_us = lives.moments(rng)
-    left_us = lives.remaining_us[rows] - idle_us
-    elapsed_us = lives.cases.elapsed_us[rows] + idle_us
-    kinds = 2 * prefixes.step[rows] + (idle_us > 0)
-    ahead_us = _horizons(left_us, elapsed_us, kinds, np.sort(past.duration_us), rng)
-    seen = idle_us + ahead_us <= lives.watched_us[rows]
-    seen &= ~lives.open[rows] | (left_us >= ahead_us)  # a pause may have kept the answer back
-    outlasted = (left_us > ahead_us) | lives.open[rows]
-    if len(np.unique(outlasted[seen])) < 2:
-        return _NO_TREES
+class World(NamedTuple):
+    """The cases among which queues are counted, and their share of all."""
 
-    overall, by_step = lives.ranks(prefixes.step * 0), lives.ranks(prefixes.step)
-    targets = {feature: overall if feature.kind == "step" else by_step for feature in features}
-    effects = Effects(prefixes, lives.states, targets)
-    values = with_moment([effects.unseen(f, rows) for f in features], lives.cases, rows, idle_us)
-    values = np.column_stack([values, elapsed_us + ahead_us, ahead_us])
-    model = boosted(values[seen], outlasted[seen])
-    levels = np.linspace(0, 1, HORIZONS)
-    grids = [np.quantile(left_us[kind], levels) for kind in members(idle_us > 0)]
-    used, nodes = exported(model, len(features))
-    return Survival(
-        vocabulary,
-        [features[j] for j in used],
-        [effects.of(features[j]) for j in used],
-        np.unique(np.round(np.concatenate(grids))).tolist(),
-        0.0,  # LightGBM adds its baseline to the leaves of the first tree
-        nodes,
-    )
+    cases: Cases
+    rate: float
 
 
-def boosted(values: Floats, outlasted: Flags) -> Booster:
-    """The chance falls with the last two columns: the total time, and the horizon."""
+class Training:
+    """A sample as examples, with a column for each feature. Trees grow on any groups of these."""
+
+    def __init__(self, sample: Cases, found: Candidates, world: World, size: int) -> None:
+        past, self._world = sample.precedents(), world
+        self.vocabulary, self.features, _ = found
+        lives = Lives(sample, window_us(past))
+        prefixes = Prefixes(lives.cases, self.vocabulary)
+        overall, by_step = lives.ranks(prefixes.step * 0), lives.ranks(prefixes.step)
+        targets = {f: overall if f.kind == "step" else by_step for f in self.features}
+        self._effects = effects = Effects(prefixes, lives.states, targets)
+        rate = world.rate * min(1, len(sample) / len(world.cases))
+        self._queues = Queues.of(past, self.vocabulary, self.features, rate)
+        drawn = lives.examples(min(size, EXAMPLES_FOR_A_STATE * len(lives.states)))
+        levels = np.linspace(0, 1, HORIZONS)
+        grids = [np.quantile(drawn.left_us[kind], levels) for kind in members(drawn.idle_us > 0)]
+        self._cases, self.examples = lives.cases, drawn.take(drawn.seen)
+        reach_us = np.quantile(self.examples.ahead_us, REACH) if drawn.seen.any() else 0
+        grid_us = np.concatenate([*grids, np.quantile(drawn.ahead_us, levels[::2]), [reach_us]])
+        self._horizons_us = np.unique(np.round(grid_us[grid_us <= reach_us])).tolist()
+        columns = [effects.unseen(f, self.examples.rows) for f in self.features]
+        self._own = self._values(self._cases, self.examples, columns)
+        own = [_group(sample, feature) for feature in self.features]
+        dated = [DATED for feature in self.features if feature.kind in ("until", "span")]
+        self.groups = np.array([*own, MOMENT, MOMENT, TIME, TIME, TIME, TIME, *dated])
+        self._falling = 2 + len(dated)
+
+    def values(self, cases: Cases, examples: Examples) -> Floats:
+        """For cases that it has not learned from."""
+        prefixes, scored = (
+            Prefixes(cases, self.vocabulary),
+            self._survival(range(len(self.features))),
+        )
+        columns = [scored.values(prefixes, j, examples.rows) for j in range(len(self.features))]
+        return self._values(cases, examples, columns)
+
+    def grow(self, groups: Collection[str], rounds: int) -> Booster:
+        """The other groups' columns stay in their places, with one value."""
+        values = self._own * np.isin(self.groups, list(groups))
+        return boosted(values, self.examples.outlasted, self._falling, rounds)
+
+    def queued(self, cases: Cases, rows: Ints, at_us: Ints) -> Floats:
+        return self._queues.values(self._world.cases, cases, rows, at_us, self._world.rate)
+
+    def pressure(self, model: Booster) -> Pressure:
+        cases, examples = self._cases, self.examples
+        scores = np.asarray(model.predict(self._own, raw_score=True, num_threads=1))
+        queued = self.queued(cases, examples.rows, examples.at_us)
+        return learn_pressure(self._queues, queued, cases, examples, scores)
+
+    def survival(self, model: Booster) -> Survival:
+        splits, count = model.feature_importance("split"), len(self.features)
+        used = [j for j, f in enumerate(self.features) if splits[j] or f.kind in DATES]
+        kept = [*used, *range(count, len(splits) - self._falling)]
+        return self._survival(used, exported(model, kept, self._falling))
+
+    def _survival(self, used: Any, nodes: Any = ()) -> Survival:
+        features = [self.features[j] for j in used]
+        effects = [self._effects.of(feature) for feature in features]
+        # LightGBM adds its baseline to the leaves of the first tree.
+        return Survival(self.vocabulary, features, effects, self._horizons_us, 0.0, nodes)
+
+    def _values(self, cases: Cases, examples: Examples, columns: list[Any]) -> Floats:
+        rows, idle_us = examples.rows, examples.idle_us
+        timed = offsets(self.features, columns, cases, rows, idle_us) + examples.ahead_us[:, None]
+        return np.hstack([with_moment(columns, cases, rows, idle_us), timed])
+
+
+def _group(sample: Cases, feature: Feature) -> str:
+    if feature.kind not in ("category", "number"):
+        return DATED if feature.kind in DATES else TEXT if feature.kind in TEXTS else COURSE
+    if any(column_named(name, [feature.of]) for name in sample.rules.use):
+        return COURSE
+    return DATING if tells_the_date(sample, feature.of) else COLUMNS
+
+
+def boosted(values: Floats, outlasted: Flags, falling: int, rounds: int) -> Booster:
+    """The chance falls with so many last columns, each of which grows with the horizon."""
     import lightgbm
 
-    falling = {"monotone_constraints": [0] * (values.shape[1] - 2) + [-1, -1]}
-    return lightgbm.train(SETTINGS | falling, lightgbm.Dataset(values, outlasted), ROUNDS)
+    own = {
+        "monotone_constraints": [0] * (values.shape[1] - falling) + [-1] * falling,
+        "learning_rate": PACE / rounds,
+    }
+    return lightgbm.train(SETTINGS | own, lightgbm.Dataset(values, outlasted), rounds)
 
 
-def exported(model: Booster, features: int) -> tuple[list[int], list[list[Any]]]:
-    """Which of the first `features` columns the model uses, and the arrays of its `Trees`."""
-    splits = model.feature_importance("split")
-    used = np.flatnonzero(splits[:features]).tolist()
-    kept = [*used, *range(features, len(splits) - 2)]
+def exported(model: Booster, kept: list[int], falling: int) -> list[list[Any]]:
+    """The arrays of its `Trees`, for queries that have the `kept` columns."""
     places = {column: place for place, column in enumerate(kept)}
-    places |= {len(splits) - 2: TOTAL, len(splits) - 1: AHEAD}
+    places |= {model.num_feature() - falling + j: AHEAD - j for j in range(falling)}
     nodes: list[tuple[int, float, int, int]] = []
 
     def add(node: dict[str, Any]) -> int:
@@ -111,52 +162,4 @@ def exported(model: Booster, features: int) -> tuple[list[int], list[list[Any]]]
         return len(nodes) - 1
 
     roots = [add(tree["tree_structure"]) for tree in model.dump_model()["tree_info"]]
-    return used, [roots, *map(list, zip(*nodes, strict=True))]
-
-
-class _Lives:
-    """The sample, watched until its newest event. Abandoned cases are left out."""
-
-    def __init__(self, sample: Cases, abandoned_us: int) -> None:
-        newest_us = int(sample.log.time_us.max())
-        self.cases = cases = sample.take(sample.idle_us(newest_us) <= abandoned_us)
-        # That silence has ended a case shows only later.
-        now_us = cases.clocks.read(np.full(len(cases), newest_us)) - (cases.rules.quiet_us or 0)
-        idle_us, case = cases.idle_us(newest_us), cases.log.case
-        self.watched_us = now_us[case] - cases.worked_us  # after each event
-        self.open: Flags = ~cases.finished[case]
-        self.states = np.delete(np.arange(len(case)), cases.last[cases.finished])
-        self.remaining_us = (cases.duration_us + idle_us)[case] - cases.elapsed_us  # at least
-        self._wait_us = cases.wait_us.astype(np.float64)
-        self._wait_us[cases.last] = idle_us
-
-    def moments(self, rng: np.random.Generator) -> tuple[Ints, Ints]:
-        """Events, and the idle time after each: none, or drawn evenly over all waiting."""
-        size = min(EXAMPLES, EXAMPLES_FOR_A_STATE * len(self.states))
-        wait_us, waiting = self._wait_us, round(IDLE_SHARE * size)
-        idle = rng.choice(len(wait_us), waiting, p=wait_us / wait_us.sum())
-        rows = np.concatenate([rng.choice(self.states, size - waiting), idle])
-        idle_us = np.append(np.zeros(size - waiting), rng.random(waiting) * wait_us[idle])
-        return rows, idle_us.astype(np.int64)
-
-    def ranks(self, group: Any) -> Floats:
-        """Each state's centred rank of remaining time in its group. An open case's lies midway
-        between the rank that it has reached and the top."""
-        rank = np.zeros(len(self.states))
-        for at in members(group[self.states]):
-            rank[at] = mid_rank(self.remaining_us[self.states[at]])
-        return np.where(self.open[self.states], (rank + 1) / 2, rank) - 0.5
-
-
-def _horizons(
-    left_us: Ints, elapsed_us: Ints, kinds: Any, durations_us: Ints, rng: np.random.Generator
-) -> Ints:
-    """The time to a deadline among the longer durations, or what a like moment had left."""
-    others_us = left_us.copy()
-    for at in members(kinds):
-        others_us[at] = rng.permutation(left_us[at])
-    count = len(durations_us)
-    first = np.clip(np.searchsorted(durations_us, elapsed_us, "right"), count // 2, count - 1)
-    allowed_us = durations_us[rng.integers(first, count)] - elapsed_us
-    by_deadline = (rng.random(len(left_us)) < DEADLINE_SHARE) & (allowed_us > 0)
-    return np.where(by_deadline, allowed_us, others_us)
+    return [roots, *map(list, zip(*nodes, strict=True))]

@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 
 from cbr.data.errors import Message, Option
 from cbr.data.text import quoted
-from cbr.measures.features.hindsight import HINDSIGHT
+from cbr.measures.columns.hindsight import HINDSIGHT
 from cbr.measures.measure import Measure
 from cbr.measures.registry import MEASURES
 from cbr.model.cases import Cases
 from cbr.model.rules import Rules
 from cbr.reuse.trees import TREES, Survival
 
-from .boosting import learn_survival
-from .sample import even, recent
+from .sample import recent
+from .selftest import learn_survival
 
 
 class Learner(NamedTuple):
@@ -45,9 +45,7 @@ LEARNERS = {
     name: Learner(partial(_learn_measure, one), one.from_data, one.by_state)
     for name, one in MEASURES.items()
 }
-LEARNERS[TREES] = Learner(
-    lambda pool: learn_survival(recent(even(pool)[0])), Survival.from_data, uses_open_cases=True
-)
+LEARNERS[TREES] = Learner(learn_survival, Survival.from_data, uses_open_cases=True)
 
 
 def fit_name(name: str, rules: Rules) -> str:

@@ -25,8 +25,14 @@ class MemoryPrecedents(LocalPrecedents):
     """A temporary index on the cases that had finished by a moment."""
 
     def __init__(
-        self, seen: Sequence[Cases], rules: Rules, revisions: dict[str, Revision] | None = None
+        self,
+        seen: Sequence[Cases],
+        rules: Rules,
+        revisions: dict[str, Revision] | None = None,
+        world: Cases | None = None,
     ) -> None:
+        """In a backtest the fit stays as it was, while the queues of the `world` move on."""
+        self._world = world
         self.rules, self.revisions = rules, revisions or {}
         self.open = Cases.concat([cases.take(~cases.finished) for cases in seen], rules)
         self._seen = seen
@@ -53,6 +59,11 @@ class MemoryPrecedents(LocalPrecedents):
 
     def find(self, ids: pa.StringArray) -> Cases:
         return Cases.concat([c.take(among(c.log.ids, ids)) for c in self._seen], self.rules)
+
+    def active_since(self, since_us: int) -> Cases:
+        if self._world is not None:
+            return self._world
+        return Cases.concat([self.open, self.finished_since(since_us)], self.rules)
 
     def finished_since(self, since_us: int) -> Cases:
         return Cases.concat([cases.ended_since(since_us) for cases in self._seen], self.rules)

@@ -24,12 +24,20 @@ class Standing:
     cases: Cases
     silence_us: Ints
     deadline: Deadline
+    now_us: int | None = None  # where all stand at one moment
 
     @staticmethod
     def at(cases: Cases, now_us: int | None, deadline: Deadline) -> Standing:
         """Without a moment, each case stands at its last event."""
         silence_us = np.zeros(len(cases), np.int64) if now_us is None else cases.silence_us(now_us)
-        return Standing(cases, silence_us, deadline)
+        return Standing(cases, silence_us, deadline, now_us)
+
+    @cached_property
+    def at_us(self) -> Ints:
+        """Each case's moment."""
+        if self.now_us is None:
+            return moments_us(self.cases, self.cases.last, self.silence_us)
+        return np.full(len(self.cases), self.now_us)
 
     @cached_property
     def paused(self) -> Flags:
@@ -78,3 +86,9 @@ class Standing:
         now_us = cases.worked_us[cases.last] + self.silence_us
         time_us = cases.clocks.when(now_us + np.nan_to_num(working_us).astype(np.int64))
         return to_arrow(np.clip(time_us, earliest_us, _LAST_US), ~np.isnan(working_us)).view(TIME)
+
+
+def moments_us(cases: Cases, rows: Ints, silence_us: Ints) -> Ints:
+    """The times that lie so much working time after these events."""
+    later_us = cases.clocks.when(cases.worked_us[rows] + silence_us, cases.log.case[rows])
+    return np.where(silence_us > 0, later_us, cases.log.time_us[rows])

@@ -23,7 +23,9 @@ from cbr.data.columns import (
 from cbr.data.text import to_json
 from cbr.db import ledger
 from cbr.db.writer import Writer
+from cbr.measures.features.bottlenecks import Bottleneck
 from cbr.model.clock import now_us
+from cbr.model.rules import Rules
 from cbr.model.slas import DEFAULT
 
 _STARTED = "monitor:started"
@@ -115,8 +117,16 @@ def as_alert(row: Any) -> dict[str, Any]:
         "raised": moment(row.raised_us),
         "acknowledged": row.acknowledged_us is not None,
         "counts": detail if row.kind == "digest" else None,
-        "verdict": None if row.kind == "digest" else detail,
+        "verdict": detail if row.kind in _KINDS else None,
+        "bottleneck": detail if row.kind == "bottleneck" else None,
     }
+
+
+def bottleneck_row(
+    rules: Rules, at_us: int, column: str | None, found: Bottleneck
+) -> dict[str, Any]:
+    message = f"{f'{column} {found.group}' if column else 'All cases'}: {found.words(rules.clock)}."
+    return _row(rules.name, "bottleneck", at_us, message, {"column": column, **found._asdict()})
 
 
 def _row(

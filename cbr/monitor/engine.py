@@ -30,6 +30,7 @@ from cbr.retrieve.cache import Cache
 
 from .alerts import AlertRecorder
 from .board import Board, Changes, updated
+from .bottlenecks import BottleneckWatch
 from .options import MonitorOptions
 from .record import Ended, outcomes
 from .refits import Refits
@@ -59,6 +60,7 @@ class Engine:
         self._shared, self._options, self._reader = shared, options, reader
         self._recorders: dict[str, AlertRecorder] = {}
         self.refits = Refits(shared)
+        self._bottlenecks = BottleneckWatch(shared, bool(options.webhook))
         self.cache = Cache(shared.path)
         self.board: Board
         self.settled = False  # whether all work is done, so that only time can change a verdict
@@ -77,7 +79,9 @@ class Engine:
     def tick(self) -> bool:
         """Whether there is more to do at once."""
         start_s = time.monotonic()
-        self.cache = self.refits.install(self.cache)
+        refitting, self.cache = self.refits.busy, self.refits.install(self.cache)
+        if refitting and not self.refits.busy:  # if its fits came too late, others are due
+            self._version = -1
         if self._compacting_is_due(start_s):
             with self._shared.writing() as writer:
                 compact_inbox(writer, self.moment_us(SqliteStore(writer, self.cache)))
@@ -98,6 +102,10 @@ class Engine:
             except BaseException:
                 self._version = -1
                 raise
+        if not self._in_round and self._bottlenecks.is_due(self.board.at_us):
+            with self._reader.snapshot() as snapshot:
+                source = SqliteStore(snapshot, self.cache).present(self.board.at_us)
+                self.newest_alert = max(self.newest_alert, self._bottlenecks.look(source))
         with self.published:
             working = self._in_round or self.refits.busy or self.backlog
             self.settled = not working and version == self._round_version

@@ -12,10 +12,12 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from cbr.data.infer.zones import DAY
 from cbr.db.shared import SharedWriter
 from cbr.db.snapshot import Snapshot, reading
 from cbr.db.writer import Writer
 from cbr.measures.registry import LEARNED
+from cbr.model.clock import now_us
 from cbr.model.rules import Rules
 from cbr.retain.settings import FITTED, drops, keep_fit, kept_key, rules_of
 from cbr.retain.store import SqlitePrecedents, SqliteStore
@@ -25,6 +27,8 @@ from cbr.reuse.trees import TREES
 from .interim import FITS, Interim
 
 GROWTH = 1.2
+RENEW_US = 7 * DAY  # of events, after which a fit is renewed
+_FITTED_AT = "monitor:fitted_us"
 RETRY_S = 60
 
 
@@ -91,6 +95,8 @@ class Refits:
             _give_back_memory()
         elif not self._worker:
             grown = store.finished_cases() > GROWTH * (snapshot.setting(FITTED) or 0)
+            newest_us = store.newest_us() or 0
+            grown |= newest_us - (snapshot.setting(_FITTED_AT) or 0) > RENEW_US
             if grown or any(source.is_untidy(LEARNED.name) for source in sources):
                 self._start(store, grown)
 
@@ -155,3 +161,4 @@ def _pin(writer: Writer, fits: list[_Pin], cases: int) -> None:
     for pin in fits:
         keep_fit(writer, *pin)
     writer.remember(FITTED, cases)
+    writer.remember(_FITTED_AT, writer.newest_us(now_us()))

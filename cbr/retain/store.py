@@ -17,6 +17,7 @@ import numpy as np
 import pyarrow as pa
 
 from cbr.data.columns import Flags, among, stable_hash
+from cbr.data.infer.zones import DAY
 from cbr.data.log import EventLog
 from cbr.data.parallel import in_order
 from cbr.db.snapshot import SegmentInfo, Snapshot, chunks, unpack
@@ -98,6 +99,7 @@ class SqlitePrecedents(LocalPrecedents):
         self.cache, self.thorough, self.revisions = cache, thorough, snapshot.revisions()
         self._catalogue = snapshot.catalogue()
         self._finished, self._open = self._catalogue.finished, self._catalogue.open
+        self._active: tuple[int, Cases] | None = None
         self._fits: dict[str, tuple[str, Any]] = {}
         self._parts: dict[str, list[tuple[Part, Flags]]] = {}
 
@@ -213,16 +215,32 @@ class SqlitePrecedents(LocalPrecedents):
     def find(self, ids: pa.StringArray) -> Cases:
         return Cases.at(self.snapshot.find(ids), self.rules, self.at_us)
 
+    def active_since(self, since_us: int) -> Cases:
+        """What comes from finished segments is held, since every verdict may need it."""
+        if self._active and self._active[0] <= since_us:
+            return self._active[1]
+        since_us -= since_us % DAY
+        name, key = (
+            self.own("active"),
+            digest(self.rules.shaping(), self._catalogue.finished_digest),
+        )
+        held = self.cache.recall(name, key)
+        if held is None or not since_us - 7 * DAY <= held[0] <= since_us:
+            held = self.cache.hold(name, key, (since_us, self._stored_since(since_us)))
+        self._active = held[0], Cases.concat([self._unchanged(held[1]), self.unindexed], self.rules)
+        return self._active[1]
+
     def finished_since(self, since_us: int) -> Cases:
+        stored = self._unchanged(self._stored_since(since_us))
+        return Cases.concat([stored, self.unindexed.ended_since(since_us)], self.rules)
+
+    def _stored_since(self, since_us: int) -> Cases:
         infos = [info for info in self._finished if info.last_us >= since_us]
+        parts = self._each(infos, lambda cases, _: cases.ended_since(since_us))
+        return Cases.concat(list(parts), self.rules)
 
-        def lately(cases: Cases, *_: object) -> Cases:
-            cases = cases.ended_since(since_us)
-            return cases.take(~among(cases.log.ids, pending))
-
-        pending = self.snapshot.pending.ids
-        parts = [*self._each(infos, lately), self.unindexed.ended_since(since_us)]
-        return Cases.concat(parts, self.rules)
+    def _unchanged(self, cases: Cases) -> Cases:
+        return cases.take(~among(cases.log.ids, self.snapshot.pending.ids))
 
     def _uncovered(self, parts: list[Part]) -> list[SegmentInfo]:
         stamps = self._catalogue.finished_stamps

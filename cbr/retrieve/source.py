@@ -48,6 +48,9 @@ class PrecedentSource(Protocol):
 
     def finished_since(self, since_us: int) -> Cases: ...
 
+    def active_since(self, since_us: int) -> Cases:
+        """The open cases, and at least those that have finished since."""
+
 
 class CaseStore(Protocol):
     """Cases and their rules, in a case base or on a cluster."""

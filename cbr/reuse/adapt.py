@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cbr.data.columns import Flags, Floats, Ints, places, strings
+from cbr.data.infer.zones import SECOND
 from cbr.db.snapshot import Revision
 from cbr.measures.measure import Measure
 from cbr.model.precedents import Precedents
 from cbr.model.rules import CLASSES
 from cbr.model.standing import Standing
 
-from .trees import SHARE, Survival
-from .vote import Ballots, Pauses, weights
+from .trees import Blend, Survival, recalibrated
+from .vote import LEVELS, Ballots, Pauses, weights
 
 
 def adapt(
@@ -23,8 +25,10 @@ def adapt(
     found: Precedents,
     similarity: Floats,
     trees: Survival | None,
+    pressed: Floats,
 ) -> Ballots:
-    """A ballot for each of the k precedents, and then any of the trees."""
+    """A ballot for each of the k precedents, and then any of the trees. `pressed` is what
+    queues add to each case's log odds."""
     cases, weight = standing.cases, weights(similarity, found.case >= 0)
     label = np.full(weight.shape, -1, np.int8)
     if measure.by_state:
@@ -34,13 +38,20 @@ def adapt(
         label = np.append(found.finished.label, np.int8(-1))[found.case]
         duration_us = found.remaining_us.astype(np.float64)
     if trees and trees.nodes:
-        left_us, chance = trees.ballots(cases, standing.idle_us)
-        share, now_us = SHARE * ~cases.finished[:, None], cases.duration_us + standing.idle_us
+        left_us, chance = trees.ballots(standing)
+        share, now_us = (
+            trees.blend.share * ~cases.finished[:, None],
+            cases.duration_us + standing.idle_us,
+        )
         weight = np.hstack([(1 - share) * weight, share * weight.sum(1)[:, None] * chance])
         duration_us = np.hstack([duration_us, now_us[:, None] + left_us])
         label = np.full(weight.shape, -1, np.int8)
+        weight = np.where(
+            cases.finished[:, None], weight, _calibrated(weight, duration_us, trees.blend, pressed)
+        )
+    levels = (0.5, trees.blend.low, trees.blend.high) if trees else LEVELS
     if not cases.rules.pause:
-        return Ballots(weight, duration_us, label)
+        return Ballots(weight, duration_us, label, None, levels)
     # The trees know nothing of pauses, so their ballots take turns at those of the precedents.
     pausing_us, waiting_us = (
         _in_turn(some, found.case >= 0, weight.shape[1]) * ~cases.finished[:, None]
@@ -49,7 +60,21 @@ def adapt(
     dated = standing.dated[:, None]
     duration_us = np.maximum(duration_us, (cases.duration_us + standing.idle_us)[:, None])
     duration_us += dated * (standing.waited_us[:, None] + pausing_us + waiting_us)
-    return Ballots(weight, duration_us, label, Pauses(~dated * pausing_us, ~dated * waiting_us))
+    pauses = Pauses(~dated * pausing_us, ~dated * waiting_us)
+    return Ballots(weight, duration_us, label, pauses, levels)
+
+
+def _calibrated(weight: Floats, duration_us: Floats, blend: Blend, pressed: Floats) -> Floats:
+    """Weights that give the calibrated chance of outlasting any time. The chance, the class and
+    the range all follow from them, and so agree."""
+    order, total = np.argsort(duration_us, axis=1, kind="stable"), weight.sum(1, keepdims=True)
+    ordered = np.take_along_axis(weight, order, 1)
+    longer = (1 - ordered.cumsum(axis=1) / np.maximum(total, 1e-9)).round(12)
+    shift = blend.shift + blend.slope * pressed[:, None]
+    moved = -np.diff(recalibrated(longer, blend.slope, shift), axis=1, prepend=1) * total
+    found = np.empty_like(weight)
+    np.put_along_axis(found, order, moved * (ordered > 0), 1)
+    return found
 
 
 def _pauses_us(standing: Standing, measure: Measure, found: Precedents) -> Pauses:
@@ -74,10 +99,34 @@ def _in_turn(values: Ints, usable: Flags, width: int) -> Ints:
 
 def corrected(found: Precedents, revisions: Mapping[str, Revision]) -> Precedents:
     """The same, with the classes that people have given as their labels."""
+    said = _corrections(found, revisions)
+    if said is None:
+        return found
+    label = np.where(said >= 0, said, found.finished.label)
+    return found._replace(finished=found.finished._replace(label=label))
+
+
+def with_corrections(
+    ballots: Ballots, standing: Standing, found: Precedents, revisions: Mapping[str, Revision]
+) -> Ballots:
+    """A precedent whose class was corrected proposes the nearest duration in that class."""
+    said = _corrections(found, revisions)
+    if said is None:
+        return ballots
+    label, deadline_us = np.append(said, -1)[found.case], standing.deadline_us[:, None]
+    limits = np.array([-np.inf, *standing.cases.rules.limits, np.inf])
+    duration_us = ballots.duration_us.copy()
+    own_us = duration_us[:, : label.shape[1]]
+    within_us = own_us.clip(limits[label] * deadline_us + SECOND, limits[label + 1] * deadline_us)
+    applies = (label >= 0) & ~np.isnan(deadline_us) & ~standing.cases.finished[:, None]
+    own_us[applies] = within_us[applies]
+    return ballots._replace(duration_us=duration_us)
+
+
+def _corrections(found: Precedents, revisions: Mapping[str, Revision]) -> NDArray[np.int8] | None:
+    """For each finished case a place in `CLASSES`, or -1."""
     said = {case: one.corrected for case, one in revisions.items() if one.corrected}
     if not said:
-        return found
-    place = places(found.finished.ids, strings(list(said)))
-    classes = np.array([CLASSES.index(name) for name in said.values()], np.int8)
-    label = np.where(place >= 0, classes[place], found.finished.label)
-    return found._replace(finished=found.finished._replace(label=label))
+        return None
+    classes = np.array([*(CLASSES.index(name) for name in said.values()), -1], np.int8)
+    return classes[places(found.finished.ids, strings(list(said)))]

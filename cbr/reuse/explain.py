@@ -11,8 +11,8 @@ import numpy as np
 
 from cbr.data.columns import Flags, Ints, places, strings
 from cbr.data.infer.zones import SECOND
-from cbr.data.log import ranges
 from cbr.db.snapshot import Revision
+from cbr.measures.learned.fit import Learned
 from cbr.measures.measure import Fit
 from cbr.model.cases import Cases
 from cbr.model.rules import CLASSES
@@ -20,6 +20,7 @@ from cbr.model.steps import lifecycle_varies, steps
 from cbr.model.verdicts import SHOWN, Precedent, Verdict, Verdicts
 
 from .forecast import Forecast
+from .reasons import Loss, done_otherwise, loss_of, setting_apart
 from .table import precedent_lists
 
 
@@ -43,17 +44,6 @@ class Likeness:
 
 
 @dataclass(frozen=True)
-class Loss:
-    """The step before which late precedents lost most time. Means are over each whole group."""
-
-    step: str
-    late_cases: int
-    on_time_cases: int
-    late_mean_s: float
-    on_time_mean_s: float
-
-
-@dataclass(frozen=True)
 class NextStep:
     """What precedents did next, by anyone if `resource` is None. An association, not a cause."""
 
@@ -66,7 +56,7 @@ class NextStep:
 @dataclass(frozen=True)
 class Explanation:
     """`late` counts the precedents whose course would make this case late. `trees_p_late` is what
-    the other half of the vote says; None where the precedents hold all of it."""
+    the trees' share of the vote says; None where the precedents hold all of it."""
 
     verdict: Verdict
     at: datetime | None
@@ -106,9 +96,17 @@ def explain(
     if vote and by_trees.any():
         trees_p_late = float(by_trees[votes[forecast.queries.k :] > 0].sum() / by_trees.sum())
     ahead = position if forecast.measure.by_state else np.zeros(count, np.int64)
-    loss = _loss(past, past.first + ahead, late) if vote else None
+    loss = loss_of(past, past.first + ahead, late) if vote else None
     running = vote and forecast.measure.by_state and verdict.state != "finished"
     next_steps = _next_steps(past, past.first + ahead, late) if running else ()
+    differences = setting_apart(forecast, fit) if running and isinstance(fit, Learned) else []
+    # With one step to go, that is where any time is lost.
+    differences += (
+        [_lost(forecast, loss, bool(late.all()))]
+        if loss and (past.last - past.first - ahead > 1).any()
+        else []
+    )
+    differences += done_otherwise(past, past.first + ahead, late) if running else []
     return Explanation(
         verdict,
         verdicts.at,
@@ -121,7 +119,7 @@ def explain(
         _likeness(forecast, fit, past.take(np.arange(min(count, SHOWN))), position[:SHOWN]),
         loss,
         next_steps,
-        tuple(_reasons(forecast, verdict, late, trees_p_late, loss, next_steps)),
+        tuple(_reasons(forecast, verdict, late, trees_p_late, differences)),
     )
 
 
@@ -132,22 +130,6 @@ def _likeness(forecast: Forecast, fit: Fit, nearest: Cases, position: Ints) -> t
         Likeness(feature, weight, values[0], tuple(values[1:]))
         for feature, weight, values in fit.compare(together, rows)
     )
-
-
-def _loss(past: Cases, rows: Ints, late: Flags) -> Loss | None:
-    if not late.any():
-        return None
-    step, names = steps(past.log, lifecycle_varies(past.log))
-    later = ranges(rows + 1, past.last - rows)
-    cell, size = past.log.case[later] * len(names) + step[later], len(past) * len(names)
-    waited_s = np.bincount(cell, past.wait_us[later - 1] / SECOND, size).reshape(len(past), -1)
-    reached = np.bincount(cell, minlength=size).reshape(len(past), -1) > 0
-    slow, quick = (waited_s[group].sum(axis=0) / max(1, group.sum()) for group in (late, ~late))
-    worst = int(np.argmax(slow - quick))
-    if slow[worst] <= quick[worst]:
-        return None
-    counts = int(reached[late, worst].sum()), int(reached[~late, worst].sum())
-    return Loss(names[worst], *counts, float(slow[worst]), float(quick[worst]))
 
 
 def _next_steps(past: Cases, rows: Ints, late: Flags) -> tuple[NextStep, ...]:
@@ -171,42 +153,44 @@ def _reasons(
     verdict: Verdict,
     late: Flags,
     trees_p_late: float | None,
-    loss: Loss | None,
-    next_steps: tuple[NextStep, ...],
+    differences: list[str],
 ) -> list[str]:
     if verdict.state == "dormant":
         return ["It is overdue, and has been idle for longer than 99% of past cases ever were."]
     if not len(late):
         return ["No past case is comparable, so there is no estimate."]
-    slow, quick, show = (
-        int(late.sum()),
-        int((~late).sum()),
-        forecast.standing.cases.rules.clock.show,
-    )
+    slow = int(late.sum())
     reasons = [f"{slow} of {len(late)} precedents ran late, measured by this case's deadline."]
     if (forecast.ballots.label >= 0).any():
         reasons = [f"{slow} of {len(late)} precedents ran late, by their labels."]
     if verdict.paused:
         moves = "stays" if forecast.standing.dated[0] else "moves on while it waits"
         reasons.append(f"Its clock is paused; its due time {moves}.")
-    if trees_p_late is not None:
+    if trees_p_late is not None and (trees := forecast.trees):
+        share = trees.blend.share
         reasons.append(
-            "Boosted trees, which also learn from open cases, hold the other half of the vote: "
+            "Boosted trees, which also learn from open cases, hold "
+            f"{'the other half' if share == 0.5 else f'{share:.0%}'} of the vote: "
             f"they put the chance at {trees_p_late:.0%}."
         )
-    if loss:
+    if differences:
+        return [
+            *reasons,
+            *differences,
+            "These are associations among past cases; they do not show a cause.",
+        ]
+    if verdict.state != "finished":
         reasons.append(
-            f"The late ones {'lost' if quick else 'spent'} most time before “{loss.step}”, "
-            f"which {loss.late_cases} of them went through: "
-            f"{show(loss.late_mean_s * SECOND)} on average"
-            + (f", against {show(loss.on_time_mean_s * SECOND)} on time." if quick else ".")
+            "Nothing sets this case apart, or its late precedents from the others, beyond chance."
         )
-    for one in next_steps:
-        by = f" by {one.resource}" if one.resource else ""
-        reasons.append(
-            f"“{one.step}”{by} came next in {one.on_time_cases} of the {quick} on-time precedents"
-            + (f", and in {one.late_cases} of the {slow} late ones." if slow else ".")
-        )
-    if loss or next_steps:
-        reasons.append("These are associations among past cases; they do not show a cause.")
     return reasons
+
+
+def _lost(forecast: Forecast, loss: Loss, all_late: bool) -> str:
+    show = forecast.standing.cases.rules.clock.show
+    return (
+        f"The late precedents {'spent' if all_late else 'lost'} most time before “{loss.step}”, "
+        f"which {loss.late_cases} of them went through: "
+        f"{show(loss.late_mean_s * SECOND)} on average"
+        + ("." if all_late else f", against {show(loss.on_time_mean_s * SECOND)} on time.")
+    )

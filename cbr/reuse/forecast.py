@@ -13,6 +13,8 @@ from cbr.measures.measure import Measure
 from cbr.model.precedents import Precedents
 from cbr.model.standing import Standing
 
+from .pressure import Pressed
+from .trees import Survival
 from .vote import Ballots, Outcome
 
 
@@ -26,3 +28,5 @@ class Forecast:
     ballots: Ballots
     outcome: Outcome
     state: NDArray[np.int8]  # places in STATES
+    trees: Survival | None
+    pressed: Pressed

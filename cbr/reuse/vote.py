@@ -31,6 +31,7 @@ class Ballots(NamedTuple):
     duration_us: Floats  # of the whole case, if it goes on as the precedent did
     label: NDArray[np.int8]  # where it is not -1, this class is voted for instead
     pauses: Pauses | None = None
+    levels: tuple[float, ...] = LEVELS  # the quantiles for the middle, and for the range
 
 
 class Outcome(NamedTuple):
@@ -90,9 +91,11 @@ def tally(ballots: Ballots, elapsed_us: Floats, deadline_us: Floats, rules: Rule
     p_late[overdue] = 1
     delay[overdue] = np.maximum(delay, delay_class(elapsed_us, deadline_us, rules))[overdue]
     so_far_us = np.where(total == 0, np.nan, elapsed_us)[:, None]
-    remaining_us = finish_in_us = quantiles(duration_us, weight, LEVELS) - so_far_us
+    remaining_us = finish_in_us = quantiles(duration_us, weight, ballots.levels) - so_far_us
     if ballots.pauses is not None:
-        finish_in_us = quantiles(duration_us + sum(ballots.pauses), weight, LEVELS) - so_far_us
+        finish_in_us = (
+            quantiles(duration_us + sum(ballots.pauses), weight, ballots.levels) - so_far_us
+        )
     return Outcome(delay, p_late, remaining_us, finish_in_us, votes)
 
 

@@ -98,6 +98,9 @@ class SparkPrecedents:
         found = self._cases.map(lambda cases: cases.take(among(cases.log.ids, ids)))
         return Cases.concat(found.filter(len).collect(), self.wanted[0])
 
+    def active_since(self, since_us: int) -> Cases:
+        return Cases.concat([self.open, self.finished_since(since_us)], self.wanted[0])
+
     def finished_since(self, since_us: int) -> Cases:
         found = self._cases.map(lambda cases: cases.ended_since(since_us))
         return Cases.concat(found.filter(len).collect(), self.wanted[0])

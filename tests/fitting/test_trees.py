@@ -1,4 +1,4 @@
-"""The trees that hold half of the vote."""
+"""The trees that hold a share of the vote."""
 
 import json
 
@@ -26,16 +26,17 @@ def examples(count, seed):
 
 
 def kernel_scores(model, values, horizons):
-    used, nodes = exported(model, 3)
+    used = np.flatnonzero(model.feature_importance("split")[:3]).tolist()
+    nodes = exported(model, [*used, 3, 4], 2)
     trees = Trees._make(map(np.array, json.loads(json.dumps(nodes, allow_nan=False))))
     own = np.ascontiguousarray(values[:, [*used, 3, 4]])
-    return used, sums(trees, own, values[:, 4].copy(), horizons)
+    return used, sums(trees, own, np.column_stack([values[:, 4], 0 * values[:, 4]]), horizons)
 
 
 @pytest.mark.parametrize(("count", "seed"), [(3000, 0), (3000, 1), (3000, 2), (500, 1), (300, 1)])
 def test_the_kernel_gives_what_lightgbm_predicts(count, seed):
     values, ahead, outlasts = examples(count, seed)
-    model = boosted(with_horizon(values, ahead), outlasts)
+    model = boosted(with_horizon(values, ahead), outlasts, 2, 150)
     splits = model.trees_to_dataframe().dropna(subset="threshold")
     assert splits.empty == (count == 300)  # too few for two leaves
     cuts = [splits.threshold[splits.split_feature == name] for name in model.feature_name()]
@@ -51,8 +52,9 @@ def test_the_kernel_gives_what_lightgbm_predicts(count, seed):
 
 def test_the_same_examples_give_the_same_trees():
     values, ahead, outlasts = examples(3000, 0)
-    first, second = (exported(boosted(with_horizon(values, ahead), outlasts), 3) for _ in range(2))
-    assert first == second and first[0] == [0, 2]
+    models = [boosted(with_horizon(values, ahead), outlasts, 2, 150) for _ in range(2)]
+    first, second = (exported(model, [0, 2, 3, 4], 2) for model in models)
+    assert first == second
 
 
 def test_open_cases_teach_what_finished_ones_cannot(base, tmp_path):
@@ -68,7 +70,7 @@ def test_open_cases_teach_what_finished_ones_cannot(base, tmp_path):
     taught, untaught = (one.explain("q", query) for one in (base, unaware))
     assert taught.trees_p_late > untaught.trees_p_late + 0.2
     assert taught.verdict.p_late > untaught.verdict.p_late + 0.1
-    assert "other half of the vote" in taught.reasons[1]
+    assert "of the vote" in taught.reasons[1]
 
 
 def test_a_status_that_an_export_stamps_on_open_cases_does_not_make_them_late(base, caplog):

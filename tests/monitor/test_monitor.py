@@ -243,3 +243,20 @@ def test_the_overviews_and_the_description_answer(desk):
         groups = client.get("/conformance", params={"by": "kind"}).json()["groups"]
         assert sum(group["cases"] for group in groups) == 122
         assert {"/events", "/cases/{case}"} <= client.get("/openapi.json").json()["paths"].keys()
+
+
+def test_a_queue_that_backs_up_raises_one_alert_and_a_week_of_events_renews_the_fit(base):
+    events = [(f"t{n}", "open", 4 * n, {"team": "AB"[n % 2]}) for n in range(200)]
+    events += [(case, "close", hours + 9) for case, _, hours, _ in events]
+    base.load(table(*events), end="close", deadline="20h")
+    with running(base) as client:
+        assert not settled(client)["refits"] and not alerts(client, kind="bottleneck")
+        for start in (810, 815):
+            post(client, *[(f"n{start}-{n}", "open", start, {"team": "B"}) for n in range(15)])
+            eventually(lambda: alerts(client, kind="bottleneck"))
+            settled(client)
+        found = client.get("/alerts", params={"kind": "bottleneck"}).json()["alerts"]
+        assert {one["bottleneck"]["group"] for one in found} == {None, "B"} and len(found) == 2
+        assert any(one["message"].startswith("team B: backing up: 15 open") for one in found)
+        post(client, ("later", "open", 1000, {"team": "A"}))
+        eventually(lambda: settled(client)["refits"])

@@ -74,6 +74,16 @@ def info(base: Base, form: ReportFlag = ReportFormat.table) -> None:
     if found.deadline_s:
         length = Rules().changed(found.rules).clock.show(found.deadline_s * 1e6)
         say(f"The usual deadline is {length}.")
+    if test := found.self_test:
+        verdict = "better" if test.beats_elapsed else "no better"
+        say(
+            f"Tested on its {test.cases:,} latest cases, the fit was {verdict} than elapsed time "
+            f"alone: a Brier score of {test.brier:.3f} against {test.elapsed_brier:.3f}."
+        )
+        used = ", ".join(name for name, kept in test.groups.items() if kept) or "no column"
+        say(f"Trees hold {test.trees_share:.0%} of the vote. The test kept: {used}.")
+    else:
+        say("The history is too short for the fit to test itself.")
     say()
     _print_rules(found.rules)
     if found.features:

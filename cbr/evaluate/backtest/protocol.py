@@ -104,6 +104,7 @@ class Split(NamedTuple):
     test: Cases  # the later cases that finished
     unfinished: int  # later cases that did not, so that their outcome is unknown
     deadline: Deadline
+    world: Cases  # the whole log, in which queues are counted as of each moment
 
     def trials(self, size: int) -> dict[str, Trials]:
         rng, past, test = np.random.default_rng(0), self.known.precedents(), self.test
@@ -148,4 +149,5 @@ def split(log: EventLog, rules: Rules) -> Split:
     deadline = Deadline.parse(rules, None)
     usual_us = deadline.usual_us or max(1, int(np.quantile(past.duration_us, 0.75)))
     deadline = replace(deadline, usual_us=usual_us)
-    return Split(cutoff_us, known, test, int((~later.finished).sum()), deadline)
+    world = Cases.at(log, rules, end_us)
+    return Split(cutoff_us, known, test, int((~later.finished).sum()), deadline, world)

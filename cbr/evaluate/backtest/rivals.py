@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from cbr.data.columns import Flags
 from cbr.data.infer.zones import DAY
-from cbr.measures.features.candidates import candidates
+from cbr.measures.columns.candidates import candidates
 from cbr.measures.features.prefixes import CATEGORIES, Prefixes
 from cbr.measures.features.values import MISSING
 from cbr.model.cases import Cases

@@ -25,7 +25,7 @@ from cbr.data.text import quoted
 from cbr.fitting.boosting import LEAST_CASES
 from cbr.fitting.memory import MemoryPrecedents
 from cbr.kernels.backends import Backend, require
-from cbr.measures.features.hindsight import HINDSIGHT, foretelling
+from cbr.measures.columns.hindsight import HINDSIGHT, foretelling
 from cbr.measures.measure import Measure
 from cbr.measures.registry import LEARNED, MEASURES
 from cbr.model.checks import check_names, check_slas
@@ -96,7 +96,7 @@ def backtest(
     deadline = Deadline.parse(rules, None)
     deadline.check_values(deadline.values(log), strict=True)
     past = split(log, rules)
-    history, trials = MemoryPrecedents([past.known], rules), past.trials(queries)
+    history, trials = MemoryPrecedents([past.known], rules, world=past.world), past.trials(queries)
     warnings = _doubts(past, trials["at_events"].test)
     for warning in warnings:
         _log.warning("%s", warning)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from cbr.data.columns import Floats, Ints, stable_hash
 
 from .prefixes import CATEGORIES, Feature, Prefixes, Vocabulary
+from .text import loadings
 
 FOLDS = 4
 PRIOR_CASES = 10
@@ -23,11 +24,13 @@ class Scored:
 
     vocabulary: Vocabulary
     features: list[Feature]
-    effects: list[list[float] | None]  # for a categorical feature, each value's effect
+    effects: list[list[float] | None]  # of each value of a category, or each term of a text
 
     def values(self, prefixes: Prefixes, feature: int, rows: Ints) -> Floats:
         """A feature as numbers."""
         values, effects = prefixes[self.features[feature]][rows], self._effects[feature]
+        if self.features[feature].kind == "text":
+            effects = prefixes.text(self.features[feature].of)[1] @ effects
         return values.astype(np.float64) if effects is None else effects[values]
 
     @cached_property
@@ -54,9 +57,9 @@ class Effects:
         self._prefixes, log = prefixes, prefixes.log
         self._fold = (stable_hash(log.ids) % FOLDS).astype(np.int64)[log.case]
         self._tables = {
-            feature: self._table(feature, rows, target)
+            feature: (self._terms if feature.kind == "text" else self._table)(feature, rows, target)
             for feature, target in targets.items()
-            if feature.kind in CATEGORIES
+            if feature.kind in (*CATEGORIES, "text")
         }
 
     def of(self, feature: Feature) -> list[float] | None:
@@ -68,7 +71,18 @@ class Effects:
         values = self._prefixes[feature][rows]
         if feature not in self._tables:
             return values.astype(np.float64)
-        return self._tables[feature][self._fold[rows], values]
+        table = self._tables[feature]
+        if feature.kind == "text":
+            table = (self._prefixes.text(feature.of)[1] @ table.T).T
+        return table[self._fold[rows], values]
+
+    def _terms(self, feature: Feature, rows: Ints, target: Floats) -> Floats:
+        """As `_table`, for the terms of each case's latest text."""
+        (text, held), case = self._prefixes.text(feature.of), self._prefixes.log.case[rows]
+        last = np.diff(case, append=-1) != 0
+        means = (np.bincount(case, target) / np.maximum(np.bincount(case), 1))[case[last]]
+        held, fold = held[text[rows[last]]], self._fold[rows[last]]
+        return np.array([loadings(held[fold != f], means[fold != f]) for f in range(FOLDS + 1)])
 
     def _table(self, feature: Feature, rows: Ints, target: Floats) -> Floats:
         """A row without each fold, and a last one with all."""

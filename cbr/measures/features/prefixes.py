@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cbr.data.columns import Codes, Flags, Ints, places, strings
+from cbr.data.columns import (
+    Codes,
+    Flags,
+    Floats,
+    Ints,
+    codes_of,
+    from_codes,
+    places,
+    strings,
+    trimmed,
+)
 from cbr.data.infer.zones import DAY
 from cbr.data.log import EventLog
 from cbr.kernels import prefix
@@ -17,9 +27,13 @@ from cbr.model.cases import Cases
 from cbr.model.clock import since_monday_us
 from cbr.model.steps import steps
 
-from .values import MISSING, numbers
+from .text import PART, holding
+from .values import MISSING, dates_us, numbers, spans_us
 
 CATEGORIES = ("step", "previous", "resource", "category")
+DATES = ("until", "allowed", "span")
+TEXTS = ("text", "word", "topic")
+_OF_COLUMN = {"until": "time to {}", "allowed": "time allowed by {}", "span": "time allowed by {}"}
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 _TITLES = {
     "elapsed": "time since the start",
@@ -34,7 +48,7 @@ _TITLES = {
 
 
 class Feature(NamedTuple):
-    """`of` is an attribute's name, a step's code or a link's key, for the kinds that need one."""
+    """`of` is an attribute's name, a step's code, a link's key, or a word's or topic's place."""
 
     kind: str
     of: Any = None
@@ -48,8 +62,18 @@ class Vocabulary:
     steps: list[str]
     reference: list[int]  # the keys of the frequent links
     values: dict[str, list[str]]  # of the resource and of each categorical attribute
+    terms: dict[str, list[str]] = field(default_factory=dict)  # of each column of text
+    words: list[list[Any]] = field(default_factory=list)  # a column, and a place in its terms
+    topics: list[list[Any]] = field(default_factory=list)  # a column, and a weight for each term
 
     def title(self, feature: Feature) -> str:
+        if feature.kind in _OF_COLUMN:
+            return _OF_COLUMN[feature.kind].format(feature.of)
+        if feature.kind == "word":
+            column, term = self.words[feature.of]
+            return f"“{self.terms[column][term].removesuffix(PART)}” in {column}"
+        if feature.kind == "topic":
+            return self.topics[feature.of][0]
         if feature.kind == "count":
             return f"times in {self.steps[feature.of]}"
         if feature.kind == "link":
@@ -69,6 +93,7 @@ class Prefixes:
     def __init__(self, cases: Cases, vocabulary: Vocabulary) -> None:
         self.cases, self.log, self.vocabulary = cases, cases.log, vocabulary
         self._known: dict[Feature, NDArray[Any]] = {}
+        self._texts: dict[str, tuple[Codes, Any]] = {}
 
     def __getitem__(self, feature: Feature) -> NDArray[Any]:
         """Numbers, or codes for a kind in `CATEGORIES`."""
@@ -82,11 +107,14 @@ class Prefixes:
         if kind in ("step", "previous"):
             codes, names = steps(self.log, self.vocabulary.with_lifecycle)
             codes = codes if kind == "step" else self._before(codes)
-        elif kind in ("resource", "category", "number"):
-            column = feature.of or "resource"
-            codes, names = self.log.latest(column), self.log.names(column).to_pylist()
-        elif kind in ("elapsed", "gap"):
-            return [self.cases.rules.clock.show(value) for value in values]
+        elif kind in ("resource", "category", "number", "text", "topic"):
+            column = self.vocabulary.title(feature) if kind != "resource" else kind
+            return from_codes(self.log.latest(column)[rows], self.log.names(column)).to_pylist()
+        elif kind in ("elapsed", "gap", *DATES):
+            show = self.cases.rules.clock.show
+            return [None if x == MISSING else "-" * int(x < 0) + show(abs(x)) for x in values]
+        elif kind == "word":
+            return ["yes" if value else "no" for value in values]
         elif kind == "hour":
             return [f"{int(value):02}:{int(value * 60) % 60:02}" for value in values]
         elif kind == "weekday":
@@ -94,6 +122,23 @@ class Prefixes:
         else:
             return [f"{round(float(value), 2):g}" for value in values]
         return [None if code < 0 else names[code] for code in codes[rows]]
+
+    def text(self, column: str) -> tuple[Codes, Any]:
+        """For each event a row, and the sparse matrix of the terms in each row's text."""
+        if column not in self._texts:
+            texts = self._latest(column)
+            terms = self.vocabulary.terms[column]
+            self._texts[column] = codes_of(texts), holding(texts.dictionary, terms)
+        return self._texts[column]
+
+    def dates_us(self, column: str) -> Floats:
+        dates = self._latest(column)
+        return np.append(dates_us(dates.dictionary, self.cases.rules.zone), MISSING)[
+            codes_of(dates)
+        ]
+
+    def _latest(self, column: str) -> Any:
+        return trimmed(from_codes(self.log.latest(column), self.log.names(column)))
 
     @cached_property
     def step(self) -> Codes:
@@ -134,6 +179,24 @@ class Prefixes:
                 return np.append(recode, np.int32(-1))[log.latest(column)]
             case "number":
                 return np.append(numbers(log.names(of))[0], MISSING)[log.latest(of)]
+            case "until":
+                date_us = self.dates_us(of)
+                known = date_us != MISSING
+                due_us = cases.clocks.read(np.where(known, date_us, log.time_us).astype(int), log)
+                return np.where(known, due_us - cases.worked_us, MISSING)
+            case "allowed":  # what is missing stays so, being far larger
+                return self[Feature("until", of)] + cases.elapsed_us + cases.waited_us
+            case "span":
+                spans = self._latest(of)
+                length_us = spans_us(spans.dictionary, cases.rules.clock)
+                return np.append(length_us, MISSING)[codes_of(spans)]
+            case "text":
+                return self.text(of)[0]
+            case "word" | "topic":
+                column, weights = getattr(self.vocabulary, f"{kind}s")[of]
+                row, held = self.text(column)
+                weights = np.arange(held.shape[1]) == weights if kind == "word" else weights
+                return (held @ np.array(weights, np.float64))[row]
             case "count":
                 return self._so_far(self.step == of)
             case "link":

@@ -14,6 +14,8 @@ from cbr.data.infer.missing import is_missing, is_no_time
 from cbr.data.infer.times import parse_times
 from cbr.data.infer.zones import DAY
 from cbr.data.log import EventLog
+from cbr.model.clock import Clock
+from cbr.model.due import written_us
 
 MISSING = -1e300  # sorts before every number
 _PLAIN = r"^[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d{1,2})?$"
@@ -72,10 +74,19 @@ def dates_us(values: pa.StringArray, zone: str) -> Floats:
     return result
 
 
-def is_prose(values: pa.StringArray) -> bool:
-    """Whether many of these distinct values have several words."""
-    several = rf"\pL\pL\pM*[^\pL\pM].*\pL\pL|[{UNSPACED}]{{4}}"
-    return len(values) >= 20 and _matches(values, f"(?s){several}").mean() > 0.5
+def spans_us(values: pa.StringArray, clock: Clock) -> Floats:
+    """Durations like `4h` or `48:00:00`."""
+    result, found = np.full(len(values), MISSING), _matches(values, r"^\d.{0,20}$")
+    written = values.filter(to_arrow(found)).to_pylist()
+    result[found] = [written_us(value, clock) or MISSING for value in written]
+    return result
+
+
+def is_prose(values: pa.StringArray, as_ids: bool) -> bool:
+    """Whether these distinct values are phrases. A category's names may have two words too."""
+    word, more = r"\pL[\pL\pM]+", 1 if as_ids else 2
+    phrase = rf"{word}(\S*\s(.*\s)?\S*?{word}){{{more}}}|[{UNSPACED}]{{{2 + 2 * more}}}"
+    return len(values) >= 20 and bool(_matches(values, f"(?s){phrase}").mean() > 0.4)
 
 
 def _matches(values: pa.StringArray, pattern: str) -> Flags:

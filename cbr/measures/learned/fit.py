@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -21,6 +21,8 @@ from cbr.measures.measure import (
     whole_seconds,
 )
 from cbr.model.cases import Cases, is_end
+
+from .contrasts import Contrast
 
 
 class Column(NamedTuple):
@@ -76,6 +78,7 @@ class Learned(Scored):
     columns: list[list[Column]]  # for each partition
     left_out: dict[str, str]
     dormant_us: int | None
+    contrasts: list[list[Contrast]] = field(default_factory=list)  # for each partition
 
     def guides(self) -> list[Bytes | None]:
         return [*(_weights(columns) for columns in self.columns), None]
@@ -109,7 +112,11 @@ class Learned(Scored):
         prefixes = Prefixes(cases, self.vocabulary)
         columns = self.columns[[*self.partition, 0][prefixes.step[rows[0]]]]
         total = sum(column.weight for column in columns)
-        weights = {self.features[column.feature]: column.weight / total for column in columns}
+        weights: dict[Feature, float] = {}
+        for column in columns:
+            one = self.features[column.feature]
+            one = Feature("text", self.vocabulary.title(one)) if one.kind == "topic" else one
+            weights[one] = weights.get(one, 0) + column.weight / total
         # The footprint says much to a reader, even where it weighs nothing.
         for kind in ("step", "conformance", "unexpected", "loops", "handovers"):
             weights.setdefault(Feature(kind), 0.0)
@@ -117,6 +124,20 @@ class Learned(Scored):
             Comparison(self.vocabulary.title(feature), weight, prefixes.words(feature, rows))
             for feature, weight in weights.items()
         ]
+
+    def apart(self, cases: Cases, rows: Ints) -> list[tuple[str, Contrast]]:
+        """The first case's values that foretell something, in words; the strongest first."""
+        prefixes, found = Prefixes(cases, self.vocabulary), []
+        block = [*self.partition, 0][prefixes.step[rows[0]]]
+        for one in self.contrasts[block] if self.contrasts else ():
+            feature = self.features[one.feature]
+            if one.low <= prefixes[feature][rows[0]] <= one.high:
+                title, value = self.vocabulary.title(feature), prefixes.words(feature, rows[:1])[0]
+                if feature.kind != "word":
+                    found.append((f"Its {title} is {value or 'empty'}", one))
+                elif value == "yes":
+                    found.append((f"It has {title}", one))
+        return sorted(found, key=lambda pair: -abs(pair[1].rank))
 
     def importance(self) -> dict[str, float]:
         """Each feature's share of the weight, as a mean over the partitions; the largest first."""
@@ -141,7 +162,8 @@ class Learned(Scored):
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> Self:
         columns = [[Column(*column) for column in columns] for columns in data["columns"]]
-        return super().from_data(data | {"columns": columns})
+        contrasts = [[Contrast(*one) for one in some] for some in data.get("contrasts", [])]
+        return super().from_data(data | {"columns": columns, "contrasts": contrasts})
 
 
 def _weights(columns: list[Column]) -> Bytes:

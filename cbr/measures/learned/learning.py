@@ -9,12 +9,14 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from cbr.data.columns import Codes, Flags, Floats, Ints
-from cbr.measures.features.candidates import screened
+from cbr.measures.columns.candidates import Candidates
+from cbr.measures.columns.extras import screened
 from cbr.measures.features.effects import Effects, mid_rank
-from cbr.measures.features.prefixes import Prefixes
+from cbr.measures.features.prefixes import CATEGORIES, Prefixes
 from cbr.measures.measure import Bytes, dormant_after_us
 from cbr.model.cases import Cases
 
+from .contrasts import contrasts
 from .fit import Column, Learned, Past
 
 PARTITION_CASES = 30
@@ -22,12 +24,16 @@ MAX_PARTITIONS = 200
 MAX_ROWS = 4000
 MAX_COLUMNS = 16
 LEAF = 20
+TOPIC_SHARE = 0.03  # so that precedents are about the same thing
 
 
 def learn_weights(sample: Cases) -> Learned:
     """Open cases only help to tell which columns are hindsight."""
-    vocabulary, features, left_out = screened(sample)
-    sample = sample.precedents()
+    return learn_from(sample.precedents(), screened(sample))
+
+
+def learn_from(sample: Cases, found: Candidates) -> Learned:
+    vocabulary, features, left_out = found
     prefixes, past = Prefixes(sample, vocabulary), Past.of(sample)
     case = sample.log.case[past.rows]
     partition = _partition(prefixes.step[past.rows], case, len(vocabulary.steps))
@@ -39,11 +45,28 @@ def learn_weights(sample: Cases) -> Learned:
     effects = Effects(prefixes, past.rows, dict.fromkeys(features, target))
     mature = _mature(sample)[case]
     members = [at[mature[at]] if mature[at].sum() >= len(at) / 4 else at for at in members]
+    least = np.array([TOPIC_SHARE * (feature.kind == "topic") for feature in features])
     columns = [
-        _columns([effects.unseen(f, past.rows[at]) for f in features], target[at])
+        _columns([effects.unseen(f, past.rows[at]) for f in features], target[at], least)
         for at in map(_thinned, members)
     ]
-    return replace(fit, columns=columns, effects=[effects.of(f) for f in features])
+    apart = [
+        [
+            one
+            for j in (column.feature for column in own if column.edges)
+            if features[j].kind not in ("text", "topic")
+            for one in contrasts(
+                j,
+                prefixes[features[j]][past.rows[at]],
+                features[j].kind in CATEGORIES,
+                case[at],
+                past.remaining_us[at],
+            )
+        ]
+        for own, at in zip(columns, map(_thinned, members), strict=True)
+    ]
+    tables = [effects.of(feature) for feature in features]
+    return replace(fit, columns=columns, effects=tables, contrasts=apart)
 
 
 def _mature(sample: Cases) -> Flags:
@@ -72,7 +95,8 @@ def _thinned(at: Ints) -> Ints:
     return at if len(at) <= MAX_ROWS else at[np.arange(MAX_ROWS) * len(at) // MAX_ROWS]
 
 
-def _columns(features: list[Floats], target: Floats) -> list[Column]:
+def _columns(features: list[Floats], target: Floats, least: Floats) -> list[Column]:
+    """`least` is the share of the weight that each feature has, whatever it foretells."""
     columns, coded = [], []
     for feature, values in enumerate(features if len(target) else []):
         column = Column.ranking(feature, values)
@@ -82,6 +106,7 @@ def _columns(features: list[Floats], target: Floats) -> list[Column]:
     if not columns:
         return [Column(0, 255, [], [255])]  # all states are alike
     importance = _importance(np.column_stack(coded), target)
+    importance = np.maximum(importance / importance.sum(), least[[c.feature for c in columns]])
     best = np.argsort(-importance, kind="stable")[:MAX_COLUMNS]
     weights = np.minimum(255, 256 * importance[best] / importance[best].sum()).astype(int)
     return [columns[j]._replace(weight=w) for j, w in zip(best, weights.tolist(), strict=True) if w]

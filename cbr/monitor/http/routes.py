@@ -130,7 +130,9 @@ def outlook(
             running = RunningCases.open_in(
                 store, store.present(board.at_us, name), board.at_us, "cpu"
             )
-            rows += outlook_of(board.slas[name], running.lately(), by or None, within_us, wanted)
+            rows += outlook_of(
+                board.slas[name], running.lately(), running.cases, by or None, within_us, wanted
+            )
         return rows
 
     return Json(monitor.read(count))
@@ -174,7 +176,7 @@ def revise_case(monitor: Running, case: str, body: Body, named: Id = "") -> Json
 def list_alerts(
     monitor: Running,
     acknowledged: bool | None = None,
-    kind: Literal["at_risk", "overdue", "digest"] | None = None,
+    kind: Literal["at_risk", "overdue", "digest", "bottleneck"] | None = None,
     case: str | None = None,
     sla: SlaName = None,
     digest: Annotated[int | None, Query(ge=0, le=LARGEST)] = None,

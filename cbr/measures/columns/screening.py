@@ -4,17 +4,21 @@ event each of a few thousand cases, so a column that is dropped costs next to no
 from __future__ import annotations
 
 import numpy as np
+import pyarrow as pa
 
 from cbr.data.columns import Floats, Ints, stable_hash, to_arrow
 from cbr.data.infer.roles import column_named
+from cbr.data.log import EventLog
+from cbr.measures.features.effects import members, mid_rank
+from cbr.measures.features.values import are_dates, are_numbers, is_prose, numbers
 from cbr.model.cases import Cases
 
-from .effects import members, mid_rank
-from .values import are_dates, are_numbers, is_prose, numbers
+from .hindsight import agreement
 
 MOST_COLUMNS = 32
 MOST_CASES = 3000
 BINS = 8
+DATING = 0.6  # of the variance in when cases began
 WEAK = "says less than the other columns"
 
 
@@ -31,16 +35,32 @@ def weak_columns(past: Cases, names: list[str]) -> dict[str, str]:
         target[at] = mid_rank(left_us[at]) - 0.5
     kept, strength = {column_named(name, names) for name in past.rules.use}, {}
     for name in names:
-        codes = log.latest(name)[rows]
-        used, group = np.unique(codes, return_inverse=True)
-        values = log.names(name).take(to_arrow(used[used >= 0]))
-        if len(values) > BINS and are_numbers(values):
-            amounts = np.append(np.full((used < 0).sum(), -np.inf), numbers(values)[0])
-            group = (mid_rank(amounts[group]) * BINS).astype(np.int64)
-        elif name in kept or are_dates(values) or is_prose(values):
+        group, values, binned = _groups(log, name, rows)
+        if not binned and (are_dates(values) or is_prose(values, len(values) > len(cases) / 2)):
             continue
         strength[name] = np.inf if name in kept else explained(group, target)
     return dict.fromkeys(sorted(strength, key=lambda n: (-strength[n], n))[MOST_COLUMNS:], WEAK)
+
+
+def tells_the_date(sample: Cases, name: str) -> bool:
+    """As a budget's number or a version does. Its new values are those of the young cases."""
+    rows = np.maximum(sample.last - 1, sample.first)[:MOST_CASES]
+    began = mid_rank(sample.log.time_us[sample.first[:MOST_CASES]])
+    known = sample.log.latest(name)[rows] >= 0
+    group, _, binned = _groups(sample.log, name, rows)
+    if binned:  # a number tells the date by growing with it
+        return 2 * agreement(group[known].astype(float), began[known]) - 1 > DATING
+    return any(explained(group[at], began[at]) > DATING for at in (known, known | True) if at.any())
+
+
+def _groups(log: EventLog, name: str, rows: Ints) -> tuple[Ints, pa.StringArray, bool]:
+    """These events by their latest value, the values, and whether they are numbers, in bins."""
+    used, group = np.unique(log.latest(name)[rows], return_inverse=True)
+    values = log.names(name).take(to_arrow(used[used >= 0]))
+    if len(values) <= BINS or not are_numbers(values):
+        return group, values, False
+    amounts = np.append(np.full((used < 0).sum(), -np.inf), numbers(values)[0])
+    return (mid_rank(amounts[group]) * BINS).astype(np.int64), values, True
 
 
 def explained(group: Ints, target: Floats) -> float:

@@ -15,10 +15,17 @@ from cbr.data.columns import Flags, Floats, Ints, to_arrow
 from cbr.data.infer.missing import is_missing
 from cbr.data.infer.roles import column_named
 from cbr.data.merge import is_snapshot
+from cbr.measures.features.values import (
+    MISSING,
+    are_dates,
+    are_numbers,
+    dates_us,
+    name_words,
+    numbers,
+    used_values,
+)
 from cbr.model.cases import Cases
 from cbr.model.rules import CLASSES
-
-from .values import MISSING, are_dates, are_numbers, dates_us, name_words, numbers, used_values
 
 HINDSIGHT = "hindsight"  # begins each reason
 MOST_CASES = 4000  # finished, and as many open

@@ -13,30 +13,21 @@ from cbr.data.infer.roles import column_named
 from cbr.data.infer.zones import DAY, SECOND
 from cbr.discovery.frequent import frequent_links
 from cbr.kernels.count import link_counts
+from cbr.measures.features.prefixes import Feature, Vocabulary
+from cbr.measures.features.values import are_dates, are_numbers, name_words, used_values
 from cbr.model.cases import Cases
 from cbr.model.steps import lifecycle_varies, steps
-
-from .hindsight import hindsight
-from .prefixes import Feature, Vocabulary
-from .screening import weak_columns
-from .values import are_dates, are_numbers, name_words, used_values
 
 MAX_STEPS = 60
 MAX_LINKS = 32
 MAX_VALUES = 2000
+DATE, ID = "a date", "an id"  # reasons that `extras` may lift
 
 
 class Candidates(NamedTuple):
     vocabulary: Vocabulary
     features: list[Feature]
     left_out: dict[str, str]  # a column, and the reason
-
-
-def screened(sample: Cases) -> Candidates:
-    """From open and finished cases: without hindsight, and with only so many columns."""
-    past = sample.precedents()
-    weak = weak_columns(past, sorted(sample.log.attributes))
-    return candidates(past, weak | hindsight(sample, weak))
 
 
 def candidates(sample: Cases, barred: Mapping[str, str]) -> Candidates:
@@ -86,7 +77,7 @@ def _kind(sample: Cases, name: str) -> str:
     if len(texts) + bool((log.codes(name)[sample.first] < 0).any()) < 2:
         return "constant"
     if are_dates(texts):
-        return "a date"
+        return DATE
     for core in ("activity", "resource"):
         one, other = log.column(name), log.column(core)
         if all(one[:n].cast("string").equals(other[:n].cast("string")) for n in (100, None)):
@@ -94,7 +85,7 @@ def _kind(sample: Cases, name: str) -> str:
     if are_numbers(texts) and not words.endswith((" id", " key")) and words != "id":
         return "number"
     wanted = name in {column_named(one, log.attributes) for one in rules.use}
-    return "category" if wanted or len(texts) < max(3, len(sample) / 2) else "an id"
+    return "category" if wanted or len(texts) < max(3, len(sample) / 2) else ID
 
 
 def _commonest(sample: Cases, name: str) -> list[str]:

@@ -1,0 +1,112 @@
+"""What the trees learn from, and what a fit is tested on.
+
+An example is a moment in a case's life and a horizon; its answer is whether the case outlasted
+the horizon. Only examples whose horizon lies in the past are used, whatever their answer, so the
+short cases gain no advantage from being the ones that have ended.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cbr.data.columns import Flags, Floats, Ints
+from cbr.measures.features.effects import members, mid_rank
+from cbr.measures.measure import dormant_after_us
+from cbr.model.cases import Cases
+from cbr.model.standing import moments_us
+
+ABANDONED = 2  # times the idle time of a dormant case
+IDLE_SHARE = 0.5  # of the moments; the others are at events
+DEADLINE_SHARE = 0.75  # of the horizons; the others are remaining times
+FAVOUR = 3  # how much likelier the newest moment is to be drawn than the oldest
+
+
+class Examples(NamedTuple):
+    rows: Ints  # the last event before each moment
+    idle_us: Ints
+    at_us: Ints
+    left_us: Ints  # at least, unless the case has `ended`
+    ended: Flags
+    watched_us: Ints  # after the moment
+    ahead_us: Ints
+    outlasted: Flags
+    seen: Flags  # whether the answer is known
+
+    def take(self, some: Any) -> Examples:
+        return Examples._make(column[some] for column in self)
+
+
+class Lives:
+    """A sample, watched from a time until its newest event. Abandoned cases are left out."""
+
+    def __init__(self, sample: Cases, since_us: int) -> None:
+        past, newest_us = sample.precedents(), int(sample.log.time_us.max())
+        abandoned_us = ABANDONED * (dormant_after_us(past) or 0)
+        self.cases = cases = sample.take(sample.idle_us(newest_us) <= abandoned_us)
+        # That silence has ended a case shows only later.
+        now_us = cases.clocks.read(np.full(len(cases), newest_us)) - (cases.rules.quiet_us or 0)
+        idle_us, case = cases.idle_us(newest_us), cases.log.case
+        self._watched_us = now_us[case] - cases.worked_us  # after each event
+        self._open: Flags = ~cases.finished[case]
+        states = np.delete(np.arange(len(case)), cases.last[cases.finished])
+        self.states = states[cases.log.time_us[states] >= since_us]
+        self._remaining_us = (cases.duration_us + idle_us)[case] - cases.elapsed_us  # at least
+        self._wait_us = cases.wait_us.astype(np.float64)
+        self._wait_us[cases.last] = idle_us
+        self._durations_us = np.sort(past.duration_us)
+
+    def examples(self, moments: int, horizons: int = 1) -> Examples:
+        """So many horizons for each moment, in a row. A moment is at an event, or drawn evenly
+        over all waiting."""
+        rng, states, cases = np.random.default_rng(0), self.states, self.cases
+        favour = FAVOUR ** mid_rank(cases.log.time_us[states])
+        wait_us = self._wait_us[states] * favour
+        waiting = round(IDLE_SHARE * moments) if wait_us.any() else 0
+        rows = rng.choice(states, moments - waiting, p=favour / favour.sum())
+        idle = rng.choice(states, waiting, p=wait_us / wait_us.sum()) if waiting else rows[:0]
+        idle_us = np.append(np.zeros(len(rows)), rng.random(waiting) * self._wait_us[idle])
+        rows, idle_us = (x.repeat(horizons) for x in (np.append(rows, idle), idle_us.astype(int)))
+        left_us = self._remaining_us[rows] - idle_us
+        names = cases.log.names("activity").to_pylist()
+        kinds = 2 * np.argsort(np.argsort(names))[cases.log.codes("activity")[rows]] + (idle_us > 0)
+        ahead_us = self._horizons(left_us, cases.elapsed_us[rows] + idle_us, kinds, rng)
+        ended, watched_us = ~self._open[rows], self._watched_us[rows] - idle_us
+        seen = ahead_us <= watched_us
+        seen &= ended | (left_us >= ahead_us)  # a pause may have kept the answer back
+        outlasted = (left_us > ahead_us) | ~ended
+        at_us = moments_us(cases, rows, idle_us)
+        return Examples(rows, idle_us, at_us, left_us, ended, watched_us, ahead_us, outlasted, seen)
+
+    def ranks(self, group: Any) -> Floats:
+        """Each state's centred rank of remaining time in its group. An open case's lies midway
+        between the rank that it has reached and the top."""
+        rank = np.zeros(len(self.states))
+        for at in members(group[self.states]):
+            rank[at] = mid_rank(self._remaining_us[self.states[at]])
+        return np.where(self._open[self.states], (rank + 1) / 2, rank) - 0.5
+
+    def _horizons(
+        self, left_us: Ints, elapsed_us: Ints, kinds: Any, rng: np.random.Generator
+    ) -> Ints:
+        """The time to a deadline among the durations, or what a like moment had left."""
+        others_us, durations_us = left_us.copy(), self._durations_us
+        for at in members(kinds):
+            others_us[at] = rng.permutation(left_us[at])
+        count = len(durations_us)
+        first = np.clip(np.searchsorted(durations_us, elapsed_us, "right"), count // 2, count - 1)
+        allowed_us = durations_us[rng.integers(first, count)] - elapsed_us
+        by_deadline = (rng.random(len(left_us)) < DEADLINE_SHARE) & (allowed_us > 0)
+        return np.where(by_deadline, allowed_us, others_us)
+
+
+def window_us(past: Cases) -> int:
+    """When finished cases begin to end. An export of the cases that closed within some window
+    holds earlier moments only of those that lasted until then, which would teach that none end."""
+    if not len(past):
+        return -(2**62)
+    end_us = np.sort(past.log.time_us[past.last])
+    early_us, later_us = end_us[len(past) // 100], end_us[len(past) // 10]
+    opens_us = int(early_us - (later_us - early_us) // 9)
+    return opens_us if (past.log.time_us[past.first] < opens_us).mean() > 0.1 else -(2**62)

@@ -1,0 +1,52 @@
+"""Fit `Pressure`: a logistic regression on what the trees leave unexplained."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from cbr.data.columns import Floats
+from cbr.measures.features.effects import members
+from cbr.measures.features.queues import Queues
+from cbr.model.cases import Cases
+from cbr.model.steps import labels
+from cbr.reuse.pressure import SLOWED, Pressure, figures
+
+from .examples import Examples
+
+ACTIVITIES = 3
+LEAST_EXAMPLES = 30  # of a queue
+RIDGE = 2e-4  # for each example
+STEPS = 8
+PRIOR = 3.0  # a team that has slowed is taken to stay slow, unless the past shows otherwise
+
+
+def learn_pressure(
+    queues: Queues, queued: Floats, cases: Cases, examples: Examples, scores: Floats
+) -> Pressure:
+    """`scores` are the trees' log odds for the examples."""
+    from scipy.special import expit
+
+    log, rows, usual = cases.log, examples.rows, []
+    for j, column in enumerate(queues.columns):
+        queue, names, own = log.latest(column)[rows], log.names(column), figures(queued, j)
+        known = [at for at in members(queue) if queue[at[0]] >= 0 and len(at) >= LEAST_EXAMPLES]
+        middles = {names[queue[at[0]]].as_py(): np.median(own[at], axis=0) for at in known}
+        usual.append({name: middles[name].round(4).tolist() for name in sorted(middles)})
+    activity, activities = labels(log, "activity")
+    commonest = np.argsort(-np.bincount(activity[rows]), kind="stable")[:ACTIVITIES]
+    draft = Pressure(queues, usual, [activities[a] for a in commonest], [])
+    terms = np.column_stack(
+        [draft.terms(queued, cases, rows, examples.idle_us), np.ones(len(rows))]
+    )
+    weights, ridge = np.zeros(terms.shape[1]), RIDGE * len(rows)
+    prior = PRIOR * (np.arange(len(weights)) == SLOWED)
+    with threadpool_limits(1):  # the order of floating-point sums would depend on their number
+        for _ in range(STEPS):  # of Newton's method; scikit-learn takes no offset
+            chance = expit(scores + terms @ weights)
+            slope = terms.T @ (examples.outlasted - chance) - ridge * (weights - prior)
+            bend = (terms.T * (chance * (1 - chance))) @ terms + ridge * np.eye(len(weights))
+            weights += np.linalg.solve(bend, slope)
+    return replace(draft, weights=weights[:-1].round(4).tolist())

@@ -1,0 +1,118 @@
+"""Queues: how many cases wait at a step, with a team or a person, and how fast they moved lately.
+
+Each figure is as of a moment, and comes from events before it. All sums are of integers, so they
+do not depend on the order of the cases.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from cbr.data.columns import Codes, Floats, Ints, places, strings
+from cbr.data.infer.zones import DAY, MINUTE, SECOND
+from cbr.model.cases import Cases, is_end
+from cbr.model.rules import Rules
+
+from .effects import members
+from .prefixes import Feature, Vocabulary
+from .values import name_words
+
+MOST_TEAMS = 3  # columns
+MOST_VALUES = 200
+LATELY_CASES = 300  # begin within the window, at least
+STALE = 4  # windows; a case that has not moved for so long is in nobody's way
+PRIOR_MOVES = 5
+_TEAM = re.compile(r"team|group|queue|assign|owner|agent|department|\borg|unit\b|desk")
+_BITS = 36  # of seconds, in a key
+
+
+@dataclass(frozen=True)
+class Queues:
+    """The columns whose values are queues, and what a usual wait is after each activity."""
+
+    columns: list[str]
+    window_us: int
+    usual_us: dict[str, int]
+
+    @staticmethod
+    def of(past: Cases, vocabulary: Vocabulary, features: list[Feature], rate: float) -> Queues:
+        """`past` holds that `rate` of all finished cases."""
+        log, sizes = past.log, {name: len(some) for name, some in vocabulary.values.items()}
+        teams = [f.of for f in features if f.kind == "category" and sizes[f.of] <= MOST_VALUES]
+        named = team_columns(teams)
+        teams = (named or sorted(teams, key=lambda name: abs(np.log(sizes[name] / 8))))[:MOST_TEAMS]
+        start_us = np.sort(log.time_us[past.first])
+        spacing_us = np.ptp(np.quantile(start_us, [0.25, 0.75])) * 2 / len(past) * rate
+        took_us = np.quantile(log.time_us[past.last] - log.time_us[past.first], 0.75)
+        rows = np.delete(np.arange(len(log.case)), past.last)
+        names, activity = log.names("activity").to_pylist(), log.codes("activity")
+        usual_us = {
+            names[activity[rows[at[0]]]]: int(np.median(past.wait_us[rows[at]]))
+            for at in members(activity[rows])
+        }
+        columns = [*teams, "activity", *["resource"] * ("resource" in sizes)]
+        window_us = int(max(1.5 * took_us, LATELY_CASES * spacing_us, DAY / 24))
+        return Queues(columns, window_us, dict(sorted(usual_us.items())))
+
+    def memory_us(self, rules: Rules) -> int:
+        """How long a finished case counts after its last event. One that fell quiet waited on."""
+        return self.window_us * (STALE if rules.quiet_us else 1) + SECOND
+
+    def values(
+        self, around: Cases, cases: Cases, rows: Ints, at_us: Ints, rate: float = 1
+    ) -> Floats:
+        """[row, column, 3]: how many of `around` waited at each moment where that row's case does;
+        and their pace, in taking up new cases and in later steps. A pace is the mean logarithm of
+        the latest waits over the usual ones."""
+        log, found = around.log, []
+        came_us, left_us = log.time_us, np.roll(log.time_us, -1)
+        left_us[around.last] = np.where(around.finished, came_us[around.last], 2**62)
+        moved, waits = ~around.paused, np.ones(len(came_us), np.bool_)
+        moved[around.last] = False
+        if rules_end := around.rules.end:  # it may be reopened, but nobody knew that yet
+            waits = ~is_end(log, rules_end)
+        longest_us = came_us + STALE * self.window_us
+        if quiet_us := around.rules.quiet_us:
+            longest_us = np.minimum(
+                longest_us, around.clocks.when(around.worked_us + quiet_us, log)
+            )
+            stops = around.rules.scope.to if around.rules.scope else ()
+            left_us[around.last[~is_end(log, stops)[around.last]]] = 2**62
+        usual_us = np.append(np.array(list(self.usual_us.values()), float), np.nan)
+        usual_us = usual_us[places(log.names("activity"), strings(list(self.usual_us)))]
+        ratio = np.log((around.wait_us + MINUTE) / (usual_us[log.codes("activity")] + MINUTE))
+        moved &= waits & ~np.isnan(ratio)
+        slowness = np.rint(100 * np.nan_to_num(ratio).clip(-3, 3)).astype(np.int64)
+        is_new = np.isin(np.arange(len(came_us)), around.first)
+        gone_us = np.maximum(np.minimum(left_us, longest_us), came_us)
+        for column in self.columns:
+            queue = log.latest(column)
+            own = np.append(places(cases.log.names(column), log.names(column)), np.int32(-1))
+            own = own[cases.log.latest(column)[rows]]
+            now, then = _keys(own, at_us), _keys(own, at_us - self.window_us)
+            came, gone = (
+                np.sort(_keys(queue, t)[waits]).searchsorted(now) for t in (came_us, gone_us)
+            )
+            figures = [(came - gone) / rate]
+            for some in (moved & is_new, moved & ~is_new):
+                keys = _keys(queue[some], left_us[some])
+                order = np.argsort(keys)
+                begin, end = keys[order].searchsorted(then), keys[order].searchsorted(now)
+                total = np.append(0, slowness[some][order].cumsum())
+                figures.append((total[end] - total[begin]) / 100 / (end - begin + PRIOR_MOVES))
+            found.append(np.column_stack(figures) * (own >= 0)[:, None])
+        return np.stack(found, axis=1)
+
+
+def team_columns(names: list[str]) -> list[str]:
+    """By their names."""
+    return sorted(name for name in names if _TEAM.search(name_words(name)))[:MOST_TEAMS]
+
+
+def _keys(queue: Codes, time_us: Ints) -> Ints:
+    """By queue, and then by second."""
+    half = 1 << _BITS - 1
+    return (queue.astype(np.int64) << _BITS) + np.clip(time_us // SECOND, -half, half - 1)

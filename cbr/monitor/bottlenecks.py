@@ -1,0 +1,49 @@
+"""Raise an alert when a queue backs up or a step slows, and again only after it has cleared."""
+
+from __future__ import annotations
+
+import time
+
+from cbr.data.infer.zones import DAY
+from cbr.db import ledger
+from cbr.db.shared import SharedWriter
+from cbr.measures.features.bottlenecks import BEFORE_US, LATELY_US, bottlenecks
+from cbr.measures.features.queues import team_columns
+from cbr.model.cases import Cases
+from cbr.retain.store import SqlitePrecedents
+
+from .alerts import bottleneck_row
+
+EVERY_US = DAY // 24  # of the monitor's clock
+REST = 30  # between looks, as a multiple of the time that the last one took
+_SEEN = "monitor:bottlenecks"
+
+
+class BottleneckWatch:
+    def __init__(self, shared: SharedWriter, send: bool) -> None:
+        self._shared, self._send = shared, send
+        self._next_us, self._rest_until_s = -(2**62), 0.0
+
+    def is_due(self, at_us: int) -> bool:
+        return at_us >= self._next_us and time.monotonic() >= self._rest_until_s
+
+    def look(self, source: SqlitePrecedents) -> int:
+        """Gives the newest alert."""
+        start_s, at_us, rules = time.monotonic(), source.at_us, source.rules
+        cases = Cases.concat([source.open, source.finished_since(at_us - BEFORE_US)], rules)
+        found = {
+            repr((column, one.group, one.step)): (column, one)
+            for column in (None, *team_columns(cases.log.attributes))
+            for one in bottlenecks(cases, column, at_us)
+        }
+        newest, seen = 0, source.snapshot.setting(_SEEN) or {}
+        seen = {key: seen_us for key, seen_us in seen.items() if at_us - seen_us < LATELY_US}
+        rows = [bottleneck_row(rules, at_us, *found[key]) for key in found if key not in seen]
+        if found:
+            with self._shared.writing() as writer:
+                ledger.add_alerts(writer.connection, rows, self._send)
+                writer.remember(_SEEN, seen | dict.fromkeys(found, at_us))
+                newest = ledger.newest_alert(writer.connection)
+        self._next_us = at_us + EVERY_US
+        self._rest_until_s = time.monotonic() + REST * max(0, time.monotonic() - start_s - 0.05)
+        return newest
