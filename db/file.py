@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import secrets
+import shutil
 import sqlite3
 import threading
 from collections.abc import Iterator
@@ -117,14 +118,62 @@ def copy(path: Path, target: Path) -> None:
     with connect(path) as connection, draft(target) as temporary:
         connection.exec_driver_sql("VACUUM INTO ?", (str(temporary.resolve()),))
         with _connected(temporary, "mode=rw", name=target) as copied:
-            copied.exec_driver_sql("PRAGMA journal_mode = WAL")
+            _unseal(copied)
         publish(temporary, target)
+
+
+@contextmanager
+def replacement(path: Path, source: Path) -> Iterator[Path]:
+    """A draft with the content of `source`. It then takes the place of a base that nobody uses."""
+    path = path.resolve()
+    with draft(path) as temporary:
+        mode = "mode=ro" if Path(f"{source.resolve()}-wal").exists() else "immutable=1"
+        with _connected(source, mode) as connection:
+            connection.exec_driver_sql("VACUUM INTO ?", (str(temporary),))
+        with connect(temporary) as copied:
+            _unseal(copied)
+        yield temporary
+        if path.exists():
+            shutil.copymode(path, temporary)
+        _sync(temporary, os.O_RDWR)
+        for suffix in ("-wal", "-shm", "-journal"):
+            Path(f"{path}{suffix}").unlink(missing_ok=True)
+        os.replace(temporary, path)
+        with suppress(OSError):
+            _sync(path.parent, os.O_RDONLY)
+
+
+def _unseal(copied: Connection) -> None:
+    with transaction(copied, write=True):
+        if _pragma(copied, "user_version") > 1:
+            copied.execute(schema.seal.delete())
+    copied.exec_driver_sql("PRAGMA journal_mode = WAL")
+
+
+def has_seal(path: Path, number: int) -> bool | None:
+    """Whether the file itself has it, whatever its journal says. None while it is half written."""
+    try:
+        with _connected(path, "immutable=1") as connection:
+            named = "SELECT 1 FROM sqlite_master WHERE name = 'seal'"
+            sealed = connection.exec_driver_sql(named).first()
+            return bool(sealed) and connection.scalar(schema.seal.select()) == number
+    except DamagedError:
+        return None
+    except InputError:
+        return False
 
 
 def scrub(connection: Connection, path: Path) -> None:
     """Rewrite the file and empty its journal, so that deleted content is in neither."""
-    connection.exec_driver_sql("VACUUM")
-    if connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]:
+    try:
+        connection.exec_driver_sql("VACUUM")
+        blocked = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]
+    except DBAPIError as error:
+        raise InputError(
+            f"the cases are deleted, but traces may remain, as {path} could not be rewritten "
+            f"({error.orig}): make room, and run `cbr forget {path} --before 1970-01-01`"
+        ) from error
+    if blocked:
         raise BusyError(
             f"the cases are deleted, but a reader keeps old pages of {path} alive: "
             "run `cbr forget --before 1970-01-01` once it has finished"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,29 +11,37 @@ import numpy as np
 import pyarrow as pa
 from sqlalchemy import Connection, func, insert, select
 
-from cbr.data.columns import TIME, from_codes, strings, to_arrow, to_numpy
+from cbr.data.columns import TIME, codes_of, from_codes, strings, to_arrow, to_numpy
 from cbr.data.log import CORE, EventLog
 from cbr.data.merge import merge_rows
 
 from .schema import inbox
 
 
-def append(connection: Connection, tables: Sequence[pa.Table]) -> None:
-    """Add the events of one source, as tables in the form of `Batch.table`."""
-    source = newest(connection) + 1
+def rows_of(tables: Sequence[pa.Table]) -> list[tuple[Any, ...]]:
+    """For tables in the form of `Batch.table`. This is the slow part, and needs no lock."""
     rows: list[tuple[Any, ...]] = []
     for table in tables:
-        names = [name for name in table.column_names if name not in CORE]
-        attributes: list[str | None] = [None] * table.num_rows
-        for i, values in enumerate(zip(*(_values(table[name]) for name in names), strict=True)):
-            given = {n: v for n, v in zip(names, values, strict=True) if v is not None}
-            attributes[i] = json.dumps(given) if given else None
+        given: list[dict[str, str | None]] = [{} for _ in range(table.num_rows)]
+        for name in (name for name in table.column_names if name not in CORE):
+            places = np.flatnonzero(to_numpy(table[name].is_valid())).tolist()
+            for i, value in zip(places, _values(table[name].drop_null()), strict=True):
+                given[i][name] = value
         columns = [to_numpy(table[n]).tolist() if n == "time" else _values(table[n]) for n in CORE]
-        rows += zip([source] * table.num_rows, *columns, attributes, strict=True)
+        rows += zip(*columns, (json.dumps(one) if one else None for one in given), strict=True)
+    return rows
+
+
+def append(connection: Connection, tables: Sequence[pa.Table]) -> None:
+    append_rows(connection, rows_of(tables))
+
+
+def append_rows(connection: Connection, rows: Sequence[tuple[Any, ...]]) -> None:
+    """Add the events of one source."""
     if rows:
-        fields = [column.name for column in inbox.c][1:]
+        source, fields = newest(connection) + 1, [column.name for column in inbox.c][1:]
         statement = insert(inbox).compile(connection, column_keys=fields)
-        connection.exec_driver_sql(str(statement), rows)
+        connection.exec_driver_sql(str(statement), [(source, *row) for row in rows])
 
 
 def read(connection: Connection) -> EventLog:
@@ -49,8 +58,14 @@ def read(connection: Connection) -> EventLog:
         "lifecycle": _text(lifecycle),
     }
     given = json.loads(f"[{','.join(one or '{}' for one in attributes)}]")
-    for name in dict.fromkeys(name for one in given for name in one):
-        columns[name] = _text([one.get(name) for one in given])
+    cells: dict[str, dict[int, str]] = defaultdict(dict)  # most may be empty
+    for i, one in enumerate(given):
+        for name, value in one.items():
+            cells[name][i] = value
+    for name, own in cells.items():
+        coded, codes = _text(list(own.values())), np.full(len(rows), -1, np.int32)
+        codes[list(own)] = codes_of(coded)
+        columns[name] = from_codes(codes, coded.dictionary)
     return merge_rows(pa.table(columns), np.array(source))
 
 

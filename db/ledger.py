@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +15,6 @@ from sqlalchemy import (
     delete,
     func,
     insert,
-    literal,
     select,
     tuple_,
     union,
@@ -63,13 +63,19 @@ def unresolved(connection: Connection, sla: str) -> pa.StringArray:
     return strings(connection.scalars(select(named).where(named.c.case_id.not_in(ended))).all())
 
 
-def add_alerts(connection: Connection, rows: Sequence[dict[str, Any]], send: bool) -> None:
-    """A case has at most one alert of each kind for each SLA; another is dropped."""
-    if rows:
-        new = select(alerts.c.id, literal(0)).where(alerts.c.id > newest_alert(connection))
-        connection.execute(insert(alerts).prefix_with("OR IGNORE"), rows)
-        if send:
-            connection.execute(insert(outbox).from_select(["alert", "attempts"], new))
+def add_alerts(connection: Connection, rows: Sequence[dict[str, Any]]) -> Sequence[Any]:
+    """Gives those that are new: a case has one alert of a kind for each SLA and term."""
+    if not rows:
+        return []
+    connection.exec_driver_sql(  # an alert of format 1 is taken to be about the present term
+        "UPDATE alerts SET term_us = ? WHERE case_id = ? AND sla = ? AND kind = ?"
+        " AND term_us IS NULL",
+        [(row.get("term_us"), row["case_id"], row["sla"], row["kind"]) for row in rows],
+    )
+    new = select(alerts.c.id, alerts.c.kind, alerts.c.case_id, alerts.c.sla, alerts.c.detail)
+    new = new.where(alerts.c.id > newest_alert(connection))
+    connection.execute(insert(alerts).prefix_with("OR IGNORE"), rows)
+    return connection.execute(new).all()
 
 
 def find_alerts(
@@ -102,27 +108,54 @@ def newest_alert(connection: Connection) -> int:
     return connection.scalar(select(func.max(alerts.c.id))) or 0
 
 
-def acknowledge(connection: Connection, first: int, last: int, time_us: int) -> None:
+def acknowledge(
+    connection: Connection, first: int, last: int, time_us: int, by: str | None
+) -> None:
     """A range of alerts, with those that they stand in for."""
     chosen = alerts.c.id.between(first, last) | alerts.c.digest.between(first, last)
     query = update(alerts).where(chosen, alerts.c.acknowledged_us.is_(None))
-    connection.execute(query.values(acknowledged_us=time_us))
+    connection.execute(query.values(acknowledged_us=time_us, acknowledged_by=by))
 
 
-def unsent(connection: Connection, limit: int) -> Sequence[Row[Any]]:
+def enqueue(connection: Connection, channel: str, numbers: Sequence[int]) -> None:
+    if numbers:
+        statement = "INSERT INTO outbox VALUES (?, ?, 0, 0)"
+        connection.exec_driver_sql(statement, [(channel, number) for number in numbers])
+
+
+def unsent(connection: Connection, channel: str, limit: int) -> Sequence[Row[Any]]:
     """The oldest first; but an alert that the receiver refuses must not hold up the others."""
     query = select(alerts).join(outbox, outbox.c.alert == alerts.c.id)
+    query = query.where(outbox.c.channel == channel, ~outbox.c.refused)
     return connection.execute(query.order_by(outbox.c.attempts, outbox.c.alert).limit(limit)).all()
 
 
-def count_unsent(connection: Connection) -> int:
-    return connection.scalar(select(func.count()).select_from(outbox)) or 0
+def count_outbox(connection: Connection) -> Counter[tuple[str, bool]]:
+    """By channel, and by whether they were refused."""
+    keys = outbox.c.channel, outbox.c.refused
+    rows = connection.execute(select(*keys, func.count()).group_by(*keys))
+    return Counter({(channel, refused): count for channel, refused, count in rows})
 
 
-def note_attempts(connection: Connection, sent: Sequence[int], failed: int | None) -> None:
-    connection.execute(delete(outbox).where(outbox.c.alert.in_(sent)))
-    again = update(outbox).where(outbox.c.alert == failed)
-    connection.execute(again.values(attempts=outbox.c.attempts + 1))
+def note_sent(connection: Connection, channel: str, numbers: Sequence[int]) -> None:
+    connection.execute(
+        delete(outbox).where(outbox.c.channel == channel, outbox.c.alert.in_(numbers))
+    )
+
+
+def note_failed(
+    connection: Connection, channel: str, numbers: Sequence[int], give_up_at: int | None
+) -> None:
+    """With `give_up_at`, those that have had so many attempts count as refused."""
+    attempts = outbox.c.attempts + 1
+    query = update(outbox).where(outbox.c.channel == channel, outbox.c.alert.in_(numbers))
+    connection.execute(
+        query.values(attempts=attempts, refused=attempts >= give_up_at if give_up_at else False)
+    )
+
+
+def offer_again(connection: Connection, channel: str) -> None:
+    connection.execute(update(outbox).where(outbox.c.channel == channel).values(refused=False))
 
 
 def forecasts_of(connection: Connection, sla: str, case: str) -> Sequence[Row[Any]]:
@@ -135,8 +168,8 @@ def forecasts_of(connection: Connection, sla: str, case: str) -> Sequence[Row[An
 
 
 def finished(connection: Connection, sla: str, corrected: bool) -> Sequence[Any]:
-    """Each outcome, newest first, with the time of any warning. A class that people have given
-    overrules it, if `corrected`."""
+    """Each outcome, newest first, once for each warning, the earliest last. A class that people
+    have given overrules it, if `corrected`."""
     late = func.coalesce(cases.c.corrected != "none" if corrected else None, outcomes.c.late).label(
         "late"
     )
@@ -147,7 +180,8 @@ def finished(connection: Connection, sla: str, corrected: bool) -> Sequence[Any]
         .outerjoin(alerts, warning)
         .where(late.is_not(None), outcomes.c.sla == sla)
     )
-    return connection.execute(query.order_by(outcomes.c.end_us.desc(), outcomes.c.id)).all()
+    order = outcomes.c.end_us.desc(), outcomes.c.id, alerts.c.id.desc()
+    return connection.execute(query.order_by(*order)).all()
 
 
 def tested_forecasts(connection: Connection, sla: str) -> Sequence[Row[Any]]:
@@ -171,10 +205,12 @@ def prune(connection: Connection) -> None:
     connection.execute(
         delete(alerts).where(
             alerts.c.id <= newest_alert(connection) - KEPT_ALERTS,
-            alerts.c.id.not_in(select(outbox.c.alert)),
+            alerts.c.id.not_in(select(outbox.c.alert).where(~outbox.c.refused)),
             ~is_open.exists(),
         )
     )
+    is_kept = select(alerts.c.id).where(alerts.c.id == outbox.c.alert).exists()
+    connection.execute(delete(outbox).where(outbox.c.refused, ~is_kept))
 
 
 def erase(connection: Connection, ids: pa.StringArray) -> None:

@@ -114,14 +114,22 @@ alerts = Table(
     Column("message", Text, nullable=False),
     Column("detail", Text, nullable=False),  # JSON: the verdict, or a digest's counts
     Column("sla", Text, nullable=False, server_default="default"),
+    Column("term_us", Integer),  # the time allowed, or the due date; unknown in format 1
+    Column("acknowledged_by", Text),
     sqlite_autoincrement=True,
 )
-Index("alerts_case", alerts.c.case_id, alerts.c.sla, alerts.c.kind, unique=True)
+Index("alerts_case", alerts.c.case_id, alerts.c.sla, alerts.c.kind, alerts.c.term_us, unique=True)
 Index("alerts_listed", alerts.c.digest, alerts.c.id, alerts.c.acknowledged_us)
 
 outbox = Table(
     "outbox",
     metadata,
+    Column("channel", Text, primary_key=True),
     Column("alert", Integer, primary_key=True),
     Column("attempts", Integer, nullable=False),
+    Column("refused", Boolean, nullable=False),
+    sqlite_with_rowid=False,
 )
+
+# A number that the last monitor drew, and that no backup has. It tells when the file is replaced.
+seal = Table("seal", metadata, Column("number", Integer, primary_key=True))

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import os
+import secrets
 import sqlite3
+import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from sqlalchemy import Connection
@@ -13,8 +16,12 @@ from sqlalchemy.exc import DBAPIError
 
 from cbr.data.errors import InputError
 
-from . import file
+from . import file, schema
+from .snapshot import Snapshot, reading
 from .writer import Writer
+
+if sys.platform != "win32":
+    import fcntl
 
 WAIT_S = 5.0
 
@@ -28,8 +35,38 @@ class SharedWriter:
         self.path, self._turn = path, threading.Lock()
         with ExitStack() as stack:
             self._connection: Connection = stack.enter_context(file.connect(path, WAIT_S))
-            stack.enter_context(_alone(path))
+            stack.enter_context(alone(path))
+            self._seal, self._sealed, self._replaced = secrets.randbits(62), False, False
+            self._seen = _state(path)
+            # A base that is locked or full just now can be served all the same.
+            with suppress(StorageError):
+                with self.writing() as writer:
+                    writer.connection.execute(schema.seal.delete())
+                    writer.connection.execute(schema.seal.insert().values(number=self._seal))
+                self._connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)")
+                self._sealed = bool(file.has_seal(path, self._seal))
             self._stack = stack.pop_all()
+
+    def check(self) -> None:
+        """Refuse to go on with another file: its pages and our journal would make neither base."""
+        if not self._replaced and (state := _state(self.path)) != self._seen:
+            if not state or not self._seen or state[0] != self._seen[0]:
+                self._replaced = True
+            elif (sealed := file.has_seal(self.path, self._seal)) is not None:
+                self._replaced = self._sealed and not sealed and state == _state(self.path)
+                if sealed:
+                    self._sealed, self._seen = True, state
+        if self._replaced:
+            raise StorageError(
+                f"{self.path.name} was replaced or removed under the monitor: stop it, "
+                "and put a copy in place with `cbr restore`"
+            )
+
+    @contextmanager
+    def reading(self) -> Iterator[Snapshot]:
+        self.check()
+        with reading(self.path) as snapshot:
+            yield snapshot
 
     @contextmanager
     def writing(self) -> Iterator[Writer]:
@@ -37,6 +74,7 @@ class SharedWriter:
         if not self._turn.acquire(timeout=2 * WAIT_S):
             raise StorageError(f"{self.path} is busy; nothing changed: try again later")
         try:
+            self.check()
             with file.transaction(self._connection, write=True):
                 yield Writer(self._connection)
         except DBAPIError as error:
@@ -49,13 +87,33 @@ class SharedWriter:
             self._stack.close()
 
 
+def _state(path: Path) -> tuple[int, int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_ctime_ns
+
+
 @contextmanager
-def _alone(path: Path) -> Iterator[None]:
-    """SQLite's lock on an empty file works on every system, and dies with the process."""
-    with closing(sqlite3.connect(f"{path.resolve()}.lock", 0, check_same_thread=False)) as lock:
+def alone(path: Path) -> Iterator[None]:
+    """SQLite's lock on an empty file works on every system, and dies with the process. Where that
+    file can be deleted while it is open, the base's journal is locked too."""
+    taken = InputError(f"a monitor is already running on {path}: stop it first")
+    name, journal = (Path(f"{path.resolve()}{end}") for end in (".lock", "-wal"))
+    with ExitStack() as stack:
         try:
+            if name.is_file() and name.stat().st_size:
+                os.truncate(name, 0)
+            lock = stack.enter_context(closing(sqlite3.connect(name, 0, check_same_thread=False)))
             lock.execute("PRAGMA journal_mode = OFF")
             lock.execute("BEGIN EXCLUSIVE")
-        except sqlite3.OperationalError:
-            raise InputError(f"a monitor is already running on {path}: stop it first") from None
+            if sys.platform != "win32" and journal.exists():
+                fcntl.flock(stack.enter_context(journal.open("rb")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise taken from None
+        except sqlite3.Error as error:
+            if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+                raise taken from None
+            raise InputError(f"cannot use the lock file {name}: {error}") from None
         yield

@@ -62,7 +62,8 @@ def test_no_sql_is_run_outside_db():
         for name, path in FILES.items()
         if re.search(r"\.(exec_driver_sql|execute|scalars?)\(", path.read_text(encoding="utf-8"))
     }
-    assert {n for n in running if not n.startswith("cbr.db")} == {"cbr.data.sources.databases"}
+    others = {"cbr.data.sources.cursors", "cbr.data.sources.databases"}  # they read users' tables
+    assert {n for n in running if not n.startswith("cbr.db")} == others
 
 
 def test_no_top_level_package_has_over_ten_loose_files():

@@ -127,10 +127,22 @@ class CaseBase(Reasoner):
         """Copy the base to a new file. This is safe while a monitor runs on it."""
         upkeep.backup(self.path, Path(path))
 
+    def restore(self, path: str | os.PathLike[str]) -> None:
+        """Replace the base by a backup, which is checked first. No monitor may be running."""
+        upkeep.restore(self.path, self._cache, Path(path))
+
     @takes()
-    def forget(self, *case_ids: str, before: Moment = None) -> int:
+    def forget(
+        self,
+        *case_ids: str,
+        before: Moment = None,
+        finished_only: bool = False,
+        dry_run: bool = False,
+    ) -> int:
         """Erase these cases, and those whose last event lies before a time or an age like 730d."""
-        return upkeep.forget(self.path, self._cache, [*map(str, case_ids)], str(before or ""))
+        return upkeep.forget(
+            self.path, self._cache, case_ids, str(before or ""), finished_only, dry_run
+        )
 
     def _load_in_shares(
         self,

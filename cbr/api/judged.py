@@ -22,6 +22,7 @@ from cbr.reuse.table import tabulate
 
 INNER = "\0"  # begins the names of the columns that users do not see
 USED = INNER + "used"  # the share of the time allowed
+TERM = INNER + "term"  # see `Deadline.terms_us`
 _BREACHES = [f"{INNER}breach {i}" for i in range(len(LEVELS))]
 
 
@@ -90,6 +91,7 @@ def rows_of(
     columns[USED] = to_arrow(
         np.nan_to_num(standing.elapsed_us / np.maximum(standing.deadline_us, 1))
     )
+    columns[TERM] = to_arrow(standing.deadline.terms_us(standing.cases))
     for name, column in columns.items():
         table = table.append_column(name, column)
     return table

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from cbr.data.errors import InputError, Message, Option
 from cbr.data.log import EventLog
 from cbr.data.merge import extend, is_snapshot
 from cbr.data.parallel import in_order
+from cbr.data.text import listed
 from cbr.db.snapshot import only, without
 from cbr.kernels.backends import Backend
 from cbr.measures.features.bottlenecks import BEFORE_US
@@ -71,7 +73,8 @@ class RunningCases(NamedTuple):
         log = None if given is None else _joined(given, store, sources.get(DEFAULT), at_us)
         found = []
         for rules in slas:
-            source, deadline = sources[rules.name], _deadline(store, rules)
+            source, deadline = sources[rules.name], deadline_in(store, rules)
+            deadline = replace(deadline, lenient=not options.deadline and given is None)
             if options.deadline:
                 deadline.check(attributes)
             if deadline.by_value and (options.deadline or given is not None):
@@ -79,6 +82,11 @@ class RunningCases(NamedTuple):
                 values = (deadline.values(one) for one in logs if one is not None)
                 deadline.check_values(set().union(*values), strict=bool(options.deadline))
             cases = source.open if log is None else Cases.at(log, rules, at_us, running=True)
+            if deadline.lenient:
+                _name_set_aside(deadline.set_aside(cases))
+            elif not options.deadline:  # only a bad value of the given cases is an error
+                deadline.stated(cases)
+                deadline = replace(deadline, lenient=True)
             found.append(RunningCases(cases, source, deadline, options, attributes, at_us))
         return found
 
@@ -93,7 +101,7 @@ class RunningCases(NamedTuple):
         store: CaseStore, source: PrecedentSource, at_us: int, backend: Backend
     ) -> RunningCases:
         """The open cases of a source that is at hand, under the store's own rules."""
-        deadline, options = _deadline(store, source.open.rules), ClassifyOptions(backend=backend)
+        deadline, options = deadline_in(store, source.open.rules), ClassifyOptions(backend=backend)
         return RunningCases(source.open, source, deadline, options, store.attributes(), at_us)
 
     @property
@@ -167,8 +175,17 @@ def verdicts_on(running: Sequence[RunningCases], selection: Selection) -> Verdic
     return Verdicts(table, running[0].at, running[0].source.backend_used)
 
 
-def _deadline(store: CaseStore, rules: Rules) -> Deadline:
-    return Deadline.parse(rules, None if rules.scope else store.default_deadline_us())
+def deadline_in(store: CaseStore, rules: Rules) -> Deadline:
+    """For stored cases, none of which may stop the others."""
+    deadline = Deadline.parse(rules, None if rules.scope else store.default_deadline_us())
+    return replace(deadline, lenient=True)
+
+
+def _name_set_aside(reasons: dict[str, str]) -> None:
+    if reasons:
+        logging.getLogger("cbr").warning(
+            "set aside, without a deadline: %s (%s)", listed(list(reasons)), min(reasons.values())
+        )
 
 
 def _joined(

@@ -22,11 +22,13 @@ _COMMAND_KEYS = (
     "alert_at allow_host at backend before by cases clock delay desk due_within each_case explain "
     "files follow format host html k keep measure min_count min_share note out partitions plot "
     "poll port queries reference replace_cases running seed serve sizes sort spark speed state "
-    "steps to token top webhook webhook_secret where window within"
+    "steps to token top webhook webhook_secret where window within "
+    "backup_every backup_keep backup_to cursor look_back notify public_url read_token retain "
+    "tls_cert tls_key"
 )
 RULE_KEYS = frozenset(Rules().to_dict())
 KEYS = frozenset({*RULE_KEYS, *(one.name for one in fields(ReadOptions)), *_COMMAND_KEYS.split()})
-_TABLES = ("sla",)
+_TABLES = ("sla", "notify")
 
 
 def read_settings(source: Settings) -> dict[str, Any]:

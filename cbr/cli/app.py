@@ -28,6 +28,7 @@ COMMANDS = {
     "info": ("bases", "Show the counts, the rules and the features in use."),
     "discover": ("discover", "Find the flow, handovers, gateways and conformance."),
     "serve": ("serve", "Run the monitor."),
+    "notify": ("serve", "List or try the channels for alerts."),
     "replay": ("serve", "Feed a log to a monitor."),
     "backtest": ("measure", "Measure accuracy on a log's own past."),
     "evaluate": ("measure", "Time the whole cycle on each backend."),
@@ -35,6 +36,7 @@ COMMANDS = {
     "export": ("bases", "Write every event to a file."),
     "check": ("bases", "Read the whole base and report any damage."),
     "backup": ("bases", "Copy the base."),
+    "restore": ("bases", "Replace the base by a backup."),
     "forget": ("bases", "Erase cases for good."),
     "generate": ("generate", "Write retail orders."),
 }

@@ -16,11 +16,12 @@ from cbr.model.slas import as_names
 
 
 def _take_defaults(context: typer.Context, path: Path | None) -> Path | None:
-    """Rules reach the API with the file itself, since it knows which of them apply."""
+    """Rules reach the API with the file itself, since it knows which of them apply. So do
+    channels, which are tables."""
     settings, defaults = read_settings(path), {}
     for flag in context.command.params:
         for key in (name.lstrip("-").replace("-", "_") for name in flag.opts if name[0] == "-"):
-            if key in settings and key not in RULE_KEYS - {"show", "timezone"}:
+            if key in settings and key not in (RULE_KEYS | {"notify"}) - {"show", "timezone"}:
                 value = settings[key]
                 if isinstance(value, list) and not flag.multiple:
                     raise InputError(f"{path}: {quoted(key)} takes one value, and no list")

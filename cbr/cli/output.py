@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import logging
 import sys
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from typing import Any
 
 from cbr.data.errors import Message, as_flag
@@ -27,11 +29,31 @@ def say(line: str = "") -> None:
 
 
 class _Notices(logging.Handler):
+    stamped = False
+
     def emit(self, record: logging.LogRecord) -> None:
         said = (
             record.msg.spelled(as_flag) if isinstance(record.msg, Message) else record.getMessage()
         )
-        notice(("warning: " if record.levelno >= logging.WARNING else "") + said)
+        if not self.stamped:
+            return notice(("warning: " if record.levelno >= logging.WARNING else "") + said)
+        time = datetime.fromtimestamp(record.created).astimezone().isoformat(timespec="seconds")
+        notice(f"{time} {record.levelname} {said.strip()}")
+        if record.exc_info:
+            traceback.print_exception(record.exc_info[1])
+
+
+@contextmanager
+def stamp_notices() -> Iterator[None]:
+    """For a command that runs for long: with times and levels, and the web server's too."""
+    server, handler = logging.getLogger("uvicorn"), _Notices()
+    server.addHandler(handler)
+    _Notices.stamped = True
+    try:
+        yield
+    finally:
+        _Notices.stamped = False
+        server.removeHandler(handler)
 
 
 @contextmanager

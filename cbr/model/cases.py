@@ -253,8 +253,12 @@ def is_end(log: EventLog, names: Sequence[str]) -> Flags:
     return ends
 
 
-def labels(log: EventLog, rules: Rules, blame: str = "case {!r}") -> NDArray[np.int8]:
-    """Each case's latest label. `blame` names the owner of a bad one, given its id."""
+def is_label(text: str) -> bool:
+    return text.strip().lower() in _LABELS
+
+
+def labels(log: EventLog, rules: Rules) -> NDArray[np.int8]:
+    """Each case's latest label."""
     column = column_named(rules.label, log.attributes) if rules.label else None
     if column is None:
         return np.full(len(log), -1, np.int8)
@@ -263,7 +267,7 @@ def labels(log: EventLog, rules: Rules, blame: str = "case {!r}") -> NDArray[np.
     label = np.array([*classes, -1], np.int8)[codes]
     if len(wrong := np.flatnonzero(label == -2)):
         raise InputError(
-            blame.format(log.ids[wrong[0]].as_py()),
+            f"case {log.ids[wrong[0]].as_py()!r}",
             f" has {names[codes[wrong[0]]]!r} in the ",
             Option("label"),
             f" column {column!r}, which may hold only {', '.join(CLASSES)}",

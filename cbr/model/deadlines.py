@@ -14,7 +14,7 @@ from cbr.data.columns import Flags, Floats, Ints, codes_of, from_codes, trimmed
 from cbr.data.errors import InputError, Option
 from cbr.data.infer.roles import column_named
 from cbr.data.log import EventLog
-from cbr.data.text import nearest_name
+from cbr.data.text import nearest_name, quoted
 
 from .calendars import CalendarName
 from .cases import Cases
@@ -29,6 +29,7 @@ _UNIT = re.compile(r"(?:^|[^a-z])(seconds?|minutes?|hours?|days?|weeks?|[shd])\W
 class Stated(NamedTuple):
     length_us: Floats  # NaN where the usual deadline serves
     is_date: Flags
+    unread: Flags
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Deadline:
     unit: str | None = None  # of a column of bare numbers
     has_rest: bool = False  # whether the map has a `*`
     text: str | None = None  # the rule, whose `1d` is another length on another calendar
+    lenient: bool = False  # a case with a bad value has no deadline, and stops no other
 
     @staticmethod
     def parse(rules: Rules, default_us: int | None) -> Deadline:
@@ -88,10 +90,34 @@ class Deadline:
     def of(self, cases: Cases, rows: Ints | None = None) -> Floats:
         """In microseconds of each case's clock, at its last event or else at the events in `rows`;
         NaN where nothing is known."""
-        own_us = self.stated(cases, rows).length_us
-        return (
-            own_us if self.usual_us is None else np.where(np.isnan(own_us), self.usual_us, own_us)
-        )
+        own_us, _, unread = self.stated(cases, rows)
+        if self.usual_us is None:
+            return own_us
+        return np.where(np.isnan(own_us) & ~unread, self.usual_us, own_us)
+
+    def terms_us(self, cases: Cases) -> Ints:
+        """What each case is held to: its time allowed, or its due date on its calendar. Neither a
+        pause nor a late first event changes it."""
+        terms_us = np.nan_to_num(self.of(cases)).astype(np.int64)
+        if self.column and not self.by_value:
+            terms_us += self.stated(cases).is_date * cases.worked_us[cases.first]
+        return terms_us
+
+    def reads_dues(self, attributes: list[str]) -> bool:
+        """Whether one of these columns gives due dates or durations."""
+        return not self.by_value and self._column(attributes) is not None
+
+    def set_aside(self, cases: Cases) -> dict[str, str]:
+        """The cases whose value cannot be read, each with the reason."""
+        name = self._column(cases.log.attributes)
+        if name is None or self.by_value:
+            return {}
+        bad = cases.take(replace(self, lenient=True).stated(cases).unread)
+        values = from_codes(bad.log.latest(name)[bad.last], bad.log.names(name)).to_pylist()
+        return {
+            case: f"the column {quoted(name)} holds {quoted(value)}: no duration or clear date"
+            for case, value in zip(bad.log.ids.to_pylist(), values, strict=True)
+        }
 
     def dated(self, cases: Cases, rows: Ints | None = None) -> Flags:
         """Where pauses count against the deadline, because it is a date."""
@@ -104,11 +130,11 @@ class Deadline:
         rows = cases.last if rows is None else rows
         if not cases.rules.calendars.columns:
             return self._stated(cases, rows, cases.clocks.names[0])
-        found = Stated(np.full(len(rows), np.nan), np.zeros(len(rows), np.bool_))
+        found = Stated(np.full(len(rows), np.nan), *np.zeros((2, len(rows)), np.bool_))
         for place, calendar in enumerate(cases.clocks.names):
             at = cases.clocks.of_case[cases.log.case[rows]] == place
-            own = Deadline._on(calendar.clock, self.text, None)
-            length_us, found.is_date[at] = own._stated(cases, rows[at], calendar)
+            own = replace(Deadline._on(calendar.clock, self.text, None), lenient=self.lenient)
+            length_us, found.is_date[at], found.unread[at] = own._stated(cases, rows[at], calendar)
             found.length_us[at] = np.where(np.isnan(length_us), own.usual_us or np.nan, length_us)
         return found
 
@@ -116,21 +142,24 @@ class Deadline:
         log, undated = cases.log, np.zeros(len(rows), np.bool_)
         name = self._column(log.attributes)
         if name is None:
-            return Stated(np.full(len(rows), np.nan), undated)
+            return Stated(np.full(len(rows), np.nan), undated, undated)
         column = trimmed(from_codes(log.latest(name)[rows], log.names(name)))
         codes, values = codes_of(column), column.dictionary
         if self.by_value:
-            return Stated(np.append(mapped_us(values, self.by_value), np.nan)[codes], undated)
+            length_us = np.append(mapped_us(values, self.by_value), np.nan)[codes]
+            return Stated(length_us, undated, undated)
         assert self.column
-        is_date, due_us, length_us = read_dues(
-            values, self.column, self.unit, calendar.clock, calendar.timezone or "UTC"
+        beside = log.names(name) if self.lenient else None
+        is_date, due_us, length_us, unread = read_dues(
+            values, self.column, self.unit, calendar.clock, calendar.timezone or "UTC", beside
         )
         start_us = cases.worked_us[cases.first[log.case[rows]]]
         until_us, is_date = (
             np.maximum(np.append(due_us, 0)[codes] - start_us, 1),
             np.append(is_date, False)[codes],
         )
-        return Stated(np.where(is_date, until_us, np.append(length_us, np.nan)[codes]), is_date)
+        length_us = np.where(is_date, until_us, np.append(length_us, np.nan)[codes])
+        return Stated(length_us, is_date, np.append(unread, False)[codes])
 
     def values(self, log: EventLog) -> set[str]:
         """What the column of a map holds."""

@@ -15,7 +15,7 @@ from cbr.data.columns import Flags, Floats, Ints, strings, to_arrow, to_numpy, t
 from cbr.data.errors import InputError, Message, Option
 from cbr.data.infer.missing import is_missing, is_no_time, is_placeholder
 from cbr.data.infer.time_formats import lack_clocks
-from cbr.data.infer.times import parse_times
+from cbr.data.infer.times import parse_times, readings
 from cbr.data.infer.zones import DAY, LATEST, SECOND, to_utc, zone_named
 from cbr.data.log import EventLog
 from cbr.data.text import listed, nearest_name, spaced
@@ -37,38 +37,78 @@ class Dues(NamedTuple):
     is_date: Flags
     due_us: Ints  # on the clock
     length_us: Floats
+    unread: Flags
 
 
 def read_dues(
-    values: pa.StringArray, column: str, unit: str | None, clock: Clock, zone: str
+    values: pa.StringArray,
+    column: str,
+    unit: str | None,
+    clock: Clock,
+    zone: str,
+    beside: pa.StringArray | None = None,
 ) -> Dues:
-    """Value by value, so that what is valid in parts is valid as a whole."""
+    """A bad value is an error. Given the column's other values `beside` them, it is only marked
+    as `unread`, and each date is read on its own where they have no order in common."""
     given = ~(is_missing(values) if unit else is_no_time(values))
     pattern = _DATE if unit else _DATE + _COMPACT_DATE
     is_date = given & to_numpy(pc.match_substring_regex(values, pattern))
     due_us, length_us = np.zeros(len(values), np.int64), np.full(len(values), np.nan)
-    others = values.filter(to_arrow(given & ~is_date)).to_pylist()
-    length_us[given & ~is_date] = [_length_us(value, column, unit, clock) for value in others]
-    if is_date.any():
+    unread = np.zeros(len(values), np.bool_)
+    others = given & ~is_date
+    for at, value in zip(
+        np.flatnonzero(others), values.filter(to_arrow(others)).to_pylist(), strict=True
+    ):
         try:
-            time_us, real = _due_times_us(values.filter(to_arrow(is_date)), zone)
-        except InputError as error:
+            length_us[at] = _length_us(value, column, unit, clock)
+        except InputError:
+            if beside is None:
+                raise
+            unread[at] = True
+
+    def read(some: Flags, order: str | None) -> None:
+        if some.any():
+            time_us, real = _due_times_us(values.filter(to_arrow(some)), zone, order)
+            due_us[some], is_date[some] = clock.read(time_us), real
+
+    try:
+        read(is_date.copy(), None)
+    except InputError as error:
+        if beside is None:
             raise InputError(
                 "the ", Option("deadline"), f" column {column!r}: ", error.message
             ) from None
-        due_us[is_date] = clock.read(time_us)
-        is_date[is_date.copy()] = real
-    return Dues(is_date, due_us, length_us)
+        left = is_date.copy()
+        for order, fits in _orders(values, beside).items():
+            read(left & fits, order)
+            left &= ~fits
+        unread |= left
+    return Dues(is_date & ~unread, due_us, length_us, unread)
 
 
-def _due_times_us(dates: pa.StringArray, zone: str) -> tuple[Ints, Flags]:
+def _orders(values: pa.StringArray, beside: pa.StringArray) -> dict[str, Flags]:
+    """The values to read in each order. One that fits two follows the others, if they agree."""
+    orders = "day-first", "month-first", "year-first"
+    found = readings(pa.concat_arrays([values, beside]), orders, None)
+    day, month, year = (found[order] for order in orders)
+    either = day.ok & month.ok & (day.us != month.us)
+    by_day, by_month = (day.ok & ~month.ok).any(), (month.ok & ~day.ok).any()
+    fits = (
+        day.ok & (~either | (by_day and not by_month)),
+        month.ok & (~either | (by_month and not by_day)),
+        year.ok & ~either,
+    )
+    return {order: flags[: len(values)] for order, flags in zip(orders, fits, strict=True)}
+
+
+def _due_times_us(dates: pa.StringArray, zone: str, order: str | None) -> tuple[Ints, Flags]:
     """The times, and which are no placeholders. A date alone is due when its local day ends, and
     a calendar's clock shows the same then as at that day's closing."""
-    time_us = to_numpy(parse_times(dates, zone)).copy()
+    time_us = to_numpy(parse_times(dates, zone, order)).copy()
     with_today = np.append(time_us, now_us())  # beside which 1970 is a placeholder
     real = ~is_placeholder(with_today, np.ones(len(with_today), np.bool_))[:-1]
     if (days := lack_clocks(dates) & real).any():
-        wall_us = to_numpy(parse_times(dates))[days] + DAY
+        wall_us = to_numpy(parse_times(dates, None, order))[days] + DAY
         time_us[days] = to_utc(wall_us.clip(max=LATEST - DAY), zone_named(zone))[0]
     return time_us, real
 

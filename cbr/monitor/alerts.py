@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from cbr.api.judged import INNER, USED, public
+from cbr.api.judged import INNER, TERM, USED, public, shown_columns
 from cbr.data.columns import (
+    TIME,
     microseconds,
     moment,
     places,
@@ -20,41 +22,85 @@ from cbr.data.columns import (
     to_numpy,
     to_python,
 )
+from cbr.data.log import EventLog
 from cbr.data.text import to_json
 from cbr.db import ledger
 from cbr.db.writer import Writer
 from cbr.measures.features.bottlenecks import Bottleneck
+from cbr.model.cases import Cases
 from cbr.model.clock import now_us
-from cbr.model.rules import Rules
+from cbr.model.conditions import latest_values
+from cbr.model.deadlines import Deadline, delay_class
+from cbr.model.rules import CLASSES, Rules
 from cbr.model.slas import DEFAULT
+from cbr.model.standing import Standing
+from cbr.model.verdicts import FIELDS
+
+from .channels.routes import Route, enqueue
 
 _STARTED = "monitor:started"
 _KINDS = ("at_risk", "overdue")
+_STATES = ("at_risk", "on_track", "overdue", "dormant")  # the last two are past the deadline
 _QUARTERS = 4
 _NEWS = INNER + "news"
+
+
+class Breaches(NamedTuple):
+    """Cases that finished late. One may never have been seen overdue, or seen at all."""
+
+    log: EventLog
+    verdicts: list[dict[str, Any]]
+    terms_us: list[int]
+
+    @staticmethod
+    def among(cases: Cases, deadline: Deadline, attributes: list[str]) -> Breaches:
+        late = cases.take(cases.finished)
+        if len(late):
+            end = Standing.at(late, None, deadline)
+            late = late.take(end.elapsed_us > end.deadline_us)
+        if not len(late):
+            return Breaches(late.log, [], [])
+        end, log = Standing.at(late, None, deadline), late.log
+        started_us, last_us = log.time_us[late.first], log.time_us[late.last]
+        delay = delay_class(end.elapsed_us, end.deadline_us, late.rules)
+        columns = {
+            "case": log.ids,
+            "delay": strings(CLASSES).take(to_arrow(delay)),
+            "due": end.after(end.due_in_us, started_us),
+            "started": to_arrow(started_us).view(TIME),
+            "last_activity": latest_values(log, "activity").cast(pa.string()),
+            "last_event": to_arrow(last_us).view(TIME),
+        }
+        for title, column in shown_columns(late.rules.show, attributes).items():
+            columns[title] = latest_values(log, column).cast(pa.string())
+        known = dict.fromkeys(FIELDS) | {"state": "finished", "p_late": 1.0, "precedents": []}
+        known |= {"sla": late.rules.name, "paused": False}
+        verdicts = [known | row for row in to_python(pa.table(columns))]
+        return Breaches(log, verdicts, deadline.terms_us(late).tolist())
 
 
 class AlertRecorder:
     """The base refuses repeats. This remembers them too, so that most ticks write nothing."""
 
-    def __init__(self, sla: str, alert_at: float, send: bool) -> None:
-        self._sla, self._alert_at, self._send = sla, alert_at, send
+    def __init__(self, sla: str, alert_at: float, routes: Sequence[Route]) -> None:
+        self._sla, self._alert_at, self._routes = sla, alert_at, routes
         self._started = _STARTED if sla == DEFAULT else f"{_STARTED}:{sla}"
-        self._written: dict[str, int] = {}  # a bit for each quarter, then for each kind of alert
+        # A case's term, and a bit for each quarter, then for each kind of alert.
+        self._written: dict[str, tuple[int, int]] = {}
 
     def news(self, verdicts: pa.Table) -> pa.Table:
         """The verdicts that call for an entry, with the bits of those entries as `_NEWS`."""
         p_late, used = to_numpy(verdicts["p_late"], -1), to_numpy(verdicts[USED])
-        state = places(single(verdicts["state"]), strings(["at_risk", "on_track", "overdue"]))
+        state = places(single(verdicts["state"]), strings(_STATES))
         undecided = ((state == 0) | (state == 1)) & (p_late >= 0)
         bits = undecided << np.clip(_QUARTERS * used, 0, _QUARTERS - 1).astype(np.int64)
         bits |= (undecided & (p_late >= self._alert_at)) << _QUARTERS
-        bits |= (state == 2) << _QUARTERS + 1
-        written = [self._written.get(case, 0) for case in verdicts["case"].to_pylist()]
+        bits |= (state >= 2) << _QUARTERS + 1
+        written = [self._bits(*one) for one in _keys(verdicts)]
         bits &= ~np.array(written, np.int64)
         return verdicts.append_column(_NEWS, to_arrow(bits)).filter(to_arrow(bits > 0))
 
-    def write(self, writer: Writer, news: pa.Table, at_us: int) -> None:
+    def write(self, writer: Writer, news: pa.Table, log: EventLog, at_us: int) -> None:
         bits, connection = to_numpy(news[_NEWS]), writer.connection
         quarter = bits & (1 << _QUARTERS) - 1
         some = news.filter(to_arrow(quarter > 0))
@@ -72,36 +118,56 @@ class AlertRecorder:
         ledger.reopen(connection, self._sla, some["case"].to_pylist())
         ledger.add_verdicts(connection, list(forecasts))
         raised = [
-            (kind, verdict)
+            (kind, verdict, term_us)
             for bit, kind in enumerate(_KINDS, _QUARTERS)
-            for verdict in to_python(public(news.filter(to_arrow(bits >> bit & 1 > 0))))
+            for own in [news.filter(to_arrow(bits >> bit & 1 > 0))]
+            for verdict, term_us in zip(to_python(public(own)), own[TERM].to_pylist(), strict=True)
         ]
         digest = None if writer.setting(self._started) else self._digest(writer, raised, at_us)
         rows = [
-            _row(self._sla, kind, at_us, _message(kind, verdict), verdict, digest)
-            for kind, verdict in raised
+            _row(self._sla, kind, at_us, _message(kind, verdict), verdict, term_us, digest)
+            for kind, verdict, term_us in raised
         ]
-        ledger.add_alerts(connection, rows, self._send and digest is None)
+        new = ledger.add_alerts(connection, rows)
+        if digest is None:
+            enqueue(connection, self._routes, new, log)
+
+    def write_breaches(self, writer: Writer, breaches: Breaches, at_us: int) -> None:
+        rows = [
+            _row(self._sla, "overdue", at_us, _message("overdue", verdict), verdict, term_us)
+            for verdict, term_us in zip(breaches.verdicts, breaches.terms_us, strict=True)
+        ]
+        new = ledger.add_alerts(writer.connection, rows)
+        enqueue(writer.connection, self._routes, new, breaches.log)
 
     def remember(self, news: pa.Table, closed: pa.StringArray) -> None:
         """Once the entries are committed."""
-        for case, bits in zip(news["case"].to_pylist(), news[_NEWS].to_pylist(), strict=True):
-            self._written[case] = self._written.get(case, 0) | bits
+        for (case, term_us), bits in zip(_keys(news), news[_NEWS].to_pylist(), strict=True):
+            self._written[case] = term_us, self._bits(case, term_us) | bits
         for case in closed.to_pylist():
             self._written.pop(case, None)
 
-    def _digest(self, writer: Writer, raised: list[tuple[str, Any]], at_us: int) -> int:
+    def _bits(self, case: str, term_us: int) -> int:
+        known_us, bits = self._written.get(case, (None, 0))
+        return bits if known_us == term_us else 0
+
+    def _digest(self, writer: Writer, raised: list[tuple[str, Any, int]], at_us: int) -> int:
         """At the first start, one alert stands in for all that are due."""
-        counts = dict.fromkeys(_KINDS, 0) | Counter(kind for kind, _ in raised)
+        counts = dict.fromkeys(_KINDS, 0) | Counter(kind for kind, *_ in raised)
         message = (
             f"At the first start, {counts['at_risk']:,} open cases were likely to be late "
             f"and {counts['overdue']:,} were overdue."
         )
-        ledger.add_alerts(
-            writer.connection, [_row(self._sla, "digest", at_us, message, counts)], self._send
+        new = ledger.add_alerts(
+            writer.connection, [_row(self._sla, "digest", at_us, message, counts)]
         )
+        enqueue(writer.connection, self._routes, new, EventLog.empty())
         writer.remember(self._started, True)
         return ledger.newest_alert(writer.connection)
+
+
+def _keys(verdicts: pa.Table) -> list[tuple[str, int]]:
+    return list(zip(verdicts["case"].to_pylist(), verdicts[TERM].to_pylist(), strict=True))
 
 
 def as_alert(row: Any) -> dict[str, Any]:
@@ -116,6 +182,8 @@ def as_alert(row: Any) -> dict[str, Any]:
         "at": moment(row.at_us),
         "raised": moment(row.raised_us),
         "acknowledged": row.acknowledged_us is not None,
+        "acknowledged_by": row.acknowledged_by,
+        "acknowledged_at": row.acknowledged_us and moment(row.acknowledged_us),
         "counts": detail if row.kind == "digest" else None,
         "verdict": detail if row.kind in _KINDS else None,
         "bottleneck": detail if row.kind == "bottleneck" else None,
@@ -130,13 +198,20 @@ def bottleneck_row(
 
 
 def _row(
-    sla: str, kind: str, at_us: int, message: str, detail: dict[str, Any], digest: int | None = None
+    sla: str,
+    kind: str,
+    at_us: int,
+    message: str,
+    detail: dict[str, Any],
+    term_us: int | None = None,
+    digest: int | None = None,
 ) -> dict[str, Any]:
     due = detail.get("due")
     return {
         "sla": sla,
         "kind": kind,
         "case_id": detail.get("case"),
+        "term_us": term_us,
         "digest": digest,
         "at_us": at_us,
         "due_us": due and microseconds(due),
@@ -148,6 +223,8 @@ def _row(
 
 def _message(kind: str, verdict: dict[str, Any]) -> str:
     due = f"{verdict['due']:%Y-%m-%d %H:%M} UTC" if verdict["due"] else "its deadline"
+    if verdict["state"] == "finished":
+        return f"Missed {due}, and finished with “{verdict['last_activity']}”."
     if kind == "overdue":
         return f"Overdue since {due}, after “{verdict['last_activity']}”."
     chance = min(verdict["p_late"], 0.99)

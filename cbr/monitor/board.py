@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,11 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cbr.api.judged import INNER, Judged
+from cbr.api.outlook import Outlook, outlook_of
+from cbr.api.running import RunningCases
+from cbr.api.selection import Selection
 from cbr.data.columns import Flags, among, places, single, strings, to_arrow, to_numpy
 from cbr.data.log import EventLog
 from cbr.model.rules import STATES, Rules
 from cbr.model.slas import DEFAULT
 from cbr.model.verdicts import by_urgency
+from cbr.retain.store import SqliteStore
 
 # The case's events when it was judged, and the round then.
 _SEEN, _ROUND = INNER + "seen", INNER + "round"
@@ -66,6 +71,21 @@ def updated(old: Judged | None, new: Judged, log: EventLog, number: int) -> Judg
         kept = old.table.filter(to_arrow(among(ids, log.ids) & ~among(ids, single(table["case"]))))
         table = by_urgency(pa.concat_tables([kept, table]))
     return new._replace(table=table, log=log)
+
+
+def outlook_on(
+    board: Board,
+    store: SqliteStore,
+    slas: Sequence[str],
+    by: str | None,
+    within_us: int,
+    wanted: Selection,
+) -> list[Outlook]:
+    rows = []
+    for name in slas:
+        running = RunningCases.open_in(store, store.present(board.at_us, name), board.at_us, "cpu")
+        rows += outlook_of(board.slas[name], running.lately(), running.cases, by, within_us, wanted)
+    return rows
 
 
 def matching(

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 
 from cbr.data.infer.zones import DAY
+from cbr.data.log import EventLog
 from cbr.db import ledger
 from cbr.db.shared import SharedWriter
 from cbr.measures.features.bottlenecks import BEFORE_US, LATELY_US, bottlenecks
@@ -13,6 +15,7 @@ from cbr.model.cases import Cases
 from cbr.retain.store import SqlitePrecedents
 
 from .alerts import bottleneck_row
+from .channels.routes import Route, enqueue
 
 EVERY_US = DAY // 24  # of the monitor's clock
 REST = 30  # between looks, as a multiple of the time that the last one took
@@ -20,8 +23,8 @@ _SEEN = "monitor:bottlenecks"
 
 
 class BottleneckWatch:
-    def __init__(self, shared: SharedWriter, send: bool) -> None:
-        self._shared, self._send = shared, send
+    def __init__(self, shared: SharedWriter, routes: Sequence[Route]) -> None:
+        self._shared, self._routes = shared, routes
         self._next_us, self._rest_until_s = -(2**62), 0.0
 
     def is_due(self, at_us: int) -> bool:
@@ -41,7 +44,8 @@ class BottleneckWatch:
         rows = [bottleneck_row(rules, at_us, *found[key]) for key in found if key not in seen]
         if found:
             with self._shared.writing() as writer:
-                ledger.add_alerts(writer.connection, rows, self._send)
+                new = ledger.add_alerts(writer.connection, rows)
+                enqueue(writer.connection, self._routes, new, EventLog.empty())
                 writer.remember(_SEEN, seen | dict.fromkeys(found, at_us))
                 newest = ledger.newest_alert(writer.connection)
         self._next_us = at_us + EVERY_US

@@ -6,6 +6,7 @@ covers them all, so that a fresh event never waits for ten thousand quiet cases.
 
 from __future__ import annotations
 
+import logging
 import threading
 import time
 from dataclasses import replace
@@ -15,8 +16,10 @@ import numpy as np
 import pyarrow as pa
 
 from cbr.api.judged import Judged, public
-from cbr.api.running import RunningCases
-from cbr.data.columns import among, to_arrow
+from cbr.api.running import RunningCases, deadline_in
+from cbr.data.columns import among, strings, to_arrow
+from cbr.data.infer.zones import DAY
+from cbr.data.text import quoted
 from cbr.db import ledger
 from cbr.db.shared import SharedWriter
 from cbr.db.snapshot import Reader, Snapshot
@@ -26,20 +29,23 @@ from cbr.model.moments import LAST_EVENT
 from cbr.model.slas import DEFAULT
 from cbr.retain.load import compact_inbox
 from cbr.retain.store import SqlitePrecedents, SqliteStore
+from cbr.retain.upkeep import FORGETTINGS
 from cbr.retrieve.cache import Cache
 
-from .alerts import AlertRecorder
+from .alerts import AlertRecorder, Breaches
 from .board import Board, Changes, updated
 from .bottlenecks import BottleneckWatch
 from .options import MonitorOptions
 from .record import Ended, outcomes
 from .refits import Refits
+from .running.clock import EventClock
 
 SLICE_CASES = 600
 REST = 4  # between rounds, as a multiple of the time that the last one took
 LEAST_REST_S = 1.0
 COMPACT_EVENTS = 2000
 COMPACT_AFTER_S = 5.0
+_WATCHING = "monitor:watching_us"
 
 
 class _Pass(NamedTuple):
@@ -51,6 +57,8 @@ class _Pass(NamedTuple):
     ended: list[Ended]
     moved: pa.StringArray  # the cases that had an event, or closed
     ends_round: bool
+    breaches: Breaches
+    set_aside: dict[str, str]  # among those that were judged now
 
 
 class Engine:
@@ -60,7 +68,7 @@ class Engine:
         self._shared, self._options, self._reader = shared, options, reader
         self._recorders: dict[str, AlertRecorder] = {}
         self.refits = Refits(shared)
-        self._bottlenecks = BottleneckWatch(shared, bool(options.webhook))
+        self._bottlenecks = BottleneckWatch(shared, options.routes)
         self.cache = Cache(shared.path)
         self.board: Board
         self.settled = False  # whether all work is done, so that only time can change a verdict
@@ -71,21 +79,37 @@ class Engine:
         self._round, self._round_version, self._version = 0, -1, -1
         self._round_s, self._rest_until_s, self._compacted_s = 0.0, 0.0, time.monotonic()
         self._in_round = False
+        self.set_aside: dict[str, dict[str, str]] = {}  # for each SLA, the cases and the reasons
+        self.ahead: list[str] = []  # the cases with an event after the present
+        self._clock, self._forgettings = EventClock(), None
+        self._since_us = self._watching_since_us()
+        self._breached: set[tuple[str, str]] = set()  # the inbox's, under each SLA
+
+    def _watching_since_us(self) -> int:
+        """What finished before the first start is history, and raises no alert when it arrives."""
+        with self._shared.reading() as snapshot:
+            since_us, newest_us = snapshot.setting(_WATCHING), snapshot.newest_us(now_us())
+        if since_us is None:
+            since_us = min(newest_us or now_us(), now_us() - DAY)
+            if newest_us is None and self._options.clock == "events":
+                since_us = 0
+            with self._shared.writing() as writer:
+                writer.remember(_WATCHING, since_us)
+        return int(since_us)
 
     def moment_us(self, store: SqliteStore) -> int:
-        newest_us = store.newest_us() if self._options.clock == "events" else None
+        newest_us = self._clock.read(store.snapshot) if self._options.clock == "events" else None
         return now_us() if newest_us is None else newest_us
 
     def tick(self) -> bool:
         """Whether there is more to do at once."""
         start_s = time.monotonic()
+        self._shared.check()
         refitting, self.cache = self.refits.busy, self.refits.install(self.cache)
         if refitting and not self.refits.busy:  # if its fits came too late, others are due
             self._version = -1
         if self._compacting_is_due(start_s):
-            with self._shared.writing() as writer:
-                compact_inbox(writer, self.moment_us(SqliteStore(writer, self.cache)))
-                ledger.prune(writer.connection)
+            self._compact()
             pa.default_memory_pool().release_unused()
             self._compacted_s = start_s
         began_s = time.monotonic()
@@ -113,6 +137,25 @@ class Engine:
             self.published.notify_all()
         return self._in_round or not quiet
 
+    def _compact(self) -> None:
+        """A breach that no tick has seen is recorded with its case, so that a kill loses none."""
+        with self._shared.writing() as writer:
+            store = SqliteStore(writer, self.cache)
+            at_us = self.moment_us(store)
+            for rules in store.rules.each():
+                ended = Cases.at(writer.pending, rules, at_us).ended_since(self._since_us + 1)
+                breaches = self._breaches(store, ended)
+                self._recorder(rules.name).write_breaches(writer, breaches, at_us)
+            compact_inbox(writer, at_us)
+            ledger.prune(writer.connection)
+            newest = ledger.newest_alert(writer.connection)
+        self.newest_alert, self._breached = newest, set()
+
+    def _breaches(self, store: SqliteStore, ended: Cases) -> Breaches:
+        told = strings([case for sla, case in self._breached if sla == ended.rules.name])
+        ended = ended.take(~among(ended.log.ids, told))
+        return Breaches.among(ended, deadline_in(store, ended.rules), store.attributes())
+
     def _compacting_is_due(self, now_s: float) -> bool:
         self.backlog = self._reader.inbox_size()
         return self.backlog >= COMPACT_EVENTS or bool(
@@ -124,15 +167,20 @@ class Engine:
         with self._reader.snapshot() as snapshot:
             store = SqliteStore(snapshot, self.cache, thorough=first)
             rules, each = self.refits.sources(store, at_us := self.moment_us(store))
+            if (forgettings := snapshot.setting(FORGETTINGS)) != self._forgettings:
+                self._forgettings, self._recorders = forgettings, {}
             sources = {one.rules.name: one for one in each}
             # Verdicts under other rules are of no use, and may have other columns.
             old = {} if first or rules != self.board.rules else self.board.slas
             passes = {
                 name: self._pass(store, source, old.get(name)) for name, source in sources.items()
             }
+            self.ahead = sources[DEFAULT].ahead()
             self.finished, self.backend = store.finished_cases(), sources[DEFAULT].backend_used
         for name, one in passes.items():
-            self._note(name, one, at_us, first=name not in old)
+            if not self._note(name, one, at_us, first=name not in old):
+                return self._judge()
+        self.set_aside = {name: self._aside(name, one) for name, one in passes.items()}
         slas = {name: one.judged for name, one in passes.items()}
         moved = pa.concat_arrays([one.moved for one in passes.values()]).unique().to_pylist()
         version = 0 if first else self.board.version + 1
@@ -158,29 +206,50 @@ class Engine:
         new = running._replace(cases=running.cases.take(chosen)).judged()
         if old is not None and public(old.table).column_names != public(new.table).column_names:
             return self._pass(store, source, None)  # a shown column has turned up
+        gone = source.find(closed) if len(closed) else Cases.concat([], source.rules)
+        unseen = source.unindexed.ended_since(self._since_us + 1)
+        ids = unseen.log.ids
+        unseen = unseen.take(among(ids, store.snapshot.pending.ids) & ~among(ids, closed))
         return _Pass(
             updated(old, new, log, self._round),
             new.table,
             closed,
-            outcomes(source.find(closed), running.deadline) if len(closed) else [],
+            outcomes(gone, running.deadline) if len(closed) else [],
             pa.concat_arrays([log.ids.filter(to_arrow(changed)), closed]),
             not (waiting & ~chosen).any(),
+            self._breaches(store, Cases.concat([gone, unseen], source.rules)),
+            running.deadline.set_aside(running.cases.take(chosen)),
         )
 
-    def _note(self, sla: str, done: _Pass, at_us: int, first: bool) -> None:
+    def _recorder(self, sla: str) -> AlertRecorder:
         if sla not in self._recorders:
-            self._recorders[sla] = AlertRecorder(
-                sla, self._options.alert_at, bool(self._options.webhook)
-            )
-        recorder = self._recorders[sla]
+            self._recorders[sla] = AlertRecorder(sla, self._options.alert_at, self._options.routes)
+        return self._recorders[sla]
+
+    def _note(self, sla: str, done: _Pass, at_us: int, first: bool) -> bool:
+        """False if cases were forgotten meanwhile, which the verdicts may name."""
+        recorder = self._recorder(sla)
         news = recorder.news(done.verdicts)
-        if len(news) or done.ended or first:
+        if len(news) or done.ended or done.breaches.verdicts or first:
             with self._shared.writing() as writer:
-                recorder.write(writer, news, at_us)
+                if writer.setting(FORGETTINGS) != self._forgettings:
+                    return False
+                recorder.write(writer, news, done.judged.log, at_us)
+                recorder.write_breaches(writer, done.breaches, at_us)
                 ledger.add_outcomes(writer.connection, sla, done.ended)
                 newest = ledger.newest_alert(writer.connection)
             self.newest_alert = newest
         recorder.remember(news, done.closed)
+        self._breached.update((sla, one["case"]) for one in done.breaches.verdicts)
+        return True
+
+    def _aside(self, sla: str, done: _Pass) -> dict[str, str]:
+        old = self.set_aside.get(sla, {})
+        for case in done.set_aside.keys() - old.keys():
+            said = f"case {quoted(case)} is set aside, as {done.set_aside[case]}"
+            logging.getLogger("cbr").warning(said)
+        seen = {*done.verdicts["case"].to_pylist(), *done.closed.to_pylist()} if old else set()
+        return {case: why for case, why in old.items() if case not in seen} | done.set_aside
 
 
 def _rehearse(snapshot: Snapshot, running: RunningCases) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -16,7 +17,7 @@ from cbr.data.errors import InputError, Option
 from cbr.data.text import first_line
 from cbr.db import file, ledger
 from cbr.db.shared import SharedWriter
-from cbr.db.snapshot import Reader, reading
+from cbr.db.snapshot import Reader
 from cbr.model.rules import Rules
 from cbr.model.slas import DEFAULT
 from cbr.model.survey import no_end_advice
@@ -25,9 +26,14 @@ from cbr.retain.store import SqliteStore
 from cbr.retrieve.cache import DamagedCacheError
 
 from .board import Board
-from .channels.webhook import Webhook
+from .channels.courier import Channel, Courier
+from .channels.notifier import Notifier, main_reason
+from .channels.routes import WEBHOOK, Route
+from .channels.webhook import Webhook, own_secret
+from .channels.wording import Wording
 from .engine import Engine
 from .options import MonitorOptions
+from .running.chores import Chores
 from .sources.follow import Follower
 from .sources.intake import Intake
 
@@ -35,6 +41,7 @@ T = TypeVar("T")
 
 IDLE_S = 0.25  # how often a quiet monitor looks for changes by other processes
 FRESH_WAIT_S = 2.0
+NAMED_CASES = 100  # in the health
 _log = logging.getLogger("cbr")
 
 
@@ -59,28 +66,42 @@ class Monitor:
                 raise InputError(no_end_advice(self.read(SqliteStore.some)))
             self.intake = Intake(self.shared, self._arrived)
             self.followers = [
-                Follower(text, self.path, self.intake, options.reading) for text in options.follow
+                Follower(text, self.shared, self.intake, options) for text in options.follow
             ]
             if len({one.branch for one in self.followers}) < len(self.followers):
                 raise InputError(
                     "two sources have one name: give each as ", Option("follow"), " NAME=SOURCE"
                 )
-            self.webhook = None
-            if options.webhook:
-                self.webhook = Webhook(self.shared, options.webhook, options.webhook_secret)
-                _start(self.webhook.run, self.stop)
+            self.chores = Chores(self.shared, options)
+            self.couriers = [
+                Courier(self.shared, route, self._channel(route)) for route in options.routes
+            ]
             stack.callback(self.stop.set)
             self.engine.cache.drop_damaged()
             self.engine.tick()
             stack.callback(_start(self._run).join)
             stack.callback(self.stop.set)
+            for courier in self.couriers:
+                _start(courier.run, self.stop)
             for follower in self.followers:
-                _start(follower.run, self.stop, options.poll_s)
+                _start(follower.run, self.stop)
+            _start(self.chores.run, self.stop)
             self._stack = stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
+
+    def _channel(self, route: Route) -> Channel:
+        def reason(case: str, sla: str) -> str | None:
+            return self.read(lambda store: main_reason(store, self.engine.board.at_us, case, sla))
+
+        wording = Wording(lambda: self.engine.board.rules.zone, reason, self.options.public_url)
+        if route.name == WEBHOOK:
+            return Webhook(
+                route.url, self.options.webhook_secret or own_secret(self.shared), wording
+            )
+        return Notifier(route, self.shared, self.engine, wording)
 
     def wrote(self) -> None:
         """A request has changed the base, and its sender will expect to see that."""
@@ -96,14 +117,25 @@ class Monitor:
 
     def health(self) -> dict[str, Any]:
         engine, sources = self.engine, [follower.status() for follower in self.followers]
-        with reading(self.path) as snapshot:
-            unsent = ledger.count_unsent(snapshot.connection)
-        board = engine.board
-        webhook_error = self.webhook.error if self.webhook else None
-        sound = not (self.error or webhook_error) and all(source["ok"] for source in sources)
+        board, error, outbox = engine.board, self.error, Counter[tuple[str, bool]]()
+        try:
+            with self.shared.reading() as snapshot:
+                outbox = ledger.count_outbox(snapshot.connection)
+        except InputError as fault:
+            error = str(fault)
+        channels = [courier.status(outbox) for courier in self.couriers]
+        set_aside = [
+            {"case": case, "sla": sla, "reason": reason}
+            for sla, reasons in engine.set_aside.items()
+            for case, reason in reasons.items()
+        ]
+        upkeep_error = "; ".join(map(": ".join, self.chores.errors.copy().items())) or None
+        sound = not (error or set_aside or upkeep_error) and all(
+            one["ok"] for one in sources + channels
+        )
         return {
             "status": "ok" if sound else "degraded",
-            "error": self.error,
+            "error": error,
             "base": self.path.name,
             "clock": self.options.clock,
             "at": moment(board.at_us),
@@ -118,8 +150,15 @@ class Monitor:
             "refitting": engine.refits.busy,
             "refits": engine.refits.count,
             "alerts": engine.newest_alert,
-            "unsent_alerts": unsent,
-            "webhook_error": webhook_error,
+            "unsent_alerts": sum(
+                outbox[key, False] for key in {WEBHOOK, *(one.key for one in self.options.notify)}
+            ),
+            "webhook_error": channels[0]["error"] if self.options.webhook else None,
+            "upkeep_error": upkeep_error,
+            "backed_up": self.chores.backed_up_us and moment(self.chores.backed_up_us),
+            "channels": channels,
+            "set_aside": set_aside[:NAMED_CASES],
+            "ahead": engine.ahead[:NAMED_CASES],
             "sources": sources,
         }
 
@@ -142,7 +181,7 @@ class Monitor:
         return self.read(lambda store: store.rules)
 
     def read(self, work: Callable[[SqliteStore], T]) -> T:
-        with reading(self.path) as snapshot:
+        with self.shared.reading() as snapshot:
             return work(SqliteStore(snapshot, self.engine.cache.fork(), thorough=False))
 
 

@@ -5,10 +5,14 @@ from __future__ import annotations
 import ipaddress
 import re
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from cbr.data.errors import InputError, Option
+from cbr.data.infer.zones import DAY
 from cbr.data.options import ReadOptions
 from cbr.kernels.backends import Backend, require
+
+from .channels.routes import WEBHOOK, Route
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,21 @@ class MonitorOptions:
     webhook_secret: str | None = None
     backend: Backend = "auto"
     reading: ReadOptions = field(default_factory=ReadOptions)
+    notify: tuple[Route, ...] = ()
+    public_url: str | None = None
+    cursor: str | None = None
+    look_back_s: float = 300.0
+    read_token: str | None = None
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    backup_to: Path | None = None
+    backup_every_us: int = DAY
+    backup_keep: int = 7
+    retain_us: int | None = None
+
+    @property
+    def routes(self) -> tuple[Route, ...]:
+        return (Route(WEBHOOK, self.webhook), *self.notify) if self.webhook else self.notify
 
     def __post_init__(self) -> None:
         require(self.backend)
@@ -32,12 +51,21 @@ class MonitorOptions:
             raise InputError(
                 f"others can reach {self.host}: give ", Option("token"), ", or set CBR_TOKEN"
             )
-        if self.token and not re.fullmatch("[!-~]+", self.token):
-            raise InputError(Option("token"), " may hold only ASCII letters, digits and signs")
+        for name, token in {"token": self.token, "read_token": self.read_token}.items():
+            if token and not re.fullmatch("[!-~]+", token):
+                raise InputError(Option(name), " may hold only ASCII letters, digits and signs")
+        if self.read_token and self.token in (None, "", self.read_token):
+            raise InputError(Option("read_token"), " needs another ", Option("token"), " beside it")
+        if self.tls_key and not self.tls_cert:
+            raise InputError(Option("tls_key"), " needs ", Option("tls_cert"))
+        if self.backup_keep < 1:
+            raise InputError(Option("backup_keep"), " must be at least 1")
         if not 0 < self.alert_at <= 1:
             raise InputError(Option("alert_at"), " is a chance above 0 and up to 1, like 0.8")
         if self.webhook:
             check_url("webhook", self.webhook)
+        if self.public_url:
+            check_url("public_url", self.public_url)
 
 
 def is_loopback(host: str) -> bool:
@@ -48,7 +76,7 @@ def is_loopback(host: str) -> bool:
 
 
 def is_url(text: str) -> bool:
-    return bool(re.match(r"https?://[^/\s]\S*$", text, re.IGNORECASE))
+    return bool(re.match(r"https?://[^/\s]", text, re.IGNORECASE))
 
 
 def check_url(option: str, url: str) -> None:

@@ -134,7 +134,7 @@ def compact_inbox(writer: Writer, at_us: int | None = None) -> None:
     pending, rules = writer.pending, rules_of(writer)
     if not len(pending) and not (rules.quiet_after and at_us):
         return
-    builder = _builder(writer, rules, at_us)
+    builder = _builder(writer, rules, at_us, until_us=at_us)
     writer.release(pending.ids)
     writer.clear_inbox()
     writer.put(builder.pending_segments(pending))
@@ -170,9 +170,11 @@ def _adopt(writer: Writer, changes: Mapping[str, Any], newest_us: int | None) ->
     return builder
 
 
-def _builder(writer: Writer, rules: Rules, newest_us: int | None) -> SegmentBuilder:
+def _builder(
+    writer: Writer, rules: Rules, newest_us: int | None, until_us: int | None = None
+) -> SegmentBuilder:
     """The base's present is its newest event, and never moves back."""
-    at_us = latest(newest_us, writer.newest_us(now_us()), writer.setting("judged_us"))
+    at_us = latest(newest_us, writer.newest_us(until_us or now_us()), writer.setting("judged_us"))
     writer.remember("judged_us", at_us if rules.quiet_after else None)
     return SegmentBuilder(rules, now_us() if at_us is None else at_us)
 

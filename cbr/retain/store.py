@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from cbr.data.columns import Flags, among, stable_hash
+from cbr.data.columns import Flags, among, stable_hash, to_arrow
 from cbr.data.infer.zones import DAY
 from cbr.data.log import EventLog
 from cbr.data.parallel import in_order
@@ -111,6 +111,11 @@ class SqlitePrecedents(LocalPrecedents):
     @cached_property
     def _unindexed_log(self) -> EventLog:
         return EventLog.concat(list(self.snapshot.current(self._open)))
+
+    def ahead(self) -> list[str]:
+        """The cases with an event after the moment."""
+        log = self._unindexed_log
+        return log.ids.filter(to_arrow(log.time_us[log.offsets[1:] - 1] > self.at_us)).to_pylist()
 
     def unfinished(self) -> int:
         """The open cases, and those that are yet to begin."""

@@ -83,7 +83,12 @@ def read_bytes(data: bytes, name: str, options: ReadOptions, packed: bool = Fals
 
     if not data or data.isspace():
         return []
-    return list(_read([Source(name, pieces)], replace(options, jobs=1), None, live=True))
+    return read_live(Source(name, pieces), options)
+
+
+def read_live(source: Source, options: ReadOptions) -> list[Batch]:
+    """A part of a feed, which may be too small to show all that a log must have."""
+    return list(_read([source], replace(options, jobs=1), None, live=True))
 
 
 def read_quietly(source: Source, options: ReadOptions) -> tuple[list[Batch], list[Findings]]:

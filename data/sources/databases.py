@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sqlite3
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -27,23 +28,31 @@ _BLOCK_ROWS = 50_000
 
 def file_pieces(path: str, options: ReadOptions) -> Iterator[Piece]:
     """A SQLite file, opened for reading only."""
+    return _pieces(_file_engine(path), options)
+
+
+def pieces(url: str, options: ReadOptions) -> Iterator[Piece]:
+    return _pieces(engine_for(url), options)
+
+
+def _file_engine(path: str) -> sa.Engine:
     import sqlalchemy as sa
 
     if not Path(path).is_file():
         raise InputError("no such database file")
     address = f"{Path(path).resolve().as_uri()}?mode=ro"
     connect = partial(sqlite3.connect, address, uri=True, check_same_thread=False)
-    return _pieces(sa.create_engine("sqlite://", creator=connect, poolclass=sa.NullPool), options)
+    return sa.create_engine("sqlite://", creator=connect, poolclass=sa.NullPool)
 
 
-def pieces(url: str, options: ReadOptions) -> Iterator[Piece]:
+def engine_for(url: str) -> sa.Engine:
     import sqlalchemy as sa
 
     try:
         address = sa.make_url(url)
         if address.get_backend_name() == "sqlite":
-            return file_pieces(address.database or "", options)
-        return _pieces(sa.create_engine(address, poolclass=sa.NullPool), options)
+            return _file_engine(address.database or "")
+        return sa.create_engine(address, poolclass=sa.NullPool)
     except InputError:
         raise
     except ImportError as error:
@@ -52,32 +61,52 @@ def pieces(url: str, options: ReadOptions) -> Iterator[Piece]:
         raise InputError("not an HTTP URL, nor one of a database that SQLAlchemy knows") from None
 
 
-def _pieces(engine: sa.Engine, options: ReadOptions) -> Iterator[Piece]:
+@contextmanager
+def connected(engine: sa.Engine, options: ReadOptions) -> Iterator[sa.Connection]:
     import sqlalchemy as sa
 
     if options.table and options.query:
         raise InputError("give either ", Option("table"), " or ", Option("query"))
     try:
         with engine.connect() as connection:
-            if options.query:
-                statement = options.query
-            else:
-                inspector = sa.inspect(connection)
-                tables = inspector.get_table_names() + inspector.get_view_names()
-                if not options.table and {"event_map_type", "event_object"} <= set(tables):
-                    yield from ocel.database_pieces(partial(_records, connection), options)
-                    return
-                statement = _select_all(connection, _table_name(tables, options), tables)
-            streaming = connection.execution_options(stream_results=True, no_parameters=True)
-            result = streaming.exec_driver_sql(statement)
-            names, first = column_names(result.keys()), 1
-            for rows in result.partitions(_BLOCK_ROWS):
-                yield Piece(partial(_table, names, rows, first))
-                first += len(rows)
+            yield connection
     except (sa.exc.SQLAlchemyError, UnicodeError) as error:
         raise InputError(
             f"the database says: {first_line(getattr(error, 'orig', None) or error)}"
         ) from None
+
+
+def statement_for(connection: sa.Connection, options: ReadOptions) -> str:
+    if options.query:
+        return options.query
+    tables = _tables(connection)
+    return _select_all(connection, _table_name(tables, options), tables)
+
+
+def piece_of(names: list[str], rows: Sequence[Sequence[Any]], first: int = 1) -> Piece:
+    return Piece(partial(_table, names, rows, first))
+
+
+def _pieces(engine: sa.Engine, options: ReadOptions) -> Iterator[Piece]:
+    with connected(engine, options) as connection:
+        chosen = options.query or options.table
+        if not chosen and {"event_map_type", "event_object"} <= set(_tables(connection)):
+            yield from ocel.database_pieces(partial(_records, connection), options)
+            return
+        statement = statement_for(connection, options)
+        streaming = connection.execution_options(stream_results=True, no_parameters=True)
+        result = streaming.exec_driver_sql(statement)
+        names, first = column_names(result.keys()), 1
+        for rows in result.partitions(_BLOCK_ROWS):
+            yield piece_of(names, rows, first)
+            first += len(rows)
+
+
+def _tables(connection: sa.Connection) -> list[str]:
+    import sqlalchemy as sa
+
+    inspector = sa.inspect(connection)
+    return inspector.get_table_names() + inspector.get_view_names()
 
 
 def _table_name(tables: list[str], options: ReadOptions) -> str:

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import ssl
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from email.utils import mktime_tz, parsedate_tz
 from functools import cache
+from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 from cbr.data.text import first_line, printable
@@ -13,7 +16,21 @@ from cbr.data.text import first_line, printable
 if TYPE_CHECKING:
     import httpx
 
+_LONGEST_WAIT_S = 3600.0
 _system_trust = cache(ssl.create_default_context)  # httpx's own list lacks a company's authority
+
+
+class StatusError(ConnectionError):
+    """An answer that is no success. `wait_s` is what its `Retry-After` asks for."""
+
+    def __init__(self, said: str, status: int, wait_s: float = 0.0) -> None:
+        super().__init__(printable(said))
+        self.status, self.wait_s = status, wait_s
+
+
+@cache
+def user_agent() -> str:
+    return f"cbr-monitor/{version('cbr-monitor')}"
 
 
 @contextmanager
@@ -21,6 +38,7 @@ def request(method: str, url: str, **options: Any) -> Iterator[httpx.Response]:
     """The answer, with its body unread. Takes httpx's options, and fails with an `OSError`."""
     import httpx
 
+    options["headers"] = {"User-Agent": user_agent(), **options.get("headers", {})}
     try:
         with httpx.stream(method, url, verify=_system_trust(), **options) as response:
             yield response
@@ -32,4 +50,12 @@ def request(method: str, url: str, **options: Any) -> Iterator[httpx.Response]:
 
 def require_success(response: httpx.Response) -> None:
     if not response.is_success:
-        raise ConnectionError(printable(f"HTTP {response.status_code} {response.reason_phrase}"))
+        said = f"HTTP {response.status_code} {response.reason_phrase}"
+        raise StatusError(said, response.status_code, _wait_s(response.headers.get("Retry-After")))
+
+
+def _wait_s(retry_after: str | None) -> float:
+    if retry_after and retry_after.isdecimal():
+        return min(float(retry_after), _LONGEST_WAIT_S)
+    date = parsedate_tz(retry_after)
+    return min(max(0.0, mktime_tz(date) - time.time()), _LONGEST_WAIT_S) if date else 0.0

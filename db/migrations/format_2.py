@@ -1,4 +1,7 @@
-"""Format 2: the monitor's ledger has rows for each SLA. Those of format 1 are the default's."""
+"""Format 2: the monitor's ledger has rows for each SLA, deadline and channel.
+
+Those of format 1 are the default SLA's and the webhook's.
+"""
 
 import sqlalchemy as sa
 from alembic import op
@@ -26,7 +29,22 @@ def upgrade() -> None:
         " high_us FROM verdicts_1"
     )
     op.drop_table("verdicts_1")
-    for table, key in (("outcomes", []), ("alerts", ["kind"])):
+    for table in ("outcomes", "alerts"):
         op.add_column(table, sa.Column("sla", sa.Text, nullable=False, server_default="default"))
         op.drop_index(f"{table}_case")
-        op.create_index(f"{table}_case", table, ["case_id", "sla", *key], unique=True)
+    op.add_column("alerts", sa.Column("term_us", sa.Integer))
+    op.add_column("alerts", sa.Column("acknowledged_by", sa.Text))
+    op.create_index("outcomes_case", "outcomes", ["case_id", "sla"], unique=True)
+    op.create_index("alerts_case", "alerts", ["case_id", "sla", "kind", "term_us"], unique=True)
+    op.rename_table("outbox", "outbox_1")
+    op.create_table(
+        "outbox",
+        sa.Column("channel", sa.Text, primary_key=True),
+        sa.Column("alert", sa.Integer, primary_key=True),
+        sa.Column("attempts", sa.Integer, nullable=False),
+        sa.Column("refused", sa.Boolean, nullable=False),
+        sqlite_with_rowid=False,
+    )
+    op.execute("INSERT INTO outbox SELECT 'webhook', alert, attempts, 0 FROM outbox_1")
+    op.drop_table("outbox_1")
+    op.create_table("seal", sa.Column("number", sa.Integer, primary_key=True))

@@ -48,5 +48,5 @@ def test_an_open_stream_ends_in_order_when_the_monitor_stops(desk):
             child.send_signal(signal.SIGINT)
             list(lines)  # a stream that is cut off raises
         assert child.wait(60) == 0 and "Traceback" not in child.stderr.read()
-    assert [(one["event"], one.get("id")) for one in events] == [("verdicts", None), ("alert", "1")]
+    assert [(one["event"], one.get("id")) for one in events] == [("verdicts", "0"), ("alert", "1")]
     assert json.loads(events[1]["data"])["kind"] == "digest"

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import pytest
 from making import at, exported, table, tickets, until
-from monitoring import as_json, eventually, running, settled
+from monitoring import alerts, as_json, eventually, post, running, settled
 from serving import served
 
 import cbr
@@ -20,18 +20,8 @@ NOW = 400
 HARD, EASY = ("h", "open", NOW, {"kind": "hard"}), ("e", "open", NOW, {"kind": "easy"})
 
 
-def post(client, *events):
-    answer = client.post("/events", json=as_json(events))
-    assert answer.json() == {"accepted": len(events)}
-
-
 def listed(client, **query):
     return client.get("/cases", params={"status": "open", **query}).json()
-
-
-def alerts(client, **query):
-    found = client.get("/alerts", params=query).json()["alerts"]
-    return [(alert["kind"], alert["case"]) for alert in reversed(found)]
 
 
 def test_events_are_stored_once_and_in_place_however_they_are_sent(desk, tmp_path):

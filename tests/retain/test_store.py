@@ -175,13 +175,17 @@ def test_the_ledger_of_format_1_keeps_every_row_as_the_default_sla(base):
             )
             return {
                 name: connection.execute(f"SELECT * FROM {name}").fetchall()
-                for name in schema.metadata.tables
+                for name in schema.metadata.tables.keys() - {"seal"}
             }
 
     before = rows()
     assert base.check() == []
     for name in ("verdicts", "outcomes", "alerts"):
         before[name] = [row | {"sla": "default"} for row in before[name]]
+    before["alerts"] = [
+        row | {"term_us": None, "acknowledged_by": None} for row in before["alerts"]
+    ]
+    before["outbox"] = [row | {"channel": "webhook", "refused": 0} for row in before["outbox"]]
     assert rows() == before and all(before.values())
 
 

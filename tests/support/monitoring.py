@@ -25,6 +25,24 @@ def as_json(events):
     ]
 
 
+def post(client, *events):
+    assert client.post("/events", json=as_json(events)).json() == {"accepted": len(events)}
+
+
+def alerts(client, **query):
+    """The kind and the case of each, the oldest first."""
+    found = client.get("/alerts", params=query).json()["alerts"]
+    return [(alert["kind"], alert["case"]) for alert in reversed(found)]
+
+
+def activities(client, case):
+    return [event["activity"] for event in client.get(f"/cases/{case}").json().get("events", [])]
+
+
+def sources(client):
+    return {one["branch"]: one for one in client.get("/healthz").json()["sources"]}
+
+
 def eventually(find, seconds=60):
     """The first true thing that `find` gives."""
     end = time.monotonic() + seconds
@@ -69,7 +87,7 @@ def process(*arguments):
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as child:
         try:
             said = ""
-            while not (url := re.search(r"at (http://\S+)", said)):
+            while not (url := re.search(r"at (https?://\S+)", said)):
                 said += (line := child.stderr.readline())
                 assert line, said
             with httpx.Client(base_url=url[1], timeout=60, trust_env=False) as client:

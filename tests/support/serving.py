@@ -8,6 +8,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
+        self.server.asked.append(self.headers)
+        if self.server.reply:
+            return self.answer(*self.server.reply[:2], **self.server.reply[2])
         body = self.server.files.get(self.path)
         if self.path in self.server.moved:
             return self.answer(302, b"", Location=self.server.moved[self.path])
@@ -21,6 +24,10 @@ class Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         if self.path in self.server.moved:
             return self.answer(302, b"", Location=self.server.moved[self.path])
+        self.server.asked.append(self.headers)
+        self.server.awake.wait()
+        if self.server.reply:
+            return self.answer(*self.server.reply[:2], **self.server.reply[2])
         if not self.server.down:
             self.server.posted.append((self.headers, body))
         self.server.refused += self.server.down
@@ -41,13 +48,17 @@ class Handler(BaseHTTPRequestHandler):
 @contextmanager
 def served(files=None):
     """While `down` is set, the server refuses posts. `moved` maps paths to redirects, and
-    `withheld` is how many bytes of each body it promises but does not send."""
+    `withheld` is how many bytes of each body it promises but does not send. `reply` is a status,
+    a body and headers for every request, and posts hang unless `awake` is set."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files, server.posted, server.down, server.refused = files or {}, [], False, 0
         server.moved, server.statuses, server.withheld = {}, [], 0
+        server.asked, server.reply, server.awake = [], None, threading.Event()
+        server.awake.set()
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield server
         finally:
+            server.awake.set()
             server.shutdown()

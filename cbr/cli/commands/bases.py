@@ -133,6 +133,14 @@ def backup(
     cbr.CaseBase(base).backup(out)
 
 
+def restore(
+    base: Base, copy: Annotated[Path, typer.Argument(metavar="COPY", help="A backup.")]
+) -> None:
+    """Replace the base by a backup, which is checked first. Stop the monitor before."""
+    cbr.CaseBase(base).restore(copy)
+    say(f"{base} is now a copy of {copy}")
+
+
 def forget(
     base: Base,
     cases: Annotated[list[str] | None, typer.Argument(metavar="[CASE]...", help="Ids.")] = None,
@@ -145,10 +153,16 @@ def forget(
             help="Cases whose last event is older: a time, or an age like 730d.",
         ),
     ] = None,
+    finished_only: Annotated[
+        bool, typer.Option("--finished-only", help="Keep open cases.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count, and change nothing.")] = False,
 ) -> None:
     """Erase cases for good: from the segments, the index and the file's free pages."""
-    count = cbr.CaseBase(base).forget(*cases or (), *case or (), before=before)
-    say(f"forgot {count:,} case{'s' * (count != 1)}")
+    count = cbr.CaseBase(base).forget(
+        *cases or (), *case or (), before=before, finished_only=finished_only, dry_run=dry_run
+    )
+    say(f"{'would forget' if dry_run else 'forgot'} {count:,} case{'s' * (count != 1)}")
 
 
 def counted(counts: cbr.Counts) -> str:

@@ -1,15 +1,16 @@
-"""`cbr serve` and `cbr replay`."""
+"""`cbr serve`, `cbr notify` and `cbr replay`."""
 
 from __future__ import annotations
 
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import cbr
 from cbr.api.keywords import split_options
-from cbr.api.settings_file import RULE_KEYS, with_settings
+from cbr.api.settings_file import RULE_KEYS, read_settings, with_settings
 from cbr.cli.config_flag import ConfigFlag
 from cbr.cli.options import (
     LOGS_HELP,
@@ -21,12 +22,15 @@ from cbr.cli.options import (
     with_reading,
     with_rules,
 )
-from cbr.cli.output import say
+from cbr.cli.output import say, stamp_notices
 from cbr.data.infer.zones import SECOND
 from cbr.data.options import ReadOptions
 from cbr.data.reading.read import read_log
 from cbr.model.clock import Clock
 from cbr.model.rules import Rules
+from cbr.monitor.channels.routes import Route, routes_of
+from cbr.monitor.channels.service import Service
+from cbr.monitor.channels.wording import Note, inert
 from cbr.monitor.http import server
 from cbr.monitor.options import MonitorOptions
 from cbr.monitor.sources.replay import replay as send
@@ -38,6 +42,19 @@ class Clocks(StrEnum):
 
 
 Token = Annotated[str | None, typer.Option(envvar="CBR_TOKEN", help="The monitor's secret.")]
+NotifyFlag = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--notify",
+        metavar="URL",
+        envvar="CBR_NOTIFY",
+        help="Tell people here: an Apprise URL. Repeatable.",
+    ),
+]
+
+
+def _routes(urls: list[str] | None, config: Path | None) -> tuple[Route, ...]:
+    return routes_of(urls or read_settings(config).get("notify", []))
 
 
 @with_rules
@@ -50,6 +67,14 @@ def serve(
         str, typer.Option(help="Any address but loopback needs --token.")
     ] = "127.0.0.1",
     token: Token = None,
+    read_token: Annotated[
+        str | None,
+        typer.Option(envvar="CBR_READ_TOKEN", help="A second secret, that may only read."),
+    ] = None,
+    tls_cert: Annotated[
+        Path | None, typer.Option(help="Serve HTTPS with this PEM certificate.")
+    ] = None,
+    tls_key: Annotated[Path | None, typer.Option(help="Its private key.")] = None,
     allow_host: Annotated[
         list[str] | None, typer.Option(help="A further name to answer to, as behind a proxy.")
     ] = None,
@@ -60,13 +85,32 @@ def serve(
     follow: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="[BRANCH=]SOURCE", help="A growing file or a URL. Repeat for several."
+            metavar="[BRANCH=]SOURCE",
+            help="A growing file, or an HTTP, SQLAlchemy or kafka:// URL. Repeatable.",
         ),
     ] = None,
     poll: Annotated[str, typer.Option(help="The pause between polls of a source.")] = "2s",
+    cursor: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="In a followed table: an id or time that grows."),
+    ] = None,
+    look_back: Annotated[str, typer.Option(help="How late a row there may commit.")] = "5m",
     webhook: Annotated[str | None, typer.Option(metavar="URL", help="Post alerts here.")] = None,
     webhook_secret: Annotated[
         str | None, typer.Option(envvar="CBR_WEBHOOK_SECRET", help="The key that signs them.")
+    ] = None,
+    notify: NotifyFlag = None,
+    public_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="The dashboard's address, for links.")
+    ] = None,
+    backup_to: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Keep backups here.")
+    ] = None,
+    backup_every: Annotated[str, typer.Option(help="The time between them.")] = "1d",
+    backup_keep: Annotated[int, typer.Option(help="How many of them stay.")] = 7,
+    retain: Annotated[
+        str | None,
+        typer.Option(metavar="AGE", help="Forget finished cases older than this, like 730d."),
     ] = None,
     backend: BackendFlag = Backends.auto,
     config: ConfigFlag = None,
@@ -74,9 +118,7 @@ def serve(
     rules: dict[str, Any],
 ) -> None:
     """Run the monitor. With --end it can start a new base. Reading flags apply to --follow."""
-    poll_us = Clock().duration_us(poll) or Clock().duration_us(f"{poll}s")
-    if not poll_us:
-        raise cbr.InputError(f"--poll takes a duration like 30s, not {poll!r}")
+    poll_us = Clock().duration_us(f"{poll}s") or _duration_us("--poll", poll)
     cases = cbr.CaseBase(base)
     rules = with_settings(config, rules, RULE_KEYS - {"timezone"})
     how, changes = split_options(reading | rules, *cases._reading_settings())
@@ -84,9 +126,45 @@ def serve(
     options = MonitorOptions(
         host, port, token, tuple(allow_host or ()), clock.value, alert_at, tuple(follow or ()),
         poll_us / SECOND, webhook, webhook_secret, backend.value, ReadOptions(**reading),
+        _routes(notify, config), public_url, cursor,
+        _duration_us("--look-back", look_back) / SECOND,
+        read_token, tls_cert, tls_key, backup_to, _duration_us("--backup-every", backup_every),
+        backup_keep, _duration_us("--retain", retain) if retain else None,
     )  # fmt: skip
-    cases._configure(changes, create=bool({"end", "quiet_after"} & rules.keys()))
-    server.serve(cases.path, options)
+    with stamp_notices():
+        cases._configure(changes, create=bool({"end", "quiet_after"} & rules.keys()))
+        server.serve(cases.path, options)
+
+
+def _duration_us(flag: str, text: str) -> int:
+    if length_us := Clock().duration_us(text):
+        return length_us
+    raise cbr.InputError(f"{flag} takes a duration like 30s or 2d, not {text!r}")
+
+
+def notify(
+    base: Annotated[
+        Path | None, typer.Argument(metavar="[BASE]", help="Named in the message.")
+    ] = None,
+    test: Annotated[bool, typer.Option("--test", help="Send a message to each.")] = False,
+    notify: NotifyFlag = None,
+    config: ConfigFlag = None,
+) -> None:
+    """List the channels for alerts, or try each. Exits 1 if one fails."""
+    if not (routes := _routes(notify, config)):
+        raise cbr.InputError("there are no channels: give --notify URL, or --config FILE")
+    about = f" about {inert(base.name)}" if base else ""
+    failed = False
+    for route in routes:
+        try:
+            service = Service(route)
+            if test:
+                service.send(Note("A test from cbr", f"Alerts{about} will arrive here."))
+            say(f"{route.name}: {'sent' if test else 'the URL is valid'}")
+        except (ConnectionError, cbr.InputError) as error:
+            say(f"{route.name}: {error}")
+            failed = True
+    raise typer.Exit(failed)
 
 
 @with_reading

@@ -1,56 +1,37 @@
-"""Deliver the outbox: each alert at least once, signed."""
+"""A channel for programs: each alert as signed JSON."""
 
 from __future__ import annotations
 
 import hmac
 import logging
 import secrets
-import threading
+from collections.abc import Sequence
+from typing import Any
 
 from cbr.data.sources.web import request, require_success
-from cbr.data.text import first_line, to_json
-from cbr.db import ledger
+from cbr.data.text import printable, to_json
 from cbr.db.shared import SharedWriter
-from cbr.db.snapshot import reading
-from cbr.monitor.alerts import as_alert
+from cbr.monitor.sources.addresses import Address, masked
+
+from .courier import RefusedError, is_final
+from .wording import Wording
 
 TIMEOUT_S = 10
-LONGEST_PAUSE_S = 60
 _SECRET = "monitor:webhook_secret"
 
 
 class Webhook:
-    def __init__(self, shared: SharedWriter, url: str, secret: str | None) -> None:
-        self._shared, self._url = shared, url
-        self._secret = (secret or self._own_secret()).encode()
-        self.error: str | None = None
+    gather_s = 0.0
 
-    def run(self, stop: threading.Event) -> None:
-        pause_s = 0.25
-        while not stop.wait(pause_s):
-            try:
-                self.error = None
-                while self._deliver() and not stop.is_set():
-                    pass
-                pause_s = 0.25
-            except (OSError, ValueError) as error:
-                self.error, pause_s = first_line(error), min(2 * pause_s, LONGEST_PAUSE_S)
-                logging.getLogger("cbr").warning("webhook: %s; it will be tried again", self.error)
+    def __init__(self, url: str, secret: str, wording: Wording) -> None:
+        self._address, self._secret, self._wording = Address.parse(url), secret.encode(), wording
 
-    def _deliver(self) -> bool:
-        with reading(self._shared.path) as snapshot:
-            rows = ledger.unsent(snapshot.connection, 20)
-        sent: list[int] = []
-        try:
-            for row in rows:
-                self._post(row.id, to_json(as_alert(row)).encode())
-                sent.append(row.id)
-        finally:
-            if rows:
-                with self._shared.writing() as writer:
-                    failed = rows[len(sent)].id if len(sent) < len(rows) else None
-                    ledger.note_attempts(writer.connection, sent, failed)
-        return bool(rows)
+    def send(self, alerts: Sequence[dict[str, Any]]) -> None:
+        for alert in alerts:
+            self._post(alert["id"], to_json(alert | {"text": self._wording.line(alert)}).encode())
+
+    def send_scheduled(self) -> bool:
+        return False
 
     def _post(self, number: int, body: bytes) -> None:
         headers = {
@@ -58,13 +39,20 @@ class Webhook:
             "X-CBR-Alert": str(number),
             "X-CBR-Signature": "sha256=" + hmac.new(self._secret, body, "sha256").hexdigest(),
         }
+        url = self._address.with_login
         # No redirect is followed: it would turn the POST into a GET, whose success is no delivery.
-        with request("POST", self._url, content=body, headers=headers, timeout=TIMEOUT_S) as answer:
+        with request("POST", url, content=body, headers=headers, timeout=TIMEOUT_S) as answer:
+            if is_final(answer.status_code):
+                reply = masked(next(answer.iter_text(2000), ""), self._address.secrets(True))
+                raise RefusedError(
+                    f"refused with HTTP {answer.status_code}: {printable(reply[:200])}"
+                )
             require_success(answer)
 
-    def _own_secret(self) -> str:
-        with self._shared.writing() as writer:
-            secret: str = writer.setting(_SECRET) or secrets.token_hex(16)
-            writer.remember(_SECRET, secret)
-        logging.getLogger("cbr").info("no --webhook-secret: alerts are signed with %s", secret)
-        return secret
+
+def own_secret(shared: SharedWriter) -> str:
+    with shared.writing() as writer:
+        secret: str = writer.setting(_SECRET) or secrets.token_hex(16)
+        writer.remember(_SECRET, secret)
+    logging.getLogger("cbr").info("no --webhook-secret: alerts are signed with %s", secret)
+    return secret

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import AsyncIterator
 from dataclasses import replace
+from email.message import Message
 from typing import Annotated, Any
 
 from fastapi import Depends, HTTPException, Query, Request, Response
+from starlette.requests import ClientDisconnect
 
 from cbr.data.errors import InputError, Option, as_flag
 from cbr.data.infer.mapping.memory import InformedOptions
@@ -18,7 +21,8 @@ from cbr.monitor.monitor import Monitor
 from cbr.monitor.sources.intake import BODY_BYTES, BacklogError
 from cbr.retain.settings import informed_by
 
-BODIES_AT_ONCE = 32
+BYTES_AT_ONCE = 32 * BODY_BYTES
+STALL_S = 30.0
 _PARAMETERS = {
     role: f"{role}_column" for role in ("case", "activity", "time", "resource", "milestone")
 }
@@ -34,9 +38,13 @@ LOG_BODY = {
         "description": "Events as a JSON list, NDJSON, CSV, XES or MXML; told by their content.",
         "content": {
             "application/json": {
-                "example": [{"case": "T-1", "activity": "Open", "time": "2025-01-06T09:00:00Z"}]
+                "schema": {"type": ["array", "object"], "items": {"type": "object"}},
+                "example": [{"case": "T-1", "activity": "Open", "time": "2025-01-06T09:00:00Z"}],
             },
-            **{kind: {} for kind in ("application/x-ndjson", "text/csv", "application/xml")},
+            **{
+                kind: {"schema": {"type": "string"}}
+                for kind in ("application/x-ndjson", "text/csv", "application/xml")
+            },
         },
     }
 }
@@ -50,7 +58,9 @@ class Json(Response):
 
 
 async def _monitor(request: Request) -> Monitor:
-    return request.app.state.monitor
+    monitor: Monitor = request.app.state.monitor
+    monitor.shared.check()
+    return monitor
 
 
 async def _body(request: Request) -> AsyncIterator[bytes]:
@@ -58,17 +68,22 @@ async def _body(request: Request) -> AsyncIterator[bytes]:
     too_large = HTTPException(413, f"a body is limited to {BODY_BYTES >> 20} MB; send it in parts")
     if int(request.headers.get("content-length", 0)) > BODY_BYTES:
         raise too_large
-    if state.bodies >= BODIES_AT_ONCE:
-        raise BacklogError(f"{BODIES_AT_ONCE} bodies are being read; try again shortly")
-    state.bodies += 1
-    try:
-        async for part in request.stream():
+    parts = request.stream()
+    try:  # An upload holds only the bytes that it has sent, so a stalled one is in nobody's way.
+        while part := await asyncio.wait_for(anext(parts, b""), STALL_S):
             data += part
+            state.body_bytes += len(part)
             if len(data) > BODY_BYTES:
                 raise too_large
+            if state.body_bytes > BYTES_AT_ONCE:
+                raise BacklogError("too many bodies are being read; try again shortly")
         yield bytes(data)
+    except (TimeoutError, ClientDisconnect):
+        raise HTTPException(
+            408, "the body stalled; send it again", {"Connection": "close"}
+        ) from None
     finally:
-        state.bodies -= 1
+        state.body_bytes -= len(data)
 
 
 Running = Annotated[Monitor, Depends(_monitor)]
@@ -78,6 +93,7 @@ Columns = Annotated[list[str] | None, Query()]
 
 def _reading(
     monitor: Running,
+    request: Request,
     timezone: str | None = None,
     time_format: str | None = None,
     time_unit: str | None = None,
@@ -89,6 +105,9 @@ def _reading(
     milestone_column: Columns = None,
 ) -> InformedOptions:
     """No option that names a file or a URL can come from a request."""
+    declared = Message()
+    declared["Content-Type"] = request.headers.get("content-type", "")
+    encoding = encoding or declared.get_content_charset()
     zone = timezone or monitor.options.reading.timezone
     options = ReadOptions(case_column, activity_column, time_column, resource_column, timezone=zone)
     options = replace(options, time_format=time_format, time_unit=time_unit, encoding=encoding)

@@ -43,9 +43,13 @@ class Guard:
         origin = headers.get("origin", f"//{host}").lower().partition("//")[2]
         if origin != host and _name(origin) not in self._named:
             return _refused(403, "a foreign Origin header; see --allow-host")
+        reader = self._options.read_token
         given = headers.get("authorization", "").encode("latin-1")
         if not token or hmac.compare_digest(given, f"Bearer {token}".encode()):
             return None
+        if reader and hmac.compare_digest(given, f"Bearer {reader}".encode()):
+            reads = scope["method"] in ("GET", "HEAD") or path == "/classify"
+            return None if reads else _refused(403, "this token may only read")
         if path == "/" or path.startswith("/static/"):  # the page holds no data, and asks for it
             return None
         if path == "/healthz" and not given:

@@ -28,4 +28,7 @@ class Metrics:
         up = Gauge("cbr_source_up", "Whether a source's last poll succeeded.", labels=["branch"])
         for source in health["sources"]:
             up.add_metric([source["branch"]], source["ok"])
-        yield from (cases, up)
+        sent = Gauge("cbr_channel_up", "Whether a channel takes its alerts.", labels=["channel"])
+        for channel in health["channels"]:
+            sent.add_metric([channel["name"]], channel["ok"])
+        yield from (cases, up, sent)

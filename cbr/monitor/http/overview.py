@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Header, Response
+from fastapi import APIRouter, Depends, Header, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 from prometheus_client import generate_latest
@@ -29,15 +29,16 @@ router = APIRouter(route_class=WarningRoute)
 
 
 @router.get("/healthz")
-def health(monitor: Running) -> Json:
-    """503 while cases cannot be judged. A failing source or webhook only makes it `degraded`."""
-    return Json(monitor.health(), 503 if monitor.error else 200)
+def health(request: Request) -> Json:
+    """503 while cases cannot be judged. A failing source or channel only makes it `degraded`."""
+    found = request.app.state.monitor.health()
+    return Json(found, 503 if found["error"] else 200)
 
 
 @router.get("/metrics")
-def metrics(monitor: Running) -> Response:
+def metrics(request: Request) -> Response:
     """For Prometheus."""
-    text = generate_latest(Metrics(monitor.health()))
+    text = generate_latest(Metrics(request.app.state.monitor.health()))
     return Response(text, media_type="text/plain; version=0.0.4")
 
 
@@ -60,7 +61,7 @@ async def stream(
             changed = board.changed if version == board.version - 1 else None
             version = board.version
             data = {"at": moment(board.at_us), "states": board.counts(), "changed": changed}
-            yield ServerSentEvent(event="verdicts", raw_data=to_json(data))
+            yield ServerSentEvent(event="verdicts", id=str(after), raw_data=to_json(data))
         if after < newest:
             alerts = await run_in_threadpool(_alerts, monitor, after)
             after = alerts[-1]["id"] if alerts else newest
@@ -92,5 +93,5 @@ def record(monitor: Running, sla: str | None = None) -> Json:
 
 
 def _alerts(monitor: Monitor, after: int) -> list[dict[str, Any]]:
-    with reading(monitor.path) as snapshot:
+    with monitor.shared.reading() as snapshot:
         return list(map(as_alert, ledger.find_alerts(snapshot.connection, 500, after=after)[1]))

@@ -2,15 +2,14 @@
 
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, HTTPException, Query
+from fastapi import APIRouter, HTTPException, Query, Request
 from pydantic import BaseModel, ConfigDict, ValidationError
 from starlette.convertors import PathConvertor, register_url_convertor
 
-from cbr.api.outlook import Outlook, outlook_of
 from cbr.api.request import ClassifyOptions
 from cbr.api.running import RunningCases, verdicts_on
 from cbr.api.selection import Selection, wall_us
-from cbr.data.columns import moment, strings, to_arrow, to_python
+from cbr.data.columns import moment, strings, to_arrow, to_numpy, to_python
 from cbr.data.errors import InputError
 from cbr.data.merge import merge
 from cbr.data.reading.read import read_bytes
@@ -20,7 +19,7 @@ from cbr.db.snapshot import reading
 from cbr.model.clock import now_us
 from cbr.model.slas import ALL
 from cbr.monitor.alerts import as_alert
-from cbr.monitor.board import matching
+from cbr.monitor.board import matching, outlook_on
 from cbr.retain.revise import revise
 from cbr.retain.store import SqliteStore
 
@@ -37,6 +36,7 @@ register_url_convertor("text", _AnyText())
 router = APIRouter(route_class=WarningRoute)
 
 LARGEST = 2**62
+_SKEW_US = 60_000_000  # between a sender's clock and ours
 Limit = Annotated[int, Query(ge=0, le=100_000)]
 Number = Annotated[int, Query(ge=0, le=LARGEST)]
 SlaName = Annotated[str | None, Query(description="The name of an SLA, or `all`.")]
@@ -59,6 +59,10 @@ def post_events(monitor: Running, body: Body, options: Reading) -> Json:
     batches = read_bytes(body, "the batch", options)
     count = monitor.intake.accept([batch.table for batch in batches], memory=options.memory)
     monitor.wrote()
+    soon_us = now_us() + _SKEW_US
+    if ahead := sum(int((to_numpy(batch.table["time"]) > soon_us).sum()) for batch in batches):
+        said = f"{ahead:,} of the events lie in the future, and count only once their time has come"
+        return Json({"accepted": count, "warnings": [said]})
     return Json({"accepted": count})
 
 
@@ -123,19 +127,10 @@ def outlook(
 ) -> Json:
     """For each value of a column: what is open, overdue, and about to breach."""
     board, within_us, wanted = monitor.board(), wall_us(within, "within"), Selection.of(where=where)
-
-    def count(store: SqliteStore) -> list[Outlook]:
-        rows = []
-        for name in (one.name for one in board.rules.each(sla)):
-            running = RunningCases.open_in(
-                store, store.present(board.at_us, name), board.at_us, "cpu"
-            )
-            rows += outlook_of(
-                board.slas[name], running.lately(), running.cases, by or None, within_us, wanted
-            )
-        return rows
-
-    return Json(monitor.read(count))
+    names = [one.name for one in board.rules.each(sla)]
+    return Json(
+        monitor.read(lambda store: outlook_on(board, store, names, by or None, within_us, wanted))
+    )
 
 
 @router.get("/cases/{case:text}")
@@ -195,10 +190,18 @@ def list_alerts(
 
 
 @router.post("/alerts/{number}/ack")
-def acknowledge(monitor: Running, number: int, earlier: bool = False) -> Json:
-    """Acknowledge an alert, and with `earlier` all before it too."""
+def acknowledge(
+    monitor: Running,
+    request: Request,
+    number: int,
+    earlier: bool = False,
+    by: Annotated[str | None, Query(max_length=200, description="Who does so.")] = None,
+) -> Json:
+    """Acknowledge an alert, and with `earlier` all before it too. Without `by`, the user whom a
+    proxy names is recorded, or else the client's address."""
+    by = by or request.headers.get("x-forwarded-user") or (request.client or [None])[0]
     with monitor.shared.writing() as writer:
         if not 0 < number < LARGEST or not ledger.find_alerts(writer.connection, 0, id=number)[0]:
             raise HTTPException(404, f"there is no alert {number}")
-        ledger.acknowledge(writer.connection, 0 if earlier else number, number, now_us())
+        ledger.acknowledge(writer.connection, 0 if earlier else number, number, now_us(), by)
         return Json(as_alert(ledger.find_alerts(writer.connection, 1, id=number)[1][0]))

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import logging
+import mimetypes
 import socket
+import ssl
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -21,21 +23,26 @@ from cbr.monitor.options import MonitorOptions
 
 from . import overview, routes
 from .bodies import refusal
+from .description import describe
 from .guard import Guard
 
 _STATIC = Path(__file__).parents[1] / "static"
 
 
 def application(monitor: Monitor) -> FastAPI:
+    # Windows takes these from its registry, where programs leave wrong ones.
+    for suffix, kind in {".js": "javascript", ".css": "css", ".html": "html"}.items():
+        mimetypes.add_type(f"text/{kind}", suffix)
     # FastAPI's own documentation pages would load scripts from elsewhere.
     app = FastAPI(title="cbr monitor", version="1", docs_url=None, redoc_url=None)
-    app.state.monitor, app.state.bodies = monitor, 0
+    app.state.monitor, app.state.body_bytes = monitor, 0
     app.add_middleware(Guard, options=monitor.options)
     app.add_exception_handler(InputError, refusal)
     app.include_router(routes.router)
     app.include_router(overview.router)
     app.add_route("/", lambda _: FileResponse(_STATIC / "index.html"), include_in_schema=False)
     app.mount("/static", StaticFiles(directory=_STATIC))
+    describe(app, bool(monitor.options.token))
     return app
 
 
@@ -43,21 +50,48 @@ def serve(
     path: Path, options: MonitorOptions, ready: Callable[[Monitor], None] | None = None
 ) -> None:
     """Run until interrupted."""
+    _check_certificate(options)
     with bound(options) as listener, Monitor(path, options) as monitor:
         host, port = listener.getsockname()[:2]
         listener.listen()
         shown = f"[{host}]" if ":" in host else host
         logging.getLogger("cbr").info(
-            "monitoring %s at http://%s:%d (clock %s; backend %s); Ctrl-C stops it",
-            *(path, shown, port, options.clock, monitor.engine.backend),
+            "monitoring %s at %s://%s:%d (clock %s; backend %s); Ctrl-C stops it",
+            *(
+                path,
+                "https" if options.tls_cert else "http",
+                shown,
+                port,
+                options.clock,
+                monitor.engine.backend,
+            ),
         )
         if ready:
             ready(monitor)
         config = uvicorn.Config(
-            application(monitor), log_level="warning", timeout_graceful_shutdown=5
+            application(monitor),
+            log_level="warning",
+            log_config=None,
+            timeout_graceful_shutdown=5,
+            ssl_certfile=options.tls_cert,
+            ssl_keyfile=options.tls_key,
         )
         with suppress(KeyboardInterrupt):
             _Server(config, monitor).run([listener])
+
+
+def _check_certificate(options: MonitorOptions) -> None:
+    try:
+        if options.tls_cert:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(options.tls_cert, options.tls_key, password="")
+    except OSError as error:
+        raise InputError(
+            Option("tls_cert"),
+            " and ",
+            Option("tls_key"),
+            f" take PEM files that belong together, without a password ({first_line(error)})",
+        ) from None
 
 
 class _Server(uvicorn.Server):

@@ -33,9 +33,9 @@ class WarningRoute(APIRoute):
                 for name in [name for name in request.query_params if name not in known][:_MOST]
             ]
             if warnings and isinstance(response, Json) and response.body[:1] == b"{":
-                response = Json(
-                    json.loads(bytes(response.body)) | {"warnings": warnings}, response.status_code
-                )
+                said = json.loads(bytes(response.body))
+                said["warnings"] = [*said.get("warnings", ()), *warnings]
+                response = Json(said, response.status_code)
             for warning in warnings:
                 response.headers.append(
                     "X-CBR-Warning", warning.encode("ascii", "backslashreplace").decode()

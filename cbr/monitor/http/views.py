@@ -33,6 +33,8 @@ def case_view(store: SqliteStore, case: str, sla: str | None, at_us: int, backen
     """The verdict under one SLA, judged now, with all that stands behind it, and in `slas` those
     under each that applies. None if there is no such case."""
     snapshot, sla = store.snapshot, store.rules.under(None if sla == ALL else sla).name
+    if len(own := snapshot.find(strings([case]))):  # one that is yet to begin stands at its start
+        at_us = max(at_us, int(own.time_us[0]))
     under = {
         one.name: RunningCases.open_in(store, store.present(at_us, one.name), at_us, backend).about(
             case, True

@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from cbr.data.columns import strings
-from cbr.data.errors import InputError
+from cbr.data import limits
+from cbr.data.columns import among, codes_of, strings, text
+from cbr.data.errors import InputError, Message, Option
 from cbr.data.infer.mapping.memory import HeaderMemory
 from cbr.data.infer.roles import column_named
-from cbr.data.log import CORE
+from cbr.data.log import CORE, SNAPSHOT
 from cbr.data.merge import Batch, merge
+from cbr.data.merge.snapshots import ROW_BEGINS
+from cbr.data.text import listed, quoted
 from cbr.db import inbox
 from cbr.db.shared import SharedWriter
-from cbr.model.cases import Cases, labels
+from cbr.db.snapshot import Snapshot
+from cbr.model.cases import Cases, is_label
 from cbr.model.deadlines import Deadline
-from cbr.model.rules import Rules
+from cbr.model.rules import CLASSES, Rules
 from cbr.retain.settings import keep_headers, rules_of
 
 BODY_BYTES = 16 << 20
@@ -33,6 +39,7 @@ class Intake:
     def __init__(self, shared: SharedWriter, arrived: threading.Event) -> None:
         self._shared, self._arrived = shared, arrived
         self.events = 0  # accepted since the start
+        self._columns: set[str] = set()  # that the base is known to have
 
     def accept(
         self,
@@ -43,30 +50,72 @@ class Intake:
         """Store the tables of one source, and with them any settings and what reading them has
         added to the `memory`. Returns the events."""
         count = sum(table.num_rows for table in tables)
+        with self._shared.reading() as snapshot:
+            rules = rules_of(snapshot)
+        for row, reason in faults(tables, rules).items():
+            raise InputError(f"row {row + 1}: ", reason)
+        rows, names = inbox.rows_of(tables), {n for table in tables for n in table.column_names}
         with self._shared.writing() as writer:
             if inbox.size(writer.connection) >= BACKLOG_EVENTS:
                 raise BacklogError(f"{BACKLOG_EVENTS:,} events are waiting; try again shortly")
-            _check(tables, rules_of(writer))
-            inbox.append(writer.connection, tables)
+            columns = self._with_columns(Snapshot(writer.connection), names)
+            inbox.append_rows(writer.connection, rows)
             keep_headers(writer, memory.new_shapes() if memory else [])
             for key, value in (settings or {}).items():
                 writer.remember(key, value)
+            self._columns = columns
         self.events += count
         self._arrived.set()
         return count
 
+    def _with_columns(self, snapshot: Snapshot, names: set[str]) -> set[str]:
+        """A base must never have more columns than its export can be loaded with."""
+        if (names := names - {ROW_BEGINS}) <= self._columns:
+            return self._columns
+        known = {*CORE, SNAPSHOT, *snapshot.names("attributes"), *self._columns}
+        if not self._columns or len(known | names) > limits.COLUMNS:
+            known = {*CORE, SNAPSHOT, *snapshot.names("attributes"), *snapshot.pending.attributes}
+        if names - known and len(known | names) > limits.COLUMNS:
+            raise InputError(
+                f"with {listed(sorted(names - known), 3)} the base would have over "
+                f"{limits.COLUMNS:,} columns, which is the limit: send ids as values, not as keys"
+            )
+        return known | names
 
-def _check(tables: Sequence[pa.Table], rules: Rules) -> None:
-    """A bad label or due date must stop its batch, and not every later verdict. Any event may
-    turn out to be its case's latest, so each is checked as a case of its own."""
-    deadlines, first = [Deadline.parse(one, None) for one in rules.each()], 1
-    checked = [rules.label, *(one.column for one in deadlines if not one.by_value)]
+
+def faults(tables: Sequence[pa.Table], rules: Rules) -> dict[int, Message]:
+    """The rows with a bad label or due date, in order. Any event may turn out to be its case's
+    latest, so each is checked as a case of its own."""
+    found: dict[int, Message] = {}
+    first = 0
     for table in tables:
-        attributes = table.column_names[len(CORE) :]
-        if any(name and column_named(name, attributes) for name in checked):
-            rows = strings([str(first + row) for row in range(table.num_rows)])
-            log = merge([Batch(0, table.set_column(0, "case", rows))])
-            labels(log, rules, "row {}")
-            for one, deadline in zip(rules.each(), deadlines, strict=True):
-                deadline.stated(Cases.running(log, one))
+        for row, reason in chain(_bad_dues(table, rules), _bad_labels(table, rules)):
+            found[first + row] = reason
         first += table.num_rows
+    return dict(sorted(found.items()))
+
+
+def _bad_dues(table: pa.Table, rules: Rules) -> Iterator[tuple[int, Message]]:
+    for one in rules.each():
+        deadline = Deadline.parse(one, None)
+        if not deadline.reads_dues(table.column_names[len(CORE) :]):
+            continue
+        rows = strings(list(map(str, range(table.num_rows))))
+        cases = Cases.running(merge([Batch(0, table.set_column(0, "case", rows))]), one)
+        reasons = {int(row): Message(why) for row, why in deadline.set_aside(cases).items()}
+        if reasons:
+            try:  # for a message with advice
+                deadline.stated(cases.take(among(cases.log.ids, strings([str(min(reasons))]))))
+            except InputError as error:
+                reasons[min(reasons)] = error.message
+        yield from reasons.items()
+
+
+def _bad_labels(table: pa.Table, rules: Rules) -> Iterator[tuple[int, Message]]:
+    if name := rules.label and column_named(rules.label, table.column_names[len(CORE) :]):
+        column = text(table[name])
+        values, codes = column.dictionary.to_pylist(), codes_of(column)
+        bad = np.array([*(not is_label(value) for value in values), False])
+        for row in np.flatnonzero(bad[codes]).tolist():
+            said = f" column {name!r} may hold only {', '.join(CLASSES)}, not "
+            yield row, Message("the ", Option("label"), said, quoted(values[codes[row]]))

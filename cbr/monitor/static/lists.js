@@ -72,8 +72,11 @@ export function casesView(refresh) {
 export function alertsView(refresh) {
   const [place, pages, list] = [{ offset: 0 }, html("div"), html("div")];
   let newest;
+  const oninput = () => localStorage.setItem("name", name.value);
+  const name = html("input", { placeholder: "Your name", "aria-label": "Your name", maxlength: 200, oninput });
+  name.value = localStorage.getItem("name") ?? "";
   const acknowledge = (id, earlier) =>
-    json(`alerts/${id}/ack`, { method: "POST", query: { earlier } }).finally(refresh);
+    json(`alerts/${id}/ack`, { method: "POST", query: { earlier, by: name.value } }).finally(refresh);
   const all = html("button", { onclick: () => newest && acknowledge(newest, true) }, "Acknowledge all");
   const row = (one) => [
     when(one.at),
@@ -81,7 +84,7 @@ export function alertsView(refresh) {
     one.case && caseLink(one.case, `case ${one.id}`),
     one.message,
     one.acknowledged
-      ? html("span", { class: "faint" }, "acknowledged")
+      ? html("span", { class: "faint" }, one.acknowledged_by ? `acknowledged by ${one.acknowledged_by}` : "acknowledged")
       : html("button", { onclick: () => acknowledge(one.id, false), "data-key": one.id }, "Acknowledge"),
   ];
 
@@ -91,5 +94,5 @@ export function alertsView(refresh) {
     refill(pages, pager(place, total, refresh));
     refill(list, table(["Raised", "Kind", "Case", "What", ""], alerts.map(row), "No alerts yet."));
   }
-  return { nodes: [card(null, html("div", { class: "bar" }, all, pages), list)], load, pause: 700 };
+  return { nodes: [card(null, html("div", { class: "bar" }, all, name, pages), list)], load, pause: 700 };
 }

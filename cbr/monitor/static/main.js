@@ -41,7 +41,9 @@ async function refresh() {
     $("#clock").textContent = `${whenInFull(health.at)} · ${health.clock} clock · ${health.backend}`;
     Object.assign($("#unread"), { textContent: count(total), hidden: !total });
     if (health.error) trouble.push(`Cases cannot be judged: ${health.error}`);
-    if (health.webhook_error) trouble.push(`The webhook fails: ${health.webhook_error}`);
+    if (health.upkeep_error) trouble.push(`Upkeep fails: ${health.upkeep_error}`);
+    for (const one of health.channels) if (!one.ok) trouble.push(`Channel ${one.name}: ${one.error}`);
+    for (const one of health.set_aside.slice(0, 5)) trouble.push(`Case ${one.case} is set aside, as ${one.reason}`);
     for (const one of health.sources) if (!one.ok) trouble.push(`Source ${one.branch}: ${one.error}`);
     await view.load(health);
   } catch (error) {

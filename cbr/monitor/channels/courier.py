@@ -1,0 +1,110 @@
+"""Deliver one channel's outbox, in a thread of its own: each alert at least once."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from cbr.data.sources.web import StatusError
+from cbr.data.text import first_line
+from cbr.db import ledger
+from cbr.db.shared import SharedWriter
+from cbr.monitor.alerts import as_alert
+
+from .routes import Route
+
+LOOK_S = 0.25
+LONGEST_PAUSE_S = 60
+SLOW_S = 5.0  # an answer that takes longer shows in the health
+REFUSALS = 3  # attempts at an alert, before a refusal is taken as final
+_READ = 900
+
+
+class RefusedError(ConnectionError):
+    """Sending the same again will not help."""
+
+
+def is_final(status: int) -> bool:
+    return 400 <= status < 500 and status not in (408, 409, 423, 425, 429)
+
+
+class Channel(Protocol):
+    """Its methods raise an `OSError` that holds no secret."""
+
+    gather_s: float  # how long alerts are gathered into one message; with 0, each goes alone
+
+    def send(self, alerts: Sequence[dict[str, Any]]) -> None: ...
+
+    def send_scheduled(self) -> bool:
+        """Whether anything was due."""
+
+
+class Courier:
+    def __init__(self, shared: SharedWriter, route: Route, channel: Channel) -> None:
+        self._shared, self.route, self._channel = shared, route, channel
+        self._error: str | None = None
+        self._sending_s: float | None = None
+
+    @property
+    def error(self) -> str | None:
+        since_s = self._sending_s
+        if not self._error and since_s and time.monotonic() - since_s > SLOW_S:
+            return f"no answer for {time.monotonic() - since_s:.0f} s"
+        return self._error
+
+    def status(self, outbox: Counter[tuple[str, bool]]) -> dict[str, Any]:
+        error, key = self.error, self.route.key
+        counts = {"unsent": outbox[key, False], "refused": outbox[key, True]}
+        return {"name": self.route.name, "ok": error is None, "error": error, **counts}
+
+    def run(self, stop: threading.Event) -> None:
+        pause_s, wait_s, offered = LOOK_S, 0.0, False
+        while not stop.wait(max(pause_s, wait_s)):
+            try:
+                if not offered:  # what was refused gets one more try, as its URL may be mended
+                    with self._shared.writing() as writer:
+                        ledger.offer_again(writer.connection, self.route.key)
+                    offered = True
+                while self._deliver(stop):
+                    pass
+                if not stop.is_set() and self._channel.send_scheduled():
+                    self._error = None
+                pause_s, wait_s = LOOK_S, 0.0
+            except Exception as error:  # whatever it is, it must be shown and stop nothing else
+                said = str(error) if isinstance(error, ConnectionError) else first_line(error)
+                if said != self._error:
+                    logging.getLogger("cbr").warning("%s: %s", self.route.name, said)
+                self._error, pause_s = said, min(2 * pause_s, LONGEST_PAUSE_S)
+                wait_s = error.wait_s if isinstance(error, StatusError) else 0.0
+                if isinstance(error, RefusedError):  # the receiver is up, and may take the others
+                    pause_s = min(pause_s, 1.0)
+
+    def _unsent(self, limit: int) -> list[dict[str, Any]]:
+        with self._shared.reading() as snapshot:
+            return list(map(as_alert, ledger.unsent(snapshot.connection, self.route.key, limit)))
+
+    def _deliver(self, stop: threading.Event) -> bool:
+        if not (alerts := self._unsent(20)) or stop.wait(self._channel.gather_s):
+            return False
+        messages = [self._unsent(_READ)] if self._channel.gather_s else [[one] for one in alerts]
+        sent: list[int] = []
+        failed: list[int] = []
+        give_up_at = None
+        try:
+            for message in filter(None, messages):
+                failed, self._sending_s = [alert["id"] for alert in message], time.monotonic()
+                self._channel.send(message)
+                sent, failed, self._error = sent + failed, [], None
+        except RefusedError:
+            give_up_at = REFUSALS
+            raise
+        finally:
+            self._sending_s = None
+            with self._shared.writing() as writer:
+                ledger.note_sent(writer.connection, self.route.key, sent)
+                ledger.note_failed(writer.connection, self.route.key, failed, give_up_at)
+        return True

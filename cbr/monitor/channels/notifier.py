@@ -1,0 +1,96 @@
+"""A channel for people: alerts gathered into messages, and a morning list."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from cbr.api.running import RunningCases
+from cbr.api.selection import Selection
+from cbr.data.columns import moment, to_arrow, to_python
+from cbr.data.errors import InputError
+from cbr.data.infer.zones import DAY
+from cbr.db.shared import SharedWriter
+from cbr.model.conditions import known_column
+from cbr.monitor.board import outlook_on
+from cbr.monitor.engine import Engine
+from cbr.retain.store import SqliteStore
+
+from .courier import RefusedError
+from .routes import Route
+from .service import Service
+from .wording import MOST_CASES, Note, Wording
+
+GATHER_S = 3.0
+STALE_US = DAY // 2  # a list that is later than this is left out
+
+
+class Notifier:
+    def __init__(
+        self, route: Route, shared: SharedWriter, engine: Engine, wording: Wording
+    ) -> None:
+        self._route, self._shared, self._engine = route, shared, engine
+        self._service, self.gather_s = Service(route), GATHER_S
+        self._wording = replace(wording, room=self._service.room)
+        if self._service.is_mail:  # which pings nobody, and where addresses get copied
+            self._wording = replace(self._wording, guard=str)
+        self._key = f"monitor:digest:{route.key}"
+        with shared.reading() as snapshot:
+            store = SqliteStore(snapshot, engine.cache)
+            self._listed_us: int | None = snapshot.setting(self._key)
+            try:
+                for name in route.slas:
+                    store.rules.under(name)
+                for one in route.where if snapshot.has_cases() else ():
+                    known_column("where", one.column, [*store.attributes(), "branch"])
+            except InputError as error:
+                raise InputError(f"the channel {route.name!r}: ", error.message) from None
+
+    def send(self, alerts: Sequence[dict[str, Any]]) -> None:
+        self._service.send(self._wording.alerts(alerts))
+
+    def send_scheduled(self) -> bool:
+        if not self._route.digest:
+            return False
+        board, first = self._engine.board, self._listed_us is None
+        due_us = self._route.digest.last_us(board.at_us, board.rules.zone)
+        if self._listed_us is not None and due_us <= self._listed_us:
+            return False
+        try:
+            if wanted := not first and board.at_us - due_us < STALE_US:
+                self._service.send(self._morning())
+        except RefusedError:
+            self._listed(due_us)
+            raise
+        self._listed(due_us)
+        return wanted
+
+    def _listed(self, due_us: int) -> None:
+        self._listed_us = due_us
+        with self._shared.writing() as writer:
+            writer.remember(self._key, due_us)
+
+    def _morning(self) -> Note:
+        board, where = self._engine.board, self._route.where
+        names = self._route.slas or list(board.slas)
+        wanted = Selection(("at_risk", "overdue"), where=where)
+        table, rows = wanted.rows([board.slas[name] for name in names])
+        with self._shared.reading() as snapshot:
+            store = SqliteStore(snapshot, self._engine.cache.fork(), thorough=False)
+            outlook = outlook_on(board, store, names, None, 7 * DAY, Selection(where=where))
+        verdicts = to_python(table.take(to_arrow(rows[:MOST_CASES])))
+        return self._wording.morning(moment(board.at_us), outlook, verdicts, len(rows))
+
+
+def main_reason(store: SqliteStore, at_us: int, case: str, sla: str) -> str | None:
+    """None if the case is no longer open."""
+    if sla not in (one.name for one in store.rules.each()):
+        return None
+    running = RunningCases.open_in(store, store.present(at_us, sla), at_us, "cpu")
+    running = running.about(case, False)
+    if not len(running.cases):
+        return None
+    found = running.explanation()
+    where = f" They lost most time before “{found.lost_time.step}”." if found.lost_time else ""
+    return found.reasons[0] + where

@@ -1,0 +1,114 @@
+"""Which alerts go to which channel: `--notify`, and the `[[notify]]` tables of a settings file."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import zlib
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from cbr.data.columns import strings, to_arrow
+from cbr.data.errors import InputError
+from cbr.data.infer.roles import key
+from cbr.data.log import EventLog
+from cbr.data.text import nearest_name, quoted
+from cbr.db import ledger
+from cbr.model.conditions import Condition, all_hold, latest_values
+from cbr.model.slas import ALL, as_names
+
+from .schedule import Schedule
+
+KINDS = ("at_risk", "overdue", "bottleneck", "digest")
+WEBHOOK = "webhook"
+_KEYS = ("url", "name", "where", "kinds", "sla", "digest")
+
+
+@dataclass(frozen=True, repr=False)
+class Route:
+    """The URL holds secrets, so only the name is ever shown or stored."""
+
+    name: str
+    url: str
+    where: tuple[Condition, ...] = ()
+    kinds: tuple[str, ...] = KINDS
+    slas: tuple[str, ...] = ()  # none stands for all
+    digest: Schedule | None = None
+
+    @property
+    def key(self) -> str:
+        """Of its outbox. A mended URL keeps it; what waits for one team never goes to another."""
+        return f"{self.name} {_checksum(self.where)}" if self.where else self.name
+
+    def takes(self, alerts: Sequence[Any], log: EventLog) -> list[int]:
+        alerts = [a for a in alerts if a.kind in self.kinds and a.sla in (self.slas or [a.sla])]
+        if self.where and alerts:
+            held = all_hold(self.where, partial(latest_values, log), len(log))
+            cases = {None, *log.ids.filter(to_arrow(held)).to_pylist()}
+            alerts = [alert for alert in alerts if alert.case_id in cases and self._minds(alert)]
+        return [alert.id for alert in alerts]
+
+    def _minds(self, alert: Any) -> bool:
+        """Any but the bottleneck of a group that `where` leaves out."""
+        if alert.kind != "bottleneck":
+            return True
+        found = json.loads(alert.detail)
+        own = [one for one in self.where if key(one.column) == key(found["column"] or "")]
+        return bool(all_hold(own, lambda _: strings([found["group"] or ""]), 1)[0])
+
+
+def _checksum(where: Sequence[Condition]) -> str:
+    return f"{zlib.crc32(repr(sorted(map(tuple, where))).encode()):08x}"
+
+
+def enqueue(connection: Any, routes: Sequence[Route], alerts: Sequence[Any], log: EventLog) -> None:
+    """Put new alerts, about cases of `log`, into the outboxes that want them."""
+    for route in routes:
+        ledger.enqueue(connection, route.key, route.takes(alerts, log))
+
+
+def routes_of(given: Any) -> tuple[Route, ...]:
+    """From URLs and tables. One without a name is called by its service: `slack`, `slack 2`."""
+    routes, services = [], Counter[str]()
+    for number, one in enumerate(given if isinstance(given, list | tuple) else [given], 1):
+        try:
+            routes.append(_route(one if isinstance(one, Mapping) else {"url": one}, services))
+        except InputError as error:
+            raise InputError(f"notify {number}: ", error.message) from None
+    names = Counter([WEBHOOK, *(route.name for route in routes)])
+    if twice := [name for name, count in names.items() if count > 1]:
+        raise InputError(f"the channel's name {quoted(twice[0])} is taken")
+    return tuple(routes)
+
+
+def _route(table: Mapping[str, Any], services: Counter[str]) -> Route:
+    if unknown := [key for key in table if key not in _KEYS]:
+        raise InputError(f"unknown key {quoted(unknown[0])}{nearest_name(unknown[0], _KEYS)}")
+    url = re.sub(r"\$\{(\w+)\}", _from_environment, str(table.get("url", ""))).strip()
+    if not (scheme := re.match(r"(\w+)://", url)):
+        raise InputError("it needs a url, like slack://... or mailtos://...")
+    kinds = as_names(table.get("kinds", KINDS))
+    if unknown := [kind for kind in kinds if kind not in KINDS]:
+        raise InputError(f"{quoted(unknown[0])} is no kind{nearest_name(unknown[0], KINDS)}")
+    if not (name := str(table.get("name", ""))):
+        services[service := scheme[1].lower()] += 1
+        name = service if services[service] == 1 else f"{service} {services[service]}"
+    slas = as_names(table.get("sla", ()))
+    return Route(
+        name,
+        url,
+        tuple(Condition.parse(one, "where") for one in as_names(table.get("where", ()))),
+        kinds,
+        () if ALL in slas else slas,
+        Schedule.parse(str(table["digest"])) if table.get("digest") else None,
+    )
+
+
+def _from_environment(named: re.Match[str]) -> str:
+    if named[1] not in os.environ:
+        raise InputError(f"the environment has no {named[1]}")
+    return os.environ[named[1]]

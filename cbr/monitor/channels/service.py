@@ -1,0 +1,59 @@
+"""Chat, mail and the other services that Apprise reaches."""
+
+from __future__ import annotations
+
+import logging
+import re
+
+from cbr.data.errors import InputError
+from cbr.data.text import printable
+from cbr.monitor.sources.addresses import Address, masked
+
+from .courier import RefusedError, is_final
+from .routes import Route
+from .wording import Note
+
+_HTTP_STATUS = re.compile(r"error=(\d{3})\b")
+_SMTP_STATUS = re.compile(r"(?:\(|was refused: )(\d{3}),? b?['\"]")
+_REPLY = ("Response Details", "Socket Exception", "SMTP")
+
+
+class Service:
+    def __init__(self, route: Route) -> None:
+        import apprise
+
+        log = logging.getLogger("apprise")
+        log.propagate = False  # its lines hold URLs
+        log.setLevel(logging.DEBUG)  # and only this level has a service's reply
+        address = Address.parse(route.url)
+        self._secrets = address.secrets(in_path=True)
+        asset = apprise.AppriseAsset(app_id="cbr", app_desc="cbr monitor", async_mode=False)
+        asset.image_url_mask = asset.image_url_logo = ""
+        plugin = apprise.Apprise.instantiate(route.url, asset)
+        if plugin is None:
+            raise InputError(
+                f"Apprise cannot use the URL of the channel {route.name!r}: see its page for that "
+                "service. For a plain HTTP receiver, give json://HOST/PATH, or --webhook"
+            )
+        self._apprise = apprise.Apprise(plugin, asset)
+        self.is_mail = address.scheme.lower().startswith("mailto")
+        self.room = min(20_000, max(plugin.body_maxlen, 160))
+
+    def send(self, note: Note) -> None:
+        """Apprise tells why it failed only in its log."""
+        with self._apprise.notify(
+            note.body, note.title, body_format="text", log_level=logging.DEBUG
+        ) as result:
+            if result:
+                return
+            lines = [
+                " ".join(entry.message.split())
+                for entry in result.logs()
+                if entry.level in ("WARNING", "ERROR") or entry.message.startswith(_REPLY)
+            ]
+        said = " ".join(lines) or "it could not be sent"
+        http, smtp = _HTTP_STATUS.search(said), _SMTP_STATUS.search(said)
+        said = printable(masked(said, self._secrets)[:400])
+        if (http and is_final(int(http[1]))) or (smtp and smtp[1].startswith("5")):
+            raise RefusedError(f"refused: {said}")
+        raise ConnectionError(said)

@@ -1,0 +1,124 @@
+"""Alerts and morning lists, as people read them."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+from cbr.api.outlook import Outlook
+from cbr.data.infer.zones import zone_named
+from cbr.data.text import printable
+from cbr.model.slas import DEFAULT
+from cbr.model.verdicts import FIELDS
+
+MOST_CASES = 20
+_LONGEST_VALUE = 120
+_TITLES = {"digest": "Summary", "bottleneck": "Bottleneck"}
+
+
+class Note(NamedTuple):
+    title: str
+    body: str
+
+
+def inert(text: str) -> str:
+    """Chat services find mentions and links in plain text, but not across a zero-width space."""
+    return re.sub(r"(?<=[@<])|(?<=\])(?=\()", "\u200b", text)
+
+
+@dataclass(frozen=True)
+class Wording:
+    zone: Callable[[], str]
+    reason: Callable[[str, str], str | None]  # for a case under an SLA
+    public_url: str | None = None
+    guard: Callable[[str], str] = inert
+    room: int = 4000  # characters
+
+    def line(self, alert: dict[str, Any]) -> str:
+        """On one line, and without the cost of a reason."""
+        if not alert["case"]:
+            return self._text(alert["message"], self.room)
+        return " · ".join(self._lines(alert["verdict"], None))
+
+    def alerts(self, alerts: Sequence[dict[str, Any]]) -> Note:
+        def entry(alert: dict[str, Any]) -> str:
+            return self._entry(alert["verdict"]) if alert["case"] else self.line(alert)
+
+        kinds = " and ".join(dict.fromkeys(_TITLES.get(one["kind"], "") for one in alerts))
+        states = Counter(_state(alert["verdict"]) for alert in alerts if alert["case"])
+        title = ", ".join(f"{count:,} {state}" for state, count in states.items()) or kinds
+        if len(alerts) == 1 and alerts[0]["case"]:
+            title = f"{self._text(alerts[0]['case'])}: {_state(alerts[0]['verdict'])}"
+        return Note(title, self._fitted("", map(entry, alerts), len(alerts), "alerts"))
+
+    def morning(
+        self,
+        at: datetime,
+        outlook: Sequence[Outlook],
+        verdicts: Sequence[dict[str, Any]],
+        total: int,
+    ) -> Note:
+        head = "\n".join(
+            f"{self._sla(row.sla)}{row.open:,} open, {row.overdue:,} overdue, {row.at_risk:,} at "
+            f"risk. Expect {row.expected_late:.0f} more to breach within 7 days "
+            f"({row.low} to {row.high})."
+            for row in outlook
+        )
+        body = self._fitted(head, map(self._entry, verdicts), total, "cases")
+        return Note(f"Outlook for {self._time(at)}", body)
+
+    def _fitted(self, head: str, entries: Iterable[str], total: int, page: str) -> str:
+        """As many entries as the service has room for, and a count of the rest."""
+        body, count, link = head, 0, self._link(page)
+        for entry in entries:
+            if count == MOST_CASES or (count and len(body + entry + link) + 40 > self.room):
+                break
+            body, count = f"{body}\n\n{entry}", count + 1
+        if count < total:
+            body += f"\n\nAnd {total - count:,} more. {link}"
+        return body.strip()
+
+    def _entry(self, verdict: dict[str, Any]) -> str:
+        is_open = verdict["state"] in ("at_risk", "on_track")
+        reason = self.reason(verdict["case"], verdict.get("sla", DEFAULT)) if is_open else None
+        return "\n".join(self._lines(verdict, reason))
+
+    def _lines(self, verdict: dict[str, Any], reason: str | None) -> list[str]:
+        shown = [f"{k}: {v}" for k, v in verdict.items() if k not in FIELDS and v is not None]
+        state = _state(verdict)
+        if state == "at risk":
+            state = f"{min(verdict['p_late'], 0.99):.0%} likely to be late"
+        due = f", due {self._time(verdict['due'])}" if verdict["due"] else ""
+        step = f"“{verdict['last_activity']}” on {self._time(verdict['last_event'])}"
+        lines = [
+            f"{self._sla(verdict.get('sla', DEFAULT))}{self._text(verdict['case'])}: {state}{due}",
+            ", ".join(map(self._text, shown)),
+            self._text(reason or f"Its last step was {step}.", 400),
+            self._link("case/" + quote(verdict["case"], safe="")),
+        ]
+        return list(filter(None, lines))
+
+    def _text(self, text: str, most: int = _LONGEST_VALUE) -> str:
+        return self.guard(printable(" ".join(text[:most].split()))) + "…" * (len(text) > most)
+
+    def _sla(self, name: str) -> str:
+        return "" if name == DEFAULT else f"{self._text(name)} SLA, "
+
+    def _time(self, time: datetime | str) -> str:
+        time = datetime.fromisoformat(time) if isinstance(time, str) else time
+        if time.year < 9999:  # or else it may have no local time
+            time = time.astimezone(zone_named(self.zone()))
+        return f"{time:%a %Y-%m-%d %H:%M %Z}"
+
+    def _link(self, page: str) -> str:
+        return f"{self.public_url.rstrip('/')}/#{page}" if self.public_url else ""
+
+
+def _state(verdict: dict[str, Any]) -> str:
+    words = {"finished": "finished late", "overdue": "overdue", "dormant": "overdue"}
+    return words.get(verdict["state"], "at risk")

@@ -1,0 +1,81 @@
+"""Scheduled backup and retention. Both go by the wall's clock."""
+
+from __future__ import annotations
+
+import logging
+import re
+import threading
+from datetime import UTC, datetime
+from pathlib import Path
+
+from cbr.data.columns import microseconds, moment
+from cbr.data.errors import InputError
+from cbr.data.infer.zones import DAY, SECOND
+from cbr.data.text import first_line
+from cbr.db.shared import SharedWriter
+from cbr.model.clock import now_us
+from cbr.monitor.options import MonitorOptions
+from cbr.retain import upkeep
+from cbr.retrieve.cache import Cache
+
+LOOK_S = 1.0
+RETRY_S = 300.0
+_STAMP = "%Y%m%dT%H%M%SZ"
+_log = logging.getLogger("cbr")
+
+
+class Chores:
+    def __init__(self, shared: SharedWriter, options: MonitorOptions) -> None:
+        self._shared, self._options, self._retained_us = shared, options, 0
+        self._unscrubbed = False
+        self.errors: dict[str, str] = {}
+        self.backed_up_us: int | None = None
+        if folder := options.backup_to:
+            folder.mkdir(parents=True, exist_ok=True)
+            self.backed_up_us = max(self._backups(folder), default=None)
+
+    def run(self, stop: threading.Event) -> None:
+        """Retention comes first, so that no new backup holds what is too old."""
+        while not stop.is_set():
+            for name, chore in {"retention": self._retain, "backup": self._back_up}.items():
+                try:
+                    chore()
+                    self.errors.pop(name, None)
+                except Exception as error:  # it must be shown and stop nothing else
+                    self.errors[name] = (
+                        str(error) if isinstance(error, InputError) else first_line(error)
+                    )
+                    _log.warning("%s failed: %s", name, self.errors[name])
+            stop.wait(RETRY_S if self.errors else LOOK_S)
+
+    def _retain(self) -> None:
+        if not self._options.retain_us or now_us() - self._retained_us < DAY:
+            return
+        self._shared.check()
+        path, age = self._shared.path, f"{self._options.retain_us // SECOND}s"
+        if self._unscrubbed or upkeep.forget(path, Cache(path), (), age, True, dry_run=True):
+            self._unscrubbed = True
+            _log.info("retention: forgot %d cases", upkeep.forget(path, Cache(path), (), age, True))
+        self._retained_us, self._unscrubbed = now_us(), False
+
+    def _back_up(self) -> None:
+        folder, path, at_us = self._options.backup_to, self._shared.path, now_us()
+        if not folder or at_us - (self.backed_up_us or 0) < self._options.backup_every_us:
+            return
+        self._shared.check()
+        target = folder / f"{path.stem}-{moment(at_us):{_STAMP}}{path.suffix}"
+        upkeep.backup(path, target)
+        for _, old in sorted(self._backups(folder).items())[: -self._options.backup_keep]:
+            old.unlink()
+        self.backed_up_us = at_us
+        _log.info("backed up to %s", target)
+
+    def _backups(self, folder: Path) -> dict[int, Path]:
+        """Those that we made, by their times. No other file is ever deleted."""
+        path = self._shared.path
+        pattern = rf"{re.escape(path.stem)}-(\d{{8}}T\d{{6}}Z){re.escape(path.suffix)}"
+        return {
+            microseconds(datetime.strptime(named[1], _STAMP).replace(tzinfo=UTC)): one
+            for one in folder.iterdir()
+            if (named := re.fullmatch(pattern, one.name))
+        }

@@ -1,0 +1,52 @@
+"""URLs as people type them, and their secrets, which no message may repeat."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+from urllib.parse import quote, unquote
+
+_HOST = r"(?:\[[^\]]*\]|[^/?#@:]*)(?::\d*)?"
+_NO_LOGIN = re.compile(rf"{_HOST}(?:,{_HOST})*(?:[/?#]|$)")
+
+
+class Address(NamedTuple):
+    scheme: str
+    login: tuple[str, str] | None
+    rest: str
+
+    @staticmethod
+    def parse(url: str) -> Address:
+        """A password may hold `@`, `/`, `?` or `#` as they are, or with percent signs."""
+        scheme, _, rest = url.partition("://")
+        ends = (at + 1 for at, sign in enumerate(rest) if sign == "@")
+        start = next((at for at in (0, *ends) if _NO_LOGIN.match(rest, at)), 0)
+        user, _, password = rest[: max(0, start - 1)].partition(":")
+        return Address(scheme, (unquote(user), unquote(password)) if start else None, rest[start:])
+
+    @property
+    def url(self) -> str:
+        """Without the login."""
+        return f"{self.scheme}://{self.rest}"
+
+    @property
+    def with_login(self) -> str:
+        login = ":".join(quote(part, safe="") for part in self.login or () if part)
+        return f"{self.scheme}://{login}{'@' * bool(login)}{self.rest}"
+
+    @property
+    def shown(self) -> str:
+        return re.split("[?#]", re.sub(r"(?<=://).*@", "", self.url.partition("?")[0]))[0]
+
+    def secrets(self, in_path: bool) -> list[str]:
+        """Any part that may be one. A chat service has its token `in_path`, or as the host."""
+        parts = re.split(r"[/?&=#:@]", self.rest if in_path else self.rest.partition("?")[2])
+        return [*(self.login or ()), *(part for part in parts if len(part) > 5)]
+
+
+def masked(text: str, secrets: list[str]) -> str:
+    spellings = {x for one in secrets for x in (one, unquote(one), quote(one, safe="")) if x}
+    for secret in sorted(spellings, key=len, reverse=True):
+        edge = r"\b" if len(secret) < 6 and secret.isalnum() else ""
+        text = re.sub(edge + re.escape(secret) + edge, "***", text)
+    return text

@@ -1,0 +1,102 @@
+"""Follow a table or a query by its cursor.
+
+A row may commit after others with a higher value have been read. So the position holds the highest
+value at each of some recent times, and polls go back to the one of `look_back_s` ago.
+"""
+
+from __future__ import annotations
+
+import time
+import zlib
+from collections import Counter
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from cbr.data.columns import Ints
+from cbr.data.errors import InputError
+from cbr.data.log import EventLog
+from cbr.data.merge import Batch, merge
+from cbr.data.reading.read import read_live
+from cbr.data.sources import locate
+from cbr.data.sources.cursors import CursorTable, Rows, from_data, to_data
+from cbr.data.sources.databases import piece_of
+from cbr.db.snapshot import only
+
+from .source import Polled, Sieve
+
+REST = 10  # between looks back, as a multiple of the time that the last one took
+CONTEXT_ROWS = 2000
+_MARKS = 10
+
+
+class DatabaseSource:
+    open_line = False
+
+    def __init__(self, url: str, shown: str, cursor: str, look_back_s: float) -> None:
+        self._url, self.shown, self._cursor, self._look_back_s = url, shown, cursor, look_back_s
+        self._table: CursorTable | None = None
+        self._seen: Ints = np.empty(0, np.int64)  # sorted hashes of the rows in the look back
+        self._rest_until_s = 0.0
+
+    def poll(self, position: Any, sieve: Sieve) -> Polled:
+        options, began_s = sieve.options, time.time()
+        table, self._table = self._table, None  # after a failure, all is looked up again
+        table = table or CursorTable(self._url, options, self._cursor)
+        what = zlib.crc32(repr((self.shown, options.table, options.query, self._cursor)).encode())
+        if not isinstance(position, dict) or position.get("of") != what:
+            position = {"of": what, "marks": [[0, to_data(None)]], "top": to_data(None)}
+        marks, top = position["marks"], position["top"]
+        looks_back, spent_s = time.monotonic() >= self._rest_until_s, 0.0
+        start_s, seen = time.monotonic(), [self._seen[:0] if looks_back else self._seen]
+        for rows in table.pages(from_data(marks[0][1] if looks_back else top)):
+            seen.append(hashes := _hashes(rows))
+            if rows[-1][table.place] is not None:
+                top = to_data(rows[-1][table.place])
+            fresh = [rows[i] for i in np.flatnonzero(~self._has_seen(hashes))]
+            if fresh:
+                storing_s, position = time.monotonic(), position | {"top": top}
+                yield self._news(table, fresh, rows, sieve), position
+                spent_s += time.monotonic() - storing_s
+        self._seen = np.unique(np.concatenate(seen))
+        if looks_back:
+            self._rest_until_s = time.monotonic() + REST * (time.monotonic() - start_s - spent_s)
+            # Whatever had not committed when this poll began lies above the marks of long before.
+            marks = marks[
+                max(0, sum(at_s <= began_s - self._look_back_s for at_s, _ in marks) - 1) :
+            ]
+        if top != marks[-1][1] and began_s - marks[-1][0] >= self._look_back_s / _MARKS:
+            marks = [*marks, [time.time(), top]]
+        if marks != position["marks"]:
+            yield EventLog.empty(), position | {"marks": marks, "top": top}
+        self._table = table
+
+    def _has_seen(self, hashes: Ints) -> np.ndarray:
+        return self._seen.searchsorted(hashes, "right") > self._seen.searchsorted(hashes)
+
+    def _news(self, table: CursorTable, fresh: Rows, page: Rows, sieve: Sieve) -> EventLog:
+        def read(rows: Rows) -> list[Batch]:
+            source = locate.Source(self.shown, lambda *_: iter([piece_of(table.names, rows)]))
+            return read_live(source, sieve.options)
+
+        if (news := sieve.tail(lambda: read(fresh))) is not None:
+            return news
+        if (first := page[0][table.place]) is not None:
+            page = table.before(first, CONTEXT_ROWS) + page
+        news = sieve.whole(read(page))
+        with suppress(InputError):  # the other rows were taken before, and may be forgotten by now
+            news = only(news, merge(read(fresh)).ids)
+        return news
+
+    def close(self) -> None:
+        pass
+
+
+def _hashes(rows: Rows) -> Ints:
+    """Equal rows are told apart by their number."""
+    counts, hashes = Counter[str](), []
+    for text in map(repr, rows):
+        counts[text] += 1
+        hashes.append(hash((text, counts[text])))
+    return np.array(hashes, np.int64)

@@ -1,0 +1,106 @@
+"""Follow a Kafka topic. The offsets lie in the base, so no consumer group commits any."""
+
+from __future__ import annotations
+
+import logging
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+from urllib.parse import parse_qsl, unquote
+
+from cbr.data.errors import InputError
+from cbr.data.formats.raw import BadRow
+from cbr.data.merge import Batch
+from cbr.data.reading.read import read_bytes
+from cbr.data.reading.rejects import Rejects
+from cbr.data.sources.web import user_agent
+
+from .addresses import Address, masked
+from .source import Polled, Sieve
+
+TIMEOUT_S = 5.0
+WAIT_S = 0.2
+MESSAGES = 5000
+_QUIET = logging.Logger("librdkafka", logging.CRITICAL + 1)  # a failure shows in the poll
+
+
+class KafkaSource:
+    open_line = False
+
+    def __init__(self, address: Address) -> None:
+        try:
+            import confluent_kafka
+        except ImportError:
+            raise InputError("to follow Kafka: pip install 'cbr-monitor[kafka]'") from None
+        place, _, query = address.rest.partition("?")
+        servers, _, topic = place.partition("/")
+        if not servers or not topic.strip("/"):
+            raise InputError(f"{address.shown} needs a server and a topic, as kafka://HOST/TOPIC")
+        settings: dict[str, Any] = {"group.id": "cbr", "client.id": user_agent().replace("/", "-")}
+        if address.login:
+            settings |= {"security.protocol": "SASL_SSL", "sasl.mechanism": "PLAIN"}
+            settings |= zip(("sasl.username", "sasl.password"), address.login, strict=True)
+        settings |= {"queued.max.messages.kbytes": 16384, **dict(parse_qsl(query))}
+        settings |= {"bootstrap.servers": servers, "auto.offset.reset": "earliest"}
+        settings |= {"enable.auto.commit": False, "logger": _QUIET}
+        self.shown, self._topic, self._kafka = (
+            address.shown,
+            unquote(topic.strip("/")),
+            confluent_kafka,
+        )
+        try:
+            self._consumer = confluent_kafka.Consumer(settings)
+        except confluent_kafka.KafkaException as error:
+            raise InputError(
+                f"{self.shown}: {masked(error.args[0].str(), address.secrets(False))}"
+            ) from None
+        self._at: dict[str, int] | None = None  # where the consumer stands, if that is committed
+
+    def poll(self, position: Any, sieve: Sieve) -> Polled:
+        try:
+            yield from self._poll(position, sieve)
+        except self._kafka.KafkaException as error:
+            raise ConnectionError(error.args[0].str()) from None
+
+    def _poll(self, position: Any, sieve: Sieve) -> Polled:
+        kafka, consumer, topic = self._kafka, self._consumer, self._topic
+        found = consumer.list_topics(topic, TIMEOUT_S).topics[topic]
+        if found.error:
+            raise kafka.KafkaException(found.error)
+        stored = position.get(topic, {}) if isinstance(position, dict) else {}
+        offsets = {str(n): stored.get(str(n), kafka.OFFSET_BEGINNING) for n in found.partitions}
+        if offsets != self._at:
+            consumer.assign([kafka.TopicPartition(topic, int(n), at) for n, at in offsets.items()])
+        self._at = None
+        while messages := consumer.consume(MESSAGES, WAIT_S):
+            for message in messages:
+                if message.error():
+                    raise kafka.KafkaException(message.error())
+                offsets = offsets | {str(message.partition()): (message.offset() or 0) + 1}
+            yield sieve.whole(self._read(messages, sieve)), {topic: offsets}
+        self._at = offsets
+
+    def _read(self, messages: list[Any], sieve: Sieve) -> list[Batch]:
+        """A message that is sent twice counts once, however the messages are batched."""
+        bodies = {body.strip(): one for one in messages if (body := one.value())}
+        strict = replace(sieve.options, skip_bad_rows=False)
+
+        def read(some: list[bytes]) -> list[Batch]:
+            if len(some) == 1 or all(body[:1] + body[-1:] == b"{}" for body in some):
+                lines = some if len(some) == 1 else [b" ".join(body.splitlines()) for body in some]
+                try:
+                    return read_bytes(b"\n".join(lines), self.shown, strict)
+                except InputError as error:
+                    if len(some) == 1:
+                        one = bodies[some[0]]
+                        bad = BadRow(one.offset(), error.message, some[0].decode(errors="replace"))
+                        rejects.add(self.shown, f"partition {one.partition()}, offset", [bad])
+                        return []
+            first, second = read(some[: len(some) // 2]), read(some[len(some) // 2 :])
+            return first + [Batch(batch.source + len(some), batch.table) for batch in second]
+
+        with closing(Rejects(sieve.options)) as rejects:
+            return read(list(bodies)) if bodies else []
+
+    def close(self) -> None:
+        self._consumer.close()

@@ -1,0 +1,94 @@
+"""What a followed source is, and how what it has read becomes news."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from cbr.data.columns import from_codes, moment, places, strings
+from cbr.data.errors import Advice, InputError, Option, as_flag
+from cbr.data.formats.raw import BadRow
+from cbr.data.infer.mapping.memory import InformedOptions
+from cbr.data.log import EventLog
+from cbr.data.merge import Batch, differs, extend, is_snapshot, merge
+from cbr.data.reading.rejects import Rejects
+from cbr.data.text import quoted
+from cbr.db.shared import SharedWriter
+from cbr.model.cases import ending
+from cbr.model.clock import now_us
+from cbr.model.rules import Rules
+
+from .intake import faults
+
+BRANCH = "branch"
+Polled = Iterator[tuple[EventLog, Any]]
+
+
+class Source(Protocol):
+    shown: str  # without secrets
+    open_line: bool  # whether it ends in a row that is still being written
+
+    def poll(self, position: Any, sieve: Sieve) -> Polled:
+        """What is new since a position, or since the start for None: batches, each with the
+        position after it, as JSON. It goes on only once both are committed."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Sieve:
+    """Keeps the cases to which a source adds anything, with all their events from that source."""
+
+    shared: SharedWriter
+    branch: str
+    rules: Rules
+    options: InformedOptions
+    retain_us: int | None
+
+    def tail(self, read: Callable[[], list[Batch]]) -> EventLog | None:
+        """None where the end of a source cannot be judged alone: its dates need earlier rows, or
+        it holds a stored event, which may be a true repeat."""
+        try:
+            log, repeats = self._news(read())
+        except InputError:
+            return None
+        return None if repeats or faults([log.to_table()], self.rules) else log
+
+    def whole(self, batches: list[Batch]) -> EventLog:
+        log = self._news(batches)[0]
+        if not (bad := faults([log.to_table()], self.rules)):
+            return log
+        cases = {row: log.ids[int(log.case[row])].as_py() for row in bad}
+        if not self.options.skip_bad_rows:
+            advice = Advice("; ", Option("skip_bad_rows"), " sets such rows aside")
+            raise InputError(f"case {quoted(cases[min(bad)])}: ", bad[min(bad)], advice)
+        rows = [
+            BadRow(
+                row + 1, why.spelled(as_flag), f"{cases[row]} at {moment(int(log.time_us[row]))}"
+            )
+            for row, why in bad.items()
+        ]
+        with closing(Rejects(self.options)) as rejects:
+            rejects.add(self.branch, "event", rows)
+        return log.filter(~np.isin(np.arange(len(log.case)), list(bad)))
+
+    def _news(self, batches: list[Batch]) -> tuple[EventLog, bool]:
+        if not len(log := merge(batches)):
+            return log, False
+        if BRANCH not in log.attributes:
+            tag = from_codes(np.zeros(len(log.case), np.int32), strings([self.branch]))
+            log = replace(log, events=log.events.append_column(BRANCH, tag))
+        with self.shared.reading() as snapshot:
+            old = snapshot.find(log.ids)
+        both = extend(old, log)
+        repeats = not is_snapshot(log).all() and len(both.case) < len(old.case) + len(log.case)
+        wanted = differs(old, both)[places(log.ids, both.ids)]
+        if self.retain_us:  # what retention has erased must not come back
+            expired = log.time_us[log.offsets[1:] - 1] < now_us() - self.retain_us
+            expired &= ending(log, self.rules, now_us())[1] & (places(log.ids, old.ids) < 0)
+            wanted &= ~expired
+        return log.take(wanted), repeats

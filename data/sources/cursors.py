@@ -1,0 +1,83 @@
+"""Read a table or a query by a column that grows. Nothing is ever committed there."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Any
+
+import sqlalchemy as sa
+
+from cbr.data.errors import InputError, Option
+from cbr.data.formats.raw import column_names
+from cbr.data.infer.roles import column_named
+from cbr.data.options import ReadOptions
+from cbr.data.text import nearest_name, quoted
+
+from .databases import connected, engine_for, statement_for
+
+PAGE_ROWS = 20_000
+Rows = list[tuple[Any, ...]]
+
+
+class CursorTable:
+    """Each page is read whole, so that no lock is held while its rows are stored."""
+
+    def __init__(self, url: str, options: ReadOptions, cursor: str) -> None:
+        self._engine, self._options = engine_for(url), options
+        with connected(self._engine, options) as connection:
+            statement = statement_for(connection, options).rstrip("; \t\r\n")
+            # The line end closes any comment, and a colon would begin a parameter.
+            inner = sa.text(statement.replace(":", "\\:") + "\n").columns().subquery("followed")
+            self._all: sa.Select[Any] = sa.select(sa.text("*")).select_from(inner)
+            found = list(connection.execute(self._all.where(sa.false())).keys())
+        if (name := column_named(cursor, found)) is None:
+            raise InputError(
+                Option("cursor"), f" {quoted(cursor)} is no column{nearest_name(cursor, found)}"
+            )
+        self._cursor: sa.ColumnClause[Any] = sa.column(name)
+        self._found, self.names, self.place = found, column_names(found), found.index(name)
+
+    def pages(self, low: Any) -> Iterator[Rows]:
+        """The rows from that value on, in order; from None, all. Equal values share a page."""
+        cursor = self._cursor
+        if low is None and (rows := self._rows(self._all.where(cursor.is_(None)))):
+            yield rows
+        test = cursor.is_not(None) if low is None else cursor >= low
+        while rows := self._rows(self._all.where(test).order_by(cursor).limit(PAGE_ROWS)):
+            if len(rows) < PAGE_ROWS:
+                yield rows
+                return
+            last = rows[-1][self.place]
+            rows = [row for row in rows if row[self.place] != last]
+            yield rows + self._rows(self._all.where(cursor == last))
+            test = cursor > last
+
+    def before(self, value: Any, count: int) -> Rows:
+        query = self._all.where(self._cursor < value).order_by(self._cursor.desc()).limit(count)
+        return self._rows(query)[::-1]
+
+    def _rows(self, query: sa.Select[Any]) -> Rows:
+        with connected(self._engine, self._options) as connection:
+            result = connection.execute(query)
+            if list(result.keys()) != self._found:
+                raise InputError("the columns have changed, and will be read anew")
+            return list(map(tuple, result))
+
+
+def to_data(value: Any) -> list[Any]:
+    """A cursor's value, as JSON can hold it."""
+    if isinstance(value, bytes | memoryview):
+        return ["bytes", value.hex()]
+    if isinstance(value, date | Decimal):
+        return [type(value).__name__, str(value)]
+    if value is None or isinstance(value, int | float | str):
+        return ["plain", value]
+    raise InputError(Option("cursor"), f" needs numbers or times, not {type(value).__name__}")
+
+
+def from_data(data: list[Any]) -> Any:
+    kinds: dict[str, Any] = {"bytes": bytes.fromhex, "Decimal": Decimal}
+    kinds |= {"datetime": datetime.fromisoformat, "date": date.fromisoformat}
+    return kinds[data[0]](data[1]) if data[0] in kinds else data[1]

@@ -1,0 +1,211 @@
+"""Messages for people, on an SMTP server and mocks on loopback."""
+
+import email
+import email.policy
+import json
+import socket
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import pytest
+from aiosmtpd.controller import Controller
+from making import at, table
+from monitoring import eventually, post, running, settled
+from serving import served
+
+import cbr
+from cbr.data.columns import microseconds
+from cbr.data.log import EventLog
+from cbr.monitor.channels.routes import routes_of
+from cbr.monitor.channels.schedule import Schedule
+
+NOW = 400  # a Wednesday, 16:00
+TICK = ("tick", "close", NOW)
+
+
+@pytest.fixture(autouse=True)
+def quick(monkeypatch):
+    monkeypatch.setattr("cbr.monitor.channels.notifier.GATHER_S", 0.1)
+    monkeypatch.setattr("cbr.monitor.channels.courier.LOOK_S", 0.02)
+
+
+class Mailbox(list):
+    async def handle_RCPT(self, server, session, envelope, address, options):
+        envelope.rcpt_tos.append(address)
+        return "550 no such user" if address.startswith("nobody") else "250 OK"
+
+    async def handle_DATA(self, server, session, envelope):
+        self.append(email.message_from_bytes(envelope.content, policy=email.policy.default))
+        return "250 OK"
+
+
+@contextmanager
+def mail():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    server = Controller(box := Mailbox(), "127.0.0.1", port)
+    server.start()
+    box.url = f"mailto://127.0.0.1:{port}?from=cbr@desk.test&to="
+    try:
+        yield box
+    finally:
+        server.stop()
+
+
+def as_json_url(site, path="/hook"):
+    return site.url.replace("http", "json") + path
+
+
+def messages(site):
+    return [json.loads(body) for _, body in site.posted]
+
+
+def channels(client):
+    return {one["name"]: one for one in client.get("/healthz").json()["channels"]}
+
+
+def test_a_mail_names_the_case_its_columns_due_time_reason_and_page(desk):
+    desk.config(show="kind", timezone="Europe/Berlin")
+    with mail() as box:
+        notify = routes_of({"url": box.url + "lead@desk.test", "kinds": "at_risk"})
+        with running(desk, notify=notify, alert_at=0.5, public_url="https://cbr.test/") as client:
+            post(client, ("T 1/<b>\nBcc: x", "open", NOW, {"kind": "hard"}))
+            eventually(lambda: box)
+    text = box[0].get_body(["plain"]).get_content()
+    assert box[0]["Subject"] == "T 1/<b> Bcc: x: at risk" and not box[0]["Bcc"]
+    for part in ("kind: hard", "due Thu 2024-01-18 13:00 CET", "precedents ran late"):
+        assert part in text
+    assert "https://cbr.test/#case/T%201%2F%3Cb%3E%0ABcc%3A%20x" in text
+    assert not (page := box[0].get_body(["html"])) or "<b>" not in page.get_content()
+
+
+def test_a_burst_is_one_message_for_those_who_want_it_and_pings_nobody(desk):
+    ping = "@channel <!here> [a](http://b)"
+    events = [(f"h{i}", "open", NOW - 30, {"kind": "hard"}) for i in range(30)]
+    with served() as hard, served() as easy, served() as hook:
+        notify = routes_of(
+            [
+                {"url": as_json_url(site), "where": [f"kind={kind}"], "kinds": ["overdue"]}
+                for site, kind in ((hard, "hard"), (easy, "easy"))
+            ]
+        )
+        with running(desk, notify=notify, webhook=hook.url) as client:
+            post(client, *events, (ping, "open", NOW - 30, {"kind": "easy"}), TICK)
+            settled(client)
+            eventually(lambda: not client.get("/healthz").json()["unsent_alerts"])
+    [burst], [single] = messages(hard), messages(easy)
+    assert burst["title"] == "30 overdue" and "And 10 more" in burst["message"]
+    [text] = [one["text"] for one in messages(hook) if one["case"] == ping]
+    for said in (single["title"], single["message"], text):
+        assert ping in said.replace("\u200b", "")
+        assert not any(mark in said for mark in ("@channel", "<!", "]("))
+    assert hook.asked[0]["User-Agent"].startswith("cbr-monitor/")
+
+
+def test_dead_and_refusing_channels_are_shown_and_delay_no_other(desk, monkeypatch, caplog):
+    monkeypatch.setattr("cbr.monitor.channels.courier.SLOW_S", 0.1)
+    with served() as good, served() as down, served() as gone, served() as hung, mail() as box:
+        down.down, gone.reply = True, (404, b"no_service at /T0KEN-T0KEN", {})
+        hung.awake.clear()
+        urls = {
+            "good": as_json_url(good),
+            "down": as_json_url(down),
+            "mail": box.url + "nobody@a.test",
+        }
+        urls["gone"] = as_json_url(gone, "/T0KEN-T0KEN").replace("//", "//me:pa55word@")
+        notify = routes_of([{"name": name, "url": url} for name, url in urls.items()])
+        with running(desk, notify=notify, webhook=hung.url) as client:
+            eventually(lambda: good.posted and channels(client)["webhook"]["error"])
+            eventually(
+                lambda: channels(client)["gone"]["refused"] and channels(client)["mail"]["refused"]
+            )
+            found, health = channels(client), client.get("/healthz").text
+            assert (
+                "no_service" in found["gone"]["error"] and "no such user" in found["mail"]["error"]
+            )
+            assert (found["down"]["unsent"], found["gone"]["unsent"]) == (1, 0)
+            assert found["good"]["ok"] and "degraded" in health and len(gone.asked) == 3
+            down.down = False
+            eventually(lambda: down.posted)
+    everything = (
+        health
+        + str([line for name, _, line in caplog.record_tuples if name == "cbr"])
+        + desk.path.read_bytes().decode("latin-1")
+    )
+    assert "T0KEN" not in everything and "pa55word" not in everything
+
+
+def test_the_morning_list_goes_out_once_across_a_restart(desk):
+    desk.load(
+        table(("late", "open", NOW - 10, {"kind": "hard"}), ("other", "open", NOW - 10), TICK)
+    )
+    with served() as site:
+        settings = {
+            "url": as_json_url(site),
+            "digest": "Mon-Fri 08:00",
+            "kinds": [],
+            "where": "kind=hard",
+        }
+        with running(desk, notify=routes_of(settings)) as client:
+            post(client, ("t", "close", NOW + 17))
+            eventually(lambda: site.posted)
+        with running(desk, notify=routes_of(settings)) as client:
+            post(client, ("u", "close", NOW + 18))
+            settled(client)
+            post(client, ("v", "close", NOW + 41))
+            eventually(lambda: len(site.posted) > 1)
+    first, second = messages(site)
+    assert "Thu" in first["title"] and "Fri" in second["title"]
+    assert first["message"].startswith("1 open, 1 overdue") and "late: overdue" in first["message"]
+
+
+@pytest.mark.parametrize(
+    ("said", "hours"),
+    [("Mon-Fri 08:00", 4 * 24 + 7), ("8:00", 6 * 24 + 7), ("Mon,Wed 23:59", 70 + 59 / 60)],
+)
+def test_a_schedule_is_in_the_desks_zone(said, hours):
+    sunday_noon_us = microseconds(at(6 * 24 + 12))
+    assert Schedule.parse(said).last_us(sunday_noon_us, "Europe/Berlin") == microseconds(at(hours))
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        {"kinds": ["late"]},
+        {"digest": "mornings"},
+        {"digest": "Mo-Xy 8:00"},
+        {"were": "a=b"},
+        {"where": "a"},
+        {"url": "${CBR_UNSET}"},
+        {"name": "webhook"},
+    ],
+)
+def test_a_bad_table_is_refused_without_its_url(fault):
+    with pytest.raises(cbr.InputError) as error:
+        routes_of({"url": "json://127.0.0.1/T0KEN"} | fault)
+    assert "T0KEN" not in str(error.value)
+
+
+def test_the_command_tries_each_channel_of_a_settings_file(run, tmp_path, monkeypatch):
+    with served() as good, served() as bad:
+        bad.reply = 403, b"invalid_token", {}
+        monkeypatch.setenv("GOOD", as_json_url(good))
+        urls = "${GOOD}", as_json_url(bad), "nosuch://T0KEN"
+        (tmp_path / "s.toml").write_text("".join(f'[[notify]]\nurl = "{url}"\n' for url in urls))
+        ran = run("notify", "--test", "--config", tmp_path / "s.toml")
+    sent, refused, unknown = ran.out.splitlines()
+    assert ran.status == 1 and sent == "json: sent" and len(good.posted) == 1
+    assert (
+        "invalid_token" in refused and "cannot use" in unknown and "T0KEN" not in ran.out + ran.err
+    )
+
+
+def test_a_team_hears_of_its_own_bottlenecks_and_of_the_whole_desks():
+    groups = [("Team", "A"), ("Team", "B"), (None, None)]
+    details = (json.dumps({"column": column, "group": group}) for column, group in groups)
+    alerts = [
+        SimpleNamespace(id=number, kind="bottleneck", case_id=None, sla="default", detail=detail)
+        for number, detail in enumerate(details)
+    ]
+    [route] = routes_of({"url": "json://127.0.0.1", "where": "team=a"})
+    assert route.takes(alerts, EventLog.empty()) == [0, 2]

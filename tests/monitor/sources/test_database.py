@@ -1,0 +1,127 @@
+"""`--follow` on a database: SQLite, and a real PostgreSQL."""
+
+import pytest
+import sqlalchemy as sa
+from making import at, exported
+from monitoring import activities, eventually, running, sources
+from postgres import postgres
+
+from cbr.data.options import ReadOptions
+from cbr.db.snapshot import reading
+
+HISTORY = "CREATE TABLE history (id integer, ticket text, activity text, time timestamp)"
+
+
+@pytest.fixture(scope="module")
+def server():
+    with postgres() as url:
+        yield url
+
+
+class Database:
+    def __init__(self, url):
+        self.url, self.engine = url, sa.create_engine(url, poolclass=sa.NullPool)
+        self.run("DROP TABLE IF EXISTS history", HISTORY, 'DROP TABLE IF EXISTS "My tickets"')
+
+    def run(self, *statements):
+        with self.engine.begin() as connection:
+            for statement in statements:
+                connection.exec_driver_sql(statement)
+
+    def add(self, *rows):
+        self.run(*(insert(*row) for row in rows))
+
+    def followed(self, base, cursor="id", look_back_s=300, **reading):
+        reading = ReadOptions(**reading or {"table": "history"})
+        follow = (f"db={self.url}",)
+        return running(base, follow=follow, cursor=cursor, look_back_s=look_back_s, reading=reading)
+
+
+def stamp(hours):
+    return f"'{at(hours):%Y-%m-%d %H:%M:%S}'"
+
+
+def insert(number, case, activity, hours):
+    return f"INSERT INTO history VALUES ({number}, '{case}', '{activity}', {stamp(hours)})"
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database(request, tmp_path):
+    on_disk = f"sqlite:///{tmp_path / 'desk.sqlite'}"
+    return Database(on_disk if request.param == "sqlite" else request.getfixturevalue("server"))
+
+
+@pytest.mark.parametrize("cursor", ["ID", "time"])
+def test_a_history_arrives_once_with_ties_repeats_and_late_rows(
+    desk, database, cursor, monkeypatch
+):
+    monkeypatch.setattr("cbr.data.sources.cursors.PAGE_ROWS", 3)
+    database.add(*[(10 + i, f"a{i}", "open", 400) for i in range(7)], (20, "a0", "work", 402))
+    with database.followed(desk, cursor) as client:
+        eventually(lambda: activities(client, "a0") == ["open", "work"])
+        database.add((21, "a0", "work", 402))
+        eventually(lambda: activities(client, "a0") == ["open", "work", "work"])
+        database.add((18, "a1", "work", 401))
+        eventually(lambda: activities(client, "a1") == ["open", "work"])
+    database.add((19, "a2", "work", 401), (22, "a2", "close", 402))
+    with database.followed(desk, cursor) as client:
+        eventually(lambda: activities(client, "a2") == ["open", "work", "close"])
+        assert "pa55word" not in client.get("/healthz").text
+    found = exported(desk)
+    assert [len(found[f"a{i}"]) for i in range(7)] == [3, 2, 3, 1, 1, 1, 1]
+    assert b"pa55word" not in desk.path.read_bytes()
+
+
+def test_a_row_for_each_case_replaces_its_earlier_state(desk, database):
+    database.run(
+        'CREATE TABLE "My tickets" (ticket text, open timestamp, close timestamp, kind text,'
+        " version integer)",
+        f"""INSERT INTO "My tickets" VALUES ('x', {stamp(400)}, NULL, 'easy', 1)""",
+    )
+    reading = {"table": "My tickets", "case": "ticket", "milestone": ["open", "close"]}
+    with database.followed(desk, "version", **reading) as client:
+        eventually(lambda: activities(client, "x") == ["open"])
+        database.run(
+            f"""UPDATE "My tickets" SET open = {stamp(399)}, close = {stamp(405)}, version = 2"""
+        )
+        eventually(lambda: activities(client, "x") == ["open", "close"])
+    assert [event["time"] for event in exported(desk)["x"]] == [at(399), at(405)]
+
+
+def test_a_query_is_followed_and_a_failure_heals(desk, database):
+    query = "SELECT * FROM history WHERE ticket LIKE 'x:y%' -- ours;"
+    database.run("DROP TABLE history")
+    with database.followed(desk, query=query) as client:
+        assert "history" in eventually(lambda: sources(client)["db"]["error"])
+        database.run(HISTORY)
+        database.add((1, "other", "open", 400), (2, "x:y", "open", 400))
+        eventually(lambda: activities(client, "x:y") and sources(client)["db"]["ok"])
+        assert not activities(client, "other")
+
+
+def test_a_transaction_that_commits_late_is_read_but_not_for_ever(desk, server):
+    database = Database(server)
+    database.add((1, "old", "open", 400))
+    with database.followed(desk, look_back_s=0.01) as client:
+        eventually(lambda: activities(client, "old"))
+        database.add((5, "old", "work", 401))
+        eventually(lambda: len(activities(client, "old")) == 2)
+        eventually(lambda: lowest_mark(desk) == 5)
+    with database.engine.connect() as slow:
+        slow.exec_driver_sql(insert(6, "slow", "open", 402))
+        database.add((7, "quick", "open", 402), (2, "too late", "open", 402))
+        with database.followed(desk) as client:
+            eventually(lambda: activities(client, "quick"))
+            slow.commit()
+            eventually(lambda: activities(client, "slow"))
+            assert not activities(client, "too late")
+
+
+def lowest_mark(base):
+    with reading(base.path) as snapshot:
+        return snapshot.setting("monitor:follow:db")["marks"][0][1][1]
+
+
+def test_a_database_needs_a_cursor(desk, run):
+    ran = run("serve", desk.path, "--port", 0, "--follow", "postgresql://me:p@ss/w0rd@127.0.0.1/x")
+    assert ran.status == 2 and "--cursor" in ran.err and "w0rd" not in ran.err
