@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .api.info import Counts as Counts
     from .api.info import Info as Info
     from .api.outlook import Outlook as Outlook
+    from .api.predictions import Prediction as Prediction
     from .api.samples import generate as generate
     from .api.spark import SparkHistory as SparkHistory
     from .data.errors import InputError as InputError
@@ -38,6 +39,7 @@ _HOMES = {
     "InputError": "data.errors",
     "Outlook": "api.outlook",
     "Precedent": "model.verdicts",
+    "Prediction": "api.predictions",
     "SparkHistory": "api.spark",
     "Verdict": "model.verdicts",
     "Verdicts": "model.verdicts",

@@ -12,6 +12,8 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any, TypeVar, Unpack
 
+import pyarrow as pa
+
 from cbr.data.errors import InputError
 from cbr.data.export.write import write_log
 from cbr.data.infer.mapping.memory import HeaderMemory, InformedOptions
@@ -40,6 +42,7 @@ from cbr.retrieve.cache import Cache, DamagedCacheError
 from .info import Counts, Info, counts, info
 from .keywords import ConfigKeywords, LoadKeywords, settled, split_options, takes
 from .reasoner import Reasoner
+from .tables import events_of, features_of
 
 T = TypeVar("T")
 
@@ -118,6 +121,15 @@ class CaseBase(Reasoner):
             if snapshot.names("reserved") or is_snapshot(snapshot.pending).any():
                 attributes.append(SNAPSHOT)
             write_log(snapshot.current(snapshot.segment_infos()), path, attributes)
+
+    def events(self) -> pa.Table:
+        """Every event, by case and time. All but the time is text."""
+        return self._read(events_of)
+
+    @takes()
+    def features(self, *, sla: str | None = None) -> pa.Table:
+        """What was known at each event, and the `remaining_s` if its case has finished."""
+        return self._read(lambda store: features_of(store, sla))
 
     def check(self) -> list[str]:
         """What is wrong with the base; nothing, if it is sound."""

@@ -23,6 +23,7 @@ from cbr.reuse.explain import Explanation
 
 from .keywords import Duration, Names, ReadKeywords, split_options, takes
 from .outlook import Outlook, outlook_of
+from .predictions import Prediction, predictions
 from .request import ClassifyOptions
 from .running import RunningCases, verdicts_on
 from .selection import Selection, wall_us
@@ -89,6 +90,22 @@ class Reasoner(ABC):
             return one.explanation()
 
         return self._read(reason)
+
+    @takes(ReadKeywords)
+    def predict(
+        self,
+        *logs: Any,
+        target: str,
+        at: Moment = None,
+        k: int | None = None,
+        backend: Backend = "auto",
+        **reading: Unpack[ReadKeywords],
+    ) -> list[Prediction]:
+        """For the running cases of `logs`, or else of the base: the chances of each answer to
+        `target`, which is `next`, `reaches:STEP`, or a column for its final value."""
+        self._require(backend)
+        options, given = ClassifyOptions(at, k=k, backend=backend), self._given(logs, reading)
+        return self._read(lambda store: predictions(RunningCases.of(store, given, options), target))
 
     @takes()
     def outlook(

@@ -7,10 +7,13 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
+import pyarrow as pa
+
 import cbr
 from cbr.data.columns import strings
 from cbr.data.infer.zones import zone_named
 from cbr.model.rules import STATES, Rules
+from cbr.model.targets import REACHES
 
 from .output import Cell, print_table, say
 
@@ -127,3 +130,34 @@ def flat(verdicts: cbr.Verdicts) -> Any:
     table = verdicts.to_arrow()
     ids = ["; ".join(one["case"] for one in row) for row in table["precedents"].to_pylist()]
     return table.set_column(table.column_names.index("precedents"), "precedents", strings(ids))
+
+
+def print_predictions(found: Sequence[cbr.Prediction], most: int) -> None:
+    if not found:
+        return say("No case is running. An earlier moment may have open ones: see --at.")
+    if found[0].target.startswith(REACHES):
+        found = sorted(found, key=lambda one: -one.chances["yes"])
+    rows = [
+        [
+            one.case,
+            ", ".join(f"{name} {_percent(p)}" for name, p in list(one.chances.items())[:3]),
+            ", ".join(f"{past.case} ({past.outcome})" for past in one.precedents[:3]) or "-",
+        ]
+        for one in found[:most]
+    ]
+    print_table(["case", found[0].target, "precedents"], rows)
+    if len(found) > most:
+        say()
+        say(f"The first {most} of {len(found):,} are shown; --format csv or json gives all.")
+
+
+def flat_predictions(found: Sequence[cbr.Prediction]) -> pa.Table:
+    """A column for each class."""
+    columns: dict[str, list[Any]] = {
+        "case": [one.case for one in found],
+        "prediction": [one.prediction for one in found],
+    }
+    for name in sorted({name for one in found for name in one.chances}):
+        columns[f"p_{name}"] = [one.chances.get(name) for one in found]
+    ids = ["; ".join(past.case for past in one.precedents) for one in found]
+    return pa.table(columns | {"precedents": ids})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import copy
 from functools import cached_property
 from typing import Any
 
@@ -48,6 +49,12 @@ class MemoryPrecedents(LocalPrecedents):
         if name not in self._fits:
             self._fits[name] = LEARNERS[name].learn(self.sample)
         return self._fits[name]
+
+    def with_fit(self, name: str, fit: Any) -> MemoryPrecedents:
+        """The same, with another fit under a name that has no index."""
+        other = copy(self)
+        other._fits = self._fits | {name: fit}
+        return other
 
     def parts(self, measure: str) -> list[tuple[Part, Flags]]:
         if measure not in self._parts:

@@ -16,7 +16,6 @@ from cbr.data.columns import Floats, Ints
 from cbr.measures.columns.extras import screened
 from cbr.measures.encode import encode
 from cbr.measures.features.effects import mid_rank
-from cbr.measures.features.prefixes import Vocabulary
 from cbr.measures.learned.fit import Learned
 from cbr.measures.learned.learning import learn_from
 from cbr.measures.registry import LEARNED
@@ -25,7 +24,7 @@ from cbr.model.deadlines import Deadline
 from cbr.model.standing import Standing
 from cbr.retrieve.index import Coded, build
 from cbr.retrieve.search import search
-from cbr.reuse.trees import Blend, SelfTest, Survival, recalibrated
+from cbr.reuse.trees import NO_TREES, Blend, SelfTest, Survival, recalibrated
 from cbr.reuse.vote import weights
 
 from .boosting import (
@@ -55,18 +54,17 @@ LEAST_ENDED = 0.25  # with fewer, queues are only filling up, as at the start of
 STRETCHES = 12
 STRENGTHS = (1, 1.25, 1.5, 1.75)  # of the pressure: the trees have taken up some of it by chance
 SURE = 2.0  # standard errors
-_NO_TREES = Survival(Vocabulary(False, [], [], {}), [], [], [], 0.0, [])
 
 
 def learn_survival(pool: Cases) -> Survival:
     world = World(*even(pool))
     sample = recent(world.cases)
     if np.count_nonzero(sample.precedents().duration_us) < LEAST_CASES:
-        return _NO_TREES
+        return NO_TREES
     found = screened(sample)
     training = Training(sample, found, world, EXAMPLES)
     if len(np.unique(training.examples.outlasted)) < 2:
-        return _NO_TREES
+        return NO_TREES
     tested = _test(sample, found.left_out, world)
     test, groups, blend, strength = tested or (None, USUAL, Blend(), 0)
     model = training.grow(groups, ROUNDS)

@@ -16,7 +16,7 @@ from cbr.data.columns import Floats, Ints
 from cbr.data.infer.zones import DAY
 from cbr.kernels.trees import Trees, sums
 from cbr.measures.features.effects import Scored
-from cbr.measures.features.prefixes import Feature, Prefixes
+from cbr.measures.features.prefixes import Feature, Prefixes, Vocabulary
 from cbr.model.cases import Cases
 from cbr.model.clock import since_monday_us
 from cbr.model.standing import Standing
@@ -99,6 +99,9 @@ class Survival(Scored):
     @cached_property
     def _trees(self) -> Trees:
         return Trees._make(map(np.array, self.nodes))
+
+
+NO_TREES = Survival(Vocabulary(False, [], [], {}), [], [], [], 0.0, [])
 
 
 def offsets(

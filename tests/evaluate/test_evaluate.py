@@ -33,7 +33,14 @@ def test_a_backtest_reports_each_method_and_warns_of_hindsight(run, tmp_path, mo
     )
     found = json.loads(ran.out)
     for kind in ("at_events", "at_moments"):
-        assert list(found[kind]) == ["learned", "igsl", "elapsed", "boosting"]
+        assert list(found[kind]) == [
+            "learned",
+            "igsl",
+            "elapsed",
+            "boosting",
+            "precedents",
+            "boosting_plus",
+        ]
         learned = found[kind]["learned"]
         low, high = learned["intervals"]["auc"]
         assert found[kind]["elapsed"]["auc"] < learned["auc"] < 0.99 and low < learned["auc"] < high

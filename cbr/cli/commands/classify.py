@@ -1,4 +1,4 @@
-"""`cbr classify`."""
+"""`cbr classify` and `cbr predict`."""
 
 from __future__ import annotations
 
@@ -25,7 +25,14 @@ from cbr.cli.options import (
     with_rules,
 )
 from cbr.cli.output import notice, print_json
-from cbr.cli.verdicts import asked, flat, print_explanation, print_verdicts
+from cbr.cli.verdicts import (
+    asked,
+    flat,
+    flat_predictions,
+    print_explanation,
+    print_predictions,
+    print_verdicts,
+)
 from cbr.model.rules import STATES
 
 TABLE_ROWS = 30
@@ -124,3 +131,31 @@ def classify(
         print_csv(flat(verdicts))
     if logs and not at and "dormant" in verdicts.to_arrow()["state"].unique().to_pylist():
         notice("If the log is an old extract, name its moment with --at, or use --at last-event.")
+
+
+@with_reading
+def predict(
+    base: Base,
+    logs: Annotated[list[str] | None, typer.Argument(metavar="[LOG]...", help=LOGS_HELP)] = None,
+    *,
+    target: Annotated[str, typer.Option(help="next, reaches:STEP, or a column's final value.")],
+    at: Annotated[
+        str | None,
+        typer.Option(help="The moment: a time, now or last-event. Default: the newest event."),
+    ] = None,
+    k: Annotated[int | None, typer.Option("-k", help="How many precedents vote.")] = None,
+    backend: BackendFlag = Backends.auto,
+    form: RowsFlag = RowsFormat.table,
+    config: ConfigFlag = None,
+    reading: dict[str, Any],
+) -> None:
+    """Ask another question about the running cases of LOG, or else of BASE. Stores nothing."""
+    cases = cbr.CaseBase(base)
+    warn_of_other_rules(cases._rules(), config)
+    found = cases.predict(*logs or (), target=target, at=at, k=k, backend=backend.value, **reading)
+    if form == RowsFormat.json:
+        print_json(found)
+    elif form == RowsFormat.csv:
+        print_csv(flat_predictions(found))
+    else:
+        print_predictions(found, TABLE_ROWS)

@@ -41,6 +41,10 @@ def backtest(
         str | None, typer.Option(metavar="COLUMN", help="Check the outlook by it.")
     ] = None,
     within: Annotated[str, typer.Option(help="How far ahead that outlook goes.")] = "7d",
+    target: Annotated[
+        str | None, typer.Option(help="Score next, reaches:STEP or a column, and not lateness.")
+    ] = None,
+    rolling: Annotated[int, typer.Option(metavar="N", help="Refit at so many cutoffs.")] = 1,
     html: Annotated[Path | None, typer.Option(help="Write a report with plots.")] = None,
     backend: BackendFlag = Backends.auto,
     form: ReportFlag = ReportFormat.table,
@@ -57,6 +61,8 @@ def backtest(
         sla=sla,
         by=by,
         within=within,
+        target=target,
+        rolling=rolling,
         backend=backend.value,
         config=config,
         **reading,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from typing import Any
 
@@ -14,8 +14,19 @@ from .scores import Scores
 
 
 @dataclass(frozen=True)
+class Fold:
+    """One cutoff of a rolling backtest, tested on the cases that began before the next."""
+
+    cutoff: datetime
+    history_cases: int
+    test_cases: int
+    at_events: dict[str, Scores]
+    at_moments: dict[str, Scores]
+
+
+@dataclass(frozen=True)
 class Figures:
-    """`at_events` and `at_moments` hold the scores of learned, igsl, elapsed and boosting."""
+    """`at_events` and `at_moments` hold the scores of each method, over all cutoffs."""
 
     at_events: dict[str, Scores]
     at_moments: dict[str, Scores]
@@ -29,6 +40,9 @@ class Figures:
     warnings: list[str]
     sla: str = DEFAULT
     outlook: OutlookCheck | None = None
+    target: str | None = None  # None for lateness
+    rolling: list[Fold] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"cutoff": plain(self.cutoff)}
+        folds = [asdict(fold) | {"cutoff": plain(fold.cutoff)} for fold in self.rolling]
+        return asdict(self) | {"cutoff": plain(self.cutoff), "rolling": folds}

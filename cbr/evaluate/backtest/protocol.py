@@ -6,9 +6,10 @@ asked about the cases that began afterwards: at their events, and at arbitrary m
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +44,15 @@ class Trial:
     cases: Cases
     moments: Moments
     deadline: Deadline
+
+    @staticmethod
+    def concat(trials: Sequence[Trial]) -> Trial:
+        """Of different cases, under one deadline."""
+        starts = np.cumsum([0, *(len(one.cases.log.case) for one in trials)])
+        rows = [one.moments.rows + start for one, start in zip(trials, starts, strict=False)]
+        idle_us = np.concatenate([one.moments.idle_us for one in trials])
+        cases = Cases.concat([one.cases for one in trials], trials[0].cases.rules)
+        return Trial(cases, Moments(np.concatenate(rows), idle_us), trials[0].deadline)
 
     def __len__(self) -> int:
         return len(self.moments.rows)
@@ -131,15 +141,26 @@ class Split(NamedTuple):
         }
 
 
-def split(log: EventLog, rules: Rules) -> Split:
+def splits(log: EventLog, rules: Rules, count: int) -> Iterator[Split]:
+    """Cutoffs that share the later cases evenly. All have the first one's deadline."""
+    shares, first = np.linspace(HISTORY_SHARE, 1, count + 1).tolist(), None
+    for share, until in pairwise(shares):
+        one = split(log, rules, share, until)
+        first = first or one
+        yield one._replace(deadline=first.deadline)
+
+
+def split(log: EventLog, rules: Rules, share: float = HISTORY_SHARE, until: float = 1) -> Split:
+    """At one quantile of the cases' starts, to test on those that began before another."""
     start_us = log.time_us[log.offsets[:-1]]
-    cutoff_us = int(np.ceil(np.quantile(start_us - start_us.min(), HISTORY_SHARE))) + int(
-        start_us.min()
-    )
+    since_us = np.ceil(np.quantile(start_us - start_us.min(), [share, until])).astype(np.int64)
+    cutoff_us, until_us = (since_us + start_us.min()).tolist()
     known = Cases.at(log, rules, cutoff_us - 1)
     known = replace(known, label=np.full(len(known), -1, np.int8))  # the truth here is the clock's
     end_us = int(log.time_us.max()) if rules.quiet_after else FOREVER
-    later = Cases.at(log.take(start_us >= cutoff_us), rules, end_us)
+    later = Cases.at(
+        log.take((start_us >= cutoff_us) & ((start_us < until_us) | (until == 1))), rules, end_us
+    )
     past, test = known.precedents(), later.precedents()
     if not past.duration_us.any() or not test.duration_us.any():
         raise InputError(

@@ -8,10 +8,9 @@ from cbr.data.infer.zones import SECOND
 from cbr.discovery.render.elements import add
 from cbr.evaluate.chart import Axis, chart
 from cbr.model.clock import Clock
-from cbr.model.rules import CLASSES
 from cbr.model.slas import DEFAULT
 
-from .figures import Figures
+from .figures import Figures, Fold
 from .outlook import OutlookCheck
 from .scores import BANDS, Scores
 
@@ -35,9 +34,20 @@ def introduction(found: Figures) -> list[str]:
         f"Tested on {found.test_cases:,} later ones.",
         f"The usual deadline is {_time(found.deadline_s)}. Brackets hold 95% intervals. "
         f"An alert is raised at a chance of {found.alert_at:.0%}.",
+        *([f"The target is {found.target}."] if found.target else []),
+        *(_fold(fold) for fold in found.rolling),
         *([f"The SLA is {found.sla}."] if found.sla != DEFAULT else []),
         *([_outlook(found.outlook)] if found.outlook else []),
     ]
+
+
+def _fold(fold: Fold) -> str:
+    aucs = (fold.at_events[name].auc for name in ("learned", "boosting"))
+    ours, theirs = ("-" if auc is None else f"{auc:.3f}" for auc in aucs)
+    return (
+        f"Refitted on {fold.cutoff:%Y-%m-%d}, and tested on {fold.test_cases:,} cases: "
+        f"an AUC of {ours} at events, and {theirs} for boosting."
+    )
 
 
 def _outlook(check: OutlookCheck) -> str:
@@ -55,13 +65,17 @@ def sections(found: Figures) -> dict[str, dict[str, Scores]]:
 def score_rows(methods: dict[str, Scores]) -> TextTable:
     rows = [["method", "AUC", "Brier", "error", "in range", "precision", "recall", "lead"]]
     shown = {"auc": "{:.3f}".format, "brier": "{:.3f}".format, "mae_s": _time, "coverage": _share}
+    if of_target := methods["learned"].accuracy is not None:
+        rows = [["method", "AUC", "Brier", "accuracy"]]
+        shown = {"auc": shown["auc"], "brier": shown["brier"], "accuracy": _share}
     for method, scores in methods.items():
         rows.append([method])
         for name, show in shown.items():
             value, interval = getattr(scores, name), scores.intervals[name]
             bounds = f" [{', '.join(map(show, interval))}]" if interval else ""
             rows[-1].append("-" if value is None else show(value) + bounds)
-        rows[-1] += [_share(scores.precision), _share(scores.recall), _time(scores.lead_s)]
+        if not of_target:
+            rows[-1] += [_share(scores.precision), _share(scores.recall), _time(scores.lead_s)]
     return rows
 
 
@@ -69,7 +83,7 @@ def confusion_rows(scores: Scores) -> TextTable:
     rows = [
         [f"was {true}", *(f"{n:,}" for n in row.values())] for true, row in scores.confusion.items()
     ]
-    return [["learned said", *CLASSES], *rows]
+    return [["learned said", *scores.confusion], *rows]
 
 
 def to_html(found: Figures) -> str:
@@ -86,7 +100,8 @@ def to_html(found: Figures) -> str:
     for title, methods in sections(found).items():
         add(body, "h2", title)
         _table(body, score_rows(methods))
-        add(body, "div").extend([_calibration(methods), _earliness(methods)])
+        if not found.target:
+            add(body, "div").extend([_calibration(methods), _earliness(methods)])
         _table(body, confusion_rows(methods["learned"]))
     return "<!doctype html>\n" + tostring(page, "unicode", method="html") + "\n"
 

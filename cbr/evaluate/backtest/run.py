@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import logging
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
 
 from cbr.api.keywords import BacktestKeywords, LoadKeywords, settled, split_options, takes
 from cbr.api.selection import wall_us
-from cbr.cycle import forecast
 from cbr.data.columns import moment
 from cbr.data.errors import InputError, Option
 from cbr.data.export.write import write_text
@@ -25,26 +24,26 @@ from cbr.data.text import quoted
 from cbr.fitting.boosting import LEAST_CASES
 from cbr.fitting.memory import MemoryPrecedents
 from cbr.kernels.backends import Backend, require
-from cbr.measures.columns.hindsight import HINDSIGHT, foretelling
-from cbr.measures.measure import Measure
-from cbr.measures.registry import LEARNED, MEASURES
+from cbr.measures.columns.hindsight import foretelling
+from cbr.measures.registry import LEARNED
+from cbr.model.cases import Cases
 from cbr.model.checks import check_names, check_slas
 from cbr.model.conditions import known_column
 from cbr.model.deadlines import Deadline, check_deadlines
 from cbr.model.rules import Rules
 from cbr.model.slas import ALL
-from cbr.model.standing import Standing
 from cbr.model.survey import lacks_ends, usual_rules
 
-from . import rivals
-from .figures import Figures
+from .figures import Figures, Fold
+from .methods.asking import Asked, ask, ask_target, check_rivals, pooled_scores
 from .outlook import check_outlook
-from .protocol import Estimates, Method, Split, Trial, split
+from .protocol import Split, Trial, splits
 from .report import to_html
-from .scores import Scores, score
+from .scores import Scores
 
 SUSPECT = 0.85  # an attribute that orders this share of the pairs of cases by duration
 TOO_GOOD = 0.97  # an AUC, at the first events or at all
+MOST_CUTOFFS = 50
 FEW_CASES = 30
 _log = logging.getLogger("cbr")
 
@@ -66,13 +65,18 @@ def backtest(
     sla: str | None = None,
     by: str | None = None,
     within: str | timedelta = "7d",
+    target: str | None = None,
+    rolling: int = 1,
+    rivals: Mapping[str, Any] | None = None,
     backend: Backend = "auto",
     **options: Unpack[BacktestKeywords],
 ) -> Backtest:
     """Learn from a log as it stood once, and judge the cases that began later.
 
     `sla` names one of the SLAs in `config`. The outlook is checked `by` a column, `within` a time.
-    Other keywords are those of `CaseBase.load`.
+    `target` scores another question than lateness, as in `CaseBase.predict`. `rolling` refits at
+    so many cutoffs. `rivals` adds scikit-learn estimators by name. Other keywords are
+    those of `CaseBase.load`.
     """
     require(backend)
     if not 0 < alert_at <= 1 or queries < 1:
@@ -82,6 +86,9 @@ def backtest(
             Option("queries"),
             " at least 1",
         )
+    if not 1 <= rolling <= MOST_CUTOFFS:
+        raise InputError(Option("rolling"), f" must be from 1 to {MOST_CUTOFFS}")
+    check_rivals(rivals := dict(rivals or {}), target)
     reading, changes = split_options(settled(options, LoadKeywords), Rules())
     if sla == ALL:
         raise InputError("a backtest is for one SLA: name it with ", Option("sla"))
@@ -95,30 +102,46 @@ def backtest(
     rules, by = rules.under(sla), by and known_column(Option("by"), by, log.attributes)
     deadline = Deadline.parse(rules, None)
     deadline.check_values(deadline.values(log), strict=True)
-    past = split(log, rules)
-    history, trials = MemoryPrecedents([past.known], rules, world=past.world), past.trials(queries)
-    warnings = _doubts(past, trials["at_events"].test)
+    folds: list[Asked] = []
+    for number, past in enumerate(splits(log, rules, rolling), 1):
+        _log.info(
+            "cutoff %s of %s, %s: fitting", number, rolling, f"{moment(past.cutoff_us):%Y-%m-%d}"
+        )
+        size = -(-queries // rolling)
+        folds.append(
+            ask_target(past, target, size, rivals, backend)
+            if target
+            else ask(past, size, rivals, backend)
+        )
+    first, scores = folds[0], pooled_scores(folds, alert_at)
+    past = first.past._replace(
+        test=Cases.concat([one.past.test for one in folds], rules),
+        unfinished=sum(one.past.unfinished for one in folds),
+    )
+    warnings = (
+        []
+        if target
+        else _doubts(past, Trial.concat([one.trials["at_events"].test for one in folds]))
+    )
+    warnings += (
+        _too_good(scores["at_events"])
+        if target
+        else _suspects(past, first.history, scores["at_events"])
+    )
     for warning in warnings:
         _log.warning("%s", warning)
-    left_out = history.fit(LEARNED.name).left_out
-    barred = {name: why for name, why in left_out.items() if why.startswith(HINDSIGHT)}
-    scores: dict[str, Any] = {}
-    for kind, (train, test, watch) in trials.items():
-        _log.info("asking each method %s", kind.replace("_", " "))
-        naive = rivals.elapsed(train)
-        methods: dict[str, Method] = {
-            name: partial(_ask, history, one, backend, naive) for name, one in MEASURES.items()
-        }
-        methods |= {"elapsed": naive, "boosting": rivals.boosting(train, barred)}
-        scores[kind] = {
-            name: score(test, method(test), watch, method(watch).p_late, alert_at)
-            for name, method in methods.items()
-        }
-    suspects = _suspects(past, history, scores["at_events"])
-    for warning in suspects:
-        _log.warning("%s", warning)
-    warnings += [f"{quoted(n)} looks like {why}, and was left out" for n, why in barred.items()]
-    warnings += suspects
+    warnings += [
+        f"{quoted(n)} looks like {why}, and was left out" for n, why in first.barred.items()
+    ]
+    each = [
+        Fold(
+            moment(one.past.cutoff_us),
+            len(one.past.known.precedents()),
+            len(one.past.test),
+            **pooled_scores([one], alert_at),
+        )
+        for one in (folds if rolling > 1 else ())
+    ]
     return Backtest(
         **scores,
         cutoff=moment(past.cutoff_us),
@@ -127,23 +150,19 @@ def backtest(
         test_cases=len(past.test),
         deadline_s=float(np.median(past.deadline.of(past.test))) / SECOND,
         alert_at=alert_at,
-        backend=history.backend_used,
+        backend=first.backend,
         warnings=warnings,
         sla=rules.name,
-        outlook=check_outlook(log, past, history, by, within_us, backend),
+        outlook=None if target else check_outlook(log, past, first.history, by, within_us, backend),
+        target=first.target,
+        rolling=each,
     )
 
 
-def _ask(
-    history: MemoryPrecedents, measure: Measure, backend: Backend, naive: Method, test: Trial
-) -> Estimates:
-    """Where a measure has no estimate, elapsed time stands in, so that all answer every query."""
-    standing = Standing(test.seen, test.moments.idle_us, test.deadline)
-    outcome = forecast(standing, history, measure, None, backend).outcome
-    own = outcome.p_late, outcome.remaining_us
-    return Estimates._make(
-        np.where(np.isnan(a), b, a) for a, b in zip(own, naive(test), strict=True)
-    )
+def _too_good(scores: dict[str, Scores]) -> list[str]:
+    auc = scores[LEARNED.name].auc or 0
+    said = f"an AUC of {auc:.3f} is very high: unless the answer follows from the steps, "
+    return [said + "a column may have been filled in afterwards"] * (auc > TOO_GOOD)
 
 
 def _doubts(past: Split, trial: Trial) -> list[str]:

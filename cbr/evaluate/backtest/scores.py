@@ -25,8 +25,8 @@ class Scores:
 
     auc: float | None
     brier: float | None
-    mae_s: float
-    coverage: float
+    mae_s: float | None
+    coverage: float | None
     intervals: dict[str, list[float] | None]  # 95%, of the four above, by resampling cases
     confusion: dict[str, dict[str, int]]  # the true class, then the one foretold
     precision: float | None  # of the cases that drew an alert, the share that ran late
@@ -34,6 +34,7 @@ class Scores:
     lead_s: float | None  # from those alerts to the deadline; the median
     calibration: list[dict[str, float]]  # bins of `p_late`, with their `late` share and `queries`
     earliness: list[float | None]  # the AUC in each fifth of the time allowed
+    accuracy: float | None = None  # of the likeliest class, for another target than lateness
 
 
 def score(
@@ -53,7 +54,7 @@ def score(
     band = np.minimum(BANDS - 1, BANDS * test.elapsed_us // test.deadline_us)
     return Scores(
         **main,
-        intervals={name: _interval([one[name] for one in again]) for name in main},
+        intervals={name: interval([one[name] for one in again]) for name in main},
         confusion=_confusion(test, forecast.remaining_us[:, 0]),
         **_alerts(watch, watched >= alert_at),
         calibration=tested.calibration(),
@@ -66,7 +67,7 @@ def _band_auc(late: Flags, p_late: Floats, inside: Flags) -> float | None:
     return None if few else auc(late, p_late, inside.astype(float))
 
 
-def _interval(values: list[float | None]) -> list[float] | None:
+def interval(values: list[float | None]) -> list[float] | None:
     known = [value for value in values if value is not None]
     return np.quantile(known, [0.025, 0.975]).tolist() if known else None
 

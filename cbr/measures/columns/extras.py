@@ -28,11 +28,13 @@ def screened(sample: Cases, left_out: Mapping[str, str] | None = None) -> Candid
     """All features, from open and finished cases: no hindsight, and only so many columns.
     What a larger sample has `left_out` saves asking again."""
     past = sample.precedents()
-    if left_out is None:
-        weak = weak_columns(past, sorted(sample.log.attributes))
-        left_out = weak | hindsight(sample, weak)
-    found = candidates(past, left_out)
+    found = candidates(past, barred_columns(sample) if left_out is None else left_out)
     return _with_texts(past, _with_dates(past, found)) if len(past) else found
+
+
+def barred_columns(sample: Cases) -> dict[str, str]:
+    weak = weak_columns(sample.precedents(), sorted(sample.log.attributes))
+    return weak | hindsight(sample, weak)
 
 
 def _with_dates(past: Cases, found: Candidates) -> Candidates:

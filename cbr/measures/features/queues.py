@@ -25,6 +25,7 @@ MOST_VALUES = 200
 LATELY_CASES = 300  # begin within the window, at least
 STALE = 4  # windows; a case that has not moved for so long is in nobody's way
 PRIOR_MOVES = 5
+FIGURES = ("waiting", "pace at the start", "pace")
 _TEAM = re.compile(r"team|group|queue|assign|owner|agent|department|\borg|unit\b|desk")
 _BITS = 36  # of seconds, in a key
 

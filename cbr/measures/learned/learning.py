@@ -23,6 +23,7 @@ PARTITION_CASES = 30
 MAX_PARTITIONS = 200
 MAX_ROWS = 4000
 MAX_COLUMNS = 16
+MAX_CLASSES = 8
 LEAF = 20
 TOPIC_SHARE = 0.03  # so that precedents are about the same thing
 
@@ -32,7 +33,8 @@ def learn_weights(sample: Cases) -> Learned:
     return learn_from(sample.precedents(), screened(sample))
 
 
-def learn_from(sample: Cases, found: Candidates) -> Learned:
+def learn_from(sample: Cases, found: Candidates, answers: Codes | None = None) -> Learned:
+    """For the time that remains, or else for the class that `answers` gives each event."""
     vocabulary, features, left_out = found
     prefixes, past = Prefixes(sample, vocabulary), Past.of(sample)
     case = sample.log.case[past.rows]
@@ -42,12 +44,19 @@ def learn_from(sample: Cases, found: Candidates) -> Learned:
     target = np.zeros(len(case))
     for at in members:
         target[at] = mid_rank(past.remaining_us[at]) - 0.5
+    goals = target[:, None]
+    if answers is not None:
+        classes = commonest_classes(answers[past.rows])
+        goals = (answers[past.rows, None] == np.array(classes or [0])) * 1.0
+        target = (goals * np.linspace(1, 0, goals.shape[1], endpoint=False)).sum(axis=1)
+        for at in members:
+            target[at] -= target[at].mean() if len(at) else 0
     effects = Effects(prefixes, past.rows, dict.fromkeys(features, target))
     mature = _mature(sample)[case]
     members = [at[mature[at]] if mature[at].sum() >= len(at) / 4 else at for at in members]
     least = np.array([TOPIC_SHARE * (feature.kind == "topic") for feature in features])
     columns = [
-        _columns([effects.unseen(f, past.rows[at]) for f in features], target[at], least)
+        _columns([effects.unseen(f, past.rows[at]) for f in features], goals[at], least)
         for at in map(_thinned, members)
     ]
     apart = [
@@ -67,6 +76,13 @@ def learn_from(sample: Cases, found: Candidates) -> Learned:
     ]
     tables = [effects.of(feature) for feature in features]
     return replace(fit, columns=columns, effects=tables, contrasts=apart)
+
+
+def commonest_classes(answers: Codes) -> list[int]:
+    """Those that weights are learned for. Of two classes, one says all."""
+    counts = np.bincount(answers)
+    ranked = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+    return ranked[: 1 if len(ranked) == 2 else MAX_CLASSES].tolist()
 
 
 def _mature(sample: Cases) -> Flags:
@@ -95,17 +111,18 @@ def _thinned(at: Ints) -> Ints:
     return at if len(at) <= MAX_ROWS else at[np.arange(MAX_ROWS) * len(at) // MAX_ROWS]
 
 
-def _columns(features: list[Floats], target: Floats, least: Floats) -> list[Column]:
+def _columns(features: list[Floats], goals: Floats, least: Floats) -> list[Column]:
     """`least` is the share of the weight that each feature has, whatever it foretells."""
     columns, coded = [], []
-    for feature, values in enumerate(features if len(target) else []):
+    for feature, values in enumerate(features if len(goals) else []):
         column = Column.ranking(feature, values)
         if np.ptp(codes := column.code(values)):
             columns.append(column)
             coded.append(codes)
     if not columns:
         return [Column(0, 255, [], [255])]  # all states are alike
-    importance = _importance(np.column_stack(coded), target)
+    importance = np.sum([_importance(np.column_stack(coded), goal) for goal in goals.T], axis=0)
+    importance = importance if np.any(importance) else np.ones(len(columns))
     importance = np.maximum(importance / importance.sum(), least[[c.feature for c in columns]])
     best = np.argsort(-importance, kind="stable")[:MAX_COLUMNS]
     weights = np.minimum(255, 256 * importance[best] / importance[best].sum()).astype(int)
@@ -113,12 +130,12 @@ def _columns(features: list[Floats], target: Floats, least: Floats) -> list[Colu
 
 
 def _importance(codes: Bytes, target: Floats) -> Floats:
-    """Boost stumps; a column weighs the spread of what it adds. Equal, if nothing is learned."""
+    """Boost stumps; a column weighs the spread of what it adds."""
     from sklearn.ensemble import HistGradientBoostingRegressor
 
     width = codes.shape[1]
-    if len(codes) < 2 * LEAF:
-        return np.ones(width)
+    if len(codes) < 2 * LEAF or not np.ptp(target):
+        return np.zeros(width)
     bins = codes // 8
     stumps = HistGradientBoostingRegressor(
         learning_rate=0.3, max_iter=60, max_depth=1, min_samples_leaf=LEAF, early_stopping=False
@@ -129,8 +146,7 @@ def _importance(codes: Bytes, target: Floats) -> Floats:
     # Stumps add up, so varying one column while the others stand still shows its share.
     probes = np.kron(np.eye(width), np.arange(32)[:, None])
     curves = stumps.predict(probes).reshape(width, 32)
-    spread = np.round(curves[np.arange(width), bins].std(axis=0), 9)
-    return spread if spread.any() else np.ones(width)
+    return np.round(curves[np.arange(width), bins].std(axis=0), 9)
 
 
 @cache

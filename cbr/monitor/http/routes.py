@@ -6,11 +6,13 @@ from fastapi import APIRouter, HTTPException, Query, Request
 from pydantic import BaseModel, ConfigDict, ValidationError
 from starlette.convertors import PathConvertor, register_url_convertor
 
+from cbr.api.predictions import predictions
 from cbr.api.request import ClassifyOptions
 from cbr.api.running import RunningCases, verdicts_on
 from cbr.api.selection import Selection, wall_us
 from cbr.data.columns import moment, strings, to_arrow, to_numpy, to_python
 from cbr.data.errors import InputError
+from cbr.data.log import EventLog
 from cbr.data.merge import merge
 from cbr.data.reading.read import read_bytes
 from cbr.data.text import quoted
@@ -90,6 +92,36 @@ def classify(
     wanted = Selection.of(None, None, where, sort, due_within)
     found = monitor.read(lambda store: verdicts_on(RunningCases.each(store, given, asking), wanted))
     return Json(list(found))
+
+
+@router.get("/predict")
+def predict_open(monitor: Running, target: str, k: int | None = None) -> Json:
+    """For each open case, the chances of `next`, of `reaches:STEP`, or of a final value."""
+    return _predicted(monitor, None, target, None, k)
+
+
+@router.post("/predict", openapi_extra=LOG_BODY)
+def predict(
+    monitor: Running,
+    body: Body,
+    options: Reading,
+    target: str,
+    at: str | None = None,
+    k: int | None = None,
+) -> Json:
+    """The same for the running cases of a log, or for the open ones if the body is empty."""
+    given = merge(read_bytes(body, "the log", options)) if body else None
+    return _predicted(monitor, given, target, at, k)
+
+
+def _predicted(
+    monitor: Running, given: EventLog | None, target: str, at: str | None, k: int | None
+) -> Json:
+    at = at or ("now" if monitor.options.clock == "wall" else None)
+    asking = ClassifyOptions(at, k=k, backend=monitor.options.backend)
+    return Json(
+        monitor.read(lambda store: predictions(RunningCases.of(store, given, asking), target))
+    )
 
 
 @router.get("/cases")

@@ -1,0 +1,69 @@
+"""A base's events, and their features, as Arrow tables."""
+
+from __future__ import annotations
+
+from itertools import product
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cbr.data.columns import TIME, from_codes, strings, to_arrow, to_numpy
+from cbr.data.infer.zones import SECOND
+from cbr.data.log import CORE, EventLog
+from cbr.measures.features.prefixes import CATEGORIES, DATES, Prefixes
+from cbr.measures.features.queues import FIGURES, Queues
+from cbr.measures.features.values import MISSING
+from cbr.measures.registry import LEARNED
+from cbr.model.cases import Cases
+from cbr.retain.store import SqliteStore
+
+
+def events_of(store: SqliteStore) -> pa.Table:
+    log = _whole(store)
+    table = log.to_table().select([*CORE, *log.attributes])
+    return table.cast(
+        pa.schema((name, TIME if name == "time" else pa.string()) for name in table.column_names)
+    )
+
+
+def features_of(store: SqliteStore, sla: str | None) -> pa.Table:
+    source = store.present(sla=sla)
+    fit, cases = source.fit(LEARNED.name), Cases.at(_whole(store), source.rules, source.at_us)
+    log, prefixes, rows = cases.log, Prefixes(cases, fit.vocabulary), np.arange(len(cases.log.case))
+    left_s = (cases.duration_us[log.case] - cases.elapsed_us) / SECOND
+    columns = {
+        "case": from_codes(log.case, log.ids).cast(pa.string()),
+        "time": to_arrow(log.time_us).view(TIME),
+        "remaining_s": to_arrow(left_s, cases.finished[log.case]),
+    }
+
+    def add(name: str, values: pa.Array) -> None:
+        while name in columns:
+            name += "_"
+        columns[name] = values
+
+    for j, feature in enumerate(fit.features if len(cases) else ()):
+        title, vocabulary = fit.vocabulary.title(feature), fit.vocabulary
+        if feature.kind in ("step", "previous"):
+            add(title, from_codes(prefixes[feature], strings(vocabulary.steps)).cast(pa.string()))
+        elif feature.kind in CATEGORIES:
+            name = feature.of or "resource"
+            add(title, from_codes(log.latest(name), log.names(name)).cast(pa.string()))
+        elif feature.kind != "text":  # whose score has seen the answers
+            values = fit.values(prefixes, j, rows)
+            unit = SECOND if feature.kind in ("elapsed", "gap", *DATES) else 1
+            title += f" topic {feature.of + 1}" if feature.kind == "topic" else ""
+            add(title, to_arrow(values / unit, values != MISSING))
+    if len(past := cases.precedents()) and (past.log.lengths > 1).any():
+        queues = Queues.of(past, fit.vocabulary, fit.features, 1)
+        queued = queues.values(cases, cases, rows, log.time_us)
+        for (j, column), (i, figure) in product(enumerate(queues.columns), enumerate(FIGURES)):
+            add(f"{column} queue: {figure}", to_arrow(queued[:, j, i]))
+    return pa.table(columns)
+
+
+def _whole(store: SqliteStore) -> EventLog:
+    """By the cases' ids."""
+    log = EventLog.concat(list(store.snapshot.current(store.snapshot.segment_infos())))
+    return log.take(to_numpy(pc.sort_indices(log.ids)).astype(np.int64))

@@ -1,0 +1,1 @@
+"""The methods of a backtest, and how they are asked."""

@@ -1,0 +1,182 @@
+"""What precedents must beat: elapsed time alone, tuned gradient boosting, or any estimator."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cbr.data.columns import Flags, Floats
+from cbr.data.infer.zones import DAY
+from cbr.evaluate.backtest.protocol import Estimates, Method, Trial
+from cbr.measures.columns.candidates import candidates
+from cbr.measures.columns.extras import screened
+from cbr.measures.features.prefixes import CATEGORIES, Prefixes
+from cbr.measures.features.queues import Queues
+from cbr.measures.features.values import MISSING
+from cbr.model.cases import Cases
+from cbr.model.clock import since_monday_us
+from cbr.model.standing import moments_us
+from cbr.reuse.vote import LEVELS
+
+# The prefixes of one case are near copies, which scikit-learn's defaults overfit.
+TUNED = {
+    "learning_rate": 0.06,
+    "max_leaf_nodes": 15,
+    "min_samples_leaf": 60,
+    "max_features": 0.3,
+    "l2_regularization": 10.0,
+    "random_state": 0,
+}
+
+
+def elapsed(train: Trial) -> Method:
+    """The outcomes of past moments at about the same share of their deadline."""
+    shares = train.elapsed_us / train.deadline_us
+    edges = np.unique(np.append(np.quantile(shares, np.arange(1, 30) / 30), 1))
+    bands = [np.searchsorted(edges, shares) == band for band in range(len(edges) + 1)]
+    prior = train.late[train.undecided].mean() if train.undecided.any() else 0.5
+    p_late = np.array([(train.late[alike].sum() + prior) / (alike.sum() + 1) for alike in bands])
+    left_us = np.array(
+        [np.quantile(train.left_us[alike | ~alike.any()], LEVELS) for alike in bands]
+    )
+
+    def forecast(test: Trial) -> Estimates:
+        band = np.searchsorted(edges, test.elapsed_us / test.deadline_us)
+        return Estimates(p_late[band], left_us[band])
+
+    return forecast
+
+
+def boosting(train: Trial, barred: Mapping[str, str], world: Cases | None = None) -> Method:
+    """A classifier for this deadline, and a regressor for each quantile of the remaining time.
+    They choose their size on held-out cases."""
+    from sklearn.ensemble import HistGradientBoostingRegressor
+
+    design = Design(train, barred, world)
+    x = design.matrix(train)
+    late, every = train.late[train.undecided], np.ones(len(train), np.bool_)
+    classifier = None
+    if 0 < late.sum() < len(late):
+        classifier = tuned_classifier(train, design, x, train.undecided, train.late)
+    losses: list[dict[str, Any]] = [{"loss": "absolute_error"}]
+    losses += [{"loss": "quantile", "quantile": level} for level in LEVELS[1:]]
+    days = train.left_us / DAY
+    regressors = [
+        _tuned(HistGradientBoostingRegressor(**loss), train, design, x, every, days)
+        for loss in losses
+    ]
+
+    def forecast(test: Trial) -> Estimates:
+        asked, p_late = design.matrix(test), np.full(len(test), float(late.any()))
+        left = np.column_stack([regressor.predict(asked) for regressor in regressors])
+        if classifier is not None:
+            p_late = classifier.predict_proba(asked)[:, 1]
+        return Estimates(p_late, np.maximum(left, 0) * DAY)
+
+    return forecast
+
+
+def estimator(given: Any, train: Trial, barred: Mapping[str, str], world: Cases) -> Method:
+    """A classifier learns who is late, and leaves the time to `elapsed`. A regressor learns the
+    days that remain, and its errors on held-out cases give the range and the chance."""
+    from sklearn.base import clone, is_classifier
+
+    design, naive = Design(train, barred, world), elapsed(train)
+    x, days = design.matrix(train), train.left_us / DAY
+    if is_classifier(given):
+        if len(np.unique(late := train.late[train.undecided])) < 2:
+            return naive
+        model = clone(given).fit(x[train.undecided], late)
+        return lambda test: naive(test)._replace(
+            p_late=chances_of(model, design.matrix(test))[:, 1]
+        )
+    held = _held_out(train)
+    held = held if 0 < held.sum() < len(held) else np.arange(len(held)) % 2 == 0
+    errors = np.sort(days[held] - clone(given).fit(x[~held], days[~held]).predict(x[held]))
+    model = clone(given).fit(x, days)
+
+    def forecast(test: Trial) -> Estimates:
+        said = model.predict(design.matrix(test))
+        within = errors.searchsorted((test.deadline_us - test.elapsed_us) / DAY - said, "right")
+        left = said[:, None] + np.append(0, np.quantile(errors, LEVELS[1:]))
+        return Estimates(1 - within / len(errors), np.maximum(left, 0) * DAY)
+
+    return forecast
+
+
+def chances_of(classifier: Any, x: NDArray[Any]) -> Floats:
+    """[row, class]. Some classifiers give only scores."""
+    from scipy.special import softmax
+
+    if hasattr(classifier, "predict_proba"):
+        return np.asarray(classifier.predict_proba(x))
+    scores = classifier.decision_function(x)
+    return softmax(scores if scores.ndim > 1 else np.column_stack([0 * scores, scores]), axis=1)
+
+
+def tuned_classifier(
+    train: Trial, design: Design, x: NDArray[Any], rows: Flags, y: NDArray[Any]
+) -> Any:
+    from sklearn.ensemble import HistGradientBoostingClassifier
+
+    return _tuned(HistGradientBoostingClassifier(), train, design, x, rows, y)
+
+
+def _tuned(
+    model: Any, train: Trial, design: Design, x: NDArray[Any], rows: Flags, y: NDArray[Any]
+) -> Any:
+    model.set_params(categorical_features=design.categorical, early_stopping=False, **TUNED)
+    inner, outer = rows & ~_held_out(train), rows & _held_out(train)
+    if y.dtype.kind != "f":  # a class that it has not learned cannot be scored
+        outer &= np.isin(y, y[inner])
+    if len(np.unique(y[inner])) > 1 and len(np.unique(y[outer])) > 1:
+        model.set_params(early_stopping=True, max_iter=300, n_iter_no_change=15)
+        model.fit(x[inner], y[inner], X_val=x[outer], y_val=y[outer])
+        trees = max(10, int(np.argmax(model.validation_score_)))
+        model.set_params(early_stopping=False, max_iter=trees)
+    return model.fit(x[rows], y[rows])
+
+
+def _held_out(train: Trial) -> Flags:
+    return np.random.default_rng(0).random(len(train.cases))[train.case] < 0.2
+
+
+class Design:
+    """Features as a matrix. A category is its rank by frequency, with the rare ones pooled.
+    With a `world` to count queues in, it has those too, and dates and text."""
+
+    def __init__(self, train: Trial, barred: Mapping[str, str], world: Cases | None) -> None:
+        history, self._idle, self._world = train.cases, bool(train.moments.idle_us.any()), world
+        self.vocabulary, features, _ = (candidates if world is None else screened)(history, barred)
+        self.features = [feature for feature in features if feature.kind != "text"]
+        self._queues = Queues.of(history, self.vocabulary, self.features, 1)
+        prefixes = Prefixes(history, self.vocabulary)
+        self.categorical = [j for j, f in enumerate(self.features) if f.kind in CATEGORIES]
+        self._ranks = {}
+        for j in self.categorical:
+            size = self.vocabulary.size(self.features[j]) + 1
+            counts = np.bincount(prefixes[self.features[j]] % size, minlength=size)
+            rank = np.argsort(np.argsort(-counts, kind="stable"))
+            self._ranks[j] = np.minimum(rank, min(250, int((counts >= 20).sum())))
+
+    def matrix(self, trial: Trial) -> NDArray[np.float32]:
+        prefixes, (rows, idle_us) = Prefixes(trial.cases, self.vocabulary), trial.moments
+        columns: list[NDArray[Any]] = []
+        for j, feature in enumerate(self.features):
+            values = prefixes[feature][rows]
+            columns.append(self._ranks[j][values] if j in self._ranks else values)
+        if self._idle:
+            now_us = trial.cases.local_after_us(rows, idle_us)
+            columns += [idle_us, trial.elapsed_us, now_us % DAY, since_monday_us(now_us)]
+        if trial.deadline.column:
+            columns += [trial.deadline_us, trial.deadline_us - trial.elapsed_us]
+        if self._world is not None:
+            at_us = moments_us(trial.cases, rows, idle_us)
+            columns += list(
+                self._queues.values(self._world, trial.cases, rows, at_us).reshape(len(rows), -1).T
+            )
+        matrix = np.column_stack(columns).astype(np.float64)
+        return np.clip(np.where(matrix == MISSING, -1, matrix), -1e30, 1e30).astype(np.float32)
