@@ -128,11 +128,11 @@ def backtest(
         if target
         else _suspects(past, first.history, scores["at_events"])
     )
-    for warning in warnings:
-        _log.warning("%s", warning)
     warnings += [
         f"{quoted(n)} looks like {why}, and was left out" for n, why in first.barred.items()
     ]
+    for warning in warnings:
+        _log.warning("%s", warning)
     each = [
         Fold(
             moment(one.past.cutoff_us),

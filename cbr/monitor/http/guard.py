@@ -48,7 +48,7 @@ class Guard:
         if not token or hmac.compare_digest(given, f"Bearer {token}".encode()):
             return None
         if reader and hmac.compare_digest(given, f"Bearer {reader}".encode()):
-            reads = scope["method"] in ("GET", "HEAD") or path == "/classify"
+            reads = scope["method"] in ("GET", "HEAD") or path in ("/classify", "/predict")
             return None if reads else _refused(403, "this token may only read")
         if path == "/" or path.startswith("/static/"):  # the page holds no data, and asks for it
             return None
