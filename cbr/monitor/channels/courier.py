@@ -62,7 +62,7 @@ class Courier:
         return {"name": self.route.name, "ok": error is None, "error": error, **counts}
 
     def run(self, stop: threading.Event) -> None:
-        pause_s, wait_s, offered = LOOK_S, 0.0, False
+        pause_s, wait_s, offered, ours = LOOK_S, 0.0, False, False
         while not stop.wait(max(pause_s, wait_s)):
             try:
                 if not offered:  # what was refused gets one more try, as its URL may be mended
@@ -71,11 +71,12 @@ class Courier:
                     offered = True
                 while self._deliver(stop):
                     pass
-                if not stop.is_set() and self._channel.send_scheduled():
-                    self._error = None
+                if (not stop.is_set() and self._channel.send_scheduled()) or ours:
+                    self._error, ours = None, False
                 pause_s, wait_s = LOOK_S, 0.0
             except Exception as error:  # whatever it is, it must be shown and stop nothing else
-                said = str(error) if isinstance(error, ConnectionError) else first_line(error)
+                ours = not isinstance(error, ConnectionError)  # as with a base that is locked
+                said = first_line(error) if ours else str(error)
                 if said != self._error:
                     logging.getLogger("cbr").warning("%s: %s", self.route.name, said)
                 self._error, pause_s = said, min(2 * pause_s, LONGEST_PAUSE_S)

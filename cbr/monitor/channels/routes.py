@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
+from urllib.parse import quote
 
 from cbr.data.columns import strings, to_arrow
 from cbr.data.errors import InputError
@@ -111,4 +112,7 @@ def _route(table: Mapping[str, Any], services: Counter[str]) -> Route:
 def _from_environment(named: re.Match[str]) -> str:
     if named[1] not in os.environ:
         raise InputError(f"the environment has no {named[1]}")
-    return os.environ[named[1]]
+    in_login = "://" in named.string[: named.start()] and re.match(
+        "[^/?]*@", named.string[named.end() :]
+    )
+    return quote(os.environ[named[1]], safe="") if in_login else os.environ[named[1]]

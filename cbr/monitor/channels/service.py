@@ -29,14 +29,16 @@ class Service:
         self._secrets = address.secrets(in_path=True)
         asset = apprise.AppriseAsset(app_id="cbr", app_desc="cbr monitor", async_mode=False)
         asset.image_url_mask = asset.image_url_logo = ""
-        plugin = apprise.Apprise.instantiate(route.url, asset)
+        self.is_mail = address.scheme.lower().startswith("mailto")
+        # A mail's password may hold signs as they are. Other services put other things before an `@`.
+        url = address.with_login if self.is_mail else route.url
+        plugin = apprise.Apprise.instantiate(url, asset)
         if plugin is None:
             raise InputError(
                 f"Apprise cannot use the URL of the channel {route.name!r}: see its page for that "
                 "service. For a plain HTTP receiver, give json://HOST/PATH, or --webhook"
             )
         self._apprise = apprise.Apprise(plugin, asset)
-        self.is_mail = address.scheme.lower().startswith("mailto")
         self.room = min(20_000, max(plugin.body_maxlen, 160))
 
     def send(self, note: Note) -> None:

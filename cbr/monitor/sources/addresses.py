@@ -17,7 +17,8 @@ class Address(NamedTuple):
 
     @staticmethod
     def parse(url: str) -> Address:
-        """A password may hold `@`, `/`, `?` or `#` as they are, or with percent signs."""
+        """A password may hold `@`, `/`, `?` or `#` as they are, unless what follows its `@` looks
+        like a host and a path. With percent signs it may hold anything."""
         scheme, _, rest = url.partition("://")
         ends = (at + 1 for at, sign in enumerate(rest) if sign == "@")
         start = next((at for at in (0, *ends) if _NO_LOGIN.match(rest, at)), 0)
@@ -31,7 +32,7 @@ class Address(NamedTuple):
 
     @property
     def with_login(self) -> str:
-        login = ":".join(quote(part, safe="") for part in self.login or () if part)
+        login = ":".join(quote(part, safe="") for part in self.login or ()).removesuffix(":")
         return f"{self.scheme}://{login}{'@' * bool(login)}{self.rest}"
 
     @property

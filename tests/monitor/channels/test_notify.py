@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 from aiosmtpd.controller import Controller
+from aiosmtpd.smtp import AuthResult
 from making import at, table
 from monitoring import eventually, post, running, settled
 from serving import served
@@ -43,7 +44,13 @@ class Mailbox(list):
 def mail():
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    server = Controller(box := Mailbox(), "127.0.0.1", port)
+    box = Mailbox()
+
+    def log_in(server, session, envelope, mechanism, login):
+        box.password = login.password.decode()
+        return AuthResult(success=True)
+
+    server = Controller(box, "127.0.0.1", port, authenticator=log_in, auth_require_tls=False)
     server.start()
     box.url = f"mailto://127.0.0.1:{port}?from=cbr@desk.test&to="
     try:
@@ -209,3 +216,11 @@ def test_a_team_hears_of_its_own_bottlenecks_and_of_the_whole_desks():
     ]
     [route] = routes_of({"url": "json://127.0.0.1", "where": "team=a"})
     assert route.takes(alerts, EventLog.empty()) == [0, 2]
+
+
+def test_a_mails_password_may_hold_any_sign(run, monkeypatch):
+    monkeypatch.setenv("PASSWORD", "p@ss/w#rd?&")
+    with mail() as box:
+        url = box.url.replace("//", "//me:${PASSWORD}@") + "lead@desk.test"
+        assert run("notify", "--test", "--notify", url).status == 0
+    assert box.password == "p@ss/w#rd?&" and box[0]["To"] == "lead@desk.test"
