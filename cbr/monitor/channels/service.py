@@ -30,7 +30,7 @@ class Service:
         asset = apprise.AppriseAsset(app_id="cbr", app_desc="cbr monitor", async_mode=False)
         asset.image_url_mask = asset.image_url_logo = ""
         self.is_mail = address.scheme.lower().startswith("mailto")
-        # A mail's password may hold signs as they are. Other services put other things before an `@`.
+        # A mail's password may hold signs as they are. Elsewhere an `@` may end no login.
         url = address.with_login if self.is_mail else route.url
         plugin = apprise.Apprise.instantiate(url, asset)
         if plugin is None:

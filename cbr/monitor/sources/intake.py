@@ -50,14 +50,12 @@ class Intake:
         """Store the tables of one source, and with them any settings and what reading them has
         added to the `memory`. Returns the events."""
         count = sum(table.num_rows for table in tables)
-        with self._shared.reading() as snapshot:
-            rules = rules_of(snapshot)
-        for row, reason in faults(tables, rules).items():
-            raise InputError(f"row {row + 1}: ", reason)
         rows, names = inbox.rows_of(tables), {n for table in tables for n in table.column_names}
         with self._shared.writing() as writer:
             if inbox.size(writer.connection) >= BACKLOG_EVENTS:
                 raise BacklogError(f"{BACKLOG_EVENTS:,} events are waiting; try again shortly")
+            for row, reason in faults(tables, rules_of(writer)).items():
+                raise InputError(f"row {row + 1}: ", reason)
             columns = self._with_columns(Snapshot(writer.connection), names)
             inbox.append_rows(writer.connection, rows)
             keep_headers(writer, memory.new_shapes() if memory else [])
