@@ -85,7 +85,10 @@ def test_every_answer_is_as_the_openapi_document_says(desk):
                 known = {n: v for n, v in (("case", "h"), ("number", 2)) if f"{{{n}}}" in path}
                 body = {"post": EVENTS, "patch": {"note": "x"}}.get(method)
                 body = {"body": body, "media_type": "application/json"} if body else {}
-                good = operation.Case(path_parameters=known, **body)
+                query = {"target": "next"} if path == "/predict" else {}
+                good = operation.Case(path_parameters=known, query=query, **body)
+                described = methods[method]["responses"]["200"]["content"].values()
+                assert all(one["schema"] for one in described), path
                 assert good.call_and_validate(checks=wanted, **sending).status_code == 200
 
                 @settings(

@@ -18,7 +18,7 @@ from cbr.data.samples import desk as invented
 from cbr.data.samples import retail
 from cbr.kernels.backends import Backend
 from cbr.model.rules import Rules
-from cbr.monitor.demo import serve_flow, serve_orders
+from cbr.monitor.sources.demo import serve_flow, serve_orders
 
 from .bases import counted
 

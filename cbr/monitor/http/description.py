@@ -8,6 +8,7 @@ from fastapi import FastAPI
 from pydantic import BaseModel, TypeAdapter
 
 from cbr.api.outlook import Outlook
+from cbr.api.predictions import Prediction
 from cbr.model.verdicts import Verdict
 
 
@@ -164,6 +165,8 @@ class Record(Warned):
 _ANSWERS: dict[tuple[str, str], list[Any]] = {  # an answer has all of its shapes
     ("post", "/events"): [Accepted],
     ("post", "/classify"): [list[Verdict]],
+    ("get", "/predict"): [list[Prediction]],
+    ("post", "/predict"): [list[Prediction]],
     ("get", "/cases"): [CasePage],
     ("get", "/outlook"): [list[Outlook]],
     ("get", "/cases/{case}"): [Verdict, CaseDetails],

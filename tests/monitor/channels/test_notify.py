@@ -10,8 +10,8 @@ from types import SimpleNamespace
 import pytest
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
-from making import at, table
-from monitoring import eventually, post, running, settled
+from making import at, table, tickets
+from monitoring import eventually, post, process, running, settled
 from serving import served
 
 import cbr
@@ -224,3 +224,17 @@ def test_a_mails_password_may_hold_any_sign(run, monkeypatch):
         url = box.url.replace("//", "//me:${PASSWORD}@") + "lead@desk.test"
         assert run("notify", "--test", "--notify", url).status == 0
     assert box.password == "p@ss/w#rd?&" and box[0]["To"] == "lead@desk.test"
+
+
+def test_one_settings_file_serves_load_and_the_monitor(base, tmp_path):
+    settings = tmp_path / "desk.toml"
+    with served() as site:
+        settings.write_text(
+            'end = "close"\ndeadline = "20h"\nclock = "events"\npublic-url = "https://cbr.test"\n'
+            f'[[notify]]\nurl = "{as_json_url(site)}"\nkinds = ["overdue"]\nsla = "default"\n'
+        )
+        base.load(table(*tickets(30)), config=settings)
+        with process("serve", base.path, "--config", settings) as (_, client):
+            post(client, ("x", "open", NOW - 30), TICK)
+            eventually(lambda: site.posted)
+    assert messages(site)[0]["message"].endswith("https://cbr.test/#case/x")

@@ -9,11 +9,11 @@ from cbr.data.infer.zones import DAY, SECOND
 from cbr.data.log import EventLog
 from cbr.data.samples import retail
 from cbr.kernels.backends import Backend
+from cbr.monitor.http.server import serve
+from cbr.monitor.monitor import Monitor
+from cbr.monitor.options import MonitorOptions
 
-from .http.server import serve
-from .monitor import Monitor
-from .options import MonitorOptions
-from .sources.replay import play
+from .replay import play
 
 SPEED = 3600
 ORDERS_A_DAY = 60
