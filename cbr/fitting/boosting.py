@@ -16,6 +16,7 @@ from cbr.measures.features.effects import Effects, members
 from cbr.measures.features.prefixes import DATES, TEXTS, Feature, Prefixes
 from cbr.measures.features.queues import Queues
 from cbr.model.cases import Cases
+from cbr.model.clock import FOREVER
 from cbr.reuse.pressure import Pressure
 from cbr.reuse.trees import Survival, offsets, with_moment
 
@@ -67,6 +68,8 @@ class Training:
         past, self._world = sample.precedents(), world
         self.vocabulary, self.features, _ = found
         lives = Lives(sample, window_us(past))
+        if len(lives.states) < LEAST_CASES:  # as where one batch of cases began together
+            lives = Lives(sample, -FOREVER)
         prefixes = Prefixes(lives.cases, self.vocabulary)
         overall, by_step = lives.ranks(prefixes.step * 0), lives.ranks(prefixes.step)
         targets = {f: overall if f.kind == "step" else by_step for f in self.features}

@@ -15,6 +15,7 @@ from cbr.data.columns import Flags, Floats, Ints
 from cbr.measures.features.effects import members, mid_rank
 from cbr.measures.measure import dormant_after_us
 from cbr.model.cases import Cases
+from cbr.model.clock import FOREVER
 from cbr.model.standing import moments_us
 
 ABANDONED = 2  # times the idle time of a dormant case
@@ -105,8 +106,8 @@ def window_us(past: Cases) -> int:
     """When finished cases begin to end. An export of the cases that closed within some window
     holds earlier moments only of those that lasted until then, which would teach that none end."""
     if not len(past):
-        return -(2**62)
+        return -FOREVER
     end_us = np.sort(past.log.time_us[past.last])
     early_us, later_us = end_us[len(past) // 100], end_us[len(past) // 10]
     opens_us = int(early_us - (later_us - early_us) // 9)
-    return opens_us if (past.log.time_us[past.first] < opens_us).mean() > 0.1 else -(2**62)
+    return opens_us if (past.log.time_us[past.first] < opens_us).mean() > 0.1 else -FOREVER

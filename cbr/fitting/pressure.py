@@ -41,12 +41,13 @@ def learn_pressure(
     terms = np.column_stack(
         [draft.terms(queued, cases, rows, examples.idle_us), np.ones(len(rows))]
     )
-    weights, ridge = np.zeros(terms.shape[1]), RIDGE * len(rows)
-    prior = PRIOR * (np.arange(len(weights)) == SLOWED)
+    prior = PRIOR * (np.arange(terms.shape[1]) == SLOWED)
+    weights, ridge = prior.copy(), RIDGE * len(rows)
     with threadpool_limits(1):  # the order of floating-point sums would depend on their number
         for _ in range(STEPS):  # of Newton's method; scikit-learn takes no offset
             chance = expit(scores + terms @ weights)
             slope = terms.T @ (examples.outlasted - chance) - ridge * (weights - prior)
             bend = (terms.T * (chance * (1 - chance))) @ terms + ridge * np.eye(len(weights))
-            weights += np.linalg.solve(bend, slope)
+            step = np.linalg.solve(bend, slope)
+            weights += step / max(1, np.abs(step).max())  # a long step may overshoot
     return replace(draft, weights=weights[:-1].round(4).tolist())

@@ -52,7 +52,8 @@ TRIAL_EXAMPLES, TRIAL_ROUNDS = 25_000, 60
 USUAL = frozenset({COURSE, MOMENT, TIME, COLUMNS, DATED, TEXT})
 LEAST_ENDED = 0.25  # with fewer, queues are only filling up, as at the start of an export
 STRETCHES = 12
-STRENGTHS = (1, 1.25, 1.5, 1.75)  # of the pressure: the trees have taken up some of it by chance
+# Of the pressure. The trees have taken up some of it by chance, in the examples that it comes from.
+STRENGTHS = (1.25, 1.5, 1.75)
 SURE = 2.0  # standard errors
 
 
@@ -79,9 +80,8 @@ def _test(
     end_us = sample.log.time_us[sample.last]
     cutoff_us = int(np.sort(end_us[sample.finished])[int(EARLIER * sample.finished.sum())])
     earlier, lives = _before(sample, cutoff_us), Lives(sample, cutoff_us)
-    if np.count_nonzero(earlier.precedents().duration_us) < LEAST_CASES / 2 or not len(
-        lives.states
-    ):
+    past = earlier.precedents()
+    if np.count_nonzero(past.duration_us) < LEAST_CASES / 2 or not len(lives.states):
         return None
     drawn = lives.examples(MOMENTS, HORIZONS)
     asked = drawn.take(drawn.seen)
@@ -98,49 +98,44 @@ def _test(
         model = training.grow(groups, TRIAL_ROUNDS)
         return model, np.asarray(model.predict(values, num_threads=1))
 
-    def gain(new: Floats, old: Floats, unit: Ints = case) -> float:
-        return _certainty((old - asked.outlasted) ** 2 - (new - asked.outlasted) ** 2, unit)
-
-    def brier(chances: Floats) -> float:
-        return round(float(np.mean((chances - asked.outlasted) ** 2)), 6)
-
     groups = USUAL
     tried = [one for one in (COLUMNS, TEXT, DATED, DATING) if one in training.groups]
     for group in tried if case.max() >= 2 * LEAST_TESTED else ():
-        if gain(grown(groups ^ {group})[1], grown(groups)[1]) > SURE:
+        if _gain(grown(groups ^ {group})[1], grown(groups)[1], asked, case) > SURE:
             groups ^= {group}
     model, by_trees = grown(groups)
-    past, trees = earlier.precedents(), training.survival(model)
     moments = drawn.take(slice(None, None, HORIZONS))
     queued = training.queued(lives.cases, moments.rows, moments.at_us)
     pressed = training.pressure(model).shifts(queued, lives.cases, moments.rows, moments.idle_us)
-    # Cases in one queue fare alike, so here a stretch of time counts as one observation.
-    stretch = (mid_rank(asked.at_us) * STRETCHES).astype(np.int64)
-    shifts = pressed.repeat(HORIZONS)[drawn.seen]
-    tries = {strength: recalibrated(by_trees, 1, strength * shifts) for strength in STRENGTHS}
-    strength = min(tries, key=lambda one: brier(tries[one]))
-    if (
-        min(gain(tries[1], by_trees, one) for one in (case, stretch)) < SURE
-        or moments.ended.mean() < LEAST_ENDED
-    ):
-        strength = 0
-    groups |= {QUEUES} if strength else set()
-    ballots = _ballots(learn_from(past, found), past, trees, lives.cases, moments)
+    shifts, strength = pressed.repeat(HORIZONS)[drawn.seen], 0.0
+    if moments.ended.mean() >= LEAST_ENDED:
+        strength = _strength(by_trees, shifts, asked, case)
+    ballots = _ballots(
+        learn_from(past, found), past, training.survival(model), lives.cases, moments
+    )
     tested = Tested(*ballots, LEARNED.k, drawn, int(case.max()) + 1, pressed * strength)
     blend = tested.best()
     # The score is that of the blend alone, since the calibration was fitted to these very cases.
     said, by_elapsed = tested.chances(Blend(blend.share)), grown(frozenset({TIME}))[1]
-    briers = brier(said), brier(by_elapsed)
-    beats, used = (
-        gain(said, by_elapsed) > SURE,
-        {group: group in groups for group in (*tried, QUEUES)},
+    test = SelfTest(
+        int(case.max()) + 1,
+        _brier(said, asked),
+        _brier(by_elapsed, asked),
+        _gain(said, by_elapsed, asked, case) > SURE,
+        blend.share,
+        {group: group in groups for group in tried} | {QUEUES: strength > 0},
     )
-    return (
-        SelfTest(int(case.max()) + 1, briers[0], briers[1], beats, blend.share, used),
-        groups,
-        blend,
-        strength,
-    )
+    return test, groups, blend, strength
+
+
+def _strength(by_trees: Floats, shifts: Floats, asked: Examples, case: Ints) -> float:
+    """How much the queues count; not at all, unless they help beyond chance. Cases in one queue
+    fare alike, so that must hold for stretches of time too."""
+    stretch = (mid_rank(asked.at_us) * STRETCHES).astype(np.int64)
+    pressed = recalibrated(by_trees, 1, shifts)
+    if min(_gain(pressed, by_trees, asked, unit) for unit in (case, stretch)) < SURE:
+        return 0.0
+    return min(STRENGTHS, key=lambda one: _brier(recalibrated(by_trees, 1, one * shifts), asked))
 
 
 def _before(sample: Cases, cutoff_us: int) -> Cases:
@@ -166,7 +161,12 @@ def _ballots(
     return np.hstack([near_us, np.broadcast_to(left_us, chance.shape)]), np.hstack([weight, chance])
 
 
-def _certainty(gain: Floats, case: Ints) -> float:
-    """A mean gain in standard errors. The examples of one case count as one observation."""
-    spread = np.sqrt((np.bincount(case, gain - gain.mean()) ** 2).sum())
+def _brier(chances: Floats, asked: Examples) -> float:
+    return round(float(np.mean((chances - asked.outlasted) ** 2)), 6)
+
+
+def _gain(new: Floats, old: Floats, asked: Examples, unit: Ints) -> float:
+    """In the Brier score, as standard errors. The examples of a unit count as one observation."""
+    gain = (old - asked.outlasted) ** 2 - (new - asked.outlasted) ** 2
+    spread = np.sqrt((np.bincount(unit, gain - gain.mean()) ** 2).sum())
     return round(float(gain.sum() / max(spread, 1e-9)), 6)

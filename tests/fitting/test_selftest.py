@@ -99,3 +99,22 @@ def test_accuracy_on_a_real_log(shared, monkeypatch):
     ours, elapsed = found.at_events["learned"], found.at_events["elapsed"]
     assert ours.auc > 0.82 and ours.brier < elapsed.brier and 0.72 < ours.coverage < 0.9
     assert ours.mae_s < 14 * 86_400  # boosting has 13.1 days
+
+
+@pytest.mark.parametrize("shape", ["one batch", "equal times", "mostly instant", "two moments"])
+def test_odd_histories_give_a_verdict(shape, base):
+    rng, events = np.random.default_rng(0), []
+    for n in range(420):
+        start, took = {
+            "one batch": (0, 50 + rng.uniform(0, 50)),
+            "equal times": (n, 24),
+            "mostly instant": (n, (n % 2) * 24),
+            "two moments": (0, 24),
+        }[shape]
+        events += [
+            (f"t{n}", "open", start, {"team": "AB"[n % 3 > 0]}),
+            (f"t{n}", "close", start + took),
+        ]
+    base.load(table(*events), end="close", deadline="200h")
+    verdict = base.classify(table(("q", "open", 600, {"team": "A"})))[0]
+    assert verdict.p_late < 0.2 and verdict.remaining_s < 100 * 3600

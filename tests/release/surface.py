@@ -320,6 +320,8 @@ def _stream(client):
             if line:
                 name, _, value = line.partition(":")
                 event[name] = value.strip()
+            elif "event" in event and json.loads(event["data"]).get("kind") == "bottleneck":
+                event = {}  # a later kind, which is about no case
             elif "event" in event:
                 paths = key_paths(json.loads(event["data"]))
                 found[f"stream event {event['event']}"], event = [*filter(None, event), *paths], {}

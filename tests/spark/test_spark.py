@@ -8,6 +8,7 @@ import pytest
 from desks import SETTINGS, desk_events
 from listing import MONDAY, TUESDAY, past, saved
 from making import at, table, tickets, until
+from planted import RULES, invented, wall
 
 import cbr
 
@@ -128,3 +129,13 @@ def test_no_partition_takes_its_share_of_a_history_for_a_list(spark, tmp_path):
     frame = spark.createDataFrame([("new", *rows[0][1:]), *rows], names).repartition(2, "Status")
     with cbr.SparkHistory(frame) as history:
         assert [verdict.case for verdict in history.classify(measure="igsl")] == ["new"]
+
+
+def test_queues_text_and_other_targets_equal_those_of_one_machine(spark, base, tmp_path):
+    events = invented(0)[1]
+    events[events.Updated <= wall(70 * 8)].to_csv(tmp_path / "desk.csv", index=False)
+    base.load(tmp_path / "desk.csv", **RULES)
+    assert base.info().self_test.groups["queues"]
+    with cbr.SparkHistory(tmp_path / "desk.csv", spark=spark, partitions=2, **RULES) as many:
+        assert list(many.classify()) == list(base.classify())
+        assert many.predict(target="next") == base.predict(target="next")

@@ -24,6 +24,7 @@ th:first-child, td:first-child { text-align: left }
 .warning { background: #fef3c7; padding: .5rem .8rem; border-radius: 6px }
 """
 _PERCENT = {i / 5: f"{i / 5:.0%}" for i in range(6)}
+_DRAWN = ("learned", "igsl", "elapsed", "boosting")  # more lines would hide each other
 _FEW = 20  # queries in a bin; fewer would only draw noise
 
 
@@ -101,7 +102,8 @@ def to_html(found: Figures) -> str:
         add(body, "h2", title)
         _table(body, score_rows(methods))
         if not found.target:
-            add(body, "div").extend([_calibration(methods), _earliness(methods)])
+            drawn = {name: methods[name] for name in _DRAWN}
+            add(body, "div").extend([_calibration(drawn), _earliness(drawn)])
         _table(body, confusion_rows(methods["learned"]))
     return "<!doctype html>\n" + tostring(page, "unicode", method="html") + "\n"
 

@@ -136,13 +136,16 @@ class _Evidence:
         if is_odd(blank, 0.95, 0.8) or (strict and is_odd(blank, 0.3, 2 * empty - 1 + 0.2)):
             return "empty"
         values, counts = np.unique(running, return_counts=True)
-        commonest = values[np.argsort(-counts, kind="stable")[:FEW]]
         # Values that a few cases share, as in a column of dates or of names, are new by nature.
-        commonest = commonest[np.sort(counts)[::-1][:FEW] >= min(3, len(running))]
+        commonest = values[counts >= max(np.sort(counts)[-FEW:][0], min(3, len(running)))]
         foreign = commonest[[(ended == value).mean() < 0.005 for value in commonest]]
         if len(running) >= 3 and is_odd(foreign, 0.25 if strict else 0.5, 0.1):
             return "different"
-        return "different" if len(running) >= 2 * FEW and is_odd(commonest[:1], 0.99, 0.7) else None
+        return (
+            "different"
+            if len(running) >= 2 * FEW and is_odd(values[counts == counts.max()][:1], 0.99, 0.7)
+            else None
+        )
 
     def _amounts(self, name: str) -> Floats:
         """Each finished case's first value: a number, or the time from its start to a date."""

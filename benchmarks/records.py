@@ -1,0 +1,43 @@
+"""The error of the remaining time, in days, on the split of the published records.
+
+python benchmarks/records.py LOG...
+
+Cases of three events or more are ordered by start. The last fifth is the test, and the others are
+known whole. Up to 6,000 prefixes are asked about: of two events or more, and never a whole case.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from cbr.cycle import forecast
+from cbr.data.reading.read import read_log
+from cbr.fitting.memory import MemoryPrecedents
+from cbr.measures.registry import LEARNED
+from cbr.model.cases import Cases
+from cbr.model.clock import FOREVER
+from cbr.model.deadlines import Deadline
+from cbr.model.rules import Rules
+from cbr.model.standing import Standing
+
+
+def error_days(log):
+    log, rules = log.take(log.lengths >= 3), Rules()
+    order = np.argsort(log.time_us[log.offsets[:-1]], kind="stable")
+    past, test = (
+        Cases.at(log.take(x), rules, FOREVER) for x in np.split(order, [len(log) * 4 // 5])
+    )
+    rows = np.delete(np.arange(len(test.log.case)), np.append(test.first, test.last))
+    rows = np.sort(np.random.default_rng(0).permutation(rows)[:6000])
+    asked = Standing.at(Cases.running(test.log.prefixes(rows), rules), None, Deadline(None))
+    said_us = forecast(asked, MemoryPrecedents([past], rules), LEARNED).outcome.remaining_us[:, 0]
+    left_us = test.duration_us[test.log.case[rows]] - test.elapsed_us[rows]
+    return np.abs(said_us - left_us).mean() / 86_400e6
+
+
+if __name__ == "__main__":
+    for path in sys.argv[1:]:
+        print(
+            f"{Path(path).name.partition('.')[0]}: {error_days(read_log([path])):.2f}", flush=True
+        )
