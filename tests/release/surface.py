@@ -284,7 +284,9 @@ def _monitor():
         ask("POST /classify", json=[{"case": "x", "activity": "New order", "time": board["at"]}])
         later = (datetime.fromisoformat(board["at"]) + timedelta(days=5)).isoformat()
         tell(*((one["case"], "Deliver", later) for one in board["cases"]))
-        deliveries.append(posted.get(timeout=PATIENCE_S))
+        while (delivery := posted.get(timeout=PATIENCE_S))[1]["kind"] == "bottleneck":
+            pass  # a later kind, which is about no case
+        deliveries.append(delivery)
         for route in ("/alerts", "/record", "/conformance?by=delay&window=30d"):
             ask(f"GET {route}")
         ask("POST /alerts/1/ack")
