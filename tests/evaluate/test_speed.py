@@ -79,7 +79,10 @@ def test_it_fails_when_a_backend_differs(run, monkeypatch):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_what_has_finished_is_printed_if_it_is_stopped(run, monkeypatch, number):
+def test_what_has_finished_is_printed_if_it_is_stopped(run, monkeypatch, request, number):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+
     def stopped(job, name, size):
         if (name, size) == ("cpu", 40):
             os.kill(os.getpid(), number)
