@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import dataclass
 
 import numpy as np
 
+from cbr.data.text import quoted
 from cbr.fitting.questions import Question
 from cbr.model.standing import Standing
 from cbr.model.verdicts import SHOWN
@@ -40,6 +42,11 @@ def predictions(running: RunningCases, target: str) -> list[Prediction]:
     """For the cases that are still running, by their ids."""
     source, options, found = running.source, running.options, []
     question = Question(source.sample, target, source.revisions)
+    if (column := question.target.column) in question.barred:
+        logging.getLogger("cbr").warning(
+            "past cases show their final %s from the start, so a case's present value is withheld",
+            quoted(column or ""),
+        )
     classes, ids = question.classes, question.ids.to_pylist()
     cases = running.cases.take(~running.cases.finished)
     size = _CELLS // max(options.k or 100, len(classes))

@@ -10,7 +10,8 @@ from xml.etree.ElementTree import Element, tostring
 from cbr.discovery.render.elements import add
 
 WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 480, 340, 62, 20, 58, 48
-COLOURS = ("#1d4f91", "#d97706", "#0f8a6a", "#b3365f", "#64748b")
+COLOURS = ("#1d4f91", "#d97706", "#0f8a6a", "#b3365f", "#64748b", "#7c3aed", "#78350f")
+LEGEND_COLUMNS = 3
 DASHES = ("none", "7 3", "2 3", "9 3 2 3", "1 4")
 
 
@@ -52,16 +53,17 @@ def chart(
     add(root, "text", y.title, transform=turn, text_anchor="middle")
     for i, (name, points) in enumerate(lines.items()):
         pen: dict[str, Any] = {
-            "stroke": COLOURS[i],
+            "stroke": COLOURS[i % len(COLOURS)],
             "stroke_width": 2,
-            "stroke_dasharray": DASHES[i],
+            "stroke_dasharray": DASHES[i % len(DASHES)],
         }
         path = " ".join(f"{across(a):.1f},{down(b):.1f}" for a, b in points)
         add(root, "polyline", points=path, fill="none", **pen)
         for a, b in points:
-            add(root, "circle", cx=across(a), cy=down(b), r=2.5, fill=COLOURS[i])
-        add(root, "line", x1=LEFT + 82 * i, x2=LEFT + 82 * i + 20, y1=40, y2=40, **pen)
-        add(root, "text", name, x=LEFT + 82 * i + 24, y=44)
+            add(root, "circle", cx=across(a), cy=down(b), r=2.5, fill=pen["stroke"])
+        left, top = LEFT + 120 * (i % LEGEND_COLUMNS), 30 + 14 * (i // LEGEND_COLUMNS)
+        add(root, "line", x1=left, x2=left + 20, y1=top, y2=top, **pen)
+        add(root, "text", name, x=left + 24, y=top + 4)
     return root
 
 

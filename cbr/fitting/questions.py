@@ -78,7 +78,8 @@ class Question:
         chances = votes.reshape(-1, width) + self.prior
         chances /= chances.sum(axis=1, keepdims=True)
         if self.target.step:
-            chances[self.target.reached(cases)] = 0, 1
+            reached = self.target.reached(cases)  # no precedent has a say then
+            chances[reached], case = (0, 1), np.where(reached[:, None], -1, case)
         return Answers(chances, case, similarity, outcomes.astype(np.int64))
 
 

@@ -18,6 +18,7 @@ from .forecast import Forecast
 
 BY_CHANCE = 0.01  # for all the differences of one kind that were looked at
 FEW = 3  # precedents
+HOUR = 3600 * SECOND
 MOST = 3  # reasons of one kind
 LEAST_SHIFT = 0.4  # of the log odds, by queues
 
@@ -37,10 +38,12 @@ def setting_apart(forecast: Forecast, fit: Learned) -> list[str]:
     """The case's own values and queues, beside those of all cases at its step."""
     cases = forecast.standing.cases
     show, found = cases.rules.clock.show, _queues(forecast)
+    silence_us = forecast.standing.silence_us[0]
+    as_of = f" (as of its last event, {show(silence_us)} ago)" if silence_us > HOUR else ""
     for what, one in fit.apart(cases, forecast.queries.rows)[:MOST]:
         said = (
-            f"{what}: at this step, {one.cases:,} such cases typically had {show(one.left_us)} "
-            f"left, against {show(one.others_us)} for the others."
+            f"{what}{as_of}: from this step, {one.cases:,} such cases typically took another "
+            f"{show(one.left_us)}, against {show(one.others_us)} for the others."
         )
         found.append((6 * abs(one.rank), said))  # about the shift of the log odds
     return [said for _, said in sorted(found, key=lambda pair: -pair[0])]

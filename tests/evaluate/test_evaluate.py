@@ -12,6 +12,7 @@ from cbr.cycle import forecast
 from cbr.data.reading.read import read_log
 from cbr.evaluate.backtest import scores
 from cbr.evaluate.backtest.protocol import Estimates, split
+from cbr.evaluate.chart import Axis, chart
 from cbr.fitting.memory import MemoryPrecedents
 from cbr.measures.registry import LEARNED
 from cbr.model.rules import Rules
@@ -94,3 +95,9 @@ def test_a_backtest_sees_nothing_after_the_moment_of_asking():
         early = trial.cases.log.time_us[trial.moments.rows] <= at(560).timestamp() * 1e6
         answers.append(np.column_stack([outcome.p_late, outcome.remaining_us])[early])
     assert len(answers[0]) > 50 and np.array_equal(*answers)
+
+
+def test_a_chart_tells_many_lines_apart():
+    axis = Axis("x", {0: "0", 1: "1"})
+    drawn = chart("many", axis, axis, {str(i): [(0, 0), (1, 1)] for i in range(12)})
+    assert len({(x.get("stroke"), x.get("stroke-dasharray")) for x in drawn.iter("polyline")}) == 12

@@ -82,6 +82,8 @@ def info(base: Base, form: ReportFlag = ReportFormat.table) -> None:
         )
         used = ", ".join(name for name, kept in test.groups.items() if kept) or "no column"
         say(f"Trees hold {test.trees_share:.0%} of the vote. The test kept: {used}.")
+        if not test.beats_elapsed:
+            say("So the weights below may be mere chance, and so may the reasons of a verdict.")
     else:
         say("The history is too short for the fit to test itself.")
     say()

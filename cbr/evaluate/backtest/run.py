@@ -17,6 +17,7 @@ from cbr.data.columns import moment
 from cbr.data.errors import InputError, Option
 from cbr.data.export.write import write_text
 from cbr.data.infer.mapping.ends import evidence
+from cbr.data.infer.roles import column_named
 from cbr.data.infer.zones import SECOND
 from cbr.data.reading.read import read_log
 from cbr.data.sources.locate import flat
@@ -186,7 +187,7 @@ def _doubts(past: Split, trial: Trial) -> list[str]:
     if past.unfinished > later / 5 or hurried > len(test) / 4:
         doubts.append(
             f"the log is too censored to judge by: of {later:,} later cases, {past.unfinished:,} "
-            f"never finish and {hurried:,} began too near its end to run late"
+            f"are still open and {hurried:,} began too near its end to run late"
         )
     return doubts
 
@@ -202,6 +203,9 @@ def _suspects(past: Split, history: MemoryPrecedents, scores: dict[str, Scores])
     best = max(auc or 0 for auc in (*aucs, scores[LEARNED.name].earliness[0]))
     if best > TOO_GOOD:
         said, weights = f"an AUC of {best:.3f} looks too good to be true", fit.importance()
+        forced = {column_named(name, list(kinds)) for name in cases.rules.use}
+        if chief := next((name for name in weights if name in forced), None):
+            return [f"{said}; is {quoted(chief)}, which is used by request, known in time?"]
         suspect = max(shares, key=lambda n: (shares[n] - 0.5) * weights.get(n, 0), default=None)
         if suspect and shares[suspect] > 0.7:
             return [

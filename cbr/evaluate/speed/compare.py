@@ -190,7 +190,7 @@ def _run(job: Job, name: str, size: int) -> dict[str, Any]:
     first_s = sum(stages.values()) + run["one"]["cold"]["total_s"]
     stages |= {stage: run["batch"]["warm"][stage] for stage in ("retrieve_s", "vote_s")}
     totals = {"total_s": first_s + run["batch"]["cold"]["total_s"], "first_verdict_s": first_s}
-    _log.info("  %s: %.2f s", name, totals["total_s"])
+    _log.info("  %s on %s cases: %.2f s", name, f"{size:,}", totals["total_s"])
     return {"cases": size, "backend": name, **stages, **totals, **run}
 
 
