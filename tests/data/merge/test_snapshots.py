@@ -83,7 +83,7 @@ def test_the_marker_is_no_attribute_and_tells_snapshots_from_histories(base, tmp
     log = read_log([listed, table(("z", "open", 0))])
     assert log.attributes == ["Status", "Team", "Updated"]
     assert is_snapshot(log).tolist() == [True] * 60 + [False]
-    base.load(listed)
+    base.load(listed, use="Team")  # it parts the durations as cleanly as hindsight would
     assert "Team" in base.info().features and "cbr:" not in str(base.info())
 
 
