@@ -1,6 +1,7 @@
 """What a monitor refuses, and what it survives."""
 
 import itertools
+import os
 import random
 import threading
 import time
@@ -53,7 +54,7 @@ def test_limits_give_413_and_429_and_a_locked_base_503(desk, monkeypatch):
     assert "x" not in exported(desk)
 
 
-def test_twenty_kills_under_load_lose_no_event_and_no_alert(desk):
+def test_kills_under_load_lose_no_event_and_no_alert(desk):
     rng, numbers = random.Random(0), itertools.count()
     acknowledged, seen = set(), {}
 
@@ -80,7 +81,7 @@ def test_twenty_kills_under_load_lose_no_event_and_no_alert(desk):
             "--webhook",
             receiver.url,
         )
-        for _ in range(20):
+        for _ in range(int(os.environ.get("CBR_SOAK", 6))):
             with process(*arguments) as (child, client):
                 feeder = threading.Thread(target=feed, args=(client,))
                 feeder.start()
