@@ -177,7 +177,7 @@ def verdicts_on(running: Sequence[RunningCases], selection: Selection) -> Verdic
 
 def deadline_in(store: CaseStore, rules: Rules) -> Deadline:
     """For stored cases, none of which may stop the others."""
-    deadline = Deadline.parse(rules, None if rules.scope else store.default_deadline_us())
+    deadline = Deadline.parse(rules, store.default_deadline_us())
     return replace(deadline, lenient=True)
 
 

@@ -47,17 +47,12 @@ def kept_key(snapshot: Snapshot, name: str) -> str | None:
     return snapshot.setting(f"fit:{name}:key")
 
 
-def drop_fits(writer: Writer, erasing: bool = False) -> None:
-    """The counts tell a monitor if a fit under way is outdated, and if its old one serves."""
+def drop_fits(writer: Writer) -> None:
+    """The count tells a monitor that a fit under way is outdated."""
     writer.forget_settings("fit:")
     if writer.setting(FITTED) is not None:
         writer.remember("monitor:drops", drops(writer) + 1)
-        writer.remember("monitor:erasures", erasures(writer) + erasing)
 
 
 def drops(snapshot: Snapshot) -> int:
     return snapshot.setting("monitor:drops") or 0
-
-
-def erasures(snapshot: Snapshot) -> int:
-    return snapshot.setting("monitor:erasures") or 0

@@ -76,13 +76,13 @@ def store_shares(
     findings: dict[Path, Findings] = {}
     with closing(carried):  # type: ignore[type-var]
         for share, done, one in zip(shares, sizes, carried, strict=True):
-            if not findings.get(share.path, one.findings).same(one.findings):
-                raise IrregularError(f"the parts of {share.path} are read in different ways")
             if share.path not in findings:
                 keep_headers(writer, one.memory.headers[:1])
-            findings[share.path] = (
-                findings[share.path] + one.findings if share.path in findings else one.findings
-            )
+                findings[share.path] = one.findings
+            elif findings[share.path].same(one.findings):
+                findings[share.path] += one.findings
+            else:
+                raise IrregularError(f"the parts of {share.path} are read in different ways")
             survey.add(one.survey)
             if len(survey.events) > limits.ACTIVITIES:
                 raise IrregularError("too many activities")
@@ -168,9 +168,9 @@ def _join(
     finished = {info.id: info.finished for info in writer.segment_infos()}
     spans = pairwise([*starts.tolist(), len(repeated)])
 
-    def split(jobs: list[tuple[Any, pa.StringArray]]) -> tuple[list[_Split], Survey]:
+    def split(some: list[tuple[Any, pa.StringArray]]) -> tuple[list[_Split], Survey]:
         done = []
-        for blob, ids in jobs:
+        for blob, ids in some:
             number, log = blob[0], unpack(blob)
             kept = without(log, ids)
             segment = segments.encode(kept, finished[number]) if len(kept) else None

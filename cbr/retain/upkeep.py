@@ -129,7 +129,7 @@ def forget(
             writer.sweep()
             if len(ids):
                 writer.remember(FORGETTINGS, (writer.setting(FORGETTINGS) or 0) + 1)
-                drop_fits(writer, erasing=True)
+                drop_fits(writer)
                 cache.clear()
         cache.clear()  # again: a reader may have been building it
         file.scrub(connection, path)
