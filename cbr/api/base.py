@@ -153,7 +153,7 @@ class CaseBase(Reasoner):
     ) -> int:
         """Erase these cases, and those whose last event lies before a time or an age like 730d."""
         return upkeep.forget(
-            self.path, self._cache, case_ids, str(before or ""), finished_only, dry_run
+            self.path, self._cache, [*map(str, case_ids)], str(before or ""), finished_only, dry_run
         )
 
     def _load_in_shares(

@@ -81,3 +81,4 @@ def test_slips_in_values_are_named(base, tmp_path, caplog):
     base.config(timezone="Europe/Paris")
     assert "stay as they were read" in caplog.text
     assert base.explain(525).verdict.case == "525"
+    assert base.forget(525) == 1
