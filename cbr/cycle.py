@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
+from .data.columns import Floats
 from .kernels.backends import Backend
-from .measures.encode import encode
+from .measures.encode import EncodedQueries, encode
 from .measures.features.queues import Queues
 from .measures.measure import Measure
 from .model.cases import Cases
+from .model.precedents import Precedents
 from .model.standing import Standing
+from .retrieve.rerank import Rerank, reranked
 from .retrieve.source import PrecedentSource
 from .reuse.adapt import adapt, corrected, with_corrections
 from .reuse.forecast import Forecast
@@ -24,15 +27,12 @@ def forecast(
     measure: Measure,
     k: int | None = None,
     backend: Backend = "auto",
+    rerank: Rerank | None = None,
 ) -> Forecast:
-    cases, fit = standing.cases, source.fit(measure.name)
+    cases, fit = standing.cases, source.fit(measure.fitted)
 
-    # Encode each case as the fit says: a byte for each feature.
-    queries = encode(measure, fit, cases, standing.idle_us, k)
-
-    # Retrieve its nearest past cases, exactly.
-    precedents = corrected(source.retrieve(measure.name, queries, backend), source.revisions)
-    similarity = queries.similarity(precedents.distance)
+    # Encode each case, and retrieve its nearest past cases.
+    queries, precedents, similarity = retrieve(standing, source, measure, k, backend, rerank)
 
     # Adapt their courses to it. On a running case, boosted trees have a say too,
     # and so have the queues that it waits in.
@@ -50,8 +50,29 @@ def forecast(
     )
 
 
+def retrieve(
+    standing: Standing,
+    source: PrecedentSource,
+    measure: Measure,
+    k: int | None,
+    backend: Backend,
+    rerank: Rerank | None,
+) -> tuple[EncodedQueries, Precedents, Floats]:
+    # Encode each case as the fit says: a byte for each feature, or a chain of steps.
+    fit = measure.weighing(source.fit(measure.fitted))
+    queries = encode(measure, fit, standing.cases, standing.idle_us, k)
+
+    # Retrieve exactly. The caller may have the last word on what is found.
+    found = corrected(source.retrieve(measure.fitted, queries, backend), source.revisions)
+    similarity = queries.similarity(found.distance)
+    if rerank and len(found.finished.ids):
+        past = source.find(found.finished.ids).log
+        found, similarity = reranked(rerank, standing.cases.log, found, similarity, past)
+    return queries, found, similarity
+
+
 def trees_for(cases: Cases, source: PrecedentSource, measure: Measure) -> Survival | None:
-    return source.fit(TREES) if measure.by_state and not cases.finished.all() else None
+    return source.fit(TREES) if measure.with_trees and not cases.finished.all() else None
 
 
 def pressure_on(standing: Standing, source: PrecedentSource, trees: Survival | None) -> Pressed:

@@ -163,6 +163,12 @@ class EventLog:
         """A row for each event: the columns of `CORE`, then the attributes."""
         return self.events.add_column(0, "case", from_codes(self.case, self.ids))
 
+    def to_plain_table(self) -> pa.Table:
+        """The same for users, with all but the time as text."""
+        names = [*CORE, *self.attributes]
+        schema = pa.schema((name, TIME if name == "time" else pa.string()) for name in names)
+        return self.to_table().select(names).cast(schema)
+
 
 def offsets_of(lengths: NDArray[Any]) -> Ints:
     """Where runs of these lengths begin, and where the last one ends."""

@@ -41,7 +41,8 @@ class Prediction:
 def predictions(running: RunningCases, target: str) -> list[Prediction]:
     """For the cases that are still running, by their ids."""
     source, options, found = running.source, running.options, []
-    question = Question(source.sample, target, source.revisions)
+    question = Question(source.sample, target, source.revisions, options.measure.measure())
+    running.name_too_long()
     if (column := question.target.column) in question.barred:
         logging.getLogger("cbr").warning(
             "past cases show their final %s from the start, so a case's present value is withheld",

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
 from typing import Any, TypeVar, Unpack
+
+import pyarrow as pa
 
 from cbr.data.errors import InputError, Option
 from cbr.data.infer.mapping.memory import HeaderMemory
@@ -15,9 +17,12 @@ from cbr.data.reading.read import read_log
 from cbr.data.sources.locate import flat
 from cbr.data.text import quoted
 from cbr.kernels.backends import Backend, require
+from cbr.measures.registry import Choice
+from cbr.measures.weights import GivenWeights
 from cbr.model.moments import LAST_EVENT, Moment
 from cbr.model.rules import Rules
 from cbr.model.verdicts import Verdicts
+from cbr.retrieve.rerank import Rerank
 from cbr.retrieve.source import CaseStore
 from cbr.reuse.explain import Explanation
 
@@ -27,6 +32,7 @@ from .predictions import Prediction, predictions
 from .request import ClassifyOptions
 from .running import RunningCases, verdicts_on
 from .selection import Selection, wall_us
+from .similar import NEAREST, ids_of, nearest_cases
 
 T = TypeVar("T")
 
@@ -39,7 +45,9 @@ class Reasoner(ABC):
         at: Moment = None,
         deadline: str | timedelta | None = None,
         measure: str | None = None,
+        weights: GivenWeights = None,
         k: int | None = None,
+        rerank: Rerank | None = None,
         state: str | Sequence[str] | None = None,
         top: int | None = None,
         sla: str | None = None,
@@ -52,7 +60,8 @@ class Reasoner(ABC):
     ) -> Verdicts:
         """Judge the cases of `logs`, or else the open cases of the base. Stores nothing."""
         self._require(backend)
-        options = ClassifyOptions(at, deadline, measure, k, backend, sla, show)
+        choice = Choice.of(measure, weights)
+        options = ClassifyOptions(at, deadline, choice, k, backend, sla, show, rerank)
         selection = Selection.of(state, top, where, sort, due_within)
         given = self._given(logs, reading)
         return self._read(
@@ -68,7 +77,9 @@ class Reasoner(ABC):
         at: Moment = None,
         deadline: str | timedelta | None = None,
         measure: str | None = None,
+        weights: GivenWeights = None,
         k: int | None = None,
+        rerank: Rerank | None = None,
         sla: str | None = None,
         show: Names = None,
         backend: Backend = "auto",
@@ -76,7 +87,8 @@ class Reasoner(ABC):
     ) -> Explanation:
         """The reasons for the verdict on one case of `logs`, or of the base."""
         self._require(backend)
-        options = ClassifyOptions(at, deadline, measure, k, backend, sla, show)
+        choice = Choice.of(measure, weights)
+        options = ClassifyOptions(at, deadline, choice, k, backend, sla, show, rerank)
         given = self._given(logs, reading)
 
         def reason(store: CaseStore) -> Explanation:
@@ -92,11 +104,35 @@ class Reasoner(ABC):
         return self._read(reason)
 
     @takes(ReadKeywords)
+    def similar(
+        self,
+        cases: str | Iterable[str] | None = None,
+        *logs: Any,
+        at: Moment = None,
+        measure: str | None = None,
+        weights: GivenWeights = None,
+        k: int = NEAREST,
+        rerank: Rerank | None = None,
+        sla: str | None = None,
+        backend: Backend = "auto",
+        **reading: Unpack[ReadKeywords],
+    ) -> pa.Table:
+        """A row for each of the `k` nearest past cases of each of `cases`, which are ids in `logs`
+        or else in the base. None stands for all of `logs`, or else for the open cases."""
+        self._require(backend)
+        choice = Choice.of(measure, weights)
+        options = ClassifyOptions(at, None, choice, k, backend, sla, None, rerank)
+        ids, given = ids_of(cases), self._given(logs, reading)
+        return self._read(lambda store: nearest_cases(store, ids, given, options))
+
+    @takes(ReadKeywords)
     def predict(
         self,
         *logs: Any,
         target: str,
         at: Moment = None,
+        measure: str | None = None,
+        weights: GivenWeights = None,
         k: int | None = None,
         backend: Backend = "auto",
         **reading: Unpack[ReadKeywords],
@@ -104,7 +140,8 @@ class Reasoner(ABC):
         """For the running cases of `logs`, or else of the base: the chances of each answer to
         `target`, which is `next`, `reaches:STEP`, or a column for its final value."""
         self._require(backend)
-        options, given = ClassifyOptions(at, k=k, backend=backend), self._given(logs, reading)
+        options = ClassifyOptions(at, None, Choice.of(measure, weights), k, backend)
+        given = self._given(logs, reading)
         return self._read(lambda store: predictions(RunningCases.of(store, given, options), target))
 
     @takes()

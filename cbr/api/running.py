@@ -21,8 +21,9 @@ from cbr.data.text import listed
 from cbr.db.snapshot import only, without
 from cbr.kernels.backends import Backend
 from cbr.measures.features.bottlenecks import BEFORE_US
+from cbr.measures.graph.fit import TOO_LONG, too_long
 from cbr.measures.measure import Measure
-from cbr.measures.registry import MEASURES, by_default
+from cbr.measures.registry import GRAPH, Choice
 from cbr.model.cases import Cases
 from cbr.model.conditions import known_column
 from cbr.model.deadlines import Deadline
@@ -98,10 +99,15 @@ class RunningCases(NamedTuple):
 
     @staticmethod
     def open_in(
-        store: CaseStore, source: PrecedentSource, at_us: int, backend: Backend
+        store: CaseStore,
+        source: PrecedentSource,
+        at_us: int,
+        backend: Backend,
+        measure: Choice | None = None,
     ) -> RunningCases:
         """The open cases of a source that is at hand, under the store's own rules."""
-        deadline, options = deadline_in(store, source.open.rules), ClassifyOptions(backend=backend)
+        deadline = deadline_in(store, source.open.rules)
+        options = ClassifyOptions(measure=measure or Choice(), backend=backend)
         return RunningCases(source.open, source, deadline, options, store.attributes(), at_us)
 
     @property
@@ -119,29 +125,32 @@ class RunningCases(NamedTuple):
         cases = self.cases.take(among(self.cases.log.ids, ids))
         return self._replace(cases=self.source.find(ids) if or_finished and not cases else cases)
 
+    def name_too_long(self) -> None:
+        long = self.cases.log.ids.filter(to_arrow(too_long(self.cases))).to_pylist()
+        if long and self.options.measure.name == GRAPH.name:
+            logging.getLogger("cbr").warning("no precedents for %s: %s", listed(long), TOO_LONG)
+
     def forecasts(self) -> Iterator[Forecast]:
         """At least one; each on as many cases as memory bears."""
-        return (self._forecast(*job) for job in self._jobs())
+        return (self._forecast(*job) for job in self.jobs())
 
     def judged(self) -> Judged:
         def rows(job: tuple[Measure, Cases]) -> pa.Table:
             return rows_of(self._forecast(*job), self.source.revisions, self._shown)
 
-        jobs = self._jobs()
-        if len(jobs) > 1:  # only this thread may read the store
+        jobs = self.jobs()
+        apart = len(jobs) > 1 and not self.options.rerank
+        if apart:  # only this thread may read the store
             for measure, cases in jobs:
-                self.source.prepare(measure.name)
+                self.source.prepare(measure.fitted)
                 if (trees := cycle.trees_for(cases, self.source, measure)) and trees.pressure:
                     standing = Standing.at(cases, self.now_us, self.deadline)
                     cycle.active_around(standing, self.source, trees.pressure.queues)
-        table = by_urgency(pa.concat_tables(in_order(rows, jobs)))
+        table = by_urgency(pa.concat_tables(in_order(rows, jobs) if apart else map(rows, jobs)))
         return Judged(table, self.cases.log, self.attributes, self.at_us)
 
-    def _jobs(self) -> list[tuple[Measure, Cases]]:
-        options, size = self.options, _CELLS // (self.options.k or 100)
-        groups = (
-            [(MEASURES[options.measure], self.cases)] if options.measure else by_default(self.cases)
-        )
+    def jobs(self) -> list[tuple[Measure, Cases]]:
+        groups, size = self.options.measure.groups(self.cases), _CELLS // (self.options.k or 100)
         return [
             (measure, group.slice(start, start + size))
             for measure, group in [group for group in groups if len(group[1])] or groups[:1]
@@ -150,7 +159,9 @@ class RunningCases(NamedTuple):
 
     def _forecast(self, measure: Measure, cases: Cases) -> Forecast:
         standing, options = Standing.at(cases, self.now_us, self.deadline), self.options
-        return cycle.forecast(standing, self.source, measure, options.k, options.backend)
+        return cycle.forecast(
+            standing, self.source, measure, options.k, options.backend, options.rerank
+        )
 
     def lately(self) -> Standing:
         """The cases that finished lately."""
@@ -159,7 +170,8 @@ class RunningCases(NamedTuple):
     def explanation(self) -> Explanation:
         """For one case."""
         forecast, source = next(self.forecasts()), self.source
-        fit, past = source.fit(forecast.measure.name), source.find(forecast.precedents.finished.ids)
+        fit = forecast.measure.weighing(source.fit(forecast.measure.fitted))
+        past = source.find(forecast.precedents.finished.ids)
         row = public(rows_of(forecast, source.revisions, self._shown))
         verdicts = Verdicts(row, self.at, source.backend_used)
         return explain(forecast, verdicts, fit, past, source.revisions)
@@ -171,6 +183,8 @@ class RunningCases(NamedTuple):
 
 
 def verdicts_on(running: Sequence[RunningCases], selection: Selection) -> Verdicts:
+    for one in running[:1]:
+        one.name_too_long()
     table = selection.table([one.judged() for one in running])
     return Verdicts(table, running[0].at, running[0].source.backend_used)
 

@@ -24,7 +24,7 @@ _COMMAND_KEYS = (
     "html k keep look_back measure min_count min_share note notify out partitions plot poll port "
     "public_url queries read_token reference replace_cases retain rolling running seed serve sizes "
     "sort spark speed state steps target test tls_cert tls_key to token top webhook webhook_secret "
-    "where window within"
+    "weights where window within noise"
 )
 RULE_KEYS = frozenset(Rules().to_dict())
 KEYS = frozenset({*RULE_KEYS, *(one.name for one in fields(ReadOptions)), *_COMMAND_KEYS.split()})

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from cbr.data.columns import TIME, from_codes, strings, to_arrow, to_numpy
 from cbr.data.infer.zones import SECOND
-from cbr.data.log import CORE, EventLog
+from cbr.data.log import EventLog
 from cbr.measures.features.prefixes import CATEGORIES, DATES, Prefixes
 from cbr.measures.features.queues import FIGURES, Queues
 from cbr.measures.features.values import MISSING
@@ -20,11 +20,7 @@ from cbr.retain.store import SqliteStore
 
 
 def events_of(store: SqliteStore) -> pa.Table:
-    log = _whole(store)
-    table = log.to_table().select([*CORE, *log.attributes])
-    return table.cast(
-        pa.schema((name, TIME if name == "time" else pa.string()) for name in table.column_names)
-    )
+    return _whole(store).to_plain_table()
 
 
 def features_of(store: SqliteStore, sla: str | None) -> pa.Table:

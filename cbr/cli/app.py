@@ -25,6 +25,7 @@ COMMANDS = {
     "classify": ("classify", "Say which cases will be late, and why."),
     "outlook": ("outlook", "Count what is open, overdue and about to breach, by team."),
     "predict": ("classify", "Give the chances of a next step, or of any other outcome."),
+    "similar": ("classify", "List the past cases that are nearest to one."),
     "config": ("bases", "Show or change the rules."),
     "info": ("bases", "Show the counts, the rules and the features in use."),
     "discover": ("discover", "Find the flow, handovers, gateways and conformance."),

@@ -55,6 +55,11 @@ SparkFlag = Annotated[
     typer.Option(metavar="MASTER", help="Use Spark, like spark://host:7077 or 'local[*]'."),
 ]
 SlaFlag = Annotated[str | None, typer.Option(metavar="NAME", help="One of the SLAs, or all.")]
+MeasureFlag = Annotated[str | None, typer.Option(help="learned, igsl or graph.")]
+WeightsFlag = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Your own weights or costs for it, as TOML or JSON."),
+]
 WhereFlag = Annotated[
     list[str] | None, typer.Option(metavar="COLUMN=VALUE", help="Only such cases. Repeatable.")
 ]

@@ -12,11 +12,13 @@ import pyarrow as pa
 import cbr
 from cbr.data.columns import strings
 from cbr.data.infer.zones import zone_named
+from cbr.measures.graph.alignment import Alignment
 from cbr.model.rules import STATES, Rules
 from cbr.model.targets import REACHES
 
 from .output import Cell, print_table, say
 
+ALIGNED = 3  # precedents whose alignments are printed
 _STYLES = {"at_risk": "bold yellow", "overdue": "red", "on_track": "green", "dormant": "dim"}
 
 
@@ -69,9 +71,47 @@ def print_explanation(found: cbr.Explanation, rules: Rules) -> None:
     rows += [[name, "", "", *values] for name, values in outcomes.items() if nearest]
     say()
     print_table(["feature", "weight", verdict.case, *(p.case for p in nearest)], rows, ["weight"])
+    for alignment in found.alignments[:ALIGNED]:
+        _print_alignment(verdict.case, alignment, rules)
     for one in found.precedents:
         if one.note:
             say(f"Note on {one.case}: {one.note}")
+
+
+def _print_alignment(case: str, alignment: Alignment, rules: Rules) -> None:
+    def wait(wait_s: float | None) -> str:
+        return "" if wait_s is None else rules.clock.show(wait_s * 1e6)
+
+    rows = [
+        [
+            move.kind,
+            *(move.step or "-", wait(move.wait_s)),
+            *(move.precedent_step or "-", wait(move.precedent_wait_s)),
+            f"{move.cost:.2f}" if move.cost else "",
+        ]
+        for move in alignment.moves
+    ]
+    say()
+    say(f"Alignment with {alignment.case}, at a cost of {alignment.cost:.2f}")
+    print_table(["move", case, "after", alignment.case, "after", "cost"], rows, ["after", "cost"])
+
+
+def print_similar(found: pa.Table, rules: Rules) -> None:
+    if not found.num_rows:
+        return say("No past case is comparable.")
+    rows = [
+        [
+            one["precedent"],
+            f"{one['similarity']:.3f}",
+            f"{one['position'] + 1:,}",
+            rules.clock.show(one["duration_s"] * 1e6),
+        ]
+        for one in found.to_pylist()
+    ]
+    headers = ["precedent", "similarity", "at its event", "took"]
+    print_table(headers, rows, right=headers[1:])
+    say()
+    say(f"Nearest to {found['case'][0]} by the measure {found['measure'][0]}.")
 
 
 def print_outlook(rows: Sequence[cbr.Outlook], by: str | None, within: str) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from cbr.data.columns import Codes, Floats, Ints, places, strings, to_arrow
+from cbr.data.errors import InputError, Option
 from cbr.db.snapshot import Revision
 from cbr.kernels.backends import Backend
 from cbr.kernels.nearest import with_best_twin
@@ -19,6 +20,8 @@ from cbr.measures.encode import encode
 from cbr.measures.features.prefixes import Feature
 from cbr.measures.features.text import holding, loadings
 from cbr.measures.learned.learning import commonest_classes, learn_from
+from cbr.measures.learned.weighing import weighed
+from cbr.measures.measure import Fit, Measure
 from cbr.measures.registry import LEARNED
 from cbr.model.cases import Cases
 from cbr.model.targets import Target
@@ -40,13 +43,23 @@ class Answers(NamedTuple):
 class Question:
     """A fit and an index for one target, from the pool."""
 
-    def __init__(self, pool: Cases, target: str, revisions: Mapping[str, Revision]) -> None:
+    def __init__(
+        self,
+        pool: Cases,
+        target: str,
+        revisions: Mapping[str, Revision],
+        measure: Measure = LEARNED,
+    ) -> None:
+        if not measure.by_state:
+            raise InputError(
+                Option("target"), f" needs the measure learned or graph, not {measure.name}"
+            )
+        self.measure = measure
         self.target = Target.parse(target, pool.precedents())
         self._past = past = self.target.asking(recent(pool.precedents()))
         self.barred = barred_columns(pool) | self.target.giveaways(past)
         self._answers, self.classes = self.target.answers(past)
-        found = _with_class_words(past, screened(past, self.barred), self._answers)
-        self._fit = learn_from(past, found, self._answers)
+        self._fit = self._learned()
         self._part = build(self._fit, [Coded.of(self._fit, past)])
         barred = strings([case for case, said in revisions.items() if said.barred])
         self._masked = also_masked(np.zeros(len(past), np.bool_), self._part, barred)
@@ -55,13 +68,21 @@ class Question:
         self.prior: Floats = counts / counts.sum()
         self.backend_used = "cpu"
 
+    def _learned(self) -> Fit:
+        past, measure = self._past, self.measure
+        if not measure.with_trees:
+            return measure.weighing(measure.learn(past))
+        found = _with_class_words(past, screened(past, self.barred), self._answers)
+        fit = learn_from(past, found, self._answers)
+        return weighed(fit, past, measure.weights) if measure.weights else fit
+
     @property
     def ids(self) -> pa.StringArray:
         return self._past.log.ids
 
     def ask(self, cases: Cases, idle_us: Ints, k: int | None, backend: Backend) -> Answers:
         """The share of all past states counts as one more precedent."""
-        queries = encode(LEARNED, self._fit, cases, idle_us, k)
+        queries = encode(self.measure, self._fit, cases, idle_us, k)
         found, self.backend_used = with_best_twin(
             backend,
             len(self._part),

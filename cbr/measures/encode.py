@@ -1,4 +1,4 @@
-"""Encode: cases as queries, a byte for each feature."""
+"""Encode: cases as queries, a byte for each feature or a chain of steps."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from cbr.data.columns import Floats, Ints
 from cbr.model.cases import Cases
 from cbr.model.precedents import TOP_UP
 
+from .graph.fit import ChainQueries
 from .measure import BlockQueries, Fit, Measure, whole_seconds
 
 TOP_UP_SIMILARITY = 0.5
@@ -22,7 +23,7 @@ class EncodedQueries(NamedTuple):
 
     ids: pa.StringArray
     rows: Ints  # the event at which each case is asked about
-    blocks: list[BlockQueries]
+    blocks: list[BlockQueries | ChainQueries]
     min_wait_s: NDArray[np.uint32]
     k: int
     least: int
@@ -31,8 +32,9 @@ class EncodedQueries(NamedTuple):
     def similarity(self, distance: Ints) -> Floats:
         scale = np.ones(len(self.ids))
         for block in self.blocks:
-            scale[block.cases] = 255.0 * block.weights.sum(axis=1)
-        return np.where(distance >= TOP_UP, TOP_UP_SIMILARITY, 1 - distance / scale[:, None])
+            scale[block.cases] = block.scale
+        similarity = np.maximum(0, 1 - distance / scale[:, None])
+        return np.where(distance >= TOP_UP, TOP_UP_SIMILARITY, similarity)
 
 
 def encode(

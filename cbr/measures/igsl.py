@@ -15,6 +15,7 @@ from cbr.model.steps import lifecycle_varies, steps
 
 from .features.prefixes import known_steps, link_name
 from .measure import BlockQueries, Bytes, Comparison, States, dormant_after_us, pauses_ahead_us
+from .weights import Weights, as_bytes
 
 MAX_LINKS = 256
 
@@ -31,6 +32,7 @@ class Igsl:
     optional: list[bool]  # whether some cases lack the link
     scale_us: int
     dormant_us: int | None
+    weights: list[float] | None = None  # of the links in queries; no index depends on them
 
     def guides(self) -> list[Bytes | None]:
         return [np.ones(len(self.links), np.uint8)] if self.links else []
@@ -51,16 +53,18 @@ class Igsl:
 
     def ask(self, cases: Cases, rows: Ints) -> Iterator[BlockQueries]:
         spent_us, present = self._times(cases)
-        if len(asked := np.flatnonzero(present.any(axis=1))):
+        weights = self._weights(present)
+        if len(asked := np.flatnonzero(weights.any(axis=1))):
             codes = self._codes(spent_us[asked], present[asked])
-            yield BlockQueries(0, asked, codes, present[asked].astype(np.uint8))
+            yield BlockQueries(0, asked, codes, weights[asked])
 
     def compare(self, cases: Cases, rows: Ints) -> list[Comparison]:
         spent_us, present = self._times(cases)
+        weights = self._weights(present[:1])[0]
         return [
             Comparison(
                 link_name(self.steps, self.links[j]),
-                1 / int(present[0].sum()),
+                int(weights[j]) / max(1, int(weights.sum())),
                 [
                     cases.rules.clock.show(time_us) if taken else None
                     for time_us, taken in zip(spent_us[:, j], present[:, j], strict=True)
@@ -68,6 +72,13 @@ class Igsl:
             )
             for j in np.flatnonzero(present[0])
         ]
+
+    def weighed(self, weights: Weights) -> Igsl:
+        names = [link_name(self.steps, key) for key in self.links]
+        return replace(self, weights=weights.of(names, "link", np.ones(len(names))).tolist())
+
+    def _weights(self, present: Flags) -> Bytes:
+        return as_bytes(present * self.weights) if self.weights else present.astype(np.uint8)
 
     def to_data(self) -> dict[str, Any]:
         return asdict(self)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol
@@ -9,9 +10,11 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from cbr.data.columns import Codes, Ints
+from cbr.data.columns import Codes, Floats, Ints
 from cbr.data.infer.zones import SECOND
 from cbr.model.cases import Cases
+
+from .weights import Weights
 
 Bytes = NDArray[np.uint8]
 
@@ -35,6 +38,11 @@ class BlockQueries(NamedTuple):
     codes: Bytes
     weights: Bytes
 
+    @property
+    def scale(self) -> Floats:
+        """The distance at which similarity is 0."""
+        return 255.0 * self.weights.sum(axis=1)
+
 
 class Comparison(NamedTuple):
     """One feature of several prefixes, in words."""
@@ -56,8 +64,9 @@ class Fit(Protocol):
     def code(self, cases: Cases) -> list[States]:
         """Finished cases as rows, block by block."""
 
-    def ask(self, cases: Cases, rows: Ints) -> Iterator[BlockQueries]:
-        """Each case, at the event in `rows`, as a query. A case with nothing to go by is absent."""
+    def ask(self, cases: Cases, rows: Ints) -> Iterator[Any]:
+        """Each case, at the event in `rows`, as a query: `BlockQueries`, or `ChainQueries`.
+        A case with nothing to go by is absent."""
 
     def compare(self, cases: Cases, rows: Ints) -> list[Comparison]:
         """The features that matter to the first case, beside those of the others."""
@@ -77,6 +86,22 @@ class Measure:
     by_state: bool
     k: int
     least: int = 0  # with fewer precedents than this, the last block tops them up
+    with_trees: bool = False  # whether its features are learned, and boosted trees vote beside it
+    for_finished: Measure | None = None  # what takes its place for finished cases
+    weights: Weights | None = None
+
+    @property
+    def fitted(self) -> str:
+        """The name of its fit. Weights that choose the features need a fit and an index of their
+        own; any others only change the queries."""
+        own = self.weights and self.with_trees
+        return (
+            f"{self.name} {json.dumps(self.weights.given)}" if self.weights and own else self.name
+        )
+
+    def weighing(self, fit: Any) -> Fit:
+        """The fit of that name, as it asks under the weights."""
+        return fit.weighed(self.weights) if self.weights and not self.with_trees else fit
 
 
 def dormant_after_us(sample: Cases) -> int | None:

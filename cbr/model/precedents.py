@@ -14,8 +14,8 @@ from cbr.data.columns import Floats, Ints, to_arrow
 from .cases import Cases
 from .deadlines import Deadline
 
-TOP_UP = 1 << 16  # the distance of a precedent from another partition: beyond any real one
-ABSENT = 1 << 17
+TOP_UP = 1 << 29  # the distance of a precedent from another partition: beyond any real one
+ABSENT = 1 << 30
 
 
 class Finished(NamedTuple):

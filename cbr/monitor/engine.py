@@ -67,7 +67,7 @@ class Engine:
     def __init__(self, shared: SharedWriter, options: MonitorOptions, reader: Reader) -> None:
         self._shared, self._options, self._reader = shared, options, reader
         self._recorders: dict[str, AlertRecorder] = {}
-        self.refits = Refits(shared)
+        self.refits = Refits(shared, options.measure.measure().fitted)
         self._bottlenecks = BottleneckWatch(shared, options.routes)
         self.cache = Cache(shared.path)
         self.board: Board
@@ -192,7 +192,8 @@ class Engine:
             self._rest_until_s = time.monotonic() + max(LEAST_REST_S, rest_s)
 
     def _pass(self, store: SqliteStore, source: SqlitePrecedents, old: Judged | None) -> _Pass:
-        running = RunningCases.open_in(store, source, source.at_us, self._options.backend)
+        how = self._options.backend, self._options.measure
+        running = RunningCases.open_in(store, source, source.at_us, *how)
         log = running.cases.log
         if old is None:
             named = ledger.unresolved(store.snapshot.connection, source.rules.name)

@@ -14,7 +14,10 @@ from cbr.retain.upkeep import FORGETTINGS
 from cbr.retrieve.index import Part
 from cbr.reuse.trees import TREES
 
-FITS = (LEARNED.name, TREES)
+
+def fits_for(measure: str) -> list[str]:
+    """The fits that a monitor pins: the usual ones, and that of its own measure."""
+    return list(dict.fromkeys([measure, LEARNED.name, TREES]))
 
 
 class _Held(NamedTuple):
@@ -31,9 +34,9 @@ class Interim(NamedTuple):
     slas: list[_Held]
 
     @staticmethod
-    def of(store: SqliteStore, sources: list[SqlitePrecedents]) -> Interim:
+    def of(store: SqliteStore, sources: list[SqlitePrecedents], measure: str) -> Interim:
         held = [
-            _Held(one.rules, {name: one.fit(name) for name in FITS}, one.stored_parts(LEARNED.name))
+            _Held(one.rules, {n: one.fit(n) for n in fits_for(measure)}, one.stored_parts(measure))
             for one in sources
         ]
         return Interim(store.rules, store.snapshot.setting(FORGETTINGS), held)

@@ -11,6 +11,7 @@ from cbr.data.errors import InputError, Option
 from cbr.data.infer.zones import DAY
 from cbr.data.options import ReadOptions
 from cbr.kernels.backends import Backend, require
+from cbr.measures.registry import Choice
 
 from .channels.routes import WEBHOOK, Route
 
@@ -40,6 +41,7 @@ class MonitorOptions:
     backup_every_us: int = DAY
     backup_keep: int = 7
     retain_us: int | None = None
+    measure: Choice = field(default_factory=Choice)  # with `--weights`
 
     @property
     def routes(self) -> tuple[Route, ...]:

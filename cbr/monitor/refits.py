@@ -16,6 +16,7 @@ from cbr.data.infer.zones import DAY
 from cbr.db.shared import SharedWriter
 from cbr.db.snapshot import Snapshot, reading
 from cbr.db.writer import Writer
+from cbr.fitting.fits import fit_name
 from cbr.measures.registry import LEARNED
 from cbr.model.clock import now_us
 from cbr.model.rules import Rules
@@ -24,7 +25,7 @@ from cbr.retain.store import SqlitePrecedents, SqliteStore
 from cbr.retrieve.cache import Cache
 from cbr.reuse.trees import TREES
 
-from .interim import FITS, Interim
+from .interim import Interim, fits_for
 
 GROWTH = 1.2
 RENEW_US = 7 * DAY  # of events, after which a fit is renewed
@@ -50,8 +51,8 @@ class _Fresh(NamedTuple):
 class Refits:
     """The fits in use are pinned in the base, so that `cbr classify` uses the same."""
 
-    def __init__(self, shared: SharedWriter) -> None:
-        self._shared = shared
+    def __init__(self, shared: SharedWriter, measure: str = LEARNED.name) -> None:
+        self._shared, self._measure, self._names = shared, measure, fits_for(measure)
         self._worker: threading.Thread | None = None
         self._fresh: _Fresh | None = None
         self._interim: Interim | None = None
@@ -73,7 +74,7 @@ class Refits:
         sources = [store.present(at_us, one.name) for one in store.rules.each()]
         self._interim = None  # its index takes memory
         self._watch(store, sources)
-        self._interim = Interim.of(store, sources)
+        self._interim = Interim.of(store, sources, self._measure)
         return store.rules, sources
 
     def _start(self, store: SqliteStore, refit: bool) -> None:
@@ -84,20 +85,20 @@ class Refits:
 
     def _watch(self, store: SqliteStore, sources: list[SqlitePrecedents]) -> None:
         snapshot = store.snapshot
-        if not kept_key(snapshot, TREES):
-            fits = _fits(sources, SqlitePrecedents.fit)
+        if loose := [n for n in self._names if not kept_key(snapshot, fit_name(n, store.rules))]:
+            fits = _fits(sources, loose, SqlitePrecedents.fit)
             with self._shared.writing() as writer:
                 now = _sources(SqliteStore(writer, store.cache))
-                if [one.fit_key(name) for one in now for name in FITS] == [one.key for one in fits]:
+                if [one.fit_key(name) for one in now for name in loose] == [f.key for f in fits]:
                     _pin(writer, fits, store.finished_cases())
             for source in sources:
-                source.prepare(LEARNED.name)
+                source.prepare(self._measure)
             _give_back_memory()
         elif not self._worker:
             grown = store.finished_cases() > GROWTH * (snapshot.setting(FITTED) or 0)
             newest_us = store.newest_us() or 0
             grown |= newest_us - (snapshot.setting(_FITTED_AT) or 0) > RENEW_US
-            if grown or any(source.is_untidy(LEARNED.name) for source in sources):
+            if grown or any(source.is_untidy(self._measure) for source in sources):
                 self._start(store, grown)
 
     def install(self, cache: Cache) -> Cache:
@@ -123,10 +124,10 @@ class Refits:
                 fits = []
                 for source in _sources(store):
                     if grown:
-                        fits += (own := _fits([source], SqlitePrecedents.refit))
+                        fits += (own := _fits([source], self._names, SqlitePrecedents.refit))
                         source.settled(own[0].fit, own[0].key)
                     else:
-                        source.prepare(LEARNED.name)
+                        source.prepare(self._measure)
                 self._fresh = _Fresh(cache, _pins(snapshot), fits, store.finished_cases())
         except Exception:
             logging.getLogger("cbr").exception("a refit failed; the old fit stays")
@@ -146,15 +147,16 @@ def _sources(store: SqliteStore) -> list[SqlitePrecedents]:
 
 
 def _fits(
-    sources: list[SqlitePrecedents], make: Callable[[SqlitePrecedents, str], Any]
+    sources: list[SqlitePrecedents], names: list[str], make: Callable[[SqlitePrecedents, str], Any]
 ) -> list[_Pin]:
     return [
-        _Pin(one.own(name), make(one, name), one.fit_key(name)) for one in sources for name in FITS
+        _Pin(one.own(name), make(one, name), one.fit_key(name)) for one in sources for name in names
     ]
 
 
 def _pins(snapshot: Snapshot) -> list[Any]:
-    return [rules_of(snapshot), drops(snapshot), *(kept_key(snapshot, name) for name in FITS)]
+    usual = fits_for(LEARNED.name)
+    return [rules_of(snapshot), drops(snapshot), *(kept_key(snapshot, name) for name in usual)]
 
 
 def _pin(writer: Writer, fits: list[_Pin], cases: int) -> None:

@@ -208,7 +208,7 @@ class SqlitePrecedents(LocalPrecedents):
     def is_untidy(self, measure: str) -> bool:
         """Whether a thorough history would merge the parts in use."""
         key = index_key(kept_key(self.snapshot, self.own(measure)) or "", self.rules)
-        parts = self.cache.recall(f"{self.own(measure)}.index", key)
+        parts = self.cache.recall(f"{self.own(self.fit(measure).name)}.index", key)
         return bool(parts) and (len(parts) > MOST_PARTS or self._is_stale(parts[0]))
 
     def _is_stale(self, main: Part) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,8 +14,10 @@ from numpy.typing import NDArray
 from cbr.data import rawtext
 from cbr.data.columns import Codes, Ints, stable_hash, to_arrow, to_numpy
 from cbr.data.log import offsets_of, ranges
+from cbr.kernels.align import Sequences
 from cbr.kernels.nearest import TiledRows, pack
 from cbr.kernels.threads import in_threads
+from cbr.measures.graph.fit import Graph, Named
 from cbr.measures.measure import Bytes, Fit, States
 from cbr.model.cases import Cases
 from cbr.model.deadlines import Deadline
@@ -23,6 +25,7 @@ from cbr.model.precedents import Finished
 from cbr.model.rules import Rules
 
 from .cache import digest
+from .chains import LaidOut, sequences_in
 
 _HALF, _LOW = np.uint64(32), np.uint64(2**32 - 1)
 _ROWS = ("codes", "rank", "wait", "box_low", "box_high", "box_rank", "box_wait")
@@ -31,7 +34,7 @@ _ROWS = ("codes", "rank", "wait", "box_low", "box_high", "box_rank", "box_wait")
 class IndexBlock(NamedTuple):
     """Rows for the kernel, and what each rank stands for."""
 
-    rows: TiledRows
+    rows: TiledRows | Sequences
     case: Codes
     position: Codes
     remaining_us: Ints
@@ -45,12 +48,13 @@ class Coded(NamedTuple):
     finished: Finished
     states: dict[int, States]  # by block
     hashes: NDArray[np.uint64]
+    chains: Named | None  # under `graph`, whose rows are places in these
 
     @staticmethod
     def of(fit: Fit, cases: Cases) -> Coded:
-        return Coded(
-            Finished.of(cases), dict(enumerate(fit.code(cases))), stable_hash(cases.log.ids)
-        )
+        states = dict(enumerate(fit.code(cases)))
+        chains = fit.chains(cases) if isinstance(fit, Graph) else None
+        return Coded(Finished.of(cases), states, stable_hash(cases.log.ids), chains)
 
 
 class Part:
@@ -81,7 +85,11 @@ class Part:
 
     def block(self, number: int) -> IndexBlock:
         if number not in self._blocks:
-            rows = TiledRows(**{name: self.arrays[f"{number}.{name}"] for name in _ROWS})
+            rows = (
+                sequences_in(self.arrays, number)
+                if "steps" in self.arrays
+                else TiledRows(**{name: self.arrays[f"{number}.{name}"] for name in _ROWS})
+            )
             case, position, remaining_us, pause_us, repeats = (
                 self.arrays[f"{number}.{name}"] for name in IndexBlock._fields[1:]
             )
@@ -119,10 +127,13 @@ def build(fit: Fit, pieces: Sequence[Coded]) -> Part:
         own = [s._replace(case=s.case + start) for s, start in zip(own, starts, strict=False)]
         states = States(*in_threads(np.concatenate, zip(*own, strict=True)))
         del own
-        return {f"{number}.{k}": v for k, v in _packed(states, case_rank, guides[number]).items()}
+        rows = partial(laid.rows, states) if laid else partial(_tiled, states, guides[number])
+        return {f"{number}.{k}": v for k, v in _packed(states, case_rank, rows).items()}
 
     in_threads(lambda work: work(), [rank_cases, key_ids])
-    guides = fit.guides()
+    guides, chains = fit.guides(), [piece.chains for piece in pieces if piece.chains]
+    if laid := LaidOut.of(chains, case_rank) if chains else None:
+        arrays |= laid.arrays()
     for packed in in_threads(block, range(len(guides))):
         arrays |= packed
     return Part(arrays)
@@ -142,7 +153,11 @@ def newest_first(end_us: Ints, ids: pa.StringArray) -> Ints:
     return order
 
 
-def _packed(states: States, case_rank: Ints, guide: Bytes | None) -> dict[str, NDArray[Any]]:
+def _tiled(states: States, guide: Bytes | None, rank: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    return pack(states.codes, rank, states.wait_s, guide).arrays()
+
+
+def _packed(states: States, case_rank: Ints, rows: Callable[..., Any]) -> dict[str, NDArray[Any]]:
     count = len(states.case)
     order = np.sort(case_rank[states.case] << 32 | np.arange(count)) & 0xFFFFFFFF
     rank = np.empty(count, np.uint32)
@@ -151,7 +166,7 @@ def _packed(states: States, case_rank: Ints, guide: Bytes | None) -> dict[str, N
     columns = {
         name: getattr(states, name) for name in ("case", "position", "remaining_us", "pause_us")
     }
-    jobs = [lambda: pack(states.codes, rank, states.wait_s, guide).arrays()]
+    jobs = [partial(rows, rank)]
     jobs += [partial(_by_rank, name, column, order) for name, column in columns.items()]
     arrays = {
         name: array for some in in_threads(lambda job: job(), jobs) for name, array in some.items()

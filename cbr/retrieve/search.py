@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from cbr.data.columns import Flags, Ints
+from cbr.kernels.align import Chains, Costs, align
 from cbr.kernels.backends import Backend
 from cbr.kernels.distinct import first_of_each
-from cbr.kernels.nearest import Queries, nearest
+from cbr.kernels.nearest import Nearest, Queries, nearest
 from cbr.measures.encode import EncodedQueries
+from cbr.measures.graph.fit import ChainQueries
 from cbr.model.precedents import ABSENT, TOP_UP, Finished, Precedents
 
+from .chains import step_names_in
 from .index import IndexBlock, Part, newest_first
 
 _CELLS = 4_000_000  # rows fetched in one call of the kernel
@@ -27,9 +32,18 @@ def search(part: Part, masked: Flags, encoded: EncodedQueries, backend: Backend)
     if not len(part) or not encoded.blocks:
         return found.compact()
     own = part.places(encoded.ids)
-    for block, at, codes, weights in encoded.blocks:
-        queries = Queries(codes, weights, encoded.min_wait_s[at])
-        _search_block(part.block(block), queries, own[at, None], masked, backend, found, at)
+    for asked in encoded.blocks:
+        block, at, min_wait_s = (
+            part.block(asked.block),
+            asked.cases,
+            encoded.min_wait_s[asked.cases],
+        )
+        if isinstance(asked, ChainQueries):
+            chains = asked.named.among(step_names_in(part.arrays))
+            kernel = partial(_aligned, chains, min_wait_s, asked.costs, backend)
+        else:
+            kernel = partial(_measured, Queries(asked.codes, asked.weights, min_wait_s), backend)
+        _search_block(block, kernel, own[at, None], masked, found, at)
     if encoded.least and len(short := np.flatnonzero(found.case[:, encoded.least - 1] < 0)):
         _top_up(part.block(encoded.top_up_block), encoded, short, own, masked, backend, found)
     return found.compact()
@@ -55,12 +69,21 @@ def merge(lists: Sequence[Precedents], encoded: EncodedQueries) -> Precedents:
     return Precedents(finished, case, distance, *rest).compact()
 
 
+def _measured(queries: Queries, backend: Backend, rows: Any, some: Ints, k: int) -> Nearest:
+    return nearest(rows, Queries._make(x[some] for x in queries), k, backend)
+
+
+def _aligned(
+    chains: Chains, min_wait_s: Any, costs: Costs, backend: Backend, rows: Any, some: Ints, k: int
+) -> Nearest:
+    return align(rows, chains.take(some), min_wait_s[some], costs, k, backend)
+
+
 def _search_block(
     block: IndexBlock,
-    queries: Queries,
+    kernel: Callable[[Any, Ints, int], Nearest],
     skipped: Ints,
     masked: Flags,
-    backend: Backend,
     found: Precedents,
     at: Ints,
 ) -> None:
@@ -72,7 +95,7 @@ def _search_block(
     while len(todo):
         width, again = min(width, len(block.rows)), []
         for some in np.array_split(todo, -(-len(todo) * width // _CELLS)):
-            near = nearest(block.rows, Queries._make(x[some] for x in queries), width, backend)
+            near = kernel(block.rows, some, width)
             case = block.case[near.rank].astype(np.int64)
             unfit = (near.rank < 0) | masked[case]
             for column in skipped[some].T:
@@ -114,8 +137,8 @@ def _top_up(
         *np.zeros((5, len(short), least), np.int64),
     )
     skipped = np.column_stack([own[short], found.case[short, :least]])
-    queries = Queries(blank, blank, encoded.min_wait_s[short])
-    _search_block(block, queries, skipped, masked, backend, more, np.arange(len(short)))
+    kernel = partial(_measured, Queries(blank, blank, encoded.min_wait_s[short]), backend)
+    _search_block(block, kernel, skipped, masked, more, np.arange(len(short)))
     have = (found.case[short] >= 0).sum(axis=1)
     query, place = np.nonzero((more.case >= 0) & (np.arange(least) < least - have[:, None]))
     target = short[query], have[query] + place

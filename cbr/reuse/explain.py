@@ -12,6 +12,8 @@ import numpy as np
 from cbr.data.columns import Flags, Ints, places, strings
 from cbr.data.infer.zones import SECOND
 from cbr.db.snapshot import Revision
+from cbr.measures.graph.alignment import Alignment, alignments
+from cbr.measures.graph.fit import TOO_LONG, Graph, too_long
 from cbr.measures.learned.fit import Learned
 from cbr.measures.measure import Fit
 from cbr.model.cases import Cases
@@ -70,6 +72,7 @@ class Explanation:
     lost_time: Loss | None
     next_steps: tuple[NextStep, ...]
     reasons: tuple[str, ...]  # the above, in sentences
+    alignments: tuple[Alignment, ...] = ()  # under `graph`, with the nearest precedents
 
 
 def explain(
@@ -107,6 +110,9 @@ def explain(
         else []
     )
     differences += done_otherwise(past, past.first + ahead, late) if running else []
+    nearest = past.take(np.arange(min(count, SHOWN)))
+    together = Cases.concat([forecast.standing.cases, nearest], past.rules)
+    rows = together.first + np.append(forecast.queries.rows, position[:SHOWN])
     return Explanation(
         verdict,
         verdicts.at,
@@ -116,16 +122,15 @@ def explain(
         precedents,
         tuple(position.tolist()),
         vote,
-        _likeness(forecast, fit, past.take(np.arange(min(count, SHOWN))), position[:SHOWN]),
+        _likeness(fit, together, rows),
         loss,
         next_steps,
         tuple(_reasons(forecast, verdict, late, trees_p_late, differences)),
+        alignments(fit, together, rows) if isinstance(fit, Graph) else (),
     )
 
 
-def _likeness(forecast: Forecast, fit: Fit, nearest: Cases, position: Ints) -> tuple[Likeness, ...]:
-    together = Cases.concat([forecast.standing.cases, nearest], nearest.rules)
-    rows = together.first + np.append(forecast.queries.rows, position)
+def _likeness(fit: Fit, together: Cases, rows: Ints) -> tuple[Likeness, ...]:
     return tuple(
         Likeness(feature, weight, values[0], tuple(values[1:]))
         for feature, weight, values in fit.compare(together, rows)
@@ -157,6 +162,8 @@ def _reasons(
 ) -> list[str]:
     if verdict.state == "dormant":
         return ["It is overdue, and has been idle for longer than 99% of past cases ever were."]
+    if forecast.measure.name == Graph.name and too_long(forecast.standing.cases).any():
+        return [f"It has {TOO_LONG}, so there is no estimate."]
     if not len(late):
         return ["No past case is comparable, so there is no estimate."]
     slow = int(late.sum())

@@ -71,8 +71,11 @@ class SparkPrecedents:
         if measure in self._parts:
             return
         partitions, (rules, at_us, fit_us) = self._partitions, self.wanted
-        place = partitions.cache.fork(held=False), f"{fit_name(measure, rules)}.index"
-        key = index_key(digest(self._key, at_us, fit_us), rules)
+        place = (
+            partitions.cache.fork(held=False),
+            f"{fit_name(self.fit(measure).name, rules)}.index",
+        )
+        key = index_key(digest(self._key, at_us, fit_us, measure), rules)
         kept = partitions.cluster.context.parallelize(range(partitions.count), partitions.count)
         if partitions.cache.folder and all(kept.map(partial(_is_kept, *place, key)).collect()):
             self._parts[measure] = kept.map(partial(_kept, *place, key))

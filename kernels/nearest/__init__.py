@@ -53,7 +53,7 @@ def nearest(rows: TiledRows, queries: Queries, k: int, backend: Backend = "auto"
         in_threads(lambda s: _split(keys[s[0] : s[1]], start + s[0], *found), spans)
 
     if count and most:
-        with _explained(chosen):
+        with explained(chosen):
             twin(__name__, chosen).search(rows, queries, most, keep)
     else:
         keep(0, np.empty((count, 0), np.int64))
@@ -79,7 +79,7 @@ def with_best_twin(
 
 
 @contextmanager
-def _explained(chosen: Twin) -> Iterator[None]:
+def explained(chosen: Twin) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # the driver, its compiler and Numba each have errors of their own

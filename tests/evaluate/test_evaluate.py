@@ -37,6 +37,7 @@ def test_a_backtest_reports_each_method_and_warns_of_hindsight(run, tmp_path, mo
         assert list(found[kind]) == [
             "learned",
             "igsl",
+            "graph",
             "elapsed",
             "boosting",
             "precedents",

@@ -93,7 +93,7 @@ def waiting_tickets(count=60):
     return [(f"t{i}", step, i + hours) for i, one in enumerate(steps) for step, hours in one]
 
 
-@pytest.mark.parametrize("measure", ["learned", "igsl"])
+@pytest.mark.parametrize("measure", ["learned", "igsl", "graph"])
 def test_waiting_makes_no_case_late_and_is_part_of_its_finish(base, measure):
     base.load(table(*waiting_tickets(), ("q", "open", 100), ("q", "wait", 102)), end="close")
     base.config(pause="wait", deadline="5h")

@@ -59,7 +59,8 @@ def test_a_folder_that_spark_wrote_gives_the_same_verdicts(spark, single, histor
 @pytest.mark.parametrize("partitions", [1, 5])
 def test_verdicts_equal_those_of_one_machine(partitions, spark, history, single):
     with cbr.SparkHistory(history, spark=spark, partitions=partitions, end="close") as many:
-        for logs, asking in [([], {}), ([RUNNING], {"measure": "igsl", "k": 7})]:
+        own = {"measure": "graph"} if partitions > 1 else {"weights": {"kind": 5}}
+        for logs, asking in [([], {}), ([RUNNING], {"measure": "igsl", "k": 7}), ([], own)]:
             wanted = single.classify(*logs, **asking)
             assert list(many.classify(*logs, **asking)) == list(wanted)
             assert any(verdict.precedents for verdict in wanted)

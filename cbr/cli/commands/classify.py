@@ -1,4 +1,4 @@
-"""`cbr classify` and `cbr predict`."""
+"""`cbr classify`, `cbr predict` and `cbr similar`."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import cbr
+from cbr.api.similar import NEAREST
 from cbr.cli.config_flag import ConfigFlag, warn_of_other_rules
 from cbr.cli.csv_output import print_csv
 from cbr.cli.options import (
@@ -16,10 +17,12 @@ from cbr.cli.options import (
     BackendFlag,
     Backends,
     Base,
+    MeasureFlag,
     RowsFlag,
     RowsFormat,
     SlaFlag,
     SparkFlag,
+    WeightsFlag,
     WhereFlag,
     with_reading,
     with_rules,
@@ -31,11 +34,16 @@ from cbr.cli.verdicts import (
     flat_predictions,
     print_explanation,
     print_predictions,
+    print_similar,
     print_verdicts,
 )
 from cbr.model.rules import STATES
 
 TABLE_ROWS = 30
+AtFlag = Annotated[
+    str | None,
+    typer.Option(help="The moment: a time, now or last-event. Default: the newest event."),
+]
 
 
 @with_rules
@@ -44,12 +52,10 @@ def classify(
     base: Base,
     logs: Annotated[list[str] | None, typer.Argument(metavar="[LOG]...", help=LOGS_HELP)] = None,
     *,
-    at: Annotated[
-        str | None,
-        typer.Option(help="The moment: a time, now or last-event. Default: the newest event."),
-    ] = None,
+    at: AtFlag = None,
     deadline: Annotated[str | None, typer.Option(help="Another deadline, for this once.")] = None,
-    measure: Annotated[str | None, typer.Option(help="learned or igsl.")] = None,
+    measure: MeasureFlag = None,
+    weights: WeightsFlag = None,
     k: Annotated[int | None, typer.Option("-k", help="How many precedents vote.")] = None,
     state: Annotated[list[str] | None, typer.Option(help=f"Only {', '.join(STATES)}.")] = None,
     top: Annotated[
@@ -86,7 +92,7 @@ def classify(
     if explain is not None and form == RowsFormat.csv:
         raise cbr.InputError("--explain has no rows: use --format table or json")
     asking: dict[str, Any] = {"at": at, "measure": measure, "k": k, "backend": backend.value}
-    asking |= {"sla": sla, "show": show or None}
+    asking |= {"sla": sla, "show": show or None, "weights": weights}
     with ExitStack() as stack:
         cases: cbr.CaseBase | cbr.SparkHistory
         if spark:
@@ -139,10 +145,9 @@ def predict(
     logs: Annotated[list[str] | None, typer.Argument(metavar="[LOG]...", help=LOGS_HELP)] = None,
     *,
     target: Annotated[str, typer.Option(help="next, reaches:STEP, or a column's final value.")],
-    at: Annotated[
-        str | None,
-        typer.Option(help="The moment: a time, now or last-event. Default: the newest event."),
-    ] = None,
+    at: AtFlag = None,
+    measure: Annotated[str | None, typer.Option(help="learned or graph.")] = None,
+    weights: WeightsFlag = None,
     k: Annotated[int | None, typer.Option("-k", help="How many precedents vote.")] = None,
     backend: BackendFlag = Backends.auto,
     form: RowsFlag = RowsFormat.table,
@@ -152,10 +157,44 @@ def predict(
     """Ask another question about the running cases of LOG, or else of BASE. Stores nothing."""
     cases = cbr.CaseBase(base)
     warn_of_other_rules(cases._rules(), config)
-    found = cases.predict(*logs or (), target=target, at=at, k=k, backend=backend.value, **reading)
+    found = cases.predict(
+        *logs or (), target=target, at=at, measure=measure, weights=weights, k=k,
+        backend=backend.value, **reading,
+    )  # fmt: skip
     if form == RowsFormat.json:
         print_json(found)
     elif form == RowsFormat.csv:
         print_csv(flat_predictions(found))
     else:
         print_predictions(found, TABLE_ROWS)
+
+
+@with_reading
+def similar(
+    base: Base,
+    case_id: Annotated[str, typer.Argument(metavar="CASE", help="A case of LOG, or else of BASE.")],
+    logs: Annotated[list[str] | None, typer.Argument(metavar="[LOG]...", help=LOGS_HELP)] = None,
+    *,
+    k: Annotated[int, typer.Option("-k", help="How many to list.")] = NEAREST,
+    measure: MeasureFlag = None,
+    weights: WeightsFlag = None,
+    at: AtFlag = None,
+    sla: Annotated[str | None, typer.Option(metavar="NAME", help="One of the SLAs.")] = None,
+    backend: BackendFlag = Backends.auto,
+    form: RowsFlag = RowsFormat.table,
+    config: ConfigFlag = None,
+    reading: dict[str, Any],
+) -> None:
+    """List the finished cases that are nearest to CASE, with their similarities."""
+    cases = cbr.CaseBase(base)
+    warn_of_other_rules(cases._rules(), config)
+    found = cases.similar(
+        case_id, *logs or (), at=at, measure=measure, weights=weights, k=k, sla=sla,
+        backend=backend.value, **reading,
+    )  # fmt: skip
+    if form == RowsFormat.json:
+        print_json(found.to_pylist())
+    elif form == RowsFormat.csv:
+        print_csv(found)
+    else:
+        print_similar(found, cases._rules().under(sla))

@@ -19,6 +19,7 @@ from cbr.cli.options import (
     ReportFlag,
     ReportFormat,
     SparkFlag,
+    WeightsFlag,
     check_out,
     with_reading,
     with_rules,
@@ -45,6 +46,10 @@ def backtest(
         str | None, typer.Option(help="Score next, reaches:STEP or a column, and not lateness.")
     ] = None,
     rolling: Annotated[int, typer.Option(metavar="N", help="Refit at so many cutoffs.")] = 1,
+    measure: Annotated[
+        str | None, typer.Option(help="For --weights, --target and the outlook. All are scored.")
+    ] = None,
+    weights: WeightsFlag = None,
     html: Annotated[Path | None, typer.Option(help="Write a report with plots.")] = None,
     backend: BackendFlag = Backends.auto,
     form: ReportFlag = ReportFormat.table,
@@ -63,6 +68,8 @@ def backtest(
         within=within,
         target=target,
         rolling=rolling,
+        measure=measure,
+        weights=weights,
         backend=backend.value,
         config=config,
         **reading,

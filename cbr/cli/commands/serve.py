@@ -18,7 +18,9 @@ from cbr.cli.options import (
     BackendFlag,
     Backends,
     Base,
+    MeasureFlag,
     Port,
+    WeightsFlag,
     with_reading,
     with_rules,
 )
@@ -26,6 +28,7 @@ from cbr.cli.output import say, stamp_notices
 from cbr.data.infer.zones import SECOND
 from cbr.data.options import ReadOptions
 from cbr.data.reading.read import read_log
+from cbr.measures.registry import Choice
 from cbr.model.clock import Clock
 from cbr.model.rules import Rules
 from cbr.monitor.channels.routes import Route, routes_of
@@ -112,6 +115,8 @@ def serve(
         str | None,
         typer.Option(metavar="AGE", help="Forget finished cases older than this, like 730d."),
     ] = None,
+    measure: MeasureFlag = None,
+    weights: WeightsFlag = None,
     backend: BackendFlag = Backends.auto,
     config: ConfigFlag = None,
     reading: dict[str, Any],
@@ -130,6 +135,7 @@ def serve(
         _duration_us("--look-back", look_back) / SECOND,
         read_token, tls_cert, tls_key, backup_to, _duration_us("--backup-every", backup_every),
         backup_keep, _duration_us("--retain", retain) if retain else None,
+        Choice.of(measure, weights),
     )  # fmt: skip
     with stamp_notices():
         cases._configure(changes, create=bool({"end", "quiet_after"} & rules.keys()))

@@ -12,7 +12,7 @@ from cbr.data.infer.zones import SECOND
 from cbr.data.log import EventLog
 from cbr.db.snapshot import only
 from cbr.kernels.backends import Backend
-from cbr.measures.registry import LEARNED
+from cbr.measures.measure import Measure
 from cbr.model.cases import Cases
 from cbr.model.conditions import latest_values
 from cbr.model.standing import Standing
@@ -45,6 +45,7 @@ def check_outlook(
     by: str | None,
     within_us: int,
     backend: Backend,
+    measure: Measure,
 ) -> OutlookCheck | None:
     """At even steps from the cutoff, while the log still shows what came next."""
     rules, found = past.known.rules, []
@@ -56,7 +57,7 @@ def check_outlook(
         cases = cases.take(~cases.finished)
         cases = cases.take(np.sort(np.argsort(stable_hash(cases.log.ids))[:MOST_CASES]))
         now = Standing.at(cases, at_us, past.deadline)
-        said = forecast(now, source, LEARNED, None, backend)
+        said = forecast(now, source, measure, None, backend)
         undecided = now.elapsed_us <= now.deadline_us
         p_late = np.nan_to_num(said.outcome.p_late) * undecided
         chance = chance_by(p_late, breach_times(said), at_us + within_us)

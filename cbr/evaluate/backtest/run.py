@@ -26,7 +26,8 @@ from cbr.fitting.boosting import LEAST_CASES
 from cbr.fitting.memory import MemoryPrecedents
 from cbr.kernels.backends import Backend, require
 from cbr.measures.columns.hindsight import foretelling
-from cbr.measures.registry import LEARNED
+from cbr.measures.registry import LEARNED, Choice
+from cbr.measures.weights import GivenWeights
 from cbr.model.cases import Cases
 from cbr.model.checks import check_names, check_slas
 from cbr.model.conditions import known_column
@@ -69,6 +70,8 @@ def backtest(
     target: str | None = None,
     rolling: int = 1,
     rivals: Mapping[str, Any] | None = None,
+    measure: str | None = None,
+    weights: GivenWeights = None,
     backend: Backend = "auto",
     **options: Unpack[BacktestKeywords],
 ) -> Backtest:
@@ -76,7 +79,8 @@ def backtest(
 
     `sla` names one of the SLAs in `config`. The outlook is checked `by` a column, `within` a time.
     `target` scores another question than lateness, as in `CaseBase.predict`. `rolling` refits at
-    so many cutoffs. `rivals` adds scikit-learn estimators by name. Other keywords are
+    so many cutoffs. `rivals` adds scikit-learn estimators by name. Every measure is scored, under
+    any `weights`; `measure` answers the target, and makes the outlook. Other keywords are
     those of `CaseBase.load`.
     """
     require(backend)
@@ -90,6 +94,7 @@ def backtest(
     if not 1 <= rolling <= MOST_CUTOFFS:
         raise InputError(Option("rolling"), f" must be from 1 to {MOST_CUTOFFS}")
     check_rivals(rivals := dict(rivals or {}), target)
+    choice = Choice.of(measure, weights)
     reading, changes = split_options(settled(options, LoadKeywords), Rules())
     if sla == ALL:
         raise InputError("a backtest is for one SLA: name it with ", Option("sla"))
@@ -110,9 +115,9 @@ def backtest(
         )
         size = -(-queries // rolling)
         folds.append(
-            ask_target(past, target, size, rivals, backend)
+            ask_target(past, target, size, rivals, backend, choice)
             if target
-            else ask(past, size, rivals, backend)
+            else ask(past, size, rivals, backend, choice)
         )
     first, scores = folds[0], pooled_scores(folds, alert_at)
     past = first.past._replace(
@@ -154,7 +159,9 @@ def backtest(
         backend=first.backend,
         warnings=warnings,
         sla=rules.name,
-        outlook=None if target else check_outlook(log, past, first.history, by, within_us, backend),
+        outlook=None
+        if target
+        else check_outlook(log, past, first.history, by, within_us, backend, choice.measure()),
         target=first.target,
         rolling=each,
     )

@@ -23,7 +23,7 @@ from cbr.data.log import EventLog
 from cbr.db.snapshot import reading
 from cbr.kernels.backends import Backend
 from cbr.measures.encode import EncodedQueries
-from cbr.measures.registry import IGSL
+from cbr.measures.registry import IGSL, Choice
 from cbr.model.cases import Cases
 from cbr.model.precedents import Precedents
 from cbr.retain.store import SqliteStore
@@ -61,7 +61,7 @@ def run(job: Job) -> dict[str, Any]:
 
 
 def _ask(store: CaseStore, job: Job) -> dict[str, Any]:
-    options = ClassifyOptions(measure=IGSL.name, backend=job.backend)
+    options = ClassifyOptions(measure=Choice(IGSL.name), backend=job.backend)
     batch = RunningCases.of(store, job.queries, options)
     batch = batch._replace(cases=Cases.at(job.queries, store.rules, batch.at_us))
     figures: dict[str, Any] = {"index_s": _timed(lambda: batch.source.prepare(IGSL.name))[0]}

@@ -1,5 +1,6 @@
 """The routes for events, cases and alerts."""
 
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, HTTPException, Query, Request
@@ -88,7 +89,8 @@ def classify(
     if not len(given):
         raise InputError("the log has no events")
     at = at or ("now" if monitor.options.clock == "wall" else None)
-    asking = ClassifyOptions(at, deadline, measure, k, monitor.options.backend, sla, show)
+    choice = replace(own := monitor.options.measure, name=measure or own.name)
+    asking = ClassifyOptions(at, deadline, choice, k, monitor.options.backend, sla, show)
     wanted = Selection.of(None, None, where, sort, due_within)
     found = monitor.read(lambda store: verdicts_on(RunningCases.each(store, given, asking), wanted))
     return Json(list(found))
@@ -118,7 +120,9 @@ def _predicted(
     monitor: Running, given: EventLog | None, target: str, at: str | None, k: int | None
 ) -> Json:
     at = at or ("now" if monitor.options.clock == "wall" else None)
-    asking = ClassifyOptions(at, k=k, backend=monitor.options.backend)
+    asking = ClassifyOptions(
+        at, None, monitor.options.measure.for_targets, k, monitor.options.backend
+    )
     return Json(
         monitor.read(lambda store: predictions(RunningCases.of(store, given, asking), target))
     )

@@ -20,7 +20,7 @@ from cbr.fitting.questions import Question
 from cbr.kernels.backends import Backend
 from cbr.measures.columns.hindsight import HINDSIGHT
 from cbr.measures.measure import Measure
-from cbr.measures.registry import LEARNED, MEASURES
+from cbr.measures.registry import LEARNED, MEASURES, Choice
 from cbr.model.standing import Standing
 from cbr.reuse.trees import NO_TREES, TREES
 
@@ -60,19 +60,21 @@ def check_rivals(given: Mapping[str, Any], target: str | None) -> None:
             raise InputError(Option("rivals"), f": {quoted(name)} is no scikit-learn {kind}")
 
 
-def ask(past: Split, size: int, given: Mapping[str, Any], backend: Backend) -> Asked:
+def ask(
+    past: Split, size: int, given: Mapping[str, Any], backend: Backend, choice: Choice
+) -> Asked:
     history = MemoryPrecedents([past.known], past.known.rules, world=past.world)
     barred, trials = _hindsight(history.fit(LEARNED.name).left_out), past.trials(size)
     alone, said = history.with_fit(TREES, NO_TREES), {}
     for kind, (train, test, watch) in trials.items():
         naive = rivals.elapsed(train)
         makers: dict[str, Callable[[], Method]] = {
-            name: partial(_ours, history, one, backend, naive) for name, one in MEASURES.items()
+            name: partial(_ours, history, choice.measure(name), backend, naive) for name in MEASURES
         }
         makers |= {
             "elapsed": partial(rivals.elapsed, train),
             "boosting": partial(rivals.boosting, train, barred),
-            "precedents": partial(_ours, alone, LEARNED, backend, naive),
+            "precedents": partial(_ours, alone, choice.measure(LEARNED.name), backend, naive),
             "boosting_plus": partial(rivals.boosting, train, barred, past.world),
         }
         makers |= {
@@ -85,16 +87,18 @@ def ask(past: Split, size: int, given: Mapping[str, Any], backend: Backend) -> A
 
 
 def ask_target(
-    past: Split, target: str, size: int, given: Mapping[str, Any], backend: Backend
+    past: Split, target: str, size: int, given: Mapping[str, Any], backend: Backend, choice: Choice
 ) -> Asked:
     history = MemoryPrecedents([past.known], past.known.rules)
-    question, said = Question(history.sample, target, {}), {}
+    names = dict.fromkeys([LEARNED.name, choice.measure().name])
+    ours = [Question(history.sample, target, {}, choice.measure(name)) for name in names]
+    question, said = ours[0], {}
     known, test = (question.target.asking(x) for x in (past.known.precedents(), past.test))
     if not known.duration_us.any() or not test.duration_us.any():
         raise InputError(f"the log is too short to backtest: too few cases answer {quoted(target)}")
     trials = past._replace(known=known, test=test).trials(size)
     for kind, (train, asked, _) in trials.items():
-        methods = said_of_target(question, past, train, asked, given, backend)
+        methods = said_of_target(ours, past, train, asked, given, backend)
         said[kind] = {name: method() for name, method in _in_turn(kind, methods)}
     barred = _hindsight(question.barred)
     return Asked(

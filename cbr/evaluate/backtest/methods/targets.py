@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ MOST_CLASSES = 20  # the commonest count in the AUC, and are told apart by the r
 
 
 def said_of_target(
-    question: Question,
+    ours: Sequence[Question],
     past: Split,
     train: Trial,
     test: Trial,
@@ -28,6 +28,7 @@ def said_of_target(
     backend: Backend,
 ) -> dict[str, Callable[[], Floats]]:
     """For each method, what gives its chances: [query, class]."""
+    question = ours[0]  # they differ only in their measures
     answers, classes = question.target.answers(train.cases)
     answers = places(strings(classes), strings(question.classes))[answers[train.moments.rows]]
     common = np.argsort(-np.bincount(answers[answers >= 0]), kind="stable")[:MOST_CLASSES]
@@ -52,8 +53,11 @@ def said_of_target(
             lambda _, x: clone(estimator).fit(x[usable], answers[usable]), past.world
         )
 
+    def asked(one: Question) -> Callable[[], Floats]:
+        return lambda: one.ask(test.seen, test.moments.idle_us, None, backend).chances
+
     return {
-        "learned": lambda: question.ask(test.seen, test.moments.idle_us, None, backend).chances,
+        **{one.measure.name: asked(one) for one in ours},
         "prior": lambda: np.tile(question.prior, (len(test), 1)),
         "boosting": lambda: rival(boosted, None),
         "boosting_plus": lambda: rival(boosted, past.world),

@@ -1,0 +1,1 @@
+"""The `graph` measure: cases as chains of steps, compared by their best alignment."""

@@ -1,0 +1,54 @@
+"""The exact k nearest rows by the cost of their best alignment with a query.
+
+Steps are inserted, dropped or replaced. Two equal steps that follow equal steps end the same link,
+and cost the gap between its two time codes: `ceil(gap * time / 256)`. Costs are integers and ties
+go to the smaller rank, so every backend returns the same bits.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cbr.kernels.backends import Backend, twin
+from cbr.kernels.nearest import Nearest, choose, explained
+from cbr.kernels.nearest.rows import NO_RANK, Words
+
+from .sequences import (
+    MAX_COST,
+    MAX_STEPS,
+    NO_KEY,
+    Chains,
+    Costs,
+    Queries,
+    Sequences,
+    group,
+    lay_out,
+)
+
+__all__ = ["Chains", "Costs", "Sequences", "align", "group", "lay_out"]
+
+
+def align(
+    rows: Sequences,
+    chains: Chains,
+    min_wait: Words,
+    costs: Costs,
+    k: int,
+    backend: Backend = "auto",
+) -> Nearest:
+    """For each chain, the k nearest of the rows that waited at least its `min_wait`."""
+    lengths = np.diff(chains.offsets)
+    if k < 1 or not all(0 <= cost <= MAX_COST for cost in costs):
+        raise ValueError(f"k must be at least 1, and each cost from 0 to {MAX_COST}")
+    if not lengths.all() or max(lengths.max(initial=0), len(rows.by_length) - 2) > MAX_STEPS:
+        raise ValueError(f"a query or a row has from 1 to {MAX_STEPS} steps")
+    chosen, most = choose(backend, len(rows), len(lengths), boxes=False), min(int(k), len(rows))
+    keys = np.full((len(lengths), k), NO_KEY, np.int64)
+    if most and len(lengths):
+        queries = Queries.of(chains, min_wait)
+        with explained(chosen):
+            keys[:, :most] = twin(__name__, chosen).search(rows, queries, costs, most)
+    absent = keys == NO_KEY
+    return Nearest(
+        np.where(absent, -1, keys >> 32).astype(np.int32), np.where(absent, -1, keys & NO_RANK)
+    )
