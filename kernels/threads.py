@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -33,6 +33,11 @@ def in_threads(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
     results = [work(item) for item in items[:1]]
     taken = {i: work(items[i + 1]) for i in reversed(range(len(others))) if others[i].cancel()}
     return results + [taken[i] if i in taken else one.result() for i, one in enumerate(others)]
+
+
+def together(*works: Callable[[], Any]) -> list[Any]:
+    """The result of each, from as many threads as are free."""
+    return in_threads(lambda work: work(), works)
 
 
 def submit(work: Callable[[], R]) -> Future[R]:

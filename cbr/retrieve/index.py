@@ -16,7 +16,7 @@ from cbr.data.columns import Codes, Ints, stable_hash, to_arrow, to_numpy
 from cbr.data.log import offsets_of, ranges
 from cbr.kernels.align import Sequences
 from cbr.kernels.nearest import TiledRows, pack
-from cbr.kernels.threads import in_threads
+from cbr.kernels.threads import in_threads, together
 from cbr.measures.graph.fit import Graph, Named
 from cbr.measures.measure import Bytes, Fit, States
 from cbr.model.cases import Cases
@@ -130,7 +130,7 @@ def build(fit: Fit, pieces: Sequence[Coded]) -> Part:
         rows = partial(laid.rows, states) if laid else partial(_tiled, states, guides[number])
         return {f"{number}.{k}": v for k, v in _packed(states, case_rank, rows).items()}
 
-    in_threads(lambda work: work(), [rank_cases, key_ids])
+    together(rank_cases, key_ids)
     guides, chains = fit.guides(), [piece.chains for piece in pieces if piece.chains]
     if laid := LaidOut.of(chains, case_rank) if chains else None:
         arrays |= laid.arrays()
@@ -168,9 +168,7 @@ def _packed(states: States, case_rank: Ints, rows: Callable[..., Any]) -> dict[s
     }
     jobs = [partial(rows, rank)]
     jobs += [partial(_by_rank, name, column, order) for name, column in columns.items()]
-    arrays = {
-        name: array for some in in_threads(lambda job: job(), jobs) for name, array in some.items()
-    }
+    arrays = {name: array for some in together(*jobs) for name, array in some.items()}
     return arrays | {"repeats": np.array([max(1, count / cases)])}
 
 

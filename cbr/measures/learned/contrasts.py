@@ -31,7 +31,7 @@ class Contrast(NamedTuple):
 def contrasts(
     feature: int, values: Floats, is_category: bool, case: Codes, left_us: Ints
 ) -> list[Contrast]:
-    """Among the states of one step."""
+    """Among the states of one step, in the order of their cases."""
     group, found, rank = values, [], mid_rank(left_us) - 0.5
     if not is_category and len(np.unique(values)) > FEW_VALUES:
         group = np.floor(mid_rank(values) * BANDS)
@@ -40,7 +40,7 @@ def contrasts(
             is_category and group[at[0]] < 0
         ):
             continue
-        cases, mean = len(np.unique(case[at])), float(rank[at].mean())
+        cases, mean = 1 + int(np.count_nonzero(np.diff(case[at]))), float(rank[at].mean())
         error = np.sqrt((1 - len(at) / len(values)) / 12 / cases)
         if abs(mean) > BEYOND_CHANCE * error:
             own, others = float(np.median(left_us[at])), float(np.median(np.delete(left_us, at)))

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from cbr.data.columns import Floats, Ints
+from cbr.kernels.ranks import Scale
 from cbr.measures.features.effects import Scored
 from cbr.measures.features.prefixes import Feature, Prefixes
 from cbr.measures.measure import (
@@ -39,12 +41,9 @@ class Column(NamedTuple):
         edges, below = np.unique(quantiles, return_index=True)
         return Column(feature, 0, edges.tolist(), [*below.tolist(), 255])
 
-    def code(self, values: Floats) -> Bytes:
-        edges, below = np.array([*self.edges, np.inf]), np.array(self.below)
-        codes = np.repeat(below, 2).astype(np.uint8)  # between two edges, then on an edge
-        codes[1:-1:2] = (below[:-1] + below[1:]) // 2
-        place = np.searchsorted(edges[:-1], values)
-        return codes[2 * place + (edges[place] == values)]
+    @property
+    def scale(self) -> Scale:
+        return Scale.of(self.edges, self.below)
 
 
 class Past(NamedTuple):
@@ -113,9 +112,10 @@ class Learned(Scored):
         columns = self.columns[[*self.partition, 0][prefixes.step[rows[0]]]]
         total = sum(column.weight for column in columns)
         weights: dict[Feature, float] = {}
+        titled: dict[str, Feature] = {}  # a column may count as a category, a text and its topics
         for column in columns:
             one = self.features[column.feature]
-            one = Feature("text", self.vocabulary.title(one)) if one.kind == "topic" else one
+            one = titled.setdefault(self.vocabulary.title(one), one)
             weights[one] = weights.get(one, 0) + column.weight / total
         # The footprint says much to a reader, even where it weighs nothing.
         for kind in ("step", "conformance", "unexpected", "loops", "handovers"):
@@ -155,9 +155,16 @@ class Learned(Scored):
     def _codes(self, prefixes: Prefixes, block: int, rows: Ints) -> Bytes:
         codes = np.empty((len(rows), len(self.columns[block])), np.uint8)
         if len(rows):
+            if block not in self._scales:
+                self._scales[block] = [column.scale for column in self.columns[block]]
             for j, column in enumerate(self.columns[block]):
-                codes[:, j] = column.code(self.values(prefixes, column.feature, rows))
+                values = self.values(prefixes, column.feature, rows)
+                codes[:, j] = self._scales[block][j].code(values)
         return codes
+
+    @cached_property
+    def _scales(self) -> dict[int, list[Scale]]:
+        return {}
 
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> Self:

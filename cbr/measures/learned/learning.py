@@ -33,7 +33,9 @@ def learn_weights(sample: Cases) -> Learned:
     return learn_from(sample.precedents(), screened(sample))
 
 
-def learn_from(sample: Cases, found: Candidates, answers: Codes | None = None) -> Learned:
+def learn_from(
+    sample: Cases, found: Candidates, answers: Codes | None = None, with_contrasts: bool = True
+) -> Learned:
     """For the time that remains, or else for the class that `answers` gives each event."""
     vocabulary, features, left_out = found
     prefixes, past = Prefixes(sample, vocabulary), Past.of(sample)
@@ -63,7 +65,7 @@ def learn_from(sample: Cases, found: Candidates, answers: Codes | None = None) -
         [
             one
             for j in (column.feature for column in own if column.edges)
-            if features[j].kind not in ("text", "topic")
+            if with_contrasts and features[j].kind not in ("text", "topic")
             for one in contrasts(
                 j,
                 prefixes[features[j]][past.rows[at]],
@@ -97,9 +99,8 @@ def _mature(sample: Cases) -> Flags:
 
 
 def _partition(step: Codes, case: Codes, steps: int) -> list[int]:
-    support = np.bincount(
-        np.unique(case.astype(np.int64) * steps + step) % max(1, steps), minlength=steps
-    )
+    pairs = np.sort(case.astype(np.int64) * steps + step)
+    support = np.bincount(pairs[np.diff(pairs, prepend=-2) > 0] % max(1, steps), minlength=steps)
     own = np.argsort(-support, kind="stable")[:MAX_PARTITIONS]
     own = own[support[own] >= PARTITION_CASES]
     partition = np.zeros(steps, np.int64)
@@ -116,7 +117,7 @@ def _columns(features: list[Floats], goals: Floats, least: Floats) -> list[Colum
     columns, coded = [], []
     for feature, values in enumerate(features if len(goals) else []):
         column = Column.ranking(feature, values)
-        if np.ptp(codes := column.code(values)):
+        if np.ptp(codes := column.scale.code(values)):
             columns.append(column)
             coded.append(codes)
     if not columns:
