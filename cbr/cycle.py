@@ -71,8 +71,12 @@ def retrieve(
     return queries, found, similarity
 
 
+def needs_trees(cases: Cases, measure: Measure) -> bool:
+    return measure.with_trees and not cases.finished.all()
+
+
 def trees_for(cases: Cases, source: PrecedentSource, measure: Measure) -> Survival | None:
-    return source.fit(TREES) if measure.with_trees and not cases.finished.all() else None
+    return source.fit(TREES) if needs_trees(cases, measure) else None
 
 
 def pressure_on(standing: Standing, source: PrecedentSource, trees: Survival | None) -> Pressed:

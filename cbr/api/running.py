@@ -36,6 +36,7 @@ from cbr.model.verdicts import Verdicts, by_urgency
 from cbr.retrieve.source import CaseStore, PrecedentSource
 from cbr.reuse.explain import Explanation, explain
 from cbr.reuse.forecast import Forecast
+from cbr.reuse.trees import TREES
 
 from .judged import Judged, public, rows_of, shown_columns
 from .request import ClassifyOptions
@@ -151,6 +152,8 @@ class RunningCases(NamedTuple):
 
     def jobs(self) -> list[tuple[Measure, Cases]]:
         groups, size = self.options.measure.groups(self.cases), _CELLS // (self.options.k or 100)
+        if any(cycle.needs_trees(cases, measure) for measure, cases in groups):
+            self.source.foresee(TREES)
         return [
             (measure, group.slice(start, start + size))
             for measure, group in [group for group in groups if len(group[1])] or groups[:1]

@@ -139,6 +139,12 @@ def _group(sample: Cases, feature: Feature) -> str:
     return DATING if tells_the_date(sample, feature.of) else COLUMNS
 
 
+def import_learners() -> None:
+    """Before threads learn side by side. If two import one package, either may see it half made."""
+    import lightgbm  # noqa: F401
+    import sklearn.ensemble  # noqa: F401
+
+
 def boosted(values: Floats, outlasted: Flags, falling: int, rounds: int) -> Booster:
     """The chance falls with so many last columns, each of which grows with the horizon."""
     import lightgbm

@@ -17,6 +17,7 @@ SHIFTS = tuple(tenths / 10 for tenths in (-12, -9, *range(-6, 7), 9, 12))
 TIME_WEIGHT = 0.5  # of the time error beside the Brier score, each relative to that of the default
 CAUTION, PRIOR_CASES = 0.1, 300
 ENOUGH_ENDED = 0.4
+LEAST_ENDED = 0.25  # with fewer, queues are only filling up, as at the start of an export
 MISSED = 0.1  # on each side of the range
 
 
@@ -54,7 +55,9 @@ class Tested:
         ended, briers, errors = self._moments.ended, [], []
         for share in SHARES:
             own, longer = [one for one in blends if one.share == share], self._mixed(share)
-            briers += [np.mean((self.chances(one) - self._outlasted) ** 2) for one in own]
+            for slope in SLOPES:
+                said = self.chances(Blend(share, slope))
+                briers += [np.mean((_shifted(said, one) - self._outlasted) ** 2) for one in SHIFTS]
             middles = [recalibrated(0.5, 1 / one.slope, -one.shift / one.slope) for one in own]
             middle_us = self._at(longer, np.array(middles))
             errors += list(np.abs(middle_us - self._moments.left_us[:, None])[ended].sum(axis=0))
@@ -65,7 +68,9 @@ class Tested:
         away = ((np.array([one[:3] for one in blends]) - Blend()[:3]) ** 2).sum(axis=1)
         cost += CAUTION * away * (1 + PRIOR_CASES / max(1, self._cases * ended.mean()))
         blend = blends[int(cost.round(9).argmin())]
-        return blend._replace(**self._range(blend))
+        # Where nearly all cases outlast the test, precedents are the quick few, whatever it showed.
+        passed = max(0, 1 - float(ended.mean()) / LEAST_ENDED) * (1 - blend.share) / 2
+        return blend._replace(share=round(blend.share + passed, 2), **self._range(blend))
 
     def _range(self, blend: Blend) -> dict[str, float]:
         """The levels beyond which a tenth fell, among the ends that lie in the past."""
@@ -99,3 +104,8 @@ class Tested:
         rows = np.arange(count)[:, None]
         places: Ints = (2 * rows - longer).ravel().searchsorted(2 * rows - chances) - rows * width
         return np.take_along_axis(self._left_us, (places - 1).clip(0, width - 2), 1)
+
+
+def _shifted(chance: Floats, shift: float) -> Floats:
+    odds = np.exp(shift) * chance
+    return odds / (odds + 1 - chance)

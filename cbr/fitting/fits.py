@@ -6,11 +6,13 @@ import hashlib
 import json
 import logging
 from collections.abc import Callable
+from concurrent.futures import Future
 from functools import partial
 from typing import Any, NamedTuple
 
 from cbr.data.errors import Message, Option
 from cbr.data.text import quoted
+from cbr.kernels.threads import submit
 from cbr.measures.columns.hindsight import HINDSIGHT
 from cbr.measures.learned.weighing import Weighed, weighed
 from cbr.measures.measure import Measure
@@ -20,6 +22,7 @@ from cbr.model.cases import Cases
 from cbr.model.rules import Rules
 from cbr.reuse.trees import TREES, Survival
 
+from .boosting import import_learners
 from .sample import recent
 from .selftest import learn_survival
 
@@ -60,6 +63,11 @@ LEARNERS = _Learners(
     for name, one in MEASURES.items()
 )
 LEARNERS[TREES] = Learner(learn_survival, Survival.from_data, uses_open_cases=True)
+
+
+def learn_aside(name: str, pool: Cases) -> Future[Any]:
+    import_learners()
+    return submit(partial(LEARNERS[name].learn, pool))
 
 
 def fit_name(name: str, rules: Rules) -> str:

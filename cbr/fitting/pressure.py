@@ -12,7 +12,7 @@ from cbr.measures.features.effects import members
 from cbr.measures.features.queues import Queues
 from cbr.model.cases import Cases
 from cbr.model.steps import labels
-from cbr.reuse.pressure import SLOWED, Pressure, figures
+from cbr.reuse.pressure import BACKED_UP, SLOWED, Pressure, figures
 
 from .examples import Examples
 
@@ -21,6 +21,7 @@ LEAST_EXAMPLES = 30  # of a queue
 RIDGE = 2e-4  # for each example
 STEPS = 8
 PRIOR = 3.0  # a team that has slowed is taken to stay slow, unless the past shows otherwise
+BEHIND = 2.0
 
 
 def learn_pressure(
@@ -47,7 +48,15 @@ def learn_pressure(
         for _ in range(STEPS):  # of Newton's method; scikit-learn takes no offset
             chance = expit(scores + terms @ weights)
             slope = terms.T @ (examples.outlasted - chance) - ridge * (weights - prior)
-            bend = (terms.T * (chance * (1 - chance))) @ terms + ridge * np.eye(len(weights))
+            scaled = terms * np.sqrt(chance * (1 - chance))[:, None]
+            bend = scaled.T @ scaled + ridge * np.eye(len(weights))
             step = np.linalg.solve(bend, slope)
             weights += step / max(1, np.abs(step).max())  # a long step may overshoot
     return replace(draft, weights=weights[:-1].round(4).tolist())
+
+
+def slowed_only(pressure: Pressure) -> Pressure:
+    """With nothing learned but what is usual: only a team that has fallen behind counts. Its
+    queue shows that before its pace can, since the slow steps have yet to end."""
+    weights = [BEHIND * (j in (BACKED_UP, SLOWED)) for j in range(len(pressure.weights))]
+    return replace(pressure, weights=weights)

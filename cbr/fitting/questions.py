@@ -16,7 +16,7 @@ from cbr.kernels.backends import Backend
 from cbr.kernels.nearest import with_best_twin
 from cbr.measures.columns.candidates import Candidates
 from cbr.measures.columns.extras import barred_columns, screened
-from cbr.measures.encode import encode
+from cbr.measures.encode import EncodedQueries, encode
 from cbr.measures.features.prefixes import Feature
 from cbr.measures.features.text import holding, loadings
 from cbr.measures.learned.learning import commonest_classes, learn_from
@@ -24,6 +24,7 @@ from cbr.measures.learned.weighing import weighed
 from cbr.measures.measure import Fit, Measure
 from cbr.measures.registry import LEARNED
 from cbr.model.cases import Cases
+from cbr.model.precedents import TOP_UP, Precedents
 from cbr.model.targets import Target
 from cbr.retrieve.index import Coded, build
 from cbr.retrieve.search import search
@@ -73,7 +74,7 @@ class Question:
         if not measure.with_trees:
             return measure.weighing(measure.learn(past))
         found = _with_class_words(past, screened(past, self.barred), self._answers)
-        fit = learn_from(past, found, self._answers)
+        fit = learn_from(past, found, self._answers, with_contrasts=False)
         return weighed(fit, past, measure.weights) if measure.weights else fit
 
     @property
@@ -82,13 +83,10 @@ class Question:
 
     def ask(self, cases: Cases, idle_us: Ints, k: int | None, backend: Backend) -> Answers:
         """The share of all past states counts as one more precedent."""
-        queries = encode(self.measure, self._fit, cases, idle_us, k)
-        found, self.backend_used = with_best_twin(
-            backend,
-            len(self._part),
-            len(cases),
-            lambda twin: search(self._part, self._masked, queries, twin),
-        )
+        queries, found = self._nearest(cases, idle_us, k, backend)
+        # Where few waited as long at this step, the step says more than other steps' long waits.
+        if (few := (found.distance[:, max(0, queries.least - 1)] >= TOP_UP) & (idle_us > 0)).any():
+            queries, found = self._nearest(cases, idle_us * ~few, k, backend)
         case = np.append(places(found.finished.ids, self.ids), -1)[found.case]
         outcomes = self._answers[np.where(case < 0, 0, self._past.first[case] + found.position)]
         similarity, width = queries.similarity(found.distance), len(self.classes)
@@ -102,6 +100,18 @@ class Question:
             reached = self.target.reached(cases)  # no precedent has a say then
             chances[reached], case = (0, 1), np.where(reached[:, None], -1, case)
         return Answers(chances, case, similarity, outcomes.astype(np.int64))
+
+    def _nearest(
+        self, cases: Cases, idle_us: Ints, k: int | None, backend: Backend
+    ) -> tuple[EncodedQueries, Precedents]:
+        queries = encode(self.measure, self._fit, cases, idle_us, k)
+        found, self.backend_used = with_best_twin(
+            backend,
+            len(self._part),
+            len(cases),
+            lambda twin: search(self._part, self._masked, queries, twin),
+        )
+        return queries, found
 
 
 def _with_class_words(past: Cases, found: Candidates, answers: Codes) -> Candidates:

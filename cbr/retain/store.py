@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -21,9 +22,10 @@ from cbr.data.infer.zones import DAY
 from cbr.data.log import EventLog
 from cbr.data.parallel import in_order
 from cbr.db.snapshot import SegmentInfo, Snapshot, chunks, unpack
-from cbr.fitting.fits import LEARNERS, fit_name
+from cbr.fitting.fits import LEARNERS, fit_name, learn_aside
 from cbr.fitting.memory import MemoryPrecedents
 from cbr.fitting.sample import POOL_CASES, SAMPLE_CASES, likely_bound, sample_of
+from cbr.kernels.threads import threads
 from cbr.measures.measure import Fit
 from cbr.model.cases import Cases
 from cbr.model.clock import FOREVER, now_us
@@ -39,6 +41,7 @@ T = TypeVar("T")
 STALE_CASES = 50_000  # with more changed cases than this, and a tenth of all, build anew
 SMALL_CASES = 3000  # a smaller part is built again with the next cases
 MOST_PARTS = 4
+ASIDE_CASES = 1000  # a fit on fewer is not worth a thread
 _log = logging.getLogger("cbr")
 
 
@@ -101,6 +104,7 @@ class SqlitePrecedents(LocalPrecedents):
         self._finished, self._open = self._catalogue.finished, self._catalogue.open
         self._active: tuple[int, Cases] | None = None
         self._fits: dict[str, tuple[str, Any]] = {}
+        self._begun: dict[str, Future[Any]] = {}
         self._parts: dict[str, list[tuple[Part, Flags]]] = {}
 
     @cached_property
@@ -137,6 +141,14 @@ class SqlitePrecedents(LocalPrecedents):
             self._fits[name] = key, self.cache.hold(f"{own}.fit", key, fit or self.refit(name))
         return self._fits[name][1]
 
+    def foresee(self, name: str) -> None:
+        if name in self._fits or name in self._begun or threads() == 1:
+            return
+        file, key = f"{self.own(name)}.fit", self.fit_key(name)
+        known = self.cache.recall(file, key) or kept_key(self.snapshot, self.own(name))
+        if not known and not self.cache.read(file, key) and len(self.sample) >= ASIDE_CASES:
+            self._begun[name] = learn_aside(name, self.sample)
+
     def own(self, name: str) -> str:
         return fit_name(name, self.rules)
 
@@ -166,9 +178,9 @@ class SqlitePrecedents(LocalPrecedents):
     def refit(self, name: str) -> Any:
         if cached := self.cache.read(f"{self.own(name)}.fit", self.fit_key(name)):
             return LEARNERS[name].from_data(cached[0])
-        sample = self.sample
+        sample, begun = self.sample, self._begun.pop(name, None)
         _log.info("fitting %s on %s cases", name, f"{min(len(sample), SAMPLE_CASES):,}")
-        fit = LEARNERS[name].learn(sample)
+        fit = begun.result() if begun and not begun.cancel() else LEARNERS[name].learn(sample)
         self.cache.write(f"{self.own(name)}.fit", self.fit_key(name), fit.to_data(), {})
         return fit
 

@@ -24,7 +24,7 @@ from cbr.data.errors import InputError
 from cbr.db.file import draft
 from cbr.kernels.threads import in_threads
 
-VERSION = 6  # raise it whenever the same cases would give another fit or index
+VERSION = 7  # raise it whenever the same cases would give another fit or index
 _HEAD = struct.Struct("<8sQI")  # mark, size and checksum of the header
 _MARK = b"cbrcache"
 _ALIGN = 64

@@ -38,6 +38,9 @@ class PrecedentSource(Protocol):
     def fit(self, name: str) -> Any:
         """The `Fit` of a measure, or for `TREES` the `Survival`."""
 
+    def foresee(self, name: str) -> None:
+        """That fit will be asked for, so it may be learned meanwhile."""
+
     def prepare(self, measure: str) -> None:
         """Build the index now, and not on the first question."""
 
@@ -81,6 +84,9 @@ class LocalPrecedents:
     def parts(self, measure: str) -> list[tuple[Part, Flags]]:
         """Each part, and which of its cases are out of date."""
         raise NotImplementedError
+
+    def foresee(self, name: str) -> None:
+        return
 
     def prepare(self, measure: str) -> None:
         self.parts(measure)

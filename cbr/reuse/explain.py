@@ -22,7 +22,7 @@ from cbr.model.steps import lifecycle_varies, steps
 from cbr.model.verdicts import SHOWN, Precedent, Verdict, Verdicts
 
 from .forecast import Forecast
-from .reasons import Loss, done_otherwise, loss_of, setting_apart
+from .reasons import Loss, done_otherwise, loss_of, setting_apart, waited_at
 from .table import precedent_lists
 
 
@@ -104,11 +104,9 @@ def explain(
     next_steps = _next_steps(past, past.first + ahead, late) if running else ()
     differences = setting_apart(forecast, fit) if running and isinstance(fit, Learned) else []
     # With one step to go, that is where any time is lost.
-    differences += (
-        [_lost(forecast, loss, bool(late.all()))]
-        if loss and (past.last - past.first - ahead > 1).any()
-        else []
-    )
+    if loss and (past.last - past.first - ahead > 1).any():
+        at = waited_at(past, past.first + ahead, late, loss.step)
+        differences.append(f"{_lost(forecast, loss, bool(late.all()))} They stood at “{at}”.")
     differences += done_otherwise(past, past.first + ahead, late) if running else []
     nearest = past.take(np.arange(min(count, SHOWN)))
     together = Cases.concat([forecast.standing.cases, nearest], past.rules)

@@ -17,7 +17,7 @@ from cbr.model.cases import Cases
 
 FEW = 3  # waiting cases, more or less, mean little
 NOISE = 0.25  # a queue that is longer or slower by more than this gets a second term
-SLOWED = 4  # the place of that term for the first column's pace
+BACKED_UP, SLOWED = 3, 4  # the places of those terms for the first column
 
 
 @dataclass(frozen=True)

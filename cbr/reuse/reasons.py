@@ -88,6 +88,14 @@ def loss_of(past: Cases, rows: Ints, late: Flags) -> Loss | None:
     return Loss(names[worst], *counts, float(slow[worst]), float(quick[worst]))
 
 
+def waited_at(past: Cases, rows: Ints, late: Flags, before: str) -> str:
+    """The step at which the late precedents stood for most of their time before another."""
+    step, names = steps(past.log, lifecycle_varies(past.log))
+    later = ranges(rows[late] + 1, (past.last - rows)[late])
+    waits = later[step[later] == names.index(before)] - 1
+    return names[int(np.bincount(step[waits], past.wait_us[waits]).argmax())]
+
+
 def done_otherwise(past: Cases, rows: Ints, late: Flags) -> list[str]:
     """Next steps, those who took them, and later steps, in which on-time precedents differ."""
     from scipy.stats import hypergeom

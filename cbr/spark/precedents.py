@@ -65,6 +65,9 @@ class SparkPrecedents:
             self._fits[name] = LEARNERS[name].from_data(data)
         return self._fits[name]
 
+    def foresee(self, name: str) -> None:
+        return
+
     def prepare(self, measure: str) -> None:
         from pyspark import StorageLevel
 

@@ -163,3 +163,14 @@ def test_no_feature_sees_past_its_event(base, monkeypatch):
     cut = earlier.features().to_pandas().drop(columns="remaining_s")
     assert {"time to due", "summary topic 1", "activity queue: pace"} <= set(cut.columns)
     assert cut.equals(whole[whole.time <= at(120.5)].reset_index(drop=True))
+
+
+def test_a_case_idle_for_longer_than_any_at_its_step_still_goes_on_from_there(base):
+    events = [
+        (f"c{n}", step, n + hours)
+        for n in range(100)
+        for step, hours in (("open", 0), ("work", 50), ("close", 51))
+    ]
+    base.load(table(*events, ("idle", "open", 90), ("idle", "work", 140)), end="close")
+    (said,) = base.predict(target="next", at=at(170))
+    assert said.prediction == "close" and {one.outcome for one in said.precedents} == {"close"}

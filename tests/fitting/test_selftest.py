@@ -65,7 +65,7 @@ def test_the_reasons_say_what_the_on_time_ones_did_otherwise(base):
         "“escalate” came next in 45 of the 45 on-time precedents, and in 0 of the 45 late ones."
         in reasons
     )
-    assert any("lost most time before “close”" in one for one in reasons)
+    assert any("lost most time before “close”" in x and "at “retry”" in x for x in reasons)
 
 
 @pytest.mark.parametrize(
@@ -118,3 +118,17 @@ def test_odd_histories_give_a_verdict(shape, base):
     base.load(table(*events), end="close", deadline="200h")
     verdict = base.classify(table(("q", "open", 600, {"team": "A"})))[0]
     assert verdict.p_late < 0.2 and verdict.remaining_s < 100 * 3600
+
+
+def test_a_team_that_has_only_just_slowed_counts_on_a_small_desk(base):
+    rng, events = np.random.default_rng(0), []
+    for n, start in enumerate(np.sort(rng.uniform(0, 3600, 1500))):
+        team, taken = str(rng.choice(["A", "B", "C"])), start + rng.exponential(16)
+        end = taken + 140 * rng.lognormal(0, 0.4)
+        end += 1.5 * max(0, end - max(taken, 3100)) * (team == "B")
+        events += [(f"c{n}", "open", start, {"team": team}), (f"c{n}", "work", taken)]
+        events += [(f"c{n}", "close", end)]
+    base.load(table(*until(events, 3600)), end="close", deadline="220h")
+    found = base.classify(state=["at_risk", "on_track"], show="team").to_pandas()
+    said = found.groupby("team").p_late.mean()
+    assert said["B"] > 0.6 > 0.4 > max(said["A"], said["C"])
