@@ -8,7 +8,7 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -29,32 +29,23 @@ _OR_UPDATE = (
 )
 # A value holds the start, the segment, the end and the label, in cells of these widths.
 _WIDTHS = {"start_us": 20, "segment": 11, "end_us": 20}
+_CELL = "substr(CAST(value AS BLOB), {})"  # in text, SQLite would count the characters before it
 _FROM_JSON = (
-    "SELECT key, CAST(value AS INTEGER), CAST(substr(value, 21, 11) AS INTEGER), {} "
+    f"SELECT key, CAST(value AS INTEGER), CAST({_CELL.format('21, 11')} AS INTEGER), {{}} "
     "FROM json_each(?) WHERE 1"
 )
-_FINISHED = "CAST(substr(value, 32, 20) AS INTEGER), {}, 'finished'"
+_FINISHED = f"CAST({_CELL.format('32, 20')} AS INTEGER), {{}}, 'finished'"
 _OPEN = "NULL, {}, 'open'"
-_LABEL = "nullif(substr(value, 52), '')"
+_LABEL = f"nullif(CAST({_CELL.format(52)} AS TEXT), '')"
 
 
-class _Run(NamedTuple):
-    statements: list[tuple[str, Any]]
-    repeated: pa.Table
-
-
-def insert(connection: Connection, tables: Sequence[pa.Table], known_ids: bool) -> pa.Table:
-    """Store rows of id, start_us, end_us, label and segment. Unless there are `known_ids`, none may
-    be stored yet. Ids that occur more than once are left out; their rows are returned."""
-    tables = [rows for rows in tables if len(rows)]
-    if not tables:
-        return pa.table({"id": strings([]), "segment": pa.nulls(0, pa.int32())})
-    prepare, repeated = partial(_prepared, _OR_UPDATE * known_ids), []
-    for run in in_order(prepare, _ranges(tables), 3):
-        for statement, values in run.statements:
-            connection.exec_driver_sql(statement, values)
-        repeated.append(run.repeated)
-    return pa.concat_tables(repeated)
+def insert(connection: Connection, tables: Sequence[pa.Table], known_ids: bool) -> None:
+    """Store rows of id, start_us, end_us, label and segment. Each id occurs once, and unless there
+    are `known_ids`, none is stored yet."""
+    if tables := [rows for rows in tables if len(rows)]:
+        for run in in_order(partial(_prepared, _OR_UPDATE * known_ids), _ranges(tables), 3):
+            for statement, values in run:
+                connection.exec_driver_sql(statement, values)
 
 
 def by_id(rows: pa.Table) -> pa.Table:
@@ -87,16 +78,14 @@ def _ranges(tables: list[pa.Table]) -> Iterator[list[pa.Table]]:
     yield from filter(None, runs)
 
 
-def _prepared(conflict: str, tables: list[pa.Table]) -> _Run:
+def _prepared(conflict: str, tables: list[pa.Table]) -> list[tuple[str, Any]]:
+    """Statements and their values."""
     rows = by_id(pa.concat_tables(tables).combine_chunks())
-    ids = single(rows["id"])
-    same = to_numpy(pc.equal(ids[1:], ids[:-1]))
-    repeated = np.append(same, False) | np.append(False, same)
-    special = to_numpy(pc.match_substring_regex(ids, _SPECIAL)) & ~repeated
+    special = to_numpy(pc.match_substring_regex(single(rows["id"]), _SPECIAL))
     finished, statements = to_numpy(rows["end_us"].is_valid()), list[tuple[str, Any]]()
     label = _LABEL if rows["label"].null_count < len(rows) else "NULL"
     for kind, fields in ((finished, _FINISHED), (~finished, _OPEN)):
-        if len(some := rows.filter(to_arrow(kind & ~special & ~repeated))):
+        if len(some := rows.filter(to_arrow(kind & ~special))):
             select = _FROM_JSON.format(fields.format(label))
             statements.append((_INTO + select + conflict, (_as_json(some),)))
     if special.any():
@@ -108,7 +97,7 @@ def _prepared(conflict: str, tables: list[pa.Table]) -> _Run:
             for row in rows.filter(to_arrow(special)).to_pylist()
         ]
         statements.append((f"{_INTO}VALUES (?, ?, ?, ?, ?, ?){conflict}", values))
-    return _Run(statements, rows.select(["id", "segment"]).filter(to_arrow(repeated)))
+    return statements
 
 
 def _as_json(rows: pa.Table) -> str:

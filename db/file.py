@@ -8,7 +8,7 @@ import shutil
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
 from glob import escape
 from pathlib import Path
@@ -110,6 +110,11 @@ def create(path: Path) -> Iterator[Connection]:
                 yield connection
             connection.exec_driver_sql("PRAGMA journal_mode = WAL")
         publish(temporary, path)
+
+
+def unlocked(path: Path) -> AbstractContextManager[Connection]:
+    """A reader that heeds no writer, and so may read only what that leaves alone."""
+    return _connected(path, "immutable=1")
 
 
 def copy(path: Path, target: Path) -> None:

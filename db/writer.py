@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import secrets
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,10 +14,11 @@ import numpy as np
 import pyarrow as pa
 from sqlalchemy import Connection, delete, insert, update
 
-from cbr.data.columns import to_arrow
+from cbr.data.columns import among, single, to_arrow
 from cbr.data.log import EventLog
 
 from . import case_rows, ledger, schema, segments
+from .file import unlocked
 from .snapshot import SEGMENTS_STAMP, Catalogue, Snapshot, without
 
 WAITING_ROWS = 16_000_000
@@ -37,6 +39,7 @@ class Writer(Snapshot):
         super().__init__(connection)
         self._changed = False
         self._taken: dict[int, list[pa.StringArray]] = defaultdict(list)
+        self._held: dict[int, pa.Table] | None = None
 
     def remember(self, key: str, value: Any) -> None:
         """Store a setting; None removes it."""
@@ -53,7 +56,19 @@ class Writer(Snapshot):
     @property
     def folder(self) -> Path:
         """Where the base lies."""
-        return Path(self.connection.exec_driver_sql("PRAGMA database_list").all()[0][2]).parent
+        return self._path.parent
+
+    @property
+    def _path(self) -> Path:
+        return Path(self.connection.exec_driver_sql("PRAGMA database_list").all()[0][2])
+
+    @contextmanager
+    def so_far(self) -> Iterator[Snapshot]:
+        """Of a draft, for another thread. Meanwhile nothing but `store_rows` may change it."""
+        self.connection.commit()
+        self.connection.exec_driver_sql("BEGIN IMMEDIATE")
+        with unlocked(self._path) as connection:
+            yield Snapshot(connection)
 
     def expect_bulk(self) -> None:
         self.connection.exec_driver_sql("PRAGMA cache_size = -200000")
@@ -71,34 +86,49 @@ class Writer(Snapshot):
         waiting: list[pa.Table] = []
         count, known_ids = 0, self.has_cases()
         for pending in pending_segments:
-            waiting.append(self.add_segment(pending))
+            number = self.add_segment(pending)
+            if self._held is not None:
+                continue
+            waiting.append(_rows_in(number, pending.rows))
             if (count := count + len(pending.rows)) > WAITING_ROWS:
-                self._insert(waiting, known_ids)
+                case_rows.insert(self.connection, waiting, known_ids)
                 waiting, count = [], 0
-        self._insert(waiting, known_ids)
+        case_rows.insert(self.connection, waiting, known_ids)
 
-    def _insert(self, rows: list[pa.Table], known_ids: bool) -> None:
-        repeated = case_rows.insert(self.connection, rows, known_ids)
-        assert not len(repeated), "a case is in two segments"
+    def hold_rows(self) -> None:
+        """In an empty base: store segments alone, until `store_rows`. Meanwhile no case can be
+        found by its id, and a case may be in several segments."""
+        self._held = {}
 
-    def add_segment(self, pending: PendingSegment) -> pa.Table:
-        """Store a segment alone, and give the rows that `case_rows.insert` must then store."""
+    def held_ids(self, number: int) -> pa.StringArray:
+        assert self._held
+        return single(self._held[number]["id"])
+
+    def store_rows(self) -> None:
+        held, self._held = self._held or {}, None
+        tables = [_rows_in(number, rows) for number, rows in held.items()]
+        case_rows.insert(self.connection, tables, known_ids=False)
+
+    def add_segment(self, pending: PendingSegment) -> int:
+        """Store a segment without the rows of its cases, and give its number."""
         self._note_change()
-        number = self.connection.execute(
-            insert(schema.segments), pending.segment._asdict()
-        ).lastrowid
-        return pending.rows.append_column(
-            "segment", to_arrow(np.full(len(pending.rows), number, np.int32))
-        )
+        stored = self.connection.execute(insert(schema.segments), pending.segment._asdict())
+        if self._held is not None:
+            self._held[stored.lastrowid] = pending.rows
+        return stored.lastrowid
 
-    def replace_segment(self, number: int, segment: segments.Segment | None) -> None:
-        """By one with fewer cases, or by none."""
+    def replace_segment(
+        self, number: int, segment: segments.Segment | None, lost: pa.StringArray | None = None
+    ) -> None:
+        """By one with fewer cases, or by none. Rows that are held need the ids that it `lost`."""
         self._note_change()
-        this = schema.segments.c.id == number
+        this, rows = schema.segments.c.id == number, self._held.pop(number) if self._held else None
         if segment is None:
             self.connection.execute(delete(schema.segments).where(this))
-        else:
-            self.connection.execute(update(schema.segments).where(this).values(segment._asdict()))
+            return
+        self.connection.execute(update(schema.segments).where(this).values(segment._asdict()))
+        if rows is not None and self._held is not None:
+            self._held[number] = rows.filter(to_arrow(~among(single(rows["id"]), lost)))
 
     def catalogue(self) -> Catalogue:
         return self._read_catalogue()  # it changes within a transaction
@@ -145,3 +175,7 @@ class Writer(Snapshot):
         for ids in self._taken.pop(number, []):
             log = without(log, ids)
         return log
+
+
+def _rows_in(segment: int, rows: pa.Table) -> pa.Table:
+    return rows.append_column("segment", to_arrow(np.full(len(rows), segment, np.int32)))

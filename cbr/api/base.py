@@ -176,7 +176,7 @@ class CaseBase(Reasoner):
             return False
         try:
             with file.create(self.path) as connection:
-                load_shares(Writer(connection), shares, how, changes, progress)
+                load_shares(Writer(connection), shares, how, changes, progress, self._cache)
         except (IrregularError, FileExistsError):
             return False
         return True

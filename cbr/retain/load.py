@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import re
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ from cbr.data.reading.shares import Share
 from cbr.db import segments
 from cbr.db.snapshot import SegmentInfo, chunks
 from cbr.db.writer import Writer
+from cbr.kernels.threads import threads
+from cbr.measures.registry import IGSL
 from cbr.model.cases import Cases
 from cbr.model.checks import check_milestones, check_names, check_slas, check_values
 from cbr.model.clock import now_us
@@ -30,11 +33,13 @@ from cbr.model.deadlines import Deadline, check_deadlines, default_deadline_us
 from cbr.model.rules import Rules
 from cbr.model.slas import about
 from cbr.model.survey import Survey, lacks_ends, usual_rules
+from cbr.retrieve.cache import Cache
 
 from .buckets import Buckets
 from .segment_builder import SegmentBuilder, store_logs
 from .settings import drop_fits, keep_headers, rules_of
 from .shares import store_shares
+from .store import SqliteStore
 
 # Whether a case is finished, and its row in `cases`, follow from these rules.
 _JUDGING = ("end", "reopen", "start", "quiet_after", "label", "hours", "holidays", "timezone")
@@ -88,9 +93,11 @@ def load_shares(
     options: InformedOptions,
     changes: Mapping[str, Any],
     progress: Progress | None,
+    cache: Cache,
 ) -> None:
-    """Fill an empty base. Raises `IrregularError` where `load` must do it."""
+    """Fill a draft of a new base. Raises `IrregularError` where `load` must do it."""
     writer.expect_bulk()
+    writer.hold_rows()
     rules = _adopt(writer, changes, None).rules
     survey, tell = store_shares(writer, shares, options, rules, progress)
     builder = _builder(writer, rules, None)
@@ -100,6 +107,13 @@ def load_shares(
     tell()
     _conclude(writer, builder, survey, changes, Rules())
     _advise(builder, survey, changes)
+    if not rules.label or (options.jobs or threads()) == 1:
+        return writer.store_rows()
+    # The rows keep one core busy for long. Labels are for `igsl`, so the others build its index.
+    with writer.so_far() as snapshot, ThreadPoolExecutor(1) as aside:
+        indexed = aside.submit(SqliteStore(snapshot, cache).present().prepare, IGSL.name)
+        writer.store_rows()
+        indexed.result()
 
 
 def _advise(builder: SegmentBuilder, survey: Survey, changes: Mapping[str, Any]) -> None:

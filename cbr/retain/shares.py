@@ -17,9 +17,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from cbr.data import limits
-from cbr.data.columns import places, single, strings, to_numpy
+from cbr.data.columns import places, single, stable_hash, strings, to_arrow, to_numpy
 from cbr.data.errors import InputError
 from cbr.data.infer.mapping.memory import HeaderMemory, InformedOptions
 from cbr.data.log import EventLog
@@ -29,7 +31,7 @@ from cbr.data.parallel import in_order
 from cbr.data.reading.notices import Findings
 from cbr.data.reading.read import Progress
 from cbr.data.reading.shares import IrregularError, Share
-from cbr.db import case_rows, segments
+from cbr.db import segments
 from cbr.db.segments import Segment
 from cbr.db.snapshot import only, unpack, without
 from cbr.db.writer import PendingSegment, Writer
@@ -51,6 +53,7 @@ class _Carried(NamedTuple):
     survey: Survey
     findings: Findings
     memory: HeaderMemory
+    hashes: list[NDArray[np.uint64]]  # of the ids in each segment's rows
 
 
 class _Split(NamedTuple):
@@ -66,13 +69,14 @@ def store_shares(
     rules: Rules,
     progress: Progress | None,
 ) -> tuple[Survey, Callable[[], None]]:
-    """Gives the survey, without the ages that only the newest event tells, and the notices."""
+    """The writer must hold its rows. Gives the survey, without the ages that only the newest event
+    tells, and the notices."""
     builder, jobs = SegmentBuilder(rules, now_us()), options.jobs or threads()
     sizes = np.cumsum([share.stop - share.start for share in shares]).tolist()
     apart = jobs >= PROCESSES_FROM and sizes[-1] >= PROCESSES_FROM_BYTES
     carry = partial(_carry, builder, options)
     carried = _from_processes(carry, shares, jobs) if apart else in_order(carry, shares, jobs)
-    survey, rows, sources = Survey(), list[pa.Table](), dict[int, int]()
+    survey, hashes, sources = Survey(), dict[int, Any](), dict[int, int]()
     findings: dict[Path, Findings] = {}
     with closing(carried):  # type: ignore[type-var]
         for share, done, one in zip(shares, sizes, carried, strict=True):
@@ -86,19 +90,12 @@ def store_shares(
             survey.add(one.survey)
             if len(survey.events) > limits.ACTIVITIES:
                 raise IrregularError("too many activities")
-            for pending in one.segments:
-                rows.append(writer.add_segment(pending))
-                sources[rows[-1]["segment"][0].as_py()] = share.source
+            for pending, hashed in zip(one.segments, one.hashes, strict=True):
+                number = writer.add_segment(pending)
+                hashes[number], sources[number] = hashed, share.source
             if progress:
                 progress(done, sizes[-1])
-    _join(
-        writer,
-        case_rows.insert(writer.connection, rows, known_ids=False),
-        sources,
-        builder,
-        survey,
-        jobs,
-    )
+    _join(writer, _repeated(writer, hashes), sources, builder, survey, jobs)
     survey.ages_us.clear()
 
     def tell() -> None:
@@ -147,26 +144,37 @@ def _carry(builder: SegmentBuilder, options: InformedOptions, share: Share) -> _
     cuts = sorted({0, len(log), *at, *(place + 1 for place in at)})
     try:
         parts = (builder.pending_segments(log.slice(*span)) for span in pairwise(cuts))
-        return _Carried(
-            list(chain.from_iterable(parts)), builder.survey(log), findings, options.memory
-        )
+        pending = list(chain.from_iterable(parts))
+        hashes = [stable_hash(single(one.rows["id"])) for one in pending]
+        return _Carried(pending, builder.survey(log), findings, options.memory, hashes)
     except InputError as error:
         raise IrregularError(str(error)) from None
 
 
+def _repeated(writer: Writer, hashes: dict[int, NDArray[np.uint64]]) -> dict[int, pa.StringArray]:
+    """For each segment, any ids that another has too. To join a few more does no harm."""
+    every = np.concatenate(list(hashes.values()))
+    ordered = np.sort(every)
+    twice = to_arrow(ordered[1:][ordered[1:] == ordered[:-1]])
+    flags = to_numpy(pc.is_in(to_arrow(every), value_set=twice))
+    pieces = np.split(flags, np.cumsum([len(some) for some in hashes.values()])[:-1])
+    return {
+        number: writer.held_ids(number).filter(to_arrow(own))
+        for number, own in zip(hashes, pieces, strict=True)
+        if own.any()
+    }
+
+
 def _join(
     writer: Writer,
-    repeated: pa.Table,
+    repeated: dict[int, pa.StringArray],
     sources: dict[int, int],
     builder: SegmentBuilder,
     survey: Survey,
     jobs: int,
 ) -> None:
-    """Take the cases of the `repeated` rows out of their segments, and store them whole."""
-    repeated = repeated.sort_by("segment")
-    numbers, starts = np.unique(to_numpy(repeated["segment"]), return_index=True)
+    """Take the `repeated` cases out of their segments, and store them whole."""
     finished = {info.id: info.finished for info in writer.segment_infos()}
-    spans = pairwise([*starts.tolist(), len(repeated)])
 
     def split(some: list[tuple[Any, pa.StringArray]]) -> tuple[list[_Split], Survey]:
         done = []
@@ -178,14 +186,11 @@ def _join(
         return done, builder.survey(EventLog.concat([one.taken for one in done]))
 
     def taken_out() -> Iterator[Batch]:
-        blobs = (
-            (writer.blobs([n])[0], single(repeated["id"][a:b]))
-            for n, (a, b) in zip(numbers.tolist(), spans, strict=True)
-        )
+        blobs = ((writer.blobs([number])[0], ids) for number, ids in repeated.items())
         for done, surveyed in in_order(split, iter(lambda: list(islice(blobs, 32)), []), jobs):
             survey.withdraw(surveyed)
             for number, segment, taken in done:
-                writer.replace_segment(number, segment)
+                writer.replace_segment(number, segment, taken.ids)
                 yield Batch(sources[number], taken.to_table())
 
     with closing(Buckets(taken_out(), writer.folder, jobs, builder.at_us)) as buckets:

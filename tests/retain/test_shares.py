@@ -95,3 +95,19 @@ def test_processes_carry_shares_of_json_lines(base, tmp_path, monkeypatch):
     other = cbr.CaseBase(tmp_path / "other.db")
     other.load(log, end="close", jobs=2)
     assert exported(other) == exported(base)
+
+
+def test_a_labelled_base_has_its_index_when_the_load_returns(base, tmp_path, monkeypatch, caplog):
+    orders, rules = cbr.generate(tmp_path / "orders.csv", 400), {"end": "Deliver", "label": "delay"}
+    asked = cbr.generate(tmp_path / "asked.csv", 20, seed=1)
+    base.load(orders, **rules)
+    monkeypatch.setattr("cbr.data.reading.shares.LEAST_BYTES", 0)
+    monkeypatch.setattr("cbr.data.reading.shares.SHARE_BYTES", 50_000)
+    monkeypatch.setattr("cbr.db.segments.EVENTS", 200)
+    cbr.CaseBase(tmp_path / "other.db").load(orders, jobs=2, **rules)
+    caplog.set_level("INFO", "cbr")
+    caplog.clear()
+    other = cbr.CaseBase(tmp_path / "other.db")
+    verdicts = list(other.classify(asked))
+    assert not any("indexing" in said or "fitting" in said for said in caplog.messages)
+    assert verdicts == list(base.classify(asked)) and other.check() == []
