@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
+from functools import cache
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -29,13 +31,17 @@ def to_numpy(array: pa.Array | pa.ChunkedArray, null: Any = 0) -> NDArray[Any]:
     array = single(array)
     if pa.types.is_boolean(array.type):
         return to_numpy(array.cast(pa.uint8()), null).view(np.bool_)
-    kind = "f" if pa.types.is_floating(array.type) else "i"
-    kind = "u" if pa.types.is_unsigned_integer(array.type) else kind
-    dtype = np.dtype(f"{kind}{array.type.byte_width}")
+    dtype = _dtype(array.type)
     if not len(array):
         return np.empty(0, dtype)
     values = np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
     return np.where(to_numpy(array.is_valid()), values, null) if array.null_count else values
+
+
+@cache
+def _dtype(kind: pa.DataType) -> np.dtype[Any]:
+    letter = "f" if pa.types.is_floating(kind) else "i"
+    return np.dtype(f"{'u' if pa.types.is_unsigned_integer(kind) else letter}{kind.byte_width}")
 
 
 def to_arrow(values: NDArray[Any], valid: Flags | None = None) -> pa.Array:
@@ -54,7 +60,7 @@ def _bits(flags: Flags) -> pa.Buffer:
 def strings(values: Sequence[str]) -> pa.StringArray:
     """Python strings as an Arrow array."""
     encoded = [value.encode() for value in values]
-    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    offsets = np.fromiter(accumulate(map(len, encoded), initial=0), np.int32, len(encoded) + 1)
     return pa.StringArray.from_buffers(
         len(values), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -45,6 +45,7 @@ class EventLog:
     events: pa.Table
 
     @staticmethod
+    @cache
     def empty() -> EventLog:
         columns = {name: pa.nulls(0, TIME if name == "time" else TEXT) for name in CORE[1:]}
         return EventLog(strings([]), np.zeros(1, np.int64), pa.table(columns))
@@ -87,13 +88,14 @@ class EventLog:
 
     def column(self, name: str) -> pa.DictionaryArray:
         """A text column; all null if the log lacks it."""
-        if name not in self.events.column_names:
+        if self.events.schema.get_field_index(name) < 0:
             return pa.nulls(self.events.num_rows, TEXT)
         return single(self.events[name])
 
     def codes(self, name: str) -> Codes:
         """A text column as places in `names(name)`; -1 for a missing value."""
-        return codes_of(self.column(name))
+        column = self.column(name)
+        return codes_of(column) if len(column.dictionary) else np.full(len(column), -1, np.int32)
 
     def names(self, name: str) -> pa.StringArray:
         """The dictionary of a text column. It has no order, and may hold unused entries."""

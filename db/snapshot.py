@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from sqlalchemy import Connection, func, select, text
+from sqlalchemy import Connection, bindparam, func, select, text
 
 from cbr.data.columns import Ints, among, latest, newest_until
 from cbr.data.log import EventLog
@@ -26,6 +26,7 @@ from .file import DamagedError, connect, most_variables, transaction
 SEGMENTS_STAMP = "segments_stamp"
 _MOST_CATALOGUES = 8
 CHUNK_EVENTS = 500_000
+_SETTING = select(schema.settings.c.value).where(schema.settings.c.key == bindparam("key"))
 
 
 class SegmentInfo(NamedTuple):
@@ -84,8 +85,7 @@ class Snapshot:
         self._catalogue: Catalogue | None = None
 
     def setting(self, key: str) -> Any:
-        column = schema.settings.c
-        value = self.connection.scalar(select(column.value).where(column.key == key))
+        value = self.connection.scalar(_SETTING, {"key": key})
         return None if value is None else json.loads(value)
 
     def catalogue(self) -> Catalogue:
