@@ -59,6 +59,9 @@ class _Frozen(SqlitePrecedents):
     def fit(self, name: str) -> Any:
         return self._held.fits[name]
 
+    def foresee(self, name: str) -> None:
+        return
+
     def stored_parts(self, measure: str) -> list[Part]:
         return self._held.parts
 
