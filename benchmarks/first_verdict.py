@@ -53,6 +53,7 @@ def measure(options, folder):
     assert not any(writer.wait() for writer in writers)
     finished = cbr.generate(Path(folder, "one.csv"), 1, seed=1)
     running = cbr.generate(Path(folder, "running.csv"), 0, running=1, seed=1)
+    some = cbr.generate(Path(folder, "some.csv"), 5000, seed=2)
     peer_s = duckdb_s(orders / "*", folder) if importlib.util.find_spec("duckdb") else None
     base = cbr.CaseBase(base)
 
@@ -71,7 +72,7 @@ def measure(options, folder):
     print("one more, warm:", ", ".join(f"{name} {ms:.1f} ms" for name, ms in race(warm).items()))
     tables = []
     for backend in options.backends if options.batch else ():
-        base.classify(finished, backend=backend)
+        base.classify(some, backend=backend)  # compiles its kernels
         ms, verdicts = once(partial(base.classify, batch, backend=backend))
         tables.append(verdicts.to_arrow())
         print(

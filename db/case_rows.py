@@ -20,6 +20,7 @@ from cbr.data.parallel import in_order
 from cbr.data.rawtext import unpack
 
 RUN_ROWS = 100_000
+_AHEAD = 8  # runs that are prepared at once, so that SQLite never waits for one
 _SAMPLED = 256  # one id in so many helps to choose the edges of the runs
 _SPECIAL = r'["\\\x00-\x1f]'  # what JSON would have to escape
 _INTO = "INSERT OR FAIL INTO cases (id, start_us, segment, end_us, label, status) "
@@ -43,7 +44,7 @@ def insert(connection: Connection, tables: Sequence[pa.Table], known_ids: bool) 
     """Store rows of id, start_us, end_us, label and segment. Each id occurs once, and unless there
     are `known_ids`, none is stored yet."""
     if tables := [rows for rows in tables if len(rows)]:
-        for run in in_order(partial(_prepared, _OR_UPDATE * known_ids), _ranges(tables), 3):
+        for run in in_order(partial(_prepared, _OR_UPDATE * known_ids), _ranges(tables), _AHEAD):
             for statement, values in run:
                 connection.exec_driver_sql(statement, values)
 

@@ -8,7 +8,8 @@ import shutil
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from functools import cache
 from glob import escape
 from pathlib import Path
@@ -112,9 +113,14 @@ def create(path: Path) -> Iterator[Connection]:
         publish(temporary, path)
 
 
-def unlocked(path: Path) -> AbstractContextManager[Connection]:
-    """A reader that heeds no writer, and so may read only what that leaves alone."""
-    return _connected(path, "immutable=1")
+@contextmanager
+def unlocked(path: Path) -> Iterator[Connection]:
+    """A reader of a draft. It heeds no writer, and so may read only what that leaves alone.
+    Meanwhile the draft goes to the disk, which `publish` would otherwise wait for."""
+    with ThreadPoolExecutor(1) as aside, _connected(path, "immutable=1") as connection:
+        synced = aside.submit(_sync, path, os.O_RDWR)
+        yield connection
+        synced.result()
 
 
 def copy(path: Path, target: Path) -> None:

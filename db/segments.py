@@ -5,15 +5,18 @@ from __future__ import annotations
 import json
 import secrets
 import zlib
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from cbr.data.columns import to_arrow, to_numpy, trimmed
-from cbr.data.log import CORE, SNAPSHOT, EventLog
+from cbr.data.columns import single, to_arrow, to_numpy, trimmed
+from cbr.data.log import CORE, SNAPSHOT, EventLog, offsets_of
 
 EVENTS = 16_000
+_END_BYTES = 8  # of the mark that ends a stream
 
 
 class Segment(NamedTuple):
@@ -56,12 +59,23 @@ def encode(log: EventLog, finished: bool) -> Segment:
     )
 
 
-def decode(data: bytes) -> EventLog:
-    table = from_stream(data)
-    events = table["events"].chunk(0)
-    offsets = to_numpy(events.offsets).astype(np.int64)
-    columns = pa.Table.from_arrays(events.values.flatten(), [f.name for f in events.values.type])
-    return EventLog(table["case"].chunk(0), offsets, columns)
+def decode(*datas: bytes) -> EventLog:
+    """Segments with the same columns are read as one stream, in which each replaces the
+    dictionaries. So threads spend their time in Arrow, and not queueing for the interpreter."""
+    logs = []
+    for schema, alike in groupby(datas, _schema_message):
+        bodies = (memoryview(data)[len(schema) : -_END_BYTES] for data in alike)
+        table = from_stream(b"".join([schema, *bodies]))
+        events = pa.table({"": pc.list_flatten(table["events"])}).flatten().combine_chunks()
+        events = events.rename_columns([one.name for one in table["events"].type.value_type])
+        lengths = to_numpy(pc.list_value_length(table["events"]))
+        logs.append(EventLog(single(table["case"]), offsets_of(lengths), events))
+    return EventLog.concat(logs)
+
+
+def _schema_message(data: bytes) -> bytes:
+    """It comes first: a mark, its length, and itself."""
+    return data[: 8 + int.from_bytes(data[4:8], "little")]
 
 
 def to_stream(table: pa.Table) -> pa.Buffer:

@@ -188,7 +188,7 @@ class Snapshot:
     def current(self, segment_infos: Sequence[SegmentInfo]) -> Iterator[EventLog]:
         """The cases of these segments and of the inbox, whole, some segments at a time."""
         for chunk in chunks(segment_infos):
-            log = EventLog.concat([self.segment(info.id) for info in chunk])
+            log = unpack(*self.blobs([info.id for info in chunk]))
             yield without(log, self.pending.ids)
         yield self.pending
 
@@ -226,11 +226,11 @@ def reading(path: Path) -> Iterator[Snapshot]:
         yield Snapshot(connection)
 
 
-def unpack(blob: tuple[int, int, bytes]) -> EventLog:
-    number, checksum, data = blob
-    if zlib.crc32(data) != checksum:
-        raise DamagedError(f"segment {number} of the case base is damaged: restore a backup")
-    return segments.decode(data)
+def unpack(*blobs: tuple[int, int, bytes]) -> EventLog:
+    for number, checksum, data in blobs:
+        if zlib.crc32(data) != checksum:
+            raise DamagedError(f"segment {number} of the case base is damaged: restore a backup")
+    return segments.decode(*(data for _, _, data in blobs))
 
 
 def chunks(segment_infos: Iterable[SegmentInfo]) -> Iterator[list[SegmentInfo]]:

@@ -12,11 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cbr.data.columns import strings, to_arrow, to_python
+from cbr.kernels.threads import in_threads
 
 from .rules import STATES
 from .slas import DEFAULT
 
 SHOWN = 5
+_MANY = 50_000
 
 
 @dataclass(frozen=True)
@@ -111,4 +113,7 @@ def urgency(table: pa.Table) -> pa.Array:
 
 
 def by_urgency(table: pa.Table) -> pa.Table:
-    return table.take(urgency(table))
+    order = urgency(table)
+    if len(table) < _MANY:
+        return table.take(order)
+    return pa.table(in_threads(lambda one: one.take(order), table.columns), schema=table.schema)

@@ -19,7 +19,7 @@ import pyarrow as pa
 
 from cbr.data.columns import Flags, among, stable_hash, to_arrow
 from cbr.data.infer.zones import DAY
-from cbr.data.log import EventLog
+from cbr.data.log import EventLog, offsets_of
 from cbr.data.parallel import in_order
 from cbr.db.snapshot import SegmentInfo, Snapshot, chunks, unpack
 from cbr.fitting.fits import LEARNERS, fit_name, learn_aside
@@ -282,19 +282,16 @@ class SqlitePrecedents(LocalPrecedents):
         )
 
     def _build(self, fit: Fit, segment_infos: list[SegmentInfo]) -> Part:
-        def code(cases: Cases, chunk: list[EventLog]) -> tuple[Coded, Any]:
+        def code(cases: Cases, ids: pa.StringArray) -> tuple[Coded, Flags]:
             past = cases.precedents()
-            counts = [len(log) for log in chunk]
-            if len(past) < sum(counts):
-                segment = np.repeat(np.arange(len(chunk)), counts)
-                ids = pa.concat_arrays([log.ids for log in chunk])
-                counts = np.bincount(
-                    segment[among(ids, past.log.ids)], minlength=len(chunk)
-                ).tolist()
-            return Coded.of(fit, past), np.array(counts, np.int64)
+            kept = among(ids, past.log.ids) if len(past) < len(ids) else np.ones(len(ids), np.bool_)
+            return Coded.of(fit, past), kept
 
-        pieces = list(self._each(segment_infos, code)) or [code(Cases.concat([], self.rules), [])]
-        stamped = np.concatenate([counts for _, counts in pieces])
+        none = Cases.concat([], self.rules)
+        pieces = list(self._each(segment_infos, code)) or [code(none, none.log.ids)]
+        starts = offsets_of(np.array([info.cases for info in segment_infos], np.int64))[:-1]
+        kept = np.concatenate([flags for _, flags in pieces])
+        stamped = np.add.reduceat(kept, starts, dtype=np.int64)
         stamps = np.array([info.stamp for info in segment_infos], np.int64)
         arrays = build(fit, [coded for coded, _ in pieces]).arrays
         return Part({**arrays, "stamps": stamps, "stamped": stamped})
@@ -302,17 +299,17 @@ class SqlitePrecedents(LocalPrecedents):
     def _each(
         self,
         segment_infos: list[SegmentInfo],
-        work: Callable[[Cases, list[EventLog]], T],
+        work: Callable[[Cases, pa.StringArray], T],
         limit: int | None = None,
     ) -> Iterator[T]:
         """Work through finished segments on all cores, or through their cases whose hashes are
-        within a `limit`. Only this thread uses the connection."""
+        within a `limit`. `work` also gets the ids, with any that the rules leave out.
+        Only this thread uses the connection."""
 
         def unpacked(blobs: list[Any]) -> T:
-            logs = [unpack(blob) for blob in blobs]
-            log = EventLog.concat(logs)
+            log = unpack(*blobs)
             log = log.take(stable_hash(log.ids) <= limit) if limit else log
-            return work(Cases.at(log, self.rules, FOREVER), logs)
+            return work(Cases.at(log, self.rules, FOREVER), log.ids)
 
         jobs = (self.snapshot.blobs([info.id for info in chunk]) for chunk in chunks(segment_infos))
         return in_order(unpacked, jobs)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from cbr.data.columns import Codes, Ints, stable_hash, to_arrow, to_numpy
 from cbr.data.log import offsets_of, ranges
 from cbr.kernels.align import Sequences
 from cbr.kernels.nearest import TiledRows, pack
-from cbr.kernels.threads import in_threads, together
+from cbr.kernels.threads import in_threads, threads, together
 from cbr.measures.graph.fit import Graph, Named
 from cbr.measures.measure import Bytes, Fit, States
 from cbr.model.cases import Cases
@@ -28,6 +29,7 @@ from .cache import digest
 from .chains import LaidOut, sequences_in
 
 _HALF, _LOW = np.uint64(32), np.uint64(2**32 - 1)
+_SORTED_BY_A_THREAD = 200_000
 _ROWS = ("codes", "rank", "wait", "box_low", "box_high", "box_rank", "box_wait")
 
 
@@ -141,6 +143,19 @@ def build(fit: Fit, pieces: Sequence[Coded]) -> Part:
 
 def newest_first(end_us: Ints, ids: pa.StringArray) -> Ints:
     """The order that breaks ties between equally near cases: the later end, then the id."""
+    if (parts := min(threads(), len(ids) // _SORTED_BY_A_THREAD)) < 2:
+        return _newest_first(end_us, ids)
+    some = np.sort(end_us[:: len(ids) // 1000 + 1])
+    edges = [np.iinfo(np.int64).min, *some[np.arange(1, parts) * len(some) // parts], None]
+
+    def period(span: tuple[Any, Any]) -> Ints:
+        at = np.flatnonzero((end_us >= span[0]) & (span[1] is None or end_us < span[1]))
+        return at[_newest_first(end_us[at], ids.take(to_arrow(at)))]
+
+    return np.concatenate(in_threads(period, pairwise(edges))[::-1])
+
+
+def _newest_first(end_us: Ints, ids: pa.StringArray) -> Ints:
     order = np.argsort(-end_us)
     same = np.diff(end_us[order]) == 0
     if same.any():

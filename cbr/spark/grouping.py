@@ -90,7 +90,7 @@ def packed(log: EventLog) -> list[bytes]:
 
 
 def unpacked(blobs: Iterable[bytes]) -> EventLog:
-    return EventLog.concat([segments.decode(blob) for blob in blobs])
+    return segments.decode(*blobs)
 
 
 def _blocks(

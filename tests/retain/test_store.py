@@ -4,6 +4,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -21,6 +22,7 @@ from cbr.fitting.sample import sample_of
 from cbr.retain import buckets
 from cbr.retain.store import SqliteStore
 from cbr.retrieve.cache import Cache
+from cbr.retrieve.index import newest_first
 
 COUNTS = {
     "helpdesk": (4580, 21348, 14),
@@ -201,3 +203,13 @@ def test_a_fit_that_skips_most_cases_has_the_same_sample(base, monkeypatch, whol
         every = [source.find(strings([f"c{i}" for i in range(400)]))]
         assert source.sample.log.ids == sample_of(every, source.rules).log.ids
         assert len(source.sample) == 20
+
+
+def test_threads_order_cases_as_one_does(monkeypatch):
+    monkeypatch.setattr("cbr.retrieve.index._SORTED_BY_A_THREAD", 10)
+    monkeypatch.setattr("cbr.retrieve.index.threads", lambda: 7)
+    rng = np.random.default_rng(0)
+    for values in (1, 3, 500):
+        ends, ids = rng.integers(-values, values, 300), [f"c{n}" for n in rng.permutation(300)]
+        wanted = sorted(range(300), key=lambda n: (-ends[n], ids[n]))
+        assert newest_first(ends, strings(ids)).tolist() == wanted
