@@ -15,12 +15,13 @@ from cbr.measures.columns.screening import tells_the_date
 from cbr.measures.features.effects import Effects, members
 from cbr.measures.features.prefixes import DATES, TEXTS, Feature, Prefixes
 from cbr.measures.features.queues import Queues
+from cbr.measures.measure import window_us
 from cbr.model.cases import Cases
 from cbr.model.clock import FOREVER
 from cbr.reuse.pressure import Pressure
 from cbr.reuse.trees import Survival, offsets, with_moment
 
-from .examples import Examples, Lives, window_us
+from .examples import Examples, Lives
 from .pressure import learn_pressure
 
 if TYPE_CHECKING:

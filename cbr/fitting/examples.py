@@ -15,7 +15,6 @@ from cbr.data.columns import Flags, Floats, Ints
 from cbr.measures.features.effects import members, mid_rank
 from cbr.measures.measure import dormant_after_us
 from cbr.model.cases import Cases
-from cbr.model.clock import FOREVER
 from cbr.model.standing import moments_us
 
 ABANDONED = 2  # times the idle time of a dormant case
@@ -100,14 +99,3 @@ class Lives:
         allowed_us = durations_us[rng.integers(first, count)] - elapsed_us
         by_deadline = (rng.random(len(left_us)) < DEADLINE_SHARE) & (allowed_us > 0)
         return np.where(by_deadline, allowed_us, others_us)
-
-
-def window_us(past: Cases) -> int:
-    """When finished cases begin to end. An export of the cases that closed within some window
-    holds earlier moments only of those that lasted until then, which would teach that none end."""
-    if not len(past):
-        return -FOREVER
-    end_us = np.sort(past.log.time_us[past.last])
-    early_us, later_us = end_us[len(past) // 100], end_us[len(past) // 10]
-    opens_us = int(early_us - (later_us - early_us) // 9)
-    return opens_us if (past.log.time_us[past.first] < opens_us).mean() > 0.1 else -FOREVER

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from cbr.data.columns import Codes, Floats, Ints
 from cbr.data.infer.zones import SECOND
 from cbr.model.cases import Cases
+from cbr.model.clock import FOREVER
 
 from .weights import Weights
 
@@ -109,6 +110,17 @@ def dormant_after_us(sample: Cases) -> int | None:
     if not len(sample):
         return None
     return int(np.quantile(np.maximum.reduceat(sample.wait_us, sample.first), 0.99))
+
+
+def window_us(past: Cases) -> int:
+    """When finished cases begin to end. An export of the cases that closed within some window
+    holds earlier moments only of those that lasted until then, which would teach that none end."""
+    if not len(past):
+        return -FOREVER
+    end_us = np.sort(past.log.time_us[past.last])
+    early_us, later_us = end_us[len(past) // 100], end_us[len(past) // 10]
+    opens_us = int(early_us - (later_us - early_us) // 9)
+    return opens_us if (past.log.time_us[past.first] < opens_us).mean() > 0.1 else -FOREVER
 
 
 def pauses_ahead_us(cases: Cases, rows: Ints) -> Ints:

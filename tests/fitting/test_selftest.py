@@ -41,6 +41,9 @@ def test_an_export_of_what_closed_in_a_window_does_not_teach_that_none_end(base)
     base.load(table(*[e for e in events if e[0] in kept]), end="close", deadline="300h")
     verdict = base.classify(table(("q", "open", 6000)))[0]
     assert verdict.p_late < 0.25 and 15 < verdict.remaining_s / 3600 < 60  # truly 0.11, and 33
+    began = {case: hours for case, step, hours, *_ in events if step == "open"}
+    precedents = base.explain("q", table(("q", "open", 6000)), k=1000).precedents
+    assert min(began[case] for case in kept) < 4000 < 5350 < min(began[x.case] for x in precedents)
 
 
 def test_a_corrected_class_counts_under_learned(base):

@@ -54,7 +54,7 @@ class Past(NamedTuple):
     remaining_us: Ints
 
     @staticmethod
-    def of(cases: Cases) -> Past:
+    def of(cases: Cases, since_us: int | None = None) -> Past:
         keep, wait_us = np.ones(len(cases.log.case), np.bool_), cases.wait_us
         keep[cases.last] = False
         if quiet_us := cases.rules.quiet_us:
@@ -62,7 +62,7 @@ class Past(NamedTuple):
             quiet = cases.last[~is_end(cases.log, stops)[cases.last]]
             wait_us = wait_us.copy()
             keep[quiet], wait_us[quiet] = True, quiet_us
-        rows = np.flatnonzero(keep)
+        rows = np.flatnonzero(keep if since_us is None else keep & (cases.log.time_us >= since_us))
         case = cases.log.case[rows]
         return Past(rows, wait_us[rows], cases.duration_us[case] - cases.elapsed_us[rows])
 
@@ -78,12 +78,13 @@ class Learned(Scored):
     left_out: dict[str, str]
     dormant_us: int | None
     contrasts: list[list[Contrast]] = field(default_factory=list)  # for each partition
+    since_us: int | None = None  # in an export cut to a window, earlier states are no precedents
 
     def guides(self) -> list[Bytes | None]:
         return [*(_weights(columns) for columns in self.columns), None]
 
     def code(self, cases: Cases) -> list[States]:
-        prefixes, past = Prefixes(cases, self.vocabulary), Past.of(cases)
+        prefixes, past = Prefixes(cases, self.vocabulary), Past.of(cases, self.since_us)
         case = cases.log.case[past.rows]
         position = (past.rows - cases.first[case]).astype(np.int32)
         wait_s, pause_us = whole_seconds(past.wait_us), pauses_ahead_us(cases, past.rows)

@@ -13,13 +13,14 @@ from cbr.measures.columns.candidates import Candidates
 from cbr.measures.columns.extras import screened
 from cbr.measures.features.effects import Effects, mid_rank
 from cbr.measures.features.prefixes import CATEGORIES, Prefixes
-from cbr.measures.measure import Bytes, dormant_after_us
+from cbr.measures.measure import Bytes, dormant_after_us, window_us
 from cbr.model.cases import Cases
 
 from .contrasts import contrasts
 from .fit import Column, Learned, Past
 
 PARTITION_CASES = 30
+WINDOW_CASES = 100
 MAX_PARTITIONS = 200
 MAX_ROWS = 4000
 MAX_COLUMNS = 16
@@ -38,7 +39,8 @@ def learn_from(
 ) -> Learned:
     """For the time that remains, or else for the class that `answers` gives each event."""
     vocabulary, features, left_out = found
-    prefixes, past = Prefixes(sample, vocabulary), Past.of(sample)
+    since_us = _window_us(sample) if answers is None else None
+    prefixes, past = Prefixes(sample, vocabulary), Past.of(sample, since_us)
     case = sample.log.case[past.rows]
     partition = _partition(prefixes.step[past.rows], case, len(vocabulary.steps))
     fit = Learned(vocabulary, features, [], partition, [], left_out, dormant_after_us(sample))
@@ -77,7 +79,7 @@ def learn_from(
         for own, at in zip(columns, map(_thinned, members), strict=True)
     ]
     tables = [effects.of(feature) for feature in features]
-    return replace(fit, columns=columns, effects=tables, contrasts=apart)
+    return replace(fit, columns=columns, effects=tables, contrasts=apart, since_us=since_us)
 
 
 def commonest_classes(answers: Codes) -> list[int]:
@@ -85,6 +87,13 @@ def commonest_classes(answers: Codes) -> list[int]:
     counts = np.bincount(answers)
     ranked = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
     return ranked[: 1 if len(ranked) == 2 else MAX_CLASSES].tolist()
+
+
+def _window_us(sample: Cases) -> int | None:
+    """Only where enough cases lie wholly within it to give each step its precedents."""
+    since_us = window_us(sample)
+    within = np.count_nonzero(sample.log.time_us[sample.first] >= since_us)
+    return since_us if max(WINDOW_CASES, len(sample) / 5) <= within < len(sample) else None
 
 
 def _mature(sample: Cases) -> Flags:
