@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 from sqlalchemy import Connection
 
-from cbr.data.columns import single, strings, to_arrow, to_numpy
+from cbr.data.columns import Ints, codes_of, single, strings, text, to_arrow, to_numpy
 from cbr.data.parallel import in_order
 from cbr.data.rawtext import unpack
 
@@ -28,16 +29,7 @@ _OR_UPDATE = (
     " ON CONFLICT (id) DO UPDATE SET status = excluded.status, segment = excluded.segment,"
     " start_us = excluded.start_us, end_us = excluded.end_us, label = excluded.label"
 )
-# A value holds the start, the segment, the end and the label, in cells of these widths.
-_WIDTHS = {"start_us": 20, "segment": 11, "end_us": 20}
-_CELL = "substr(CAST(value AS BLOB), {})"  # in text, SQLite would count the characters before it
-_FROM_JSON = (
-    f"SELECT key, CAST(value AS INTEGER), CAST({_CELL.format('21, 11')} AS INTEGER), {{}} "
-    "FROM json_each(?) WHERE 1"
-)
-_FINISHED = f"CAST({_CELL.format('32, 20')} AS INTEGER), {{}}, 'finished'"
-_OPEN = "NULL, {}, 'open'"
-_LABEL = f"nullif(CAST({_CELL.format(52)} AS TEXT), '')"
+_DIGITS = 20  # of a number and a space
 
 
 def insert(connection: Connection, tables: Sequence[pa.Table], known_ids: bool) -> None:
@@ -69,11 +61,9 @@ def _ranges(tables: list[pa.Table]) -> Iterator[list[pa.Table]]:
         start = 0
         while start < len(ids):
             run = bisect_right(edges, ids[start].as_py())
-            stop = (
-                len(ids)
-                if run == len(edges)
-                else bisect_left(ids, edges[run], start, key=lambda one: one.as_py())
-            )
+            stop = len(ids)
+            if run < len(edges) and ids[-1].as_py() >= edges[run]:
+                stop = bisect_left(ids, edges[run], start, key=lambda one: one.as_py())
             runs[run].append(rows.slice(start, stop - start))
             start = stop
     yield from filter(None, runs)
@@ -84,15 +74,14 @@ def _prepared(conflict: str, tables: list[pa.Table]) -> list[tuple[str, Any]]:
     rows = by_id(pa.concat_tables(tables).combine_chunks())
     special = to_numpy(pc.match_substring_regex(single(rows["id"]), _SPECIAL))
     finished, statements = to_numpy(rows["end_us"].is_valid()), list[tuple[str, Any]]()
-    label = _LABEL if rows["label"].null_count < len(rows) else "NULL"
-    for kind, fields in ((finished, _FINISHED), (~finished, _OPEN)):
+    for kind in (finished, ~finished):
         if len(some := rows.filter(to_arrow(kind & ~special))):
-            select = _FROM_JSON.format(fields.format(label))
-            statements.append((_INTO + select + conflict, (_as_json(some),)))
+            select, bound = _from_json(some)
+            statements.append((_INTO + select + conflict, bound))
     if special.any():
         values = [
             (
-                *(row[name] for name in ("id", *_WIDTHS, "label")),
+                *(row[name] for name in ("id", "start_us", "segment", "end_us", "label")),
                 "open" if row["end_us"] is None else "finished",
             )
             for row in rows.filter(to_arrow(special)).to_pylist()
@@ -101,20 +90,46 @@ def _prepared(conflict: str, tables: list[pa.Table]) -> list[tuple[str, Any]]:
     return statements
 
 
-def _as_json(rows: pa.Table) -> str:
-    cells = [
-        pc.ascii_rpad(single(rows[name]).cast(pa.string()), width)
-        for name, width in _WIDTHS.items()
-    ]
-    opens, between, closes, nothing = strings([',"', '":"', '"', ""])
-    members = pc.binary_join_element_wise(
-        opens,
-        single(rows["id"]),
-        between,
-        *cells,
-        single(rows["label"]),
-        closes,
-        nothing,
-        null_handling="replace",
+def _from_json(rows: pa.Table) -> tuple[str, tuple[str, ...]]:
+    """A query that gives these rows, all open or all finished, and the values to bind."""
+    start_us, label = to_numpy(rows["start_us"]), text(rows["label"])
+    names, finished = label.dictionary.to_pylist(), not rows["end_us"].null_count
+    duration_us = (to_numpy(rows["end_us"]) - start_us) * finished
+    (first, *others), (start, duration, segment, code) = _packed(
+        [start_us, duration_us, to_numpy(rows["segment"]), codes_of(label)]
     )
-    return "{" + unpack(members)[1][1:].tobytes().decode() + "}"
+    ahead = [pc.ascii_rpad(to_arrow(one).cast(pa.string()), _DIGITS) for one in others]
+    opens, between, nothing = strings([',"', '":', ""])
+    members = pc.binary_join_element_wise(
+        opens, *ahead, single(rows["id"]), between, to_arrow(first).cast(pa.string()), nothing
+    )
+    fields = [
+        f"substr(key, {1 + _DIGITS * len(others)})" if others else "key",
+        start,
+        segment,
+        f"{start} + {duration}" if finished else "NULL",
+        f"CASE {code} {' '.join(f'WHEN {i} THEN ?' for i in range(len(names)))} END"
+        if names
+        else "NULL",
+        "'finished'" if finished else "'open'",
+    ]
+    data = "{" + unpack(members)[1][1:].tobytes().decode() + "}"
+    return f"SELECT {', '.join(fields)} FROM json_each(?) WHERE 1", (*names, data)
+
+
+def _packed(columns: list[NDArray[Any]]) -> tuple[list[Ints], list[str]]:
+    """As few numbers for each row as hold these columns, and the SQL that gives each back. The
+    first number is a member's value, and any others begin its key. Times in whole seconds mostly
+    need one; and to SQLite, cutting text costs as much as storing the row."""
+    words, room, found = [np.zeros(len(columns[0]), np.int64)], 1, []
+    for column in columns:
+        steps = column.astype(np.int64) - (low := int(column.min()))
+        unit = int(np.gcd.reduce(steps)) or 1
+        if room * (size := int(steps.max()) // unit + 1) >= 2**63:
+            words, room = [*words, np.zeros_like(steps)], 1
+        words[-1] += steps // unit * room
+        place = 1 + _DIGITS * (len(words) - 2)
+        word = f"CAST(substr(key, {place}, {_DIGITS}) AS INTEGER)" if words[1:] else "value"
+        found.append(f"({word} / {room} % {size} * {unit} + {low})")
+        room *= size
+    return words, found

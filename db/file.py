@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, lru_cache
 from glob import escape
 from pathlib import Path
 
@@ -36,8 +36,13 @@ class DamagedError(InputError):
 
 def is_case_base(path: str | os.PathLike[str]) -> bool:
     """Asks SQLite: closing a second handle on the file would drop this process's locks on it."""
-    if not os.path.isfile(path) or not os.path.getsize(path):
+    if not os.path.isfile(path) or not (stat := os.stat(path)).st_size:
         return False
+    return _is_marked(os.path.abspath(path), (stat.st_ino, stat.st_size, stat.st_ctime_ns))
+
+
+@lru_cache(32)
+def _is_marked(path: str, version: tuple[int, ...]) -> bool:
     try:
         with _connected(Path(path), "immutable=1") as connection:
             return _pragma(connection, "application_id") == schema.APPLICATION_ID

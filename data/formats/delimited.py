@@ -29,6 +29,7 @@ from .streams import Stream, not_utf8
 
 SHORT = "short"
 _FIRST_BYTES = 256 << 10  # the first block is parsed before the others, to map the columns
+_ONE_CORE_BYTES = 4 << 20  # larger blocks suit threads, but their memory comes fresh each time
 _SEPARATORS = (b",", b";", b"\t", b"|")
 
 
@@ -51,6 +52,8 @@ def pieces(stream: Stream, options: ReadOptions, events: bool = True) -> Iterato
     stream.notes.append(f"separator {quoted(separator.decode())}")
     if header.line:
         stream.notes.append(f"header on line {header.line + 1}")
+    if options.jobs == 1:
+        stream.block_bytes = min(stream.block_bytes, _ONE_CORE_BYTES)
     line = 1 + len(stream.read(header.stop).splitlines())
     for block, regular in _blocks(stream, separator):
         yield Piece(partial(_parse, block, line, dialect, regular))
