@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 from sqlalchemy import (
@@ -23,10 +23,18 @@ from sqlalchemy import (
 
 from cbr.data.columns import among, strings, to_arrow
 
+from .case_rows import glob_holding
 from .schema import alerts, cases, outbox, outcomes, verdicts
 
 KEPT_OUTCOMES = 20_000
 KEPT_ALERTS = 50_000
+
+
+class Search(NamedTuple):
+    """For a text in some fields of an alert's detail."""
+
+    text: str
+    fields: Sequence[str]
 
 
 def add_verdicts(connection: Connection, rows: Sequence[tuple[Any, ...]]) -> None:
@@ -44,6 +52,20 @@ def add_outcomes(
             "INSERT OR REPLACE INTO outcomes (case_id, end_us, late, sla) VALUES (?, ?, ?, ?)"
         )
         connection.exec_driver_sql(statement, [(*row, sla) for row in rows])
+
+
+def add_unseen(connection: Connection, sla: str, rows: Sequence[tuple[str, int]]) -> None:
+    """Finished cases and their ends. One that was never forecast gets an outcome with no score."""
+    if rows:
+        statement = (
+            "INSERT OR IGNORE INTO outcomes (case_id, end_us, sla) SELECT ?1, ?2, ?3"
+            " WHERE NOT EXISTS (SELECT 1 FROM verdicts WHERE case_id = ?1 AND sla = ?3)"
+        )
+        connection.exec_driver_sql(statement, [(*row, sla) for row in rows])
+
+
+def count_outcomes(connection: Connection, sla: str) -> int:
+    return connection.scalar(select(func.count()).where(outcomes.c.sla == sla)) or 0
 
 
 def reopen(connection: Connection, sla: str, ids: Sequence[str]) -> None:
@@ -85,15 +107,14 @@ def find_alerts(
     *,
     after: int | None = None,
     acknowledged: bool | None = None,
+    search: Search | None = None,
     **equal: Any,
 ) -> tuple[int, Sequence[Row[Any]]]:
     """How many match, and a page of them: the newest first, or the oldest `after` a number.
 
     Those that a digest stands in for are listed only when asked for by id, case or digest.
     """
-    tests = [alerts.c[name] == value for name, value in equal.items() if value is not None]
-    if all(equal.get(name) is None for name in ("id", "case_id", "digest")):
-        tests.append(alerts.c.digest.is_(None))
+    tests = _alert_tests(search, equal)
     if after is not None:
         tests.append(alerts.c.id > after)
     if acknowledged is not None:
@@ -104,15 +125,32 @@ def find_alerts(
     return total, connection.execute(page).all()
 
 
+def _alert_tests(search: Search | None, equal: dict[str, Any]) -> list[Any]:
+    tests = [alerts.c[name] == value for name, value in equal.items() if value is not None]
+    if all(equal.get(name) is None for name in ("id", "case_id", "digest")):
+        tests.append(alerts.c.digest.is_(None))
+    if search:
+        field = func.json_each(alerts.c.detail).table_valued("key", "value")
+        holds = field.c.value.op("GLOB", is_comparison=True)(glob_holding(search.text))
+        tests.append(select(field.c.key).where(field.c.key.in_(search.fields), holds).exists())
+    return tests
+
+
 def newest_alert(connection: Connection) -> int:
     return connection.scalar(select(func.max(alerts.c.id))) or 0
 
 
 def acknowledge(
-    connection: Connection, first: int, last: int, time_us: int, by: str | None
+    connection: Connection,
+    last: int,
+    time_us: int,
+    by: str | None,
+    search: Search | None = None,
+    **equal: Any,
 ) -> None:
-    """A range of alerts, with those that they stand in for."""
-    chosen = alerts.c.id.between(first, last) | alerts.c.digest.between(first, last)
+    """What `find_alerts` lists up to a number, with the alerts that those stand in for."""
+    listed = select(alerts.c.id).where(alerts.c.id <= last, *_alert_tests(search, equal))
+    chosen = alerts.c.id.in_(listed.correlate(None)) | alerts.c.digest.in_(listed.correlate(None))
     query = update(alerts).where(chosen, alerts.c.acknowledged_us.is_(None))
     connection.execute(query.values(acknowledged_us=time_us, acknowledged_by=by))
 
@@ -176,6 +214,7 @@ def finished(connection: Connection, sla: str, corrected: bool) -> Sequence[Any]
     warning = _same_clock(alerts, outcomes) & (alerts.c.kind == "at_risk")
     query = (
         select(outcomes.c.case_id, outcomes.c.end_us, late, alerts.c.at_us, alerts.c.due_us)
+        .add_columns(func.json_extract(alerts.c.detail, "$.p_late").label("p_late"))
         .outerjoin(cases, cases.c.id == outcomes.c.case_id)
         .outerjoin(alerts, warning)
         .where(late.is_not(None), outcomes.c.sla == sla)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from cbr.data.columns import Flags, Floats, places, single, strings, to_arrow, to_numpy
+from cbr.data.columns import Codes, Flags, Floats, places, single, strings, to_arrow, to_numpy
 from cbr.data.errors import InputError, Option
 from cbr.data.infer.roles import column_named
 from cbr.data.log import EventLog
@@ -37,6 +37,10 @@ _TAKEN = {
     "explanation",
     "timelines",
     "slas",
+    "sla_outcomes",
+    "sla_pauses",
+    "likely_next",
+    "ticket_url",
 }
 
 
@@ -45,6 +49,12 @@ class Judged(NamedTuple):
     log: EventLog  # of those cases, in any order
     attributes: list[str]  # all that the store has
     at_us: int
+    in_log: Codes | None = None  # each row's place there, for verdicts that are asked about often
+
+    @property
+    def shown(self) -> list[str]:
+        """The titles of the shown columns."""
+        return list(public(self.table).column_names[len(FIELDS) :])
 
     def values(self, option: str, wanted: str) -> pa.Array:
         """A field of the verdicts, a shown column, or the latest values of any other column."""
@@ -65,9 +75,9 @@ class Judged(NamedTuple):
         return self._replace(table=table)
 
     def latest(self, column: str) -> pa.DictionaryArray:
-        return latest_values(self.log, column).take(
-            to_arrow(places(single(self.table["case"]), self.log.ids))
-        )
+        at = self.in_log
+        at = places(single(self.table["case"]), self.log.ids) if at is None else at
+        return latest_values(self.log, column).take(to_arrow(at))
 
     def in_state(self, *states: str) -> Flags:
         return places(single(self.table["state"]), strings(states)) >= 0

@@ -18,7 +18,7 @@ from cbr.model.clock import FOREVER, Clock
 from cbr.model.conditions import Condition, all_hold
 from cbr.model.rules import CLASSES, STATES
 from cbr.model.slas import as_names, as_text
-from cbr.model.verdicts import urgency
+from cbr.model.verdicts import URGENCY, urgency
 
 from .judged import Judged, public
 from .keywords import Duration, Names
@@ -62,20 +62,22 @@ class Selection(NamedTuple):
             keep &= ~judged.in_state("finished")
         return keep
 
-    def rows(self, parts: Sequence[Judged]) -> tuple[pa.Table, Ints]:
-        """The verdicts of all the SLAs, and the numbers of those wanted, in order."""
+    def rows(
+        self, parts: Sequence[Judged], kept: Sequence[Flags] | None = None
+    ) -> tuple[pa.Table, Ints]:
+        """The verdicts of all the SLAs, and the numbers of those wanted or `kept`, in order."""
         table = pa.concat_tables([public(part.table) for part in parts])
-        rows = (
-            to_numpy(urgency(table)).astype(np.int64) if len(parts) > 1 else np.arange(len(table))
-        )
-        rows = rows[np.concatenate([self.wanted(part) for part in parts])[rows]]
-        for key in reversed(self.sort):  # each sort keeps the order of ties
-            name = key.removeprefix("-")
-            values = pa.concat_arrays([_plain(part.values("sort", name)) for part in parts])
-            order = "descending" if key.startswith("-") else "ascending"
-            ranked = _sortable(name, values.take(to_arrow(rows)))
-            rows = rows[to_numpy(pc.array_sort_indices(ranked, order=order))]
-        return table, rows[: self.top]
+        rows = np.flatnonzero(np.concatenate(kept or [self.wanted(part) for part in parts]))
+        keys = [_SortKey.of(key, parts, rows) for key in self.sort]
+        at = np.arange(len(rows))
+        if self.top is not None:
+            starts = rows.searchsorted(np.cumsum([len(part.table) for part in parts[:-1]]))
+            at = np.sort(_contenders(at, keys, starts, self.top))
+        if len(parts) > 1:
+            at = at[to_numpy(urgency(table.select(URGENCY).take(to_arrow(rows[at]))))]
+        for values, order in reversed(keys):  # each sort keeps the order of ties
+            at = at[to_numpy(pc.array_sort_indices(values.take(to_arrow(at)), order=order))]
+        return table, rows[at][: self.top]
 
     def warn_of_slips(self, parts: Sequence[Judged]) -> None:
         for one in self.where:
@@ -89,6 +91,36 @@ class Selection(NamedTuple):
         self.warn_of_slips(parts)
         table, rows = self.rows(parts)
         return table if np.array_equal(rows, np.arange(len(table))) else table.take(to_arrow(rows))
+
+
+class _SortKey(NamedTuple):
+    values: pa.Array
+    order: str
+
+    @staticmethod
+    def of(key: str, parts: Sequence[Judged], rows: Ints) -> _SortKey:
+        name = key.removeprefix("-")
+        values = pa.concat_arrays([_plain(part.values("sort", name)) for part in parts])
+        values = values if len(rows) == len(values) else values.take(to_arrow(rows))
+        return _SortKey(_sortable(name, values), "descending" if key[:1] == "-" else "ascending")
+
+
+def _contenders(at: Ints, keys: Sequence[_SortKey], starts: Ints, top: int) -> Ints:
+    """Few of these places, but all of the first `top`, since sorting them all takes far longer.
+    The SLAs' rows begin at `starts`, and each SLA's are in the order of urgency."""
+    if len(at) <= top or not top:
+        return at[:top]
+    if not keys:
+        return np.concatenate([own[:top] for own in np.split(at, at.searchsorted(starts))])
+    values, order = keys[0]
+    values = values if len(at) == len(values) else values.take(to_arrow(at))
+    ahead = to_numpy(values.is_valid())
+    tied = ~ahead
+    if len(known := values.drop_null()) >= top:
+        last = known[pc.select_k_unstable(known, top, [("", order)])[-1].as_py()]
+        ahead = to_numpy((pc.less if order == "ascending" else pc.greater)(values, last), False)
+        tied = to_numpy(pc.equal(values, last), False)
+    return np.append(at[ahead], _contenders(at[tied], keys[1:], starts, top - int(ahead.sum())))
 
 
 def wall_us(duration: str | timedelta, option: str) -> int:
@@ -120,6 +152,8 @@ def _sortable(name: str, values: pa.Array) -> pa.Array:
     if not pa.types.is_string(values.type):
         return values
     try:
-        return values.cast(pa.float64())
+        values.drop_null()[:100].cast(pa.float64())  # a cast fails only after its last value
+        numbers = to_numpy(values.cast(pa.float64()), np.nan)
     except pa.ArrowInvalid:
         return pc.utf8_lower(values)
+    return to_arrow(numbers, ~np.isnan(numbers))

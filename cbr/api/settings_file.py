@@ -21,10 +21,10 @@ Settings = str | os.PathLike[str] | Mapping[str, Any] | None
 _COMMAND_KEYS = (
     "alert_at allow_host at backend backup_every backup_keep backup_to before by cases clock "
     "cursor delay desk dry_run due_within each_case explain files finished_only follow format host "
-    "html k keep look_back measure min_count min_share note notify out partitions plot poll port "
-    "public_url queries read_token reference replace_cases retain rolling running seed serve sizes "
-    "sort spark speed state steps target test tls_cert tls_key to token top webhook webhook_secret "
-    "weights where window within noise"
+    "html k keep look_back measure min_count min_share noise note notify out partitions plot poll "
+    "port public_url queries read_token reference replace_cases retain rolling running seed serve "
+    "sizes sort spark speed state steps target test ticket_url tls_cert tls_key to token top "
+    "webhook webhook_secret weights where window within"
 )
 RULE_KEYS = frozenset(Rules().to_dict())
 KEYS = frozenset({*RULE_KEYS, *(one.name for one in fields(ReadOptions)), *_COMMAND_KEYS.split()})

@@ -1,4 +1,4 @@
-"""Cluster groups by how often they take each link, so that the odd ones stand out."""
+"""Cluster groups by how often they take each link."""
 
 from __future__ import annotations
 
@@ -6,35 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from cbr.data.columns import Flags, Ints
-
-from .frequent import frequent
+from cbr.data.columns import Ints
 
 APART = 0.05  # the cosine distance at which clusters stay apart
 SAMPLE = 500
-FEW_CASES = 10  # a group of fewer differs by chance
-ODD_SHARE = 0.25
 _BATCH = 20_000
 
 
-def cluster(group: Ints, link: Ints, counts: Ints, cases: Ints) -> tuple[Ints, Flags]:
-    """Each group's cluster, numbered by falling cases, and whether the group is odd.
-
-    An odd group is in a small cluster, and further from the largest than chance would put it.
-    """
+def cluster(group: Ints, link: Ints, counts: Ints, cases: Ints) -> Ints:
+    """Each group's cluster, numbered by falling cases."""
     if len(cases) < 2 or not len(link):
-        return np.zeros(len(cases), np.int64), np.zeros(len(cases), np.bool_)
-    totals = np.bincount(group, counts, len(cases))
-    profiles = _profiles(group, link, counts, totals)
-    labels = _labels(profiles)
-    weight = np.bincount(labels, cases)
-    number = np.argsort(np.argsort(-weight, kind="stable"))
-    small = weight[labels] <= ODD_SHARE * weight.max()
-    usual = (totals * (number[labels] == 0)) @ profiles.power(2)
-    distance = 1 - profiles @ np.sqrt(usual / max(usual.sum(), 1))
-    # By chance, 8 * links * distance is near chi-squared, with a degree for each frequent link.
-    telling = 8 * totals * distance > 3 * frequent(usual).sum()
-    return number[labels], small & telling & (cases >= FEW_CASES)
+        return np.zeros(len(cases), np.int64)
+    labels = _labels(_profiles(group, link, counts, np.bincount(group, counts, len(cases))))
+    return np.argsort(np.argsort(-np.bincount(labels, cases), kind="stable"))[labels]
 
 
 def _profiles(group: Ints, link: Ints, counts: Ints, totals: Any) -> Any:

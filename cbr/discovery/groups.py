@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cbr.data.columns import TIME, Codes, Ints, to_arrow, to_numpy, to_python
+from cbr.data.columns import TIME, Codes, Flags, Ints, to_arrow, to_numpy, to_python
 from cbr.data.errors import InputError, Option
 from cbr.data.infer.roles import column_named
 from cbr.data.infer.zones import DAY, SECOND
@@ -24,6 +24,7 @@ from cbr.model.clock import Clock
 from .clusters import cluster
 from .conformance import Conformance, Reference
 from .counts import named
+from .differences import Takers
 from .relations import Relations, Threshold, as_objects, relate
 
 STACK_BITS = 1 << 30  # of one plane; a larger stack is related in parts
@@ -81,12 +82,14 @@ class Groups:
     names: list[str]
     links: Pairs
     triples: Pairs
+    takers: Takers
 
     @staticmethod
     def of(
         log: EventLog, codes: Codes, steps: list[str], groups: Grouping, reference: Reference,
-        threshold: Threshold, backend: Backend = "auto",
+        threshold: Threshold, finished: Flags, backend: Backend = "auto",
     ) -> Groups:  # fmt: skip
+        """Only `finished` cases tell how groups differ: the others have links yet to take."""
         keys, names = reference.keyed(steps)
         n, size = len(names), groups.labels.num_rows
         events = Events(log.offsets, codes, n, groups=groups.of_case, n_groups=size)
@@ -98,20 +101,23 @@ class Groups:
         group, link = np.divmod(links.keys, n * n)
         total = np.bincount(group, links.counts, size)
         fitting = np.bincount(group, links.counts * np.isin(link, keys), size)
-        clusters, odd = cluster(group, link, links.counts, cases)
+        fitness = fitting / np.maximum(total, 1)
+        takers = Takers.of(log, codes, names, groups.of_case, finished, size)
+        largest, odd = takers.judged(fitness)
         expected = tallies.pop("expected")
         columns = {
             "cases": to_arrow(cases),
             "cosine": to_arrow(cosine),
-            "fitness": to_arrow(fitting / np.maximum(total, 1), total > 0),
+            "fitness": to_arrow(fitness, total > 0),
             "unexpected": to_arrow(tallies["links"] - expected),
             "missing": to_arrow(len(keys) - expected),
-            "cluster": to_arrow(clusters),
+            "cluster": to_arrow(cluster(group, link, links.counts, cases)),
             "odd": to_arrow(odd),
             **{name: to_arrow(values) for name, values in tallies.items()},
+            "difference": to_arrow(largest, ~np.isnan(largest)),
         }
         labels = {name: groups.labels[name] for name in groups.labels.column_names}
-        return Groups(pa.table(labels | columns), reference, names, links, triples)
+        return Groups(pa.table(labels | columns), reference, names, links, triples, takers)
 
     def conformance(self, group: int) -> Conformance:
         keys, counts = self._share(self.links, group)
@@ -132,6 +138,7 @@ class Groups:
             row |= {
                 k: as_objects(getattr(relations, k)) for k in ("causal", "parallel", "loops_two")
             }
+            row["differences"] = [one.to_dict() for one in self.takers.differences(group)]
             row["loops_one"] = relations.loops_one
             if "window" in row:
                 row["window"] = plain(row["window"])

@@ -58,11 +58,13 @@ class Plan:
         log = counted_events(log, kind)
         groups = None if by is None and window is None else grouping(log, by, window)
         backend = choose(self.backend, log.offsets)
-        counts = self.counts(log, kind, backend, clock, int(log.time_us.max(initial=0)))
+        at_us = int(log.time_us.max(initial=0))
+        counts = self.counts(log, kind, backend, clock, at_us)
         model, stacked = self.reference(counts, kind), None
         if groups is not None:
             codes, names = stepping.steps(log, kind == "lifecycle")
-            stacked = Groups.of(log, codes, names, groups, model, self.threshold, backend)
+            finished = ending(log, self.rules, at_us)[1] | (not self.rules.has_ends)
+            stacked = Groups.of(log, codes, names, groups, model, self.threshold, finished, backend)
         least = int(self.threshold.least(len(log)))
         return Discovery(counts, kind, backend, least, model, log, stacked, clock)
 

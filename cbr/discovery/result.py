@@ -21,6 +21,7 @@ from cbr.model.clock import Clock
 
 from .conformance import Conformance, Reference, of_cases
 from .counts import Counts, named
+from .differences import Difference
 from .groups import Groups
 from .models.gateways import Gateway, Net
 from .relations import Relations
@@ -120,9 +121,18 @@ class Discovery:
 
     def group_conformance(self, row: int) -> Conformance:
         """The unexpected and missing links of one row of `groups`."""
+        groups = self._grouped()
+        return groups.conformance(range(groups.table.num_rows)[row])
+
+    def group_differences(self, row: int) -> list[Difference]:
+        """The links that one row of `groups` takes more or less often than the others do."""
+        groups = self._grouped()
+        return groups.takers.differences(range(groups.table.num_rows)[row])
+
+    def _grouped(self) -> Groups:
         if self._groups is None:
             raise InputError("there are no groups: give ", Option("by"), " or ", Option("window"))
-        return self._groups.conformance(range(self._groups.table.num_rows)[row])
+        return self._groups
 
     def to_dict(self, cases: bool = False) -> dict[str, Any]:
         """Plain data, as in the JSON. It lists each case only if asked."""

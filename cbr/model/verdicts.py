@@ -19,6 +19,7 @@ from .slas import DEFAULT
 
 SHOWN = 5
 _MANY = 50_000
+URGENCY = ["state", "p_late", "due", "case"]  # the fields that `urgency` reads
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ class Verdicts(Sequence[Verdict]):
 def urgency(table: pa.Table) -> pa.Array:
     """The rows by state; then the likeliest to be late, the soonest due, and the id."""
     state = pc.index_in(table["state"], value_set=strings(STATES))
-    keys = table.select(["p_late", "due", "case"]).append_column("state", state)
+    keys = table.select(URGENCY[1:]).append_column("state", state)
     order = [("state", "ascending"), ("p_late", "descending"), ("due", "ascending")]
     return pc.sort_indices(keys, [*order, ("case", "ascending")])
 

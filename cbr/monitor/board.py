@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,19 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cbr.api.judged import INNER, Judged
-from cbr.api.outlook import Outlook, outlook_of
-from cbr.api.running import RunningCases
-from cbr.api.selection import Selection
-from cbr.data.columns import Flags, among, places, single, strings, to_arrow, to_numpy
+from cbr.data.columns import Flags, among, places, single, to_arrow, to_numpy
 from cbr.data.log import EventLog
 from cbr.model.rules import STATES, Rules
 from cbr.model.slas import DEFAULT
 from cbr.model.verdicts import by_urgency
-from cbr.retain.store import SqliteStore
 
 # The case's events when it was judged, and the round then.
 _SEEN, _ROUND = INNER + "seen", INNER + "round"
-_SEARCHED = ("case", "last_activity")
 
 
 @dataclass(frozen=True)
@@ -39,6 +33,10 @@ class Board:
     def under(self, sla: str | None) -> list[Judged]:
         """One SLA, or `all`."""
         return [self.slas[one.name] for one in self.rules.each(sla)]
+
+    @property
+    def shown(self) -> list[str]:
+        return self.slas[DEFAULT].shown
 
     def counts(self, sla: str = DEFAULT) -> dict[str, int]:
         return {state: int(self.slas[sla].in_state(state).sum()) for state in STATES[:-1]}
@@ -70,33 +68,4 @@ def updated(old: Judged | None, new: Judged, log: EventLog, number: int) -> Judg
         ids = single(old.table["case"])
         kept = old.table.filter(to_arrow(among(ids, log.ids) & ~among(ids, single(table["case"]))))
         table = by_urgency(pa.concat_tables([kept, table]))
-    return new._replace(table=table, log=log)
-
-
-def outlook_on(
-    board: Board,
-    store: SqliteStore,
-    slas: Sequence[str],
-    by: str | None,
-    within_us: int,
-    wanted: Selection,
-) -> list[Outlook]:
-    rows = []
-    for name in slas:
-        running = RunningCases.open_in(store, store.present(board.at_us, name), board.at_us, "cpu")
-        rows += outlook_of(board.slas[name], running.lately(), running.cases, by, within_us, wanted)
-    return rows
-
-
-def matching(
-    table: pa.Table, delay: str | None, search: str | None, min_p_late: float | None
-) -> Flags:
-    keep = np.ones(len(table), np.bool_)
-    if delay:
-        keep &= places(single(table["delay"]), strings(delay.split(","))) >= 0
-    if min_p_late is not None:
-        keep &= to_numpy(table["p_late"], -1) >= min_p_late
-    if search:
-        hits = (pc.match_substring(table[name], search, ignore_case=True) for name in _SEARCHED)
-        keep &= to_numpy(pc.or_(*hits))
-    return keep
+    return new._replace(table=table, log=log, in_log=places(single(table["case"]), log.ids))

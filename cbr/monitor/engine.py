@@ -7,58 +7,44 @@ covers them all, so that a fresh event never waits for ten thousand quiet cases.
 from __future__ import annotations
 
 import logging
+import sys
 import threading
 import time
-from dataclasses import replace
-from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
-from cbr.api.judged import Judged, public
-from cbr.api.running import RunningCases, deadline_in
-from cbr.data.columns import among, strings, to_arrow
+from cbr.api.running import deadline_in
+from cbr.data.columns import among, strings
 from cbr.data.infer.zones import DAY
 from cbr.data.text import quoted
 from cbr.db import ledger
 from cbr.db.shared import SharedWriter
-from cbr.db.snapshot import Reader, Snapshot
+from cbr.db.snapshot import Reader
 from cbr.model.cases import Cases
 from cbr.model.clock import now_us
-from cbr.model.moments import LAST_EVENT
 from cbr.model.slas import DEFAULT
 from cbr.retain.load import compact_inbox
-from cbr.retain.store import SqlitePrecedents, SqliteStore
+from cbr.retain.store import SqliteStore
 from cbr.retain.upkeep import FORGETTINGS
 from cbr.retrieve.cache import Cache
 
 from .alerts import AlertRecorder, Breaches
-from .board import Board, Changes, updated
+from .board import Board
 from .bottlenecks import BottleneckWatch
 from .options import MonitorOptions
-from .record import Ended, outcomes
+from .record import ends_of
 from .refits import Refits
 from .running.clock import EventClock
+from .running.passes import Pass, Plan, Undated
 
 SLICE_CASES = 600
 REST = 4  # between rounds, as a multiple of the time that the last one took
 LEAST_REST_S = 1.0
 COMPACT_EVENTS = 2000
 COMPACT_AFTER_S = 5.0
+STEPS_A_LOOK = 10  # of a replay, for bottlenecks
+PACED_S = 30.0  # after its last step, a replay is taken to be over
 _WATCHING = "monitor:watching_us"
-
-
-class _Pass(NamedTuple):
-    """What a tick found under one SLA."""
-
-    judged: Judged  # all of its open cases
-    verdicts: pa.Table  # those that were judged now
-    closed: pa.StringArray
-    ended: list[Ended]
-    moved: pa.StringArray  # the cases that had an event, or closed
-    ends_round: bool
-    breaches: Breaches
-    set_aside: dict[str, str]  # among those that were judged now
 
 
 class Engine:
@@ -78,10 +64,12 @@ class Engine:
         self.began_s = 0.0  # when the last finished tick took its snapshot
         self._round, self._round_version, self._version = 0, -1, -1
         self._round_s, self._rest_until_s, self._compacted_s = 0.0, 0.0, time.monotonic()
-        self._in_round = False
+        self._in_round, self._steps, self._paced_until_s = False, 0, 0.0
         self.set_aside: dict[str, dict[str, str]] = {}  # for each SLA, the cases and the reasons
         self.ahead: list[str] = []  # the cases with an event after the present
+        self.newest_us: int | None = None  # of the events
         self._clock, self._forgettings = EventClock(), None
+        self._undated = Undated()
         self._since_us = self._watching_since_us()
         self._breached: set[tuple[str, str]] = set()  # the inbox's, under each SLA
 
@@ -105,6 +93,9 @@ class Engine:
         """Whether there is more to do at once."""
         start_s = time.monotonic()
         self._shared.check()
+        if start_s < self._paced_until_s and not self._reader.inbox_size():
+            return self._between_steps()
+        self.refits.paced, self._paced_until_s = False, 0.0
         refitting, self.cache = self.refits.busy, self.refits.install(self.cache)
         if refitting and not self.refits.busy:  # if its fits came too late, others are due
             self._version = -1
@@ -127,15 +118,48 @@ class Engine:
                 self._version = -1
                 raise
         if not self._in_round and self._bottlenecks.is_due(self.board.at_us):
-            with self._reader.snapshot() as snapshot:
-                source = SqliteStore(snapshot, self.cache).present(self.board.at_us)
-                self.newest_alert = max(self.newest_alert, self._bottlenecks.look(source))
-        with self.published:
-            working = self._in_round or self.refits.busy or self.backlog
-            self.settled = not working and version == self._round_version
-            self.began_s = began_s
-            self.published.notify_all()
+            self._look_for_bottlenecks()
+        working = self._in_round or self.refits.busy or self.backlog
+        self._publish(began_s, not working and version == self._round_version)
         return self._in_round or not quiet
+
+    def step(self) -> None:
+        """All the work that a batch of a replay calls for, to its end. What is done, and in which
+        order, follows from the batches alone, and never from how long anything took."""
+        began_s = time.monotonic()
+        self._shared.check()
+        self.refits.paced, self._steps = True, self._steps + 1
+        self.cache = self.refits.install(self.cache, wait=True)
+        self._compact()
+        with self._reader.snapshot() as snapshot:
+            self.refits.start_if_due(SqliteStore(snapshot, self.cache))
+        self.cache = self.refits.install(self.cache, wait=True)
+        self._round, self._in_round = self._round + 1, True
+        self._judge(whole=True)
+        if not self._steps % STEPS_A_LOOK:
+            self._look_for_bottlenecks()
+        self._version, self._round_version, self.backlog = -1, -1, 0
+        self._paced_until_s = time.monotonic() + PACED_S
+        self._publish(began_s, not self.refits.busy)
+
+    def _between_steps(self) -> bool:
+        """Nothing is done by the wall's clock, but what others write is judged."""
+        began_s, self.cache = time.monotonic(), self.refits.install(self.cache)
+        if (version := self._reader.version()) != self._version:
+            self._round, self._in_round, self._version = self._round + 1, True, version
+            self._judge(whole=True)
+        self._publish(began_s, not self.refits.busy)
+        return False
+
+    def _publish(self, began_s: float, settled: bool) -> None:
+        with self.published:
+            self.settled, self.began_s = settled, began_s
+            self.published.notify_all()
+
+    def _look_for_bottlenecks(self) -> None:
+        with self._reader.snapshot() as snapshot:
+            source = SqliteStore(snapshot, self.cache).present(self.board.at_us)
+            self.newest_alert = max(self.newest_alert, self._bottlenecks.look(source))
 
     def _compact(self) -> None:
         """A breach that no tick has seen is recorded with its case, so that a kill loses none."""
@@ -146,6 +170,7 @@ class Engine:
                 ended = Cases.at(writer.pending, rules, at_us).ended_since(self._since_us + 1)
                 breaches = self._breaches(store, ended)
                 self._recorder(rules.name).write_breaches(writer, breaches, at_us)
+                ledger.add_unseen(writer.connection, rules.name, ends_of(ended))
             compact_inbox(writer, at_us)
             ledger.prune(writer.connection)
             newest = ledger.newest_alert(writer.connection)
@@ -162,7 +187,7 @@ class Engine:
             self.backlog and now_s - self._compacted_s > COMPACT_AFTER_S
         )
 
-    def _judge(self) -> None:
+    def _judge(self, whole: bool = False) -> None:
         start_s, first = time.monotonic(), not hasattr(self, "board")
         with self._reader.snapshot() as snapshot:
             store = SqliteStore(snapshot, self.cache, thorough=first)
@@ -172,14 +197,17 @@ class Engine:
             sources = {one.rules.name: one for one in each}
             # Verdicts under other rules are of no use, and may have other columns.
             old = {} if first or rules != self.board.rules else self.board.slas
+            most = sys.maxsize if whole else SLICE_CASES
+            plan = Plan(self._round, most, self._since_us, self._options, self._breaches)
+            passes = {name: plan.run(store, one, old.get(name)) for name, one in sources.items()}
             passes = {
-                name: self._pass(store, source, old.get(name)) for name, source in sources.items()
+                name: self._undated.mend(store, sources[name], one) for name, one in passes.items()
             }
-            self.ahead = sources[DEFAULT].ahead()
+            self.ahead, self.newest_us = sources[DEFAULT].ahead(), store.newest_us()
             self.finished, self.backend = store.finished_cases(), sources[DEFAULT].backend_used
         for name, one in passes.items():
             if not self._note(name, one, at_us, first=name not in old):
-                return self._judge()
+                return self._judge(whole)
         self.set_aside = {name: self._aside(name, one) for name, one in passes.items()}
         slas = {name: one.judged for name, one in passes.items()}
         moved = pa.concat_arrays([one.moved for one in passes.values()]).unique().to_pylist()
@@ -191,43 +219,12 @@ class Engine:
             rest_s = REST * self._round_s if old else 0.0
             self._rest_until_s = time.monotonic() + max(LEAST_REST_S, rest_s)
 
-    def _pass(self, store: SqliteStore, source: SqlitePrecedents, old: Judged | None) -> _Pass:
-        how = self._options.backend, self._options.measure
-        running = RunningCases.open_in(store, source, source.at_us, *how)
-        log = running.cases.log
-        if old is None:
-            named = ledger.unresolved(store.snapshot.connection, source.rules.name)
-            closed = named.filter(to_arrow(~among(named, log.ids)))
-            changed = chosen = waiting = np.ones(len(log), np.bool_)
-            _rehearse(store.snapshot, running)
-        else:
-            changed, waiting, closed = Changes.of(old, log, self._round)
-            others = waiting & ~changed if len(log) > SLICE_CASES else ~changed
-            chosen = changed | (others & (np.cumsum(others) <= SLICE_CASES))
-        new = running._replace(cases=running.cases.take(chosen)).judged()
-        if old is not None and public(old.table).column_names != public(new.table).column_names:
-            return self._pass(store, source, None)  # a shown column has turned up
-        gone = source.find(closed) if len(closed) else Cases.concat([], source.rules)
-        unseen = source.unindexed.ended_since(self._since_us + 1)
-        ids = unseen.log.ids
-        unseen = unseen.take(among(ids, store.snapshot.pending.ids) & ~among(ids, closed))
-        return _Pass(
-            updated(old, new, log, self._round),
-            new.table,
-            closed,
-            outcomes(gone, running.deadline) if len(closed) else [],
-            pa.concat_arrays([log.ids.filter(to_arrow(changed)), closed]),
-            not (waiting & ~chosen).any(),
-            self._breaches(store, Cases.concat([gone, unseen], source.rules)),
-            running.deadline.set_aside(running.cases.take(chosen)),
-        )
-
     def _recorder(self, sla: str) -> AlertRecorder:
         if sla not in self._recorders:
             self._recorders[sla] = AlertRecorder(sla, self._options.alert_at, self._options.routes)
         return self._recorders[sla]
 
-    def _note(self, sla: str, done: _Pass, at_us: int, first: bool) -> bool:
+    def _note(self, sla: str, done: Pass, at_us: int, first: bool) -> bool:
         """False if cases were forgotten meanwhile, which the verdicts may name."""
         recorder = self._recorder(sla)
         news = recorder.news(done.verdicts)
@@ -244,19 +241,10 @@ class Engine:
         self._breached.update((sla, one["case"]) for one in done.breaches.verdicts)
         return True
 
-    def _aside(self, sla: str, done: _Pass) -> dict[str, str]:
+    def _aside(self, sla: str, done: Pass) -> dict[str, str]:
         old = self.set_aside.get(sla, {})
         for case in done.set_aside.keys() - old.keys():
             said = f"case {quoted(case)} is set aside, as {done.set_aside[case]}"
             logging.getLogger("cbr").warning(said)
         seen = {*done.verdicts["case"].to_pylist(), *done.closed.to_pylist()} if old else set()
         return {case: why for case, why in old.items() if case not in seen} | done.set_aside
-
-
-def _rehearse(snapshot: Snapshot, running: RunningCases) -> None:
-    """Judge some past states, so that no live event waits for a kernel to be compiled."""
-    for info in snapshot.segment_infos()[:1]:
-        log = snapshot.segment(info.id)
-        states = log.prefixes(np.arange(min(len(log.case), 200)))
-        options = replace(running.options, at=LAST_EVENT)
-        running._replace(cases=Cases.running(states, running.cases.rules), options=options).judged()

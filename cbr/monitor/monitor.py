@@ -6,22 +6,24 @@ import logging
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TypeVar
 
-from cbr.api.judged import public
+import pyarrow as pa
+
 from cbr.data.columns import moment
 from cbr.data.errors import InputError, Option
+from cbr.data.infer.mapping.memory import HeaderMemory
+from cbr.data.infer.zones import DAY
 from cbr.data.text import first_line
 from cbr.db import file, ledger
-from cbr.db.shared import SharedWriter
+from cbr.db.shared import SharedWriter, StorageError
 from cbr.db.snapshot import Reader
 from cbr.model.rules import Rules
-from cbr.model.slas import DEFAULT
 from cbr.model.survey import no_end_advice
-from cbr.model.verdicts import FIELDS
 from cbr.retain.store import SqliteStore
 from cbr.retrieve.cache import DamagedCacheError
 
@@ -41,6 +43,7 @@ T = TypeVar("T")
 
 IDLE_S = 0.25  # how often a quiet monitor looks for changes by other processes
 FRESH_WAIT_S = 2.0
+OLD_US = 7 * DAY
 NAMED_CASES = 100  # in the health
 _log = logging.getLogger("cbr")
 
@@ -53,6 +56,7 @@ class Monitor:
         self.stop, self._arrived = threading.Event(), threading.Event()
         self.error: str | None = None
         self._written_s = 0.0
+        self._ticking, self._steps_due = threading.Lock(), list[Future[None]]()
 
     def __enter__(self) -> Monitor:
         options = self.options
@@ -108,6 +112,38 @@ class Monitor:
         self._written_s = time.monotonic()
         self._arrived.set()
 
+    def accept_paced(self, tables: Sequence[pa.Table], memory: HeaderMemory) -> tuple[int, int]:
+        """Store a batch of a replay, and wait until all open cases are judged at its end.
+        Gives its events, and how many of them the base had."""
+        judged = Future[None]()
+        with self._ticking:  # or a tick might come between the batch and its step
+            known = self.intake.known(tables)
+            count = self.intake.accept(tables, memory=memory)
+            self._steps_due.append(judged)
+            self.wrote()
+        while not self.stop.is_set() and not wait([judged], IDLE_S).done:
+            pass
+        if not judged.done() or judged.exception():
+            raise StorageError("the events are stored, but could not be judged; send them again")
+        return count, known
+
+    def _work(self) -> bool:
+        """Whether there is more to do at once."""
+        with self._ticking:
+            self._arrived.clear()
+            due, self._steps_due = self._steps_due, []
+            if not due:
+                return self.engine.tick()
+            try:
+                self.engine.step()
+            except Exception as error:
+                for one in due:
+                    one.set_exception(error)
+                raise
+        for one in due:
+            one.set_result(None)
+        return False
+
     def board(self) -> Board:
         """One that shows what has been acknowledged, unless that takes too long."""
         engine, written_s = self.engine, self._written_s
@@ -139,10 +175,13 @@ class Monitor:
             "base": self.path.name,
             "clock": self.options.clock,
             "at": moment(board.at_us),
+            "version": board.version,
+            "advice": self.advice(),
+            "rules": board.rules.to_dict(),
             "backend": engine.backend,
             "states": board.counts(),
             "slas": {name: board.counts(name) for name in board.slas},
-            "shown": list(public(board.slas[DEFAULT].table).column_names[len(FIELDS) :]),
+            "shown": board.shown,
             "finished": engine.finished,
             "events": self.intake.events,
             "backlog": engine.backlog,
@@ -162,11 +201,23 @@ class Monitor:
             "sources": sources,
         }
 
+    def advice(self) -> str | None:
+        """For an old log on the wall's clock."""
+        board, newest_us = self.engine.board, self.engine.newest_us
+        counts, age_us = board.counts(), board.at_us - (newest_us or board.at_us)
+        past, total = counts["overdue"] + counts["dormant"], sum(counts.values())
+        if self.options.clock == "events" or age_us < OLD_US or past < total / 2:
+            return None
+        late = f", so {past:,} of {total:,} open cases are overdue or dormant" * bool(total)
+        return (
+            f"The newest event is {age_us // DAY:,} days old{late}. "
+            "To see a past log as it stood then, serve it with --clock events."
+        )
+
     def _run(self) -> None:
         while not self.stop.is_set():
-            self._arrived.clear()
             try:
-                busy, self.error = self.engine.tick(), None
+                busy, self.error = self._work(), None
             except Exception as error:  # events are still taken, and the next tick tries again
                 if isinstance(error, DamagedCacheError):
                     self.engine.cache.distrust()

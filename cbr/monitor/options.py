@@ -6,6 +6,7 @@ import ipaddress
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import quote
 
 from cbr.data.errors import InputError, Option
 from cbr.data.infer.zones import DAY
@@ -14,6 +15,8 @@ from cbr.kernels.backends import Backend, require
 from cbr.measures.registry import Choice
 
 from .channels.routes import WEBHOOK, Route
+
+_TICKET_URL = re.compile(r"(?i:https?)://[^/\\?#\s{}]+[/?#].*\{case\}.*")
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,10 @@ class MonitorOptions:
     backup_keep: int = 7
     retain_us: int | None = None
     measure: Choice = field(default_factory=Choice)  # with `--weights`
+    ticket_url: str | None = None
+
+    def ticket_of(self, case: str) -> str | None:
+        return self.ticket_url and self.ticket_url.replace("{case}", quote(case, safe=""))
 
     @property
     def routes(self) -> tuple[Route, ...]:
@@ -68,6 +75,12 @@ class MonitorOptions:
             check_url("webhook", self.webhook)
         if self.public_url:
             check_url("public_url", self.public_url)
+        if self.ticket_url and not _TICKET_URL.fullmatch(self.ticket_url):
+            raise InputError(
+                Option("ticket_url"),
+                " takes an http:// or https:// URL with {case} after its host, "
+                "like https://desk.example.com/browse/{case}",
+            )
 
 
 def is_loopback(host: str) -> bool:

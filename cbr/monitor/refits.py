@@ -27,7 +27,7 @@ from cbr.reuse.trees import TREES
 
 from .interim import Interim, fits_for
 
-GROWTH = 1.2
+GROWTH, PACED_GROWTH = 1.2, 1.5
 RENEW_US = 7 * DAY  # of events, after which a fit is renewed
 _FITTED_AT = "monitor:fitted_us"
 RETRY_S = 60
@@ -56,7 +56,7 @@ class Refits:
         self._worker: threading.Thread | None = None
         self._fresh: _Fresh | None = None
         self._interim: Interim | None = None
-        self.count = 0
+        self.count, self.paced = 0, False
 
     @property
     def busy(self) -> bool:
@@ -95,14 +95,25 @@ class Refits:
                 source.prepare(self._measure)
             _give_back_memory()
         elif not self._worker:
-            grown = store.finished_cases() > GROWTH * (snapshot.setting(FITTED) or 0)
-            newest_us = store.newest_us() or 0
-            grown |= newest_us - (snapshot.setting(_FITTED_AT) or 0) > RENEW_US
+            grown = self._is_due(store)
             if grown or any(source.is_untidy(self._measure) for source in sources):
                 self._start(store, grown)
 
-    def install(self, cache: Cache) -> Cache:
+    def _is_due(self, store: SqliteStore) -> bool:
+        """A replay waits for each fit, and one for every week of a long log would take hours."""
+        snapshot, growth = store.snapshot, PACED_GROWTH if self.paced else GROWTH
+        aged = (store.newest_us() or 0) - (snapshot.setting(_FITTED_AT) or 0) > RENEW_US
+        grown = store.finished_cases() > growth * (snapshot.setting(FITTED) or 0)
+        return grown or (aged and not self.paced)
+
+    def start_if_due(self, store: SqliteStore) -> None:
+        if not kept_key(store.snapshot, TREES) or self._is_due(store):
+            self._start(store, True)
+
+    def install(self, cache: Cache, wait: bool = False) -> Cache:
         """The cache to go on with."""
+        if wait and self._worker:
+            self._worker.join()
         if self._worker is None or self._worker.is_alive():
             return cache
         fresh, self._fresh, self._worker = self._fresh, None, None

@@ -53,7 +53,8 @@ def demo(
         print_explanation(base.explain(verdicts[0].case, backend=backend.value), Rules())
     say()
     say("On a log of your own:  cbr load my.db LOG --end ACTIVITY && cbr classify my.db")
-    say("Also try:  cbr demo --desk  for a service desk, and  --serve  for the live dashboard")
+    say("For the live dashboard:  cbr demo --serve")
+    say("For a service desk:  cbr demo --desk, or  cbr demo --desk --serve")
 
 
 def _desk(folder: Path, port: int | None, backend: Backend) -> None:

@@ -155,7 +155,8 @@ def _print_conformance(found: cbr.Discovery) -> None:
 
 
 def _print_groups(found: cbr.Discovery, groups: Any) -> None:
-    order = pc.sort_indices(groups, [("odd", "descending"), ("fitness", "ascending")])[: 2 * ROWS]
+    first = [("odd", "descending"), ("difference", "descending"), ("fitness", "ascending")]
+    order, said = pc.sort_indices(groups, first)[: 2 * ROWS], []
     labels = [name for name in ("group", "window") if name in groups.column_names]
     rows: list[list[Cell]] = []
     for number, group in zip(order.to_pylist(), to_python(groups.take(order)), strict=True):
@@ -169,8 +170,16 @@ def _print_groups(found: cbr.Discovery, groups: Any) -> None:
             f"{group['missing']:,}",
             _few(strays, 1),
         ])  # fmt: skip
+        if group["odd"]:
+            name = " ".join(_label(group[label]) for label in labels)
+            said += [one.words(name) for one in found.group_differences(number)[:1]]
     headers = [*labels, "cases", "cosine", "fitness", "cluster", "missing", "unexpected links"]
-    _section("Groups, the odd and least fitting first", headers, rows, len(groups))
+    _section("Groups, the odd and most different first", headers, rows, len(groups))
+    say()
+    for line in said:
+        say(f"{line}.")
+    say("Fitness is the share of a group's moves that the reference expects. Cosine compares its")
+    say("set of links with the reference's: 1 if they are the same, and 0 if they share none.")
 
 
 def _case_rows(found: cbr.Discovery) -> Any:

@@ -26,7 +26,7 @@ from cbr.cli.options import (
 )
 from cbr.cli.output import complain, notice, print_json, print_table, say
 from cbr.data.export.write import write_text
-from cbr.evaluate.backtest import report
+from cbr.evaluate.backtest import report, wording
 from cbr.evaluate.speed import compare
 
 
@@ -81,17 +81,17 @@ def backtest(
         notice(f"wrote {html}")
     if form == ReportFormat.json:
         return print_json(found.to_dict())
-    for line in report.introduction(found):
+    for line in [*wording.opening(found), "", *wording.introduction(found)]:
         say(line)
-    for title, methods in report.sections(found).items():
+    for title, tables in report.sections(found).items():
         say()
         say(title)
-        for headers, *rows in (
-            report.score_rows(methods),
-            report.confusion_rows(methods["learned"]),
-        ):
+        for headers, *rows in tables:
             say()
             print_table(headers, rows, right=headers[1:])
+    say()
+    for term, text in wording.meanings(found).items():
+        say(f"{term}: {text}")
 
 
 @with_rules

@@ -106,6 +106,10 @@ def serve(
     public_url: Annotated[
         str | None, typer.Option(metavar="URL", help="The dashboard's address, for links.")
     ] = None,
+    ticket_url: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="A case's page in its own system; {case} is the id."),
+    ] = None,
     backup_to: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Keep backups here.")
     ] = None,
@@ -135,7 +139,7 @@ def serve(
         _duration_us("--look-back", look_back) / SECOND,
         read_token, tls_cert, tls_key, backup_to, _duration_us("--backup-every", backup_every),
         backup_keep, _duration_us("--retain", retain) if retain else None,
-        Choice.of(measure, weights),
+        Choice.of(measure, weights), ticket_url,
     )  # fmt: skip
     with stamp_notices():
         cases._configure(changes, create=bool({"end", "quiet_after"} & rules.keys()))

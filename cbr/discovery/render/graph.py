@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,15 @@ from cbr.model.clock import Clock
 from .elements import printable
 
 START, END = -1, -2
-MOST_STEPS = 36
-RARE_SHARE = 0.002
+MOST_WANTED = 80
+Detail = Literal["least", "usual", "more", "most"]
+# The most steps, the share of the cases under which a step is rare, and the links for each step.
+_DETAILS = {
+    "least": (12, 0.05, 0),
+    "usual": (36, 0.002, 2),
+    "more": (50, 0.0005, 3),
+    "most": (64, 0.0, 5),
+}
 
 
 class Arrow(NamedTuple):
@@ -39,18 +46,22 @@ def steps_of(shown: list[Arrow]) -> list[int]:
     return sorted({end for arrow in shown for end in arrow[:2]} - {START, END})
 
 
-def readable(counts: Counts, every: list[Arrow], wanted: Container[str]) -> list[Arrow]:
+def readable(
+    counts: Counts, every: list[Arrow], wanted: Container[str], detail: Detail = "usual"
+) -> list[Arrow]:
     """As many arrows as can be read: each step's main way in, its way out, then the commonest.
 
     Rare steps are left out, unless they are `wanted`.
     """
-    rare = counts.occurrences < RARE_SHARE * min(counts.cases, counts.occurrences.max(initial=0))
-    steps = [step for step in steps_of(every) if not rare[step] or counts.steps[step] in wanted]
-    steps = sorted(steps, key=lambda step: -counts.occurrences[step])[:MOST_STEPS]
+    most_steps, rare_share, links_a_step = _DETAILS[detail]
+    rare = counts.occurrences < rare_share * min(counts.cases, counts.occurrences.max(initial=0))
+    ranked = sorted(steps_of(every), key=lambda step: -counts.occurrences[step])
+    steps = {step for step in ranked[:most_steps] if not rare[step]}
+    steps.update([step for step in ranked if counts.steps[step] in wanted][:MOST_WANTED])
     ends = {START, END, *steps}
     among = [arrow for arrow in every if arrow.source in ends and arrow.target in ends]
     backbone = dict.fromkeys(_spanning(among, START, 0) + _spanning(among, END, 1))
-    budget = max(len(backbone), 26, 2 * len(steps))
+    budget = max(len(backbone), links_a_step * min(max(13, len(steps)), most_steps))
     return list(backbone | dict.fromkeys(among[:budget]))[:budget]
 
 

@@ -1,4 +1,7 @@
-"""The process map as SVG. It has no script, style sheet or id, so a page can embed it as it is."""
+"""The process map as SVG. It has no script, style sheet or id, so a page can embed it as it is.
+
+A page may give other colours to the classes `paper`, `halo`, `ink`, `faint` and `pale`.
+"""
 
 from __future__ import annotations
 
@@ -14,10 +17,10 @@ from cbr.model.clock import Clock
 
 from .curves import Point, curve, waypoints, xy
 from .elements import add
-from .graph import END, START, Arrow, arrows, readable, show_wait, steps_of
+from .graph import END, START, Arrow, Detail, arrows, readable, show_wait, steps_of
 from .layout import Box, Edge, arrange
 
-MARGIN, LINE, LOOP = 24.0, 16.0, 24.0
+MARGIN, LINE, LOOP, SHELF = 24.0, 16.0, 24.0, 100.0
 INK, FAINT, PAPER, BADGE = "#1e293b", "#64748b", "#ffffff", "#7c3aed"
 BUSY = ("#f1f6fc", "#c3daf5", "#1d4f91")  # a step's fill, from rare to common
 SLOW = ("#8fa1b8", "#e8a23a", "#d1382c")  # a link's colour, from no wait to the longest
@@ -28,10 +31,12 @@ def to_svg(
     least: int = 1,
     open_cases: Mapping[str, int] | None = None,
     clock: Clock | None = None,
+    detail: Detail = "usual",
 ) -> str:
-    """Map what occurs at least `least` times. `open_cases` puts a badge on the steps it names."""
+    """Map what occurs at least `least` times. `open_cases` puts a badge on the steps it names,
+    and none of those is left out."""
     every = arrows(counts, least)
-    shown = readable(counts, every, open_cases or {})
+    shown = readable(counts, every, open_cases or {}, detail)
     return _Map(counts, shown, open_cases or {}, clock or Clock()).draw(every)
 
 
@@ -46,10 +51,10 @@ class _Map:
         self.longest_s = max(common, default=0) or 1
         self.lines = {step: _wrapped(counts.steps[step]) for step in steps_of(shown)}
         self.boxes = {START: Box(11, 11, 22)}
-        for step, lines in self.lines.items():
-            half = max(44, *(_width(line, 13) / 2 + 14 for line in lines))
-            self.boxes[step] = Box(half, half, LINE * len(lines) + 30)
+        self.boxes |= {step: _box(lines) for step, lines in self.lines.items()}
         self.boxes[END] = Box(11, 11, 22)
+        waiting = (step for step, name in enumerate(counts.steps) if open_cases.get(name))
+        self.unlinked = [step for step in waiting if step not in self.lines]
         self.root = Element("svg", xmlns="http://www.w3.org/2000/svg", role="img")
 
     def draw(self, every: list[Arrow]) -> str:
@@ -59,7 +64,8 @@ class _Map:
             self.boxes[loop.source].right += LOOP + self._label_box(loop).right
         edges = [self._edge(arrow) for arrow in links]
         routes = arrange(list(self.boxes.values()), edges)
-        self._frame([*self.boxes.values(), *(box for route in routes for box in route)], every)
+        linked = [*self.boxes.values(), *(box for route in routes for box in route)]
+        self._frame(linked + self._shelve(linked), every)
         paths = waypoints(routes)
         for arrow, edge, route, path in reversed(
             list(zip(links, edges, routes, paths, strict=True))
@@ -78,14 +84,28 @@ class _Map:
         source, target = self.boxes[arrow.source], self.boxes[arrow.target]
         return Edge(source, target, 0.1 + arrow.total / self.most, self._label_box(arrow))
 
+    def _shelve(self, linked: list[Box]) -> list[Box]:
+        """Put the steps that have open cases, but no link that is shown, in rows under the rest."""
+        left, right = min(b.x - b.left for b in linked), max(b.x + b.right for b in linked)
+        x, y = left, max(box.y + box.reach for box in linked) + SHELF / 2 + MARGIN
+        for step in self.unlinked:
+            self.lines[step] = _wrapped(self.counts.steps[step])
+            self.boxes[step] = box = _box(self.lines[step])
+            if x + 2 * box.left > max(right, left + 600):
+                x, y = left, y + SHELF
+            box.x, box.y, box.reach, x = x + box.left, y, box.height / 2, x + 2 * box.left + MARGIN
+        return [self.boxes[step] for step in self.unlinked]
+
     def _frame(self, boxes: list[Box], every: list[Arrow]) -> None:
         """Size the picture, move the boxes into it, and write the legend under them."""
         legend = ["Width: how often. Colour: mean wait, from grey to red."]
         if self.open_cases:
             legend.append("Badges: the open cases at a step.")
+        if self.unlinked:
+            legend.append("The steps at the bottom have open cases, but only rare links.")
         if len(self.shown) < len(every):
             shown, total = (sum(a.wait_s is not None for a in some) for some in (self.shown, every))
-            steps = f"{len(self.lines)} of {len(steps_of(every)):,} steps"
+            steps = f"{len(self.lines)} of {len({*steps_of(every), *self.lines}):,} steps"
             legend.append(f"Showing {steps} and {shown} of {total:,} links.")
         left, right = min(b.x - b.left for b in boxes), max(b.x + b.right for b in boxes)
         width = round(max(right - left, *(_width(line, 11) for line in legend)) + 2 * MARGIN)
@@ -101,9 +121,9 @@ class _Map:
             "font-size": "11",
             "aria-label": f"Process map of {self.counts.cases:,} cases",
         }
-        add(self.root, "rect", width=width, height=height, rx=8, fill=PAPER)
+        add(self.root, "rect", width=width, height=height, rx=8, **_paint("paper"))
         for row, line in enumerate(legend):
-            add(self.root, "text", line, x=MARGIN, y=bottom + 8 + LINE * row, fill=FAINT)
+            add(self.root, "text", line, x=MARGIN, y=bottom + 8 + LINE * row, **_paint("faint"))
 
     def _thickness(self, arrow: Arrow) -> float:
         return 1.1 + 4.4 * (arrow.total / self.most) ** 0.7
@@ -118,8 +138,10 @@ class _Map:
     def _label(self, arrow: Arrow, x: float, y: float) -> None:
         texts = self._texts(arrow)
         halo = add(self.root, "g", stroke=PAPER, stroke_width=3, paint_order="stroke")
-        for row, (text, colour) in enumerate(zip(texts, (INK, FAINT), strict=False)):
-            add(halo, "text", text, x=x + 5, y=y + 10.5 - 6.5 * len(texts) + 13 * row, fill=colour)
+        halo.set("class", "halo")
+        top = y + 10.5 - 6.5 * len(texts)
+        for row, (text, kind) in enumerate(zip(texts, ("ink", "faint"), strict=False)):
+            add(halo, "text", text, x=x + 5, y=top + 13 * row, **_paint(kind))
 
     def _stroke(self, arrow: Arrow, path: str, tip: Point, heading: Point) -> None:
         """Draw a path that stops short of its tip, and the arrowhead that reaches it."""
@@ -156,6 +178,7 @@ class _Map:
         dark = share > 0.6
         fill, ink = _blend(BUSY, 0.6 + 0.4 * share if dark else share * 0.9), PAPER if dark else INK
         group = add(self.root, "g", text_anchor="middle", fill=ink)
+        group.set("class", "deep" if dark else "pale")
         add(group, "title", f"{name}: {total:,} times")
         top = box.y - box.height / 2
         add(
@@ -189,8 +212,17 @@ class _Map:
         start, end = self.boxes[START], self.boxes[END]
         add(self.root, "circle", cx=start.x, cy=start.y, r=11, fill="#2f9e6b")
         add(self.root, "path", d=f"M{xy((start.x - 3, start.y - 5))}l8,5l-8,5z", fill=PAPER)
-        add(self.root, "circle", cx=end.x, cy=end.y, r=11, fill=INK)
-        add(self.root, "rect", x=end.x - 4, y=end.y - 4, width=8, height=8, fill=PAPER)
+        add(self.root, "circle", cx=end.x, cy=end.y, r=11, **_paint("ink"))
+        add(self.root, "rect", x=end.x - 4, y=end.y - 4, width=8, height=8, **_paint("paper"))
+
+
+def _paint(kind: str) -> dict[str, str]:
+    return {"class": kind, "fill": {"paper": PAPER, "ink": INK, "faint": FAINT}[kind]}
+
+
+def _box(lines: list[str]) -> Box:
+    half = max(44, *(_width(line, 13) / 2 + 14 for line in lines))
+    return Box(half, half, LINE * len(lines) + 30)
 
 
 def _wrapped(name: str) -> list[str]:

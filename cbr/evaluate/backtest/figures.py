@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from cbr.data.text import plain
+from cbr.evaluate.alerting import Alerting
 from cbr.model.slas import DEFAULT
 
 from .outlook import OutlookCheck
@@ -42,6 +43,9 @@ class Figures:
     outlook: OutlookCheck | None = None
     target: str | None = None  # None for lateness
     rolling: list[Fold] = field(default_factory=list)
+    logs: list[str] = field(default_factory=list)
+    rules: dict[str, Any] = field(default_factory=dict)  # as `cbr config` gives them
+    alerting: Alerting | None = None  # of `learned`, looked at from start to deadline
 
     def to_dict(self) -> dict[str, Any]:
         folds = [asdict(fold) | {"cutoff": plain(fold.cutoff)} for fold in self.rolling]

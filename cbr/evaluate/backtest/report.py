@@ -1,23 +1,31 @@
-"""A backtest in words and tables, for the terminal and as one HTML file."""
+"""A backtest in tables, for the terminal and as one HTML file."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+from pathlib import PurePath
 from xml.etree.ElementTree import Element, tostring
 
 from cbr.data.infer.zones import SECOND
 from cbr.discovery.render.elements import add
+from cbr.evaluate.alerting import Alerting
 from cbr.evaluate.chart import Axis, chart
 from cbr.model.clock import Clock
-from cbr.model.slas import DEFAULT
 
-from .figures import Figures, Fold
-from .outlook import OutlookCheck
+from .figures import Figures
 from .scores import BANDS, Scores
+from .wording import OF_CHARTS, OURS, introduction, meanings, named, opening, rules_of
 
 TextTable = list[list[str]]  # the headers first
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1e293b; max-width: 62rem; margin: 2rem auto }
+main { padding: 0 1rem; overflow-wrap: anywhere }
+h1 { font-size: 1.5rem }
+div { overflow-x: auto }
+dt, .ours { font-weight: 600 }
+.opening { font-size: 17px; max-width: 48rem }
 table { border-collapse: collapse; margin: 1rem 0; font-size: 13px; white-space: nowrap }
 th, td { padding: .3rem .7rem; border-bottom: 1px solid #e2e8f0; text-align: right }
 th:first-child, td:first-child { text-align: left }
@@ -28,56 +36,63 @@ _DRAWN = ("learned", "igsl", "elapsed", "boosting")  # more lines would hide eac
 _FEW = 20  # queries in a bin; fewer would only draw noise
 
 
-def introduction(found: Figures) -> list[str]:
-    return [
-        f"Learned from the log as of {found.cutoff:%Y-%m-%d %H:%M} UTC: {found.history_cases:,} "
-        f"finished cases and {found.open_at_cutoff:,} open. "
-        f"Tested on {found.test_cases:,} later ones.",
-        f"The usual deadline is {_time(found.deadline_s)}. Brackets hold 95% intervals. "
-        f"An alert is raised at a chance of {found.alert_at:.0%}.",
-        *([f"The target is {found.target}."] if found.target else []),
-        *(_fold(fold) for fold in found.rolling),
-        *([f"The SLA is {found.sla}."] if found.sla != DEFAULT else []),
-        *([_outlook(found.outlook)] if found.outlook else []),
-    ]
+def sections(found: Figures) -> dict[str, list[TextTable]]:
+    clock, tables = rules_of(found).clock, {}
+    if found.alerting:
+        tables["With another threshold"] = [_threshold_rows(found.alerting, clock)]
+    for title, methods in _scores(found).items():
+        tables[title] = [score_rows(methods, clock), confusion_rows(methods[OURS])]
+        tables[title][1:1] = [_alert_rows(methods, clock)] if found.alerting else []
+    return tables
 
 
-def _fold(fold: Fold) -> str:
-    aucs = (fold.at_events[name].auc for name in ("learned", "boosting"))
-    ours, theirs = ("-" if auc is None else f"{auc:.3f}" for auc in aucs)
-    return (
-        f"Refitted on {fold.cutoff:%Y-%m-%d}, and tested on {fold.test_cases:,} cases: "
-        f"an AUC of {ours} at events, and {theirs} for boosting."
-    )
+def _scores(found: Figures) -> dict[str, dict[str, Scores]]:
+    kinds = {"At events": found.at_events, "At arbitrary moments": found.at_moments}
+    return {f"{kind}: {some[OURS].queries:,} questions": some for kind, some in kinds.items()}
 
 
-def _outlook(check: OutlookCheck) -> str:
-    return (
-        f"The outlook{f' by {check.by}' if check.by else ''} expected {check.expected_late:.1f} "
-        f"breaches within {_time(check.within_s)} where {check.late:.1f} came, on average; its 80% "
-        f"range held in {check.coverage:.0%} of {check.checks:,} checks."
-    )
+def _threshold_rows(found: Alerting, clock: Clock) -> TextTable:
+    rows = [["--alert-at", "late cases flagged", "false alarms", "alerts that were right", "lead"]]
+    for one in [*found.thresholds, found.timer]:
+        marks = " in use" * (one is found.ours) + " suggested" * (one.alert_at == found.suggested)
+        rows.append([
+            "the simple rule" if one is found.timer else f"{one.alert_at:g}{marks}",
+            _out_of(one.flagged, found.late),
+            f"{one.false_alarms:,}",
+            _out_of(one.flagged, one.alerts),
+            _time(one.lead_s, clock),
+        ])  # fmt: skip
+    return rows
 
 
-def sections(found: Figures) -> dict[str, dict[str, Scores]]:
-    return {"At events": found.at_events, "At arbitrary moments": found.at_moments}
-
-
-def score_rows(methods: dict[str, Scores]) -> TextTable:
-    rows = [["method", "AUC", "Brier", "error", "in range", "precision", "recall", "lead"]]
-    shown = {"auc": "{:.3f}".format, "brier": "{:.3f}".format, "mae_s": _time, "coverage": _share}
-    if of_target := methods["learned"].accuracy is not None:
+def score_rows(methods: dict[str, Scores], clock: Clock) -> TextTable:
+    shown: dict[str, Callable[[float], str]] = dict.fromkeys(("auc", "brier"), "{:.3f}".format)
+    if methods[OURS].accuracy is None:
+        rows = [["method", "AUC", "Brier", "error", "in range"]]
+        shown |= {"mae_s": partial(_time, clock=clock), "coverage": _share}
+    else:
         rows = [["method", "AUC", "Brier", "accuracy"]]
-        shown = {"auc": shown["auc"], "brier": shown["brier"], "accuracy": _share}
+        shown |= {"accuracy": _share}
     for method, scores in methods.items():
-        rows.append([method])
+        rows.append([_marked(method)])
         for name, show in shown.items():
             value, interval = getattr(scores, name), scores.intervals[name]
             bounds = f" [{', '.join(map(show, interval))}]" if interval else ""
             rows[-1].append("-" if value is None else show(value) + bounds)
-        if not of_target:
-            rows[-1] += [_share(scores.precision), _share(scores.recall), _time(scores.lead_s)]
     return rows
+
+
+def _alert_rows(methods: dict[str, Scores], clock: Clock) -> TextTable:
+    rows = [["method", "precision", "recall", "lead"]]
+    for method, one in methods.items():
+        right = round((one.precision or 0) * one.alerts)
+        shares = _out_of(right, one.alerts), _out_of(right, one.late_cases)
+        rows.append([_marked(method), *shares, _time(one.lead_s, clock)])
+    return rows
+
+
+def _marked(method: str) -> str:
+    return f"{method} (cbr)" if method == OURS else method
 
 
 def confusion_rows(scores: Scores) -> TextTable:
@@ -89,29 +104,43 @@ def confusion_rows(scores: Scores) -> TextTable:
 
 def to_html(found: Figures) -> str:
     page = Element("html", lang="en")
-    head, body = add(page, "head"), add(page, "body")
+    head, body = add(page, "head"), add(add(page, "body"), "main")
     add(head, "meta", charset="utf-8")
-    add(head, "title", "cbr backtest")
+    add(head, "meta", name="viewport", content="width=device-width, initial-scale=1")
+    title = f"cbr backtest of {named([PurePath(log).name for log in found.logs], 2)}"
+    add(head, "title", title)
     add(head, "style", _STYLE)
-    add(body, "h1", "cbr backtest")
-    for line in introduction(found):
-        add(body, "p", line)
+    add(body, "h1", title)
+    for line in opening(found):
+        add(body, "p", line).set("class", "opening")
     for warning in found.warnings:
         add(body, "p", f"Warning: {warning}.").set("class", "warning")
-    for title, methods in sections(found).items():
+    add(body, "h2", "What was tested")
+    for line in introduction(found):
+        add(body, "p", line)
+    for title, tables in sections(found).items():
         add(body, "h2", title)
-        _table(body, score_rows(methods))
-        if not found.target:
+        for rows in tables:
+            _table(body, rows)
+        if found.alerting and (methods := _scores(found).get(title)):
             drawn = {name: methods[name] for name in _DRAWN}
-            add(body, "div").extend([_calibration(drawn), _earliness(drawn)])
-        _table(body, confusion_rows(methods["learned"]))
+            _scrolling(body).extend([_calibration(drawn), _earliness(drawn)])
+    add(body, "h2", "What the words mean")
+    terms = add(body, "dl")
+    for term, text in (meanings(found) | (OF_CHARTS if found.alerting else {})).items():
+        add(terms, "dt", term)
+        add(terms, "dd", text)
     return "<!doctype html>\n" + tostring(page, "unicode", method="html") + "\n"
 
 
+def _scrolling(parent: Element) -> Element:
+    return add(parent, "div", tabindex=0)
+
+
 def _table(parent: Element, rows: TextTable) -> None:
-    table = add(parent, "table")
+    table = add(_scrolling(parent), "table")
     for number, cells in enumerate(rows):
-        row = add(table, "tr")
+        row = add(table, "tr", **({"class": "ours"} if cells[0] == _marked(OURS) else {}))
         for cell in cells:
             add(row, "td" if number else "th", cell)
 
@@ -139,8 +168,12 @@ def _earliness(methods: dict[str, Scores]) -> Element:
     )
 
 
-def _time(seconds: float | None) -> str:
-    return "-" if seconds is None else Clock().show(seconds * SECOND)
+def _time(seconds: float | None, clock: Clock) -> str:
+    return "-" if seconds is None else clock.show(seconds * SECOND)
+
+
+def _out_of(some: int, total: int) -> str:
+    return f"{some / total:.0%} ({some:,} of {total:,})" if total else "-"
 
 
 def _share(share: float | None) -> str:

@@ -20,8 +20,9 @@ from cbr.data.infer.mapping.ends import evidence
 from cbr.data.infer.roles import column_named
 from cbr.data.infer.zones import SECOND
 from cbr.data.reading.read import read_log
-from cbr.data.sources.locate import flat
+from cbr.data.sources.locate import flat, without_secrets
 from cbr.data.text import quoted
+from cbr.evaluate.alerting import Alerting
 from cbr.fitting.boosting import LEAST_CASES
 from cbr.fitting.memory import MemoryPrecedents
 from cbr.kernels.backends import Backend, require
@@ -41,7 +42,7 @@ from .methods.asking import Asked, ask, ask_target, check_rivals, pooled_scores
 from .outlook import check_outlook
 from .protocol import Split, Trial, splits
 from .report import to_html
-from .scores import Scores
+from .scores import Scores, watched_alerts
 
 SUSPECT = 0.85  # an attribute that orders this share of the pairs of cases by duration
 TOO_GOOD = 0.97  # an AUC, at the first events or at all
@@ -105,6 +106,7 @@ def backtest(
         rules = rules.changed(usual_rules(products, evidence(products, log), changes))
     check_names(rules, changes, log.names("activity").to_pylist(), log.attributes, True)
     check_slas(rules, Rules(), log.names("activity").to_pylist(), log.attributes)
+    given = rules.to_dict()
     rules, by = rules.under(sla), by and known_column(Option("by"), by, log.attributes)
     deadline = Deadline.parse(rules, None)
     deadline.check_values(deadline.values(log), strict=True)
@@ -164,7 +166,21 @@ def backtest(
         else check_outlook(log, past, first.history, by, within_us, backend, choice.measure()),
         target=first.target,
         rolling=each,
+        logs=list(map(_named, flat(logs))),
+        rules=given,
+        alerting=None if target else _alerting(folds, alert_at),
     )
+
+
+def _named(log: Any) -> str:
+    is_path = isinstance(log, str | os.PathLike)
+    return without_secrets(os.fspath(log)) if is_path else "a table in memory"
+
+
+def _alerting(folds: list[Asked], alert_at: float) -> Alerting:
+    watch = Trial.concat([one.trials["at_moments"].watch for one in folds])
+    p_late = np.concatenate([one.said["at_moments"][LEARNED.name][1] for one in folds])
+    return watched_alerts(watch, p_late, alert_at)
 
 
 def _too_good(scores: dict[str, Scores]) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from cbr.data.columns import Flags, Floats
+from cbr.evaluate.alerting import Alerting, Looks, alerting
 from cbr.evaluate.scoring import Tested, alert_scores, auc
 from cbr.model.deadlines import delay_class
 from cbr.model.rules import CLASSES
@@ -35,6 +36,9 @@ class Scores:
     calibration: list[dict[str, float]]  # bins of `p_late`, with their `late` share and `queries`
     earliness: list[float | None]  # the AUC in each fifth of the time allowed
     accuracy: float | None = None  # of the likeliest class, for another target than lateness
+    queries: int = 0
+    alerts: int = 0  # the cases behind `precision`
+    late_cases: int = 0  # and behind `recall`
 
 
 def score(
@@ -57,6 +61,7 @@ def score(
         intervals={name: interval([one[name] for one in again]) for name in main},
         confusion=_confusion(test, forecast.remaining_us[:, 0]),
         **_alerts(watch, watched >= alert_at),
+        queries=len(test),
         calibration=tested.calibration(),
         earliness=[_band_auc(late, p_late, undecided & (band == b)) for b in range(BANDS)],
     )
@@ -88,4 +93,15 @@ def _alerts(watch: Trial, high: Flags) -> dict[str, Any]:
     raised = np.flatnonzero(high & watch.undecided)
     first = raised[np.unique(watch.case[raised], return_index=True)[1]]
     lead_us = (watch.deadline_us - watch.elapsed_us)[first]
-    return alert_scores(watch.late[first], lead_us, len(np.unique(watch.case[watch.late])))
+    counts = {"alerts": len(first), "late_cases": len(np.unique(watch.case[watch.late]))}
+    return alert_scores(watch.late[first], lead_us, counts["late_cases"]) | counts
+
+
+def watched_alerts(watch: Trial, p_late: Floats, alert_at: float) -> Alerting:
+    """A case is late or not by the deadline that it had at its last look."""
+    _, from_end, case = np.unique(watch.case[::-1], return_index=True, return_inverse=True)
+    last, open_ = len(watch) - 1 - from_end, watch.undecided
+    columns = case[::-1], p_late, watch.elapsed_us, watch.deadline_us
+    looks = Looks._make(column[open_] for column in columns)
+    ends = watch.late[last], watch.duration_us[last].astype(float), watch.deadline_us[last]
+    return alerting(*ends, looks, looks.p_late >= alert_at, alert_at)

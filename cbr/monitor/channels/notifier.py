@@ -13,8 +13,8 @@ from cbr.data.errors import InputError
 from cbr.data.infer.zones import DAY
 from cbr.db.shared import SharedWriter
 from cbr.model.conditions import known_column
-from cbr.monitor.board import outlook_on
 from cbr.monitor.engine import Engine
+from cbr.monitor.views.outlook import outlook_on
 from cbr.retain.store import SqliteStore
 
 from .courier import RefusedError

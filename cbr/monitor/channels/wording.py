@@ -42,7 +42,8 @@ class Wording:
     def line(self, alert: dict[str, Any]) -> str:
         """On one line, and without the cost of a reason."""
         if not alert["case"]:
-            return self._text(alert["message"], self.room)
+            link = self._link(f"alerts?digest={alert['id']}") if alert["kind"] == "digest" else ""
+            return f"{self._text(alert['message'], self.room)} {link}".strip()
         return " · ".join(self._lines(alert["verdict"], None))
 
     def alerts(self, alerts: Sequence[dict[str, Any]]) -> Note:
@@ -64,12 +65,12 @@ class Wording:
         total: int,
     ) -> Note:
         head = "\n".join(
-            f"{self._sla(row.sla)}{row.open:,} open, {row.overdue:,} overdue, {row.at_risk:,} at "
-            f"risk. Expect {row.expected_late:.0f} more to breach within 7 days "
+            f"{self._sla(row.sla)}{row.open:,} open, {row.overdue + row.dormant:,} overdue, "
+            f"{row.at_risk:,} at risk. Expect {row.expected_late:.0f} more to breach within 7 days "
             f"({row.low} to {row.high})."
             for row in outlook
         )
-        body = self._fitted(head, map(self._entry, verdicts), total, "cases")
+        body = self._fitted(head, map(self._entry, verdicts), total, "cases?sla=all")
         return Note(f"Outlook for {self._time(at)}", body)
 
     def _fitted(self, head: str, entries: Iterable[str], total: int, page: str) -> str:
@@ -99,7 +100,7 @@ class Wording:
             f"{self._sla(verdict.get('sla', DEFAULT))}{self._text(verdict['case'])}: {state}{due}",
             ", ".join(map(self._text, shown)),
             self._text(reason or f"Its last step was {step}.", 400),
-            self._link("case/" + quote(verdict["case"], safe="")),
+            self._link(_page_of(verdict)),
         ]
         return list(filter(None, lines))
 
@@ -117,6 +118,12 @@ class Wording:
 
     def _link(self, page: str) -> str:
         return f"{self.public_url.rstrip('/')}/#{page}" if self.public_url else ""
+
+
+def _page_of(verdict: dict[str, Any]) -> str:
+    sla = verdict.get("sla", DEFAULT)
+    under = "" if sla == DEFAULT else f"?sla={quote(sla, safe='')}"
+    return f"case/{quote(verdict['case'], safe='')}{under}"
 
 
 def _state(verdict: dict[str, Any]) -> str:

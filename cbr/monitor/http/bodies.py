@@ -23,6 +23,7 @@ from cbr.retain.settings import informed_by
 
 BYTES_AT_ONCE = 32 * BODY_BYTES
 STALL_S = 30.0
+LARGEST = 2**62
 _PARAMETERS = {
     role: f"{role}_column" for role in ("case", "activity", "time", "resource", "milestone")
 }
@@ -30,7 +31,7 @@ _PARAMETERS |= {
     name: name for name in (
 "time_format", "time_unit", "timezone", "encoding", "at", "deadline", "measure", "k",
 "state", "delay", "note", "barred", "by", "window",
-"sla", "show", "where", "sort", "due_within", "within")
+"sla", "show", "where", "sort", "due_within", "within", "target")
 }  # fmt: skip
 LOG_BODY = {
     "requestBody": {
@@ -89,6 +90,11 @@ async def _body(request: Request) -> AsyncIterator[bytes]:
 Running = Annotated[Monitor, Depends(_monitor)]
 Body = Annotated[bytes, Depends(_body)]
 Columns = Annotated[list[str] | None, Query()]
+Limit = Annotated[int, Query(ge=0, le=100_000)]
+Number = Annotated[int, Query(ge=0, le=LARGEST)]
+SlaName = Annotated[str | None, Query(description="The name of an SLA, or `all`.")]
+Several = Annotated[list[str] | None, Query(description="Repeat it for several.")]
+Text = Annotated[str, Query(max_length=500, description="In any letter case.")]
 
 
 def _reading(

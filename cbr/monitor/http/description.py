@@ -7,9 +7,10 @@ from typing import Any
 from fastapi import FastAPI
 from pydantic import BaseModel, TypeAdapter
 
-from cbr.api.outlook import Outlook
 from cbr.api.predictions import Prediction
+from cbr.evaluate.alerting import Alerting
 from cbr.model.verdicts import Verdict
+from cbr.monitor.views.outlook import OutlookWithTrend
 
 
 class Refusal(BaseModel):
@@ -22,12 +23,20 @@ class Warned(BaseModel):
 
 class Accepted(Warned):
     accepted: int
+    known: int | None = None  # if paced
 
 
 class CasePage(Warned):
     total: int
     at: datetime
+    shown: list[str]
     cases: list[Verdict]
+
+
+class Columns(Warned):
+    columns: list[str]
+    team: str | None
+    values: list[str]
 
 
 class Alert(Warned):
@@ -69,6 +78,38 @@ class RevisedCase(Revision, Warned):
     case: str
 
 
+class FoundCase(BaseModel):
+    case: str
+    finished: bool
+    started: datetime
+    last_activity: str
+    last_event: datetime
+    revision: Revision
+
+
+class FoundPage(Warned):
+    total: int
+    cases: list[FoundCase]
+
+
+class Outcome(BaseModel):
+    delay: str | None
+    took_s: float
+    allowed_s: float | None
+
+
+class Pause(BaseModel):
+    step: str
+    start: datetime
+    end: datetime | None
+
+
+class NextStep(BaseModel):
+    step: str
+    precedents: int
+    of: int
+
+
 class Timeline(BaseModel):
     case: str
     position: int
@@ -89,6 +130,10 @@ class CaseDetails(Warned):
     forecasts: list[PastForecast]
     explanation: dict[str, Any]
     timelines: list[Timeline]
+    sla_outcomes: dict[str, Outcome]
+    sla_pauses: list[Pause]
+    likely_next: list[NextStep]
+    ticket_url: str | None
 
 
 class SourceHealth(BaseModel):
@@ -123,6 +168,9 @@ class Health(Warned):
     base: str = ""
     clock: str = ""
     at: datetime | None = None
+    version: int = 0
+    advice: str | None = None
+    rules: dict[str, Any] = {}
     backend: str = ""
     states: dict[str, int] = {}
     slas: dict[str, dict[str, int]] = {}
@@ -148,13 +196,21 @@ class Conformance(Warned):
     cases: int
     columns: list[str]
     total: int
+    odd: int
     groups: list[dict[str, Any]]
 
 
 class Record(Warned):
     sla: str
+    summary: list[str]
+    about: list[str]
+    meanings: dict[str, str]
+    alert_at: float
+    alerting: Alerting
     finished: int
     late: int
+    unscored: int
+    timed: int
     forecasts: int
     alerts: int
     auc: float | None
@@ -168,7 +224,9 @@ _ANSWERS: dict[tuple[str, str], list[Any]] = {  # an answer has all of its shape
     ("get", "/predict"): [list[Prediction]],
     ("post", "/predict"): [list[Prediction]],
     ("get", "/cases"): [CasePage],
-    ("get", "/outlook"): [list[Outlook]],
+    ("get", "/columns"): [Columns],
+    ("get", "/search"): [FoundPage],
+    ("get", "/outlook"): [list[OutlookWithTrend]],
     ("get", "/cases/{case}"): [Verdict, CaseDetails],
     ("patch", "/cases/{case}"): [RevisedCase],
     ("get", "/alerts"): [AlertPage],
@@ -177,7 +235,12 @@ _ANSWERS: dict[tuple[str, str], list[Any]] = {  # an answer has all of its shape
     ("get", "/conformance"): [Conformance],
     ("get", "/record"): [Record | list[Record]],
 }
-_TEXTS = {"/map": "image/svg+xml", "/metrics": "text/plain", "/stream": "text/event-stream"}
+_TEXTS = {
+    "/cases.csv": "text/csv",
+    "/map": "image/svg+xml",
+    "/metrics": "text/plain",
+    "/stream": "text/event-stream",
+}
 _REFUSALS = {
     "401": "The token is missing or wrong.",
     "403": "The host or origin is foreign, or the token may only read.",
@@ -185,6 +248,7 @@ _REFUSALS = {
     "422": "The body or a parameter is bad.",
     "503": "The base is locked, full or replaced.",
 }
+_CONFLICT = {"409": "Someone else has changed a field since it was as `expected`."}
 _BODY_REFUSALS = {"408": "The body stalled.", "413": "The body is too large.", "429": "Try later."}
 
 
@@ -210,6 +274,7 @@ def describe(app: FastAPI, needs_token: bool) -> None:
             elif (method, path) in _ANSWERS:
                 answers["200"]["content"] = content(*_ANSWERS[method, path])
             refusals = _REFUSALS | (_BODY_REFUSALS if "requestBody" in operation else {})
+            refusals |= _CONFLICT if method == "patch" else {}
             for status, said in sorted(refusals.items()):
                 if status != "404" or "{" in path:
                     answers[status] = {"description": said, "content": content(Refusal)}

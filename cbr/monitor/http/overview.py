@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Header, Request, Response
+from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 from prometheus_client import generate_latest
@@ -12,14 +12,14 @@ from prometheus_client import generate_latest
 from cbr.data.columns import moment
 from cbr.data.text import to_json
 from cbr.db import ledger
-from cbr.db.snapshot import reading
+from cbr.discovery.render.graph import Detail
 from cbr.model.slas import ALL
 from cbr.monitor.alerts import as_alert
 from cbr.monitor.monitor import Monitor
 from cbr.monitor.record import track_record
+from cbr.monitor.views import process
 
-from . import views
-from .bodies import Json, Running
+from .bodies import Json, Number, Running
 from .metrics import Metrics
 from .unknown_parameters import WarningRoute
 
@@ -71,24 +71,32 @@ async def stream(
 
 
 @router.get("/map")
-def process_map(monitor: Running) -> Response:
+def process_map(monitor: Running, detail: Detail = "usual") -> Response:
     """The process map of recent cases, with waiting times and where the open ones sit."""
-    svg = monitor.read(lambda base: views.process_map(base, monitor.engine.moment_us(base)))
+    moment_us = monitor.engine.moment_us
+    svg = monitor.read(lambda store: process.process_map(store, moment_us(store), detail))
     return Response(svg, media_type="image/svg+xml")
 
 
 @router.get("/conformance")
-def conformance(monitor: Running, by: str | None = None, window: str | None = None) -> Json:
+def conformance(
+    monitor: Running,
+    by: str | None = None,
+    window: str | None = None,
+    limit: Annotated[int, Query(ge=0, le=10_000)] = 200,
+    offset: Number = 0,
+) -> Json:
     """Recent cases beside their frequent links, by a column and by windows like 7d."""
-    return Json(monitor.read(lambda base: views.conformance(base, by or None, window or None)))
+    asked = by or None, window or None, offset, limit
+    return Json(monitor.read(lambda store: process.conformance(store, *asked)))
 
 
 @router.get("/record")
 def record(monitor: Running, sla: str | None = None) -> Json:
     """How the monitor's own forecasts and alerts turned out. For `all` SLAs, a list."""
-    slas = monitor.board().rules.each(sla)
-    with reading(monitor.path) as snapshot:
-        records = [track_record(snapshot, one.name) for one in slas]
+    board, about = monitor.board(), (monitor.path.name, monitor.options.alert_at)
+    slas = board.rules.each(sla)
+    records = monitor.read(lambda store: [track_record(store, one, *about) for one in slas])
     return Json(records if sla == ALL else records[0])
 
 

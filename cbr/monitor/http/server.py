@@ -21,7 +21,7 @@ from cbr.data.text import first_line
 from cbr.monitor.monitor import Monitor
 from cbr.monitor.options import MonitorOptions
 
-from . import overview, routes
+from . import cases, overview, routes
 from .bodies import refusal
 from .description import describe
 from .guard import Guard
@@ -39,6 +39,7 @@ def application(monitor: Monitor) -> FastAPI:
     app.add_middleware(Guard, options=monitor.options)
     app.add_exception_handler(InputError, refusal)
     app.include_router(routes.router)
+    app.include_router(cases.router)
     app.include_router(overview.router)
     app.add_route("/", lambda _: FileResponse(_STATIC / "index.html"), include_in_schema=False)
     app.mount("/static", StaticFiles(directory=_STATIC))
@@ -66,6 +67,8 @@ def serve(
                 monitor.engine.backend,
             ),
         )
+        if advice := monitor.advice():
+            logging.getLogger("cbr").warning("%s", advice)
         if ready:
             ready(monitor)
         config = uvicorn.Config(

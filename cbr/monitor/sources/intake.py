@@ -16,7 +16,7 @@ from cbr.data.errors import InputError, Message, Option
 from cbr.data.infer.mapping.memory import HeaderMemory
 from cbr.data.infer.roles import column_named
 from cbr.data.log import CORE, SNAPSHOT
-from cbr.data.merge import Batch, merge
+from cbr.data.merge import Batch, extend, merge
 from cbr.data.merge.snapshots import ROW_BEGINS
 from cbr.data.text import listed, quoted
 from cbr.db import inbox
@@ -65,6 +65,13 @@ class Intake:
         self.events += count
         self._arrived.set()
         return count
+
+    def known(self, tables: Sequence[pa.Table]) -> int:
+        """How many of these events the base has already."""
+        new = merge([Batch(0, table) for table in tables])
+        with self._shared.reading() as snapshot:
+            old = snapshot.find(new.ids)
+        return max(0, len(old.case) + len(new.case) - len(extend(old, new).case))
 
     def _with_columns(self, snapshot: Snapshot, names: set[str]) -> set[str]:
         """A base must never have more columns than its export can be loaded with."""

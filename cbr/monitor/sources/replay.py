@@ -1,15 +1,18 @@
-"""Feed a recorded log to a monitor, in the order of time."""
+"""Feed a recorded log to a monitor, in the order of time and no faster than it judges."""
 
 from __future__ import annotations
 
 import json
+import logging
 import time
 from collections.abc import Callable
+from datetime import datetime
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from cbr.data.columns import to_arrow, to_numpy
+from cbr.data.columns import Ints, microseconds, to_arrow, to_numpy
 from cbr.data.errors import InputError, Option
 from cbr.data.infer.times import format_times
 from cbr.data.infer.zones import SECOND
@@ -18,27 +21,39 @@ from cbr.data.merge import is_snapshot
 from cbr.data.sources.locate import without_secrets
 from cbr.data.sources.web import request
 from cbr.data.text import first_line, printable
+from cbr.model.clock import FOREVER
+from cbr.model.rules import Rules
 from cbr.monitor.options import check_url
+from cbr.monitor.running.pace import judge_before_us
 
 BATCH_EVENTS = 1000
 PATIENCE_S = 60.0
+STEP_S = 600.0  # an answer may have to wait for a fit
+REPORT_S = 10.0
+_log = logging.getLogger("cbr")
 _FIRST_PATIENCE_S = 3.0  # a monitor that never answered is more likely a wrong address
 
 
 def replay(log: EventLog, url: str, speed: float = 0, token: str | None = None) -> int:
-    """At `speed` times the recorded pace; at 0, as fast as the monitor takes it."""
+    """At `speed` times the recorded pace; at 0, as fast as the monitor judges it."""
     check_url("to", url)
     if not speed >= 0:
         raise InputError(Option("speed"), " is a multiple of the recorded pace, or 0 for no pauses")
-    url = url.rstrip("/").removesuffix("/events") + "/events"
-    patience_s = _FIRST_PATIENCE_S
+    if not len(log):
+        return 0
+    monitor = _Receiver(url, token)
+    before_us = log.time_us + 1  # the first moment goes alone, and shows that a monitor answers
 
-    def post(events: pa.Table) -> None:
-        nonlocal patience_s
-        _post(url, as_lines(events), token, patience_s)
-        patience_s = PATIENCE_S
+    def send(events: pa.Table) -> None:
+        first = not monitor.sent
+        monitor.post(events)
+        if first:
+            before_us[:] = monitor.plan(log)
+        monitor.report(len(log.case))
 
-    play(log, speed, post, time.sleep)
+    play(log, speed, send, time.sleep, before_us)
+    if monitor.known:
+        _log.warning("the base already had %s of these events", f"{monitor.known:,}")
     return len(log.case)
 
 
@@ -47,16 +62,20 @@ def play(
     speed: float,
     send: Callable[[pa.Table], object],
     pause: Callable[[float], object],
+    before_us: Ints | None = None,
 ) -> None:
     """A batch never parts the events that a case has at one time: a repeat in a later batch would
     count as sent again. A row for a case replaces the last, so its earlier steps go with each
-    new one. Stops early if `pause` returns something true."""
+    new one. A batch ends before any of its events' `before_us`. Stops early if `pause` returns
+    something true."""
     order = np.argsort(log.time_us, kind="stable")
     table, time_us, case = log.to_table(), log.time_us[order], log.case[order]
     cuts = np.append(np.flatnonzero(np.diff(time_us) | np.diff(case)) + 1, len(order))
     whole, start_s, done = is_snapshot(log), time.monotonic(), 0
     while done < len(order):
         stop = min(done + BATCH_EVENTS, len(order))
+        if before_us is not None:
+            stop = min(stop, int(time_us.searchsorted(before_us[order[done:stop]].min())))
         if speed:
             played_s = (time.monotonic() - start_s) * speed
             stop = min(stop, int(time_us.searchsorted(time_us[0] + played_s * SECOND, "right")))
@@ -81,22 +100,69 @@ def as_lines(events: pa.Table) -> bytes:
     return "".join(json.dumps(row) + "\n" for row in kept).encode()
 
 
-def _post(url: str, body: bytes, token: str | None, patience_s: float) -> None:
-    headers = {"Content-Type": "application/x-ndjson"}
-    headers |= {"Authorization": f"Bearer {token}"} if token else {}
-    start_s = time.monotonic()
-    while True:
-        try:
-            with request("POST", url, content=body, headers=headers, timeout=60) as answer:
-                if answer.is_success:
-                    return
-                said = next(answer.iter_text(500), "")
-            cause = f"{answer.status_code} {printable(said)}"
-            patience_s = PATIENCE_S if answer.status_code in (429, 503) else 0
-        except (OSError, ValueError) as error:
-            cause = first_line(error)
-        if time.monotonic() - start_s >= patience_s:
-            raise InputError(
-                f"{without_secrets(url)} took no more events ({cause}): see ", Option("to")
+class _Receiver:
+    """The monitor, as a replay sees it."""
+
+    def __init__(self, url: str, token: str | None) -> None:
+        self._url = url.rstrip("/").removesuffix("/events")
+        self._headers = {"Content-Type": "application/x-ndjson"}
+        self._headers |= {"Authorization": f"Bearer {token}"} if token else {}
+        self._paced, self._reported_s = True, time.monotonic()
+        self.sent = self.known = 0
+
+    def post(self, events: pa.Table) -> None:
+        answer = self._ask("POST", "events", content=as_lines(events))
+        known, self._paced = answer.get("known", 0), "known" in answer
+        if known and not self.known:
+            _log.warning(
+                "the base already has events of this log. They change nothing, and cases that had "
+                "finished there are not scored: for a track record, serve a base without them"
             )
-        time.sleep(0.25)
+        self.sent, self.known = self.sent + len(events), self.known + known
+
+    def plan(self, log: EventLog) -> Ints:
+        """When each event must have been judged. Pauses are of no use before the monitor's time."""
+        health = self._ask("GET", "healthz") if self._paced else {}
+        if health.get("clock") == "wall":
+            _log.warning(
+                "the monitor is on the wall's clock, where past cases are overdue at once and none "
+                "is forecast: serve with --clock events"
+            )
+        if health.get("clock") != "events":
+            self._paced = False
+            return np.full(len(log.case), FOREVER)
+        at_us = microseconds(datetime.fromisoformat(health["at"]))
+        if (past := int((log.time_us < at_us).sum())) and not self.known:
+            _log.warning(
+                "the base has later events, so its clock is past %s of these: their cases cannot "
+                "be forecast in their time",
+                f"{past:,}",
+            )
+        return np.maximum(judge_before_us(log, Rules().changed(health["rules"])), at_us + 1)
+
+    def report(self, total: int) -> None:
+        if time.monotonic() - self._reported_s > REPORT_S:
+            _log.info("sent %s of %s events", f"{min(self.sent, total):,}", f"{total:,}")
+            self._reported_s = time.monotonic()
+
+    def _ask(self, method: str, route: str, **body: bytes) -> dict[str, Any]:
+        url, start_s = f"{self._url}/{route}", time.monotonic()
+        patience_s = PATIENCE_S if self.sent else _FIRST_PATIENCE_S
+        headers = self._headers | ({"X-CBR-Paced": "true"} if self._paced else {})
+        while True:
+            try:
+                with request(method, url, **body, headers=headers, timeout=STEP_S) as answer:
+                    if answer.is_success:
+                        is_json = "json" in answer.headers.get("content-type", "")
+                        return dict(json.loads(answer.read())) if is_json else {}
+                    said = next(answer.iter_text(500), "")
+                cause = f"{answer.status_code} {printable(said)}"
+                patience_s = PATIENCE_S if answer.status_code in (429, 503) else 0
+            except (OSError, ValueError) as error:
+                cause = first_line(error)
+            if time.monotonic() - start_s >= patience_s:
+                raise InputError(
+                    f"{without_secrets(self._url)} took no more events ({cause}): see ",
+                    Option("to"),
+                )
+            time.sleep(0.25)

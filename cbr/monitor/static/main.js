@@ -1,73 +1,129 @@
-// Which view is shown, when it is refreshed, and the keys.
+// Which screen is shown, when it is refreshed, and the keys.
 
-import { NeedsToken, json, listen } from "./api.js";
-import { caseView } from "./case.js";
-import { alertsView, casesView } from "./lists.js";
-import { conformanceView, mapView, recordView } from "./overviews.js";
-import { card, count, html, whenInFull } from "./parts.js";
+import { address } from "./address.js";
+import { json } from "./api.js";
+import { caseScreen } from "./case/case.js";
+import { ZONE, count, sentence, when } from "./format.js";
+import { button, card, code, faint, html, keyed, link, refill, tell } from "./parts.js";
+import { alertsScreen } from "./screens/alerts.js";
+import { casesScreen } from "./screens/cases.js";
+import { conformanceScreen } from "./screens/conformance.js";
+import { mapScreen } from "./screens/map.js";
+import { outlookScreen } from "./screens/outlook.js";
+import { recordScreen } from "./screens/record.js";
 
-const VIEWS = {
-  cases: casesView,
-  alerts: alertsView,
-  map: mapView,
-  conformance: conformanceView,
-  record: recordView,
-  case: caseView,
+// A screen has a `title`, its `nodes`, the least `pause` between loads, and a `load`, which fetches
+// what the address asks for and gives the function that draws it.
+const SCREENS = {
+  outlook: outlookScreen,
+  cases: casesScreen,
+  alerts: alertsScreen,
+  map: mapScreen,
+  conformance: conformanceScreen,
+  record: recordScreen,
+  case: caseScreen,
 };
+// A browser has six connections to a host for all its tabs, so the page asks, and holds no stream.
+const POLL_MS = 1000;
+const TOUCH_MS = 4000;
+const REST = 4; // after a load, as a multiple of the time that it took
 const $ = (selector) => document.querySelector(selector);
 const links = [...document.querySelectorAll("nav a")];
-let view, dirty, locked, busy = 0, shownAt = 0;
+const places = new Map(); // for each address that was left, the scroll and the focus
+let screen, path, list = "#cases", locked, drawn, newest = 0, busy = 0, dueAt = 0, touchedAt = -Infinity;
 
-// A view is its `nodes`, a `load` that fills them, and the least `pause` between loads.
-function route() {
-  const [name, ...rest] = location.hash.slice(1).split("/");
-  const chosen = Object.hasOwn(VIEWS, name) ? name : "cases";
-  view = VIEWS[chosen](refresh, decodeURIComponent(rest.join("/")));
-  for (const link of links) link.ariaCurrent = link.hash === `#${chosen}` ? "page" : null;
-  locked = false;
-  $("main").replaceChildren(...view.nodes);
-  $("main").focus();
-  refresh();
+function route(event) {
+  if (event) places.set(new URL(event.oldURL).hash, { top: scrollY, key: document.activeElement.dataset.key });
+  const { screen: named, id } = address();
+  const name = Object.hasOwn(SCREENS, named) ? named : "outlook";
+  const moved = locked || path !== `${name}/${id}`;
+  if (moved) {
+    [screen, path, locked] = [SCREENS[name](refresh, id, list), `${name}/${id}`, false];
+    for (const one of links) one.ariaCurrent = one.hash === `#${name}` ? "page" : null;
+    document.title = `${screen.title} · cbr monitor`;
+    $("main").replaceChildren(...screen.nodes);
+    if (!$("h1")) $("main").prepend(html("h1", { class: "unseen" }, screen.title));
+    $("main").focus();
+    scrollTo(0, 0);
+  }
+  if (name !== "case") list = location.hash || "#outlook";
+  const place = moved && places.get(location.hash);
+  tell("");
+  refresh().then((shown) => {
+    if (!shown || !place) return;
+    keyed($("main"), place.key)?.focus({ preventScroll: true });
+    scrollTo(0, place.top);
+  });
 }
 
-async function refresh() {
+// Whether the user may be aiming at a row, which must then stay where it is.
+const aiming = () =>
+  $("main :is(tbody, .timelines):hover a, main tbody:hover button, main tbody :focus-visible") ||
+  performance.now() - touchedAt < TOUCH_MS;
+
+// What the user has asked for is drawn at once; what comes by itself waits while she aims.
+async function refresh({ asked = true } = {}) {
+  const [number, began] = [++newest, performance.now()];
   busy += 1;
-  dirty = false;
-  const trouble = [];
   try {
     const unread = json("alerts", { query: { acknowledged: false, limit: 0 } });
     const [health, { total }] = await Promise.all([json("healthz"), unread]);
     $("#base").textContent = health.base;
-    $("#clock").textContent = `${whenInFull(health.at)} · ${health.clock} clock · ${health.backend}`;
+    $("#clock").textContent = `${when(health.at)} · ${ZONE}${health.clock === "events" ? " · the events' clock" : ""}`;
     Object.assign($("#unread"), { textContent: count(total), hidden: !total });
-    if (health.error) trouble.push(`Cases cannot be judged: ${health.error}`);
-    if (health.upkeep_error) trouble.push(`Upkeep fails: ${health.upkeep_error}`);
-    for (const one of health.channels) if (!one.ok) trouble.push(`Channel ${one.name}: ${one.error}`);
-    for (const one of health.set_aside.slice(0, 5)) trouble.push(`Case ${one.case} is set aside, as ${one.reason}`);
-    for (const one of health.sources) if (!one.ok) trouble.push(`Source ${one.branch}: ${one.error}`);
-    await view.load(health);
+    const state = JSON.stringify([health.version, health.at, health.alerts, total]);
+    const wanted = asked || (state !== drawn && began >= dueAt);
+    const draw = wanted && (asked || !aiming()) && (await screen.load(address().query, health));
+    if (number !== newest) return false;
+    const held = !asked && aiming();
+    $("#held").hidden = !held || state === drawn;
+    if (!held && (draw || drawn)) refill($("#trouble"), troubles(health).map((text) => html("p", {}, text)));
+    if (held || !draw) return false;
+    draw();
+    [drawn, dueAt] = [state, performance.now() + Math.max(screen.pause, REST * (performance.now() - began))];
+    return true;
   } catch (error) {
-    if (error instanceof NeedsToken) askForToken();
-    else trouble.push(error instanceof TypeError ? "The monitor does not answer." : error.message);
+    if (number === newest) fail(error);
+  } finally {
+    busy -= 1;
   }
-  if ($("#trouble").textContent !== trouble.join("")) {
-    $("#trouble").replaceChildren(...trouble.map((text) => html("p", {}, text)));
-  }
-  busy -= 1;
-  shownAt = performance.now();
+}
+
+function troubles(health) {
+  return [
+    health.error && `Cases cannot be judged: ${health.error}`,
+    health.upkeep_error && `Upkeep fails: ${health.upkeep_error}`,
+    health.advice,
+    ...health.channels.map((one) => !one.ok && `Channel ${one.name}: ${one.error}`),
+    ...health.set_aside.slice(0, 5).map((one) => `Case ${one.case} is set aside, as ${one.reason}`),
+    ...health.sources.map((one) => !one.ok && `Source ${one.branch}: ${one.error}`),
+  ].filter(Boolean);
+}
+
+function fail(error) {
+  drawn = undefined;
+  if (error.status === 401) return askForToken();
+  const { screen: name, id } = address();
+  const way = id ? link(`#cases?${new URLSearchParams({ search: id })}`, "Search for it") : link(`#${name}`, "Start afresh");
+  refill($("#trouble"), html("p", {}, sentence(error.message), " ", [404, 422].includes(error.status) && way));
+  if (error.status === undefined) throw error;
 }
 
 function askForToken() {
   if (locked) return;
   locked = true;
-  const input = html("input", { type: "password", required: true, pattern: "[!-~]+" });
+  const input = html("input", { type: "password", required: true, pattern: "\\s*[!-~]+\\s*" });
   const onsubmit = (event) => {
     event.preventDefault();
-    sessionStorage.setItem("token", input.value);
+    sessionStorage.setItem("token", input.value.trim());
     route();
   };
-  const fields = [html("label", {}, "Token ", input), html("button", { type: "submit" }, "Open")];
-  $("main").replaceChildren(card("This monitor needs its token", html("form", { onsubmit }, fields)));
+  const wrong = sessionStorage.getItem("token") && html("p", { role: "alert", class: "bad" }, "That token is wrong. Try again.");
+  sessionStorage.removeItem("token");
+  const form = html("form", { onsubmit }, html("label", {}, "Token ", input), wrong, html("button", { type: "submit" }, "Open"));
+  const advice = faint("Ask whoever runs it for the value of ", code("--token"), " or ", code("--read-token"), ".");
+  refill($("#trouble"));
+  refill($("main"), card(null, html("h1", {}, "This monitor needs its token"), advice, form));
   input.focus();
 }
 
@@ -75,25 +131,27 @@ function onKey(event) {
   if (event.ctrlKey || event.metaKey || event.altKey) return;
   const typing = event.target.matches("input, textarea, select");
   const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-  const rows = [...document.querySelectorAll("main tbody tr")]
-    .map((row) => row.querySelector("a, button"))
-    .filter(Boolean);
+  const rows = [...document.querySelectorAll("main tbody tr")].map((row) => row.querySelector("a, button")).filter(Boolean);
   if (step && rows.length && (!typing || event.target.type === "search")) {
     const at = rows.findIndex((one) => one.closest("tr").contains(event.target));
     rows[Math.max(0, Math.min(rows.length - 1, at + step))].focus();
   } else if (event.key === "Escape" && typing) $("main").focus();
-  else if (event.key === "Escape") location.hash = "cases";
-  else if (event.key === "/" && !typing) $("input[type=search]")?.focus();
+  else if (event.key === "Escape") location.hash = list;
+  else if (event.key === "/" && !typing && $("#search")) $("#search").focus();
   else if (links[event.key - 1] && !typing) location.hash = links[event.key - 1].hash;
   else return;
   event.preventDefault();
 }
 
+const poll = () => !busy && !locked && !document.hidden && refresh({ asked: false });
+let width = innerWidth;
+
+history.scrollRestoration = "manual";
+$("#held").append("Rows hold still while you are on them. ", button("Show the latest", () => refresh()));
 addEventListener("hashchange", route);
 addEventListener("keydown", onKey);
+addEventListener("touchstart", () => (touchedAt = performance.now()));
+addEventListener("resize", () => width !== (width = innerWidth) && (drawn = dueAt = 0)); // charts fit their place
+document.addEventListener("visibilitychange", poll);
+setInterval(poll, POLL_MS);
 route();
-listen(() => (dirty = true));
-setInterval(() => {
-  const rested = performance.now() - shownAt > view.pause;
-  if (dirty && rested && !busy && !locked && !document.hidden) refresh();
-}, 200);

@@ -1,69 +1,72 @@
 // Building blocks. Strings become text nodes and never markup, so names from logs stay text.
 
+import { caseHref } from "./address.js";
+import { percent, when, words } from "./format.js";
+
+const present = (children) => children.flat(Infinity).filter((child) => child != null && child !== false && child !== "");
+
 function filled(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
     else if (value !== false && value != null) node.setAttribute(name, value === true ? "" : value);
   }
-  node.append(...children.flat(2).filter((child) => child != null && child !== false));
+  node.append(...present(children));
   return node;
 }
 
-export const html = (tag, attributes = {}, ...children) =>
-  filled(document.createElement(tag), attributes, children);
+export const html = (tag, attributes = {}, ...children) => filled(document.createElement(tag), attributes, children);
 
 export const svg = (tag, attributes = {}, ...children) =>
   filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-// Replace a node's content, and keep the keyboard on the control with the same key.
+export const keyed = (node, key) => [...node.querySelectorAll("[data-key]")].find((one) => one.dataset.key === key);
+
+// Replace a node's content if it differs, and keep the keyboard on the control with the same key.
 export function refill(node, ...children) {
-  const focused = node.contains(document.activeElement);
-  const key = document.activeElement.dataset.key;
-  node.replaceChildren(...children.flat().filter(Boolean));
-  const controls = [...node.querySelectorAll("[data-key]")];
-  if (focused) (controls.find((one) => one.dataset.key === key) ?? controls[0])?.focus({ preventScroll: true });
+  const fresh = filled(node.cloneNode(), {}, children);
+  if (fresh.isEqualNode(node)) return;
+  const focused = node.contains(document.activeElement) && document.activeElement;
+  const scrolled = [...node.querySelectorAll(".scrolls")].map((one) => one.scrollLeft);
+  node.replaceChildren(...fresh.childNodes);
+  node.querySelectorAll(".scrolls").forEach((one, i) => (one.scrollLeft = scrolled[i] ?? 0));
+  if (!focused) return;
+  const same = keyed(node, focused.dataset.key);
+  (same && !same.disabled ? same : node.closest("[tabindex]"))?.focus({ preventScroll: true });
 }
 
+// What became of something that the user did. It stays until she goes on.
+export const tell = (text) => refill(document.querySelector("#told"), text && html("p", {}, text));
+
 export const card = (title, ...children) =>
-  html("section", { class: "card" }, title && html("h2", {}, title), children);
+  html("section", { class: "card", tabindex: -1 }, title && html("h2", {}, title), children);
 
-export const faint = (text) => html("p", { class: "faint" }, text);
-export const tile = (label, value, tone = "") => html("div", { class: `tile ${tone}` }, label, html("b", {}, value));
-export const words = (name) => name.replace("_", " ");
-export const pill = (name) => (name ? html("span", { class: `pill ${name}` }, words(name)) : "–");
-export const caseHref = (id) => `#case/${encodeURIComponent(id)}`;
-export const caseLink = (id, key = id) => html("a", { href: caseHref(id), "data-key": key }, id);
+export const faint = (...children) => html("p", { class: "faint" }, children);
+export const aside = (...children) => html("span", { class: "faint" }, children);
+export const code = (text) => html("code", {}, text);
+export const time = (value) => (value ? html("time", { datetime: value }, when(value)) : "–");
+export const link = (href, text, key = href) => html("a", { href, "data-key": key }, text);
+export const button = (label, onclick, more = {}) => html("button", { type: "button", onclick, "data-key": label, ...more }, label);
+export const pill = (name, text) => (name ? html("span", { class: `pill ${name}` }, text ?? words(name)) : "–");
+export const terms = (pairs) => html("dl", {}, pairs.map(([term, text]) => [html("dt", {}, term), html("dd", {}, text)]));
 
-export function table(headers, rows, empty = "Nothing to show.") {
-  if (!rows.length) return faint(empty);
-  const head = html("tr", {}, headers.map((text) => html("th", { scope: "col" }, text)));
-  const body = rows.map((cells) => html("tr", {}, cells.map((cell) => html("td", {}, cell ?? "–"))));
-  return html("table", {}, html("thead", {}, head), html("tbody", {}, body));
+export const caseLink = (id, sla, key = `${sla} ${id}`) =>
+  html("a", { href: caseHref(id, sla), class: "id", title: id.length > 30 && id, "data-key": key }, id);
+
+export const tile = (label, value, { tone = "", note, href } = {}) =>
+  html(href ? "a" : "div", { class: `tile ${tone}`, href, "data-key": href }, label, html("b", {}, value), note);
+
+// A header is its text, or a `th` with `data-label`. On a phone the rows become blocks, unless `wide`.
+export function table(headers, rows, { wide } = {}) {
+  const head = headers.map((one) => (one.nodeType ? one : html("th", { scope: "col" }, one)));
+  const label = (i) => head[i].dataset.label ?? head[i].textContent;
+  const body = rows.map((cells) => html("tr", {}, cells.map((cell, i) => html("td", { "data-label": label(i) }, html("div", {}, cell ?? "–")))));
+  const whole = html("table", { class: !wide && "stacks" }, html("thead", {}, html("tr", {}, head)), html("tbody", {}, body));
+  return html("div", { class: "scrolls", tabindex: 0, "data-key": `table ${label(0)}` }, whole);
 }
 
 export function meter(share, tone = "") {
   if (share == null) return "–";
   const fill = html("span");
-  fill.style.width = `${100 * share}%`;
-  return html("span", { class: tone }, html("span", { class: "meter" }, fill), percent(share));
+  fill.style.width = `${Math.round(100 * share)}%`;
+  return html("span", { class: `whole ${tone}` }, html("span", { class: "meter" }, fill), percent(share));
 }
-
-export function percent(share) {
-  if (share == null) return "–";
-  if (share > 0.99 && share < 1) return ">99%";
-  return share > 0 && share < 0.01 ? "<1%" : `${Math.round(100 * share)}%`;
-}
-
-export function span(seconds) {
-  if (seconds == null) return "–";
-  const units = [["d", 86400], ["h", 3600], ["m", 60], ["s", 1]];
-  const [unit, size] = units.find(([, size]) => Math.abs(seconds) >= size) ?? units[3];
-  return `${+(seconds / size).toFixed(1)}${unit}`;
-}
-
-const format = (options) => (time) => (time ? new Date(time).toLocaleString(undefined, options) : "–");
-const CLOCK = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
-export const when = format(CLOCK);
-export const whenInFull = format({ ...CLOCK, year: "numeric" });
-export const day = format({ dateStyle: "medium", timeZone: "UTC" });
-export const count = (number) => number.toLocaleString();

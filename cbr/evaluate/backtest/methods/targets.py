@@ -85,9 +85,10 @@ def score_target(case: Ints, true: Ints, chances: Floats, classes: list[str]) ->
     draws = (rng.integers(size, size=size) for _ in range(max(RESAMPLES // len(common), 40)))
     again = [scores(np.bincount(draw, minlength=size)[case].astype(float)) for draw in draws]
     shown = np.sort(np.argsort(-hits.sum(axis=0), kind="stable")[:MOST_CLASSES])
+    of_lateness: Any = dict.fromkeys(("mae_s", "coverage", "precision", "recall", "lead_s"))
     return Scores(
         **main,
-        **dict.fromkeys(("mae_s", "coverage", "precision", "recall", "lead_s")),
+        **of_lateness,
         intervals={name: interval([one[name] for one in again]) for name in main},
         confusion={
             classes[i]: {classes[j]: int((hits[:, i] & (said == j)).sum()) for j in shown}
@@ -95,4 +96,5 @@ def score_target(case: Ints, true: Ints, chances: Floats, classes: list[str]) ->
         },
         calibration=[],
         earliness=[],
+        queries=len(true),
     )

@@ -1,0 +1,220 @@
+"""What alerts were worth, case by case and beside a plain timer: in counts, and in sentences."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from cbr.data.columns import Flags, Floats, Ints
+from cbr.data.infer.zones import SECOND
+from cbr.model.clock import Calendar, Clock
+from cbr.model.rules import Rules
+from cbr.model.slas import DEFAULT
+
+THRESHOLDS = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+USUAL_TIMER = 0.75  # of the time allowed
+FEW_CASES = 30  # late ones, or on-time ones
+FEW_ALERTS = 10
+WORTH = 2  # of a flagged case, in false alarms
+
+MEANINGS = {
+    "Flagged": "A late case that drew an alert before its deadline.",
+    "False alarm": "A case that drew an alert, and still finished in time.",
+    "The simple rule": "A timer, which needs no forecast. It rings at the share of the time "
+    "allowed at which cbr usually warned, or at 75% if cbr flagged nothing.",
+    "AUC": "How often a late case was given a higher chance than an on-time one: 0.5 is a coin's "
+    "toss, and 1 is perfect.",
+}
+
+
+@dataclass(frozen=True)
+class Catch:
+    """What one way to alert did. The time left and the lead are medians over the flagged cases."""
+
+    alert_at: float  # a chance; for the timer, a share of the time allowed
+    flagged: int
+    false_alarms: int
+    time_left: float | None  # as a share of the time allowed
+    lead_s: float | None  # on the SLA's clock
+
+    @property
+    def alerts(self) -> int:
+        return self.flagged + self.false_alarms
+
+    @property
+    def worth(self) -> int:
+        return WORTH * self.flagged - self.false_alarms
+
+    @property
+    def right(self) -> float:
+        return self.flagged / max(self.alerts, 1)
+
+
+@dataclass(frozen=True)
+class Alerting:
+    late: int
+    on_time: int
+    ours: Catch
+    timer: Catch
+    thresholds: list[Catch]
+    suggested: float | None  # the threshold of most worth; None if too few cases or alerts tell
+
+
+class Looks(NamedTuple):
+    """Chances that were given to cases before their deadlines."""
+
+    case: Ints
+    p_late: Floats
+    elapsed_us: Floats
+    allowed_us: Floats
+
+    def catch(self, raised: Flags, late: Flags, alert_at: float) -> Catch:
+        """A case draws one alert, at the first of these looks."""
+        rows = np.flatnonzero(raised)
+        rows = rows[np.argsort(self.elapsed_us[rows], kind="stable")]
+        rows = rows[np.unique(self.case[rows], return_index=True)[1]]
+        right = rows[late[self.case[rows]]]
+        left_us = np.maximum(self.allowed_us - self.elapsed_us, 0)[right]
+        shares = left_us / np.maximum(self.allowed_us[right], 1)
+        return Catch(
+            alert_at, len(right), len(rows) - len(right), _median(shares), _median(left_us / SECOND)
+        )
+
+
+def alerting(
+    late: Flags, took_us: Floats, allowed_us: Floats, looks: Looks, raised: Flags, alert_at: float
+) -> Alerting:
+    """Of finished cases, the `looks` at them, and which of those `raised` an alert."""
+    ours = looks.catch(raised, late, alert_at)
+    share = USUAL_TIMER if ours.time_left is None else round(1 - ours.time_left, 2)
+    rung = np.flatnonzero(took_us > share * allowed_us)
+    rings = Looks(rung, np.ones(len(rung)), share * allowed_us[rung], allowed_us[rung])
+    timer = rings.catch(rings.p_late > 0, late, share)
+    others = [
+        ours if least == alert_at else looks.catch(looks.p_late >= least, late, least)
+        for least in sorted({*THRESHOLDS, alert_at})
+    ]
+    good = [one for one in others if one.alerts >= FEW_ALERTS and one.worth > 0]
+    suggested = max(good, key=lambda one: one.worth).alert_at if good else None
+    counts = int(late.sum()), int((~late).sum())
+    return Alerting(*counts, ours, timer, others, suggested if min(counts) >= FEW_CASES else None)
+
+
+def summary(found: Alerting, clock: Clock, doubt: str | None = None) -> list[str]:
+    """For a manager. A `doubt` is a reason to trust none of it."""
+    late, ours, timer = found.late, found.ours, found.timer
+    if not late:
+        return [
+            f"None of the {found.on_time:,} cases ran late, and {ours.false_alarms:,} drew a false "
+            "alarm. Without late cases, it is too soon to tell whether to rely on the alerts."
+        ]
+
+    def per_100(count: int) -> str:
+        rounded = round(100 * count / late)
+        if count != late and rounded == 100:
+            return "nearly 100" if count < late else "100"
+        return "under 1" if count and not rounded else f"{rounded:,}"
+
+    def early(one: Catch) -> str:
+        if one.lead_s is None:
+            return ""
+        return f", usually {long_form(one.lead_s, clock)} before the deadline"
+
+    return [
+        f"Of 100 late cases, cbr flagged {per_100(ours.flagged)} in time{early(ours)}, and raised "
+        f"{per_100(ours.false_alarms)} false alarms. In all it flagged {ours.flagged:,} of "
+        f"{late:,} late cases, and {ours.false_alarms:,} of {found.on_time:,} on-time ones.",
+        f"A simple rule, to flag every case that has used {timer.alert_at:.0%} of its time, flags "
+        f"{per_100(timer.flagged)}{early(timer)}, with {per_100(timer.false_alarms)} false alarms "
+        f"({timer.false_alarms:,} in all).",
+        f"Do not rely on these figures yet: {doubt}." if doubt else _reliance(found),
+        *([] if doubt else _suggestion(found, per_100)),
+    ]
+
+
+def _reliance(found: Alerting) -> str:
+    ours, timer = found.ours, found.timer
+    if min(found.late, found.on_time) < FEW_CASES:
+        return (
+            f"It is too soon to rely on this: it takes {FEW_CASES} late and {FEW_CASES} on-time "
+            "cases to judge by."
+        )
+    if ours.alerts < FEW_ALERTS:
+        return "Do not rely on the alerts at this threshold: there were hardly any."
+    right = (
+        f"{ours.flagged:,} of {ours.alerts:,} were right ({int(100 * ours.right)}%), against "
+        f"{int(100 * timer.right)}% of the rule's"
+    )
+    if _at_least(ours.flagged, ours.alerts) <= timer.right:
+        return f"Do not rely on the alerts over that rule, as they are not clearly better: {right}."
+    if ours.right < 0.5:
+        return f"Take the alerts as hints only: {right}, so most were false alarms."
+    if ours.flagged < found.late / 2:
+        return f"Rely on an alert, but not on silence: {right}, yet most late cases drew none."
+    return f"You can rely on the alerts as an early warning: {right}."
+
+
+def _suggestion(found: Alerting, per_100: Callable[[int], str]) -> list[str]:
+    best = next((one for one in found.thresholds if one.alert_at == found.suggested), None)
+    why = "does best, if a late case that is flagged is worth two false alarms"
+    if best is None:
+        said = (
+            "No --alert-at would help: each gave hardly any alerts, or far more false than right."
+        )
+        return [said] * (min(found.late, found.on_time) >= FEW_CASES)
+    if best is found.ours:
+        return [f"Keep --alert-at {best.alert_at:g}: it {why}."]
+    return [
+        f"Try --alert-at {best.alert_at:g} in place of {found.ours.alert_at:g}: it flags "
+        f"{per_100(best.flagged)} of 100, with {per_100(best.false_alarms)} false alarms. "
+        f"That {why}."
+    ]
+
+
+def rules_in_words(rules: Rules, timed: bool = True) -> str:
+    """Those of one SLA; unless `timed`, without those about its time."""
+
+    def either(names: tuple[str, ...]) -> str:
+        return " or ".join(f"“{name}”" for name in names)
+
+    sla = rules.scope
+    ends = [f"at {either(ends)}"] if (ends := (sla and sla.to) or rules.end) else []
+    ends += [f"after {rules.quiet_after} without an event"] if rules.quiet_after else []
+    parts = [
+        sla and sla.where and f"it is for cases with {either(sla.where)}",
+        sla and sla.begin and f"the clock starts at {either(sla.begin)}",
+        f"a case ends {' or '.join(ends) or 'with its last event'}",
+        rules.reopen and f"it opens again at {either(rules.reopen)}",
+    ]
+    timing = [
+        f"the deadline is “{rules.deadline}”"
+        if rules.deadline
+        else "no deadline was given, so it is the time within which three in four past cases ended",
+        rules.hours and f"the working hours are “{rules.hours}” in {rules.zone}",
+        rules.holidays and f"the days off are {', '.join(rules.holidays)}",
+        rules.pause and f"the clock stops at {either(rules.pause)}",
+    ]
+    parts += timing if timed else []
+    named = "" if rules.name == DEFAULT else f" of the SLA “{rules.name}”"
+    return f"The rules{named}: {'; '.join(part for part in parts if part)}."
+
+
+def long_form(seconds: float, clock: Clock) -> str:
+    """`3.5 working days`."""
+    short = clock.show(seconds * SECOND)
+    unit = {"d": "day", "h": "hour", "m": "minute", "s": "second"}[short[-1]]
+    working = "working " * isinstance(clock, Calendar)
+    return f"{short[:-1]} {working}{unit}{'s' * (short[:-1] != '1')}"
+
+
+def _at_least(some: int, of: int, z: float = 1.645) -> float:
+    """What a share is at least, 19 times in 20, by Wilson's interval."""
+    spread = z * np.sqrt(some * (of - some) / of + z * z / 4)
+    return float((some + z * z / 2 - spread) / (of + z * z))
+
+
+def _median(values: Floats) -> float | None:
+    return float(np.median(values)) if len(values) else None

@@ -1,0 +1,127 @@
+"""A backtest in sentences: what it found, what was tested, and what its words mean."""
+
+from __future__ import annotations
+
+from cbr.data.text import printable
+from cbr.evaluate.alerting import FEW_CASES, MEANINGS, long_form, rules_in_words, summary
+from cbr.model.clock import Calendar, Clock
+from cbr.model.rules import Rules
+
+from .figures import Figures, Fold
+from .outlook import OutlookCheck
+
+OURS = "learned"
+_METHODS = {
+    OURS: "cbr as it ships: the row to look at. The others are for comparison.",
+    "igsl": "cbr with the plain measure of its paper, in place of a learned one.",
+    "elapsed": "A forecast from the share of the time used, and nothing else.",
+    "prior": "Always the answer that was commonest in the past.",
+    "boosting": "Gradient boosting, a usual way of machine learning.",
+    "precedents": "cbr's past cases alone, without its trees.",
+    "boosting_plus": "Boosting that also knows the queues and the texts.",
+}
+_MOMENTS = {
+    "At events": "Each case is asked about right after one of its steps.",
+    "At arbitrary moments": "Cases are asked about at any time while they wait, as on a dashboard.",
+    "Brackets": "Where the figure would fall, 19 times in 20, with other cases like these.",
+    "Brier": "The mean squared error of the chances: 0 is perfect, and lower is better.",
+}
+_OF_LATENESS = {
+    "Error": "How far the expected finish lay from the true one, on average.",
+    "In range": "How often the finish fell within the 80% range. Near 80% is right.",
+    "Precision": "Of the cases that drew an alert, those that ran late.",
+    "Recall": "Of the late cases, those that were flagged.",
+    "Lead": "The median time from a right alert to the deadline.",
+    "Learned said": "How often each class of delay was foretold, for each true class.",
+}
+_OF_TARGET = {
+    "AUC": "How often the true answer was given a higher chance than where it was not true: 0.5 "
+    "is a coin's toss, and 1 is perfect.",
+    "Accuracy": "How often the likeliest answer was the true one.",
+    "Learned said": "How often each answer was foretold, for each true one.",
+}
+OF_CHARTS = {
+    "Calibration": "Of the forecasts that gave a chance, the share that ran late. The diagonal "
+    "is right.",
+    "Earliness": "The AUC, by how much of its time a case had used.",
+}
+
+
+def opening(found: Figures) -> list[str]:
+    """What a manager needs to decide by."""
+    grave = [one for one in found.warnings if not one.endswith("was left out")]
+    doubt = grave[0].split(":")[0].split(";")[0] if grave else None
+    if found.alerting:
+        return summary(found.alerting, rules_of(found).clock, doubt)
+    ours, prior = (found.at_events[name] for name in (OURS, "prior"))
+    clear = (ours.intervals["accuracy"] or [0])[0] > (prior.intervals["accuracy"] or [1])[-1]
+    reliance = "It is clearly better than that rule: rely on it as far as that figure goes."
+    if not clear:
+        reliance = "Do not rely on its likeliest answer over that rule: it is not clearly better."
+    if found.test_cases < FEW_CASES:
+        doubt = f"only {found.test_cases:,} cases were tested"
+    right, by_rule = (round((one.accuracy or 0) * one.queries) for one in (ours, prior))
+    return [
+        f"Of 100 questions about “{found.target}”, cbr answered {100 * right / ours.queries:.0f} "
+        f"rightly ({right:,} of {ours.queries:,}).",
+        "A simple rule, always to give the commonest answer, gets "
+        f"{100 * by_rule / ours.queries:.0f} right ({by_rule:,} in all).",
+        f"Do not rely on these figures yet: {doubt}." if doubt else reliance,
+    ]
+
+
+def introduction(found: Figures) -> list[str]:
+    """What was tested, and how."""
+    rules = rules_of(found)
+    lines = [
+        f"The log is {named(found.logs, 5)}. cbr learned from it as of "
+        f"{found.cutoff:%Y-%m-%d %H:%M} UTC: {found.history_cases:,} finished cases and "
+        f"{found.open_at_cutoff:,} open. It was tested on {found.test_cases:,} later ones.",
+        rules_in_words(rules, timed=not found.target),
+    ]
+    if watched := found.alerting:
+        lines.append(
+            f"The usual deadline is {long_form(found.deadline_s, rules.clock)}. An alert is raised "
+            f"at a chance of {found.alert_at:.0%}. For the alerts, "
+            f"{watched.late + watched.on_time:,} of the cases were watched from start to deadline."
+        )
+    lines += map(_fold, found.rolling)
+    lines += [_outlook(found.outlook)] if found.outlook else []
+    return [*lines, f"In the tables, cbr is the row “{OURS}”."]
+
+
+def named(logs: list[str], most: int) -> str:
+    return printable(", ".join(logs[:most])) + f" and {len(logs) - most:,} more" * (
+        len(logs) > most
+    )
+
+
+def meanings(found: Figures) -> dict[str, str]:
+    methods = {name: _METHODS.get(name, "A rival that you gave.") for name in found.at_events}
+    if found.target:
+        return methods | _MOMENTS | _OF_TARGET
+    working = (
+        {"d, h": "Working days and hours."} if isinstance(rules_of(found).clock, Calendar) else {}
+    )
+    return methods | MEANINGS | _MOMENTS | _OF_LATENESS | working
+
+
+def rules_of(found: Figures) -> Rules:
+    return Rules().changed(found.rules).under(found.sla)
+
+
+def _fold(fold: Fold) -> str:
+    aucs = (fold.at_events[name].auc for name in ("learned", "boosting"))
+    ours, theirs = ("-" if auc is None else f"{auc:.3f}" for auc in aucs)
+    return (
+        f"Refitted on {fold.cutoff:%Y-%m-%d}, and tested on {fold.test_cases:,} cases: "
+        f"an AUC of {ours} at events, and {theirs} for boosting."
+    )
+
+
+def _outlook(check: OutlookCheck) -> str:
+    return (
+        f"The outlook{f' by {check.by}' if check.by else ''} expected {check.expected_late:.1f} "
+        f"breaches within {long_form(check.within_s, Clock())} where {check.late:.1f} came, "
+        f"on average; its 80% range held in {check.coverage:.0%} of {check.checks:,} checks."
+    )

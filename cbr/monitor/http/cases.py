@@ -1,0 +1,163 @@
+"""The routes for cases: their lists, their outlook, and each one's page and revision."""
+
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Depends, HTTPException, Query, Response
+from pydantic import BaseModel, ConfigDict, ValidationError
+from starlette.convertors import PathConvertor, register_url_convertor
+
+from cbr.api.selection import Selection, wall_us
+from cbr.data.columns import moment, strings, to_python
+from cbr.data.errors import InputError
+from cbr.data.text import quoted
+from cbr.db.snapshot import Revision
+from cbr.model.slas import DEFAULT
+from cbr.monitor.views.case import as_revision, case_view
+from cbr.monitor.views.listing import Listing, columns_view
+from cbr.monitor.views.outlook import outlook_on
+from cbr.monitor.views.search import Among, search_view
+from cbr.retain.revise import revise
+from cbr.retain.store import SqliteStore
+
+from .bodies import Body, Json, Limit, Number, Running, Several, SlaName, Text
+from .unknown_parameters import WarningRoute
+
+
+class _AnyText(PathConvertor):
+    regex = r"[\s\S]*"
+
+
+register_url_convertor("text", _AnyText())
+router = APIRouter(route_class=WarningRoute)
+
+Id = Annotated[str, Query(alias="id", description="For ids that a path cannot hold, like '..'.")]
+
+
+class Revised(BaseModel):
+    """A field that is left out stays; empty text clears one. `expected` holds what the sender last
+    saw in those fields, so that nobody's change is overwritten unseen."""
+
+    model_config = ConfigDict(extra="forbid")
+    delay: str | None = None
+    note: str | None = None
+    barred: bool | None = None
+    expected: dict[Literal["delay", "note", "barred"], str | bool | None] = {}
+
+
+def _listing(
+    monitor: Running,
+    status: Literal["open"] = "open",
+    state: str | None = None,
+    delay: str | None = None,
+    search: str | None = None,
+    min_p_late: float | None = None,
+    sla: SlaName = None,
+    show: Several = None,
+    where: Several = None,
+    sort: Several = None,
+    due_within: str | None = None,
+) -> Listing:
+    parts = monitor.board().under(sla)
+    parts = [one.showing(list(filter(None, show))) if show else one for one in parts]
+    selection = Selection.of(state, None, where, sort, due_within or None)
+    if sort and all(key.removeprefix("-") in parts[0].shown for key in sort):
+        selection = selection._replace(sort=sort)  # a title may hold a comma
+    return Listing(parts, selection, delay, search, min_p_late)
+
+
+Listed = Annotated[Listing, Depends(_listing)]
+
+
+@router.get("/cases")
+def list_cases(listing: Listed, limit: Limit = 100, offset: Number = 0) -> Json:
+    """The open cases, the most urgent first. `search` looks in the id and the last activity."""
+    (total, page), first = listing.page(offset, limit), listing.parts[0]
+    at = moment(first.at_us)
+    return Json({"total": total, "at": at, "shown": first.shown, "cases": to_python(page)})
+
+
+@router.get("/cases.csv")
+def download_cases(listing: Listed) -> Response:
+    """All of that list, for a spreadsheet. Times are in UTC."""
+    saved = {"Content-Disposition": 'attachment; filename="cases.csv"'}
+    return Response(listing.csv(), headers=saved, media_type="text/csv")
+
+
+@router.get("/columns")
+def columns(monitor: Running, by: str | None = None) -> Json:
+    """The columns, the one that seems to name the team, and open cases' values in it or `by`."""
+    return Json(columns_view(monitor.board().slas[DEFAULT], by))
+
+
+@router.get("/search")
+def search_cases(
+    monitor: Running,
+    search: Text = "",
+    among: Among = "finished",
+    limit: Annotated[int, Query(ge=0, le=1000)] = 100,
+    offset: Number = 0,
+) -> Json:
+    """The finished, corrected, barred or noted cases that have a text in their id or note."""
+
+    def view(store: SqliteStore) -> Any:
+        source = store.present(monitor.engine.moment_us(store))
+        return search_view(source, among, search, offset, limit)
+
+    return Json(monitor.read(view))
+
+
+@router.get("/outlook")
+def outlook(
+    monitor: Running,
+    by: str | None = None,
+    within: str = "7d",
+    sla: SlaName = None,
+    where: Several = None,
+) -> Json:
+    """For each value of a column: what is open, overdue, and about to breach."""
+    board, within_us, wanted = monitor.board(), wall_us(within, "within"), Selection.of(where=where)
+    names = [one.name for one in board.rules.each(sla)]
+    return Json(
+        monitor.read(lambda store: outlook_on(board, store, names, by or None, within_us, wanted))
+    )
+
+
+@router.get("/cases/{case:text}")
+def get_case(monitor: Running, case: str, named: Id = "", sla: str | None = None) -> Json:
+    """One case, open or finished: its verdict, events, reasons and precedents."""
+    case = case or named
+
+    def view(store: SqliteStore) -> Any:
+        at_us = monitor.engine.moment_us(store)
+        return case_view(store, case, sla or None, at_us, monitor.options)
+
+    if (found := monitor.read(view)) is None:
+        raise HTTPException(404, f"there is no case {quoted(case)}")
+    return Json(found)
+
+
+@router.patch(
+    "/cases/{case:text}",
+    openapi_extra={
+        "requestBody": {"content": {"application/json": {"schema": Revised.model_json_schema()}}}
+    },
+)
+def revise_case(monitor: Running, case: str, body: Body, named: Id = "") -> Json:
+    """Correct a case's class, note what was done about it, or bar it as a precedent."""
+    try:
+        given, case = Revised.model_validate_json(body), case or named
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"{', '.join(map(str, first['loc'])) or 'body'}: {first['msg']}") from None
+    changes = given.model_dump(exclude_none=True, exclude={"expected"})
+    with monitor.shared.writing() as writer:
+        if not len(writer.find(strings([case]))):
+            raise HTTPException(404, f"there is no case {quoted(case)}")
+        stored = as_revision(writer.revisions().get(case, Revision())) if given.expected else {}
+        for name, seen in given.expected.items():
+            harmless = seen or None, changes.get(name, stored[name]) or None
+            if (stored[name] or None) not in harmless:
+                raise HTTPException(409, f"someone else has changed the field {name!r} meanwhile")
+        revise(writer, case, given.delay, given.note, given.barred)
+    monitor.wrote()
+    return Json({"case": case, **changes})

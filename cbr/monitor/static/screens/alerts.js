@@ -1,0 +1,97 @@
+// The alerts, and their acknowledgement.
+
+import { address, href } from "../address.js";
+import { json } from "../api.js";
+import { PAGE, choice, offsetIn, pager, searchBox, slaChoice } from "../controls.js";
+import { count, counted, percent, when } from "../format.js";
+import { button, card, caseLink, code, faint, html, keyed, link, pill, refill, table, tell, time } from "../parts.js";
+
+const STATUS = [["", "all"], ["false", "open"], ["true", "acknowledged"]];
+const KINDS = [["", "any"], ["at_risk", "at risk"], ["overdue", "overdue"], ["bottleneck", "bottleneck"], ["digest", "digest"]];
+const filtersIn = ({ kind, sla, search, digest }) => ({ kind, sla, search, digest });
+
+// An alert's own message gives its time in UTC, so one about a case is worded here.
+export function alertWords({ kind, verdict, message, sla }) {
+  if (!verdict) return message;
+  const [under, step] = [sla === "default" ? "" : `${sla}: `, `“${verdict.last_activity}”`];
+  const due = verdict.due ? when(verdict.due) : "its deadline";
+  if (verdict.state === "finished") return `${under}Missed ${due}, and finished with ${step}.`;
+  if (kind === "overdue") return `${under}Overdue since ${due}, after ${step}.`;
+  return `${under}${percent(Math.min(verdict.p_late, 0.99))} likely to miss ${due}, after ${step}.`;
+}
+
+export const acknowledgement = (one) => `acknowledged${one.acknowledged_by ? ` by ${one.acknowledged_by}` : ""}`;
+
+function subject({ id, sla, counts, bottleneck, ...one }) {
+  if (one.case != null) return caseLink(one.case, sla, `case ${id}`);
+  if (counts) {
+    const total = counts.at_risk + counts.overdue;
+    return total ? link(href("alerts", { digest: id }), `Its ${counted(total, "case")}`) : null;
+  }
+  const { column, group, step } = bottleneck;
+  const where = [column && `${column}=${group}`, step && `activity=${step}`].filter(Boolean);
+  return link(href("cases", { sla, by: column, where }), "Its cases", `cases ${id}`);
+}
+
+export function alertsScreen(refresh) {
+  const [filters, actions, pages] = ["contents", "contents", "bar end"].map((name) => html("div", { class: name }));
+  const [list, search] = [html("div"), searchBox("Case, step or team")];
+  const name = html("input", { id: "name", maxlength: 200, autocomplete: "name", oninput: () => localStorage.setItem("name", name.value) });
+  name.value = localStorage.getItem("name") ?? "";
+  let newest;
+
+  async function acknowledge(id, query) {
+    try {
+      tell("");
+      return await json(`alerts/${id}/ack`, { method: "POST", query: { ...query, by: name.value.trim() } });
+    } catch (error) {
+      tell(`Not acknowledged: ${error.message}.`);
+    }
+  }
+
+  // The row stays, so that a second click meets no other alert. The keyboard goes on to the next.
+  async function acknowledgeOne(id) {
+    const done = await acknowledge(id);
+    const pressed = done && keyed(list, `ack ${id}`);
+    if (!pressed) return;
+    const buttons = [...list.querySelectorAll("tbody button")];
+    const [focused, said] = [pressed === document.activeElement, status(done)];
+    pressed.replaceWith(said);
+    if (focused) (buttons[buttons.indexOf(pressed) + 1] ?? said).focus({ preventScroll: true });
+    refresh({ asked: false });
+  }
+
+  async function acknowledgeAll() {
+    if (await acknowledge(newest, { earlier: true, ...filtersIn(address().query) })) refresh();
+  }
+
+  const status = (one) =>
+    one.acknowledged
+      ? html("span", { class: "faint done", tabindex: -1, "data-key": `ack ${one.id}` }, acknowledgement(one))
+      : button("Acknowledge", () => acknowledgeOne(one.id), { "data-key": `ack ${one.id}` });
+
+  async function load(query, health) {
+    search.follow();
+    const wanted = filtersIn(query);
+    // The open ones are asked for first, so that none is acknowledged before it could be seen.
+    const open = await json("alerts", { query: { ...wanted, acknowledged: false, limit: 1 } });
+    const page = await json("alerts", { query: { ...wanted, acknowledged: query.acknowledged, offset: offsetIn(query), limit: PAGE } });
+    const details = ({ verdict }) => health.shown.filter((title) => verdict?.[title]).map((title) => `${title}: ${verdict[title]}`).join(" · ");
+    const row = (one) => [subject(one), pill(one.kind), time(one.at), [alertWords(one), faint(details(one))], status(one)];
+    const none = Object.values(wanted).some(Boolean) || query.acknowledged
+      ? faint("No alert matches. ", link("#alerts", "See all alerts"), ".")
+      : faint("No alerts yet. One comes when a case is likely to be late, or overdue. To get them in chat or mail, serve with ", code("--notify"), ".");
+    const digest = query.digest && faint("These are the alerts that the digest stands for. ", link("#alerts", "See all alerts", "all"), ".");
+    return () => {
+      newest = open.alerts[0]?.id;
+      refill(filters, choice("Status", "acknowledged", STATUS), choice("Kind", "kind", KINDS), slaChoice(health, "all"));
+      const disabled = !open.total || query.acknowledged === "true";
+      refill(actions, button(`Acknowledge all ${count(open.total)} open`, acknowledgeAll, { disabled, "data-key": "all" }));
+      refill(pages, pager(query, page.total));
+      refill(list, digest, page.total ? table(["About", "Kind", "Raised", "What", "Status"], page.alerts.map(row)) : none);
+    };
+  }
+  const who = html("div", { class: "field" }, html("label", { for: "name" }, "Your name"), name);
+  const bars = [html("div", { class: "bar" }, search.node, filters, who), html("div", { class: "bar" }, actions, pages)];
+  return { title: "Alerts", nodes: [card(null, bars, list)], load, pause: 700 };
+}

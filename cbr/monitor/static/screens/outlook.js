@@ -1,0 +1,84 @@
+// The morning screen: for each SLA and team, what is open, overdue and about to breach.
+
+import { href } from "../address.js";
+import { json } from "../api.js";
+import { choice, groupChoice, groupIn } from "../controls.js";
+import { count, percent, sentence } from "../format.js";
+import { aside, card, code, faint, html, link, pill, refill, svg, table, terms, tile } from "../parts.js";
+
+const WITHIN = [["4h", "4 hours"], ["1d", "24 hours"], ["2d", "2 days"], ["7d", "7 days"], ["14d", "14 days"], ["28d", "28 days"]];
+
+export const noOpenCases = () =>
+  faint(
+    "No case is open. Send events to ", code("POST /events"), ", follow an export with ", code("cbr serve --follow FILE"),
+    ", or load one with ", code("cbr load"), ". ", link("#cases?among=finished", "See the finished cases"), ".",
+  );
+
+const sum = (rows, figure) => rows.reduce((total, row) => total + figure(row), 0);
+const overdue = (row) => row.overdue + row.dormant;
+const lastWeek = (row) => row.trend.at(-1) - row.trend.at(-8);
+const change = (more) => (more ? `${count(Math.abs(more))} ${more > 0 ? "more" : "fewer"} than a week ago` : "as many as a week ago");
+const about = (number) => (number > 0 && number < 0.5 ? "<1" : count(Math.round(number)));
+
+function sparkline(counts) {
+  const most = Math.max(1, ...counts);
+  const points = counts.map((n, day) => `${2 + (86 * day) / (counts.length - 1)},${22 - (20 * n) / most}`);
+  const label = `Open cases in the last four weeks: from ${counts[0]} to ${counts.at(-1)}`;
+  return svg("svg", { class: "spark", viewBox: "0 0 90 24", role: "img", "aria-label": label }, svg("polyline", { points: points.join(" ") }));
+}
+
+function slaCard(title, rows, by, within) {
+  const breaching = { state: "at_risk,on_track", due_within: within, sort: "-p_late" };
+  const cases = (row, more) =>
+    href("cases", { sla: rows[0].sla, by, where: row && by && `${by}=${row.group ?? ""}`, ...more });
+  const figure = (row, number, what, more, tone) =>
+    number === "0" ? aside("0") : html("a", { href: cases(row, more), class: `figure ${tone}`, "data-key": `${cases(row, more)} ${what}`, "aria-label": `${number} ${what}` }, number);
+  const name = (row) => (by ? (row.group ?? "(none)") : "All cases");
+  const cells = (row) => [
+    [link(cases(row), name(row)), " ", row.bottleneck && pill("bottleneck", row.bottleneck.includes("backing up:") ? "backing up" : "slowed")],
+    [figure(row, count(row.open), "open", {}, ""), row.paused > 0 && aside(` (${count(row.paused)} paused)`)],
+    figure(row, count(overdue(row)), "overdue", { state: "overdue,dormant" }, "overdue"),
+    figure(row, count(row.at_risk), "at risk", { state: "at_risk" }, "at_risk"),
+    [figure(row, about(row.expected_late), "expected to breach", breaching, ""), row.high > 0 && aside(` (${count(row.low)} to ${count(row.high)})`)],
+    [sparkline(row.trend), aside(change(lastWeek(row)))],
+    row.finished ? [percent(row.met_share), aside(` of ${count(row.finished)}`)] : "–",
+  ];
+  const [late, risky, finished] = [overdue, (row) => row.at_risk, (row) => row.finished].map((one) => sum(rows, one));
+  const met = Math.round(sum(rows, (row) => row.finished * row.met_share));
+  const ahead = `within ${Object.fromEntries(WITHIN)[within] ?? within}`;
+  const tiles = [
+    tile("Open", count(sum(rows, (row) => row.open)), { href: cases(), note: change(sum(rows, lastWeek)) }),
+    tile("Overdue", count(late), { href: cases(null, { state: "overdue,dormant" }), tone: late ? "overdue" : "", note: "past the deadline" }),
+    tile("At risk", count(risky), { href: cases(null, { state: "at_risk" }), tone: risky ? "at_risk" : "", note: "likelier late than not" }),
+    tile("Expected to breach", about(sum(rows, (row) => row.expected_late)), { href: cases(null, breaching), note: ahead }),
+    tile("Met lately", percent(finished ? met / finished : null), { note: `${count(met)} of ${count(finished)} in four weeks` }),
+  ];
+  const queues = rows.filter((row) => row.bottleneck).map((row) =>
+    html("p", { class: "warning" }, link(cases(row), name(row), `queue ${cases(row)}`), ": ", sentence(row.bottleneck)),
+  );
+  const headers = [by || "Cases", "Open", "Overdue", "At risk", "Expected to breach", "Trend", "Met lately"];
+  return card(title, html("div", { class: "tiles" }, tiles), queues, table(headers, rows.map(cells)));
+}
+
+export function outlookScreen() {
+  const [controls, cards] = [html("div", { class: "bar" }), html("div", { class: "cards" })];
+  async function load(query, health) {
+    const { columns, team } = await json("columns");
+    const [by, within] = [groupIn(query, team), query.within ?? "7d"];
+    const rows = await json("outlook", { query: { by, within, sla: query.sla ?? "all", where: query.where } });
+    const slas = Map.groupBy(rows, (row) => row.sla);
+    const title = (sla) => (Object.keys(health.slas).length > 1 ? `SLA: ${sla}` : null);
+    return () => {
+      refill(controls, groupChoice(columns, team), choice("Looking ahead", "within", WITHIN, "7d"));
+      const none = !rows.some((row) => row.open) && card(null, noOpenCases());
+      refill(cards, none, [...slas].map(([sla, own]) => slaCard(title(sla), own, by, within)));
+    };
+  }
+  const meanings = terms([
+    ["Overdue", "Open, and past the deadline. It includes the dormant: those idle for longer than 99% of past cases ever were."],
+    ["Expected to breach", "How many of the cases that are open now, and not yet overdue, will be within that time. Four times in five, the number falls in the range beside it."],
+    ["Trend", "The open cases on each day of the last four weeks."],
+    ["Met lately", "Of the cases that finished in the last four weeks, those that finished in time."],
+  ]);
+  return { title: "Outlook", nodes: [controls, cards, card("What the figures mean", meanings)], load, pause: 3000 };
+}

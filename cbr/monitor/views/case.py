@@ -1,0 +1,142 @@
+"""One case in full."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from cbr.api.running import RunningCases, verdicts_on
+from cbr.api.selection import Selection
+from cbr.data.columns import moment, places, strings, to_arrow, to_python
+from cbr.data.infer.zones import SECOND
+from cbr.data.log import CORE, EventLog
+from cbr.db import ledger
+from cbr.db.snapshot import Revision
+from cbr.model.cases import Cases
+from cbr.model.deadlines import delay_class
+from cbr.model.rules import CLASSES
+from cbr.model.slas import ALL
+from cbr.model.standing import Standing
+from cbr.monitor.alerts import as_alert
+from cbr.monitor.options import MonitorOptions
+from cbr.retain.store import SqliteStore
+from cbr.reuse.explain import Explanation
+
+SHOWN_EVENTS = 1000  # of one case
+SHOWN_STEPS = 3
+
+
+def case_view(
+    store: SqliteStore, case: str, sla: str | None, at_us: int, options: MonitorOptions
+) -> Any:
+    """The verdict under one SLA, judged now, with all that stands behind it, and in `slas` those
+    under each that applies. None if there is no such case."""
+    snapshot, sla = store.snapshot, store.rules.under(None if sla == ALL else sla).name
+    if len(own := snapshot.find(strings([case]))):  # one that is yet to begin stands at its start
+        at_us = max(at_us, int(own.time_us[0]))
+    how = options.backend, options.measure
+    under = {
+        one.name: RunningCases.open_in(store, store.present(at_us, one.name), at_us, *how).about(
+            case, True
+        )
+        for one in store.rules.each()
+    }
+    if not len(under[sla].cases):
+        return None
+    found, source = under[sla].explanation(), under[sla].source
+    slas = [
+        found.verdict if name == sla else verdicts_on([one], Selection())[0]
+        for name, one in under.items()
+        if len(one.cases)
+    ]
+    nearest = found.verdict.precedents
+    events = _events(snapshot.find(strings([case, *(one.case for one in nearest)])))
+    return found.verdict.to_dict() | {
+        "ticket_url": options.ticket_of(case),
+        "slas": slas,
+        "at": found.at,
+        "events": events[case],
+        "revision": as_revision(source.revisions.get(case, Revision())),
+        "sla_outcomes": {
+            name: _outcome(one) for name, one in under.items() if one.cases.finished.any()
+        },
+        "sla_pauses": _pauses(under[sla].cases),
+        "likely_next": _likely_next(under[sla], found),
+        "alerts": list(map(as_alert, ledger.find_alerts(snapshot.connection, 50, case_id=case)[1])),
+        "forecasts": [
+            {"at": moment(row.at_us), "p_late": row.p_late}
+            for row in ledger.forecasts_of(snapshot.connection, sla, case)
+        ],
+        "explanation": {k: v for k, v in vars(found).items() if k not in ("verdict", "at")},
+        "timelines": [
+            {"case": one.case, "position": position, "events": events[one.case]}
+            for one, position in zip(nearest, found.positions, strict=False)
+        ],
+    }
+
+
+def as_revision(said: Revision) -> dict[str, Any]:
+    return {"delay": said.corrected, "note": said.note, "barred": bool(said.barred)}
+
+
+def _outcome(running: RunningCases) -> dict[str, Any]:
+    """How a finished case turned out: by its label, or else by the clock."""
+    cases, end = running.cases, Standing.at(running.cases, None, running.deadline)
+    timed = not np.isnan(end.deadline_us[0])
+    by_clock = delay_class(end.elapsed_us, end.deadline_us, cases.rules)[0] if timed else -1
+    delay = cases.label[0] if cases.label[0] >= 0 else by_clock
+    return {
+        "delay": CLASSES[delay] if delay >= 0 else None,
+        "took_s": float(end.elapsed_us[0]) / SECOND,
+        "allowed_s": float(end.deadline_us[0]) / SECOND if timed else None,
+    }
+
+
+def _pauses(cases: Cases) -> list[dict[str, Any]]:
+    """Of one case. The last has no end while its clock stands."""
+    paused, time_us = cases.paused.copy(), cases.log.time_us
+    paused[-1] &= not cases.finished[0]
+    edges = np.flatnonzero(np.diff(paused, prepend=False, append=False))
+    steps = cases.log.column("activity").take(to_arrow(edges[::2])).to_pylist()
+    return [
+        {
+            "step": step,
+            "start": moment(time_us[start]),
+            "end": moment(time_us[stop]) if stop < len(time_us) else None,
+        }
+        for step, (start, stop) in zip(steps, edges.reshape(-1, 2), strict=True)
+    ][-SHOWN_EVENTS:]
+
+
+def _likely_next(running: RunningCases, found: Explanation) -> list[dict[str, Any]]:
+    """What the precedents did next; only those that stood at the case's own step, if any did."""
+    if found.verdict.state == "finished" or not found.precedents:
+        return []
+    ids = strings([one.case for one in found.precedents])
+    past = running.source.find(ids)
+    past = past.take(places(ids, past.log.ids))
+    rows = past.first + found.positions
+    rows, activity = rows[rows < past.last], past.log.column("activity")
+    before, after = (activity.take(to_arrow(rows + ahead)).to_pylist() for ahead in (0, 1))
+    alike = [b for a, b in zip(before, after, strict=True) if a == found.verdict.last_activity]
+    steps = Counter(alike or after)
+    return [
+        {"step": step, "precedents": count, "of": steps.total()}
+        for step, count in steps.most_common(SHOWN_STEPS)
+    ]
+
+
+def _events(log: EventLog) -> dict[str, list[dict[str, Any]]]:
+    shown = [*CORE[1:], *log.attributes]
+    cases = {}
+    for i, case in enumerate(log.ids.to_pylist()):
+        table: pa.Table = log.slice(i, i + 1).events.select(shown)[:SHOWN_EVENTS]
+        cases[case] = [
+            {name: row.pop(name) for name in CORE[1:]}
+            | {"attributes": {name: value for name, value in row.items() if value is not None}}
+            for row in to_python(table)
+        ]
+    return cases

@@ -1,0 +1,102 @@
+"""The list of open cases: a page of it, the whole as CSV, and the columns that it can show."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from cbr.api.judged import Judged, public, shown_columns
+from cbr.api.selection import Selection
+from cbr.data.columns import TIME, Flags, places, single, strings, to_arrow, to_numpy
+from cbr.data.errors import Option
+from cbr.data.infer.formulas import guard
+from cbr.data.infer.times import format_times
+from cbr.measures.features.queues import team_columns
+from cbr.model.conditions import known_column
+
+MOST_VALUES = 300
+_SEARCHED = ("case", "last_activity")
+
+
+class Listing(NamedTuple):
+    parts: Sequence[Judged]  # one for each SLA
+    selection: Selection
+    delay: str | None
+    search: str | None
+    min_p_late: float | None
+
+    def page(self, offset: int = 0, limit: int | None = None) -> tuple[int, pa.Table]:
+        """How many match, and some of them."""
+        kept = [self.selection.wanted(part) & self._matching(part.table) for part in self.parts]
+        first = self.selection._replace(top=None if limit is None else offset + limit)
+        rows = first.rows(self.parts, kept)[1][offset:]
+        # Taking from the parts' joint table would copy all of it first.
+        ascending, start, pieces = np.sort(rows), 0, []
+        for part in self.parts:
+            own = ascending[(ascending >= start) & (ascending < start + len(part.table))]
+            pieces.append(public(part.table).take(to_arrow(own - start)))
+            start += len(part.table)
+        page = pa.concat_tables(pieces).take(to_arrow(ascending.searchsorted(rows)))
+        return sum(int(np.count_nonzero(some)) for some in kept), page
+
+    def csv(self) -> bytes:
+        """The mark tells a spreadsheet that it is UTF-8."""
+        table, file = self.page()[1].drop_columns("precedents"), io.BytesIO()
+        names = guard(strings(table.column_names)).to_pylist()
+        pyarrow.csv.write_csv(pa.table(list(map(_for_sheets, table.columns)), names), file)
+        return codecs.BOM_UTF8 + file.getvalue()
+
+    def _matching(self, table: pa.Table) -> Flags:
+        keep = np.ones(len(table), np.bool_)
+        if self.delay:
+            keep &= places(single(table["delay"]), strings(self.delay.split(","))) >= 0
+        if self.min_p_late is not None:
+            keep &= to_numpy(table["p_late"], -1) >= self.min_p_late
+        if self.search and self.search.strip():
+            keep &= np.any([holding(table[name], self.search) for name in _SEARCHED], axis=0)
+        return keep
+
+
+def holding(values: pa.Array, search: str) -> Flags:
+    """In any letter case. Arrow's `ignore_case` takes several times as long."""
+    wanted = pc.utf8_lower(strings([search.strip()]))[0].as_py()
+    return to_numpy(pc.match_substring(pc.utf8_lower(values), wanted))
+
+
+def columns_view(judged: Judged, column: str | None) -> dict[str, Any]:
+    """With the commonest values of a column among the open cases; by default the team's."""
+    titles = shown_columns([*judged.attributes, "resource"], judged.attributes)
+    team = _team(judged.attributes, [titles.get(title) for title in judged.shown])
+    column = known_column(Option("by"), column, judged.attributes) if column else team
+    counted = pc.value_counts(judged.latest(column).cast(pa.string()) if column else strings([]))
+    order = np.argsort(-to_numpy(counted.field("counts")), kind="stable")[:MOST_VALUES]
+    values = counted.field("values").take(to_arrow(order)).to_pylist()
+    return {
+        "columns": list(titles),
+        "team": next((title for title, name in titles.items() if name == team), None),
+        "values": sorted((value or "" for value in values), key=str.casefold),
+    }
+
+
+def _team(attributes: list[str], shown: list[str | None]) -> str | None:
+    """A group before a person, and one that the base shows before others."""
+
+    def rank(name: str) -> tuple[bool, bool]:
+        return not re.search("team|group|queue", name, re.IGNORECASE), name not in shown
+
+    branch = "branch" if "branch" in attributes else None
+    return min(team_columns(attributes), key=rank, default=branch)
+
+
+def _for_sheets(column: pa.ChunkedArray) -> pa.Array:
+    if column.type == TIME:
+        return format_times(to_numpy(column), 0, to_numpy(column.is_valid()))
+    return guard(column) if column.type == pa.string() else column

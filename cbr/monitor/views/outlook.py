@@ -1,0 +1,64 @@
+"""The outlook from the board, and how each group's queue has grown or shrunk."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from cbr.api.outlook import Outlook, outlook_of
+from cbr.api.running import RunningCases
+from cbr.api.selection import Selection
+from cbr.data.columns import codes_of
+from cbr.data.infer.zones import DAY
+from cbr.model.cases import Cases
+from cbr.model.conditions import all_hold, latest_values
+from cbr.model.slas import ALL
+from cbr.monitor.board import Board
+from cbr.retain.store import SqliteStore
+
+TREND_DAYS = 28
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutlookWithTrend(Outlook):
+    """`trend` counts the open cases at this time on each of the last 28 days, and now."""
+
+    trend: list[int]
+
+
+def outlook_on(
+    board: Board,
+    store: SqliteStore,
+    slas: Sequence[str],
+    by: str | None,
+    within_us: int,
+    wanted: Selection,
+) -> list[OutlookWithTrend]:
+    rows = []
+    for name in slas:
+        running = RunningCases.open_in(store, store.present(board.at_us, name), board.at_us, "cpu")
+        lately = running.lately()
+        found = outlook_of(board.slas[name], lately, running.cases, by, within_us, wanted)
+        cases = Cases.concat([running.cases, lately.cases], running.cases.rules)
+        cases = cases.take(all_hold(wanted.where, partial(latest_values, cases.log), len(cases)))
+        trends, none = _trends(cases, by, board.at_us), [0] * (TREND_DAYS + 1)
+        rows += [OutlookWithTrend(**vars(row), trend=trends.get(row.group, none)) for row in found]
+    return rows
+
+
+def _trends(cases: Cases, by: str | None, at_us: int) -> dict[str | None, list[int]]:
+    """A case counts in its latest group throughout, as it does in the outlook."""
+    names: list[str | None] = [ALL]
+    group = np.zeros(len(cases), np.int64)
+    if by:
+        values = latest_values(cases.log, by)
+        names, group = [None, *values.dictionary.to_pylist()], codes_of(values) + group + 1
+    days_us, time_us = at_us - DAY * np.arange(TREND_DAYS, -1, -1), cases.log.time_us
+    change = np.zeros((len(names), len(days_us) + 1), np.int64)
+    np.add.at(change, (group, days_us.searchsorted(time_us[cases.first])), 1)
+    left = days_us.searchsorted(time_us[cases.last[cases.finished]])
+    np.add.at(change, (group[cases.finished], left), -1)
+    return dict(zip(names, change.cumsum(axis=1)[:, :-1].tolist(), strict=True))

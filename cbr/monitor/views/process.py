@@ -1,0 +1,69 @@
+"""The process of the recent cases: its map, and how groups of them conform."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from cbr.data.columns import to_python
+from cbr.data.log import EventLog
+from cbr.db.snapshot import Snapshot
+from cbr.discovery.counts import Counts
+from cbr.discovery.plan import Plan
+from cbr.discovery.render.graph import Detail
+from cbr.discovery.render.svg import to_svg
+from cbr.model.steps import lifecycle_varies, steps
+from cbr.retain.store import SqliteStore
+
+RECENT_EVENTS = 300_000
+
+
+def process_map(store: SqliteStore, at_us: int, detail: Detail) -> str:
+    log, running = _recent(store.snapshot), store.present(at_us).open
+    with_lifecycle, clock = lifecycle_varies(log), store.rules.clock
+    codes, names = steps(running.log, with_lifecycle)
+    badges = Counter(names[code] for code in codes[running.last].tolist())
+    counts = Counts.of(log, with_lifecycle, "cpu", clock)
+    ends = counts.ends - [badges[name] for name in counts.steps]  # an open case has not ended
+    return to_svg(replace(counts, ends=ends.clip(0)), 1, badges, clock, detail)
+
+
+def conformance(
+    store: SqliteStore, by: str | None, window: str | None, offset: int, limit: int
+) -> dict[str, Any]:
+    """With a page of the groups: the odd first, and then those that differ most."""
+    log, rules = _recent(store.snapshot), store.rules
+    columns = [*log.attributes, *["resource"] * bool(len(log.names("resource")))]
+    view: dict[str, Any] = {"cases": len(log), "columns": columns}
+    view |= {"total": 0, "odd": 0, "groups": []}
+    if not len(log):
+        return view
+    plan = Plan("lifecycle" if lifecycle_varies(log) else "activity", backend="cpu", rules=rules)
+    found = plan.on(log, rules.clock, by, window)
+    view |= found.conformance.to_dict()
+    if (groups := found.groups) is not None:
+        first = ("odd", "difference", "window" if window else "cases")
+        page = pc.sort_indices(groups, [(name, "descending") for name in first])
+        page = page[min(offset, len(page)) :][:limit]
+        view |= {"total": len(groups), "odd": pc.sum(groups["odd"]).as_py()}
+        view["groups"] = [
+            row
+            | found.group_conformance(number).to_dict()
+            | {"differences": [one.to_dict() for one in found.group_differences(number)]}
+            for number, row in zip(page.to_pylist(), to_python(groups.take(page)), strict=True)
+        ]
+    return view
+
+
+def _recent(snapshot: Snapshot) -> EventLog:
+    """The open cases, and the segments of finished ones that were active last."""
+    segment_infos = sorted(
+        snapshot.segment_infos(), key=lambda info: (info.finished, -info.last_us)
+    )
+    before = np.cumsum([0, *(info.events * info.finished for info in segment_infos)])
+    chosen = [info for info, n in zip(segment_infos, before, strict=False) if n < RECENT_EVENTS]
+    return EventLog.concat(list(snapshot.current(chosen)))
