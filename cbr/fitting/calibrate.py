@@ -69,7 +69,7 @@ class Tested:
         cost += CAUTION * away * (1 + PRIOR_CASES / max(1, self._cases * ended.mean()))
         blend = blends[int(cost.round(9).argmin())]
         # Where nearly all cases outlast the test, precedents are the quick few, whatever it showed.
-        passed = max(0, 1 - float(ended.mean()) / LEAST_ENDED) * (1 - blend.share)
+        passed = max(0, 1 - float(ended.mean() / LEAST_ENDED) ** 2) * (1 - blend.share)
         return blend._replace(share=round(blend.share + passed, 2), **self._range(blend))
 
     def _range(self, blend: Blend) -> dict[str, float]:

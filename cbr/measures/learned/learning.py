@@ -20,7 +20,7 @@ from .contrasts import contrasts
 from .fit import Column, Learned, Past
 
 PARTITION_CASES = 30
-WINDOW_CASES = 100
+WINDOW_CASES = 50
 MAX_PARTITIONS = 200
 MAX_ROWS = 4000
 MAX_COLUMNS = 16
@@ -93,7 +93,7 @@ def _window_us(sample: Cases) -> int | None:
     """Only where enough cases lie wholly within it to give each step its precedents."""
     since_us = window_us(sample)
     within = np.count_nonzero(sample.log.time_us[sample.first] >= since_us)
-    return since_us if max(WINDOW_CASES, len(sample) / 5) <= within < len(sample) else None
+    return since_us if max(WINDOW_CASES, len(sample) / 10) <= within < len(sample) else None
 
 
 def _mature(sample: Cases) -> Flags:
