@@ -38,7 +38,7 @@ def _upload(rows: Sequences) -> list[Any]:
     for letter in range(letters):
         counts[letter // 4, :size, letter % 4] = rows.counts[letter]
     arrays = rows.arrays() | {"counts": counts.view(np.uint32)[..., 0]}
-    return [_sent(array) for name, array in arrays.items() if name != "tile_rank"]
+    return [_sent(array) for array in arrays.values()]
 
 
 def _sent(array: Any) -> Any:

@@ -14,7 +14,7 @@ from numba import int32, int64, uint32, uint64
 from cbr.kernels.gpu import SIMULATED, cached_kernel, cuda
 from cbr.kernels.nearest.candidates import device, sort
 from cbr.kernels.nearest.ptx import add_distance, load_four
-from cbr.kernels.nearest.rows import NO_RANK
+from cbr.kernels.nearest.rows import NO_RANK, TILE
 
 from . import pair
 from .sequences import FAR, FIRST, LENGTH, LETTERS, MAX_STEPS, NO_KEY, RANK, WAIT, WORDS
@@ -22,7 +22,7 @@ from .sequences import FAR, FIRST, LENGTH, LETTERS, MAX_STEPS, NO_KEY, RANK, WAI
 THREADS = 2 if SIMULATED else 256  # the simulator starts a thread for each of ours
 EACH = 4  # sequences or rows for a thread, between two looks at the counters
 STRETCH = EACH * THREADS
-QUERY, LISTED, FOUND = range(3)  # a block's counters
+QUERY, LISTED, FOUND, OPEN = range(4)  # a block's counters
 ONE = 1 << 40  # `total` counts the passed sequences in these, and their rows below
 ONES = 0x01010101
 CELLS, CARRIES, MASKS, QUADS = MAX_STEPS + 1, 2 * WORDS, LETTERS * WORDS, LETTERS // 4
@@ -44,6 +44,7 @@ def search(
     rows: Any,
     rank: Any,
     wait: Any,
+    tile_rank: Any,
     offsets: Any,
     all_links: Any,
     all_times: Any,
@@ -60,7 +61,7 @@ def search(
     times = cuda.shared.array(MAX_STEPS, int32)
     masks = cuda.shared.array(MASKS, uint64)
     own = cuda.shared.array(QUADS, uint32)
-    counters = cuda.shared.array(3, int32)
+    counters = cuda.shared.array(4, int32)
     listed = cuda.shared.array(LISTS, uint32)  # the sequences whose edits are to be counted
     passed = cuda.shared.array(PASSES, uint32)  # those whose rows are to be aligned
     starts = cuda.shared.array(PASSES, int64)  # for each of them, the rows of those before it
@@ -92,23 +93,16 @@ def search(
             waiting, ready = int64(counters[LISTED]), int64(total[0])
             cuda.syncthreads()
             if ready >= THREADS * ONE or (ready and at >= stop and not waiting):
-                for base in range(0, ready % ONE, STRETCH):
-                    for number in range(base + me, min(base + STRETCH, ready % ONE), THREADS):
-                        entry = _entry_of(starts, ready // ONE, number)
-                        s, member = passed[entry], number - starts[entry]
-                        own_rank = int64(rank[rows[s] + member])
-                        most = (limit - 1 - own_rank) >> 32
-                        if floors[entry] > most or own_rank == NO_RANK:
-                            continue
-                        if min_wait and wait[rows[s] + member] < min_wait:
-                            continue
-                        m = int64(heads[s, LENGTH])
-                        row, within = (int64(heads[s, FIRST]), m, member), _band(n, m, costs, most)
-                        cost = _cost_of(
-                            (links, times, n), (steps, place, laid), row, costs, within, most, cells
-                        )
-                        if cost <= most:
-                            keys[cuda.atomic.add(counters, FOUND, 1)] = cost << 32 | own_rank
+                base, entries = int64(0), (passed, starts, floors, ready // ONE, ready % ONE)
+                while base < ready % ONE:
+                    later = _next_open(entries, base, rows, tile_rank, limit, counters)
+                    if later > base:
+                        base = later
+                        continue
+                    query, events = (links, times, n, min_wait), (steps, place, laid)
+                    members, found = (heads, rows, rank, wait), (keys, counters, limit)
+                    _offer(entries, base, query, events, members, costs, cells, found)
+                    base += STRETCH
                     limit = _trim(keys, counters, k, limit, 2 * k)
                 limit = _trim(keys, counters, k, limit, k - (limit == NO_KEY))
                 if me == 0:
@@ -186,6 +180,63 @@ def _gaps(counts: Any, own: Any, s: int) -> Any:
         c = add_distance(four[2], mine, uint32(ONES), c)
         d = add_distance(four[3], mine, uint32(ONES), d)
     return a, b, c, d
+
+
+@device
+def _next_open(
+    entries: Any, base: int, rows: Any, tile_rank: Any, limit: int, counters: Any
+) -> int:
+    """The number of the next passed row that is worth a look. Where a large sequence can at best
+    tie with the k-th row, only its tiles with a lesser rank are."""
+    passed, starts, floors, count, total = entries
+    entry = _entry_of(starts, count, base)
+    end = starts[entry + 1] if entry + 1 < count else total
+    if floors[entry] > limit >> 32:
+        return end
+    if floors[entry] < limit >> 32 or end - base <= STRETCH:
+        return base
+    row = rows[passed[entry]] + base - starts[entry]
+    tile = row // TILE + cuda.threadIdx.x
+    cuda.syncthreads()
+    if cuda.threadIdx.x == 0:
+        counters[OPEN] = THREADS
+    cuda.syncthreads()
+    if tile < len(tile_rank) and tile_rank[tile] < limit & NO_RANK:
+        cuda.atomic.min(counters, OPEN, cuda.threadIdx.x)
+    cuda.syncthreads()
+    return min(end, base + max(0, (row // TILE + counters[OPEN]) * TILE - row))
+
+
+@device
+def _offer(
+    entries: Any,
+    base: int,
+    query: Any,
+    events: Any,
+    members: Any,
+    costs: Any,
+    cells: Any,
+    found: Any,
+) -> None:
+    """Align a stretch of the passed rows, and add to the buffer those below the limit."""
+    (passed, starts, floors, count, total), (heads, rows, rank, wait) = entries, members
+    (links, times, n, min_wait), (keys, counters, limit) = query, found
+    start = end = row = first = m = floor = int64(0)
+    within = _band(n, n, costs, 0)
+    for number in range(base + cuda.threadIdx.x, min(base + STRETCH, total), THREADS):
+        if number >= end:
+            entry = _entry_of(starts, count, number)
+            s, start, floor = passed[entry], starts[entry], int64(floors[entry])
+            row, first, m = rows[s], int64(heads[s, FIRST]), int64(heads[s, LENGTH])
+            end, within = start + rows[s + 1] - row, _band(n, m, costs, limit >> 32)
+        member = number - start
+        own_rank = int64(rank[uint64(row + member)])
+        most = (limit - 1 - own_rank) >> 32
+        if floor > most or own_rank == NO_RANK or (min_wait and wait[row + member] < min_wait):
+            continue
+        cost = _cost_of((links, times, n), events, (first, m, member), costs, within, most, cells)
+        if cost <= most:
+            keys[cuda.atomic.add(counters, FOUND, 1)] = cost << 32 | own_rank
 
 
 @device

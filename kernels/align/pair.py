@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from numpy import int32, int64, uint64
+from numpy import int32, int64, uint32, uint64
 
 from .sequences import FAR, LETTERS, MAX_STEPS, NO_STEP
 
@@ -58,11 +58,11 @@ def count_edits(masks: Any, n: int, steps: Any, first: int, m: int, most: int, c
     return edits
 
 
-def band(n: int, m: int, costs: Any, most: int) -> tuple[int, int]:
+def band(n: int, m: int, costs: Any, most: int) -> Any:
     """How far the query's position may lag and lead the row's, in an alignment within `most`."""
     spare = most - ((m - n) * costs[0] if m > n else (n - m) * costs[1])
     detour = costs[0] + costs[1]
-    slack = min(max(spare, 0) // detour, MAX_STEPS) if detour else MAX_STEPS
+    slack = min(int64(uint32(max(spare, 0)) // uint32(detour)), MAX_STEPS) if detour else MAX_STEPS
     return min(0, n - m) - slack, max(0, n - m) + slack
 
 
@@ -75,9 +75,18 @@ def cost_of(
     first, m, member = row
     insert, drop, replace, time = int32(costs[0]), int32(costs[1]), int32(costs[2]), int32(costs[3])
     low, high = within
+    link = int64(NO_STEP << 16)
+    if low == high:  # then each step has its pair
+        cost = int32(0)
+        for i in range(n):
+            event = uint64(first + i)
+            link = int64(steps[event]) << 16 | link >> 16
+            differ, code = links[i] ^ link, int32(laid[uint64(place[event] + member)])
+            gap = int32(int32(abs(int32(times[i] - code)) * time) + 255) >> 8
+            cost = int32(cost + (replace if differ >> 16 else 0 if differ else gap))
+        return int64(cost)
     for i in range(min(n, high) + 1):
         cells[i] = i * drop
-    link = int64(NO_STEP << 16)
     for j in range(1, m + 1):
         event = uint64(first + j - 1)
         link = int64(steps[event]) << 16 | link >> 16

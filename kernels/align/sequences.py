@@ -86,7 +86,7 @@ class Sequences:
     steps: Steps
     place: Words
     times: Codes
-    by_length: Any  # where the sequences of each length begin
+    by_length: Ints  # where the sequences of each length begin
     heads: Words  # [sequence, 4]: its first row's first event, length, least rank, longest wait
     counts: Codes  # [letter, sequence], up to 255
     rows: Ints  # where each sequence's rows begin
@@ -119,13 +119,13 @@ def lay_out(chains: Chains, case_rank: Ints) -> tuple[Events, NDArray[np.bool_]]
     events = Events(steps, np.empty(len(steps), np.uint32), np.empty_like(times))
     begins = np.empty(len(steps), np.bool_)
     cases = np.frombuffer(order.buffers()[1] or b"", np.int64, len(order))
-    given = map(read_only, (offsets, steps, times, cases))
+    given = read_only(offsets), read_only(steps), read_only(times), read_only(cases)
     _lay_out(*given, at_depth.cumsum() - at_depth, events.place, events.times, begins)
     return events, begins
 
 
 def group(
-    events: Events, begins: NDArray[np.bool_], first: Ints, length: Ints, rank: Words, wait: Words
+    events: Events, begins: NDArray[np.bool_], first: Ints, length: Any, rank: Words, wait: Words
 ) -> Sequences:
     """The rows that begin with these events and have these lengths, by their sequences."""
     row_at = np.full(len(begins), -1, np.int64)

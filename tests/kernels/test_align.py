@@ -86,6 +86,20 @@ def test_cases_longer_than_a_word_or_a_count(backend, length, letters, costs):
     check(rng, past, asked, COSTS[costs], 2 if length < 255 else 4, False, backend)
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_thousands_of_rows_with_the_same_steps(backend):
+    """Most of them tie, so their ranks decide."""
+    rng, count = np.random.default_rng(0), 300 if simulated(backend) else 200_000
+    times, rank = rng.integers(0, 3, count), np.arange(count, dtype=np.uint32)
+    rank[[0, -2]], times[-2] = rank[[-2, 0]], 0  # the first by rank lies far back
+    codes = np.column_stack([0 * times, times]).astype(np.uint8).ravel()
+    past = Chains(2 * np.arange(count + 1), np.tile(np.uint16([0, 1]), count), codes)
+    laid, zero = lay_out(past, np.arange(count)), np.zeros(count, np.uint32)
+    index = group(*laid, past.offsets[:-1], np.full(count, 2), rank, zero)
+    found = align(index, chains([[(0, 0), (1, 0)]]), zero[:1], COSTS[0], 3, backend)
+    assert found.rank[0].tolist() == sorted(rank[times == 0])[:3]
+
+
 def test_a_query_over_the_limit_is_refused():
     one = chains([[(0, 0)]])
     zero = np.zeros(1, np.uint32)
