@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from typing import Any, Unpack
 
 from cbr.data.errors import InputError, Option
@@ -27,6 +28,7 @@ def discover(
     reference: Any = None,
     min_count: int = 1,
     min_share: float = 0.0,
+    noise: float = 0.0,
     steps: str = "auto",
     backend: Backend = "auto",
     spark: Any = None,
@@ -36,24 +38,29 @@ def discover(
 
     Sources are paths or tables. `by` (a column, or "file") and `window` (like "7d") give a
     footprint for each group of cases. `reference` is a log, a case base, a saved footprint or a
-    BPMN model. What occurs under `min_count` times, or `min_share` times a case, is noise. `steps`
-    is "activity", "lifecycle" or "complete". `spark` is a master's URL or a session, which then
-    counts. With `end` or `quiet_after`, only finished cases count towards the ends of the process;
-    with a calendar, waits are working time. Other keywords read the logs, as in `CaseBase.load`.
+    BPMN or PNML model. What occurs under `min_count` times, or `min_share` times a case, is left
+    out of the relations; `noise`, from 0 to 1, is the threshold of the model. `steps` is
+    "activity", "lifecycle" or "complete". `spark` is a master's URL or a session, which then
+    counts. With `end` or `quiet_after`, only finished cases count towards the ends of the process,
+    and the model; with a calendar, waits are working time. Other keywords read the logs, as in
+    `CaseBase.load`.
     """
     require("cpu" if spark and backend == "cuda" else backend)
     if steps not in STEP_KINDS:
         raise InputError(Option("steps"), f" is one of {', '.join(STEP_KINDS)}, not {steps!r}")
+    if not 0 <= noise <= 1:
+        raise InputError(Option("noise"), f" is a share from 0 to 1, like 0.2, not {noise}")
     options, changes = split_options(settled(keywords, DiscoverKeywords), Rules())
     rules = Rules().changed(changes)
     given = None if reference is None else read_reference(reference, options)
     is_path = isinstance(reference, str | os.PathLike) and os.path.exists(reference)
     name = os.fspath(reference) if is_path else "the reference log"
-    plan = Plan(steps, Threshold(min_count, min_share), given, name, backend, rules)
+    plan = Plan(steps, Threshold(min_count, min_share), given, name, backend, rules, noise)
     if spark is None:
-        log, clock = read(flat(sources), options, by == FILE)
+        log, own = read(flat(sources), options, by == FILE)
         check_names(rules, changes, log.names("activity").to_pylist(), log.attributes, True)
-        return plan.on(log, rules.clock if rules.hours or rules.holidays else clock, by, window)
+        clock = rules.clock if rules.hours or rules.holidays else own.clock
+        return replace(plan, own_rules=own).on(log, clock, by, window)
     if by or window:
         raise InputError(
             Option("spark"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -22,9 +23,11 @@ from cbr.data.text import first_line, printable
 from cbr.db.file import is_case_base
 from cbr.db.snapshot import reading
 from cbr.discovery.conformance import Reference
-from cbr.discovery.models.bpmn import model_links
+from cbr.discovery.models.bpmn import bpmn_moves
+from cbr.discovery.models.petri import petri_moves
+from cbr.discovery.models.tokens import UnusableError, links_of, parsed
 from cbr.discovery.plan import STEP_KINDS, Footprint
-from cbr.model.clock import Clock
+from cbr.model.rules import Rules
 from cbr.retain.settings import rules_of
 
 from .base import CaseBase
@@ -34,18 +37,18 @@ FILE = "file"
 
 def read(
     sources: Sequence[Any], options: ReadOptions, by_file: bool = False
-) -> tuple[EventLog, Clock]:
-    """Logs, or one case base; and the clock that their waits are counted on."""
+) -> tuple[EventLog, Rules]:
+    """Logs, or one case base with its rules."""
     if any(map(_is_base, sources)):
         if len(sources) > 1 or by_file:
             raise InputError("give a case base alone, and group it with ", Option("by"), " COLUMN")
         return _base_log(sources[0])
     if not by_file:
-        return read_log(sources, options), Clock()
+        return read_log(sources, options), Rules()
     names = source_names(sources, options)
     log = merge(_of_file(batch, names[batch.source]) for batch in read_batches(sources, options))
     check_cases(log)
-    return log, Clock()
+    return log, Rules()
 
 
 def read_reference(source: Any, options: ReadOptions) -> Footprint | EventLog:
@@ -53,7 +56,7 @@ def read_reference(source: Any, options: ReadOptions) -> Footprint | EventLog:
         path = Path(source)
         try:
             if _is_model(path):
-                return Footprint(Reference(str(path), frozenset(model_links(path))), None)
+                return _modelled(path)
             if saved := _saved(path):
                 return saved
         except OSError as error:
@@ -67,13 +70,13 @@ def _is_base(source: Any) -> bool:
     return is_case_base(source)
 
 
-def _base_log(source: Any) -> tuple[EventLog, Clock]:
+def _base_log(source: Any) -> tuple[EventLog, Rules]:
     with reading(Path(getattr(source, "path", source))) as snapshot:
         log = EventLog.concat(list(snapshot.current(snapshot.segment_infos())))
-        clock = rules_of(snapshot).clock
+        rules = rules_of(snapshot)
     if not len(log):
         raise InputError("the case base is empty: fill it with cbr load")
-    return log, clock
+    return log, rules
 
 
 def _of_file(batch: Batch, name: str) -> Batch:
@@ -87,9 +90,25 @@ def _of_file(batch: Batch, name: str) -> Batch:
 
 def _is_model(path: Path) -> bool:
     if path.suffix.lower() != ".xml":
-        return path.suffix.lower() in (".bpmn", ".bpmn2")
+        return path.suffix.lower() in (".bpmn", ".bpmn2", ".pnml")
     with path.open("rb") as file:
-        return b"omg.org/spec/BPMN" in file.read(4096)
+        return bool(re.search(rb"omg\.org/spec/BPMN|<pnml\b", file.read(4096)))
+
+
+def _modelled(path: Path) -> Footprint:
+    try:
+        root = parsed(path)
+        is_net = root.tag.endswith("pnml") or path.suffix.lower() == ".pnml"
+        model = petri_moves(root) if is_net else bpmn_moves(root)
+        links = links_of(model)
+    except UnusableError as error:
+        raise InputError(
+            f"{path.name} {error}: give ",
+            Option("reference"),
+            " a model of named tasks with exclusive and parallel gateways, or a log",
+        ) from None
+    steps = model.steps if model.steps in STEP_KINDS[1:] else None
+    return Footprint(Reference(str(path), frozenset(links)), steps)
 
 
 def _saved(path: Path) -> Footprint | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,13 +16,14 @@ from cbr.kernels.backends import Backend
 from cbr.kernels.count import choose, count
 from cbr.kernels.count.pairs import Events
 from cbr.model import steps as stepping
-from cbr.model.cases import ending
+from cbr.model.cases import ending, is_activity
 from cbr.model.clock import Clock
 from cbr.model.rules import Rules
 
 from .conformance import Reference
 from .counts import Counts, named
 from .groups import Groups, grouping
+from .models.variants import Variants
 from .relations import Threshold
 from .result import Discovery
 
@@ -52,10 +54,12 @@ class Plan:
     name: str = ""  # of a reference that is a log
     backend: Backend = "auto"
     rules: Rules = field(default_factory=Rules)  # given with the request; they tell the open cases
+    noise: float = 0.0
+    own_rules: Rules = field(default_factory=Rules)  # of a base; they tell them for the model
 
     def on(self, log: EventLog, clock: Clock, by: str | None, window: str | None) -> Discovery:
         kind = self.step_kind(stepping.lifecycle_varies(log))
-        log = counted_events(log, kind)
+        whole, log = log, counted_events(log, kind)
         groups = None if by is None and window is None else grouping(log, by, window)
         backend = choose(self.backend, log.offsets)
         at_us = int(log.time_us.max(initial=0))
@@ -66,7 +70,18 @@ class Plan:
             finished = ending(log, self.rules, at_us)[1] | (not self.rules.has_ends)
             stacked = Groups.of(log, codes, names, groups, model, self.threshold, finished, backend)
         least = int(self.threshold.least(len(log)))
-        return Discovery(counts, kind, backend, least, model, log, stacked, clock)
+        variants = partial(self.variants, whole, kind, at_us)
+        return Discovery(
+            counts, kind, backend, least, model, log, stacked, clock, variants, self.noise
+        )
+
+    def variants(self, log: EventLog, kind: str, at_us: int) -> Variants:
+        """Of the finished cases, with all their counted events. The model is mined from these."""
+        rules = self.rules if self.rules.has_ends else self.own_rules
+        kept = ending(log, rules, at_us)[1] | (not rules.has_ends)
+        if self.own_rules.start:
+            kept &= is_activity(log, self.own_rules.start)[log.offsets[:-1]]
+        return Variants.of(counted_events(log.take(kept), kind), kind == "lifecycle")
 
     def counts(
         self, log: EventLog, kind: str, backend: Backend, clock: Clock, at_us: int

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -24,18 +24,21 @@ from .counts import Counts, named
 from .differences import Difference
 from .groups import Groups
 from .models.gateways import Gateway, Net
+from .models.inductive import Tree, mine
+from .models.variants import Variants
 from .relations import Relations
+from .render.bpmn import to_bpmn
 from .render.graph import to_dot
 from .render.pnml import to_pnml
 from .render.svg import to_svg
 
-SUFFIXES = (".svg", ".dot", ".pnml", ".json")
+SUFFIXES = (".svg", ".dot", ".pnml", ".bpmn", ".json")
 
 
 class Discovery:
     """The result of `cbr.discover`. Tables are Arrow tables.
 
-    All but `cases` and `groups` follows from the counts alone, and is worked out when first used.
+    All but `cases`, `groups` and the model follows from the counts alone, when it is first used.
     """
 
     def __init__(
@@ -48,7 +51,10 @@ class Discovery:
         log: EventLog | None = None,
         groups: Groups | None = None,
         clock: Clock | None = None,
+        variants: Callable[[], Variants] | None = None,
+        noise: float = 0.0,
     ) -> None:
+        self._variants, self._noise = variants, noise
         self._counts, self._log, self._groups = counts, log, groups
         self._reference, self._clock = reference or Reference.frequent(counts), clock or Clock()
         self.step_kind, self.backend, self.min_count = step_kind, backend, min_count
@@ -166,16 +172,31 @@ class Discovery:
         return to_dot(self._counts, self.min_count, self._clock)
 
     def to_pnml(self) -> str:
-        return to_pnml(self.relations, self._net)
+        """The model that inductive mining finds in the finished cases, as a sound Petri net."""
+        return to_pnml(self._tree, self.step_kind)
+
+    def to_bpmn(self) -> str:
+        """The same model in BPMN 2.0, with a diagram."""
+        return to_bpmn(self._tree, self.step_kind)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write .svg, .dot, .pnml or .json. The JSON can be the reference of another log."""
+        """Write .svg, .dot, .pnml, .bpmn or .json. The last three can be a reference."""
         kind = kind_of(path)
         if kind == "json":
             text = json.dumps(self.to_dict(), indent=2) + "\n"
         else:
             text = getattr(self, f"to_{kind}")()
         write_text(path, text)
+
+    @cached_property
+    def _tree(self) -> Tree:
+        if self._variants is None:
+            raise InputError("the cases take too many different paths to be mined on one machine")
+        variants = self._variants()
+        if not len(variants.cases):
+            raise InputError("no case has finished, so there is no model: see ", Option("end"))
+        logging.getLogger("cbr").info("mining %s finished cases", f"{variants.cases.sum():,}")
+        return mine(variants, self._noise)
 
     @cached_property
     def _net(self) -> Net:

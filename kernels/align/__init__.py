@@ -10,8 +10,8 @@ from __future__ import annotations
 import numpy as np
 
 from cbr.kernels.backends import Backend, twin
-from cbr.kernels.nearest import Nearest, choose, explained
-from cbr.kernels.nearest.rows import NO_RANK, Words
+from cbr.kernels.nearest import Nearest, choose, explained, split_keys
+from cbr.kernels.nearest.rows import Words
 
 from .sequences import (
     MAX_COST,
@@ -43,12 +43,10 @@ def align(
     if not lengths.all() or max(lengths.max(initial=0), len(rows.by_length) - 2) > MAX_STEPS:
         raise ValueError(f"a query or a row has from 1 to {MAX_STEPS} steps")
     chosen, most = choose(backend, len(rows), len(lengths), boxes=False), min(int(k), len(rows))
-    keys = np.full((len(lengths), k), NO_KEY, np.int64)
+    keys = np.empty((len(lengths), 0), np.int64)
     if most and len(lengths):
-        queries = Queries.of(chains, min_wait)
         with explained(chosen):
-            keys[:, :most] = twin(__name__, chosen).search(rows, queries, costs, most)
-    absent = keys == NO_KEY
-    return Nearest(
-        np.where(absent, -1, keys >> 32).astype(np.int32), np.where(absent, -1, keys & NO_RANK)
-    )
+            keys = twin(__name__, chosen).search(rows, Queries.of(chains, min_wait), costs, most)
+    found = Nearest(np.empty((len(keys), k), np.int32), np.empty((len(keys), k), np.int64))
+    split_keys(keys, 0, *found, NO_KEY)
+    return found

@@ -24,7 +24,7 @@ def search(rows: Sequences, queries: Queries, costs: Costs, k: int) -> Keys:
         _resident[rows] = _upload(rows)
     count = len(queries.min_wait)
     blocks = max(FEW_BLOCKS, min(BLOCKS, count))
-    order = np.argsort(-np.diff(queries.offsets))  # the longest take longest
+    order = np.argsort(-np.diff(queries.offsets).astype(np.int16), kind="stable")  # longest first
     given = (*queries, np.array(costs, np.int64), order, np.zeros(1, np.int32))
     buffers = cuda.device_array((blocks, 1 << (2 * k + device.STRETCH).bit_length()), np.int64)
     out = cuda.device_array((count, k), np.int64)

@@ -19,7 +19,7 @@ from cbr.kernels.nearest.rows import NO_RANK, TILE
 from . import pair
 from .sequences import FAR, FIRST, LENGTH, LETTERS, MAX_STEPS, NO_KEY, RANK, WAIT, WORDS
 
-THREADS = 2 if SIMULATED else 256  # the simulator starts a thread for each of ours
+THREADS = 2 if SIMULATED else 128  # the simulator starts a thread for each of ours
 EACH = 4  # sequences or rows for a thread, between two looks at the counters
 STRETCH = EACH * THREADS
 QUERY, LISTED, FOUND, OPEN = range(4)  # a block's counters

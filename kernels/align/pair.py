@@ -97,12 +97,12 @@ def cost_of(
         corner = cells[start - 1]
         if j + low <= 0:
             cells[0] = left = int32(j * insert)
-        for i in range(start, min(n, j + high) + 1):
-            differ = links[uint64(i - 1)] ^ link
-            gap = int32(int32(abs(int32(times[uint64(i - 1)] - code)) * time) + 255) >> 8
+        for i in range(uint32(start - 1), uint32(min(n, j + high))):  # a GPU's words have 32 bits
+            differ = uint32(links[i] ^ link)
+            gap = int32(int32(abs(int32(times[i] - code)) * time) + 255) >> 8
             paired = int32(corner + (replace if differ >> 16 else 0 if differ else gap))
-            corner = cells[uint64(i)]
-            cells[uint64(i)] = left = min(paired, int32(corner + insert), int32(left + drop))
+            corner = cells[uint32(i + 1)]
+            cells[uint32(i + 1)] = left = min(paired, int32(corner + insert), int32(left + drop))
         if j + n >= m and cells[j + n - m] > most:  # costs never fall along a diagonal
             return FAR
     return int64(cells[n])

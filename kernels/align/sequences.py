@@ -63,12 +63,10 @@ class Queries(NamedTuple):
 
     @staticmethod
     def of(chains: Chains, min_wait: Words) -> Queries:
-        steps = chains.steps.astype(np.uint32)
-        before = np.roll(steps, 1)
-        before[chains.offsets[:-1]] = NO_STEP
-        return Queries(
-            *map(read_only, (chains.offsets, steps << 16 | before, chains.times, min_wait))
-        )
+        links = np.left_shift(chains.steps, 16, dtype=np.uint32)
+        links[1:] |= chains.steps[:-1]
+        links[chains.offsets[:-1]] |= NO_STEP
+        return Queries(*map(read_only, (chains.offsets, links, chains.times, min_wait)))
 
 
 class Events(NamedTuple):

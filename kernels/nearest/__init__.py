@@ -50,7 +50,7 @@ def nearest(rows: TiledRows, queries: Queries, k: int, backend: Backend = "auto"
     def keep(start: int, keys: Keys) -> None:
         parts = 1 if chosen == "serial" else max(1, min(threads(), keys.size // _KEYS_FOR_A_THREAD))
         spans = pairwise(len(keys) * part // parts for part in range(parts + 1))
-        in_threads(lambda s: _split(keys[s[0] : s[1]], start + s[0], *found), spans)
+        in_threads(lambda s: split_keys(keys[s[0] : s[1]], start + s[0], *found, NO_KEY), spans)
 
     if count and most:
         with explained(chosen):
@@ -93,12 +93,14 @@ def explained(chosen: Twin) -> Iterator[None]:
 
 
 @compiled
-def _split(keys: Keys, start: int, distance: NDArray[np.int32], rank: NDArray[np.int64]) -> None:
+def split_keys(
+    keys: Keys, start: int, distance: NDArray[np.int32], rank: NDArray[np.int64], none: int
+) -> None:
     for query in range(len(keys)):
         for place in range(distance.shape[1]):
-            key = keys[query, place] if place < keys.shape[1] else NO_KEY
-            distance[start + query, place] = -1 if key == NO_KEY else key >> 32
-            rank[start + query, place] = -1 if key == NO_KEY else key & NO_RANK
+            key = keys[query, place] if place < keys.shape[1] else none
+            distance[start + query, place] = -1 if key == none else key >> 32
+            rank[start + query, place] = -1 if key == none else key & NO_RANK
 
 
 def choose(backend: Backend, rows: int, queries: int, boxes: bool = True) -> Twin:

@@ -7,8 +7,9 @@ import pytest
 from traces import counted, table
 
 from cbr import discover
+from cbr.api.discovery_inputs import read_reference
 from cbr.data.errors import InputError
-from cbr.discovery.models.bpmn import model_links
+from cbr.data.options import ReadOptions
 
 SVG = "{http://www.w3.org/2000/svg}"
 KINDS = {"S": "startEvent", "E": "endEvent", "X": "exclusiveGateway", "P": "parallelGateway"}
@@ -18,6 +19,10 @@ KINDS["O"] = "inclusiveGateway"
 @pytest.fixture(scope="module")
 def pm4py():
     return pytest.importorskip("pm4py")
+
+
+def model_links(path):
+    return read_reference(path, ReadOptions()).reference.links
 
 
 def bpmn(folder, paths):
@@ -148,4 +153,4 @@ def test_a_log_without_links_still_gives_every_format(min_count):
     found = discover(table(["a"]), window="1d", min_count=min_count)
     assert found.to_dict()["flow"] == [] and found.to_dot().startswith("digraph")
     assert ElementTree.fromstring(found.to_svg()).tag == f"{SVG}svg"
-    assert ElementTree.fromstring(found.to_pnml()).tag == "pnml"
+    assert ElementTree.fromstring(found.to_pnml()).tag.endswith("grammar/pnml}pnml")

@@ -48,11 +48,14 @@ def discover(
     ] = None,
     reference: Annotated[
         str | None,
-        typer.Option(help="A log, a saved .json or a .bpmn model. Default: the frequent links."),
+        typer.Option(help="A log, a .json footprint, a .bpmn or a .pnml. Default: frequent links."),
     ] = None,
     min_count: Annotated[int, typer.Option(help="Links that occur less often are noise.")] = 1,
     min_share: Annotated[
         float, typer.Option(help="The same, as a share of the number of cases, like 0.01.")
+    ] = 0.0,
+    noise: Annotated[
+        float, typer.Option(help="The model's threshold, like 0.2. At 0 it replays every case.")
     ] = 0.0,
     steps: Annotated[
         str, typer.Option(help="What a step is: auto, activity, lifecycle or complete.")
@@ -62,7 +65,7 @@ def discover(
     ] = False,
     out: Annotated[
         list[Path] | None,
-        typer.Option(help="Write a map (.svg, .dot), the model (.pnml) or the footprint (.json)."),
+        typer.Option(help="Write a map (.svg, .dot), the model (.pnml, .bpmn) or all (.json)."),
     ] = None,
     spark: SparkFlag = None,
     backend: BackendFlag = Backends.auto,
@@ -81,7 +84,7 @@ def discover(
     found = cbr.discover(
         *sources, by=by, window=window, reference=reference, min_count=min_count,
         min_share=min_share, steps=steps, backend=backend.value, spark=spark, config=config,
-        **reading, **rules,
+        noise=noise, **reading, **rules,
     )  # fmt: skip
     notice(f"backend {found.backend}")
     for path in out or ():

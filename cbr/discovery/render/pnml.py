@@ -1,64 +1,73 @@
-"""The discovered model as a Petri net in PNML."""
+"""A process tree as a workflow net in PNML."""
 
 from __future__ import annotations
 
-from xml.etree.ElementTree import Element, indent, tostring
+from itertools import count
+from xml.etree.ElementTree import Element
 
-from cbr.discovery.models.gateways import Net, Place
-from cbr.discovery.relations import Relations
+from cbr.discovery.models.cuts import CHOICE, LOOP, PARALLEL, SEQUENCE
+from cbr.discovery.models.inductive import SKIP, STEP, Tree
+from cbr.discovery.models.petri import INVISIBLE
 
-from .elements import add
+from .elements import add, document
 
+_NAMESPACE = "http://www.pnml.org/version-2009/grammar/pnml"
 _GRAMMAR = "http://www.pnml.org/version-2009/grammar/ptnet"
 
 
-def to_pnml(relations: Relations, net: Net) -> str:
-    places = {"source": Place((), tuple(relations.starts))}
-    places |= {f"p{number}": place for number, place in enumerate(net.places, 1)}
-    places["sink"] = Place(tuple(relations.ends), ())
-    root = Element("pnml")
+def to_pnml(tree: Tree, step_kind: str) -> str:
+    root = Element("pnml", xmlns=_NAMESPACE)
     model = add(root, "net", id="net", type=_GRAMMAR)
-    page = add(model, "page", id="page")
-    for key in places:
-        place = _named(page, "place", key, key)
-        if key == "source":
-            add(add(place, "initialMarking"), "text", "1")
-    arcs = []
-    for number, (step, inputs, outputs) in enumerate(_transitions(relations, net, places), 1):
-        key = f"t{number}"
-        _named(page, "transition", key, step)
-        arcs += [(place, key) for place in inputs] + [(key, place) for place in outputs]
-    for number, (source, target) in enumerate(arcs, 1):
-        add(page, "arc", id=f"a{number}", source=source, target=target)
+    net = _Net(add(model, "page", id="page"))
+    add(add(net.named("place", "source"), "initialMarking"), "text", "1")
+    net.named("place", "sink")
+    net.draw(tree, "source", "sink")
+    for number, (source, target) in enumerate(net.arcs, 1):
+        add(net.page, "arc", id=f"a{number}", source=source, target=target)
+    add(add(model, "toolspecific", tool="cbr", version="1"), "steps", step_kind)
     final = add(add(add(model, "finalmarkings"), "marking"), "place", idref="sink")
     add(final, "text", "1")
-    indent(root)
-    return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, "unicode")}\n'
+    return document(root)
 
 
-def _transitions(
-    relations: Relations, net: Net, places: dict[str, Place]
-) -> list[tuple[str, list[str], list[str]]]:
-    """Each step with the places that it takes from and gives to. A loop gives back what it took."""
-    transitions, repeating = [], set(relations.loops_one)
-    for step in relations.steps:
-        if around := net.side_loops.get(step):
-            held = [key for key, place in places.items() if _within(around, place)]
-            transitions.append((step, held, held))
-            continue
-        inputs = [key for key, place in places.items() if step in place.targets]
-        outputs = [key for key, place in places.items() if step in place.sources]
-        transitions.append((step, inputs, outputs))
-        if step in repeating:
-            transitions.append((step, outputs, outputs))
-    return transitions
+class _Net:
+    def __init__(self, page: Element) -> None:
+        self.page, self._numbers = page, count(1)
+        self.arcs: list[tuple[str, str]] = []
 
+    def draw(self, tree: Tree, before: str, after: str) -> None:
+        """It gives no token to `before`, and takes none from `after`."""
+        children = tree.children
+        if tree.kind == CHOICE:
+            starts, ends = [before] * len(children), [after] * len(children)
+        elif tree.kind == SEQUENCE:
+            between = self._places(len(children) - 1)
+            starts, ends = [before, *between], [*between, after]
+        elif tree.kind == PARALLEL:
+            starts, ends = self._places(len(children)), self._places(len(children))
+            self._transition(SKIP, [before], starts)
+            self._transition(SKIP, ends, [after])
+        elif tree.kind == LOOP:
+            starts = self._places(2)
+            ends = starts[::-1]
+            self._transition(SKIP, [before], starts[:1])
+            self._transition(SKIP, ends[:1], [after])
+        else:
+            return self._transition(tree, [before], [after])
+        for child, start, end in zip(children, starts, ends, strict=True):
+            self.draw(child, start, end)
 
-def _within(inner: Place, outer: Place) -> bool:
-    return set(inner.sources) <= set(outer.sources) and set(inner.targets) <= set(outer.targets)
+    def named(self, tag: str, key: str, name: str | None = None) -> Element:
+        node = add(self.page, tag, id=key)
+        add(add(node, "name"), "text", name or key)
+        return node
 
+    def _places(self, many: int) -> list[str]:
+        return [self.named("place", f"p{next(self._numbers)}").attrib["id"] for _ in range(many)]
 
-def _named(page: Element, tag: str, key: str, name: str) -> Element:
-    node = add(page, tag, id=key)
-    add(add(node, "name"), "text", name)
-    return node
+    def _transition(self, leaf: Tree, inputs: list[str], outputs: list[str]) -> None:
+        key = f"t{next(self._numbers)}"
+        node = self.named("transition", key, leaf.step)
+        if leaf.kind != STEP:
+            add(node, "toolspecific", tool="ProM", version="6.4", activity=INVISIBLE)
+        self.arcs += [(place, key) for place in inputs] + [(key, place) for place in outputs]

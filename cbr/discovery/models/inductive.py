@@ -1,0 +1,174 @@
+"""Inductive mining, after Leemans, Fahland and van der Aalst: a process tree, so always sound.
+
+The traces are cut in parts, again and again. Without a threshold, the tree replays them all.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from cbr.data.columns import Flags, Ints
+from cbr.data.log import offsets_of
+
+from .cuts import CHOICE, LOOP, PARALLEL, SEQUENCE, Follows, find_cut
+from .variants import Variants
+
+STEP, SILENT = "step", "silent"
+# Past these, steps may come in any order: the model stays sound and fitting, and says less.
+MOST_STEPS = 1000
+MOST_DEPTH = 100
+MOST_TRIALS = 20_000_000  # events and links to look at, for one step that runs beside the others
+
+
+class Tree(NamedTuple):
+    """A loop has two children: its body, and the way back."""
+
+    kind: str
+    children: tuple[Tree, ...] = ()
+    step: str = ""
+
+
+SKIP = Tree(SILENT)
+
+
+@dataclass(frozen=True, eq=False)
+class _Traces:
+    """For each event its step, whether it begins a trace, and how many cases took that."""
+
+    step: Ints
+    begins: Flags
+    cases: Ints
+    empty: int = 0  # the cases without an event here
+
+    @cached_property
+    def count(self) -> int:
+        return int(self.cases[self.begins].sum())
+
+    @cached_property
+    def trace(self) -> Ints:
+        return np.cumsum(self.begins) - 1
+
+    @cached_property
+    def steps(self) -> Ints:
+        return np.flatnonzero(np.bincount(self.step))
+
+    @cached_property
+    def own(self) -> Ints:
+        """Each event's place in `steps`."""
+        return self.steps.searchsorted(self.step)
+
+    @cached_property
+    def follows(self) -> Follows:
+        size, own, later = len(self.steps), self.own, np.flatnonzero(~self.begins)
+        links = np.bincount(own[later - 1] * size + own[later], self.cases[later], size * size)
+        edges = self.begins, np.roll(self.begins, -1)
+        starts, ends = (np.bincount(own[at], self.cases[at], size) for at in edges)
+        return Follows(links.reshape(size, size), starts, ends)
+
+    def only(self, kept: Flags, or_empty: bool = True) -> _Traces:
+        begins, cases = np.diff(self.trace[kept], prepend=-1) > 0, self.cases[kept]
+        empty = self.count - int(cases[begins].sum())
+        return _Traces(self.step[kept], begins, cases, empty * or_empty)
+
+    def cut_before(self, events: Flags) -> _Traces:
+        return _Traces(self.step, self.begins | events, self.cases)
+
+
+def mine(variants: Variants, noise: float) -> Tree:
+    begins = np.zeros(len(variants.step), np.bool_)
+    begins[offsets_of(variants.lengths)[:-1]] = True
+    traces = _Traces(
+        variants.step.astype(np.int64), begins, variants.cases.repeat(variants.lengths)
+    )
+    return _Miner(variants.names, noise).tree(traces, 0)
+
+
+class _Miner(NamedTuple):
+    names: list[str]
+    noise: float
+
+    def tree(self, traces: _Traces, depth: int) -> Tree:
+        if not len(traces.step):
+            return SKIP
+        tree = self._filled(traces, depth + 1)
+        optional = traces.empty and traces.empty >= self.noise * (traces.empty + traces.count)
+        return _node(CHOICE, [tree, SKIP]) if optional else tree
+
+    def _filled(self, traces: _Traces, depth: int) -> Tree:
+        leaves = [Tree(STEP, step=self.names[step]) for step in traces.steps]
+        if len(leaves) == 1:
+            again = int(traces.cases.sum()) - traces.count
+            repeats = again and again >= self.noise * traces.count
+            return Tree(LOOP, (leaves[0], SKIP)) if repeats else leaves[0]
+        if len(leaves) <= MOST_STEPS and depth <= MOST_DEPTH:
+            cut = find_cut(traces.follows) or find_cut(traces.follows.without_noise(self.noise))
+            if split := _split(traces, *cut) if cut else _fall_through(traces):
+                return _node(split[0], [self.tree(part, depth) for part in split[1]])
+        return Tree(LOOP, (_node(CHOICE, leaves), SKIP))
+
+
+def _node(kind: str, children: list[Tree]) -> Tree:
+    if kind == LOOP:
+        return Tree(LOOP, (*children, SKIP)[:2])
+    flat = [
+        one for child in children for one in (child.children if child.kind == kind else [child])
+    ]
+    flat = list(dict.fromkeys(flat))  # only silence can stand twice
+    return Tree(kind, tuple(flat)) if len(flat) > 1 else flat[0]
+
+
+def _split(traces: _Traces, kind: str, part: Ints) -> tuple[str, list[_Traces]]:
+    of_event, parts = part[traces.own], int(part.max()) + 1
+    if kind == LOOP:
+        runs = traces.cut_before(of_event != np.roll(of_event, 1))
+        return kind, [runs.only(of_event == i, or_empty=False) for i in range(2)]
+    if kind == SEQUENCE:
+        of_event = _skipped_together(_events_in(traces, of_event, parts) > 0)[of_event]
+    if kind == CHOICE:  # a noisy trace goes where most of its events do
+        chosen = _events_in(traces, of_event, parts).argmax(axis=1)[traces.trace]
+        of_event = np.where(of_event == chosen, of_event, -1)
+    used = np.unique(of_event[of_event >= 0])
+    return kind, [traces.only(of_event == i, or_empty=kind != CHOICE) for i in used]
+
+
+def _events_in(traces: _Traces, part: Ints, parts: int) -> Ints:
+    """[trace, part]"""
+    size = (int(traces.trace[-1]) + 1) * parts
+    return np.bincount(traces.trace * parts + part, minlength=size).reshape(-1, parts)
+
+
+def _skipped_together(present: Flags) -> Ints:
+    """Neighbouring parts of a sequence become one, if none occurs without an optional one of them.
+    So `a (b c)? d` does not turn into `a b? c? d`."""
+    together = present.T.astype(np.float64) @ present
+    needs = together == together.diagonal()[:, None]  # [part, what it never occurs without]
+    spans = []
+    for pivot in np.flatnonzero(~present.all(axis=0)).tolist():
+        free = np.flatnonzero(~np.append(needs[:, pivot], False))
+        spans.append((int(free[free < pivot].max(initial=-1)) + 1, int(free[free > pivot].min())))
+    merged, taken = np.arange(len(needs)), np.zeros(len(needs), np.bool_)
+    for start, stop in sorted(spans, key=lambda span: span[0] - span[1]):
+        if not taken[start:stop].any():
+            merged[start:stop], taken[start:stop] = start, True
+    return merged
+
+
+def _fall_through(traces: _Traces) -> tuple[str, list[_Traces]] | None:
+    """Where no cut applies: take out one step to run beside the rest, or find repetition."""
+    own, size = traces.own, len(traces.steps)
+    in_traces = np.bincount(np.unique(traces.trace * size + own) % size)
+    once = (np.bincount(own) == in_traces) & (in_traces == traces.trace[-1] + 1)
+    tried = range(size if size * (len(own) + size * size) <= MOST_TRIALS else 0)
+    freeing = (i for i in tried if size > 2 and find_cut(traces.only(own != i).follows))
+    for step in chain(np.flatnonzero(once), freeing):
+        return PARALLEL, [traces.only(own == step), traces.only(own != step)]
+    starts, ends = traces.follows.starts[own] > 0, traces.follows.ends[own] > 0
+    for again in (starts & np.roll(ends, 1), starts):
+        if (again & ~traces.begins).any():
+            return LOOP, [traces.cut_before(again)]
+    return None
