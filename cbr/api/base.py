@@ -42,7 +42,7 @@ from cbr.retrieve.cache import Cache, DamagedCacheError
 from .info import Counts, Info, counts, info
 from .keywords import ConfigKeywords, LoadKeywords, settled, split_options, takes
 from .reasoner import Reasoner
-from .tables import events_of, features_of
+from .tables import events_of, features_of, graph_of, log_of
 
 T = TypeVar("T")
 
@@ -50,7 +50,8 @@ T = TypeVar("T")
 class CaseBase(Reasoner):
     """A SQLite file of past and running cases. It holds no connection between calls.
 
-    A log is a path, a folder, a URL, or an Arrow, pandas or Polars table. Keywords for reading
+    A log is a path, a folder, a URL, or an Arrow, pandas or Polars table, or a networkx graph.
+    Keywords for reading
     logs and for the rules are named as the flags of the command line. The path ":memory:" gives a
     temporary base, which goes with this object.
     """
@@ -112,15 +113,22 @@ class CaseBase(Reasoner):
         """Correct a case's class, note what was done about it, or bar it as a precedent."""
         self._write(lambda writer: revise(writer, str(case_id), delay, note, barred))
 
-    def export(self, path: str | os.PathLike[str]) -> None:
-        """Write every event to a .csv, .parquet or .xes file."""
+    def export(self, path: str | os.PathLike[str], *case_ids: str) -> None:
+        """Write these cases, or else all: their events to .csv, .parquet or .xes, or their graphs
+        to .json, .jsonl or .graphml."""
         with reading(self.path) as snapshot:
             if file.is_case_base(path):
                 raise InputError(f"{path} is a case base, and was left as it is: name another file")
             attributes = SqliteStore(snapshot, self._cache).attributes()
             if snapshot.names("reserved") or is_snapshot(snapshot.pending).any():
                 attributes.append(SNAPSHOT)
-            write_log(snapshot.current(snapshot.segment_infos()), path, attributes)
+            chosen = [log_of(snapshot, flat(case_ids))] if case_ids else None
+            write_log(chosen or snapshot.current(snapshot.segment_infos()), path, attributes)
+
+    def graph(self, case_id: str, /) -> Any:
+        """A case as a `networkx.DiGraph`: a node for each event, and `duration_s` on each link."""
+        with reading(self.path) as snapshot:
+            return graph_of(log_of(snapshot, [case_id]))
 
     def events(self) -> pa.Table:
         """Every event, by case and time. All but the time is text."""

@@ -1,16 +1,22 @@
-"""A base's events, and their features, as Arrow tables."""
+"""A base's events, and their features, as Arrow tables; and a case as a graph."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import product
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cbr.data.columns import TIME, from_codes, strings, to_arrow, to_numpy
+from cbr.data.columns import TIME, among, from_codes, places, strings, to_arrow, to_numpy
+from cbr.data.errors import InputError
+from cbr.data.export.graphs import node_links
 from cbr.data.infer.zones import SECOND
 from cbr.data.log import EventLog
+from cbr.data.text import listed
+from cbr.db.snapshot import Snapshot
 from cbr.measures.features.prefixes import CATEGORIES, DATES, Prefixes
 from cbr.measures.features.queues import FIGURES, Queues
 from cbr.measures.features.values import MISSING
@@ -21,6 +27,23 @@ from cbr.retain.store import SqliteStore
 
 def events_of(store: SqliteStore) -> pa.Table:
     return _whole(store).to_plain_table()
+
+
+def log_of(snapshot: Snapshot, case_ids: Sequence[Any]) -> EventLog:
+    """Those cases, in that order."""
+    ids = strings(list(dict.fromkeys(map(str, case_ids))))
+    log = snapshot.find(ids)
+    if unknown := ids.filter(to_arrow(~among(ids, log.ids))).to_pylist():
+        raise InputError(f"there is no case {listed(unknown)}")
+    return log.take(places(ids, log.ids))
+
+
+def graph_of(log: EventLog) -> Any:
+    try:
+        import networkx
+    except ImportError:
+        raise InputError("graphs need networkx: pip install 'cbr-monitor[graphs]'") from None
+    return networkx.node_link_graph(next(node_links([log])), edges="edges")
 
 
 def features_of(store: SqliteStore, sla: str | None) -> pa.Table:

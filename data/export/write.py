@@ -1,4 +1,4 @@
-"""Write event logs as CSV, XES or Parquet, so that reading them gives the same events."""
+"""Write event logs as CSV, XES, Parquet or graphs, so that reading them gives the same events."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from cbr.data.parallel import in_order
 from cbr.data.rawtext import unpack
 from cbr.data.text import first_line, printable
 
-from . import xes
+from . import graphs, xes
 from .cells import changed, joined
 
 _PART_EVENTS = 100_000
@@ -41,11 +41,11 @@ def write_log(
 ) -> None:
     """Write logs of different cases to one file, which appears only once it is complete."""
     path = Path(path)
-    kind = re.search(r"\.(csv|xes)(\.gz)?$|\.parquet$", path.name.lower())
+    kind = re.search(r"\.(csv|xes)(\.gz)?$|\.parquet$|\.(jsonl?|graphml)$", path.name.lower())
     if not kind:
         raise InputError(
             f"{printable(str(path))}: the name must end in .csv, .xes or .parquet (.gz may follow "
-            "the first two)"
+            "the first two), or for graphs in .json, .jsonl or .graphml"
         )
     partial_file = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.part")
     try:
@@ -56,6 +56,10 @@ def write_log(
                 _write_lines(_parts(logs), file, bool(kind[2]), head.encode(), lines)
             elif kind[1]:
                 _write_xes(logs, file, bool(kind[2]), attributes, path.parent)
+            elif kind[3] == "graphml":
+                graphs.write_graphml(logs, file, attributes)
+            elif kind[3]:
+                graphs.write_json(logs, file, as_lines=kind[3] == "jsonl")
             else:
                 _write_parquet(_parts(logs), file, attributes)
         partial_file.replace(path)

@@ -15,6 +15,7 @@ from cbr.data.rawtext import count
 from cbr.data.text import first_line
 
 from . import ocel
+from .graphs import read as graphs
 from .json_text import Number, as_json
 from .raw import BLOCK_ROWS, BadRow, Piece, RawTable, column_names, table_of
 from .streams import Stream, not_utf8
@@ -29,7 +30,8 @@ def pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
         return pieces(Stream(lambda size: read(size).replace(b"\r", b"\n"), stream.notes), options)
     if _has_lines(head):
         stream.notes.append("JSON Lines")
-        return _line_pieces(stream, options)
+        lines = _graph_lines if _is_graph(head.partition(b"\n")[0], options) else _line_pieces
+        return lines(stream, options)
     stream.notes.append("JSON")
     return _document_pieces(stream, options)
 
@@ -40,6 +42,32 @@ def _has_lines(head: bytes) -> bool:
     if not first.startswith(b"{") or not rest.strip():
         return False
     return first.rstrip().endswith(b"}") and rest.lstrip()[:1] not in b",]}"
+
+
+def _is_graph(line: bytes, options: ReadOptions) -> bool:
+    try:
+        return b'"nodes"' in line and graphs.is_node_link(json.loads(line), options)
+    except (ValueError, RecursionError):
+        return False
+
+
+def _graph_lines(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
+    lines = _text(stream.read_all(limits.DOCUMENT_BYTES), 1).split("\n")
+    items = [_decoded(line, number) for number, line in enumerate(lines) if line.strip()]
+    return _graph_pieces(items, stream, options)
+
+
+def _graph_pieces(items: list[Any], stream: Stream, options: ReadOptions) -> Iterator[Piece]:
+    stream.notes.append("node-link graphs")
+    return graphs.pieces(items, options)
+
+
+def _decoded(text: str, lines_before: int = 0) -> Any:
+    try:
+        return _DECODER.decode(text)
+    except (ValueError, RecursionError) as error:
+        line = lines_before + getattr(error, "lineno", 1)
+        raise InputError(f"line {line}: {_fault(error)}") from None
 
 
 def _line_pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
@@ -70,12 +98,10 @@ def _parse_lines(block: bytes, first: int, options: ReadOptions) -> RawTable:
 
 
 def _document_pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
-    text = _text(stream.read_all(limits.DOCUMENT_BYTES), 1)
-    try:
-        document = _DECODER.decode(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"line {getattr(error, 'lineno', 1)}: {_fault(error)}") from None
-    if isinstance(document, dict):
+    document = _decoded(_text(stream.read_all(limits.DOCUMENT_BYTES), 1))
+    if graphs.is_node_link(document, options):
+        document = [document]
+    elif isinstance(document, dict):
         if {"objectTypes", "ocel:events"} & document.keys() or {
             "objects",
             "events",
@@ -86,6 +112,9 @@ def _document_pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
         lists = [each for each in lists if each and isinstance(each[0], dict)] or lists
         wrapper = len(lists) == 1 and likeness(list(document), options) < 2
         document = lists[0] if wrapper else [document]
+    if document and graphs.is_node_link(document[0], options):
+        yield from _graph_pieces(document, stream, options)
+        return
     for start in range(0, len(document), BLOCK_ROWS):
         items = document[start : start + BLOCK_ROWS]
         yield Piece(

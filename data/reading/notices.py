@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from cbr.data.errors import Message, Option, Part, joined
 from cbr.data.formats.delimited import SHORT
+from cbr.data.formats.graphs.read import UNDATED
 from cbr.data.formats.streams import GUESSED
 from cbr.data.formats.xes.traces import UNNAMED, repeated
 from cbr.data.infer.attributes import DECIMAL_COMMA
@@ -32,6 +33,8 @@ _WARNINGS = {
     MIXED: "some times begin with the year and some do not; if a spreadsheet converted only "
     "a part of them, it may have swapped day and month",
     UNLISTED: "the table of case attributes has no row for the case of {count:,} event{s}",
+    UNDATED: "a start is missing in {count:,} graph{s}, so 1 January 2001 stands in; judge such "
+    "cases at their last events",
     CLOCK_CHANGE: "{count:,} time{s} fell in an hour that the clocks repeated or skipped, "
     "and took the offset from before the change",
 }

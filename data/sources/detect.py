@@ -13,6 +13,7 @@ from typing import IO, cast
 
 from cbr.data.errors import InputError, Option
 from cbr.data.formats import delimited, json, ocel, tables, workbooks
+from cbr.data.formats.graphs import read as graphs
 from cbr.data.formats.raw import Piece
 from cbr.data.formats.streams import Stream, as_utf8, check_expansion, unpacked
 from cbr.data.formats.xes import read as xes
@@ -76,6 +77,8 @@ def text_pieces(stream: Stream, options: ReadOptions, events: bool = True) -> It
     stream = as_utf8(stream, options.encoding or memory_of(options).encoding(stream.peek(1 << 20)))
     head = stream.peek(1 << 16).lstrip()
     if _XML.match(head):
+        if graphs.GRAPHML.search(head) and not re.search(rb"(?i)<(trace|processinstance)\b", head):
+            return graphs.graphml_pieces(stream, options)
         if _OCEL.search(head) and b"<trace" not in head:
             return ocel.xml_pieces(stream, options)
         return xes.pieces(stream, options)

@@ -35,7 +35,7 @@ def is_hidden(path: str) -> bool:
 
 def is_log(path: str) -> bool:
     """Whether a file of a folder or an archive is to be read."""
-    kinds = "csv|tsv|tab|xes|mxml|xml|parquet|xlsx|json|jsonl|ndjson|jsonocel|xmlocel|zip"
+    kinds = "csv|tsv|tab|xes|mxml|xml|parquet|xlsx|json|jsonl|ndjson|jsonocel|xmlocel|graphml|zip"
     named = re.search(rf"\.({kinds})(\.(gz|bz2|xz))?$", path, re.I)
     return bool(named) and not is_hidden(path) and not re.search(r"\.rejects(-\d+)?\.csv$", path)
 

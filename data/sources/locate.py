@@ -14,6 +14,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from cbr.data.errors import InputError, Option
+from cbr.data.formats.graphs import read as graphs
 from cbr.data.formats.raw import Piece
 from cbr.data.formats.streams import Stream, unpacked
 from cbr.data.formats.tables import is_table, table_pieces
@@ -70,14 +71,18 @@ def flat(logs: Sequence[Any]) -> list[Any]:
 
 def expand(sources: Sequence[Any], apart: str | None = None, warn: bool = False) -> list[Source]:
     """A source for each file and table, in order. Folders do not give the file `apart`."""
-    if isinstance(sources, str | os.PathLike) or is_table(sources):
+    if isinstance(sources, str | os.PathLike) or is_table(sources) or graphs.is_graph(sources):
         sources = [sources]
     found: list[Source] = []
     for source in sources:
         if is_table(source):
             found.append(Source(f"table {len(found) + 1}", partial(_table, source)))
+        elif graphs.is_graph(source):
+            found.append(Source(f"graph {len(found) + 1}", partial(_graph, source)))
         elif not isinstance(source, str | os.PathLike):
-            raise InputError(f"a {type(source).__name__} is no log; give a path, a URL or a table")
+            raise InputError(
+                f"a {type(source).__name__} is no log; give a path, a URL, a table or a graph"
+            )
         elif source == "-":
             found.append(Source("standard input", _standard_input))
         elif isinstance(source, str) and re.match(r"[\w+]{2,}://", source):
@@ -125,7 +130,7 @@ def _file(path: Path, source: Source, options: ReadOptions, events: bool) -> Ite
     with path.open("rb", buffering=0) as file:
         stream = source.counted(file.read)
         if file.seekable():
-            pieces = file_pieces(stream, file, options, events)
+            pieces = (graphs.in_file(x, path) for x in file_pieces(stream, file, options, events))
             for piece in partitioned(pieces, path.parent.resolve() / path.name, options):
                 source.done = file.tell()
                 yield piece
@@ -139,7 +144,8 @@ def _member(
     with path.open("rb") as file, open_member(open_zip(file), member) as content:
         stream = unpacked(content.read, lambda: member.compress_size, source.notes)
         pieces = stream_pieces(stream, options, events, depth=1)
-        for piece in partitioned(pieces, PurePosixPath(member.filename), options):
+        name = PurePosixPath(member.filename)
+        for piece in partitioned((graphs.in_file(x, name) for x in pieces), name, options):
             source.done = member.compress_size * content.tell() // max(1, member.file_size)
             yield piece
 
@@ -161,6 +167,10 @@ def _download(url: str, source: Source, options: ReadOptions, events: bool) -> I
 
 def _database(url: str, _: Source, options: ReadOptions, __: bool) -> Iterator[Piece]:
     return databases.pieces(url, options)
+
+
+def _graph(graph: Any, _: Source, options: ReadOptions, __: bool) -> Iterator[Piece]:
+    return graphs.pieces([graph], options)
 
 
 def _table(table: Any, *_: object) -> Iterator[Piece]:

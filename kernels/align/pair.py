@@ -62,7 +62,9 @@ def band(n: int, m: int, costs: Any, most: int) -> Any:
     """How far the query's position may lag and lead the row's, in an alignment within `most`."""
     spare = most - ((m - n) * costs[0] if m > n else (n - m) * costs[1])
     detour = costs[0] + costs[1]
-    slack = min(int64(uint32(max(spare, 0)) // uint32(detour)), MAX_STEPS) if detour else MAX_STEPS
+    slack: Any = MAX_STEPS
+    if detour:
+        slack = min(int64(uint32(max(spare, 0)) // uint32(detour)), MAX_STEPS)
     return min(0, n - m) - slack, max(0, n - m) + slack
 
 

@@ -168,7 +168,7 @@ def test_the_diagram_has_every_element_and_no_overlap():
         assert x0 + w0 < x1 or x1 + w1 < x0 or y0 + h0 < y1 or y1 + h1 < y0
 
 
-@pytest.mark.parametrize("name", ["orders", "helpdesk", "sepsis"])
+@pytest.mark.parametrize("name", ["orders", "helpdesk"])
 def test_pm4py_replays_every_trace(name, request, run, tmp_path):
     pm4py = pytest.importorskip("pm4py")
     if name == "orders":

@@ -98,10 +98,17 @@ def info(base: Base, form: ReportFlag = ReportFormat.table) -> None:
 
 
 def export(
-    base: Base, out: Annotated[Path, typer.Argument(metavar="OUT", help=".csv, .parquet or .xes")]
+    base: Base,
+    out: Annotated[
+        Path,
+        typer.Argument(metavar="OUT", help=".csv, .parquet, .xes; graphs: .json, .jsonl, .graphml"),
+    ],
+    cases: Annotated[
+        list[str] | None, typer.Argument(metavar="[CASE]...", help="Default: all.")
+    ] = None,
 ) -> None:
-    """Write every event to a file."""
-    cbr.CaseBase(base).export(out)
+    """Write every event to a file, or cases as node-link graphs."""
+    cbr.CaseBase(base).export(out, *cases or ())
 
 
 def revise(

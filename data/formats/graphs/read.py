@@ -1,0 +1,166 @@
+"""Graphs from networkx, its node-link JSON, and GraphML, as pieces of a log."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+
+from cbr.data import limits
+from cbr.data.columns import TIME, strings, to_arrow, to_numpy
+from cbr.data.errors import InputError
+from cbr.data.formats.raw import Piece, RawTable, table_of
+from cbr.data.formats.streams import Stream
+from cbr.data.infer.roles import Roles, likeness
+from cbr.data.infer.times import parse_times
+from cbr.data.log import CORE
+from cbr.data.options import ReadOptions
+from cbr.data.rawtext import from_list
+from cbr.data.text import first_line, quoted
+
+from .chain import Attributes, Graph, chain_of, name_of
+
+GRAPHML = re.compile(rb"<([\w.-]+:)?graphml[\s>]")
+NO_START = "2001-01-01T00:00:00Z"  # a Monday
+UNDATED = "undated graphs"
+_BLOCK = 10_000
+
+
+def is_node_link(item: Any, options: ReadOptions) -> bool:
+    if not isinstance(item, Mapping) or not isinstance(item.get("nodes"), list):
+        return False
+    looks = {"links", "edges", "adjacency", "directed"} & item.keys()
+    return bool(looks) and likeness(list(item), options) < 2
+
+
+def is_graph(source: Any) -> bool:
+    return is_node_link(source, ReadOptions()) or all(
+        hasattr(source, name) for name in ("nodes", "edges", "graph", "is_directed")
+    )
+
+
+def pieces(items: Sequence[Any], options: ReadOptions) -> Iterator[Piece]:
+    """Of networkx graphs, node-link data, or `Graph`s."""
+    for start in range(0, len(items), _BLOCK):
+        some = [_graph(item) for item in items[start : start + _BLOCK]]
+        yield Piece(partial(_rows, some, options, len(items) == 1), has_roles=True)
+
+
+def in_file(piece: Piece, path: PurePath) -> Piece:
+    """A graph that has no name, and a file to itself, is named after that."""
+    if getattr(piece.parse, "func", None) is not _rows:
+        return piece
+    stem = re.sub(r"(\.\w+)?(\.(gz|bz2|xz))?$", "", path.name, count=1)
+    return piece._replace(parse=partial(piece.parse, file=stem))  # type: ignore[call-arg]
+
+
+def graphml_pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
+    from lxml import etree
+
+    stream.notes.append("GraphML")
+    parser = etree.XMLParser(resolve_entities=False, no_network=True, encoding="utf-8")
+    try:
+        root = etree.fromstring(stream.read_all(limits.DOCUMENT_BYTES).lstrip(), parser)
+    except etree.XMLSyntaxError as error:
+        raise InputError(f"not valid XML ({first_line(error)})") from None
+    if root.getroottree().docinfo.internalDTD is not None and list(root.iter(etree.Entity)):
+        raise InputError("the XML declares entities, which are never expanded; remove them")
+    keys = {key.get("id"): key for key in root.iterfind("{*}key")}
+    return pieces([_of_graphml(graph, keys) for graph in root.iterfind("{*}graph")], options)
+
+
+def _of_graphml(graph: Any, keys: dict[str, Any]) -> Graph:
+    defaults = [(key, text) for key in keys.values() if (text := key.findtext("{*}default"))]
+
+    def data(element: Any, kind: str) -> Attributes:
+        found = {
+            key.get("attr.name", key.get("id")): text
+            for key, text in defaults
+            if key.get("for", "all") in (kind, "all")
+        }
+        for one in element.iterfind("{*}data"):
+            if not len(one):
+                found[keys.get(one.get("key"), {}).get("attr.name", one.get("key", ""))] = one.text
+            elif label := one.findtext(".//{*}NodeLabel"):  # as yEd draws it
+                found.setdefault("label", label.strip())
+        return found
+
+    if graph.find("{*}hyperedge") is not None or graph.find("{*}node/{*}graph") is not None:
+        raise InputError("a graph with hyperedges or nested graphs is no sequence of steps")
+    own, edges = data(graph, "graph"), graph.findall("{*}edge")
+    if graph.get("id", "G") != "G":  # which tools give to every graph
+        own.setdefault("id", graph.get("id"))
+    usual = "false" if graph.get("edgedefault") == "undirected" else "true"
+    return Graph(
+        own,
+        [(node.get("id"), data(node, "node")) for node in graph.iterfind("{*}node")],
+        [(edge.get("source"), edge.get("target"), data(edge, "edge")) for edge in edges],
+        all(edge.get("directed", usual) in ("true", "1") for edge in edges),
+    )
+
+
+def _graph(item: Any) -> Graph:
+    if isinstance(item, Graph):
+        return item
+    if hasattr(item, "is_directed"):
+        shared = {k: v for k, v in item.graph.items() if k not in ("node_default", "edge_default")}
+        nodes = [(node, _without(own)) for node, own in item.nodes(data=True)]
+        links = [(a, b, _without(own)) for a, b, own in item.edges(data=True)]
+        return Graph(_without(shared), nodes, links, item.is_directed())
+    try:
+        own = [one if isinstance(one, Mapping) else {"id": one} for one in item["nodes"]]
+        links = [
+            (_id(one["source"]), _id(one["target"]), _without(one, "source", "target", "key", "id"))
+            for one in item["links" if "links" in item else "edges"]
+        ]
+        nodes = [(_id(one.get("id", str(i))), _without(one, "id")) for i, one in enumerate(own)]
+        outer = _without(item, "directed", "multigraph", "graph", "nodes", "links", "edges")
+        shared = _without(dict(item.get("graph") or {}), "node_default", "edge_default")
+        return Graph(outer | shared, nodes, links, item.get("directed") is not False)
+    except (KeyError, TypeError, ValueError, AttributeError, RecursionError):
+        raise InputError(
+            "a node-link graph needs a list of nodes, each with an id, and one of links or edges, "
+            "each with a source and a target"
+        ) from None
+
+
+def _id(value: Any) -> str:
+    return value if isinstance(value, str) else repr(value)
+
+
+def _without(attributes: Mapping[Any, Any], *names: str) -> Attributes:
+    return {str(name): value for name, value in attributes.items() if name not in names}
+
+
+def _rows(graphs: list[Graph], options: ReadOptions, alone: bool, file: str = "") -> RawTable:
+    records, times, after_us, numbers, undated = [], [], [], [], 0
+    names = [name_of(graph, file if alone else None) for graph in graphs]
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"two graphs are named {quoted(twice[0])}: give each its own case")
+    for number, (name, graph) in enumerate(zip(names, graphs, strict=True), 1):
+        try:
+            events, start, offsets_us = chain_of(graph, options)
+        except InputError as error:
+            raise InputError(f"the graph {quoted(name)}: ", error.message) from None
+        undated += bool(offsets_us and not start)
+        times += [start if offsets_us else event["time"] for event in events]
+        after_us += offsets_us or [0] * len(events)
+        records += [event | {"case": name} for event in events]
+        numbers += [number] * len(events)
+    table = table_of(records).drop_columns("time")
+    given = parse_times(from_list(times), options.timezone, options.time_format)
+    time_us = to_numpy(given, int(to_numpy(parse_times(strings([NO_START])))[0])) + after_us
+    onward = np.diff(numbers) == 0
+    if len(back := np.flatnonzero(onward & (np.diff(time_us) < 0))):
+        name = quoted(names[numbers[back[0]] - 1])
+        raise InputError(
+            f"the graph {name}: a link leads back in time, from {quoted(times[back[0]] or '')}"
+        )
+    table = table.append_column("time", to_arrow(time_us).view(TIME))
+    remarks = Counter({UNDATED: undated} if undated else {})
+    return RawTable(table, lambda: numbers, "graph", Roles(*CORE), sparse=True, remarks=remarks)
