@@ -69,12 +69,13 @@ def ask(
     for kind, (train, test, watch) in trials.items():
         naive = rivals.elapsed(train)
         makers: dict[str, Callable[[], Method]] = {
-            name: partial(_ours, history, choice.measure(name), backend, naive) for name in MEASURES
+            name: partial(by_measure, history, choice.measure(name), backend, naive)
+            for name in MEASURES
         }
         makers |= {
             "elapsed": partial(rivals.elapsed, train),
             "boosting": partial(rivals.boosting, train, barred),
-            "precedents": partial(_ours, alone, choice.measure(LEARNED.name), backend, naive),
+            "precedents": partial(by_measure, alone, choice.measure(LEARNED.name), backend, naive),
             "boosting_plus": partial(rivals.boosting, train, barred, past.world),
         }
         makers |= {
@@ -145,7 +146,9 @@ def _hindsight(left_out: Mapping[str, str]) -> dict[str, str]:
     return {name: why for name, why in left_out.items() if why.startswith(HINDSIGHT)}
 
 
-def _ours(history: MemoryPrecedents, measure: Measure, backend: Backend, naive: Method) -> Method:
+def by_measure(
+    history: MemoryPrecedents, measure: Measure, backend: Backend, naive: Method
+) -> Method:
     """Where a measure has no estimate, elapsed time stands in, so that all answer every query."""
 
     def method(test: Trial) -> Estimates:
