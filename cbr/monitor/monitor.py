@@ -98,7 +98,8 @@ class Monitor:
 
     def _channel(self, route: Route) -> Channel:
         def reason(case: str, sla: str) -> str | None:
-            return self.read(lambda store: main_reason(store, self.engine.board.at_us, case, sla))
+            asked = self.engine.board.at_us, case, sla, self.options.measure
+            return self.read(lambda store: main_reason(store, *asked))
 
         wording = Wording(lambda: self.engine.board.rules.zone, reason, self.options.public_url)
         if route.name == WEBHOOK:

@@ -10,16 +10,14 @@ from __future__ import annotations
 import numpy as np
 
 from cbr.kernels.backends import Backend, twin
-from cbr.kernels.nearest import Nearest, choose, explained, split_keys
+from cbr.kernels.nearest import Nearest, choose, explained
 from cbr.kernels.nearest.rows import Words
 
 from .sequences import (
     MAX_COST,
     MAX_STEPS,
-    NO_KEY,
     Chains,
     Costs,
-    Queries,
     Sequences,
     group,
     lay_out,
@@ -43,10 +41,10 @@ def align(
     if not lengths.all() or max(lengths.max(initial=0), len(rows.by_length) - 2) > MAX_STEPS:
         raise ValueError(f"a query or a row has from 1 to {MAX_STEPS} steps")
     chosen, most = choose(backend, len(rows), len(lengths), boxes=False), min(int(k), len(rows))
-    keys = np.empty((len(lengths), 0), np.int64)
+    found = Nearest(*np.empty((2, len(lengths), 0), np.int32))
     if most and len(lengths):
         with explained(chosen):
-            keys = twin(__name__, chosen).search(rows, Queries.of(chains, min_wait), costs, most)
-    found = Nearest(np.empty((len(keys), k), np.int32), np.empty((len(keys), k), np.int64))
-    split_keys(keys, 0, *found, NO_KEY)
+            found = twin(__name__, chosen).search(rows, chains, min_wait, costs, most)
+    if (spare := k - found.rank.shape[1]) > 0:
+        found = Nearest._make(np.pad(x, [(0, 0), (0, spare)], constant_values=-1) for x in found)
     return found

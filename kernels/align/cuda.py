@@ -8,37 +8,36 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from cbr.kernels.gpu import SIMULATED, cuda
-from cbr.kernels.nearest.rows import Keys
+from cbr.kernels.nearest import Nearest
+from cbr.kernels.nearest.rows import Words
 
 from . import device
-from .sequences import Costs, Queries, Sequences
+from .passed import STRETCH, THREADS
+from .sequences import Chains, Costs, Sequences
+from .signatures import signatures
 
-BLOCKS = 2 if SIMULATED else 1024  # those that find no query left return at once
+BLOCKS = 1 if SIMULATED else 1024  # those that find no query left return at once
 FEW_BLOCKS = 1 if SIMULATED else 128  # Numba warns of smaller grids
 
 _resident: WeakKeyDictionary[Sequences, list[Any]] = WeakKeyDictionary()
 
 
-def search(rows: Sequences, queries: Queries, costs: Costs, k: int) -> Keys:
+def search(rows: Sequences, chains: Chains, min_wait: Words, costs: Costs, k: int) -> Nearest:
     if rows not in _resident:
-        _resident[rows] = _upload(rows)
-    count = len(queries.min_wait)
-    blocks = max(FEW_BLOCKS, min(BLOCKS, count))
-    order = np.argsort(-np.diff(queries.offsets).astype(np.int16), kind="stable")  # longest first
-    given = (*queries, np.array(costs, np.int64), order, np.zeros(1, np.int32))
-    buffers = cuda.device_array((blocks, 1 << (2 * k + device.STRETCH).bit_length()), np.int64)
-    out = cuda.device_array((count, k), np.int64)
-    device.search[blocks, device.THREADS](*_resident[rows], *map(_sent, given), buffers, out)
-    return out.copy_to_host()
-
-
-def _upload(rows: Sequences) -> list[Any]:
-    letters, size = rows.counts.shape
-    counts = np.zeros((-(-letters // 4), size + -size % device.EACH, 4), np.uint8)
-    for letter in range(letters):
-        counts[letter // 4, :size, letter % 4] = rows.counts[letter]
-    arrays = rows.arrays() | {"counts": counts.view(np.uint32)[..., 0]}
-    return [_sent(array) for array in arrays.values()]
+        arrays = rows.arrays() | {"counts": signatures(rows)}
+        _resident[rows] = [_sent(array) for array in arrays.values()]
+    lengths = np.diff(chains.offsets)
+    order = np.argsort(-lengths.astype(np.int16), kind="stable")  # the longest take longest
+    asked = np.zeros((2 + len(order), 4), np.int64)
+    asked[0], asked[2:, 0] = costs, order
+    for column, values in enumerate((chains.offsets, lengths, min_wait), 1):
+        asked[2:, column] = values[order]
+    blocks = max(FEW_BLOCKS, min(BLOCKS, len(order)))
+    buffers = cuda.device_array((blocks, 1 << (2 * k + STRETCH).bit_length()), np.int64)
+    out = cuda.device_array((2, len(order), k), np.int32)
+    given = map(_sent, (chains.steps, chains.times, asked))
+    device.search[blocks, THREADS](*_resident[rows], *given, buffers, out)
+    return Nearest(*out.copy_to_host())
 
 
 def _sent(array: Any) -> Any:

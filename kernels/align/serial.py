@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from cbr.kernels.compiling import compiled
-from cbr.kernels.nearest.rows import NO_RANK, TILE, Keys
+from cbr.kernels.nearest import Nearest, split_keys
+from cbr.kernels.nearest.rows import NO_RANK, TILE, Keys, Words
 from cbr.kernels.nearest.serial import replace_largest
 from cbr.kernels.nearest.simd import MASK, below, lowest_bit
 from cbr.kernels.runs import Ints
@@ -28,6 +29,7 @@ from .sequences import (
     RANK,
     WAIT,
     WORDS,
+    Chains,
     Costs,
     Queries,
     Sequences,
@@ -44,10 +46,17 @@ _least_cost, _count_edits, _band, _cost_of = map(
 )
 
 
-def search(rows: Sequences, queries: Queries, costs: Costs, k: int) -> Keys:
-    heaps = np.full((len(queries.min_wait), k), NO_KEY, np.int64)
-    fill(rows, queries, costs, heaps, np.arange(len(heaps)))
-    return np.sort(heaps)
+def search(rows: Sequences, chains: Chains, min_wait: Words, costs: Costs, k: int) -> Nearest:
+    heaps = np.full((len(min_wait), k), NO_KEY, np.int64)
+    fill(rows, Queries.of(chains, min_wait), costs, heaps, np.arange(len(heaps)))
+    return in_order(heaps)
+
+
+def in_order(heaps: Keys) -> Nearest:
+    heaps.sort()
+    found = Nearest(np.empty(heaps.shape, np.int32), np.empty(heaps.shape, np.int64))
+    split_keys(heaps, 0, *found, NO_KEY)
+    return found
 
 
 def fill(rows: Sequences, queries: Queries, costs: Costs, heaps: Keys, some: Ints) -> None:

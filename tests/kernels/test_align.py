@@ -89,7 +89,7 @@ def test_cases_longer_than_a_word_or_a_count(backend, length, letters, costs):
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_thousands_of_rows_with_the_same_steps(backend):
     """Most of them tie, so their ranks decide."""
-    rng, count = np.random.default_rng(0), 300 if simulated(backend) else 200_000
+    rng, count = np.random.default_rng(0), 100 if simulated(backend) else 200_000
     times, rank = rng.integers(0, 3, count), np.arange(count, dtype=np.uint32)
     rank[[0, -2]], times[-2] = rank[[-2, 0]], 0  # the first by rank lies far back
     codes = np.column_stack([0 * times, times]).astype(np.uint8).ravel()
@@ -98,6 +98,16 @@ def test_thousands_of_rows_with_the_same_steps(backend):
     index = group(*laid, past.offsets[:-1], np.full(count, 2), rank, zero)
     found = align(index, chains([[(0, 0), (1, 0)]]), zero[:1], COSTS[0], 3, backend)
     assert found.rank[0].tolist() == sorted(rank[times == 0])[:3]
+    times = rng.integers(256, size=count)
+    past.times[1::2], wait = times, rng.integers(2, size=count, dtype=np.uint32)
+    index = group(
+        *lay_out(past, np.arange(count)), past.offsets[:-1], np.full(count, 2), rank, wait
+    )
+    found = align(index, chains([[(0, 0), (1, 77)]]), zero[:1] + 1, COSTS[2], 9, backend)
+    each = np.array([cost([(0, 0), (1, 77)], [(0, 0), (1, t)], *COSTS[2])[1] for t in range(256)])
+    best = np.lexsort((rank, each[times], 1 - wait))[:9]
+    assert found.rank[0].tolist() == rank[best].tolist()
+    assert found.distance[0].tolist() == each[times[best]].tolist()
 
 
 def test_a_query_over_the_limit_is_refused():

@@ -12,6 +12,7 @@ from cbr.data.columns import moment, to_arrow, to_python
 from cbr.data.errors import InputError
 from cbr.data.infer.zones import DAY
 from cbr.db.shared import SharedWriter
+from cbr.measures.registry import Choice
 from cbr.model.conditions import known_column
 from cbr.monitor.engine import Engine
 from cbr.monitor.views.outlook import outlook_on
@@ -83,11 +84,11 @@ class Notifier:
         return self._wording.morning(moment(board.at_us), outlook, verdicts, len(rows))
 
 
-def main_reason(store: SqliteStore, at_us: int, case: str, sla: str) -> str | None:
+def main_reason(store: SqliteStore, at_us: int, case: str, sla: str, measure: Choice) -> str | None:
     """None if the case is no longer open."""
     if sla not in (one.name for one in store.rules.each()):
         return None
-    running = RunningCases.open_in(store, store.present(at_us, sla), at_us, "cpu")
+    running = RunningCases.open_in(store, store.present(at_us, sla), at_us, "cpu", measure)
     running = running.about(case, False)
     if not len(running.cases):
         return None

@@ -5,6 +5,7 @@ import { json } from "../api.js";
 import { fromNow, inWorkingTime, percent, slaSpan, span, when } from "../format.js";
 import { aside, card, caseLink, faint, html, link, meter, pill, refill, table, tile, time } from "../parts.js";
 import { acknowledgement, alertWords } from "../screens/alerts.js";
+import { alignments, isAligned } from "./alignment.js";
 import { reviseForm } from "./revise.js";
 import { timeline } from "./timeline.js";
 
@@ -96,7 +97,7 @@ const isOpen = (one) => one.state !== "finished";
 export function caseScreen(refresh, id, list) {
   const [marks, tiles, form] = ["contents", "tiles", ""].map((name) => html("div", { class: name }));
   const parts = [];
-  // A card that `fill` fills from the case and the width at hand, and that shows only if `wanted`.
+  // A card that `fill` fills from the case, the width at hand and the health, and that shows only if `wanted`.
   function part(title, fill, wanted = () => true) {
     const body = html("div");
     parts.push({ node: card(title, body), body, fill, wanted });
@@ -110,6 +111,7 @@ export function caseScreen(refresh, id, list) {
     pair(part("SLAs and pauses", (one) => [slas(one), pauses(one)]), html("div", { class: "cards" }, part("Likely next step", nextSteps, isOpen), part("Alerts", alerts))),
     part("Beside its nearest precedents", (one, width) => [timeline(one, width), faint(LEGEND)]),
     pair(part("Why", reasons, isOpen), card("Revise", form)),
+    part("Step by step", (one, _, { rules }) => alignments(one, rules), isAligned),
     part("Feature by feature", likeness),
     part("Events", events),
   );
@@ -124,7 +126,7 @@ export function caseScreen(refresh, id, list) {
       refill(marks, pill(one.state), one.revision.barred && pill("barred"), one.sla !== "default" && aside(`SLA: ${one.sla}`), shown, ticket);
       refill(tiles, isOpen(one) ? forecastTiles(one) : outcomeTiles(one, health));
       for (const { node, wanted } of parts) node.hidden = !wanted(one);
-      for (const { node, body, fill } of parts) refill(body, !node.hidden && fill(one, body.clientWidth));
+      for (const { node, body, fill } of parts) refill(body, !node.hidden && fill(one, body.clientWidth, health));
       if (!revising) form.append((revising = reviseForm(id, health.base, refresh)).node);
       revising.follow(one.revision);
     };
