@@ -25,7 +25,6 @@ def offer(
     words = tiles.shape[1] - 2
     group, member = cuda.blockIdx.x // GROUP, cuda.blockIdx.x % GROUP
     at = tile * tiles.shape[1] * TILE + slot
-    ranks, waits = load_four(tiles, at + words * TILE), load_four(tiles, at + (words + 1) * TILE)
     sums = cuda.local.array(4, uint32)
     for i in range(4):
         sums[i] = 0
@@ -34,6 +33,9 @@ def offer(
         code, weight = queries[group, word, member], queries[group, words + word, member]
         for i in range(4):
             sums[i] = add_distance(rows[i], code, weight, sums[i])
+    if min(min(sums[0], sums[1]), min(sums[2], sums[3])) > limit >> 32:
+        return  # as most do, without reading their ranks and waits
+    ranks, waits = load_four(tiles, at + words * TILE), load_four(tiles, at + (words + 1) * TILE)
     min_wait = queries[group, 2 * words, member]
     for i in range(4):
         key = int64(sums[i]) << 32 | ranks[i]

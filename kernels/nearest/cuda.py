@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -20,7 +20,7 @@ from .ptx import LANES
 from .rows import TILE, Codes, Keep, Keys, Queries, TiledRows, Words
 
 BATCH_QUERIES = 4096
-WALK_KEYS = 1 << 22  # in one launch of `walk`
+WALK_KEYS = 1 << 21  # in one launch of `walk`
 WALK_FROM_QUERIES = 6 if SIMULATED else 200  # fewer warps would leave most of the GPU idle
 BATCH_BOUNDS = 1 << 26  # pairs of query and tile in one launch
 BATCH_KEYS = 1 << 20
@@ -123,24 +123,39 @@ def _batches(piece: Piece, queries: Queries, k: int) -> Iterator[tuple[int, Keys
     count, branches = len(queries.codes), piece.branches
     walks = branches is not None and branches.shape[1] <= walk.MOST_BRANCHES
     if walks and count >= WALK_FROM_QUERIES and k <= walk.MOST_K:
-        search, batch = _walk_batch, WALK_KEYS // k
-    else:
-        search = _search_batch
-        batch = min(BATCH_QUERIES, _batch_bounds() // len(piece.tiles), BATCH_KEYS // k)
-    batch = max(1, batch // GROUP) * GROUP
-    for start in range(0, count, batch):
-        yield start, search(piece, queries.part(slice(start, start + batch)), k)
+        return _walks(piece, queries, k)
+    batch = min(BATCH_QUERIES, _batch_bounds() // len(piece.tiles), BATCH_KEYS // k)
+    return ((start, _search_batch(piece, some, k)) for start, some in _parts(queries, batch))
 
 
-def _walk_batch(piece: Piece, queries: Queries, k: int) -> Keys:
-    count, stream = len(queries.codes), _stream()
-    sent = _send(queries, -(-count // GROUP), stream)
-    out, results = _results.at_least(count * k)
+def _parts(queries: Queries, size: int) -> Iterator[tuple[int, Queries]]:
+    size = max(1, size // GROUP) * GROUP
+    for start in range(0, len(queries.codes), size):
+        yield start, queries.part(slice(start, start + size))
+
+
+def _walks(piece: Piece, queries: Queries, k: int) -> Iterator[tuple[int, Keys]]:
+    """Two streams take turns, so that the device searches on while the host takes up results."""
+    before = None
+    for turn, (start, some) in enumerate(_parts(queries, WALK_KEYS // k)):
+        launched = start, _launch_walk(piece, some, k, turn % 2)
+        if before:
+            _stream(1 - turn % 2).synchronize()
+            yield before
+        before = launched
+    _stream(turn % 2).synchronize()
+    yield launched
+
+
+def _launch_walk(piece: Piece, queries: Queries, k: int, lane: int) -> Keys:
+    """Gives the buffer that the lane's stream will fill."""
+    count = len(queries.codes)
+    sent = _send(queries, -(-count // GROUP), lane)
+    out, results = _results[lane].at_least(count * k)
     launch = walk.walk[
-        _blocks(count, 1), LANES, stream, walk.shared_bytes(k, piece.branches.shape[1])
+        _blocks(count, 1), LANES, _stream(lane), walk.shared_bytes(k, piece.branches.shape[1])
     ]
     launch(*piece[:3], sent, count, k, *walk.pool_for(k), out)
-    stream.synchronize()
     return results[: count * k].reshape(count, k)
 
 
@@ -151,11 +166,11 @@ def _batch_bounds() -> int:
 
 
 def _search_batch(piece: Piece, queries: Queries, k: int) -> Keys:
-    count, tiles, stream = len(queries.codes), len(piece.tiles), _stream()
+    count, tiles, stream = len(queries.codes), len(piece.tiles), _stream(0)
     groups = -(-count // GROUP)
-    sent = _send(queries, groups, stream)
+    sent = _send(queries, groups, 0)
     bounds, todo = _scratch.at_least(groups * GROUP * tiles)
-    out, results = _results.at_least(count * k)
+    out, results = _results[0].at_least(count * k)
 
     def launch() -> None:
         exact = len(piece.boxes) == 1 or count < BOXES_FROM_QUERIES
@@ -185,7 +200,7 @@ def _blocks(items: int, in_block: int) -> int:
     return max(MIN_BLOCKS, -(-items // in_block))
 
 
-def _send(queries: Queries, groups: int, stream: Any) -> Any:
+def _send(queries: Queries, groups: int, lane: int) -> Any:
     count, columns = queries.codes.shape
     words = _words(columns)
     lines = np.zeros((groups * GROUP, 2 * words + 1), np.uint32)
@@ -193,15 +208,15 @@ def _send(queries: Queries, groups: int, stream: Any) -> Any:
     as_bytes[:, :columns] = queries.codes
     as_bytes[:, 4 * words : 4 * words + columns] = queries.weights
     lines[:count, -1] = queries.min_wait
-    sent, pinned = _query_buffers(1 << (groups - 1).bit_length(), words)
+    sent, pinned = _query_buffers(1 << (groups - 1).bit_length(), words, lane)
     pinned[:groups] = lines.reshape(groups, GROUP, -1).transpose(0, 2, 1)
     if groups > MAPPED_GROUPS:
-        sent.copy_to_device(pinned, stream=stream)
+        sent.copy_to_device(pinned, stream=_stream(lane))
     return sent
 
 
 @cache
-def _query_buffers(groups: int, words: int) -> tuple[Any, Words]:
+def _query_buffers(groups: int, words: int, lane: int) -> tuple[Any, Words]:
     shape = (groups, 2 * words + 1, GROUP)
     if groups <= MAPPED_GROUPS:
         return _mapped(shape, np.uint32)
@@ -209,7 +224,7 @@ def _query_buffers(groups: int, words: int) -> tuple[Any, Words]:
 
 
 @cache
-def _stream() -> Any:
+def _stream(lane: int) -> Any:
     return cuda.stream()
 
 
@@ -238,4 +253,4 @@ def _mapped(shape: int | tuple[int, ...], dtype: type) -> tuple[Any, Any]:
 
 
 _scratch = _Growing(_allocate_scratch)
-_results = _Growing(lambda size: _mapped(size, np.int64))
+_results = [_Growing(partial(_mapped, dtype=np.int64)) for _ in range(2)]
