@@ -21,7 +21,6 @@ from cbr.data.parallel import in_order
 from cbr.data.rawtext import unpack
 
 RUN_ROWS = 100_000
-_AHEAD = 8  # runs that are prepared at once, so that SQLite never waits for one
 _SAMPLED = 256  # one id in so many helps to choose the edges of the runs
 _SPECIAL = r'["\\\x00-\x1f]'  # what JSON would have to escape
 _INTO = "INSERT OR FAIL INTO cases (id, start_us, segment, end_us, label, status) "
@@ -35,10 +34,15 @@ _DIGITS = 20  # of a number and a space
 def insert(connection: Connection, tables: Sequence[pa.Table], known_ids: bool) -> None:
     """Store rows of id, start_us, end_us, label and segment. Each id occurs once, and unless there
     are `known_ids`, none is stored yet."""
+    for statement, values in statements(tables, known_ids):
+        connection.exec_driver_sql(statement, values)
+
+
+def statements(tables: Sequence[pa.Table], known_ids: bool) -> Iterator[tuple[str, Any]]:
+    """Those of `insert`, with their values."""
     if tables := [rows for rows in tables if len(rows)]:
-        for run in in_order(partial(_prepared, _OR_UPDATE * known_ids), _ranges(tables), _AHEAD):
-            for statement, values in run:
-                connection.exec_driver_sql(statement, values)
+        for run in in_order(partial(_prepared, _OR_UPDATE * known_ids), _ranges(tables)):
+            yield from run
 
 
 def finished_holding(
@@ -95,14 +99,13 @@ def _ranges(tables: list[pa.Table]) -> Iterator[list[pa.Table]]:
 
 
 def _prepared(conflict: str, tables: list[pa.Table]) -> list[tuple[str, Any]]:
-    """Statements and their values."""
     rows = by_id(pa.concat_tables(tables).combine_chunks())
     special = to_numpy(pc.match_substring_regex(single(rows["id"]), _SPECIAL))
-    finished, statements = to_numpy(rows["end_us"].is_valid()), list[tuple[str, Any]]()
+    finished, found = to_numpy(rows["end_us"].is_valid()), list[tuple[str, Any]]()
     for kind in (finished, ~finished):
         if len(some := rows.filter(to_arrow(kind & ~special))):
             select, bound = _from_json(some)
-            statements.append((_INTO + select + conflict, bound))
+            found.append((_INTO + select + conflict, bound))
     if special.any():
         values = [
             (
@@ -111,8 +114,8 @@ def _prepared(conflict: str, tables: list[pa.Table]) -> list[tuple[str, Any]]:
             )
             for row in rows.filter(to_arrow(special)).to_pylist()
         ]
-        statements.append((f"{_INTO}VALUES (?, ?, ?, ?, ?, ?){conflict}", values))
-    return statements
+        found.append((f"{_INTO}VALUES (?, ?, ?, ?, ?, ?){conflict}", values))
+    return found
 
 
 def _from_json(rows: pa.Table) -> tuple[str, tuple[str, ...]]:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 import secrets
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -62,14 +62,6 @@ class Writer(Snapshot):
     def _path(self) -> Path:
         return Path(self.connection.exec_driver_sql("PRAGMA database_list").all()[0][2])
 
-    @contextmanager
-    def so_far(self) -> Iterator[Snapshot]:
-        """Of a draft, for another thread. Meanwhile nothing but `store_rows` may change it."""
-        self.connection.commit()
-        self.connection.exec_driver_sql("BEGIN IMMEDIATE")
-        with unlocked(self._path) as connection:
-            yield Snapshot(connection)
-
     def expect_bulk(self) -> None:
         self.connection.exec_driver_sql("PRAGMA cache_size = -200000")
 
@@ -104,10 +96,23 @@ class Writer(Snapshot):
         assert self._held
         return single(self._held[number]["id"])
 
-    def store_rows(self) -> None:
+    def store_rows(self, meanwhile: Callable[[Snapshot], None] | None = None) -> None:
+        """That keeps one core busy for long. On a draft, another thread may `meanwhile` read all
+        but the rows."""
         held, self._held = self._held or {}, None
-        tables = [_rows_in(number, rows) for number, rows in held.items()]
-        case_rows.insert(self.connection, tables, known_ids=False)
+        tables = [_rows_in(number, held.pop(number)) for number in list(held)]
+        if meanwhile is None:
+            return case_rows.insert(self.connection, tables, known_ids=False)
+        # All are prepared first, so that this thread seldom has to queue for the interpreter.
+        statements = deque(case_rows.statements(tables, known_ids=False))
+        del tables
+        self.connection.commit()
+        self.connection.exec_driver_sql("BEGIN IMMEDIATE")
+        with unlocked(self._path) as reader, ThreadPoolExecutor(1) as aside:
+            done = aside.submit(meanwhile, Snapshot(reader))
+            while statements:
+                self.connection.exec_driver_sql(*statements.popleft())
+            done.result()
 
     def add_segment(self, pending: PendingSegment) -> int:
         """Store a segment without the rows of its cases, and give its number."""

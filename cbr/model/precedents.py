@@ -60,9 +60,9 @@ class Precedents(NamedTuple):
     def compact(self) -> Precedents:
         """The same, with only the finished cases that are named."""
         if 16 * self.case.size < len(self.finished.ids):
-            cases = np.unique(self.case[self.case >= 0])
-            case = np.where(self.case < 0, -1, cases.searchsorted(self.case))
-            return self._replace(finished=self.finished.take(cases), case=case)
+            cases, place = np.unique(np.append(-1, self.case), return_inverse=True)
+            case = place[1:].reshape(self.case.shape) - 1
+            return self._replace(finished=self.finished.take(cases[1:]), case=case)
         used = np.zeros(len(self.finished.ids) + 1, np.bool_)
         used[self.case] = True
         cases = np.flatnonzero(used[:-1])

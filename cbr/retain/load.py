@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import re
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -107,13 +106,10 @@ def load_shares(
     tell()
     _conclude(writer, builder, survey, changes, Rules())
     _advise(builder, survey, changes)
-    if not rules.label or (options.jobs or threads()) == 1:
-        return writer.store_rows()
-    # The rows keep one core busy for long. Labels are for `igsl`, so the others build its index.
-    with writer.so_far() as snapshot, ThreadPoolExecutor(1) as aside:
-        indexed = aside.submit(SqliteStore(snapshot, cache).present().prepare, IGSL.name)
+    if rules.label and (options.jobs or threads()) > 1:  # labels are for `igsl`
+        writer.store_rows(lambda stored: SqliteStore(stored, cache).present().prepare(IGSL.name))
+    else:
         writer.store_rows()
-        indexed.result()
 
 
 def _advise(builder: SegmentBuilder, survey: Survey, changes: Mapping[str, Any]) -> None:
