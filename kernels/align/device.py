@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numba import int32, int64, uint32, uint64
+from numba import int32, int64, uint8, uint32, uint64
 
 from cbr.kernels.gpu import cached_kernel, cuda
 from cbr.kernels.nearest.candidates import device
@@ -50,7 +50,7 @@ def search(
     first event, length and least wait. Each block has a buffer of keys: a power of two of them,
     with room for twice k and a stretch. `out` is [cost or rank, query, k]."""
     links = cuda.shared.array(MAX_STEPS, uint32)  # the simulator tells these apart by their lines
-    times = cuda.shared.array(MAX_STEPS, int32)
+    times = cuda.shared.array(MAX_STEPS, uint8)
     masks = cuda.shared.array(MASKS, uint64)
     counts = cuda.shared.array(LETTERS, int32)
     signature = cuda.shared.array(4, uint32)
@@ -60,7 +60,8 @@ def search(
     starts = cuda.shared.array(PASSES, int64)
     floors = cuda.shared.array(PASSES, int32)
     total = cuda.shared.array(1, int64)
-    cells, carries = cuda.local.array(CELLS, int32), cuda.local.array(CARRIES, uint64)
+    cells = cuda.local.array(CELLS, int32), cuda.local.array(MAX_STEPS, uint8)
+    carries = cuda.local.array(CARRIES, uint64)
     costs = asked[0, 0], asked[0, 1], asked[0, 2], asked[0, 3]
     me, keys, k = int64(cuda.threadIdx.x), buffers[cuda.blockIdx.x], out.shape[2]
     least, longest = min(costs[0], costs[1], costs[2]), len(by_length) - 2
@@ -121,7 +122,7 @@ def search(
                         listed[cuda.atomic.add(counters, LISTED, 1)] = at + me + x * THREADS
                 at += STRETCH
             elif high < max(n, longest) and (high + 1) * least <= limit >> 32:
-                low, high = high, high + 1 + max(high, 0) // 2
+                low, high = high, max(high + 1 + max(high, 0) // 2, n // 16)
                 high = min(high, (limit >> 32) // least) if least else high
                 at = by_length[min(max(n - high, 0), longest + 1)]
                 stop = by_length[min(n + high, longest) + 1]

@@ -10,7 +10,7 @@ from typing import Any
 
 from numpy import int32, int64, uint32, uint64
 
-from .sequences import FAR, LETTERS, MAX_STEPS, NO_STEP
+from .sequences import FAR, LETTERS, NO_STEP
 
 
 def least_cost(edits: int, n: int, m: int, costs: Any) -> int:
@@ -58,53 +58,44 @@ def count_edits(masks: Any, n: int, steps: Any, first: int, m: int, most: int, c
     return edits
 
 
-def band(n: int, m: int, costs: Any, most: int) -> Any:
-    """How far the query's position may lag and lead the row's, in an alignment within `most`."""
-    spare = most - ((m - n) * costs[0] if m > n else (n - m) * costs[1])
-    detour = costs[0] + costs[1]
-    slack: Any = MAX_STEPS
-    if detour:
-        slack = min(int64(uint32(max(spare, 0)) // uint32(detour)), MAX_STEPS)
-    return min(0, n - m) - slack, max(0, n - m) + slack
-
-
-def cost_of(
-    query: Any, events: Any, row: Any, costs: Any, within: Any, most: int, cells: Any
-) -> Any:
-    """The cost of the best alignment `within` a band, or any cost over `most` that it reaches."""
-    links, times, n = query
-    steps, place, laid = events
-    first, m, member = row
+def cost_of(query: Any, events: Any, row: Any, costs: Any, limits: Any, scratch: Any) -> Any:
+    """The cost of the best alignment, given the least that it can be and the most that matters;
+    or any cost over that. Most rows cost little over their least, so a narrow band comes first."""
+    (links, times, n), (steps, place, laid), (first, m, member) = query, events, row
+    (cells, codes), most = scratch, min(limits[1], limits[0] + costs[0] + costs[1])
     insert, drop, replace, time = int32(costs[0]), int32(costs[1]), int32(costs[2]), int32(costs[3])
-    low, high = within
-    link = int64(NO_STEP << 16)
-    if low == high:  # then each step has its pair
-        cost = int32(0)
-        for i in range(n):
-            event = uint64(first + i)
-            link = int64(steps[event]) << 16 | link >> 16
-            differ, code = links[i] ^ link, int32(laid[uint64(place[event] + member)])
-            gap = int32(int32(abs(int32(times[i] - code)) * time) + 255) >> 8
-            cost = int32(cost + (replace if differ >> 16 else 0 if differ else gap))
-        return int64(cost)
-    for i in range(min(n, high) + 1):
-        cells[i] = i * drop
-    for j in range(1, m + 1):
-        event = uint64(first + j - 1)
-        link = int64(steps[event]) << 16 | link >> 16
-        code = int32(laid[uint64(place[event] + member)]) if time else int32(0)
-        if j + high <= n:
-            cells[j + high] = FAR
-        start, left = max(1, j + low), int32(FAR)
-        corner = cells[start - 1]
-        if j + low <= 0:
-            cells[0] = left = int32(j * insert)
-        for i in range(uint32(start - 1), uint32(min(n, j + high))):  # a GPU's words have 32 bits
-            differ = uint32(links[i] ^ link)
-            gap = int32(int32(abs(int32(times[i] - code)) * time) + 255) >> 8
-            paired = int32(corner + (replace if differ >> 16 else 0 if differ else gap))
-            corner = cells[uint32(i + 1)]
-            cells[uint32(i + 1)] = left = min(paired, int32(corner + insert), int32(left + drop))
-        if j + n >= m and cells[j + n - m] > most:  # costs never fall along a diagonal
-            return FAR
-    return int64(cells[n])
+    for j in range(m if time else 0):  # each lies in another place, and their loads overlap
+        codes[j] = laid[uint64(place[uint64(first + j)] + member)]
+    while True:
+        # Within that cost, the query's position lags and leads the row's by so much.
+        spare = most - ((m - n) * costs[0] if m > n else (n - m) * costs[1])
+        slack = (
+            int64(uint32(max(spare, 0)) // uint32(insert + drop)) if insert + drop else int64(m + n)
+        )
+        low, high = min(0, n - m) - slack, max(0, n - m) + slack
+        for i in range(min(n, high) + 1):
+            cells[i] = i * drop
+        link, cost = int64(NO_STEP << 16), int64(0)
+        for j in range(1, m + 1):
+            link = int64(steps[uint64(first + j - 1)]) << 16 | link >> 16
+            code = int32(codes[uint64(j - 1)])
+            if j + high <= n:
+                cells[uint64(j + high)] = FAR
+            start, left = uint32(max(0, j + low - 1)), int32(FAR)
+            corner = cells[start]
+            if j + low <= 0:
+                cells[0] = left = int32(j * insert)
+            for i in range(start, uint32(min(n, j + high))):  # a GPU's words have 32 bits
+                differ = uint32(links[i] ^ link)
+                gap = int32(int32(abs(int32(times[i] - code)) * time) + 255) >> 8
+                paired = int32(corner + (replace if differ >> 16 else 0 if differ else gap))
+                corner = cells[uint32(i + 1)]
+                left = min(paired, int32(corner + insert), int32(left + drop))
+                cells[uint32(i + 1)] = left
+            if j + n >= m:  # costs never fall along the diagonal that ends in the last cell
+                cost = int64(cells[uint64(j + n - m)])
+                if cost > most:
+                    break
+        if cost <= most or most >= limits[1]:
+            return cost
+        most = min(limits[1], 2 * cost)

@@ -23,7 +23,7 @@ EACH = 8  # sequences or rows for a thread, between two looks at the counters
 STRETCH = EACH * THREADS
 QUERY, LISTED, FOUND, OPEN = range(4)  # a block's counters
 
-_band, _cost_of = map(device, (pair.band, pair.cost_of))
+_cost_of = device(pair.cost_of)
 
 
 @device
@@ -94,8 +94,8 @@ def _offer(
         row, m = rows[s] + member, int64(heads[s, LENGTH])
         most = (limit - 1 - int64(rank[row])) >> 32
         if floors[entry] <= most and rank[row] != NO_RANK and wait[row] >= min_wait:
-            at, within = (int64(heads[s, FIRST]), m, member), _band(n, m, costs, most)
-            cost = _cost_of((links, times, n), events, at, costs, within, most, cells)
+            at, limits = (int64(heads[s, FIRST]), m, member), (int64(floors[entry]), most)
+            cost = _cost_of((links, times, n), events, at, costs, limits, cells)
             if cost <= most:
                 keys[cuda.atomic.add(counters, FOUND, 1)] = cost << 32 | int64(rank[row])
 
@@ -115,7 +115,7 @@ def _offer_paired(
         if (links[i] ^ link) >> 16:
             fixed += costs[2]
         elif links[i] == link and i:
-            start, code = place[first + i] + member + cuda.threadIdx.x, times[i]
+            start, code = place[first + i] + member + cuda.threadIdx.x, int32(times[i])
             for x in range(EACH):
                 gap = int32(abs(int32(int32(laid[uint64(start + x * THREADS)]) - code)))
                 sums[x] += int32(int32(gap * int32(costs[3])) + 255) >> 8
@@ -148,6 +148,23 @@ def trim(keys: Any, counters: Any, k: int, limit: int, allowed: int) -> int:
     cuda.syncthreads()
     if found <= allowed:
         return limit
+    if found <= 2 * THREADS:  # each thread counts the keys below two of them
+        me, below, other_below = int64(cuda.threadIdx.x), int32(0), int32(0)
+        key, other = keys[me], keys[me + THREADS]
+        for i in range(found if me < found else 0):
+            below, other_below = (
+                int32(below + (keys[i] < key)),
+                int32(other_below + (keys[i] < other)),
+            )
+        cuda.syncthreads()
+        if me < found:
+            keys[below] = key
+        if me + THREADS < found:
+            keys[other_below] = other
+        if me == 0:
+            counters[FOUND] = min(found, k)
+        cuda.syncthreads()
+        return keys[k - 1] if found >= k else limit
     size = 2
     while size < found:
         size *= 2

@@ -41,8 +41,8 @@ TOGETHER = 12  # so many rows of one sequence are aligned side by side, in vecto
 
 # These allocate nothing. `_nrt=False` drops the reference counts, which threads would fight over.
 _kernel = compiled(_nrt=False)
-_least_cost, _count_edits, _band, _cost_of = map(
-    _kernel, (pair.least_cost, pair.count_edits, pair.band, pair.cost_of)
+_least_cost, _count_edits, _cost_of = map(
+    _kernel, (pair.least_cost, pair.count_edits, pair.cost_of)
 )
 
 
@@ -67,7 +67,7 @@ def fill(rows: Sequences, queries: Queries, costs: Costs, heaps: Keys, some: Int
         np.empty(LETTERS, np.uint8),
         np.empty((LETTERS + 2) * WORDS, np.uint64),
         np.empty(STRETCH + MASK, np.int64),
-        np.empty(MAX_STEPS + 1, np.int32),
+        (np.empty(MAX_STEPS + 1, np.int32), np.zeros(MAX_STEPS, np.uint8)),
         np.empty((2, MAX_STEPS + 2, TILE), np.int32),
     )
     scratch[-1][1, -1] = FAR
@@ -190,41 +190,41 @@ def _align(
     (rows, rank, wait, tile_rank), (s, first, m, cost), (heaps, q, min_wait) = members, found, asked
     n = query[2]
     if not costs[3] and not plain:
-        most = heaps[q, 0] >> 32
-        cost = _cost_of(query, events, (first, m, 0), costs, _band(n, m, costs, most), most, cells)
+        cost = _cost_of(
+            query, events, (first, m, np.int64(0)), costs, (cost, heaps[q, 0] >> 32), cells
+        )
     for tile in range(rows[s] // TILE, (rows[s + 1] - 1) // TILE + 1):
         most = (heaps[q, 0] - 1 - tile_rank[tile]) >> 32
         if cost > most:
             continue
         start, stop = max(rows[s], tile * TILE), min(rows[s + 1], (tile + 1) * TILE)
-        within, together = _band(n, m, costs, most), costs[3] > 0 and stop - start >= TOGETHER
+        together = costs[3] > 0 and stop - start >= TOGETHER
         if together:
             row = first, m, start - rows[s]
-            if _costs_of(query, events, row, stop - start, costs, within, planes) > most:
+            if _costs_of(query, events, row, stop - start, costs, most, planes) > most:
                 continue
         for at in range(start, stop):
             own = np.int64(planes[m & 1, n, at - start]) if together else cost
-            if own << 32 | rank[at] < heaps[q, 0] and wait[at] >= min_wait and rank[at] != NO_RANK:
+            limit = min(most, (heaps[q, 0] - 1 - rank[at]) >> 32)
+            if own <= limit and wait[at] >= min_wait and rank[at] != NO_RANK:
                 if costs[3] and not together:
                     own = _cost_of(
-                        query, events, (first, m, at - rows[s]), costs, within, most, cells
+                        query, events, (first, m, at - rows[s]), costs, (cost, limit), cells
                     )
-                if own <= most and own << 32 | rank[at] < heaps[q, 0]:
+                if own <= limit:
                     replace_largest(heaps, q, own << 32 | rank[at])
 
 
 @_kernel
 def _costs_of(
-    query: Any, events: Any, row: Any, count: int, costs: Any, within: Any, planes: Any
+    query: Any, events: Any, row: Any, count: int, costs: Any, most: int, planes: Any
 ) -> Any:
     """As `cost_of`, for so many rows at once, into `planes[m & 1, n]`. Gives the least."""
     (links, times, n), (steps, place, laid), (first, m, member) = query, events, row
-    insert, drop, (low, high), far = (
-        np.int32(costs[0]),
-        np.int32(costs[1]),
-        within,
-        planes[1, MAX_STEPS + 1],
-    )
+    insert, drop, far = np.int32(costs[0]), np.int32(costs[1]), planes[1, MAX_STEPS + 1]
+    spare = most - ((m - n) * costs[0] if m > n else (n - m) * costs[1])
+    slack = max(spare, 0) // (costs[0] + costs[1]) if costs[0] + costs[1] else m + n
+    low, high = min(0, n - m) - slack, max(0, n - m) + slack
     for i in range(min(n, high) + 1):
         for x in range(count):
             planes[0, i, x] = i * drop
