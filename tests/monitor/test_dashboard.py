@@ -11,8 +11,10 @@ from axe_playwright_python.sync_playwright import Axe
 from desks import SETTINGS, desk_events
 from monitoring import running, settled
 from playwright.sync_api import expect, sync_playwright
+from traces import table
 
 import cbr
+from cbr.measures.registry import Choice
 
 MARKUP = '<img src=x onerror="document.title=1">'
 ODD_ID = f"={MARKUP}/?#&"
@@ -323,3 +325,14 @@ def test_axe_finds_nothing_serious_and_a_phone_holds_it(visit, address):
         expect(chart).to_have_attribute("viewBox", re.compile(r"^0 0 3\d\d "))
     assert not findings() and page.evaluate("document.documentElement.scrollWidth") == 390
     assert all(one.bounding_box()["height"] < 30 for one in page.locator(".id").all())
+
+
+def test_under_graph_a_case_shows_its_alignment(visit, base):
+    base.load(table([["a", "b", "c", "d", "z"], ["a", MARKUP, "c"]]), end="z", deadline="9d")
+    with running(base, measure=Choice("graph")) as aligning:
+        page = visit("case/c00001", at=aligning)
+        card = page.locator(".card", has_text="Step by step")
+        expect(card.locator("h3")).to_have_text(["With c00000 at a cost of 1.00"])
+        expect(card.locator("tbody td:nth-child(3)")).to_have_text(["same", "replaced", "same"])
+        expect(card.locator("tbody tr").nth(1)).to_contain_text(f"{MARKUP} after 1")
+        page.close()

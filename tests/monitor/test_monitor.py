@@ -14,6 +14,7 @@ from serving import served
 import cbr
 from cbr.data.export.write import write_log
 from cbr.data.reading.read import read_log
+from cbr.measures.registry import Choice
 from cbr.monitor.refits import Refits
 
 NOW = 400
@@ -250,3 +251,28 @@ def test_a_queue_that_backs_up_raises_one_alert_and_a_week_of_events_renews_the_
         assert any(one["message"].startswith("team B: backing up: 15 open") for one in found)
         post(client, ("later", "open", 1000, {"team": "A"}))
         eventually(lambda: settled(client)["refits"])
+
+
+@pytest.mark.parametrize(
+    ("measure", "weights"), [("graph", {"time": 3}), ("learned", {"hour": 9})], ids=["graph", "own"]
+)
+def test_a_monitor_keeps_to_its_own_measure_as_cases_finish(measure, weights, desk):
+    def judged(client):
+        settled(client)
+        wanted = desk.classify(measure=measure, weights=weights)
+        assert wanted[0].precedents != desk.classify()[0].precedents
+        assert [
+            (one["case"], one["measure"], one["p_late"], one["precedents"][0]["case"])
+            for one in listed(client)["cases"]
+        ] == [(one.case, measure, one.p_late, one.precedents[0].case) for one in wanted]
+        return wanted[0].precedents[0].case
+
+    odd = [("open", 0, {"kind": "hard"}), ("escalate" if measure == "graph" else "work", 3, {})]
+    with running(desk, measure=Choice.of(measure, weights)) as client:
+        post(client, *(("h", step, NOW + hours, more) for step, hours, more in odd))
+        judged(client)
+        post(client, *(("t", s, NOW - 50 + h, more) for s, h, more in [*odd, ("close", 9, {})]))
+        assert judged(client) == "t" or measure != "graph"
+        post(client, *tickets(40, seed=1, prefix="u"))
+        eventually(lambda: settled(client)["refits"])
+        judged(client)

@@ -92,9 +92,12 @@ def test_kept_partitions_serve_the_next_run_until_damaged(spark, history, single
     assert run(*command, *asking).out == wanted
 
 
-def test_discovery_sums_the_counts(spark, history, run):
-    many = json.loads(run("discover", history, "--spark", "local[2]", "--format", "json").out)
-    assert many | {"backend": "cpu"} == cbr.discover(history, backend="cpu").to_dict()
+def test_discovery_sums_the_counts(spark, history, run, tmp_path):
+    asking = "--end", "close", "--out", tmp_path / "net.pnml", "--format", "json"
+    many = json.loads(run("discover", history, "--spark", "local[2]", *asking).out)
+    single = cbr.discover(history, end="close", backend="cpu")
+    assert many | {"backend": "cpu"} == single.to_dict()
+    assert (tmp_path / "net.pnml").read_text(encoding="utf-8") == single.to_pnml()
 
 
 def test_an_executor_names_a_bad_row(spark, run, tmp_path):
