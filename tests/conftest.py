@@ -14,6 +14,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest go first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.name not in ("test_simulator.py", "test_surface.py"))
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of real logs beside the checkout. They are other people's, so not committed."""
@@ -36,6 +41,19 @@ def desk(base, monkeypatch):
     monkeypatch.setattr("cbr.monitor.engine.LEAST_REST_S", 0.1)
     base.load(table(*tickets(120)), end="close", deadline="20h")
     return base
+
+
+@pytest.fixture
+def quick_backtests(monkeypatch):
+    """Small rivals, and rough intervals."""
+    from cbr.evaluate.backtest.methods.rivals import TUNED
+
+    monkeypatch.setattr("cbr.evaluate.backtest.scores.RESAMPLES", 3)
+    monkeypatch.setattr("cbr.evaluate.backtest.methods.targets.RESAMPLES", 3)
+    monkeypatch.setattr("cbr.evaluate.backtest.protocol.RIVAL_MOMENTS", 300)
+    monkeypatch.setattr("cbr.evaluate.backtest.outlook.MOMENTS", 2)
+    monkeypatch.setitem(TUNED, "learning_rate", 0.5)
+    monkeypatch.setitem(TUNED, "max_leaf_nodes", 4)
 
 
 @pytest.fixture

@@ -15,7 +15,6 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 import cbr
-from cbr.evaluate.backtest.methods.rivals import TUNED
 from cbr.measures.features.queues import Queues
 
 FIXES = {
@@ -51,15 +50,6 @@ def center():
     base = cbr.CaseBase(":memory:")
     base.load(table(*calls(400)), end="close")
     return base
-
-
-@pytest.fixture
-def quick(monkeypatch):
-    monkeypatch.setattr("cbr.evaluate.backtest.scores.RESAMPLES", 3)
-    monkeypatch.setattr("cbr.evaluate.backtest.methods.targets.RESAMPLES", 3)
-    monkeypatch.setattr("cbr.evaluate.backtest.protocol.RIVAL_MOMENTS", 300)
-    monkeypatch.setitem(TUNED, "learning_rate", 0.5)
-    monkeypatch.setattr("cbr.evaluate.backtest.outlook.MOMENTS", 2)
 
 
 @pytest.mark.parametrize(
@@ -103,7 +93,7 @@ def test_the_command_and_the_routes_give_the_same(base, run):
         assert client.get("/predict", params={"target": "nothing"}).status_code in (400, 422)
 
 
-def test_a_backtest_of_a_target(run, tmp_path, quick):
+def test_a_backtest_of_a_target(run, tmp_path, quick_backtests):
     pyarrow.parquet.write_table(table(*calls(300)), tmp_path / "log.parquet")
     asking = "backtest", tmp_path / "log.parquet", "--end=close", "--target=reaches:escalate"
     found = json.loads(run(*asking, "--format=json", "--rolling=2").out)
@@ -115,7 +105,7 @@ def test_a_backtest_of_a_target(run, tmp_path, quick):
     assert "accuracy" in shown and "was yes" in (tmp_path / "report.html").read_text()
 
 
-def test_rivals_and_rolling_cutoffs(quick, caplog):
+def test_rivals_and_rolling_cutoffs(quick_backtests, caplog):
     rivals = {
         "tree": DecisionTreeClassifier(max_depth=3),
         "ridge": make_pipeline(StandardScaler(), Ridge()),
@@ -130,7 +120,7 @@ def test_rivals_and_rolling_cutoffs(quick, caplog):
         scores["tree"].auc > scores["elapsed"].auc
         and scores["ridge"].mae_s < scores["elapsed"].mae_s
     )
-    assert "cutoff 2 of 2" in caplog.text and "ridge (8 of 8)" in caplog.text
+    assert "cutoff 2 of 2" in caplog.text and "ridge (9 of 9)" in caplog.text
     for wrong in ({"boosting": Ridge()}, {"mine": "forest"}):
         with pytest.raises(cbr.InputError, match="rivals"):
             cbr.backtest(table(*tickets(20)), rivals=wrong)

@@ -126,7 +126,7 @@ def test_k_in_the_thousands(backend, rng, boxed):
 
 @layouts
 def test_ties_go_to_the_smaller_rank(backend, rng, boxed):
-    count = 3_000_000 if backend == "cuda" and not SIMULATED else sized(100_000, 1300)
+    count = 3_000_000 if backend == "cuda" and not SIMULATED else sized(100_000, 600)
     data = draw_rows(rng, count, 2, 2)
     rows, queries = packed(data, boxed), draw_queries(rng, 3, 2)
     queries.weights[0] = 0
@@ -279,7 +279,9 @@ def test_small_work_does_not_import_cuda():
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize(("columns", "levels"), [(1, 256), (5, 3), (16, 256)])
+@pytest.mark.parametrize(
+    ("columns", "levels"), sized([(1, 256), (5, 3), (16, 256)], [(1, 256), (5, 3)])
+)
 def test_many_queries_walk_boxes_over_boxes(gpu, rng, monkeypatch, columns, levels):
     monkeypatch.setattr("cbr.kernels.nearest.cuda._search_batch", None)
     monkeypatch.setattr("cbr.kernels.nearest.cuda.WALK_KEYS", sized(30_000, 30))

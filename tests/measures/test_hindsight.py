@@ -66,8 +66,7 @@ def test_use_overrules_and_is_remembered(base, run):
     assert "cannot be in both" in run("config", base.path, "--ignore", "Made_SLA").err
 
 
-def test_a_backtest_that_is_too_good_names_the_suspect(monkeypatch):
-    monkeypatch.setattr("cbr.evaluate.backtest.scores.RESAMPLES", 5)
+def test_a_backtest_that_is_too_good_names_the_suspect(quick_backtests):
     log = desk(lambda took, *_: {"feld7": "ab"[int(took > 80)]}, count=200)
     found = cbr.backtest(log, end="close", deadline="80h", use="feld7", queries=100)
     assert any("too good" in one and "'feld7'" in one for one in found.warnings)

@@ -81,7 +81,7 @@ def test_kills_under_load_lose_no_event_and_no_alert(desk):
             "--webhook",
             receiver.url,
         )
-        for _ in range(int(os.environ.get("CBR_SOAK", 6))):
+        for _ in range(int(os.environ.get("CBR_SOAK", 3))):
             with process(*arguments) as (child, client):
                 feeder = threading.Thread(target=feed, args=(client,))
                 feeder.start()

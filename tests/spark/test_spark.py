@@ -26,7 +26,9 @@ RUNNING = table(("new", "open", 630, {"kind": "hard"}), ("stuck", "work", 639))
 def spark():
     from cbr.spark.cluster import Cluster
 
-    cluster = Cluster("local[2]")
+    with pytest.MonkeyPatch.context() as patch:  # a short life does not repay Java's optimiser
+        patch.setenv("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
+        cluster = Cluster("local[2]")
     yield pyspark.sql.SparkSession.getActiveSession()
     cluster.close()
 

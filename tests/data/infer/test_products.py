@@ -166,7 +166,7 @@ def test_jiras_midnight_is_a_whole_day(base, tmp_path):
     assert base.classify()[0].due.isoformat() == "2024-03-21T00:00:00+00:00"
 
 
-def test_a_backtest_takes_the_usual_ends(tmp_path):
+def test_a_backtest_takes_the_usual_ends(quick_backtests, tmp_path):
     still_open = "".join(f"O-{i},Open,red,2023-11-15 09:00,2023-11-15 09:00,\n" for i in range(7))
     [log] = saved(tmp_path, log=past(200) + still_open)
     assert cbr.backtest(log, queries=50).open_at_cutoff >= 7
