@@ -9,7 +9,8 @@ from surface import broken, collect, key_paths, parameters
 FLOOR = json.loads(Path(__file__).with_name("03c0f3d.json").read_text(encoding="utf-8"))
 
 
-def test_all_that_the_release_offered_is_still_there(quick_backtests):
+def test_all_that_the_release_offered_is_still_there(quick_backtests, monkeypatch):
+    monkeypatch.setattr("cbr.evaluate.speed.compare._compile", lambda *_: None)
     assert broken(FLOOR, collect()) == []
 
 
