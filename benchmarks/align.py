@@ -4,7 +4,8 @@ python benchmarks/align.py LOG [--cases 1000000] [--queries 2000] [--noise 0.05]
 
 With times ignored it runs beside RapidFuzz's `cdist`, which must find the same distances, and
 beside CBRkit's sequence measures on as many cases as they bear. With times counted, CUDA runs
-beside the CPU, and must find the same cases. A peer that is not installed is left out.
+beside the CPU, and must find the same cases. A peer that is not installed is left out;
+CBRkit is `pip install cbrkit minineedle`.
 """
 
 import argparse
@@ -100,7 +101,7 @@ def beside_cbrkit(past, asked):
             count += 1
         theirs = 1e3 * (time.perf_counter() - start) / len(queries)
         index = indexed(past.take(np.arange(count)))
-        ours = once(lambda index=index: search(index, asked, UNTIMED, "serial"))[0] / len(queries)
+        ours = timed(index, asked, UNTIMED, "serial")[0]
         print(
             f"CBRkit {version('cbrkit')} {name}, one core, {count:,} cases in {BEARABLE_S} s: "
             f"{theirs:,.1f} ms a query, ours {ours:.3f}: {theirs / ours:,.0f} times"
