@@ -1,6 +1,6 @@
 """The exact top 15 under `graph`, on cases drawn from a log's sequences with noise.
 
-python benchmarks/align.py LOG [--cases 1000000] [--queries 2000] [--noise 0.05]
+python benchmarks/align.py LOG [--cases 1000000] [--queries N] [--noise 0.05]
 
 With times ignored it runs beside RapidFuzz's `cdist`, which must find the same distances, and
 beside CBRkit's sequence measures on as many cases as they bear. With times counted, CUDA runs
@@ -150,7 +150,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("log")
     parser.add_argument("--cases", type=int, default=1_000_000)
-    parser.add_argument("--queries", type=int, default=2000)
+    parser.add_argument("--queries", type=int, default=100_000 if has_cuda() else 2000)
     parser.add_argument("--compared", type=int, default=2000, help="the most for RapidFuzz")
     parser.add_argument("--noise", type=float, default=0.05)
     main(parser.parse_args())
