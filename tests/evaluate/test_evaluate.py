@@ -48,6 +48,13 @@ def test_a_backtest_reports_each_method_and_warns_of_hindsight(run, tmp_path, mo
         assert found[kind]["elapsed"]["auc"] < learned["auc"] < 0.99 and low < learned["auc"] < high
     assert "'<b>' looks like hindsight" in ran.err and "too short" in ran.err
     assert page.read_text().count("<svg") == 4 and "<b>" not in page.read_text()
+    watched, ours = found["alerting"], found["at_moments"]["learned"]
+    assert watched["ours"]["flagged"] == round(ours["recall"] * watched["late"]) > 0
+    assert watched["ours"]["lead_s"] == ours["lead_s"] and watched["late"] == ours["late_cases"]
+    opening = ["log.parquet</h1>", "Of 100 late cases", "A simple rule", "Do not rely on these"]
+    rest = ["ends with its last event", "--alert-at", "learned (cbr)", "<dt>Brier"]
+    places = [page.read_text().index(text) for text in opening + rest]
+    assert places == sorted(places)
 
 
 def test_a_log_too_short_to_split_is_refused():

@@ -1,0 +1,48 @@
+"""What alerts were worth, in counts and in sentences."""
+
+import numpy as np
+import pytest
+
+from cbr.evaluate.alerting import Looks, alerting, summary
+from cbr.model.clock import Clock
+
+HOUR = 3600e6
+
+
+def said(*kinds, alert_at=0.8):
+    """Each kind is so many cases, their hours of 10 allowed, and the chance given after 4."""
+    count, hours, chance = np.array(kinds).T
+    took_us, p_late = (np.repeat(one, count.astype(int)) for one in (hours * HOUR, chance))
+    allowed_us = np.full(len(took_us), 10 * HOUR)
+    looks = Looks(np.arange(len(took_us)), p_late, 0.4 * allowed_us, allowed_us)
+    found = alerting(took_us > allowed_us, took_us, allowed_us, looks, p_late >= alert_at, alert_at)
+    return summary(found, Clock())
+
+
+def test_the_sentences_give_the_counts_the_rule_and_a_threshold():
+    assert said((30, 12, 0.9), (15, 12, 0.55), (5, 12, 0.1), (5, 8, 0.85), (95, 5, 0.45)) == [
+        "Of 100 late cases, cbr flagged 60 in time, usually 6 hours before the deadline, and "
+        "raised 10 false alarms. In all it flagged 30 of 50 late cases, and 5 of 100 on-time ones.",
+        "A simple rule, to flag every case that has used 40% of its time, flags 100, usually 6 "
+        "hours before the deadline, with 200 false alarms (100 in all).",
+        "You can rely on the alerts as an early warning: 30 of 35 were right (85%), against 33% "
+        "of the rule's.",
+        "Try --alert-at 0.5 in place of 0.8: it flags 90 of 100, with 10 false alarms. That does "
+        "best, if a late case that is flagged is worth two false alarms.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("kinds", "advice"),
+    [
+        ([(10, 12, 0.9), (100, 5, 0.1)], "too soon"),
+        ([(100, 5, 0.9)], "too soon"),
+        ([(50, 12, 0.1), (100, 5, 0.1)], "hardly any"),
+        ([(50, 12, 0.9), (100, 5, 0.9)], "not clearly better"),
+        ([(50, 12, 0.9), (60, 5, 0.9), (400, 5, 0.1)], "hints only"),
+        ([(20, 12, 0.9), (40, 12, 0.1), (100, 5, 0.1)], "not on silence"),
+    ],
+)
+def test_it_says_when_not_to_rely_on_the_alerts(kinds, advice):
+    sentences = " ".join(said(*kinds))
+    assert advice in sentences and "You can rely" not in sentences

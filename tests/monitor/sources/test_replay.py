@@ -1,0 +1,79 @@
+"""A replay keeps pace with the judging, so that its track record is true."""
+
+import time
+
+from desks import SETTINGS
+from making import table, tickets, until
+from monitoring import post, running, settled
+
+import cbr
+from cbr.data.reading.read import read_log
+from cbr.data.samples import desk as invented
+from cbr.model.rules import Rules
+from cbr.monitor.running.pace import judge_before_us
+from cbr.monitor.sources.replay import play, replay
+
+
+def replayed(client, events):
+    replay(read_log([table(*events)]), str(client.base_url))
+    return client.get("/record").json()
+
+
+def test_every_case_is_scored_alike_however_the_monitor_s_timers_fall(tmp_path, monkeypatch):
+    events, records = [(case, step, hours) for case, step, hours, _ in tickets(24)], []
+    took = {case: hours - 2 * int(case[1:]) for case, _, hours in events}
+    for after_s in (0, 600):
+        monkeypatch.setattr("cbr.monitor.engine.COMPACT_AFTER_S", after_s)
+        monkeypatch.setattr("cbr.monitor.engine.LEAST_REST_S", after_s)
+        (folder := tmp_path / str(after_s)).mkdir()
+        base = cbr.CaseBase(folder / "base.db")
+        base._configure({"end": "close", "deadline": "20h"}, create=True)
+        with running(base, alert_at=0.3) as client:
+            records.append(replayed(client, events))
+    late = sum(hours > 20 for hours in took.values())
+    assert records[0] == records[1] and records[0]["alerts"]
+    assert [records[0][name] for name in ("finished", "late", "unscored")] == [24, late, 0]
+    timer = records[0]["alerting"]["timer"]
+    rung = sum(20 * timer["alert_at"] < hours <= 20 for hours in took.values())
+    assert (timer["flagged"], timer["false_alarms"]) == (late, rung)
+
+
+def test_under_each_sla_a_batch_ends_while_each_case_is_open():
+    log, batches = invented.tickets(5), []
+    play(log, 0, batches.append, time.sleep, judge_before_us(log, Rules().changed(SETTINGS)))
+    seen = {}
+    for number, batch in enumerate(batches):
+        for event in batch.to_pylist():
+            seen.setdefault(event["case"], {}).setdefault(event["activity"], number)
+    assert all(steps["Open"] < steps["In Progress"] for steps in seen.values())
+    assert len(seen) == len(log) and len(batches) < len(log.case) / 4
+
+
+def test_cases_before_the_first_deadline_are_scored_and_unseen_ones_counted(base, monkeypatch):
+    monkeypatch.setattr("cbr.monitor.engine.COMPACT_AFTER_S", 0)
+    base._configure({"end": "close"}, create=True)
+    with running(base) as client:
+        for first, last in [(0, 10), (10, 40)]:
+            post(client, *[(f"c{n}", "open", 100 * first) for n in range(first, last)])
+            settled(client)
+            post(client, *[(f"c{n}", "close", 100 * first + n + 1) for n in range(first, last)])
+            settled(client)
+        post(client, ("whole", "open", 2000), ("whole", "close", 2100))
+        settled(client)
+        record = client.get("/record").json()
+    assert (record["finished"], record["late"], record["unscored"]) == (40, 10, 1)
+
+
+def test_it_warns_of_known_events_a_later_clock_and_the_wall_s(base, caplog):
+    events = until(tickets(3), 6)
+    base.load(table(*events, ("late", "open", 50)), end="close", deadline="20h")
+    for clock, sent, said in [
+        ("events", events, f"already had {len(events)} of these events"),
+        ("events", [("early", "open", 1)], "its clock is past 1 of these"),
+        ("wall", [("new", "open", 60)], "serve with --clock events"),
+    ]:
+        with running(base, clock=clock) as client:
+            caplog.clear()
+            replayed(client, sent)
+        assert said in caplog.text and ("already" in caplog.text) == (sent is events)
+    assert base.info().events == len(events) + 3
