@@ -131,7 +131,7 @@ def summary(found: Alerting, clock: Clock, doubt: str | None = None) -> list[str
         f"{per_100(timer.flagged)}{early(timer)}, with {per_100(timer.false_alarms)} false alarms "
         f"({timer.false_alarms:,} in all).",
         f"Do not rely on these figures yet: {doubt}." if doubt else _reliance(found),
-        *([] if doubt else _suggestion(found, per_100)),
+        _suggestion(found, per_100),
     ]
 
 
@@ -157,21 +157,20 @@ def _reliance(found: Alerting) -> str:
     return f"You can rely on the alerts as an early warning: {right}."
 
 
-def _suggestion(found: Alerting, per_100: Callable[[int], str]) -> list[str]:
+def _suggestion(found: Alerting, per_100: Callable[[int], str]) -> str:
     best = next((one for one in found.thresholds if one.alert_at == found.suggested), None)
     why = "does best, if a late case that is flagged is worth two false alarms"
+    if min(found.late, found.on_time) < FEW_CASES:
+        return f"Keep --alert-at {found.ours.alert_at:g} until there are more cases."
     if best is None:
-        said = (
-            "No --alert-at would help: each gave hardly any alerts, or far more false than right."
-        )
-        return [said] * (min(found.late, found.on_time) >= FEW_CASES)
+        return "No --alert-at would help: each gave hardly any alerts, or mostly false ones."
     if best is found.ours:
-        return [f"Keep --alert-at {best.alert_at:g}: it {why}."]
-    return [
+        return f"Keep --alert-at {best.alert_at:g}: it {why}."
+    return (
         f"Try --alert-at {best.alert_at:g} in place of {found.ours.alert_at:g}: it flags "
         f"{per_100(best.flagged)} of 100, with {per_100(best.false_alarms)} false alarms. "
         f"That {why}."
-    ]
+    )
 
 
 def rules_in_words(rules: Rules, timed: bool = True) -> str:

@@ -139,7 +139,7 @@ class Engine:
         if not self._steps % STEPS_A_LOOK:
             self._look_for_bottlenecks()
         self._version, self._round_version, self.backlog = -1, -1, 0
-        self._paced_until_s = time.monotonic() + PACED_S
+        self._paced_until_s = time.monotonic() + PACED_S * (self._options.clock == "events")
         self._publish(began_s, not self.refits.busy)
 
     def _between_steps(self) -> bool:

@@ -103,6 +103,7 @@ def test_a_backtest_of_a_target(run, tmp_path, quick_backtests):
     assert scores["learned"]["brier"] < scores["prior"]["brier"] / 2
     shown = run(*asking, "--queries=100", "--html", tmp_path / "report.html").out
     assert "accuracy" in shown and "was yes" in (tmp_path / "report.html").read_text()
+    assert shown.startswith("Of 100 questions") and "deadline" not in shown and "alert" not in shown
 
 
 def test_rivals_and_rolling_cutoffs(quick_backtests, caplog):

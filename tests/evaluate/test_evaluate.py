@@ -52,7 +52,7 @@ def test_a_backtest_reports_each_method_and_warns_of_hindsight(run, tmp_path, mo
     assert watched["ours"]["flagged"] == round(ours["recall"] * watched["late"]) > 0
     assert watched["ours"]["lead_s"] == ours["lead_s"] and watched["late"] == ours["late_cases"]
     opening = ["log.parquet</h1>", "Of 100 late cases", "A simple rule", "Do not rely on these"]
-    rest = ["ends with its last event", "--alert-at", "learned (cbr)", "<dt>Brier"]
+    rest = ["--alert-at", "ends with its last event", "learned (cbr)", "<dt>Brier"]
     places = [page.read_text().index(text) for text in opening + rest]
     assert places == sorted(places)
 

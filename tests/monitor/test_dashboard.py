@@ -3,7 +3,6 @@
 import csv
 import re
 import shutil
-from contextlib import ExitStack
 from datetime import datetime, timedelta
 
 import pytest
@@ -18,7 +17,7 @@ from cbr.measures.registry import Choice
 
 MARKUP = '<img src=x onerror="document.title=1">'
 ODD_ID = f"={MARKUP}/?#&"
-PHONE = {"width": 390, "height": 800}
+DESK, PHONE = {"width": 1280, "height": 720}, {"width": 390, "height": 800}
 LONG_AGO = "2022-12-01T10:00:00Z"
 
 pytestmark = pytest.mark.xdist_group("dashboard")
@@ -59,25 +58,37 @@ def client(browser, tmp_path_factory):
         yield client
 
 
-@pytest.fixture
-def visit(browser, client):
-    """Opens a tab at an address. All tabs of one call's `person` are in one browser."""
-    errors, people = [], {}
+@pytest.fixture(scope="module")
+def people(browser):
+    """The one tab of each of two people. New ones would take most of these tests' time."""
+    places = (browser.new_context(locale="en-GB", timezone_id="Asia/Tokyo") for _ in "ab")
+    return [place.new_page() for place in places]
 
-    def visit(address="", token="key", person="me", at=client, **options):
-        if person not in people:
-            options = {"locale": "en-GB", "timezone_id": "Asia/Tokyo"} | options
-            people[person] = stack.enter_context(browser.new_context(**options))
-        page, home = people[person].new_page(), str(at.base_url)
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("request", lambda asked: home in asked.url or errors.append(asked.url))
-        if token:
-            page.add_init_script(f"sessionStorage.setItem('token', '{token}')")
-        page.goto(f"{home}/#{address}")
+
+@pytest.fixture
+def visit(people, client):
+    """Goes to an address afresh."""
+    errors = []
+
+    def failed(error):
+        errors.append(error.error)
+
+    def visit(address="", token="key", page=people[0], at=client, size=DESK, dark=False):
+        page.set_viewport_size(size)
+        page.emulate_media(color_scheme="dark" if dark else "light")
+        page.goto(f"{at.base_url}/static/format.js")
+        page.evaluate("(token) => (sessionStorage.token = token)", token)
+        page.goto(f"{at.base_url}/#{address}")
         return page
 
-    with ExitStack() as stack:
-        yield visit
+    for page in people:
+        page.context.on("weberror", failed)
+    yield visit
+    for page in people:
+        page.context.remove_listener("weberror", failed)
+        page.unroute_all(behavior="ignoreErrors")
+        page.mouse.move(0, 0)
+        page.goto(f"{client.base_url}/static/format.js")
     assert not errors
 
 
@@ -112,11 +123,11 @@ def test_the_outlook_comes_first_and_each_figure_leads_to_its_cases(visit, clien
     expect(ids(page)).to_have_text(listed(client, where="Team=Apps"))
 
 
-def test_the_list_sorts_filters_downloads_and_lives_in_its_address(visit, client):
-    page, asked = visit("cases"), {}
+def test_the_list_sorts_filters_downloads_and_lives_in_its_address(visit, client, people):
+    page, asked = visit("cases?where=Team%3DApps"), {}
     for label, name, value in [
-        ("SLA", "sla", "all"),
         ("Team", "where", "Team=Network"),
+        ("SLA", "sla", "all"),
         ("State", "state", "at_risk,on_track"),
         ("Chance", "min_p_late", "0.2"),
         ("Due within", "due_within", "2d"),
@@ -130,7 +141,7 @@ def test_the_list_sorts_filters_downloads_and_lives_in_its_address(visit, client
     page.get_by_text("Columns").click()
     page.get_by_role("checkbox", name="Channel").click()
     expect(page.get_by_role("columnheader", name="Channel")).to_be_visible()
-    other = visit(page.url.partition("#")[2], person="colleague")
+    other = visit(page.url.partition("#")[2], page=people[1])
     expect(ids(other)).to_have_text(wanted)
     with other.expect_download() as saved:
         other.get_by_role("button", name="Download CSV").click()
@@ -185,13 +196,13 @@ def test_a_case_has_its_slas_pauses_next_step_alerts_and_years(visit):
     expect(page.get_by_text("There is no case 'none%'. Search for it")).to_be_visible()
 
 
-def test_two_people_lose_nothing_of_each_other_s_or_their_own(visit, client):
+def test_two_people_lose_nothing_of_each_other_s_or_their_own(visit, client, people):
     def save(page, said, button="Save"):
         page.get_by_role("button", name=button, exact=True).click()
         expect(page.get_by_role("status")).to_contain_text(said)
         return client.get("/cases/SD-1002").json()["revision"]
 
-    ann, bob = (visit("case/SD-1002", person=name) for name in ("ann", "bob"))
+    ann, bob = (visit("case/SD-1002", page=page) for page in people)
     bob.get_by_label("True class").select_option("minor")
     ann.get_by_label("What was done").fill("called")
     ann.get_by_label("Never use").check()
@@ -214,7 +225,7 @@ def test_alerts_are_filtered_and_acknowledged_on_every_page(visit, client):
 
     tell(client, *[(f"x{n}", "Open", LONG_AGO) for n in range(55)], Team="Night shift")
     others = unread() - unread(search="night", sla="default")
-    page = visit("alerts?search=night&sla=default&acknowledged=false&offset=50", viewport=PHONE)
+    page = visit("alerts?search=night&sla=default&acknowledged=false&offset=50", size=PHONE)
     buttons = page.get_by_role("button", name="Acknowledge", exact=True)
     expect(buttons).to_have_count(5)
     box, second = buttons.first.bounding_box(), buttons.nth(1).get_attribute("data-key")
@@ -234,7 +245,7 @@ def test_alerts_are_filtered_and_acknowledged_on_every_page(visit, client):
 
 
 def test_a_wrong_token_and_a_refusal_are_told(visit):
-    page = visit("alerts", token=None)
+    page = visit("alerts?search=apps", token="")
     for token in ("wrong", "read"):
         expect(page.get_by_text("That token is wrong")).to_have_count(int(token == "read"))
         page.get_by_label("Token").fill(token)
@@ -243,21 +254,33 @@ def test_a_wrong_token_and_a_refusal_are_told(visit):
     expect(page.get_by_text("Not acknowledged: this token may only read.")).to_be_visible()
 
 
-def test_names_stay_text_in_more_tabs_than_a_browser_has_connections(visit):
-    escaped = "search=%3Cimg"
-    screens = ["", f"cases?{escaped}", "map", "conformance", "conformance?by=resource"]
-    tabs = [visit(address) for address in [*screens, *[f"cases?{escaped}"] * 2]]
-    ids(tabs[-1]).click()
-    expect(tabs[-1].get_by_role("heading", name=ODD_ID)).to_be_visible()
-    ticket = tabs[-1].get_by_role("link", name="Open the ticket").get_attribute("href")
+def test_names_stay_text_and_nothing_comes_from_elsewhere(visit, client):
+    page = visit("cases?search=%3Cimg")
+    ids(page).click()
+    expect(page.get_by_role("heading", name=ODD_ID)).to_be_visible()
+    ticket = page.get_by_role("link", name="Open the ticket").get_attribute("href")
     assert re.fullmatch(r"https://desk\.example/t/%3D%3Cimg[\w%.]+%2F%3F%23%26", ticket)
-    for page in tabs:
+    for key, title in [("", ODD_ID), ("1", "Outlook"), ("4", "Process map"), ("5", "Conformance")]:
+        page.keyboard.type(key)
+        expect(page).to_have_title(f"{title} · cbr monitor")
         expect(page.locator("td, .map", has_text="<img").first).to_be_visible()
-        assert not page.locator("img").count() and page.title().endswith("cbr monitor")
+        assert not page.locator("img").count()
+    asked = page.evaluate("performance.getEntriesByType('resource').map((one) => one.name)")
+    assert asked and all(url.startswith(str(client.base_url)) for url in asked)
+
+
+def test_more_tabs_than_a_browser_has_connections_all_answer(visit):
+    page = visit("alerts?kind=digest")
+    for _ in range(6):
+        with page.expect_popup() as opened:
+            page.evaluate("void open(location.href)")
+        expect(opened.value.locator("tbody tr")).to_have_count(2)
+    for tab in page.context.pages[1:]:
+        tab.close()
 
 
 def test_the_map_zooms_has_its_details_and_follows_dark_mode(visit):
-    page = visit("map", color_scheme="dark")
+    page = visit("map", dark=True)
     drawing, rare = page.locator(".map svg"), page.locator(".map title", has_text="Reopened → ")
     expect(drawing.locator(".paper").first).to_have_css("fill", "rgb(24, 33, 49)")
     width = drawing.bounding_box()["width"]
@@ -283,48 +306,48 @@ def test_each_empty_screen_says_what_to_do_next(visit, base):
     base._configure({"end": "close", "deadline": "1d"}, create=True)
     with running(base, clock="wall") as empty:
         page = visit(at=empty)
-        advice = "--follow", "--follow", None, "cbr load", "cbr load", "cbr replay"
+        advice = "--follow", "--follow", "--notify", "cbr load", "cbr load", "cbr replay"
         for key, said in enumerate(advice, 1):
             page.keyboard.press(str(key))
-            expect(page.locator("main")).to_contain_text(said or "At the first start")
+            expect(page.locator("main")).to_contain_text(said)
         tell(empty, ("a", "open", LONG_AGO))
         expect(page.locator("#trouble")).to_contain_text("serve it with --clock events")
-        page.close()
+        page.goto("about:blank")
 
 
-@pytest.mark.parametrize(
-    "address",
-    [
-        "outlook",
-        "cases?where=Team%3DApps&sla=all",
-        "case/paused",
-        "case/done",
-        "alerts?search=apps",
-        "map",
-        "conformance",
-        "record",
-        "token",
-    ],
-)
-def test_axe_finds_nothing_serious_and_a_phone_holds_it(visit, address):
-    page = visit(address, token=address != "token" and "key")
-    expect(page.locator("tbody tr, .map svg, form").first).to_be_visible()
-    page.evaluate((axe := Axe()).axe_script)
+@pytest.mark.parametrize(("size", "dark"), [(DESK, False), (PHONE, True)])
+def test_axe_finds_nothing_serious_on_any_screen_and_none_is_too_wide(visit, size, dark):
+    page, axe = visit(token="", size=size, dark=dark), Axe()
+    page.evaluate(axe.axe_script)
     axe.axe_script = "0"  # once is enough
 
-    def findings(**options):
-        found = axe.run(page, options={"resultTypes": ["violations"], **options}).response
+    def check(title):
+        expect(page).to_have_title(re.compile(title))
+        expect(page.locator("tbody tr, .map svg, form").first).to_be_visible()
+        found = axe.run(page, options={"resultTypes": ["violations"], "preload": False}).response
         grave = (one for one in found["violations"] if one["impact"] in ("serious", "critical"))
-        return [(one["id"], node["html"]) for one in grave for node in one["nodes"]]
+        assert not [(one["id"], node["html"]) for one in grave for node in one["nodes"]]
+        assert page.evaluate("document.documentElement.scrollWidth") == size["width"]
+        heights = "(all) => all.map((one) => one.getBoundingClientRect().height)"
+        assert all(
+            12 < one < 30 for one in page.locator(".id, .drawing text").evaluate_all(heights)
+        )
 
-    assert not findings()
-    page.emulate_media(color_scheme="dark")
-    assert not findings(runOnly=["color-contrast", "link-in-text-block"])
-    page.set_viewport_size(PHONE)
-    for chart in page.locator(".drawing").all():  # drawn anew, so that its text keeps its size
-        expect(chart).to_have_attribute("viewBox", re.compile(r"^0 0 3\d\d "))
-    assert not findings() and page.evaluate("document.documentElement.scrollWidth") == 390
-    assert all(one.bounding_box()["height"] < 30 for one in page.locator(".id").all())
+    check("Outlook")
+    page.get_by_label("Token").fill("key")
+    page.keyboard.press("Enter")
+    expect(page.locator("form")).to_have_count(0)
+    for title, address in [
+        ("Outlook", "outlook"),
+        ("Cases", "cases?where=Team%3DApps&due_within=1d"),
+        ("paused", "case/paused"),
+        ("Alerts", "alerts?search=apps"),
+        ("Process map", "map"),
+        ("Conformance", "conformance"),
+        ("Track record", "record"),
+    ]:
+        page.evaluate("(address) => (location.hash = address)", address)
+        check(title)
 
 
 def test_under_graph_a_case_shows_its_alignment(visit, base):
@@ -335,4 +358,4 @@ def test_under_graph_a_case_shows_its_alignment(visit, base):
         expect(card.locator("h3")).to_have_text(["With c00000 at a cost of 1.00"])
         expect(card.locator("tbody td:nth-child(3)")).to_have_text(["same", "replaced", "same"])
         expect(card.locator("tbody tr").nth(1)).to_contain_text(f"{MARKUP} after 1")
-        page.close()
+        page.goto("about:blank")

@@ -63,6 +63,7 @@ def test_a_bad_batch_is_refused_whole_and_names_its_row(fault, base):
 
 def test_after_a_replay_the_verdicts_are_those_of_classify(base, run, tmp_path, monkeypatch):
     monkeypatch.setattr("cbr.monitor.sources.replay.BATCH_EVENTS", 25)
+    monkeypatch.setattr("cbr.monitor.running.pace.LOOKS", 1)
     monkeypatch.setattr("cbr.monitor.engine.COMPACT_EVENTS", 40)
     monkeypatch.setattr("cbr.monitor.engine.COMPACT_AFTER_S", 0.1)
     monkeypatch.setattr("cbr.monitor.engine.SLICE_CASES", 3)

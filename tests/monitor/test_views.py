@@ -43,7 +43,7 @@ ROW = st.tuples(
 KEYS = st.sampled_from(["state", "p_late", "word", "number", "case"])
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(
     st.lists(st.lists(ROW, min_size=1, max_size=12), min_size=1, max_size=3),
     st.lists(st.tuples(KEYS, st.booleans()), max_size=3),

@@ -14,6 +14,7 @@ OURS = "learned"
 _METHODS = {
     OURS: "cbr as it ships: the row to look at. The others are for comparison.",
     "igsl": "cbr with the plain measure of its paper, in place of a learned one.",
+    "graph": "cbr with the measure that aligns whole sequences of steps.",
     "elapsed": "A forecast from the share of the time used, and nothing else.",
     "prior": "Always the answer that was commonest in the past.",
     "boosting": "Gradient boosting, a usual way of machine learning.",
@@ -21,8 +22,8 @@ _METHODS = {
     "boosting_plus": "Boosting that also knows the queues and the texts.",
 }
 _MOMENTS = {
-    "At events": "Each case is asked about right after one of its steps.",
-    "At arbitrary moments": "Cases are asked about at any time while they wait, as on a dashboard.",
+    "At events": "Each case is asked about right after one of its steps, and at no other time.",
+    "At arbitrary moments": "Cases are asked about at any time while they wait, as a monitor does.",
     "Brackets": "Where the figure would fall, 19 times in 20, with other cases like these.",
     "Brier": "The mean squared error of the chances: 0 is perfect, and lower is better.",
 }

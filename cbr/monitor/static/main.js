@@ -68,6 +68,7 @@ async function refresh({ asked = true } = {}) {
   try {
     const unread = json("alerts", { query: { acknowledged: false, limit: 0 } });
     const [health, { total }] = await Promise.all([json("healthz"), unread]);
+    if (number !== newest) return false;
     $("#base").textContent = health.base;
     $("#clock").textContent = `${when(health.at)} · ${ZONE}${health.clock === "events" ? " · the events' clock" : ""}`;
     Object.assign($("#unread"), { textContent: count(total), hidden: !total });

@@ -9,6 +9,7 @@ import numpy as np
 from cbr.data.columns import moment, strings, to_arrow
 from cbr.db.case_rows import finished_holding
 from cbr.db.snapshot import Revision
+from cbr.model.cases import Cases
 from cbr.retain.store import SqlitePrecedents
 
 from .case import as_revision
@@ -49,8 +50,10 @@ def search_view(
 def _finished(
     source: SqlitePrecedents, search: str, offset: int, limit: int
 ) -> tuple[int, list[str]]:
-    """Those that have only just finished are not filed as such yet."""
-    fresh = source.unindexed.take(source.unindexed.finished)
+    """Those that have only just finished, by an event or by silence, are not filed as such yet."""
+    rules, pending = source.rules, source.snapshot.pending
+    fresh = source.unindexed if rules.quiet_after else Cases.at(pending, rules, source.at_us)
+    fresh = fresh.take(fresh.finished)
     order = np.argsort(-fresh.log.time_us[fresh.last], kind="stable")
     lately = _matching(source, fresh.log.ids.take(to_arrow(order)).to_pylist(), search)
     first = lately[offset:][:limit]

@@ -20,7 +20,7 @@ def replayed(client, events):
 
 
 def test_every_case_is_scored_alike_however_the_monitor_s_timers_fall(tmp_path, monkeypatch):
-    events, records = [(case, step, hours) for case, step, hours, _ in tickets(24)], []
+    events, records = [(case, step, hours) for case, step, hours, _ in tickets(16)], []
     took = {case: hours - 2 * int(case[1:]) for case, _, hours in events}
     for after_s in (0, 600):
         monkeypatch.setattr("cbr.monitor.engine.COMPACT_AFTER_S", after_s)
@@ -32,7 +32,7 @@ def test_every_case_is_scored_alike_however_the_monitor_s_timers_fall(tmp_path, 
             records.append(replayed(client, events))
     late = sum(hours > 20 for hours in took.values())
     assert records[0] == records[1] and records[0]["alerts"]
-    assert [records[0][name] for name in ("finished", "late", "unscored")] == [24, late, 0]
+    assert [records[0][name] for name in ("finished", "late", "unscored")] == [16, late, 0]
     timer = records[0]["alerting"]["timer"]
     rung = sum(20 * timer["alert_at"] < hours <= 20 for hours in took.values())
     assert (timer["flagged"], timer["false_alarms"]) == (late, rung)

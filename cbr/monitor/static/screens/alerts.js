@@ -79,8 +79,9 @@ export function alertsScreen(refresh) {
     const details = ({ verdict }) => health.shown.filter((title) => verdict?.[title]).map((title) => `${title}: ${verdict[title]}`).join(" · ");
     const row = (one) => [subject(one), pill(one.kind), time(one.at), [alertWords(one), faint(details(one))], status(one)];
     const none = Object.values(wanted).some(Boolean) || query.acknowledged
-      ? faint("No alert matches. ", link("#alerts", "See all alerts"), ".")
-      : faint("No alerts yet. One comes when a case is likely to be late, or overdue. To get them in chat or mail, serve with ", code("--notify"), ".");
+      ? !page.total && faint("No alert matches. ", link("#alerts", "See all alerts"), ".")
+      : page.alerts.every((one) => one.counts) &&
+        faint("An alert comes when a case is likely to be late, or overdue. To get them in chat or mail, serve with ", code("--notify"), ".");
     const digest = query.digest && faint("These are the alerts that the digest stands for. ", link("#alerts", "See all alerts", "all"), ".");
     return () => {
       newest = open.alerts[0]?.id;
@@ -88,7 +89,7 @@ export function alertsScreen(refresh) {
       const disabled = !open.total || query.acknowledged === "true";
       refill(actions, button(`Acknowledge all ${count(open.total)} open`, acknowledgeAll, { disabled, "data-key": "all" }));
       refill(pages, pager(query, page.total));
-      refill(list, digest, page.total ? table(["About", "Kind", "Raised", "What", "Status"], page.alerts.map(row)) : none);
+      refill(list, digest, page.total > 0 && table(["About", "Kind", "Raised", "What", "Status"], page.alerts.map(row)), none);
     };
   }
   const who = html("div", { class: "field" }, html("label", { for: "name" }, "Your name"), name);
