@@ -112,8 +112,8 @@ def test_the_trend_counts_the_cases_that_were_open_on_each_day(client):
         spans[case] = spans.get(case, (hours,))[0], hours
     days = [NOW - 24 * day for day in range(28, -1, -1)]
     wanted = [sum(start <= hours < end for start, end in spans.values()) for hours in days]
-    assert client.get("/outlook").json()[0]["trend"] == wanted and len(set(wanted)) > 3
-    by_kind = [row["trend"] for row in client.get("/outlook?by=kind").json()]
+    assert client.get("/outlook?trend=true").json()[0]["trend"] == wanted and len(set(wanted)) > 3
+    by_kind = [row["trend"] for row in client.get("/outlook?by=kind&trend=true").json()]
     assert list(map(sum, zip(*by_kind, strict=True))) == wanted
 
 

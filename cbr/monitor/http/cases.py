@@ -113,13 +113,13 @@ def outlook(
     within: str = "7d",
     sla: SlaName = None,
     where: Several = None,
+    trend: bool = False,
 ) -> Json:
     """For each value of a column: what is open, overdue, and about to breach."""
     board, within_us, wanted = monitor.board(), wall_us(within, "within"), Selection.of(where=where)
     names = [one.name for one in board.rules.each(sla)]
-    return Json(
-        monitor.read(lambda store: outlook_on(board, store, names, by or None, within_us, wanted))
-    )
+    asked = names, by or None, within_us, wanted, trend
+    return Json(monitor.read(lambda store: outlook_on(board, store, *asked)))
 
 
 @router.get("/cases/{case:text}")

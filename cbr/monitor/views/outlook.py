@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -22,11 +22,11 @@ from cbr.retain.store import SqliteStore
 TREND_DAYS = 28
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class OutlookWithTrend(Outlook):
     """`trend` counts the open cases at this time on each of the last 28 days, and now."""
 
-    trend: list[int]
+    trend: list[int] = field(default_factory=list)
 
 
 def outlook_on(
@@ -36,12 +36,16 @@ def outlook_on(
     by: str | None,
     within_us: int,
     wanted: Selection,
-) -> list[OutlookWithTrend]:
-    rows = []
+    trend: bool = False,
+) -> list[Outlook]:
+    rows: list[Outlook] = []
     for name in slas:
         running = RunningCases.open_in(store, store.present(board.at_us, name), board.at_us, "cpu")
         lately = running.lately()
         found = outlook_of(board.slas[name], lately, running.cases, by, within_us, wanted)
+        if not trend:
+            rows += found
+            continue
         cases = Cases.concat([running.cases, lately.cases], running.cases.rules)
         cases = cases.take(all_hold(wanted.where, partial(latest_values, cases.log), len(cases)))
         trends, none = _trends(cases, by, board.at_us), [0] * (TREND_DAYS + 1)

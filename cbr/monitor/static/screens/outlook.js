@@ -65,7 +65,7 @@ export function outlookScreen() {
   async function load(query, health) {
     const { columns, team } = await json("columns");
     const [by, within] = [groupIn(query, team), query.within ?? "7d"];
-    const rows = await json("outlook", { query: { by, within, sla: query.sla ?? "all", where: query.where } });
+    const rows = await json("outlook", { query: { by, within, sla: query.sla ?? "all", where: query.where, trend: true } });
     const slas = Map.groupBy(rows, (row) => row.sla);
     const title = (sla) => (Object.keys(health.slas).length > 1 ? `SLA: ${sla}` : null);
     return () => {
