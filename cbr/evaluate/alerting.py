@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -62,6 +61,16 @@ class Alerting:
     thresholds: list[Catch]
     suggested: float | None  # the threshold of most worth; None if too few cases or alerts tell
 
+    def flagged_per_100(self, catch: Catch) -> int:
+        """Rounding never makes it all or none."""
+        some = int(0 < catch.flagged < self.late)
+        return min(max(round(100 * catch.flagged / self.late), some), 100 - some)
+
+    def alarms_per_100(self, catch: Catch) -> str:
+        count = round(100 * catch.false_alarms / self.late)
+        said = "almost no" if catch.false_alarms and not count else f"{count:,}"
+        return f"{said} false alarm{'s' * (count != 1)}"
+
 
 class Looks(NamedTuple):
     """Chances that were given to cases before their deadlines."""
@@ -112,26 +121,20 @@ def summary(found: Alerting, clock: Clock, doubt: str | None = None) -> list[str
             "alarm. Without late cases, it is too soon to tell whether to rely on the alerts."
         ]
 
-    def per_100(count: int) -> str:
-        rounded = round(100 * count / late)
-        if count != late and rounded == 100:
-            return "nearly 100" if count < late else "100"
-        return "under 1" if count and not rounded else f"{rounded:,}"
-
     def early(one: Catch) -> str:
         if one.lead_s is None:
             return ""
         return f", usually {long_form(one.lead_s, clock)} before the deadline"
 
     return [
-        f"Of 100 late cases, cbr flagged {per_100(ours.flagged)} in time{early(ours)}, and raised "
-        f"{per_100(ours.false_alarms)} false alarms. In all it flagged {ours.flagged:,} of "
+        f"Of 100 late cases, cbr flagged {found.flagged_per_100(ours)} in time{early(ours)}, "
+        f"and raised {found.alarms_per_100(ours)}. In all it flagged {ours.flagged:,} of "
         f"{late:,} late cases, and {ours.false_alarms:,} of {found.on_time:,} on-time ones.",
         f"A simple rule, to flag every case that has used {timer.alert_at:.0%} of its time, flags "
-        f"{per_100(timer.flagged)}{early(timer)}, with {per_100(timer.false_alarms)} false alarms "
+        f"{found.flagged_per_100(timer)}{early(timer)}, with {found.alarms_per_100(timer)} "
         f"({timer.false_alarms:,} in all).",
         f"Do not rely on these figures yet: {doubt}." if doubt else _reliance(found),
-        _suggestion(found, per_100),
+        _suggestion(found),
     ]
 
 
@@ -157,7 +160,7 @@ def _reliance(found: Alerting) -> str:
     return f"You can rely on the alerts as an early warning: {right}."
 
 
-def _suggestion(found: Alerting, per_100: Callable[[int], str]) -> str:
+def _suggestion(found: Alerting) -> str:
     best = next((one for one in found.thresholds if one.alert_at == found.suggested), None)
     why = "does best, if a late case that is flagged is worth two false alarms"
     if min(found.late, found.on_time) < FEW_CASES:
@@ -168,7 +171,7 @@ def _suggestion(found: Alerting, per_100: Callable[[int], str]) -> str:
         return f"Keep --alert-at {best.alert_at:g}: it {why}."
     return (
         f"Try --alert-at {best.alert_at:g} in place of {found.ours.alert_at:g}: it flags "
-        f"{per_100(best.flagged)} of 100, with {per_100(best.false_alarms)} false alarms. "
+        f"{found.flagged_per_100(best)} of 100, with {found.alarms_per_100(best)}. "
         f"That {why}."
     )
 
