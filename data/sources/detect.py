@@ -22,7 +22,7 @@ from cbr.data.options import ReadOptions
 from cbr.data.text import first_line
 
 from . import databases
-from .folders import is_hidden, is_log
+from .folders import is_graphml, is_hidden, is_log
 
 _COMPRESSORS = {b"\x1f\x8b": "gzip", b"BZh91AY&SY": "bz2", b"\xfd7zXZ\0": "lzma"}
 _NEED_A_FILE = (b"PAR1", b"PK\3\4", b"PK\5\6", b"SQLite format 3\0")
@@ -164,6 +164,7 @@ def logs_in(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
         raise InputError("it is an OpenDocument file; save it as .xlsx or .csv")
     files = [m for m in archive.infolist() if m.file_size and not is_hidden(m.filename)]
     logs = [member for member in files if is_log(member.filename)] if len(files) > 1 else files
+    logs = logs or [member for member in files if is_graphml(member.filename)]
     if not logs:
         raise InputError("the archive holds no event log")
     return sorted(logs, key=lambda member: member.filename)

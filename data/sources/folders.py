@@ -35,27 +35,37 @@ def is_hidden(path: str) -> bool:
 
 def is_log(path: str) -> bool:
     """Whether a file of a folder or an archive is to be read."""
-    kinds = "csv|tsv|tab|xes|mxml|xml|parquet|xlsx|json|jsonl|ndjson|jsonocel|xmlocel|graphml|zip"
+    kinds = "csv|tsv|tab|xes|mxml|xml|parquet|xlsx|json|jsonl|ndjson|jsonocel|xmlocel|zip"
     named = re.search(rf"\.({kinds})(\.(gz|bz2|xz))?$", path, re.I)
     return bool(named) and not is_hidden(path) and not re.search(r"\.rejects(-\d+)?\.csv$", path)
+
+
+def is_graphml(path: str) -> bool:
+    """Such files are read where there is no other log: beside one, they may be its drawings."""
+    return bool(re.search(r"\.graphml(\.(gz|bz2|xz))?$", path, re.I)) and not is_hidden(path)
 
 
 def files_in(path: Path, apart: str | None, warn: bool = False) -> list[Path]:
     """A file itself, or a folder's logs."""
     if not path.is_dir():
         return [path]
+    names = {file: file.relative_to(path).as_posix() for file in sorted(path.rglob("*"))}
     files = [
         file
-        for file in sorted(path.rglob("*"))
-        if is_log(file.relative_to(path).as_posix()) and file.is_file()
+        for file, name in names.items()
+        if is_log(name) and file.is_file()
         if not (apart and file.resolve() == Path(apart).resolve())
     ]
+    graphs = [file for file, name in names.items() if is_graphml(name) and file.is_file()]
+    if files and graphs and warn:
+        say(path, "its GraphML files are passed over beside other logs; name them to load them")
+    files = files or graphs
     folders = {folder.resolve() for folder in {file.parent for file in files}}
     for table in sorted({each for folder in folders for each in (folder, *folder.parents)}):
         if (table / DELTA_LOG).is_dir():
             files = _current(table, files, warn)
     if not files:
-        raise InputError("the folder holds no CSV, XES, MXML, Parquet, xlsx or JSON file")
+        raise InputError("the folder holds no CSV, XES, MXML, Parquet, xlsx, JSON or GraphML file")
     return files
 
 

@@ -122,7 +122,7 @@ def test_only_finished_cases_teach_the_model(base):
 
 @pytest.mark.parametrize("name", ["model.pnml", "model.bpmn"])
 def test_a_model_with_lifecycles_and_many_branches_is_a_reference(name, run, tmp_path):
-    steps = [f"step {i}" for i in range(20)]
+    steps = [f"step  {i}" for i in range(20)]
     orders = [
         steps,
         steps[::-1],

@@ -45,7 +45,9 @@ def _tag(node: Any) -> str:
 
 
 def _name(node: Any) -> str:
-    """Modellers break lines inside names."""
+    """Modellers break lines inside names. Ours are those of the log, to the letter."""
+    if node.getparent() is not None and node.getparent().get(f"{{{OURS}}}steps"):
+        return node.get("name", "")
     return " ".join(node.get("name", "").split())
 
 

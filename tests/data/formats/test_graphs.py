@@ -90,6 +90,15 @@ def test_nodes_may_have_the_times_and_be_named_by_their_steps(base):
     ]
 
 
+def test_a_folder_of_graphs_loads_and_a_drawing_beside_a_log_does_no_harm(base, tmp_path, caplog):
+    (folder := tmp_path / "cases").mkdir()
+    for name in "ab":
+        nx.write_graphml(path(), folder / f"{name}.graphml")
+    assert base.load(folder).cases == 2
+    (folder / "log.csv").write_text("case,activity,time\nc,open,2024-01-01\n")
+    assert cbr.CaseBase(":memory:").load(folder).cases == 1 and "passed over" in caplog.text
+
+
 def linked(*pairs):
     return {"links": [{"source": a, "target": b, "time": 1} for a, b in pairs]}
 
