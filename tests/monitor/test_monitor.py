@@ -70,7 +70,8 @@ def test_after_a_replay_the_verdicts_are_those_of_classify(base, run, tmp_path, 
     events = until(tickets(400), 700)
     events += events[::3]  # exact repeats, which a batch must not part
     base.load(table(*until(events, 450)), end="close")
-    write_log([read_log([table(*events)])], tmp_path / "all.csv", ["kind"])
+    overlapping = [event for event in events if event[2] > 400]
+    write_log([read_log([table(*overlapping)])], tmp_path / "all.csv", ["kind"])
     with running(base) as client:
         assert run("replay", tmp_path / "all.csv", "--to", client.base_url).status == 0
         assert settled(client)["refits"] >= 1
