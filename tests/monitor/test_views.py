@@ -147,3 +147,12 @@ def test_messages_count_the_dormant_as_overdue_and_a_digest_links_to_its_cases()
     assert wording.morning(at(0), [row], [], 0).body.startswith("9 open, 5 overdue, 1 at risk.")
     digest = {"id": 7, "kind": "digest", "case": None, "message": "Some."}
     assert wording.line(digest) == "Some. https://cbr.example/#alerts?digest=7"
+
+
+def test_a_precedent_matches_at_the_same_step_under_an_sla_that_begins_later(base):
+    slas = {"fix": {"from": ["work"], "to": ["close"], "deadline": "9h"}}
+    waiting = [("q", "open", NOW - 2), ("q", "work", NOW)]
+    base.load(table(*tickets(40), *waiting), end="close", deadline="20h", sla=slas)
+    with running(base) as client:
+        lines = client.get("/cases/q", params={"sla": "fix"}).json()["timelines"]
+    assert {one["events"][one["position"]]["activity"] for one in lines} == {"work"}

@@ -28,6 +28,8 @@ from cbr.reuse.explain import Explanation
 SHOWN_EVENTS = 1000  # of one case
 SHOWN_STEPS = 3
 
+Events = dict[str, list[dict[str, Any]]]  # for each case
+
 
 def case_view(
     store: SqliteStore, case: str, sla: str | None, at_us: int, options: MonitorOptions
@@ -71,11 +73,23 @@ def case_view(
             for row in ledger.forecasts_of(snapshot.connection, sla, case)
         ],
         "explanation": {k: v for k, v in vars(found).items() if k not in ("verdict", "at")},
-        "timelines": [
-            {"case": one.case, "position": position, "events": events[one.case]}
-            for one, position in zip(nearest, found.positions, strict=False)
-        ],
+        "timelines": _timelines(under[sla], found, events),
     }
+
+
+def _timelines(running: RunningCases, found: Explanation, events: Events) -> list[dict[str, Any]]:
+    """A position counts from where the SLA begins, and a timeline has the earlier events too."""
+    ids = [one.case for one in found.verdict.precedents]
+    past = running.source.find(strings(ids))
+    starts = past.log.to_table().select(CORE[:3]).take(to_arrow(past.first))
+    skipped = {}
+    for start in to_python(starts):
+        own = enumerate(events[case := start.pop("case")])
+        skipped[case] = next((i for i, event in own if start.items() <= event.items()), 0)
+    return [
+        {"case": case, "position": skipped[case] + position, "events": events[case]}
+        for case, position in zip(ids, found.positions, strict=False)
+    ]
 
 
 def as_revision(said: Revision) -> dict[str, Any]:
@@ -129,7 +143,7 @@ def _likely_next(running: RunningCases, found: Explanation) -> list[dict[str, An
     ]
 
 
-def _events(log: EventLog) -> dict[str, list[dict[str, Any]]]:
+def _events(log: EventLog) -> Events:
     shown = [*CORE[1:], *log.attributes]
     cases = {}
     for i, case in enumerate(log.ids.to_pylist()):
