@@ -1,44 +1,39 @@
 """A case base as a source of precedents.
 
-Its index is a main part on disk, plus small parts for what has changed since. Each part remembers
-which segment its cases came from, so a changed segment masks its old rows.
+Its index is a main part on disk, plus small parts for what has changed since.
 """
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from cbr.data.columns import Flags, among, stable_hash, to_arrow
+from cbr.data.columns import Flags, among, to_arrow
 from cbr.data.infer.zones import DAY
-from cbr.data.log import EventLog, offsets_of
-from cbr.data.parallel import in_order
-from cbr.db.snapshot import SegmentInfo, Snapshot, chunks, unpack
+from cbr.data.log import EventLog
+from cbr.db.snapshot import Snapshot
 from cbr.fitting.fits import LEARNERS, fit_name, learn_aside
 from cbr.fitting.memory import MemoryPrecedents
-from cbr.fitting.sample import POOL_CASES, SAMPLE_CASES, likely_bound, sample_of
+from cbr.fitting.sample import SAMPLE_CASES, sample_of
 from cbr.kernels.threads import threads
 from cbr.measures.measure import Fit
 from cbr.model.cases import Cases
-from cbr.model.clock import FOREVER, now_us
+from cbr.model.clock import now_us
 from cbr.model.rules import Rules
 from cbr.retrieve.cache import Cache, digest
 from cbr.retrieve.index import Coded, Part, build, index_key
 from cbr.retrieve.source import LocalPrecedents, also_masked
 
+from .finished import FinishedSegments
 from .settings import kept_key, rules_of
 
-T = TypeVar("T")
-
-STALE_CASES = 50_000  # with more changed cases than this, and a tenth of all, build anew
 SMALL_CASES = 3000  # a smaller part is built again with the next cases
 MOST_PARTS = 4
 ASIDE_CASES = 1000  # a fit on fewer is not worth a thread
@@ -101,7 +96,7 @@ class SqlitePrecedents(LocalPrecedents):
         self.snapshot, self.rules, self.at_us = snapshot, rules, at_us
         self.cache, self.thorough, self.revisions = cache, thorough, snapshot.revisions()
         self._catalogue = snapshot.catalogue()
-        self._finished, self._open = self._catalogue.finished, self._catalogue.open
+        self._finished, self._open = FinishedSegments(snapshot, rules), self._catalogue.open
         self._active: tuple[int, Cases] | None = None
         self._fits: dict[str, tuple[str, Any]] = {}
         self._begun: dict[str, Future[Any]] = {}
@@ -166,14 +161,15 @@ class SqlitePrecedents(LocalPrecedents):
     def sample(self) -> Cases:
         at_us = self.snapshot.newest_us(now_us()) or 0
         logs = (self.snapshot.segment(info.id) for info in self._open)
-        limit = likely_bound(sum(info.cases for info in self._finished))
-        finished: Iterable[Cases] = self._each(self._finished, lambda cases, _: cases, limit)
-        if limit:
-            finished = list(finished)
-            if sum(len(cases.precedents()) for cases in finished) < POOL_CASES:
-                finished = self._each(self._finished, lambda cases, _: cases)
+        name, key = self.own("sample"), self._finished_key
+        if (finished := self.cache.recall(name, key)) is None:
+            finished = self.cache.hold(name, key, self._finished.sample())
         running = (Cases.at(log, self.rules, at_us) for log in logs)
-        return sample_of(chain(finished, running), self.rules)
+        return sample_of(chain([finished], running), self.rules)
+
+    @property
+    def _finished_key(self) -> str:
+        return digest(self.rules.shaping(), self._catalogue.finished_digest)
 
     def refit(self, name: str) -> Any:
         if cached := self.cache.read(f"{self.own(name)}.fit", self.fit_key(name)):
@@ -188,7 +184,7 @@ class SqlitePrecedents(LocalPrecedents):
         if measure not in self._parts:
             fit = self.fit(measure)
             parts = [
-                (part, also_masked(self._outdated(part), part, self.snapshot.pending.ids))
+                (part, also_masked(self._finished.outdated(part), part, self.snapshot.pending.ids))
                 for part in self.stored_parts(measure)
             ]
             if len(lately := self.unindexed.precedents()):
@@ -205,29 +201,23 @@ class SqlitePrecedents(LocalPrecedents):
         parts: list[Part] = self.cache.recall(name, key) or []
         if not parts and (cached := self.cache.read(name, key)):
             parts = [Part(cached[1])]
-        if not parts or (self.thorough and self._is_stale(parts[0])):
-            _log.info("indexing %s finished cases", f"{sum(e.cases for e in self._finished):,}")
-            built = self._build(fit, self._finished)
+        if not parts or (self.thorough and self._finished.is_stale(parts[0])):
+            _log.info("indexing %s finished cases", f"{self._finished.cases:,}")
+            built = self._finished.index(fit, self._finished.infos)
             self.cache.write(name, key, None, built.arrays)
             parts = [Part(cached[1]) if (cached := self.cache.read(name, key)) else built]
         if self.thorough and len(parts) > MOST_PARTS:
             parts = parts[:1]
-        if self._uncovered(parts):
+        if self._finished.uncovered(parts):
             parts = [parts[0], *(part for part in parts[1:] if len(part) >= SMALL_CASES)]
-            parts.append(self._build(fit, self._uncovered(parts)))
+            parts.append(self._finished.index(fit, self._finished.uncovered(parts)))
         return self.cache.hold(name, key, parts)
 
     def is_untidy(self, measure: str) -> bool:
         """Whether a thorough history would merge the parts in use."""
         key = index_key(kept_key(self.snapshot, self.own(measure)) or "", self.rules)
         parts = self.cache.recall(f"{self.own(self.fit(measure).name)}.index", key)
-        return bool(parts) and (len(parts) > MOST_PARTS or self._is_stale(parts[0]))
-
-    def _is_stale(self, main: Part) -> bool:
-        changed = sum(e.cases for e in self._uncovered([main])) + int(
-            main.arrays["stamped"][self._dead(main)].sum()
-        )
-        return changed > max(STALE_CASES, len(main) // 10)
+        return bool(parts) and (len(parts) > MOST_PARTS or self._finished.is_stale(parts[0]))
 
     def find(self, ids: pa.StringArray) -> Cases:
         return Cases.at(self.snapshot.find(ids), self.rules, self.at_us)
@@ -237,79 +227,16 @@ class SqlitePrecedents(LocalPrecedents):
         if self._active and self._active[0] <= since_us:
             return self._active[1]
         since_us -= since_us % DAY
-        name, key = (
-            self.own("active"),
-            digest(self.rules.shaping(), self._catalogue.finished_digest),
-        )
+        name, key = self.own("active"), self._finished_key
         held = self.cache.recall(name, key)
         if held is None or not since_us - 7 * DAY <= held[0] <= since_us:
-            held = self.cache.hold(name, key, (since_us, self._stored_since(since_us)))
+            held = self.cache.hold(name, key, (since_us, self._finished.ended_since(since_us)))
         self._active = held[0], Cases.concat([self._unchanged(held[1]), self.unindexed], self.rules)
         return self._active[1]
 
     def finished_since(self, since_us: int) -> Cases:
-        stored = self._unchanged(self._stored_since(since_us))
+        stored = self._unchanged(self._finished.ended_since(since_us))
         return Cases.concat([stored, self.unindexed.ended_since(since_us)], self.rules)
-
-    def _stored_since(self, since_us: int) -> Cases:
-        infos = [info for info in self._finished if info.last_us >= since_us]
-        parts = self._each(infos, lambda cases, _: cases.ended_since(since_us))
-        return Cases.concat(list(parts), self.rules)
 
     def _unchanged(self, cases: Cases) -> Cases:
         return cases.take(~among(cases.log.ids, self.snapshot.pending.ids))
-
-    def _uncovered(self, parts: list[Part]) -> list[SegmentInfo]:
-        stamps = self._catalogue.finished_stamps
-        if np.array_equal(stamps, parts[0].arrays["stamps"]):
-            return []
-        covered = np.isin(stamps, np.concatenate([part.arrays["stamps"] for part in parts]))
-        return [self._finished[i] for i in np.flatnonzero(~covered)]
-
-    def _dead(self, part: Part) -> Flags:
-        """For each segment that a part came from, whether it has changed since."""
-        own, stamps = part.arrays["stamps"], self._catalogue.finished_stamps
-        return (
-            np.zeros(len(own), np.bool_) if np.array_equal(own, stamps) else ~np.isin(own, stamps)
-        )
-
-    def _outdated(self, part: Part) -> Flags:
-        dead = self._dead(part)
-        return (
-            np.repeat(dead, part.arrays["stamped"])
-            if dead.any()
-            else np.broadcast_to(False, len(part))
-        )
-
-    def _build(self, fit: Fit, segment_infos: list[SegmentInfo]) -> Part:
-        def code(cases: Cases, ids: pa.StringArray) -> tuple[Coded, Flags]:
-            past = cases.precedents()
-            kept = among(ids, past.log.ids) if len(past) < len(ids) else np.ones(len(ids), np.bool_)
-            return Coded.of(fit, past), kept
-
-        none = Cases.concat([], self.rules)
-        pieces = list(self._each(segment_infos, code)) or [code(none, none.log.ids)]
-        starts = offsets_of(np.array([info.cases for info in segment_infos], np.int64))[:-1]
-        kept = np.concatenate([flags for _, flags in pieces])
-        stamped = np.add.reduceat(kept, starts, dtype=np.int64)
-        stamps = np.array([info.stamp for info in segment_infos], np.int64)
-        arrays = build(fit, [coded for coded, _ in pieces]).arrays
-        return Part({**arrays, "stamps": stamps, "stamped": stamped})
-
-    def _each(
-        self,
-        segment_infos: list[SegmentInfo],
-        work: Callable[[Cases, pa.StringArray], T],
-        limit: int | None = None,
-    ) -> Iterator[T]:
-        """Work through finished segments on all cores, or through their cases whose hashes are
-        within a `limit`. `work` also gets the ids, with any that the rules leave out.
-        Only this thread uses the connection."""
-
-        def unpacked(blobs: list[Any]) -> T:
-            log = unpack(*blobs)
-            log = log.take(stable_hash(log.ids) <= limit) if limit else log
-            return work(Cases.at(log, self.rules, FOREVER), log.ids)
-
-        jobs = (self.snapshot.blobs([info.id for info in chunk]) for chunk in chunks(segment_infos))
-        return in_order(unpacked, jobs)

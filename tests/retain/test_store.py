@@ -194,7 +194,7 @@ def test_the_ledger_of_format_1_keeps_every_row_as_the_default_sla(base):
 @pytest.mark.parametrize("whole", [1, 10])
 def test_a_fit_that_skips_most_cases_has_the_same_sample(base, monkeypatch, whole):
     monkeypatch.setattr("cbr.fitting.sample.POOL_CASES", 20)
-    monkeypatch.setattr("cbr.retain.store.POOL_CASES", 20)
+    monkeypatch.setattr("cbr.retain.finished.POOL_CASES", 20)
     events = [(f"c{i}", "cut" if i % whole else "open", i) for i in range(400)]
     events += [(f"c{i}", "close", i + 5) for i in range(400)]
     base.load(table(*events), end="close", start="open")

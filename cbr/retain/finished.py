@@ -1,0 +1,106 @@
+"""The finished segments of a base: their sample, their index, and what an older index misses."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from cbr.data.columns import Flags, among, stable_hash
+from cbr.data.log import offsets_of
+from cbr.data.parallel import in_order
+from cbr.db.snapshot import SegmentInfo, Snapshot, chunks, unpack
+from cbr.fitting.sample import POOL_CASES, likely_bound, sample_of
+from cbr.measures.measure import Fit
+from cbr.model.cases import Cases
+from cbr.model.clock import FOREVER
+from cbr.model.rules import Rules
+from cbr.retrieve.index import Coded, Part, build
+
+T = TypeVar("T")
+
+STALE_CASES = 50_000  # with more changed cases than this, and a tenth of all, build anew
+
+
+class FinishedSegments:
+    """Each part of an index remembers its segments, so a changed segment masks its old rows."""
+
+    def __init__(self, snapshot: Snapshot, rules: Rules) -> None:
+        self._snapshot, self._rules, self._catalogue = snapshot, rules, snapshot.catalogue()
+        self.infos = self._catalogue.finished
+
+    @property
+    def cases(self) -> int:
+        return sum(info.cases for info in self.infos)
+
+    def sample(self) -> Cases:
+        if limit := likely_bound(self.cases):
+            likely = list(self._each(self.infos, lambda cases, _: cases, limit))
+            if sum(len(cases.precedents()) for cases in likely) >= POOL_CASES:
+                return sample_of(likely, self._rules)
+        return sample_of(self._each(self.infos, lambda cases, _: cases), self._rules)
+
+    def ended_since(self, since_us: int) -> Cases:
+        infos = [info for info in self.infos if info.last_us >= since_us]
+        parts = self._each(infos, lambda cases, _: cases.ended_since(since_us))
+        return Cases.concat(list(parts), self._rules)
+
+    def index(self, fit: Fit, infos: list[SegmentInfo]) -> Part:
+        def code(cases: Cases, ids: pa.StringArray) -> tuple[Coded, Flags]:
+            past = cases.precedents()
+            kept = among(ids, past.log.ids) if len(past) < len(ids) else np.ones(len(ids), np.bool_)
+            return Coded.of(fit, past), kept
+
+        none = Cases.concat([], self._rules)
+        pieces = list(self._each(infos, code)) or [code(none, none.log.ids)]
+        starts = offsets_of(np.array([info.cases for info in infos], np.int64))[:-1]
+        kept = np.concatenate([flags for _, flags in pieces])
+        stamped = np.add.reduceat(kept, starts, dtype=np.int64)
+        stamps = np.array([info.stamp for info in infos], np.int64)
+        arrays = build(fit, [coded for coded, _ in pieces]).arrays
+        return Part({**arrays, "stamps": stamps, "stamped": stamped})
+
+    def uncovered(self, parts: list[Part]) -> list[SegmentInfo]:
+        stamps = self._catalogue.finished_stamps
+        if np.array_equal(stamps, parts[0].arrays["stamps"]):
+            return []
+        covered = np.isin(stamps, np.concatenate([part.arrays["stamps"] for part in parts]))
+        return [self.infos[i] for i in np.flatnonzero(~covered)]
+
+    def outdated(self, part: Part) -> Flags:
+        """For each of its cases."""
+        if (dead := self._dead(part)).any():
+            return np.repeat(dead, part.arrays["stamped"])
+        return np.broadcast_to(False, len(part))
+
+    def is_stale(self, main: Part) -> bool:
+        new = sum(info.cases for info in self.uncovered([main]))
+        dead = int(main.arrays["stamped"][self._dead(main)].sum())
+        return new + dead > max(STALE_CASES, len(main) // 10)
+
+    def _dead(self, part: Part) -> Flags:
+        """For each segment that a part came from, whether it has changed since."""
+        own, stamps = part.arrays["stamps"], self._catalogue.finished_stamps
+        return (
+            np.zeros(len(own), np.bool_) if np.array_equal(own, stamps) else ~np.isin(own, stamps)
+        )
+
+    def _each(
+        self,
+        infos: list[SegmentInfo],
+        work: Callable[[Cases, pa.StringArray], T],
+        limit: int | None = None,
+    ) -> Iterator[T]:
+        """Work through segments on all cores, or through their cases whose hashes are within a
+        `limit`. `work` also gets the ids, with any that the rules leave out. Only this thread uses
+        the connection."""
+
+        def unpacked(blobs: list[Any]) -> T:
+            log = unpack(*blobs)
+            log = log.take(stable_hash(log.ids) <= limit) if limit else log
+            return work(Cases.at(log, self._rules, FOREVER), log.ids)
+
+        jobs = (self._snapshot.blobs([info.id for info in chunk]) for chunk in chunks(infos))
+        return in_order(unpacked, jobs)
