@@ -1,4 +1,5 @@
-"""`cbr backtest` with its defaults on several logs: `learned`, and boosting in brackets.
+"""`cbr backtest` with its defaults on several logs, each on a core: `learned` with boosting in
+brackets, and then `graph` with `igsl`.
 
 python benchmarks/accuracy.py LOG...
 """
@@ -7,37 +8,67 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from joblib import Parallel, delayed
 
 import cbr
 
-HEADERS = "AUC", "Brier", "Error, days", "In range", "`precedents` AUC", "`elapsed` Brier"
+KINDS = "at_events", "at_moments"
+MEASURES = "AUC", "Brier", "Error, days", "In range"
+DIGITS = 3, 3, 2, 2
 
 
 def figures(scores):
     auc = np.nan if scores.auc is None else scores.auc
-    return [auc, scores.brier, scores.mae_s / 86_400, scores.coverage]
+    return np.array([auc, scores.brier, scores.mae_s / 86_400, scores.coverage])
 
 
-def print_table(rows):
-    """For each log, the figures of `learned`, `boosting`, `precedents` and `elapsed`."""
-    print(f"\n| Log | {' | '.join(HEADERS)} |\n{'|---' * (len(HEADERS) + 1)}|")
-    ratio = np.mean([ours[2] / theirs[2] for ours, theirs, *_ in rows.values()])
-    rows = rows | {"**mean**": np.nanmean(list(rows.values()), axis=0)}
-    for name, (ours, theirs, alone, elapsed) in rows.items():
-        pairs = zip(ours, theirs, (3, 3, 2, 2), strict=True)
-        cells = [*(f"{a:.{n}f} ({b:.{n}f})" for a, b, n in pairs), f"{alone[0]:.3f}"]
-        print(f"| {name} | {' | '.join(cells)} | {elapsed[1]:.3f} |".replace("nan", "-"))
-    print(f"\nThe error is {ratio:.2f} of boosting's, as a mean of the logs' ratios.")
+def pairs(row, ours, theirs):
+    both = zip(row[ours], row[theirs], DIGITS, strict=True)
+    return [f"{a:.{n}f} ({b:.{n}f})" for a, b, n in both]
+
+
+def print_table(headers, rows):
+    print(f"
+| Log | {' | '.join(headers)} |
+{'|---' * (len(headers) + 1)}|")
+    for name, cells in rows.items():
+        print(f"| {name} | {' | '.join(cells)} |".replace("nan", "-"))
+
+
+def with_mean(scores):
+    """For each log and for their mean, each method's figures."""
+    rows = {log: {name: figures(one) for name, one in own.items()} for log, own in scores.items()}
+    names = next(iter(rows.values()))
+    return rows | {"**mean**": {n: np.nanmean([r[n] for r in rows.values()], 0) for n in names}}
+
+
+def report(scores):
+    rows = {
+        log: [
+            *pairs(row, "learned", "boosting"),
+            f"{row['precedents'][0]:.3f}",
+            f"{row['boosting_plus'][0]:.3f}",
+            f"{row['elapsed'][1]:.3f}",
+        ]
+        for log, row in with_mean(scores).items()
+    }
+    print_table([*MEASURES, "`precedents` AUC", "`boosting_plus` AUC", "`elapsed` Brier"], rows)
+    ratios = [own["learned"].mae_s / own["boosting"].mae_s for own in scores.values()]
+    print(f"
+The error is {np.mean(ratios):.2f} of boosting's in the mean, and at most {max(ratios):.2f}.")
+    for log, own in scores.items():
+        if own["learned"].brier > own["elapsed"].brier:
+            print(f"{log}: `elapsed` has the better Brier score: {own['elapsed'].intervals['brier']}")
 
 
 if __name__ == "__main__":
-    results = {Path(log).name.partition(".")[0]: cbr.backtest(log) for log in sys.argv[1:]}
-    methods = "learned", "boosting", "precedents", "elapsed"
-    for kind in ("at_events", "at_moments"):
-        print(f"\n{kind}")
-        print_table(
-            {
-                name: [figures(getattr(one, kind)[m]) for m in methods]
-                for name, one in results.items()
-            }
-        )
+    results = Parallel(-1)(delayed(cbr.backtest)(log) for log in sys.argv[1:])
+    logs = [Path(log).name.partition(".")[0] for log in sys.argv[1:]]
+    graph = {}
+    for kind in KINDS:
+        print(f"
+{kind}")
+        report(scores := {log: getattr(one, kind) for log, one in zip(logs, results, strict=True)})
+        for log, row in with_mean(scores).items():
+            graph.setdefault(log, []).extend(pairs(row, "graph", "igsl")[:3])
+    print_table(["At events: AUC", *MEASURES[1:3], "At moments: AUC", *MEASURES[1:3]], graph)
