@@ -47,7 +47,7 @@ def backtest(
     ] = None,
     rolling: Annotated[int, typer.Option(metavar="N", help="Refit at so many cutoffs.")] = 1,
     measure: Annotated[
-        str | None, typer.Option(help="For --weights, --target and the outlook. All are scored.")
+        str | None, typer.Option(help="The one that the report is about. All are scored.")
     ] = None,
     weights: WeightsFlag = None,
     html: Annotated[Path | None, typer.Option(help="Write a report with plots.")] = None,

@@ -15,7 +15,7 @@ from cbr.model.clock import Clock
 
 from .figures import Figures
 from .scores import BANDS, Scores
-from .wording import OF_CHARTS, OURS, introduction, meanings, named, opening, rules_of
+from .wording import OF_CHARTS, introduction, meanings, named, opening, rules_of
 
 TextTable = list[list[str]]  # the headers first
 
@@ -33,22 +33,25 @@ th:first-child, td:first-child { text-align: left }
 """
 _PERCENT = {i / 5: f"{i / 5:.0%}" for i in range(6)}
 _DRAWN = ("learned", "igsl", "elapsed", "boosting")  # more lines would hide each other
+_MARK = " (cbr)"
 _FEW = 20  # queries in a bin; fewer would only draw noise
 
 
 def sections(found: Figures) -> dict[str, list[TextTable]]:
-    clock, tables = rules_of(found).clock, {}
+    clock, ours, tables = rules_of(found).clock, found.measure, {}
     if found.alerting:
         tables["With another threshold"] = [_threshold_rows(found.alerting, clock)]
     for title, methods in _scores(found).items():
-        tables[title] = [score_rows(methods, clock), confusion_rows(methods[OURS])]
-        tables[title][1:1] = [_alert_rows(methods, clock)] if found.alerting else []
+        tables[title] = [score_rows(methods, ours, clock), confusion_rows(methods[ours])]
+        tables[title][1:1] = [_alert_rows(methods, ours, clock)] if found.alerting else []
     return tables
 
 
 def _scores(found: Figures) -> dict[str, dict[str, Scores]]:
     kinds = {"At events": found.at_events, "At arbitrary moments": found.at_moments}
-    return {f"{kind}: {some[OURS].queries:,} questions": some for kind, some in kinds.items()}
+    return {
+        f"{kind}: {some[found.measure].queries:,} questions": some for kind, some in kinds.items()
+    }
 
 
 def _threshold_rows(found: Alerting, clock: Clock) -> TextTable:
@@ -65,16 +68,16 @@ def _threshold_rows(found: Alerting, clock: Clock) -> TextTable:
     return rows
 
 
-def score_rows(methods: dict[str, Scores], clock: Clock) -> TextTable:
+def score_rows(methods: dict[str, Scores], ours: str, clock: Clock) -> TextTable:
     shown: dict[str, Callable[[float], str]] = dict.fromkeys(("auc", "brier"), "{:.3f}".format)
-    if methods[OURS].accuracy is None:
+    if methods[ours].accuracy is None:
         rows = [["method", "AUC", "Brier", "error", "in range"]]
         shown |= {"mae_s": partial(_time, clock=clock), "coverage": _share}
     else:
         rows = [["method", "AUC", "Brier", "accuracy"]]
         shown |= {"accuracy": _share}
     for method, scores in methods.items():
-        rows.append([_marked(method)])
+        rows.append([method + _MARK * (method == ours)])
         for name, show in shown.items():
             value, interval = getattr(scores, name), scores.intervals[name]
             bounds = f" [{', '.join(map(show, interval))}]" if interval else ""
@@ -82,24 +85,20 @@ def score_rows(methods: dict[str, Scores], clock: Clock) -> TextTable:
     return rows
 
 
-def _alert_rows(methods: dict[str, Scores], clock: Clock) -> TextTable:
+def _alert_rows(methods: dict[str, Scores], ours: str, clock: Clock) -> TextTable:
     rows = [["method", "precision", "recall", "lead"]]
     for method, one in methods.items():
         right = round((one.precision or 0) * one.alerts)
         shares = _out_of(right, one.alerts), _out_of(right, one.late_cases)
-        rows.append([_marked(method), *shares, _time(one.lead_s, clock)])
+        rows.append([method + _MARK * (method == ours), *shares, _time(one.lead_s, clock)])
     return rows
-
-
-def _marked(method: str) -> str:
-    return f"{method} (cbr)" if method == OURS else method
 
 
 def confusion_rows(scores: Scores) -> TextTable:
     rows = [
         [f"was {true}", *(f"{n:,}" for n in row.values())] for true, row in scores.confusion.items()
     ]
-    return [["learned said", *scores.confusion], *rows]
+    return [["foretold", *scores.confusion], *rows]
 
 
 def to_html(found: Figures) -> str:
@@ -123,7 +122,7 @@ def to_html(found: Figures) -> str:
         for rows in tables:
             _table(body, rows)
         if found.alerting and (methods := _scores(found).get(title)):
-            drawn = {name: methods[name] for name in _DRAWN}
+            drawn = {name: methods[name] for name in (found.measure, *_DRAWN)}
             _scrolling(body).extend([_calibration(drawn), _earliness(drawn)])
     add(body, "h2", "What the words mean")
     terms = add(body, "dl")
@@ -140,7 +139,7 @@ def _scrolling(parent: Element) -> Element:
 def _table(parent: Element, rows: TextTable) -> None:
     table = add(_scrolling(parent), "table")
     for number, cells in enumerate(rows):
-        row = add(table, "tr", **({"class": "ours"} if cells[0] == _marked(OURS) else {}))
+        row = add(table, "tr", **({"class": "ours"} if cells[0].endswith(_MARK) else {}))
         for cell in cells:
             add(row, "td" if number else "th", cell)
 

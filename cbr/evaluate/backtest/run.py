@@ -81,7 +81,7 @@ def backtest(
     `sla` names one of the SLAs in `config`. The outlook is checked `by` a column, `within` a time.
     `target` scores another question than lateness, as in `CaseBase.predict`. `rolling` refits at
     so many cutoffs. `rivals` adds scikit-learn estimators by name. Every measure is scored, under
-    any `weights`; `measure` answers the target, and makes the outlook. Other keywords are
+    any `weights`; `measure` is the one that the report is about. Other keywords are
     those of `CaseBase.load`.
     """
     require(backend)
@@ -166,9 +166,10 @@ def backtest(
         else check_outlook(log, past, first.history, by, within_us, backend, choice.measure()),
         target=first.target,
         rolling=each,
+        measure=choice.measure().name,
         logs=list(map(_named, flat(logs))),
         rules=given,
-        alerting=None if target else _alerting(folds, alert_at),
+        alerting=None if target else _alerting(choice.measure().name, folds, alert_at),
     )
 
 
@@ -177,9 +178,9 @@ def _named(log: Any) -> str:
     return without_secrets(os.fspath(log)) if is_path else "a table in memory"
 
 
-def _alerting(folds: list[Asked], alert_at: float) -> Alerting:
+def _alerting(measure: str, folds: list[Asked], alert_at: float) -> Alerting:
     watch = Trial.concat([one.trials["at_moments"].watch for one in folds])
-    p_late = np.concatenate([one.said["at_moments"][LEARNED.name][1] for one in folds])
+    p_late = np.concatenate([one.said["at_moments"][measure][1] for one in folds])
     return watched_alerts(watch, p_late, alert_at)
 
 

@@ -10,9 +10,8 @@ from cbr.model.rules import Rules
 from .figures import Figures, Fold
 from .outlook import OutlookCheck
 
-OURS = "learned"
 _METHODS = {
-    OURS: "cbr as it ships: the row to look at. The others are for comparison.",
+    "learned": "cbr as it ships.",
     "igsl": "cbr with the plain measure of its paper, in place of a learned one.",
     "graph": "cbr with the measure that aligns whole sequences of steps.",
     "elapsed": "A forecast from the share of the time used, and nothing else.",
@@ -33,13 +32,13 @@ _OF_LATENESS = {
     "Precision": "Of the cases that drew an alert, those that ran late.",
     "Recall": "Of the late cases, those that were flagged.",
     "Lead": "The median time from a right alert to the deadline.",
-    "Learned said": "How often each class of delay was foretold, for each true class.",
+    "Foretold": "How often each class of delay was foretold, for each true class.",
 }
 _OF_TARGET = {
     "AUC": "How often the true answer was given a higher chance than where it was not true: 0.5 "
     "is a coin's toss, and 1 is perfect.",
     "Accuracy": "How often the likeliest answer was the true one.",
-    "Learned said": "How often each answer was foretold, for each true one.",
+    "Foretold": "How often each answer was foretold, for each true one.",
 }
 OF_CHARTS = {
     "Calibration": "Of the forecasts that gave a chance, the share that ran late. The diagonal "
@@ -54,7 +53,7 @@ def opening(found: Figures) -> list[str]:
     doubt = grave[0].split(":")[0].split(";")[0] if grave else None
     if found.alerting:
         return summary(found.alerting, rules_of(found).clock, doubt)
-    ours, prior = (found.at_events[name] for name in (OURS, "prior"))
+    ours, prior = (found.at_events[name] for name in (found.measure, "prior"))
     clear = (ours.intervals["accuracy"] or [0])[0] > (prior.intervals["accuracy"] or [1])[-1]
     reliance = "It is clearly better than that rule: rely on it as far as that figure goes."
     if not clear:
@@ -86,9 +85,9 @@ def introduction(found: Figures) -> list[str]:
             f"at a chance of {found.alert_at:.0%}. For the alerts, "
             f"{watched.late + watched.on_time:,} of the cases were watched from start to deadline."
         )
-    lines += map(_fold, found.rolling)
+    lines += (_fold(fold, found.measure) for fold in found.rolling)
     lines += [_outlook(found.outlook)] if found.outlook else []
-    return [*lines, f"In the tables, cbr is the row “{OURS}”."]
+    return [*lines, f"In the tables, cbr is the row “{found.measure}”."]
 
 
 def named(logs: list[str], most: int) -> str:
@@ -99,6 +98,7 @@ def named(logs: list[str], most: int) -> str:
 
 def meanings(found: Figures) -> dict[str, str]:
     methods = {name: _METHODS.get(name, "A rival that you gave.") for name in found.at_events}
+    methods[found.measure] += " This is the row to look at; the others are for comparison."
     if found.target:
         return methods | _MOMENTS | _OF_TARGET
     working = (
@@ -111,8 +111,8 @@ def rules_of(found: Figures) -> Rules:
     return Rules().changed(found.rules).under(found.sla)
 
 
-def _fold(fold: Fold) -> str:
-    aucs = (fold.at_events[name].auc for name in ("learned", "boosting"))
+def _fold(fold: Fold, measure: str) -> str:
+    aucs = (fold.at_events[name].auc for name in (measure, "boosting"))
     ours, theirs = ("-" if auc is None else f"{auc:.3f}" for auc in aucs)
     return (
         f"Refitted on {fold.cutoff:%Y-%m-%d}, and tested on {fold.test_cases:,} cases: "
