@@ -28,9 +28,7 @@ def pairs(row, ours, theirs):
 
 
 def print_table(headers, rows):
-    print(f"
-| Log | {' | '.join(headers)} |
-{'|---' * (len(headers) + 1)}|")
+    print(f"\n| Log | {' | '.join(headers)} |\n{'|---' * (len(headers) + 1)}|")
     for name, cells in rows.items():
         print(f"| {name} | {' | '.join(cells)} |".replace("nan", "-"))
 
@@ -54,11 +52,14 @@ def report(scores):
     }
     print_table([*MEASURES, "`precedents` AUC", "`boosting_plus` AUC", "`elapsed` Brier"], rows)
     ratios = [own["learned"].mae_s / own["boosting"].mae_s for own in scores.values()]
-    print(f"
-The error is {np.mean(ratios):.2f} of boosting's in the mean, and at most {max(ratios):.2f}.")
+    print(
+        f"\nThe error is {np.mean(ratios):.2f} of boosting's in the mean, and at most {max(ratios):.2f}."
+    )
     for log, own in scores.items():
         if own["learned"].brier > own["elapsed"].brier:
-            print(f"{log}: `elapsed` has the better Brier score: {own['elapsed'].intervals['brier']}")
+            print(
+                f"{log}: `elapsed` has the better Brier score: {own['elapsed'].intervals['brier']}"
+            )
 
 
 if __name__ == "__main__":
@@ -66,8 +67,7 @@ if __name__ == "__main__":
     logs = [Path(log).name.partition(".")[0] for log in sys.argv[1:]]
     graph = {}
     for kind in KINDS:
-        print(f"
-{kind}")
+        print(f"\n{kind}")
         report(scores := {log: getattr(one, kind) for log, one in zip(logs, results, strict=True)})
         for log, row in with_mean(scores).items():
             graph.setdefault(log, []).extend(pairs(row, "graph", "igsl")[:3])
