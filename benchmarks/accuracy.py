@@ -57,9 +57,8 @@ def report(scores):
     )
     for log, own in scores.items():
         if own["learned"].brier > own["elapsed"].brier:
-            print(
-                f"{log}: `elapsed` has the better Brier score: {own['elapsed'].intervals['brier']}"
-            )
+            bounds = own["elapsed"].intervals["brier"]
+            print(f"{log}: `elapsed` has the better Brier score, within {bounds}")
 
 
 if __name__ == "__main__":
