@@ -52,9 +52,7 @@ def report(scores):
     }
     print_table([*MEASURES, "`precedents` AUC", "`boosting_plus` AUC", "`elapsed` Brier"], rows)
     ratios = [own["learned"].mae_s / own["boosting"].mae_s for own in scores.values()]
-    print(
-        f"\nThe error is {np.mean(ratios):.2f} of boosting's in the mean, and at most {max(ratios):.2f}."
-    )
+    print(f"\nThe error over boosting's: {np.mean(ratios):.2f}, and at most {max(ratios):.2f}")
     for log, own in scores.items():
         if own["learned"].brier > own["elapsed"].brier:
             bounds = own["elapsed"].intervals["brier"]

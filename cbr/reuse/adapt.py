@@ -18,6 +18,8 @@ from cbr.model.standing import Standing
 from .trees import Blend, Survival, recalibrated
 from .vote import LEVELS, Ballots, Pauses, weights
 
+STRETCH = 3  # times what nine in ten cases stay within
+
 
 def adapt(
     standing: Standing,
@@ -46,8 +48,9 @@ def adapt(
         weight = np.hstack([(1 - share) * weight, share * weight.sum(1)[:, None] * chance])
         duration_us = np.hstack([duration_us, now_us[:, None] + left_us])
         label = np.full(weight.shape, -1, np.int8)
+        ahead_us = duration_us - now_us[:, None]
         weight = np.where(
-            cases.finished[:, None], weight, _calibrated(weight, duration_us, trees.blend, pressed)
+            cases.finished[:, None], weight, _calibrated(weight, ahead_us, trees.blend, pressed)
         )
     levels = (0.5, trees.blend.low, trees.blend.high) if trees else LEVELS
     if not cases.rules.pause:
@@ -64,17 +67,30 @@ def adapt(
     return Ballots(weight, duration_us, label, pauses, levels)
 
 
-def _calibrated(weight: Floats, duration_us: Floats, blend: Blend, pressed: Floats) -> Floats:
+def _calibrated(weight: Floats, left_us: Floats, blend: Blend, pressed: Floats) -> Floats:
     """Weights that give the calibrated chance of outlasting any time. The chance, the class and
     the range all follow from them, and so agree."""
-    order, total = np.argsort(duration_us, axis=1, kind="stable"), weight.sum(1, keepdims=True)
+    order, total = np.argsort(left_us, axis=1, kind="stable"), weight.sum(1, keepdims=True)
     ordered = np.take_along_axis(weight, order, 1)
     longer = (1 - ordered.cumsum(axis=1) / np.maximum(total, 1e-9)).round(12)
-    shift = blend.shift + blend.slope * pressed[:, None]
-    moved = -np.diff(recalibrated(longer, blend.slope, shift), axis=1, prepend=1) * total
+    if pressed.any():
+        longer = _pressed(longer, np.take_along_axis(left_us, order, 1), pressed)
+    moved = -np.diff(recalibrated(longer, blend.slope, blend.shift), axis=1, prepend=1) * total
     found = np.empty_like(weight)
     np.put_along_axis(found, order, moved * (ordered > 0), 1)
     return found
+
+
+def _pressed(longer: Floats, left_us: Floats, shifts: Floats) -> Floats:
+    """A queue slows a case, and does not make it one of those that never end. So the chance of
+    times far beyond the usual stays as it is."""
+    rows = np.arange(len(longer))
+    most_us = STRETCH * left_us[rows, (longer <= 0.1).argmax(axis=1)].clip(0)
+    beyond = longer[rows, (left_us <= most_us[:, None]).sum(axis=1) - 1][:, None]
+    within = recalibrated((longer - beyond) / np.maximum(1 - beyond, 1e-9), 1, shifts[:, None])
+    return np.where(
+        (longer > beyond) & (shifts != 0)[:, None], beyond + (1 - beyond) * within, longer
+    )
 
 
 def _pauses_us(standing: Standing, measure: Measure, found: Precedents) -> Pauses:

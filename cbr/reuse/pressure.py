@@ -17,6 +17,7 @@ from cbr.model.cases import Cases
 
 FEW = 3  # waiting cases, more or less, mean little
 NOISE = 0.25  # a queue that is longer or slower by more than this gets a second term
+MOST_SHIFT = 3.0  # twenty times the odds; a line says little that far from its examples
 BACKED_UP, SLOWED = 3, 4  # the places of those terms for the first column
 
 
@@ -31,7 +32,8 @@ class Pressure:
 
     def shifts(self, queued: Floats, cases: Cases, rows: Ints, idle_us: Ints) -> Floats:
         """What to add to the log odds. `queued` is what `Queues.values` gave for these rows."""
-        return (self.terms(queued, cases, rows, idle_us) * self.weights).sum(axis=1)
+        shifts = (self.terms(queued, cases, rows, idle_us) * self.weights).sum(axis=1)
+        return shifts.clip(-MOST_SHIFT, MOST_SHIFT)
 
     def terms(self, queued: Floats, cases: Cases, rows: Ints, idle_us: Ints) -> Floats:
         """How far each queue is from its usual state; then the same after each of `activities`,

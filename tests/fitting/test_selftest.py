@@ -135,3 +135,5 @@ def test_a_team_that_has_only_just_slowed_counts_on_a_small_desk(base):
     found = base.classify(state=["at_risk", "on_track"], show="team").to_pandas()
     said = found.groupby("team").p_late.mean()
     assert said["B"] > 0.6 > 0.4 > max(said["A"], said["C"])
+    hours = found[found.team == "B"][["remaining_s", "remaining_high_s"]] / 3600
+    assert 120 < hours.remaining_s.median() < 400 and hours.remaining_high_s.max() < 2000
