@@ -187,6 +187,9 @@ class CaseBase(Reasoner):
                 load_shares(Writer(connection), shares, how, changes, progress, self._cache)
         except (IrregularError, FileExistsError):
             return False
+        finally:
+            if file.is_absent(self.path):
+                self._cache.clear()  # the load may have built an index
         return True
 
     def _configure(self, rules: Mapping[str, Any], create: bool = False) -> None:

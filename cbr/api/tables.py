@@ -69,6 +69,8 @@ def features_of(store: SqliteStore, sla: str | None) -> pa.Table:
         elif feature.kind in CATEGORIES:
             name = feature.of or "resource"
             add(title, from_codes(log.latest(name), log.names(name)).cast(pa.string()))
+        elif feature.kind == "word" and title in columns:
+            continue
         elif feature.kind != "text":  # whose score has seen the answers
             values = fit.values(prefixes, j, rows)
             unit = SECOND if feature.kind in ("elapsed", "gap", *DATES) else 1

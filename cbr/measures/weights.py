@@ -137,7 +137,8 @@ def _weights(table: Mapping[Any, Any]) -> Weights:
         name = " → ".join(map(str, said)) if isinstance(said, tuple) else str(said)
         number: Any = value if isinstance(value, Real) and not isinstance(value, bool) else math.nan
         if not 0 <= number <= 1e12:
-            raise InputError(f"{quoted(name)} takes a number from 0 up, not {quoted(str(value))}")
+            said = f"the text {quoted(value)}" if isinstance(value, str) else quoted(str(value))
+            raise InputError(f"{quoted(name)} takes a number from 0 up, not {said}")
         given.append((name, float(number)))
     return Weights(tuple(sorted(given)))
 

@@ -74,6 +74,7 @@ def expand(sources: Sequence[Any], apart: str | None = None, warn: bool = False)
     if isinstance(sources, str | os.PathLike) or is_table(sources) or graphs.is_graph(sources):
         sources = [sources]
     found: list[Source] = []
+    graphs.check_names([one for one in sources if not is_table(one) and graphs.is_graph(one)])
     for source in sources:
         if is_table(source):
             found.append(Source(f"table {len(found) + 1}", partial(_table, source)))

@@ -111,3 +111,15 @@ def test_a_labelled_base_has_its_index_when_the_load_returns(base, tmp_path, mon
     verdicts = list(other.classify(asked))
     assert not any("indexing" in said or "fitting" in said for said in caplog.messages)
     assert verdicts == list(base.classify(asked)) and other.check() == []
+
+
+def test_a_load_that_fails_at_its_end_leaves_no_index(tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    orders = cbr.generate(tmp_path / "orders.csv", 50)
+    monkeypatch.setattr("cbr.data.reading.shares.LEAST_BYTES", 0)
+    monkeypatch.setattr("cbr.db.file.publish", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        cbr.CaseBase(tmp_path / "base.db").load(orders, end="Deliver", label="delay", jobs=2)
+    assert [path.name for path in tmp_path.iterdir()] == ["orders.csv"]

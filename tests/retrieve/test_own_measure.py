@@ -126,3 +126,8 @@ def test_a_function_reranks_and_the_vote_follows_it(desk):
 def test_a_function_that_gives_no_similarities_is_told_so(answer, desk):
     with pytest.raises(cbr.InputError, match=r"rerank= must give each candidate .* case 't4'"):
         desk.similar("t4", measure="graph", k=2, rerank=lambda *_: answer)
+
+
+def test_costs_too_far_apart_for_whole_numbers_are_refused(desk):
+    with pytest.raises(cbr.InputError, match="at most 25 times"):
+        desk.similar(weights={"graph": {"insert": 1000}})

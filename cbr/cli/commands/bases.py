@@ -81,7 +81,7 @@ def info(base: Base, form: ReportFlag = ReportFormat.table) -> None:
             f"alone: a Brier score of {test.brier:.3f} against {test.elapsed_brier:.3f}."
         )
         used = ", ".join(name for name, kept in test.groups.items() if kept) or "no column"
-        say(f"Trees hold {test.trees_share:.0%} of the vote. The test kept: {used}.")
+        say(f"Trees hold {test.trees_share:.0%} of the vote. The test kept for them: {used}.")
         if not test.beats_elapsed:
             say("So the weights below may be mere chance, and so may the reasons of a verdict.")
     else:

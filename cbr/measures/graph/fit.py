@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from cbr.data.columns import Flags, Floats, Ints
-from cbr.data.errors import InputError
+from cbr.data.errors import InputError, Option
 from cbr.data.log import offsets_of, ranges
 from cbr.kernels.align import Chains, Costs
 from cbr.kernels.align.sequences import MAX_COST, MAX_STEPS, NO_STEP
@@ -27,6 +27,7 @@ from cbr.model.cases import Cases
 from cbr.model.steps import lifecycle_varies, steps
 
 WHOLE, PREFIXES = range(2)  # the blocks of the index
+MOST_RATIO = 25
 FOR_EVER_S = 2**32 - 2
 TOO_LONG = f"more than {MAX_STEPS:,} steps, which is the limit of the measure graph"
 
@@ -131,7 +132,12 @@ class Graph:
 
     def weighed(self, weights: Weights) -> Graph:
         given = weights.of(Costs._fields, "cost", np.ones(4))
-        costs = np.where(given > 0, np.maximum(1, np.rint(MAX_COST * given / given.max())), 0)
+        if given.max() > MOST_RATIO * given[given > 0].min():
+            raise InputError(
+                Option("weights"),
+                f": a cost may be at most {MOST_RATIO} times another, or rounding would decide",
+            )
+        costs = np.rint(MAX_COST * given / given.max())
         return replace(self, costs=Costs(*costs.astype(int).tolist()))
 
     def to_data(self) -> dict[str, Any]:

@@ -44,6 +44,16 @@ def is_graph(source: Any) -> bool:
     )
 
 
+def check_names(items: Sequence[Any]) -> None:
+    """Of graphs that are given side by side. Those of one name would merge into a third."""
+    _once([name_of(_graph(item), None) for item in items])
+
+
+def _once(names: list[str]) -> None:
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"two graphs are named {quoted(twice[0])}: give each its own case")
+
+
 def pieces(items: Sequence[Any], options: ReadOptions) -> Iterator[Piece]:
     """Of networkx graphs, node-link data, or `Graph`s."""
     for start in range(0, len(items), _BLOCK):
@@ -140,8 +150,7 @@ def _without(attributes: Mapping[Any, Any], *names: str) -> Attributes:
 def _rows(graphs: list[Graph], options: ReadOptions, alone: bool, file: str = "") -> RawTable:
     records, times, after_us, numbers, undated = [], [], [], [], 0
     names = [name_of(graph, file if alone else None) for graph in graphs]
-    if twice := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"two graphs are named {quoted(twice[0])}: give each its own case")
+    _once(names)
     for number, (name, graph) in enumerate(zip(names, graphs, strict=True), 1):
         try:
             events, start, offsets_us = chain_of(graph, options)

@@ -128,3 +128,9 @@ def linked(*pairs):
 def test_what_is_no_case_is_refused_by_its_cause(text, said, tmp_path):
     with pytest.raises(cbr.InputError, match=said):
         read(tmp_path, text, "case.json")
+
+
+def test_graphs_of_one_name_do_not_merge(base):
+    for twins in ([path(name="a"), path(waits=(1, 2), name="a")], [path(), path()]):
+        with pytest.raises(cbr.InputError, match="two graphs are named"):
+            base.load(twins)
