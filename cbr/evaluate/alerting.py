@@ -51,6 +51,10 @@ class Catch:
     def right(self) -> float:
         return self.flagged / max(self.alerts, 1)
 
+    def beats(self, other: Catch) -> bool:
+        """Whether more of its alerts were right, beyond chance."""
+        return _at_least(self.flagged, self.alerts) > other.right
+
 
 @dataclass(frozen=True)
 class Alerting:
@@ -59,17 +63,21 @@ class Alerting:
     ours: Catch
     timer: Catch
     thresholds: list[Catch]
-    suggested: float | None  # the threshold of most worth; None if too few cases or alerts tell
+    suggested: float | None  # the threshold of most worth that beats the timer, if cases can tell
 
     def flagged_per_100(self, catch: Catch) -> int:
-        """Rounding never makes it all or none."""
-        some = int(0 < catch.flagged < self.late)
-        return min(max(round(100 * catch.flagged / self.late), some), 100 - some)
+        return per_100(catch.flagged, self.late)
 
     def alarms_per_100(self, catch: Catch) -> str:
         count = round(100 * catch.false_alarms / self.late)
         said = "almost no" if catch.false_alarms and not count else f"{count:,}"
         return f"{said} false alarm{'s' * (count != 1)}"
+
+
+def per_100(some: int, of: int) -> int:
+    """Halves round up, but rounding never makes it all or none."""
+    part = int(0 < some < of)
+    return min(max((200 * some + of) // max(2 * of, 1), part), 100 - part)
 
 
 class Looks(NamedTuple):
@@ -106,7 +114,9 @@ def alerting(
         ours if least == alert_at else looks.catch(looks.p_late >= least, late, least)
         for least in sorted({*THRESHOLDS, alert_at})
     ]
-    good = [one for one in others if one.alerts >= FEW_ALERTS and one.worth > 0]
+    good = [
+        one for one in others if one.alerts >= FEW_ALERTS and one.worth > 0 and one.beats(timer)
+    ]
     suggested = max(good, key=lambda one: one.worth).alert_at if good else None
     counts = int(late.sum()), int((~late).sum())
     return Alerting(*counts, ours, timer, others, suggested if min(counts) >= FEW_CASES else None)
@@ -126,13 +136,18 @@ def summary(found: Alerting, clock: Clock, doubt: str | None = None) -> list[str
             return ""
         return f", usually {long_form(one.lead_s, clock)} before the deadline"
 
+    def counts(one: Catch) -> str:
+        return (
+            f"In actual cases, that is {one.flagged:,} of the {late:,} late ones, and "
+            f"{one.false_alarms:,} of the {found.on_time:,} on-time ones."
+        )
+
     return [
         f"Of 100 late cases, cbr flagged {found.flagged_per_100(ours)} in time{early(ours)}, "
-        f"and raised {found.alarms_per_100(ours)}. In all it flagged {ours.flagged:,} of "
-        f"{late:,} late cases, and {ours.false_alarms:,} of {found.on_time:,} on-time ones.",
+        f"and raised {found.alarms_per_100(ours)} per 100 late cases. {counts(ours)}",
         f"A simple rule, to flag every case that has used {timer.alert_at:.0%} of its time, flags "
-        f"{found.flagged_per_100(timer)}{early(timer)}, with {found.alarms_per_100(timer)} "
-        f"({timer.false_alarms:,} in all).",
+        f"{found.flagged_per_100(timer)} of 100{early(timer)}, with "
+        f"{found.alarms_per_100(timer)} per 100 late cases. {counts(timer)}",
         f"Do not rely on these figures yet: {doubt}." if doubt else _reliance(found),
         _suggestion(found),
     ]
@@ -148,10 +163,10 @@ def _reliance(found: Alerting) -> str:
     if ours.alerts < FEW_ALERTS:
         return "Do not rely on the alerts at this threshold: there were hardly any."
     right = (
-        f"{ours.flagged:,} of {ours.alerts:,} were right ({int(100 * ours.right)}%), against "
-        f"{int(100 * timer.right)}% of the rule's"
+        f"{ours.flagged:,} of {ours.alerts:,} were right ({per_100(ours.flagged, ours.alerts)}%), "
+        f"against {per_100(timer.flagged, timer.alerts)}% of the rule's"
     )
-    if _at_least(ours.flagged, ours.alerts) <= timer.right:
+    if not ours.beats(timer):
         return f"Do not rely on the alerts over that rule, as they are not clearly better: {right}."
     if ours.right < 0.5:
         return f"Take the alerts as hints only: {right}, so most were false alarms."
@@ -166,13 +181,16 @@ def _suggestion(found: Alerting) -> str:
     if min(found.late, found.on_time) < FEW_CASES:
         return f"Keep --alert-at {found.ours.alert_at:g} until there are more cases."
     if best is None:
-        return "No --alert-at would help: each gave hardly any alerts, or mostly false ones."
+        return (
+            "No --alert-at would help: each gave hardly any alerts, or mostly false ones, or was "
+            "not clearly better than the simple rule."
+        )
     if best is found.ours:
         return f"Keep --alert-at {best.alert_at:g}: it {why}."
     return (
         f"Try --alert-at {best.alert_at:g} in place of {found.ours.alert_at:g}: it flags "
-        f"{found.flagged_per_100(best)} of 100, with {found.alarms_per_100(best)}. "
-        f"That {why}."
+        f"{found.flagged_per_100(best)} of 100, with {found.alarms_per_100(best)} per 100 late "
+        f"cases. That {why}."
     )
 
 

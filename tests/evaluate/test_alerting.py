@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from cbr.evaluate.alerting import Looks, alerting, summary
+from cbr.evaluate.alerting import Looks, alerting, per_100, summary
 from cbr.model.clock import Clock
 
 HOUR = 3600e6
@@ -22,13 +22,15 @@ def said(*kinds, alert_at=0.8):
 def test_the_sentences_give_the_counts_the_rule_and_a_threshold():
     assert said((30, 12, 0.9), (15, 12, 0.55), (5, 12, 0.1), (5, 8, 0.85), (95, 5, 0.45)) == [
         "Of 100 late cases, cbr flagged 60 in time, usually 6 hours before the deadline, and "
-        "raised 10 false alarms. In all it flagged 30 of 50 late cases, and 5 of 100 on-time ones.",
-        "A simple rule, to flag every case that has used 40% of its time, flags 100, usually 6 "
-        "hours before the deadline, with 200 false alarms (100 in all).",
-        "You can rely on the alerts as an early warning: 30 of 35 were right (85%), against 33% "
+        "raised 10 false alarms per 100 late cases. In actual cases, that is 30 of the 50 late "
+        "ones, and 5 of the 100 on-time ones.",
+        "A simple rule, to flag every case that has used 40% of its time, flags 100 of 100, "
+        "usually 6 hours before the deadline, with 200 false alarms per 100 late cases. In actual "
+        "cases, that is 50 of the 50 late ones, and 100 of the 100 on-time ones.",
+        "You can rely on the alerts as an early warning: 30 of 35 were right (86%), against 33% "
         "of the rule's.",
-        "Try --alert-at 0.5 in place of 0.8: it flags 90 of 100, with 10 false alarms. That does "
-        "best, if a late case that is flagged is worth two false alarms.",
+        "Try --alert-at 0.5 in place of 0.8: it flags 90 of 100, with 10 false alarms per 100 "
+        "late cases. That does best, if a late case that is flagged is worth two false alarms.",
     ]
 
 
@@ -46,3 +48,13 @@ def test_the_sentences_give_the_counts_the_rule_and_a_threshold():
 def test_it_says_when_not_to_rely_on_the_alerts(kinds, advice):
     sentences = " ".join(said(*kinds))
     assert advice in sentences and "You can rely" not in sentences
+
+
+def test_shares_round_as_usual_but_never_to_all_or_none():
+    shares = [(71, 82), (29, 30), (1, 8), (999, 1000), (1, 1000), (5, 5), (0, 5), (0, 0)]
+    assert [per_100(*one) for one in shares] == [87, 97, 13, 99, 1, 100, 0, 0]
+
+
+def test_no_threshold_is_suggested_that_does_not_beat_the_simple_rule():
+    *_, reliance, suggestion = said((40, 12, 0.9), (20, 12, 0.75), (40, 5, 0.9))
+    assert "not clearly better" in reliance and suggestion.startswith("No --alert-at would help")

@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element, tostring
 
 from cbr.data.infer.zones import SECOND
 from cbr.discovery.render.elements import add
-from cbr.evaluate.alerting import Alerting
+from cbr.evaluate.alerting import Alerting, per_100
 from cbr.evaluate.chart import Axis, chart
 from cbr.model.clock import Clock
 
@@ -172,7 +172,7 @@ def _time(seconds: float | None, clock: Clock) -> str:
 
 
 def _out_of(some: int, total: int) -> str:
-    return f"{some / total:.0%} ({some:,} of {total:,})" if total else "-"
+    return f"{per_100(some, total)}% ({some:,} of {total:,})" if total else "-"
 
 
 def _share(share: float | None) -> str:

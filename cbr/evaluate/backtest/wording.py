@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from cbr.data.text import printable
-from cbr.evaluate.alerting import FEW_CASES, MEANINGS, long_form, rules_in_words, summary
+from cbr.evaluate.alerting import FEW_CASES, MEANINGS, long_form, per_100, rules_in_words, summary
 from cbr.model.clock import Calendar, Clock
 from cbr.model.rules import Rules
 
@@ -62,10 +62,10 @@ def opening(found: Figures) -> list[str]:
         doubt = f"only {found.test_cases:,} cases were tested"
     right, by_rule = (round((one.accuracy or 0) * one.queries) for one in (ours, prior))
     return [
-        f"Of 100 questions about “{found.target}”, cbr answered {100 * right / ours.queries:.0f} "
+        f"Of 100 questions about “{found.target}”, cbr answered {per_100(right, ours.queries)} "
         f"rightly ({right:,} of {ours.queries:,}).",
         "A simple rule, always to give the commonest answer, gets "
-        f"{100 * by_rule / ours.queries:.0f} right ({by_rule:,} in all).",
+        f"{per_100(by_rule, ours.queries)} of 100 right ({by_rule:,} of {ours.queries:,}).",
         f"Do not rely on these figures yet: {doubt}." if doubt else reliance,
     ]
 
