@@ -24,10 +24,11 @@ from sqlalchemy import (
 from cbr.data.columns import among, strings, to_arrow
 
 from .case_rows import glob_holding
-from .schema import alerts, cases, outbox, outcomes, verdicts
+from .schema import alerts, cases, outbox, outcomes, settings, verdicts
 
 KEPT_OUTCOMES = 20_000
 KEPT_ALERTS = 50_000
+_REMOVED = "monitor:alerts_removed"  # a setting: how many were pruned or forgotten
 
 
 class Search(NamedTuple):
@@ -96,7 +97,13 @@ def add_alerts(connection: Connection, rows: Sequence[dict[str, Any]]) -> Sequen
     )
     new = select(alerts.c.id, alerts.c.kind, alerts.c.case_id, alerts.c.sla, alerts.c.detail)
     new = new.where(alerts.c.id > newest_alert(connection))
-    connection.execute(insert(alerts).prefix_with("OR IGNORE"), rows)
+    names = list(rows[0])
+    connection.exec_driver_sql(  # an insert that is ignored would still use up an id
+        f"INSERT INTO alerts ({', '.join(names)}) SELECT :{', :'.join(names)}"
+        " WHERE NOT EXISTS (SELECT 1 FROM alerts WHERE case_id = :case_id AND sla = :sla"
+        " AND kind = :kind AND term_us = :term_us)",
+        list(rows),
+    )
     return connection.execute(new).all()
 
 
@@ -138,6 +145,21 @@ def _alert_tests(search: Search | None, equal: dict[str, Any]) -> list[Any]:
 
 def newest_alert(connection: Connection) -> int:
     return connection.scalar(select(func.max(alerts.c.id))) or 0
+
+
+def count_raised(connection: Connection) -> int:
+    """All alerts so far, kept or not. Their ids may have gaps."""
+    return (connection.scalar(select(func.count()).select_from(alerts)) or 0) + _removed(connection)
+
+
+def _removed(connection: Connection) -> int:
+    return int(connection.scalar(select(settings.c.value).where(settings.c.key == _REMOVED)) or 0)
+
+
+def _note_removed(connection: Connection, count: int) -> None:
+    if count:
+        row = {"key": _REMOVED, "value": str(_removed(connection) + count)}
+        connection.execute(insert(settings).prefix_with("OR REPLACE"), row)
 
 
 def acknowledge(
@@ -207,10 +229,11 @@ def forecasts_of(connection: Connection, sla: str, case: str) -> Sequence[Row[An
 
 def finished(connection: Connection, sla: str, corrected: bool) -> Sequence[Any]:
     """Each outcome, newest first, once for each warning, the earliest last. A class that people
-    have given overrules it, if `corrected`."""
+    have given overrules it, if `corrected`, but brings in no case that was never seen open."""
     late = func.coalesce(cases.c.corrected != "none" if corrected else None, outcomes.c.late).label(
         "late"
     )
+    was_forecast = select(verdicts.c.case_id).where(_same_clock(verdicts, outcomes)).exists()
     warning = _same_clock(alerts, outcomes) & (alerts.c.kind == "at_risk")
     query = (
         select(outcomes.c.case_id, outcomes.c.end_us, late, alerts.c.at_us, alerts.c.due_us)
@@ -218,6 +241,7 @@ def finished(connection: Connection, sla: str, corrected: bool) -> Sequence[Any]
         .outerjoin(cases, cases.c.id == outcomes.c.case_id)
         .outerjoin(alerts, warning)
         .where(late.is_not(None), outcomes.c.sla == sla)
+        .where(outcomes.c.late.is_not(None) | was_forecast)
     )
     order = outcomes.c.end_us.desc(), outcomes.c.id, alerts.c.id.desc()
     return connection.execute(query.order_by(*order)).all()
@@ -241,13 +265,14 @@ def prune(connection: Connection) -> None:
     connection.execute(delete(verdicts).where(tuple_(verdicts.c.case_id, verdicts.c.sla).in_(gone)))
     connection.execute(delete(outcomes).where(old))
     is_open = select(cases.c.id).where(cases.c.id == alerts.c.case_id, cases.c.status == "open")
-    connection.execute(
+    pruned = connection.execute(
         delete(alerts).where(
             alerts.c.id <= newest_alert(connection) - KEPT_ALERTS,
             alerts.c.id.not_in(select(outbox.c.alert).where(~outbox.c.refused)),
             ~is_open.exists(),
         )
     )
+    _note_removed(connection, pruned.rowcount)
     is_kept = select(alerts.c.id).where(alerts.c.id == outbox.c.alert).exists()
     connection.execute(delete(outbox).where(outbox.c.refused, ~is_kept))
 
@@ -259,8 +284,10 @@ def erase(connection: Connection, ids: pa.StringArray) -> None:
     )
     named = strings(connection.scalars(union(*every)).all())
     doomed = named.filter(to_arrow(among(named, ids))).to_pylist()
+    raised = count_raised(connection)
     for table in (verdicts, outcomes, alerts):
         _delete(connection, table, doomed)
+    _note_removed(connection, raised - count_raised(connection))
     connection.execute(delete(outbox).where(outbox.c.alert.not_in(select(alerts.c.id))))
     query = select(alerts.c.id, alerts.c.detail).where(alerts.c.case_id.is_not(None))
     details = {number: json.loads(detail) for number, detail in connection.execute(query)}

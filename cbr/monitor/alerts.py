@@ -36,7 +36,7 @@ from cbr.model.slas import DEFAULT
 from cbr.model.standing import Standing
 from cbr.model.verdicts import FIELDS
 
-from .channels.routes import Route, enqueue
+from .channels.routes import WEBHOOK, Route, enqueue
 
 _STARTED = "monitor:started"
 _KINDS = ("at_risk", "overdue")
@@ -82,8 +82,8 @@ class Breaches(NamedTuple):
 class AlertRecorder:
     """The base refuses repeats. This remembers them too, so that most ticks write nothing."""
 
-    def __init__(self, sla: str, alert_at: float, routes: Sequence[Route]) -> None:
-        self._sla, self._alert_at, self._routes = sla, alert_at, routes
+    def __init__(self, sla: str, alert_at: float, routes: Sequence[Route], follows: bool) -> None:
+        self._sla, self._alert_at, self._routes, self._follows = sla, alert_at, routes, follows
         self._started = _STARTED if sla == DEFAULT else f"{_STARTED}:{sla}"
         # A case's term, and a bit for each quarter, then for each kind of alert.
         self._written: dict[str, tuple[int, int]] = {}
@@ -123,7 +123,8 @@ class AlertRecorder:
             for own in [news.filter(to_arrow(bits >> bit & 1 > 0))]
             for verdict, term_us in zip(to_python(public(own)), own[TERM].to_pylist(), strict=True)
         ]
-        digest = None if writer.setting(self._started) else self._digest(writer, raised, at_us)
+        started = writer.setting(self._started)
+        digest = None if started else self._digest(writer, raised, len(log), at_us)
         rows = [
             _row(self._sla, kind, at_us, _message(kind, verdict), verdict, term_us, digest)
             for kind, verdict, term_us in raised
@@ -151,7 +152,9 @@ class AlertRecorder:
         known_us, bits = self._written.get(case, (None, 0))
         return bits if known_us == term_us else 0
 
-    def _digest(self, writer: Writer, raised: list[tuple[str, Any, int]], at_us: int) -> int:
+    def _digest(
+        self, writer: Writer, raised: list[tuple[str, Any, int]], open_cases: int, at_us: int
+    ) -> int:
         """At the first start, one alert stands in for all that are due."""
         counts = dict.fromkeys(_KINDS, 0) | Counter(kind for kind, *_ in raised)
         message = (
@@ -161,7 +164,10 @@ class AlertRecorder:
         new = ledger.add_alerts(
             writer.connection, [_row(self._sla, "digest", at_us, message, counts)]
         )
-        enqueue(writer.connection, self._routes, new, EventLog.empty())
+        # While the open cases are yet to be read, people would take it for an all-clear.
+        is_news = open_cases or (writer.has_cases() and not self._follows)
+        routes = [route for route in self._routes if is_news or route.name == WEBHOOK]
+        enqueue(writer.connection, routes, new, EventLog.empty())
         writer.remember(self._started, True)
         return ledger.newest_alert(writer.connection)
 
@@ -224,8 +230,9 @@ def _row(
 def _message(kind: str, verdict: dict[str, Any]) -> str:
     due = f"{verdict['due']:%Y-%m-%d %H:%M} UTC" if verdict["due"] else "its deadline"
     if verdict["state"] == "finished":
-        return f"Missed {due}, and finished with “{verdict['last_activity']}”."
+        ended = "finished" if verdict["sla"] == DEFAULT else "its clock stopped"
+        return f"Missed {due}, and {ended} with “{verdict['last_activity']}”."
     if kind == "overdue":
-        return f"Overdue since {due}, after “{verdict['last_activity']}”."
+        return f"Overdue since {due}; its last step was “{verdict['last_activity']}”."
     chance = min(verdict["p_late"], 0.99)
     return f"{chance:.0%} likely to miss {due}, after “{verdict['last_activity']}”."

@@ -19,6 +19,7 @@ from .channels.routes import Route, enqueue
 
 EVERY_US = DAY // 24  # of the monitor's clock
 REST = 30  # between looks, as a multiple of the time that the last one took
+CHANGE = 0.1  # of the open or the finished cases, which calls for a look before the hour
 _SEEN = "monitor:bottlenecks"
 
 
@@ -26,6 +27,13 @@ class BottleneckWatch:
     def __init__(self, shared: SharedWriter, routes: Sequence[Route]) -> None:
         self._shared, self._routes = shared, routes
         self._next_us, self._rest_until_s = -(2**62), 0.0
+        self._sizes, self._refits = (0, 0), 0
+
+    def notice(self, sizes: tuple[int, int], refits: int) -> None:
+        """The open and the finished cases. Once a base has filled, the last look says nothing."""
+        pairs = zip(sizes, self._sizes, strict=True)
+        if refits != self._refits or any(abs(now - then) > CHANGE * then for now, then in pairs):
+            self._sizes, self._refits, self._next_us = sizes, refits, -(2**62)
 
     def is_due(self, at_us: int) -> bool:
         return at_us >= self._next_us and time.monotonic() >= self._rest_until_s

@@ -117,6 +117,9 @@ class Engine:
             except BaseException:
                 self._version = -1
                 raise
+        if not self.backlog:  # or a source may be half read
+            sizes = len(self.board.slas[DEFAULT].table), self.finished
+            self._bottlenecks.notice(sizes, self.refits.count)
         if not self._in_round and self._bottlenecks.is_due(self.board.at_us):
             self._look_for_bottlenecks()
         working = self._in_round or self.refits.busy or self.backlog
@@ -221,7 +224,8 @@ class Engine:
 
     def _recorder(self, sla: str) -> AlertRecorder:
         if sla not in self._recorders:
-            self._recorders[sla] = AlertRecorder(sla, self._options.alert_at, self._options.routes)
+            how = self._options.alert_at, self._options.routes, bool(self._options.follow)
+            self._recorders[sla] = AlertRecorder(sla, *how)
         return self._recorders[sla]
 
     def _note(self, sla: str, done: Pass, at_us: int, first: bool) -> bool:

@@ -55,7 +55,7 @@ class Monitor:
         self.path, self.options = path, options
         self.stop, self._arrived = threading.Event(), threading.Event()
         self.error: str | None = None
-        self._written_s = 0.0
+        self._written_s, self._raised = 0.0, 0
         self._ticking, self._steps_due = threading.Lock(), list[Future[None]]()
 
     def __enter__(self) -> Monitor:
@@ -158,6 +158,7 @@ class Monitor:
         try:
             with self.shared.reading() as snapshot:
                 outbox = ledger.count_outbox(snapshot.connection)
+                self._raised = ledger.count_raised(snapshot.connection)
         except InputError as fault:
             error = str(fault)
         channels = [courier.status(outbox) for courier in self.couriers]
@@ -189,7 +190,7 @@ class Monitor:
             "settled": engine.settled and engine.began_s >= self._written_s,
             "refitting": engine.refits.busy,
             "refits": engine.refits.count,
-            "alerts": engine.newest_alert,
+            "alerts": self._raised,
             "unsent_alerts": sum(
                 outbox[key, False] for key in {WEBHOOK, *(one.key for one in self.options.notify)}
             ),

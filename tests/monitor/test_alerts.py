@@ -2,7 +2,7 @@
 
 import pytest
 from making import at, table
-from monitoring import alerts, post, running, settled
+from monitoring import alerts, eventually, post, running, settled
 
 NOW = 400
 
@@ -69,3 +69,36 @@ def test_who_acknowledged_is_recorded(desk):
 
         assert by(1, params={"by": "Zoë"}) == by(1, params={"by": "later"}) == "Zoë"
         assert by(2, headers={"X-Forwarded-User": "ann"}) == "ann" and by(3) == "127.0.0.1"
+
+
+def test_the_count_of_alerts_is_true_across_restarts_and_forgetting(desk):
+    for count, case in enumerate("abc", 2):
+        with running(desk) as client:
+            post(client, (case, "open", NOW - 30), ("tick", "close", NOW))
+            assert case in overdue(client) and settled(client)["alerts"] == count
+            assert client.get("/alerts").json()["alerts"][0]["id"] == count
+            assert f"cbr_alerts_total {count}.0" in client.get("/metrics").text
+        if case == "b":
+            desk.forget("a")
+
+
+def test_a_correction_does_not_score_a_case_that_was_never_seen_open(desk, monkeypatch):
+    monkeypatch.setattr("cbr.monitor.engine.COMPACT_EVENTS", 1)
+    with running(desk) as client:
+        post(client, ("seen", "open", NOW))
+        settled(client)
+        post(client, ("seen", "close", NOW + 1), ("x", "open", NOW), ("x", "close", NOW + 1))
+        eventually(lambda: client.get("/record").json()["unscored"])
+        for case in ("seen", "x"):
+            assert client.patch(f"/cases/{case}", json={"delay": "severe"}).is_success
+        settled(client)
+        record = client.get("/record").json()
+    assert (record["finished"], record["late"], record["unscored"]) == (1, 1, 1)
+
+
+def test_an_alert_does_not_say_that_a_later_step_came_before_the_breach(desk):
+    with running(desk) as client:
+        post(client, ("x", "open", NOW - 30), ("x", "work", NOW))
+        assert overdue(client) == ["x"]
+        said = client.get("/alerts").json()["alerts"][0]["message"]
+    assert said == "Overdue since 2024-01-17 06:00 UTC; its last step was “work”."

@@ -359,3 +359,17 @@ def test_under_graph_a_case_shows_its_alignment(visit, base):
         expect(card.locator("tbody td:nth-child(3)")).to_have_text(["same", "replaced", "same"])
         expect(card.locator("tbody tr").nth(1)).to_contain_text(f"{MARKUP} after 1")
         page.goto("about:blank")
+
+
+def test_a_screen_says_that_it_loads_and_drops_the_last_error(visit):
+    page, held = visit("case/none"), []
+    expect(page.locator("#trouble")).to_contain_text("There is no case")
+    expect(page.get_by_text("Loading…")).to_be_hidden()
+    page.route("**/cases/?id=paused*", lambda route: held.append(route))
+    with page.expect_request("**/cases/?id=paused*"):
+        page.evaluate("location.hash = 'case/paused'")
+    expect(page.get_by_text("Loading…")).to_be_visible()
+    expect(page.locator("#trouble")).to_be_empty()
+    held[0].continue_()
+    expect(page.get_by_text("Loading…")).to_be_hidden()
+    expect(page.get_by_text("still paused")).to_be_visible()

@@ -144,7 +144,7 @@ def test_a_ticket_s_link_is_a_web_address_with_the_id_after_its_host(url):
 def test_messages_count_the_dormant_as_overdue_and_a_digest_links_to_its_cases():
     wording = Wording(lambda: "UTC", lambda *_: None, "https://cbr.example")
     row = Outlook("all", "default", 9, 2, 1, 3, 0, 1.0, 0, 2, 0, None)
-    assert wording.morning(at(0), [row], [], 0).body.startswith("9 open, 5 overdue, 1 at risk.")
+    assert wording.morning(at(0), [row], [], [], 0).body.startswith("9 open, 5 overdue, 1 at risk.")
     digest = {"id": 7, "kind": "digest", "case": None, "message": "Some."}
     assert wording.line(digest) == "Some. https://cbr.example/#alerts?digest=7"
 
@@ -156,3 +156,12 @@ def test_a_precedent_matches_at_the_same_step_under_an_sla_that_begins_later(bas
     with running(base) as client:
         lines = client.get("/cases/q", params={"sla": "fix"}).json()["timelines"]
     assert {one["events"][one["position"]]["activity"] for one in lines} == {"work"}
+
+
+def test_search_looks_in_the_shown_columns(desk):
+    desk.config(show="kind")
+    with running(desk) as client:
+        post(client, ("a", "open", NOW, {"kind": "VPN down"}), ("b", "open", NOW, {"who": "vpn"}))
+        for query, wanted in (("", "a"), ("&show=who", "b")):
+            found = client.get(f"/cases?search=vpn{query}").json()["cases"]
+            assert [one["case"] for one in found] == [wanted]

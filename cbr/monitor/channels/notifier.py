@@ -12,6 +12,7 @@ from cbr.data.columns import moment, to_arrow, to_python
 from cbr.data.errors import InputError
 from cbr.data.infer.zones import DAY
 from cbr.db.shared import SharedWriter
+from cbr.measures.features.queues import team_columns
 from cbr.measures.registry import Choice
 from cbr.model.conditions import known_column
 from cbr.monitor.engine import Engine
@@ -79,9 +80,18 @@ class Notifier:
         table, rows = wanted.rows([board.slas[name] for name in names])
         with self._shared.reading() as snapshot:
             store = SqliteStore(snapshot, self._engine.cache.fork(), thorough=False)
-            outlook = outlook_on(board, store, names, None, 7 * DAY, Selection(where=where))
+            ours = Selection(where=where)
+            outlook = outlook_on(board, store, names, None, 7 * DAY, ours)
+            queues = [
+                f"{column} {row.group}: {row.bottleneck}."
+                for column in team_columns(store.attributes())
+                for row in outlook_on(board, store, names[:1], column, 7 * DAY, ours)
+                if row.bottleneck
+            ]
+        if (whole := outlook[0].bottleneck) and not (where and queues):
+            queues.insert(0, f"{'These' if where else 'All'} cases: {whole}.")
         verdicts = to_python(table.take(to_arrow(rows[:MOST_CASES])))
-        return self._wording.morning(moment(board.at_us), outlook, verdicts, len(rows))
+        return self._wording.morning(moment(board.at_us), outlook, queues, verdicts, len(rows))
 
 
 def main_reason(store: SqliteStore, at_us: int, case: str, sla: str, measure: Choice) -> str | None:

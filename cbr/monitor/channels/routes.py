@@ -19,6 +19,7 @@ from cbr.data.infer.roles import key
 from cbr.data.log import EventLog
 from cbr.data.text import nearest_name, quoted
 from cbr.db import ledger
+from cbr.measures.features.queues import team_columns
 from cbr.model.conditions import Condition, all_hold, latest_values
 from cbr.model.slas import ALL, as_names
 
@@ -54,11 +55,13 @@ class Route:
         return [alert.id for alert in alerts]
 
     def _minds(self, alert: Any) -> bool:
-        """Any but the bottleneck of a group that `where` leaves out."""
+        """Any but a bottleneck that `where` leaves out. A team hears only of its own."""
         if alert.kind != "bottleneck":
             return True
         found = json.loads(alert.detail)
         own = [one for one in self.where if key(one.column) == key(found["column"] or "")]
+        if not own:
+            return not team_columns([one.column for one in self.where])
         return bool(all_hold(own, lambda _: strings([found["group"] or ""]), 1)[0])
 
 

@@ -18,7 +18,7 @@ from cbr.model.verdicts import FIELDS
 
 MOST_CASES = 20
 _LONGEST_VALUE = 120
-_TITLES = {"digest": "Summary", "bottleneck": "Bottleneck"}
+_MOST_QUEUES = 8
 
 
 class Note(NamedTuple):
@@ -50,9 +50,14 @@ class Wording:
         def entry(alert: dict[str, Any]) -> str:
             return self._entry(alert["verdict"]) if alert["case"] else self.line(alert)
 
-        kinds = " and ".join(dict.fromkeys(_TITLES.get(one["kind"], "") for one in alerts))
         states = Counter(_state(alert["verdict"]) for alert in alerts if alert["case"])
-        title = ", ".join(f"{count:,} {state}" for state, count in states.items()) or kinds
+        kinds = Counter(alert["kind"] for alert in alerts)
+        parts = ["Summary"] if kinds["digest"] else []
+        parts += (f"{count:,} {state}" for state, count in states.items())
+        if count := kinds["bottleneck"]:
+            parts.append(f"{count:,} bottleneck{'s' * (count > 1)}")
+        title = ", ".join(parts)
+        alerts = sorted(alerts, key=lambda one: bool(one["case"]))  # or a burst would hide them
         if len(alerts) == 1 and alerts[0]["case"]:
             title = f"{self._text(alerts[0]['case'])}: {_state(alerts[0]['verdict'])}"
         return Note(title, self._fitted("", map(entry, alerts), len(alerts), "alerts"))
@@ -61,6 +66,7 @@ class Wording:
         self,
         at: datetime,
         outlook: Sequence[Outlook],
+        bottlenecks: Sequence[str],
         verdicts: Sequence[dict[str, Any]],
         total: int,
     ) -> Note:
@@ -70,6 +76,10 @@ class Wording:
             f"({row.low} to {row.high})."
             for row in outlook
         )
+        listed = bottlenecks[: max(1, min(_MOST_QUEUES, self.room // 500))]
+        head += "".join(f"\n{self._text(one, 400)}" for one in listed)
+        if rest := len(bottlenecks) - len(listed):
+            head += f"\nAnd {rest:,} more with a bottleneck. {self._link('outlook')}"
         body = self._fitted(head, map(self._entry, verdicts), total, "cases?sla=all")
         return Note(f"Outlook for {self._time(at)}", body)
 
@@ -127,5 +137,7 @@ def _page_of(verdict: dict[str, Any]) -> str:
 
 
 def _state(verdict: dict[str, Any]) -> str:
+    if verdict["state"] == "finished" and verdict.get("sla", DEFAULT) != DEFAULT:
+        return "missed the SLA"  # the case itself may be open
     words = {"finished": "finished late", "overdue": "overdue", "dormant": "overdue"}
     return words.get(verdict["state"], "at risk")

@@ -70,7 +70,7 @@ Listed = Annotated[Listing, Depends(_listing)]
 
 @router.get("/cases")
 def list_cases(listing: Listed, limit: Limit = 100, offset: Number = 0) -> Json:
-    """The open cases, the most urgent first. `search` looks in the id and the last activity."""
+    """The open cases, most urgent first. `search` looks in the id, last step and shown columns."""
     (total, page), first = listing.page(offset, limit), listing.parts[0]
     at = moment(first.at_us)
     return Json({"total": total, "at": at, "shown": first.shown, "cases": to_python(page)})

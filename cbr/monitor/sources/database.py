@@ -1,15 +1,18 @@
 """Follow a table or a query by its cursor.
 
 A row may commit after others with a higher value have been read. So the position holds the highest
-value at each of some recent times, and polls go back to the one of `look_back_s` ago.
+value at each of some recent times, and polls go back to the one of `look_back_s` ago. It also holds
+hashes of the rows read since then, so that no restart brings back a case that was forgotten.
 """
 
 from __future__ import annotations
 
 import time
 import zlib
+from base64 import b64decode, b64encode
 from collections import Counter
 from contextlib import suppress
+from hashlib import blake2b
 from typing import Any
 
 import numpy as np
@@ -28,6 +31,7 @@ from .source import Polled, Sieve
 
 REST = 10  # between looks back, as a multiple of the time that the last one took
 CONTEXT_ROWS = 2000
+KEPT_HASHES = 10_000  # the position is written with every batch
 _MARKS = 10
 
 
@@ -48,19 +52,23 @@ class DatabaseSource:
         if not isinstance(position, dict) or position.get("of") != what:
             position = {"of": what, "marks": [[0, to_data(None)]], "top": to_data(None)}
         marks, top = position["marks"], position["top"]
+        kept = np.frombuffer(b64decode(position.get("seen", "")), "<i8")
+        self._seen = self._seen if len(self._seen) else np.sort(kept)
         looks_back, spent_s = time.monotonic() >= self._rest_until_s, 0.0
         start_s, seen = time.monotonic(), [self._seen[:0] if looks_back else self._seen]
         for rows in table.pages(from_data(marks[0][1] if looks_back else top)):
             seen.append(hashes := _hashes(rows))
             if rows[-1][table.place] is not None:
                 top = to_data(rows[-1][table.place])
-            fresh = [rows[i] for i in np.flatnonzero(~self._has_seen(hashes))]
-            if fresh:
-                storing_s, position = time.monotonic(), position | {"top": top}
+            is_fresh = ~self._has_seen(hashes)
+            if fresh := [rows[i] for i in np.flatnonzero(is_fresh)]:
+                storing_s, kept = time.monotonic(), np.append(kept, hashes[is_fresh])[-KEPT_HASHES:]
+                position = position | {"top": top, "seen": _as_text(kept)}
                 yield self._news(table, fresh, rows, sieve), position
                 spent_s += time.monotonic() - storing_s
         self._seen = np.unique(np.concatenate(seen))
         if looks_back:
+            kept = np.concatenate(seen)[-KEPT_HASHES:]
             self._rest_until_s = time.monotonic() + REST * (time.monotonic() - start_s - spent_s)
             # Whatever had not committed when this poll began lies above the marks of long before.
             marks = marks[
@@ -68,8 +76,8 @@ class DatabaseSource:
             ]
         if top != marks[-1][1] and began_s - marks[-1][0] >= self._look_back_s / _MARKS:
             marks = [*marks, [time.time(), top]]
-        if marks != position["marks"]:
-            yield EventLog.empty(), position | {"marks": marks, "top": top}
+        if (marks, _as_text(kept)) != (position["marks"], position.get("seen", "")):
+            yield EventLog.empty(), position | {"marks": marks, "top": top, "seen": _as_text(kept)}
         self._table = table
 
     def _has_seen(self, hashes: Ints) -> np.ndarray:
@@ -98,5 +106,9 @@ def _hashes(rows: Rows) -> Ints:
     counts, hashes = Counter[str](), []
     for text in map(repr, rows):
         counts[text] += 1
-        hashes.append(hash((text, counts[text])))
-    return np.array(hashes, np.int64)
+        hashes.append(blake2b(f"{counts[text]} {text}".encode(), digest_size=8).digest())
+    return np.frombuffer(b"".join(hashes), "<i8")
+
+
+def _as_text(hashes: Ints) -> str:
+    return b64encode(hashes.astype("<i8").tobytes()).decode()

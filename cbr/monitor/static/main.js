@@ -46,6 +46,8 @@ function route(event) {
     $("main").focus();
     scrollTo(0, 0);
   }
+  if (!drawn) refill($("#trouble")); // an error was about the address before
+  if (moved || !drawn) $("#loading").hidden = false;
   if (name !== "case") list = location.hash || "#outlook";
   const place = moved && places.get(location.hash);
   tell("");
@@ -80,6 +82,7 @@ async function refresh({ asked = true } = {}) {
     $("#held").hidden = !held || state === drawn;
     if (!held && (draw || drawn)) refill($("#trouble"), troubles(health).map((text) => html("p", {}, text)));
     if (held || !draw) return false;
+    $("#loading").hidden = true;
     draw();
     [drawn, dueAt] = [state, performance.now() + Math.max(screen.pause, REST * (performance.now() - began))];
     return true;
@@ -103,6 +106,7 @@ function troubles(health) {
 
 function fail(error) {
   drawn = undefined;
+  $("#loading").hidden = true;
   if (error.status === 401) return askForToken();
   const { screen: name, id } = address();
   const way = id ? link(`#cases?${new URLSearchParams({ search: id })}`, "Search for it") : link(`#${name}`, "Start afresh");

@@ -35,7 +35,7 @@ class Listing(NamedTuple):
 
     def page(self, offset: int = 0, limit: int | None = None) -> tuple[int, pa.Table]:
         """How many match, and some of them."""
-        kept = [self.selection.wanted(part) & self._matching(part.table) for part in self.parts]
+        kept = [self.selection.wanted(part) & self._matching(part) for part in self.parts]
         first = self.selection._replace(top=None if limit is None else offset + limit)
         rows = first.rows(self.parts, kept)[1][offset:]
         # Taking from the parts' joint table would copy all of it first.
@@ -54,21 +54,22 @@ class Listing(NamedTuple):
         pyarrow.csv.write_csv(pa.table(list(map(_for_sheets, table.columns)), names), file)
         return codecs.BOM_UTF8 + file.getvalue()
 
-    def _matching(self, table: pa.Table) -> Flags:
-        keep = np.ones(len(table), np.bool_)
+    def _matching(self, part: Judged) -> Flags:
+        table, keep = part.table, np.ones(len(part.table), np.bool_)
         if self.delay:
             keep &= places(single(table["delay"]), strings(self.delay.split(","))) >= 0
         if self.min_p_late is not None:
             keep &= to_numpy(table["p_late"], -1) >= self.min_p_late
         if self.search and self.search.strip():
-            keep &= np.any([holding(table[name], self.search) for name in _SEARCHED], axis=0)
+            columns = (table[name] for name in (*_SEARCHED, *part.shown))
+            keep &= np.any([holding(column, self.search) for column in columns], axis=0)
         return keep
 
 
 def holding(values: pa.Array, search: str) -> Flags:
     """In any letter case. Arrow's `ignore_case` takes several times as long."""
     wanted = pc.utf8_lower(strings([search.strip()]))[0].as_py()
-    return to_numpy(pc.match_substring(pc.utf8_lower(values), wanted))
+    return to_numpy(pc.match_substring(pc.utf8_lower(values), wanted), False)
 
 
 def columns_view(judged: Judged, column: str | None) -> dict[str, Any]:

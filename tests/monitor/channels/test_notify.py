@@ -11,7 +11,7 @@ import pytest
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 from making import at, table, tickets
-from monitoring import eventually, post, process, running, settled
+from monitoring import alerts, eventually, post, process, running, settled
 from serving import served
 
 import cbr
@@ -19,6 +19,7 @@ from cbr.data.columns import microseconds
 from cbr.data.log import EventLog
 from cbr.monitor.channels.routes import routes_of
 from cbr.monitor.channels.schedule import Schedule
+from cbr.monitor.channels.wording import Wording
 
 NOW = 400  # a Wednesday, 16:00
 TICK = ("tick", "close", NOW)
@@ -207,15 +208,17 @@ def test_the_command_tries_each_channel_of_a_settings_file(run, tmp_path, monkey
     )
 
 
-def test_a_team_hears_of_its_own_bottlenecks_and_of_the_whole_desks():
+def test_a_team_hears_of_its_own_bottlenecks_only():
     groups = [("Team", "A"), ("Team", "B"), (None, None)]
     details = (json.dumps({"column": column, "group": group}) for column, group in groups)
-    alerts = [
+    raised = [
         SimpleNamespace(id=number, kind="bottleneck", case_id=None, sla="default", detail=detail)
         for number, detail in enumerate(details)
     ]
     [route] = routes_of({"url": "json://127.0.0.1", "where": "team=a"})
-    assert route.takes(alerts, EventLog.empty()) == [0, 2]
+    assert route.takes(raised, EventLog.empty()) == [0]
+    [route] = routes_of({"url": "json://127.0.0.1", "where": "priority=P1"})
+    assert route.takes(raised, EventLog.empty()) == [0, 1, 2]
 
 
 def test_a_mails_password_may_hold_any_sign(run, monkeypatch):
@@ -238,3 +241,50 @@ def test_one_settings_file_serves_load_and_the_monitor(base, tmp_path):
             post(client, ("x", "open", NOW - 30), TICK)
             eventually(lambda: site.posted)
     assert messages(site)[0]["message"].endswith("https://cbr.test/#case/x")
+
+
+@pytest.mark.parametrize("follows", [False, True])
+def test_people_get_no_all_clear_before_the_cases_are_read(base, tmp_path, follows):
+    base.load(table(*tickets(30)), end="close", deadline="20h")
+    if not follows:
+        base.forget(before="2100-01-01")
+    follow = (str(tmp_path / "later.csv"),) * follows
+    with served() as site, served() as hook:
+        notify = routes_of(as_json_url(site))
+        with running(base, notify=notify, webhook=hook.url, follow=follow) as client:
+            post(client, ("x", "open", NOW - 30), TICK)
+            eventually(lambda: site.posted and hook.posted)
+            assert alerts(client)[0] == ("digest", None)
+    assert [one["title"] for one in messages(site)] == ["x: overdue"]
+    assert messages(hook)[0]["id"] == 1
+
+
+def test_a_queue_is_named_once_the_base_has_filled_and_in_the_morning(base):
+    events = [(f"c{n}", "open", 4 * n, {"team": "AB"[n % 2]}) for n in range(200)]
+    events += [(case, "close", hours + 9) for case, _, hours, _ in events]
+    events += [(f"n{n}", "open", 810, {"team": "B"}) for n in range(15)]
+    base.load(table(("tick", "close", 810)), end="close", deadline="20h")
+    with served() as site:
+        notify = routes_of({"url": as_json_url(site), "digest": "08:00", "kinds": []})
+        with running(base, notify=notify) as client:
+            settled(client)
+            post(client, *events)  # and the clock stands still
+            eventually(lambda: alerts(client, kind="bottleneck"))
+            post(client, ("morning", "close", 825))
+            eventually(lambda: site.posted)
+    lines = messages(site)[0]["message"].splitlines()
+    assert lines[1].startswith("All cases: backing up: 15 open")
+    assert lines[2].startswith("team B: backing up: 15 open") and len(lines) == 3
+
+
+def test_a_subject_counts_bottlenecks_and_a_named_sla_is_missed():
+    verdict = {"case": "x", "state": "finished", "due": None, "last_activity": "work"}
+    verdict |= {"last_event": at(0)}
+    burst = [{"kind": "overdue", "case": "x", "verdict": verdict | {"sla": "default"}}] * 25
+    burst += [{"kind": "overdue", "case": "x", "verdict": verdict | {"sla": "response"}}]
+    burst += [{"kind": "bottleneck", "case": None, "message": "team B: backing up"}]
+    wording = Wording(lambda: "UTC", lambda *_: None)
+    note = wording.alerts(burst)
+    assert note.title == "25 finished late, 1 missed the SLA, 1 bottleneck"
+    assert note.body.startswith("team B: backing up")
+    assert wording.line(burst[-2]).startswith("response SLA, x: missed the SLA")

@@ -125,3 +125,17 @@ def lowest_mark(base):
 def test_a_database_needs_a_cursor(desk, run):
     ran = run("serve", desk.path, "--port", 0, "--follow", "postgresql://me:p@ss/w0rd@127.0.0.1/x")
     assert ran.status == 2 and "--cursor" in ran.err and "w0rd" not in ran.err
+
+
+@pytest.mark.parametrize("look_back_s", [0.01, 300])
+def test_no_restart_brings_back_a_forgotten_case(desk, tmp_path, look_back_s):
+    database = Database(f"sqlite:///{tmp_path / 'desk.sqlite'}")
+    database.add((1, "kept", "open", 400), (2, "gone", "open", 400))
+    with database.followed(desk, look_back_s=look_back_s) as client:
+        eventually(lambda: activities(client, "gone"))
+    desk.forget("gone")
+    for number in (3, 4):
+        database.add((number, f"new{number}", "open", 401))
+        with database.followed(desk, look_back_s=look_back_s) as client:
+            eventually(lambda case=f"new{number}": activities(client, case))
+            assert activities(client, "kept") and not activities(client, "gone")

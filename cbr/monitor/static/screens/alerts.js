@@ -15,8 +15,8 @@ export function alertWords({ kind, verdict, message, sla }) {
   if (!verdict) return message;
   const [under, step] = [sla === "default" ? "" : `${sla}: `, `“${verdict.last_activity}”`];
   const due = verdict.due ? when(verdict.due) : "its deadline";
-  if (verdict.state === "finished") return `${under}Missed ${due}, and finished with ${step}.`;
-  if (kind === "overdue") return `${under}Overdue since ${due}, after ${step}.`;
+  if (verdict.state === "finished") return `${under}Missed ${due}, and ${under ? "its clock stopped" : "finished"} with ${step}.`;
+  if (kind === "overdue") return `${under}Overdue since ${due}; its last step was ${step}.`;
   return `${under}${percent(Math.min(verdict.p_late, 0.99))} likely to miss ${due}, after ${step}.`;
 }
 

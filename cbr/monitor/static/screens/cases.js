@@ -94,7 +94,7 @@ async function download() {
 
 export function casesScreen() {
   const [filters, pages, boxes] = ["contents", "bar end", "bar"].map((name) => html("div", { class: name }));
-  const [list, others, search] = [html("div"), html("div", { class: "cards" }), searchBox("Case or last step")];
+  const [list, others, search] = [html("div"), html("div", { class: "cards" }), searchBox("Case, step or column")];
   const more = html("details", {}, html("summary", {}, "Columns"), boxes);
   const tools = html("div", { class: "contents" }, button("Download CSV", download), more);
   const among = () => choice("Cases", "among", AMONG);
