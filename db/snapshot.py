@@ -26,6 +26,7 @@ from .file import DamagedError, connect, most_variables, transaction
 SEGMENTS_STAMP = "segments_stamp"
 _MOST_CATALOGUES = 8
 CHUNK_EVENTS = 500_000
+_SEGMENTS_AT_ONCE = 16
 _SETTING = select(schema.settings.c.value).where(schema.settings.c.key == bindparam("key"))
 
 
@@ -168,7 +169,8 @@ class Snapshot:
 
     def stored(self, ids: pa.StringArray) -> EventLog:
         """Those of these cases that are in segments, without their events in the inbox."""
-        logs = (self.segment(number) for number in sorted(self.homes(ids)))
+        homes, step = sorted(self.homes(ids)), _SEGMENTS_AT_ONCE
+        logs = (unpack(*self.blobs(homes[i : i + step])) for i in range(0, len(homes), step))
         return EventLog.concat([only(log, ids) for log in logs])
 
     @cached_property

@@ -10,6 +10,7 @@ import logging
 import sys
 import threading
 import time
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 import pyarrow as pa
 
@@ -37,11 +38,12 @@ from .refits import Refits
 from .running.clock import EventClock
 from .running.passes import Pass, Plan, Undated
 
-SLICE_CASES = 600
+SLICE_CASES = 250
 REST = 4  # between rounds, as a multiple of the time that the last one took
 LEAST_REST_S = 1.0
 COMPACT_EVENTS = 2000
 COMPACT_AFTER_S = 5.0
+LOOK_WAIT_S = 0.01
 STEPS_A_LOOK = 10  # of a replay, for bottlenecks
 PACED_S = 30.0  # after its last step, a replay is taken to be over
 _WATCHING = "monitor:watching_us"
@@ -55,6 +57,8 @@ class Engine:
         self._recorders: dict[str, AlertRecorder] = {}
         self.refits = Refits(shared, options.measure.measure().fitted)
         self._bottlenecks = BottleneckWatch(shared, options.routes)
+        self._looker = ThreadPoolExecutor(1)
+        self._looking: Future[int] | None = None
         self.cache = Cache(shared.path)
         self.board: Board
         self.settled = False  # whether all work is done, so that only time can change a verdict
@@ -120,9 +124,10 @@ class Engine:
         if not self.backlog:  # or a source may be half read
             sizes = len(self.board.slas[DEFAULT].table), self.finished
             self._bottlenecks.notice(sizes, self.refits.count)
-        if not self._in_round and self._bottlenecks.is_due(self.board.at_us):
-            self._look_for_bottlenecks()
-        working = self._in_round or self.refits.busy or self.backlog
+        if not (self._in_round or self._looking) and self._bottlenecks.is_due(self.board.at_us):
+            self._looking = self._looker.submit(self._look_for_bottlenecks, self.cache.fork())
+        self._end_look(wait_s=LOOK_WAIT_S)
+        working = self._in_round or self._looking or self.refits.busy or self.backlog
         self._publish(began_s, not working and version == self._round_version)
         return self._in_round or not quiet
 
@@ -139,8 +144,9 @@ class Engine:
         self.cache = self.refits.install(self.cache, wait=True)
         self._round, self._in_round = self._round + 1, True
         self._judge(whole=True)
+        self._end_look(wait_s=None)
         if not self._steps % STEPS_A_LOOK:
-            self._look_for_bottlenecks()
+            self.newest_alert = max(self.newest_alert, self._look_for_bottlenecks(self.cache))
         self._version, self._round_version, self.backlog = -1, -1, 0
         self._paced_until_s = time.monotonic() + PACED_S * (self._options.clock == "events")
         self._publish(began_s, not self.refits.busy)
@@ -159,10 +165,15 @@ class Engine:
             self.settled, self.began_s = settled, began_s
             self.published.notify_all()
 
-    def _look_for_bottlenecks(self) -> None:
-        with self._reader.snapshot() as snapshot:
-            source = SqliteStore(snapshot, self.cache).present(self.board.at_us)
-            self.newest_alert = max(self.newest_alert, self._bottlenecks.look(source))
+    def _look_for_bottlenecks(self, cache: Cache) -> int:
+        """On a large base it takes seconds, for which no verdict should wait."""
+        with self._shared.reading() as snapshot:
+            return self._bottlenecks.look(SqliteStore(snapshot, cache).present(self.board.at_us))
+
+    def _end_look(self, wait_s: float | None) -> None:
+        if (looking := self._looking) and wait([looking], wait_s).done:
+            self._looking = None
+            self.newest_alert = max(self.newest_alert, looking.result())
 
     def _compact(self) -> None:
         """A breach that no tick has seen is recorded with its case, so that a kill loses none."""

@@ -29,6 +29,7 @@ from .interim import Interim, fits_for
 
 GROWTH, PACED_GROWTH = 1.2, 1.5
 RENEW_US = 7 * DAY  # of events, after which a fit is renewed
+CASES_FOR_A_SECOND = 2000  # of rest before that, so that catching up is not mostly indexing
 _FITTED_AT = "monitor:fitted_us"
 RETRY_S = 60
 
@@ -56,7 +57,7 @@ class Refits:
         self._worker: threading.Thread | None = None
         self._fresh: _Fresh | None = None
         self._interim: Interim | None = None
-        self.count, self.paced = 0, False
+        self.count, self.paced, self._fitted_s = 0, False, time.monotonic()
 
     @property
     def busy(self) -> bool:
@@ -104,7 +105,8 @@ class Refits:
         snapshot, growth = store.snapshot, PACED_GROWTH if self.paced else GROWTH
         aged = (store.newest_us() or 0) - (snapshot.setting(_FITTED_AT) or 0) > RENEW_US
         grown = store.finished_cases() > growth * (snapshot.setting(FITTED) or 0)
-        return grown or (aged and not self.paced)
+        rested = time.monotonic() - self._fitted_s > store.finished_cases() / CASES_FOR_A_SECOND
+        return grown or (aged and rested and not self.paced)
 
     def start_if_due(self, store: SqliteStore) -> None:
         if not kept_key(store.snapshot, TREES) or self._is_due(store):
@@ -125,7 +127,7 @@ class Refits:
                 return cache
             if fresh.fits:
                 _pin(writer, fresh.fits, fresh.cases)
-                self.count += 1
+                self.count, self._fitted_s = self.count + 1, time.monotonic()
         return fresh.cache
 
     def _work(self, cache: Cache, grown: bool) -> None:

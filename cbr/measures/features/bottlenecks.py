@@ -31,7 +31,8 @@ class Bottleneck(NamedTuple):
 
     def words(self, clock: Clock) -> str:
         if self.step is None:
-            return f"backing up: {self.now:,.0f} open, where {self.usual:,.0f} are usual"
+            verb = "is" if round(self.usual) == 1 else "are"
+            return f"backing up: {self.now:,.0f} open, where {self.usual:,.0f} {verb} usual"
         now, usual = (clock.show(time_s * SECOND) for time_s in (self.now, self.usual))
         lately = f"{now} in the last week ({self.cases:,} times)"
         return f"“{self.step}” has slowed: {lately}, {usual} before"
