@@ -9,13 +9,16 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from sqlalchemy import Connection, func, insert, select
+from sqlalchemy import Connection, func, select
 
 from cbr.data.columns import TIME, codes_of, from_codes, strings, to_arrow, to_numpy
 from cbr.data.log import CORE, EventLog
 from cbr.data.merge import merge_rows
 
+from .file import most_variables
 from .schema import inbox
+
+_ROWS_AT_ONCE = 250  # the driver keeps each statement that it has seen
 
 
 def rows_of(tables: Sequence[pa.Table]) -> list[tuple[Any, ...]]:
@@ -37,11 +40,16 @@ def append(connection: Connection, tables: Sequence[pa.Table]) -> None:
 
 
 def append_rows(connection: Connection, rows: Sequence[tuple[Any, ...]]) -> None:
-    """Add the events of one source."""
-    if rows:
-        source, fields = newest(connection) + 1, [column.name for column in inbox.c][1:]
-        statement = insert(inbox).compile(connection, column_keys=fields)
-        connection.exec_driver_sql(str(statement), [(source, *row) for row in rows])
+    """Add the events of one source. A statement for each row would have this thread queue for the
+    interpreter as often."""
+    source, fields = newest(connection) + 1, [column.name for column in inbox.c][1:]
+    marks = f"({', '.join('?' * len(fields))})"
+    most = min(_ROWS_AT_ONCE, most_variables(connection) // len(fields))
+    for start in range(0, len(rows), most):
+        some = rows[start : start + most]
+        values = ", ".join([marks] * len(some))
+        statement = f"INSERT INTO inbox ({', '.join(fields)}) VALUES {values}"
+        connection.exec_driver_sql(statement, tuple(x for row in some for x in (source, *row)))
 
 
 def read(connection: Connection) -> EventLog:
