@@ -184,13 +184,16 @@ class SqlitePrecedents(LocalPrecedents):
         if measure not in self._parts:
             fit = self.fit(measure)
             parts = [
-                (part, also_masked(self._finished.outdated(part), part, self.snapshot.pending.ids))
+                (part, also_masked(self._outdated(part), part, self.snapshot.pending.ids))
                 for part in self.stored_parts(measure)
             ]
             if len(lately := self.unindexed.precedents()):
                 parts.append((build(fit, [Coded.of(fit, lately)]), np.zeros(len(lately), np.bool_)))
             self._parts[measure] = parts
         return self._parts[measure]
+
+    def _outdated(self, part: Part) -> Flags:
+        return self._finished.outdated(part)
 
     def stored_parts(self, measure: str) -> list[Part]:
         return self.settled(self.fit(measure), self._fits[measure][0])

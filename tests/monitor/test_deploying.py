@@ -42,7 +42,7 @@ def test_tls_and_the_lines_of_the_log(desk, run, tmp_path):
     with process("serve", desk.path, *flags) as (child, client):
         assert client.base_url.scheme == "https"
         assert httpx.get(client.base_url.join("/cases"), verify=trust, trust_env=False).is_success
-        line = child.stderr.readline()
+        line = next(line for line in child.stderr if "backed up" in line)
     assert re.match(r"\d{4}-\d\d-\d\dT[\d:]{8}[+-][\d:]{5} INFO backed up", line)
 
 
