@@ -39,6 +39,7 @@ from .running.clock import EventClock
 from .running.passes import Pass, Plan, Undated
 
 SLICE_CASES = 250
+MOST_SLICES = 100  # in a round, since each tick reads all open cases
 REST = 4  # between rounds, as a multiple of the time that the last one took
 LEAST_REST_S = 1.0
 COMPACT_EVENTS = 2000
@@ -211,7 +212,8 @@ class Engine:
             sources = {one.rules.name: one for one in each}
             # Verdicts under other rules are of no use, and may have other columns.
             old = {} if first or rules != self.board.rules else self.board.slas
-            most = sys.maxsize if whole else SLICE_CASES
+            known = max((len(one.table) for one in old.values()), default=0)
+            most = sys.maxsize if whole else max(SLICE_CASES, known // MOST_SLICES)
             plan = Plan(self._round, most, self._since_us, self._options, self._breaches)
             passes = {name: plan.run(store, one, old.get(name)) for name, one in sources.items()}
             passes = {
