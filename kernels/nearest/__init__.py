@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import pairwise
-from typing import Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -58,6 +58,12 @@ def nearest(rows: TiledRows, queries: Queries, k: int, backend: Backend = "auto"
     else:
         keep(0, np.empty((count, 0), np.int64))
     return found
+
+
+def nearest_into(rows: TiledRows, queries: Queries, k: int, out: Any) -> bool:
+    """The same as keys, left in a flat array on the GPU; or False, where `nearest` must serve."""
+    with explained("cuda"):
+        return twin(__name__, "cuda").search_into(rows, _checked(queries, rows.columns), k, out)
 
 
 def with_best_twin(

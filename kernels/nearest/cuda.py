@@ -40,11 +40,14 @@ class Piece(NamedTuple):
 
 
 _resident: WeakKeyDictionary[TiledRows, Piece] = WeakKeyDictionary()
+_under_way: list[int] = []  # the lanes that `search_into` may still be using, the latest last
 _turn = threading.Lock()  # searches share their buffers
 
 
 def search(rows: TiledRows, queries: Queries, k: int, keep: Keep) -> None:
     with _turn:
+        while _under_way:
+            _stream(_under_way.pop()).synchronize()
         if rows not in _resident:
             tile_bytes = 4 * (_words(rows.columns) + 2) * (TILE + 2) + GROUP * SCRATCH_BYTES
             room = _free_bytes() // tile_bytes
@@ -53,6 +56,21 @@ def search(rows: TiledRows, queries: Queries, k: int, keep: Keep) -> None:
             _resident[rows] = _upload(rows, slice(0, len(rows.codes)))
         for start, keys in _batches(_resident[rows], queries, k):
             keep(start, keys)
+
+
+def search_into(rows: TiledRows, queries: Queries, k: int, out: Any) -> bool:
+    """Leave the keys in a flat array on the device, if one walk can. The searches of several
+    threads take turns at the two streams."""
+    piece = _resident.get(rows)
+    if piece is None or not _may_walk(piece, len(queries.codes), k):
+        return False
+    with _turn:
+        lane = 1 - _under_way[-1] if _under_way else 0
+        _under_way[:] = [*_under_way[-1:], lane]
+        _stream(lane).synchronize()
+        _launch_walk(piece, queries, k, lane, out)
+    _stream(lane).synchronize()
+    return True
 
 
 def _free_bytes() -> float:
@@ -120,12 +138,15 @@ def _boxes(rows: TiledRows) -> Words:
 
 def _batches(piece: Piece, queries: Queries, k: int) -> Iterator[tuple[int, Keys]]:
     """The first query of each batch, and its keys: a view of a buffer that the next overwrites."""
-    count, branches = len(queries.codes), piece.branches
-    walks = branches is not None and branches.shape[1] <= walk.MOST_BRANCHES
-    if walks and count >= WALK_FROM_QUERIES and k <= walk.MOST_K:
+    if _may_walk(piece, len(queries.codes), k):
         return _walks(piece, queries, k)
     batch = min(BATCH_QUERIES, _batch_bounds() // len(piece.tiles), BATCH_KEYS // k)
     return ((start, _search_batch(piece, some, k)) for start, some in _parts(queries, batch))
+
+
+def _may_walk(piece: Piece, count: int, k: int) -> bool:
+    walks = piece.branches is not None and piece.branches.shape[1] <= walk.MOST_BRANCHES
+    return walks and count >= WALK_FROM_QUERIES and k <= walk.MOST_K
 
 
 def _parts(queries: Queries, size: int) -> Iterator[tuple[int, Queries]]:
@@ -147,16 +168,16 @@ def _walks(piece: Piece, queries: Queries, k: int) -> Iterator[tuple[int, Keys]]
     yield launched
 
 
-def _launch_walk(piece: Piece, queries: Queries, k: int, lane: int) -> Keys:
-    """Gives the buffer that the lane's stream will fill."""
+def _launch_walk(piece: Piece, queries: Queries, k: int, lane: int, out: Any = None) -> Keys:
+    """Gives the buffer that the lane's stream will fill, unless it is to fill `out`."""
     count = len(queries.codes)
     sent = _send(queries, -(-count // GROUP), lane)
-    out, results = _results[lane].at_least(count * k)
+    out, results = _results[lane].at_least(count * k) if out is None else (out, np.empty(0))
     launch = walk.walk[
         _blocks(count, 1), LANES, _stream(lane), walk.shared_bytes(k, piece.branches.shape[1])
     ]
     launch(*piece[:3], sent, count, k, *walk.pool_for(k), out)
-    return results[: count * k].reshape(count, k)
+    return results[: count * k].reshape(-1, k)
 
 
 @cache

@@ -290,6 +290,20 @@ def test_many_queries_walk_boxes_over_boxes(gpu, rng, monkeypatch, columns, leve
         check(packed(data, True), data, draw_queries(rng, sized(203, 7), columns), k, gpu)
 
 
+@pytest.mark.cuda
+def test_keys_may_stay_on_the_device(gpu, rng):
+    from cbr.kernels.gpu import cuda
+
+    data, count = draw_rows(rng, sized(70_001, 300), 3), sized(20_000, 7)
+    rows, queries = packed(data, True), draw_queries(rng, count, 3)
+    found, out = nearest(rows, queries, 2, gpu), cuda.device_array(2 * count, np.int64)
+    assert nearest_module.nearest_into(rows, queries, 2, out)
+    keys = out.copy_to_host().reshape(-1, 2)[found.rank >= 0]
+    assert np.array_equal(
+        keys, (found.distance.astype(np.int64) << 32 | found.rank)[found.rank >= 0]
+    )
+
+
 def test_auto_goes_on_with_the_cpu_when_the_gpu_fails(rng, monkeypatch, caplog):
     def full(*_):
         raise RuntimeError("[2] Call to cuMemAlloc results in CUDA_ERROR_OUT_OF_MEMORY")
