@@ -1,5 +1,6 @@
 """The one import of Numba's CUDA target."""
 
+import threading
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -25,7 +26,23 @@ class _Launched:
 
 cuda: Any = _Launched() if SIMULATED else _target
 
-__all__ = ["SIMULATED", "Recording", "cached_kernel", "capability", "cuda", "kernel"]
+one_at_a_time = threading.RLock()  # searches share their buffers, and a recording wants quiet
+
+__all__ = [
+    "SIMULATED",
+    "Recording",
+    "blocks_for",
+    "cached_kernel",
+    "capability",
+    "cuda",
+    "kernel",
+    "one_at_a_time",
+]
+
+
+def blocks_for(items: int, in_block: int) -> int:
+    """At least so many that Numba does not warn of a small grid; spare ones must return at once."""
+    return max(1 if SIMULATED else 128, -(-items // in_block))
 
 
 def capability() -> tuple[int, ...]:

@@ -12,12 +12,12 @@ import numpy as np
 from numba import int32, int64, uint8, uint32, uint64
 
 from cbr.kernels.gpu import cached_kernel, cuda
-from cbr.kernels.nearest.candidates import device
+from cbr.kernels.nearest.candidates import FOUND, LISTED, device, trim
 from cbr.kernels.nearest.ptx import load_four
 from cbr.kernels.nearest.rows import NO_RANK
 
 from . import pair
-from .passed import EACH, FOUND, LISTED, QUERY, STRETCH, THREADS, offer_all, trim
+from .passed import EACH, QUERY, STRETCH, THREADS, offer_all
 from .sequences import FAR, FIRST, LENGTH, LETTERS, MAX_STEPS, NO_KEY, NO_STEP, RANK, WAIT, WORDS
 from .signatures import least_edits, word_of
 

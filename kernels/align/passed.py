@@ -12,7 +12,7 @@ from typing import Any
 from numba import int32, int64, uint64
 
 from cbr.kernels.gpu import SIMULATED, cuda
-from cbr.kernels.nearest.candidates import device, sort
+from cbr.kernels.nearest.candidates import FOUND, LISTED, device, trim
 from cbr.kernels.nearest.rows import NO_RANK, TILE
 
 from . import pair
@@ -21,7 +21,7 @@ from .sequences import FIRST, LENGTH, NO_KEY, NO_STEP
 THREADS = 2 if SIMULATED else 128  # the simulator starts a thread for each of ours
 EACH = 8  # sequences or rows for a thread, between two looks at the counters
 STRETCH = EACH * THREADS
-QUERY, LISTED, FOUND, OPEN = range(4)  # a block's counters
+QUERY, OPEN = LISTED + 1, LISTED + 2  # a block's counters, after `FOUND` and `LISTED`
 
 _cost_of = device(pair.cost_of)
 
@@ -138,39 +138,3 @@ def _entry_of(starts: Any, count: int, number: int) -> int:
         else:
             high = middle - 1
     return low
-
-
-@device
-def trim(keys: Any, counters: Any, k: int, limit: int, allowed: int) -> int:
-    """If the buffer holds more than allowed, sort it and keep k. Returns the new limit."""
-    cuda.syncthreads()
-    found = int64(counters[FOUND])
-    cuda.syncthreads()
-    if found <= allowed:
-        return limit
-    if found <= 2 * THREADS:  # each thread counts the keys below two of them
-        me, below, other_below = int64(cuda.threadIdx.x), int32(0), int32(0)
-        key, other = keys[me], keys[me + THREADS]
-        for i in range(found if me < found else 0):
-            below, other_below = (
-                int32(below + (keys[i] < key)),
-                int32(other_below + (keys[i] < other)),
-            )
-        cuda.syncthreads()
-        if me < found:
-            keys[below] = key
-        if me + THREADS < found:
-            keys[other_below] = other
-        if me == 0:
-            counters[FOUND] = min(found, k)
-        cuda.syncthreads()
-        return keys[k - 1] if found >= k else limit
-    size = 2
-    while size < found:
-        size *= 2
-    for i in range(found + cuda.threadIdx.x, size, THREADS):
-        keys[i] = NO_KEY
-    if cuda.threadIdx.x == 0:
-        counters[FOUND] = min(found, k)
-    sort(keys, size)
-    return keys[k - 1] if found >= k else limit

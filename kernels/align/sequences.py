@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from cbr.kernels.compiling import compiled
-from cbr.kernels.nearest.rows import NO_RANK, TILE, Codes, Words
+from cbr.kernels.nearest.rows import NO_RANK, TILE, Codes, Words, read_only
 from cbr.kernels.runs import Ints
 
 MAX_STEPS = 1000  # of one row or query; a pair then costs a million cells at most
@@ -98,12 +98,6 @@ class Sequences:
     def arrays(self) -> dict[str, NDArray[Any]]:
         """Read-only, as those from a file are, so that a kernel is compiled once."""
         return {one.name: read_only(getattr(self, one.name)) for one in fields(self)}
-
-
-def read_only(array: NDArray[Any]) -> NDArray[Any]:
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view
 
 
 def lay_out(chains: Chains, case_rank: Ints) -> tuple[Events, NDArray[np.bool_]]:

@@ -19,10 +19,20 @@ from cbr.kernels.backends import Backend, BackendError, has_cuda, require, twin
 from cbr.kernels.compiling import compiled
 from cbr.kernels.threads import in_threads, threads
 
-from .packing import pack
-from .rows import MAX_WEIGHT_SUM, NO_KEY, NO_RANK, Keys, Queries, TiledRows, frozen
+from .rows import (
+    MAX_COLUMNS,
+    MAX_WEIGHT_SUM,
+    NO_KEY,
+    NO_RANK,
+    Codes,
+    Keys,
+    Queries,
+    TiledRows,
+    Words,
+    frozen,
+)
 
-__all__ = ["Nearest", "Queries", "Rows", "choose", "nearest", "pack", "with_best_twin"]
+__all__ = ["Nearest", "Queries", "TiledRows", "choose", "nearest", "pack", "with_best_twin"]
 
 T = TypeVar("T")
 Twin = Literal["serial", "cpu", "cuda"]
@@ -66,14 +76,46 @@ def nearest_into(rows: TiledRows, queries: Queries, k: int, out: Any) -> bool:
         return twin(__name__, "cuda").search_into(rows, _checked(queries, rows.columns), k, out)
 
 
+def pack(
+    codes: Codes, rank: Words, wait: Words, weights: Codes | None = None, backend: Backend = "cpu"
+) -> TiledRows:
+    """Prepare rows for `nearest`. Ranks are distinct and below 2**32 - 1.
+
+    Typical `weights` guide a k-d order with a box for each tile; queries may use other weights.
+    Leave them out for codes without structure, where boxes exclude nothing. Every backend gives
+    the same bytes, and `serial` is `cpu`.
+    """
+    count, columns = codes.shape
+    if not 1 <= columns <= MAX_COLUMNS:
+        raise ValueError(f"rows need 1 to {MAX_COLUMNS} columns, not {columns}")
+    codes = frozen(codes, "codes", np.uint8, (count, columns))
+    rank = frozen(rank, "rank", np.uint32, (count,))
+    wait = frozen(wait, "wait", np.uint32, (count,))
+    guide = None if weights is None else frozen(weights, "weights", np.uint8, (columns,))
+    if count and rank.max() == NO_RANK:
+        raise ValueError(f"ranks must be below {NO_RANK}")
+    ordered = 0 if guide is None else count  # the GPU has nothing to do for rows without an order
+
+    def work(chosen: Twin) -> TiledRows:
+        chosen = "cuda" if chosen == "cuda" and ordered else "cpu"
+        with explained(chosen):
+            return twin(f"{__name__}.packing", chosen).pack(codes, rank, wait, guide)
+
+    return _on_best_twin(backend, _saved_by_packing_s(ordered), work)[0]
+
+
 def with_best_twin(
     backend: Backend, rows: int, queries: int, work: Callable[[Twin], T]
 ) -> tuple[T, Twin]:
     """What `work` gives, and on which twin. If `auto` took a GPU that fails, the CPU goes on."""
+    return _on_best_twin(backend, _saved_by_searching_s(rows, queries, True), work)
+
+
+def _on_best_twin(backend: Backend, saved_s: float, work: Callable[[Twin], T]) -> tuple[T, Twin]:
     global _forgone_s
-    chosen = choose(backend, rows, queries)
+    chosen = _choose(backend, saved_s)
     if backend == "auto" and chosen == "cpu":
-        _forgone_s += max(0.0, _cpu_s(rows, queries, True) - _running_s(rows, queries, True))
+        _forgone_s += max(0.0, saved_s)
     try:
         return work(chosen), chosen
     except BackendError as error:
@@ -111,28 +153,29 @@ def split_keys(
 
 def choose(backend: Backend, rows: int, queries: int, boxes: bool = True) -> Twin:
     """The twin that will run: the one named, if it can, or for `auto` the fastest at this size."""
+    return _choose(backend, _saved_by_searching_s(rows, queries, boxes))
+
+
+def _choose(backend: Backend, saved_s: float) -> Twin:
     require(backend)
     if backend != "auto":
         return backend
+    started = any(f"{__name__}.{name}" in sys.modules for name in ("cuda", "packing.cuda"))
+    start_s = 0.0 if started else max(0.0, 1.2 - _forgone_s)
     # Asking for a GPU starts it, so that comes last. The CPU twin beats serial on one core too.
-    faster = _cuda_s(rows, queries, boxes) < _cpu_s(rows, queries, boxes)
-    return "cuda" if faster and not _failed and has_cuda() else "cpu"
+    return "cuda" if saved_s > start_s and not _failed and has_cuda() else "cpu"
 
 
-# Rough costs of a top 100 over 16 columns, from benchmarks/nearest_cpu.py and nearest_gpu.py.
-def _cpu_s(rows: int, queries: int, boxes: bool) -> float:
-    query_s = 15e-6 + (65e-9 * rows**0.5 if boxes else 0.6e-9 * rows)
-    return queries * query_s / threads()
+# What a running GPU saves, roughly, by benchmarks/nearest_cpu.py and nearest_gpu.py.
+def _saved_by_searching_s(rows: int, queries: int, boxes: bool) -> float:
+    """For a top 100 over 16 columns."""
+    cpu_s = 15e-6 + (65e-9 * rows**0.5 if boxes else 0.6e-9 * rows)
+    cuda_s = 0.3e-6 + (0.7e-9 * rows**0.5 if boxes else 0.8e-12 * rows)
+    return queries * (cpu_s / threads() - cuda_s) - 10e-9 * rows - 0.2e-3
 
 
-def _cuda_s(rows: int, queries: int, boxes: bool) -> float:
-    start_s = 0.0 if f"{__name__}.cuda" in sys.modules else max(0.0, 1.2 - _forgone_s)
-    return start_s + _running_s(rows, queries, boxes)
-
-
-def _running_s(rows: int, queries: int, boxes: bool) -> float:
-    query_s = 0.3e-6 + (0.7e-9 * rows**0.5 if boxes else 0.8e-12 * rows)
-    return 10e-9 * rows + 0.2e-3 + queries * query_s
+def _saved_by_packing_s(rows: int) -> float:
+    return rows * (10e-9 + 320e-9 / threads() - 7e-9) - 15e-3
 
 
 def _checked(queries: Queries, columns: int) -> Queries:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterator
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -10,7 +9,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from cbr.kernels.gpu import SIMULATED, Recording, cuda
+from cbr.kernels.compiling import compiled
+from cbr.kernels.gpu import SIMULATED, Recording, blocks_for, cuda, one_at_a_time
 from cbr.kernels.threads import in_threads, threads
 
 from . import device, walk
@@ -22,12 +22,13 @@ from .rows import TILE, Codes, Keep, Keys, Queries, TiledRows, Words
 BATCH_QUERIES = 4096
 WALK_KEYS = 1 << 21  # in one launch of `walk`
 WALK_FROM_QUERIES = 6 if SIMULATED else 200  # fewer warps would leave most of the GPU idle
+ORDER_FROM_QUERIES = 7 if SIMULATED else 1 << 13  # fewer are all at work at once
+ORDER_FROM_TILES = 1 if SIMULATED else 1 << 13  # fewer stay in the cache
 BATCH_BOUNDS = 1 << 26  # pairs of query and tile in one launch
 BATCH_KEYS = 1 << 20
-SCRATCH_BYTES = 12  # for each such pair: its bound, and its place in a list of tiles
+SCRATCH_BYTES = 8  # for each such pair: its bound, and its place in a list of tiles
 BOXES_FROM_QUERIES = 5 if SIMULATED else 32  # fewer blocks would leave most of the GPU idle
 MAPPED_GROUPS = 1  # so few queries are read from host memory, which saves starting a copy
-MIN_BLOCKS = 1 if SIMULATED else 128  # Numba warns of smaller grids; spare blocks return at once
 
 
 class Piece(NamedTuple):
@@ -41,11 +42,10 @@ class Piece(NamedTuple):
 
 _resident: WeakKeyDictionary[TiledRows, Piece] = WeakKeyDictionary()
 _under_way: list[int] = []  # the lanes that `search_into` may still be using, the latest last
-_turn = threading.Lock()  # searches share their buffers
 
 
 def search(rows: TiledRows, queries: Queries, k: int, keep: Keep) -> None:
-    with _turn:
+    with one_at_a_time:
         while _under_way:
             _stream(_under_way.pop()).synchronize()
         if rows not in _resident:
@@ -64,7 +64,7 @@ def search_into(rows: TiledRows, queries: Queries, k: int, out: Any) -> bool:
     piece = _resident.get(rows)
     if piece is None or not _may_walk(piece, len(queries.codes), k):
         return False
-    with _turn:
+    with one_at_a_time:
         lane = 1 - _under_way[-1] if _under_way else 0
         _under_way[:] = [*_under_way[-1:], lane]
         _stream(lane).synchronize()
@@ -174,10 +174,21 @@ def _launch_walk(piece: Piece, queries: Queries, k: int, lane: int, out: Any = N
     sent = _send(queries, -(-count // GROUP), lane)
     out, results = _results[lane].at_least(count * k) if out is None else (out, np.empty(0))
     launch = walk.walk[
-        _blocks(count, 1), LANES, _stream(lane), walk.shared_bytes(k, piece.branches.shape[1])
+        blocks_for(count, 1), LANES, _stream(lane), walk.shared_bytes(k, piece.branches.shape[1])
     ]
-    launch(*piece[:3], sent, count, k, *walk.pool_for(k), out)
+    launch(*piece[:3], sent, *_order(piece, sent, count, lane), count, k, *walk.pool_for(k), out)
     return results[: count * k].reshape(-1, k)
+
+
+def _order(piece: Piece, sent: Any, count: int, lane: int) -> tuple[Any, bool]:
+    """A buffer, and whether it will hold the order in which to take the queries."""
+    sizes, homes, order = _orders[lane].at_least(count)
+    if ordered := count >= ORDER_FROM_QUERIES and len(piece.tiles) >= ORDER_FROM_TILES:
+        sizes.copy_to_device(np.zeros(len(sizes), np.int32), stream=_stream(lane))
+        grid = blocks_for(count, BOUND_THREADS), BOUND_THREADS, _stream(lane)
+        walk.find_homes[grid](piece.branches, sent, count, sizes, homes)
+        walk.order_by_homes[grid](homes, count, sizes, order)
+    return order, ordered
 
 
 @cache
@@ -196,12 +207,12 @@ def _search_batch(piece: Piece, queries: Queries, k: int) -> Keys:
     def launch() -> None:
         exact = len(piece.boxes) == 1 or count < BOXES_FROM_QUERIES
         if exact:
-            grid = _blocks(tiles * LANES, BOUND_THREADS), -(-groups // GROUPS_IN_BLOCK)
+            grid = blocks_for(tiles * LANES, BOUND_THREADS), -(-groups // GROUPS_IN_BLOCK)
             device.bound_by_rows[grid, BOUND_THREADS, stream](*piece[:2], sent, count, bounds)
         else:
-            grid = _blocks(tiles, BOUND_THREADS), groups
+            grid = blocks_for(tiles, BOUND_THREADS), groups
             device.bound_by_boxes[grid, BOUND_THREADS, stream](piece.boxes, sent, bounds)
-        visit = device.visit_tiles[_blocks(count, 1), THREADS, stream, device.SHARED_BYTES]
+        visit = device.visit_tiles[blocks_for(count, 1), THREADS, stream, device.SHARED_BYTES]
         visit(piece.tiles, sent, count, bounds, exact, todo, k, out)
 
     # Buffers are replaced only to grow, so their sizes tell whether a recording still holds.
@@ -217,23 +228,25 @@ def _search_batch(piece: Piece, queries: Queries, k: int) -> Keys:
     return results[: count * k].reshape(count, k)
 
 
-def _blocks(items: int, in_block: int) -> int:
-    return max(MIN_BLOCKS, -(-items // in_block))
-
-
 def _send(queries: Queries, groups: int, lane: int) -> Any:
-    count, columns = queries.codes.shape
-    words = _words(columns)
-    lines = np.zeros((groups * GROUP, 2 * words + 1), np.uint32)
-    as_bytes = lines[:count].view(np.uint8)
-    as_bytes[:, :columns] = queries.codes
-    as_bytes[:, 4 * words : 4 * words + columns] = queries.weights
-    lines[:count, -1] = queries.min_wait
+    words = _words(queries.codes.shape[1])
     sent, pinned = _query_buffers(1 << (groups - 1).bit_length(), words, lane)
-    pinned[:groups] = lines.reshape(groups, GROUP, -1).transpose(0, 2, 1)
+    _lay_out(*queries, pinned[:groups])
     if groups > MAPPED_GROUPS:
         sent.copy_to_device(pinned, stream=_stream(lane))
     return sent
+
+
+@compiled
+def _lay_out(codes: Codes, weights: Codes, min_wait: Words, groups: Words) -> None:
+    words = groups.shape[1] // 2
+    groups[:] = 0
+    for query in range(len(codes)):
+        own = groups[query // GROUP, :, query % GROUP]
+        for column in range(codes.shape[1]):
+            own[column // 4] |= codes[query, column] << column % 4 * 8
+            own[words + column // 4] |= weights[query, column] << column % 4 * 8
+        own[2 * words] = min_wait[query]
 
 
 @cache
@@ -264,7 +277,11 @@ class _Growing:
 
 
 def _allocate_scratch(size: int) -> tuple[Any, Any]:
-    return cuda.device_array(size, np.int64), cuda.device_array(size, np.uint32)
+    return cuda.device_array(size, np.uint32), cuda.device_array(size, np.uint32)
+
+
+def _allocate_order(size: int) -> list[Any]:
+    return [cuda.device_array(shape, np.int32) for shape in (walk.MOST_BRANCHES, (size, 2), size)]
 
 
 def _mapped(shape: int | tuple[int, ...], dtype: type) -> tuple[Any, Any]:
@@ -274,4 +291,5 @@ def _mapped(shape: int | tuple[int, ...], dtype: type) -> tuple[Any, Any]:
 
 
 _scratch = _Growing(_allocate_scratch)
+_orders = [_Growing(_allocate_order) for _ in range(2)]
 _results = [_Growing(partial(_mapped, dtype=np.int64)) for _ in range(2)]

@@ -1,33 +1,38 @@
 """The GPU kernels of `nearest`. A search is two launches.
 
-The first gives every pair of query and tile a bound: a key that no row of the tile is below. It
-comes from measuring the rows, or from the tile's box. The second gives each query a block, which
-visits the most promising tiles until no bound is below its k-th key. It drops candidates only by
-sorting them, and does so before its buffer can overflow, so it is exact on any data.
+The first gives every pair of query and tile a bound: a key that no row of the tile is below, made
+`_coarse`. It comes from measuring the rows, or from the tile's box. The second gives each query a
+block, which visits the most promising tiles until no bound is below its k-th key. It drops
+candidates only by sorting them, and does so before its buffer can overflow, so it is exact on any
+data.
 
 With `words` words of four codes to a row, the arrays are
 
     tiles    uint32[tiles, words + 2, TILE]        codes, rank, wait
     boxes    uint32[2 + 2 * words, tiles]          first rank, longest wait, low codes, high codes
     queries  uint32[groups, 2 * words + 1, GROUP]  codes, weights, minimum wait
-    bounds   int64[queries * tiles]
+    bounds   uint32[queries * tiles]
 """
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
-from numba import int32, int64, uint32, uint64
+from numba import float32, int32, int64, uint32, uint64
 
 from cbr.kernels.gpu import SIMULATED, cached_kernel, cuda
 
-from .candidates import FOUND, GROUP, LISTED, box_bound, device, offer, sort, trim
-from .ptx import LANES, add_distance, load_four, warp_min
+from .candidates import FOUND, GROUP, HEAD, LISTED, box_bound, device, offer, query_of, sort, trim
+from .ptx import LANES, add_distance, load_four, load_four_if, prefetch, warp_min
 from .rows import FAR, NO_KEY, NO_RANK, TILE
 
+NO_BOUND = FAR << 16  # and any above it
 GROUPS_IN_BLOCK = 32
 LOADS = TILE // (4 * LANES)  # of four rows each, for a warp to cover a tile
-UNROLL = 8  # loads in flight while a thread reads bounds
+UNROLL = 2 if SIMULATED else 16  # loads in flight while a thread reads bounds
+LINE = 32  # words in a line of the cache
+FETCHED_WORDS = 1 << (9 if SIMULATED else 18)  # of the listed tiles, ahead of their visits
 
 # The simulator starts a thread for each of ours, and small buffers make its tests fill them.
 BOUND_THREADS = 2 if SIMULATED else 128
@@ -39,6 +44,12 @@ BUFFER = 2 * STEP * TILE  # holds a page, the slack and one more step
 SHARED_BYTES = 8 * (1 + THREADS + BUFFER)
 
 
+@device
+def _coarse(key: int) -> int:
+    """A key in 32 bits, in the same order. Its rank's root tells best apart those that win ties."""
+    return key >> 32 << 16 | min(int64(math.sqrt(float32(uint32(key & NO_RANK)))), 0xFFFF)
+
+
 @cached_kernel
 def bound_by_rows(tiles: Any, boxes: Any, queries: Any, count: int, bounds: Any) -> None:
     """A warp measures a tile, for a group of queries at a time. The bounds' distances are exact."""
@@ -47,43 +58,63 @@ def bound_by_rows(tiles: Any, boxes: Any, queries: Any, count: int, bounds: Any)
         return
     words = tiles.shape[1] - 2
     rows_at = tile * tiles.shape[1] * TILE + lane * 4
-    sums = cuda.local.array((GROUP, LOADS, 4), uint32)
+    head = cuda.local.array((HEAD, LOADS, 4), uint32)
+    for word in range(HEAD):
+        for load in range(LOADS):
+            rows = load_four_if(word < words, tiles, rows_at + word * TILE + load * LANES * 4)
+            for i in range(4):
+                head[word, load, i] = rows[i]
+    sums, rank = cuda.local.array((GROUP, LOADS, 4), uint32), _coarse(int64(boxes[0, tile]))
+    least, group_words = cuda.local.array(GROUP, uint32), queries.shape[1] * GROUP
     first = cuda.blockIdx.y * GROUPS_IN_BLOCK
-    for group in range(first, min(first + GROUPS_IN_BLOCK, (count + GROUP - 1) // GROUP)):
-        group_at = group * queries.shape[1] * GROUP
-        _sum_distances(tiles, rows_at, queries, group_at, words, sums)
+    stop = min(first + GROUPS_IN_BLOCK, (count + GROUP - 1) // GROUP) * group_words
+    group_at, to = first * group_words, first * GROUP * len(tiles) + tile
+    while group_at < stop:  # `range` and products of indices would add a fifth to the instructions
         min_wait = load_four(queries, group_at + 2 * words * GROUP)
+        _sum_distances(tiles, rows_at, head, queries, group_at, sums)
         if min_wait[0] | min_wait[1] | min_wait[2] | min_wait[3]:
             _exclude_short_waits(tiles, rows_at + (words + 1) * TILE, min_wait, sums)
         for member in range(GROUP):
-            least = uint32(FAR)
+            own = sums[member, 0, 0]
             for load in range(LOADS):
                 for i in range(4):
-                    least = min(least, sums[member, load, i])
-            least = warp_min(least)
-            if lane == 0:
-                key = NO_KEY if least == FAR else int64(least) << 32 | boxes[0, tile]
-                bounds[(group * GROUP + member) * len(tiles) + tile] = key
+                    own = min(own, sums[member, load, i])
+            least[member] = warp_min(own) << 16 | rank
+        if lane == 0:
+            for member in range(GROUP):
+                bounds[uint64(to + member * len(tiles))] = least[member]
+        group_at, to = group_at + group_words, to + GROUP * len(tiles)
 
 
 @device
 def _sum_distances(
-    tiles: Any, rows_at: int, queries: Any, group_at: int, words: int, sums: Any
+    tiles: Any, rows_at: int, head: Any, queries: Any, group_at: int, sums: Any
 ) -> None:
+    words = tiles.shape[1] - 2
     for member in range(GROUP):
         for load in range(LOADS):
             for i in range(4):
                 sums[member, load, i] = 0
-    for word in range(words):
+    for word in range(HEAD):
+        if word == 0 or word < words:
+            codes = load_four(queries, group_at + word * GROUP)
+            weights = load_four(queries, group_at + (words + word) * GROUP)
+            for load in range(LOADS):
+                _add_distances(head[word, load], codes, weights, sums, load)
+    for word in range(HEAD, words):
         codes = load_four(queries, group_at + word * GROUP)
         weights = load_four(queries, group_at + (words + word) * GROUP)
         for load in range(LOADS):
             rows = load_four(tiles, rows_at + word * TILE + load * LANES * 4)
-            for member in range(GROUP):
-                for i in range(4):
-                    total = sums[member, load, i]
-                    total = add_distance(rows[i], codes[member], weights[member], total)
-                    sums[member, load, i] = total
+            _add_distances(rows, codes, weights, sums, load)
+
+
+@device
+def _add_distances(rows: Any, codes: Any, weights: Any, sums: Any, load: int) -> None:
+    for member in range(GROUP):
+        for i in range(4):
+            total = sums[member, load, i]
+            sums[member, load, i] = add_distance(rows[i], codes[member], weights[member], total)
 
 
 @device
@@ -102,9 +133,10 @@ def bound_by_boxes(boxes: Any, queries: Any, bounds: Any) -> None:
     tile, group = cuda.grid(1), cuda.blockIdx.y
     if tile >= boxes.shape[1]:
         return
-    for member in range(GROUP):
-        key = box_bound(boxes, tile, queries, group, member)
-        bounds[(group * GROUP + member) * boxes.shape[1] + tile] = key
+    head = cuda.local.array((2, HEAD), uint32)
+    for number in range(group * GROUP, (group + 1) * GROUP):
+        key = box_bound(boxes, tile, query_of(queries, number, head))
+        bounds[number * boxes.shape[1] + tile] = _coarse(key)
 
 
 @cached_kernel
@@ -115,10 +147,11 @@ def visit_tiles(
     # One dynamic allocation, because the simulator's threads race to create static ones.
     shared, counters = cuda.shared.array(0, int64), cuda.shared.array(0, int32)
     seeds, keys = shared[1 : 1 + THREADS], shared[1 + THREADS : 1 + THREADS + BUFFER]
-    query, thread = cuda.blockIdx.x, cuda.threadIdx.x
-    if query >= count:
+    number, thread = cuda.blockIdx.x, cuda.threadIdx.x
+    if number >= count:
         return
-    mine = slice(query * len(tiles), (query + 1) * len(tiles))
+    query = query_of(queries, number, cuda.local.array((2, HEAD), uint32))
+    mine = slice(number * len(tiles), (number + 1) * len(tiles))
     bounds, todo = bounds[mine], todo[mine]
     after = int64(-1)  # the last key of the previous page
     for done in range(0, k, PAGE):
@@ -127,35 +160,42 @@ def visit_tiles(
         near, wanted = int64(0), min(page, THREADS)
         if thread == 0:
             counters[FOUND] = 0
-        while near < limit and after != NO_KEY:
+        while near < _reach(limit) and after != NO_KEY:
             far = _next_bound(bounds, near, wanted, seeds) + 1
             if exact and near == 0 and k <= THREADS:  # k tiles each hold a row that near
-                limit = min(limit, ((far - 1) | NO_RANK) + 1)
-            listed = _list_tiles(bounds, near, min(far, limit), todo, counters)
+                limit = min(limit, ((far - 1 >> 16) + 1) << 32)
+            listed = _list_tiles(bounds, near, min(far, _reach(limit)), todo, counters)
+            _fetch(tiles, todo, listed)
             for start in range(0, listed, STEP):
                 stop = min(start + STEP, listed)
                 for i in range(start * TILE + thread * 4, stop * TILE, THREADS * 4):
                     tile = int64(todo[i // TILE])
-                    if bounds[tile] < limit:
-                        offer(tiles, tile, i % TILE, queries, after, limit, keys, counters)
+                    if bounds[tile] < _reach(limit):
+                        offer(tiles, tile, i % TILE, query, after, limit, keys, counters)
                 limit = trim(keys, counters, page, limit, page + SLACK if stop < listed else 0)
             near, wanted = far, THREADS
         cuda.syncthreads()
         found = counters[FOUND]
         for i in range(thread, page, THREADS):
-            out[query * k + done + i] = keys[i] if i < found else NO_KEY
+            out[number * k + done + i] = keys[i] if i < found else NO_KEY
         after = keys[page - 1] if found == page else int64(NO_KEY)
         cuda.syncthreads()
 
 
 @device
+def _reach(limit: int) -> int:
+    """Only a tile with a bound below this can hold a key below the limit."""
+    return min(_coarse(limit) + 1, NO_BOUND)
+
+
+@device
 def _next_bound(bounds: Any, near: int, wanted: int, seeds: Any) -> int:
-    """A bound that at least `wanted` tiles from `near` on reach, or `NO_KEY`."""
-    least = int64(NO_KEY)
+    """A bound that at least `wanted` tiles from `near` on reach, or `NO_BOUND`."""
+    least = uint32(NO_BOUND)
     for start in range(cuda.threadIdx.x, len(bounds), THREADS * UNROLL):
         for i in range(UNROLL):
             bound = _bound(bounds, start + i * THREADS)
-            least = min(least, bound if bound >= near else NO_KEY)
+            least = min(least, bound if bound >= uint32(near) else least)
     seeds[cuda.threadIdx.x] = least
     sort(seeds, THREADS)
     return seeds[wanted - 1]
@@ -167,19 +207,30 @@ def _list_tiles(bounds: Any, near: int, far: int, todo: Any, counters: Any) -> i
     if cuda.threadIdx.x == 0:
         counters[LISTED] = 0
     cuda.syncthreads()
-    loaded = cuda.local.array(UNROLL, int64)
+    loaded = cuda.local.array(UNROLL, uint32)
     for start in range(cuda.threadIdx.x, len(bounds), THREADS * UNROLL):
         for i in range(UNROLL):
             loaded[i] = _bound(bounds, start + i * THREADS)
         for i in range(UNROLL):
-            if near <= loaded[i] < far:
+            if uint32(near) <= loaded[i] < uint32(far):
                 todo[cuda.atomic.add(counters, LISTED, 1)] = start + i * THREADS
     cuda.syncthreads()
     return int64(counters[LISTED])
 
 
 @device
+def _fetch(tiles: Any, todo: Any, listed: int) -> None:
+    """Ask for the first listed tiles at once, or each step would wait for memory in its turn."""
+    size = tiles.shape[1] * TILE
+    for i in range(cuda.threadIdx.x // LANES, listed, THREADS // LANES):
+        if i * size >= FETCHED_WORDS:
+            return
+        for at in range(cuda.threadIdx.x % LANES * LINE, size, LANES * LINE):
+            prefetch(tiles, int64(todo[i]) * size + at)
+
+
+@device
 def _bound(bounds: Any, tile: int) -> int:
-    """`NO_KEY` past the end. It always loads, so that no branch keeps the next load waiting."""
-    bound = bounds[uint64(min(tile, len(bounds) - 1))]
-    return max(bound, 0 if tile < len(bounds) else NO_KEY)
+    """`NO_BOUND` past the end. It always loads, so that no branch keeps the next load waiting."""
+    at, last = uint32(tile), uint32(len(bounds) - 1)
+    return max(bounds[min(at, last)], uint32(0 if at <= last else NO_BOUND))

@@ -2,27 +2,45 @@
 
 `add_distance(a, b, weights, total)` adds the weighted distance between two words of four codes.
 `load_four(array, at)` reads four words at once, at an aligned offset of the flattened array.
-`warp_min(value)` is the least value among the `LANES` threads of a warp.
+`load_four_if(wanted, array, at)` does so without a branch, and gives zeros unless `wanted`.
+`prefetch(array, at)` starts to bring a line of the array into the second-level cache.
+`warp_min(word)` is the least word among the `LANES` threads of a warp.
+`equal_lanes(key)` counts the threads of a warp with that key of 9 bits: the earlier ones, and all.
+`sync_warp()` is a barrier for a warp.
 """
 
 from __future__ import annotations
 
 from typing import Any
 
-from cbr.kernels.gpu import SIMULATED, cuda
+from cbr.kernels.gpu import SIMULATED, capability, cuda
 
 if SIMULATED:
     LANES = 1  # the simulator has no warps
 
     def add_distance(a: int, b: int, weights: int, total: int) -> int:
+        if not weights:
+            return int(total)
         codes = zip(*(int(word).to_bytes(4, "little") for word in (a, b, weights)), strict=True)
         return int(total) + sum(abs(x - y) * weight for x, y, weight in codes)
 
     def load_four(array: Any, at: int) -> tuple[int, ...]:
         return tuple(array.flat[at : at + 4].tolist())
 
-    def warp_min(value: int) -> int:
-        return value
+    def load_four_if(wanted: int, array: Any, at: int) -> tuple[int, ...]:
+        return load_four(array, at) if wanted else (0, 0, 0, 0)
+
+    def prefetch(array: Any, at: int) -> None:
+        array.flat[at]
+
+    def warp_min(word: int) -> int:
+        return int(word)
+
+    def equal_lanes(key: int) -> tuple[int, int]:
+        return 0, 1
+
+    def sync_warp() -> None:
+        pass
 
 else:
     from llvmlite import ir
@@ -30,7 +48,10 @@ else:
     from numba.cuda.extending import intrinsic
 
     LANES = 32
-    WORD = ir.IntType(32)
+    WORD, ALL_LANES = ir.IntType(32), 0xFFFFFFFF
+
+    def _pointer(context: Any, builder: Any, kind: Any, array: Any, at: Any) -> Any:
+        return builder.gep(context.make_array(kind)(context, builder, array).data, [at])
 
     @intrinsic
     def _add_distance(_: Any, a: Any, b: Any, weights: Any, total: Any) -> Any:
@@ -47,8 +68,7 @@ else:
     @intrinsic
     def _load_four(_: Any, array: Any, at: Any) -> Any:
         def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            data = context.make_array(array)(context, builder, arguments[0]).data
-            pointer = builder.gep(data, [arguments[1]])
+            pointer = _pointer(context, builder, array, *arguments)
             four = builder.bitcast(pointer, ir.VectorType(WORD, 4).as_pointer())
             vector = builder.load(four, align=16)
             words = [builder.extract_element(vector, WORD(i)) for i in range(4)]
@@ -56,11 +76,61 @@ else:
 
         return types.UniTuple(types.uint32, 4)(array, types.int64), build
 
-    @cuda.jit(device=True)
-    def _warp_min(value: int) -> int:
-        least = types.int32(value)
-        for step in range(5):
-            least = min(least, cuda.shfl_xor_sync(0xFFFFFFFF, least, 1 << step))
-        return least
+    @intrinsic
+    def _load_four_if(_: Any, wanted: Any, array: Any, at: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            pointer = _pointer(context, builder, array, *arguments[1:])
+            code = (
+                "{ .reg .pred p; .reg .u64 at; setp.ne.u32 p, $4, 0; cvta.to.global.u64 at, $5;"
+                " mov.u32 $0, 0; mov.u32 $1, 0; mov.u32 $2, 0; mov.u32 $3, 0;"
+                " @p ld.global.nc.v4.u32 {$0, $1, $2, $3}, [at]; }"
+            )
+            kind = ir.FunctionType(ir.LiteralStructType([WORD] * 4), [WORD, pointer.type])
+            four = builder.asm(kind, code, "=r,=r,=r,=r,r,l", [arguments[0], pointer], False)
+            words = [builder.extract_value(four, i) for i in range(4)]
+            return context.make_tuple(builder, signature.return_type, words)
 
-    add_distance, load_four, warp_min = _add_distance, _load_four, _warp_min
+        return types.UniTuple(types.uint32, 4)(types.uint32, array, types.int64), build
+
+    @intrinsic
+    def _prefetch(_: Any, array: Any, at: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            pointer = _pointer(context, builder, array, *arguments)
+            kind = ir.FunctionType(ir.VoidType(), [pointer.type])
+            builder.asm(kind, "prefetch.L2 [$0];", "l", [pointer], True)
+            return context.get_dummy_value()
+
+        return types.none(array, types.int64), build
+
+    @intrinsic
+    def _warp_min(_: Any, word: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            code = f"redux.sync.min.u32 $0, $1, {ALL_LANES};"
+            if capability() < (8, 0):
+                steps = "".join(
+                    f" shfl.sync.bfly.b32 other, $0, {1 << step}, 31, {ALL_LANES};"
+                    " min.u32 $0, $0, other;"
+                    for step in range(5)
+                )
+                code = f"{{ .reg .u32 other; mov.u32 $0, $1;{steps} }}"
+            call = builder.asm(ir.FunctionType(WORD, [WORD]), code, "=r,r", arguments, True)
+            call.attributes.add("convergent")  # so that no branch gets a copy of its own
+            return call
+
+        return types.uint32(types.uint32), build
+
+    @cuda.jit(device=True)
+    def _equal_lanes(key: int) -> tuple[int, int]:
+        equal = types.uint32(ALL_LANES)
+        for bit in range(9):
+            mine = key >> bit & 1 == 1
+            voted = cuda.ballot_sync(ALL_LANES, mine)
+            equal = types.uint32(equal & (voted if mine else ~voted))
+        return cuda.popc(types.uint32(equal & cuda.lanemask_lt())), cuda.popc(equal)
+
+    @cuda.jit(device=True)
+    def _sync_warp() -> None:
+        cuda.syncwarp()
+
+    add_distance, load_four, load_four_if = _add_distance, _load_four, _load_four_if
+    prefetch, warp_min, equal_lanes, sync_warp = _prefetch, _warp_min, _equal_lanes, _sync_warp

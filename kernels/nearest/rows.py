@@ -86,10 +86,15 @@ class TiledRows:
 
 
 def frozen(array: NDArray[Any], name: str, dtype: type, shape: tuple[int, ...]) -> NDArray[Any]:
-    """A checked, read-only view, so that Numba compiles once for files and for fresh arrays."""
+    """A checked, read-only view."""
     if array.dtype != dtype or array.shape != shape:
         wanted, given = f"{np.dtype(dtype)}{list(shape)}", f"{array.dtype}{list(array.shape)}"
         raise ValueError(f"{name} must be {wanted}, not {given}")
+    return read_only(array)
+
+
+def read_only(array: NDArray[Any]) -> NDArray[Any]:
+    """So that Numba compiles once for files and for fresh arrays."""
     view = np.ascontiguousarray(array).view()
     view.flags.writeable = False
     return view

@@ -2,25 +2,28 @@
 
 `FAN` tiles in a row make a branch, with a box around their boxes. A warp takes the branches by
 their distance, and within each the tiles by theirs, until no branch is nearer than its k-th key.
-It reads only what it visits, and needs no scratch memory on the device.
+It reads only what it visits. Where the rows outgrow the cache, the queries are first put in the
+order of the branches that they lie in, so that the warps at work read much the same tiles.
 """
 
 from __future__ import annotations
 
 from typing import Any
 
-from numba import int32, int64, uint16
+from numba import int32, int64, uint16, uint32, uint64
 
 from cbr.kernels.gpu import SIMULATED, cached_kernel, cuda
 
-from .candidates import FOUND, GROUP, box_bound, device, offer, trim
-from .ptx import LANES, warp_min
+from .candidates import FOUND, HEAD, box_bound, device, offer, query_of, trim, ways_to_ends
+from .ptx import LANES, sync_warp, warp_min
 from .rows import FAR, NO_KEY, TILE
 
 FAN = 2 if SIMULATED else 32
 MOST_BRANCHES = 1 << 13  # a distance and a place share 29 bits
 MOST_K = 1024
 _PLACE = 13
+_NONE = FAR << _PLACE
+_SLOTS = FAN // LANES  # tiles of a branch for each thread
 
 
 def pool_for(k: int) -> tuple[int, int]:
@@ -30,7 +33,32 @@ def pool_for(k: int) -> tuple[int, int]:
 
 
 def shared_bytes(k: int, branches: int) -> int:
-    return 8 * (1 + FAN + pool_for(k)[1] + -(-branches // 4))
+    return 8 * (1 + pool_for(k)[1] + -(-branches // 4))
+
+
+@cached_kernel
+def find_homes(branches: Any, queries: Any, count: int, sizes: Any, homes: Any) -> None:
+    """A thread finds the branch whose ends are nearest its query, and takes a place in it."""
+    number = cuda.grid(1)
+    if number >= count:
+        return
+    query = query_of(queries, number, cuda.local.array((2, HEAD), uint32))
+    best = uint32(0xFFFFFFFF)
+    for branch in range(branches.shape[1]):
+        best = min(best, uint32(ways_to_ends(branches, branch, query)[0] << _PLACE | branch))
+    home = best & MOST_BRANCHES - 1
+    homes[number, 0], homes[number, 1] = home, cuda.atomic.add(sizes, home, 1)
+
+
+@cached_kernel
+def order_by_homes(homes: Any, count: int, sizes: Any, order: Any) -> None:
+    number = cuda.grid(1)
+    if number >= count:
+        return
+    place = homes[number, 1]
+    for branch in range(homes[number, 0]):
+        place += sizes[branch]
+    order[place] = number
 
 
 @cached_kernel
@@ -39,6 +67,8 @@ def walk(
     boxes: Any,
     branches: Any,
     queries: Any,
+    order: Any,
+    ordered: bool,
     count: int,
     k: int,
     allowed: int,
@@ -46,70 +76,77 @@ def walk(
     out: Any,
 ) -> None:
     # One dynamic allocation, because the simulator's threads race to create static ones.
-    shared, counters = cuda.shared.array(0, int64), cuda.shared.array(0, int32)
-    bounds, keys = shared[1 : 1 + FAN], shared[1 + FAN : 1 + FAN + room]
-    distances = cuda.shared.array(0, uint16)[4 * (1 + FAN + room) :]
-    query, lane, size = cuda.blockIdx.x, int64(cuda.threadIdx.x), branches.shape[1]
-    if query >= count:
+    keys, counters = cuda.shared.array(0, int64)[1:], cuda.shared.array(0, int32)
+    distances = cuda.shared.array(0, uint16)[4 * (1 + room) :]
+    lane, size = int64(cuda.threadIdx.x), branches.shape[1]
+    if cuda.blockIdx.x >= count:
         return
+    number = int64(order[cuda.blockIdx.x] if ordered else cuda.blockIdx.x)
+    query = query_of(queries, number, cuda.local.array((2, HEAD), uint32))
     if lane == 0:
         counters[FOUND] = 0
+    mine = uint32(_NONE)  # the nearest of this thread's branches, which lie `LANES` apart
     for branch in range(lane, size, LANES):
-        distances[branch] = _bound(branches, branch, queries) >> 32
-    cuda.syncthreads()
+        distances[branch] = distance = box_bound(branches, branch, query) >> 32
+        mine = min(mine, uint32(distance << _PLACE | branch))
+    sync_warp()
     limit = int64(NO_KEY)  # only keys below it can still be among the best
     while True:
-        best = int64(FAR) << _PLACE
-        for branch in range(lane, size, LANES):
-            best = min(best, int64(distances[branch]) << _PLACE | branch)
-        best = int64(warp_min(best))
+        best = int64(warp_min(mine))
         nearest, branch = best >> _PLACE, best & MOST_BRANCHES - 1
         if nearest == FAR or nearest > limit >> 32:
             break
+        following = _following(distances, size, best)
         if lane == branch % LANES:
-            distances[branch] = FAR
+            mine = following
         if nearest << 32 | branches[0, branch] < limit:
-            limit = _visit(tiles, boxes, queries, branch, k, allowed, limit, bounds, keys, counters)
+            limit = _visit(tiles, boxes, query, branch, k, allowed, limit, keys, counters)
     trim(keys, counters, k, limit, 0)
-    cuda.syncthreads()
     for i in range(lane, k, LANES):
-        out[query * k + i] = keys[i] if i < counters[FOUND] else NO_KEY
+        out[number * k + i] = keys[i] if i < counters[FOUND] else NO_KEY
+
+
+@device
+def _following(distances: Any, size: int, taken: int) -> int:
+    """The next nearest among the branches of the thread whose nearest was taken."""
+    least = uint32(_NONE)
+    for branch in range(taken % LANES + cuda.threadIdx.x * LANES, size, LANES * LANES):
+        key = uint32(int64(distances[uint64(branch)]) << _PLACE | branch)
+        least = min(least, key if key > taken else least)
+    return warp_min(least)
 
 
 @device
 def _visit(
     tiles: Any,
     boxes: Any,
-    queries: Any,
+    query: Any,
     branch: int,
     k: int,
     allowed: int,
     limit: int,
-    bounds: Any,
     keys: Any,
     counters: Any,
 ) -> int:
     """Offer the rows of a branch's tiles. Returns the new limit."""
     lane, first = int64(cuda.threadIdx.x), branch * FAN
-    for slot in range(lane, FAN, LANES):
-        bounds[slot] = _bound(boxes, first + slot, queries) if first + slot < len(tiles) else NO_KEY
+    bounds = cuda.local.array(_SLOTS, int64)
+    for i in range(_SLOTS):
+        tile = first + lane * _SLOTS + i
+        bounds[i] = box_bound(boxes, tile, query) if tile < len(tiles) else NO_KEY
     while True:
-        best = int64(FAR) << _PLACE
-        for slot in range(lane, FAN, LANES):
-            if bounds[slot] < limit:
-                best = min(best, bounds[slot] >> 32 << _PLACE | slot)
-        best = int64(warp_min(best))
-        if best >> _PLACE == FAR:
+        best = uint32(_NONE)
+        for i in range(_SLOTS):
+            if bounds[i] < limit:
+                best = min(best, uint32(bounds[i] >> 32 << _PLACE | lane * _SLOTS + i))
+        best = warp_min(best)
+        if best == _NONE:
             return limit
-        slot = best & MOST_BRANCHES - 1
-        if lane == slot % LANES:
-            bounds[slot] = NO_KEY
-        for row in range(4 * lane, TILE, 4 * LANES):
-            offer(tiles, first + slot, row, queries, int64(-1), limit, keys, counters)
+        slot = int64(best) & MOST_BRANCHES - 1
+        for i in range(_SLOTS):
+            if slot == lane * _SLOTS + i:
+                bounds[i] = NO_KEY
+        for load in range(TILE // (4 * LANES)):
+            row = 4 * (load * LANES + lane)
+            offer(tiles, first + slot, row, query, int64(-1), limit, keys, counters)
         limit = trim(keys, counters, k, limit, k - 1 if limit == NO_KEY else allowed)
-
-
-@device
-def _bound(boxes: Any, box: int, queries: Any) -> int:
-    """For this block's query."""
-    return box_bound(boxes, box, queries, cuda.blockIdx.x // GROUP, cuda.blockIdx.x % GROUP)

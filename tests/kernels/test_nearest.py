@@ -16,7 +16,7 @@ from cbr.kernels import nearest as nearest_module
 from cbr.kernels.backends import BackendError, has_cuda
 from cbr.kernels.nearest import Queries, TiledRows, choose, nearest, pack, with_best_twin
 from cbr.kernels.nearest import cpu as nearest_cpu
-from cbr.kernels.nearest import packing as nearest_pack
+from cbr.kernels.nearest.packing import cpu as nearest_pack
 
 SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM") == "1"
 layouts = pytest.mark.parametrize("boxed", [False, True], ids=["plain", "boxed"])
@@ -206,6 +206,22 @@ def test_boxes_separate_few_valued_columns(rng):
 
 
 @pytest.mark.cuda
+@pytest.mark.parametrize(
+    ("count", "columns", "levels"),
+    sized(
+        [(0, 1, 1), (1, 1, 1), (256, 2, 3), (257, 256, 256), (300_001, 11, 256), (500_000, 3, 2)],
+        [(0, 1, 1), (1, 1, 1), (700, 3, 256), (2100, 1, 2)],
+    ),
+)
+def test_the_gpu_packs_the_same_bytes(gpu, rng, count, columns, levels):
+    data = *draw_rows(rng, count, columns, levels), rng.integers(1, 9, columns, np.uint8)
+    with ThreadPoolExecutor(4) as pool:
+        wanted, *packings = pool.map(partial(pack, *data), ["cpu", *[gpu] * sized(3, 1)])
+    for rows in packings:
+        np.testing.assert_equal(rows.arrays(), wanted.arrays())
+
+
+@pytest.mark.cuda
 @layouts
 def test_rows_larger_than_the_gpu_pass_through_in_pieces(gpu, rng, monkeypatch, boxed):
     from cbr.kernels.nearest import cuda as nearest_cuda
@@ -337,7 +353,8 @@ def test_auto_starts_the_gpu_once_many_searches_have_cost_as_much(monkeypatch):
     monkeypatch.setattr("cbr.kernels.nearest.threads", lambda: 16)
     monkeypatch.setattr("cbr.kernels.nearest._forgone_s", 0.0)
     monkeypatch.setattr("cbr.kernels.nearest._failed", set())
-    monkeypatch.delitem(sys.modules, "cbr.kernels.nearest.cuda", raising=False)
+    for name in ("cuda", "packing.cuda"):
+        monkeypatch.delitem(sys.modules, f"cbr.kernels.nearest.{name}", raising=False)
     assert {with_best_twin("auto", 10**7, 1, str)[1] for _ in range(1000)} == {"cpu"}
     used = [with_best_twin("auto", 10**7, 20_000, str)[1] for _ in range(50)]
     assert used[0] == "cpu" and set(used[20:]) == {"cuda"}

@@ -1,48 +1,57 @@
-"""Lay rows out in tiles, ordered like a k-d tree so that a search can skip most of them."""
+"""The CPU twin, and the rules of the tree, which the CUDA twin shares."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cbr.kernels.compiling import compiled
+from cbr.kernels.nearest.rows import NO_RANK, TILE, Codes, TiledRows, Words
 from cbr.kernels.threads import in_threads, threads
-
-from .rows import MAX_COLUMNS, NO_RANK, TILE, Codes, TiledRows, Words, frozen
 
 SAMPLE = 64  # rows that choose the column of a split
 ROWS_FOR_A_THREAD = 1 << 15
 CLEAN_CUT_ROWS = 8 * TILE  # larger nodes are cut between two values, smaller ones between tiles
 
+Nodes = NDArray[np.int64]  # the start and stop of each one's rows; or where each is cut
+Boxes = tuple[Codes, Codes, Words, Words]  # low, high, first rank, longest wait; a line for a tile
+
 signed: Any = np.int64  # Numba's `int` would keep a code unsigned
 
 
-def pack(codes: Codes, rank: Words, wait: Words, weights: Codes | None = None) -> TiledRows:
-    """Prepare rows for `nearest`. Ranks are distinct and below 2**32 - 1.
-
-    Typical `weights` guide a k-d order with a box for each tile; queries may use other weights.
-    Leave them out for codes without structure, where boxes exclude nothing.
-    """
-    count, columns = codes.shape
-    if not 1 <= columns <= MAX_COLUMNS:
-        raise ValueError(f"rows need 1 to {MAX_COLUMNS} columns, not {columns}")
-    codes = frozen(codes, "codes", np.uint8, (count, columns))
-    rank = frozen(rank, "rank", np.uint32, (count,))
-    wait = frozen(wait, "wait", np.uint32, (count,))
-    if count and rank.max() == NO_RANK:
-        raise ValueError(f"ranks must be below {NO_RANK}")
-
-    order = np.arange(count, dtype=np.uint32)
+def pack(codes: Codes, rank: Words, wait: Words, weights: Codes | None) -> TiledRows:
+    order = np.arange(len(codes), dtype=np.uint32)
     if weights is not None:
-        _order_like_a_tree(codes, rank, frozen(weights, "weights", np.uint8, (columns,)), order)
-    codes, rank, wait = _tiles(codes, rank, wait, order)
+        _order_like_a_tree(codes, rank, weights, order)
+    codes, rank, wait = tiled = _tiles(codes, rank, wait, order)
     boxed = 0 if weights is None else len(codes)
-    return TiledRows(codes, rank, wait, *_boxes(codes[:boxed], rank[:boxed], wait[:boxed]))
+    return with_boxes(tiled, _boxes(codes[:boxed], rank[:boxed], wait[:boxed]))
 
 
-def _shares(length: int, rows: int) -> list[slice]:
+def grow_tree(rows: int, split: Callable[[Nodes], Nodes]) -> None:
+    """`split` sorts the nodes of a level, and says where to cut them."""
+    nodes = np.array([[0, rows]], np.int64)
+    while len(nodes := nodes[nodes[:, 0] // TILE < (nodes[:, 1] - 1) // TILE]):
+        cuts = split(nodes)
+        nodes = np.column_stack([nodes[:, 0], cuts, cuts, nodes[:, 1]]).reshape(-1, 2)
+
+
+def empty_boxes(tiles: int, columns: int) -> Boxes:
+    lines = -(-tiles // TILE) * TILE
+    low, high = np.zeros((2, lines, columns), np.uint8)
+    return low, high, np.full(lines, NO_RANK, np.uint32), np.zeros(lines, np.uint32)
+
+
+def with_boxes(tiled: Sequence[NDArray[Any]], boxes: Boxes) -> TiledRows:
+    low, high = (side.reshape(-1, TILE, side.shape[1]).transpose(0, 2, 1) for side in boxes[:2])
+    first, longest = (words.reshape(-1, TILE) for words in boxes[2:])
+    return TiledRows(tiled[0], tiled[1], tiled[2], low, high, first, longest)
+
+
+def shares_of(length: int, rows: int) -> list[slice]:
     """Divide `length` items among as many threads as `rows` can keep busy."""
     parts = max(1, min(threads(), rows // ROWS_FOR_A_THREAD))
     return [slice(length * part // parts, length * (part + 1) // parts) for part in range(parts)]
@@ -57,7 +66,7 @@ def _tiles(codes: Codes, rank: Words, wait: Words, order: Words) -> tuple[Codes,
         rows = order[share.start * TILE : share.stop * TILE]
         _gather(codes, rank, wait, rows, tiled_codes[share], tiled_rank[share], tiled_wait[share])
 
-    in_threads(fill, _shares(count, len(order)))
+    in_threads(fill, shares_of(count, len(order)))
     tiled_rank.reshape(-1)[len(order) :] = NO_RANK
     return tiled_codes, tiled_rank, tiled_wait
 
@@ -82,11 +91,8 @@ def _gather(
                 tiled_codes[tile, column, slot] = codes[row, column]
 
 
-def _boxes(codes: Codes, rank: Words, wait: Words) -> tuple[Codes, Codes, Words, Words]:
-    groups, columns = -(-len(codes) // TILE), codes.shape[1]
-    low, high = np.zeros((2, groups * TILE, columns), np.uint8)
-    first = np.full(groups * TILE, NO_RANK, np.uint32)
-    longest = np.zeros(groups * TILE, np.uint32)
+def _boxes(codes: Codes, rank: Words, wait: Words) -> Boxes:
+    low, high, first, longest = boxes = empty_boxes(*codes.shape[:2])
 
     def fill(share: slice) -> None:
         codes[share].min(axis=2, out=low[share])
@@ -94,31 +100,27 @@ def _boxes(codes: Codes, rank: Words, wait: Words) -> tuple[Codes, Codes, Words,
         rank[share].min(axis=1, out=first[share])
         wait[share].max(axis=1, out=longest[share])
 
-    in_threads(fill, _shares(len(codes), rank.size))
-    return (
-        low.reshape(groups, TILE, columns).transpose(0, 2, 1),
-        high.reshape(groups, TILE, columns).transpose(0, 2, 1),
-        first.reshape(groups, TILE),
-        longest.reshape(groups, TILE),
-    )
+    in_threads(fill, shares_of(len(codes), rank.size))
+    return boxes
 
 
 def _order_like_a_tree(codes: Codes, rank: Words, weights: Codes, order: Words) -> None:
-    """Split level by level. The nodes of a level are disjoint, so threads share them."""
+    """The nodes of a level are disjoint, so threads share them."""
     values, spare = np.empty(len(order), np.uint8), np.empty_like(order)
 
-    def split(nodes: NDArray[np.int64]) -> NDArray[np.int64]:
-        cuts = np.empty(len(nodes), np.int64)
-        counts = np.empty(256, np.int64)
+    def split_some(nodes: Nodes) -> Nodes:
+        cuts, counts = np.empty(len(nodes), np.int64), np.empty(256, np.int64)
         _split_nodes(codes, rank, weights, order, values, spare, counts, nodes, cuts)
-        return np.column_stack([nodes[:, 0], cuts, cuts, nodes[:, 1]]).reshape(-1, 2)
+        return cuts
 
-    nodes = np.array([[0, len(order)]], np.int64)
-    while len(nodes := nodes[nodes[:, 0] // TILE < (nodes[:, 1] - 1) // TILE]):
+    def split(nodes: Nodes) -> Nodes:
         rows = np.cumsum(nodes[:, 1] - nodes[:, 0])
-        edges = [share.stop for share in _shares(rows[-1], rows[-1])[:-1]]
+        edges = [share.stop for share in shares_of(rows[-1], rows[-1])[:-1]]
         middles = rows - (nodes[:, 1] - nodes[:, 0]) // 2
-        nodes = np.concatenate(in_threads(split, np.split(nodes, np.searchsorted(middles, edges))))
+        shares = np.split(nodes, np.searchsorted(middles, edges))
+        return np.concatenate(in_threads(split_some, shares))
+
+    grow_tree(len(order), split)
 
 
 @compiled
@@ -130,25 +132,25 @@ def _split_nodes(
     values: Codes,
     spare: Words,
     counts: NDArray[np.int64],
-    nodes: NDArray[np.int64],
-    cuts: NDArray[np.int64],
+    nodes: Nodes,
+    cuts: Nodes,
 ) -> None:
     """Sort each node by its widest column, and say where to cut it."""
     for node in range(len(nodes)):
         start, stop = nodes[node, 0], nodes[node, 1]
         rows, keys, sorted_rows = order[start:stop], values[start:stop], spare[start:stop]
-        column = _widest_column(codes, weights, rows)
+        column = widest_column(codes, weights, rows)
         if column >= 0:
             for i in range(len(rows)):
                 keys[i] = codes[rows[i], column]
         else:
             _code_ranks(rank, rows, keys)
         _counting_sort(rows, keys, sorted_rows, counts)
-        cuts[node] = _cut(start, stop, counts)
+        cuts[node] = cut(start, stop, counts)
 
 
 @compiled(inline="always")
-def _widest_column(codes: Codes, weights: Codes, rows: Words) -> int:
+def widest_column(codes: Codes, weights: Codes, rows: Words) -> int:
     """The column of greatest weighted variance in a sample, or -1 if its rows are all equal."""
     step = len(rows) // SAMPLE + 1
     widest, greatest = -1, 0
@@ -195,14 +197,14 @@ def _counting_sort(rows: Words, keys: Codes, spare: Words, ends: NDArray[np.int6
 
 
 @compiled(inline="always")
-def _cut(start: int, stop: int, ends: NDArray[np.int64]) -> int:
+def cut(start: int, stop: int, ends: NDArray[np.int64]) -> int:
     """Near the middle. A cut through a run of one value would widen the boxes on both sides."""
     size = stop - start
     if size > CLEAN_CUT_ROWS:
         best = 0
         for end in ends:
-            if abs(2 * end - size) < abs(2 * best - size):
-                best = end
+            if abs(2 * signed(end) - size) < abs(2 * best - size):
+                best = signed(end)
         if size // 64 < best < size - size // 64:
             return start + best
     return (start // TILE + (stop - 1) // TILE + 1) // 2 * TILE
