@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
-from .data.columns import Floats
 from .kernels.backends import Backend
+from .kernels.nearest import or_on_cpu
+from .kernels.vote import Grid
 from .measures.encode import EncodedQueries, encode
 from .measures.features.queues import Queues
 from .measures.measure import Measure
 from .model.cases import Cases
 from .model.precedents import Precedents
 from .model.standing import Standing
+from .model.verdicts import SHOWN
 from .retrieve.rerank import Rerank, reranked
 from .retrieve.source import PrecedentSource
-from .reuse.adapt import adapt, corrected, with_corrections
+from .reuse.adapt import adapt, corrected, has_corrections, with_corrections
 from .reuse.forecast import Forecast
 from .reuse.pressure import Pressed
 from .reuse.trees import TREES, Survival
-from .reuse.vote import states, vote
+from .reuse.vote import cited, states, vote
 
 
 def forecast(
@@ -29,10 +33,22 @@ def forecast(
     backend: Backend = "auto",
     rerank: Rerank | None = None,
 ) -> Forecast:
+    return or_on_cpu(backend, partial(_turn, standing, source, measure, k, backend, rerank))
+
+
+def _turn(
+    standing: Standing,
+    source: PrecedentSource,
+    measure: Measure,
+    k: int | None,
+    backend: Backend,
+    rerank: Rerank | None,
+) -> Forecast:
     cases, fit = standing.cases, source.fit(measure.fitted)
 
     # Encode each case, and retrieve its nearest past cases.
-    queries, precedents, similarity = retrieve(standing, source, measure, k, backend, rerank)
+    plain = not (needs_trees(cases, measure) or cases.rules.pause)  # kernels do all the rest
+    queries, precedents, similarity = retrieve(standing, source, measure, k, backend, rerank, plain)
 
     # Adapt their courses to it. On a running case, boosted trees have a say too,
     # and so have the queues that it waits in.
@@ -45,9 +61,9 @@ def forecast(
     # Vote on its delay, and on the time that remains.
     outcome = vote(standing, measure, ballots)
     state = states(standing, outcome.p_late, fit.dormant_us)
-    return Forecast(
-        standing, measure, queries, precedents, similarity, ballots, outcome, state, trees, pressed
-    )
+    shown = cited(standing, precedents, similarity, ballots, outcome, state, SHOWN)
+    found = queries, precedents, similarity
+    return Forecast(standing, measure, *found, ballots, outcome, state, shown, trees, pressed)
 
 
 def retrieve(
@@ -57,13 +73,18 @@ def retrieve(
     k: int | None,
     backend: Backend,
     rerank: Rerank | None,
-) -> tuple[EncodedQueries, Precedents, Floats]:
+    may_stay: bool = False,
+) -> tuple[EncodedQueries, Precedents, Grid]:
+    """With `may_stay`, what a GPU has found for a large batch is left there."""
     # Encode each case as the fit says: a byte for each feature, or a chain of steps.
     fit = measure.weighing(source.fit(measure.fitted))
     queries = encode(measure, fit, standing.cases, standing.idle_us, k)
 
     # Retrieve exactly. The caller may have the last word on what is found.
-    found = corrected(source.retrieve(measure.fitted, queries, backend), source.revisions)
+    found = source.retrieve(measure.fitted, queries, backend)
+    if rerank or has_corrections(source.revisions):
+        found = corrected(found.compact(), source.revisions)
+    found = found if may_stay else found.on_host()
     similarity = queries.similarity(found.distance)
     if rerank and len(found.finished.ids):
         past = source.find(found.finished.ids).log

@@ -161,6 +161,8 @@ def to_python(table: pa.Table | pa.RecordBatch) -> list[dict[str, Any]]:
 
 def newest_until(time_us: Ints, now_us: int) -> int | None:
     """The latest of these times that is not in the future."""
+    if len(time_us) and (newest_us := int(time_us.max())) <= now_us:
+        return newest_us
     past = time_us[time_us <= now_us]
     return int(past.max()) if len(past) else None
 

@@ -89,7 +89,7 @@ class Judged(NamedTuple):
 
 
 def rows_of(
-    forecast: Forecast, revisions: Mapping[str, Revision], shown: Mapping[str, str]
+    forecast: Forecast, revisions: Mapping[str, Revision], shown: Mapping[str, str], inner: bool
 ) -> pa.Table:
     """A forecast as rows of `Judged.table`. `shown` gives the log's column for each title."""
     standing, table = forecast.standing, tabulate(forecast, revisions)
@@ -97,11 +97,11 @@ def rows_of(
         title: latest_values(standing.cases.log, column).cast(pa.string())
         for title, column in shown.items()
     }
-    columns |= zip(_BREACHES, breach_times(forecast), strict=True)
-    columns[USED] = to_arrow(
-        np.nan_to_num(standing.elapsed_us / np.maximum(standing.deadline_us, 1))
-    )
-    columns[TERM] = to_arrow(standing.deadline.terms_us(standing.cases))
+    if inner:
+        columns |= zip(_BREACHES, breach_times(forecast), strict=True)
+        used = standing.elapsed_us / np.maximum(standing.deadline_us, 1)
+        columns[USED] = to_arrow(np.nan_to_num(used))
+        columns[TERM] = to_arrow(standing.deadline.terms_us(standing.cases))
     for name, column in columns.items():
         table = table.append_column(name, column)
     return table

@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import logging
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from cbr import cycle
 from cbr.data.columns import among, moment, strings, to_arrow
-from cbr.data.errors import InputError, Message, Option
+from cbr.data.errors import InputError, Option
 from cbr.data.log import EventLog
-from cbr.data.merge import extend, is_snapshot
 from cbr.data.parallel import in_order
 from cbr.data.text import listed
-from cbr.db.snapshot import only, without
 from cbr.kernels.backends import Backend
+from cbr.kernels.threads import in_threads
 from cbr.measures.features.bottlenecks import BEFORE_US
 from cbr.measures.graph.fit import TOO_LONG, too_long
 from cbr.measures.measure import Measure
@@ -32,17 +31,20 @@ from cbr.model.rules import Rules
 from cbr.model.slas import ALL, DEFAULT, as_names
 from cbr.model.standing import Standing
 from cbr.model.survey import no_end_advice
-from cbr.model.verdicts import Verdicts, by_urgency
+from cbr.model.urgency import by_urgency, spelled
+from cbr.model.verdicts import Verdicts
 from cbr.retrieve.source import CaseStore, PrecedentSource
 from cbr.reuse.explain import Explanation, explain
 from cbr.reuse.forecast import Forecast
 from cbr.reuse.trees import TREES
 
-from .judged import Judged, public, rows_of, shown_columns
+from .given import cases_at, joined
+from .judged import Judged, rows_of, shown_columns
 from .request import ClassifyOptions
 from .selection import Selection
 
 _CELLS = 2_000_000  # precedents in memory at once
+JOB_CASES = 32_768  # some threads work on such jobs while a GPU searches for others
 
 
 class RunningCases(NamedTuple):
@@ -72,7 +74,7 @@ class RunningCases(NamedTuple):
             known_column(Option("show"), name, attributes)
         at_us = moment_us(options.at, store.rules, store.newest_us(), given)
         sources = {one.name: store.source(one, at_us) for one in slas}
-        log = None if given is None else _joined(given, store, sources.get(DEFAULT), at_us)
+        log = None if given is None else joined(given, store, sources.get(DEFAULT), at_us)
         found = []
         for rules in slas:
             source, deadline = sources[rules.name], deadline_in(store, rules)
@@ -83,11 +85,12 @@ class RunningCases(NamedTuple):
                 logs = store.some() if options.deadline else None, given
                 values = (deadline.values(one) for one in logs if one is not None)
                 deadline.check_values(set().union(*values), strict=bool(options.deadline))
-            cases = source.open if log is None else Cases.at(log, rules, at_us, running=True)
+            cases = source.open if log is None else cases_at(log, rules, at_us)
             if deadline.lenient:
                 _name_set_aside(deadline.set_aside(cases))
             elif not options.deadline:  # only a bad value of the given cases is an error
-                deadline.stated(cases)
+                if deadline.reads_dues(attributes):
+                    deadline.stated(cases)
                 deadline = replace(deadline, lenient=True)
             found.append(RunningCases(cases, source, deadline, options, attributes, at_us))
         return found
@@ -127,37 +130,48 @@ class RunningCases(NamedTuple):
         return self._replace(cases=self.source.find(ids) if or_finished and not cases else cases)
 
     def name_too_long(self) -> None:
-        long = self.cases.log.ids.filter(to_arrow(too_long(self.cases))).to_pylist()
-        if long and self.options.measure.name == GRAPH.name:
+        if self.options.measure.name != GRAPH.name:
+            return
+        if long := self.cases.log.ids.filter(to_arrow(too_long(self.cases))).to_pylist():
             logging.getLogger("cbr").warning("no precedents for %s: %s", listed(long), TOO_LONG)
 
     def forecasts(self) -> Iterator[Forecast]:
         """At least one; each on as many cases as memory bears."""
         return (self._forecast(*job) for job in self.jobs())
 
-    def judged(self) -> Judged:
+    def judged(self, inner: bool = True) -> Judged:
+        """`inner` adds the columns that only the monitor and the outlook read."""
+
         def rows(job: tuple[Measure, Cases]) -> pa.Table:
-            return rows_of(self._forecast(*job), self.source.revisions, self._shown)
+            return rows_of(self._forecast(*job), self.source.revisions, self._shown, inner)
 
         jobs = self.jobs()
         apart = len(jobs) > 1 and not self.options.rerank
         if apart:  # only this thread may read the store
-            for measure, cases in jobs:
-                self.source.prepare(measure.fitted)
-                if (trees := cycle.trees_for(cases, self.source, measure)) and trees.pressure:
-                    standing = Standing.at(cases, self.now_us, self.deadline)
-                    cycle.active_around(standing, self.source, trees.pressure.queues)
+            self._prepare(jobs)
         table = by_urgency(pa.concat_tables(in_order(rows, jobs) if apart else map(rows, jobs)))
         return Judged(table, self.cases.log, self.attributes, self.at_us)
 
+    def _prepare(self, jobs: list[tuple[Measure, Cases]]) -> None:
+        queries: Counter[str] = Counter()
+        for measure, cases in jobs:
+            queries[measure.fitted] += len(cases)
+        for name, count in queries.items():
+            self.source.expect(name, count, self.options.backend)
+        for measure, cases in jobs:
+            if (trees := cycle.trees_for(cases, self.source, measure)) and trees.pressure:
+                standing = Standing.at(cases, self.now_us, self.deadline)
+                cycle.active_around(standing, self.source, trees.pressure.queues)
+
     def jobs(self) -> list[tuple[Measure, Cases]]:
-        groups, size = self.options.measure.groups(self.cases), _CELLS // (self.options.k or 100)
+        shares = in_threads(self.options.measure.groups, _cut(self.cases, JOB_CASES))
+        groups = [group for share in shares for group in share if len(group[1])] or shares[0][:1]
         if any(cycle.needs_trees(cases, measure) for measure, cases in groups):
             self.source.foresee(TREES)
         return [
-            (measure, group.slice(start, start + size))
-            for measure, group in [group for group in groups if len(group[1])] or groups[:1]
-            for start in range(0, len(group) or 1, size)
+            (measure, some)
+            for measure, group in groups
+            for some in _cut(group, _CELLS // (self.options.k or measure.k))
         ]
 
     def _forecast(self, measure: Measure, cases: Cases) -> Forecast:
@@ -174,8 +188,8 @@ class RunningCases(NamedTuple):
         """For one case."""
         forecast, source = next(self.forecasts()), self.source
         fit = forecast.measure.weighing(source.fit(forecast.measure.fitted))
-        past = source.find(forecast.precedents.finished.ids)
-        row = public(rows_of(forecast, source.revisions, self._shown))
+        past = source.find(forecast.precedents.compact().finished.ids)
+        row = spelled(rows_of(forecast, source.revisions, self._shown, inner=False))
         verdicts = Verdicts(row, self.at, source.backend_used)
         return explain(forecast, verdicts, fit, past, source.revisions)
 
@@ -188,7 +202,7 @@ class RunningCases(NamedTuple):
 def verdicts_on(running: Sequence[RunningCases], selection: Selection) -> Verdicts:
     for one in running[:1]:
         one.name_too_long()
-    table = selection.table([one.judged() for one in running])
+    table = selection.table([one.judged(inner=False) for one in running])
     return Verdicts(table, running[0].at, running[0].source.backend_used)
 
 
@@ -198,27 +212,16 @@ def deadline_in(store: CaseStore, rules: Rules) -> Deadline:
     return replace(deadline, lenient=True)
 
 
+def _cut(cases: Cases, most: int) -> list[Cases]:
+    """Runs of about one size; at least one."""
+    if len(cases) <= most:
+        return [cases]
+    size = -(-len(cases) // -(-len(cases) // most))
+    return [cases.slice(start, start + size) for start in range(0, len(cases), size)]
+
+
 def _name_set_aside(reasons: dict[str, str]) -> None:
     if reasons:
         logging.getLogger("cbr").warning(
             "set aside, without a deadline: %s (%s)", listed(list(reasons)), min(reasons.values())
         )
-
-
-def _joined(
-    given: EventLog, store: CaseStore, source: PrecedentSource | None, at_us: int
-) -> EventLog:
-    """The given cases, with the stored events of those that are open under the default SLA."""
-    stored = EventLog.empty()
-    if store.rules.has_ends:
-        source = source or store.source(store.rules, at_us)
-        stored = only(source.open.log, given.ids)
-        if (rows := is_snapshot(given)).any():
-            # A stored row may be the later one, even if it has finished its case.
-            found = source.find(given.ids.filter(to_arrow(rows))).log
-            stored = EventLog.concat([stored, without(found.take(is_snapshot(found)), stored.ids)])
-    log = extend(stored, given)
-    if later := np.count_nonzero(log.time_us[log.offsets[:-1]] > at_us):
-        said = f"left out {later:,} of the cases, which begin after {moment(at_us)}: see "
-        logging.getLogger("cbr").warning(Message(said, Option("at")))
-    return log

@@ -18,7 +18,7 @@ from cbr.model.clock import FOREVER, Clock
 from cbr.model.conditions import Condition, all_hold
 from cbr.model.rules import CLASSES, STATES
 from cbr.model.slas import as_names, as_text
-from cbr.model.verdicts import URGENCY, urgency
+from cbr.model.urgency import URGENCY, urgency
 
 from .judged import Judged, public
 from .keywords import Duration, Names
@@ -50,7 +50,7 @@ class Selection(NamedTuple):
             raise InputError(Option("top"), " cannot be negative")
         conditions = [Condition.parse(one, Option("where")) for one in as_names(where or ())]
         within_us = None if due_within is None else wall_us(due_within, "due_within")
-        return Selection(states, top, conditions, _parted(sort), within_us)
+        return Selection(states, top, tuple(conditions), tuple(_parted(sort)), within_us)
 
     def wanted(self, judged: Judged) -> Flags:
         def values(column: str) -> pa.Array:
@@ -88,9 +88,13 @@ class Selection(NamedTuple):
                     logging.getLogger("cbr").warning(one.unmet("case here", known))
 
     def table(self, parts: Sequence[Judged]) -> pa.Table:
+        if len(parts) == 1 and self == Selection():
+            return public(parts[0].table)
         self.warn_of_slips(parts)
         table, rows = self.rows(parts)
-        return table if np.array_equal(rows, np.arange(len(table))) else table.take(to_arrow(rows))
+        if np.array_equal(rows, np.arange(len(table))):
+            return table
+        return table.slice(0, rows.max(initial=0) + 1).take(to_arrow(rows))  # it joins the chunks
 
 
 class _SortKey(NamedTuple):

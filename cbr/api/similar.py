@@ -16,6 +16,7 @@ from cbr.data.errors import InputError
 from cbr.data.infer.zones import SECOND
 from cbr.data.log import EventLog
 from cbr.data.text import listed
+from cbr.kernels.nearest import or_on_cpu
 from cbr.measures.measure import Measure
 from cbr.model.cases import Cases
 from cbr.model.moments import moment_us
@@ -64,9 +65,8 @@ def nearest_cases(
 
 def _rows(running: RunningCases, measure: Measure, cases: Cases) -> pa.Table:
     standing, options = Standing.at(cases, running.now_us, running.deadline), running.options
-    _, found, similarity = cycle.retrieve(
-        standing, running.source, measure, options.k, options.backend, options.rerank
-    )
+    how = running.source, measure, options.k, options.backend, options.rerank
+    _, found, similarity = or_on_cpu(options.backend, lambda: cycle.retrieve(standing, *how))
     query, place = at = np.nonzero(found.case >= 0)
     past = found.finished.take(found.case[at])
     return pa.table(
@@ -75,7 +75,7 @@ def _rows(running: RunningCases, measure: Measure, cases: Cases) -> pa.Table:
             "rank": to_arrow(place + 1),
             "precedent": past.ids,
             "similarity": to_arrow(similarity[at]),
-            "position": to_arrow(found.position[at]),
+            "position": to_arrow(found.position[at].astype(np.int64)),
             "duration_s": to_arrow(past.duration_us / SECOND),
             "measure": strings([measure.name]).take(to_arrow(np.zeros_like(query))),
         }

@@ -14,6 +14,7 @@ from cbr.data.errors import InputError, Option
 from cbr.db.snapshot import Revision
 from cbr.kernels.backends import Backend
 from cbr.kernels.nearest import with_best_twin
+from cbr.kernels.vote import weights
 from cbr.measures.columns.candidates import Candidates
 from cbr.measures.columns.extras import barred_columns, screened
 from cbr.measures.encode import EncodedQueries, encode
@@ -29,7 +30,6 @@ from cbr.model.targets import Target
 from cbr.retrieve.index import Coded, build
 from cbr.retrieve.search import search
 from cbr.retrieve.source import also_masked
-from cbr.reuse.vote import weights
 
 from .sample import recent
 
@@ -91,9 +91,7 @@ class Question:
         outcomes = self._answers[np.where(case < 0, 0, self._past.first[case] + found.position)]
         similarity, width = queries.similarity(found.distance), len(self.classes)
         cell = np.arange(len(cases))[:, None] * width + outcomes
-        votes = np.bincount(
-            cell.ravel(), weights(similarity, case >= 0).ravel(), len(cases) * width
-        )
+        votes = np.bincount(cell.ravel(), weights(similarity, case).ravel(), len(cases) * width)
         chances = votes.reshape(-1, width) + self.prior
         chances /= chances.sum(axis=1, keepdims=True)
         if self.target.step:
@@ -109,7 +107,7 @@ class Question:
             backend,
             len(self._part),
             len(cases),
-            lambda twin: search(self._part, self._masked, queries, twin),
+            lambda twin: search(self._part, self._masked, queries, twin).compact(),
         )
         return queries, found
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from cbr.data.columns import Floats, Ints
 from cbr.kernels.threads import in_threads, together
+from cbr.kernels.vote import weights
 from cbr.measures.columns.extras import screened
 from cbr.measures.encode import encode
 from cbr.measures.features.effects import mid_rank
@@ -27,7 +28,6 @@ from cbr.model.standing import Standing
 from cbr.retrieve.index import Coded, build
 from cbr.retrieve.search import search
 from cbr.reuse.trees import NO_TREES, Blend, SelfTest, Survival, recalibrated
-from cbr.reuse.vote import weights
 
 from .boosting import (
     COLUMNS,
@@ -187,7 +187,7 @@ def _ballots(
     asked = Cases.running(cases.log.prefixes(moments.rows), cases.rules)
     queries = encode(LEARNED, fit, asked, moments.idle_us)
     found = search(build(fit, [Coded.of(fit, past)]), np.zeros(len(past), np.bool_), queries, "cpu")
-    weight = weights(queries.similarity(found.distance), found.case >= 0)
+    weight = weights(queries.similarity(found.distance), found.case)
     near_us = np.maximum(found.remaining_us - moments.idle_us[:, None], 0)
     left_us, chance = trees.ballots(Standing(asked, moments.idle_us, Deadline(None)))
     weight[~weight.any(axis=1), 0] = 1  # no past case waited as long

@@ -8,14 +8,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from cbr.data.columns import Floats, Ints
+from cbr.data.columns import Ints
+from cbr.kernels.vote import Grid, similarities
 from cbr.model.cases import Cases
-from cbr.model.precedents import TOP_UP
 
 from .graph.fit import ChainQueries
 from .measure import BlockQueries, Fit, Measure, whole_seconds
-
-TOP_UP_SIMILARITY = 0.5
 
 
 class EncodedQueries(NamedTuple):
@@ -29,12 +27,11 @@ class EncodedQueries(NamedTuple):
     least: int
     top_up_block: int
 
-    def similarity(self, distance: Ints) -> Floats:
+    def similarity(self, distance: Grid) -> Grid:
         scale = np.ones(len(self.ids))
         for block in self.blocks:
             scale[block.cases] = block.scale
-        similarity = np.maximum(0, 1 - distance / scale[:, None])
-        return np.where(distance >= TOP_UP, TOP_UP_SIMILARITY, similarity)
+        return similarities(distance, scale)
 
 
 def encode(

@@ -10,12 +10,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from cbr.data.columns import Floats, Ints, to_arrow
+from cbr.kernels.vote import ABSENT, TOP_UP, Grid
 
 from .cases import Cases
 from .deadlines import Deadline
 
-TOP_UP = 1 << 29  # the distance of a precedent from another partition: beyond any real one
-ABSENT = 1 << 30
+__all__ = ["ABSENT", "TOP_UP", "Finished", "Precedents"]
 
 
 class Finished(NamedTuple):
@@ -47,25 +47,32 @@ class Finished(NamedTuple):
 
 
 class Precedents(NamedTuple):
-    """Arrays of [query, k], nearest first. Unfilled places have the distance `ABSENT`."""
+    """Arrays of [query, k], nearest first. Unfilled places have the distance `ABSENT`.
+    Those of a large batch may lie on the GPU, and `finished` may be all of a part's cases."""
 
     finished: Finished
-    case: Ints  # a place in `finished`; -1 if unfilled
-    distance: Ints
-    position: Ints
-    remaining_us: Ints
-    pausing_us: Ints  # the pause that the precedent was in at that event, if any
-    waiting_us: Ints  # its later pauses
+    case: Grid  # a place in `finished`; -1 if unfilled
+    distance: Grid
+    position: Grid
+    remaining_us: Grid
+    pausing_us: Grid  # the pause that the precedent was in at that event; no columns without pauses
+    waiting_us: Grid  # its later pauses
+
+    def on_host(self) -> Precedents:
+        return Precedents(self.finished, *map(np.asarray, self[1:]))
+
+    def reordered(self, order: Ints) -> Precedents:
+        """Each query's precedents at these places."""
+        columns = (np.take_along_axis(x, order, 1) if x.shape[1] else x for x in self[1:])
+        return Precedents(self.finished, *columns)
 
     def compact(self) -> Precedents:
-        """The same, with only the finished cases that are named."""
-        if 16 * self.case.size < len(self.finished.ids):
-            cases, place = np.unique(np.append(-1, self.case), return_inverse=True)
-            case = place[1:].reshape(self.case.shape) - 1
-            return self._replace(finished=self.finished.take(cases[1:]), case=case)
-        used = np.zeros(len(self.finished.ids) + 1, np.bool_)
-        used[self.case] = True
-        cases = np.flatnonzero(used[:-1])
-        place = np.full(len(used), -1)
-        place[cases] = np.arange(len(cases))
-        return self._replace(finished=self.finished.take(cases), case=place[self.case])
+        """The same on the host, with only the finished cases that are named."""
+        found = self.on_host()
+        named = np.append(-1, found.case)
+        keys = np.sort(named << 32 | np.arange(len(named)))
+        cases, new = keys >> 32, np.diff(keys >> 32, prepend=-1) > 0
+        place = np.empty(len(named), np.int32)
+        place[keys & 0xFFFFFFFF] = np.cumsum(new) - 1
+        case = place[1:].reshape(found.case.shape)
+        return found._replace(finished=self.finished.take(cases[new]), case=case)

@@ -41,15 +41,21 @@ class Standing:
 
     @cached_property
     def paused(self) -> Flags:
+        if not self.cases.rules.pause:
+            return np.zeros(len(self.cases), np.bool_)
         return (self.silence_us >= self.cases.until_pause_us) & ~self.cases.finished
 
     @cached_property
     def idle_us(self) -> Ints:
+        if not self.cases.rules.pause:
+            return self.silence_us
         return np.minimum(self.silence_us, self.cases.until_pause_us)
 
     @cached_property
     def waited_us(self) -> Ints:
         """In pauses, up to the moment."""
+        if not self.cases.rules.pause:
+            return np.zeros(len(self.cases), np.int64)
         return self.cases.waited_us[self.cases.last] + self.silence_us - self.idle_us
 
     @cached_property
@@ -82,10 +88,15 @@ class Standing:
 
     def after(self, working_us: Floats, earliest_us: Ints) -> pa.TimestampArray:
         """The times that lie so long after the moment; null for NaN."""
-        cases = self.cases
-        now_us = cases.worked_us[cases.last] + self.silence_us
-        time_us = cases.clocks.when(now_us + np.nan_to_num(working_us).astype(np.int64))
-        return to_arrow(np.clip(time_us, earliest_us, _LAST_US), ~np.isnan(working_us)).view(TIME)
+        known = ~np.isnan(working_us)
+        reading_us = self._worked_us + np.where(known, working_us, 0).astype(np.int64)
+        time_us = np.maximum(self.cases.clocks.when(reading_us), earliest_us)
+        return to_arrow(np.minimum(time_us, _LAST_US, out=time_us), known).view(TIME)
+
+    @cached_property
+    def _worked_us(self) -> Ints:
+        """What each case's calendar shows at the moment."""
+        return self.cases.worked_us[self.cases.last] + self.silence_us
 
 
 def moments_us(cases: Cases, rows: Ints, silence_us: Ints) -> Ints:

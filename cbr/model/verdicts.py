@@ -9,17 +9,12 @@ from typing import Any, overload
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from cbr.data.columns import strings, to_arrow, to_python
-from cbr.kernels.threads import in_threads
+from cbr.data.columns import to_arrow, to_python
 
-from .rules import STATES
 from .slas import DEFAULT
 
 SHOWN = 5
-_MANY = 50_000
-URGENCY = ["state", "p_late", "due", "case"]  # the fields that `urgency` reads
 
 
 @dataclass(frozen=True)
@@ -103,18 +98,3 @@ class Verdicts(Sequence[Verdict]):
 
     def to_pandas(self) -> Any:
         return self._table.to_pandas()
-
-
-def urgency(table: pa.Table) -> pa.Array:
-    """The rows by state; then the likeliest to be late, the soonest due, and the id."""
-    state = pc.index_in(table["state"], value_set=strings(STATES))
-    keys = table.select(URGENCY[1:]).append_column("state", state)
-    order = [("state", "ascending"), ("p_late", "descending"), ("due", "ascending")]
-    return pc.sort_indices(keys, [*order, ("case", "ascending")])
-
-
-def by_urgency(table: pa.Table) -> pa.Table:
-    order = urgency(table)
-    if len(table) < _MANY:
-        return table.take(order)
-    return pa.table(in_threads(lambda one: one.take(order), table.columns), schema=table.schema)

@@ -14,7 +14,7 @@ from cbr.data.columns import Flags, among, places, single, to_arrow, to_numpy
 from cbr.data.log import EventLog
 from cbr.model.rules import STATES, Rules
 from cbr.model.slas import DEFAULT
-from cbr.model.verdicts import by_urgency
+from cbr.model.urgency import by_urgency
 
 # The case's events when it was judged, and the round then.
 _SEEN, _ROUND = INNER + "seen", INNER + "round"
@@ -68,4 +68,5 @@ def updated(old: Judged | None, new: Judged, log: EventLog, number: int) -> Judg
         ids = single(old.table["case"])
         kept = old.table.filter(to_arrow(among(ids, log.ids) & ~among(ids, single(table["case"]))))
         table = by_urgency(pa.concat_tables([kept, table]))
+    table = table.combine_chunks()  # each page would join them again
     return new._replace(table=table, log=log, in_log=places(single(table["case"]), log.ids))

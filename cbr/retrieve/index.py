@@ -17,7 +17,9 @@ from cbr.data.columns import Codes, Ints, stable_hash, to_arrow, to_numpy
 from cbr.data.log import offsets_of, ranges
 from cbr.kernels.align import Sequences
 from cbr.kernels.nearest import TiledRows, pack
+from cbr.kernels.ordered import hash_spans
 from cbr.kernels.threads import in_threads, threads, together
+from cbr.kernels.vote import HOST
 from cbr.measures.graph.fit import Graph, Named
 from cbr.measures.measure import Bytes, Fit, States
 from cbr.model.cases import Cases
@@ -74,9 +76,10 @@ class Part:
     def places(self, ids: pa.StringArray) -> Ints:
         """Where these cases stand among the part's; -1 for any other."""
         keys, found = self.arrays["id_keys"], np.full(len(ids), -1)
-        wanted = stable_hash(ids) >> _HALF << _HALF
-        first = keys.searchsorted(wanted)
-        counts = keys.searchsorted(wanted | _LOW, "right") - first
+        first, counts = np.empty((2, len(ids)), np.int64)
+        hash_spans(HOST.sent(keys, np.uint64), stable_hash(ids), first, counts)
+        if not counts.any():
+            return found
         asked = np.repeat(np.arange(len(ids)), counts)
         cases = (keys[ranges(first, counts)] & _LOW).astype(np.int64)
         equal = to_numpy(

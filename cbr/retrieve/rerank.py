@@ -44,9 +44,9 @@ def reranked(
         if count := len(candidates):
             scores[query, :count] = _checked(rerank(own[query], candidates), count, name)
     order = np.argsort(-scores, axis=1, kind="stable")
-    scores, case, distance, *rest = (np.take_along_axis(x, order, 1) for x in (scores, *found[1:]))
-    case[np.isnan(scores)], distance[np.isnan(scores)] = -1, ABSENT
-    return Precedents(found.finished, case, distance, *rest).compact(), np.nan_to_num(scores)
+    scores, found = np.take_along_axis(scores, order, 1), found.reordered(order)
+    found.case[np.isnan(scores)], found.distance[np.isnan(scores)] = -1, ABSENT
+    return found.compact(), np.nan_to_num(scores)
 
 
 def _each(log: EventLog) -> list[pa.Table]:

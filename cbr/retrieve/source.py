@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from typing import Any, Protocol
 
-import numpy as np
 import pyarrow as pa
 
 from cbr.data.columns import Flags, strings
 from cbr.data.log import EventLog
 from cbr.db.snapshot import Revision
 from cbr.kernels.backends import Backend
-from cbr.kernels.nearest import with_best_twin
+from cbr.kernels.nearest import start_if_repaid, with_best_twin
 from cbr.measures.encode import EncodedQueries
 from cbr.model.cases import Cases
 from cbr.model.precedents import Precedents
@@ -43,6 +42,9 @@ class PrecedentSource(Protocol):
 
     def prepare(self, measure: str) -> None:
         """Build the index now, and not on the first question."""
+
+    def expect(self, measure: str, queries: int, backend: Backend) -> None:
+        """Prepare for so many queries in all, which other threads will bring."""
 
     def retrieve(self, measure: str, encoded: EncodedQueries, backend: Backend) -> Precedents: ...
 
@@ -91,22 +93,24 @@ class LocalPrecedents:
     def prepare(self, measure: str) -> None:
         self.parts(measure)
 
+    def expect(self, measure: str, queries: int, backend: Backend) -> None:
+        start_if_repaid(backend, sum(len(part) for part, _ in self.parts(measure)), queries)
+
     def retrieve(self, measure: str, encoded: EncodedQueries, backend: Backend) -> Precedents:
         parts = self.parts(measure)
-        barred = strings([case for case, said in self.revisions.items() if said.barred])
-        masks = [(part, also_masked(masked, part, barred)) for part, masked in parts]
+        if barred := [case for case, said in self.revisions.items() if said.barred]:
+            parts = [(part, also_masked(masked, part, strings(barred))) for part, masked in parts]
         found, self.backend_used = with_best_twin(
             backend,
             sum(len(part) for part, _ in parts),
             len(encoded.ids),
-            lambda twin: [search(part, masked, encoded, twin) for part, masked in masks],
+            lambda twin: [search(part, masked, encoded, twin) for part, masked in parts],
         )
         return merge(found, encoded)
 
 
 def also_masked(masked: Flags, part: Part, ids: pa.StringArray) -> Flags:
-    found = part.places(ids) if len(ids) else np.empty(0, np.int64)
-    if (found >= 0).any():
+    if len(ids) and ((found := part.places(ids)) >= 0).any():
         masked = masked.copy()
         masked[found[found >= 0]] = True
     return masked

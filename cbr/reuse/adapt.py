@@ -10,35 +10,35 @@ from numpy.typing import NDArray
 from cbr.data.columns import Flags, Floats, Ints, places, strings
 from cbr.data.infer.zones import SECOND
 from cbr.db.snapshot import Revision
+from cbr.kernels.vote import Grid, proposals, weights
 from cbr.measures.measure import Measure
 from cbr.model.precedents import Precedents
 from cbr.model.rules import CLASSES
 from cbr.model.standing import Standing
 
 from .trees import Blend, Survival, recalibrated
-from .vote import LEVELS, Ballots, Pauses, weights
+from .vote import LEVELS, Ballots, Pauses
 
 STRETCH = 3  # times what nine in ten cases stay within
+_UNLABELLED = np.empty(0, np.int8)
 
 
 def adapt(
     standing: Standing,
     measure: Measure,
     found: Precedents,
-    similarity: Floats,
+    similarity: Grid,
     trees: Survival | None,
     pressed: Floats,
 ) -> Ballots:
     """A ballot for each of the k precedents, and then any of the trees. `pressed` is what
     queues add to each case's log odds."""
-    cases, weight = standing.cases, weights(similarity, found.case >= 0)
-    label = np.full(weight.shape, -1, np.int8)
+    cases, weight = standing.cases, weights(similarity, found.case)
     if measure.by_state:
-        ahead_us = np.where(cases.finished[:, None], 0, found.remaining_us)
-        duration_us = (cases.duration_us[:, None] + ahead_us).astype(np.float64)
+        course = cases.duration_us, ~cases.finished, _UNLABELLED
     else:
-        label = np.append(found.finished.label, np.int8(-1))[found.case]
-        duration_us = found.remaining_us.astype(np.float64)
+        course = np.zeros(len(cases), np.int64), np.ones(len(cases), np.bool_), found.finished.label
+    duration_us, label = proposals(found.case, found.remaining_us, *course)
     if trees and trees.nodes:
         left_us, chance = trees.ballots(standing)
         share, now_us = (
@@ -95,6 +95,8 @@ def _pressed(longer: Floats, left_us: Floats, shifts: Floats) -> Floats:
 
 def _pauses_us(standing: Standing, measure: Measure, found: Precedents) -> Pauses:
     """The pauses still to come, by each precedent."""
+    if not found.pausing_us.shape[1]:  # there was nothing to search
+        return Pauses._make(np.zeros((2, *found.case.shape), np.int64))
     if not measure.by_state:
         total_us = found.pausing_us + found.waiting_us
         return Pauses(total_us * 0, np.maximum(total_us - standing.waited_us[:, None], 0))
@@ -111,6 +113,10 @@ def _in_turn(values: Ints, usable: Flags, width: int) -> Ints:
     order = np.argsort(~usable, axis=1, kind="stable")
     turns = np.arange(width) % np.maximum(usable.sum(axis=1, keepdims=True), 1)
     return np.take_along_axis(values, np.take_along_axis(order, turns, 1), 1)
+
+
+def has_corrections(revisions: Mapping[str, Revision]) -> bool:
+    return any(one.corrected for one in revisions.values())
 
 
 def corrected(found: Precedents, revisions: Mapping[str, Revision]) -> Precedents:

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from cbr.data.columns import Floats, Ints, to_numpy
+from cbr.kernels.vote import quantiles
 from cbr.model.clock import FOREVER
 
 from .forecast import Forecast
-from .vote import quantiles
 
 LEVELS = (0.125, 0.375, 0.625, 0.875)
 # Cases in one queue are late together: their odds share a factor, whose logarithm has this spread.
@@ -22,15 +22,15 @@ _SHIFTS = 15
 def breach_times(forecast: Forecast) -> list[pa.TimestampArray]:
     """For each case, equally likely times of its breach, if it is late. Pauses put a breach off."""
     standing, ballots = forecast.standing, forecast.ballots
-    lag_us = np.zeros((len(standing.cases), len(LEVELS)))
-    if ballots.pauses is not None:
-        left_us = np.maximum(ballots.duration_us - standing.elapsed_us[:, None], 1)
-        before = np.clip(np.nan_to_num(standing.due_in_us)[:, None] / left_us, 0, 1)
-        late = ballots.weight * (forecast.outcome.votes > 0)
-        weight = np.where(late.any(axis=1, keepdims=True), late, ballots.weight)
-        lags_us = ballots.pauses.present_us + before * ballots.pauses.later_us
-        lag_us = quantiles(lags_us, weight, LEVELS)
     start_us = standing.cases.log.time_us[standing.cases.first]
+    if ballots.pauses is None:
+        return [standing.after(standing.due_in_us, start_us)] * len(LEVELS)
+    left_us = np.maximum(ballots.duration_us - standing.elapsed_us[:, None], 1)
+    before = np.clip(np.nan_to_num(standing.due_in_us)[:, None] / left_us, 0, 1)
+    late = ballots.weight * (forecast.outcome.votes > 0)
+    weight = np.where(late.any(axis=1, keepdims=True), late, ballots.weight)
+    lags_us = ballots.pauses.present_us + before * ballots.pauses.later_us
+    lag_us = np.nan_to_num(quantiles(lags_us, weight, LEVELS, ~standing.cases.finished))
     return [standing.after(standing.due_in_us + lag, start_us) for lag in lag_us.T]
 
 

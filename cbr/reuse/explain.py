@@ -24,6 +24,7 @@ from cbr.model.verdicts import SHOWN, Precedent, Verdict, Verdicts
 from .forecast import Forecast
 from .reasons import Loss, done_otherwise, loss_of, setting_apart, waited_at
 from .table import precedent_lists
+from .vote import cited
 
 
 @dataclass(frozen=True)
@@ -80,8 +81,9 @@ def explain(
 ) -> Explanation:
     """For a forecast on one case, and its verdict. `past` holds its precedents, in any order."""
     verdict = verdicts[0]
-    awake = np.array([verdict.state != "dormant"])
-    listed = precedent_lists(forecast, revisions, awake, forecast.queries.k)[0].as_py()
+    found, said = forecast.precedents, (forecast.ballots, forecast.outcome, forecast.state)
+    every = cited(forecast.standing, found, forecast.similarity, *said, forecast.queries.k)
+    listed = precedent_lists(every, found.finished, revisions)[0].as_py()
     precedents = tuple(Precedent(**one) for one in listed)
     count = len(precedents)
     ids = strings([one.case for one in precedents])

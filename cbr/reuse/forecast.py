@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from cbr.data.columns import Floats
+from cbr.kernels.vote import Cited, Grid
 from cbr.measures.encode import EncodedQueries
 from cbr.measures.measure import Measure
 from cbr.model.precedents import Precedents
@@ -24,9 +24,10 @@ class Forecast:
     measure: Measure
     queries: EncodedQueries
     precedents: Precedents
-    similarity: Floats  # [case, precedent]
+    similarity: Grid  # [case, precedent]
     ballots: Ballots
     outcome: Outcome
     state: NDArray[np.int8]  # places in STATES
+    shown: Cited  # the precedents that a verdict names
     trees: Survival | None
     pressed: Pressed

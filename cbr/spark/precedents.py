@@ -68,6 +68,9 @@ class SparkPrecedents:
     def foresee(self, name: str) -> None:
         return
 
+    def expect(self, measure: str, queries: int, backend: Backend) -> None:
+        self.prepare(measure)
+
     def prepare(self, measure: str) -> None:
         from pyspark import StorageLevel
 
@@ -93,7 +96,7 @@ class SparkPrecedents:
         try:
             lists = self._parts[measure].map(lambda arrays: _answer(arrays, shared.value, backend))
             found, twins = lists.treeReduce(
-                lambda a, b: (merge([a[0], b[0]], shared.value), a[1] | b[1])
+                lambda a, b: (merge([a[0], b[0]], shared.value).compact(), a[1] | b[1])
             )
         finally:
             shared.destroy()
@@ -160,5 +163,5 @@ def _is_kept(cache: Cache, name: str, key: str, number: int) -> bool:
 def _answer(arrays: Any, encoded: EncodedQueries, backend: Backend) -> tuple[Precedents, set[str]]:
     part = Part(arrays)
     work = partial(search, part, np.zeros(len(part), np.bool_), encoded)
-    found, twin = with_best_twin(backend, len(part), len(encoded.ids), work)
+    found, twin = with_best_twin(backend, len(part), len(encoded.ids), lambda t: work(t).compact())
     return found, {twin}

@@ -33,6 +33,8 @@ _DATED, _UNDATED = "updated ", "undated"
 
 def is_snapshot(log: EventLog) -> Flags:
     """For each case: whether its values are those of an export's day, and not of its events."""
+    if SNAPSHOT not in log.events.column_names:
+        return np.zeros(len(log), np.bool_)
     return np.bincount(log.case[log.codes(SNAPSHOT) >= 0], minlength=len(log)) > 0
 
 

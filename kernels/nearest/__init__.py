@@ -112,18 +112,33 @@ def with_best_twin(
 
 
 def _on_best_twin(backend: Backend, saved_s: float, work: Callable[[Twin], T]) -> tuple[T, Twin]:
-    global _forgone_s
-    chosen = _choose(backend, saved_s)
-    if backend == "auto" and chosen == "cpu":
-        _forgone_s += max(0.0, saved_s)
-    try:
+    def attempt() -> tuple[T, Twin]:
+        global _forgone_s
+        chosen = _choose(backend, saved_s)
+        if backend == "auto" and chosen == "cpu":
+            _forgone_s += max(0.0, saved_s)
         return work(chosen), chosen
+
+    return or_on_cpu(backend, attempt)
+
+
+def or_on_cpu(backend: Backend, work: Callable[[], T]) -> T:
+    """If a GPU fails in the work, `auto` gives it up, and the work begins again."""
+    try:
+        return work()
     except BackendError as error:
-        if backend != "auto" or chosen != "cuda":
+        if backend != "auto":
             raise
-        logging.getLogger("cbr").warning("%s; the CPU goes on", error)
-        _failed.add(chosen)
-        return work("cpu"), "cpu"
+        if not _failed:
+            logging.getLogger("cbr").warning("%s; the CPU goes on", error)
+        _failed.add("cuda")
+        return work()
+
+
+def start_if_repaid(backend: Backend, rows: int, queries: int) -> None:
+    """A large batch comes in many searches, none of which would start the GPU for itself."""
+    if choose(backend, rows, queries) == "cuda":
+        twin(__name__, "cuda")
 
 
 @contextmanager
@@ -131,7 +146,7 @@ def explained(chosen: Twin) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # the driver, its compiler and Numba each have errors of their own
-        if chosen != "cuda":
+        if chosen != "cuda" or isinstance(error, BackendError):
             raise
         cause = (str(error).strip().splitlines() or [type(error).__name__])[-1]
         short = "OUT_OF_MEMORY" in str(error) or isinstance(error, MemoryError)

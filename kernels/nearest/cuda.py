@@ -172,7 +172,9 @@ def _launch_walk(piece: Piece, queries: Queries, k: int, lane: int, out: Any = N
     """Gives the buffer that the lane's stream will fill, unless it is to fill `out`."""
     count = len(queries.codes)
     sent = _send(queries, -(-count // GROUP), lane)
-    out, results = _results[lane].at_least(count * k) if out is None else (out, np.empty(0))
+    out, results = (
+        _results[lane].at_least(count * k) if out is None else (out, np.empty(0, np.int64))
+    )
     launch = walk.walk[
         blocks_for(count, 1), LANES, _stream(lane), walk.shared_bytes(k, piece.branches.shape[1])
     ]

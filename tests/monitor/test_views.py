@@ -15,7 +15,7 @@ from cbr.api.outlook import Outlook
 from cbr.api.selection import Selection
 from cbr.data.log import EventLog
 from cbr.model.rules import STATES
-from cbr.model.verdicts import by_urgency
+from cbr.model.urgency import by_urgency
 from cbr.monitor.channels.wording import Wording
 from cbr.monitor.options import MonitorOptions
 from cbr.monitor.views.listing import Listing

@@ -11,7 +11,6 @@ from cbr.model.clock import FOREVER
 from cbr.model.rules import Rules
 from cbr.retrieve.index import Coded, build
 from cbr.retrieve.search import merge, search
-from cbr.reuse.vote import Ballots, tally
 
 RULES = Rules(end=("close",))
 
@@ -67,24 +66,3 @@ def test_any_split_into_parts_finds_what_a_plain_sort_finds(past, measure, seed,
         pairs = zip(found.case[query], found.position[query], strict=True)
         ours = [(ids[case], position) for case, position in pairs if case >= 0]
         assert ours == plainly(fit, past, masked, question, query)
-
-
-def test_the_vote_follows_its_definition():
-    rng = np.random.default_rng(0)
-    weight, duration = rng.random((200, 9)), rng.integers(1, 300, (200, 9)).astype(float)
-    weight *= 9 / weight.sum(axis=1, keepdims=True)
-    elapsed = rng.integers(0, 130, 200).astype(float)
-    ballots = Ballots(weight, duration, np.full(weight.shape, -1, np.int8))
-    outcome = tally(ballots, elapsed, np.full(200, 100.0), RULES)
-    for i in range(200):
-        total = np.maximum(duration[i], elapsed[i])
-        shares = [weight[i][total > limit].sum() / 9 for limit in (100, 125, 200)]
-        assert outcome.delay[i] == sum(share > 0.5 for share in shares)
-        assert outcome.p_late[i] == pytest.approx(
-            1 if elapsed[i] > 100 else (9 * shares[0] + 0.5) / 10
-        )
-        for remaining, level in zip(outcome.remaining_us[i], (0.5, 0.1, 0.9), strict=True):
-            finish = min(t for t in total if weight[i][total <= t].sum() >= 9 * level)
-            assert remaining == finish - elapsed[i]
-        finish = outcome.remaining_us[i, 0] + elapsed[i]
-        assert outcome.delay[i] == sum(finish > limit for limit in (100, 125, 200))

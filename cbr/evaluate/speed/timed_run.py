@@ -71,7 +71,7 @@ def _ask(store: CaseStore, job: Job) -> dict[str, Any]:
         medians = {stage: median(lap[stage] for lap in warm) for stage in cold}
         figures[name] = {"cold": cold, "warm": medians}
     forecast = next(batch.forecasts())
-    found = (tabulate(forecast, {}).to_pylist(), forecast.precedents.distance.tolist())
+    found = (tabulate(forecast, {}).to_pylist(), forecast.precedents.on_host().distance.tolist())
     return figures | {
         "accuracy": share_right(forecast.outcome.delay, batch.cases, batch.deadline),
         "verdicts": hashlib.sha256(repr(found).encode()).hexdigest(),

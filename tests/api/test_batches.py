@@ -1,0 +1,77 @@
+"""A large batch is cut into jobs and spans, and may stay on the GPU. No verdict shows it."""
+
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pytest
+from making import table, tickets
+from twins import CUDA, simulated
+
+from cbr.kernels.backends import BackendError
+from cbr.kernels.vote import Held, places
+from cbr.retrieve import search
+
+GPU = pytest.param("cuda", marks=CUDA)
+
+
+def asked(count):
+    """Finished and running tickets, some of which the base has too."""
+    events = table(*tickets(count))
+    cut = pc.and_(pc.equal(events["activity"], "close"), pc.ends_with(events["case"], "3"))
+    return events.filter(pc.invert(cut))
+
+
+@pytest.mark.parametrize("how", [{}, {"measure": "igsl", "top": 50}, {"at": "2024-01-20"}])
+def test_jobs_and_spans_change_no_verdict(base, monkeypatch, how):
+    base.load(table(*tickets(60)), end="close", deadline="20h")
+    base.revise(base.classify(asked(3))[0].precedents[0].case, note="called them")
+    whole = base.classify(asked(90), **how).to_arrow()
+    monkeypatch.setattr("cbr.api.running.JOB_CASES", 17)
+    monkeypatch.setattr("cbr.model.urgency.SPAN_ROWS", 7)
+    monkeypatch.setattr("cbr.kernels.runs.EVENTS_PER_THREAD", 10)
+    monkeypatch.setattr("cbr.kernels.runs.threads", lambda: 3)
+    assert len(whole) > 20 and base.classify(asked(90), **how).to_arrow().equals(whole)
+    assert not any(map(pa.types.is_dictionary, whole.schema.types))
+
+
+@pytest.fixture
+def on_gpu(monkeypatch):
+    """Even a few queries stay on the device. The simulator would take minutes for the search."""
+    monkeypatch.setattr("cbr.kernels.vote.cuda.FROM_QUERIES", 2)
+    if simulated("cuda"):
+        for name, real in (("nearest", search.nearest), ("align", search.align)):
+            monkeypatch.setattr(search, name, lambda *given, real=real: real(*given[:-1], "cpu"))
+        monkeypatch.setattr(search, "nearest_into", lambda *_: False)
+        monkeypatch.setattr("cbr.api.running.in_order", map)  # it bears one thread
+
+
+@pytest.mark.parametrize("backend", [GPU])
+@pytest.mark.parametrize("pause", [None, "work"])
+def test_a_batch_on_the_gpu_gets_the_same_verdicts(base, on_gpu, monkeypatch, backend, pause):
+    base.load(table(*tickets(30)), end="close", deadline="20h", pause=pause)
+    log, tallied = asked(14 if simulated(backend) else 900), []
+    ask = partial(base.classify, log, at="last-event")
+    base.revise(ask()[0].precedents[0].case, barred=True)
+    real = places.place_of
+    monkeypatch.setattr("cbr.kernels.vote.place_of", lambda *x: tallied.append(x) or real(*x))
+    for measure in ("igsl", "learned", "graph"):
+        ask(measure=measure, backend=backend)  # sends the index
+        on_cpu = ask(measure=measure, backend="cpu").to_arrow()
+        assert ask(measure=measure, backend=backend).to_arrow().equals(on_cpu)
+    assert any(len(x) == 3 and isinstance(x[0], Held) for x in tallied) == (not pause)
+    assert base.similar(None, log, backend=backend).equals(base.similar(None, log, backend="cpu"))
+
+
+@pytest.mark.parametrize("backend", [GPU])
+def test_auto_goes_on_with_the_cpu_when_the_vote_fails(base, on_gpu, monkeypatch, backend, caplog):
+    base.load(table(*tickets(30)), end="close", deadline="20h")
+    ask = partial(base.classify, table(*tickets(8)), measure="igsl")
+    monkeypatch.setattr("cbr.kernels.nearest._failed", set())
+    monkeypatch.setattr("cbr.kernels.nearest._saved_by_searching_s", lambda *_: 9)
+    assert ask().backend == "cuda"
+    monkeypatch.setattr("cbr.kernels.vote.device.tally", None)
+    with pytest.raises(BackendError, match="the GPU failed"):
+        ask(backend=backend)
+    assert ask().to_arrow().equals(ask(backend="cpu").to_arrow())
+    assert ask().backend == "cpu" and caplog.text.count("the CPU goes on") == 1

@@ -1,0 +1,86 @@
+"""The steps after a search against their definitions, and the twins against each other."""
+
+import numpy as np
+import pytest
+from twins import CUDA, simulated
+
+from cbr.kernels import vote
+from cbr.kernels.ordered import hash_spans
+
+LIMITS = (1.0, 1.25, 2.0)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=CUDA)])
+def place(request):
+    place = vote.place_for(request.param, 10**6, [])
+    assert (place is vote.HOST) == (request.param == "cpu")
+    return place
+
+
+def count(place):
+    return 20 if place is not vote.HOST and simulated("cuda") else 300
+
+
+def test_the_vote_follows_its_definition(place):
+    rng, n = np.random.default_rng(0), count(place)
+    weight, duration = rng.random((n, 9)), rng.integers(1, 300, (n, 9)).astype(float)
+    weight *= 9 / weight.sum(axis=1, keepdims=True)
+    elapsed = rng.integers(0, 130, n).astype(float)
+    ballots = map(place.sent, (weight, duration, np.full((n, 9), -1)), (float, float, np.int8))
+    _, delay, p_late = vote.tally(tuple(ballots), elapsed, np.full(n, 100.0), LIMITS)
+    for i in range(n):
+        total = np.maximum(duration[i], elapsed[i])
+        shares = [weight[i][total > limit].sum() / 9 for limit in (100, 125, 200)]
+        assert delay[i] == sum(share > 0.5 for share in shares)
+        assert p_late[i] == pytest.approx(1 if elapsed[i] > 100 else (9 * shares[0] + 0.5) / 10)
+
+
+@pytest.mark.parametrize("kind", ["ties", "tails", "neighbours"])
+def test_a_quantile_is_the_least_value_with_that_share_of_the_weight(place, kind):
+    rng, levels = np.random.default_rng(1), (0.5, 0.0, 0.1, 0.9, 1.0)
+    shape = count(place), 12
+    values = {
+        "ties": rng.integers(-3, 4, shape).astype(float),
+        "tails": np.exp(rng.normal(0, 20, shape)),
+        "neighbours": 1 + rng.integers(0, 4, shape) * 2.0**-52,
+    }[kind]
+    weight, wanted = rng.integers(0, 3, shape).astype(float), np.arange(shape[0]) != 1
+    weight[0] = 0
+    found = vote.quantiles(place.sent(values, float), place.sent(weight, float), levels, wanted)
+    assert np.isnan(found[:2]).all()
+    for own, shares, said in zip(values[2:], weight[2:], found[2:], strict=True):
+        for level, value in zip(levels, said, strict=True):
+            enough = [t for t in own[shares > 0] if shares[own <= t].sum() >= level * shares.sum()]
+            assert value == min(enough)
+
+
+def test_the_twins_agree_with_plain_arithmetic_in_every_bit(place):
+    rng, n = np.random.default_rng(2), count(place)
+    distance, scale = rng.integers(0, 3000, (n, 15)), 255.0 * rng.integers(1, 20, n)
+    case = np.where(np.arange(15) < rng.integers(1, 30, (n, 1)), 1, -1)
+    label = rng.integers(0, 4, (n, 15))
+    similarity = vote.similarities(place.sent(distance, np.int32), scale)
+    weight = vote.weights(similarity, place.sent(case, np.int32))
+    ballots = weight, place.sent(np.zeros((n, 15)), float), place.sent(label, np.int8)
+    p_late = vote.tally(ballots, np.zeros(n), np.full(n, np.nan), LIMITS)[2]
+
+    def summed(x):
+        return x.cumsum(axis=1)[:, -1]
+
+    near = np.maximum(0, 1 - distance / scale[:, None])
+    raw = (case >= 0) / (1.02 - near)
+    plain = raw * (case >= 0).sum(axis=1)[:, None] / summed(raw)[:, None]
+    assert np.array_equal(similarity, near) and np.array_equal(weight, plain)
+    assert np.array_equal(p_late, (summed(plain * (label > 0)) + 0.5) / (summed(plain) + 1))
+
+
+@pytest.mark.parametrize(("size", "top"), [(0, 64), (1, 64), (5000, 64), (5000, 40)])
+def test_hashes_are_found_however_they_are_spread(size, top):
+    rng = np.random.default_rng(size)
+    keys = np.sort(rng.integers(0, 2**top, size, np.uint64))
+    ends = np.array([0, 2**64 - 1], np.uint64)
+    hashes = np.concatenate([keys[::7], rng.integers(0, 2**top, 99, np.uint64), ends])
+    first, counts = np.empty((2, len(hashes)), np.int64)
+    hash_spans(vote.HOST.sent(keys, np.uint64), hashes, first, counts)
+    assert np.array_equal(first, (keys >> 32).searchsorted(hashes >> 32))
+    assert np.array_equal(first + counts, (keys >> 32).searchsorted(hashes >> 32, "right"))
