@@ -11,7 +11,7 @@ from nearest_inputs import retail_index, uniform
 from timing import once, race
 
 from cbr.kernels.gpu import cuda
-from cbr.kernels.nearest import TiledRows, nearest
+from cbr.kernels.nearest import TiledRows, nearest, pack
 from cbr.kernels.nearest.ptx import add_distance
 from cbr.kernels.threads import threads
 
@@ -39,7 +39,8 @@ def torch_search(work):
 
 
 def against_torch(work):
-    peer = torch_search(work)
+    """Gives our milliseconds for a query, alone and in a batch."""
+    peer, ours_ms = torch_search(work), []
     for count, peer_count in ((1, 1), (BATCH, TORCH_BATCH)):
         ours = partial(nearest, work.rows, work.first(count), K, "cuda")
         cpu = partial(nearest, work.rows, work.first(count), K, "cpu")
@@ -51,6 +52,8 @@ def against_torch(work):
             f"{count:5} queries, ms each: cuda {cuda_ms:.4f}  torch {torch_ms:.4f}"
             f" ({torch_ms / cuda_ms:.1f}x)  cpu {ms['cpu'] / count:.4f}"
         )
+        ours_ms.append(cuda_ms)
+    return ours_ms
 
 
 @cuda.jit
@@ -67,7 +70,7 @@ def arithmetic_alone(words, rounds):
         words[33 + i] = sums[i]
 
 
-def limits(work):
+def limits(work, single_ms, batched_ms):
     """The least time for a query, by memory (alone) and by instructions (in a batch)."""
     blocks, block, rounds = 1 << 14, 256, 256
     words = cuda.to_device(np.arange(65, dtype=np.uint32))
@@ -81,10 +84,21 @@ def limits(work):
     )
     bytes_per_ms = 2 * source.nbytes / ms["copy"]
     codes_per_ms = blocks * block * rounds * 32 * 4 / ms["sums"]
-    for name, rate in (("memory", bytes_per_ms), ("instructions", codes_per_ms)):
+    rates = (("memory", bytes_per_ms, single_ms), ("instructions", codes_per_ms, batched_ms))
+    for name, rate, ours_ms in rates:
+        limit_ms = work.codes.size / rate
         print(
-            f"limit by {name}: {rate / 1e9:.1f}T codes/s, {work.codes.size / rate:.4f} ms a query"
+            f"limit by {name}: {rate / 1e9:.1f}T codes/s, {limit_ms:.4f} ms a query;"
+            f" cuda takes {ours_ms / limit_ms:.2f} times that"
         )
+
+
+def packing(work):
+    """The k-d order, the tiles and their boxes."""
+    rank = np.arange(len(work.codes), dtype=np.uint32)
+    rivals = {on: partial(pack, work.codes, rank, rank, work.guide, on) for on in ("cuda", "cpu")}
+    np.testing.assert_equal(*(rival().arrays() for rival in rivals.values()))
+    print("packing, ms:", "  ".join(f"{on} {ms:.0f}" for on, ms in race(rivals, rounds=3).items()))
 
 
 def skipping_tiles(measure, cases, queries):
@@ -123,8 +137,8 @@ def main():
     print(
         f"starting the GPU: {start_ms:.0f} ms; a first search, with transfer: {transfer_ms:.0f} ms"
     )
-    against_torch(work)
-    limits(work)
+    limits(work, *against_torch(work))
+    packing(work)
     for measure in ("igsl", "learned"):
         skipping_tiles(measure, options.cases, options.queries)
 

@@ -53,14 +53,14 @@ def kernel(function: Callable[..., None]) -> Any:
     return cuda.jit((lambda *arguments: function(*arguments)) if SIMULATED else function)
 
 
-def cached_kernel(function: Callable[..., None]) -> Any:
+def cached_kernel(function: Callable[..., None], **options: Any) -> Any:
     """A kernel, with the disk cache where a cache folder can be written."""
     if SIMULATED:
         return kernel(function)
     try:
-        return cuda.jit(cache=True)(function)
+        return cuda.jit(cache=True, **options)(function)
     except RuntimeError:  # no writable cache folder
-        return cuda.jit(function)
+        return cuda.jit(**options)(function)
 
 
 class Recording:

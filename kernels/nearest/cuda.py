@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -22,13 +22,12 @@ from .rows import TILE, Codes, Keep, Keys, Queries, TiledRows, Words
 BATCH_QUERIES = 4096
 WALK_KEYS = 1 << 21  # in one launch of `walk`
 WALK_FROM_QUERIES = 6 if SIMULATED else 200  # fewer warps would leave most of the GPU idle
-ORDER_FROM_QUERIES = 7 if SIMULATED else 1 << 13  # fewer are all at work at once
+ORDER_FROM_QUERIES = 7 if SIMULATED else 1 << 12  # fewer are all at work at once
 ORDER_FROM_TILES = 1 if SIMULATED else 1 << 13  # fewer stay in the cache
 BATCH_BOUNDS = 1 << 26  # pairs of query and tile in one launch
 BATCH_KEYS = 1 << 20
 SCRATCH_BYTES = 8  # for each such pair: its bound, and its place in a list of tiles
 BOXES_FROM_QUERIES = 5 if SIMULATED else 32  # fewer blocks would leave most of the GPU idle
-MAPPED_GROUPS = 1  # so few queries are read from host memory, which saves starting a copy
 
 
 class Piece(NamedTuple):
@@ -171,7 +170,8 @@ def _walks(piece: Piece, queries: Queries, k: int) -> Iterator[tuple[int, Keys]]
 def _launch_walk(piece: Piece, queries: Queries, k: int, lane: int, out: Any = None) -> Keys:
     """Gives the buffer that the lane's stream will fill, unless it is to fill `out`."""
     count = len(queries.codes)
-    sent = _send(queries, -(-count // GROUP), lane)
+    sent, pinned = _staged(queries, lane)
+    sent.copy_to_device(pinned, stream=_stream(lane))
     out, results = (
         _results[lane].at_least(count * k) if out is None else (out, np.empty(0, np.int64))
     )
@@ -184,12 +184,13 @@ def _launch_walk(piece: Piece, queries: Queries, k: int, lane: int, out: Any = N
 
 def _order(piece: Piece, sent: Any, count: int, lane: int) -> tuple[Any, bool]:
     """A buffer, and whether it will hold the order in which to take the queries."""
-    sizes, homes, order = _orders[lane].at_least(count)
+    (sizes, homes, order), stream = _orders[lane].at_least(count), _stream(lane)
     if ordered := count >= ORDER_FROM_QUERIES and len(piece.tiles) >= ORDER_FROM_TILES:
-        sizes.copy_to_device(np.zeros(len(sizes), np.int32), stream=_stream(lane))
-        grid = blocks_for(count, BOUND_THREADS), BOUND_THREADS, _stream(lane)
-        walk.find_homes[grid](piece.branches, sent, count, sizes, homes)
-        walk.order_by_homes[grid](homes, count, sizes, order)
+        sizes.copy_to_device(np.zeros(len(sizes), np.int32), stream=stream)
+        walk.find_homes[blocks_for(count, 1), LANES, stream](
+            piece.branches, sent, count, sizes, homes
+        )
+        walk.order_by_homes[blocks_for(count, LANES), LANES, stream](homes, count, sizes, order)
     return order, ordered
 
 
@@ -202,11 +203,12 @@ def _batch_bounds() -> int:
 def _search_batch(piece: Piece, queries: Queries, k: int) -> Keys:
     count, tiles, stream = len(queries.codes), len(piece.tiles), _stream(0)
     groups = -(-count // GROUP)
-    sent = _send(queries, groups, 0)
+    sent, pinned = _staged(queries, 0)
     bounds, todo = _scratch.at_least(groups * GROUP * tiles)
     out, results = _results[0].at_least(count * k)
 
     def launch() -> None:
+        sent.copy_to_device(pinned, stream=stream)  # warps would stall on host memory
         exact = len(piece.boxes) == 1 or count < BOXES_FROM_QUERIES
         if exact:
             grid = blocks_for(tiles * LANES, BOUND_THREADS), -(-groups // GROUPS_IN_BLOCK)
@@ -219,7 +221,7 @@ def _search_batch(piece: Piece, queries: Queries, k: int) -> Keys:
 
     # Buffers are replaced only to grow, so their sizes tell whether a recording still holds.
     shape = count, k, len(bounds), len(out)
-    if groups > MAPPED_GROUPS or SIMULATED or shape not in piece.recent:
+    if groups > 1 or SIMULATED or shape not in piece.recent:
         piece.recent.clear()
         piece.recent[shape] = None
         launch()
@@ -230,13 +232,12 @@ def _search_batch(piece: Piece, queries: Queries, k: int) -> Keys:
     return results[: count * k].reshape(count, k)
 
 
-def _send(queries: Queries, groups: int, lane: int) -> Any:
-    words = _words(queries.codes.shape[1])
+def _staged(queries: Queries, lane: int) -> tuple[Any, Words]:
+    """A buffer on the device, and one on the host that holds the queries for it."""
+    groups, words = -(-len(queries.codes) // GROUP), _words(queries.codes.shape[1])
     sent, pinned = _query_buffers(1 << (groups - 1).bit_length(), words, lane)
     _lay_out(*queries, pinned[:groups])
-    if groups > MAPPED_GROUPS:
-        sent.copy_to_device(pinned, stream=_stream(lane))
-    return sent
+    return sent, pinned
 
 
 @compiled
@@ -254,8 +255,6 @@ def _lay_out(codes: Codes, weights: Codes, min_wait: Words, groups: Words) -> No
 @cache
 def _query_buffers(groups: int, words: int, lane: int) -> tuple[Any, Words]:
     shape = (groups, 2 * words + 1, GROUP)
-    if groups <= MAPPED_GROUPS:
-        return _mapped(shape, np.uint32)
     return cuda.device_array(shape, np.uint32), cuda.pinned_array(shape, np.uint32)
 
 
@@ -286,12 +285,12 @@ def _allocate_order(size: int) -> list[Any]:
     return [cuda.device_array(shape, np.int32) for shape in (walk.MOST_BRANCHES, (size, 2), size)]
 
 
-def _mapped(shape: int | tuple[int, ...], dtype: type) -> tuple[Any, Any]:
+def _allocate_results(size: int) -> tuple[Any, Any]:
     """Host memory that the device can reach, as the device and as the host see it."""
-    mapped = cuda.mapped_array(shape, dtype)
+    mapped = cuda.mapped_array(size, np.int64)
     return mapped if SIMULATED else cuda.as_cuda_array(mapped), np.asarray(mapped)
 
 
 _scratch = _Growing(_allocate_scratch)
 _orders = [_Growing(_allocate_order) for _ in range(2)]
-_results = [_Growing(partial(_mapped, dtype=np.int64)) for _ in range(2)]
+_results = [_Growing(_allocate_results) for _ in range(2)]

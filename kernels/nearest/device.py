@@ -24,15 +24,13 @@ from numba import float32, int32, int64, uint32, uint64
 from cbr.kernels.gpu import SIMULATED, cached_kernel, cuda
 
 from .candidates import FOUND, GROUP, HEAD, LISTED, box_bound, device, offer, query_of, sort, trim
-from .ptx import LANES, add_distance, load_four, load_four_if, prefetch, warp_min
+from .ptx import LANES, add_distance, load_four, load_four_if, warp_min
 from .rows import FAR, NO_KEY, NO_RANK, TILE
 
 NO_BOUND = FAR << 16  # and any above it
 GROUPS_IN_BLOCK = 32
 LOADS = TILE // (4 * LANES)  # of four rows each, for a warp to cover a tile
 UNROLL = 2 if SIMULATED else 16  # loads in flight while a thread reads bounds
-LINE = 32  # words in a line of the cache
-FETCHED_WORDS = 1 << (9 if SIMULATED else 18)  # of the listed tiles, ahead of their visits
 
 # The simulator starts a thread for each of ours, and small buffers make its tests fill them.
 BOUND_THREADS = 2 if SIMULATED else 128
@@ -161,11 +159,12 @@ def visit_tiles(
         if thread == 0:
             counters[FOUND] = 0
         while near < _reach(limit) and after != NO_KEY:
-            far = _next_bound(bounds, near, wanted, seeds) + 1
+            _sort_seeds(bounds, near, seeds)
             if exact and near == 0 and k <= THREADS:  # k tiles each hold a row that near
-                limit = min(limit, ((far - 1 >> 16) + 1) << 32)
+                limit = min(limit, ((seeds[k - 1] >> 16) + 1) << 32)
+                wanted = min(2 * k, THREADS)  # those that tie with the k-th save a second round
+            far = seeds[wanted - 1] + 1
             listed = _list_tiles(bounds, near, min(far, _reach(limit)), todo, counters)
-            _fetch(tiles, todo, listed)
             for start in range(0, listed, STEP):
                 stop = min(start + STEP, listed)
                 for i in range(start * TILE + thread * 4, stop * TILE, THREADS * 4):
@@ -189,8 +188,8 @@ def _reach(limit: int) -> int:
 
 
 @device
-def _next_bound(bounds: Any, near: int, wanted: int, seeds: Any) -> int:
-    """A bound that at least `wanted` tiles from `near` on reach, or `NO_BOUND`."""
+def _sort_seeds(bounds: Any, near: int, seeds: Any) -> None:
+    """Leave each thread's least bound from `near` on. At least n tiles reach the n-th of these."""
     least = uint32(NO_BOUND)
     for start in range(cuda.threadIdx.x, len(bounds), THREADS * UNROLL):
         for i in range(UNROLL):
@@ -198,7 +197,6 @@ def _next_bound(bounds: Any, near: int, wanted: int, seeds: Any) -> int:
             least = min(least, bound if bound >= uint32(near) else least)
     seeds[cuda.threadIdx.x] = least
     sort(seeds, THREADS)
-    return seeds[wanted - 1]
 
 
 @device
@@ -216,17 +214,6 @@ def _list_tiles(bounds: Any, near: int, far: int, todo: Any, counters: Any) -> i
                 todo[cuda.atomic.add(counters, LISTED, 1)] = start + i * THREADS
     cuda.syncthreads()
     return int64(counters[LISTED])
-
-
-@device
-def _fetch(tiles: Any, todo: Any, listed: int) -> None:
-    """Ask for the first listed tiles at once, or each step would wait for memory in its turn."""
-    size = tiles.shape[1] * TILE
-    for i in range(cuda.threadIdx.x // LANES, listed, THREADS // LANES):
-        if i * size >= FETCHED_WORDS:
-            return
-        for at in range(cuda.threadIdx.x % LANES * LINE, size, LANES * LINE):
-            prefetch(tiles, int64(todo[i]) * size + at)
 
 
 @device

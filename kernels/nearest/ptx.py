@@ -3,7 +3,6 @@
 `add_distance(a, b, weights, total)` adds the weighted distance between two words of four codes.
 `load_four(array, at)` reads four words at once, at an aligned offset of the flattened array.
 `load_four_if(wanted, array, at)` does so without a branch, and gives zeros unless `wanted`.
-`prefetch(array, at)` starts to bring a line of the array into the second-level cache.
 `warp_min(word)` is the least word among the `LANES` threads of a warp.
 `equal_lanes(key)` counts the threads of a warp with that key of 9 bits: the earlier ones, and all.
 `sync_warp()` is a barrier for a warp.
@@ -29,9 +28,6 @@ if SIMULATED:
 
     def load_four_if(wanted: int, array: Any, at: int) -> tuple[int, ...]:
         return load_four(array, at) if wanted else (0, 0, 0, 0)
-
-    def prefetch(array: Any, at: int) -> None:
-        array.flat[at]
 
     def warp_min(word: int) -> int:
         return int(word)
@@ -93,16 +89,6 @@ else:
         return types.UniTuple(types.uint32, 4)(types.uint32, array, types.int64), build
 
     @intrinsic
-    def _prefetch(_: Any, array: Any, at: Any) -> Any:
-        def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            pointer = _pointer(context, builder, array, *arguments)
-            kind = ir.FunctionType(ir.VoidType(), [pointer.type])
-            builder.asm(kind, "prefetch.L2 [$0];", "l", [pointer], True)
-            return context.get_dummy_value()
-
-        return types.none(array, types.int64), build
-
-    @intrinsic
     def _warp_min(_: Any, word: Any) -> Any:
         def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             code = f"redux.sync.min.u32 $0, $1, {ALL_LANES};"
@@ -133,4 +119,4 @@ else:
         cuda.syncwarp()
 
     add_distance, load_four, load_four_if = _add_distance, _load_four, _load_four_if
-    prefetch, warp_min, equal_lanes, sync_warp = _prefetch, _warp_min, _equal_lanes, _sync_warp
+    warp_min, equal_lanes, sync_warp = _warp_min, _equal_lanes, _sync_warp

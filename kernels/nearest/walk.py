@@ -8,6 +8,7 @@ order of the branches that they lie in, so that the warps at work read much the 
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from numba import int32, int64, uint16, uint32, uint64
@@ -38,16 +39,17 @@ def shared_bytes(k: int, branches: int) -> int:
 
 @cached_kernel
 def find_homes(branches: Any, queries: Any, count: int, sizes: Any, homes: Any) -> None:
-    """A thread finds the branch whose ends are nearest its query, and takes a place in it."""
-    number = cuda.grid(1)
+    """A warp finds the branch whose ends are nearest its query, and takes a place in it."""
+    number, lane = cuda.blockIdx.x, int64(cuda.threadIdx.x)
     if number >= count:
         return
     query = query_of(queries, number, cuda.local.array((2, HEAD), uint32))
     best = uint32(0xFFFFFFFF)
-    for branch in range(branches.shape[1]):
+    for branch in range(lane, branches.shape[1], LANES):
         best = min(best, uint32(ways_to_ends(branches, branch, query)[0] << _PLACE | branch))
-    home = best & MOST_BRANCHES - 1
-    homes[number, 0], homes[number, 1] = home, cuda.atomic.add(sizes, home, 1)
+    home = warp_min(best) & MOST_BRANCHES - 1
+    if lane == 0:
+        homes[number, 0], homes[number, 1] = home, cuda.atomic.add(sizes, home, 1)
 
 
 @cached_kernel
@@ -61,7 +63,7 @@ def order_by_homes(homes: Any, count: int, sizes: Any, order: Any) -> None:
     order[place] = number
 
 
-@cached_kernel
+@partial(cached_kernel, max_registers=64)  # so that a multiprocessor holds all the warps it can
 def walk(
     tiles: Any,
     boxes: Any,
