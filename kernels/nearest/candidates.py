@@ -32,7 +32,8 @@ def query_of(queries: Any, number: int, head: Any) -> Any:
 def offer(
     tiles: Any, tile: int, slot: int, query: Any, after: int, limit: int, keys: Any, counters: Any
 ) -> None:
-    """Add to the buffer those of four rows whose keys lie between `after` and `limit`."""
+    """Add to the buffer those of four rows whose keys lie between `after` and `limit`. Any that
+    find no room are only counted."""
     (head, own, min_wait), words = query, tiles.shape[1] - 2
     at = tile * tiles.shape[1] * TILE + slot
     sums = cuda.local.array(4, uint32)
@@ -53,7 +54,9 @@ def offer(
     for i in range(4):
         key = int64(sums[i]) << 32 | ranks[i]
         if after < key < limit and waits[i] >= min_wait and ranks[i] != NO_RANK:
-            keys[cuda.atomic.add(counters, FOUND, 1)] = key
+            place = cuda.atomic.add(counters, FOUND, 1)
+            if place < len(keys):
+                keys[place] = key
 
 
 @device
@@ -74,7 +77,7 @@ def trim(keys: Any, counters: Any, page: int, limit: int, allowed: int) -> int:
             size *= 2
         for i in range(found + cuda.threadIdx.x, size, int64(cuda.blockDim.x)):
             keys[i] = 2**63 - 1
-        sort(keys, size)
+        _sort(keys, size)
     return keys[page - 1] if found >= page else limit
 
 
@@ -95,7 +98,7 @@ def _sort_by_counting(keys: Any, found: int) -> None:
 
 
 @device
-def sort(keys: Any, size: int) -> None:
+def _sort(keys: Any, size: int) -> None:
     """A bitonic sort of a power of two of keys, by the whole block."""
     cuda.syncthreads()
     run = 2

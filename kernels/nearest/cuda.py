@@ -22,8 +22,8 @@ from .rows import TILE, Codes, Keep, Keys, Queries, TiledRows, Words
 BATCH_QUERIES = 4096
 WALK_KEYS = 1 << 21  # in one launch of `walk`
 WALK_FROM_QUERIES = 6 if SIMULATED else 200  # fewer warps would leave most of the GPU idle
-ORDER_FROM_QUERIES = 7 if SIMULATED else 1 << 12  # fewer are all at work at once
-ORDER_FROM_TILES = 1 if SIMULATED else 1 << 13  # fewer stay in the cache
+ORDER_FROM_QUERIES = 1 << 12  # fewer are all at work at once
+ORDER_FROM_TILES = 1 << 13  # fewer stay in the cache
 BATCH_BOUNDS = 1 << 26  # pairs of query and tile in one launch
 BATCH_KEYS = 1 << 20
 SCRATCH_BYTES = 8  # for each such pair: its bound, and its place in a list of tiles
@@ -36,7 +36,7 @@ class Piece(NamedTuple):
     tiles: Any
     boxes: Any
     branches: Any  # boxes over the boxes; None for rows without
-    recent: dict[tuple[int, ...], Recording | None]  # a small search that recurs is recorded
+    recent: dict[tuple[int, ...], Recording | None]  # a search that recurs is recorded
 
 
 _resident: WeakKeyDictionary[TiledRows, Piece] = WeakKeyDictionary()
@@ -204,7 +204,7 @@ def _search_batch(piece: Piece, queries: Queries, k: int) -> Keys:
     count, tiles, stream = len(queries.codes), len(piece.tiles), _stream(0)
     groups = -(-count // GROUP)
     sent, pinned = _staged(queries, 0)
-    bounds, todo = _scratch.at_least(groups * GROUP * tiles)
+    bounds, todo = _scratch.at_least(groups * GROUP * device.pitch(tiles))
     out, results = _results[0].at_least(count * k)
 
     def launch() -> None:
@@ -221,7 +221,7 @@ def _search_batch(piece: Piece, queries: Queries, k: int) -> Keys:
 
     # Buffers are replaced only to grow, so their sizes tell whether a recording still holds.
     shape = count, k, len(bounds), len(out)
-    if groups > 1 or SIMULATED or shape not in piece.recent:
+    if SIMULATED or shape not in piece.recent:
         piece.recent.clear()
         piece.recent[shape] = None
         launch()

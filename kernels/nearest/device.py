@@ -3,15 +3,15 @@
 The first gives every pair of query and tile a bound: a key that no row of the tile is below, made
 `_coarse`. It comes from measuring the rows, or from the tile's box. The second gives each query a
 block, which visits the most promising tiles until no bound is below its k-th key. It drops
-candidates only by sorting them, and does so before its buffer can overflow, so it is exact on any
-data.
+candidates only by sorting them, and takes smaller steps if its buffer overflows, so it is exact on
+any data.
 
 With `words` words of four codes to a row, the arrays are
 
     tiles    uint32[tiles, words + 2, TILE]        codes, rank, wait
     boxes    uint32[2 + 2 * words, tiles]          first rank, longest wait, low codes, high codes
     queries  uint32[groups, 2 * words + 1, GROUP]  codes, weights, minimum wait
-    bounds   uint32[queries * tiles]
+    bounds   uint32[queries * pitch(tiles)]
 """
 
 from __future__ import annotations
@@ -23,14 +23,14 @@ from numba import float32, int32, int64, uint32, uint64
 
 from cbr.kernels.gpu import SIMULATED, cached_kernel, cuda
 
-from .candidates import FOUND, GROUP, HEAD, LISTED, box_bound, device, offer, query_of, sort, trim
-from .ptx import LANES, add_distance, load_four, load_four_if, warp_min
+from .candidates import FOUND, GROUP, HEAD, LISTED, box_bound, device, offer, query_of, trim
+from .ptx import LANES, add_distance, load_four, load_four_if, nth_least, warp_min
 from .rows import FAR, NO_KEY, NO_RANK, TILE
 
 NO_BOUND = FAR << 16  # and any above it
 GROUPS_IN_BLOCK = 32
 LOADS = TILE // (4 * LANES)  # of four rows each, for a warp to cover a tile
-UNROLL = 2 if SIMULATED else 16  # loads in flight while a thread reads bounds
+IN_FLIGHT = 8 if SIMULATED else 28  # bounds that a thread loads at once, four by four
 
 # The simulator starts a thread for each of ours, and small buffers make its tests fill them.
 BOUND_THREADS = 2 if SIMULATED else 128
@@ -39,7 +39,15 @@ STEP = 1 if SIMULATED else 8  # tiles visited between two looks at the buffer
 PAGE = 32 if SIMULATED else 1024  # keys found at a time
 SLACK = STEP * TILE // 4  # candidates beyond a page that are worth a sort
 BUFFER = 2 * STEP * TILE  # holds a page, the slack and one more step
-SHARED_BYTES = 8 * (1 + THREADS + BUFFER)
+SHARED_BYTES = 8 * (1 + BUFFER)
+
+
+def pitch(tiles: int) -> int:
+    """The room for a query's bounds, which are read four at a time."""
+    return tiles + 3 & -4
+
+
+_pitch = device(pitch)
 
 
 @device
@@ -63,32 +71,26 @@ def bound_by_rows(tiles: Any, boxes: Any, queries: Any, count: int, bounds: Any)
             for i in range(4):
                 head[word, load, i] = rows[i]
     sums, rank = cuda.local.array((GROUP, LOADS, 4), uint32), _coarse(int64(boxes[0, tile]))
-    least, group_words = cuda.local.array(GROUP, uint32), queries.shape[1] * GROUP
+    size, line = queries.shape[1] * GROUP, _pitch(len(tiles))
     first = cuda.blockIdx.y * GROUPS_IN_BLOCK
-    stop = min(first + GROUPS_IN_BLOCK, (count + GROUP - 1) // GROUP) * group_words
-    group_at, to = first * group_words, first * GROUP * len(tiles) + tile
+    stop = uint32(min(first + GROUPS_IN_BLOCK, (count + GROUP - 1) // GROUP) * size)
+    group_at, to = uint32(first * size), first * GROUP * line + tile
     while group_at < stop:  # `range` and products of indices would add a fifth to the instructions
-        min_wait = load_four(queries, group_at + 2 * words * GROUP)
-        _sum_distances(tiles, rows_at, head, queries, group_at, sums)
+        min_wait = load_four(queries, uint32(group_at + 2 * words * GROUP))
+        if words >= HEAD:  # compiled apart, it has no branch to hold its loads up
+            _sum_head(head, HEAD, queries, group_at, sums)
+            _sum_tail(tiles, rows_at, queries, group_at, sums)
+        else:
+            _sum_head(head, words, queries, group_at, sums)
         if min_wait[0] | min_wait[1] | min_wait[2] | min_wait[3]:
             _exclude_short_waits(tiles, rows_at + (words + 1) * TILE, min_wait, sums)
-        for member in range(GROUP):
-            own = sums[member, 0, 0]
-            for load in range(LOADS):
-                for i in range(4):
-                    own = min(own, sums[member, load, i])
-            least[member] = warp_min(own) << 16 | rank
-        if lane == 0:
-            for member in range(GROUP):
-                bounds[uint64(to + member * len(tiles))] = least[member]
-        group_at, to = group_at + group_words, to + GROUP * len(tiles)
+        _store_least(sums, rank, bounds, to, line)
+        group_at, to = uint32(group_at + size), to + GROUP * line
 
 
 @device
-def _sum_distances(
-    tiles: Any, rows_at: int, head: Any, queries: Any, group_at: int, sums: Any
-) -> None:
-    words = tiles.shape[1] - 2
+def _sum_head(head: Any, words: int, queries: Any, group_at: int, sums: Any) -> None:
+    weights_at = uint32(group_at + (queries.shape[1] >> 1) * GROUP)
     for member in range(GROUP):
         for load in range(LOADS):
             for i in range(4):
@@ -96,9 +98,14 @@ def _sum_distances(
     for word in range(HEAD):
         if word == 0 or word < words:
             codes = load_four(queries, group_at + word * GROUP)
-            weights = load_four(queries, group_at + (words + word) * GROUP)
+            weights = load_four(queries, weights_at + word * GROUP)
             for load in range(LOADS):
                 _add_distances(head[word, load], codes, weights, sums, load)
+
+
+@device
+def _sum_tail(tiles: Any, rows_at: int, queries: Any, group_at: int, sums: Any) -> None:
+    words = tiles.shape[1] - 2
     for word in range(HEAD, words):
         codes = load_four(queries, group_at + word * GROUP)
         weights = load_four(queries, group_at + (words + word) * GROUP)
@@ -113,6 +120,20 @@ def _add_distances(rows: Any, codes: Any, weights: Any, sums: Any, load: int) ->
         for i in range(4):
             total = sums[member, load, i]
             sums[member, load, i] = add_distance(rows[i], codes[member], weights[member], total)
+
+
+@device
+def _store_least(sums: Any, rank: int, bounds: Any, to: int, line: int) -> None:
+    least = cuda.local.array(GROUP, uint32)
+    for member in range(GROUP):
+        own = sums[member, 0, 0]
+        for load in range(LOADS):
+            for i in range(4):
+                own = min(own, sums[member, load, i])
+        least[member] = warp_min(own) << 16 | rank
+    if cuda.threadIdx.x % LANES == 0:
+        for member in range(GROUP):
+            bounds[uint64(to + member * line)] = least[member]
 
 
 @device
@@ -134,7 +155,7 @@ def bound_by_boxes(boxes: Any, queries: Any, bounds: Any) -> None:
     head = cuda.local.array((2, HEAD), uint32)
     for number in range(group * GROUP, (group + 1) * GROUP):
         key = box_bound(boxes, tile, query_of(queries, number, head))
-        bounds[number * boxes.shape[1] + tile] = _coarse(key)
+        bounds[number * _pitch(boxes.shape[1]) + tile] = _coarse(key)
 
 
 @cached_kernel
@@ -143,41 +164,38 @@ def visit_tiles(
 ) -> None:
     """A block writes a query's k smallest keys to `out`, a page at a time."""
     # One dynamic allocation, because the simulator's threads race to create static ones.
-    shared, counters = cuda.shared.array(0, int64), cuda.shared.array(0, int32)
-    seeds, keys = shared[1 : 1 + THREADS], shared[1 + THREADS : 1 + THREADS + BUFFER]
+    keys, counters = cuda.shared.array(0, int64)[1 : 1 + BUFFER], cuda.shared.array(0, int32)
     number, thread = cuda.blockIdx.x, cuda.threadIdx.x
     if number >= count:
         return
     query = query_of(queries, number, cuda.local.array((2, HEAD), uint32))
-    mine = slice(number * len(tiles), (number + 1) * len(tiles))
+    mine = slice(number * _pitch(len(tiles)), (number + 1) * _pitch(len(tiles)))
     bounds, todo = bounds[mine], todo[mine]
+    if len(tiles) + thread < len(bounds):
+        bounds[len(tiles) + thread] = NO_BOUND
     after = int64(-1)  # the last key of the previous page
     for done in range(0, k, PAGE):
         page = min(PAGE, k - done)
         limit = int64(NO_KEY)  # only keys below it can still be among the best
-        near, wanted = int64(0), min(page, THREADS)
+        near = int64(0)
         if thread == 0:
             counters[FOUND] = 0
-        while near < _reach(limit) and after != NO_KEY:
-            _sort_seeds(bounds, near, seeds)
-            if exact and near == 0 and k <= THREADS:  # k tiles each hold a row that near
-                limit = min(limit, ((seeds[k - 1] >> 16) + 1) << 32)
-                wanted = min(2 * k, THREADS)  # those that tie with the k-th save a second round
-            far = seeds[wanted - 1] + 1
-            listed = _list_tiles(bounds, near, min(far, _reach(limit)), todo, counters)
-            for start in range(0, listed, STEP):
-                stop = min(start + STEP, listed)
-                for i in range(start * TILE + thread * 4, stop * TILE, THREADS * 4):
-                    tile = int64(todo[i // TILE])
-                    if bounds[tile] < _reach(limit):
-                        offer(tiles, tile, i % TILE, query, after, limit, keys, counters)
-                limit = trim(keys, counters, page, limit, page + SLACK if stop < listed else 0)
-            near, wanted = far, THREADS
         cuda.syncthreads()
-        found = counters[FOUND]
+        while near < _reach(limit) and after != NO_KEY:
+            least, wanted = _least_bound(bounds, near), THREADS if near else min(page, THREADS)
+            bounded = exact and near == 0 and k <= THREADS
+            if bounded:  # k tiles each hold a row that near
+                limit = min(limit, ((nth_least(least, k) >> 16) + 1) << 32)
+                wanted = min(2 * k, THREADS)  # those that tie with the k-th save a second round
+            far = nth_least(least, wanted) + 1
+            listed = todo[: _list_tiles(bounds, near, min(far, _reach(limit)), todo, counters)]
+            found = keys, counters, page, after
+            limit, near = _visit(tiles, bounds, listed, bounded, query, limit, found), far
+        cuda.syncthreads()
+        filled = counters[FOUND]
         for i in range(thread, page, THREADS):
-            out[number * k + done + i] = keys[i] if i < found else NO_KEY
-        after = keys[page - 1] if found == page else int64(NO_KEY)
+            out[number * k + done + i] = keys[i] if i < filled else NO_KEY
+        after = keys[page - 1] if filled == page else int64(NO_KEY)
         cuda.syncthreads()
 
 
@@ -188,15 +206,50 @@ def _reach(limit: int) -> int:
 
 
 @device
-def _sort_seeds(bounds: Any, near: int, seeds: Any) -> None:
-    """Leave each thread's least bound from `near` on. At least n tiles reach the n-th of these."""
-    least = uint32(NO_BOUND)
-    for start in range(cuda.threadIdx.x, len(bounds), THREADS * UNROLL):
-        for i in range(UNROLL):
-            bound = _bound(bounds, start + i * THREADS)
-            least = min(least, bound if bound >= uint32(near) else least)
-    seeds[cuda.threadIdx.x] = least
-    sort(seeds, THREADS)
+def _visit(
+    tiles: Any, bounds: Any, listed: Any, bounded: bool, query: Any, limit: int, found: Any
+) -> int:
+    """Offer the rows of some tiles. Returns the new limit. Under a limit that came from the bounds
+    few rows will pass, so a block with an empty buffer first tries all tiles in one step."""
+    keys, counters, page, after = found
+    start, step = int64(0), int64(len(listed) if bounded else STEP)
+    while start < len(listed):
+        stop, reach = min(start + step, len(listed)), _reach(limit)
+        at = start * TILE + cuda.threadIdx.x * 4
+        while at < stop * TILE:
+            tile = listed[uint64(at // TILE)]
+            if step > STEP or bounds[tile] < reach:
+                offer(tiles, int64(tile), at % TILE, query, after, limit, keys, counters)
+            at += THREADS * 4
+        if step > STEP and _overflowed(counters):
+            step = STEP
+        else:
+            limit = trim(keys, counters, page, limit, page + SLACK if stop < len(listed) else 0)
+            start = stop
+    return limit
+
+
+@device
+def _overflowed(counters: Any) -> bool:
+    """If so, the buffer is emptied."""
+    cuda.syncthreads()
+    overflowed = counters[FOUND] > BUFFER
+    cuda.syncthreads()
+    if overflowed and cuda.threadIdx.x == 0:
+        counters[FOUND] = 0
+    cuda.syncthreads()
+    return overflowed
+
+
+@device
+def _least_bound(bounds: Any, near: int) -> int:
+    """Among this thread's, from `near` on. At least n tiles reach the n-th least of a block."""
+    least, loaded = uint32(NO_BOUND), cuda.local.array(IN_FLIGHT, uint32)
+    for start in range(4 * cuda.threadIdx.x, len(bounds), THREADS * IN_FLIGHT):
+        _load_bounds(bounds, start, loaded)
+        for i in range(IN_FLIGHT):
+            least = min(least, loaded[i] if loaded[i] >= uint32(near) else least)
+    return least
 
 
 @device
@@ -205,19 +258,27 @@ def _list_tiles(bounds: Any, near: int, far: int, todo: Any, counters: Any) -> i
     if cuda.threadIdx.x == 0:
         counters[LISTED] = 0
     cuda.syncthreads()
-    loaded = cuda.local.array(UNROLL, uint32)
-    for start in range(cuda.threadIdx.x, len(bounds), THREADS * UNROLL):
-        for i in range(UNROLL):
-            loaded[i] = _bound(bounds, start + i * THREADS)
-        for i in range(UNROLL):
-            if uint32(near) <= loaded[i] < uint32(far):
-                todo[cuda.atomic.add(counters, LISTED, 1)] = start + i * THREADS
+    loaded = cuda.local.array(IN_FLIGHT, uint32)
+    for start in range(4 * cuda.threadIdx.x, len(bounds), THREADS * IN_FLIGHT):
+        _load_bounds(bounds, start, loaded)
+        cuda.threadfence_block()  # or the compiler would put off loads, to save registers
+        wanted = uint32(0)  # a bit for each, which takes fewer instructions than a branch
+        for i in range(IN_FLIGHT):
+            wanted = uint32(
+                wanted | int64((loaded[i] >= uint32(near)) & (loaded[i] < uint32(far))) << i
+            )
+        while wanted:
+            i, wanted = int64(cuda.ffs(wanted)) - 1, uint32(wanted & wanted - 1)
+            todo[cuda.atomic.add(counters, LISTED, 1)] = start + 4 * THREADS * (i >> 2) + (i & 3)
     cuda.syncthreads()
     return int64(counters[LISTED])
 
 
 @device
-def _bound(bounds: Any, tile: int) -> int:
-    """`NO_BOUND` past the end. It always loads, so that no branch keeps the next load waiting."""
-    at, last = uint32(tile), uint32(len(bounds) - 1)
-    return max(bounds[min(at, last)], uint32(0 if at <= last else NO_BOUND))
+def _load_bounds(bounds: Any, start: int, loaded: Any) -> None:
+    """`NO_BOUND` or more past the end. It always loads, so that no branch keeps a load waiting."""
+    for load in range(IN_FLIGHT // 4):
+        at, last = uint32(start + 4 * THREADS * load), uint32(len(bounds) - 4)
+        four, past = load_four(bounds, min(at, last)), uint32(0 if at <= last else NO_BOUND)
+        for i in range(4):
+            loaded[4 * load + i] = four[i] | past

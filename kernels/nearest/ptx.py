@@ -5,6 +5,7 @@
 `load_four_if(wanted, array, at)` does so without a branch, and gives zeros unless `wanted`.
 `warp_min(word)` is the least word among the `LANES` threads of a warp.
 `equal_lanes(key)` counts the threads of a warp with that key of 9 bits: the earlier ones, and all.
+`nth_least(word, n)` is the n-th least word among the threads of a block.
 `sync_warp()` is a barrier for a warp.
 """
 
@@ -16,6 +17,7 @@ from cbr.kernels.gpu import SIMULATED, capability, cuda
 
 if SIMULATED:
     LANES = 1  # the simulator has no warps
+    _words: dict[int, int] = {}  # it runs one block at a time
 
     def add_distance(a: int, b: int, weights: int, total: int) -> int:
         if not weights:
@@ -34,6 +36,13 @@ if SIMULATED:
 
     def equal_lanes(key: int) -> tuple[int, int]:
         return 0, 1
+
+    def nth_least(word: int, n: int) -> int:
+        _words[cuda.threadIdx.x] = int(word)
+        cuda.syncthreads()
+        found = sorted(_words[thread] for thread in range(cuda.blockDim.x))[n - 1]
+        cuda.syncthreads()
+        return found
 
     def sync_warp() -> None:
         pass
@@ -115,8 +124,17 @@ else:
         return cuda.popc(types.uint32(equal & cuda.lanemask_lt())), cuda.popc(equal)
 
     @cuda.jit(device=True)
+    def _nth_least(word: int, n: int) -> int:
+        found, bit = types.uint32(0), types.uint32(1 << 31)
+        while bit:  # it is the greatest number that fewer than n words are below
+            tried = types.uint32(found | bit)
+            found = tried if cuda.syncthreads_count(types.int32(word < tried)) < n else found
+            bit = types.uint32(bit >> 1)
+        return types.int64(found)
+
+    @cuda.jit(device=True)
     def _sync_warp() -> None:
         cuda.syncwarp()
 
     add_distance, load_four, load_four_if = _add_distance, _load_four, _load_four_if
-    warp_min, equal_lanes, sync_warp = _warp_min, _equal_lanes, _sync_warp
+    warp_min, equal_lanes, nth_least, sync_warp = _warp_min, _equal_lanes, _nth_least, _sync_warp

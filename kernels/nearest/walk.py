@@ -78,7 +78,7 @@ def walk(
     out: Any,
 ) -> None:
     # One dynamic allocation, because the simulator's threads race to create static ones.
-    keys, counters = cuda.shared.array(0, int64)[1:], cuda.shared.array(0, int32)
+    keys, counters = cuda.shared.array(0, int64)[1 : 1 + room], cuda.shared.array(0, int32)
     distances = cuda.shared.array(0, uint16)[4 * (1 + room) :]
     lane, size = int64(cuda.threadIdx.x), branches.shape[1]
     if cuda.blockIdx.x >= count:

@@ -235,10 +235,18 @@ def test_rows_larger_than_the_gpu_pass_through_in_pieces(gpu, rng, monkeypatch, 
 
 
 @pytest.mark.cuda
+def test_more_ties_than_a_block_can_hold(gpu, rng):
+    data = draw_rows(rng, sized(20_000, 900), 1, 1)
+    check(packed(data, False), data, draw_queries(rng, 1, 1), sized(50, 3), gpu)
+
+
+@pytest.mark.cuda
 def test_a_recorded_search_answers_each_new_query(gpu, rng):
     data = draw_rows(rng, sized(50_000, 20), 5)
     rows = packed(data, True)
-    for count in sized([2] * 4 + [5000] + [2] * 4 + [1] * 4, [1, 1]):  # the batch grows the buffers
+    for count in sized(
+        [2] * 4 + [5000] + [70] * 4 + [2] * 4 + [1] * 4, [1, 1]
+    ):  # 5,000 grow buffers
         check(rows, data, draw_queries(rng, count, 5), 3, gpu)
 
 
@@ -301,6 +309,8 @@ def test_small_work_does_not_import_cuda():
 def test_many_queries_walk_boxes_over_boxes(gpu, rng, monkeypatch, columns, levels):
     monkeypatch.setattr("cbr.kernels.nearest.cuda._search_batch", None)
     monkeypatch.setattr("cbr.kernels.nearest.cuda.WALK_KEYS", sized(30_000, 30))
+    monkeypatch.setattr("cbr.kernels.nearest.cuda.ORDER_FROM_QUERIES", sized(100, 7))
+    monkeypatch.setattr("cbr.kernels.nearest.cuda.ORDER_FROM_TILES", 1)
     data = draw_rows(rng, sized(70_001, 1100), columns, levels)
     for k in sized([1, 16, 401, 1024], [1, 7]):
         check(packed(data, True), data, draw_queries(rng, sized(203, 7), columns), k, gpu)
@@ -338,6 +348,26 @@ def test_auto_goes_on_with_the_cpu_when_the_gpu_fails(rng, monkeypatch, caplog):
     found, used = with_best_twin("auto", 10**7, 10**7, work)
     assert used == choose("auto", 10**7, 10**7) == "cpu" and "the CPU goes on" in caplog.text
     assert np.array_equal(found.rank, work("serial").rank)
+
+
+def test_auto_packs_many_rows_on_a_gpu_and_goes_on_when_it_is_full(rng, monkeypatch, caplog):
+    def full(*_):
+        raise MemoryError
+
+    home, real = "cbr.kernels.nearest", nearest_module.twin
+    monkeypatch.setattr(
+        f"{home}.twin", lambda *a: SimpleNamespace(pack=full) if a[1] == "cuda" else real(*a)
+    )
+    for module in (home, "cbr.kernels.backends"):
+        monkeypatch.setattr(f"{module}.has_cuda", lambda: True)
+    for name, value in (("_failed", set()), ("_forgone_s", 9.0), ("threads", lambda: 1)):
+        monkeypatch.setattr(f"{home}.{name}", value)
+    few, many = ((*draw_rows(rng, count, 2), np.uint8([1, 1])) for count in (1000, 100_000))
+    with pytest.raises(BackendError, match="the GPU is out of memory"):
+        pack(*few, "cuda")
+    assert len(pack(*few, "auto")) == 1000 and not caplog.text
+    np.testing.assert_equal(pack(*many, "auto").arrays(), pack(*many).arrays())
+    assert "the CPU goes on" in caplog.text
 
 
 @pytest.mark.cuda
