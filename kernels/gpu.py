@@ -3,6 +3,7 @@
 import threading
 import weakref
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ class _Launched:
 
 cuda: Any = _Launched() if SIMULATED else _target
 
-one_at_a_time = threading.RLock()  # searches share their buffers, and a recording wants quiet
+one_at_a_time = threading.Lock()  # searches share their buffers, and packing takes much memory
 
 __all__ = [
     "SIMULATED",
@@ -64,25 +65,35 @@ def cached_kernel(function: Callable[..., None], **options: Any) -> Any:
 
 
 class Recording:
-    """The launches that a function makes on a stream, as a CUDA graph. Numba takes longer over
-    the arguments of one launch than the driver does to replay them all."""
+    """The launches that a function makes on the stream it is given, as a CUDA graph to replay on
+    `stream`. Numba takes longer over the arguments of one launch than the driver over them all."""
 
-    def __init__(self, launch: Callable[[], None], stream: Any) -> None:
+    def __init__(self, launch: Callable[[Any], None], stream: Any) -> None:
         from cuda.bindings import driver
 
         self._replay, self._stream = driver.cuGraphLaunch, stream.__cuda_stream__()[1]
+        apart = _stream_apart()
         mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-        _checked(*driver.cuStreamBeginCapture(self._stream, mode))
+        _checked(*driver.cuStreamBeginCapture(apart.__cuda_stream__()[1], mode))
         try:
-            launch()
+            launch(apart)
         finally:
-            graph = _checked(*driver.cuStreamEndCapture(self._stream))
+            graph = _checked(*driver.cuStreamEndCapture(apart.__cuda_stream__()[1]))
         self._graph = _checked(*driver.cuGraphInstantiate(graph, 0))
         driver.cuGraphDestroy(graph)
         weakref.finalize(self, driver.cuGraphExecDestroy, self._graph).atexit = False
 
     def __call__(self) -> None:
         _checked(*self._replay(self._graph, self._stream))
+
+
+@cache
+def _stream_apart() -> Any:
+    """Numba's streams wait for the default one, whose use by any thread would spoil a recording."""
+    from cuda.bindings import driver
+
+    flags = driver.CUstream_flags.CU_STREAM_NON_BLOCKING.value
+    return cuda.external_stream(int(_checked(*driver.cuStreamCreate(flags))))
 
 
 def _checked(status: Any, value: Any = None) -> Any:

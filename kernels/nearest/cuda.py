@@ -207,7 +207,7 @@ def _search_batch(piece: Piece, queries: Queries, k: int) -> Keys:
     bounds, todo = _scratch.at_least(groups * GROUP * device.pitch(tiles))
     out, results = _results[0].at_least(count * k)
 
-    def launch() -> None:
+    def launch(stream: Any) -> None:
         sent.copy_to_device(pinned, stream=stream)  # warps would stall on host memory
         exact = len(piece.boxes) == 1 or count < BOXES_FROM_QUERIES
         if exact:
@@ -224,7 +224,7 @@ def _search_batch(piece: Piece, queries: Queries, k: int) -> Keys:
     if SIMULATED or shape not in piece.recent:
         piece.recent.clear()
         piece.recent[shape] = None
-        launch()
+        launch(stream)
     else:
         replay = piece.recent[shape] = piece.recent[shape] or Recording(launch, stream)
         replay()
