@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from functools import cache
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 
 TEXT = pa.dictionary(pa.int32(), pa.string())
 TIME = pa.timestamp("us", tz="UTC")
+FEW = 40  # Python is through with so many values before a call of Arrow has begun
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 Ints = NDArray[np.int64]
@@ -30,12 +32,26 @@ def to_numpy(array: pa.Array | pa.ChunkedArray, null: Any = 0) -> NDArray[Any]:
     """
     array = single(array)
     if pa.types.is_boolean(array.type):
-        return to_numpy(array.cast(pa.uint8()), null).view(np.bool_)
+        values = _flags(array, 1)
+        return np.where(is_given(array), values, bool(null)) if array.null_count else values
     dtype = _dtype(array.type)
     if not len(array):
         return np.empty(0, dtype)
     values = np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
-    return np.where(to_numpy(array.is_valid()), values, null) if array.null_count else values
+    return np.where(is_given(array), values, null) if array.null_count else values
+
+
+def is_given(array: pa.Array | pa.ChunkedArray) -> Flags:
+    """Which entries are not null."""
+    if 0 < array.null_count < len(array):
+        return _flags(single(array), 0)
+    return np.full(len(array), not array.null_count)
+
+
+def _flags(array: pa.Array, buffer: int) -> Any:
+    first, skipped = divmod(array.offset, 8)
+    bits = np.frombuffer(array.buffers()[buffer] if len(array) else b"", np.uint8)[first:]
+    return np.unpackbits(bits, count=skipped + len(array), bitorder="little")[skipped:].view(bool)
 
 
 @cache
@@ -46,11 +62,14 @@ def _dtype(kind: pa.DataType) -> np.dtype[Any]:
 
 def to_arrow(values: NDArray[Any], valid: Flags | None = None) -> pa.Array:
     """The reverse of `to_numpy`; entries that are not `valid` become null."""
-    mask = None if valid is None or valid.all() else _bits(valid)
+    mask = None if valid is None or np.count_nonzero(valid) == len(valid) else _bits(valid)
     if values.dtype == np.bool_:
         return pa.Array.from_buffers(pa.bool_(), len(values), [mask, _bits(values)])
     data = pa.py_buffer(np.ascontiguousarray(values))
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [mask, data])
+    return pa.Array.from_buffers(_kind(values.dtype), len(values), [mask, data])
+
+
+_kind = cache(pa.from_numpy_dtype)
 
 
 def _bits(flags: Flags) -> pa.Buffer:
@@ -93,7 +112,18 @@ def from_codes(codes: NDArray[Any], names: pa.StringArray) -> pa.DictionaryArray
 
 def places(values: pa.StringArray, among: pa.StringArray) -> Codes:
     """Where each value stands in `among`; -1 if it is absent."""
+    if len(values) + len(among) <= FEW:
+        place = {value: i for i, value in reversed(list(enumerate(among.to_pylist())))}
+        return np.array([place.get(value, -1) for value in values.to_pylist()], np.int32)
     return to_numpy(pc.index_in(values, value_set=among), -1)
+
+
+def matching(values: pa.StringArray, pattern: str) -> Flags:
+    """Where a pattern is found that means the same to Python and RE2, in text that is trimmed."""
+    if len(values) <= FEW:  # Arrow compiles its pattern anew each time
+        search = re.compile(pattern, re.ASCII).search
+        return np.array([x is not None and bool(search(x)) for x in values.to_pylist()], np.bool_)
+    return to_numpy(pc.match_substring_regex(values, pattern), False)
 
 
 def among(values: pa.StringArray, others: pa.StringArray) -> Flags:

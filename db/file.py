@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
 from glob import escape
 from pathlib import Path
+from typing import Any
 
 from sqlalchemy import Connection, Engine, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
@@ -70,8 +71,8 @@ def connect(path: Path, wait_s: float = WAIT_S) -> Iterator[Connection]:
     real = path.resolve()
     frozen = not os.access(real.parent, os.W_OK) and not Path(f"{real}-wal").exists()
     with _connected(path, "immutable=1" if frozen else "mode=rw", wait_s) as connection:
-        connection.exec_driver_sql("PRAGMA synchronous = FULL")
-        connection.exec_driver_sql("PRAGMA journal_size_limit = 67108864")
+        rows(connection, "PRAGMA synchronous = FULL")
+        rows(connection, "PRAGMA journal_size_limit = 67108864")
         found = _pragma(connection, "user_version")
         if found > schema.FORMAT:
             raise InputError(
@@ -196,6 +197,17 @@ def scrub(connection: Connection, path: Path) -> None:
         )
 
 
+def rows(connection: Connection, query: str, *values: Any) -> list[Any]:
+    """Straight from the driver. A verdict asks a dozen small things, for each of which SQLAlchemy
+    would take ten times as long."""
+    driver = connection.connection.driver_connection
+    assert driver
+    try:
+        return list(driver.execute(query, values))
+    except sqlite3.Error as error:
+        raise DBAPIError(query, values, error) from error
+
+
 def most_variables(connection: Connection) -> int:
     """How many values to bind in one statement. Some builds of SQLite allow only 999."""
     driver = connection.connection.driver_connection
@@ -307,4 +319,4 @@ def explain(error: DBAPIError, path: Path) -> InputError | None:
 
 
 def _pragma(connection: Connection, name: str) -> int:
-    return int(connection.exec_driver_sql(f"PRAGMA {name}").scalar_one())
+    return int(rows(connection, f"PRAGMA {name}")[0][0])

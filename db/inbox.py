@@ -15,10 +15,11 @@ from cbr.data.columns import TIME, codes_of, from_codes, strings, to_arrow, to_n
 from cbr.data.log import CORE, EventLog
 from cbr.data.merge import merge_rows
 
-from .file import most_variables
+from . import file
 from .schema import inbox
 
 _ROWS_AT_ONCE = 250  # the driver keeps each statement that it has seen
+_EVERY_ROW = str(select(inbox).order_by(inbox.c.id))
 
 
 def rows_of(tables: Sequence[pa.Table]) -> list[tuple[Any, ...]]:
@@ -44,7 +45,7 @@ def append_rows(connection: Connection, rows: Sequence[tuple[Any, ...]]) -> None
     interpreter as often."""
     source, fields = newest(connection) + 1, [column.name for column in inbox.c][1:]
     marks = f"({', '.join('?' * len(fields))})"
-    most = min(_ROWS_AT_ONCE, most_variables(connection) // len(fields))
+    most = min(_ROWS_AT_ONCE, file.most_variables(connection) // len(fields))
     for start in range(0, len(rows), most):
         some = rows[start : start + most]
         values = ", ".join([marks] * len(some))
@@ -54,7 +55,7 @@ def append_rows(connection: Connection, rows: Sequence[tuple[Any, ...]]) -> None
 
 def read(connection: Connection) -> EventLog:
     """Each event once."""
-    rows = connection.execute(select(inbox).order_by(inbox.c.id)).all()
+    rows = file.rows(connection, _EVERY_ROW)
     if not rows:
         return EventLog.empty()
     _, source, case, activity, time_us, resource, lifecycle, attributes = zip(*rows, strict=True)

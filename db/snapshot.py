@@ -14,20 +14,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from sqlalchemy import Connection, bindparam, func, select, text
+from sqlalchemy import Connection, func, select
 
 from cbr.data.columns import Ints, among, latest, newest_until
 from cbr.data.log import EventLog
 from cbr.data.merge import extend
 
-from . import inbox, schema, segments
+from . import file, inbox, schema, segments
 from .file import DamagedError, connect, most_variables, transaction
 
 SEGMENTS_STAMP = "segments_stamp"
 _MOST_CATALOGUES = 8
 CHUNK_EVENTS = 500_000
 _SEGMENTS_AT_ONCE = 16
-_SETTING = select(schema.settings.c.value).where(schema.settings.c.key == bindparam("key"))
 
 
 class SegmentInfo(NamedTuple):
@@ -86,8 +85,12 @@ class Snapshot:
         self._catalogue: Catalogue | None = None
 
     def setting(self, key: str) -> Any:
-        value = self.connection.scalar(_SETTING, {"key": key})
-        return None if value is None else json.loads(value)
+        text = self.setting_text(key)
+        return None if text is None else json.loads(text)
+
+    def setting_text(self, key: str) -> str | None:
+        found = file.rows(self.connection, "SELECT value FROM settings WHERE key = ?", key)
+        return found[0][0] if found else None
 
     def catalogue(self) -> Catalogue:
         """Listing thousands of segments takes longer than a verdict, so it is done once for each
@@ -104,9 +107,9 @@ class Snapshot:
     def _read_catalogue(self) -> Catalogue:
         column = schema.segments.c
         query = select(*(column[name] for name in SegmentInfo._fields), column.names)
-        rows = self.connection.execute(query.order_by(column.id)).all()
+        found = self.connection.execute(query.order_by(column.id)).all()
         return Catalogue(
-            [SegmentInfo(*row[:-1]) for row in rows], list(dict.fromkeys(row[-1] for row in rows))
+            [SegmentInfo(*row[:-1]) for row in found], list(dict.fromkeys(row[-1] for row in found))
         )
 
     def segment_infos(self) -> list[SegmentInfo]:
@@ -124,8 +127,8 @@ class Snapshot:
             "SELECT id, corrected, note, barred FROM cases INDEXED BY cases_revised "
             f"WHERE {schema.REVISED}"
         )
-        rows = self.connection.execute(text(query))
-        return {case: Revision(delay, note, bool(barred)) for case, delay, note, barred in rows}
+        found = file.rows(self.connection, query)
+        return {case: Revision(delay, note, bool(barred)) for case, delay, note, barred in found}
 
     def blobs(self, numbers: Sequence[int]) -> list[tuple[int, int, bytes]]:
         """Segments' numbers, checksums and bytes; `unpack` reads them, in any thread. One plain

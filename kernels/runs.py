@@ -18,5 +18,7 @@ EVENTS_PER_THREAD = 100_000  # fewer do not repay waking a thread
 def case_runs(offsets: Ints) -> list[tuple[int, int]]:
     """A range of cases for each thread, with about as many events in each."""
     parts = max(1, min(threads(), int(offsets[-1] - offsets[0]) // EVENTS_PER_THREAD))
+    if parts == 1:
+        return [(0, len(offsets) - 1)]
     shares = np.linspace(offsets[0], offsets[-1], parts + 1, dtype=np.int64)[1:-1]
     return list(pairwise([0, *np.searchsorted(offsets, shares).tolist(), len(offsets) - 1]))

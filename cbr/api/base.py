@@ -6,11 +6,11 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable, Mapping
-from contextlib import closing
-from copy import deepcopy
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from copy import copy, deepcopy
 from pathlib import Path
-from typing import Any, TypeVar, Unpack
+from typing import Any, Self, TypeVar, Unpack
 
 import pyarrow as pa
 
@@ -23,7 +23,7 @@ from cbr.data.reading.read import Progress, look_ahead, read_batches
 from cbr.data.reading.shares import IrregularError, shares_of
 from cbr.data.sources.locate import flat
 from cbr.db import file
-from cbr.db.snapshot import reading
+from cbr.db.snapshot import Reader, Snapshot, reading
 from cbr.db.writer import Writer
 from cbr.kernels.threads import threads
 from cbr.model.clock import now_us
@@ -55,6 +55,8 @@ class CaseBase(Reasoner):
     logs and for the rules are named as the flags of the command line. The path ":memory:" gives a
     temporary base, which goes with this object.
     """
+
+    _reader: Reader | None = None  # only of the copy that `_opened` gives
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
@@ -200,14 +202,24 @@ class CaseBase(Reasoner):
         with reading(self.path) as snapshot:
             return rules_of(snapshot)
 
+    def _snapshot(self) -> AbstractContextManager[Snapshot]:
+        return self._reader.snapshot() if self._reader else reading(self.path)
+
+    @contextmanager
+    def _opened(self) -> Iterator[Self]:
+        opened = copy(self)
+        with nullcontext() if file.is_absent(self.path) else file.connect(self.path) as connection:
+            opened._reader = connection and Reader(connection)
+            yield opened
+
     def _reading_settings(self) -> tuple[Rules, HeaderMemory]:
         if file.is_absent(self.path):
             return Rules(), HeaderMemory()
-        with reading(self.path) as snapshot:
+        with self._snapshot() as snapshot:
             return rules_of(snapshot), headers_of(snapshot)
 
     def _read(self, work: Callable[[SqliteStore], T]) -> T:
-        with reading(self.path) as snapshot:
+        with self._snapshot() as snapshot:
             try:
                 return work(SqliteStore(snapshot, self._cache))
             except DamagedCacheError:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
-from typing import Any, TypeVar, Unpack
+from typing import Any, Self, TypeVar, Unpack
 
 import pyarrow as pa
 
@@ -63,10 +64,11 @@ class Reasoner(ABC):
         choice = Choice.of(measure, weights)
         options = ClassifyOptions(at, deadline, choice, k, backend, sla, show, rerank)
         selection = Selection.of(state, top, where, sort, due_within)
-        given = self._given(logs, reading)
-        return self._read(
-            lambda store: verdicts_on(RunningCases.each(store, given, options), selection)
-        )
+        with self._opened() as opened:
+            given = opened._given(logs, reading)
+            return opened._read(
+                lambda store: verdicts_on(RunningCases.each(store, given, options), selection)
+            )
 
     @takes(ReadKeywords)
     def explain(
@@ -184,6 +186,10 @@ class Reasoner(ABC):
         if not logs:
             return None
         return read_log(flat(logs), split_options(reading, *self._reading_settings())[0])
+
+    def _opened(self) -> AbstractContextManager[Self]:
+        """The same, for a call that reads it twice: opening it takes a tenth of a verdict."""
+        return nullcontext(self)
 
     def _require(self, backend: Backend) -> None:
         require(backend)

@@ -66,6 +66,8 @@ class Choice:
         other = self.measure(IGSL.name) if cases.rules.label and not self.name else None
         if not (other := other or measure.for_finished):
             return [(measure, cases)]
+        if len(cases) and cases.finished.min() == cases.finished.max():
+            return [(other if cases.finished[0] else measure, cases)]
         return [(measure, cases.take(~cases.finished)), (other, cases.take(cases.finished))]
 
 

@@ -50,6 +50,8 @@ class Cases:
     def at(log: EventLog, rules: Rules, now_us: int, running: bool = False) -> Cases:
         """Cases that have not begun are left out. `running` says that, where the rules name no
         way to end, the cases are still open; otherwise each ends with its last event."""
+        if not len(log):
+            return Cases.running(log, rules)
         over = log.time_us[log.offsets[1:] - 1] <= now_us
         over = over[log.time_us[log.offsets[:-1]] <= now_us]
         log = log.filter(log.time_us <= now_us)

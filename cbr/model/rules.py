@@ -66,6 +66,8 @@ class Rules:
                 new[name] = tuple(Sla.of(*one) for one in dict(value).items())
             else:
                 new[name] = as_names(value) if defaults[name] == () else as_text(value) or None
+        if not new:
+            return self
         rules = replace(self, **new)
         for one in rules.each():
             with about(one.scope):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cache, partial
+from functools import lru_cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -48,15 +48,16 @@ def by_urgency(table: pa.Table) -> pa.Table:
 
 def spelled(table: pa.Table) -> pa.Table:
     """With text in place of codes."""
-    kinds = zip(table.columns, map(_plain, table.schema.types), strict=True)
-    columns = [one if one.type == kind else one.cast(kind) for one, kind in kinds]
-    return pa.Table.from_arrays(columns, table.column_names)
+    rows = table.to_struct_array()  # so that one call casts all columns
+    return pa.Table.from_struct_array(rows.cast(_plain(rows.type)))
 
 
-@cache
+@lru_cache(256)
 def _plain(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_list(kind):
-        return pa.list_(pa.struct((one.name, _plain(one.type)) for one in kind.value_type))
+        return pa.list_(_plain(kind.value_type))
+    if pa.types.is_struct(kind):
+        return pa.struct((one.name, _plain(one.type)) for one in kind)
     return kind.value_type if pa.types.is_dictionary(kind) else kind
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 
 from cbr.data.infer.mapping.memory import HeaderMemory, InformedOptions, Known, informed
@@ -17,7 +19,12 @@ FITTED = "monitor:fitted_cases"
 
 
 def rules_of(snapshot: Snapshot) -> Rules:
-    return Rules().changed(snapshot.setting("rules") or {})
+    return _rules_in(snapshot.setting_text("rules") or "{}")
+
+
+@lru_cache(32)
+def _rules_in(text: str) -> Rules:
+    return Rules().changed(json.loads(text) or {})
 
 
 def headers_of(snapshot: Snapshot) -> HeaderMemory:

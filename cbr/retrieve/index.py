@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -104,6 +104,7 @@ class Part:
         return self._blocks[number]
 
 
+@lru_cache(64)
 def index_key(fit_key: str, rules: Rules) -> str:
     """An index holds the deadlines that a column states, and answers any other."""
     varies = Deadline.parse(rules, None).column or rules.calendars.columns

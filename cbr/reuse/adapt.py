@@ -96,7 +96,7 @@ def _pressed(longer: Floats, left_us: Floats, shifts: Floats) -> Floats:
 def _pauses_us(standing: Standing, measure: Measure, found: Precedents) -> Pauses:
     """The pauses still to come, by each precedent."""
     if not found.pausing_us.shape[1]:  # there was nothing to search
-        return Pauses._make(np.zeros((2, *found.case.shape), np.int64))
+        return Pauses(*(np.zeros(found.case.shape, np.int64) for _ in range(2)))
     if not measure.by_state:
         total_us = found.pausing_us + found.waiting_us
         return Pauses(total_us * 0, np.maximum(total_us - standing.waited_us[:, None], 0))

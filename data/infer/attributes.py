@@ -7,7 +7,7 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cbr.data.columns import Flags, to_arrow
+from cbr.data.columns import Flags, matching, to_arrow
 from cbr.data.options import ReadOptions
 
 from .cells import recoded
@@ -45,16 +45,13 @@ def versions(column: pa.DictionaryArray, options: ReadOptions) -> dict[str, pa.D
     ):
         return found
     timed = ~is_no_time(values)
-    dates = values.filter(to_arrow(timed))
+    dates = _kept(values, timed)
     if not len(dates):
         found |= dict.fromkeys(orders, column)
-    elif (
-        looks_like_date(dates[0].as_py(), pattern)
-        and not pc.match_substring_regex(dates, _VERSION).true_count
-    ):
+    elif looks_like_date(dates[0].as_py(), pattern) and not matching(dates, _VERSION).any():
         return found | _dates(column, timed, orders, options.timezone)
     given = ~is_missing(values)
-    if _all_match(values.filter(to_arrow(given)), _AMOUNT):
+    if _all_match(_kept(values, given), _AMOUNT):
         found |= _numbers(column, given)
     return found
 
@@ -64,7 +61,7 @@ def _dates(
 ) -> dict[str, pa.DictionaryArray]:
     """A date without a clock time stays one, since it means a whole day."""
     found, written = {}, {}
-    values = column.dictionary.filter(to_arrow(timed))
+    values = _kept(column.dictionary, timed)
     days = lack_clocks(values, layouts[-1])
     on_wall = readings(values, layouts[::-1], None) if days.any() else {}
     for layout, reading in readings(values, layouts[::-1], timezone).items():
@@ -82,7 +79,7 @@ def _dates(
 def counts_as_dates(column: pa.DictionaryArray) -> pa.DictionaryArray:
     """A column that is known to hold times, with spreadsheet days and epoch numbers spelled out."""
     timed = ~is_no_time(column.dictionary)
-    values = column.dictionary.filter(to_arrow(timed))
+    values = _kept(column.dictionary, timed)
     if not len(values) or not _all_match(values, r"^\d+([.,]\d+)?$"):
         return column
     for unit, reading in readings(values, tuple(UNITS), None).items():
@@ -95,7 +92,7 @@ def counts_as_dates(column: pa.DictionaryArray) -> pa.DictionaryArray:
 
 
 def _numbers(column: pa.DictionaryArray, given: Flags) -> dict[str, pa.DictionaryArray]:
-    values = column.dictionary.filter(to_arrow(given))
+    values = _kept(column.dictionary, given)
     if pc.ascii_is_decimal(values).false_count == 0:
         return dict.fromkeys((DECIMAL_COMMA, NO_COMMA, THOUSANDS), column)
     names = pc.replace_substring_regex(values, r"[. ]([0-9]{3})", r"\1")
@@ -112,5 +109,9 @@ def _rewritten(
     return column if names.equals(column.dictionary) else recoded(column, names)
 
 
+def _kept(values: pa.StringArray, flags: Flags) -> pa.StringArray:
+    return values if flags.all() else values.filter(to_arrow(flags))
+
+
 def _all_match(values: pa.StringArray, pattern: str) -> bool:
-    return bool(pc.match_substring_regex(values, pattern).false_count == 0)
+    return bool(matching(values, pattern).all())

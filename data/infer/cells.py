@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cbr.data import limits
-from cbr.data.columns import TEXT, codes_of, from_codes, single, to_numpy
+from cbr.data.columns import FEW, TEXT, codes_of, from_codes, single, to_numpy
 from cbr.data.errors import InputError
 from cbr.data.rawtext import from_list, pack, unpack
 from cbr.data.text import NO_BREAK
@@ -25,6 +25,7 @@ from .zones import EARLIEST, LATEST
 # Bytes with which white space can begin and end in UTF-8.
 _OPENS_SPACE = np.isin(np.arange(256), [*range(33), 0xC2, 0xE1, 0xE2, 0xE3])
 _ENDS_SPACE = np.isin(np.arange(256), [*range(33), *range(0x80, 0xB0)])
+_CLEAN = re.compile(r"(?![' ])[ -~]{1,999}(?<! )")
 _NO_FRACTION = r"\.0+$"  # a whole decimal may be an id
 
 
@@ -44,6 +45,8 @@ def coded_text(column: pa.Array | pa.ChunkedArray, guarded: bool = False) -> pa.
             column = _rendered(column)
         column = pc.dictionary_encode(column)
     names = column.dictionary
+    if not len(names):
+        return pa.nulls(len(column), TEXT)
     clean = plain_text(names, guarded)
     if clean is names and not clean.null_count and column.type == TEXT:
         return column
@@ -115,6 +118,8 @@ def _numbers(column: pa.Array, number: type = float) -> pa.StringArray:
 
 
 def _cleaned(values: pa.StringArray, guarded: bool) -> pa.StringArray:
+    if 0 < len(values) <= FEW and all(x and _CLEAN.fullmatch(x) for x in values.to_pylist()):
+        return values
     offsets, data = unpack(values)
     if not len(data):
         return pa.nulls(len(values), pa.string())

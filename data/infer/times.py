@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from cbr.data.columns import TIME, Flags, Ints, single, to_arrow, to_numpy
+from cbr.data.columns import TIME, Flags, Ints, is_given, single, to_arrow, to_numpy
 from cbr.data.errors import InputError, Option
 from cbr.data.options import ReadOptions
 from cbr.data.rawtext import Bytes, pack, unpack
@@ -51,7 +51,7 @@ def parse_times(
     values = column.cast(pa.string())
     found = readings(values, layouts_for(ReadOptions(time_format=time_format)), timezone)
     best = max(found.values(), key=lambda reading: reading.ok.sum())
-    if strict and (bad := to_numpy(values.is_valid()) & ~best.ok).any():
+    if strict and (bad := is_given(values) & ~best.ok).any():
         value = quoted(values[int(bad.argmax())].as_py())
         raise InputError(f"cannot read {value} as a time; write it like 2024-05-06T08:00:00Z")
     for layout, other in found.items():
@@ -92,8 +92,9 @@ def readings(
     """
     moments = values if pa.types.is_timestamp(values.type) else _iso(values, layouts[0])
     if moments is not None:
-        us = to_numpy(moments.cast(pa.timestamp("us", moments.type.tz), safe=False))
-        ok = to_numpy(moments.is_valid()) & (us >= EARLIEST) & (us <= LATEST)
+        kind = pa.timestamp("us", moments.type.tz)
+        us = to_numpy(moments if moments.type == kind else moments.cast(kind, safe=False))
+        ok = is_given(moments) & (us >= EARLIEST) & (us <= LATEST)
         local = ok & (moments.type.tz is None)
         return dict.fromkeys(layouts, _in_utc(us, ok, local, timezone, later))
     return _by_shape(values, layouts, timezone, later)

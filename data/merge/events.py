@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from cbr.data.columns import (
+    FEW,
     Codes,
     Flags,
     Ints,
@@ -23,6 +24,7 @@ from cbr.data.columns import (
     places,
     single,
     stable_hash,
+    strings,
     text,
     to_arrow,
     to_numpy,
@@ -113,6 +115,9 @@ def _encoded(table: pa.Table) -> pa.Table:
 
 def _cases(column: pa.ChunkedArray) -> tuple[pa.StringArray, Codes]:
     """The sorted ids, and each row's place among them. A run of one id is looked up once."""
+    if len(column) <= FEW:
+        ids = sorted(set(named := column.to_pylist()))
+        return strings(ids), np.array([ids.index(name) for name in named], np.int32)
     firsts = [
         np.append(True, to_numpy(pc.not_equal(c[1:], c[:-1]))) for c in column.chunks if len(c)
     ]

@@ -21,6 +21,7 @@ from cbr.data.columns import (
     Ints,
     codes_of,
     from_codes,
+    matching,
     places,
     strings,
     to_arrow,
@@ -147,6 +148,8 @@ def _steps(
 
 def _gaps(dates: pa.DictionaryArray) -> int:
     """In a column of dates, the events that have a word or a placeholder."""
+    if not matching(dates.dictionary, "[0-9]").any():
+        return len(dates) - dates.null_count
     reading = readings(dates.dictionary, ORDERS[:1], None)[ORDERS[0]]
     gaps = ~reading.ok | is_placeholder(reading.us, reading.ok)
     return int(np.append(gaps, False)[codes_of(dates)].sum())

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from cbr.data.columns import Flags, single, to_arrow, to_numpy
+from cbr.data.columns import Flags, is_given, single, to_arrow
 from cbr.data.formats.raw import RawTable
 from cbr.data.infer.cells import plain_text
 from cbr.data.infer.mapping.clocks import past_midnight, without_midnight
@@ -41,7 +41,7 @@ def time_column(
         column = single(rows.table[name])
         column = column if pa.types.is_timestamp(column.type) else plain_text(column)
     found = readings(column, layouts_for(options), options.timezone, later)
-    given, is_text = to_numpy(column.is_valid()), pa.types.is_string(column.type)
+    given, is_text = is_given(column), pa.types.is_string(column.type)
     gaps = np.zeros(len(column), np.bool_)
     for reading in {id(each): each for each in found.values()}.values():
         gaps |= is_placeholder(reading.us, reading.ok if is_text else given)

@@ -16,7 +16,7 @@ from cbr.db import file
 # A load that kills itself at its n-th SQL statement or commit, with no chance to clean up.
 DYING = """
 import itertools, os, sys, sqlalchemy, cbr
-from cbr.db import segments
+from cbr.db import file, segments
 import cbr.api.base
 segments.EVENTS = 100
 for line in sys.stdin:
@@ -28,6 +28,7 @@ for line in sys.stdin:
                 os.kill(os.getpid(), 9)
         for name in ("after_cursor_execute", "commit"):
             sqlalchemy.event.listen(sqlalchemy.Engine, name, tick)
+        file.rows = lambda *asked, real=file.rows: (real(*asked), tick(*asked))[0]
         cbr.CaseBase(sys.argv[1]).load(sys.argv[2], end="Deliver")
         os._exit(0)
     print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)

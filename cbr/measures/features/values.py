@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cbr.data.columns import Flags, Floats, to_arrow, to_numpy
+from cbr.data.columns import Flags, Floats, matching, to_arrow, to_numpy
 from cbr.data.infer.attributes import AFTER, BEFORE
 from cbr.data.infer.missing import is_missing, is_no_time
 from cbr.data.infer.times import parse_times
@@ -38,16 +38,17 @@ def used_values(log: EventLog, name: str) -> pa.StringArray:
 
 def numbers(values: pa.StringArray) -> tuple[Floats, Flags]:
     """Text as numbers, and which entries are numbers: `$1,250.50` is one, and `007` a name."""
-    result, found = np.full(len(values), MISSING), _matches(values, _PLAIN)
-    result[found] = to_numpy(values.filter(to_arrow(found)).cast(pa.float64()))
+    result, found = np.full(len(values), MISSING), matching(values, _PLAIN)
+    plain = values if found.all() else values.filter(to_arrow(found))
+    result[found] = to_numpy(plain.cast(pa.float64()))
     for pattern, mark in ((_WITH_POINT, "."), (_WITH_COMMA, ",")):
         if found.all():
             break
-        if (amounts := _matches(values, pattern) & ~found).any():
+        if (amounts := matching(values, pattern) & ~found).any():
             written = values.filter(to_arrow(amounts))
             digits = pc.replace_substring_regex(written, f"[^0-9{mark}]", "")
             size = to_numpy(pc.replace_substring(digits, ",", ".").cast(pa.float64()))
-            result[amounts] = np.where(_matches(written, "[-\u2212]|^\\(.*\\)$"), -size, size)
+            result[amounts] = np.where(matching(written, "[-\u2212]|^\\(.*\\)$"), -size, size)
             found = found | amounts
     return result, found
 
@@ -59,13 +60,13 @@ def are_numbers(values: pa.StringArray) -> bool:
 
 
 def are_dates(values: pa.StringArray) -> bool:
-    found = _matches(values, _DATE)
+    found = matching(values, _DATE)
     return bool(found.any() and (found | is_no_time(values)).all())
 
 
 def dates_us(values: pa.StringArray, zone: str) -> Floats:
     """Each value by itself, so that no other can change it. A date alone is that day's end."""
-    result, found = np.full(len(values), MISSING), _matches(values, _ISO_DATE)
+    result, found = np.full(len(values), MISSING), matching(values, _ISO_DATE)
     days = to_numpy(pc.binary_length(values)) == len("2024-05-06")
     for some, more_us in ((found & days, DAY), (found & ~days, 0)):
         if some.any():
@@ -76,7 +77,7 @@ def dates_us(values: pa.StringArray, zone: str) -> Floats:
 
 def spans_us(values: pa.StringArray, clock: Clock) -> Floats:
     """Durations like `4h` or `48:00:00`."""
-    result, found = np.full(len(values), MISSING), _matches(values, r"^\d.{0,20}$")
+    result, found = np.full(len(values), MISSING), matching(values, r"^\d.{0,20}$")
     written = values.filter(to_arrow(found)).to_pylist()
     result[found] = [written_us(value, clock) or MISSING for value in written]
     return result
@@ -86,8 +87,6 @@ def is_prose(values: pa.StringArray, as_ids: bool) -> bool:
     """Whether these distinct values are phrases. A category's names may have two words too."""
     word, more = r"\pL[\pL\pM]+", 1 if as_ids else 2
     phrase = rf"{word}(\S*\s(.*\s)?\S*?{word}){{{more}}}|[{UNSPACED}]{{{2 + 2 * more}}}"
-    return len(values) >= 20 and bool(_matches(values, f"(?s){phrase}").mean() > 0.4)
-
-
-def _matches(values: pa.StringArray, pattern: str) -> Flags:
-    return to_numpy(pc.match_substring_regex(values, pattern))
+    if len(values) < 20:
+        return False
+    return bool(to_numpy(pc.match_substring_regex(values, f"(?s){phrase}")).mean() > 0.4)

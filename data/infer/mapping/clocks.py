@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -72,6 +73,7 @@ def _akin(stem: str) -> tuple[str, ...]:
     return (stem, *_GENERAL) if stem in _GENERAL else (stem,)
 
 
+@lru_cache(maxsize=8192)
 def _stem(name: str, kind: str) -> str | None:
     """What a name says besides that it is a date, or a clock time; None if it does not say so."""
     found = re.fullmatch(f"(.*?)(?:{kind})|(?:{kind})(.*)", key(name))

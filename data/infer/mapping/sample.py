@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cbr.data.columns import TEXT, Codes, codes_of, text, to_arrow
+from cbr.data.columns import FEW, TEXT, Codes, codes_of, strings, text, to_arrow
 from cbr.data.infer.cells import coded_text, plain_text
 from cbr.data.infer.missing import is_no_time
 
@@ -47,11 +48,15 @@ class Sample:
     def _some(self, name: str) -> pa.StringArray:
         for table in self._tables:
             if name in table.column_names:
-                column = table[name].drop_null()
+                column = table[name].drop_null() if table[name].null_count else table[name]
                 for part in (column[:_VALUES], column):
-                    values = pc.unique(plain_text(part)).drop_null()[:_VALUES]
-                    if len(values := values.filter(to_arrow(~is_no_time(values)))):
-                        return values
+                    values = plain_text(part)
+                    if len(values) <= FEW:
+                        values = strings([x for x in dict.fromkeys(values.to_pylist()) if x])
+                    else:
+                        values = pc.unique(values).drop_null()[:_VALUES]
+                    if not (gaps := is_no_time(values)).all():
+                        return values.filter(to_arrow(~gaps)) if gaps.any() else values
         return pa.nulls(0, pa.string())
 
     def codes(self, name: str) -> Codes:
@@ -72,6 +77,7 @@ class Sample:
         return len(np.unique(ids[differs & (ids >= 0)])), int(np.count_nonzero(distinct >= 0))
 
 
+@lru_cache(maxsize=8192)
 def words(name: str) -> str:
     """A column's name as lower-case words with a space between them."""
     return re.sub(r"[\W_]+", " ", re.sub(r"([a-z])([A-Z])", r"\1 \2", name)).casefold().strip()
