@@ -38,6 +38,7 @@ def has_cuda() -> bool:
         return False
 
 
+@cache
 def twin(package: str, backend: str) -> ModuleType:
     """A kernel's module for a backend. It is imported on first use, since CUDA is optional."""
     return import_module(f"{package}.{backend}")

@@ -58,7 +58,9 @@ def nearest(rows: TiledRows, queries: Queries, k: int, backend: Backend = "auto"
     found = Nearest(np.empty((count, k), np.int32), np.empty((count, k), np.int64))
 
     def keep(start: int, keys: Keys) -> None:
-        parts = 1 if chosen == "serial" else max(1, min(threads(), keys.size // _KEYS_FOR_A_THREAD))
+        if chosen == "serial" or keys.size < 2 * _KEYS_FOR_A_THREAD:
+            return split_keys(keys, start, *found, NO_KEY)
+        parts = min(threads(), keys.size // _KEYS_FOR_A_THREAD)
         spans = pairwise(len(keys) * part // parts for part in range(parts + 1))
         in_threads(lambda s: split_keys(keys[s[0] : s[1]], start + s[0], *found, NO_KEY), spans)
 
@@ -196,10 +198,22 @@ def _saved_by_packing_s(rows: int) -> float:
 def _checked(queries: Queries, columns: int) -> Queries:
     shape = (len(queries.codes), columns)
     weights = frozen(queries.weights, "weights", np.uint8, shape)
-    if weights.sum(axis=1).max(initial=0) > MAX_WEIGHT_SUM:
+    if _greatest_sum(weights) > MAX_WEIGHT_SUM:
         raise ValueError(f"a query's weights must sum to at most {MAX_WEIGHT_SUM}")
     return Queries(
         frozen(queries.codes, "codes", np.uint8, shape),
         weights,
         frozen(queries.min_wait, "min_wait", np.uint32, shape[:1]),
     )
+
+
+@compiled
+def _greatest_sum(weights: Codes) -> int:
+    """NumPy is slow over short lines, and a single search has microseconds to spare."""
+    greatest = 0
+    for query in range(len(weights)):
+        total = 0
+        for column in range(weights.shape[1]):
+            total += weights[query, column]
+        greatest = max(greatest, total)
+    return greatest

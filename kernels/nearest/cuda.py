@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -135,11 +135,13 @@ def _boxes(rows: TiledRows) -> Words:
     return boxes.transpose(1, 0, 2).reshape(2 + 2 * words, -1)
 
 
-def _batches(piece: Piece, queries: Queries, k: int) -> Iterator[tuple[int, Keys]]:
+def _batches(piece: Piece, queries: Queries, k: int) -> Iterable[tuple[int, Keys]]:
     """The first query of each batch, and its keys: a view of a buffer that the next overwrites."""
     if _may_walk(piece, len(queries.codes), k):
         return _walks(piece, queries, k)
     batch = min(BATCH_QUERIES, _batch_bounds() // len(piece.tiles), BATCH_KEYS // k)
+    if len(queries.codes) <= batch:
+        return [(0, _search_batch(piece, queries, k))]
     return ((start, _search_batch(piece, some, k)) for start, some in _parts(queries, batch))
 
 

@@ -96,5 +96,5 @@ def frozen(array: NDArray[Any], name: str, dtype: type, shape: tuple[int, ...]) 
 def read_only(array: NDArray[Any]) -> NDArray[Any]:
     """So that Numba compiles once for files and for fresh arrays."""
     view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
