@@ -17,7 +17,7 @@ from statistics import median
 import cbr
 
 OURS = (
-    "import cbr.base, cbr.retain, joblib",
+    "import cbr.api.base, joblib",
     "cbr.CaseBase(base).load(log, **rules)",
 )
 PEERS = {

@@ -167,6 +167,19 @@ def stable_hash(values: pa.StringArray) -> NDArray[np.uint64]:
     return result
 
 
+def repeated(hashes: Sequence[NDArray[np.uint64]]) -> list[Flags]:
+    """For each array, which of its hashes occur more than once in them all."""
+    ordered = np.concatenate(hashes)
+    ordered.sort()
+    twice = np.unique(ordered[1:][ordered[1:] == ordered[:-1]])
+    marked = np.zeros(1 << 16, np.bool_)  # spares most the exact test
+    marked[twice.astype(np.uint16)] = True
+    found = [marked[own.astype(np.uint16)] for own in hashes]
+    for flags, own in zip(found, hashes, strict=True):
+        flags[flags] = twice.take(twice.searchsorted(own[flags]), mode="clip") == own[flags]
+    return found
+
+
 _MASKS = np.array([(1 << 8 * n) - 1 for n in range(9)], np.uint64)
 
 

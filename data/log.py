@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import pairwise
@@ -28,6 +28,7 @@ from .columns import (
 
 CORE = ("case", "activity", "time", "resource", "lifecycle")
 SNAPSHOT = "cbr:snapshot"  # a column that is no attribute; see `merge.snapshots`
+_RUN_CASES = 1000  # a run of so many is quicker to copy than to pick
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,8 +52,8 @@ class EventLog:
         return EventLog(strings([]), np.zeros(1, np.int64), pa.table(columns))
 
     @staticmethod
-    def concat(logs: Sequence[EventLog]) -> EventLog:
-        """Logs of different cases, one after another."""
+    def concat(logs: Sequence[EventLog], each: Callable[..., Iterable[Any]] = map) -> EventLog:
+        """Logs of different cases, one after another. `each` may share the columns among cores."""
         logs = [log for log in logs if len(log)]
         if len(logs) < 2:
             return logs[0] if logs else EventLog.empty()
@@ -60,7 +61,7 @@ class EventLog:
         return EventLog(
             pa.concat_arrays([log.ids for log in logs]),
             offsets_of(np.concatenate([log.lengths for log in logs])),
-            pa.table({name: single(events[name]) for name in events.column_names}),
+            pa.table(list(each(single, events.columns)), events.column_names),
         )
 
     def __len__(self) -> int:
@@ -113,13 +114,19 @@ class EventLog:
     def take(self, cases: NDArray[Any]) -> EventLog:
         """The cases with these numbers, or those flagged in a mask."""
         if cases.dtype == np.bool_:
-            if cases.all():
-                return self
-            cases = np.flatnonzero(cases)
+            parts = [self] if cases.all() else self.parts(cases)
+            return parts[0] if len(parts) == 1 else EventLog.concat(parts)
         lengths = self.lengths[cases]
         rows = ranges(self.offsets[cases], lengths)
         events = self.events.take(to_arrow(rows))
         return EventLog(self.ids.take(to_arrow(cases)), offsets_of(lengths), events)
+
+    def parts(self, flags: Flags) -> list[EventLog]:
+        """The flagged cases: as slices where few others lie between them, or else in one copy."""
+        if np.count_nonzero(~flags) * _RUN_CASES >= len(flags):
+            return [self.take(np.flatnonzero(flags))]
+        edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
+        return [self.slice(*run) for run in edges.reshape(-1, 2).tolist()]
 
     def prefixes(self, rows: Ints) -> EventLog:
         """For each of these events, its case up to and including it. Ids may then repeat."""

@@ -8,7 +8,6 @@ import shutil
 import sqlite3
 import threading
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
 from glob import escape
@@ -121,12 +120,15 @@ def create(path: Path) -> Iterator[Connection]:
 
 @contextmanager
 def unlocked(path: Path) -> Iterator[Connection]:
-    """A reader of a draft. It heeds no writer, and so may read only what that leaves alone.
-    Meanwhile the draft goes to the disk, which `publish` would otherwise wait for."""
-    with ThreadPoolExecutor(1) as aside, _connected(path, "immutable=1") as connection:
-        synced = aside.submit(_sync, path, os.O_RDWR)
+    """A reader of a draft. It heeds no writer, and so may read only what that leaves alone."""
+    with _connected(path, "immutable=1") as connection, transaction(connection):
+        _pragma(connection, "user_version")  # so that it never reads the header again
         yield connection
-        synced.result()
+
+
+def flush(temporary: Path) -> None:
+    """Send a draft to the disk, which `publish` would otherwise wait for."""
+    _sync(temporary, os.O_RDWR)
 
 
 def copy(path: Path, target: Path) -> None:

@@ -23,7 +23,7 @@ from sqlalchemy import (
 
 from cbr.data.columns import among, strings, to_arrow
 
-from .case_rows import glob_holding
+from .case_rows.search import glob_holding
 from .schema import alerts, cases, outbox, outcomes, settings, verdicts
 
 KEPT_OUTCOMES = 20_000

@@ -5,17 +5,19 @@ from __future__ import annotations
 import json
 import secrets
 import zlib
-from itertools import groupby
+from collections.abc import Collection, Sequence
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cbr.data.columns import single, to_arrow, to_numpy, trimmed
+from cbr.data.columns import TEXT, codes_of, single, to_arrow, to_numpy, trimmed
 from cbr.data.log import CORE, SNAPSHOT, EventLog, offsets_of
 
 EVENTS = 16_000
+_FEW = 127
 _END_BYTES = 8  # of the mark that ends a stream
 
 
@@ -32,44 +34,91 @@ class Segment(NamedTuple):
     data: bytes
 
 
+class PendingSegments(NamedTuple):
+    """Segments with the rows of their cases, ready to store. Building them needs no connection."""
+
+    segments: list[Segment]
+    rows: pa.Table  # by id: id, start_us, end_us, label, and the place of its segment
+
+
 def encode(log: EventLog, finished: bool) -> Segment:
-    """A row for each case: its id, and its events as a list of structs."""
-    columns = {
-        name: log.events[name].chunk(0) if name == "time" else trimmed(log.column(name))
+    return encode_runs(log, [0, len(log)], finished)[0]
+
+
+def encode_runs(log: EventLog, edges: Sequence[int], finished: bool) -> list[Segment]:
+    """A segment for each run of cases. It has a row for each: its id, and its events as a list of
+    structs. No dictionary holds a word that its segment does not use, or erasing would miss it."""
+    rows = log.offsets[edges].tolist()
+    spans, time = list(pairwise(rows)), single(log.events["time"])
+    pieces = {
+        name: [time[a:b] for a, b in spans] if name == "time" else _texts(log.column(name), spans)
         for name in log.events.column_names
-        if name in CORE or log.column(name).null_count < log.events.num_rows
     }
-    structs = pa.StructArray.from_arrays(list(columns.values()), list(columns))
-    events = pa.ListArray.from_arrays(to_arrow(log.offsets.astype(np.int32)), structs)
-    data = to_stream(pa.table({"case": log.ids, "events": events})).to_pybytes()
-    names = {
-        "activities": columns["activity"].dictionary.to_pylist(),
-        "attributes": [name for name in columns if name not in (*CORE, SNAPSHOT)],
-        "reserved": [name for name in columns if name == SNAPSHOT],
-    }
-    return Segment(
-        stamp=secrets.randbits(63),
-        finished=finished,
-        cases=len(log),
-        events=len(structs),
-        last_us=int(log.time_us.max()),
-        names=json.dumps(names),
-        checksum=zlib.crc32(data),
-        data=data,
-    )
+    last_us = np.maximum.reduceat(log.time_us, rows[:-1]).tolist()
+    offsets, found = log.offsets.astype(np.int32), []
+    for run, (start, stop) in enumerate(pairwise(edges)):
+        columns = {
+            name: own[run]
+            for name, own in pieces.items()
+            if name in CORE or own[run].null_count < len(own[run])
+        }
+        structs = pa.StructArray.from_arrays(list(columns.values()), list(columns))
+        events = pa.ListArray.from_arrays(to_arrow(offsets[start : stop + 1] - rows[run]), structs)
+        batch = pa.RecordBatch.from_arrays([log.ids[start:stop], events], ["case", "events"])
+        data = to_stream(batch).to_pybytes()
+        names = {
+            "activities": columns["activity"].dictionary.to_pylist(),
+            "attributes": [name for name in columns if name not in (*CORE, SNAPSHOT)],
+            "reserved": [name for name in columns if name == SNAPSHOT],
+        }
+        counts = stop - start, len(structs), last_us[run]
+        found.append(
+            Segment(
+                secrets.randbits(63), finished, *counts, json.dumps(names), zlib.crc32(data), data
+            )
+        )
+    return found
 
 
-def decode(*datas: bytes) -> EventLog:
-    """Segments with the same columns are read as one stream, in which each replaces the
-    dictionaries. So threads spend their time in Arrow, and not queueing for the interpreter."""
+def _texts(column: pa.DictionaryArray, spans: list[tuple[int, int]]) -> list[pa.DictionaryArray]:
+    """Slices with dictionaries of their own. Few words get codes of one byte."""
+    names = column.dictionary
+    if len(names) > _FEW:
+        return [trimmed(column[start:stop]) for start, stop in spans]
+    codes = codes_of(column).astype(np.int8)
+    whole = pa.DictionaryArray.from_arrays(to_arrow(codes, codes >= 0), names, safe=False)
+    raw, found = codes.tobytes(), []
+    for start, stop in spans:
+        piece = raw[start:stop]
+        used = bytes(filter(piece.__contains__, range(len(names))))
+        if len(used) == len(names):
+            found.append(whole[start:stop])
+            continue
+        own = np.frombuffer(
+            piece.translate(bytes.maketrans(used, bytes(range(len(used))))), np.int8
+        )
+        indices = to_arrow(own, own >= 0 if column.null_count else None)
+        words = names.take(to_arrow(np.frombuffer(used, np.int8)))
+        found.append(pa.DictionaryArray.from_arrays(indices, words, safe=False))
+    return found
+
+
+def decode(*datas: bytes, attributes: Collection[str] | None = None) -> EventLog:
+    """With these attributes, or else all. Segments with the same columns are read as one stream, in
+    which each replaces the dictionaries. So threads spend their time in Arrow, and not queueing for
+    the interpreter."""
     logs = []
     for schema, alike in groupby(datas, _schema_message):
         bodies = (memoryview(data)[len(schema) : -_END_BYTES] for data in alike)
         table = from_stream(b"".join([schema, *bodies]))
-        events = pa.table({"": pc.list_flatten(table["events"])}).flatten().combine_chunks()
-        events = events.rename_columns([one.name for one in table["events"].type.value_type])
-        lengths = to_numpy(pc.list_value_length(table["events"]))
-        logs.append(EventLog(single(table["case"]), offsets_of(lengths), events))
+        structs = pc.list_flatten(table["events"])
+        columns = {
+            field.name: column if field.name == "time" else column.cast(TEXT)
+            for field, column in zip(structs.type, structs.flatten(), strict=True)
+            if attributes is None or field.name in (*CORE, SNAPSHOT, *attributes)
+        }
+        offsets = offsets_of(to_numpy(pc.list_value_length(table["events"])))
+        logs.append(EventLog(single(table["case"]), offsets, pa.table(columns).combine_chunks()))
     return EventLog.concat(logs)
 
 
@@ -78,11 +127,11 @@ def _schema_message(data: bytes) -> bytes:
     return data[: 8 + int.from_bytes(data[4:8], "little")]
 
 
-def to_stream(table: pa.Table) -> pa.Buffer:
+def to_stream(table: pa.Table | pa.RecordBatch) -> pa.Buffer:
     sink = pa.BufferOutputStream()
     options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
     with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
-        writer.write_table(table)
+        writer.write(table)
     return sink.getvalue()
 
 

@@ -4,31 +4,27 @@ from __future__ import annotations
 
 import json
 import secrets
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from sqlalchemy import Connection, delete, insert, update
+from sqlalchemy import Connection, delete, func, insert, select, update
 
-from cbr.data.columns import among, single, to_arrow
+from cbr.data.columns import to_arrow, to_numpy
 from cbr.data.log import EventLog
 
-from . import case_rows, ledger, schema, segments
-from .file import unlocked
-from .snapshot import SEGMENTS_STAMP, Catalogue, Snapshot, without
+from . import ledger, schema, segments
+from .case_rows import statements
+from .segments import PendingSegments
+from .snapshot import SEGMENTS_STAMP, Catalogue, Snapshot, unpack, without
 
 WAITING_ROWS = 16_000_000
-
-
-class PendingSegment(NamedTuple):
-    """A segment with the rows of its cases, ready to store. Building one needs no connection."""
-
-    segment: segments.Segment
-    rows: pa.Table  # id, start_us, end_us and label, in the order of the ids
+_SEGMENTS_AT_ONCE = 100  # some builds of SQLite bind only 999 values
+_INSERT_SEGMENTS = f"INSERT INTO segments (id, {', '.join(segments.Segment._fields)}) VALUES "
 
 
 class Writer(Snapshot):
@@ -39,7 +35,6 @@ class Writer(Snapshot):
         super().__init__(connection)
         self._changed = False
         self._taken: dict[int, list[pa.StringArray]] = defaultdict(list)
-        self._held: dict[int, pa.Table] | None = None
 
     def remember(self, key: str, value: Any) -> None:
         """Store a setting; None removes it."""
@@ -73,67 +68,42 @@ class Writer(Snapshot):
         for number in self.homes(ids):
             self._taken[number].append(ids)
 
-    def put(self, pending_segments: Iterable[PendingSegment]) -> None:
+    def put(self, pending: Iterable[PendingSegments]) -> None:
         """Store cases that are new, released or swept. What people said about them stays."""
         waiting: list[pa.Table] = []
-        count, known_ids = 0, self.has_cases()
-        for pending in pending_segments:
-            number = self.add_segment(pending)
-            if self._held is not None:
-                continue
-            waiting.append(_rows_in(number, pending.rows))
-            if (count := count + len(pending.rows)) > WAITING_ROWS:
-                case_rows.insert(self.connection, waiting, known_ids)
-                waiting, count = [], 0
-        case_rows.insert(self.connection, waiting, known_ids)
+        known_ids = self.has_cases()
+        for some in pending:
+            waiting.append(self._add(some))
+            if sum(map(len, waiting)) > WAITING_ROWS:
+                statements.insert(self.connection, waiting, known_ids)
+                waiting = []
+        statements.insert(self.connection, waiting, known_ids)
 
-    def hold_rows(self) -> None:
-        """In an empty base: store segments alone, until `store_rows`. Meanwhile no case can be
-        found by its id, and a case may be in several segments."""
-        self._held = {}
+    def _add(self, pending: PendingSegments) -> pa.Table:
+        """Store the segments, and give the rows with their numbers. Many go in one statement,
+        since this thread must queue for the interpreter after each."""
+        numbers = self._numbers(len(pending.segments))
+        rows = [(n, *one) for n, one in zip(numbers, pending.segments, strict=True)]
+        for at in range(0, len(rows), _SEGMENTS_AT_ONCE):
+            self._note_change()
+            some = rows[at : at + _SEGMENTS_AT_ONCE]
+            marks = ",".join([f"({','.join('?' * len(some[0]))})"] * len(some))
+            self.connection.exec_driver_sql(_INSERT_SEGMENTS + marks, tuple(chain(*some)))
+        homes = to_arrow(to_numpy(pending.rows["segment"]) + np.int32(numbers.start))
+        return pending.rows.drop_columns("segment").append_column("segment", homes)
 
-    def held_ids(self, number: int) -> pa.StringArray:
-        assert self._held
-        return single(self._held[number]["id"])
+    def _numbers(self, count: int) -> range:
+        first = (self.connection.scalar(select(func.max(schema.segments.c.id))) or 0) + 1
+        return range(first, first + count)
 
-    def store_rows(self, meanwhile: Callable[[Snapshot], None] | None = None) -> None:
-        """That keeps one core busy for long. On a draft, another thread may `meanwhile` read all
-        but the rows."""
-        held, self._held = self._held or {}, None
-        tables = [_rows_in(number, held.pop(number)) for number in list(held)]
-        if meanwhile is None:
-            return case_rows.insert(self.connection, tables, known_ids=False)
-        # All are prepared first, so that this thread seldom has to queue for the interpreter.
-        statements = deque(case_rows.statements(tables, known_ids=False))
-        del tables
-        self.connection.commit()
-        self.connection.exec_driver_sql("BEGIN IMMEDIATE")
-        with unlocked(self._path) as reader, ThreadPoolExecutor(1) as aside:
-            done = aside.submit(meanwhile, Snapshot(reader))
-            while statements:
-                self.connection.exec_driver_sql(*statements.popleft())
-            done.result()
-
-    def add_segment(self, pending: PendingSegment) -> int:
-        """Store a segment without the rows of its cases, and give its number."""
+    def replace_segment(self, number: int, segment: segments.Segment | None) -> None:
+        """By one with fewer cases, or by none."""
         self._note_change()
-        stored = self.connection.execute(insert(schema.segments), pending.segment._asdict())
-        if self._held is not None:
-            self._held[stored.lastrowid] = pending.rows
-        return stored.lastrowid
-
-    def replace_segment(
-        self, number: int, segment: segments.Segment | None, lost: pa.StringArray | None = None
-    ) -> None:
-        """By one with fewer cases, or by none. Rows that are held need the ids that it `lost`."""
-        self._note_change()
-        this, rows = schema.segments.c.id == number, self._held.pop(number) if self._held else None
+        this = schema.segments.c.id == number
         if segment is None:
             self.connection.execute(delete(schema.segments).where(this))
-            return
-        self.connection.execute(update(schema.segments).where(this).values(segment._asdict()))
-        if rows is not None and self._held is not None:
-            self._held[number] = rows.filter(to_arrow(~among(single(rows["id"]), lost)))
+        else:
+            self.connection.execute(update(schema.segments).where(this).values(segment._asdict()))
 
     def catalogue(self) -> Catalogue:
         return self._read_catalogue()  # it changes within a transaction
@@ -150,10 +120,14 @@ class Writer(Snapshot):
         for some in self._bindable(ids):
             self.connection.execute(delete(schema.cases).where(schema.cases.c.id.in_(some)))
 
-    def pop(self, number: int) -> EventLog:
-        """Delete a segment and return its live cases, which the caller must `put` again."""
-        log = self._live(number)
-        self.replace_segment(number, None)
+    def pop(self, numbers: Sequence[int]) -> EventLog:
+        """Delete segments and return their live cases, which the caller must `put` again."""
+        if self._taken.keys().isdisjoint(numbers):
+            log = unpack(*self.blobs(numbers))
+        else:
+            log = EventLog.concat([self._live(number) for number in numbers])
+        for number in numbers:
+            self.replace_segment(number, None)
         return log
 
     def sweep(self) -> None:
@@ -180,7 +154,3 @@ class Writer(Snapshot):
         for ids in self._taken.pop(number, []):
             log = without(log, ids)
         return log
-
-
-def _rows_in(segment: int, rows: pa.Table) -> pa.Table:
-    return rows.append_column("segment", to_arrow(np.full(len(rows), segment, np.int32)))

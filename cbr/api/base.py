@@ -8,7 +8,7 @@ import tempfile
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
-from copy import copy, deepcopy
+from copy import copy
 from pathlib import Path
 from typing import Any, Self, TypeVar, Unpack
 
@@ -19,10 +19,11 @@ from cbr.data.export.write import write_log
 from cbr.data.infer.mapping.memory import HeaderMemory, InformedOptions
 from cbr.data.log import SNAPSHOT
 from cbr.data.merge import is_snapshot
-from cbr.data.reading.read import Progress, look_ahead, read_batches
-from cbr.data.reading.shares import IrregularError, shares_of
+from cbr.data.reading.read import Progress, read_batches
+from cbr.data.reading.shares import IrregularError, Shares
 from cbr.data.sources.locate import flat
 from cbr.db import file
+from cbr.db.first_load import FirstWriter
 from cbr.db.snapshot import Reader, Snapshot, reading
 from cbr.db.writer import Writer
 from cbr.kernels.threads import threads
@@ -51,9 +52,8 @@ class CaseBase(Reasoner):
     """A SQLite file of past and running cases. It holds no connection between calls.
 
     A log is a path, a folder, a URL, or an Arrow, pandas or Polars table, or a networkx graph.
-    Keywords for reading
-    logs and for the rules are named as the flags of the command line. The path ":memory:" gives a
-    temporary base, which goes with this object.
+    Keywords for reading logs and for the rules are named as the flags of the command line. The path
+    ":memory:" gives a temporary base, which goes with this object.
     """
 
     _reader: Reader | None = None  # only of the copy that `_opened` gives
@@ -176,17 +176,12 @@ class CaseBase(Reasoner):
         """The quick way to a new base. Each case's own events must tell whether it has ended."""
         if not file.is_absent(self.path) or changes.get("quiet_after"):
             return False
-        try:
-            if not (shares := shares_of(logs, how)):
-                return False
-            look_ahead(logs, how := deepcopy(how))
-        except (InputError, OSError):
-            return False  # reading them in one stream names the cause
-        if how.memory.products and lacks_ends(Rules(), changes):
+        shares = Shares.of(logs, how, how.jobs or threads())
+        if not shares or (shares.options.memory.products and lacks_ends(Rules(), changes)):
             return False
         try:
             with file.create(self.path) as connection:
-                load_shares(Writer(connection), shares, how, changes, progress, self._cache)
+                load_shares(FirstWriter(connection), shares, changes, progress, self._cache)
         except (IrregularError, FileExistsError):
             return False
         finally:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import timedelta
 from typing import Any, Self, TypeVar, Unpack
 
@@ -15,9 +15,13 @@ from cbr.data.errors import InputError, Option
 from cbr.data.infer.mapping.memory import HeaderMemory
 from cbr.data.log import EventLog
 from cbr.data.reading.read import read_log
+from cbr.data.reading.shares import IrregularError, Shares
+from cbr.data.reading.side_by_side import read_shares
 from cbr.data.sources.locate import flat
 from cbr.data.text import quoted
+from cbr.kernels import cells
 from cbr.kernels.backends import Backend, require
+from cbr.kernels.threads import threads
 from cbr.measures.registry import Choice
 from cbr.measures.weights import GivenWeights
 from cbr.model.moments import LAST_EVENT, Moment
@@ -185,7 +189,11 @@ class Reasoner(ABC):
     def _given(self, logs: Sequence[Any], reading: ReadKeywords) -> EventLog | None:
         if not logs:
             return None
-        return read_log(flat(logs), split_options(reading, *self._reading_settings())[0])
+        logs, how = flat(logs), split_options(reading, *self._reading_settings())[0]
+        if shares := Shares.of(logs, how, how.jobs or threads()):
+            with suppress(IrregularError):
+                return read_shares(shares, cells)
+        return read_log(logs, how)
 
     def _opened(self) -> AbstractContextManager[Self]:
         """The same, for a call that reads it twice: opening it takes a tenth of a verdict."""

@@ -4,20 +4,56 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
-from typing import Any, ClassVar
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from cbr.data.columns import Flags, Floats, Ints
+from cbr.data.columns import Flags, Ints
+from cbr.kernels.coding.links import Links, LinkTimes
 from cbr.kernels.count import link_counts
 from cbr.model.cases import Cases
 from cbr.model.steps import lifecycle_varies, steps
 
-from .features.prefixes import known_steps, link_name
-from .measure import BlockQueries, Bytes, Comparison, States, dormant_after_us, pauses_ahead_us
+from .features.prefixes import link_name
+from .measure import (
+    FOR_EVER_S,
+    BlockQueries,
+    Bytes,
+    Comparison,
+    States,
+    dormant_after_us,
+    pauses_ahead_us,
+)
 from .weights import Weights, as_bytes
 
 MAX_LINKS = 256
+
+
+class Courses(NamedTuple):
+    """All that `igsl` needs of some cases, whatever its fit. Steps are codes and their names."""
+
+    offsets: Ints
+    reading_us: Ints
+    plain: tuple[NDArray[Any], list[str]]
+    phased: tuple[NDArray[Any], list[str]]  # with the lifecycle
+    pause_us: Ints
+
+    @staticmethod
+    def of(cases: Cases) -> Courses:
+        def narrow(codes: NDArray[Any], names: list[str]) -> tuple[NDArray[Any], list[str]]:
+            return codes.astype(np.uint8 if len(names) <= 256 else np.uint32), names
+
+        log = cases.log
+        plain = narrow(log.codes("activity"), log.names("activity").to_pylist())
+        phased = narrow(*steps(log, True)) if len(log.names("lifecycle")) else plain
+        pause_us = pauses_ahead_us(cases, cases.first)
+        return Courses(log.offsets, cases.reading_us, plain, phased, pause_us)
+
+    def slice(self, start: int, stop: int) -> Courses:
+        offsets, pause_us = self.offsets[start : stop + 1], self.pause_us[start:stop]
+        return self._replace(offsets=offsets, pause_us=pause_us)
 
 
 @dataclass(frozen=True)
@@ -38,28 +74,32 @@ class Igsl:
         return [np.ones(len(self.links), np.uint8)] if self.links else []
 
     def code(self, cases: Cases) -> list[States]:
+        return self.rows(Courses.of(cases))
+
+    def rows(self, courses: Courses) -> list[States]:
         if not self.links:
             return []
+        first, last = courses.offsets[:-1], courses.offsets[1:] - 1
         return [
             States(
-                self._codes(*self._times(cases)),
-                np.arange(len(cases), dtype=np.int32),
-                (cases.log.lengths - 1).astype(np.int32),
-                np.full(len(cases), 2**32 - 2, np.uint32),  # a whole case outlasts any idle time
-                cases.duration_us,
-                pauses_ahead_us(cases, cases.first),
+                self._times(courses).codes,
+                np.arange(len(first), dtype=np.int32),
+                (last - first).astype(np.int32),
+                np.full(len(first), FOR_EVER_S, np.uint32),
+                courses.reading_us[last] - courses.reading_us[first],
+                courses.pause_us,
             )
         ]
 
     def ask(self, cases: Cases, rows: Ints) -> Iterator[BlockQueries]:
-        spent_us, present = self._times(cases)
+        codes, present, _ = self._times(Courses.of(cases))
         weights = self._weights(present)
         if len(asked := np.flatnonzero(weights.any(axis=1))):
-            codes = self._codes(spent_us[asked], present[asked])
-            yield BlockQueries(0, asked, codes, weights[asked])
+            some = slice(None) if len(asked) == len(cases) else asked
+            yield BlockQueries(0, asked, codes[some], weights[some])
 
     def compare(self, cases: Cases, rows: Ints) -> list[Comparison]:
-        spent_us, present = self._times(cases)
+        _, present, spent_us = self._times(Courses.of(cases), all_spent=True)
         weights = self._weights(present[:1])[0]
         return [
             Comparison(
@@ -87,26 +127,19 @@ class Igsl:
     def from_data(data: dict[str, Any]) -> Igsl:
         return Igsl(**data)
 
-    def _times(self, cases: Cases) -> tuple[Floats, Flags]:
-        """For each case and link, the time spent on it in all, and whether it was taken."""
-        step = known_steps(cases.log, self.steps, self.with_lifecycle)
-        width = len(self.links) + 1  # the last column takes all other links
-        keys = step.astype(np.int64) * len(self.steps) + np.roll(step, -1)
-        keys[(step < 0) | (np.roll(step, -1) < 0)] = -1
-        keys[cases.last] = -1
-        links = np.array([*self.links, -2])
-        column = np.searchsorted(links[:-1], keys)
-        column[links[column] != keys] = width - 1
-        cell, size = cases.log.case.astype(np.int64) * width + column, len(cases) * width
-        present = np.zeros(size, np.bool_)
-        present[cell] = True
-        spent_us = np.bincount(cell, cases.wait_us, size).astype(np.float64, copy=False)
-        return spent_us.reshape(-1, width)[:, :-1], present.reshape(-1, width)[:, :-1]
+    def _times(self, courses: Courses, all_spent: bool = False) -> LinkTimes:
+        codes, names = courses.phased if self.with_lifecycle else courses.plain
+        step = np.array([self._places.get(name, -1) for name in names], np.int32)
+        return self._links.times(courses.offsets, codes, step, courses.reading_us, all_spent)
 
-    def _codes(self, spent_us: Floats, present: Flags) -> Bytes:
-        unit = np.sqrt(np.minimum(1, spent_us / self.scale_us))
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.steps)}
+
+    @cached_property
+    def _links(self) -> Links:
         floor = np.where(self.optional, 128, 0)
-        return np.rint(unit * (255 - floor) + floor).astype(np.uint8) * present
+        return Links.of(self.links, len(self.steps), floor, self.scale_us)
 
 
 def learn_links(sample: Cases) -> Igsl:
@@ -115,6 +148,8 @@ def learn_links(sample: Cases) -> Igsl:
     keys, counts = link_counts(sample.log.offsets, step, len(names))
     links = np.sort(keys[np.argsort(-counts, kind="stable")[:MAX_LINKS]]).tolist()
     scale_us = max(1, int(np.quantile(sample.duration_us, 0.999))) if len(sample) else 1
-    draft = Igsl(with_lifecycle, names, links, [], scale_us, dormant_after_us(sample))
-    optional = ~draft._times(sample)[1].all(axis=0)
+    draft = Igsl(
+        with_lifecycle, names, links, [False] * len(links), scale_us, dormant_after_us(sample)
+    )
+    optional = ~draft._times(Courses.of(sample)).taken.all(axis=0)
     return replace(draft, optional=np.atleast_1d(optional).tolist())

@@ -18,6 +18,7 @@ from cbr.model.clock import FOREVER
 from .weights import Weights
 
 Bytes = NDArray[np.uint8]
+FOR_EVER_S = 2**32 - 2  # the wait of a whole case, which outlasts any idle time
 
 
 class States(NamedTuple):
@@ -133,4 +134,4 @@ def pauses_ahead_us(cases: Cases, rows: Ints) -> Ints:
 
 
 def whole_seconds(duration_us: Ints) -> NDArray[np.uint32]:
-    return np.clip(duration_us // SECOND, 0, 2**32 - 2).astype(np.uint32)
+    return np.clip(duration_us // SECOND, 0, FOR_EVER_S).astype(np.uint32)

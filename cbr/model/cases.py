@@ -9,9 +9,10 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from cbr.data.columns import Flags, Ints, places, strings
+from cbr.data.columns import Flags, Ints, places, strings, trimmed
 from cbr.data.errors import InputError, Option
 from cbr.data.infer.roles import column_named, key
 from cbr.data.log import SNAPSHOT, EventLog
@@ -52,9 +53,9 @@ class Cases:
         way to end, the cases are still open; otherwise each ends with its last event."""
         if not len(log):
             return Cases.running(log, rules)
-        over = log.time_us[log.offsets[1:] - 1] <= now_us
-        over = over[log.time_us[log.offsets[:-1]] <= now_us]
-        log = log.filter(log.time_us <= now_us)
+        if not (over := log.time_us[log.offsets[1:] - 1] <= now_us).all():
+            over = over[log.time_us[log.offsets[:-1]] <= now_us]
+            log = log.filter(log.time_us <= now_us)
         last, finished = ending(log, rules, now_us)
         if not rules.has_ends:
             finished = over & (not running)
@@ -103,6 +104,16 @@ class Cases:
             self.label[cases],
             self.whole[cases],
         )
+
+    def trimmed(self) -> Cases:
+        """Without the texts that only other cases have."""
+        columns = {
+            name: column if name == "time" else trimmed(self.log.column(name))
+            for name, column in zip(
+                self.log.events.column_names, self.log.events.columns, strict=True
+            )
+        }
+        return replace(self, log=replace(self.log, events=pa.table(columns)))
 
     def slice(self, start: int, stop: int) -> Cases:
         at, log = slice(start, stop), self.log.slice(start, stop)
@@ -213,14 +224,18 @@ def ending(log: EventLog, rules: Rules, now_us: int) -> tuple[Ints, Flags]:
     """
     last, finished = log.offsets[1:] - 1, np.zeros(len(log), np.bool_)
     if rules.end:
-        ends = np.flatnonzero(is_end(log, rules.end))
-        if rules.reopen:
-            reopened = np.full(len(log), -1)
-            rows = np.flatnonzero(is_activity(log, rules.reopen))
-            np.maximum.at(reopened, log.case[rows], rows)
-            ends = ends[ends > reopened[log.case[ends]]]
-        ends = ends[np.diff(log.case[ends], prepend=-1) != 0]
-        last[log.case[ends]], finished[log.case[ends]] = ends, True
+        is_an_end = is_end(log, rules.end)
+        if not rules.reopen and np.count_nonzero(is_an_end) == np.count_nonzero(is_an_end[last]):
+            finished = is_an_end[last]  # no case goes on after an end
+        else:
+            ends = np.flatnonzero(is_an_end)
+            if rules.reopen:
+                reopened = np.full(len(log), -1)
+                rows = np.flatnonzero(is_activity(log, rules.reopen))
+                np.maximum.at(reopened, log.case[rows], rows)
+                ends = ends[ends > reopened[log.case[ends]]]
+            ends = ends[np.diff(log.case[ends], prepend=-1) != 0]
+            last[log.case[ends]], finished[log.case[ends]] = ends, True
     if rules.quiet_us:
         finished |= rules.clock.read(now_us) - rules.clock.read(log.time_us[last]) >= rules.quiet_us
     return last, finished
@@ -242,7 +257,10 @@ def _until(log: EventLog, last: Ints) -> EventLog:
 
 def is_activity(log: EventLog, names: Sequence[str]) -> Flags:
     spellings = strings([*names, *map(spaced, names)])  # as it was stored once, and is read now
-    return (places(log.names("activity"), spellings) >= 0)[log.codes("activity")]
+    named = places(log.names("activity"), spellings) >= 0
+    if np.count_nonzero(named) == 1:  # comparing is several times quicker than looking up
+        return log.codes("activity") == int(named.argmax())
+    return named[log.codes("activity")]
 
 
 def is_end(log: EventLog, names: Sequence[str]) -> Flags:

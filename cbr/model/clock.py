@@ -107,7 +107,11 @@ def local_us(time_us: Ints, zone: str) -> Ints:
 
 
 def since_monday_us(wall_us: Ints) -> Ints:
-    return (wall_us + 3 * DAY) % (7 * DAY)  # 1970 began on a Thursday
+    return since_midnight_us(wall_us + 3 * DAY, 7)  # 1970 began on a Thursday
+
+
+def since_midnight_us(wall_us: Ints, days: int = 1) -> Ints:
+    return wall_us - wall_us // (days * DAY) * (days * DAY)  # NumPy's % is several times slower
 
 
 def now_us() -> int:

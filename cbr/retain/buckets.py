@@ -6,9 +6,9 @@ from __future__ import annotations
 import os
 import tempfile
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, TypeAlias
+from typing import IO, Any, TypeAlias
 
 import pyarrow as pa
 
@@ -18,7 +18,11 @@ from cbr.data.log import EventLog
 from cbr.data.merge import Batch, merge, scatter
 from cbr.data.parallel import in_order
 from cbr.data.reading.read import check_cases
-from cbr.db.segments import from_stream, to_stream
+from cbr.db.segments import PendingSegments, from_stream, to_stream
+from cbr.db.writer import Writer
+from cbr.model.survey import Survey
+
+from .segment_builder import SegmentBuilder
 
 COUNT = 64
 SMALL_EVENTS = 1_000_000  # up to here, one bucket
@@ -102,3 +106,22 @@ class Buckets:
             self._file.seek(piece[0])
             data = self._file.read(piece[1])
         return from_stream(data)
+
+
+def store_logs(
+    writer: Writer, builder: SegmentBuilder, items: Iterable[Any], read: Any, workers: int
+) -> Survey:
+    """Store the whole cases that `read` gives for each item, and survey them."""
+
+    def prepare(item: Any) -> tuple[PendingSegments, Survey]:
+        log = read(item)
+        return builder.pending(log), builder.survey(log)
+
+    def surveyed() -> Iterator[PendingSegments]:
+        for pending, survey in in_order(prepare, items, workers):
+            total.add(survey)
+            yield pending
+
+    total = Survey()
+    writer.put(surveyed())
+    return total

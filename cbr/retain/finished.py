@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from operator import call
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
 
-from cbr.data.columns import Flags, among, stable_hash
+from cbr.data.columns import Flags, Ints, among, stable_hash
 from cbr.data.log import offsets_of
 from cbr.data.parallel import in_order
-from cbr.db.snapshot import SegmentInfo, Snapshot, chunks, unpack
+from cbr.db.snapshot import SegmentInfo, Snapshot, unpack
 from cbr.fitting.sample import POOL_CASES, likely_bound, sample_of
+from cbr.kernels.backends import Backend
+from cbr.measures.igsl import Igsl
 from cbr.measures.measure import Fit
 from cbr.model.cases import Cases
 from cbr.model.clock import FOREVER
 from cbr.model.rules import Rules
 from cbr.retrieve.index import Coded, Part, build
+
+from .shares.prepared import Prepared
+from .shares.runs import Run, runs
 
 T = TypeVar("T")
 
@@ -27,9 +34,9 @@ STALE_CASES = 50_000  # with more changed cases than this, and a tenth of all, b
 class FinishedSegments:
     """Each part of an index remembers its segments, so a changed segment masks its old rows."""
 
-    def __init__(self, snapshot: Snapshot, rules: Rules) -> None:
+    def __init__(self, snapshot: Snapshot, rules: Rules, prepared: Sequence[Prepared] = ()) -> None:
         self._snapshot, self._rules, self._catalogue = snapshot, rules, snapshot.catalogue()
-        self.infos = self._catalogue.finished
+        self.infos, self._prepared = self._catalogue.finished, prepared
 
     @property
     def cases(self) -> int:
@@ -37,30 +44,35 @@ class FinishedSegments:
 
     def sample(self) -> Cases:
         if limit := likely_bound(self.cases):
-            likely = list(self._each(self.infos, lambda cases, _: cases, limit))
-            if sum(len(cases.precedents()) for cases in likely) >= POOL_CASES:
-                return sample_of(likely, self._rules)
-        return sample_of(self._each(self.infos, lambda cases, _: cases), self._rules)
+            limit = min([limit, *(share.limit for share in self._prepared)])
+            likely = list(self._each(self.infos, lambda cases, *_: cases, limit, Run.sample))
+            hashes = (stable_hash(cases.precedents().log.ids) for cases in likely)
+            if sum(np.count_nonzero(some <= limit) for some in hashes) >= POOL_CASES:
+                return sample_of([Cases.concat(likely, self._rules)], self._rules)
+        return sample_of(self._each(self.infos, lambda cases, *_: cases), self._rules)
 
     def ended_since(self, since_us: int) -> Cases:
         infos = [info for info in self.infos if info.last_us >= since_us]
-        parts = self._each(infos, lambda cases, _: cases.ended_since(since_us))
+        parts = self._each(infos, lambda cases, *_: cases.ended_since(since_us))
         return Cases.concat(list(parts), self._rules)
 
-    def index(self, fit: Fit, infos: list[SegmentInfo]) -> Part:
-        def code(cases: Cases, ids: pa.StringArray) -> tuple[Coded, Flags]:
-            past = cases.precedents()
-            kept = among(ids, past.log.ids) if len(past) < len(ids) else np.ones(len(ids), np.bool_)
-            return Coded.of(fit, past), kept
+    def index(self, fit: Fit, infos: list[SegmentInfo], backend: Backend = "cpu") -> Part:
+        def code(cases: Cases, ids: pa.StringArray, own: list[SegmentInfo]) -> tuple[Coded, Ints]:
+            """And how many precedents each segment has."""
+            past, counts = cases.precedents(), np.array([info.cases for info in own], np.int64)
+            if len(past) < len(ids):
+                counts = np.diff(offsets_of(among(ids, past.log.ids))[offsets_of(counts)])
+            return Coded.of(fit, past), counts
+
+        def finish(run: Run) -> tuple[Coded, Ints]:
+            return run.coded(cast(Igsl, fit)), np.diff(run.edges)
 
         none = Cases.concat([], self._rules)
-        pieces = list(self._each(infos, code)) or [code(none, none.log.ids)]
-        starts = offsets_of(np.array([info.cases for info in infos], np.int64))[:-1]
-        kept = np.concatenate([flags for _, flags in pieces])
-        stamped = np.add.reduceat(kept, starts, dtype=np.int64)
+        pieces = list(self._each(infos, code, None, finish if isinstance(fit, Igsl) else None))
+        coded, counts = zip(*pieces or [code(none, none.log.ids, [])], strict=True)
         stamps = np.array([info.stamp for info in infos], np.int64)
-        arrays = build(fit, [coded for coded, _ in pieces]).arrays
-        return Part({**arrays, "stamps": stamps, "stamped": stamped})
+        arrays = build(fit, coded, backend).arrays
+        return Part({**arrays, "stamps": stamps, "stamped": np.concatenate(counts)})
 
     def uncovered(self, parts: list[Part]) -> list[SegmentInfo]:
         stamps = self._catalogue.finished_stamps
@@ -90,17 +102,24 @@ class FinishedSegments:
     def _each(
         self,
         infos: list[SegmentInfo],
-        work: Callable[[Cases, pa.StringArray], T],
+        work: Callable[[Cases, pa.StringArray, list[SegmentInfo]], T],
         limit: int | None = None,
+        instead: Callable[[Run], T] | None = None,
     ) -> Iterator[T]:
         """Work through segments on all cores, or through their cases whose hashes are within a
-        `limit`. `work` also gets the ids, with any that the rules leave out. Only this thread uses
-        the connection."""
+        `limit`. `work` also gets the ids, with any that the rules leave out. Those that are
+        prepared need no reading, if there is a way `instead`. Only this thread uses the connection.
+        """
 
-        def unpacked(blobs: list[Any]) -> T:
+        def unpacked(own: list[SegmentInfo], blobs: list[Any]) -> T:
             log = unpack(*blobs)
             log = log.take(stable_hash(log.ids) <= limit) if limit else log
-            return work(Cases.at(log, self._rules, FOREVER), log.ids)
+            return work(Cases.at(log, self._rules, FOREVER), log.ids, own)
 
-        jobs = (self._snapshot.blobs([info.id for info in chunk]) for chunk in chunks(infos))
-        return in_order(unpacked, jobs)
+        def job(run: Run | list[SegmentInfo]) -> Callable[[], T]:
+            if isinstance(run, Run):
+                assert instead
+                return partial(instead, run)
+            return partial(unpacked, run, self._snapshot.blobs([info.id for info in run]))
+
+        return in_order(call, map(job, runs(infos, self._prepared if instead else ())))

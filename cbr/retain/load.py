@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,16 +12,17 @@ import numpy as np
 from cbr.data.columns import latest, places, to_arrow
 from cbr.data.errors import Message, Option
 from cbr.data.infer.mapping.ends import Evidence, evidence
-from cbr.data.infer.mapping.memory import HeaderMemory, InformedOptions
+from cbr.data.infer.mapping.memory import HeaderMemory
 from cbr.data.infer.mapping.milestones import DUE
 from cbr.data.infer.mapping.sample import words
 from cbr.data.log import EventLog
 from cbr.data.merge import differs, extend
 from cbr.data.parallel import in_order
 from cbr.data.reading.read import Progress, check_cases
-from cbr.data.reading.shares import Share
+from cbr.data.reading.shares import Shares
 from cbr.db import segments
-from cbr.db.snapshot import SegmentInfo, chunks
+from cbr.db.first_load import FirstWriter
+from cbr.db.snapshot import SegmentInfo, Snapshot, chunks
 from cbr.db.writer import Writer
 from cbr.kernels.threads import threads
 from cbr.measures.registry import IGSL
@@ -34,10 +35,10 @@ from cbr.model.slas import about
 from cbr.model.survey import Survey, lacks_ends, usual_rules
 from cbr.retrieve.cache import Cache
 
-from .buckets import Buckets
-from .segment_builder import SegmentBuilder, store_logs
+from .buckets import Buckets, store_logs
+from .segment_builder import SegmentBuilder
 from .settings import drop_fits, keep_headers, rules_of
-from .shares import store_shares
+from .shares.storing import store_shares
 from .store import SqliteStore
 
 # Whether a case is finished, and its row in `cases`, follow from these rules.
@@ -87,29 +88,30 @@ def load(
 
 
 def load_shares(
-    writer: Writer,
-    shares: Sequence[Share],
-    options: InformedOptions,
+    writer: FirstWriter,
+    shares: Shares,
     changes: Mapping[str, Any],
     progress: Progress | None,
     cache: Cache,
 ) -> None:
     """Fill a draft of a new base. Raises `IrregularError` where `load` must do it."""
     writer.expect_bulk()
-    writer.hold_rows()
     rules = _adopt(writer, changes, None).rules
-    survey, tell = store_shares(writer, shares, options, rules, progress)
+    indexing = bool(rules.label) and shares.options.jobs != 1  # labels are for `igsl`
+    survey, prepared = store_shares(writer, shares, rules, progress, indexing)
     builder = _builder(writer, rules, None)
     _tidy(writer, builder)
     for log in writer.current(writer.catalogue().open):
         survey.add_ages(Survey.of(Cases.at(log, rules, builder.at_us), builder.at_us))
-    tell()
+    shares.tell()
     _conclude(writer, builder, survey, changes, Rules())
     _advise(builder, survey, changes)
-    if rules.label and (options.jobs or threads()) > 1:  # labels are for `igsl`
-        writer.store_rows(lambda stored: SqliteStore(stored, cache).present().prepare(IGSL.name))
-    else:
-        writer.store_rows()
+
+    def index(stored: Snapshot) -> None:
+        if indexing:
+            SqliteStore(stored, cache).present(prepared=prepared).prepare(IGSL.name)
+
+    writer.store_rows(index, aside=threads() > 1)
 
 
 def _advise(builder: SegmentBuilder, survey: Survey, changes: Mapping[str, Any]) -> None:
@@ -147,7 +149,7 @@ def compact_inbox(writer: Writer, at_us: int | None = None) -> None:
     builder = _builder(writer, rules, at_us, until_us=at_us)
     writer.release(pending.ids)
     writer.clear_inbox()
-    writer.put(builder.pending_segments(pending))
+    writer.put([builder.pending(pending)])
     _tidy(writer, builder)
     segment_infos = writer.segment_infos()
     finished = sum(info.cases for info in segment_infos if info.finished)
@@ -204,9 +206,7 @@ def _extended(writer: Writer, new: EventLog, milestones: set[str]) -> EventLog:
 
 def _refile(writer: Writer, builder: SegmentBuilder, segment_infos: list[SegmentInfo]) -> None:
     for chunk in chunks(segment_infos):
-        writer.put(
-            builder.pending_segments(EventLog.concat([writer.pop(info.id) for info in chunk]))
-        )
+        writer.put([builder.pending(writer.pop([info.id for info in chunk]))])
 
 
 def _tidy(writer: Writer, builder: SegmentBuilder) -> None:

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from cbr.data.columns import from_codes, strings, to_arrow
 from cbr.data.log import EventLog
-from cbr.data.parallel import in_order
 from cbr.db import segments
-from cbr.db.case_rows import by_id
-from cbr.db.writer import PendingSegment, Writer
+from cbr.db.case_rows.runs import by_id
+from cbr.db.segments import PendingSegments
 from cbr.model.cases import Cases, ending, labels
 from cbr.model.deadlines import Deadline
 from cbr.model.rules import CLASSES, Rules
@@ -28,30 +28,32 @@ class SegmentBuilder(NamedTuple):
     rules: Rules
     at_us: int
 
-    def pending_segments(self, log: EventLog) -> list[PendingSegment]:
+    def pending(self, log: EventLog, alone: Sequence[int] = ()) -> PendingSegments:
+        """The cases with the numbers `alone` get a segment each."""
         last, finished = ending(log, self.rules, self.at_us)
         # A case with events still to come stays with the open ones, which readers judge anew.
         settled = log.time_us[log.offsets[1:] - 1] <= self.at_us
         finished = settled & (finished | (not self.rules.has_ends))
-        label = from_codes(labels(log, self.rules), strings(CLASSES)).cast(pa.string())
-        start_us, end_us, pending_segments = log.time_us[log.offsets[:-1]], log.time_us[last], []
+        found: list[segments.Segment] = []
+        place = np.empty(len(log), np.int32)
         for kind in (True, False):
-            cases, done = np.flatnonzero(finished == kind), 0
-            for piece in log.take(finished == kind).split(segments.EVENTS):
-                at, done = cases[done : done + len(piece)], done + len(piece)
-                rows = {
-                    "id": piece.ids,
-                    "start_us": to_arrow(start_us[at]),
-                    "end_us": to_arrow(end_us[at], finished[at]),
-                    "label": label.take(to_arrow(at)),
-                }
-                pending_segments.append(
-                    PendingSegment(segments.encode(piece, kind), by_id(pa.table(rows)))
-                )
-        return pending_segments
+            if (own := finished == kind).any():
+                cuts = np.flatnonzero(own).searchsorted([case for case in alone if own[case]])
+                edges = _edges(some := log.take(own), [*cuts, *cuts + 1])
+                place[own] = np.repeat(len(found) + np.arange(len(edges) - 1), np.diff(edges))
+                found += segments.encode_runs(some, edges, kind)
+        rows = {
+            "id": log.ids,
+            "start_us": to_arrow(log.time_us[log.offsets[:-1]]),
+            "end_us": to_arrow(log.time_us[last], finished),
+            "label": from_codes(labels(log, self.rules), strings(CLASSES)),
+            "segment": to_arrow(place),
+        }
+        return PendingSegments(found, by_id(pa.table(rows)))
 
-    def survey(self, log: EventLog) -> Survey:
-        cases = Cases.at(log, self.rules, self.at_us)
+    def survey(self, log: EventLog, cases: Cases | None = None) -> Survey:
+        """Of the log, whose `cases` may be at hand."""
+        cases = cases or Cases.at(log, self.rules, self.at_us)
         deadline, survey = Deadline.parse(self.rules, None), Survey.of(cases, self.at_us)
         deadline.stated(cases)  # refuse a bad value now, not when asked
         for named in self.rules.each()[1:]:
@@ -61,20 +63,10 @@ class SegmentBuilder(NamedTuple):
         return survey
 
 
-def store_logs(
-    writer: Writer, builder: SegmentBuilder, items: Iterable[Any], read: Any, workers: int
-) -> Survey:
-    """Store the whole cases that `read` gives for each item, and survey them."""
-
-    def prepare(item: Any) -> tuple[list[PendingSegment], Survey]:
-        log = read(item)
-        return builder.pending_segments(log), builder.survey(log)
-
-    def surveyed() -> Iterator[PendingSegment]:
-        for pending_segments, survey in in_order(prepare, items, workers):
-            total.add(survey)
-            yield from pending_segments
-
-    total = Survey()
-    writer.put(surveyed())
-    return total
+def _edges(log: EventLog, cuts: Sequence[int]) -> list[int]:
+    """Of runs of cases, with these cuts, that are about even and no longer than a segment."""
+    edges = {0}
+    for low, high in pairwise(log.offsets[sorted({0, len(log), *cuts})].tolist()):
+        events = np.linspace(low, high, -((low - high) // segments.EVENTS) + 1)
+        edges.update(log.offsets.searchsorted(events).tolist())
+    return sorted(edges)

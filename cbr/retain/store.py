@@ -6,6 +6,7 @@ Its index is a main part on disk, plus small parts for what has changed since.
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cached_property
@@ -33,6 +34,7 @@ from cbr.retrieve.source import LocalPrecedents, also_masked
 
 from .finished import FinishedSegments
 from .settings import kept_key, rules_of
+from .shares.prepared import Prepared
 
 SMALL_CASES = 3000  # a smaller part is built again with the next cases
 MOST_PARTS = 4
@@ -75,12 +77,14 @@ class SqliteStore:
         """In segments."""
         return sum(info.cases for info in self.snapshot.segment_infos() if info.finished)
 
-    def present(self, at_us: int | None = None, sla: str | None = None) -> SqlitePrecedents:
+    def present(
+        self, at_us: int | None = None, sla: str | None = None, prepared: Sequence[Prepared] = ()
+    ) -> SqlitePrecedents:
         """The history with the base's own fits and index; by default at its newest event."""
         at_us = self.newest_us() if at_us is None else at_us
         at_us = now_us() if at_us is None else at_us
         return SqlitePrecedents(
-            self.snapshot, self.rules.under(sla), at_us, self.cache, self.thorough
+            self.snapshot, self.rules.under(sla), at_us, self.cache, self.thorough, prepared
         )
 
 
@@ -91,12 +95,19 @@ class SqlitePrecedents(LocalPrecedents):
     """
 
     def __init__(
-        self, snapshot: Snapshot, rules: Rules, at_us: int, cache: Cache, thorough: bool = True
+        self,
+        snapshot: Snapshot,
+        rules: Rules,
+        at_us: int,
+        cache: Cache,
+        thorough: bool = True,
+        prepared: Sequence[Prepared] = (),
     ) -> None:
         self.snapshot, self.rules, self.at_us = snapshot, rules, at_us
         self.cache, self.thorough, self.revisions = cache, thorough, snapshot.revisions()
         self._catalogue = snapshot.catalogue()
-        self._finished, self._open = FinishedSegments(snapshot, rules), self._catalogue.open
+        self._finished = FinishedSegments(snapshot, rules, prepared)
+        self._open = self._catalogue.open
         self._active: tuple[int, Cases] | None = None
         self._fits: dict[str, tuple[str, Any]] = {}
         self._begun: dict[str, Future[Any]] = {}
@@ -206,7 +217,7 @@ class SqlitePrecedents(LocalPrecedents):
             parts = [Part(cached[1])]
         if not parts or (self.thorough and self._finished.is_stale(parts[0])):
             _log.info("indexing %s finished cases", f"{self._finished.cases:,}")
-            built = self._finished.index(fit, self._finished.infos)
+            built = self._finished.index(fit, self._finished.infos, self.packing)
             self.cache.write(name, key, None, built.arrays)
             parts = [Part(cached[1]) if (cached := self.cache.read(name, key)) else built]
         if self.thorough and len(parts) > MOST_PARTS:

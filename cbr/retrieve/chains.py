@@ -14,9 +14,9 @@ from cbr.data.columns import Flags, Ints
 from cbr.kernels.align import Sequences, group, lay_out
 from cbr.kernels.align.sequences import Events
 from cbr.measures.graph.fit import Named
-from cbr.measures.measure import States
 
 from .cache import Arrays
+from .ranking import Ranked
 
 
 class LaidOut(NamedTuple):
@@ -34,8 +34,9 @@ class LaidOut(NamedTuple):
         names = np.frombuffer(json.dumps(self.names).encode(), np.uint8)
         return self.events._asdict() | {"step_names": names}
 
-    def rows(self, states: States, rank: NDArray[np.uint32]) -> dict[str, NDArray[Any]]:
-        first, length = self.offsets[states.case], states.position + 1
+    def rows(self, states: Ranked) -> dict[str, NDArray[Any]]:
+        rank, by_rank = states.rank, states.by_rank
+        first, length = self.offsets[by_rank["case"][rank]], by_rank["position"][rank] + 1
         arrays = group(self.events, self.begins, first, length, rank, states.wait_s).arrays()
         return {name: array for name, array in arrays.items() if name not in Events._fields}
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,12 +16,13 @@ from cbr.data import rawtext
 from cbr.data.columns import Codes, Ints, stable_hash, to_arrow, to_numpy
 from cbr.data.log import offsets_of, ranges
 from cbr.kernels.align import Sequences
+from cbr.kernels.backends import Backend
 from cbr.kernels.nearest import TiledRows, pack
 from cbr.kernels.ordered import hash_spans
-from cbr.kernels.threads import in_threads, threads, together
+from cbr.kernels.threads import in_threads, together
 from cbr.kernels.vote import HOST
 from cbr.measures.graph.fit import Graph, Named
-from cbr.measures.measure import Bytes, Fit, States
+from cbr.measures.measure import Fit, States
 from cbr.model.cases import Cases
 from cbr.model.deadlines import Deadline
 from cbr.model.precedents import Finished
@@ -29,9 +30,9 @@ from cbr.model.rules import Rules
 
 from .cache import digest
 from .chains import LaidOut, sequences_in
+from .ranking import Ranked, joined, newest_first
 
 _HALF, _LOW = np.uint64(32), np.uint64(2**32 - 1)
-_SORTED_BY_A_THREAD = 200_000
 _ROWS = ("codes", "rank", "wait", "box_low", "box_high", "box_rank", "box_wait")
 
 
@@ -111,85 +112,41 @@ def index_key(fit_key: str, rules: Rules) -> str:
     return digest(fit_key, rules.shaping(), rules.deadline if varies else None)
 
 
-def build(fit: Fit, pieces: Sequence[Coded]) -> Part:
+def build(fit: Fit, pieces: Sequence[Coded], backend: Backend = "cpu") -> Part:
     """One part from at least one piece. It keeps their order, and uses up their states."""
-    finished = Finished.concat([piece.finished for piece in pieces])
-    ids = finished.ids
-    arrays = {name: getattr(finished, name) for name in Finished._fields[1:]}
+    ids, *columns = zip(*(piece.finished for piece in pieces), strict=True)
+    ids, *columns = together(partial(pa.concat_arrays, ids), *(partial(joined, c) for c in columns))
+    arrays = dict(zip(Finished._fields[1:], columns, strict=True))
     arrays["id_offsets"], arrays["id_text"] = rawtext.unpack(ids)
-    case_rank = np.empty(len(ids), np.int64)
-    starts = offsets_of(np.array([len(piece.finished.ids) for piece in pieces])).tolist()
-
-    def rank_cases() -> None:
-        case_rank[newest_first(finished.end_us, ids)] = np.arange(len(ids))
-
-    def key_ids() -> None:
-        """Half of an id's hash, and then its case."""
-        hashes = np.concatenate([piece.hashes for piece in pieces])
-        arrays["id_keys"] = np.sort(hashes >> _HALF << _HALF | np.arange(len(ids), dtype=np.uint64))
-
-    def block(number: int) -> dict[str, NDArray[Any]]:
-        own = [piece.states.pop(number) for piece in pieces]
-        own = [s._replace(case=s.case + start) for s, start in zip(own, starts, strict=False)]
-        states = States(*in_threads(np.concatenate, zip(*own, strict=True)))
-        del own
-        rows = partial(laid.rows, states) if laid else partial(_tiled, states, guides[number])
-        return {f"{number}.{k}": v for k, v in _packed(states, case_rank, rows).items()}
-
-    together(rank_cases, key_ids)
+    starts = offsets_of(np.array([len(piece.hashes) for piece in pieces])).tolist()
     guides, chains = fit.guides(), [piece.chains for piece in pieces if piece.chains]
-    if laid := LaidOut.of(chains, case_rank) if chains else None:
-        arrays |= laid.arrays()
-    for packed in in_threads(block, range(len(guides))):
-        arrays |= packed
-    return Part(arrays)
 
+    def key_ids() -> dict[str, NDArray[Any]]:
+        """Half of an id's hash, and then its case."""
+        keys = joined([piece.hashes for piece in pieces])
+        keys &= ~_LOW
+        keys |= np.arange(len(ids), dtype=np.uint32)
+        keys.sort()
+        return {"id_keys": keys}
 
-def newest_first(end_us: Ints, ids: pa.StringArray) -> Ints:
-    """The order that breaks ties between equally near cases: the later end, then the id."""
-    if (parts := min(threads(), len(ids) // _SORTED_BY_A_THREAD)) < 2:
-        return _newest_first(end_us, ids)
-    some = np.sort(end_us[:: len(ids) // 1000 + 1])
-    edges = [np.iinfo(np.int64).min, *some[np.arange(1, parts) * len(some) // parts], None]
+    def blocks() -> dict[str, NDArray[Any]]:
+        case_rank = np.empty(len(ids), np.uint32)
+        case_rank[newest_first(arrays["end_us"], ids)] = np.arange(len(ids), dtype=np.uint32)
+        laid = LaidOut.of(chains, case_rank.astype(np.int64)) if chains else None
 
-    def period(span: tuple[Any, Any]) -> Ints:
-        at = np.flatnonzero((end_us >= span[0]) & (span[1] is None or end_us < span[1]))
-        return at[_newest_first(end_us[at], ids.take(to_arrow(at)))]
+        def block(number: int) -> dict[str, NDArray[Any]]:
+            own = [piece.states.pop(number) for piece in pieces]
+            states = Ranked.of(own, starts, case_rank)
+            del own
+            rows = (
+                laid.rows(states)
+                if laid
+                else pack(
+                    states.codes, states.rank, states.wait_s, guides[number], backend
+                ).arrays()
+            )
+            return {f"{number}.{name}": array for name, array in (rows | states.by_rank).items()}
 
-    return np.concatenate(in_threads(period, pairwise(edges))[::-1])
+        return dict(ChainMap(*in_threads(block, range(len(guides))), laid.arrays() if laid else {}))
 
-
-def _newest_first(end_us: Ints, ids: pa.StringArray) -> Ints:
-    order = np.argsort(-end_us)
-    same = np.diff(end_us[order]) == 0
-    if same.any():
-        tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
-        table = pa.table(
-            {"end": to_arrow(-end_us[order[tied]]), "id": ids.take(to_arrow(order[tied]))}
-        )
-        by_id = pc.sort_indices(table, [("end", "ascending"), ("id", "ascending")])
-        order[tied] = order[tied][to_numpy(by_id)]
-    return order
-
-
-def _tiled(states: States, guide: Bytes | None, rank: NDArray[Any]) -> dict[str, NDArray[Any]]:
-    return pack(states.codes, rank, states.wait_s, guide).arrays()
-
-
-def _packed(states: States, case_rank: Ints, rows: Callable[..., Any]) -> dict[str, NDArray[Any]]:
-    count = len(states.case)
-    order = np.sort(case_rank[states.case] << 32 | np.arange(count)) & 0xFFFFFFFF
-    rank = np.empty(count, np.uint32)
-    rank[order] = np.arange(count, dtype=np.uint32)
-    cases = np.count_nonzero(np.diff(states.case)) + 1
-    columns = {
-        name: getattr(states, name) for name in ("case", "position", "remaining_us", "pause_us")
-    }
-    jobs = [partial(rows, rank)]
-    jobs += [partial(_by_rank, name, column, order) for name, column in columns.items()]
-    arrays = {name: array for some in together(*jobs) for name, array in some.items()}
-    return arrays | {"repeats": np.array([max(1, count / cases)])}
-
-
-def _by_rank(name: str, column: NDArray[Any], order: Ints) -> dict[str, NDArray[Any]]:
-    return {name: column[order] if column.size else column}
+    return Part(dict(ChainMap(arrays, *together(blocks, key_ids))))

@@ -18,7 +18,8 @@ from cbr.measures.graph.fit import ChainQueries
 from cbr.model.precedents import ABSENT, TOP_UP, Finished, Precedents
 
 from .chains import step_names_in
-from .index import IndexBlock, Part, newest_first
+from .index import IndexBlock, Part
+from .ranking import newest_first
 
 _CELLS = 4_000_000  # rows fetched in one call of the kernel
 _NO_MASK = np.empty(0, np.bool_)

@@ -82,6 +82,7 @@ class LocalPrecedents:
 
     revisions: dict[str, Revision]
     backend_used: str = "cpu"
+    packing: Backend = "cpu"  # for a new index: `auto`, once a question allows the GPU
 
     def parts(self, measure: str) -> list[tuple[Part, Flags]]:
         """Each part, and which of its cases are out of date."""
@@ -94,10 +95,11 @@ class LocalPrecedents:
         self.parts(measure)
 
     def expect(self, measure: str, queries: int, backend: Backend) -> None:
-        start_if_repaid(backend, sum(len(part) for part, _ in self.parts(measure)), queries)
+        parts = self._parts_for(measure, backend)
+        start_if_repaid(backend, sum(len(part) for part, _ in parts), queries)
 
     def retrieve(self, measure: str, encoded: EncodedQueries, backend: Backend) -> Precedents:
-        parts = self.parts(measure)
+        parts = self._parts_for(measure, backend)
         if barred := [case for case, said in self.revisions.items() if said.barred]:
             parts = [(part, also_masked(masked, part, strings(barred))) for part, masked in parts]
         found, self.backend_used = with_best_twin(
@@ -107,6 +109,10 @@ class LocalPrecedents:
             lambda twin: [search(part, masked, encoded, twin) for part, masked in parts],
         )
         return merge(found, encoded)
+
+    def _parts_for(self, measure: str, backend: Backend) -> list[tuple[Part, Flags]]:
+        self.packing = "auto" if backend in ("auto", "cuda") else "cpu"
+        return self.parts(measure)
 
 
 def also_masked(masked: Flags, part: Part, ids: pa.StringArray) -> Flags:

@@ -34,8 +34,10 @@ class RawTable:
     unit: str = "line"
     roles: Roles | None = None  # where the reader knows them
     guarded: bool = False  # text may carry the guard against formulas
+    coded_ids: bool = False  # they are a dictionary of this table's own, which is worth keeping
     sparse: bool = False  # each row names its own columns, so a block may lack some
     traces: pa.StringArray | None = None  # their names, where the format groups the events
+    moments: dict[str, pa.Array] = field(default_factory=dict)  # text that plainly is ISO times
     bad: list[BadRow] = field(default_factory=list)
     remarks: Counter[str] = field(default_factory=Counter)
 

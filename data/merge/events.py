@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from cbr.data.columns import (
     FEW,
+    TEXT,
     Codes,
     Flags,
     Ints,
@@ -52,7 +53,8 @@ def merge(batches: Iterable[Batch]) -> EventLog:
     batches = [batch for batch in batches if batch.table.num_rows]
     if not batches:
         return EventLog.empty()
-    table = pa.concat_tables([_encoded(b.table) for b in batches], promote_options="default")
+    few = sum(batch.table.num_rows for batch in batches) <= FEW
+    table = pa.concat_tables([_encoded(b.table, few) for b in batches], promote_options="default")
     source = np.repeat([np.int32(b.source) for b in batches], [b.table.num_rows for b in batches])
     return merge_rows(table, source)
 
@@ -72,9 +74,11 @@ def merge_rows(table: pa.Table, source: NDArray[Any]) -> EventLog:
     columns["time"] = to_arrow(time_us).view(table["time"].type)
     names = [*CORE[1:], *(name for name in columns if name not in CORE)]
     events = pa.table({name: columns[name] for name in names})
-    if len(order) < len(events) or (np.diff(order) != 1).any():
-        events = events.take(to_arrow(order))
-    return EventLog(ids, offsets_of(np.bincount(case[order], minlength=len(ids))), events)
+    if len(order) < len(events) or (order[1:] < order[:-1]).any():
+        events, case = events.take(to_arrow(order)), case[order]
+    firsts = np.flatnonzero(_changes(case))
+    ids = ids if len(firsts) == len(ids) else ids.take(to_arrow(case[firsts]))
+    return EventLog(ids, np.append(firsts, len(case)), events)
 
 
 def extend(old: EventLog, new: EventLog) -> EventLog:
@@ -102,35 +106,47 @@ def differs(old: EventLog, merged: EventLog) -> Flags:
     return changed
 
 
-def _encoded(table: pa.Table) -> pa.Table:
-    """Equal types in every batch: plain ids, since most are rare, and dictionaries for the rest."""
+def _encoded(table: pa.Table, few: bool) -> pa.Table:
+    """Equal types in every batch: dictionaries for all but the time, and the ids of a few events."""
     columns = dict(zip(table.column_names, table.columns, strict=True))
     for name, column in columns.items():
-        if name == "case":
+        if name == "case" and few:
             columns[name] = column.cast(pa.string())
+        elif name == "case":
+            columns[name] = pa.chunked_array(map(_coded_ids, column.chunks), TEXT)
         elif name != "time" and not pa.types.is_dictionary(column.type):
             columns[name] = pc.dictionary_encode(column)
     return pa.table(columns)
 
 
+def _coded_ids(ids: pa.Array) -> pa.DictionaryArray:
+    """Most ids are rare, so plain ones are not hashed here: each run of one gets an entry."""
+    if ids.type == TEXT:
+        return ids if len(ids.dictionary) <= len(ids) else trimmed(ids)
+    ids = ids.cast(pa.string())
+    begins = np.append(True, to_numpy(pc.not_equal(ids[1:], ids[:-1])))[: len(ids)]
+    return from_codes(np.cumsum(begins, dtype=np.int32) - 1, ids.filter(to_arrow(begins)))
+
+
 def _cases(column: pa.ChunkedArray) -> tuple[pa.StringArray, Codes]:
-    """The sorted ids, and each row's place among them. A run of one id is looked up once."""
+    """The sorted ids, of which some may be unused, and each row's place among them."""
     if len(column) <= FEW:
         ids = sorted(set(named := column.to_pylist()))
         return strings(ids), np.array([ids.index(name) for name in named], np.int32)
-    firsts = [
-        np.append(True, to_numpy(pc.not_equal(c[1:], c[:-1]))) for c in column.chunks if len(c)
-    ]
-    begins = np.concatenate(firsts)
-    encoded = pc.dictionary_encode(
-        column.filter(to_arrow(begins))
-    )  # its chunks share one dictionary
-    names = encoded.chunk(0).dictionary
-    order = pc.sort_indices(names)
-    place = np.empty(len(order), np.int32)
-    place[to_numpy(order)] = np.arange(len(order), dtype=np.int32)
-    runs = place[np.concatenate([codes_of(c) for c in encoded.chunks])]
-    return names.take(order), np.repeat(runs, np.diff(np.flatnonzero(begins), append=len(begins)))
+    chunks = [_coded_ids(chunk) for chunk in column.chunks if len(chunk)]
+    names = pa.concat_arrays([chunk.dictionary for chunk in chunks])
+    if pc.less(names[1:], names[:-1]).true_count:
+        encoded = pc.dictionary_encode(names)
+        order = pc.sort_indices(encoded.dictionary)
+        place = np.empty(len(order), np.int32)
+        place[to_numpy(order)] = np.arange(len(order), dtype=np.int32)
+        ids, place = encoded.dictionary.take(order), place[codes_of(encoded)]
+    else:
+        runs = _coded_ids(names)
+        ids, place = runs.dictionary, codes_of(runs)
+    own = np.split(place, np.cumsum([len(chunk.dictionary) for chunk in chunks[:-1]], dtype=int))
+    found = [to_arrow(some).take(chunk.indices) for some, chunk in zip(own, chunks, strict=True)]
+    return ids, to_numpy(pa.chunked_array(found))
 
 
 def _order(case: Codes, time_us: Ints) -> Ints:

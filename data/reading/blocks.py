@@ -81,7 +81,9 @@ def parse_block(piece: Piece, plan: Plan, cases: CaseTable | None, live: bool) -
     if not raw.table.num_rows:
         return result
     roles = result.roles = raw.roles or plan.roles(raw.table.column_names, raw.sparse)
-    rows = replace(raw, table=joined(raw.table, plan.joins, result.remarks)) if plan.joins else raw
+    rows = raw
+    if plan.joins:
+        rows = replace(raw, table=joined(raw.table, plan.joins, result.remarks), moments={})
     columns = _columns(rows, roles, plan)
     names = [x for x in (roles.start_time, roles.time, *plan.milestones, plan.updated) if x]
     later = overnight(raw, plan)
@@ -164,8 +166,8 @@ def _columns(rows: RawTable, roles: Roles, plan: Plan) -> dict[str, pa.Array]:
             return pa.nulls(table.num_rows, TEXT)
         return coded_text(table[name], rows.guarded)
 
-    known = roles.case in table.column_names
-    columns = {"\0case": plain_text(table[roles.case] if known else coded(None), rows.guarded)}
+    ids = table[roles.case] if roles.case in table.column_names else coded(None)
+    columns = {"\0case": (coded_text if rows.coded_ids else plain_text)(ids, rows.guarded)}
     for role in ("activity", "resource", "lifecycle"):
         columns["\0" + role] = coded(getattr(roles, role))
     if plan.unnamed and columns["\0activity"].null_count:

@@ -36,10 +36,13 @@ def time_column(
     rows: RawTable, name: str, options: ReadOptions, later: Flags | None
 ) -> tuple[pa.Array, dict[str, Reading]]:
     """A column of times, with null for whatever stands for no time, and its readings."""
-    column = pa.nulls(rows.table.num_rows, pa.string())
-    if name in rows.table.column_names:
+    if name in rows.moments and "%" not in layouts_for(options)[0]:
+        column = rows.moments[name]
+    elif name in rows.table.column_names:
         column = single(rows.table[name])
         column = column if pa.types.is_timestamp(column.type) else plain_text(column)
+    else:
+        column = pa.nulls(rows.table.num_rows, pa.string())
     found = readings(column, layouts_for(options), options.timezone, later)
     given, is_text = is_given(column), pa.types.is_string(column.type)
     gaps = np.zeros(len(column), np.bool_)

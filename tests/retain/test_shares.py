@@ -11,6 +11,8 @@ from making import at, exported, tickets, until
 
 import cbr
 from cbr.api import base as front
+from cbr.api import reasoner
+from cbr.retain import finished
 
 EVENTS = until(tickets(300), 580)
 ROWS = [
@@ -39,12 +41,35 @@ FILES = {  # whether shares can do it, and the rows of each file
     "odd ids": (True, [[[f'{c}"\\\té', *rest] for c, *rest in ROWS]]),
     "an event without a time": (True, [changed(500, 2, "")]),
     "a future event": (True, [changed(503, 2, "2090-01-01 00:00")]),
+    "seconds and zones": (True, [[[c, a, f"{t}:07.25+05:30", k] for c, a, t, k in ROWS]]),
+    "local seconds": (
+        True,
+        [[[c, a, f"{t}:07", k] for c, a, t, k in changed(503, 2, "1900-01-01 00:00")]],
+    ),
+    "padded and guarded cells": (True, [[[f"{c} ", f"\xa0{a}", t, "'=1"] for c, a, t, _ in ROWS]]),
+    "a short row": (True, [[*ROWS[:500], ROWS[500][:3], *ROWS[501:]]]),
     "shuffled": (False, [[ROWS[i] for i in np.random.default_rng(0).permutation(len(ROWS))]]),
     "newest first": (False, [BY_TIME[::-1]]),
     "day first, shown late": (False, [day_first(ROWS)]),
     "a long quoted cell": (False, [changed(500, 3, "x,open,2024-01-01 00:00,y\n" * 300)]),
     "a bad row": (False, [changed(900, 2, "soon")]),
 }
+
+
+def in_small_shares(monkeypatch, share_bytes):
+    """Of which the kernel splits all but the first rows."""
+    monkeypatch.setattr("cbr.data.reading.shares.LEAST_BYTES", 0)
+    monkeypatch.setattr("cbr.data.reading.shares.KERNEL_FROM_BYTES", 0)
+    monkeypatch.setattr("cbr.data.reading.shares.SHARE_BYTES", share_bytes)
+    monkeypatch.setattr("cbr.data.formats.delimited._FIRST_BYTES", 700)
+
+
+def written(folder, tables):
+    files = [folder / f"part-{number}.csv" for number in range(len(tables))]
+    for path, rows in zip(files, tables, strict=True):
+        with path.open("w", newline="", encoding="utf-8-sig") as file:
+            csv.writer(file).writerows([["Case ID", "Activity", "Timestamp", "kind"], *rows])
+    return files
 
 
 def loaded(path, files, caplog):
@@ -67,20 +92,38 @@ def loaded(path, files, caplog):
 def test_shares_give_the_same_base_and_the_same_notices(name, tmp_path, monkeypatch, caplog):
     caplog.set_level("INFO", "cbr")
     regular, tables = FILES[name]
-    files = [tmp_path / f"{number}.csv" for number in range(len(tables))]
-    for path, rows in zip(files, tables, strict=True):
-        with path.open("w", newline="", encoding="utf-8-sig") as file:
-            csv.writer(file).writerows([["Case ID", "Activity", "Timestamp", "kind"], *rows])
+    (folder := tmp_path / "site=north").mkdir()  # as Spark names a column's value
+    files = written(folder, tables)
     wanted, streamed = loaded(tmp_path / "stream.db", files, caplog), []
-    monkeypatch.setattr("cbr.data.reading.shares.LEAST_BYTES", 0)
-    monkeypatch.setattr("cbr.data.reading.shares.SHARE_BYTES", 5000)
+    in_small_shares(monkeypatch, 5000)
     monkeypatch.setattr("cbr.db.segments.EVENTS", 40)
-    monkeypatch.setattr("cbr.db.case_rows.RUN_ROWS", 50)
-    monkeypatch.setattr("cbr.db.case_rows._SAMPLED", 4)
+    monkeypatch.setattr("cbr.db.case_rows.runs.RUN_ROWS", 50)
+    monkeypatch.setattr("cbr.db.case_rows.runs._SAMPLED", 4)
     read = front.read_batches
     monkeypatch.setattr(front, "read_batches", lambda *given: streamed.append(1) or read(*given))
     assert loaded(tmp_path / "shares.db", files, caplog) == wanted
     assert bool(streamed) != regular
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_cases_to_judge_are_read_in_shares_as_in_one_stream(name, tmp_path, monkeypatch, caplog):
+    def read():
+        caplog.clear()
+        try:
+            log = cbr.CaseBase(tmp_path / "none.db")._given(files, {})
+        except cbr.InputError as error:
+            return str(error)
+        return log.to_plain_table().sort_by("case").to_pylist(), caplog.messages.copy()
+
+    caplog.set_level("INFO", "cbr")
+    regular, tables = FILES[name]
+    files = written(tmp_path, tables)
+    wanted, streamed, whole = read(), [], reasoner.read_log
+    in_small_shares(monkeypatch, 5000)
+    monkeypatch.setattr("cbr.data.log._RUN_CASES", 5)
+    monkeypatch.setattr(reasoner, "read_log", lambda *given: streamed.append(1) or whole(*given))
+    assert read() == wanted
+    assert not (regular and streamed)
 
 
 def test_processes_carry_shares_of_json_lines(base, tmp_path, monkeypatch):
@@ -89,28 +132,54 @@ def test_processes_carry_shares_of_json_lines(base, tmp_path, monkeypatch):
     base.load(log, end="close")
     monkeypatch.setattr("cbr.data.reading.shares.LEAST_BYTES", 0)
     monkeypatch.setattr("cbr.data.reading.shares.SHARE_BYTES", 20_000)
-    monkeypatch.setattr("cbr.retain.shares.PROCESSES_FROM", 2)
-    monkeypatch.setattr("cbr.retain.shares.PROCESSES_FROM_BYTES", 0)
+    monkeypatch.setattr("cbr.retain.shares.storing.PROCESSES_FROM", 2)
+    monkeypatch.setattr("cbr.retain.shares.storing.PROCESSES_FROM_BYTES", 0)
     monkeypatch.setattr(front, "read_batches", None)
     other = cbr.CaseBase(tmp_path / "other.db")
     other.load(log, end="close", jobs=2)
     assert exported(other) == exported(base)
 
 
-def test_a_labelled_base_has_its_index_when_the_load_returns(base, tmp_path, monkeypatch, caplog):
-    orders, rules = cbr.generate(tmp_path / "orders.csv", 400), {"end": "Deliver", "label": "delay"}
+@pytest.mark.parametrize(
+    ("order", "rules", "processes"),
+    [
+        ("case", {}, True),
+        ("time", {"pause": "Reorder stock", "hours": "Mon-Fri 9-17", "deadline": "5d"}, False),
+        ("case", {"start": "New order", "deadline": "service: express=3d, *=5d"}, False),
+    ],
+)
+def test_a_labelled_base_has_its_index_when_the_load_returns(
+    order, rules, processes, base, tmp_path, monkeypatch, caplog
+):
+    (orders,) = cbr.generate(tmp_path / "orders.csv", 900, running=30)
+    header, *lines = orders.read_text().splitlines(keepends=True)
+    lines = [line for i, line in enumerate(lines) if i % 11 or "New order" not in line]
+    lines = sorted(lines, key=lambda line: line.split(",")[2]) if order == "time" else lines
+    orders.write_text("".join([header, *lines]))
+    rules = {"end": "Deliver", "label": "delay", **rules}
     asked = cbr.generate(tmp_path / "asked.csv", 20, seed=1)
+    for module in ("fitting.sample", "retain.finished"):  # so that the shares' samples serve
+        monkeypatch.setattr(f"cbr.{module}.POOL_CASES", 900 if processes else 60)
     base.load(orders, **rules)
-    monkeypatch.setattr("cbr.data.reading.shares.LEAST_BYTES", 0)
-    monkeypatch.setattr("cbr.data.reading.shares.SHARE_BYTES", 50_000)
+    in_small_shares(monkeypatch, 150_000)
     monkeypatch.setattr("cbr.db.segments.EVENTS", 200)
-    cbr.CaseBase(tmp_path / "other.db").load(orders, jobs=2, **rules)
+    monkeypatch.setattr("cbr.retain.shares.storing.PROCESSES_FROM", 2)
+    monkeypatch.setattr("cbr.retain.shares.storing.PROCESSES_FROM_BYTES", 0 if processes else 10**9)
+    unpack, read = finished.unpack, []
+    with monkeypatch.context() as patch:
+        patch.setattr(finished, "unpack", lambda *blobs: read.extend(blobs) or unpack(*blobs))
+        cbr.CaseBase(tmp_path / "other.db").load(orders, jobs=2, **rules)
+    assert processes or len(read) < 30  # of some 40 segments, twice
     caplog.set_level("INFO", "cbr")
     caplog.clear()
     other = cbr.CaseBase(tmp_path / "other.db")
     verdicts = list(other.classify(asked))
     assert not any("indexing" in said or "fitting" in said for said in caplog.messages)
     assert verdicts == list(base.classify(asked)) and other.check() == []
+    built = (path := tmp_path / "other.db.index" / "igsl.index").read_bytes()
+    path.unlink()
+    cbr.CaseBase(other.path).classify(asked)
+    assert path.read_bytes() == built
 
 
 def test_a_load_that_fails_at_its_end_leaves_no_index(tmp_path, monkeypatch):

@@ -22,7 +22,7 @@ from cbr.fitting.sample import sample_of
 from cbr.retain import buckets
 from cbr.retain.store import SqliteStore
 from cbr.retrieve.cache import Cache
-from cbr.retrieve.index import newest_first
+from cbr.retrieve.ranking import newest_first
 
 COUNTS = {
     "helpdesk": (4580, 21348, 14),
@@ -206,8 +206,8 @@ def test_a_fit_that_skips_most_cases_has_the_same_sample(base, monkeypatch, whol
 
 
 def test_threads_order_cases_as_one_does(monkeypatch):
-    monkeypatch.setattr("cbr.retrieve.index._SORTED_BY_A_THREAD", 10)
-    monkeypatch.setattr("cbr.retrieve.index.threads", lambda: 7)
+    monkeypatch.setattr("cbr.retrieve.ranking._ROWS_FOR_A_THREAD", 10)
+    monkeypatch.setattr("cbr.retrieve.ranking.threads", lambda: 7)
     rng = np.random.default_rng(0)
     for values in (1, 3, 500):
         ends, ids = rng.integers(-values, values, 300), [f"c{n}" for n in rng.permutation(300)]

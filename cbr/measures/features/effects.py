@@ -26,12 +26,12 @@ class Scored:
     features: list[Feature]
     effects: list[list[float] | None]  # of each value of a category, or each term of a text
 
-    def values(self, prefixes: Prefixes, feature: int, rows: Ints) -> Floats:
+    def values(self, prefixes: Prefixes, feature: int, rows: Ints | slice) -> Floats:
         """A feature as numbers."""
         values, effects = prefixes[self.features[feature]][rows], self._effects[feature]
         if self.features[feature].kind == "text":
             effects = prefixes.text(self.features[feature].of)[1] @ effects
-        return values.astype(np.float64) if effects is None else effects[values]
+        return values.astype(np.float64, copy=False) if effects is None else effects[values]
 
     @cached_property
     def _effects(self) -> list[Floats | None]:
@@ -99,9 +99,8 @@ class Effects:
 
 def mid_rank(values: NDArray[Any]) -> Floats:
     """From 0 to 1; ties share the middle."""
-    ordered = np.sort(values)
-    ranks = np.searchsorted(ordered, values) + np.searchsorted(ordered, values, "right")
-    return ranks / max(1, 2 * len(values))
+    _, place, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (2 * counts.cumsum() - counts)[place] / max(1, 2 * len(values))
 
 
 def members(group: NDArray[Any]) -> list[Ints]:

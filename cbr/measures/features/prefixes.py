@@ -24,7 +24,7 @@ from cbr.data.infer.zones import DAY
 from cbr.data.log import EventLog
 from cbr.kernels import prefix
 from cbr.model.cases import Cases
-from cbr.model.clock import since_monday_us
+from cbr.model.clock import since_midnight_us, since_monday_us
 from cbr.model.steps import steps
 
 from .text import PART, holding
@@ -164,7 +164,7 @@ class Prefixes:
             case "length":
                 return np.arange(1, len(log.case) + 1) - cases.first[log.case]
             case "hour":
-                return self.local_us % DAY * (24 / DAY)
+                return since_midnight_us(self.local_us) * (24 / DAY)
             case "weekday":  # with the share of the day
                 return since_monday_us(self.local_us) / DAY
             case "paused":

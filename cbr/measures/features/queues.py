@@ -93,7 +93,9 @@ class Queues:
             queue = log.latest(column)
             own = np.append(places(cases.log.names(column), log.names(column)), np.int32(-1))
             own = own[cases.log.latest(column)[rows]]
-            now, then = _keys(own, at_us), _keys(own, at_us - self.window_us)
+            now = _keys(own, at_us)
+            asked = np.argsort(now)  # keys in order are found several times sooner
+            now, then = now[asked], _keys(own, at_us - self.window_us)[asked]
             came, gone = (
                 np.sort(_keys(queue, t)[waits]).searchsorted(now) for t in (came_us, gone_us)
             )
@@ -104,7 +106,8 @@ class Queues:
                 begin, end = keys[order].searchsorted(then), keys[order].searchsorted(now)
                 total = np.append(0, slowness[some][order].cumsum())
                 figures.append((total[end] - total[begin]) / 100 / (end - begin + PRIOR_MOVES))
-            found.append(np.column_stack(figures) * (own >= 0)[:, None])
+            found.append(np.empty((len(own), len(figures))))
+            found[-1][asked] = np.column_stack(figures) * (own[asked] >= 0)[:, None]
         return np.stack(found, axis=1)
 
 

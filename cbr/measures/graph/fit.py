@@ -15,6 +15,7 @@ from cbr.kernels.align import Chains, Costs
 from cbr.kernels.align.sequences import MAX_COST, MAX_STEPS, NO_STEP
 from cbr.measures.learned.fit import Past
 from cbr.measures.measure import (
+    FOR_EVER_S,
     Bytes,
     Comparison,
     States,
@@ -28,7 +29,6 @@ from cbr.model.steps import lifecycle_varies, steps
 
 WHOLE, PREFIXES = range(2)  # the blocks of the index
 MOST_RATIO = 25
-FOR_EVER_S = 2**32 - 2
 TOO_LONG = f"more than {MAX_STEPS:,} steps, which is the limit of the measure graph"
 
 

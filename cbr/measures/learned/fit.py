@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from cbr.data.columns import Floats, Ints
-from cbr.kernels.ranks import Scale
+from cbr.data.columns import Codes, Floats, Ints
+from cbr.data.log import offsets_of
+from cbr.kernels.coding.order import longest_rows
+from cbr.kernels.coding.ranks import Cells, Scales
 from cbr.measures.features.effects import Scored
-from cbr.measures.features.prefixes import Feature, Prefixes
+from cbr.measures.features.prefixes import CATEGORIES, Feature, Prefixes
 from cbr.measures.measure import (
     BlockQueries,
     Bytes,
@@ -41,9 +44,8 @@ class Column(NamedTuple):
         edges, below = np.unique(quantiles, return_index=True)
         return Column(feature, 0, edges.tolist(), [*below.tolist(), 255])
 
-    @property
-    def scale(self) -> Scale:
-        return Scale.of(self.edges, self.below)
+    def code(self, values: Floats) -> Bytes:
+        return Scales.of(1, [(0, 0, self.edges, self.below)]).table(values)[0]
 
 
 class Past(NamedTuple):
@@ -89,24 +91,21 @@ class Learned(Scored):
         position = (past.rows - cases.first[case]).astype(np.int32)
         wait_s, pause_us = whole_seconds(past.wait_us), pauses_ahead_us(cases, past.rows)
 
-        def states(codes: Bytes, at: Ints) -> States:
-            return States(
-                codes, case[at], position[at], wait_s[at], past.remaining_us[at], pause_us[at]
-            )
-
-        blocks = [
-            states(self._codes(prefixes, block, past.rows[at]), at)
-            for block, at in enumerate(self.split(prefixes, past.rows))
-        ]
-        longest = _longest(case, wait_s)
-        return [*blocks, states(np.zeros((len(longest), 1), np.uint8), longest)]
+        columns: tuple[Any, ...] = case, position, wait_s, past.remaining_us, pause_us
+        order, codes = self._codes(prefixes, past.rows)
+        edges = np.cumsum([len(some) for some in codes])[:-1]
+        blocks = map(States, codes, *(np.split(column[order], edges) for column in columns))
+        longest = longest_rows(case, wait_s)
+        blank = np.zeros((len(longest), 1), np.uint8)
+        return [*blocks, States(blank, *(column[longest] for column in columns))]
 
     def ask(self, cases: Cases, rows: Ints) -> Iterator[BlockQueries]:
-        prefixes = Prefixes(cases, self.vocabulary)
-        for block, at in enumerate(self.split(prefixes, rows)):
-            if len(at):
-                weights = np.tile(_weights(self.columns[block]), (len(at), 1))
-                yield BlockQueries(block, at, self._codes(prefixes, block, rows[at]), weights)
+        (order, codes), start = self._codes(Prefixes(cases, self.vocabulary), rows), 0
+        for block, own in enumerate(codes):
+            if len(own):
+                weights = np.tile(_weights(self.columns[block]), (len(own), 1))
+                yield BlockQueries(block, order[start : start + len(own)], own, weights)
+                start += len(own)
 
     def compare(self, cases: Cases, rows: Ints) -> list[Comparison]:
         prefixes = Prefixes(cases, self.vocabulary)
@@ -149,23 +148,45 @@ class Learned(Scored):
 
     def split(self, prefixes: Prefixes, rows: Ints) -> list[Ints]:
         """For each partition, the places in `rows` that belong to it."""
-        block = np.array([*self.partition, 0], np.uint16)[prefixes.step[rows]]
-        edges = np.cumsum(np.bincount(block, minlength=max([0, *self.partition]) + 1))
-        return np.split(np.argsort(block, kind="stable"), edges[:-1])
+        _, order, counts = self._partitions(prefixes, rows)
+        return np.split(order, counts.cumsum()[:-1])
 
-    def _codes(self, prefixes: Prefixes, block: int, rows: Ints) -> Bytes:
-        codes = np.empty((len(rows), len(self.columns[block])), np.uint8)
-        if len(rows):
-            if block not in self._scales:
-                self._scales[block] = [column.scale for column in self.columns[block]]
-            for j, column in enumerate(self.columns[block]):
-                values = self.values(prefixes, column.feature, rows)
-                codes[:, j] = self._scales[block][j].code(values)
-        return codes
+    def _partitions(self, prefixes: Prefixes, rows: Ints) -> tuple[Codes, Ints, Ints]:
+        """Each row's, the rows by partition, and how many each has."""
+        block = np.array([*self.partition, 0], np.uint16)[prefixes.step[rows]]
+        counts = np.bincount(block, minlength=max([0, *self.partition]) + 1)
+        return block.astype(np.int32), np.argsort(block, kind="stable"), counts
+
+    def _codes(self, prefixes: Prefixes, rows: Ints) -> tuple[Ints, list[Bytes]]:
+        """The rows by partition, and each one's codes. A feature takes one pass for all of them."""
+        block, order, counts = self._partitions(prefixes, rows)
+        widths = np.array([len(columns) for columns in self.columns])
+        start, edges = np.empty(len(rows), np.int64), offsets_of(counts * widths)
+        start[order] = offsets_of(widths.repeat(counts))[:-1]
+        cells = Cells(np.array(rows, np.int64), block, start, np.empty(edges[-1], np.uint8))
+        for j in {column.feature for own in counts.nonzero()[0] for column in self.columns[own]}:
+            scales, table = self._scales[j]
+            if table is None:
+                scales.code(self.values(prefixes, j, slice(None)), cells)
+            else:
+                scales.look_up(table, prefixes[self.features[j]], cells)
+        spans = zip(pairwise(edges.tolist()), widths.tolist(), strict=True)
+        return order, [cells.codes[start:stop].reshape(-1, width) for (start, stop), width in spans]
 
     @cached_property
-    def _scales(self) -> dict[int, list[Scale]]:
-        return {}
+    def _scales(self) -> dict[int, tuple[Scales, Bytes | None]]:
+        """Of each feature in use; and for a category, the codes of its values."""
+        own, found = defaultdict(list), {}
+        for block, columns in enumerate(self.columns):
+            for place, column in enumerate(columns):
+                own[column.feature].append((block, place, column.edges, column.below))
+        for j, some in own.items():
+            scales, is_category = (
+                Scales.of(len(self.columns), some),
+                self.features[j].kind in CATEGORIES,
+            )
+            found[j] = scales, scales.table(np.array(self.effects[j])) if is_category else None
+        return found
 
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> Self:
@@ -176,12 +197,3 @@ class Learned(Scored):
 
 def _weights(columns: list[Column]) -> Bytes:
     return np.array([column.weight for column in columns], np.uint8)
-
-
-def _longest(case: Any, wait_s: Any) -> Ints:
-    """For each case that has states, the first one with its longest wait."""
-    if not len(case):
-        return np.empty(0, np.int64)
-    starts = np.flatnonzero(np.diff(case, prepend=-1))
-    keys = wait_s.astype(np.uint64) << 32 | (2**32 - 1 - np.arange(len(case), dtype=np.uint64))
-    return (2**32 - 1 - (np.maximum.reduceat(keys, starts) & 0xFFFFFFFF)).astype(np.int64)

@@ -126,7 +126,7 @@ def _columns(features: list[Floats], goals: Floats, least: Floats) -> list[Colum
     columns, coded = [], []
     for feature, values in enumerate(features if len(goals) else []):
         column = Column.ranking(feature, values)
-        if np.ptp(codes := column.scale.code(values)):
+        if np.ptp(codes := column.code(values)):
             columns.append(column)
             coded.append(codes)
     if not columns:

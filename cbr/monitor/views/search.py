@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from cbr.data.columns import moment, strings, to_arrow
-from cbr.db.case_rows import finished_holding
+from cbr.db.case_rows.search import finished_holding
 from cbr.db.snapshot import Revision
 from cbr.model.cases import Cases
 from cbr.retain.store import SqlitePrecedents

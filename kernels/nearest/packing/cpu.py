@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,27 +15,46 @@ from cbr.kernels.threads import in_threads, threads
 
 SAMPLE = 64  # rows that choose the column of a split
 ROWS_FOR_A_THREAD = 1 << 15
+CACHED_ROWS = 1 << 14
 CLEAN_CUT_ROWS = 8 * TILE  # larger nodes are cut between two values, smaller ones between tiles
 
 Nodes = NDArray[np.int64]  # the start and stop of each one's rows; or where each is cut
 Boxes = tuple[Codes, Codes, Words, Words]  # low, high, first rank, longest wait; a line for a tile
 
 signed: Any = np.int64  # Numba's `int` would keep a code unsigned
+unsigned: Any = np.uint64  # spares its test for a negative index
 
 
 def pack(codes: Codes, rank: Words, wait: Words, weights: Codes | None) -> TiledRows:
-    order = np.arange(len(codes), dtype=np.uint32)
-    if weights is not None:
-        _order_like_a_tree(codes, rank, weights, order)
-    codes, rank, wait = tiled = _tiles(codes, rank, wait, order)
-    boxed = 0 if weights is None else len(codes)
-    return with_boxes(tiled, _boxes(codes[:boxed], rank[:boxed], wait[:boxed]))
+    """The top of the tree grows level by level. Each node that fits the cache is then copied, and
+    finished by one thread."""
+    count, order = len(codes), np.arange(len(codes), dtype=np.uint32)
+    tiles = -(-count // TILE)
+    tiled_codes = np.empty((tiles, codes.shape[1], TILE), np.uint8)
+    tiled: tuple[Any, ...] = tiled_codes, *np.empty((2, tiles, TILE), np.uint32)
+    if weights is None:
+        starts, guide = np.arange(0, count, CACHED_ROWS), codes[:0].reshape(-1)
+        nodes = np.column_stack([starts, np.minimum(starts + CACHED_ROWS, count)])
+    else:
+        nodes, guide = _top_of_the_tree(codes, rank, weights, order), weights
+    _in_shares(partial(_finish_nodes, codes, rank, wait, guide, order, *tiled), nodes)
+    if last := count % TILE:  # the last row fills its tile, which leaves that tile's box as it is
+        for array in tiled:
+            array[-1, ..., last:] = array[-1, ..., last - 1 : last]
+        tiled[1][-1, last:] = NO_RANK
+    return with_boxes(tiled, _boxes(*(array[: 0 if weights is None else tiles] for array in tiled)))
 
 
-def grow_tree(rows: int, split: Callable[[Nodes], Nodes]) -> None:
-    """`split` sorts the nodes of a level, and says where to cut them."""
-    nodes = np.array([[0, rows]], np.int64)
-    while len(nodes := nodes[nodes[:, 0] // TILE < (nodes[:, 1] - 1) // TILE]):
+def grow_tree(rows: int, split: Callable[[Nodes], Nodes], most_rows: int = 0) -> Nodes:
+    """`split` sorts the nodes of a level, and says where to cut them. Gives the nodes that are left
+    whole: those within one tile, or of so many rows at most."""
+    nodes, whole = np.array([[0, rows]], np.int64), []
+    while True:
+        large = nodes[:, 0] // TILE < (nodes[:, 1] - 1) // TILE
+        large &= nodes[:, 1] - nodes[:, 0] > most_rows
+        whole.append(nodes[~large])
+        if not len(nodes := nodes[large]):
+            return np.concatenate(whole)
         cuts = split(nodes)
         nodes = np.column_stack([nodes[:, 0], cuts, cuts, nodes[:, 1]]).reshape(-1, 2)
 
@@ -57,38 +77,11 @@ def shares_of(length: int, rows: int) -> list[slice]:
     return [slice(length * part // parts, length * (part + 1) // parts) for part in range(parts)]
 
 
-def _tiles(codes: Codes, rank: Words, wait: Words, order: Words) -> tuple[Codes, Words, Words]:
-    count = -(-len(order) // TILE)
-    tiled_codes = np.empty((count, codes.shape[1], TILE), np.uint8)
-    tiled_rank, tiled_wait = np.empty((2, count, TILE), np.uint32)
-
-    def fill(share: slice) -> None:
-        rows = order[share.start * TILE : share.stop * TILE]
-        _gather(codes, rank, wait, rows, tiled_codes[share], tiled_rank[share], tiled_wait[share])
-
-    in_threads(fill, shares_of(count, len(order)))
-    tiled_rank.reshape(-1)[len(order) :] = NO_RANK
-    return tiled_codes, tiled_rank, tiled_wait
-
-
-@compiled
-def _gather(
-    codes: Codes,
-    rank: Words,
-    wait: Words,
-    order: Words,
-    tiled_codes: Codes,
-    tiled_rank: Words,
-    tiled_wait: Words,
-) -> None:
-    """The last row repeats to fill its tile, which leaves that tile's box as it is."""
-    for tile in range(len(tiled_codes)):
-        for slot in range(TILE):
-            row = order[min(tile * TILE + slot, len(order) - 1)]
-            tiled_rank[tile, slot] = rank[row]
-            tiled_wait[tile, slot] = wait[row]
-            for column in range(codes.shape[1]):
-                tiled_codes[tile, column, slot] = codes[row, column]
+def _in_shares(work: Callable[[Nodes], Any], nodes: Nodes) -> list[Any]:
+    """Nodes are disjoint, so threads share them."""
+    sizes = nodes[:, 1] - nodes[:, 0]
+    edges = [share.stop for share in shares_of(sizes.sum(), sizes.sum())[:-1]]
+    return in_threads(work, np.split(nodes, np.searchsorted(sizes.cumsum() - sizes // 2, edges)))
 
 
 def _boxes(codes: Codes, rank: Words, wait: Words) -> Boxes:
@@ -104,49 +97,84 @@ def _boxes(codes: Codes, rank: Words, wait: Words) -> Boxes:
     return boxes
 
 
-def _order_like_a_tree(codes: Codes, rank: Words, weights: Codes, order: Words) -> None:
-    """The nodes of a level are disjoint, so threads share them."""
-    values, spare = np.empty(len(order), np.uint8), np.empty_like(order)
+def _top_of_the_tree(codes: Codes, rank: Words, weights: Codes, order: Words) -> Nodes:
+    keys, spare = np.empty(len(order), np.uint8), np.empty_like(order)
 
     def split_some(nodes: Nodes) -> Nodes:
-        cuts, counts = np.empty(len(nodes), np.int64), np.empty(256, np.int64)
-        _split_nodes(codes, rank, weights, order, values, spare, counts, nodes, cuts)
-        return cuts
+        counts = np.empty(256, np.int64)
+        cuts = [
+            _split(codes, rank, weights, order[a:b], keys[a:b], spare[a:b], counts, a)
+            for a, b in nodes.tolist()
+        ]
+        return np.array(cuts, np.int64)
 
-    def split(nodes: Nodes) -> Nodes:
-        rows = np.cumsum(nodes[:, 1] - nodes[:, 0])
-        edges = [share.stop for share in shares_of(rows[-1], rows[-1])[:-1]]
-        middles = rows - (nodes[:, 1] - nodes[:, 0]) // 2
-        shares = np.split(nodes, np.searchsorted(middles, edges))
-        return np.concatenate(in_threads(split_some, shares))
-
-    grow_tree(len(order), split)
+    return grow_tree(
+        len(order), lambda nodes: np.concatenate(_in_shares(split_some, nodes)), CACHED_ROWS
+    )
 
 
 @compiled
-def _split_nodes(
+def _finish_nodes(
+    codes: Codes,
+    rank: Words,
+    wait: Words,
+    weights: Codes,
+    order: Words,
+    tiled_codes: Codes,
+    tiled_rank: Words,
+    tiled_wait: Words,
+    nodes: Nodes,
+) -> None:
+    """Split each to the end, if there are weights, and lay its rows into their tiles."""
+    room, columns = max(CACHED_ROWS, TILE), codes.shape[1]
+    own_codes, keys = np.empty((room, columns), np.uint8), np.empty(room, np.uint8)
+    own_rank, own_wait = np.empty(room, np.uint32), np.empty(room, np.uint32)
+    rows, spare = np.empty(room, np.uint32), np.empty(room, np.uint32)
+    counts, stops = np.empty(256, np.int64), np.empty(room, np.int64)
+    for node in range(len(nodes)):
+        first, size = nodes[node, 0], nodes[node, 1] - nodes[node, 0]
+        for i in range(size):  # so little that many loads are under way at once
+            row = order[unsigned(first + i)]
+            own_rank[i], own_wait[i], keys[i], rows[i] = rank[row], wait[row], codes[row, 0], i
+        for i in range(size):
+            for column in range(columns):
+                own_codes[i, column] = codes[order[unsigned(first + i)], column]
+        start, depth, stops[0] = 0, 0, size
+        while depth >= 0 and len(weights):
+            stop = stops[depth]
+            if (first + start) // TILE < (first + stop - 1) // TILE:
+                some, depth = rows[start:stop], depth + 1
+                at = _split(own_codes, own_rank, weights, some, keys, spare, counts, first + start)
+                stops[depth] = at - first
+            else:
+                start, depth = stop, depth - 1
+        for i in range(size):
+            row, tile, slot = rows[i], unsigned((first + i) // TILE), unsigned((first + i) % TILE)
+            tiled_rank[tile, slot], tiled_wait[tile, slot] = own_rank[row], own_wait[row]
+            for column in range(columns):
+                tiled_codes[tile, column, slot] = own_codes[row, column]
+
+
+@compiled
+def _split(
     codes: Codes,
     rank: Words,
     weights: Codes,
-    order: Words,
-    values: Codes,
+    rows: Words,
+    keys: Codes,
     spare: Words,
     counts: NDArray[np.int64],
-    nodes: Nodes,
-    cuts: Nodes,
-) -> None:
-    """Sort each node by its widest column, and say where to cut it."""
-    for node in range(len(nodes)):
-        start, stop = nodes[node, 0], nodes[node, 1]
-        rows, keys, sorted_rows = order[start:stop], values[start:stop], spare[start:stop]
-        column = widest_column(codes, weights, rows)
-        if column >= 0:
-            for i in range(len(rows)):
-                keys[i] = codes[rows[i], column]
-        else:
-            _code_ranks(rank, rows, keys)
-        _counting_sort(rows, keys, sorted_rows, counts)
-        cuts[node] = cut(start, stop, counts)
+    start: int,
+) -> int:
+    """Sort a node by its widest column, and say where to cut it."""
+    column, keys = widest_column(codes, weights, rows), keys[: len(rows)]
+    if column >= 0:
+        for i in range(len(rows)):
+            keys[i] = codes[rows[i], unsigned(column)]
+    else:
+        _code_ranks(rank, rows, keys)
+    _counting_sort(rows, keys, spare, counts)
+    return cut(start, start + len(rows), counts)
 
 
 @compiled(inline="always")
@@ -190,8 +218,9 @@ def _counting_sort(rows: Words, keys: Codes, spare: Words, ends: NDArray[np.int6
     for key in range(256):
         ends[key], position = position, position + ends[key]
     for i in range(len(rows)):
-        spare[ends[keys[i]]] = rows[i]
-        ends[keys[i]] += 1
+        place = ends[keys[i]]
+        ends[keys[i]] = place + 1
+        spare[unsigned(place)] = rows[i]
     for i in range(len(rows)):
         rows[i] = spare[i]
 

@@ -5,8 +5,7 @@ In any other order SQLite takes up to five times as long, and bound values need 
 
 from __future__ import annotations
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -17,11 +16,10 @@ from numpy.typing import NDArray
 from sqlalchemy import Connection
 
 from cbr.data.columns import Ints, codes_of, single, strings, text, to_arrow, to_numpy
-from cbr.data.parallel import in_order
 from cbr.data.rawtext import unpack
 
-RUN_ROWS = 100_000
-_SAMPLED = 256  # one id in so many helps to choose the edges of the runs
+from .runs import each_run
+
 _SPECIAL = r'["\\\x00-\x1f]'  # what JSON would have to escape
 _INTO = "INSERT OR FAIL INTO cases (id, start_us, segment, end_us, label, status) "
 _OR_UPDATE = (
@@ -34,72 +32,12 @@ _DIGITS = 20  # of a number and a space
 def insert(connection: Connection, tables: Sequence[pa.Table], known_ids: bool) -> None:
     """Store rows of id, start_us, end_us, label and segment. Each id occurs once, and unless there
     are `known_ids`, none is stored yet."""
-    for statement, values in statements(tables, known_ids):
-        connection.exec_driver_sql(statement, values)
+    for run in each_run(partial(_prepared, _OR_UPDATE * known_ids), tables):
+        for statement, values in run:
+            connection.exec_driver_sql(statement, values)
 
 
-def statements(tables: Sequence[pa.Table], known_ids: bool) -> Iterator[tuple[str, Any]]:
-    """Those of `insert`, with their values."""
-    if tables := [rows for rows in tables if len(rows)]:
-        for run in in_order(partial(_prepared, _OR_UPDATE * known_ids), _ranges(tables)):
-            yield from run
-
-
-def finished_holding(
-    connection: Connection, search: str, offset: int, limit: int
-) -> tuple[int, list[str]]:
-    """How many finished cases have this in their id or note, and some ids, the latest first.
-    Those with events in the inbox are left out."""
-    found = (
-        "FROM cases WHERE status = 'finished' AND (id GLOB ?1 OR note GLOB ?1)"
-        " AND id NOT IN (SELECT case_id FROM inbox)"
-    )
-    pattern = glob_holding(search)
-    total = connection.exec_driver_sql(f"SELECT count(*) {found}", (pattern,)).scalar_one()
-    page = f"SELECT id {found} ORDER BY end_us DESC, id LIMIT ?2 OFFSET ?3"
-    return total, list(connection.exec_driver_sql(page, (pattern, limit, offset)).scalars())
-
-
-def glob_holding(search: str) -> str:
-    """A pattern for any letter case, which LIKE and lower() know only in ASCII."""
-
-    def either(sign: str) -> str:
-        forms = "".join(one for one in (sign, sign.lower(), sign.upper()) if len(one) == 1)
-        return f"[{forms}]" if sign.isalpha() or sign in "*?[" else sign
-
-    return f"*{''.join(map(either, search))}*"
-
-
-def by_id(rows: pa.Table) -> pa.Table:
-    ids = single(rows["id"])
-    return rows if pc.less(ids[1:], ids[:-1]).true_count == 0 else rows.take(pc.sort_indices(ids))
-
-
-def _ranges(tables: list[pa.Table]) -> Iterator[list[pa.Table]]:
-    """For each range of ids in turn, the tables' rows in it. Each table is sorted by id."""
-    if sum(map(len, tables)) <= RUN_ROWS:
-        yield tables
-        return
-    columns = [single(rows["id"]) for rows in tables]
-    sample = pa.concat_arrays(
-        [ids.take(to_arrow(np.arange(0, len(ids), _SAMPLED))) for ids in columns]
-    )
-    edges = sample.sort().to_pylist()[:: RUN_ROWS // _SAMPLED + 1][1:]
-    runs: list[list[pa.Table]] = [[] for _ in range(len(edges) + 1)]
-    for rows, ids in zip(tables, columns, strict=True):
-        start = 0
-        while start < len(ids):
-            run = bisect_right(edges, ids[start].as_py())
-            stop = len(ids)
-            if run < len(edges) and ids[-1].as_py() >= edges[run]:
-                stop = bisect_left(ids, edges[run], start, key=lambda one: one.as_py())
-            runs[run].append(rows.slice(start, stop - start))
-            start = stop
-    yield from filter(None, runs)
-
-
-def _prepared(conflict: str, tables: list[pa.Table]) -> list[tuple[str, Any]]:
-    rows = by_id(pa.concat_tables(tables).combine_chunks())
+def _prepared(conflict: str, rows: pa.Table) -> list[tuple[str, Any]]:
     special = to_numpy(pc.match_substring_regex(single(rows["id"]), _SPECIAL))
     finished, found = to_numpy(rows["end_us"].is_valid()), list[tuple[str, Any]]()
     for kind in (finished, ~finished):

@@ -1,0 +1,1 @@
+"""The table `cases`: store its rows in bulk, and search them."""
