@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -14,6 +15,8 @@ from typing import Any, Protocol, TypeVar
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
+_PAGES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 0
+MEMORY_BYTES = max(1 << 30, _PAGES // 8)  # for the events that a load holds at once
 # Each worker has two blocks in memory, and one thread reads the file for all of them.
 _MOST_WORKERS = 16
 

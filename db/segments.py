@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import secrets
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
@@ -103,10 +103,9 @@ def _texts(column: pa.DictionaryArray, spans: list[tuple[int, int]]) -> list[pa.
     return found
 
 
-def decode(*datas: bytes, attributes: Collection[str] | None = None) -> EventLog:
-    """With these attributes, or else all. Segments with the same columns are read as one stream, in
-    which each replaces the dictionaries. So threads spend their time in Arrow, and not queueing for
-    the interpreter."""
+def decode(*datas: bytes) -> EventLog:
+    """Segments with the same columns are read as one stream, in which each replaces the
+    dictionaries. So threads spend their time in Arrow, and not queueing for the interpreter."""
     logs = []
     for schema, alike in groupby(datas, _schema_message):
         bodies = (memoryview(data)[len(schema) : -_END_BYTES] for data in alike)
@@ -115,7 +114,6 @@ def decode(*datas: bytes, attributes: Collection[str] | None = None) -> EventLog
         columns = {
             field.name: column if field.name == "time" else column.cast(TEXT)
             for field, column in zip(structs.type, structs.flatten(), strict=True)
-            if attributes is None or field.name in (*CORE, SNAPSHOT, *attributes)
         }
         offsets = offsets_of(to_numpy(pc.list_value_length(table["events"])))
         logs.append(EventLog(single(table["case"]), offsets, pa.table(columns).combine_chunks()))

@@ -3,7 +3,6 @@ size works on a small share of its events at a time."""
 
 from __future__ import annotations
 
-import os
 import tempfile
 import threading
 from collections.abc import Iterable, Iterator
@@ -16,7 +15,7 @@ from cbr.data.columns import latest, newest_until, to_numpy
 from cbr.data.errors import InputError
 from cbr.data.log import EventLog
 from cbr.data.merge import Batch, merge, scatter
-from cbr.data.parallel import in_order
+from cbr.data.parallel import MEMORY_BYTES, in_order
 from cbr.data.reading.read import check_cases
 from cbr.db.segments import PendingSegments, from_stream, to_stream
 from cbr.db.writer import Writer
@@ -26,8 +25,6 @@ from .segment_builder import SegmentBuilder
 
 COUNT = 64
 SMALL_EVENTS = 1_000_000  # up to here, one bucket
-_PAGES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 0
-MEMORY_BYTES = max(1 << 30, _PAGES // 8)  # more is spilled
 
 _Piece: TypeAlias = pa.Table | tuple[int, int]  # in memory, or its place and size in the spill file
 

@@ -107,7 +107,7 @@ def differs(old: EventLog, merged: EventLog) -> Flags:
 
 
 def _encoded(table: pa.Table, few: bool) -> pa.Table:
-    """Equal types in every batch: dictionaries for all but the time, and the ids of a few events."""
+    """Equal types in every batch: dictionaries, but for the time and the ids of `few` events."""
     columns = dict(zip(table.column_names, table.columns, strict=True))
     for name, column in columns.items():
         if name == "case" and few:

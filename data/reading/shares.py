@@ -26,6 +26,7 @@ from cbr.data.formats.streams import HeldStream, Splitter
 from cbr.data.infer.mapping.memory import InformedOptions
 from cbr.data.merge import Batch
 from cbr.data.options import ReadOptions
+from cbr.data.parallel import MEMORY_BYTES
 from cbr.data.rawtext import Bytes, count
 from cbr.data.sources.detect import header_of, text_pieces
 from cbr.data.sources.folders import files_in, partitioned
@@ -139,7 +140,8 @@ def _cut(sources: Sequence[Any], options: InformedOptions, workers: int) -> list
         return []
     if (total := sum(path.stat().st_size for path in paths)) < LEAST_BYTES:
         return []
-    most = min(SHARE_BYTES, max(SHARE_BYTES // 8, total // workers + 1))
+    room = min(total, MEMORY_BYTES // 3)  # a share takes some three times its size
+    most = min(SHARE_BYTES, max(SHARE_BYTES // 8, room // workers + 1))
     for number, path in enumerate(paths):
         with path.open("rb") as file:
             head, size = file.read(_HEAD_BYTES), file.seek(0, os.SEEK_END)

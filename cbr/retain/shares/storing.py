@@ -14,7 +14,7 @@ import pyarrow as pa
 from cbr.data import limits
 from cbr.data.log import EventLog
 from cbr.data.merge import Batch
-from cbr.data.parallel import in_order
+from cbr.data.parallel import MEMORY_BYTES, in_order
 from cbr.data.reading.read import Progress
 from cbr.data.reading.shares import IrregularError, Shares
 from cbr.db import segments
@@ -53,7 +53,7 @@ def store_shares(
     apart = jobs >= PROCESSES_FROM and shares.size >= PROCESSES_FROM_BYTES
     carried = (in_processes if apart else in_order)(carry, shares.each, jobs)
     survey, hashes, prepared = Survey(), [], list[Prepared]()
-    sources, done = [0], 0  # segments count from 1
+    sources, done, held = [0], 0, 0  # segments count from 1
     with closing(carried):  # type: ignore[type-var]
         for share, one in zip(shares.each, carried, strict=True):
             if share.path not in shares.found:
@@ -64,7 +64,11 @@ def store_shares(
                 raise IrregularError("too many activities")
             writer.put([one.pending])
             hashes.append(one.hashes)
-            prepared += filter(None, [one.prepared])
+            if (
+                one.prepared
+                and (held := held + one.prepared.courses.reading_us.nbytes) <= MEMORY_BYTES
+            ):
+                prepared.append(one.prepared)  # any others will be read back
             sources += [share.source] * len(one.pending.segments)
             if progress:
                 progress(done := done + share.size, shares.size)
