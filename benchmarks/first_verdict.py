@@ -2,6 +2,8 @@
 
 python benchmarks/first_verdict.py --cases 1000000
 python benchmarks/first_verdict.py --cases 10000000 --batch 1000000 --backends cuda cpu
+
+Another process first fills Numba's disk cache, as any earlier use would have.
 """
 
 import argparse
@@ -21,6 +23,18 @@ import cbr
 def generate(out, *flags):
     command = [sys.executable, "-m", "cbr", "generate", out, *map(str, flags)]
     return subprocess.Popen(command, stderr=subprocess.DEVNULL)
+
+
+def compile_kernels(folder, backends):
+    code = f"""
+import cbr
+base = cbr.CaseBase({folder!r} + '/first.db')
+base.load(cbr.generate({folder!r} + '/first.csv', 200_000), end='Deliver', label='delay')
+asked = cbr.generate({folder!r} + '/asked.csv', 40_000, running=10, seed=1)
+for backend in {backends!r}:
+    base.classify(asked, backend=backend)
+"""
+    return subprocess.Popen([sys.executable, "-c", code])
 
 
 def duckdb_s(orders, folder):
@@ -50,6 +64,7 @@ def measure(options, folder):
         for i in range(parts)
     ]
     writers += [generate(batch, "--cases", options.batch, "--seed", 1)] if options.batch else []
+    writers.append(compile_kernels(folder, options.backends))
     assert not any(writer.wait() for writer in writers)
     finished = cbr.generate(Path(folder, "one.csv"), 1, seed=1)
     running = cbr.generate(Path(folder, "running.csv"), 0, running=1, seed=1)
@@ -70,16 +85,25 @@ def measure(options, folder):
     show("then the first learned verdict", once(lambda: base.classify(running))[0])
     warm = {"igsl": partial(base.classify, finished), "learned": partial(base.classify, running)}
     print("one more, warm:", ", ".join(f"{name} {ms:.1f} ms" for name, ms in race(warm).items()))
-    tables = []
-    for backend in options.backends if options.batch else ():
-        base.classify(some, backend=backend)  # compiles its kernels
-        ms, verdicts = once(partial(base.classify, batch, backend=backend))
+    if options.batch:
+        measure_batch(base, batch, some, options)
+
+
+def measure_batch(base, batch, some, options):
+    """Each backend twice, since its first large batch also touches fresh memory."""
+    tables, laps = [], {}
+    for backend in options.backends:
+        base.classify(some, backend=backend)  # puts the index on the GPU
+        for _ in range(2):
+            ms, verdicts = once(partial(base.classify, batch, backend=backend))
+            laps.setdefault(backend, []).append(ms / 1e3)
         tables.append(verdicts.to_arrow())
-        print(
-            f"{options.batch:,} unseen orders on {backend} ({verdicts.backend}): {ms / 1e3:.1f} s",
-            flush=True,
-        )
+        said = ", again ".join(f"{lap:.2f} s" for lap in laps[backend])
+        print(f"{options.batch:,} unseen orders on {backend} ({verdicts.backend}): {said}")
     assert all(table.equals(tables[0]) for table in tables)
+    if {"cpu", "cuda"} <= laps.keys():
+        ratios = (f"{cpu / gpu:.1f}x" for cpu, gpu in zip(laps["cpu"], laps["cuda"], strict=True))
+        print("CUDA against the threads:", ", again ".join(ratios))
 
 
 if __name__ == "__main__":

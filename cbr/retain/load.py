@@ -109,7 +109,7 @@ def load_shares(
 
     def index(stored: Snapshot) -> None:
         if indexing:
-            SqliteStore(stored, cache).present(prepared=prepared).prepare(IGSL.name)
+            SqliteStore(stored, cache).present(prepared=prepared).expect(IGSL.name, 0, "auto")
 
     writer.store_rows(index, aside=threads() > 1)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -22,7 +21,7 @@ from cbr.kernels.ordered import hash_spans
 from cbr.kernels.threads import in_threads, together
 from cbr.kernels.vote import HOST
 from cbr.measures.graph.fit import Graph, Named
-from cbr.measures.measure import Fit, States
+from cbr.measures.measure import Bytes, Fit, States
 from cbr.model.cases import Cases
 from cbr.model.deadlines import Deadline
 from cbr.model.precedents import Finished
@@ -33,6 +32,7 @@ from .chains import LaidOut, sequences_in
 from .ranking import Ranked, joined, newest_first
 
 _HALF, _LOW = np.uint64(32), np.uint64(2**32 - 1)
+_GPU_FROM_ROWS = 100_000
 _ROWS = ("codes", "rank", "wait", "box_low", "box_high", "box_rank", "box_wait")
 
 
@@ -121,32 +121,36 @@ def build(fit: Fit, pieces: Sequence[Coded], backend: Backend = "cpu") -> Part:
     starts = offsets_of(np.array([len(piece.hashes) for piece in pieces])).tolist()
     guides, chains = fit.guides(), [piece.chains for piece in pieces if piece.chains]
 
-    def key_ids() -> dict[str, NDArray[Any]]:
-        """Half of an id's hash, and then its case."""
-        keys = joined([piece.hashes for piece in pieces])
-        keys &= ~_LOW
-        keys |= np.arange(len(ids), dtype=np.uint32)
-        keys.sort()
-        return {"id_keys": keys}
+    def block(number: int) -> dict[str, NDArray[Any]]:
+        states = Ranked.of([piece.states.pop(number) for piece in pieces], starts, case_rank)
+        rows = laid.rows(states) if laid else _tiled(states, guides[number], backend)
+        return {f"{number}.{name}": array for name, array in (rows | states.by_rank).items()}
 
-    def blocks() -> dict[str, NDArray[Any]]:
-        case_rank = np.empty(len(ids), np.uint32)
-        case_rank[newest_first(arrays["end_us"], ids)] = np.arange(len(ids), dtype=np.uint32)
-        laid = LaidOut.of(chains, case_rank.astype(np.int64)) if chains else None
+    case_rank, arrays["id_keys"] = together(
+        partial(_case_ranks, arrays["end_us"], ids), partial(_id_keys, pieces)
+    )
+    if laid := LaidOut.of(chains, case_rank.astype(np.int64)) if chains else None:
+        arrays |= laid.arrays()
+    for packed in in_threads(block, range(len(guides))):
+        arrays |= packed
+    return Part(arrays)
 
-        def block(number: int) -> dict[str, NDArray[Any]]:
-            own = [piece.states.pop(number) for piece in pieces]
-            states = Ranked.of(own, starts, case_rank)
-            del own
-            rows = (
-                laid.rows(states)
-                if laid
-                else pack(
-                    states.codes, states.rank, states.wait_s, guides[number], backend
-                ).arrays()
-            )
-            return {f"{number}.{name}": array for name, array in (rows | states.by_rank).items()}
 
-        return dict(ChainMap(*in_threads(block, range(len(guides))), laid.arrays() if laid else {}))
+def _case_ranks(end_us: Ints, ids: pa.StringArray) -> NDArray[np.uint32]:
+    rank = np.empty(len(ids), np.uint32)
+    rank[newest_first(end_us, ids)] = np.arange(len(ids), dtype=np.uint32)
+    return rank
 
-    return Part(dict(ChainMap(arrays, *together(blocks, key_ids))))
+
+def _id_keys(pieces: Sequence[Coded]) -> NDArray[np.uint64]:
+    """Half of an id's hash, and then its case."""
+    keys = joined([piece.hashes for piece in pieces])
+    keys &= ~_LOW
+    keys |= np.arange(len(keys), dtype=np.uint32)
+    keys.sort()
+    return keys
+
+
+def _tiled(states: Ranked, guide: Bytes | None, backend: Backend) -> dict[str, NDArray[Any]]:
+    backend = backend if len(states.rank) >= _GPU_FROM_ROWS else "cpu"
+    return pack(states.codes, states.rank, states.wait_s, guide, backend).arrays()

@@ -82,7 +82,7 @@ class LocalPrecedents:
 
     revisions: dict[str, Revision]
     backend_used: str = "cpu"
-    packing: Backend = "cpu"  # for a new index: `auto`, once a question allows the GPU
+    packing: Backend = "cpu"  # for a new index: that of the last question
 
     def parts(self, measure: str) -> list[tuple[Part, Flags]]:
         """Each part, and which of its cases are out of date."""
@@ -111,7 +111,7 @@ class LocalPrecedents:
         return merge(found, encoded)
 
     def _parts_for(self, measure: str, backend: Backend) -> list[tuple[Part, Flags]]:
-        self.packing = "auto" if backend in ("auto", "cuda") else "cpu"
+        self.packing = backend
         return self.parts(measure)
 
 

@@ -39,6 +39,7 @@ FILES = 16
 MOST_QUERIES = 10_000
 ONE_THREAD = "one-thread"  # the algorithm of `cpu`, which skips tiles, without its threads
 _ONE_CORE = dict.fromkeys(("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "LOKY_MAX_CPU_COUNT"), "1")
+_NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}  # or a load might order its index there
 _log = logging.getLogger("cbr")
 
 
@@ -175,10 +176,11 @@ def _compared(runs: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def _run(job: Job, name: str, size: int) -> dict[str, Any]:
+    cores = _ONE_CORE if name in ("serial", ONE_THREAD) else {}
     ran = subprocess.run(
         [sys.executable, "-m", f"{__package__}.timed_run"],
         input=pickle.dumps(job),
-        env=os.environ | (_ONE_CORE if name in ("serial", ONE_THREAD) else {}),
+        env=os.environ | cores | ({} if name in ("cuda", "spark") else _NO_GPU),
         capture_output=True,
     )
     if ran.returncode:

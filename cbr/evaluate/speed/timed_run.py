@@ -22,6 +22,7 @@ from cbr.api.spark import SparkHistory
 from cbr.data.log import EventLog
 from cbr.db.snapshot import reading
 from cbr.kernels.backends import Backend
+from cbr.kernels.nearest import start_if_repaid
 from cbr.measures.encode import EncodedQueries
 from cbr.measures.registry import IGSL, Choice
 from cbr.model.cases import Cases
@@ -54,17 +55,19 @@ def run(job: Job) -> dict[str, Any]:
             memory = sum(map(_peak_mb, ["self", *_children()]))
         return figures | {"load_s": start_s + load_s, "peak_memory_mb": memory}
     base = CaseBase(job.base)
+    start_s, _ = _timed(lambda: start_if_repaid(job.backend, 0, 0))  # so that the load may use it
     load_s, _ = _timed(lambda: base.load(*job.history, **job.options))
     with reading(base.path) as snapshot:
         figures = _ask(SqliteStore(snapshot, Cache(base.path)), job)
-    return figures | {"load_s": load_s, "peak_memory_mb": _peak_mb("self")}
+    return figures | {"load_s": start_s + load_s, "peak_memory_mb": _peak_mb("self")}
 
 
 def _ask(store: CaseStore, job: Job) -> dict[str, Any]:
     options = ClassifyOptions(measure=Choice(IGSL.name), backend=job.backend)
     batch = RunningCases.of(store, job.queries, options)
     batch = batch._replace(cases=Cases.at(job.queries, store.rules, batch.at_us))
-    figures: dict[str, Any] = {"index_s": _timed(lambda: batch.source.prepare(IGSL.name))[0]}
+    index_s, _ = _timed(lambda: batch.source.expect(IGSL.name, 0, job.backend))
+    figures: dict[str, Any] = {"index_s": index_s}
     one = batch.about(batch.cases.log.ids[0].as_py(), False)
     for name, running in (("one", one), ("batch", batch)):
         cold, *warm = (_lap(running) for _ in range(4))
