@@ -4,6 +4,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from functools import cache
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -36,8 +37,11 @@ __all__ = [
     "cached_kernel",
     "capability",
     "cuda",
+    "cut_from",
+    "fetch",
     "kernel",
     "one_at_a_time",
+    "send",
 ]
 
 
@@ -62,6 +66,38 @@ def cached_kernel(function: Callable[..., None], **options: Any) -> Any:
         return cuda.jit(cache=True, **options)(function)
     except RuntimeError:  # no writable cache folder
         return cuda.jit(**options)(function)
+
+
+def cut_from(slab: Any, start: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+    """An array within a device array of bytes."""
+    strides = tuple(prod(shape[i + 1 :]) * dtype.itemsize for i in range(len(shape)))
+    memory = slab.gpu_data.view(start, start + shape[0] * strides[0])
+    return cuda.devicearray.DeviceNDArray(shape, strides, dtype, gpu_data=memory)
+
+
+def send(array: Any, target: Any, stream: Any) -> None:
+    """Copy in one call of the driver, which has read pageable memory when it returns."""
+    if array.size and SIMULATED:
+        target.copy_to_device(array)
+    elif array.size:
+        _copy("cuMemcpyHtoDAsync", _address(target), array.ctypes.data, array.nbytes, stream)
+
+
+def fetch(array: Any, target: Any, stream: Any) -> None:
+    if target.size and SIMULATED:
+        array.copy_to_host(target)
+    elif target.size:
+        _copy("cuMemcpyDtoHAsync", target.ctypes.data, _address(array), target.nbytes, stream)
+
+
+def _address(array: Any) -> int:
+    return array.__cuda_array_interface__["data"][0]
+
+
+def _copy(call: str, target: int, source: int, size: int, stream: Any) -> None:
+    from cuda.bindings import driver
+
+    _checked(*getattr(driver, call)(target, source, size, stream.__cuda_stream__()[1]))
 
 
 class Recording:

@@ -204,7 +204,7 @@ class CaseBase(Reasoner):
     def _opened(self) -> Iterator[Self]:
         opened = copy(self)
         with nullcontext() if file.is_absent(self.path) else file.connect(self.path) as connection:
-            opened._reader = connection and Reader(connection)
+            opened._reader = Reader(connection) if connection else None
             yield opened
 
     def _reading_settings(self) -> tuple[Rules, HeaderMemory]:

@@ -30,11 +30,13 @@ def joined(
             # A stored row may be the later one, even if it has finished its case.
             found = source.find(given.ids.filter(to_arrow(rows))).log
             stored = EventLog.concat([stored, without(found.take(is_snapshot(found)), stored.ids)])
-    log = extend(stored, given)
+    return extend(stored, given)
+
+
+def name_later(log: EventLog, at_us: int) -> None:
     if later := np.count_nonzero(log.time_us[log.offsets[:-1]] > at_us):
         said = f"left out {later:,} of the cases, which begin after {moment(at_us)}: see "
         logging.getLogger("cbr").warning(Message(said, Option("at")))
-    return log
 
 
 def cases_at(log: EventLog, rules: Rules, at_us: int) -> Cases:

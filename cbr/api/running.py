@@ -38,13 +38,13 @@ from cbr.reuse.explain import Explanation, explain
 from cbr.reuse.forecast import Forecast
 from cbr.reuse.trees import TREES
 
-from .given import cases_at, joined
+from .given import cases_at, joined, name_later
 from .judged import Judged, rows_of, shown_columns
 from .request import ClassifyOptions
 from .selection import Selection
 
 _CELLS = 2_000_000  # precedents in memory at once
-JOB_CASES = 32_768  # some threads work on such jobs while a GPU searches for others
+JOB_CASES = 65_536  # some threads work on such jobs while a GPU searches for others
 
 
 class RunningCases(NamedTuple):
@@ -93,6 +93,8 @@ class RunningCases(NamedTuple):
                     deadline.stated(cases)
                 deadline = replace(deadline, lenient=True)
             found.append(RunningCases(cases, source, deadline, options, attributes, at_us))
+        if log is not None and len(found[0].cases) < len(log):
+            name_later(log, at_us)
         return found
 
     @staticmethod

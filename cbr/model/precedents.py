@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from cbr.data.columns import Floats, Ints, to_arrow
-from cbr.kernels.vote import ABSENT, TOP_UP, Grid
+from cbr.kernels.vote import ABSENT, TOP_UP, Grid, place_of
 
 from .cases import Cases
 from .deadlines import Deadline
@@ -59,7 +59,7 @@ class Precedents(NamedTuple):
     waiting_us: Grid  # its later pauses
 
     def on_host(self) -> Precedents:
-        return Precedents(self.finished, *map(np.asarray, self[1:]))
+        return Precedents(self.finished, *place_of(self.case).fetched(*self[1:]))
 
     def reordered(self, order: Ints) -> Precedents:
         """Each query's precedents at these places."""

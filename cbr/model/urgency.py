@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import lru_cache, partial
 
 import numpy as np
@@ -32,7 +33,8 @@ def by_urgency(table: pa.Table) -> pa.Table:
     """With its words spelled out. A large one comes in chunks."""
     spans = min(len(table) // SPAN_ROWS, 4 * threads(), 256)
     if spans < 2:
-        return spelled(table.take(urgency(table)) if len(table) > 1 else table)
+        table = spelled(table)
+        return table.take(urgency(table)) if len(table) > 1 else table
     columns, span = together(
         partial(in_threads, _joined, [column.chunks for column in table.columns]),
         partial(_spans, table.select(URGENCY[:-1]), spans),
@@ -82,13 +84,23 @@ def _keys(rows: pa.RecordBatch) -> Floats:
     return np.column_stack([to_numpy(_ranks(rows)), -p_late, due_us])
 
 
-def _joined(chunks: list[pa.Array]) -> pa.Array:
+def _joined(chunks: Sequence[pa.Array]) -> pa.Array:
     """The precedents are most of a table, so each of their fields is joined by itself."""
+    if pa.types.is_dictionary(chunks[0].type):
+        return _joined_codes(chunks)
     if not pa.types.is_list(chunks[0].type):
         return pa.concat_arrays(chunks)
     offsets = np.zeros(sum(map(len, chunks)) + 1, np.int32)
     np.concatenate([np.diff(to_numpy(one.offsets)) for one in chunks], out=offsets[1:])
     fields = zip(*(one.flatten().flatten() for one in chunks), strict=True)
-    joined = in_threads(pa.concat_arrays, fields)
-    values = pa.StructArray.from_arrays(joined, fields=list(chunks[0].type.value_type))
+    names = [one.name for one in chunks[0].type.value_type]
+    values = pa.StructArray.from_arrays(in_threads(_joined, fields), names)
     return pa.ListArray.from_arrays(to_arrow(np.cumsum(offsets, out=offsets)), values)
+
+
+def _joined_codes(chunks: Sequence[pa.DictionaryArray]) -> pa.Array:
+    """A dictionary may hold the ids of a whole index, which are too many to unify."""
+    if all(one.dictionary.equals(chunks[0].dictionary) for one in chunks):
+        codes = pa.concat_arrays([one.indices for one in chunks])
+        return pa.DictionaryArray.from_arrays(codes, chunks[0].dictionary, safe=False)
+    return pa.concat_arrays(in_threads(pa.DictionaryArray.dictionary_decode, chunks))

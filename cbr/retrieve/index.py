@@ -8,16 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from cbr.data import rawtext
-from cbr.data.columns import Codes, Ints, stable_hash, to_arrow, to_numpy
-from cbr.data.log import offsets_of, ranges
+from cbr.data.columns import Codes, Ints, stable_hash
+from cbr.data.log import offsets_of
 from cbr.kernels.align import Sequences
 from cbr.kernels.backends import Backend
 from cbr.kernels.nearest import TiledRows, pack
-from cbr.kernels.ordered import hash_spans
+from cbr.kernels.ordered import find_texts
 from cbr.kernels.threads import in_threads, together
 from cbr.kernels.vote import HOST
 from cbr.measures.graph.fit import Graph, Named
@@ -76,17 +75,10 @@ class Part:
 
     def places(self, ids: pa.StringArray) -> Ints:
         """Where these cases stand among the part's; -1 for any other."""
-        keys, found = self.arrays["id_keys"], np.full(len(ids), -1)
-        first, counts = np.empty((2, len(ids)), np.int64)
-        hash_spans(HOST.sent(keys, np.uint64), stable_hash(ids), first, counts)
-        if not counts.any():
-            return found
-        asked = np.repeat(np.arange(len(ids)), counts)
-        cases = (keys[ranges(first, counts)] & _LOW).astype(np.int64)
-        equal = to_numpy(
-            pc.equal(self.finished.ids.take(to_arrow(cases)), ids.take(to_arrow(asked)))
-        )
-        found[asked[equal]] = cases[equal]
+        keys, found = HOST.sent(self.arrays["id_keys"], np.uint64), np.empty(len(ids), np.int64)
+        own, asked = (self.arrays["id_offsets"], self.arrays["id_text"]), rawtext.unpack(ids)
+        texts = (tuple(map(HOST.sent, one, (np.int32, np.uint8))) for one in (own, asked))
+        find_texts(keys, *texts, found)
         return found
 
     def block(self, number: int) -> IndexBlock:

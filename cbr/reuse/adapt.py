@@ -105,7 +105,7 @@ def _pauses_us(standing: Standing, measure: Measure, found: Precedents) -> Pause
     longer = (left_us > 0) & (found.case >= 0)
     left_us = np.where(longer, left_us, _in_turn(left_us, longer, longer.shape[1]))
     left_us = np.where(longer.any(axis=1, keepdims=True), left_us, found.pausing_us)
-    return Pauses(standing.paused[:, None] * left_us, found.waiting_us)
+    return Pauses(np.where(standing.paused[:, None], left_us, 0), found.waiting_us)
 
 
 def _in_turn(values: Ints, usable: Flags, width: int) -> Ints:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from cbr.data.columns import TIME, Floats, from_codes, places, strings, to_arrow
+from cbr.data.columns import TIME, Floats, places, strings, to_arrow
 from cbr.data.infer.zones import SECOND
 from cbr.data.log import offsets_of
 from cbr.db.snapshot import Revision
@@ -21,7 +21,7 @@ from .forecast import Forecast
 
 
 def tabulate(forecast: Forecast, revisions: Mapping[str, Revision]) -> pa.Table:
-    """The fields of `Verdict`, for the forecast's cases in their order. Words are still codes,
+    """The fields of `Verdict`, for the forecast's cases in their order. Texts are still codes,
     which are quicker to put in order, and which `by_urgency` spells out."""
     standing, outcome = forecast.standing, forecast.outcome
     cases, log = standing.cases, standing.cases.log
@@ -61,16 +61,18 @@ def precedent_lists(
     else:
         offsets, flat = offsets_of(shown.sum(axis=1)), [x[shown] for x in cited]
     case, similarity, delay, vote, duration_s = flat
-    ids = finished.ids.take(to_arrow(case))
+    ids = pa.DictionaryArray.from_arrays(to_arrow(case), finished.ids, safe=False)
     notes = {case: said.note for case, said in revisions.items() if said.note}
-    noted = places(ids, strings(list(notes))) if notes else np.full(len(ids), -1, np.int32)
+    noted = np.full(len(ids), -1, np.int32 if notes else np.int8)
+    if notes:
+        noted[:] = places(ids.dictionary_decode(), strings(list(notes)))
     fields = {
         "case": ids,
         "similarity": to_arrow(similarity),
         "delay": _words(delay, CLASSES),
         "vote": _words(vote, CLASSES),
         "duration_s": to_arrow(duration_s),
-        "note": from_codes(noted, strings(list(notes.values()))),
+        "note": _coded(noted, strings(list(notes.values()))),
     }
     return pa.ListArray.from_arrays(
         to_arrow(offsets.astype(np.int32)),
@@ -79,7 +81,11 @@ def precedent_lists(
 
 
 def _words(codes: Any, names: tuple[str, ...]) -> pa.DictionaryArray:
-    return pa.DictionaryArray.from_arrays(to_arrow(codes, codes >= 0), _names(names), safe=False)
+    return _coded(codes, _names(names))
+
+
+def _coded(codes: Any, names: pa.StringArray) -> pa.DictionaryArray:
+    return pa.DictionaryArray.from_arrays(to_arrow(codes, codes >= 0), names, safe=False)
 
 
 _names = cache(strings)

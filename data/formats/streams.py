@@ -149,6 +149,8 @@ def not_utf8(line: int) -> InputError:
 def _detected(head: bytes) -> CharsetMatch | None:
     """Logs are no prose, and the library's taste would take some valid UTF-8 for cp1252 or UTF-16.
     So it refuses nothing as messy, and judges looks only to tell the order of bytes."""
+    if head.isascii() and b"\0" not in head:
+        return None
     whole = next((n for n in range(_SAMPLE_BYTES, 0, -4) if head[n : n + 2].isascii()), 0)
     wide = head[:200].count(0) > len(head[:200]) // 4
     return from_bytes(

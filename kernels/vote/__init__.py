@@ -132,7 +132,8 @@ def tally(
     votes = place.empty(ballots[0].shape, np.int8)
     delay, p_late = place.empty((count,), np.int8), place.empty((count,), np.float64)
     place.run(steps.tally, count, given, cases, tuple(map(float, limits)), (votes, delay, p_late))
-    return votes, np.asarray(delay), np.asarray(p_late)
+    delay, p_late = place.fetched(delay, p_late)
+    return votes, delay, p_late
 
 
 def quantiles(values: Grid, weight: Grid, levels: tuple[float, ...], wanted: Flags) -> Floats:
@@ -166,4 +167,4 @@ def cite(
     out = tuple(place.empty(shape, kind) for kind in kinds)
     rules = float(usual_us), tuple(map(float, limits))
     place.run(steps.cite, len(wanted), given, cases, kept, rules, out)
-    return Cited._make(map(np.asarray, out))
+    return Cited._make(place.fetched(*out))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cbr.kernels.gpu import SIMULATED, blocks_for, cuda
+from cbr.kernels.gpu import SIMULATED, blocks_for, cuda, cut_from, fetch, send
 from cbr.kernels.nearest import explained
 
 from . import device
@@ -19,7 +19,7 @@ from .places import Held, Place
 
 FROM_QUERIES = 6 if SIMULATED else 4096  # the host is through with fewer before they are sent
 THREADS = 2 if SIMULATED else 128
-SLAB_BYTES = 64 << 20
+SLAB_BYTES = 128 << 20
 _ALIGN = 256
 
 # Allocating takes longer than a step, and freeing waits for all streams, so both are used again.
@@ -30,60 +30,57 @@ _sending = threading.Lock()
 
 
 class Device(Place):
-    """Its arrays are cut from slabs, which pass to another batch once none is in use."""
+    """Its arrays are cut from slabs, which pass to another batch once none is in use.
+
+    Numba's own allocations and copies would each take a lock and ask the driver for the context,
+    and at every such call the threads queue for the interpreter.
+    """
 
     def __init__(self) -> None:
         with explained("cuda"):
+            cuda.current_context()  # for this thread
             self.stream = _idle(_idle_streams, cuda.stream)
         self._slabs: list[Any] = []
-        self._address = self._left = 0
+        self._left = 0
         weakref.finalize(self, _give_back, self.stream, self._slabs).atexit = False
 
     def empty(self, shape: tuple[int, ...], dtype: type) -> Held:
-        size = -(-prod(shape) * np.dtype(dtype).itemsize // _ALIGN) * _ALIGN
+        size = prod(shape) * np.dtype(dtype).itemsize
         with explained("cuda"):
             if SIMULATED or not 0 < size <= SLAB_BYTES:
                 return Held(self, cuda.device_array(shape, dtype))
             if size > self._left:
                 self._slabs.append(_idle(_idle_slabs, lambda: cuda.device_array(SLAB_BYTES, "u1")))
-                self._address = self._slabs[-1].__cuda_array_interface__["data"][0]
                 self._left = SLAB_BYTES
-            self._left -= size
-            data, kind = (self._address + self._left, False), np.dtype(dtype).str
-            layout = {"shape": shape, "typestr": kind, "data": data, "version": 3}
-            return Held(self, cuda.from_cuda_array_interface(layout, self._slabs[-1]))
+            self._left = (self._left - size) // _ALIGN * _ALIGN
+            return Held(self, cut_from(self._slabs[-1], self._left, shape, np.dtype(dtype)))
 
     def sent(self, array: Any, dtype: type) -> Held:
         if isinstance(array, Held):
             return array
         held = self.empty(array.shape, dtype)
-        self._copy(array, held.array)
+        with explained("cuda"):
+            send(np.ascontiguousarray(array, dtype), held.array, self.stream)
         return held
 
-    def _copy(self, array: NDArray[Any], target: Any) -> None:
-        """The driver has read pageable memory when it returns."""
-        if array.size:
-            with explained("cuda"):
-                target.copy_to_device(np.ascontiguousarray(array, target.dtype), stream=self.stream)
-
     def kept(self, array: NDArray[Any], dtype: type) -> Held:
-        with _sending, explained("cuda"):
-            if id(array) not in _resident:
-                sent = cuda.device_array(array.shape, dtype)
-                self._copy(array, sent)
-                self.stream.synchronize()
-                _resident[id(array)] = sent
-                weakref.finalize(array, _resident.pop, id(array)).atexit = False
-            return Held(self, _resident[id(array)])
+        if id(array) not in _resident:
+            with _sending, explained("cuda"):
+                if id(array) not in _resident:
+                    sent = cuda.device_array(array.shape, dtype)
+                    send(np.ascontiguousarray(array, dtype), sent, self.stream)
+                    self.stream.synchronize()
+                    _resident[id(array)] = sent
+                    weakref.finalize(array, _resident.pop, id(array)).atexit = False
+        return Held(self, _resident[id(array)])
 
-    def fetched(self, array: Any) -> NDArray[Any]:
-        found = np.empty(array.shape, array.dtype)
-        if not found.size:
-            return found
-        found.fill(0)  # other threads would wait while the driver touches new pages
+    def fetched(self, *arrays: Held) -> list[NDArray[Any]]:
+        # They are filled first, or other threads would wait while the driver touches new pages.
+        found = [np.full(one.shape, 0, one.array.dtype) for one in arrays]
         with explained("cuda"):
             self.stream.synchronize()
-            array.copy_to_host(found, stream=self.stream)
+            for one, target in zip(arrays, found, strict=True):
+                fetch(one.array, target, self.stream)
             self.stream.synchronize()
         return found
 
@@ -96,8 +93,10 @@ class Device(Place):
 def has_room(arrays: list[NDArray[Any]]) -> bool:
     """Whether these can stay on the device, and leave the search the most of it."""
     size = sum(array.nbytes for array in arrays if id(array) not in _resident)
+    if not size:
+        return True
     with explained("cuda"):
-        return not size or 4 * size + 8 * SLAB_BYTES < cuda.current_context().get_memory_info().free
+        return 4 * size + 16 * SLAB_BYTES < cuda.current_context().get_memory_info().free
 
 
 def _bare(value: Any) -> Any:

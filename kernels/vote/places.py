@@ -26,6 +26,9 @@ class Place:
         """The same for an array that never changes, which is sent only once."""
         return self.sent(array, dtype)
 
+    def fetched(self, *arrays: Grid) -> list[NDArray[Any]]:
+        return list(arrays)
+
     def run(self, step: Any, queries: int, *arguments: Any) -> None:
         step(0, 1, *arguments)
 
@@ -43,7 +46,7 @@ class Held:
         return self.shape[0]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.asarray(self.place.fetched(self.array), dtype)
+        return np.asarray(self.place.fetched(self)[0], dtype)
 
 
 def place_of(*arrays: Grid) -> Place:

@@ -5,7 +5,6 @@ import pytest
 from twins import CUDA, simulated
 
 from cbr.kernels import vote
-from cbr.kernels.ordered import hash_spans
 
 LIMITS = (1.0, 1.25, 2.0)
 
@@ -72,15 +71,3 @@ def test_the_twins_agree_with_plain_arithmetic_in_every_bit(place):
     plain = raw * (case >= 0).sum(axis=1)[:, None] / summed(raw)[:, None]
     assert np.array_equal(similarity, near) and np.array_equal(weight, plain)
     assert np.array_equal(p_late, (summed(plain * (label > 0)) + 0.5) / (summed(plain) + 1))
-
-
-@pytest.mark.parametrize(("size", "top"), [(0, 64), (1, 64), (5000, 64), (5000, 40)])
-def test_hashes_are_found_however_they_are_spread(size, top):
-    rng = np.random.default_rng(size)
-    keys = np.sort(rng.integers(0, 2**top, size, np.uint64))
-    ends = np.array([0, 2**64 - 1], np.uint64)
-    hashes = np.concatenate([keys[::7], rng.integers(0, 2**top, 99, np.uint64), ends])
-    first, counts = np.empty((2, len(hashes)), np.int64)
-    hash_spans(vote.HOST.sent(keys, np.uint64), hashes, first, counts)
-    assert np.array_equal(first, (keys >> 32).searchsorted(hashes >> 32))
-    assert np.array_equal(first + counts, (keys >> 32).searchsorted(hashes >> 32, "right"))

@@ -2,14 +2,17 @@ import numpy as np
 import pytest
 from making import table, tickets
 
+from cbr.data.columns import stable_hash, strings
+from cbr.data.rawtext import unpack
 from cbr.data.reading.read import read_log
 from cbr.fitting.sample import sample_of
 from cbr.measures.encode import encode
 from cbr.measures.registry import MEASURES
 from cbr.model.cases import Cases
 from cbr.model.clock import FOREVER
+from cbr.model.precedents import Finished
 from cbr.model.rules import Rules
-from cbr.retrieve.index import Coded, build
+from cbr.retrieve.index import Coded, Part, build
 from cbr.retrieve.search import merge, search
 
 RULES = Rules(end=("close",))
@@ -66,3 +69,14 @@ def test_any_split_into_parts_finds_what_a_plain_sort_finds(past, measure, seed,
         pairs = zip(found.case[query], found.position[query], strict=True)
         ours = [(ids[case], position) for case, position in pairs if case >= 0]
         assert ours == plainly(fit, past, masked, question, query)
+
+
+@pytest.mark.parametrize("size", [0, 1, 150_000])  # so many that some share half of a hash
+def test_a_part_finds_its_own_cases_and_no_others(size):
+    ids = ["", "é" * 8, "x" * 17, *(f"order-{i}" for i in range(2 * size))]
+    own = strings(ids[:size])
+    keys = np.sort(stable_hash(own) >> 32 << 32 | np.arange(size, dtype=np.uint64))
+    arrays = dict(zip(("id_offsets", "id_text"), unpack(own), strict=True), id_keys=keys)
+    part = Part(dict.fromkeys(Finished._fields) | arrays)
+    assert part.places(strings(ids)[1:]).tolist() == [*range(size), *[-1] * (size + 3)][1:]
+    assert part.places(strings([""])).tolist() == [0 if size else -1]
