@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import islice
 
 import numpy as np
@@ -27,7 +27,7 @@ class Sample:
         self.sparse = sparse
         self._values: dict[str, pa.StringArray] = {}
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         return list(dict.fromkeys(name for table in self._tables for name in table.column_names))
 
@@ -38,6 +38,7 @@ class Sample:
             self._tables.append(table)
             size += table.nbytes
         self._values.clear()
+        vars(self).pop("names", None)
 
     def values(self, name: str) -> pa.StringArray:
         """Some of a column's values, without the words for no time."""
