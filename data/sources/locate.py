@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import compress
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
@@ -74,11 +75,12 @@ def expand(sources: Sequence[Any], apart: str | None = None, warn: bool = False)
     if isinstance(sources, str | os.PathLike) or is_table(sources) or graphs.is_graph(sources):
         sources = [sources]
     found: list[Source] = []
-    graphs.check_names([one for one in sources if not is_table(one) and graphs.is_graph(one)])
-    for source in sources:
+    is_graph = [not is_table(one) and graphs.is_graph(one) for one in sources]
+    graphs.check_names(list(compress(sources, is_graph)))
+    for source, graph in zip(sources, is_graph, strict=True):
         if is_table(source):
             found.append(Source(f"table {len(found) + 1}", partial(_table, source)))
-        elif graphs.is_graph(source):
+        elif graph:
             found.append(Source(f"graph {len(found) + 1}", partial(_graph, source)))
         elif not isinstance(source, str | os.PathLike):
             raise InputError(
