@@ -69,13 +69,13 @@ def ask(
     for kind, (train, test, watch) in trials.items():
         naive = rivals.elapsed(train)
         makers: dict[str, Callable[[], Method]] = {
-            name: partial(by_measure, history, choice.measure(name), backend, naive)
+            name: partial(_by_measure, history, choice.measure(name), backend, naive)
             for name in MEASURES
         }
         makers |= {
             "elapsed": partial(rivals.elapsed, train),
             "boosting": partial(rivals.boosting, train, barred),
-            "precedents": partial(by_measure, alone, choice.measure(LEARNED.name), backend, naive),
+            "precedents": partial(_by_measure, alone, choice.measure(LEARNED.name), backend, naive),
             "boosting_plus": partial(rivals.boosting, train, barred, past.world),
         }
         makers |= {
@@ -146,7 +146,7 @@ def _hindsight(left_out: Mapping[str, str]) -> dict[str, str]:
     return {name: why for name, why in left_out.items() if why.startswith(HINDSIGHT)}
 
 
-def by_measure(
+def _by_measure(
     history: MemoryPrecedents, measure: Measure, backend: Backend, naive: Method
 ) -> Method:
     """Where a measure has no estimate, elapsed time stands in, so that all answer every query."""
