@@ -188,12 +188,16 @@ class RunningCases(NamedTuple):
 
     def explanation(self) -> Explanation:
         """For one case."""
+        return self.explained()[0]
+
+    def explained(self) -> tuple[Explanation, Cases]:
+        """With its precedents, in any order."""
         forecast, source = next(self.forecasts()), self.source
         fit = forecast.measure.weighing(source.fit(forecast.measure.fitted))
         past = source.find(forecast.precedents.compact().finished.ids)
         row = spelled(rows_of(forecast, source.revisions, self._shown, inner=False))
         verdicts = Verdicts(row, self.at, source.backend_used)
-        return explain(forecast, verdicts, fit, past, source.revisions)
+        return explain(forecast, verdicts, fit, past, source.revisions), past
 
     @property
     def _shown(self) -> dict[str, str]:

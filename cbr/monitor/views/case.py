@@ -48,7 +48,7 @@ def case_view(
     }
     if not len(under[sla].cases):
         return None
-    found, source = under[sla].explanation(), under[sla].source
+    (found, past), source = under[sla].explained(), under[sla].source
     slas = [
         found.verdict if name == sla else verdicts_on([one], Selection())[0]
         for name, one in under.items()
@@ -66,21 +66,21 @@ def case_view(
             name: _outcome(one) for name, one in under.items() if one.cases.finished.any()
         },
         "sla_pauses": _pauses(under[sla].cases),
-        "likely_next": _likely_next(under[sla], found),
+        "likely_next": _likely_next(past, found),
         "alerts": list(map(as_alert, ledger.find_alerts(snapshot.connection, 50, case_id=case)[1])),
         "forecasts": [
             {"at": moment(row.at_us), "p_late": row.p_late}
             for row in ledger.forecasts_of(snapshot.connection, sla, case)
         ],
         "explanation": {k: v for k, v in vars(found).items() if k not in ("verdict", "at")},
-        "timelines": _timelines(under[sla], found, events),
+        "timelines": _timelines(past, found, events),
     }
 
 
-def _timelines(running: RunningCases, found: Explanation, events: Events) -> list[dict[str, Any]]:
+def _timelines(past: Cases, found: Explanation, events: Events) -> list[dict[str, Any]]:
     """A position counts from where the SLA begins, and a timeline has the earlier events too."""
     ids = [one.case for one in found.verdict.precedents]
-    past = running.source.find(strings(ids))
+    past = past.take(places(strings(ids), past.log.ids))
     starts = past.log.to_table().select(CORE[:3]).take(to_arrow(past.first))
     skipped = {}
     for start in to_python(starts):
@@ -125,12 +125,11 @@ def _pauses(cases: Cases) -> list[dict[str, Any]]:
     ][-SHOWN_EVENTS:]
 
 
-def _likely_next(running: RunningCases, found: Explanation) -> list[dict[str, Any]]:
+def _likely_next(past: Cases, found: Explanation) -> list[dict[str, Any]]:
     """What the precedents did next; only those that stood at the case's own step, if any did."""
     if found.verdict.state == "finished" or not found.precedents:
         return []
     ids = strings([one.case for one in found.precedents])
-    past = running.source.find(ids)
     past = past.take(places(ids, past.log.ids))
     rows = past.first + found.positions
     rows, activity = rows[rows < past.last], past.log.column("activity")
