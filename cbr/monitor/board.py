@@ -14,7 +14,7 @@ from cbr.data.columns import Flags, among, places, single, to_arrow, to_numpy
 from cbr.data.log import EventLog
 from cbr.model.rules import STATES, Rules
 from cbr.model.slas import DEFAULT
-from cbr.model.urgency import by_urgency
+from cbr.model.urgency import URGENCY, urgency
 
 # The case's events when it was judged, and the round then.
 _SEEN, _ROUND = INNER + "seen", INNER + "round"
@@ -61,12 +61,16 @@ class Changes(NamedTuple):
 
 def updated(old: Judged | None, new: Judged, log: EventLog, number: int) -> Judged:
     """The verdicts on the open cases in `log`: the `new` ones, and else the `old`."""
-    seen = to_arrow(log.lengths).take(pc.index_in(new.table["case"], value_set=log.ids))
-    rounds = to_arrow(np.full(len(new.table), number))
-    table = new.table.append_column(_SEEN, seen).append_column(_ROUND, rounds)
+    ids = single(new.table["case"])
+    earlier = ids[:0] if old is None else single(old.table["case"])
+    in_log = places(pa.concat_arrays([ids, earlier]), log.ids)
+    fresh, stale = in_log[: len(ids)], in_log[len(ids) :]
+    table = new.table.append_column(_SEEN, to_arrow(log.lengths[fresh]))
+    table = table.append_column(_ROUND, to_arrow(np.full(len(ids), number)))
     if old is not None:
-        ids = single(old.table["case"])
-        kept = old.table.filter(to_arrow(among(ids, log.ids) & ~among(ids, single(table["case"]))))
-        table = by_urgency(pa.concat_tables([kept, table]))
-    table = table.combine_chunks()  # each page would join them again
-    return new._replace(table=table, log=log, in_log=places(single(table["case"]), log.ids))
+        kept = np.flatnonzero(np.append(fresh >= 0, (stale >= 0) & ~np.isin(stale, fresh)))
+        table = pa.concat_tables([table, old.table]).combine_chunks()
+        kept = kept[to_numpy(urgency(table.select(URGENCY).take(to_arrow(kept))))]
+        table, in_log = table.take(to_arrow(kept)), in_log[kept]
+    # Each page would join its chunks again.
+    return new._replace(table=table.combine_chunks(), log=log, in_log=in_log)
