@@ -57,7 +57,8 @@ class Tested:
             own, longer = [one for one in blends if one.share == share], self._mixed(share)
             for slope in SLOPES:
                 said = self.chances(Blend(share, slope))
-                briers += [np.mean((_shifted(said, one) - self._outlasted) ** 2) for one in SHIFTS]
+                shifted = (recalibrated(said, 1, one) for one in SHIFTS)
+                briers += [np.mean((one - self._outlasted) ** 2) for one in shifted]
             middles = [recalibrated(0.5, 1 / one.slope, -one.shift / one.slope) for one in own]
             middle_us = self._at(longer, np.array(middles))
             errors += list(np.abs(middle_us - self._moments.left_us[:, None])[ended].sum(axis=0))
@@ -104,8 +105,3 @@ class Tested:
         rows = np.arange(count)[:, None]
         places: Ints = (2 * rows - longer).ravel().searchsorted(2 * rows - chances) - rows * width
         return np.take_along_axis(self._left_us, (places - 1).clip(0, width - 2), 1)
-
-
-def _shifted(chance: Floats, shift: float) -> Floats:
-    odds = np.exp(shift) * chance
-    return odds / (odds + 1 - chance)
