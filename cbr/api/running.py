@@ -44,7 +44,9 @@ from .request import ClassifyOptions
 from .selection import Selection
 
 _CELLS = 2_000_000  # precedents in memory at once
-JOB_CASES = 65_536  # some threads work on such jobs while a GPU searches for others
+# Threads work on some jobs while a GPU searches for others. Each job costs them some 20 ms of
+# queueing for the interpreter.
+JOBS, JOB_CASES = 16, (20_000, 65_536)
 
 
 class RunningCases(NamedTuple):
@@ -166,7 +168,8 @@ class RunningCases(NamedTuple):
                 cycle.active_around(standing, self.source, trees.pressure.queues)
 
     def jobs(self) -> list[tuple[Measure, Cases]]:
-        shares = in_threads(self.options.measure.groups, _cut(self.cases, JOB_CASES))
+        size = min(max(-(-len(self.cases) // JOBS), JOB_CASES[0]), JOB_CASES[1])
+        shares = in_threads(self.options.measure.groups, _cut(self.cases, size))
         groups = [group for share in shares for group in share if len(group[1])] or shares[0][:1]
         if any(cycle.needs_trees(cases, measure) for measure, cases in groups):
             self.source.foresee(TREES)

@@ -19,6 +19,7 @@ from .rules import STATES
 URGENCY = ["state", "p_late", "due", "case"]  # the fields that `urgency` reads
 SPAN_ROWS = 32_000
 _SAMPLED = 200  # rows for each span
+_COMPARED = 1000
 _STATES = strings(STATES)
 
 
@@ -99,8 +100,15 @@ def _joined(chunks: Sequence[pa.Array]) -> pa.Array:
 
 
 def _joined_codes(chunks: Sequence[pa.DictionaryArray]) -> pa.Array:
-    """A dictionary may hold the ids of a whole index, which are too many to unify."""
-    if all(one.dictionary.equals(chunks[0].dictionary) for one in chunks):
+    """A dictionary may hold the ids of a whole index, which are too many to unify or even compare."""
+    if all(_same(one.dictionary, chunks[0].dictionary) for one in chunks):
         codes = pa.concat_arrays([one.indices for one in chunks])
         return pa.DictionaryArray.from_arrays(codes, chunks[0].dictionary, safe=False)
     return pa.concat_arrays(in_threads(pa.DictionaryArray.dictionary_decode, chunks))
+
+
+def _same(one: pa.Array, other: pa.Array) -> bool:
+    if len(one) <= _COMPARED:
+        return bool(one.equals(other))
+    own, others = ((x.offset, len(x), [b and b.address for b in x.buffers()]) for x in (one, other))
+    return own == others
