@@ -100,7 +100,7 @@ def _joined(chunks: Sequence[pa.Array]) -> pa.Array:
 
 
 def _joined_codes(chunks: Sequence[pa.DictionaryArray]) -> pa.Array:
-    """A dictionary may hold the ids of a whole index, which are too many to unify or even compare."""
+    """A dictionary may hold the ids of a whole index: too many to unify, or even to compare."""
     if all(_same(one.dictionary, chunks[0].dictionary) for one in chunks):
         codes = pa.concat_arrays([one.indices for one in chunks])
         return pa.DictionaryArray.from_arrays(codes, chunks[0].dictionary, safe=False)
