@@ -47,7 +47,7 @@ def first_bytes(values: pa.StringArray) -> Bytes:
     return data.take(offsets[:-1], mode="clip") if len(data) else np.zeros(len(values), np.uint8)
 
 
-def count(data: bytes | memoryview, byte: bytes) -> int:
+def count(data: bytes, byte: bytes) -> int:
     """Like `bytes.count`, but several times faster, and other threads go on meanwhile."""
     view, step = np.frombuffer(data, np.uint8), 1 << 18
     return sum(

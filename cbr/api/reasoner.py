@@ -16,7 +16,7 @@ from cbr.data.infer.mapping.memory import HeaderMemory
 from cbr.data.log import EventLog
 from cbr.data.reading.read import read_log
 from cbr.data.reading.shares import IrregularError, Shares
-from cbr.data.reading.side_by_side import read_shares
+from cbr.data.reading.shares.whole import read_shares
 from cbr.data.sources.locate import flat
 from cbr.data.text import quoted
 from cbr.kernels import cells

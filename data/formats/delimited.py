@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
@@ -14,19 +13,19 @@ import pyarrow as pa
 import pyarrow.csv
 
 from cbr.data import limits
-from cbr.data.columns import TEXT, TIME, from_codes, strings, to_arrow
+from cbr.data.columns import TEXT, strings
 from cbr.data.errors import InputError, Option
 from cbr.data.infer.formulas import unguard
 from cbr.data.infer.mapping.header import likeliest
 from cbr.data.infer.mapping.memory import memory_of
 from cbr.data.infer.roles import Roles, usual_roles
 from cbr.data.options import ReadOptions
-from cbr.data.rawtext import count, from_list, pack
+from cbr.data.rawtext import count, from_list
 from cbr.data.text import quoted
 
 from .raw import BadRow, Piece, RawTable, column_names
 from .records import Record, records
-from .streams import HeldStream, Stream, not_utf8
+from .streams import Stream, not_utf8
 
 SHORT = "short"
 _FIRST_BYTES = 256 << 10  # the first block is parsed before the others, to map the columns
@@ -42,32 +41,32 @@ class Dialect(NamedTuple):
 
 def pieces(stream: Stream, options: ReadOptions, events: bool = True) -> Iterator[Piece]:
     """The blocks of a UTF-8 stream. Unless it holds `events`, its header need name no roles."""
-    head = stream.peek(1 << 20)
+    dialect, header = dialect_of(stream.peek(1 << 20), options, events)
+    stream.notes.append(f"separator {quoted(dialect.separator.decode())}")
+    if header.line:
+        stream.notes.append(f"header on line {header.line + 1}")
+    if options.jobs == 1:
+        stream.block_bytes = min(stream.block_bytes, _ONE_CORE_BYTES)
+    line = 1 + len(stream.read(header.stop).splitlines())
+    for block, regular in _blocks(stream, dialect.separator):
+        yield Piece(partial(_parse, block, line, dialect, regular))
+        line += count(block, b"\n") or count(block, b"\r")
+    if stream.peek(1):
+        raise InputError(
+            f"line {line}: an unclosed quote, or a row longer than the limit of "
+            f"{limits.LINE_BYTES >> 20} MB"
+        )
+
+
+def dialect_of(head: bytes, options: ReadOptions, events: bool = True) -> tuple[Dialect, Record]:
+    """And the header's record."""
     separator, header = find_header(head, options)
     try:
         cells = [cell.decode() for cell in header.cells or ()]
     except UnicodeDecodeError:
         raise not_utf8(header.line + 1) from None
     names = column_names(unguard(strings(cells)).to_pylist())
-    dialect = Dialect(separator, names, usual_roles(tuple(names), options) if events else None)
-    stream.notes.append(f"separator {quoted(separator.decode())}")
-    if header.line:
-        stream.notes.append(f"header on line {header.line + 1}")
-    if options.jobs == 1:
-        stream.block_bytes = min(stream.block_bytes, _ONE_CORE_BYTES)
-    line = 1 + len(stream.read(header.stop).splitlines())
-    for number, (block, regular) in enumerate(_blocks(stream, separator)):
-        yield Piece(partial(_parse, block, line, dialect, regular))
-        line += count(block, b"\n") or count(block, b"\r")
-        if not number and isinstance(stream, HeldStream) and (rest := _split(stream, dialect)):
-            stream.was_split = True
-            yield Piece(partial(replace, rest))
-            return
-    if stream.peek(1):
-        raise InputError(
-            f"line {line}: an unclosed quote, or a row longer than the limit of "
-            f"{limits.LINE_BYTES >> 20} MB"
-        )
+    return Dialect(separator, names, usual_roles(tuple(names), options) if events else None), header
 
 
 def find_header(head: bytes, options: ReadOptions) -> tuple[bytes, Record]:
@@ -178,32 +177,6 @@ def _parse_fast(block: bytes, dialect: Dialect) -> pa.Table:
             strings_can_be_null=True,
         ),
     )
-
-
-def _split(stream: HeldStream, dialect: Dialect) -> RawTable | None:
-    """The rest as `_parse_fast` would give it, by the kernel."""
-    times = (dialect.roles.time, dialect.roles.start_time) if dialect.roles else ()
-    coded, splitter = np.array([name not in times for name in dialect.names]), stream.splitter
-    if not splitter or not (found := splitter.split(stream.rest(), dialect.separator[0], coded)):
-        return None
-    columns, moments, longest_row = {}, {}, 0
-    for name, (offsets, data, codes) in zip(dialect.names, found, strict=True):
-        if codes is None and (read := splitter.iso_times(offsets, data)):
-            columns[name] = pack(offsets, data)
-            moments[name] = to_arrow(read[0]).view(TIME if read[1] else pa.timestamp("us"))
-            continue
-        lengths = np.diff(offsets)
-        texts, longest_row = pack(offsets, data, lengths > 0), longest_row + lengths.max(initial=0)
-        try:
-            texts.validate(full=True)
-        except pa.ArrowInvalid:  # not UTF-8
-            return None
-        columns[name] = texts if codes is None else from_codes(codes, texts)
-    if longest_row > limits.LINE_BYTES // 2:
-        return None
-    table = pa.table(columns)
-    numbers = partial(range, len(table))  # whoever holds a stream reads it again to name a fault
-    return RawTable(table, numbers, guarded=True, coded_ids=True, moments=moments)
 
 
 def _lines(block: bytes, line: int, dialect: Dialect) -> list[int]:

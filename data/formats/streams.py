@@ -5,15 +5,11 @@ from __future__ import annotations
 import codecs
 import re
 from collections.abc import Callable
-from typing import Any, Protocol
 
-import pyarrow as pa
 from charset_normalizer import CharsetMatch, from_bytes
 
 from cbr.data import limits
-from cbr.data.columns import Codes, Flags, Ints
 from cbr.data.errors import InputError, Option
-from cbr.data.rawtext import Bytes
 from cbr.data.text import first_line, quoted
 
 from . import raw
@@ -58,31 +54,6 @@ class Stream:
         if len(self._ahead) < size:
             self.unread(self.read(size))
         return self._ahead[:size]
-
-
-class Splitter(Protocol):
-    """The kernel that splits CSV. `cbr` hands it in, since `data` imports nothing of ours."""
-
-    PADDING: int
-
-    def split(self, text: Bytes, separator: int, coded: Flags) -> list[Any] | None: ...
-
-    def iso_times(self, offsets: Codes, data: Bytes) -> tuple[Ints, bool] | None: ...
-
-
-class HeldStream(Stream):
-    """Text that is all in memory, with any splitter's padding after it."""
-
-    def __init__(self, padded: Bytes, splitter: Splitter | None, notes: list[str]) -> None:
-        self._padded, self.splitter = padded, splitter
-        text = padded[: -splitter.PADDING] if splitter else padded
-        self._reader = pa.BufferReader(pa.py_buffer(text))
-        super().__init__(self._reader.read, notes)
-        self.was_split = False
-
-    def rest(self) -> Bytes:
-        """All that is unread, which stays so, and the padding."""
-        return self._padded[self._reader.tell() - len(self._ahead) :]
 
 
 def unpacked(read: Callable[[int], bytes], packed: Callable[[], int], notes: list[str]) -> Stream:

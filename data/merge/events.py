@@ -55,8 +55,10 @@ def merge(batches: Iterable[Batch]) -> EventLog:
         return EventLog.empty()
     few = sum(batch.table.num_rows for batch in batches) <= FEW
     table = pa.concat_tables([_encoded(b.table, few) for b in batches], promote_options="default")
-    source = np.repeat([np.int32(b.source) for b in batches], [b.table.num_rows for b in batches])
-    return merge_rows(table, source)
+    sources = np.array([batch.source for batch in batches], np.int32)
+    if (sources == sources[0]).all():
+        return merge_rows(table, np.broadcast_to(sources[0], len(table)))
+    return merge_rows(table, sources.repeat([batch.table.num_rows for batch in batches]))
 
 
 def merge_rows(table: pa.Table, source: NDArray[Any]) -> EventLog:
@@ -68,7 +70,7 @@ def merge_rows(table: pa.Table, source: NDArray[Any]) -> EventLog:
         order = order[~outdated(table, case, source)[order]]
     apart = ("case", "time", ROW_BEGINS)
     columns = {name: text(table[name]) for name in table.column_names if name not in apart}
-    if source.min() != source.max():
+    if source.strides[0] and source.min() != source.max():
         order = _once(order, case, time_us, source, columns)
     order = by_sorting_column(order, case, time_us, columns)
     columns["time"] = to_arrow(time_us).view(table["time"].type)

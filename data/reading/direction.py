@@ -58,7 +58,8 @@ class Direction:
         """Rows with two times may be sorted by either."""
         case = codes_of(pc.dictionary_encode(single(table["case"])))
         time_us, counts = to_numpy(table["time"]), []
-        for edge in (np.diff(rows, prepend=-1), np.diff(rows, append=-1)):
+        edges = np.diff(rows, prepend=-1), np.diff(rows, append=-1)
+        for edge in edges[: 1 + (not edges[0].all())]:
             at = np.flatnonzero(edge)
             overall = np.diff(time_us[at])
             at = at[np.argsort(case[at], kind="stable")]

@@ -57,11 +57,9 @@ FILES = {  # whether shares can do it, and the rows of each file
 
 
 def in_small_shares(monkeypatch, share_bytes):
-    """Of which the kernel splits all but the first rows."""
     monkeypatch.setattr("cbr.data.reading.shares.LEAST_BYTES", 0)
     monkeypatch.setattr("cbr.data.reading.shares.KERNEL_FROM_BYTES", 0)
     monkeypatch.setattr("cbr.data.reading.shares.SHARE_BYTES", share_bytes)
-    monkeypatch.setattr("cbr.data.formats.delimited._FIRST_BYTES", 700)
 
 
 def written(folder, tables):
@@ -101,6 +99,8 @@ def test_shares_give_the_same_base_and_the_same_notices(name, tmp_path, monkeypa
     monkeypatch.setattr("cbr.db.case_rows.runs._SAMPLED", 4)
     read = front.read_batches
     monkeypatch.setattr(front, "read_batches", lambda *given: streamed.append(1) or read(*given))
+    if regular and name != "a short row":  # the kernel reads them all
+        monkeypatch.setattr("cbr.data.reading.shares.share.read_quietly", None)
     assert loaded(tmp_path / "shares.db", files, caplog) == wanted
     assert bool(streamed) != regular
 

@@ -180,7 +180,7 @@ def _run(job: Job, name: str, size: int) -> dict[str, Any]:
     ran = subprocess.run(
         [sys.executable, "-m", f"{__package__}.timed_run"],
         input=pickle.dumps(job),
-        env=os.environ | cores | ({} if name in ("cuda", "spark") else _NO_GPU),
+        env={**os.environ, **cores, **({} if name in ("cuda", "spark") else _NO_GPU)},
         capture_output=True,
     )
     if ran.returncode:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from copy import deepcopy
 from typing import NamedTuple
 
 import numpy as np
@@ -42,9 +41,8 @@ class Carrier(NamedTuple):
 
     def carry(self, share: Share) -> Carried:
         builder = self.builder
-        options = deepcopy(self.options)  # each share must show for itself how it is read
-        batches, findings = share.read(options, cells if self.splitting else None)
-        if options.memory.products and not builder.rules.has_ends:
+        batches, findings, memory = share.read(self.options, cells if self.splitting else None)
+        if memory.products and not builder.rules.has_ends:
             raise IrregularError("the ends of a recognised export depend on all of it")
         log = merge(batches)
         if log.offsets[-1] < 2 * len(log) or log.lengths.max() > limits.CASE_EVENTS:
@@ -63,4 +61,4 @@ class Carrier(NamedTuple):
                 prepared = Prepared.of(finished, pending, part)
         except InputError as error:
             raise IrregularError(str(error)) from None
-        return Carried(pending, survey, findings, options.memory, stable_hash(log.ids), prepared)
+        return Carried(pending, survey, findings, memory, stable_hash(log.ids), prepared)

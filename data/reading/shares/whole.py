@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from copy import deepcopy
 from functools import partial
 
 import numpy as np
@@ -10,14 +9,15 @@ from numpy.typing import NDArray
 
 from cbr.data import limits
 from cbr.data.columns import repeated, stable_hash
-from cbr.data.formats.streams import Splitter
+from cbr.data.infer.mapping.memory import InformedOptions
 from cbr.data.log import EventLog
 from cbr.data.merge import Batch, merge
-from cbr.data.options import ReadOptions
 from cbr.data.parallel import in_order
+from cbr.data.reading.notices import Findings
 
-from .notices import Findings
-from .shares import IrregularError, Share, Shares
+from . import Shares
+from .share import IrregularError, Share
+from .splitting import Splitter
 
 
 def read_shares(shares: Shares, splitter: Splitter) -> EventLog:
@@ -42,7 +42,7 @@ def read_shares(shares: Shares, splitter: Splitter) -> EventLog:
 
 
 def _read(
-    options: ReadOptions, splitter: Splitter | None, share: Share
+    options: InformedOptions, splitter: Splitter | None, share: Share
 ) -> tuple[EventLog, NDArray[np.uint64], Findings]:
-    batches, findings = share.read(deepcopy(options), splitter)
+    batches, findings, _ = share.read(options, splitter)
     return (log := merge(batches)), stable_hash(log.ids), findings
