@@ -8,31 +8,24 @@ files in one stream after all.
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
-from io import BufferedReader
 from itertools import chain, groupby, pairwise
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from cbr.data import limits
 from cbr.data.errors import InputError
-from cbr.data.formats.raw import Piece
-from cbr.data.infer.mapping.memory import HeaderMemory, InformedOptions
-from cbr.data.merge import Batch
-from cbr.data.options import ReadOptions
+from cbr.data.infer.mapping.memory import InformedOptions
 from cbr.data.parallel import MEMORY_BYTES
-from cbr.data.rawtext import count
 from cbr.data.reading.notices import Findings
-from cbr.data.reading.read import look_ahead, read_quietly
-from cbr.data.sources.detect import header_of, text_pieces
-from cbr.data.sources.folders import files_in, partitioned
-from cbr.data.sources.locate import Source, expand
+from cbr.data.reading.read import look_ahead
+from cbr.data.sources.detect import header_of
+from cbr.data.sources.folders import files_in
+from cbr.data.sources.locate import expand
 
 from .share import HEAD_BYTES, IrregularError, Share
 
