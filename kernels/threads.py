@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, partial
 from typing import Any, TypeVar
@@ -33,6 +33,13 @@ def in_threads(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
     results = [work(item) for item in items[:1]]
     taken = {i: work(items[i + 1]) for i in reversed(range(len(others))) if others[i].cancel()}
     return results + [taken[i] if i in taken else one.result() for i, one in enumerate(others)]
+
+
+def begun(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Threads begin on all items now. The caller does any that it gets to first."""
+    jobs = [partial(work, item) for item in items]
+    futures = [submit(job) for job in jobs]
+    return (job() if one.cancel() else one.result() for job, one in zip(jobs, futures, strict=True))
 
 
 def together(*works: Callable[[], Any]) -> list[Any]:

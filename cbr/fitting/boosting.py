@@ -48,7 +48,7 @@ SETTINGS = {
     "lambda_l2": 10.0,
     "use_missing": False,  # a node of `Trees` has no side for missing values
     "num_threads": 1,  # the order of floating-point sums would depend on their number
-    "force_col_wise": True,  # or it would choose by timing both ways
+    "force_row_wise": True,  # or it would choose by timing both ways
     "deterministic": True,
     "seed": 0,
     "verbosity": -1,

@@ -20,6 +20,7 @@ ACTIVITIES = 3
 LEAST_EXAMPLES = 30  # of a queue
 RIDGE = 2e-4  # for each example
 STEPS = 8
+SETTLED = 1e-4  # the next step would be about its square
 PRIOR = 3.0  # a team that has slowed is taken to stay slow, unless the past shows otherwise
 BEHIND = 2.0
 
@@ -52,6 +53,8 @@ def learn_pressure(
             bend = scaled.T @ scaled + ridge * np.eye(len(weights))
             step = np.linalg.solve(bend, slope)
             weights += step / max(1, np.abs(step).max())  # a long step may overshoot
+            if np.abs(step).max() < SETTLED:
+                break
     return replace(draft, weights=weights[:-1].round(4).tolist())
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from operator import call
 from typing import Any, TypeVar, cast
 
@@ -21,7 +22,8 @@ from cbr.measures.measure import Fit
 from cbr.model.cases import Cases
 from cbr.model.clock import FOREVER
 from cbr.model.rules import Rules
-from cbr.retrieve.index import Coded, Part, build
+from cbr.retrieve.cache import Arrays
+from cbr.retrieve.index import Coded, Part, built
 
 from .shares.prepared import Prepared
 from .shares.runs import Run, runs
@@ -56,7 +58,9 @@ class FinishedSegments:
         parts = self._each(infos, lambda cases, *_: cases.ended_since(since_us))
         return Cases.concat(list(parts), self._rules)
 
-    def index(self, fit: Fit, infos: list[SegmentInfo], backend: Backend = "cpu") -> Part:
+    def index(self, fit: Fit, infos: list[SegmentInfo], backend: Backend) -> Iterator[Arrays]:
+        """The arrays of a part, as `built` gives them."""
+
         def code(cases: Cases, ids: pa.StringArray, own: list[SegmentInfo]) -> tuple[Coded, Ints]:
             """And how many precedents each segment has."""
             past, counts = cases.precedents(), np.array([info.cases for info in own], np.int64)
@@ -71,8 +75,9 @@ class FinishedSegments:
         pieces = list(self._each(infos, code, None, finish if isinstance(fit, Igsl) else None))
         coded, counts = zip(*pieces or [code(none, none.log.ids, [])], strict=True)
         stamps = np.array([info.stamp for info in infos], np.int64)
-        arrays = build(fit, coded, backend).arrays
-        return Part({**arrays, "stamps": stamps, "stamped": np.concatenate(counts)})
+        return chain(
+            built(fit, coded, backend), [{"stamps": stamps, "stamped": np.concatenate(counts)}]
+        )
 
     def uncovered(self, parts: list[Part]) -> list[SegmentInfo]:
         stamps = self._catalogue.finished_stamps

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
+from itertools import chain, tee
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ from cbr.model.cases import Cases
 from cbr.model.clock import now_us
 from cbr.model.rules import Rules
 from cbr.retrieve.cache import Cache, digest
-from cbr.retrieve.index import Coded, Part, build, index_key
+from cbr.retrieve.index import Coded, Part, build, index_key, most_arrays
 from cbr.retrieve.source import LocalPrecedents, also_masked
 
 from .finished import FinishedSegments
@@ -217,14 +217,14 @@ class SqlitePrecedents(LocalPrecedents):
             parts = [Part(cached[1])]
         if not parts or (self.thorough and self._finished.is_stale(parts[0])):
             _log.info("indexing %s finished cases", f"{self._finished.cases:,}")
-            built = self._finished.index(fit, self._finished.infos, self.packing)
-            self.cache.write(name, key, None, built.arrays)
-            parts = [Part(cached[1]) if (cached := self.cache.read(name, key)) else built]
+            groups, kept = tee(self._finished.index(fit, self._finished.infos, self.packing))
+            self.cache.stream(name, key, None, groups, most_arrays(fit))
+            parts = [Part(cached[1]) if (cached := self.cache.read(name, key)) else Part.of(kept)]
         if self.thorough and len(parts) > MOST_PARTS:
             parts = parts[:1]
         if self._finished.uncovered(parts):
             parts = [parts[0], *(part for part in parts[1:] if len(part) >= SMALL_CASES)]
-            parts.append(self._finished.index(fit, self._finished.uncovered(parts)))
+            parts.append(Part.of(self._finished.index(fit, self._finished.uncovered(parts), "cpu")))
         return self.cache.hold(name, key, parts)
 
     def is_untidy(self, measure: str) -> bool:

@@ -13,7 +13,8 @@ import os
 import shutil
 import struct
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,7 @@ VERSION = 7  # raise it whenever the same cases would give another fit or index
 _HEAD = struct.Struct("<8sQI")  # mark, size and checksum of the header
 _MARK = b"cbrcache"
 _ALIGN = 64
+_LISTED_BYTES = 128  # of an array in the header, at most
 _PIECE = 16 << 20
 
 Arrays = Mapping[str, NDArray[Any]]
@@ -81,22 +83,27 @@ class Cache:
         return header["data"], _Mapped(data, _aligned(_HEAD.size + size), header["arrays"])
 
     def write(self, name: str, key: str, data: Any, arrays: Arrays) -> None:
+        self.stream(name, key, data, [arrays], len(arrays))
+
+    def stream(self, name: str, key: str, data: Any, groups: Iterable[Arrays], most: int) -> None:
+        """Write groups of arrays as they come, `most` in all. After a failure it takes no more."""
         if not self.folder:
             return
-        layout, offset = {}, 0
-        checksums = in_threads(_checksum, map(_bytes, arrays.values()))
-        for (label, array), checksum in zip(arrays.items(), checksums, strict=True):
-            layout[label] = array.dtype.str, array.shape, offset, checksum
-            offset += _aligned(array.nbytes)
-        header = json.dumps({"key": key, "data": data, "arrays": layout}).encode()
+        header: dict[str, Any] = {"key": key, "data": data, "arrays": {}}
+        room = len(json.dumps(header)) + most * _LISTED_BYTES
         try:
             self.folder.mkdir(exist_ok=True)
             with draft(self.folder / name) as temporary:
                 with open(temporary, "wb") as file:
-                    file.write(_HEAD.pack(_MARK, len(header), zlib.crc32(header)) + header)
-                    for array in arrays.values():
-                        file.write(bytes(_aligned(file.tell()) - file.tell()))
-                        file.write(_bytes(array))
+                    start = file.seek(_aligned(_HEAD.size + room))
+                    for label, array in chain.from_iterable(group.items() for group in groups):
+                        place = file.tell() - start, _checksum(raw := _bytes(array))
+                        header["arrays"][label] = array.dtype.str, array.shape, *place
+                        file.writelines([raw, bytes(-len(raw) % _ALIGN)])
+                    text = json.dumps(header).encode().ljust(room)
+                    assert len(text) == room
+                    file.seek(0)
+                    file.write(_HEAD.pack(_MARK, room, zlib.crc32(text)) + text)
                 os.replace(temporary, self.folder / name)
         except (OSError, InputError) as error:
             logging.getLogger("cbr").warning("cannot keep the index in %s: %s", self.folder, error)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from cbr.kernels.align import Sequences
 from cbr.kernels.backends import Backend
 from cbr.kernels.nearest import TiledRows, pack
 from cbr.kernels.ordered import find_texts
-from cbr.kernels.threads import in_threads, together
+from cbr.kernels.threads import begun, together
 from cbr.kernels.vote import HOST
 from cbr.measures.graph.fit import Graph, Named
 from cbr.measures.measure import Bytes, Fit, States
@@ -26,7 +26,7 @@ from cbr.model.deadlines import Deadline
 from cbr.model.precedents import Finished
 from cbr.model.rules import Rules
 
-from .cache import digest
+from .cache import Arrays, digest
 from .chains import LaidOut, sequences_in
 from .ranking import Ranked, joined, newest_first
 
@@ -64,11 +64,15 @@ class Coded(NamedTuple):
 class Part:
     """An immutable share of the index, as named arrays that may be mapped from a file."""
 
-    def __init__(self, arrays: Mapping[str, NDArray[Any]]) -> None:
+    def __init__(self, arrays: Arrays) -> None:
         self.arrays = arrays
         ids = rawtext.pack(arrays["id_offsets"], arrays["id_text"])
         self.finished = Finished(ids, *(arrays[name] for name in Finished._fields[1:]))
         self._blocks: dict[int, IndexBlock] = {}
+
+    @staticmethod
+    def of(groups: Iterable[Arrays]) -> Part:
+        return Part({name: array for group in groups for name, array in group.items()})
 
     def __len__(self) -> int:
         return len(self.finished.ids)
@@ -104,8 +108,17 @@ def index_key(fit_key: str, rules: Rules) -> str:
     return digest(fit_key, rules.shaping(), rules.deadline if varies else None)
 
 
-def build(fit: Fit, pieces: Sequence[Coded], backend: Backend = "cpu") -> Part:
+def build(fit: Fit, pieces: Sequence[Coded]) -> Part:
     """One part from at least one piece. It keeps their order, and uses up their states."""
+    return Part.of(built(fit, pieces, "cpu"))
+
+
+def most_arrays(fit: Fit) -> int:
+    return 20 * (1 + len(fit.guides()))
+
+
+def built(fit: Fit, pieces: Sequence[Coded], backend: Backend) -> Iterator[Arrays]:
+    """That part's arrays, some at a time. Threads work on the next ones meanwhile."""
     ids, *columns = zip(*(piece.finished for piece in pieces), strict=True)
     ids, *columns = together(partial(pa.concat_arrays, ids), *(partial(joined, c) for c in columns))
     arrays = dict(zip(Finished._fields[1:], columns, strict=True))
@@ -123,9 +136,9 @@ def build(fit: Fit, pieces: Sequence[Coded], backend: Backend = "cpu") -> Part:
     )
     if laid := LaidOut.of(chains, case_rank.astype(np.int64)) if chains else None:
         arrays |= laid.arrays()
-    for packed in in_threads(block, range(len(guides))):
-        arrays |= packed
-    return Part(arrays)
+    blocks = begun(block, range(len(guides)))
+    yield arrays
+    yield from blocks
 
 
 def _case_ranks(end_us: Ints, ids: pa.StringArray) -> NDArray[np.uint32]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cbr.data.columns import Codes, Floats, Ints, places, strings
+from cbr.data.columns import Codes, Flags, Floats, Ints, places, strings
 from cbr.data.infer.zones import DAY, MINUTE, SECOND
 from cbr.model.cases import Cases, is_end
 from cbr.model.rules import Rules
@@ -89,6 +89,8 @@ class Queues:
         slowness = np.rint(100 * np.nan_to_num(ratio).clip(-3, 3)).astype(np.int64)
         is_new = np.isin(np.arange(len(came_us)), around.first)
         gone_us = np.maximum(np.minimum(left_us, longest_us), came_us)
+        ends = [(np.flatnonzero(waits), time_us[waits]) for time_us in (came_us, gone_us)]
+        moves = [_in_time(moved & kind, left_us) for kind in (is_new, ~is_new)]
         for column in self.columns:
             queue = log.latest(column)
             own = np.append(places(cases.log.names(column), log.names(column)), np.int32(-1))
@@ -96,15 +98,14 @@ class Queues:
             now = _keys(own, at_us)
             asked = np.argsort(now)  # keys in order are found several times sooner
             now, then = now[asked], _keys(own, at_us - self.window_us)[asked]
-            came, gone = (
-                np.sort(_keys(queue, t)[waits]).searchsorted(now) for t in (came_us, gone_us)
-            )
+            came, gone = (np.sort(_keys(queue[at], t)).searchsorted(now) for at, t in ends)
             figures = [(came - gone) / rate]
-            for some in (moved & is_new, moved & ~is_new):
-                keys = _keys(queue[some], left_us[some])
-                order = np.argsort(keys)
-                begin, end = keys[order].searchsorted(then), keys[order].searchsorted(now)
-                total = np.append(0, slowness[some][order].cumsum())
+            for at, time_us in moves:
+                narrow = queue[at].astype(np.min_scalar_type(-1 - len(log.names(column))))
+                order = np.argsort(narrow, kind="stable")  # by radix, in a small type
+                keys = _keys(narrow, time_us)[order]
+                begin, end = keys.searchsorted(then), keys.searchsorted(now)
+                total = np.append(0, slowness[at[order]].cumsum())
                 figures.append((total[end] - total[begin]) / 100 / (end - begin + PRIOR_MOVES))
             found.append(np.empty((len(own), len(figures))))
             found[-1][asked] = np.column_stack(figures) * (own[asked] >= 0)[:, None]
@@ -114,6 +115,13 @@ class Queues:
 def team_columns(names: list[str]) -> list[str]:
     """By their names."""
     return sorted(name for name in names if _TEAM.search(name_words(name)))[:MOST_TEAMS]
+
+
+def _in_time(some: Flags, time_us: Ints) -> tuple[Ints, Ints]:
+    """These events in the order of their times, and those. A column then sorts only by queue."""
+    at = np.flatnonzero(some)
+    at = at[np.argsort(time_us[at])]
+    return at, time_us[at]
 
 
 def _keys(queue: Codes, time_us: Ints) -> Ints:
