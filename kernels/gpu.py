@@ -63,9 +63,24 @@ def cached_kernel(function: Callable[..., None], **options: Any) -> Any:
     if SIMULATED:
         return kernel(function)
     try:
-        return cuda.jit(cache=True, **options)(function)
+        return InTurn(cuda.jit(cache=True, **options)(function))
     except RuntimeError:  # no writable cache folder
         return cuda.jit(**options)(function)
+
+
+class InTurn:
+    """Launches a kernel for one thread at a time. One from the disk cache is bound to the device in
+    its first launch, which fails if two threads make it. A launch does not wait for the GPU."""
+
+    def __init__(self, kernel: Any) -> None:
+        self._kernel, self._turn = kernel, threading.Lock()
+
+    def __getitem__(self, configuration: Any) -> Callable[..., None]:
+        def launch(*arguments: Any) -> None:
+            with self._turn:
+                self._kernel[configuration](*arguments)
+
+        return launch
 
 
 def cut_from(slab: Any, start: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
