@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -19,3 +20,10 @@ def compiled(function: Callable[..., Any] | None = None, **options: Any) -> Any:
         return numba.njit(cache=True, nogil=True, **options)(function)
     except RuntimeError:  # no writable cache folder
         return numba.njit(nogil=True, **options)(function)
+
+
+def cached_kernels() -> set[tuple[Path, int]]:
+    """The files in the disk cache, and their times. They change when any process compiles one."""
+    folder = compiled(cached_kernels).stats.cache_path  # all others lie under its parent
+    files = Path(folder).parent.rglob("*.nbc") if folder else ()
+    return {(path, path.stat().st_mtime_ns) for path in files}

@@ -3,6 +3,8 @@
 import json
 import os
 import signal
+import subprocess
+import sys
 import xml.etree.ElementTree as ET
 
 import numpy as np
@@ -29,7 +31,7 @@ def test_each_stage_is_timed_beside_serial_and_one_thread(run, tmp_path):
 
 
 def test_no_case_of_a_log_votes_on_itself(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(compare, "_compile", lambda *_: None)
+    monkeypatch.setattr(compare, "cached_kernels", set)
     events = tickets(300)
     coins = {
         case: np.random.default_rng(i).choice(["none", "minor"])
@@ -69,6 +71,34 @@ def timed(job, name, size):
     laps = dict.fromkeys(("one", "batch"), {"cold": lap, "warm": lap})  # noqa: RUF024
     figures = {"accuracy": 1, "peak_memory_mb": 1, "verdicts": job.backend}
     return {"cases": size, "backend": name} | lap | laps | figures
+
+
+def test_a_run_that_compiles_a_kernel_is_repeated(run, monkeypatch):
+    cache, names = set(), []
+
+    def compiling(job, name, size):
+        cold = name == "cpu" and not cache
+        names.append(name)
+        cache.update(["kernel"] * cold)
+        return timed(job, name, size) | {"total_s": 9.0 if cold else 1.0, "verdicts": ""}
+
+    monkeypatch.setattr(compare, "_run", compiling)
+    monkeypatch.setattr(compare, "cached_kernels", cache.copy)
+    monkeypatch.setattr(compare, "_accuracy", lambda *_: [])
+    found = json.loads(run("evaluate", "--sizes=20", "--backend=cpu", "--format=json").out)
+    assert names == ["serial", "cpu", "cpu", "one-thread"]
+    assert [one["total_s"] for one in found["runs"]] == [1, 1, 1]
+
+
+def test_compiling_shows_in_the_cache_and_loading_does_not(tmp_path):
+    code = (
+        "import numpy; from cbr.kernels import compiling; from cbr.kernels.coding import order;"
+        "order.longest_rows(numpy.zeros(2, 'i4'), numpy.zeros(2, 'u4'));"
+        "print(compiling.cached_kernels())"
+    )
+    env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    first, second = (subprocess.check_output([sys.executable, "-c", code], env=env) for _ in "12")
+    assert b"longest_rows" in first and first == second
 
 
 def test_it_fails_when_a_backend_differs(run, monkeypatch):

@@ -27,6 +27,7 @@ from cbr.data.sources.locate import expand
 from cbr.db.snapshot import reading
 from cbr.evaluate.chart import Axis, chart, side_by_side
 from cbr.kernels.backends import Backend, BackendError, gpu_name, has_cuda, require
+from cbr.kernels.compiling import cached_kernels
 from cbr.kernels.threads import threads
 from cbr.retain.store import SqliteStore
 from cbr.retrieve.cache import Cache
@@ -106,13 +107,15 @@ def evaluate(
                 if logs
                 else (_on_orders(folder, size, queries), size)
             )
-            if not found.runs:
-                _compile(folder / "first", names)
             _log.info("%s cases", f"{size:,}")
             runs: list[dict[str, Any]] = []
             earlier, found = found.runs, replace(found, queries=len(job.queries))
             for one in names:
-                runs.append(_run(_as(one, job, spark), one, size))
+                before, run = cached_kernels(), _run(_as(one, job, spark), one, size)
+                if cached_kernels() != before:
+                    _log.info("  that compiled kernels, which no run is to pay for; once more")
+                    run = _run(_as(one, job, spark), one, size)
+                runs.append(run)
                 every = earlier + _compared(runs)
                 yield (found := replace(found, runs=every, break_even=_break_evens(every)))
             rows = [{"cases": size, **row} for row in _accuracy(job, not logs)]
@@ -137,15 +140,6 @@ def _on_log(
     if len(asked) < 2 <= queries or not len(asked):
         raise InputError("the log has too few finished cases to leave one out: see ", Option("end"))
     return Job(logs, options, asked, str(base.path), "auto"), counts.cases
-
-
-def _compile(folder: Path, names: list[str]) -> None:
-    _log.info("compiling the kernels, so that no run pays for that")
-    folder.mkdir()
-    job = _on_orders(folder, 300, 256)
-    for name in names:
-        if name not in ("spark", ONE_THREAD):
-            _run(_as(name, job, None), name, 300)
 
 
 def _as(name: str, job: Job, spark: str | None) -> Job:
