@@ -17,7 +17,8 @@ from cbr.data.columns import TEXT, codes_of, single, to_arrow, to_numpy, trimmed
 from cbr.data.log import CORE, SNAPSHOT, EventLog, offsets_of
 
 EVENTS = 16_000
-_FEW = 127
+_FEW = 127  # words, for codes of one byte
+_WRITING = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
 _END_BYTES = 8  # of the mark that ends a stream
 
 
@@ -47,11 +48,12 @@ def encode(log: EventLog, finished: bool) -> Segment:
 
 def encode_runs(log: EventLog, edges: Sequence[int], finished: bool) -> list[Segment]:
     """A segment for each run of cases. It has a row for each: its id, and its events as a list of
-    structs. No dictionary holds a word that its segment does not use, or erasing would miss it."""
+    structs. It holds nothing of other cases, which erasing those would miss."""
     rows = log.offsets[edges].tolist()
-    spans, time = list(pairwise(rows)), single(log.events["time"])
+    spans = list(pairwise(rows))
+    times = [_cut(single(log.events["time"]), *span) for span in spans]
     pieces = {
-        name: [time[a:b] for a, b in spans] if name == "time" else _texts(log.column(name), spans)
+        name: times if name == "time" else _texts(log.column(name), spans)
         for name in log.events.column_names
     }
     last_us = np.maximum.reduceat(log.time_us, rows[:-1]).tolist()
@@ -64,7 +66,7 @@ def encode_runs(log: EventLog, edges: Sequence[int], finished: bool) -> list[Seg
         }
         structs = pa.StructArray.from_arrays(list(columns.values()), list(columns))
         events = pa.ListArray.from_arrays(to_arrow(offsets[start : stop + 1] - rows[run]), structs)
-        batch = pa.RecordBatch.from_arrays([log.ids[start:stop], events], ["case", "events"])
+        batch = pa.RecordBatch.from_arrays([_cut(log.ids, start, stop), events], ["case", "events"])
         data = to_stream(batch).to_pybytes()
         names = {
             "activities": columns["activity"].dictionary.to_pylist(),
@@ -78,6 +80,11 @@ def encode_runs(log: EventLog, edges: Sequence[int], finished: bool) -> list[Seg
             )
         )
     return found
+
+
+def _cut(values: pa.Array, start: int, stop: int) -> pa.Array:
+    """A copy. Arrow would pad a slice with the values that follow it."""
+    return pa.concat_arrays([values[start:stop]])
 
 
 def _texts(column: pa.DictionaryArray, spans: list[tuple[int, int]]) -> list[pa.DictionaryArray]:
@@ -127,8 +134,7 @@ def _schema_message(data: bytes) -> bytes:
 
 def to_stream(table: pa.Table | pa.RecordBatch) -> pa.Buffer:
     sink = pa.BufferOutputStream()
-    options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
-    with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
+    with pa.ipc.new_stream(sink, table.schema, options=_WRITING) as writer:
         writer.write(table)
     return sink.getvalue()
 

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import sqlite3
 from contextlib import closing
 
@@ -13,6 +14,7 @@ import cbr
 from cbr.api import base as front
 from cbr.api import reasoner
 from cbr.retain import finished
+from cbr.retain.shares.apart import in_processes
 
 EVENTS = until(tickets(300), 580)
 ROWS = [
@@ -138,6 +140,15 @@ def test_processes_carry_shares_of_json_lines(base, tmp_path, monkeypatch):
     other = cbr.CaseBase(tmp_path / "other.db")
     other.load(log, end="close", jobs=2)
     assert exported(other) == exported(base)
+
+
+@pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="nothing lists the open files")
+def test_what_processes_give_back_holds_no_file_open():
+    list(in_processes(np.arange, [1, 2, 3], 2))  # starts them
+    before, sizes = len(os.listdir("/dev/fd")), range(0, 6000, 100)
+    results = list(in_processes(np.arange, sizes, 2))
+    assert len(os.listdir("/dev/fd")) < before + 10
+    assert [one.tolist() for one in results] == [list(range(size)) for size in sizes]
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@ would keep the writer from the interpreter, and arrays in a file need no copy: t
 
 from __future__ import annotations
 
-import mmap
 import os
 import pickle
 from collections.abc import Callable, Iterator, Sequence
@@ -12,6 +11,8 @@ from functools import partial
 from itertools import chain, islice
 from tempfile import NamedTemporaryFile, TemporaryDirectory
 from typing import Any, NamedTuple, TypeVar
+
+import pyarrow as pa
 
 from cbr.data.parallel import in_order
 from cbr.data.reading.shares import IrregularError
@@ -61,7 +62,8 @@ def _from_file(filed: _Filed) -> Any:
         file.seek(filed.size)
         pickled = file.read()
         file.truncate(filed.size)
-        mapped = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
+    with pa.memory_map(filed.name) as file:  # unlike `mmap`, this keeps no descriptor open
+        mapped = file.read_buffer()
     with suppress(OSError):  # Windows deletes no mapped file
         os.unlink(filed.name)
     return pickle.loads(pickled, buffers=[mapped[start:stop] for start, stop in filed.spans])
