@@ -19,6 +19,13 @@ _PAGES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os,
 MEMORY_BYTES = max(1 << 30, _PAGES // 8)  # for the events that a load holds at once
 # Each worker has two blocks in memory, and one thread reads the file for all of them.
 _MOST_WORKERS = 16
+# Idle processes hold their memory, even after a kill of ours, and joblib gives them five minutes.
+_WAVES = {
+    "return_as": "generator",
+    "batch_size": 1,
+    "pre_dispatch": "all",
+    "idle_worker_timeout": 30,
+}
 
 
 class Pool(Protocol):
@@ -66,9 +73,7 @@ def in_order(
             if wave:
                 apart = len(wave) > 1 and all(map(holds_gil, wave))
                 backend = "loky" if apart else _backend()(turns)
-                run = Parallel(
-                    workers, backend, return_as="generator", batch_size=1, pre_dispatch="all"
-                )
+                run = Parallel(workers, backend, **_WAVES)
                 running.append(run([delayed(work)(job) for job in wave]))
             if len(running) > 1 or not wave:
                 for result in running[0]:  # noqa: UP028 - closing it would kill the workers

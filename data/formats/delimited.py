@@ -19,6 +19,7 @@ from cbr.data.infer.formulas import unguard
 from cbr.data.infer.mapping.header import likeliest
 from cbr.data.infer.mapping.memory import memory_of
 from cbr.data.infer.roles import Roles, usual_roles
+from cbr.data.infer.time_formats import looks_like_date
 from cbr.data.options import ReadOptions
 from cbr.data.rawtext import count, from_list
 from cbr.data.text import quoted
@@ -27,7 +28,8 @@ from .raw import BadRow, Piece, RawTable, column_names
 from .records import Record, records
 from .streams import Stream, not_utf8
 
-SHORT = "short"
+SHORT, CUT_OFF = "short", "cut off"
+_COMPARED_ROWS = 200
 _FIRST_BYTES = 256 << 10  # the first block is parsed before the others, to map the columns
 _ONE_CORE_BYTES = 4 << 20  # larger blocks suit threads, but their memory comes fresh each time
 _SEPARATORS = (b",", b";", b"\t", b"|")
@@ -150,6 +152,23 @@ def _last_line_end(data: bytes) -> int:
 
 
 def _parse(block: bytes, line: int, dialect: Dialect, regular: bool) -> RawTable:
+    rows = _parse_somehow(block, line, dialect, regular)
+    rows.remarks[CUT_OFF] = is_cut_off(rows.table, block[-1])
+    return rows
+
+
+def is_cut_off(table: pa.Table, last_byte: int) -> bool:
+    """Whether the text ends within a time: one that begins like those before, and is shorter."""
+    if last_byte in b'\r\n"' or len(table) < 2:
+        return False
+    *others, last = (cell or "" for cell in table.columns[-1][-_COMPARED_ROWS:].to_pylist())
+    others, last = [re.sub(r"\d", "0", x) for x in others if x], re.sub(r"\d", "0", last)
+    if not (last and others and looks_like_date(others[-1])):
+        return False
+    return len(last) < min(map(len, others)) and others[-1].startswith(last)
+
+
+def _parse_somehow(block: bytes, line: int, dialect: Dialect, regular: bool) -> RawTable:
     if regular:
         try:
             table = _parse_fast(block, dialect)

@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from cbr.data.errors import Message, Option, Part, joined
-from cbr.data.formats.delimited import SHORT
+from cbr.data.formats.delimited import CUT_OFF, SHORT
 from cbr.data.formats.graphs.read import UNDATED
 from cbr.data.formats.streams import GUESSED
 from cbr.data.formats.xes.traces import UNNAMED, repeated
@@ -29,6 +29,8 @@ _WARNINGS = {
     TOO_EARLY: "a later milestone lies before the first in {count:,} row{s}",
     UNNAMED: "named {count:,} unnamed trace{s} by place and first time",
     SHORT: "{count:,} row{s} ended early; the missing cells count as empty",
+    CUT_OFF: "the last line has no line end, and a shorter time than those before it: the file may "
+    "have been cut off there",
     BACKWARDS: "the start is after the completion in {count:,} row{s}",
     MIXED: "some times begin with the year and some do not; if a spreadsheet converted only "
     "a part of them, it may have swapped day and month",

@@ -121,6 +121,7 @@ def test_what_has_finished_is_printed_if_it_is_stopped(run, monkeypatch, request
     monkeypatch.setattr(compare, "_run", stopped)
     monkeypatch.setattr(compare, "_accuracy", lambda *_: [])
     ran = run("evaluate", "--sizes=20,40", "--backend=cpu", "--format=json")
+    assert "stopped: the report has only" in ran.err
     assert ran.status == 130 and [one["cases"] for one in json.loads(ran.out)["runs"]] == [
         20,
         20,

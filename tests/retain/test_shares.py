@@ -128,6 +128,15 @@ def test_cases_to_judge_are_read_in_shares_as_in_one_stream(name, tmp_path, monk
     assert not (regular and streamed)
 
 
+def test_the_kernel_too_sees_a_file_end_within_a_time(base, tmp_path, monkeypatch, caplog):
+    text = "".join(f"{case},{step},{time}\n" for case, step, time, _ in ROWS)
+    (log := tmp_path / "log.csv").write_text("case,activity,time\n" + text[: -len(" 00:00\n")])
+    in_small_shares(monkeypatch, 5000)
+    monkeypatch.setattr(front, "read_batches", None)
+    base.load(log, end="close")
+    assert sum("may have been cut off" in said for said in caplog.messages) == 1
+
+
 def test_processes_carry_shares_of_json_lines(base, tmp_path, monkeypatch):
     lines = [dict(zip(("case", "activity", "time", "kind"), row, strict=True)) for row in ROWS]
     (log := tmp_path / "log.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))

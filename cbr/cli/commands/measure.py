@@ -125,6 +125,9 @@ def evaluate(
     try:
         for so_far in compare.evaluate(wanted, queries, backend.value, spark, logs or (), options):
             found = so_far
+    except KeyboardInterrupt:
+        notice("stopped: the report has only the runs that had finished")
+        raise
     finally:  # what has finished may have taken many minutes
         signal.signal(signal.SIGTERM, before)
         if found:
@@ -148,6 +151,8 @@ def _size(text: str) -> int:
 def _print_runs(found: Any) -> None:
     say(f"Seconds on {found.machine}. The total is cold: files to the verdicts on one query")
     say(f"and on a batch of {found.queries:,}. Retrieve and vote are for the batch, warm.")
+    say("Serial scans every past case; one-thread is the search of cpu, on one core. Each is")
+    say("one run, so a difference of a fifth may be chance.")
     stages = ["load", "index", "retrieve", "vote", "total"]
     whole, parts = [], []
     for run in found.runs:
@@ -162,26 +167,20 @@ def _print_runs(found: Any) -> None:
         ]
         ratios = _ratio(run["retrieve_speedup"]), _ratio(run["parallel_retrieve_speedup"])
         parts.append([*names, *map(_seconds, laps), *ratios])
-    for headers, rows in [
-        ([*stages, "speed-up", "over one thread", "peak MB", "as serial"], whole),
-        (
-            [
-                "one, cold",
-                "one, warm",
-                "batch, cold",
-                "batch, warm",
-                "retrieval speed-up",
-                "over one thread",
-            ],
-            parts,
-        ),
+    ratios = "over serial", "over one thread"
+    heats = [f"{size}, {heat}" for size in ("one", "batch") for heat in ("cold", "warm")]
+    for caption, headers, rows in [
+        ("The whole cycle:", [*stages, *ratios, "peak MB", "as serial"], whole),
+        ("The verdicts alone, and the speed-ups of retrieval:", [*heats, *ratios], parts),
     ]:
         say()
+        say(caption)
         print_table(["cases", "backend", *headers], rows, right=["cases", *headers])
-    say()
-    for name, sizes in found.break_even.items():
-        total, retrieve = (f"from {n:,} cases" if n else "at no size here" for n in sizes.values())
-        say(f"{name} breaks even with serial {total}; in retrieval, {retrieve}.")
+    if found.break_even and len({run["cases"] for run in found.runs}) > 1:
+        say()
+        for name, sizes in found.break_even.items():
+            total, retrieve = (f"from {n:,} cases" if n else "at no size" for n in sizes.values())
+            say(f"Here {name} was ahead of serial {total}; in retrieval, {retrieve}.")
     if found.accuracy:
         _print_accuracy(found.accuracy)
 
@@ -190,6 +189,8 @@ def _print_accuracy(rows: list[dict[str, Any]]) -> None:
     say()
     say("How often the class is right. A finished case's class mostly follows from its duration;")
     say("a running one is cut after some event in its middle. No case is its own precedent.")
+    say("igsl, which compares whole cases, is held to any label, and learned to the deadline.")
+    say("Running cases are usually judged by learned: `cbr backtest LOG` scores that on your log.")
     say()
     shares = {"accuracy": "accuracy", "duration_alone": "15-NN on duration", "majority": "majority"}
     cells = [

@@ -113,7 +113,7 @@ def evaluate(
             for one in names:
                 before, run = cached_kernels(), _run(_as(one, job, spark), one, size)
                 if cached_kernels() != before:
-                    _log.info("  that compiled kernels, which no run is to pay for; once more")
+                    _log.info("  repeating that run, since it spent time on compiling")
                     run = _run(_as(one, job, spark), one, size)
                 runs.append(run)
                 every = earlier + _compared(runs)

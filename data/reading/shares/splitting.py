@@ -14,7 +14,7 @@ import pyarrow as pa
 from cbr.data import limits
 from cbr.data.columns import TIME, Codes, Flags, Ints, from_codes, to_arrow
 from cbr.data.errors import InputError
-from cbr.data.formats.delimited import Dialect, dialect_of
+from cbr.data.formats.delimited import CUT_OFF, Dialect, dialect_of, is_cut_off
 from cbr.data.formats.raw import Piece, RawTable
 from cbr.data.formats.streams import Stream, as_utf8
 from cbr.data.infer.mapping.memory import InformedOptions
@@ -63,8 +63,9 @@ class Layout(NamedTuple):
     def read(self, text: Bytes, splitter: Splitter) -> tuple[list[pa.Table], Findings] | None:
         """The events of these lines, which end with the splitter's padding; None if they are not
         regular. This changes the plan's memory."""
-        if not (rows := _split(text, self.dialect, splitter)):
+        if len(text) == splitter.PADDING or not (rows := _split(text, self.dialect, splitter)):
             return None
+        rows.remarks[CUT_OFF] = is_cut_off(rows.table, int(text[-splitter.PADDING - 1]))
         (piece,) = partitioned(iter([Piece(partial(replace, rows))]), self.path, self.plan.options)
         if (block := parse_block(piece, self.plan, None, live=False)).bad:
             raise InputError(block.bad[0].reason)
