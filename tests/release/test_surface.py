@@ -10,7 +10,7 @@ FLOOR = json.loads(Path(__file__).with_name("03c0f3d.json").read_text(encoding="
 
 
 def test_all_that_the_release_offered_is_still_there(quick_backtests, monkeypatch):
-    monkeypatch.setattr("cbr.evaluate.speed.compare._compile", lambda *_: None)
+    monkeypatch.setattr("cbr.evaluate.speed.compare.cached_kernels", set)
     assert broken(FLOOR, collect()) == []
 
 
