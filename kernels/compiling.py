@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
+from numpy.typing import NDArray
 
 
 def compiled(function: Callable[..., Any] | None = None, **options: Any) -> Any:
@@ -20,6 +22,13 @@ def compiled(function: Callable[..., Any] | None = None, **options: Any) -> Any:
         return numba.njit(cache=True, nogil=True, **options)(function)
     except RuntimeError:  # no writable cache folder
         return numba.njit(nogil=True, **options)(function)
+
+
+def read_only(array: Any, dtype: type | None = None) -> NDArray[Any]:
+    """A contiguous view, so that Numba compiles once for files and for fresh arrays."""
+    view: NDArray[Any] = np.ascontiguousarray(array, dtype).view()
+    view.setflags(write=False)
+    return view
 
 
 def cached_kernels() -> set[tuple[Path, int]]:

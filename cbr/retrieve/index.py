@@ -15,10 +15,10 @@ from cbr.data.columns import Codes, Ints, stable_hash
 from cbr.data.log import offsets_of
 from cbr.kernels.align import Sequences
 from cbr.kernels.backends import Backend
+from cbr.kernels.compiling import read_only
 from cbr.kernels.nearest import TiledRows, pack
 from cbr.kernels.ordered import find_texts
 from cbr.kernels.threads import begun, together
-from cbr.kernels.vote import HOST
 from cbr.measures.graph.fit import Graph, Named
 from cbr.measures.measure import Bytes, Fit, States
 from cbr.model.cases import Cases
@@ -30,7 +30,7 @@ from .cache import Arrays, digest
 from .chains import LaidOut, sequences_in
 from .ranking import Ranked, joined, newest_first
 
-_HALF, _LOW = np.uint64(32), np.uint64(2**32 - 1)
+_LOW = np.uint64(2**32 - 1)
 _GPU_FROM_ROWS = 100_000
 _ROWS = ("codes", "rank", "wait", "box_low", "box_high", "box_rank", "box_wait")
 
@@ -79,9 +79,9 @@ class Part:
 
     def places(self, ids: pa.StringArray) -> Ints:
         """Where these cases stand among the part's; -1 for any other."""
-        keys, found = HOST.sent(self.arrays["id_keys"], np.uint64), np.empty(len(ids), np.int64)
+        keys, found = read_only(self.arrays["id_keys"], np.uint64), np.empty(len(ids), np.int64)
         own, asked = (self.arrays["id_offsets"], self.arrays["id_text"]), rawtext.unpack(ids)
-        texts = (tuple(map(HOST.sent, one, (np.int32, np.uint8))) for one in (own, asked))
+        texts = (tuple(map(read_only, one, (np.int32, np.uint8))) for one in (own, asked))
         find_texts(keys, *texts, found)
         return found
 

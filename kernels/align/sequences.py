@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from cbr.kernels.compiling import compiled
-from cbr.kernels.nearest.rows import NO_RANK, TILE, Codes, Words, read_only
+from cbr.kernels.compiling import compiled, read_only
+from cbr.kernels.nearest.rows import NO_RANK, TILE, Codes, Words
 from cbr.kernels.runs import Ints
 
 MAX_STEPS = 1000  # of one row or query; a pair then costs a million cells at most

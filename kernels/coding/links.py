@@ -8,7 +8,7 @@ import numpy as np
 from numpy import uint64
 from numpy.typing import NDArray
 
-from cbr.kernels.compiling import compiled
+from cbr.kernels.compiling import compiled, read_only
 from cbr.kernels.runs import Codes, Ints
 
 Bytes = NDArray[np.uint8]
@@ -47,14 +47,8 @@ class Links(NamedTuple):
         found = LinkTimes(np.empty(shape, np.uint8), np.zeros(shape, np.bool_), spent_us)
         place = self.steps.searchsorted(step)
         place[np.append(self.steps, -2)[place] != step] = len(self.steps)
-        events = (array.view() for array in (offsets, codes, time_us))
-        _times(*map(_read_only, events), place, *self[1:], *found)
+        _times(*map(read_only, (offsets, codes, time_us)), place, *self[1:], *found)
         return found
-
-
-def _read_only(array: NDArray[Any]) -> NDArray[Any]:
-    array.flags.writeable = False
-    return array
 
 
 @compiled(error_model="numpy")

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cbr.kernels.compiling import read_only
+
 TILE = 256
 MAX_COLUMNS = 256
 MAX_WEIGHT_SUM = 256
@@ -91,10 +93,3 @@ def frozen(array: NDArray[Any], name: str, dtype: type, shape: tuple[int, ...]) 
         wanted, given = f"{np.dtype(dtype)}{list(shape)}", f"{array.dtype}{list(array.shape)}"
         raise ValueError(f"{name} must be {wanted}, not {given}")
     return read_only(array)
-
-
-def read_only(array: NDArray[Any]) -> NDArray[Any]:
-    """So that Numba compiles once for files and for fresh arrays."""
-    view = np.ascontiguousarray(array).view()
-    view.setflags(write=False)
-    return view

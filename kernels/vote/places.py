@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cbr.kernels.compiling import read_only
+
 Grid = Any  # [query, ...], as a NumPy array or `Held`
 
 
@@ -18,9 +20,7 @@ class Place:
 
     def sent(self, array: Grid, dtype: type) -> Grid:
         """As a step reads it. All are read-only, or Numba would compile it for each mixture."""
-        view: NDArray[Any] = np.ascontiguousarray(array, dtype).view()
-        view.flags.writeable = False
-        return view
+        return read_only(array, dtype)
 
     def kept(self, array: Grid, dtype: type) -> Grid:
         """The same for an array that never changes, which is sent only once."""
