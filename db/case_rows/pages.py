@@ -20,7 +20,7 @@ import pyarrow.compute as pc
 from sqlalchemy import Connection
 
 from cbr.data import rawtext
-from cbr.data.columns import Codes, Ints, codes_of, single, text, to_arrow, to_numpy
+from cbr.data.columns import Codes, Ints, codes_of, is_given, single, text, to_arrow, to_numpy
 from cbr.data.rawtext import Bytes
 
 from . import statements
@@ -150,10 +150,10 @@ def _pages(offsets: Codes | Ints, data: Bytes, kind: int, size: int) -> tuple[By
 
 def _cells(rows: pa.Table) -> pa.StringArray:
     """Each row's size, its header and its values, as bytes that are no text."""
-    ids, label, finished = single(rows["id"]), text(rows["label"]), rows["end_us"].is_valid()
+    ids, label, finished = single(rows["id"]), text(rows["label"]), is_given(rows["end_us"])
     labels = [*label.dictionary.to_pylist(), None]
     shape = to_numpy(pc.binary_length(ids)) * len(labels) + codes_of(label) % len(labels)
-    shapes = pc.dictionary_encode(to_arrow(2 * shape + to_numpy(finished)))
+    shapes = pc.dictionary_encode(to_arrow(2 * shape + finished))
     frames = [
         _frame(one // 2 // len(labels), labels[one // 2 % len(labels)], bool(one % 2))
         for one in shapes.dictionary.to_pylist()
@@ -164,7 +164,7 @@ def _cells(rows: pa.Table) -> pa.StringArray:
     )
 
     def number(name: str, width: int) -> pa.StringArray:
-        valid = to_numpy(rows[name].is_valid())
+        valid = is_given(rows[name])
         values = to_numpy(rows[name].drop_null()).astype(f">i{width}").view(np.uint8)
         return rawtext.pack(width * np.append(0, valid.cumsum()), values)
 

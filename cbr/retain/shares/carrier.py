@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cbr.data import limits
-from cbr.data.columns import among, stable_hash, strings, to_numpy
+from cbr.data.columns import among, is_given, stable_hash, strings
 from cbr.data.errors import InputError
 from cbr.data.infer.mapping.memory import HeaderMemory, InformedOptions
 from cbr.data.merge import merge
@@ -56,7 +56,7 @@ class Carrier(NamedTuple):
             cases, prepared = Cases.at(log, builder.rules, builder.at_us), None
             survey = builder.survey(log, cases)
             if self.indexing and len(cases) == len(log):  # none begins in the future
-                finished = cases.take(to_numpy(pending.rows["end_us"].is_valid()))
+                finished = cases.take(is_given(pending.rows["end_us"]))
                 part = share.size / self.total_bytes
                 prepared = Prepared.of(finished, pending, part)
         except InputError as error:
