@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain, groupby, pairwise
 from pathlib import Path
 from typing import Any
@@ -63,7 +64,7 @@ class Shares:
                 own[:] = [share._replace(layout=layout) for share in own]
         self.each = list(chain(*files))
 
-    @property
+    @cached_property
     def size(self) -> int:
         return sum(share.size for share in self.each)
 
