@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from making import table, tickets
@@ -14,6 +16,7 @@ from cbr.model.precedents import Finished
 from cbr.model.rules import Rules
 from cbr.retrieve.index import Coded, Part, build
 from cbr.retrieve.search import merge, search
+from cbr.reuse.vote import Ballots, vote
 
 RULES = Rules(end=("close",))
 
@@ -80,3 +83,21 @@ def test_a_part_finds_its_own_cases_and_no_others(size):
     part = Part(dict.fromkeys(Finished._fields) | arrays)
     assert part.places(strings(ids)[1:]).tolist() == [*range(size), *[-1] * (size + 3)][1:]
     assert part.places(strings([""])).tolist() == [0 if size else -1]
+
+
+def test_the_time_left_is_a_quantile_of_the_ballots_and_agrees_with_the_class():
+    rng = np.random.default_rng(0)
+    weight, duration = rng.random((200, 9)), rng.integers(1, 300, (200, 9)).astype(float)
+    weight *= 9 / weight.sum(axis=1, keepdims=True)
+    elapsed = rng.integers(0, 130, 200).astype(float)
+    ballots = Ballots(weight, duration, np.full(weight.shape, -1, np.int8))
+    cases = SimpleNamespace(rules=RULES, finished=np.zeros(200, bool))
+    standing = SimpleNamespace(cases=cases, elapsed_us=elapsed, deadline_us=np.full(200, 100.0))
+    outcome = vote(standing, SimpleNamespace(by_state=True), ballots)
+    for i in range(200):
+        total = np.maximum(duration[i], elapsed[i])
+        for remaining, level in zip(outcome.remaining_us[i], (0.5, 0.1, 0.9), strict=True):
+            finish = min(t for t in total if weight[i][total <= t].sum() >= 9 * level)
+            assert remaining == finish - elapsed[i]
+        finish = outcome.remaining_us[i, 0] + elapsed[i]
+        assert outcome.delay[i] == sum(finish > limit for limit in (100, 125, 200))
