@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from making import at, exported, table, tickets, until
-from monitoring import running
+from monitoring import alerts, running
 from sqlalchemy import create_engine
 
 import cbr
@@ -164,6 +164,24 @@ def test_a_base_of_format_1_opens_whole(base):
         assert client.get("/cases/t2").json()["revision"]["barred"]
         assert client.get("/record").json()["finished"] == 1
         assert client.get("/healthz").json()["unsent_alerts"] == 2
+
+
+def test_a_base_of_format_2_opens_whole(base):
+    """The file was written by the second release, with a monitor on it. Never write it again."""
+    stored = Path(__file__).parent / "bases" / "format-2.db.gz"
+    base.path.write_bytes(gzip.decompress(stored.read_bytes()))
+    cases = exported(base)
+    assert len(cases) == 230 and not base.check()
+    assert [event["activity"] for event in cases["live"]] == ["open", "work"]  # from the inbox
+    assert [event["activity"] for event in cases["S-1"]] == ["Created", "Resolved"]
+    with closing(sqlite3.connect(base.path)) as connection:
+        keys = {key for (key,) in connection.execute("SELECT key FROM settings")}
+    assert {"monitor:follow:north", "monitor:follow:south"} <= keys
+    with running(base) as client:
+        assert client.get("/cases/t1").json()["revision"]["note"] == "called the customer"
+        assert client.get("/cases/t2").json()["revision"]["barred"]
+        assert client.get("/alerts").json()["alerts"][-1]["acknowledged_by"] == "desk lead"
+        assert ("overdue", "late") in alerts(client)
 
 
 def test_the_ledger_of_format_1_keeps_every_row_as_the_default_sla(base):
