@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -30,7 +30,8 @@ LATELY_US = 28 * DAY
 class Outlook:
     """`expected_late` open cases will newly breach within the time: from `low` to `high`, four
     times in five. `met_share` is over the `finished` cases of the last four weeks.
-    `bottleneck` says if the group's queue is backing up, or any of its steps has slowed."""
+    `bottleneck` says if the group's queue is backing up, or any of its steps has slowed.
+    The `no_estimate` cases have no forecast, so they add nothing to `expected_late`."""
 
     group: str | None
     sla: str
@@ -45,6 +46,7 @@ class Outlook:
     finished: int
     met_share: float | None
     bottleneck: str | None = None
+    no_estimate: int = 0
 
 
 def outlook_of(
@@ -86,13 +88,15 @@ def outlook_of(
     met = count(lately.elapsed_us <= lately.deadline_us, slice(is_open, None))
     shares = [good / total if total else None for good, total in zip(met, finished, strict=True)]
     columns = count(True), *states, count(to_numpy(judged.table["paused"])), expected, low, high
-    said = _bottlenecks(Cases.concat([running, before.cases], running.rules), judged, by, selection)
+    recent = Cases.concat([running, before.cases], running.rules)
+    sentences = _bottlenecks(recent, judged, by, selection)
+    queues = [sentences.get(name if by else None) for name in names]
+    no_estimate = count(judged.in_state("no_estimate"))
     rows = [
-        replace(
-            Outlook(name, lately.cases.rules.name, *figures),
-            bottleneck=said.get(name if by else None),
+        Outlook(name, lately.cases.rules.name, *figures)
+        for name, *figures in zip(
+            names, *columns, finished, shares, queues, no_estimate, strict=True
         )
-        for name, *figures in zip(names, *columns, finished, shares, strict=True)
     ]
     rows.sort(key=lambda row: (-row.overdue - row.expected_late, -row.open, row.group or ""))
     return [row for row in rows if row.open or row.finished or not by]

@@ -36,10 +36,14 @@ def print_verdicts(verdicts: cbr.Verdicts, rules: Rules, most: int) -> None:
         )
     print_table([*headers, "precedents"], rows, right=["p_late"])
     counts = Counter(verdicts.to_arrow()["state"].to_pylist())
-    summary = ", ".join(f"{counts[s]:,} {s.replace('_', ' ')}" for s in STATES if counts[s])
+    summary = ", ".join(f"{counts[s]:,} {_in_words(s)}" for s in STATES if counts[s])
     more = f" The first {most} are shown; --top N shows more." if len(verdicts) > most else ""
     say()
     say(f"{summary}. Times are {rules.zone}.{more}")
+
+
+def _in_words(state: str) -> str:
+    return "with no estimate" if state == "no_estimate" else state.replace("_", " ")
 
 
 def print_explanation(found: cbr.Explanation, rules: Rules) -> None:
@@ -116,12 +120,16 @@ def print_similar(found: pa.Table, rules: Rules) -> None:
 
 def print_outlook(rows: Sequence[cbr.Outlook], by: str | None, within: str) -> None:
     several = len({row.sla for row in rows}) > 1
-    figures = ["open", "overdue", "at risk", "paused", "will breach", "80% range", "met lately"]
+    no_estimate = sum(row.no_estimate for row in rows)
+    figures = ["open", "overdue", "at risk", *["no estimate"] * bool(no_estimate), "paused"]
+    figures += ["will breach", "80% range", "met lately"]
     cells = [
         [
             row.group or "(none)",
             *[row.sla] * several,
-            *(f"{n:,}" for n in (row.open, row.overdue + row.dormant, row.at_risk, row.paused)),
+            *(f"{n:,}" for n in (row.open, row.overdue + row.dormant, row.at_risk)),
+            *[f"{row.no_estimate:,}"] * bool(no_estimate),
+            f"{row.paused:,}",
             f"{row.expected_late:,.1f}",
             f"{row.low:,} to {row.high:,}",
             "-" if row.met_share is None else f"{row.met_share:.0%} of {row.finished:,}",
@@ -133,6 +141,8 @@ def print_outlook(rows: Sequence[cbr.Outlook], by: str | None, within: str) -> N
     for row in (row for row in rows if row.bottleneck):
         say(f"{row.group}{f' ({row.sla})' * several}: {row.bottleneck}.")
     say(f"Breaches are of cases open now, within {within}. Lately is the last four weeks.")
+    if no_estimate:
+        say("Cases with no estimate may breach too: they are not counted in “will breach”.")
     if dormant := sum(row.dormant for row in rows):
         say(f"Of the overdue, {dormant:,} are dormant.")
 

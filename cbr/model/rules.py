@@ -14,7 +14,7 @@ from .clock import Clock
 from .slas import ALL, DEFAULT, Sla, about, as_names, as_text
 
 CLASSES = ("none", "minor", "moderate", "severe")
-STATES = ("at_risk", "overdue", "on_track", "dormant", "finished")  # in the order of urgency
+STATES = ("at_risk", "overdue", "no_estimate", "on_track", "dormant", "finished")  # by urgency
 
 
 def _rule(default: Any, text: str) -> Any:

@@ -13,6 +13,7 @@ import pyarrow as pa
 from cbr.api.judged import INNER, TERM, USED, public, shown_columns
 from cbr.data.columns import (
     TIME,
+    Flags,
     microseconds,
     moment,
     places,
@@ -40,7 +41,6 @@ from .channels.routes import WEBHOOK, Route, enqueue
 
 _STARTED = "monitor:started"
 _KINDS = ("at_risk", "overdue")
-_STATES = ("at_risk", "on_track", "overdue", "dormant")  # the last two are past the deadline
 _QUARTERS = 4
 _NEWS = INNER + "news"
 
@@ -87,15 +87,16 @@ class AlertRecorder:
         self._started = _STARTED if sla == DEFAULT else f"{_STARTED}:{sla}"
         # A case's term, and a bit for each quarter, then for each kind of alert.
         self._written: dict[str, tuple[int, int]] = {}
+        self._no_estimate = 0  # among the verdicts last given to `news`, for the digest
 
     def news(self, verdicts: pa.Table) -> pa.Table:
         """The verdicts that call for an entry, with the bits of those entries as `_NEWS`."""
         p_late, used = to_numpy(verdicts["p_late"], -1), to_numpy(verdicts[USED])
-        state = places(single(verdicts["state"]), strings(_STATES))
-        undecided = ((state == 0) | (state == 1)) & (p_late >= 0)
+        self._no_estimate = int(_in_state(verdicts, "no_estimate").sum())
+        undecided = _in_state(verdicts, "at_risk", "on_track")
         bits = undecided << np.clip(_QUARTERS * used, 0, _QUARTERS - 1).astype(np.int64)
         bits |= (undecided & (p_late >= self._alert_at)) << _QUARTERS
-        bits |= (state >= 2) << _QUARTERS + 1
+        bits |= _in_state(verdicts, "overdue", "dormant") << _QUARTERS + 1
         written = [self._bits(*one) for one in _keys(verdicts)]
         bits &= ~np.array(written, np.int64)
         return verdicts.append_column(_NEWS, to_arrow(bits)).filter(to_arrow(bits > 0))
@@ -161,6 +162,9 @@ class AlertRecorder:
             f"At the first start, {counts['at_risk']:,} open cases were likely to be late "
             f"and {counts['overdue']:,} were overdue."
         )
+        counts["no_estimate"] = self._no_estimate
+        if self._no_estimate:
+            message += f" There was no estimate for {self._no_estimate:,}."
         new = ledger.add_alerts(
             writer.connection, [_row(self._sla, "digest", at_us, message, counts)]
         )
@@ -170,6 +174,10 @@ class AlertRecorder:
         enqueue(writer.connection, routes, new, EventLog.empty())
         writer.remember(self._started, True)
         return ledger.newest_alert(writer.connection)
+
+
+def _in_state(verdicts: pa.Table, *states: str) -> Flags:
+    return places(single(verdicts["state"]), strings(states)) >= 0
 
 
 def _keys(verdicts: pa.Table) -> list[tuple[str, int]]:

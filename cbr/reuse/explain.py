@@ -166,6 +166,8 @@ def _reasons(
         return [f"It has {TOO_LONG}, so there is no estimate."]
     if not len(late):
         return ["No past case is comparable, so there is no estimate."]
+    if verdict.p_late is None:
+        return ["It has no deadline, so there is no estimate of lateness."]
     slow = int(late.sum())
     reasons = [f"{slow} of {len(late)} precedents ran late, measured by this case's deadline."]
     if (forecast.ballots.label >= 0).any():

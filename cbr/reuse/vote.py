@@ -66,10 +66,11 @@ def vote(standing: Standing, measure: Measure, ballots: Ballots) -> Outcome:
 
 
 def states(standing: Standing, p_late: Floats, dormant_us: int | None) -> NDArray[np.int8]:
-    """Places in `STATES`. Of those that hold, the last one here counts."""
+    """Return each case's state as an index into `STATES`. Later assignments take precedence."""
     overdue = standing.elapsed_us > standing.deadline_us
     idle = standing.idle_us > (np.inf if dormant_us is None else dormant_us)
     state = np.full(len(p_late), STATES.index("on_track"), np.int8)
+    state[np.isnan(p_late)] = STATES.index("no_estimate")
     state[p_late > 0.5 + TIE] = STATES.index("at_risk")
     state[overdue] = STATES.index("overdue")
     state[overdue & idle] = STATES.index("dormant")

@@ -67,7 +67,7 @@ def test_a_shown_column_never_hides_a_field_or_becomes_a_formula(base, run):
     base.load(table(*events), end="close", deadline="9h", show=["state", "Assignee"])
     rows = list(csv.DictReader(io.StringIO(run("classify", base.path, "--format=csv").out)))
     assert [rows[0][name] for name in ("state", "case:state", "Assignee")] == [
-        "on_track",
+        "no_estimate",
         "'=1+1",
         "Ann",
     ]

@@ -128,7 +128,7 @@ def test_the_list_sorts_filters_downloads_and_lives_in_its_address(visit, client
     for label, name, value in [
         ("Team", "where", "Team=Network"),
         ("SLA", "sla", "all"),
-        ("State", "state", "at_risk,on_track"),
+        ("State", "state", "at_risk,no_estimate,on_track"),
         ("Chance", "min_p_late", "0.2"),
         ("Due within", "due_within", "2d"),
     ]:
@@ -373,3 +373,18 @@ def test_a_screen_says_that_it_loads_and_drops_the_last_error(visit):
     held[0].continue_()
     expect(page.get_by_text("Loading…")).to_be_hidden()
     expect(page.get_by_text("still paused")).to_be_visible()
+
+
+def test_the_outlook_counts_cases_with_no_estimate(visit):
+    page = visit("outlook?by=Team")
+    expect(page.get_by_role("columnheader", name="At risk").first).to_be_visible()
+
+    def without_estimates(route):
+        rows = route.fetch().json()
+        route.fulfill(json=[row | {"no_estimate": 7 * (row is rows[0])} for row in rows])
+
+    page.route("**/outlook?*", without_estimates)
+    page.get_by_label("Looking ahead").select_option("1d")
+    expect(page.locator(".tile", has_text="No estimate").locator("b")).to_have_text("7")
+    page.get_by_role("link", name="7 with no estimate").click()
+    expect(page.get_by_role("combobox", name="State", exact=True)).to_have_value("no_estimate")

@@ -35,7 +35,7 @@ def client(tmp_path_factory):
 
 
 ROW = st.tuples(
-    st.sampled_from(STATES[:3]),
+    st.sampled_from(STATES[:4]),
     st.sampled_from([None, 0.1, 0.5, 0.9]),
     st.sampled_from([None, "a", "A", "b", "é"]),
     st.sampled_from([None, "9", "10", "-1.5"]),

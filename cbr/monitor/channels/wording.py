@@ -74,6 +74,8 @@ class Wording:
             f"{self._sla(row.sla)}{row.open:,} open, {row.overdue + row.dormant:,} overdue, "
             f"{row.at_risk:,} at risk. Expect {row.expected_late:.0f} more to breach within 7 days "
             f"({row.low} to {row.high})."
+            + f" There is no estimate for {row.no_estimate:,}."
+            * bool(row.no_estimate)
             for row in outlook
         )
         listed = bottlenecks[: max(1, min(_MOST_QUEUES, self.room // 500))]

@@ -10,7 +10,7 @@ import { noOpenCases } from "./outlook.js";
 const AMONG = [["", "open"], ["finished", "finished"], ["corrected", "corrected"], ["barred", "barred"], ["noted", "with a note"]];
 const STATES = [
   ["", "any"], ["at_risk", "at risk"], ["overdue,dormant", "overdue"], ["dormant", "dormant"],
-  ["on_track", "on track"], ["at_risk,on_track", "not yet overdue"],
+  ["no_estimate", "no estimate"], ["on_track", "on track"], ["at_risk,no_estimate,on_track", "not yet overdue"],
 ];
 const CHANCES = [["", "any"], ...[20, 50, 80, 90].map((least) => [String(least / 100), `${least}% or more`])];
 const DUE = [["", "any time"], ["1h", "1 hour"], ["4h", "4 hours"], ["1d", "24 hours"], ["2d", "2 days"], ["7d", "7 days"]];
