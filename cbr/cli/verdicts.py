@@ -30,7 +30,7 @@ def print_verdicts(verdicts: cbr.Verdicts, rules: Rules, most: int) -> None:
     headers[1:1] = ["sla"] * several + list(verdicts[0].shown)
     rows = []
     for verdict in verdicts[:most]:
-        case, *rest = _row(verdict, rules)
+        case, *rest = _row(verdict, rules, verdicts.at)
         rows.append(
             [case, *[verdict.sla] * several, *(x or "-" for x in verdict.shown.values()), *rest]
         )
@@ -49,7 +49,7 @@ def _in_words(state: str) -> str:
 def print_explanation(found: cbr.Explanation, rules: Rules) -> None:
     verdict, nearest = found.verdict, found.verdict.precedents
     names = ["case", "state", "delay", "chance of lateness", "due", "expected finish", "80% range"]
-    facts = list(zip(names, _row(verdict, rules), strict=False))
+    facts = list(zip(names, _row(verdict, rules, found.at), strict=False))
     facts[1:1] = [("sla", verdict.sla)] * bool(rules.sla) + [
         (k, v or "-") for k, v in verdict.shown.items()
     ]
@@ -152,12 +152,11 @@ def asked(at: datetime | None, backend: str) -> str:
     return f"as of {when}; backend {backend}"
 
 
-def _row(verdict: cbr.Verdict, rules: Rules) -> list[Cell]:
-    def local(when: datetime | None, pattern: str = "%Y-%m-%d %H:%M") -> str:
-        return when.astimezone(zone_named(rules.zone)).strftime(pattern) if when else "-"
+def _row(verdict: cbr.Verdict, rules: Rules, at: datetime | None) -> list[Cell]:
+    def local(when: datetime | None) -> str:
+        return f"{_in_zone(when, rules.zone):%Y-%m-%d %H:%M}" if when else "-"
 
     low, high = verdict.finish_low, verdict.finish_high
-    pattern = "%b %d" if low and high and (high - low).days > 2 else "%b %d %H:%M"
     return [
         verdict.case,
         (verdict.state + " (paused)" * verdict.paused, _STYLES.get(verdict.state, "")),
@@ -165,9 +164,23 @@ def _row(verdict: cbr.Verdict, rules: Rules) -> list[Cell]:
         "-" if verdict.p_late is None else _percent(verdict.p_late),
         local(verdict.due),
         local(verdict.expected_finish),
-        f"{local(low, pattern)} to {local(high, pattern)}" if low and high else "-",
+        _time_range(low, high, at or verdict.last_event, rules.zone) if low and high else "-",
         ", ".join(one.case for one in verdict.precedents[:3]) or "-",
     ]
+
+
+def _time_range(low: datetime, high: datetime, at: datetime, zone: str) -> str:
+    """Format a range of times. The year is left out only if both ends lie in the year of `at`."""
+    low, high, at = (_in_zone(time, zone) for time in (low, high, at))
+    pattern = "%b %d" if low.year == high.year == at.year else "%Y-%m-%d"
+    if (high - low).days <= 2:
+        pattern += " %H:%M"
+    return f"{low:{pattern}} to {high:{pattern}}"
+
+
+def _in_zone(time: datetime, zone: str) -> datetime:
+    """Convert a time to a zone. The end of 9999 stays in UTC, since it may have no local time."""
+    return time.astimezone(zone_named(zone)) if time.year < 9999 else time
 
 
 def _percent(chance: float) -> str:

@@ -61,7 +61,7 @@ def test_a_page_is_that_part_of_the_whole_sorted_list(slas, keys, offset, limit)
         pa.Table.from_pylist(rows, pa.schema(zip(names, kinds, strict=True))) for rows in slas
     )
     parts = [Judged(by_urgency(one), EventLog.empty(), [], 0) for one in tables]
-    wanted = [row for rows in slas for row in rows if row["state"] != "overdue"]
+    wanted = [row for rows in slas for row in rows if row["state"] in ("at_risk", "on_track")]
     wanted.sort(key=lambda row: row["case"])
     rank = {"state": STATES.index, "word": str.lower, "number": float, "p_late": float, "case": str}
     for name, down in reversed([*keys, ("state", False), ("p_late", True)]):
