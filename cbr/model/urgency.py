@@ -50,7 +50,9 @@ def by_urgency(table: pa.Table) -> pa.Table:
 
 
 def spelled(table: pa.Table) -> pa.Table:
-    """With text in place of codes."""
+    """Return the table with text in place of dictionary codes."""
+    if not len(table):  # Arrow cannot always make a table from no batches
+        return table.cast(pa.schema((field.name, _plain(field.type)) for field in table.schema))
     rows = table.to_struct_array()  # so that one call casts all columns
     return pa.Table.from_struct_array(rows.cast(_plain(rows.type)))
 

@@ -201,3 +201,11 @@ def test_retail_orders_follow_their_rules(base, tmp_path):
     assert (
         not labels_of(files[0]).keys() & labels_of(cbr.generate(tmp_path / "o.csv", 99)[0]).keys()
     )
+
+
+def test_a_base_without_open_cases_gives_an_empty_table_of_the_usual_types(base):
+    base.load(table(*tickets(10)), end="close")
+    nothing = base.classify().to_arrow()
+    assert nothing.num_rows == 0
+    assert nothing.schema == base.classify(table(("new", "open", 100))).to_arrow().schema
+    assert base.outlook()[0].open == 0
