@@ -14,7 +14,7 @@ from sqlalchemy import (
 )
 
 APPLICATION_ID = 0x43425231  # "CBR1", in the file's header
-FORMAT = 2  # `PRAGMA user_version`; the Alembic revision of the same number leads to it
+FORMAT = 3  # `PRAGMA user_version`; the Alembic revision of the same number leads to it
 
 metadata = MetaData()
 
@@ -70,6 +70,31 @@ inbox = Table(
     Column("lifecycle", Text),
     Column("attributes", Text),  # JSON
     sqlite_autoincrement=True,
+)
+
+# What `forget` leaves of a case. See `case_rows.tombstones`.
+tombstones = Table(
+    "tombstones",
+    metadata,
+    Column("hash", LargeBinary, primary_key=True),
+    Column("erasure", Integer, nullable=False),
+    Column("erased_us", Integer, nullable=False),
+    Column("future_us", Text),  # JSON
+    sqlite_with_rowid=False,
+)
+
+# The followed sources that have delivered each case, by their branch names.
+case_sources = Table(
+    "case_sources",
+    metadata,
+    Column("case_id", Text, primary_key=True),
+    Column("source", Text, primary_key=True),
+    sqlite_with_rowid=False,
+)
+
+# Cases whose new events reached the segments before a monitor had checked them for breaches.
+unchecked = Table(
+    "unchecked", metadata, Column("case_id", Text, primary_key=True), sqlite_with_rowid=False
 )
 
 # The rest is what the monitor remembers. `at_us` is on its clock; `raised_us` is on the wall's.

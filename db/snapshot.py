@@ -21,6 +21,7 @@ from cbr.data.log import EventLog
 from cbr.data.merge import extend
 
 from . import file, inbox, schema, segments
+from .case_rows import unchecked
 from .file import DamagedError, connect, most_variables, transaction
 
 SEGMENTS_STAMP = "segments_stamp"
@@ -91,6 +92,11 @@ class Snapshot:
     def setting_text(self, key: str) -> str | None:
         found = file.rows(self.connection, "SELECT value FROM settings WHERE key = ?", key)
         return found[0][0] if found else None
+
+    def setting_keys(self, prefix: str) -> list[str]:
+        """Return the keys that begin with a prefix, without it."""
+        keys = file.rows(self.connection, "SELECT key FROM settings")
+        return [key.removeprefix(prefix) for (key,) in keys if key.startswith(prefix)]
 
     def catalogue(self) -> Catalogue:
         """Listing thousands of segments takes longer than a verdict, so it is done once for each
@@ -218,6 +224,9 @@ class Reader:
 
     def inbox_size(self) -> int:
         return inbox.size(self._connection)
+
+    def has_unchecked(self) -> bool:
+        return unchecked.exist(self._connection)
 
     @contextmanager
     def snapshot(self) -> Iterator[Snapshot]:

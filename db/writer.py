@@ -117,8 +117,10 @@ class Writer(Snapshot):
         """Delete cases altogether."""
         self.release(ids)
         ledger.erase(self.connection, ids)
+        columns = schema.cases.c.id, schema.case_sources.c.case_id, schema.unchecked.c.case_id
         for some in self._bindable(ids):
-            self.connection.execute(delete(schema.cases).where(schema.cases.c.id.in_(some)))
+            for column in columns:
+                self.connection.execute(delete(column.table).where(column.in_(some)))
 
     def pop(self, numbers: Sequence[int]) -> EventLog:
         """Delete segments and return their live cases, which the caller must `put` again."""

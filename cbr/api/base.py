@@ -14,7 +14,7 @@ from typing import Any, Self, TypeVar, Unpack
 
 import pyarrow as pa
 
-from cbr.data.errors import InputError
+from cbr.data.errors import InputError, Option
 from cbr.data.export.write import write_log
 from cbr.data.infer.mapping.memory import HeaderMemory, InformedOptions
 from cbr.data.log import SNAPSHOT
@@ -34,6 +34,7 @@ from cbr.model.rules import Rules
 from cbr.model.survey import lacks_ends
 from cbr.retain import upkeep
 from cbr.retain.buckets import Buckets
+from cbr.retain.forget import CasesToForget, forget, lift
 from cbr.retain.load import configure, load, load_shares
 from cbr.retain.revise import revise
 from cbr.retain.settings import headers_of, rules_of
@@ -74,10 +75,14 @@ class CaseBase(Reasoner):
         self,
         *logs: Any,
         replace_cases: bool = False,
+        lift_tombstones: bool = False,
         progress: Progress | None = None,
         **options: Unpack[LoadKeywords],
     ) -> Counts:
-        """Create or extend the base, all or nothing, and return its counts."""
+        """Create or extend the base, all or nothing, and return its counts.
+
+        Old events of forgotten cases are left out, unless `lift_tombstones` is set.
+        """
         rules, headers = self._reading_settings()
         how, changes = split_options(settled(options, LoadKeywords), rules, headers)
         check_deadlines(rules.changed(changes))
@@ -87,7 +92,9 @@ class CaseBase(Reasoner):
             batches, jobs = read_batches(flat(logs), how, progress), how.jobs or threads()
             with closing(Buckets(batches, self.path.parent, jobs, now_us())) as buckets:
                 self._write(
-                    lambda writer: load(writer, buckets, how.memory, changes, replace_cases, jobs),
+                    lambda writer: load(
+                        writer, buckets, how.memory, changes, replace_cases, jobs, lift_tombstones
+                    ),
                     True,
                 )
         with reading(self.path) as snapshot:
@@ -158,13 +165,26 @@ class CaseBase(Reasoner):
         self,
         *case_ids: str,
         before: Moment = None,
+        include_open: bool = False,
         finished_only: bool = False,
         dry_run: bool = False,
+        lift_tombstones: bool = False,
     ) -> int:
-        """Erase these cases, and those whose last event lies before a time or an age like 730d."""
-        return upkeep.forget(
-            self.path, self._cache, [*map(str, case_ids)], str(before or ""), finished_only, dry_run
-        )
+        """Erase these cases, and the finished ones whose last event lies before a time or an age
+        like 730d. Return their number.
+
+        `include_open` lets `before` erase open cases too, and `finished_only` keeps even the open
+        cases that are named. Each erased case leaves a tombstone, which keeps its old events from
+        coming back. With `lift_tombstones`, the named cases' tombstones are removed instead.
+        """
+        ids = [str(case) for case in case_ids]
+        if not lift_tombstones:
+            chosen = CasesToForget(ids, str(before or ""), include_open, finished_only)
+            return forget(self.path, self._cache, chosen, dry_run)
+        if not ids or before or include_open or finished_only or dry_run:
+            raise InputError(Option("lift_tombstones"), " takes case ids, and no other option")
+        self._write(lambda writer: lift(writer, ids))
+        return len(set(ids))
 
     def _load_in_shares(
         self,

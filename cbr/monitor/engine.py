@@ -17,22 +17,25 @@ import pyarrow as pa
 from cbr.api.running import deadline_in
 from cbr.data.columns import among, strings
 from cbr.data.infer.zones import DAY
+from cbr.data.log import EventLog
 from cbr.data.text import quoted
 from cbr.db import ledger
+from cbr.db.case_rows import unchecked
 from cbr.db.shared import SharedWriter
-from cbr.db.snapshot import Reader
+from cbr.db.snapshot import Reader, without
 from cbr.model.cases import Cases
 from cbr.model.clock import now_us
 from cbr.model.slas import DEFAULT
 from cbr.retain.load import compact_inbox
+from cbr.retain.settings import WATCHING, erasures
 from cbr.retain.store import SqliteStore
-from cbr.retain.upkeep import FORGETTINGS
 from cbr.retrieve.cache import Cache
 
 from .alerts import AlertRecorder, Breaches
 from .board import Board
 from .bottlenecks import BottleneckWatch
 from .options import MonitorOptions
+from .publication import Publication
 from .record import ends_of
 from .refits import Refits
 from .running.clock import EventClock
@@ -47,11 +50,12 @@ COMPACT_AFTER_S = 5.0
 LOOK_WAIT_S = 0.01
 STEPS_A_LOOK = 10  # of a replay, for bottlenecks
 PACED_S = 30.0  # after its last step, a replay is taken to be over
-_WATCHING = "monitor:watching_us"
+UNCHECKED_CASES = 20_000  # the most that one compaction checks for breaches
 
 
 class Engine:
-    """`tick` belongs to one thread. Others may read `board`, `settled`, `backlog` and `cache`."""
+    """`tick` belongs to one thread. Others may call `publication`, and read `board`, `settled`,
+    `backlog` and `cache`."""
 
     def __init__(self, shared: SharedWriter, options: MonitorOptions, reader: Reader) -> None:
         self._shared, self._options, self._reader = shared, options, reader
@@ -61,7 +65,8 @@ class Engine:
         self._looker = ThreadPoolExecutor(1)
         self._looking: Future[int] | None = None
         self.cache = Cache(shared.path)
-        self.board: Board
+        self._publication: Publication
+        self._publishing = threading.Lock()
         self.settled = False  # whether all work is done, so that only time can change a verdict
         self.backlog = self.newest_alert = self.finished = 0
         self.backend = "cpu"
@@ -70,24 +75,34 @@ class Engine:
         self._round, self._round_version, self._version = 0, -1, -1
         self._round_s, self._rest_until_s, self._compacted_s = 0.0, 0.0, time.monotonic()
         self._in_round, self._steps, self._paced_until_s = False, 0, 0.0
-        self.set_aside: dict[str, dict[str, str]] = {}  # for each SLA, the cases and the reasons
-        self.ahead: list[str] = []  # the cases with an event after the present
+        self._set_aside: dict[str, dict[str, str]] = {}
         self.newest_us: int | None = None  # of the events
-        self._clock, self._forgettings = EventClock(), None
-        self._undated = Undated()
+        self._clock, self._erasures = EventClock(), 0
+        self._undated, self._judged_erasures = Undated(), 0
         self._since_us = self._watching_since_us()
         self._breached: set[tuple[str, str]] = set()  # the inbox's, under each SLA
+
+    @property
+    def board(self) -> Board:
+        """The last board. It may name cases that were just forgotten, unlike `publication`."""
+        return self._publication.board
+
+    def publication(self) -> Publication:
+        """Return the latest results, without any case that has been forgotten since."""
+        with self._publishing, self._shared.reading() as snapshot:
+            self._publication = self._publication.without_forgotten(snapshot)
+            return self._publication
 
     def _watching_since_us(self) -> int:
         """What finished before the first start is history, and raises no alert when it arrives."""
         with self._shared.reading() as snapshot:
-            since_us, newest_us = snapshot.setting(_WATCHING), snapshot.newest_us(now_us())
+            since_us, newest_us = snapshot.setting(WATCHING), snapshot.newest_us(now_us())
         if since_us is None:
             since_us = min(newest_us or now_us(), now_us() - DAY)
             if newest_us is None and self._options.clock == "events":
                 since_us = 0
             with self._shared.writing() as writer:
-                writer.remember(_WATCHING, since_us)
+                writer.remember(WATCHING, since_us)
         return int(since_us)
 
     def moment_us(self, store: SqliteStore) -> int:
@@ -98,7 +113,9 @@ class Engine:
         """Whether there is more to do at once."""
         start_s = time.monotonic()
         self._shared.check()
-        if start_s < self._paced_until_s and not self._reader.inbox_size():
+        if start_s < self._paced_until_s and not (
+            self._reader.inbox_size() or self._reader.has_unchecked()
+        ):
             return self._between_steps()
         self.refits.paced, self._paced_until_s = False, 0.0
         refitting, self.cache = self.refits.busy, self.refits.install(self.cache)
@@ -129,6 +146,7 @@ class Engine:
             self._looking = self._looker.submit(self._look_for_bottlenecks, self.cache.fork())
         self._end_look(wait_s=LOOK_WAIT_S)
         working = self._in_round or self._looking or self.refits.busy or self.backlog
+        working = working or self._reader.has_unchecked()
         self._publish(began_s, not working and version == self._round_version)
         return self._in_round or not quiet
 
@@ -177,16 +195,21 @@ class Engine:
             self.newest_alert = max(self.newest_alert, looking.result())
 
     def _compact(self) -> None:
-        """A breach that no tick has seen is recorded with its case, so that a kill loses none."""
+        """Compact the inbox, and check its cases and those that commands changed for breaches.
+
+        Both happen in one transaction, so that a kill loses no alert.
+        """
         with self._shared.writing() as writer:
             store = SqliteStore(writer, self.cache)
             at_us = self.moment_us(store)
+            stored = writer.stored(unchecked.pop(writer.connection, UNCHECKED_CASES))
+            changed = EventLog.concat([writer.pending, without(stored, writer.pending.ids)])
             for rules in store.rules.each():
-                ended = Cases.at(writer.pending, rules, at_us).ended_since(self._since_us + 1)
+                ended = Cases.at(changed, rules, at_us).ended_since(self._since_us + 1)
                 breaches = self._breaches(store, ended)
                 self._recorder(rules.name).write_breaches(writer, breaches, at_us)
                 ledger.add_unseen(writer.connection, rules.name, ends_of(ended))
-            compact_inbox(writer, at_us)
+            compact_inbox(writer, at_us, checked=True)
             ledger.prune(writer.connection)
             newest = ledger.newest_alert(writer.connection)
         self.newest_alert, self._breached = newest, set()
@@ -198,20 +221,22 @@ class Engine:
 
     def _compacting_is_due(self, now_s: float) -> bool:
         self.backlog = self._reader.inbox_size()
-        return self.backlog >= COMPACT_EVENTS or bool(
-            self.backlog and now_s - self._compacted_s > COMPACT_AFTER_S
-        )
+        if self.backlog >= COMPACT_EVENTS or self._reader.has_unchecked():
+            return True
+        return bool(self.backlog and now_s - self._compacted_s > COMPACT_AFTER_S)
 
     def _judge(self, whole: bool = False) -> None:
-        start_s, first = time.monotonic(), not hasattr(self, "board")
+        start_s, first = time.monotonic(), not hasattr(self, "_publication")
         with self._reader.snapshot() as snapshot:
             store = SqliteStore(snapshot, self.cache, thorough=first)
             rules, each = self.refits.sources(store, at_us := self.moment_us(store))
-            if (forgettings := snapshot.setting(FORGETTINGS)) != self._forgettings:
-                self._forgettings, self._recorders = forgettings, {}
+            if (count := erasures(snapshot)) != self._erasures:
+                self._erasures, self._recorders, self._set_aside = count, {}, {}
             sources = {one.rules.name: one for one in each}
-            # Verdicts under other rules are of no use, and may have other columns.
-            old = {} if first or rules != self.board.rules else self.board.slas
+            # Verdicts under other rules are of no use, and may have other columns. Those from
+            # before an erasure may rest on forgotten cases.
+            is_current = not first and (rules, count) == (self.board.rules, self._judged_erasures)
+            old = self.board.slas if is_current else {}
             known = max((len(one.table) for one in old.values()), default=0)
             most = sys.maxsize if whole else max(SLICE_CASES, known // MOST_SLICES)
             plan = Plan(self._round, most, self._since_us, self._options, self._breaches)
@@ -219,16 +244,19 @@ class Engine:
             passes = {
                 name: self._undated.mend(store, sources[name], one) for name, one in passes.items()
             }
-            self.ahead, self.newest_us = sources[DEFAULT].ahead(), store.newest_us()
+            ahead, self.newest_us = sources[DEFAULT].ahead(), store.newest_us()
             self.finished, self.backend = store.finished_cases(), sources[DEFAULT].backend_used
         for name, one in passes.items():
             if not self._note(name, one, at_us, first=name not in old):
                 return self._judge(whole)
-        self.set_aside = {name: self._aside(name, one) for name, one in passes.items()}
+        self._set_aside = {name: self._aside(name, one) for name, one in passes.items()}
         slas = {name: one.judged for name, one in passes.items()}
         moved = pa.concat_arrays([one.moved for one in passes.values()]).unique().to_pylist()
-        version = 0 if first else self.board.version + 1
-        self.board = Board(slas, rules, at_us, version, moved if old else None)
+        with self._publishing:
+            version = 0 if first else self.board.version + 1
+            board = Board(slas, rules, at_us, version, moved if old else None)
+            self._publication = Publication(board, self._set_aside, ahead, count)
+        self._judged_erasures = count
         self._round_s += time.monotonic() - start_s
         if self._in_round and all(one.ends_round for one in passes.values()):
             self._in_round = False
@@ -247,7 +275,7 @@ class Engine:
         news = recorder.news(done.verdicts)
         if len(news) or done.ended or done.breaches.verdicts or first:
             with self._shared.writing() as writer:
-                if writer.setting(FORGETTINGS) != self._forgettings:
+                if erasures(writer) != self._erasures:
                     return False
                 recorder.write(writer, news, done.judged.log, at_us)
                 recorder.write_breaches(writer, done.breaches, at_us)
@@ -259,7 +287,7 @@ class Engine:
         return True
 
     def _aside(self, sla: str, done: Pass) -> dict[str, str]:
-        old = self.set_aside.get(sla, {})
+        old = self._set_aside.get(sla, {})
         for case in done.set_aside.keys() - old.keys():
             said = f"case {quoted(case)} is set aside, as {done.set_aside[case]}"
             logging.getLogger("cbr").warning(said)

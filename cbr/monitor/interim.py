@@ -9,8 +9,8 @@ import numpy as np
 from cbr.data.columns import Flags
 from cbr.measures.registry import LEARNED
 from cbr.model.rules import Rules
+from cbr.retain.settings import erasures
 from cbr.retain.store import SqlitePrecedents, SqliteStore
-from cbr.retain.upkeep import FORGETTINGS
 from cbr.retrieve.index import Part
 from cbr.reuse.trees import TREES
 
@@ -30,7 +30,7 @@ class Interim(NamedTuple):
     """What the last tick with pinned fits judged by."""
 
     rules: Rules
-    forgettings: int | None
+    erasures: int
     slas: list[_Held]
 
     @staticmethod
@@ -39,11 +39,11 @@ class Interim(NamedTuple):
             _Held(one.rules, {n: one.fit(n) for n in fits_for(measure)}, one.stored_parts(measure))
             for one in sources
         ]
-        return Interim(store.rules, store.snapshot.setting(FORGETTINGS), held)
+        return Interim(store.rules, erasures(store.snapshot), held)
 
     def serves(self, store: SqliteStore) -> bool:
         """A forgotten case must not be a precedent for one more moment."""
-        return bool(self.forgettings == store.snapshot.setting(FORGETTINGS))
+        return self.erasures == erasures(store.snapshot)
 
     def sources(self, store: SqliteStore, at_us: int) -> list[SqlitePrecedents]:
         return [_Frozen(store, held, at_us) for held in self.slas]

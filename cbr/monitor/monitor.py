@@ -150,12 +150,16 @@ class Monitor:
         engine, written_s = self.engine, self._written_s
         with engine.published:
             engine.published.wait_for(lambda: engine.began_s >= written_s, FRESH_WAIT_S)
-        return engine.board
+        return engine.publication().board
 
     def health(self) -> dict[str, Any]:
         engine, sources = self.engine, [follower.status() for follower in self.followers]
         board, error, outbox = engine.board, self.error, Counter[tuple[str, bool]]()
+        reasons_by_sla: dict[str, dict[str, str]] = {}
+        ahead: list[str] = []
         try:
+            latest = engine.publication()
+            board, reasons_by_sla, ahead = latest.board, latest.set_aside, latest.ahead
             with self.shared.reading() as snapshot:
                 outbox = ledger.count_outbox(snapshot.connection)
                 self._raised = ledger.count_raised(snapshot.connection)
@@ -164,7 +168,7 @@ class Monitor:
         channels = [courier.status(outbox) for courier in self.couriers]
         set_aside = [
             {"case": case, "sla": sla, "reason": reason}
-            for sla, reasons in engine.set_aside.items()
+            for sla, reasons in reasons_by_sla.items()
             for case, reason in reasons.items()
         ]
         upkeep_error = "; ".join(map(": ".join, self.chores.errors.copy().items())) or None
@@ -199,7 +203,7 @@ class Monitor:
             "backed_up": self.chores.backed_up_us and moment(self.chores.backed_up_us),
             "channels": channels,
             "set_aside": set_aside[:NAMED_CASES],
-            "ahead": engine.ahead[:NAMED_CASES],
+            "ahead": ahead[:NAMED_CASES],
             "sources": sources,
         }
 

@@ -21,6 +21,7 @@ from cbr.data.parallel import in_order
 from cbr.data.reading.read import Progress, check_cases
 from cbr.data.reading.shares import Shares
 from cbr.db import segments
+from cbr.db.case_rows import tombstones, unchecked
 from cbr.db.first_load import FirstWriter
 from cbr.db.snapshot import SegmentInfo, Snapshot, chunks
 from cbr.db.writer import Writer
@@ -37,9 +38,10 @@ from cbr.retrieve.cache import Cache
 
 from .buckets import Buckets, store_logs
 from .segment_builder import SegmentBuilder
-from .settings import drop_fits, keep_headers, rules_of
+from .settings import WATCHING, drop_fits, keep_headers, rules_of
 from .shares.storing import store_shares
 from .store import SqliteStore
+from .tombstones import remove_tombstones, without_erased
 
 # Whether a case is finished, and its row in `cases`, follow from these rules.
 _JUDGING = ("end", "reopen", "start", "quiet_after", "label", "hours", "holidays", "timezone")
@@ -55,8 +57,12 @@ def load(
     changes: Mapping[str, Any],
     replacing: bool,
     jobs: int,
+    lift_tombstones: bool = False,
 ) -> None:
-    """Add events under the stored rules with `changes`. `replacing` drops their cases' old ones."""
+    """Add events under the stored rules with `changes`. `replacing` drops their cases' old ones.
+
+    The events of forgotten cases are left out, unless their tombstones are lifted.
+    """
     writer.expect_bulk()
     compact_inbox(writer)
     before = writer.segment_infos()
@@ -68,14 +74,25 @@ def load(
     old = rules_of(writer)
     builder = _adopt(writer, changes, buckets.newest_us)
 
-    def changed(log: EventLog) -> EventLog:
+    watching_us, blocked = writer.setting(WATCHING), 0
+
+    def changed(given: EventLog) -> EventLog:
+        nonlocal blocked
+        if lift_tombstones:
+            remove_tombstones(writer, given.ids.to_pylist())
+        log = without_erased(writer, given)
+        blocked += given.events.num_rows - log.events.num_rows
         if replacing:
             writer.release(log.ids)
-            return log
-        return _extended(writer, log, memory.steps)
+        else:
+            log = _extended(writer, log, memory.steps)
+        if watching_us:  # a case may have finished late since the monitor's first start
+            is_recent = log.time_us[log.offsets[1:] - 1] > watching_us
+            unchecked.add(writer.connection, log.ids.filter(to_arrow(is_recent)))
+        return log
 
     workers = min(jobs, buckets.at_once)
-    if fresh:
+    if fresh and not watching_us and not tombstones.exist(writer):
         survey = store_logs(writer, builder, range(len(buckets)), buckets.whole, workers)
     else:
         logs = map(changed, in_order(buckets.whole, range(len(buckets)), workers))
@@ -84,6 +101,9 @@ def load(
     if before != writer.segment_infos():
         drop_fits(writer)
     _conclude(writer, builder, survey if fresh else None, changes, old)
+    if blocked:
+        notice = f"left out {blocked:,} event{'s' * (blocked != 1)} of forgotten cases; "
+        _log.warning(Message(notice, Option("lift_tombstones"), " loads them"))
     _advise(builder, survey, changes)
 
 
@@ -141,12 +161,17 @@ def configure(writer: Writer, changes: Mapping[str, Any]) -> None:
         )
 
 
-def compact_inbox(writer: Writer, at_us: int | None = None) -> None:
-    """Move the inbox into segments. The fit stays: this is how a live feed retains its cases."""
+def compact_inbox(writer: Writer, at_us: int | None = None, checked: bool = False) -> None:
+    """Move the inbox into segments. The fit stays: this is how a live feed retains its cases.
+
+    Unless the caller has `checked` the cases for breaches, they are noted for the monitor to check.
+    """
     pending, rules = writer.pending, rules_of(writer)
     if not len(pending) and not (rules.quiet_after and at_us):
         return
     builder = _builder(writer, rules, at_us, until_us=at_us)
+    if not checked:
+        unchecked.add(writer.connection, pending.ids)
     writer.release(pending.ids)
     writer.clear_inbox()
     writer.put([builder.pending(pending)])

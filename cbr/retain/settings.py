@@ -16,6 +16,9 @@ from cbr.model.rules import Rules
 from cbr.reuse.trees import Survival
 
 FITTED = "monitor:fitted_cases"
+WATCHING = "monitor:watching_us"  # a case that finished before this time raises no alert
+POSITION = "monitor:follow:"  # followed by a branch name
+ERASURES = "forgettings"
 
 
 def rules_of(snapshot: Snapshot) -> Rules:
@@ -25,6 +28,16 @@ def rules_of(snapshot: Snapshot) -> Rules:
 @lru_cache(32)
 def _rules_in(text: str) -> Rules:
     return Rules().changed(json.loads(text) or {})
+
+
+def erasures(snapshot: Snapshot) -> int:
+    """Return how often cases were forgotten, by which a monitor knows that its verdicts are old."""
+    return snapshot.setting(ERASURES) or 0
+
+
+def id_prefix(branch: str) -> str:
+    """Return what `--branch-ids prefixed` puts before the case ids of a source."""
+    return f"{branch}:"
 
 
 def headers_of(snapshot: Snapshot) -> HeaderMemory:

@@ -1,1 +1,1 @@
-"""The table `cases`: store its rows in bulk, and search them."""
+"""The tables with a row for each case: `cases`, `case_sources`, `tombstones` and `unchecked`."""

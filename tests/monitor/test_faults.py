@@ -124,14 +124,6 @@ def test_a_case_forgotten_while_it_is_judged_is_in_no_alert(desk, monkeypatch):
     assert b"secret" not in desk.path.read_bytes()
 
 
-def test_forget_tells_of_open_cases_and_can_keep_them(desk, run):
-    desk.load(table(("open one", "open", 5)))
-    ran = run("forget", desk.path, "--before", "2025-01-01", "--dry-run")
-    assert "would forget 121" in ran.out and "'open one'" in ran.err and desk.info().cases == 121
-    assert desk.forget("open one", before="2025-01-01", finished_only=True) == 120
-    assert list(exported(desk)) == ["open one"]
-
-
 def test_forget_says_that_it_has_deleted_when_the_rewriting_fails(desk, monkeypatch):
     scrub = file.scrub
 

@@ -32,6 +32,9 @@ def load(
     replace_cases: Annotated[
         bool, typer.Option("--replace-cases", help="Drop the stored events of the logs' cases.")
     ] = False,
+    lift_tombstones: Annotated[
+        bool, typer.Option("--lift-tombstones", help="Load forgotten cases again.")
+    ] = False,
     form: ReportFlag = ReportFormat.table,
     config: ConfigFlag = None,
     reading: dict[str, Any],
@@ -40,7 +43,13 @@ def load(
     """Create or extend a case base. Events that it has already are not added again."""
     with progress_bar("Loading") as progress:
         counts = cbr.CaseBase(base).load(
-            *logs, replace_cases=replace_cases, progress=progress, config=config, **reading, **rules
+            *logs,
+            replace_cases=replace_cases,
+            lift_tombstones=lift_tombstones,
+            progress=progress,
+            config=config,
+            **reading,
+            **rules,
         )
     print_json(counts) if form == ReportFormat.json else say(f"{base}: {counted(counts)}")
 
@@ -159,18 +168,33 @@ def forget(
         typer.Option(
             "--before",
             "--older-than",
-            help="Cases whose last event is older: a time, or an age like 730d.",
+            help="Finished cases whose last event is older: a time, or an age like 730d.",
         ),
     ] = None,
+    include_open: Annotated[
+        bool, typer.Option("--include-open", help="Let --before erase open cases too.")
+    ] = False,
     finished_only: Annotated[
-        bool, typer.Option("--finished-only", help="Keep open cases.")
+        bool, typer.Option("--finished-only", help="Keep open cases, even those that are named.")
     ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Count, and change nothing.")] = False,
+    lift_tombstones: Annotated[
+        bool,
+        typer.Option("--lift-tombstones", help="Erase nothing; let the named cases come back."),
+    ] = False,
 ) -> None:
     """Erase cases for good: from the segments, the index and the file's free pages."""
     count = cbr.CaseBase(base).forget(
-        *cases or (), *case or (), before=before, finished_only=finished_only, dry_run=dry_run
+        *cases or (),
+        *case or (),
+        before=before,
+        include_open=include_open,
+        finished_only=finished_only,
+        dry_run=dry_run,
+        lift_tombstones=lift_tombstones,
     )
+    if lift_tombstones:
+        return say(f"lifted {count:,} tombstone{'s' * (count != 1)}")
     say(f"{'would forget' if dry_run else 'forgot'} {count:,} case{'s' * (count != 1)}")
 
 

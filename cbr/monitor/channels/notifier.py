@@ -74,7 +74,7 @@ class Notifier:
             writer.remember(self._key, due_us)
 
     def _morning(self) -> Note:
-        board, where = self._engine.board, self._route.where
+        board, where = self._engine.publication().board, self._route.where
         names = self._route.slas or list(board.slas)
         wanted = Selection(("at_risk", "overdue"), where=where)
         table, rows = wanted.rows([board.slas[name] for name in names])

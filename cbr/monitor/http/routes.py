@@ -55,11 +55,14 @@ def post_events(
         return Json({"accepted": count, "known": known})
     count = monitor.intake.accept([batch.table for batch in batches], memory=options.memory)
     monitor.wrote()
-    soon_us = now_us() + _SKEW_US
+    soon_us, warnings = now_us() + _SKEW_US, []
     if ahead := sum(int((to_numpy(batch.table["time"]) > soon_us).sum()) for batch in batches):
-        said = f"{ahead:,} of the events lie in the future, and count only once their time has come"
-        return Json({"accepted": count, "warnings": [said]})
-    return Json({"accepted": count})
+        warnings.append(
+            f"{ahead:,} of the events lie in the future, and count only once their time has come"
+        )
+    if blocked := sum(batch.table.num_rows for batch in batches) - count:
+        warnings.append(f"{blocked:,} of the events belong to forgotten cases, and were left out")
+    return Json({"accepted": count} | ({"warnings": warnings} if warnings else {}))
 
 
 @router.post("/classify", openapi_extra=LOG_BODY)

@@ -16,6 +16,7 @@ from cbr.db.shared import SharedWriter
 from cbr.model.clock import now_us
 from cbr.monitor.options import MonitorOptions
 from cbr.retain import upkeep
+from cbr.retain.forget import CasesToForget, forget
 from cbr.retrieve.cache import Cache
 
 LOOK_S = 1.0
@@ -53,9 +54,10 @@ class Chores:
             return
         self._shared.check()
         path, age = self._shared.path, f"{self._options.retain_us // SECOND}s"
-        if self._unscrubbed or upkeep.forget(path, Cache(path), (), age, True, dry_run=True):
+        expired = CasesToForget(before=age, finished_only=True)
+        if self._unscrubbed or forget(path, Cache(path), expired, dry_run=True):
             self._unscrubbed = True
-            _log.info("retention: forgot %d cases", upkeep.forget(path, Cache(path), (), age, True))
+            _log.info("retention: forgot %d cases", forget(path, Cache(path), expired))
         self._retained_us, self._unscrubbed = now_us(), False
 
     def _back_up(self) -> None:

@@ -26,6 +26,7 @@ from cbr.model.cases import Cases, is_label
 from cbr.model.deadlines import Deadline
 from cbr.model.rules import CLASSES, Rules
 from cbr.retain.settings import keep_headers, rules_of
+from cbr.retain.tombstones import tables_without_erased
 
 BODY_BYTES = 16 << 20
 BACKLOG_EVENTS = 100_000
@@ -48,8 +49,7 @@ class Intake:
         memory: HeaderMemory | None = None,
     ) -> int:
         """Store the tables of one source, and with them any settings and what reading them has
-        added to the `memory`. Returns the events."""
-        count = sum(table.num_rows for table in tables)
+        added to the `memory`. Returns the number of events, less any that tombstones block."""
         rows, names = inbox.rows_of(tables), {n for table in tables for n in table.column_names}
         with self._shared.writing() as writer:
             if inbox.size(writer.connection) >= BACKLOG_EVENTS:
@@ -57,6 +57,9 @@ class Intake:
             for row, reason in faults(tables, rules_of(writer)).items():
                 raise InputError(f"row {row + 1}: ", reason)
             columns = self._with_columns(Snapshot(writer.connection), names)
+            kept = tables_without_erased(writer, tables)
+            if (count := sum(table.num_rows for table in kept)) < len(rows):
+                rows = inbox.rows_of(kept)
             inbox.append_rows(writer.connection, rows)
             keep_headers(writer, memory.new_shapes() if memory else [])
             for key, value in (settings or {}).items():

@@ -21,6 +21,7 @@ from cbr.db.shared import SharedWriter
 from cbr.model.cases import ending
 from cbr.model.clock import now_us
 from cbr.model.rules import Rules
+from cbr.retain.tombstones import without_erased
 
 from .intake import faults
 
@@ -77,7 +78,10 @@ class Sieve:
         return log.filter(~np.isin(np.arange(len(log.case)), list(bad)))
 
     def _news(self, batches: list[Batch]) -> tuple[EventLog, bool]:
-        if not len(log := merge(batches)):
+        log = merge(batches)
+        with self.shared.reading() as snapshot:
+            log = without_erased(snapshot, log)
+        if not len(log):
             return log, False
         if BRANCH not in log.attributes:
             tag = from_codes(np.zeros(len(log.case), np.int32), strings([self.branch]))

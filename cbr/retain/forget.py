@@ -1,0 +1,120 @@
+"""Erase cases from a base, and lift the tombstones that this leaves."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+
+from cbr.data.columns import Flags, among, strings, to_arrow
+from cbr.data.errors import InputError, Message, Option
+from cbr.data.log import EventLog
+from cbr.data.text import listed
+from cbr.db import file
+from cbr.db.case_rows import sources, tombstones
+from cbr.db.case_rows.tombstones import Tombstone
+from cbr.db.snapshot import Snapshot, only, reading
+from cbr.db.writer import Writer
+from cbr.model.cases import ending
+from cbr.model.clock import Clock, now_us
+from cbr.model.moments import time_us
+from cbr.retrieve.cache import Cache
+
+from .load import compact_inbox
+from .settings import ERASURES, drop_fits, erasures, id_prefix, rules_of
+from .tombstones import remove_tombstones
+
+
+@dataclass(frozen=True)
+class CasesToForget:
+    """The named cases, and the finished ones whose last event lies `before` a time or an age."""
+
+    ids: Sequence[str] = ()
+    before: str | None = None
+    include_open: bool = False  # `before` takes open cases too
+    finished_only: bool = False  # even named cases stay if they are open
+
+    def __post_init__(self) -> None:
+        if not self.ids and not self.before:
+            raise InputError("name the cases to forget, or an age like ", Option("before", "730d"))
+        if self.include_open and self.finished_only:
+            raise InputError(
+                "give either ", Option("include_open"), " or ", Option("finished_only")
+            )
+
+
+def forget(path: Path, cache: Cache, chosen: CasesToForget, dry_run: bool = False) -> int:
+    """Delete cases with every trace in the file and the index, and return their number."""
+    if dry_run:
+        with reading(path) as snapshot:
+            return len(_ids_to_erase(snapshot, chosen))
+    with file.connect(path) as connection:
+        with file.transaction(connection, write=True):
+            writer = Writer(connection)
+            writer.expect_erasing()
+            compact_inbox(writer)
+            if len(ids := _ids_to_erase(writer, chosen)):
+                writer.remember(ERASURES, erasures(writer) + 1)
+                _leave_tombstones(writer, ids)
+                writer.remove(ids)
+                writer.sweep()
+                drop_fits(writer)
+                cache.clear()
+        cache.clear()  # again: a reader may have been building it
+        file.scrub(connection, path)
+    return len(ids)
+
+
+def lift(writer: Writer, ids: Sequence[str]) -> None:
+    """Remove the tombstones of these cases, each of which must have one."""
+    erased = tombstones.find(writer, ids)
+    if missing := [case for case in ids if case not in erased]:
+        raise InputError(f"there is no tombstone for {listed(missing)}; none was lifted")
+    remove_tombstones(writer, ids)
+
+
+def _leave_tombstones(writer: Writer, ids: pa.StringArray) -> None:
+    """Add a tombstone for each case, also under the prefixed id that its source could give it."""
+    erasure, erased_us = erasures(writer), now_us()
+    entries = dict.fromkeys(ids.to_pylist(), Tombstone(erasure, erased_us, []))
+    for log in writer.current([i for i in writer.segment_infos() if i.last_us > erased_us]):
+        log = only(log.filter(log.time_us > erased_us), ids)
+        for number, case in enumerate(log.ids.to_pylist()):
+            future_us = log.time_us[log.offsets[number] : log.offsets[number + 1]]
+            entries[case] = Tombstone(erasure, erased_us, future_us.tolist())
+    for case, names in sources.find(writer.connection, list(entries)).items():
+        for prefix in map(id_prefix, names):
+            if not case.startswith(prefix):
+                entries[prefix + case] = entries[case]
+    tombstones.add(writer, entries)
+
+
+def _ids_to_erase(snapshot: Snapshot, chosen: CasesToForget) -> pa.StringArray:
+    named, rules = strings(list(dict.fromkeys(chosen.ids))), rules_of(snapshot)
+    stored, at_us = snapshot.find(named), snapshot.newest_us(now_us()) or now_us()
+    if missing := named.filter(to_arrow(~among(named, stored.ids))).to_pylist():
+        raise InputError(f"there is no case {listed(missing)}; nothing was forgotten")
+
+    def is_open(log: EventLog) -> Flags:
+        return ~ending(log, rules, at_us)[1] & rules.has_ends
+
+    parts = [stored.ids.filter(to_arrow(~(is_open(stored) & chosen.finished_only)))]
+    kept: list[str] = []
+    if chosen.before:
+        age_us = Clock().duration_us(chosen.before)
+        hint = Message(Option("before"), " takes a time like 2022-01-01, or an age like 730d")
+        limit_us = now_us() - age_us if age_us else time_us(chosen.before, rules, hint)
+        for log in snapshot.current(snapshot.segment_infos()):
+            log = log.take(log.time_us[log.offsets[1:] - 1] < limit_us)
+            stays = is_open(log) & (not chosen.include_open)
+            parts.append(log.ids.filter(to_arrow(~stays)))
+            kept += log.ids.filter(to_arrow(stays & ~among(log.ids, named))).to_pylist()
+    if kept and not chosen.finished_only:
+        notice = f"kept {len(kept):,} open case{'s' * (len(kept) != 1)} ({listed(kept)}); "
+        logging.getLogger("cbr").warning(
+            Message(notice, Option("include_open"), " erases open cases too")
+        )
+    return pa.concat_arrays(parts).unique()

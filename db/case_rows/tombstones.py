@@ -1,0 +1,67 @@
+"""Tombstones of forgotten cases. An id is stored only as a hash with the base's own key."""
+
+from __future__ import annotations
+
+import json
+import secrets
+from collections.abc import Mapping, Sequence
+from hashlib import blake2b
+from typing import NamedTuple
+
+from cbr.db import file
+from cbr.db.snapshot import Snapshot
+from cbr.db.writer import Writer
+
+_KEY = "tombstone_key"
+
+
+class Tombstone(NamedTuple):
+    erasure: int  # the number of the erasure that left it, counted from 1
+    erased_us: int
+    future_us: list[int]  # the times of erased events that were dated after the erasure
+
+
+def exist(snapshot: Snapshot) -> bool:
+    """Return whether the base has ever had a tombstone."""
+    return snapshot.setting_text(_KEY) is not None
+
+
+def add(writer: Writer, tombstones: Mapping[str, Tombstone]) -> None:
+    """Store a tombstone for each id, in place of any earlier one."""
+    if not tombstones:
+        return
+    if not exist(writer):
+        writer.remember(_KEY, secrets.token_hex(32))
+    rows = [
+        (digest, erasure, erased_us, json.dumps(future_us) if future_us else None)
+        for digest, (erasure, erased_us, future_us) in zip(
+            _hashes(writer, list(tombstones)), tombstones.values(), strict=True
+        )
+    ]
+    statement = "INSERT OR REPLACE INTO tombstones VALUES (?, ?, ?, ?)"
+    writer.connection.exec_driver_sql(statement, rows)
+
+
+def find(snapshot: Snapshot, ids: Sequence[str]) -> dict[str, Tombstone]:
+    """Return the tombstones of those of these ids that have one."""
+    if not exist(snapshot):
+        return {}
+    tombstones, most = {}, file.most_variables(snapshot.connection)
+    for start in range(0, len(ids), most):
+        some = ids[start : start + most]
+        cases = dict(zip(_hashes(snapshot, some), some, strict=True))
+        query = f"SELECT * FROM tombstones WHERE hash IN ({','.join('?' * len(cases))})"
+        for digest, erasure, erased_us, future in file.rows(snapshot.connection, query, *cases):
+            tombstones[cases[digest]] = Tombstone(erasure, erased_us, json.loads(future or "[]"))
+    return tombstones
+
+
+def remove(writer: Writer, ids: Sequence[str]) -> None:
+    if ids and exist(writer):
+        rows = [(digest,) for digest in _hashes(writer, ids)]
+        writer.connection.exec_driver_sql("DELETE FROM tombstones WHERE hash = ?", rows)
+
+
+def _hashes(snapshot: Snapshot, ids: Sequence[str]) -> list[bytes]:
+    key = bytes.fromhex(snapshot.setting(_KEY))
+    return [blake2b(case.encode(), digest_size=16, key=key).digest() for case in ids]
