@@ -241,7 +241,7 @@ class CaseBase(Reasoner):
                 self._cache.distrust()
                 return work(SqliteStore(snapshot, self._cache))
 
-    def _write(self, work: Callable[[Writer], None], create: bool = False) -> None:
+    def _write(self, work: Callable[[Writer], T], create: bool = False) -> T:
         if create and file.is_absent(self.path):
             try:
                 with file.create(self.path) as connection:
@@ -249,4 +249,4 @@ class CaseBase(Reasoner):
             except FileExistsError:
                 pass  # another process created it meanwhile, so add to that one
         with file.connect(self.path) as connection, file.transaction(connection, write=True):
-            work(Writer(connection))
+            return work(Writer(connection))

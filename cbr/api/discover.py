@@ -18,8 +18,10 @@ from cbr.spark.counts import discover_on
 
 from .discovery_inputs import FILE, read, read_reference
 from .keywords import DiscoverKeywords, settled, split_options, takes
+from .settings_file import defaults_from_config
 
 
+@defaults_from_config
 @takes(DiscoverKeywords)
 def discover(
     *sources: Any,

@@ -31,18 +31,21 @@ from cbr.retrieve.rerank import Rerank
 from cbr.retrieve.source import CaseStore
 from cbr.reuse.explain import Explanation
 
+from .file_rules import rules_in
 from .keywords import Duration, Names, ReadKeywords, split_options, takes
 from .outlook import Outlook, outlook_of
 from .predictions import Prediction, predictions
 from .request import ClassifyOptions
 from .running import RunningCases, verdicts_on
 from .selection import Selection, wall_us
+from .settings_file import Settings, defaults_from_config
 from .similar import NEAREST, ids_of, nearest_cases
 
 T = TypeVar("T")
 
 
 class Reasoner(ABC):
+    @defaults_from_config
     @takes(ReadKeywords)
     def classify(
         self,
@@ -61,19 +64,21 @@ class Reasoner(ABC):
         sort: Names = None,
         due_within: Duration = None,
         backend: Backend = "auto",
+        config: Settings = None,
         **reading: Unpack[ReadKeywords],
     ) -> Verdicts:
         """Judge the cases of `logs`, or else the open cases of the base. Stores nothing."""
         self._require(backend)
-        choice = Choice.of(measure, weights)
-        options = ClassifyOptions(at, deadline, choice, k, backend, sla, show, rerank)
+        choice, rules = Choice.of(measure, weights), rules_in(config, bool(logs))
+        options = ClassifyOptions(at, deadline, choice, k, backend, sla, show, rerank, rules)
         selection = Selection.of(state, top, where, sort, due_within)
         with self._opened() as opened:
-            given = opened._given(logs, reading)
+            given = opened._given(logs, reading, options)
             return opened._read(
                 lambda store: verdicts_on(RunningCases.each(store, given, options), selection)
             )
 
+    @defaults_from_config
     @takes(ReadKeywords)
     def explain(
         self,
@@ -89,13 +94,14 @@ class Reasoner(ABC):
         sla: str | None = None,
         show: Names = None,
         backend: Backend = "auto",
+        config: Settings = None,
         **reading: Unpack[ReadKeywords],
     ) -> Explanation:
         """The reasons for the verdict on one case of `logs`, or of the base."""
         self._require(backend)
-        choice = Choice.of(measure, weights)
-        options = ClassifyOptions(at, deadline, choice, k, backend, sla, show, rerank)
-        given = self._given(logs, reading)
+        choice, rules = Choice.of(measure, weights), rules_in(config, bool(logs))
+        options = ClassifyOptions(at, deadline, choice, k, backend, sla, show, rerank, rules)
+        given = self._given(logs, reading, options)
 
         def reason(store: CaseStore) -> Explanation:
             one = RunningCases.of(store, given, options).about(
@@ -109,6 +115,7 @@ class Reasoner(ABC):
 
         return self._read(reason)
 
+    @defaults_from_config
     @takes(ReadKeywords)
     def similar(
         self,
@@ -121,16 +128,18 @@ class Reasoner(ABC):
         rerank: Rerank | None = None,
         sla: str | None = None,
         backend: Backend = "auto",
+        config: Settings = None,
         **reading: Unpack[ReadKeywords],
     ) -> pa.Table:
         """A row for each of the `k` nearest past cases of each of `cases`, which are ids in `logs`
         or else in the base. None stands for all of `logs`, or else for the open cases."""
         self._require(backend)
-        choice = Choice.of(measure, weights)
-        options = ClassifyOptions(at, None, choice, k, backend, sla, None, rerank)
-        ids, given = ids_of(cases), self._given(logs, reading)
+        choice, rules = Choice.of(measure, weights), rules_in(config, bool(logs))
+        options = ClassifyOptions(at, None, choice, k, backend, sla, None, rerank, rules)
+        ids, given = ids_of(cases), self._given(logs, reading, options)
         return self._read(lambda store: nearest_cases(store, ids, given, options))
 
+    @defaults_from_config
     @takes(ReadKeywords)
     def predict(
         self,
@@ -141,15 +150,18 @@ class Reasoner(ABC):
         weights: GivenWeights = None,
         k: int | None = None,
         backend: Backend = "auto",
+        config: Settings = None,
         **reading: Unpack[ReadKeywords],
     ) -> list[Prediction]:
         """For the running cases of `logs`, or else of the base: the chances of each answer to
         `target`, which is `next`, `reaches:STEP`, or a column for its final value."""
         self._require(backend)
-        options = ClassifyOptions(at, None, Choice.of(measure, weights), k, backend)
-        given = self._given(logs, reading)
+        choice, rules = Choice.of(measure, weights), rules_in(config, bool(logs))
+        options = ClassifyOptions(at, None, choice, k, backend, file_rules=rules)
+        given = self._given(logs, reading, options)
         return self._read(lambda store: predictions(RunningCases.of(store, given, options), target))
 
+    @defaults_from_config
     @takes()
     def outlook(
         self,
@@ -157,9 +169,14 @@ class Reasoner(ABC):
         by: str | None = None,
         within: str | timedelta = "7d",
         at: Moment = None,
+        deadline: str | timedelta | None = None,
+        measure: str | None = None,
+        weights: GivenWeights = None,
+        k: int | None = None,
         sla: str | None = None,
         where: Names = None,
         backend: Backend = "auto",
+        config: Settings = None,
     ) -> list[Outlook]:
         """For each value of a column: what is open, overdue, and about to breach."""
         self._require(backend)
@@ -167,11 +184,9 @@ class Reasoner(ABC):
             raise InputError(
                 "an outlook is as of one moment: give ", Option("at"), " a time, or now"
             )
-        options, selection = (
-            ClassifyOptions(at, backend=backend, sla=sla),
-            Selection.of(where=where),
-        )
-        within_us = wall_us(within, "within")
+        choice, rules = Choice.of(measure, weights), rules_in(config, reads_logs=False)
+        options = ClassifyOptions(at, deadline, choice, k, backend, sla, file_rules=rules)
+        selection, within_us = Selection.of(where=where), wall_us(within, "within")
 
         def count(store: CaseStore) -> list[Outlook]:
             running = RunningCases.each(store, None, options)
@@ -186,10 +201,16 @@ class Reasoner(ABC):
 
         return self._read(count)
 
-    def _given(self, logs: Sequence[Any], reading: ReadKeywords) -> EventLog | None:
+    def _given(
+        self, logs: Sequence[Any], reading: ReadKeywords, options: ClassifyOptions
+    ) -> EventLog | None:
+        """Read the logs of a call, in which its deadlines may name columns of due dates."""
         if not logs:
             return None
-        logs, how = flat(logs), split_options(reading, *self._reading_settings())[0]
+        rules, headers = self._reading_settings()
+        deadlines = {key: options.file_rules.get(key) for key in ("deadline", "sla")}
+        rules = rules.changed(deadlines).changed({"deadline": options.deadline})
+        logs, how = flat(logs), split_options(reading, rules, headers)[0]
         if shares := Shares.of(logs, how, how.jobs or threads()):
             with suppress(IrregularError):
                 return read_shares(shares, cells)

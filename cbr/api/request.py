@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
+from typing import Any
 
 from cbr.data.errors import InputError, Option
 from cbr.kernels.backends import Backend
@@ -26,6 +28,7 @@ class ClassifyOptions:
     sla: str | None = None  # a name, or `all`
     show: Names = None
     rerank: Rerank | None = None
+    file_rules: Mapping[str, Any] = field(default_factory=dict)  # of a settings file
 
     def __post_init__(self) -> None:
         if self.rerank is not None and not callable(self.rerank):

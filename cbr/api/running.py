@@ -38,6 +38,7 @@ from cbr.reuse.explain import Explanation, explain
 from cbr.reuse.forecast import Forecast
 from cbr.reuse.trees import TREES
 
+from .file_rules import apply_file_rules
 from .given import cases_at, joined, name_later
 from .judged import Judged, rows_of, shown_columns
 from .request import ClassifyOptions
@@ -69,7 +70,8 @@ class RunningCases(NamedTuple):
         if options.deadline and options.sla == ALL:
             raise InputError(Option("deadline"), " is for one SLA: name it with ", Option("sla"))
         slas = [
-            one.changed({"deadline": options.deadline}) for one in store.rules.each(options.sla)
+            rules.changed({"deadline": options.deadline})
+            for rules in apply_file_rules(store.rules, options.file_rules, options.sla)
         ]
         attributes = list(dict.fromkeys(store.attributes() + (given.attributes if given else [])))
         for name in as_names(options.show or ()):
@@ -80,17 +82,19 @@ class RunningCases(NamedTuple):
         found = []
         for rules in slas:
             source, deadline = sources[rules.name], deadline_in(store, rules)
-            deadline = replace(deadline, lenient=not options.deadline and given is None)
-            if options.deadline:
+            stored = store.rules.under(rules.name).deadline
+            overridden = bool(options.deadline) or rules.deadline != stored
+            deadline = replace(deadline, lenient=not overridden and given is None)
+            if overridden:
                 deadline.check(attributes)
-            if deadline.by_value and (options.deadline or given is not None):
-                logs = store.some() if options.deadline else None, given
+            if deadline.by_value and (overridden or given is not None):
+                logs = store.some() if overridden else None, given
                 values = (deadline.values(one) for one in logs if one is not None)
-                deadline.check_values(set().union(*values), strict=bool(options.deadline))
+                deadline.check_values(set().union(*values), strict=overridden)
             cases = source.open if log is None else cases_at(log, rules, at_us)
             if deadline.lenient:
                 _name_set_aside(deadline.set_aside(cases))
-            elif not options.deadline:  # only a bad value of the given cases is an error
+            elif not overridden:  # only a bad value of the given cases is an error
                 if deadline.reads_dues(attributes):
                     deadline.stated(cases)
                 deadline = replace(deadline, lenient=True)

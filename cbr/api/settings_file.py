@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import tomllib
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import fields
+from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from cbr.data.errors import InputError
 from cbr.data.options import ReadOptions
@@ -16,15 +18,17 @@ from cbr.data.text import first_line, nearest_name, quoted
 from cbr.model.rules import Rules
 
 Settings = str | os.PathLike[str] | Mapping[str, Any] | None
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 # One file serves every command, and each takes the keys that it has flags for.
 _COMMAND_KEYS = (
-    "alert_at allow_host at backend backup_every backup_keep backup_to before by cases clock "
-    "cursor delay desk dry_run due_within each_case explain files finished_only follow format host "
-    "html k keep look_back measure min_count min_share noise note notify out partitions plot poll "
-    "port public_url queries read_token reference replace_cases retain rolling running seed serve "
-    "sizes sort spark speed state steps target test ticket_url tls_cert tls_key to token top "
-    "webhook webhook_secret weights where window within"
+    "alert_at allow_host at backend backup_every backup_keep backup_to before branch_ids by cases "
+    "clock cursor delay desk dry_run due_within each_case explain files finished_only follow "
+    "format host html include_open k keep lift_tombstones look_back measure min_count min_share "
+    "noise note notify out partitions plot poll port public_url queries read_token reference "
+    "replace_cases retain rolling running seed serve show_webhook_secret sizes sort spark speed "
+    "state steps target test ticket_url tls_cert tls_key to token top trusted_proxy webhook "
+    "webhook_secret weights where window within"
 )
 RULE_KEYS = frozenset(Rules().to_dict())
 KEYS = frozenset({*RULE_KEYS, *(one.name for one in fields(ReadOptions)), *_COMMAND_KEYS.split()})
@@ -52,6 +56,24 @@ def with_settings(
     """The keywords `given`, and the file's for those `known` that were left out."""
     defaults = {name: value for name, value in read_settings(source).items() if name in known}
     return defaults | {name: value for name, value in given.items() if value is not None}
+
+
+def defaults_from_config(function: Function) -> Function:
+    """Let the `config` argument of a function supply the keywords that a call leaves out.
+
+    Rules are left to the function, which knows how they apply.
+    """
+    parameters = inspect.signature(function).parameters.values()
+    names = {parameter.name for parameter in parameters if parameter.kind == parameter.KEYWORD_ONLY}
+    names -= RULE_KEYS - {"timezone"}
+
+    @wraps(function)
+    def with_defaults(*arguments: Any, **keywords: Any) -> Any:
+        settings = read_settings(keywords.get("config"))
+        defaults = {name: value for name, value in settings.items() if name in names}
+        return function(*arguments, **defaults | keywords)
+
+    return cast(Function, with_defaults)
 
 
 def to_toml(rules: Mapping[str, Any]) -> str:

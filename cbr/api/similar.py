@@ -24,6 +24,7 @@ from cbr.model.slas import ALL
 from cbr.model.standing import Standing
 from cbr.retrieve.source import CaseStore
 
+from .file_rules import apply_file_rules
 from .request import ClassifyOptions
 from .running import RunningCases, deadline_in
 
@@ -44,7 +45,7 @@ def nearest_cases(
 ) -> pa.Table:
     """In the order of `ids`; without them, for the given or else the open cases, by their ids."""
     if given is None and ids is not None and options.sla != ALL:  # a base needs no ends for this
-        rules = store.rules.under(options.sla)
+        (rules,) = apply_file_rules(store.rules, options.file_rules, options.sla)
         at_us = moment_us(options.at, rules, store.newest_us(), None)
         source, deadline = store.source(rules, at_us), deadline_in(store, rules)
         running = RunningCases(source.find(ids), source, deadline, options, [], at_us)

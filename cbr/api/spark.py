@@ -20,6 +20,7 @@ from cbr.spark.store import SparkStore
 
 from .keywords import LoadKeywords, settled, split_options, takes
 from .reasoner import Reasoner
+from .settings_file import defaults_from_config
 
 T = TypeVar("T")
 
@@ -32,6 +33,7 @@ class SparkHistory(Reasoner):
     those of `CaseBase.load`.
     """
 
+    @defaults_from_config
     @takes(LoadKeywords)
     def __init__(
         self,

@@ -9,9 +9,10 @@ import sys
 from collections.abc import Collection
 from importlib import import_module
 from importlib.metadata import version as installed
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from cbr.data.errors import InputError, as_flag
 from cbr.kernels.backends import BackendError
@@ -44,6 +45,14 @@ COMMANDS = {
 }
 
 
+class _Command(TyperCommand):
+    """A command whose help shows the built-in defaults, since a settings file may hold secrets."""
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        ctx.default_map = None
+        super().format_help(ctx, formatter)
+
+
 def application(wanted: Collection[str]) -> typer.Typer:
     """Only the `wanted` commands are imported, so that `cbr --help` is instant."""
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -51,7 +60,7 @@ def application(wanted: Collection[str]) -> typer.Typer:
     for name, (module, summary) in COMMANDS.items():
         if name in wanted:
             command = getattr(import_module(f".commands.{module}", __package__), name)
-            app.command(name, short_help=summary)(command)
+            app.command(name, cls=_Command, short_help=summary)(command)
         else:
             app.command(name, help=summary)(lambda: None)
     return app

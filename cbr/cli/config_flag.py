@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +10,6 @@ import typer
 from cbr.api.settings_file import RULE_KEYS, read_settings
 from cbr.data.errors import InputError
 from cbr.data.text import quoted
-from cbr.model.rules import Rules
 from cbr.model.slas import as_names
 
 
@@ -40,14 +38,3 @@ ConfigFlag = Annotated[
         help="A TOML file whose keys are named as the flags. A flag wins over it.",
     ),
 ]
-
-
-def warn_of_other_rules(rules: Rules, path: Path | None) -> None:
-    """For the commands that only read a base."""
-    said = {key: value for key, value in read_settings(path).items() if key in RULE_KEYS - {"show"}}
-    if rules.changed(said) != rules:
-        logging.getLogger("cbr").warning(
-            "the base has other rules than %s, and goes by its own; "
-            "`cbr config BASE --config FILE` changes them",
-            path,
-        )

@@ -55,6 +55,8 @@ SparkFlag = Annotated[
     typer.Option(metavar="MASTER", help="Use Spark, like spark://host:7077 or 'local[*]'."),
 ]
 SlaFlag = Annotated[str | None, typer.Option(metavar="NAME", help="One of the SLAs, or all.")]
+DeadlineFlag = Annotated[str | None, typer.Option(help="Another deadline, for this call only.")]
+KFlag = Annotated[int | None, typer.Option("-k", help="How many precedents vote.")]
 MeasureFlag = Annotated[str | None, typer.Option(help="learned, igsl or graph.")]
 WeightsFlag = Annotated[
     Path | None,

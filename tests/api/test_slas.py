@@ -106,8 +106,8 @@ def test_the_settings_come_back_from_their_file(base, run, tmp_path):
         == json.loads(run("classify", base.path, "--sla=response", "--format=json").out)[:2]
     )
     assert (
-        "other rules" not in ran.err
-        and "other rules" in run("outlook", other, "--config", file).err
+        run("outlook", other, "--config", file).out
+        == run("outlook", base.path, "--format=json").out
     )
     assert len(json.loads(run("classify", base.path, "--config", file, "--top", "3").out)) == 3
     assert "did you mean 'response'" in run("classify", base.path, "--sla", "responce").err

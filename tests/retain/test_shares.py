@@ -13,6 +13,7 @@ from making import at, exported, tickets, until
 import cbr
 from cbr.api import base as front
 from cbr.api import reasoner
+from cbr.api.request import ClassifyOptions
 from cbr.retain import finished
 from cbr.retain.shares.apart import in_processes
 
@@ -112,7 +113,7 @@ def test_cases_to_judge_are_read_in_shares_as_in_one_stream(name, tmp_path, monk
     def read():
         caplog.clear()
         try:
-            log = cbr.CaseBase(tmp_path / "none.db")._given(files, {})
+            log = cbr.CaseBase(tmp_path / "none.db")._given(files, {}, ClassifyOptions())
         except cbr.InputError as error:
             return str(error)
         return log.to_plain_table().sort_by("case").to_pylist(), caplog.messages.copy()

@@ -10,13 +10,15 @@ import typer
 
 import cbr
 from cbr.api.similar import NEAREST
-from cbr.cli.config_flag import ConfigFlag, warn_of_other_rules
+from cbr.cli.config_flag import ConfigFlag
 from cbr.cli.csv_output import print_csv
 from cbr.cli.options import (
     LOGS_HELP,
     BackendFlag,
     Backends,
     Base,
+    DeadlineFlag,
+    KFlag,
     MeasureFlag,
     RowsFlag,
     RowsFormat,
@@ -53,10 +55,10 @@ def classify(
     logs: Annotated[list[str] | None, typer.Argument(metavar="[LOG]...", help=LOGS_HELP)] = None,
     *,
     at: AtFlag = None,
-    deadline: Annotated[str | None, typer.Option(help="Another deadline, for this once.")] = None,
+    deadline: DeadlineFlag = None,
     measure: MeasureFlag = None,
     weights: WeightsFlag = None,
-    k: Annotated[int | None, typer.Option("-k", help="How many precedents vote.")] = None,
+    k: KFlag = None,
     state: Annotated[list[str] | None, typer.Option(help=f"Only {', '.join(STATES)}.")] = None,
     top: Annotated[
         int | None,
@@ -107,8 +109,8 @@ def classify(
             mend = "a base has its own rules: see `cbr config`" if rules else "leave it out"
             raise cbr.InputError(f"--{flag} is for --spark; {mend}")
         else:
-            cases, asking["deadline"] = cbr.CaseBase(base), deadline
-            warn_of_other_rules(cases._rules(), config)
+            cases = cbr.CaseBase(base)
+            asking |= {"deadline": deadline, "config": config}
         if explain is not None:
             found = cases.explain(explain, *logs or (), **asking, **reading)
             notice(asked(found.at, found.backend))
@@ -148,18 +150,16 @@ def predict(
     at: AtFlag = None,
     measure: Annotated[str | None, typer.Option(help="learned or graph.")] = None,
     weights: WeightsFlag = None,
-    k: Annotated[int | None, typer.Option("-k", help="How many precedents vote.")] = None,
+    k: KFlag = None,
     backend: BackendFlag = Backends.auto,
     form: RowsFlag = RowsFormat.table,
     config: ConfigFlag = None,
     reading: dict[str, Any],
 ) -> None:
     """Ask another question about the running cases of LOG, or else of BASE. Stores nothing."""
-    cases = cbr.CaseBase(base)
-    warn_of_other_rules(cases._rules(), config)
-    found = cases.predict(
+    found = cbr.CaseBase(base).predict(
         *logs or (), target=target, at=at, measure=measure, weights=weights, k=k,
-        backend=backend.value, **reading,
+        backend=backend.value, config=config, **reading,
     )  # fmt: skip
     if form == RowsFormat.json:
         print_json(found)
@@ -187,10 +187,9 @@ def similar(
 ) -> None:
     """List the finished cases that are nearest to CASE, with their similarities."""
     cases = cbr.CaseBase(base)
-    warn_of_other_rules(cases._rules(), config)
     found = cases.similar(
         case_id, *logs or (), at=at, measure=measure, weights=weights, k=k, sla=sla,
-        backend=backend.value, **reading,
+        backend=backend.value, config=config, **reading,
     )  # fmt: skip
     if form == RowsFormat.json:
         print_json(found.to_pylist())

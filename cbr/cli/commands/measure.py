@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 import cbr
+from cbr.api.settings_file import RULE_KEYS, read_settings
 from cbr.cli.config_flag import ConfigFlag
 from cbr.cli.options import (
     LOGS_HELP,
@@ -118,7 +119,7 @@ def evaluate(
     wanted = compare.SIZES if sizes is None else list(map(_size, sizes.split(",")))
     if logs and sizes:
         raise cbr.InputError("--sizes is for generated orders: leave it out with a LOG")
-    if not logs and (reading or rules):
+    if not logs and (reading or rules or RULE_KEYS & read_settings(config).keys()):
         raise cbr.InputError("rules and options for reading are for a LOG: name one")
     options, found = {**reading, **rules, "config": config}, None
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)

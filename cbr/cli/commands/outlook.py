@@ -9,9 +9,21 @@ import pyarrow as pa
 import typer
 
 import cbr
-from cbr.cli.config_flag import ConfigFlag, warn_of_other_rules
+from cbr.cli.config_flag import ConfigFlag
 from cbr.cli.csv_output import print_csv
-from cbr.cli.options import BackendFlag, Backends, Base, RowsFlag, RowsFormat, SlaFlag, WhereFlag
+from cbr.cli.options import (
+    BackendFlag,
+    Backends,
+    Base,
+    DeadlineFlag,
+    KFlag,
+    MeasureFlag,
+    RowsFlag,
+    RowsFormat,
+    SlaFlag,
+    WeightsFlag,
+    WhereFlag,
+)
 from cbr.cli.output import print_json
 from cbr.cli.verdicts import print_outlook
 
@@ -23,6 +35,10 @@ def outlook(
     at: Annotated[
         str | None, typer.Option(help="A time, or now. Default: the newest event.")
     ] = None,
+    deadline: DeadlineFlag = None,
+    measure: MeasureFlag = None,
+    weights: WeightsFlag = None,
+    k: KFlag = None,
     sla: SlaFlag = None,
     where: WhereFlag = None,
     backend: BackendFlag = Backends.auto,
@@ -30,9 +46,10 @@ def outlook(
     config: ConfigFlag = None,
 ) -> None:
     """Count what is open, overdue and about to breach, for each team or other group."""
-    cases = cbr.CaseBase(base)
-    warn_of_other_rules(cases._rules(), config)
-    rows = cases.outlook(by=by, within=within, at=at, sla=sla, where=where, backend=backend.value)
+    rows = cbr.CaseBase(base).outlook(
+        by=by, within=within, at=at, deadline=deadline, measure=measure, weights=weights, k=k,
+        sla=sla, where=where, backend=backend.value, config=config,
+    )  # fmt: skip
     if form == RowsFormat.json:
         print_json(rows)
     elif form == RowsFormat.csv:

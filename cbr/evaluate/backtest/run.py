@@ -13,6 +13,7 @@ import numpy as np
 
 from cbr.api.keywords import BacktestKeywords, LoadKeywords, settled, split_options, takes
 from cbr.api.selection import wall_us
+from cbr.api.settings_file import defaults_from_config
 from cbr.data.columns import moment
 from cbr.data.errors import InputError, Option
 from cbr.data.export.write import write_text
@@ -60,6 +61,7 @@ class Backtest(Figures):
         write_text(path, to_html(self))
 
 
+@defaults_from_config
 @takes(BacktestKeywords)
 def backtest(
     *logs: Any,
