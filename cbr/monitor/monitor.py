@@ -31,11 +31,12 @@ from .board import Board
 from .channels.courier import Channel, Courier
 from .channels.notifier import Notifier, main_reason
 from .channels.routes import WEBHOOK, Route
-from .channels.webhook import Webhook, own_secret
+from .channels.webhook import Webhook, stored_secret
 from .channels.wording import Wording
 from .engine import Engine
 from .options import MonitorOptions
 from .running.chores import Chores
+from .sources.branch_ids import BRANCH_IDS
 from .sources.follow import Follower
 from .sources.intake import Intake
 
@@ -43,6 +44,7 @@ T = TypeVar("T")
 
 IDLE_S = 0.25  # how often a quiet monitor looks for changes by other processes
 FRESH_WAIT_S = 2.0
+HEAD_START_S = 1.0  # how long a source waits for the first poll of the one before it
 OLD_US = 7 * DAY
 NAMED_CASES = 100  # in the health
 _log = logging.getLogger("cbr")
@@ -76,6 +78,9 @@ class Monitor:
                 raise InputError(
                     "two sources have one name: give each as ", Option("follow"), " NAME=SOURCE"
                 )
+            if options.branch_ids:
+                with self.shared.writing() as writer:
+                    writer.remember(BRANCH_IDS, options.branch_ids)
             self.chores = Chores(self.shared, options)
             self.couriers = [
                 Courier(self.shared, route, self._channel(route)) for route in options.routes
@@ -87,14 +92,19 @@ class Monitor:
             stack.callback(self.stop.set)
             for courier in self.couriers:
                 _start(courier.run, self.stop)
-            for follower in self.followers:
-                _start(follower.run, self.stop)
+            _start(self._start_followers)
             _start(self.chores.run, self.stop)
             self._stack = stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
+
+    def _start_followers(self) -> None:
+        """Start the sources in their order, so that the later one is held if their ids clash."""
+        for follower in self.followers:
+            _start(follower.run, self.stop)
+            follower.has_polled.wait(HEAD_START_S)
 
     def _channel(self, route: Route) -> Channel:
         def reason(case: str, sla: str) -> str | None:
@@ -103,10 +113,16 @@ class Monitor:
 
         wording = Wording(lambda: self.engine.board.rules.zone, reason, self.options.public_url)
         if route.name == WEBHOOK:
-            return Webhook(
-                route.url, self.options.webhook_secret or own_secret(self.shared), wording
-            )
+            return Webhook(route.url, self.options.webhook_secret or self._base_secret(), wording)
         return Notifier(route, self.shared, self.engine, wording)
+
+    def _base_secret(self) -> str:
+        _log.info(
+            "webhooks use the base's key; `cbr notify %s --show-webhook-secret` prints it",
+            self.path,
+        )
+        with self.shared.writing() as writer:
+            return stored_secret(writer)
 
     def wrote(self) -> None:
         """A request has changed the base, and its sender will expect to see that."""
@@ -171,7 +187,10 @@ class Monitor:
             for sla, reasons in reasons_by_sla.items()
             for case, reason in reasons.items()
         ]
-        upkeep_error = "; ".join(map(": ".join, self.chores.errors.copy().items())) or None
+        failures = self.chores.errors | (
+            {"refit": failed} if (failed := engine.refits.error) else {}
+        )
+        upkeep_error = "; ".join(map(": ".join, failures.items())) or None
         sound = not (error or set_aside or upkeep_error) and all(
             one["ok"] for one in sources + channels
         )

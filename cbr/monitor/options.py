@@ -11,15 +11,18 @@ from urllib.parse import quote
 from cbr.data.errors import InputError, Option
 from cbr.data.infer.zones import DAY
 from cbr.data.options import ReadOptions
+from cbr.data.text import quoted
 from cbr.kernels.backends import Backend, require
 from cbr.measures.registry import Choice
+from cbr.retain.settings import id_prefix
 
 from .channels.routes import WEBHOOK, Route
+from .sources.specs import SourceSpec
 
 _TICKET_URL = re.compile(r"(?i:https?)://[^/\\?#\s{}]+[/?#].*\{case\}.*")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)  # many fields hold secrets
 class MonitorOptions:
     host: str = "127.0.0.1"
     port: int = 8000
@@ -46,8 +49,13 @@ class MonitorOptions:
     retain_us: int | None = None
     measure: Choice = field(default_factory=Choice)  # with `--weights`
     ticket_url: str | None = None
+    branch_ids: str | None = None  # `shared` or `prefixed`; by default what the base remembers
+    trusted_proxy: tuple[str, ...] = ()
 
     def ticket_of(self, case: str) -> str | None:
+        """Return the link to a case in its own system, which knows it without a source's prefix."""
+        prefixes = (id_prefix(SourceSpec.parse(text).branch) for text in self.follow)
+        case = case.removeprefix(next(filter(case.startswith, prefixes), ""))
         return self.ticket_url and self.ticket_url.replace("{case}", quote(case, safe=""))
 
     @property
@@ -71,6 +79,14 @@ class MonitorOptions:
             raise InputError(Option("backup_keep"), " must be at least 1")
         if not 0 < self.alert_at <= 1:
             raise InputError(Option("alert_at"), " is a chance above 0 and up to 1, like 0.8")
+        for address in self.trusted_proxy:
+            try:
+                ipaddress.ip_network(address, strict=False)
+            except ValueError:
+                raise InputError(
+                    Option("trusted_proxy"),
+                    f" takes an IP address or a network like 10.0.0.0/24, not {quoted(address)}",
+                ) from None
         if self.webhook:
             check_url("webhook", self.webhook)
         if self.public_url:

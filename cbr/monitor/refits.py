@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from cbr.data.infer.zones import DAY
+from cbr.data.text import first_line
 from cbr.db.shared import SharedWriter
 from cbr.db.snapshot import Snapshot, reading
 from cbr.db.writer import Writer
@@ -57,6 +58,7 @@ class Refits:
         self._worker: threading.Thread | None = None
         self._fresh: _Fresh | None = None
         self._interim: Interim | None = None
+        self.error: str | None = None  # of the last refit
         self.count, self.paced, self._fitted_s = 0, False, time.monotonic()
 
     @property
@@ -142,7 +144,9 @@ class Refits:
                     else:
                         source.prepare(self._measure)
                 self._fresh = _Fresh(cache, _pins(snapshot), fits, store.finished_cases())
-        except Exception:
+            self.error = None
+        except Exception as error:
+            self.error = first_line(error)
             logging.getLogger("cbr").exception("a refit failed; the old fit stays")
             time.sleep(RETRY_S)
         _give_back_memory()

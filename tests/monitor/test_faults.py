@@ -190,3 +190,17 @@ def test_proxies_and_browsers_get_the_headers_that_they_need(desk):
         body = "case,activity,time\nk,Заявка,2024-02-01\n".encode("koi8-r")
         client.post("/events", content=body, headers={"Content-Type": "text/csv; charset=KOI8-R"})
         assert activities(client, "k") == ["Заявка"]
+
+
+def test_a_failed_refit_shows_in_the_health(desk, monkeypatch):
+    def out_of_memory(*_):
+        raise MemoryError("no room")
+
+    monkeypatch.setattr("cbr.monitor.refits.RETRY_S", 0.1)
+    with running(desk) as client:
+        with monkeypatch.context() as patch:
+            patch.setattr("cbr.retain.store.SqlitePrecedents.refit", out_of_memory)
+            desk.load(table(("new", "open", 1), ("new", "close", 2)))
+            eventually(lambda: client.get("/healthz").json()["upkeep_error"] == "refit: no room")
+            assert client.get("/healthz").json()["status"] == "degraded"
+        eventually(lambda: client.get("/healthz").json()["status"] == "ok")

@@ -33,6 +33,7 @@ from cbr.model.clock import Clock
 from cbr.model.rules import Rules
 from cbr.monitor.channels.routes import Route, routes_of
 from cbr.monitor.channels.service import Service
+from cbr.monitor.channels.webhook import stored_secret
 from cbr.monitor.channels.wording import Note, inert
 from cbr.monitor.http import server
 from cbr.monitor.options import MonitorOptions
@@ -42,6 +43,11 @@ from cbr.monitor.sources.replay import replay as send
 class Clocks(StrEnum):
     wall = "wall"
     events = "events"
+
+
+class BranchIdModes(StrEnum):
+    shared = "shared"
+    prefixed = "prefixed"
 
 
 Token = Annotated[str | None, typer.Option(envvar="CBR_TOKEN", help="The monitor's secret.")]
@@ -81,6 +87,13 @@ def serve(
     allow_host: Annotated[
         list[str] | None, typer.Option(help="A further name to answer to, as behind a proxy.")
     ] = None,
+    trusted_proxy: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="ADDRESS",
+            help="Believe X-Forwarded-User from this IP address or network. Repeatable.",
+        ),
+    ] = None,
     clock: Annotated[
         Clocks, typer.Option(help="The present: the wall's time, or the newest event's.")
     ] = Clocks.wall,
@@ -91,6 +104,10 @@ def serve(
             metavar="[BRANCH=]SOURCE",
             help="A growing file, or an HTTP, SQLAlchemy or kafka:// URL. Repeatable.",
         ),
+    ] = None,
+    branch_ids: Annotated[
+        BranchIdModes | None,
+        typer.Option(help="Whether an id in two sources is one case, or gets each source's name."),
     ] = None,
     poll: Annotated[str, typer.Option(help="The pause between polls of a source.")] = "2s",
     cursor: Annotated[
@@ -140,6 +157,7 @@ def serve(
         read_token, tls_cert, tls_key, backup_to, _duration_us("--backup-every", backup_every),
         backup_keep, _duration_us("--retain", retain) if retain else None,
         Choice.of(measure, weights), ticket_url,
+        branch_ids.value if branch_ids else None, tuple(trusted_proxy or ()),
     )  # fmt: skip
     with stamp_notices():
         cases._configure(changes, create=bool({"end", "quiet_after"} & rules.keys()))
@@ -158,9 +176,19 @@ def notify(
     ] = None,
     test: Annotated[bool, typer.Option("--test", help="Send a message to each.")] = False,
     notify: NotifyFlag = None,
+    show_webhook_secret: Annotated[
+        bool,
+        typer.Option(
+            "--show-webhook-secret", help="Print the key with which BASE signs by default."
+        ),
+    ] = False,
     config: ConfigFlag = None,
 ) -> None:
     """List the channels for alerts, or try each. Exits 1 if one fails."""
+    if show_webhook_secret:
+        if not base:
+            raise cbr.InputError("--show-webhook-secret needs a BASE")
+        return print(cbr.CaseBase(base)._write(stored_secret))
     if not (routes := _routes(notify, config)):
         raise cbr.InputError("there are no channels: give --notify URL, or --config FILE")
     about = f" about {inert(base.name)}" if base else ""

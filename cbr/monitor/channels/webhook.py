@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import hmac
-import logging
 import secrets
 from collections.abc import Sequence
 from typing import Any
 
 from cbr.data.sources.web import request, require_success
 from cbr.data.text import printable, to_json
-from cbr.db.shared import SharedWriter
+from cbr.db.writer import Writer
 from cbr.monitor.sources.addresses import Address, masked
 
 from .courier import RefusedError, is_final
@@ -25,6 +24,7 @@ class Webhook:
 
     def __init__(self, url: str, secret: str, wording: Wording) -> None:
         self._address, self._secret, self._wording = Address.parse(url), secret.encode(), wording
+        self._hidden = [secret, *self._address.secrets(in_path=True)]  # a reply may repeat them
 
     def send(self, alerts: Sequence[dict[str, Any]]) -> None:
         for alert in alerts:
@@ -43,16 +43,15 @@ class Webhook:
         # No redirect is followed: it would turn the POST into a GET, whose success is no delivery.
         with request("POST", url, content=body, headers=headers, timeout=TIMEOUT_S) as answer:
             if is_final(answer.status_code):
-                reply = masked(next(answer.iter_text(2000), ""), self._address.secrets(True))
+                reply = masked(next(answer.iter_text(2000), ""), self._hidden)
                 raise RefusedError(
                     f"refused with HTTP {answer.status_code}: {printable(reply[:200])}"
                 )
             require_success(answer)
 
 
-def own_secret(shared: SharedWriter) -> str:
-    with shared.writing() as writer:
-        secret: str = writer.setting(_SECRET) or secrets.token_hex(16)
-        writer.remember(_SECRET, secret)
-    logging.getLogger("cbr").info("no --webhook-secret: alerts are signed with %s", secret)
-    return secret
+def stored_secret(writer: Writer) -> str:
+    """Return the base's own key for signatures, which is made on first use."""
+    if not (secret := writer.setting(_SECRET)):
+        writer.remember(_SECRET, secret := secrets.token_hex(16))
+    return str(secret)

@@ -25,7 +25,6 @@ from cbr.data.reading.read import read_live
 from cbr.data.sources import locate
 from cbr.data.sources.cursors import CursorTable, Rows, from_data, to_data
 from cbr.data.sources.databases import piece_of
-from cbr.db.snapshot import only
 
 from .source import Polled, Sieve
 
@@ -37,6 +36,7 @@ _MARKS = 10
 
 class DatabaseSource:
     open_line = False
+    gap: str | None = None
 
     def __init__(self, url: str, shown: str, cursor: str, look_back_s: float) -> None:
         self._url, self.shown, self._cursor, self._look_back_s = url, shown, cursor, look_back_s
@@ -92,10 +92,10 @@ class DatabaseSource:
             return news
         if (first := page[0][table.place]) is not None:
             page = table.before(first, CONTEXT_ROWS) + page
-        news = sieve.whole(read(page))
+        cases = None
         with suppress(InputError):  # the other rows were taken before, and may be forgotten by now
-            news = only(news, merge(read(fresh)).ids)
-        return news
+            cases = merge(read(fresh)).ids
+        return sieve.whole(read(page), cases)
 
     def close(self) -> None:
         pass

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -22,6 +22,7 @@ from cbr.data.text import listed, quoted
 from cbr.db import inbox
 from cbr.db.shared import SharedWriter
 from cbr.db.snapshot import Snapshot
+from cbr.db.writer import Writer
 from cbr.model.cases import Cases, is_label
 from cbr.model.deadlines import Deadline
 from cbr.model.rules import CLASSES, Rules
@@ -47,9 +48,13 @@ class Intake:
         tables: Sequence[pa.Table],
         settings: Mapping[str, Any] | None = None,
         memory: HeaderMemory | None = None,
+        claim: Callable[[Writer, list[str]], None] | None = None,
     ) -> int:
         """Store the tables of one source, and with them any settings and what reading them has
-        added to the `memory`. Returns the number of events, less any that tombstones block."""
+        added to the `memory`. Returns the number of events, less any that tombstones block.
+
+        `claim` gets the ids of the cases within the transaction, and may refuse them.
+        """
         rows, names = inbox.rows_of(tables), {n for table in tables for n in table.column_names}
         with self._shared.writing() as writer:
             if inbox.size(writer.connection) >= BACKLOG_EVENTS:
@@ -60,6 +65,8 @@ class Intake:
             kept = tables_without_erased(writer, tables)
             if (count := sum(table.num_rows for table in kept)) < len(rows):
                 rows = inbox.rows_of(kept)
+            if claim:
+                claim(writer, list({row[0] for row in rows}))
             inbox.append_rows(writer.connection, rows)
             keep_headers(writer, memory.new_shapes() if memory else [])
             for key, value in (settings or {}).items():

@@ -14,18 +14,22 @@ from cbr.data.merge import Batch
 from cbr.data.reading.read import read_bytes
 from cbr.data.reading.rejects import Rejects
 from cbr.data.sources.web import user_agent
+from cbr.model.clock import now_us
 
 from .addresses import Address, masked
+from .gaps import describe_gap
 from .source import Polled, Sieve
 
 TIMEOUT_S = 5.0
 WAIT_S = 0.2
 MESSAGES = 5000
+_GAP = ":gap_us"  # a key of the position, which no topic can have as its name
 _QUIET = logging.Logger("librdkafka", logging.CRITICAL + 1)  # a failure shows in the poll
 
 
 class KafkaSource:
     open_line = False
+    gap: str | None = None
 
     def __init__(self, address: Address) -> None:
         try:
@@ -69,16 +73,35 @@ class KafkaSource:
             raise kafka.KafkaException(found.error)
         stored = position.get(topic, {}) if isinstance(position, dict) else {}
         offsets = {str(n): stored.get(str(n), kafka.OFFSET_BEGINNING) for n in found.partitions}
+        gap_us = position.get(_GAP) if stored else None
         if offsets != self._at:
             consumer.assign([kafka.TopicPartition(topic, int(n), at) for n, at in offsets.items()])
         self._at = None
+        cause = "the broker deleted messages before they were read"
+        self.gap = describe_gap(gap_us, cause)
         while messages := consumer.consume(MESSAGES, WAIT_S):
             for message in messages:
                 if message.error():
                     raise kafka.KafkaException(message.error())
+            if self._has_lost_messages(offsets, messages):
+                self.gap = describe_gap(gap_us := now_us(), cause)
+            for message in messages:
                 offsets = offsets | {str(message.partition()): (message.offset() or 0) + 1}
-            yield sieve.whole(self._read(messages, sieve)), {topic: offsets}
+            yield sieve.whole(self._read(messages, sieve)), {topic: offsets, _GAP: gap_us}
         self._at = offsets
+
+    def _has_lost_messages(self, offsets: dict[str, int], messages: list[Any]) -> bool:
+        """Return whether a partition now begins after the offset up to which it was read.
+
+        Transactions and compaction skip offsets too, so the broker is asked where it begins.
+        """
+        firsts = {message.partition(): message.offset() for message in reversed(messages)}
+        for number, first in firsts.items():
+            if 0 <= (expected := offsets.get(str(number), -1)) < (first or 0):
+                partition = self._kafka.TopicPartition(self._topic, number)
+                if self._consumer.get_watermark_offsets(partition, TIMEOUT_S)[0] > expected:
+                    return True
+        return False
 
     def _read(self, messages: list[Any], sieve: Sieve) -> list[Batch]:
         """A message that is sent twice counts once, however the messages are batched."""

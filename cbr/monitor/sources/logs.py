@@ -1,4 +1,5 @@
-"""Follow a log: a growing file, or a URL. Its position is an offset, and what tells its file.
+"""Read the new rows of a growing log, and follow one at a URL. A position is an offset and a
+checksum of what lies before it.
 
 Usually only the new lines are read. Where they cannot be judged alone, or the log was rewritten,
 the whole of it is compared with the base.
@@ -7,14 +8,11 @@ the whole of it is compared with the base.
 from __future__ import annotations
 
 import io
-import os
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
-from itertools import chain
-from pathlib import Path
 from typing import IO, Any
 
 from cbr.data import limits
@@ -23,6 +21,7 @@ from cbr.data.formats.delimited import find_header
 from cbr.data.formats.records import records
 from cbr.data.infer.mapping.memory import HeaderMemory
 from cbr.data.log import EventLog
+from cbr.data.merge import Batch
 from cbr.data.options import ReadOptions
 from cbr.data.reading.read import read_bytes
 from cbr.data.sources.detect import header_of
@@ -37,29 +36,31 @@ _REDIRECTS = 10
 _MARK_BYTES = 4096
 
 
-class _Log:
+class LogSource:
     def __init__(self, shown: str) -> None:
         self.shown, self.open_line = shown, False
+        self.gap: str | None = None
         self._unchanged: Any = None  # what shows that the source is as it was
         self._open_quote: tuple[int, float] | None = None  # where it begins, and since when
 
     def close(self) -> None:
         pass
 
-    def _take(
-        self, file: IO[bytes], position: Any, sieve: Sieve, inode: int = 0, ended: bool = False
-    ) -> Polled:
-        """Once a file has `ended`, its last line counts without a line end."""
+    def _take(self, file: IO[bytes], position: Any, sieve: Sieve, ended: bool = False) -> Polled:
+        """Yield any new rows with their offset, its checksum, and whether there is only a header.
+
+        Once a file has `ended`, its last line counts without a line end.
+        """
         (offset, mark), options = (position or (0, 0))[:2], sieve.options
         file.seek(0)
         head = file.read(1 << 20)
         if (header := header_of(head, options)) is None:
             data = head + file.read()
             if data and (len(data), zlib.crc32(data)) != (offset, mark):
-                news = sieve.whole(read_bytes(data, self.shown, options, packed=True))
-                yield news, [len(data), zlib.crc32(data), inode]
+                news = self._whole(read_bytes(data, self.shown, options, packed=True), sieve)
+                yield news, [len(data), zlib.crc32(data), False]
             return
-        offset = offset if _mark(file, offset, options.memory) == mark else 0
+        offset = offset if checksum_until(file, offset, options.memory) == mark else 0
         file.seek(offset)
         lines = data = file.read()
         if not ended:
@@ -71,10 +72,12 @@ class _Log:
         tail = offset and sieve.tail(lambda: read_bytes(header + lines, self.shown, options))
         if not isinstance(tail, EventLog):
             file.seek(0)
-            tail = sieve.whole(read_bytes(file.read(size), self.shown, options, packed=True))
-        # A header alone does not tell one file from the next, but the time of its writing does.
-        bare_ns = os.fstat(file.fileno()).st_mtime_ns if inode and size <= len(header) else 0
-        yield tail, [size, _mark(file, size, options.memory), inode, bare_ns]
+            tail = self._whole(read_bytes(file.read(size), self.shown, options, packed=True), sieve)
+        yield tail, [size, checksum_until(file, size, options.memory), size <= len(header)]
+
+    def _whole(self, batches: list[Batch], sieve: Sieve) -> EventLog:
+        """Return the news in a log that was read from its start."""
+        return sieve.whole(batches)
 
     def _whole_rows(self, lines: bytes, offset: int, header: bytes, options: ReadOptions) -> bytes:
         """Without a last row whose quoted cell goes on past a line end."""
@@ -90,70 +93,7 @@ class _Log:
         return lines if time.monotonic() - since_s > OPEN_QUOTE_S else lines[:start]
 
 
-class FileSource(_Log):
-    _held: IO[bytes] | None = None  # open between polls, so that it can be renamed or deleted
-
-    def poll(self, position: Any, sieve: Sieve) -> Polled:
-        path = Path(self.shown)
-        with ExitStack() as stack:
-            file = stack.enter_context(path.open("rb")) if path.exists() else None
-            status = os.fstat(file.fileno()) if file else None
-            state = status and (status.st_ino, status.st_size, status.st_mtime_ns)
-            if status and status.st_size and state == self._unchanged:
-                return
-            # The writer may go on in the old file until it has begun the new one.
-            begun = bool(status and status.st_size)
-            for old in self._rotated(path, file, position, sieve.options.memory):
-                for news, after in self._take(old, position, sieve, _inode(old), begun):
-                    yield news, (position := after)
-            file = file or stack.enter_context(path.open("rb"))
-            if begun:
-                yield from self._take(file, position, sieve, _inode(file))
-                self._unchanged = None if self._open_quote else state
-                if os.name == "posix":  # elsewhere an open file cannot be renamed
-                    self.close()
-                    self._held = os.fdopen(os.dup(file.fileno()), "rb", buffering=0)
-
-    def _rotated(
-        self, path: Path, file: IO[bytes] | None, position: Any, memory: HeaderMemory
-    ) -> Iterator[IO[bytes]]:
-        """The file that the position is in, if that has been moved or copied, and any later."""
-        if not position or not position[0]:
-            return
-        offset, mark, inode, bare_ns = [*position, 0, 0][:4]
-        same = file and inode in (0, _inode(file)) and _mark(file, offset, memory) == mark
-        if same and not bare_ns:
-            return
-        others = {one: one.stat() for one in path.parent.iterdir() if one != path and one.is_file()}
-        rotations = sorted(
-            (
-                one
-                for one in others
-                if one.name.startswith((f"{path.name}.", f"{path.name}-"))
-                and others[one].st_mtime_ns >= bare_ns
-            ),
-            key=lambda one: others[one].st_mtime_ns,
-        )
-        moved = [one for one in others if others[one].st_ino == inode]
-        with ExitStack() as stack:
-            opened = (stack.enter_context(one.open("rb")) for one in moved + rotations[::-1])
-            for old in chain([self._held] if self._held else [], opened):
-                if (file is None or _inode(old) != _inode(file)) and _mark(
-                    old, offset, memory
-                ) == mark:
-                    yield old
-                    since_ns = os.fstat(old.fileno()).st_mtime_ns
-                    for one in (one for one in rotations if others[one].st_mtime_ns > since_ns):
-                        yield stack.enter_context(one.open("rb"))
-                    return
-
-    def close(self) -> None:
-        if self._held:
-            self._held.close()
-        self._held = None
-
-
-class WebSource(_Log):
+class WebSource(LogSource):
     def __init__(self, address: Address, headers: dict[str, str]) -> None:
         super().__init__(address.shown)
         self._address, self._headers = address, headers
@@ -193,11 +133,7 @@ class WebSource(_Log):
         raise ConnectionError("too many redirects")
 
 
-def _inode(file: IO[bytes]) -> int:
-    return os.fstat(file.fileno()).st_ino
-
-
-def _mark(file: IO[bytes], offset: int, memory: HeaderMemory) -> int:
+def checksum_until(file: IO[bytes], offset: int, memory: HeaderMemory) -> int:
     """A checksum of both ends of what has been read, to tell a replaced file from a grown one.
     A list of cases can change anywhere, so then it covers everything."""
     file.seek(0)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
+import pyarrow as pa
 
 from cbr.data.columns import from_codes, moment, places, strings
 from cbr.data.errors import Advice, InputError, Option, as_flag
@@ -18,11 +19,12 @@ from cbr.data.merge import Batch, differs, extend, is_snapshot, merge
 from cbr.data.reading.rejects import Rejects
 from cbr.data.text import quoted
 from cbr.db.shared import SharedWriter
+from cbr.db.snapshot import only
 from cbr.model.cases import ending
 from cbr.model.clock import now_us
 from cbr.model.rules import Rules
-from cbr.retain.tombstones import without_erased
 
+from .branch_ids import BranchIds
 from .intake import faults
 
 BRANCH = "branch"
@@ -32,6 +34,7 @@ Polled = Iterator[tuple[EventLog, Any]]
 class Source(Protocol):
     shown: str  # without secrets
     open_line: bool  # whether it ends in a row that is still being written
+    gap: str | None  # a message, if rows were gone before they could be read
 
     def poll(self, position: Any, sieve: Sieve) -> Polled:
         """What is new since a position, or since the start for None: batches, each with the
@@ -45,10 +48,19 @@ class Sieve:
     """Keeps the cases to which a source adds anything, with all their events from that source."""
 
     shared: SharedWriter
-    branch: str
+    ids: BranchIds
     rules: Rules
     options: InformedOptions
     retain_us: int | None
+
+    @property
+    def branch(self) -> str:
+        return self.ids.branch
+
+    def overlaps(self, batches: list[Batch]) -> bool:
+        """Return whether a log leaves no gap after the stored events: it repeats some of them,
+        or it is a list of cases, which stands for all earlier lists."""
+        return bool(is_snapshot(merge(batches)).any()) or self._news(batches)[1]
 
     def tail(self, read: Callable[[], list[Batch]]) -> EventLog | None:
         """None where the end of a source cannot be judged alone: its dates need earlier rows, or
@@ -59,8 +71,9 @@ class Sieve:
             return None
         return None if repeats or faults([log.to_table()], self.rules) else log
 
-    def whole(self, batches: list[Batch]) -> EventLog:
-        log = self._news(batches)[0]
+    def whole(self, batches: list[Batch], cases_wanted: pa.StringArray | None = None) -> EventLog:
+        """Return the news in the batches: for all cases, or for these ids of the source."""
+        log = self._news(batches, cases_wanted)[0]
         if not (bad := faults([log.to_table()], self.rules)):
             return log
         cases = {row: log.ids[int(log.case[row])].as_py() for row in bad}
@@ -77,20 +90,21 @@ class Sieve:
             rejects.add(self.branch, "event", rows)
         return log.filter(~np.isin(np.arange(len(log.case)), list(bad)))
 
-    def _news(self, batches: list[Batch]) -> tuple[EventLog, bool]:
-        log = merge(batches)
+    def _news(
+        self, batches: list[Batch], cases_wanted: pa.StringArray | None = None
+    ) -> tuple[EventLog, bool]:
+        log = merge(batches) if cases_wanted is None else only(merge(batches), cases_wanted)
         with self.shared.reading() as snapshot:
-            log = without_erased(snapshot, log)
+            log, is_unclaimed = self.ids.assign(snapshot, log)
+            old = snapshot.find(log.ids)
         if not len(log):
             return log, False
         if BRANCH not in log.attributes:
             tag = from_codes(np.zeros(len(log.case), np.int32), strings([self.branch]))
             log = replace(log, events=log.events.append_column(BRANCH, tag))
-        with self.shared.reading() as snapshot:
-            old = snapshot.find(log.ids)
         both = extend(old, log)
         repeats = not is_snapshot(log).all() and len(both.case) < len(old.case) + len(log.case)
-        wanted = differs(old, both)[places(log.ids, both.ids)]
+        wanted = differs(old, both)[places(log.ids, both.ids)] | is_unclaimed
         if self.retain_us:  # what retention has erased must not come back
             expired = log.time_us[log.offsets[1:] - 1] < now_us() - self.retain_us
             expired &= ending(log, self.rules, now_us())[1] & (places(log.ids, old.ids) < 0)

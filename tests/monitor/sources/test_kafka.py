@@ -34,3 +34,25 @@ def test_a_topic_is_read_once_across_restarts_and_past_a_bad_message(desk, tmp_p
     found = {case: len(events) for case, events in exported(desk).items() if case[0] == "k"}
     assert found == {f"k{i}": 1 for i in range(39)} | {"k0": 3, "k1": 2}
     assert "soon" in (tmp_path / "bad.csv").read_text()
+
+
+def test_messages_that_the_broker_deleted_unread_show_in_the_health(desk):
+    producer = Producer({"test.mock.num.brokers": 1, "log_level": 0})
+    broker = next(iter(producer.list_topics(timeout=30).brokers.values()))
+    follow = (f"kafka://{broker.host}:{broker.port}/tickets",)
+
+    def send(case, padding=0):
+        body = json.dumps(as_json([(case, "open", 400)])) + " " * padding
+        producer.produce("tickets", body, partition=0)
+        assert not producer.flush(30)
+
+    send("first")
+    with running(desk, follow=follow) as client:
+        eventually(lambda: activities(client, "first"))
+        assert sources(client)["tickets"]["ok"]
+    for number in range(10):  # the mock keeps 5 MB of a partition
+        send(f"k{number}", 900_000)
+    for _ in range(2):
+        with running(desk, follow=follow) as client:
+            eventually(lambda: "may be missing" in (sources(client)["tickets"]["error"] or ""))
+            assert activities(client, "k9") and not activities(client, "k0")

@@ -1,0 +1,94 @@
+"""Decide which case a followed source means by an id, when other sources may use the same id."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cbr.data.columns import Flags, strings
+from cbr.data.errors import InputError, Option
+from cbr.data.log import CORE, EventLog
+from cbr.data.text import listed, quoted
+from cbr.db.case_rows import sources
+from cbr.db.snapshot import Snapshot, only
+from cbr.db.writer import Writer
+from cbr.retain.settings import id_prefix
+from cbr.retain.tombstones import without_erased
+
+BRANCH_IDS = "branch_ids"  # the setting that remembers the flag
+
+
+@dataclass(frozen=True)
+class BranchIds:
+    """The case ids of one source. A stored case keeps its id, whatever the mode is later."""
+
+    branch: str
+    other_branches: frozenset[str]  # those that are followed now
+    mode: str | None  # `shared`, `prefixed`, or None if a clash is an error
+
+    def assign(self, snapshot: Snapshot, log: EventLog) -> tuple[EventLog, Flags]:
+        """Return the log under the base's ids and without erased events, and flags for the cases
+        that this source has not delivered before."""
+        prefix = id_prefix(self.branch)
+        log = without_erased(snapshot, log, prefix)
+        if self.mode != "prefixed":
+            log = without_erased(snapshot, log)
+        ids = log.ids.to_pylist()
+        owners = sources.find(snapshot.connection, ids)
+        unknown = [case for case in ids if self.branch not in owners.get(case, ())]
+        prefixed = sources.find(snapshot.connection, [prefix + case for case in unknown])
+        renamed = {case for case in unknown if self.branch in prefixed.get(prefix + case, ())}
+        new = set(unknown) - renamed
+        if self.mode == "prefixed":
+            renamed |= new - self._already_stored(snapshot, log, new, owners)
+        elif not self.mode:
+            taken = new & owners.keys()
+            clashes = taken - self._already_stored(snapshot, log, taken, owners)
+            self._refuse({case: owners[case] for case in clashes})
+        if renamed:
+            log = replace(log, ids=strings([prefix * (case in renamed) + case for case in ids]))
+        return log, np.array([case in new for case in ids], np.bool_)
+
+    def claim(self, writer: Writer, ids: Sequence[str]) -> None:
+        """Record that this source delivered these cases, in the transaction that stores them.
+
+        Another source may have claimed one since `assign`, so that is checked again.
+        """
+        owners = sources.find(writer.connection, ids)
+        new = [case for case in ids if self.branch not in owners.get(case, ())]
+        if self.mode != "shared":
+            rivals = {case: owners[case] & self.other_branches for case in owners.keys() & new}
+            self._refuse({case: names for case, names in rivals.items() if names})
+        sources.add(writer.connection, self.branch, new)
+
+    def _already_stored(
+        self, snapshot: Snapshot, log: EventLog, ids: set[str], owners: Mapping[str, set[str]]
+    ) -> set[str]:
+        """Return those of these cases that share an event with the stored case of the same id,
+        as after loading an export or renaming a source. Other sources' cases do not count."""
+        free = [case for case in ids if self.other_branches.isdisjoint(owners.get(case, ()))]
+        if not free:
+            return set()
+        stored = snapshot.find(strings(free))
+        return {case for case, *_ in _events(stored) & _events(only(log, stored.ids))}
+
+    def _refuse(self, clashes: Mapping[str, set[str]]) -> None:
+        if clashes:
+            rival = min(clashes[min(clashes)])
+            cases = sorted(case for case, names in clashes.items() if rival in names)
+            raise InputError(
+                f"{quoted(self.branch)} is held, because {quoted(rival)} also has the "
+                f"case{'s' * (len(cases) != 1)} {listed(cases, 3)}. Give ",
+                Option("branch_ids", "shared"),
+                " if an id means the same case in every source, or ",
+                Option("branch_ids", "prefixed"),
+                " if each source has its own cases",
+            )
+
+
+def _events(log: EventLog) -> set[tuple[str, str, int]]:
+    table = log.to_table()
+    cases, activities = (table[name].to_pylist() for name in CORE[:2])
+    return set(zip(cases, activities, log.time_us.tolist(), strict=True))

@@ -1,0 +1,174 @@
+"""Follow a file through its rotations, and report rows that can no longer be found."""
+
+from __future__ import annotations
+
+import os
+import zlib
+from collections.abc import Generator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from cbr.data.errors import InputError
+from cbr.data.log import EventLog
+from cbr.data.merge import Batch
+from cbr.model.clock import now_us
+
+from .gaps import describe_gap
+from .logs import LogSource, checksum_until
+from .rotation import RotatedFile, UnreadFiles, rotated_files, unread_files
+from .source import Polled, Sieve
+
+
+class Position(NamedTuple):
+    """How far a file has been read. It is stored as a JSON list."""
+
+    offset: int = 0
+    checksum: int = 0
+    inode: int = 0
+    bare_ns: int = 0  # `read_ns`, if the file had only a header, which every generation has
+    read_ns: int = 0  # when the followed file had last changed
+    gap_us: int | None = None  # when rows were noticed to be missing
+    gap_at: Any = None  # the position from which they are missing
+
+
+class FileSource(LogSource):
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        self._path = Path(path)
+        self._held: IO[bytes] | None = None  # open between polls, so that it can be deleted
+        self._watching = False  # whether the previous poll succeeded
+        self._needs_overlap = False  # whether rows are missing, unless the file repeats old ones
+        self._searched: list[RotatedFile] | None = None  # for the rows of a gap
+
+    def poll(self, position: Any, sieve: Sieve) -> Polled:
+        was_watching, self._watching, self._needs_overlap = self._watching, False, False
+        position = Position(*position) if isinstance(position, list) else Position()
+        position = self._before_gap(position, sieve) or position
+        with ExitStack() as stack:
+            file = stack.enter_context(self._path.open("rb")) if self._path.exists() else None
+            if (state := self._state(file, position)) != self._unchanged:
+                position = yield from self._read(file, position, sieve, was_watching)
+                self._unchanged = None if self._open_quote else state
+        self.gap = describe_gap(
+            position.gap_us,
+            "the file was replaced while it was not being read, and not all of its rotations are "
+            "in its folder. Put them back there, and they will be read",
+        )
+        self._path.stat()  # a missing file is an error
+        self._watching = True
+
+    def close(self) -> None:
+        if self._held:
+            self._held.close()
+        self._held = None
+
+    def _state(self, file: IO[bytes] | None, position: Position) -> Any:
+        """Return what changes when there is more to read.
+
+        The writer may go on in the old file until it has begun the new one.
+        """
+        if file and (status := os.fstat(file.fileno())).st_size:
+            return status.st_ino, status.st_size, status.st_mtime_ns
+        held_size = self._held and os.fstat(self._held.fileno()).st_size
+        return held_size, rotated_files(self._path, position.inode)
+
+    def _read(
+        self, file: IO[bytes] | None, start: Position, sieve: Sieve, was_watching: bool
+    ) -> Generator[tuple[EventLog, Any], None, Position]:
+        """Yield the new rows of any rotated files and then of the file; return the position."""
+        status = os.fstat(file.fileno()) if file else self._path.parent.stat()
+        begun, position = bool(file and status.st_size), start
+        is_same = bool(file and start.inode in (0, status.st_ino) and _holds(file, start, sieve))
+        if (start.offset or start.read_ns) and (start.bare_ns or not is_same):
+            held = self._held if self._held and _inode(self._held) != status.st_ino else None
+            if held and (not start.offset or not _holds(held, start, sieve)):
+                held = None
+            unread = self._unread(start, sieve, search_all=not was_watching)
+            is_lost = bool(start.offset and not (is_same or held or unread.resumed))
+            if not was_watching and (unread.has_holes or (is_lost and start.inode)):
+                position = start._replace(gap_us=now_us(), gap_at=start[:5])
+            if held:
+                position = yield from self._read_rotated(held, _inode(held), position, sieve, begun)
+            for rotated in filter(None, [None if held else unread.resumed, *unread.later]):
+                with rotated.open() as old:
+                    position = yield from self._read_rotated(
+                        old, rotated.inode, position, sieve, begun
+                    )
+            may_overlap = position.gap_us != start.gap_us and not unread.has_holes
+        else:
+            may_overlap = False
+        if file and begun:
+            self._needs_overlap = may_overlap
+            for news, (offset, checksum, is_bare) in self._take(file, position, sieve):
+                gap = start if may_overlap and not self._needs_overlap else position
+                times = status.st_mtime_ns * is_bare, status.st_mtime_ns
+                position = Position(offset, checksum, status.st_ino, *times, *gap[5:])
+                yield news, position
+            if os.name == "posix":  # elsewhere an open file cannot be renamed
+                self.close()
+                self._held = os.fdopen(os.dup(file.fileno()), "rb", buffering=0)
+        # No row was read, but a restart must know of a gap, and of when the file was still empty.
+        if position == Position() or (position != start and position[:3] == start[:3]):
+            if not is_same:
+                position = Position(0, 0, 0, 0, status.st_mtime_ns, *position[5:])
+            yield EventLog.empty(), position
+        return position
+
+    def _read_rotated(
+        self, file: IO[bytes], inode: int, position: Position, sieve: Sieve, ended: bool
+    ) -> Generator[tuple[EventLog, Any], None, Position]:
+        for news, (offset, checksum, is_bare) in self._take(file, position, sieve, ended):
+            position = Position(offset, checksum, inode, position.read_ns * is_bare, *position[4:])
+            yield news, position
+        return position
+
+    def _whole(self, batches: list[Batch], sieve: Sieve) -> EventLog:
+        self._needs_overlap = self._needs_overlap and not sieve.overlaps(batches)
+        return super()._whole(batches, sieve)
+
+    def _unread(self, position: Position, sieve: Sieve, search_all: bool) -> UnreadFiles:
+        """Find the rotated file that holds the position, and those after it.
+
+        Files that are older than the last read are opened only with `search_all`.
+        """
+        files = rotated_files(self._path, position.inode)
+        read_ns = position.read_ns or position.bare_ns
+        candidates = [file for file in files if file.modified_since(read_ns)]
+        if search_all and not position.bare_ns:
+            candidates += [file for file in reversed(files) if not file.modified_since(read_ns)]
+        for candidate in sorted(candidates, key=lambda file: file.inode != position.inode):
+            with suppress(InputError, OSError), candidate.open() as file:
+                if _holds(file, position, sieve):
+                    return unread_files(self._path, files, candidate, read_ns)
+        return unread_files(self._path, files, None, read_ns)
+
+    def _before_gap(self, position: Position, sieve: Sieve) -> Position | None:
+        """Return the position before a gap, once the missing files are back."""
+        if not position.gap_at or not describe_gap(position.gap_us, ""):
+            return None
+        before = Position(*position.gap_at)
+        if (files := rotated_files(self._path, before.inode)) == self._searched:
+            return None
+        unread = self._unread(before, sieve, search_all=True)
+        if unread.has_holes or not unread.resumed:
+            self._searched = files
+            return None
+        self._unchanged = None
+        return before
+
+
+def _holds(file: IO[bytes], position: Position, sieve: Sieve) -> bool:
+    """Return whether a file begins with the content that was read up to a position."""
+    if not position.offset:
+        return False
+    if checksum_until(file, position.offset, sieve.options.memory) == position.checksum:
+        return True
+    if file.seek(0, os.SEEK_END) != position.offset:
+        return False
+    file.seek(0)
+    return zlib.crc32(file.read()) == position.checksum  # a document, which is read whole
+
+
+def _inode(file: IO[bytes]) -> int:
+    return os.fstat(file.fileno()).st_ino

@@ -1,0 +1,16 @@
+"""A stretch of a source that was gone before it could be read, as the health reports it."""
+
+from __future__ import annotations
+
+from cbr.data.columns import moment
+from cbr.data.infer.zones import DAY
+from cbr.model.clock import now_us
+
+SHOWN_US = 7 * DAY
+
+
+def describe_gap(noticed_us: int | None, cause: str) -> str | None:
+    """Return the message for a gap, or None if there is none or it is a week old."""
+    if noticed_us is None or now_us() - noticed_us > SHOWN_US:
+        return None
+    return f"rows from before {moment(noticed_us):%Y-%m-%d %H:%M} UTC may be missing: {cause}"

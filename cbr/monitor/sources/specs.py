@@ -1,0 +1,26 @@
+"""The value of `--follow`: a source, with or without a name."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from cbr.data.text import printable
+
+from .addresses import Address
+
+
+class SourceSpec(NamedTuple):
+    branch: str
+    location: str  # a path or a URL
+    address: Address | None  # None for a path
+
+    @staticmethod
+    def parse(text: str) -> SourceSpec:
+        """Parse SOURCE or NAME=SOURCE. The default name is the last part of the path."""
+        named = re.fullmatch(r"([^=/\\]+)=(.+)", text)
+        location = named[2] if named else text
+        address = Address.parse(location) if re.match(r"[\w+]{2,}://", location) else None
+        stem = Path(address.shown if address else location).name.partition(".")[0]
+        return SourceSpec(printable(named[1] if named else stem), location, address)
