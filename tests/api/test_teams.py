@@ -45,12 +45,8 @@ def test_the_three_ways_in_select_and_order_alike(tickets, run):
     ]
     with running(tickets) as client:
         settled(client)
-        answer = client.get(
-            "/cases", params=asked | {"sla": "all", "due_within": "2d", "teem": "A"}
-        )
-        assert answer.json()["cases"] == rows and "'teem'" in answer.json()["warnings"][0]
-        assert "warnings" not in client.get("/cases?limit=1").json()
-        assert "'within'" in client.get("/outlook?witin=1d").headers["X-CBR-Warning"]
+        answer = client.get("/cases", params=asked | {"sla": "all", "due_within": "2d"})
+        assert answer.json()["cases"] == rows
         assert client.get("/cases?show=Channel").json()["cases"][0]["Channel"]
         outlook = run("outlook", tickets.path, "--by=Team", "--sla=all", "--format=json")
         assert client.get("/outlook?by=Team&sla=all").json() == json.loads(outlook.out)

@@ -68,7 +68,7 @@ def test_who_acknowledged_is_recorded(desk):
             return client.post(f"/alerts/{number}/ack", **more).json()["acknowledged_by"]
 
         assert by(1, params={"by": "Zoë"}) == by(1, params={"by": "later"}) == "Zoë"
-        assert by(2, headers={"X-Forwarded-User": "ann"}) == "ann" and by(3) == "127.0.0.1"
+        assert by(2, headers={"X-Forwarded-User": "ann"}) == by(3) == "127.0.0.1"
 
 
 def test_the_count_of_alerts_is_true_across_restarts_and_forgetting(desk):

@@ -67,7 +67,8 @@ def running(base, **options):
     patient = patch("cbr.monitor.monitor.FRESH_WAIT_S", 60)  # no test may depend on speed
     with patient, server.bound(serving) as listener, Monitor(base.path, serving) as monitor:
         listener.listen()
-        web = uvicorn.Server(uvicorn.Config(server.application(monitor), log_level="warning"))
+        app = server.application(monitor)
+        web = uvicorn.Server(uvicorn.Config(app, log_level="warning", proxy_headers=False))
         thread = threading.Thread(target=web.run, args=([listener],))
         thread.start()
         try:

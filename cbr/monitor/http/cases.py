@@ -20,7 +20,6 @@ from cbr.retain.revise import revise
 from cbr.retain.store import SqliteStore
 
 from .bodies import Body, Json, Limit, Number, Running, Several, SlaName, Text
-from .unknown_parameters import WarningRoute
 
 
 class _AnyText(PathConvertor):
@@ -28,7 +27,7 @@ class _AnyText(PathConvertor):
 
 
 register_url_convertor("text", _AnyText())
-router = APIRouter(route_class=WarningRoute)
+router = APIRouter()
 
 Id = Annotated[str, Query(alias="id", description="For ids that a path cannot hold, like '..'.")]
 
@@ -144,6 +143,8 @@ def get_case(monitor: Running, case: str, named: Id = "", sla: str | None = None
 )
 def revise_case(monitor: Running, case: str, body: Body, named: Id = "") -> Json:
     """Correct a case's class, note what was done about it, or bar it as a precedent."""
+    if case and named and case != named:
+        raise InputError("the path and the parameter 'id' name different cases")
     try:
         given, case = Revised.model_validate_json(body), case or named
     except ValidationError as error:

@@ -17,29 +17,26 @@ class Refusal(BaseModel):
     detail: str | list[dict[str, Any]]
 
 
-class Warned(BaseModel):
+class Accepted(BaseModel):
+    accepted: int
+    known: int | None = None  # if paced
     warnings: list[str] = []
 
 
-class Accepted(Warned):
-    accepted: int
-    known: int | None = None  # if paced
-
-
-class CasePage(Warned):
+class CasePage(BaseModel):
     total: int
     at: datetime
     shown: list[str]
     cases: list[Verdict]
 
 
-class Columns(Warned):
+class Columns(BaseModel):
     columns: list[str]
     team: str | None
     values: list[str]
 
 
-class Alert(Warned):
+class Alert(BaseModel):
     id: int
     kind: str
     case: str | None
@@ -55,7 +52,7 @@ class Alert(Warned):
     bottleneck: dict[str, Any] | None
 
 
-class AlertPage(Warned):
+class AlertPage(BaseModel):
     total: int
     alerts: list[Alert]
 
@@ -74,7 +71,7 @@ class Revision(BaseModel):
     barred: bool | None = None
 
 
-class RevisedCase(Revision, Warned):
+class RevisedCase(Revision):
     case: str
 
 
@@ -87,7 +84,7 @@ class FoundCase(BaseModel):
     revision: Revision
 
 
-class FoundPage(Warned):
+class FoundPage(BaseModel):
     total: int
     cases: list[FoundCase]
 
@@ -121,7 +118,7 @@ class PastForecast(BaseModel):
     p_late: float
 
 
-class CaseDetails(Warned):
+class CaseDetails(BaseModel):
     at: datetime
     slas: list[Verdict]
     events: list[Event]
@@ -160,7 +157,7 @@ class SetAside(BaseModel):
     reason: str
 
 
-class Health(Warned):
+class Health(BaseModel):
     """Without the token, it has only `status`."""
 
     status: str
@@ -192,7 +189,7 @@ class Health(Warned):
     sources: list[SourceHealth] = []
 
 
-class Conformance(Warned):
+class Conformance(BaseModel):
     cases: int
     columns: list[str]
     total: int
@@ -200,7 +197,7 @@ class Conformance(Warned):
     groups: list[dict[str, Any]]
 
 
-class Record(Warned):
+class Record(BaseModel):
     sla: str
     summary: list[str]
     about: list[str]
@@ -245,7 +242,7 @@ _REFUSALS = {
     "401": "The token is missing or wrong.",
     "403": "The host or origin is foreign, or the token may only read.",
     "404": "There is no such case or alert.",
-    "422": "The body or a parameter is bad.",
+    "422": "The body or a parameter is bad, or a parameter is unknown.",
     "503": "The base is locked, full or replaced.",
 }
 _CONFLICT = {"409": "Someone else has changed a field since it was as `expected`."}

@@ -21,11 +21,10 @@ from cbr.monitor.views import process
 
 from .bodies import Json, Number, Running
 from .metrics import Metrics
-from .unknown_parameters import WarningRoute
 
 LOOK_S = 0.05
 
-router = APIRouter(route_class=WarningRoute)
+router = APIRouter()
 
 
 @router.get("/healthz")

@@ -14,6 +14,7 @@ from cbr.data.errors import InputError
 from cbr.data.log import EventLog
 from cbr.data.merge import merge
 from cbr.data.reading.read import read_bytes
+from cbr.data.text import quoted
 from cbr.db import ledger
 from cbr.db.snapshot import reading
 from cbr.model.clock import now_us
@@ -33,9 +34,9 @@ from .bodies import (
     SlaName,
     Text,
 )
-from .unknown_parameters import WarningRoute
+from .proxies import MAX_NAME
 
-router = APIRouter(route_class=WarningRoute)
+router = APIRouter()
 
 _SKEW_US = 60_000_000  # between a sender's clock and ours
 
@@ -169,19 +170,28 @@ def acknowledge(
     monitor: Running,
     request: Request,
     wanted: AlertFilter,
+    body: Body,
     number: int,
     earlier: bool = False,
-    by: Annotated[str | None, Query(max_length=200, description="Who does so.")] = None,
+    by: Annotated[str | None, Query(max_length=MAX_NAME, description="Who does so.")] = None,
 ) -> Json:
-    """Acknowledge an alert, or with `earlier` all up to it that the filters list. Without `by`,
-    the user whom a proxy names is recorded, or else the client's address."""
-    by = by or request.headers.get("x-forwarded-user") or (request.client or [None])[0]
+    """Acknowledge an alert, or with `earlier` all up to it, as far as the filters list them. A
+    filter may not be empty. The user whom a trusted proxy names is recorded, or else `by`, or else
+    the client's address."""
+    for name, value in request.query_params.items():
+        if name != "by" and not value.strip():
+            raise InputError(
+                f"the parameter {quoted(name)} is empty: give a value, or leave it out"
+            )
+    if body.strip() not in (b"", b"{}", b"null"):
+        raise InputError("this route takes its filters as query parameters, and no body")
+    by = request.state.proxy_user or by or (request.client or [None])[0]
     with monitor.shared.writing() as writer:
         connection = writer.connection
         if not 0 < number < LARGEST or not ledger.find_alerts(connection, 0, id=number)[0]:
             raise HTTPException(404, f"there is no alert {number}")
         if earlier:
             ledger.acknowledge(connection, number, now_us(), by, **wanted)
-        if not earlier or not any(wanted.values()):
-            ledger.acknowledge(connection, number, now_us(), by, id=number)
+        if not earlier or all(value is None for value in wanted.values()):
+            ledger.acknowledge(connection, number, now_us(), by, id=number, **wanted)
         return Json(as_alert(ledger.find_alerts(connection, 1, id=number)[1][0]))

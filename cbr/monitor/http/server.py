@@ -12,8 +12,8 @@ from pathlib import Path
 from types import FrameType
 
 import uvicorn
-from fastapi import FastAPI
-from fastapi.responses import FileResponse
+from fastapi import Depends, FastAPI
+from fastapi.responses import FileResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
 
 from cbr.data.errors import InputError, Option
@@ -25,6 +25,8 @@ from . import cases, overview, routes
 from .bodies import refusal
 from .description import describe
 from .guard import Guard
+from .parameters import check_parameters
+from .proxies import TrustedProxies
 
 _STATIC = Path(__file__).parents[1] / "static"
 
@@ -34,13 +36,20 @@ def application(monitor: Monitor) -> FastAPI:
     for suffix, kind in {".js": "javascript", ".css": "css", ".html": "html"}.items():
         mimetypes.add_type(f"text/{kind}", suffix)
     # FastAPI's own documentation pages would load scripts from elsewhere.
-    app = FastAPI(title="cbr monitor", version="1", docs_url=None, redoc_url=None)
+    app = FastAPI(
+        title="cbr monitor",
+        version="1",
+        openapi_url=None,
+        dependencies=[Depends(check_parameters)],
+    )
     app.state.monitor, app.state.body_bytes = monitor, 0
     app.add_middleware(Guard, options=monitor.options)
+    app.add_middleware(TrustedProxies, addresses=monitor.options.trusted_proxy)
     app.add_exception_handler(InputError, refusal)
     app.include_router(routes.router)
     app.include_router(cases.router)
     app.include_router(overview.router)
+    app.add_api_route("/openapi.json", lambda: JSONResponse(app.openapi()), include_in_schema=False)
     app.add_route("/", lambda _: FileResponse(_STATIC / "index.html"), include_in_schema=False)
     app.mount("/static", StaticFiles(directory=_STATIC))
     describe(app, bool(monitor.options.token))
@@ -75,6 +84,7 @@ def serve(
             application(monitor),
             log_level="warning",
             log_config=None,
+            proxy_headers=False,  # see `TrustedProxies`
             timeout_graceful_shutdown=5,
             ssl_certfile=options.tls_cert,
             ssl_keyfile=options.tls_key,

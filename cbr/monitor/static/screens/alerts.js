@@ -8,7 +8,7 @@ import { button, card, caseLink, code, faint, html, keyed, link, pill, refill, t
 
 const STATUS = [["", "all"], ["false", "open"], ["true", "acknowledged"]];
 const KINDS = [["", "any"], ["at_risk", "at risk"], ["overdue", "overdue"], ["bottleneck", "bottleneck"], ["digest", "digest"]];
-const filtersIn = ({ kind, sla, search, digest }) => ({ kind, sla, search, digest });
+const filtersIn = ({ kind, sla, search, digest }) => ({ kind, sla, search: search?.trim(), digest });
 
 // An alert's own message gives its time in UTC, so one about a case is worded here.
 export function alertWords({ kind, verdict, message, sla }) {
