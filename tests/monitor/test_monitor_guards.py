@@ -101,3 +101,14 @@ def test_kills_under_load_lose_no_event_and_no_alert(desk):
     assert len({(alert["case"], alert["kind"]) for alert in stored}) == len(stored)
     delivered = {int(headers["X-CBR-Alert"]) for headers, _ in receiver.posted}
     assert {alert["id"] for alert in stored} <= delivered
+
+
+def test_the_health_without_a_token_gives_the_true_status_and_nothing_else(desk, tmp_path):
+    with running(desk, token="secret", follow=(str(tmp_path / "missing.csv"),)) as client:
+        eventually(lambda: client.get("/healthz").json() == {"status": "degraded"})
+        metrics = client.get("/metrics", headers={"Authorization": "Bearer secret"})
+        assert "cbr_healthy 0.0" in metrics.text
+        desk.backup(copy := tmp_path / "copy.db")
+        copy.replace(desk.path)
+        eventually(lambda: client.get("/healthz").status_code == 503)
+        assert client.get("/healthz").json() == {"status": "degraded"}

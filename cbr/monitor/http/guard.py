@@ -5,13 +5,11 @@ from __future__ import annotations
 import hmac
 import re
 
-from starlette.datastructures import Headers, MutableHeaders, QueryParams
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from cbr.monitor.options import MonitorOptions, is_loopback
-
-from .parameters import unknown_parameter
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
@@ -55,9 +53,8 @@ class Guard:
         if path == "/" or path.startswith("/static/"):  # the page holds no data, and asks for it
             return None
         if path == "/healthz" and not given:
-            for name in QueryParams(scope["query_string"]):
-                return _refused(422, unknown_parameter(name, []))
-            return JSONResponse({"status": "ok"})
+            scope.setdefault("state", {})["anonymous"] = True  # the route gives only the status
+            return None
         return _refused(401, "give the token as `Authorization: Bearer TOKEN`; see --token")
 
 

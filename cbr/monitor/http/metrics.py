@@ -22,6 +22,7 @@ class Metrics:
         yield Gauge("cbr_finished_cases", "Cases retained in segments.", health["finished"])
         yield Gauge("cbr_unsent_alerts", "Alerts in the outbox.", health["unsent_alerts"])
         yield Gauge("cbr_engine_up", "Whether cases are being judged.", not health["error"])
+        yield Gauge("cbr_healthy", "Whether the health's status is ok.", health["status"] == "ok")
         cases = Gauge("cbr_open_cases", "Open cases by state.", labels=["state"])
         for state, count in health["states"].items():
             cases.add_metric([state], count)

@@ -30,8 +30,10 @@ router = APIRouter()
 @router.get("/healthz")
 def health(request: Request) -> Json:
     """503 while cases cannot be judged. A failing source or channel only makes it `degraded`."""
-    found = request.app.state.monitor.health()
-    return Json(found, 503 if found["error"] else 200)
+    report = request.app.state.monitor.health()
+    is_anonymous = getattr(request.state, "anonymous", False)
+    shown = {"status": report["status"]} if is_anonymous else report
+    return Json(shown, 503 if report["error"] else 200)
 
 
 @router.get("/metrics")
@@ -57,6 +59,7 @@ async def stream(
     while not monitor.stop.is_set():
         board, newest = engine.board, engine.newest_alert
         if board.version != version:
+            board = (await run_in_threadpool(engine.publication)).board  # without forgotten cases
             changed = board.changed if version == board.version - 1 else None
             version = board.version
             data = {"at": moment(board.at_us), "states": board.counts(), "changed": changed}

@@ -16,11 +16,8 @@ async def check_parameters(request: Request) -> None:
     schemas = {entry["name"]: entry["schema"] for entry in described if entry["in"] == "query"}
     for name in request.query_params:
         if name not in schemas:
-            raise HTTPException(422, unknown_parameter(name, list(schemas)))
+            hint = nearest_name(name, list(schemas))
+            raise HTTPException(422, f"unknown parameter {quoted(name)}{hint}")
         is_list = any(s.get("type") == "array" for s in schemas[name].get("anyOf", [schemas[name]]))
         if not is_list and len(set(request.query_params.getlist(name))) > 1:
             raise HTTPException(422, f"the parameter {quoted(name)} takes one value")
-
-
-def unknown_parameter(name: str, known: list[str]) -> str:
-    return f"unknown parameter {quoted(name)}{nearest_name(name, known)}"
