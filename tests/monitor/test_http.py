@@ -23,7 +23,7 @@ def test_replay_names_a_refusal_without_the_secrets_of_its_url(base, run, tmp_pa
     base.load(table(("a", "open", 0)))
     base.export(tmp_path / "log.csv")
     with served() as site:
-        site.moved["/events"] = "/elsewhere"
+        site.moved["/healthz"] = "/elsewhere"
         ran = run("replay", tmp_path / "log.csv", "--to", site.url.replace("//", "//me:secret@"))
     assert ran.status == 2 and "302" in ran.err and "secret" not in ran.err
     assert site.statuses == [302]

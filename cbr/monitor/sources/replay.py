@@ -42,7 +42,8 @@ def replay(log: EventLog, url: str, speed: float = 0, token: str | None = None) 
     if not len(log):
         return 0
     monitor = _Receiver(url, token)
-    before_us = log.time_us + 1  # the first moment goes alone, and shows that a monitor answers
+    monitor.check_clock()
+    before_us = log.time_us + 1  # the first moment goes alone, and starts an empty base's clock
 
     def send(events: pa.Table) -> None:
         first = not monitor.sent
@@ -110,6 +111,14 @@ class _Receiver:
         self._paced, self._reported_s = True, time.monotonic()
         self.sent = self.known = 0
 
+    def check_clock(self) -> None:
+        """Refuse a monitor on the wall's clock, before anything is sent to it."""
+        if self._ask("GET", "healthz").get("clock") == "wall":
+            raise InputError(
+                "the monitor is on the wall's clock, where replayed cases would raise false "
+                "alerts: serve with --clock events, or add the log with `cbr load`"
+            )
+
     def post(self, events: pa.Table) -> None:
         answer = self._ask("POST", "events", content=as_lines(events))
         known, self._paced = answer.get("known", 0), "known" in answer
@@ -123,11 +132,6 @@ class _Receiver:
     def plan(self, log: EventLog) -> Ints:
         """When each event must have been judged. Pauses are of no use before the monitor's time."""
         health = self._ask("GET", "healthz") if self._paced else {}
-        if health.get("clock") == "wall":
-            _log.warning(
-                "the monitor is on the wall's clock, where past cases are overdue at once and none "
-                "is forecast: serve with --clock events"
-            )
         if health.get("clock") != "events":
             self._paced = False
             return np.full(len(log.case), FOREVER)

@@ -2,6 +2,7 @@
 
 import time
 
+import pytest
 from desks import SETTINGS
 from making import table, tickets, until
 from monitoring import post, running, settled
@@ -64,16 +65,22 @@ def test_cases_before_the_first_deadline_are_scored_and_unseen_ones_counted(base
     assert (record["finished"], record["late"], record["unscored"]) == (40, 10, 1)
 
 
-def test_it_warns_of_known_events_a_later_clock_and_the_wall_s(base, caplog):
+def test_it_warns_of_known_events_and_a_later_clock(base, caplog):
     events = until(tickets(3), 6)
     base.load(table(*events, ("late", "open", 50)), end="close", deadline="20h")
-    for clock, sent, said in [
-        ("events", events, f"already had {len(events)} of these events"),
-        ("events", [("early", "open", 1)], "its clock is past 1 of these"),
-        ("wall", [("new", "open", 60)], "serve with --clock events"),
+    for sent, warning in [
+        (events, f"already had {len(events)} of these events"),
+        ([("early", "open", 1)], "its clock is past 1 of these"),
     ]:
-        with running(base, clock=clock) as client:
+        with running(base) as client:
             caplog.clear()
             replayed(client, sent)
-        assert said in caplog.text and ("already" in caplog.text) == (sent is events)
-    assert base.info().events == len(events) + 3
+        assert warning in caplog.text and ("already" in caplog.text) == (sent is events)
+    assert base.info().events == len(events) + 2
+
+
+def test_a_monitor_on_the_wall_clock_gets_no_replay(desk):
+    with running(desk, clock="wall") as client:
+        with pytest.raises(cbr.InputError, match="--clock events"):
+            replayed(client, [("new", "open", 400), ("new", "close", 401)])
+        assert client.get("/cases/new").status_code == 404
