@@ -21,6 +21,7 @@ LOOK_S = 0.25
 LONGEST_PAUSE_S = 60
 SLOW_S = 5.0  # an answer that takes longer shows in the health
 REFUSALS = 3  # attempts at an alert, before a refusal is taken as final
+OFFER_AGAIN_S = 3600.0  # the least time between further attempts at refused alerts
 _READ = 900
 
 
@@ -48,6 +49,7 @@ class Courier:
         self._shared, self.route, self._channel = shared, route, channel
         self._error: str | None = None
         self._sending_s: float | None = None
+        self._offer_at_s, self._may_be_mended = time.monotonic(), True
 
     @property
     def error(self) -> str | None:
@@ -62,13 +64,10 @@ class Courier:
         return {"name": self.route.name, "ok": error is None, "error": error, **counts}
 
     def run(self, stop: threading.Event) -> None:
-        pause_s, wait_s, offered, ours = LOOK_S, 0.0, False, False
+        pause_s, wait_s, ours = LOOK_S, 0.0, False
         while not stop.wait(max(pause_s, wait_s)):
             try:
-                if not offered:  # what was refused gets one more try, as its URL may be mended
-                    with self._shared.writing() as writer:
-                        ledger.offer_again(writer.connection, self.route.key)
-                    offered = True
+                self._offer_refused_again()
                 while self._deliver(stop):
                     pass
                 if (not stop.is_set() and self._channel.send_scheduled()) or ours:
@@ -83,6 +82,13 @@ class Courier:
                 wait_s = error.wait_s if isinstance(error, StatusError) else 0.0
                 if isinstance(error, RefusedError):  # the receiver is up, and may take the others
                     pause_s = min(pause_s, 1.0)
+
+    def _offer_refused_again(self) -> None:
+        """Give refused alerts another attempt at the start, and once the channel takes others."""
+        if self._may_be_mended and time.monotonic() >= self._offer_at_s:
+            with self._shared.writing() as writer:
+                ledger.offer_again(writer.connection, self.route.key)
+            self._offer_at_s, self._may_be_mended = time.monotonic() + OFFER_AGAIN_S, False
 
     def _unsent(self, limit: int) -> list[dict[str, Any]]:
         with self._shared.reading() as snapshot:
@@ -100,6 +106,7 @@ class Courier:
                 failed, self._sending_s = [alert["id"] for alert in message], time.monotonic()
                 self._channel.send(message)
                 sent, failed, self._error = sent + failed, [], None
+                self._may_be_mended = True
         except RefusedError:
             give_up_at = REFUSALS
             raise

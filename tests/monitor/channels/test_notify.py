@@ -288,3 +288,14 @@ def test_a_subject_counts_bottlenecks_and_a_named_sla_is_missed():
     assert note.title == "25 finished late, 1 missed the SLA, 1 bottleneck"
     assert note.body.startswith("team B: backing up")
     assert wording.line(burst[-2]).startswith("response SLA, x: missed the SLA")
+
+
+def test_a_refused_alert_is_sent_once_the_channel_works_again(desk, monkeypatch):
+    monkeypatch.setattr("cbr.monitor.channels.courier.OFFER_AGAIN_S", 0)
+    with served() as receiver:
+        receiver.reply = 404, b"", {}
+        with running(desk, webhook=receiver.url) as client:
+            eventually(lambda: channels(client)["webhook"]["refused"])
+            receiver.reply = None
+            post(client, ("late", "open", 370), ("late", "close", 400))
+            eventually(lambda: "1" in [headers["X-CBR-Alert"] for headers, _ in receiver.posted])
