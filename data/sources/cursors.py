@@ -39,10 +39,13 @@ class CursorTable:
         self._cursor: sa.ColumnClause[Any] = sa.column(name)
         self._found, self.names, self.place = found, column_names(found), found.index(name)
 
-    def pages(self, low: Any) -> Iterator[Rows]:
-        """The rows from that value on, in order; from None, all. Equal values share a page."""
+    def pages(self, low: Any, with_nulls: bool) -> Iterator[Rows]:
+        """The rows from that value on, in order; from None, all. Equal values share a page.
+
+        With `with_nulls`, the rows that have no value come first.
+        """
         cursor = self._cursor
-        if low is None and (rows := self._rows(self._all.where(cursor.is_(None)))):
+        if with_nulls and (rows := self._rows(self._all.where(cursor.is_(None)))):
             yield rows
         test = cursor.is_not(None) if low is None else cursor >= low
         while rows := self._rows(self._all.where(test).order_by(cursor).limit(PAGE_ROWS)):

@@ -2,7 +2,8 @@
 
 A row may commit after others with a higher value have been read. So the position holds the highest
 value at each of some recent times, and polls go back to the one of `look_back_s` ago. It also holds
-hashes of the rows read since then, so that no restart brings back a case that was forgotten.
+hashes of the rows read since then, so that a restart need not compare them with the base. Rows
+without a value are read at every look back.
 """
 
 from __future__ import annotations
@@ -56,7 +57,7 @@ class DatabaseSource:
         self._seen = self._seen if len(self._seen) else np.sort(kept)
         looks_back, spent_s = time.monotonic() >= self._rest_until_s, 0.0
         start_s, seen = time.monotonic(), [self._seen[:0] if looks_back else self._seen]
-        for rows in table.pages(from_data(marks[0][1] if looks_back else top)):
+        for rows in table.pages(from_data(marks[0][1] if looks_back else top), looks_back):
             seen.append(hashes := _hashes(rows))
             if rows[-1][table.place] is not None:
                 top = to_data(rows[-1][table.place])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import zlib
 from collections.abc import Generator
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -11,11 +10,10 @@ from typing import IO, Any, NamedTuple
 
 from cbr.data.errors import InputError
 from cbr.data.log import EventLog
-from cbr.data.merge import Batch
 from cbr.model.clock import now_us
 
 from .gaps import describe_gap
-from .logs import LogSource, checksum_until
+from .logs import LogSource, begins_with
 from .rotation import RotatedFile, UnreadFiles, rotated_files, unread_files
 from .source import Polled, Sieve
 
@@ -37,8 +35,6 @@ class FileSource(LogSource):
         super().__init__(path)
         self._path = Path(path)
         self._held: IO[bytes] | None = None  # open between polls, so that it can be deleted
-        self._watching = False  # whether the previous poll succeeded
-        self._needs_overlap = False  # whether rows are missing, unless the file repeats old ones
         self._searched: list[RotatedFile] | None = None  # for the rows of a gap
 
     def poll(self, position: Any, sieve: Sieve) -> Polled:
@@ -123,10 +119,6 @@ class FileSource(LogSource):
             yield news, position
         return position
 
-    def _whole(self, batches: list[Batch], sieve: Sieve) -> EventLog:
-        self._needs_overlap = self._needs_overlap and not sieve.overlaps(batches)
-        return super()._whole(batches, sieve)
-
     def _unread(self, position: Position, sieve: Sieve, search_all: bool) -> UnreadFiles:
         """Find the rotated file that holds the position, and those after it.
 
@@ -159,15 +151,7 @@ class FileSource(LogSource):
 
 
 def _holds(file: IO[bytes], position: Position, sieve: Sieve) -> bool:
-    """Return whether a file begins with the content that was read up to a position."""
-    if not position.offset:
-        return False
-    if checksum_until(file, position.offset, sieve.options.memory) == position.checksum:
-        return True
-    if file.seek(0, os.SEEK_END) != position.offset:
-        return False
-    file.seek(0)
-    return zlib.crc32(file.read()) == position.checksum  # a document, which is read whole
+    return begins_with(file, position.offset, position.checksum, sieve)
 
 
 def _inode(file: IO[bytes]) -> int:

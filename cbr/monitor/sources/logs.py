@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from cbr.data import limits
 from cbr.data.errors import InputError
@@ -26,14 +26,19 @@ from cbr.data.options import ReadOptions
 from cbr.data.reading.read import read_bytes
 from cbr.data.sources.detect import header_of
 from cbr.data.sources.web import request, require_success
+from cbr.model.clock import now_us
 
 from .addresses import Address
+from .gaps import describe_gap
 from .source import Polled, Sieve
 
 TIMEOUT_S = 30
 OPEN_QUOTE_S = 60.0  # after this, a quote that is still open is a bad row
 _REDIRECTS = 10
 _MARK_BYTES = 4096
+_REPLACED = (
+    "the log was replaced while it was not being read. Load its earlier part with `cbr load`"
+)
 
 
 class LogSource:
@@ -42,6 +47,8 @@ class LogSource:
         self.gap: str | None = None
         self._unchanged: Any = None  # what shows that the source is as it was
         self._open_quote: tuple[int, float] | None = None  # where it begins, and since when
+        self._watching = False  # whether the previous poll succeeded
+        self._needs_overlap = False  # whether rows are missing, unless the log repeats old ones
 
     def close(self) -> None:
         pass
@@ -60,7 +67,7 @@ class LogSource:
                 news = self._whole(read_bytes(data, self.shown, options, packed=True), sieve)
                 yield news, [len(data), zlib.crc32(data), False]
             return
-        offset = offset if checksum_until(file, offset, options.memory) == mark else 0
+        offset = offset if _checksum_until(file, offset, options.memory) == mark else 0
         file.seek(offset)
         lines = data = file.read()
         if not ended:
@@ -73,10 +80,11 @@ class LogSource:
         if not isinstance(tail, EventLog):
             file.seek(0)
             tail = self._whole(read_bytes(file.read(size), self.shown, options, packed=True), sieve)
-        yield tail, [size, checksum_until(file, size, options.memory), size <= len(header)]
+        yield tail, [size, _checksum_until(file, size, options.memory), size <= len(header)]
 
     def _whole(self, batches: list[Batch], sieve: Sieve) -> EventLog:
         """Return the news in a log that was read from its start."""
+        self._needs_overlap = self._needs_overlap and not sieve.overlaps(batches)
         return sieve.whole(batches)
 
     def _whole_rows(self, lines: bytes, offset: int, header: bytes, options: ReadOptions) -> bytes:
@@ -93,6 +101,13 @@ class LogSource:
         return lines if time.monotonic() - since_s > OPEN_QUOTE_S else lines[:start]
 
 
+class _WebPosition(NamedTuple):
+    offset: int = 0
+    checksum: int = 0
+    is_bare: bool = False  # whether the log had only a header
+    gap_us: int | None = None  # when rows were noticed to be missing
+
+
 class WebSource(LogSource):
     def __init__(self, address: Address, headers: dict[str, str]) -> None:
         super().__init__(address.shown)
@@ -100,9 +115,12 @@ class WebSource(LogSource):
 
     def poll(self, position: Any, sieve: Sieve) -> Polled:
         """Only an ETag shows that nothing is new: a time of change is too coarse, at a second."""
-        file = io.BytesIO()
+        was_watching, self._watching = self._watching, False
+        position = _WebPosition(*position[:4]) if isinstance(position, list) else _WebPosition()
+        file, self.gap = io.BytesIO(), describe_gap(position.gap_us, _REPLACED)
         with self._answer() as answer:
             if answer.status_code == 304:
+                self._watching = True
                 return
             require_success(answer)
             for part in answer.iter_raw():
@@ -110,8 +128,17 @@ class WebSource(LogSource):
                 if file.tell() > limits.DOCUMENT_BYTES:
                     raise InputError(f"it is over the limit of {limits.DOCUMENT_BYTES >> 20} MB")
         options = replace(sieve.options, encoding=sieve.options.encoding or answer.charset_encoding)
-        yield from self._take(file, position, replace(sieve, options=options))
-        self._unchanged = None if self._open_quote else answer.headers.get("ETag")
+        sieve = replace(sieve, options=options)
+        self._needs_overlap = bool(position.offset and not (was_watching or position.is_bare))
+        self._needs_overlap &= not begins_with(file, position.offset, position.checksum, sieve)
+        for news, (offset, checksum, is_bare) in self._take(file, position, sieve):
+            gap_us = now_us() if self._needs_overlap else position.gap_us
+            yield news, _WebPosition(offset, checksum, is_bare, gap_us)
+            self.gap, self._needs_overlap = describe_gap(gap_us, _REPLACED), False
+        self._watching = not self._needs_overlap  # an empty answer does not settle it
+        self._unchanged = (
+            answer.headers.get("ETag") if self._watching and not self._open_quote else None
+        )
 
     @contextmanager
     def _answer(self) -> Iterator[Any]:
@@ -133,7 +160,19 @@ class WebSource(LogSource):
         raise ConnectionError("too many redirects")
 
 
-def checksum_until(file: IO[bytes], offset: int, memory: HeaderMemory) -> int:
+def begins_with(file: IO[bytes], offset: int, checksum: int, sieve: Sieve) -> bool:
+    """Return whether a file begins with the content that was read up to an offset."""
+    if not offset:
+        return False
+    if _checksum_until(file, offset, sieve.options.memory) == checksum:
+        return True
+    if file.seek(0, io.SEEK_END) != offset:
+        return False
+    file.seek(0)
+    return zlib.crc32(file.read()) == checksum  # a document, which is read whole
+
+
+def _checksum_until(file: IO[bytes], offset: int, memory: HeaderMemory) -> int:
     """A checksum of both ends of what has been read, to tell a replaced file from a grown one.
     A list of cases can change anywhere, so then it covers everything."""
     file.seek(0)

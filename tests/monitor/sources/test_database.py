@@ -139,3 +139,16 @@ def test_no_restart_brings_back_a_forgotten_case(desk, tmp_path, look_back_s):
         with database.followed(desk, look_back_s=look_back_s) as client:
             eventually(lambda case=f"new{number}": activities(client, case))
             assert activities(client, "kept") and not activities(client, "gone")
+
+
+def test_a_later_row_without_a_cursor_value_is_read_once(desk, database):
+    database.add((1, "a", "open", 400))
+    with database.followed(desk, look_back_s=0.01) as client:
+        eventually(lambda: activities(client, "a"))
+        eventually(lambda: lowest_mark(desk) == 1)
+        database.add(("NULL", "b", "open", 401))
+        eventually(lambda: activities(client, "b"))
+    database.add(("NULL", "b", "work", 402))
+    with database.followed(desk, look_back_s=0.01) as client:
+        eventually(lambda: "work" in activities(client, "b"))
+        assert activities(client, "b") == ["open", "work"]

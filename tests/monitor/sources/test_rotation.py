@@ -12,6 +12,7 @@ import pyarrow as pa
 import pytest
 from making import exported
 from monitoring import eventually, running, sources
+from serving import served
 
 HEADER = "case,activity,time\n"
 LIST = "Issue key,Created,Resolved\n"
@@ -154,3 +155,24 @@ def test_a_rewritten_export_is_no_gap(desk, log, old, new):
     assert follow(desk, log) is None
     replace(log, new)
     assert follow(desk, log) is None and "a" in cases(desk)
+
+
+@pytest.mark.parametrize(
+    ("later", "has_gap"), [("ab", False), ("ba", False), ("z", True), ("", True)]
+)
+def test_a_url_that_was_replaced_unseen_shows_in_the_health(desk, later, has_gap):
+    with served({"/north.csv": rows("a").encode()}) as site:
+        assert follow(desk, f"{site.url}/north.csv") is None
+        site.files["/north.csv"] = rows(later).encode()
+        for _ in range(2):
+            assert ("may be missing" in (follow(desk, f"{site.url}/north.csv") or "")) == has_gap
+    assert set(cases(desk)) == {"a", *later}
+
+
+def test_a_url_that_is_replaced_between_polls_is_no_gap(desk):
+    with served({"/north.csv": rows("a").encode()}) as site:
+        with running(desk, follow=(f"{site.url}/north.csv",)) as client:
+            eventually(lambda: sources(client)["north"]["polled"])
+            site.files["/north.csv"] = rows("z").encode()
+            eventually(lambda: sources(client)["north"]["events"] == 2)
+        assert follow(desk, f"{site.url}/north.csv") is None
