@@ -10,6 +10,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from functools import cache
 from itertools import islice
+from multiprocessing import Pipe
 from typing import Any, Protocol, TypeVar
 
 Job = TypeVar("Job")
@@ -19,12 +20,10 @@ _PAGES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os,
 MEMORY_BYTES = max(1 << 30, _PAGES // 8)  # for the events that a load holds at once
 # Each worker has two blocks in memory, and one thread reads the file for all of them.
 _MOST_WORKERS = 16
-# Idle processes hold their memory, even after a kill of ours, and joblib gives them five minutes.
-_WAVES = {
-    "return_as": "generator",
-    "batch_size": 1,
-    "pre_dispatch": "all",
-    "idle_worker_timeout": 30,
+_WAVES = {"return_as": "generator", "batch_size": 1, "pre_dispatch": "all"}
+_PROCESSES = {
+    "idle_worker_timeout": 30,  # idle workers hold their memory, by default for five minutes
+    "max_nbytes": None,  # joblib would pass large arrays through named files
 }
 
 
@@ -72,8 +71,8 @@ def in_order(
         while wave or running:
             if wave:
                 apart = len(wave) > 1 and all(map(holds_gil, wave))
-                backend = "loky" if apart else _backend()(turns)
-                run = Parallel(workers, backend, **_WAVES)
+                backend = _worker_options() if apart else {"backend": _backend()(turns)}
+                run = Parallel(workers, **backend, **_WAVES)
                 running.append(run([delayed(work)(job) for job in wave]))
             if len(running) > 1 or not wave:
                 for result in running[0]:  # noqa: UP028 - closing it would kill the workers
@@ -84,6 +83,31 @@ def in_order(
         for unwanted in running:
             with suppress(Exception):
                 deque(unwanted, 0)
+
+
+def exit_with_parent(read_pipe: Callable[[], object]) -> None:
+    """End this process as soon as its parent is gone.
+
+    `read_pipe` waits on a pipe that only the parent holds open, and to which it never writes.
+    """
+
+    def watch() -> None:
+        with suppress(EOFError, OSError):
+            read_pipe()
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _worker_options() -> dict[str, Any]:
+    watching = {"initializer": exit_with_parent, "initargs": (_parent_pipe()[0].recv_bytes,)}
+    return {"backend": "loky", **watching, **_PROCESSES}
+
+
+@cache
+def _parent_pipe() -> tuple[Any, Any]:
+    """Return the two ends of a pipe that stays open for as long as this process lives."""
+    return Pipe(duplex=False)
 
 
 @cache

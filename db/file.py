@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import os
-import secrets
-import shutil
 import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
-from glob import escape
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +15,8 @@ from sqlalchemy import Connection, Engine, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
 from cbr.data.errors import InputError
+from cbr.data.files.permissions import copy_permissions
+from cbr.data.files.temporary import draft
 
 from . import schema
 from .migrations import upgrade
@@ -99,14 +98,14 @@ def transaction(connection: Connection, write: bool = False) -> Iterator[Connect
 
 @contextmanager
 def create(path: Path) -> Iterator[Connection]:
-    """A transaction on a new base, which appears at `path` only once it is whole.
+    """Open a transaction on a new, private base, which appears at `path` once it is complete.
 
     Raises `FileExistsError` if another process got there first.
     """
     _check_version()
     _remove_journal(path)
     with draft(path) as temporary:
-        with _connected(temporary, "mode=rwc", name=path) as connection:
+        with _connected(temporary, "mode=rw", name=path) as connection:
             for pragma in ("page_size = 8192", "journal_mode = OFF", "synchronous = OFF"):
                 connection.exec_driver_sql(f"PRAGMA {pragma}")
             with transaction(connection, write=True):
@@ -132,9 +131,9 @@ def flush(temporary: Path) -> None:
 
 
 def copy(path: Path, target: Path) -> None:
-    """Raises `FileExistsError` rather than replace a file."""
+    """Copy a base with its permissions. Raises `FileExistsError` rather than replace a file."""
     _remove_journal(target)
-    with connect(path) as connection, draft(target) as temporary:
+    with connect(path) as connection, draft(target, path) as temporary:
         connection.exec_driver_sql("VACUUM INTO ?", (str(temporary.resolve()),))
         with _connected(temporary, "mode=rw", name=target) as copied:
             _unseal(copied)
@@ -152,8 +151,7 @@ def replacement(path: Path, source: Path) -> Iterator[Path]:
         with connect(temporary) as copied:
             _unseal(copied)
         yield temporary
-        if path.exists():
-            shutil.copymode(path, temporary)
+        copy_permissions(path, temporary)
         _sync(temporary, os.O_RDWR)
         for suffix in ("-wal", "-shm", "-journal"):
             Path(f"{path}{suffix}").unlink(missing_ok=True)
@@ -230,31 +228,6 @@ def _remove_journal(path: Path) -> None:
     if is_absent(path):
         for suffix in ("-wal", "-shm"):
             Path(f"{path}{suffix}").unlink(missing_ok=True)
-
-
-@contextmanager
-def draft(path: Path) -> Iterator[Path]:
-    """A temporary name beside `path`. Drafts that killed processes left behind are removed."""
-    if not path.parent.is_dir():
-        raise InputError(f"cannot write {path}: there is no folder {path.parent}")
-    remove_dead_drafts(path)
-    temporary = path.with_name(f".{path.name}.{os.getpid()}.{secrets.token_hex(4)}.draft")
-    try:
-        yield temporary
-    finally:
-        temporary.unlink(missing_ok=True)
-
-
-def remove_dead_drafts(path: Path) -> None:
-    if os.name != "posix":  # elsewhere, signal 0 is no harmless probe
-        return
-    for old in path.parent.glob(f".{escape(path.name)}.*.*.draft*"):
-        try:
-            os.kill(int(old.name.split(".")[-3]), 0)
-        except ProcessLookupError:
-            old.unlink(missing_ok=True)
-        except (ValueError, PermissionError):
-            continue
 
 
 def publish(temporary: Path, path: Path) -> None:

@@ -62,7 +62,8 @@ def test_no_sql_is_run_outside_db():
         for name, path in FILES.items()
         if re.search(r"\.(exec_driver_sql|execute|scalars?)\(", path.read_text(encoding="utf-8"))
     }
-    others = {"cbr.data.sources.cursors", "cbr.data.sources.databases"}  # they read users' tables
+    # These read users' tables.
+    others = {f"cbr.data.sources.{name}" for name in ("cursors", "databases", "delta")}
     assert {n for n in running if not n.startswith("cbr.db")} == others
 
 

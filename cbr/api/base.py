@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import os
-import shutil
-import tempfile
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from copy import copy
 from pathlib import Path
 from typing import Any, Self, TypeVar, Unpack
@@ -16,6 +14,7 @@ import pyarrow as pa
 
 from cbr.data.errors import InputError, Option
 from cbr.data.export.write import write_log
+from cbr.data.files.temporary import temporary_folder
 from cbr.data.infer.mapping.memory import HeaderMemory, InformedOptions
 from cbr.data.log import SNAPSHOT
 from cbr.data.merge import is_snapshot
@@ -62,9 +61,9 @@ class CaseBase(Reasoner):
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
         if os.fspath(path) == ":memory:":
-            folder = tempfile.mkdtemp(prefix="cbr-")
-            weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-            self.path = Path(folder, "base.db")
+            cleanup = ExitStack()
+            self.path = cleanup.enter_context(temporary_folder()) / "base.db"
+            weakref.finalize(self, cleanup.close)
         self._cache = Cache(self.path)
 
     def __repr__(self) -> str:
@@ -132,7 +131,8 @@ class CaseBase(Reasoner):
             if snapshot.names("reserved") or is_snapshot(snapshot.pending).any():
                 attributes.append(SNAPSHOT)
             chosen = [log_of(snapshot, flat(case_ids))] if case_ids else None
-            write_log(chosen or snapshot.current(snapshot.segment_infos()), path, attributes)
+            logs = chosen or snapshot.current(snapshot.segment_infos())
+            write_log(logs, path, attributes, self.path)
 
     def graph(self, case_id: str, /) -> Any:
         """A case as a `networkx.DiGraph`: a node for each event, and `duration_s` on each link."""

@@ -9,11 +9,12 @@ import hashlib
 import json
 import logging
 import mmap
-import os
 import shutil
+import stat
 import struct
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cbr.data.errors import InputError
-from cbr.db.file import draft
+from cbr.data.files.permissions import copy_permissions, mode_like
+from cbr.data.files.temporary import atomic_write
 from cbr.kernels.threads import in_threads
 
 VERSION = 7  # raise it whenever the same cases would give another fit or index
@@ -47,6 +49,7 @@ class Cache:
     """Holds one entry under each name. Without a base, or a writable folder, only in memory."""
 
     def __init__(self, base: Path | None) -> None:
+        self._base = base
         self.folder = base.with_name(f"{base.name}.index") if base else None
         self._held: dict[str, tuple[str, Any]] = {}
 
@@ -61,13 +64,14 @@ class Cache:
 
     def fork(self, held: bool = True) -> Cache:
         """A cache on the same folder for another thread, with what this one has `held`."""
-        other = Cache(None)
+        other = Cache(self._base)
         other.folder, other._held = self.folder, self._held.copy() if held else {}
         return other
 
     def read(self, name: str, key: str | None) -> tuple[Any, Arrays] | None:
         if not self.folder:
             return None
+        self._match_permissions()
         try:
             with open(self.folder / name, "rb") as file:
                 data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
@@ -92,21 +96,31 @@ class Cache:
         header: dict[str, Any] = {"key": key, "data": data, "arrays": {}}
         room = len(json.dumps(header)) + most * _LISTED_BYTES
         try:
-            self.folder.mkdir(exist_ok=True)
-            with draft(self.folder / name) as temporary:
-                with open(temporary, "wb") as file:
-                    start = file.seek(_aligned(_HEAD.size + room))
-                    for label, array in chain.from_iterable(group.items() for group in groups):
-                        place = file.tell() - start, _checksum(raw := _bytes(array))
-                        header["arrays"][label] = array.dtype.str, array.shape, *place
-                        file.writelines([raw, bytes(-len(raw) % _ALIGN)])
-                    text = json.dumps(header).encode().ljust(room)
-                    assert len(text) == room
-                    file.seek(0)
-                    file.write(_HEAD.pack(_MARK, room, zlib.crc32(text)) + text)
-                os.replace(temporary, self.folder / name)
+            self.folder.mkdir(0o700, exist_ok=True)
+            self._match_permissions()
+            with atomic_write(self.folder / name, self._base) as file:
+                start = file.seek(_aligned(_HEAD.size + room))
+                for label, array in chain.from_iterable(group.items() for group in groups):
+                    place = file.tell() - start, _checksum(raw := _bytes(array))
+                    header["arrays"][label] = array.dtype.str, array.shape, *place
+                    file.writelines([raw, bytes(-len(raw) % _ALIGN)])
+                text = json.dumps(header).encode().ljust(room)
+                assert len(text) == room
+                file.seek(0)
+                file.write(_HEAD.pack(_MARK, room, zlib.crc32(text)) + text)
         except (OSError, InputError) as error:
             logging.getLogger("cbr").warning("cannot keep the index in %s: %s", self.folder, error)
+
+    def _match_permissions(self) -> None:
+        """Give the folder and its files the permissions of the base, which may have changed."""
+        if not self._base or not self.folder or self.folder.is_symlink():
+            return
+        with suppress(OSError):  # there is no index yet, or no base
+            folder, base = self.folder.stat(), self._base.stat()
+            wanted = mode_like(self._base, is_folder=True), base.st_uid, base.st_gid
+            if (stat.S_IMODE(folder.st_mode), folder.st_uid, folder.st_gid) != wanted:
+                for path in (self.folder, *self.folder.iterdir()):
+                    copy_permissions(self._base, path)
 
     def distrust(self) -> None:
         """After damage: read nothing more from disk, where it may not be possible to delete it."""

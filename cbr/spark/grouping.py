@@ -20,7 +20,7 @@ from cbr.data.log import EventLog
 from cbr.data.merge import Batch, merge, scatter
 from cbr.data.options import ReadOptions
 from cbr.data.reading.read import check_cases, look_ahead, read_batches
-from cbr.data.sources.folders import files_in
+from cbr.data.sources.folders import files_in, size_of
 from cbr.data.sources.locate import blamed
 from cbr.db import segments
 
@@ -77,7 +77,7 @@ def grouped(
     else:
         files = files_of(sources, options)
         look_ahead(files, options)
-        size = sum(f.stat().st_size * (1 if f.suffix == ".csv" else 5) for f in files)
+        size = sum(size_of(f) * (1 if f.suffix == ".csv" else 5) for f in files)
         count = count or max(least, -(-size // PARTITION_BYTES))
         numbered = cluster.context.parallelize(enumerate(files), min(len(files), 4 * count))
         blocks = numbered.flatMap(partial(_file_blocks, options, count))

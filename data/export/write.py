@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import pickle
 import re
-import secrets
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -18,6 +17,7 @@ import pyarrow.compute as pc
 
 from cbr.data.columns import TIME, strings, to_arrow
 from cbr.data.errors import InputError
+from cbr.data.files.temporary import atomic_write
 from cbr.data.infer.formulas import guard
 from cbr.data.infer.times import decimals_needed, format_times
 from cbr.data.log import CORE, EventLog
@@ -37,9 +37,15 @@ class _Part(NamedTuple):
 
 
 def write_log(
-    logs: Iterable[EventLog], path: str | os.PathLike[str], attributes: Sequence[str]
+    logs: Iterable[EventLog],
+    path: str | os.PathLike[str],
+    attributes: Sequence[str],
+    base: Path | None = None,
 ) -> None:
-    """Write logs of different cases to one file, which appears only once it is complete."""
+    """Write logs of different cases to one file, which appears only once it is complete.
+
+    The file is no more readable than the `base` that the logs come from.
+    """
     path = Path(path)
     kind = re.search(r"\.(csv|xes)(\.gz)?$|\.parquet$|\.(jsonl?|graphml)$", path.name.lower())
     if not kind:
@@ -47,9 +53,8 @@ def write_log(
             f"{printable(str(path))}: the name must end in .csv, .xes or .parquet (.gz may follow "
             "the first two), or for graphs in .json, .jsonl or .graphml"
         )
-    partial_file = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.part")
     try:
-        with partial_file.open("xb") as file:
+        with atomic_write(path, base) as file:
             if kind[1] == "csv":
                 head = ",".join(_csv_cells(strings([*CORE, *attributes])).to_pylist()) + "\n"
                 lines = partial(_csv_lines, attributes=attributes)
@@ -62,12 +67,8 @@ def write_log(
                 graphs.write_json(logs, file, as_lines=kind[3] == "jsonl")
             else:
                 _write_parquet(_parts(logs), file, attributes)
-        partial_file.replace(path)
     except OSError as error:
         raise InputError(f"cannot write {printable(str(path))}: {first_line(error)}") from None
-    finally:
-        if partial_file.exists():
-            partial_file.unlink()
 
 
 def write_text(path: str | os.PathLike[str], text: str) -> None:

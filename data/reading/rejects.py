@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import csv
 import logging
+import os
 import re
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import IO
 
 from cbr.data.columns import strings
 from cbr.data.errors import Advice, InputError, Option
+from cbr.data.files.permissions import PRIVATE, make_private
 from cbr.data.formats.raw import BadRow
 from cbr.data.infer.formulas import guard
 from cbr.data.options import ReadOptions
@@ -61,7 +64,7 @@ class Rejects:
             )
 
     def _open(self, name: str) -> IO[str]:
-        """Rejects of an earlier read are added to. No other file is ever written over."""
+        """Open the private rejects file, adding to that of an earlier read but to no other file."""
         stem = re.sub(r"[^\w-]+", "_", Path(name).name.partition(".")[0])[:100] or "log"
         path = Path(self.options.rejects or f"{stem}.rejects.csv")
         numbers = count(2)
@@ -71,7 +74,10 @@ class Rejects:
                     Option("rejects"), f" {path} exists and is no rejects file; choose another"
                 )
             path = Path(f"{stem}.rejects-{next(numbers)}.csv")
-        file = path.open("a", encoding="utf-8", newline="")
+        if path.is_file():
+            make_private(path)
+        opener = partial(os.open, mode=PRIVATE)
+        file = open(path, "a", encoding="utf-8", newline="", opener=opener)  # noqa: SIM115
         if not file.seekable() or not file.tell():
             file.write(_HEADER)
         return file

@@ -8,10 +8,12 @@ import os
 import re
 import zipfile
 from collections.abc import Iterator
-from tempfile import NamedTemporaryFile
+from contextlib import contextmanager
+from tempfile import TemporaryFile
 from typing import IO, cast
 
 from cbr.data.errors import InputError, Option
+from cbr.data.files.temporary import temporary_folder
 from cbr.data.formats import delimited, json, ocel, tables, workbooks
 from cbr.data.formats.graphs import read as graphs
 from cbr.data.formats.raw import Piece
@@ -22,6 +24,7 @@ from cbr.data.options import ReadOptions
 from cbr.data.text import first_line
 
 from . import databases
+from .delta import DELTA_LOG
 from .folders import is_graphml, is_hidden, is_log
 
 _COMPRESSORS = {b"\x1f\x8b": "gzip", b"BZh91AY&SY": "bz2", b"\xfd7zXZ\0": "lzma"}
@@ -50,7 +53,7 @@ def stream_pieces(
     ):
         yield from stream_pieces(_decompressed(stream, module), options, events, depth + 1)
     elif head.startswith(_NEED_A_FILE):
-        with NamedTemporaryFile() as file:
+        with _named_file() if head.startswith(b"SQLite") else TemporaryFile() as file:
             while data := stream.read(1 << 20):
                 file.write(data)
             file.flush()
@@ -99,6 +102,12 @@ def header_of(head: bytes, options: ReadOptions) -> bytes | None:
     if _JSON.match(text):
         return b"" if re.match(rb"\{.*\}\s*\n", text) else None
     return head[: delimited.find_header(head, options)[1].stop]
+
+
+@contextmanager
+def _named_file() -> Iterator[IO[bytes]]:
+    with temporary_folder() as folder, open(folder / "log.db", "w+b") as file:
+        yield file
 
 
 def _decompressed(stream: Stream, module: str) -> Stream:
@@ -162,6 +171,8 @@ def logs_in(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
     """The members that are logs, by name. One that is alone may have any name."""
     if "mimetype" in archive.namelist():
         raise InputError("it is an OpenDocument file; save it as .xlsx or .csv")
+    if any(DELTA_LOG in name.split("/") for name in archive.namelist()):
+        raise InputError("the archive holds a Delta table; unpack it first")
     files = [m for m in archive.infolist() if m.file_size and not is_hidden(m.filename)]
     logs = [member for member in files if is_log(member.filename)] if len(files) > 1 else files
     logs = logs or [member for member in files if is_graphml(member.filename)]

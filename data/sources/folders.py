@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import logging
 import re
 from collections.abc import Callable, Iterator
@@ -19,12 +18,9 @@ from cbr.data.formats.raw import Piece, RawTable
 from cbr.data.infer.roles import LITERAL, key, usual_roles
 from cbr.data.options import ReadOptions
 
-DELTA_LOG = "_delta_log"
-DELTA_MISLEADS = (
-    "this is a Delta table, whose files may hold rows that were deleted, replaced or never "
-    "committed; to be sure, load a plain Parquet copy of its current version"
-)
-_BOOKKEEPING = {"_temporary", "_spark_metadata", DELTA_LOG, "_change_data", "_delta_index"}
+from .delta import DELTA_LOG, is_delta_table
+
+_BOOKKEEPING = {"_temporary", "_spark_metadata", DELTA_LOG, "_change_data"}
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -46,49 +42,44 @@ def is_graphml(path: str) -> bool:
 
 
 def files_in(path: Path, apart: str | None, warn: bool = False) -> list[Path]:
-    """A file itself, or a folder's logs."""
-    if not path.is_dir():
+    """Return a file itself, or a folder's logs. A Delta table counts as one log."""
+    if path.is_dir() or path.suffix == ".parquet":
+        _refuse_part_of_delta_table(path)
+    if not path.is_dir() or is_delta_table(path):
         return [path]
-    names = {file: file.relative_to(path).as_posix() for file in sorted(path.rglob("*"))}
+    paths = sorted(path.rglob("*"))
+    tables = [log.parent for log in paths if log.name == DELTA_LOG and log.is_dir()]
+    names = {
+        file: file.relative_to(path).as_posix()
+        for file in paths
+        if not any(map(file.is_relative_to, tables))
+    }
     files = [
         file
         for file, name in names.items()
         if is_log(name) and file.is_file()
         if not (apart and file.resolve() == Path(apart).resolve())
     ]
+    files = sorted(files + [x for x in tables if not is_hidden(x.relative_to(path).as_posix())])
     graphs = [file for file, name in names.items() if is_graphml(name) and file.is_file()]
     if files and graphs and warn:
         say(path, "its GraphML files are passed over beside other logs; name them to load them")
     files = files or graphs
-    folders = {folder.resolve() for folder in {file.parent for file in files}}
-    for table in sorted({each for folder in folders for each in (folder, *folder.parents)}):
-        if (table / DELTA_LOG).is_dir():
-            files = _current(table, files, warn)
     if not files:
         raise InputError("the folder holds no CSV, XES, MXML, Parquet, xlsx, JSON or GraphML file")
     return files
 
 
-def _current(table: Path, files: list[Path], warn: bool) -> list[Path]:
-    """Without the files that a Delta table's commits have removed. Checkpoints are not read."""
-    live: dict[Path, bool] = {}
-    doubtful = False
-    for commit in sorted((table / DELTA_LOG).glob("[0-9]*.json")):
-        try:
-            actions = [json.loads(line) for line in commit.read_bytes().splitlines() if line]
-            for kind in ("remove", "add"):  # one commit may do both to a file
-                for action in (each[kind] for each in actions if each.get(kind)):
-                    live[table / unquote(action["path"])] = kind == "add"
-                    doubtful |= bool(action.get("deletionVector"))
-        except (ValueError, LookupError, TypeError, AttributeError):
-            doubtful = True
-    own = {file: live.get(at) for file in files if (at := file.resolve()).is_relative_to(table)}
-    kept = [file for file in files if own.get(file) is not False]
-    if warn and (count := len(files) - len(kept)):
-        say(table, f"passed over {count:,} file{'s' * (count > 1)} that the Delta table removed")
-    if warn and (doubtful or None in own.values()):
-        say(table, DELTA_MISLEADS)
-    return kept
+def size_of(path: Path) -> int:
+    """Return the bytes of a file, or of all the files of a Delta table."""
+    return sum(file.stat().st_size for file in (path.rglob("*") if path.is_dir() else [path]))
+
+
+def _refuse_part_of_delta_table(path: Path) -> None:
+    if table := next(filter(is_delta_table, path.resolve().parents), None):
+        raise InputError(
+            f"it is part of a Delta table, and may hold rows that were deleted: name {table}"
+        )
 
 
 def say(path: Path, warning: str) -> None:

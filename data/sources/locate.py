@@ -23,8 +23,9 @@ from cbr.data.options import ReadOptions
 from cbr.data.text import first_line
 
 from . import databases
+from .delta import delta_pieces, is_delta_table
 from .detect import file_pieces, is_workbook, logs_in, open_member, open_zip, stream_pieces
-from .folders import DELTA_LOG, DELTA_MISLEADS, files_in, partitioned, say
+from .folders import files_in, partitioned
 from .web import request, require_success
 
 _TIMEOUT_S = 60
@@ -103,29 +104,29 @@ def without_secrets(url: str) -> str:
 
 def _on_disk(path: Path, apart: str | None, warn: bool) -> list[Source]:
     try:
-        return [source for file in files_in(path, apart, warn) for source in _in_file(file, warn)]
+        return [source for file in files_in(path, apart, warn) for source in _in_file(file)]
     except FileNotFoundError:
         raise InputError("no such file or folder") from None
     except OSError as error:
         raise InputError(f"cannot read it: {first_line(error)}") from None
 
 
-def _in_file(path: Path, warn: bool) -> list[Source]:
+def _in_file(path: Path) -> list[Source]:
+    if is_delta_table(path):
+        return [Source(str(path), partial(_delta_table, path))]
     size = path.stat().st_size
     if not path.is_file():  # a pipe, which can be read only once
         return [Source(str(path), partial(_file, path))]
     with path.open("rb") as file:
-        members = _members(path, file, warn) if file.read(4) == b"PK\3\4" else []
+        members = _members(file) if file.read(4) == b"PK\3\4" else []
     return [
         Source(f"{path}/{member.filename}", partial(_member, path, member), member.compress_size)
         for member in members
     ] or [Source(str(path), partial(_file, path), size)]
 
 
-def _members(path: Path, file: IO[bytes], warn: bool) -> list[zipfile.ZipInfo]:
+def _members(file: IO[bytes]) -> list[zipfile.ZipInfo]:
     archive = open_zip(file)
-    if warn and any(DELTA_LOG in name.split("/") for name in archive.namelist()):
-        say(path, DELTA_MISLEADS)
     return [] if is_workbook(archive) else logs_in(archive)
 
 
@@ -170,6 +171,10 @@ def _download(url: str, source: Source, options: ReadOptions, events: bool) -> I
 
 def _database(url: str, _: Source, options: ReadOptions, __: bool) -> Iterator[Piece]:
     return databases.pieces(url, options)
+
+
+def _delta_table(path: Path, *_: object) -> Iterator[Piece]:
+    return delta_pieces(path)
 
 
 def _graph(graph: Any, _: Source, options: ReadOptions, __: bool) -> Iterator[Piece]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from pathlib import Path
 from typing import Annotated
 
@@ -14,6 +13,7 @@ from cbr.api.settings_file import to_toml
 from cbr.cli.options import BackendFlag, Backends, Port
 from cbr.cli.output import notice, say
 from cbr.cli.verdicts import print_explanation, print_outlook, print_verdicts
+from cbr.data.files.temporary import temporary_folder
 from cbr.data.samples import desk as invented
 from cbr.data.samples import retail
 from cbr.kernels.backends import Backend
@@ -38,10 +38,10 @@ def demo(
 ) -> None:
     """Generate retail orders or a desk's tickets, load them, and show the running ones at risk."""
     notice("The first run compiles the kernels, which takes a little while.")
-    with tempfile.TemporaryDirectory(prefix="cbr-demo-", ignore_cleanup_errors=True) as folder:
+    with temporary_folder() as folder:
         if desk:
-            return _desk(Path(folder), port if serve else None, backend.value)
-        base = retail_base(Path(folder), 0 if serve else RUNNING)
+            return _desk(folder, port if serve else None, backend.value)
+        base = retail_base(folder, 0 if serve else RUNNING)
         if serve:
             return serve_orders(base, port, backend.value)
         verdicts = base.classify(backend=backend.value)

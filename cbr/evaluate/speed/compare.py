@@ -9,7 +9,6 @@ import pickle
 import platform
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import ceil, floor, log10
@@ -19,6 +18,7 @@ from typing import Any, cast
 from cbr.api.base import CaseBase
 from cbr.api.samples import generate
 from cbr.data.errors import InputError, Option
+from cbr.data.files.temporary import temporary_folder
 from cbr.data.merge import merge
 from cbr.data.options import ReadOptions
 from cbr.data.reading.read import read_quietly
@@ -100,8 +100,7 @@ def evaluate(
     machine = f"{platform.machine()}, {threads()} cores" + _gpu("cuda" in names)
     found = Evaluation([], {}, queries, machine, [])
     for size in [0] if logs else sorted(set(sizes)):
-        with tempfile.TemporaryDirectory(prefix="cbr-evaluate-") as name:
-            folder = Path(name)
+        with temporary_folder() as folder:
             job, size = (
                 _on_log(folder, logs, dict(options or {}), queries)
                 if logs
@@ -171,12 +170,16 @@ def _compared(runs: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 def _run(job: Job, name: str, size: int) -> dict[str, Any]:
     cores = _ONE_CORE if name in ("serial", ONE_THREAD) else {}
-    ran = subprocess.run(
-        [sys.executable, "-m", f"{__package__}.timed_run"],
-        input=pickle.dumps(job),
-        env={**os.environ, **cores, **({} if name in ("cuda", "spark") else _NO_GPU)},
-        capture_output=True,
-    )
+    job_file = Path(job.base).with_name("job.pickle")
+    job_file.write_bytes(pickle.dumps(job))
+    read_end, write_end = os.pipe()  # the run ends if this process dies and so closes the pipe
+    with open(read_end, "rb") as stdin, open(write_end, "wb"):
+        ran = subprocess.run(
+            [sys.executable, "-m", f"{__package__}.timed_run", job_file],
+            stdin=stdin,
+            env={**os.environ, **cores, **({} if name in ("cuda", "spark") else _NO_GPU)},
+            capture_output=True,
+        )
     if ran.returncode:
         said = ran.stderr.decode(errors="replace").strip().splitlines()
         cause = (said or ["it was killed; is memory short?"])[-1]

@@ -1,5 +1,5 @@
 """One timed run of the whole cycle, in a process of its own, so that it starts cold and its peak
-memory is its own. It reads a pickled `Job`, and prints its figures as JSON."""
+memory is its own. It reads a pickled `Job` from a file, and prints its figures as JSON."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from cbr.api.request import ClassifyOptions
 from cbr.api.running import RunningCases
 from cbr.api.spark import SparkHistory
 from cbr.data.log import EventLog
+from cbr.data.parallel import exit_with_parent
 from cbr.db.snapshot import reading
 from cbr.kernels.backends import Backend
 from cbr.kernels.nearest import start_if_repaid
@@ -132,4 +133,5 @@ def _peak_mb(process: str) -> float:
 
 
 if __name__ == "__main__":
-    print(json.dumps(run(pickle.load(sys.stdin.buffer))))
+    exit_with_parent(lambda: os.read(sys.stdin.fileno(), 1))
+    print(json.dumps(run(pickle.loads(Path(sys.argv[1]).read_bytes()))))

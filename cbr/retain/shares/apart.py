@@ -1,16 +1,20 @@
-"""Work in other processes, whose results come back by way of files. Taking megabytes from a pipe
-would keep the writer from the interpreter, and arrays in a file need no copy: they are mapped."""
+"""Run jobs in worker processes, and map their results from files.
+
+Reading megabytes from a pipe would keep the writer from the interpreter, and mapped arrays need no
+copy. The files have no name, so a kill leaves nothing. Workers open them through Linux's /proc.
+"""
 
 from __future__ import annotations
 
 import os
 import pickle
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing
 from functools import partial
 from itertools import chain, islice
-from tempfile import NamedTemporaryFile, TemporaryDirectory
-from typing import Any, NamedTuple, TypeVar
+from tempfile import TemporaryFile
+from typing import IO, Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 
@@ -24,8 +28,7 @@ Result = TypeVar("Result")
 _ALIGN = 64
 
 
-class _Filed(NamedTuple):
-    name: str
+class _Layout(NamedTuple):
     spans: list[tuple[int, int]]  # of the arrays; the pickle comes after them
     size: int
 
@@ -33,37 +36,52 @@ class _Filed(NamedTuple):
 def in_processes(
     work: Callable[[Job], Result], jobs: Sequence[Job], workers: int
 ) -> Iterator[Result]:
-    """This process does the first job while the others start, and so loads its kernels too."""
-    with TemporaryDirectory(prefix="cbr-", ignore_cleanup_errors=True) as folder:
-        files = in_order(partial(_into_file, work, folder), jobs[1:], workers, lambda _: True)
-        with closing(files):  # type: ignore[type-var]
-            own, second = submit(partial(work, jobs[0])), list(islice(files, 1))
-            yield own.result()
-            yield from map(_from_file, chain(second, files))
+    """Yield the result of each job, in order.
+
+    This process does the first job while the workers start, and so loads its kernels too.
+    """
+    files: deque[IO[bytes]] = deque()
+
+    def with_file(job: Job) -> tuple[Job, str]:
+        files.append(stack.enter_context(TemporaryFile()))  # noqa: SIM115
+        return job, _path_of(files[-1])
+
+    with ExitStack() as stack:
+        tasks = map(with_file, jobs[1:])
+        layouts = in_order(partial(_write_result, work), tasks, workers, lambda _: True)
+        with closing(layouts):  # type: ignore[type-var]
+            first, second = submit(partial(work, jobs[0])), list(islice(layouts, 1))
+            yield first.result()
+            for layout in chain(second, layouts):
+                yield _read_result(files.popleft(), layout)
 
 
-def _into_file(work: Callable[[Job], Any], folder: str, job: Job) -> _Filed:
+def _path_of(file: IO[bytes]) -> str:
+    return f"/proc/{os.getpid()}/fd/{file.fileno()}"
+
+
+def _write_result(work: Callable[[Job], Any], task: tuple[Job, str]) -> _Layout:
+    job, path = task
     arrays: list[pickle.PickleBuffer] = []
-    pickled, spans = pickle.dumps(work(job), 5, buffer_callback=arrays.append), []
+    spans = []
     try:
-        with NamedTemporaryFile(dir=folder, delete=False) as file:
+        with open(path, "r+b") as file:
+            pickled = pickle.dumps(work(job), 5, buffer_callback=arrays.append)
             for array in arrays:
                 start = file.seek(-file.tell() % _ALIGN, os.SEEK_CUR)
                 spans.append((start, start + file.write(array.raw())))
-            size = file.seek(1, os.SEEK_CUR)  # nothing cannot be mapped
+            size = file.seek(1, os.SEEK_CUR)  # an empty file cannot be mapped
             file.write(pickled)
     except OSError as error:
         raise IrregularError(str(error)) from None
-    return _Filed(file.name, spans, size)
+    return _Layout(spans, size)
 
 
-def _from_file(filed: _Filed) -> Any:
-    with open(filed.name, "r+b") as file:
-        file.seek(filed.size)
+def _read_result(file: IO[bytes], layout: _Layout) -> Any:
+    with file:
+        file.seek(layout.size)
         pickled = file.read()
-        file.truncate(filed.size)
-    with pa.memory_map(filed.name) as file:  # unlike `mmap`, this keeps no descriptor open
-        mapped = file.read_buffer()
-    with suppress(OSError):  # Windows deletes no mapped file
-        os.unlink(filed.name)
-    return pickle.loads(pickled, buffers=[mapped[start:stop] for start, stop in filed.spans])
+        file.truncate(layout.size)
+        with pa.memory_map(_path_of(file)) as mapping:  # unlike `mmap`, it keeps no descriptor
+            mapped = mapping.read_buffer()
+    return pickle.loads(pickled, buffers=[mapped[start:stop] for start, stop in layout.spans])

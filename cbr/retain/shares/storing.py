@@ -4,6 +4,7 @@ the one writer stores them as they come. Cases that turn out to span shares are 
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import islice
@@ -50,7 +51,9 @@ def store_shares(
     """The survey lacks the ages, which only the newest event tells."""
     builder, jobs = SegmentBuilder(rules, now_us()), shares.options.jobs or threads()
     carry = Carrier(builder, shares.options, shares.size, shares.worth_splitting, indexing).carry
-    apart = jobs >= PROCESSES_FROM and shares.size >= PROCESSES_FROM_BYTES
+    apart = (
+        sys.platform == "linux" and jobs >= PROCESSES_FROM and shares.size >= PROCESSES_FROM_BYTES
+    )
     carried = (in_processes if apart else in_order)(carry, shares.each, jobs)
     survey, hashes, prepared = Survey(), [], list[Prepared]()
     sources, done, held = [0], 0, 0  # segments count from 1

@@ -1,6 +1,5 @@
 """Parquet as Spark writes it."""
 
-import json
 import shutil
 from datetime import datetime
 from decimal import Decimal
@@ -73,32 +72,3 @@ def test_partition_columns_stay_and_bookkeeping_is_passed_over(zipped, tmp_path)
 def test_a_folder_for_each_date_leaves_the_times_alone(name, tmp_path):
     save(tmp_path / "date=2023-12-31/part-0.parquet", **{"time": None} | {name: [NOON]})
     assert events(tmp_path)["a"] == [{"activity": "open", "time": at(12), "date": "2023-12-31"}]
-
-
-def commit(table, number, *actions):
-    (table / "_delta_log").mkdir(exist_ok=True)
-    lines = "".join(json.dumps(action) + "\n" for action in actions)
-    (table / f"_delta_log/{number:020}.json").write_text(lines)
-
-
-def test_a_delta_table_gives_its_current_files(tmp_path, caplog):
-    save(tmp_path / "k=a b/old.parquet")
-    commit(tmp_path, 0, {"metaData": {}}, {"add": {"path": "k=a%20b/old.parquet"}})
-    assert list(events(tmp_path)) == ["a"] and "Delta" not in caplog.text
-    save(tmp_path / "k=a b/new.parquet", case=["b"])
-    new, old = {"path": "k=a%20b/new.parquet"}, {"path": "k=a%20b/old.parquet"}
-    commit(tmp_path, 1, {"add": new}, {"remove": old})
-    assert list(events(tmp_path)) == list(events(tmp_path / "k=a b")) == ["b"]
-    assert "passed over 1 file that the Delta table removed" in caplog.text
-    assert "may hold rows" not in caplog.text
-    commit(tmp_path, 2, {"add": new | {"deletionVector": {"cardinality": 1}}}, {"remove": new})
-    assert list(events(tmp_path)) == ["b"] and "may hold rows that were deleted" in caplog.text
-
-
-@pytest.mark.parametrize("zipped", [False, True])
-def test_files_that_no_delta_commit_names_are_doubted(zipped, tmp_path, caplog):
-    top = save(tmp_path / "t/a.parquet").parent
-    commit(top, 10, {"commitInfo": {}})
-    save(top / "_delta_log/10.checkpoint.parquet", case=["stray"])
-    assert list(events(shutil.make_archive(top, "zip", top) if zipped else top)) == ["a"]
-    assert caplog.text.count("this is a Delta table") == 1

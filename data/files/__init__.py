@@ -1,0 +1,1 @@
+"""Write files that keep case data private, and that a kill does not leave behind."""
