@@ -91,12 +91,12 @@ class Calendars(NamedTuple):
         return self._named([-1] * len(self.parts))
 
     def check(self) -> None:
-        """Every setting, each beside the usual others."""
+        """Refuse a setting that cannot be read. Each is tried beside the usual others."""
         for i, part in enumerate(self.parts):
             for place in range(len(part.settings)):
                 name = self._named([place if j == i else -1 for j in range(len(self.parts))])
                 zone_named(name.timezone)
-                name.clock.read(0)
+                clock_for(name.timezone or "UTC", name.hours, name.holidays)
 
     def of(self, log: EventLog) -> tuple[Ints, list[CalendarName]]:
         """The calendars that the cases have, and for each case the place of its own."""

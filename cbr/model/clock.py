@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import re
 import time
-from dataclasses import dataclass
-from datetime import date, datetime, timedelta
-from functools import cache
-from typing import Any
+from datetime import date, datetime, timedelta, tzinfo
+from functools import cache, cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +17,10 @@ from cbr.data.infer.zones import DAY, SECOND, zone_named
 
 FOREVER = 2**62
 YEARS = range(1970, 2100)  # a calendar covers these
+_FIRST_DAY = date(YEARS[0], 1, 1)
+# Looking up holidays takes most of a calendar's time, so later years wait until they are needed.
+_NEAR_YEAR = min(date.today().year + 5, YEARS[-2])
+_NEAR_US = (date(_NEAR_YEAR, 12, 31) - _FIRST_DAY).days * DAY
 _DAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 _UNITS = {"s": "s|secs?|seconds?", "m": "m|mins?|minutes?", "h": "h|hours?", "d": "d|days?"}
 _UNITS["w"] = "w|weeks?"
@@ -55,24 +58,74 @@ class Clock:
         return f"{duration_us / SECOND:.3g}s"
 
 
-@dataclass(frozen=True, eq=False)
-class Calendar(Clock):
-    """A clock that runs only in working hours. Its `d` is a working day, its `w` a working week."""
+class _Shifts(NamedTuple):
+    """Working periods, in order and without overlaps."""
 
     opens_us: Ints
     closes_us: Ints
     worked_us: Ints  # before each opening
-    day_us: int
-    week_us: int
+
+
+class Calendar(Clock):
+    """A clock that runs only in working hours. Its `d` is a working day, its `w` a working week.
+
+    Its shifts are worked out when first needed, since checking rules or printing needs none.
+    """
+
+    def __init__(self, zone: str, hours: str, holidays: tuple[str, ...]) -> None:
+        self._week, self._zone, self._holidays = _week(hours), zone_named(zone), holidays
+        for name in holidays:
+            _closed_days(name, range(0))  # refuses an unknown name
+        daily_us = [sum(closes - opens for opens, closes in spans) for spans in self._week]
+        self.day_us, self.week_us = max(daily_us), sum(daily_us)
+
+    @property
+    def opens_us(self) -> Ints:
+        return self._all_shifts.opens_us
 
     def read(self, time_us: Any) -> Ints:
-        shift = np.maximum(np.searchsorted(self.opens_us, time_us, "right") - 1, 0)
-        inside = np.clip(time_us, self.opens_us[shift], self.closes_us[shift])
-        return self.worked_us[shift] + inside - self.opens_us[shift]
+        is_near = np.all(np.less(time_us, _NEAR_US))
+        opens_us, closes_us, worked_us = self._near_shifts if is_near else self._all_shifts
+        shift = np.maximum(np.searchsorted(opens_us, time_us, "right") - 1, 0)
+        inside = np.clip(time_us, opens_us[shift], closes_us[shift])
+        return worked_us[shift] + inside - opens_us[shift]
 
     def when(self, reading_us: Ints) -> Ints:
-        shift = np.maximum(np.searchsorted(self.worked_us, reading_us) - 1, 0)
-        return self.opens_us[shift] + reading_us - self.worked_us[shift]
+        is_near = np.all(reading_us < self.read(_NEAR_US - 1))
+        opens_us, _, worked_us = self._near_shifts if is_near else self._all_shifts
+        shift = np.maximum(np.searchsorted(worked_us, reading_us) - 1, 0)
+        return opens_us[shift] + reading_us - worked_us[shift]
+
+    @cached_property
+    def _near_shifts(self) -> _Shifts:
+        return self._shifts_until(_NEAR_YEAR + 1)  # a holiday may be moved into the year before
+
+    @cached_property
+    def _all_shifts(self) -> _Shifts:
+        return self._shifts_until(YEARS[-1])
+
+    def _shifts_until(self, last_year: int) -> _Shifts:
+        day_count = (date(last_year, 12, 31) - _FIRST_DAY).days
+        is_open = np.ones(day_count, np.bool_)
+        for name in self._holidays:
+            closed = _closed_days(name, range(YEARS[0], last_year + 1))
+            is_open[closed[(closed >= 0) & (closed < day_count)]] = False
+        days = np.flatnonzero(is_open)
+        weekdays = (days + 3) % 7  # 1970 began on a Thursday
+        wall_us = np.concatenate(
+            [
+                days[weekdays == weekday, None] * DAY + span
+                for weekday, spans in enumerate(self._week)
+                for span in spans
+            ]
+        )
+        opens_us, closes_us = _to_utc(wall_us, self._zone, day_count).T
+        order = np.argsort(opens_us, kind="stable")
+        opens_us = opens_us[order]
+        closes_us = np.maximum.accumulate(np.maximum(opens_us, closes_us[order]))
+        opens_us[1:] = np.maximum(opens_us[1:], closes_us[:-1])  # hours that overlap count once
+        lengths_us = closes_us - opens_us
+        return _Shifts(opens_us, closes_us, np.cumsum(lengths_us) - lengths_us)
 
 
 @cache
@@ -81,19 +134,28 @@ def clock_for(zone: str, hours: str | None, holidays: tuple[str, ...]) -> Clock:
     nothing stops the hours `24/7`."""
     if (not hours and not holidays) or (hours or "").strip().lower() in ("24/7", "24x7"):
         return Clock()
-    week, closed, local = _week(hours or "Mon-Sun 00:00-24:00"), _closed(holidays), zone_named(zone)
-    first, shifts = date(YEARS[0], 1, 1), []
-    for number in range((date(YEARS[-1], 12, 31) - first).days):
-        day = first + timedelta(number)
-        if day not in closed:
-            midnight = datetime(day.year, day.month, day.day, tzinfo=local)
-            shifts += [[(midnight + t).timestamp() for t in span] for span in week[day.weekday()]]
-    opens, closes = (np.array(sorted(shifts)) * SECOND).astype(np.int64).T
-    closes = np.maximum.accumulate(np.maximum(opens, closes))
-    opens[1:] = np.maximum(opens[1:], closes[:-1])  # hours that overlap count once
-    daily = [sum((b - a).total_seconds() for a, b in spans) * SECOND for spans in week]
-    worked = np.cumsum(closes - opens) - (closes - opens)
-    return Calendar(opens.copy(), closes, worked, round(max(daily)), round(sum(daily)))
+    return Calendar(zone, hours or "Mon-Sun 00:00-24:00", holidays)
+
+
+def _to_utc(wall_us: Ints, zone: tzinfo, day_count: int) -> Ints:
+    """Convert the wall times of a calendar's shifts, one by one only on days of a clock change."""
+    midnight_offsets_us, day = _offsets_us(_midnights(day_count), zone), wall_us // DAY
+    offsets_us = midnight_offsets_us[day]
+    changing = offsets_us != midnight_offsets_us[day + 1]
+    offsets_us[changing] = _offsets_us(wall_us[changing].astype("M8[us]").tolist(), zone)
+    return wall_us - offsets_us
+
+
+@cache
+def _midnights(day_count: int) -> list[datetime]:
+    """Return the start of each day from 1970 on, and of a few more for the last night shift."""
+    return np.arange(day_count + 3).astype("M8[D]").astype("M8[us]").tolist()
+
+
+def _offsets_us(wall_times: list[datetime], zone: tzinfo) -> Ints:
+    offsets = list(map(zone.utcoffset, wall_times))
+    as_number = {offset: (offset or timedelta()) // timedelta.resolution for offset in set(offsets)}
+    return np.fromiter(map(as_number.get, offsets), np.int64, len(offsets))
 
 
 def local_us(time_us: Ints, zone: str) -> Ints:
@@ -118,23 +180,23 @@ def now_us() -> int:
     return time.time_ns() // 1000
 
 
-def _week(hours: str) -> list[list[tuple[timedelta, timedelta]]]:
-    """`Mon-Fri 09:00-12:00 13:00-17:00, Sat 9-13` as spans for each weekday."""
+def _week(hours: str) -> list[list[tuple[int, int]]]:
+    """`Mon-Fri 09:00-12:00 13:00-17:00, Sat 9-13` as each weekday's spans, in microseconds."""
     wrong = InputError(
         f"cannot read the hours {hours!r}: give ", Option("hours"), " like 'Mon-Fri 09:00-17:00'"
     )
-    week: list[list[tuple[timedelta, timedelta]]] = [[] for _ in _DAYS]
+    week: list[list[tuple[int, int]]] = [[] for _ in _DAYS]
     days: list[int] = list(range(5))
     after_hours = True
     for word in re.split(r"[\s,;]+", hours.strip().lower()):
         if span := re.fullmatch(r"(\d\d?)(?::([0-5]\d))?-(\d\d?)(?::([0-5]\d))?", word):
             opens, closes = (
-                timedelta(hours=int(span[i]), minutes=int(span[i + 1] or 0)) for i in (1, 3)
+                (60 * int(span[i]) + int(span[i + 1] or 0)) * 60 * SECOND for i in (1, 3)
             )
-            if opens == closes or max(opens, closes) > timedelta(1):
+            if opens == closes or max(opens, closes) > DAY:
                 raise wrong
             for day in days:  # a night shift closes on the next day
-                week[day].append((opens, closes if closes > opens else closes + timedelta(1)))
+                week[day].append((opens, closes if closes > opens else closes + DAY))
             after_hours = True
             continue
         ends = [name[:3] for name in word.split("-")]
@@ -149,22 +211,19 @@ def _week(hours: str) -> list[list[tuple[timedelta, timedelta]]]:
     return week
 
 
-def _closed(names: tuple[str, ...]) -> set[date]:
-    """Each name is a date, a country like `DE`, or a region like `DE-BY`."""
-    closed: set[date] = set()
-    for name in names:
-        try:
-            if name[:1].isdigit():
-                closed.add(date.fromisoformat(name))
-            else:
-                import holidays
+@cache
+def _closed_days(name: str, years: range) -> Ints:
+    """Return the days since 1970 for a date, a country like `DE`, or a region like `DE-BY`."""
+    try:
+        if name[:1].isdigit():
+            dates = [date.fromisoformat(name)]
+        else:
+            import holidays
 
-                country, _, region = name.upper().partition("-")
-                closed.update(holidays.country_holidays(country, region or None, YEARS))
-        except (ValueError, NotImplementedError):
-            raise InputError(
-                f"unknown holidays {name!r}: give ",
-                Option("holidays"),
-                " like DE, DE-BY or 2024-12-25",
-            ) from None
-    return closed
+            country, _, region = name.upper().partition("-")
+            dates = list(holidays.country_holidays(country, region or None, years))
+    except (ValueError, NotImplementedError):
+        raise InputError(
+            f"unknown holidays {name!r}: give ", Option("holidays"), " like DE, DE-BY or 2024-12-25"
+        ) from None
+    return np.array([(day - _FIRST_DAY).days for day in dates], np.int64)
