@@ -156,9 +156,12 @@ class CaseBase(Reasoner):
         """Copy the base to a new file. This is safe while a monitor runs on it."""
         upkeep.backup(self.path, Path(path))
 
-    def restore(self, path: str | os.PathLike[str]) -> None:
-        """Replace the base by a backup, which is checked first. No monitor may be running."""
-        upkeep.restore(self.path, self._cache, Path(path))
+    def restore(self, path: str | os.PathLike[str], *, lift_tombstones: bool = False) -> None:
+        """Replace the base by a backup, which is checked first. No monitor may be running.
+
+        Cases that were forgotten since the backup stay forgotten, unless `lift_tombstones` is set.
+        """
+        upkeep.restore(self.path, self._cache, Path(path), lift_tombstones)
 
     @takes()
     def forget(

@@ -25,7 +25,9 @@ from cbr.retrieve.cache import Cache
 
 from .load import compact_inbox
 from .settings import ERASURES, drop_fits, erasures, id_prefix, rules_of
-from .tombstones import remove_tombstones
+from .tombstones import blocked_cases, remove_tombstones
+
+_log = logging.getLogger("cbr")
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,35 @@ def forget(path: Path, cache: Cache, chosen: CasesToForget, dry_run: bool = Fals
         cache.clear()  # again: a reader may have been building it
         file.scrub(connection, path)
     return len(ids)
+
+
+def repeat_erasures(path: Path, copy: Path) -> None:
+    """Give a copy of a backup the base's tombstones, and erase the cases that they block."""
+    if file.is_absent(path):
+        return
+    try:
+        with reading(path) as snapshot:
+            table, count = tombstones.read_all(snapshot), erasures(snapshot)
+    except InputError as error:  # damage is the usual reason to restore
+        _log.warning("any cases that were forgotten since the backup are back: %s", error)
+        return
+    with file.connect(copy) as connection:
+        with file.transaction(connection, write=True):
+            writer = Writer(connection)
+            if not tombstones.replace_all(writer, table):
+                return
+            writer.remember(ERASURES, max(count, erasures(writer)))
+            logs = writer.current(writer.segment_infos())
+            if not (ids := [case for log in logs for case in blocked_cases(writer, log)]):
+                return
+            writer.expect_erasing()
+            compact_inbox(writer)
+            writer.remove(strings(ids))
+            writer.sweep()
+            drop_fits(writer)
+        file.scrub(connection, copy)
+    notice = f"left out {len(ids):,} case{'s' * (len(ids) != 1)} forgotten since the backup; "
+    _log.warning(Message(notice, Option("lift_tombstones"), " restores it unchanged"))
 
 
 def lift(writer: Writer, ids: Sequence[str]) -> None:
@@ -114,7 +145,5 @@ def _ids_to_erase(snapshot: Snapshot, chosen: CasesToForget) -> pa.StringArray:
             kept += log.ids.filter(to_arrow(stays & ~among(log.ids, named))).to_pylist()
     if kept and not chosen.finished_only:
         notice = f"kept {len(kept):,} open case{'s' * (len(kept) != 1)} ({listed(kept)}); "
-        logging.getLogger("cbr").warning(
-            Message(notice, Option("include_open"), " erases open cases too")
-        )
+        _log.warning(Message(notice, Option("include_open"), " erases open cases too"))
     return pa.concat_arrays(parts).unique()

@@ -29,6 +29,15 @@ def without_erased(snapshot: Snapshot, log: EventLog, prefix: str = "") -> Event
     return log.filter(~_is_blocked(erased, tombstone, log.time_us))
 
 
+def blocked_cases(snapshot: Snapshot, log: EventLog) -> list[str]:
+    """Return the ids of the cases that have an event which a tombstone blocks."""
+    if not (erased := tombstones.find(snapshot, log.ids.to_pylist())):
+        return []
+    tombstone = places(log.ids, strings(list(erased)))[log.case]
+    numbers = np.unique(log.case[_is_blocked(erased, tombstone, log.time_us)])
+    return list(log.ids.take(to_arrow(numbers)).to_pylist())
+
+
 def tables_without_erased(snapshot: Snapshot, tables: Sequence[pa.Table]) -> list[pa.Table]:
     """Drop the events that a tombstone blocks from tables in the form of `Batch.table`."""
     if not tombstones.exist(snapshot):

@@ -14,6 +14,7 @@ from cbr.model.clock import now_us
 from cbr.model.deadlines import Deadline
 from cbr.retrieve.cache import Cache
 
+from .forget import repeat_erasures
 from .settings import rules_of
 
 
@@ -80,8 +81,11 @@ def backup(path: Path, target: Path) -> None:
         raise exists from None
 
 
-def restore(path: Path, cache: Cache, copy: Path) -> None:
-    """Put a sound copy in the base's place, without the old journal and index."""
+def restore(path: Path, cache: Cache, copy: Path, lift_tombstones: bool = False) -> None:
+    """Put a sound copy in the base's place, without the old journal and index.
+
+    Cases that were forgotten since the backup stay forgotten, unless `lift_tombstones` is set.
+    """
     if not file.is_case_base(copy):
         raise InputError(f"{copy} is no case base; {path} was left as it is")
     if not file.is_absent(path) and not file.is_case_base(path):
@@ -91,4 +95,6 @@ def restore(path: Path, cache: Cache, copy: Path) -> None:
     with alone(path), file.replacement(path, copy) as draft:
         if problems := _damage(draft):
             raise InputError(f"{copy} is damaged ({problems[0]}); {path} was left as it is")
+        if not lift_tombstones:
+            repeat_erasures(path, draft)
         cache.clear()

@@ -6,7 +6,7 @@ import json
 import secrets
 from collections.abc import Mapping, Sequence
 from hashlib import blake2b
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cbr.db import file
 from cbr.db.snapshot import Snapshot
@@ -19,6 +19,13 @@ class Tombstone(NamedTuple):
     erasure: int  # the number of the erasure that left it, counted from 1
     erased_us: int
     future_us: list[int]  # the times of erased events that were dated after the erasure
+
+
+class TombstoneTable(NamedTuple):
+    """All tombstones of a base, with the key of their hashes."""
+
+    key: str | None
+    rows: list[Any]
 
 
 def exist(snapshot: Snapshot) -> bool:
@@ -60,6 +67,24 @@ def remove(writer: Writer, ids: Sequence[str]) -> None:
     if ids and exist(writer):
         rows = [(digest,) for digest in _hashes(writer, ids)]
         writer.connection.exec_driver_sql("DELETE FROM tombstones WHERE hash = ?", rows)
+
+
+def read_all(snapshot: Snapshot) -> TombstoneTable:
+    key = snapshot.setting(_KEY)
+    return TombstoneTable(
+        key, file.rows(snapshot.connection, "SELECT * FROM tombstones") if key else []
+    )
+
+
+def replace_all(writer: Writer, table: TombstoneTable) -> bool:
+    """Replace the tombstones by these, and return True; or False if they are another base's."""
+    if not table.key or writer.setting(_KEY) not in (None, table.key):
+        return False
+    writer.remember(_KEY, table.key)
+    writer.connection.exec_driver_sql("DELETE FROM tombstones")
+    if table.rows:
+        writer.connection.exec_driver_sql("INSERT INTO tombstones VALUES (?, ?, ?, ?)", table.rows)
+    return True
 
 
 def _hashes(snapshot: Snapshot, ids: Sequence[str]) -> list[bytes]:

@@ -8,6 +8,8 @@ import pytest
 from making import START, exported, table
 
 import cbr
+from cbr.data.reading.read import read_batches
+from cbr.db import file, inbox
 
 SECRET = [("Zq9", "open", 1), ("Zq9", "close", 2)]
 KEPT = [("kept", "open", 1), ("kept", "close", 3)]
@@ -79,3 +81,42 @@ def test_each_base_hashes_an_id_differently(tmp_path):
         with closing(sqlite3.connect(base.path)) as connection:
             hashes += connection.execute("SELECT hash FROM tombstones").fetchall()
     assert len(set(hashes)) == 2
+
+
+@pytest.mark.parametrize("forgot_before", [False, True])
+def test_a_restore_keeps_forgotten_cases_away_unless_asked(base, run, tmp_path, forgot_before):
+    later = [("later", "open", 4)]
+    base.load(table(*SECRET, *KEPT, ("first", "open", 1)), end="close")
+    if forgot_before:
+        base.forget("first")
+    base.backup(copy := tmp_path / "copy.db")
+    backed_up = steps(base)
+    base.load(table(*later))
+    base.forget("Zq9", "later")
+    assert "--lift-tombstones" in run("restore", base.path, copy).err
+    assert b"Zq9" not in base.path.read_bytes() and base.check() == []
+    base.load(table(*SECRET, *later))
+    assert set(steps(base)) == set(backed_up) - {"Zq9"}
+    assert run("restore", base.path, copy, "--lift-tombstones").status == 0
+    assert steps(base) == backed_up
+
+
+def test_a_restore_erases_a_forgotten_case_from_the_inbox_of_the_backup(base, tmp_path):
+    base.load(table(*KEPT), end="close")
+    with file.connect(base.path) as connection, file.transaction(connection, write=True):
+        inbox.append(connection, [batch.table for batch in read_batches([table(*SECRET)])])
+    base.backup(copy := tmp_path / "copy.db")
+    base.forget("Zq9")
+    base.restore(copy)
+    assert list(steps(base)) == ["kept"] and b"Zq9" not in base.path.read_bytes()
+
+
+def test_a_base_whose_tombstones_cannot_be_read_is_restored_with_a_notice(base, run, tmp_path):
+    base.load(table(*SECRET, *KEPT), end="close")
+    base.backup(copy := tmp_path / "copy.db")
+    base.forget("Zq9")
+    content = base.path.read_bytes()
+    base.path.write_bytes(content[:100] + bytes(len(content) - 100))
+    ran = run("restore", base.path, copy)
+    assert ran.status == 0 and "forgotten since the backup are back" in ran.err
+    assert set(steps(base)) == {"Zq9", "kept"}

@@ -152,10 +152,15 @@ def backup(
 
 
 def restore(
-    base: Base, copy: Annotated[Path, typer.Argument(metavar="COPY", help="A backup.")]
+    base: Base,
+    copy: Annotated[Path, typer.Argument(metavar="COPY", help="A backup.")],
+    lift_tombstones: Annotated[
+        bool,
+        typer.Option("--lift-tombstones", help="Bring back the cases forgotten since the backup."),
+    ] = False,
 ) -> None:
     """Replace the base by a backup, which is checked first. Stop the monitor before."""
-    cbr.CaseBase(base).restore(copy)
+    cbr.CaseBase(base).restore(copy, lift_tombstones=lift_tombstones)
     say(f"{base} is now a copy of {copy}")
 
 
