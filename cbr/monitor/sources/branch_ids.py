@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cbr.data.columns import Flags, strings
+from cbr.data.columns import Flags, strings, to_arrow
 from cbr.data.errors import InputError, Option
 from cbr.data.log import CORE, EventLog
 from cbr.data.text import listed, quoted
@@ -47,6 +47,8 @@ class BranchIds:
             taken = new & owners.keys()
             clashes = taken - self._already_stored(snapshot, log, taken, owners)
             self._refuse({case: owners[case] for case in clashes})
+            if self.other_branches:
+                self._refuse_second_starts(snapshot, log, new - taken)
         if renamed:
             log = replace(log, ids=strings([prefix * (case in renamed) + case for case in ids]))
         return log, np.array([case in new for case in ids], np.bool_)
@@ -74,18 +76,33 @@ class BranchIds:
         stored = snapshot.find(strings(free))
         return {case for case, *_ in _events(stored) & _events(only(log, stored.ids))}
 
+    def _refuse_second_starts(self, snapshot: Snapshot, log: EventLog, ids: set[str]) -> None:
+        """Refuse to start a loaded or posted case again, since it may be another source's."""
+        stored = snapshot.find(strings(list(ids)))
+        restarted = {case for case, _ in _first_steps(stored) & _first_steps(only(log, stored.ids))}
+        if clashes := restarted - self._already_stored(snapshot, log, restarted, {}):
+            raise self._clash("a loaded or posted log", sorted(clashes))
+
     def _refuse(self, clashes: Mapping[str, set[str]]) -> None:
         if clashes:
             rival = min(clashes[min(clashes)])
             cases = sorted(case for case, names in clashes.items() if rival in names)
-            raise InputError(
-                f"{quoted(self.branch)} is held, because {quoted(rival)} also has the "
-                f"case{'s' * (len(cases) != 1)} {listed(cases, 3)}. Give ",
-                Option("branch_ids", "shared"),
-                " if an id means the same case in every source, or ",
-                Option("branch_ids", "prefixed"),
-                " if each source has its own cases",
-            )
+            raise self._clash(quoted(rival), cases)
+
+    def _clash(self, holder: str, cases: list[str]) -> InputError:
+        return InputError(
+            f"{quoted(self.branch)} is held, because {holder} also has the "
+            f"case{'s' * (len(cases) != 1)} {listed(cases, 3)}. Give ",
+            Option("branch_ids", "shared"),
+            " if an id means the same case in every source, or ",
+            Option("branch_ids", "prefixed"),
+            " if each source has its own cases",
+        )
+
+
+def _first_steps(log: EventLog) -> set[tuple[str, str]]:
+    steps = log.column("activity").take(to_arrow(log.offsets[:-1]))
+    return set(zip(log.ids.to_pylist(), steps.to_pylist(), strict=True))
 
 
 def _events(log: EventLog) -> set[tuple[str, str, int]]:

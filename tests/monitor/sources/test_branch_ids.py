@@ -120,6 +120,16 @@ def test_a_loaded_export_and_a_renamed_source_are_no_clash(desk, north):
     assert steps(desk) == {"1001": ["open", "work", "close"]}
 
 
+@pytest.mark.parametrize("north_rows", ["1001,open,2024-02-01 09:00\n", ""])
+def test_another_desk_does_not_continue_a_loaded_case(desk, north, south, north_rows):
+    desk.load(north)
+    north.write_text(f"{HEADER}{north_rows}1001,work,2024-02-01 10:00\n")
+    south.write_text(HEADER + "1001,open,2024-02-02 09:00\n")
+    [(name, error)] = follow(desk, south, north).items()
+    assert name == "south" and "'1001'" in error and "--branch-ids" in error
+    assert steps(desk) == {"1001": ["open", "work"]}
+
+
 @pytest.mark.parametrize("followed_both", [False, True])
 def test_an_older_base_shares_ids_if_it_followed_several_sources(base, south, followed_both):
     stored = Path(__file__).parents[2] / "retain" / "bases" / "format-2.db.gz"
