@@ -84,7 +84,8 @@ def test_every_answer_is_as_the_openapi_document_says(desk):
                 operation = schema[path][method]
                 known = {n: v for n, v in (("case", "h"), ("number", 2)) if f"{{{n}}}" in path}
                 body = {"post": EVENTS, "patch": {"note": "x"}}.get(method)
-                body = {"body": body, "media_type": "application/json"} if body else {}
+                takes_body = "requestBody" in methods[method]
+                body = {"body": body, "media_type": "application/json"} if takes_body else {}
                 query = {"target": "next"} if path == "/predict" else {}
                 good = operation.Case(path_parameters=known, query=query, **body)
                 described = methods[method]["responses"]["200"]["content"].values()
