@@ -167,6 +167,11 @@ def is_workbook(archive: zipfile.ZipFile) -> bool:
     return "[Content_Types].xml" in archive.namelist()
 
 
+def _is_drawing(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bool:
+    with open_member(archive, member) as content:
+        return graphs.is_drawing(unpacked(content.read, lambda: member.file_size, []).read)
+
+
 def logs_in(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
     """The members that are logs, by name. One that is alone may have any name."""
     if "mimetype" in archive.namelist():
@@ -175,7 +180,8 @@ def logs_in(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
         raise InputError("the archive holds a Delta table; unpack it first")
     files = [m for m in archive.infolist() if m.file_size and not is_hidden(m.filename)]
     logs = [member for member in files if is_log(member.filename)] if len(files) > 1 else files
-    logs = logs or [member for member in files if is_graphml(member.filename)]
+    graphml = [member for member in files if is_graphml(member.filename) and member not in logs]
+    logs = logs + [member for member in graphml if not (logs and _is_drawing(archive, member))]
     if not logs:
         raise InputError("the archive holds no event log")
     return sorted(logs, key=lambda member: member.filename)

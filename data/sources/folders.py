@@ -14,9 +14,11 @@ import numpy as np
 
 from cbr.data.columns import from_codes, strings
 from cbr.data.errors import InputError, Message
+from cbr.data.formats.graphs.read import is_drawing
 from cbr.data.formats.raw import Piece, RawTable
 from cbr.data.infer.roles import LITERAL, key, usual_roles
 from cbr.data.options import ReadOptions
+from cbr.data.text import listed
 
 from .delta import DELTA_LOG, is_delta_table
 
@@ -37,7 +39,6 @@ def is_log(path: str) -> bool:
 
 
 def is_graphml(path: str) -> bool:
-    """Such files are read where there is no other log: beside one, they may be its drawings."""
     return bool(re.search(r"\.graphml(\.(gz|bz2|xz))?$", path, re.I)) and not is_hidden(path)
 
 
@@ -60,11 +61,12 @@ def files_in(path: Path, apart: str | None, warn: bool = False) -> list[Path]:
         if is_log(name) and file.is_file()
         if not (apart and file.resolve() == Path(apart).resolve())
     ]
-    files = sorted(files + [x for x in tables if not is_hidden(x.relative_to(path).as_posix())])
+    files += [table for table in tables if not is_hidden(table.relative_to(path).as_posix())]
     graphs = [file for file, name in names.items() if is_graphml(name) and file.is_file()]
-    if files and graphs and warn:
-        say(path, "its GraphML files are passed over beside other logs; name them to load them")
-    files = files or graphs
+    drawings = list(filter(_is_drawing, graphs)) if files else []
+    if drawings and warn:
+        say(path, f"passed over GraphML without times: {listed([names[x] for x in drawings])}")
+    files = sorted({*files, *graphs} - {*drawings})
     if not files:
         raise InputError("the folder holds no CSV, XES, MXML, Parquet, xlsx, JSON or GraphML file")
     return files
@@ -73,6 +75,11 @@ def files_in(path: Path, apart: str | None, warn: bool = False) -> list[Path]:
 def size_of(path: Path) -> int:
     """Return the bytes of a file, or of all the files of a Delta table."""
     return sum(file.stat().st_size for file in (path.rglob("*") if path.is_dir() else [path]))
+
+
+def _is_drawing(path: Path) -> bool:
+    with path.open("rb") as file:
+        return is_drawing(file.read)
 
 
 def _refuse_part_of_delta_table(path: Path) -> None:

@@ -75,7 +75,7 @@ def test_a_table_or_query_of_a_database(tmp_path):
         events(url, query='DELETE FROM "my log"')
 
 
-@pytest.mark.parametrize("kind", [lambda t: t, pl.from_arrow, pd.DataFrame.from_arrow])
+@pytest.mark.parametrize("kind", [lambda t: t, pl.from_arrow, pa.Table.to_pandas])
 def test_tables_in_memory(kind):
     assert events(kind(table(("007", "open", 0), ("007", "close", 2)))) == WANTED
 

@@ -75,6 +75,11 @@ def is_reserved(name: str) -> bool:
     return name == "id" or name.startswith(OWN) or _plain(name) in ("activity", *roles)
 
 
+def is_time_key(name: str) -> bool:
+    """Return whether an attribute of this name is clearly a node's time or a link's duration."""
+    return _plain(name) in {*NODE_KEYS["time"], *_LINK_KEYS} - {"weight"}
+
+
 def chain_of(graph: Graph, options: ReadOptions) -> Chain:
     order, links = _in_order(graph)
     shared = dict(graph.attributes)

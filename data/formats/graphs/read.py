@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import PurePath
 from typing import Any
@@ -23,7 +23,7 @@ from cbr.data.options import ReadOptions
 from cbr.data.rawtext import from_list
 from cbr.data.text import first_line, quoted
 
-from .chain import Attributes, Graph, chain_of, name_of
+from .chain import Attributes, Graph, chain_of, is_time_key, name_of
 
 GRAPHML = re.compile(rb"<([\w.-]+:)?graphml[\s>]")
 NO_START = "2001-01-01T00:00:00Z"  # a Monday
@@ -42,6 +42,13 @@ def is_graph(source: Any) -> bool:
     return is_node_link(source, ReadOptions()) or all(
         hasattr(source, name) for name in ("nodes", "edges", "graph", "is_directed")
     )
+
+
+def is_drawing(read: Callable[[int], bytes]) -> bool:
+    """Return whether a GraphML file declares no times or durations, and so holds no cases."""
+    head = read(1 << 16)
+    names = re.findall(r"""attr\.name\s*=\s*["']([^"']*)""", head.decode(errors="replace"))
+    return bool(GRAPHML.search(head)) and not any(map(is_time_key, names))
 
 
 def check_names(items: Sequence[Any]) -> None:

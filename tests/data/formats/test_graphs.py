@@ -1,6 +1,7 @@
 """Cases in and out as node-link graphs, with networkx as the oracle."""
 
 import json
+import shutil
 from datetime import timedelta
 
 import pytest
@@ -90,13 +91,19 @@ def test_nodes_may_have_the_times_and_be_named_by_their_steps(base):
     ]
 
 
-def test_a_folder_of_graphs_loads_and_a_drawing_beside_a_log_does_no_harm(base, tmp_path, caplog):
+@pytest.mark.parametrize("zipped", [False, True])
+def test_graphs_load_beside_a_log_and_a_drawing_does_no_harm(zipped, tmp_path):
+    def count_cases():
+        source = shutil.make_archive(folder, "zip", folder) if zipped else folder
+        return cbr.CaseBase(":memory:").load(source).cases
+
     (folder := tmp_path / "cases").mkdir()
     for name in "ab":
         nx.write_graphml(path(), folder / f"{name}.graphml")
-    assert base.load(folder).cases == 2
+    assert count_cases() == 2
     (folder / "log.csv").write_text("case,activity,time\nc,open,2024-01-01\n")
-    assert cbr.CaseBase(":memory:").load(folder).cases == 1 and "passed over" in caplog.text
+    nx.write_graphml(nx.DiGraph([("open", "close", {"weight": 7})]), folder / "flow.graphml")
+    assert count_cases() == 3
 
 
 def linked(*pairs):
