@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from itertools import accumulate
@@ -108,6 +108,26 @@ def from_codes(codes: NDArray[Any], names: pa.StringArray) -> pa.DictionaryArray
     """The reverse of `codes_of`."""
     indices = to_arrow(codes.astype(np.int32, copy=False), codes >= 0)
     return pa.DictionaryArray.from_arrays(indices, names, safe=False)
+
+
+def with_values(
+    column: pa.DictionaryArray, rows: Ints, values: pa.DictionaryArray
+) -> pa.DictionaryArray:
+    """The column with other values in some of its rows."""
+    both, codes = single(pa.chunked_array([column, values])), np.arange(len(column))
+    codes[rows] = len(column) + np.arange(len(rows))
+    return both.take(to_arrow(codes))
+
+
+def repeated_text(value: str, count: int) -> pa.DictionaryArray:
+    return from_codes(np.zeros(count, np.int32), strings([value]))
+
+
+def by_value(
+    column: pa.DictionaryArray, function: Callable[[str], Any], empty: Any
+) -> NDArray[Any]:
+    """Apply a function to each distinct value, and return its result for every row."""
+    return np.array([*map(function, column.dictionary.to_pylist()), empty])[codes_of(column)]
 
 
 def places(values: pa.StringArray, among: pa.StringArray) -> Codes:

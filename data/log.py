@@ -27,7 +27,15 @@ from .columns import (
 )
 
 CORE = ("case", "activity", "time", "resource", "lifecycle")
-SNAPSHOT = "cbr:snapshot"  # a column that is no attribute; see `merge.snapshots`
+# Columns that are no attributes. `merge.snapshots` explains the first two.
+SNAPSHOT = "cbr:snapshot"
+STATED = "cbr:stated"
+CATEGORY = "cbr:category"  # of the event's status, in lower case, where the export tells it
+RESERVED = (STATED, CATEGORY, SNAPSHOT)
+# Activities of our own.
+UPDATE = "(update)"  # changes values, but is no step
+NO_LONGER_LISTED = "(no longer listed)"
+CLEARED = "none"  # the value of a field that an update emptied
 _RUN_CASES = 1000  # a run of so many is quicker to copy than to pick
 
 
@@ -70,7 +78,7 @@ class EventLog:
 
     @property
     def attributes(self) -> list[str]:
-        return [name for name in self.events.column_names[len(CORE) - 1 :] if name != SNAPSHOT]
+        return [name for name in self.events.column_names[len(CORE) - 1 :] if name not in RESERVED]
 
     @cached_property
     def lengths(self) -> Ints:
@@ -103,13 +111,27 @@ class EventLog:
         return self.column(name).dictionary
 
     def latest(self, name: str) -> Codes:
-        """For each event, the code of the last value that its case has shown; -1 before any."""
+        """For each event, the code of the last value that its case has shown; -1 before any.
+
+        An event from a list has all the values of its row, so its empty cell clears a list's value.
+        """
         codes = self.codes(name)
         if not self.column(name).null_count:
             return codes
         known = codes >= 0
         known[self.offsets[:-1]] = True
-        return codes[np.maximum.accumulate(np.where(known, np.arange(len(codes)), 0))]
+        rows = np.arange(len(codes))
+        last_known = np.maximum.accumulate(np.where(known, rows, 0))
+        if SNAPSHOT in self.events.column_names:
+            listed = self.codes(SNAPSHOT) >= 0
+            known |= listed & listed[last_known]
+            last_known = np.maximum.accumulate(np.where(known, rows, 0))
+        return codes[last_known]
+
+    def with_column(self, name: str, column: pa.Array) -> EventLog:
+        """The same events, with a column added or replaced."""
+        columns = dict(zip(self.events.column_names, self.events.columns, strict=True))
+        return EventLog(self.ids, self.offsets, pa.table(columns | {name: column}))
 
     def take(self, cases: NDArray[Any]) -> EventLog:
         """The cases with these numbers, or those flagged in a mask."""

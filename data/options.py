@@ -47,10 +47,15 @@ class ReadOptions:
     milestone: str | Sequence[str] | None = _option(
         "With a row for each case: a column of times that is a step. Repeat for each."
     )
+    missing: str | None = _option(
+        "For open tickets that a newer list lacks: closed if they have finished, or keep."
+    )
 
     def __post_init__(self) -> None:
         """Afterwards `time` is a name or a pair of them, and `milestone` a tuple."""
         times, milestones = _names(self.time), _names(self.milestone)
+        if self.missing not in (None, "closed", "keep"):
+            raise InputError(Option("missing"), f" is closed or keep, not {self.missing!r}")
         if len(times) > 2:
             raise InputError(Option("time"), " names one column, or a date and a clock time")
         object.__setattr__(self, "time", times[0] if len(times) == 1 else times or None)

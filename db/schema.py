@@ -92,6 +92,16 @@ case_sources = Table(
     sqlite_with_rowid=False,
 )
 
+# The tickets that lists have shown as open. See `case_rows.listed`.
+listed = Table(
+    "listed",
+    metadata,
+    Column("case_id", Text, primary_key=True),
+    Column("source", Integer, nullable=False),  # a place in the setting `list_sources`
+    Column("missing", Boolean, nullable=False),
+    sqlite_with_rowid=False,
+)
+
 # Cases whose new events reached the segments before a monitor had checked them for breaches.
 unchecked = Table(
     "unchecked", metadata, Column("case_id", Text, primary_key=True), sqlite_with_rowid=False

@@ -14,7 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cbr.data.columns import TEXT, codes_of, single, to_arrow, to_numpy, trimmed
-from cbr.data.log import CORE, SNAPSHOT, EventLog, offsets_of
+from cbr.data.log import CORE, RESERVED, EventLog, offsets_of
+from cbr.data.merge.snapshots import seen_us
 
 EVENTS = 16_000
 _FEW = 127  # words, for codes of one byte
@@ -56,7 +57,7 @@ def encode_runs(log: EventLog, edges: Sequence[int], finished: bool) -> list[Seg
         name: times if name == "time" else _texts(log.column(name), spans)
         for name in log.events.column_names
     }
-    last_us = np.maximum.reduceat(log.time_us, rows[:-1]).tolist()
+    last_us = np.maximum.reduceat(seen_us(log.events), rows[:-1]).tolist()
     offsets, found = log.offsets.astype(np.int32), []
     for run, (start, stop) in enumerate(pairwise(edges)):
         columns = {
@@ -70,8 +71,8 @@ def encode_runs(log: EventLog, edges: Sequence[int], finished: bool) -> list[Seg
         data = to_stream(batch).to_pybytes()
         names = {
             "activities": columns["activity"].dictionary.to_pylist(),
-            "attributes": [name for name in columns if name not in (*CORE, SNAPSHOT)],
-            "reserved": [name for name in columns if name == SNAPSHOT],
+            "attributes": [name for name in columns if name not in (*CORE, *RESERVED)],
+            "reserved": [name for name in columns if name in RESERVED],
         }
         counts = stop - start, len(structs), last_us[run]
         found.append(

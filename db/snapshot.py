@@ -16,9 +16,10 @@ import numpy as np
 import pyarrow as pa
 from sqlalchemy import Connection, func, select
 
-from cbr.data.columns import Ints, among, latest, newest_until
+from cbr.data.columns import Ints, among, latest
 from cbr.data.log import EventLog
 from cbr.data.merge import extend
+from cbr.data.merge.snapshots import newest_seen_us
 
 from . import file, inbox, schema, segments
 from .case_rows import unchecked
@@ -171,6 +172,11 @@ class Snapshot:
                 found[number] += count
         return found
 
+    def segments_starting_at(self, times_us: Sequence[int]) -> set[int]:
+        """Return the segments that hold a case which began at one of these times."""
+        query = "SELECT segment FROM cases WHERE start_us IN (SELECT value FROM json_each(?))"
+        return {number for (number,) in file.rows(self.connection, query, json.dumps(times_us))}
+
     def _bindable(self, ids: pa.StringArray) -> Iterator[tuple[str, ...]]:
         """As many at a time as one statement takes."""
         most = most_variables(self.connection)
@@ -210,7 +216,9 @@ class Snapshot:
         if past_us is not None and past_us > now_us:
             past_us = latest(*(info.last_us for info in catalogue.infos if info.last_us <= now_us))
             future = [info for info in catalogue.infos if info.last_us > now_us]
-        return latest(past_us, *(newest_until(log.time_us, now_us) for log in self.current(future)))
+        return latest(
+            past_us, *(newest_seen_us(log.events, now_us) for log in self.current(future))
+        )
 
 
 class Reader:

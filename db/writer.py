@@ -14,16 +14,18 @@ import numpy as np
 import pyarrow as pa
 from sqlalchemy import Connection, delete, func, insert, select, update
 
-from cbr.data.columns import to_arrow, to_numpy
+from cbr.data.columns import strings, to_arrow, to_numpy
 from cbr.data.log import EventLog
 
 from . import ledger, schema, segments
 from .case_rows import statements
 from .segments import PendingSegments
-from .snapshot import SEGMENTS_STAMP, Catalogue, Snapshot, unpack, without
+from .snapshot import SEGMENTS_STAMP, Catalogue, Revision, Snapshot, unpack, without
 
 WAITING_ROWS = 16_000_000
 _SEGMENTS_AT_ONCE = 100  # some builds of SQLite bind only 999 values
+_CASE_COLUMNS = schema.case_sources.c.case_id, schema.unchecked.c.case_id, schema.listed.c.case_id
+_OLD = schema.cases.alias("old")
 _INSERT_SEGMENTS = f"INSERT INTO segments (id, {', '.join(segments.Segment._fields)}) VALUES "
 
 
@@ -117,10 +119,35 @@ class Writer(Snapshot):
         """Delete cases altogether."""
         self.release(ids)
         ledger.erase(self.connection, ids)
-        columns = schema.cases.c.id, schema.case_sources.c.case_id, schema.unchecked.c.case_id
         for some in self._bindable(ids):
-            for column in columns:
+            for column in (schema.cases.c.id, *_CASE_COLUMNS):
                 self.connection.execute(delete(column.table).where(column.in_(some)))
+
+    def rename(self, old: str, new: str) -> None:
+        """Give a case's notes, alerts and sources to another id, and delete the old one.
+
+        The caller stores the events under the new id.
+        """
+        cases = schema.cases.c
+        remarks = {
+            name: func.coalesce(
+                cases[name], select(_OLD.c[name]).where(_OLD.c.id == old).scalar_subquery()
+            )
+            for name in Revision._fields
+        }
+        self.connection.execute(update(schema.cases).where(cases.id == new).values(remarks))
+        tables = schema.verdicts, schema.outcomes, schema.alerts
+        for column in (*_CASE_COLUMNS, *(table.c.case_id for table in tables)):
+            renaming = update(column.table).where(column == old).values(case_id=new)
+            self.connection.execute(renaming.prefix_with("OR IGNORE"))
+        self.release(strings([old]))
+        for column in (
+            cases.id,
+            *_CASE_COLUMNS,
+            schema.verdicts.c.case_id,
+            schema.outcomes.c.case_id,
+        ):
+            self.connection.execute(delete(column.table).where(column == old))
 
     def pop(self, numbers: Sequence[int]) -> EventLog:
         """Delete segments and return their live cases, which the caller must `put` again."""

@@ -16,8 +16,8 @@ from cbr.data.errors import InputError, Option
 from cbr.data.export.write import write_log
 from cbr.data.files.temporary import temporary_folder
 from cbr.data.infer.mapping.memory import HeaderMemory, InformedOptions
-from cbr.data.log import SNAPSHOT
-from cbr.data.merge import is_snapshot
+from cbr.data.log import CATEGORY, SNAPSHOT
+from cbr.data.merge.listings import Listing
 from cbr.data.reading.read import Progress, read_batches
 from cbr.data.reading.shares import IrregularError, Shares
 from cbr.data.sources.locate import flat
@@ -30,7 +30,6 @@ from cbr.model.clock import now_us
 from cbr.model.deadlines import check_deadlines
 from cbr.model.moments import Moment
 from cbr.model.rules import Rules
-from cbr.model.survey import lacks_ends
 from cbr.retain import upkeep
 from cbr.retain.buckets import Buckets
 from cbr.retain.forget import CasesToForget, forget, lift
@@ -88,14 +87,11 @@ class CaseBase(Reasoner):
         if not flat(logs):
             raise InputError("name at least one log to load")
         if not self._load_in_shares(flat(logs), how, changes, progress):
-            batches, jobs = read_batches(flat(logs), how, progress), how.jobs or threads()
+            listings, jobs = list[Listing](), how.jobs or threads()
+            batches = read_batches(flat(logs), how, progress, listings=listings)
             with closing(Buckets(batches, self.path.parent, jobs, now_us())) as buckets:
-                self._write(
-                    lambda writer: load(
-                        writer, buckets, how.memory, changes, replace_cases, jobs, lift_tombstones
-                    ),
-                    True,
-                )
+                arguments = buckets, how.memory, changes, replace_cases, jobs, lift_tombstones
+                self._write(lambda writer: load(writer, *arguments, listings, how.missing), True)
         with reading(self.path) as snapshot:
             return counts(snapshot)
 
@@ -128,8 +124,8 @@ class CaseBase(Reasoner):
             if file.is_case_base(path):
                 raise InputError(f"{path} is a case base, and was left as it is: name another file")
             attributes = SqliteStore(snapshot, self._cache).attributes()
-            if snapshot.names("reserved") or is_snapshot(snapshot.pending).any():
-                attributes.append(SNAPSHOT)
+            reserved = {*snapshot.names("reserved"), *snapshot.pending.events.column_names}
+            attributes += [name for name in (CATEGORY, SNAPSHOT) if name in reserved]
             chosen = [log_of(snapshot, flat(case_ids))] if case_ids else None
             logs = chosen or snapshot.current(snapshot.segment_infos())
             write_log(logs, path, attributes, self.path)
@@ -200,7 +196,7 @@ class CaseBase(Reasoner):
         if not file.is_absent(self.path) or changes.get("quiet_after"):
             return False
         shares = Shares.of(logs, how, how.jobs or threads())
-        if not shares or (shares.options.memory.products and lacks_ends(Rules(), changes)):
+        if not shares or (shares.options.memory.products and not changes.get("end")):
             return False
         try:
             with file.create(self.path) as connection:

@@ -12,7 +12,7 @@ from cbr.discovery.plan import STEP_KINDS, Plan
 from cbr.discovery.relations import Threshold
 from cbr.discovery.result import Discovery
 from cbr.kernels.backends import Backend, require
-from cbr.model.checks import check_names
+from cbr.model.checks import Contents, check_rules
 from cbr.model.rules import Rules
 from cbr.spark.counts import discover_on
 
@@ -60,9 +60,11 @@ def discover(
     plan = Plan(steps, Threshold(min_count, min_share), given, name, backend, rules, noise)
     if spark is None:
         log, own = read(flat(sources), options, by == FILE)
-        check_names(rules, changes, log.names("activity").to_pylist(), log.attributes, True)
+        check_rules(rules, Rules(), Contents.of(log, options.memory.milestones))
+        if rules.end and not rules.ticket_system:
+            rules = replace(rules, ticket_system=options.memory.ticket_system or own.ticket_system)
         clock = rules.clock if rules.hours or rules.holidays else own.clock
-        return replace(plan, own_rules=own).on(log, clock, by, window)
+        return replace(plan, rules=rules, own_rules=own).on(log, clock, by, window)
     if by or window:
         raise InputError(
             Option("spark"),

@@ -43,8 +43,9 @@ def cases_at(log: EventLog, rules: Rules, at_us: int) -> Cases:
     """`Cases.at` for cases that are still open unless they have ended, on all cores."""
     if len(runs := case_runs(log.offsets)) == 1:
         return Cases.at(log, rules, at_us, running=True)
-    parts = in_threads(lambda run: Cases.at(log.slice(*run), rules, at_us, running=True), runs)
-    if sum(part.log.offsets[-1] for part in parts) < log.offsets[-1]:
+    pieces = [log.slice(*run) for run in runs]
+    parts = in_threads(lambda piece: Cases.at(piece, rules, at_us, running=True), pieces)
+    if any(part.log is not piece for part, piece in zip(parts, pieces, strict=True)):
         return Cases.concat(parts, rules)
-    flags = zip(*((part.finished, part.label, part.whole) for part in parts), strict=True)
-    return Cases(log, rules, *map(np.concatenate, flags))
+    columns = zip(*(part.columns for part in parts), strict=True)
+    return Cases(log, rules, *map(np.concatenate, columns))

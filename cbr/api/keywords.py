@@ -46,6 +46,7 @@ class ReadKeywords(TypedDict, total=False):
     rejects: File
     jobs: int | None
     milestone: Names
+    missing: str | None
 
 
 class CourseKeywords(TypedDict, total=False):
@@ -54,6 +55,7 @@ class CourseKeywords(TypedDict, total=False):
     end: Names
     reopen: Names
     quiet_after: Duration
+    ticket_system: str | None
     hours: str | None
     holidays: str | Sequence[str | date] | None
     timezone: str | None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -31,7 +31,9 @@ class Outlook:
     """`expected_late` open cases will newly breach within the time: from `low` to `high`, four
     times in five. `met_share` is over the `finished` cases of the last four weeks.
     `bottleneck` says if the group's queue is backing up, or any of its steps has slowed.
-    The `no_estimate` cases have no forecast, so they add nothing to `expected_late`."""
+    The `no_estimate` cases have no forecast, so they add nothing to `expected_late`.
+    Unless the row is `exact`, a list hides past pauses: the breaches are at most these, and the
+    share met is at least this."""
 
     group: str | None
     sla: str
@@ -47,6 +49,7 @@ class Outlook:
     met_share: float | None
     bottleneck: str | None = None
     no_estimate: int = 0
+    exact: bool = True
 
 
 def outlook_of(
@@ -71,7 +74,7 @@ def outlook_of(
         return pa.concat_arrays([some.cast(pa.string()) for some in both])
 
     keep = all_hold(selection.where, values, is_open + len(past))
-    keep[is_open:] &= ~np.isnan(lately.deadline_us)
+    keep[is_open:] &= ~np.isnan(lately.deadline_us) & ~lately.cases.discarded
     names: list[str | None] = [ALL]
     group = np.zeros(len(keep), np.int64)
     if by:
@@ -92,8 +95,10 @@ def outlook_of(
     sentences = _bottlenecks(recent, judged, by, selection)
     queues = [sentences.get(name if by else None) for name in names]
     no_estimate = count(judged.in_state("no_estimate"))
+    watched = Cases.concat([running, lately.cases], running.rules)
+    exact = Standing.at(watched, judged.at_us, before.deadline).is_exact
     rows = [
-        Outlook(name, lately.cases.rules.name, *figures)
+        replace(Outlook(name, lately.cases.rules.name, *figures), exact=exact)
         for name, *figures in zip(
             names, *columns, finished, shares, queues, no_estimate, strict=True
         )

@@ -216,7 +216,9 @@ def verdicts_on(running: Sequence[RunningCases], selection: Selection) -> Verdic
     for one in running[:1]:
         one.name_too_long()
     table = selection.table([one.judged(inner=False) for one in running])
-    return Verdicts(table, running[0].at, running[0].source.backend_used)
+    with_pauses = (some for some in running if some.cases.rules.pause)
+    exact = all(Standing.at(x.cases, x.now_us, x.deadline).is_exact for x in with_pauses)
+    return Verdicts(table, running[0].at, running[0].source.backend_used, exact)
 
 
 def deadline_in(store: CaseStore, rules: Rules) -> Deadline:

@@ -19,6 +19,11 @@ from cbr.model.targets import REACHES
 from .output import Cell, print_table, say
 
 ALIGNED = 3  # precedents whose alignments are printed
+_BOUNDS = {"overdue": "at most ", "dormant": "at most ", "on_track": "at least "}
+_HIDDEN_PAUSES = (
+    "A single list cannot show past pauses, so at most these cases are late. "
+    "Load a list often, or the history of statuses, to count them."
+)
 _STYLES = {"at_risk": "bold yellow", "overdue": "red", "on_track": "green", "dormant": "dim"}
 
 
@@ -36,10 +41,17 @@ def print_verdicts(verdicts: cbr.Verdicts, rules: Rules, most: int) -> None:
         )
     print_table([*headers, "precedents"], rows, right=["p_late"])
     counts = Counter(verdicts.to_arrow()["state"].to_pylist())
-    summary = ", ".join(f"{counts[s]:,} {_in_words(s)}" for s in STATES if counts[s])
+    bounds = {} if verdicts.exact else _BOUNDS
+    summary = ", ".join(
+        f"{bounds.get(state, '')}{counts[state]:,} {_in_words(state)}"
+        for state in STATES
+        if counts[state]
+    )
     more = f" The first {most} are shown; --top N shows more." if len(verdicts) > most else ""
     say()
     say(f"{summary}. Times are {rules.zone}.{more}")
+    if not verdicts.exact:
+        say(_HIDDEN_PAUSES)
 
 
 def _in_words(state: str) -> str:
@@ -127,12 +139,14 @@ def print_outlook(rows: Sequence[cbr.Outlook], by: str | None, within: str) -> N
         [
             row.group or "(none)",
             *[row.sla] * several,
-            *(f"{n:,}" for n in (row.open, row.overdue + row.dormant, row.at_risk)),
+            f"{row.open:,}",
+            f"{'' if row.exact else 'at most '}{row.overdue + row.dormant:,}",
+            f"{row.at_risk:,}",
             *[f"{row.no_estimate:,}"] * bool(no_estimate),
             f"{row.paused:,}",
             f"{row.expected_late:,.1f}",
             f"{row.low:,} to {row.high:,}",
-            "-" if row.met_share is None else f"{row.met_share:.0%} of {row.finished:,}",
+            "-" if row.met_share is None else _met_lately(row),
         ]
         for row in rows
     ]
@@ -143,8 +157,14 @@ def print_outlook(rows: Sequence[cbr.Outlook], by: str | None, within: str) -> N
     say(f"Breaches are of cases open now, within {within}. Lately is the last four weeks.")
     if no_estimate:
         say("Cases with no estimate may breach too: they are not counted in “will breach”.")
+    if not all(row.exact for row in rows):
+        say(_HIDDEN_PAUSES)
     if dormant := sum(row.dormant for row in rows):
         say(f"Of the overdue, {dormant:,} are dormant.")
+
+
+def _met_lately(row: cbr.Outlook) -> str:
+    return f"{'' if row.exact else 'at least '}{row.met_share:.0%} of {row.finished:,}"
 
 
 def asked(at: datetime | None, backend: str) -> str:

@@ -10,14 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cbr.data.errors import InputError, Message, Option
-from cbr.data.log import EventLog
+from cbr.data.log import NO_LONGER_LISTED, UPDATE, EventLog
 from cbr.data.text import listed, printable
 from cbr.kernels.backends import Backend
 from cbr.kernels.count import choose, count
 from cbr.kernels.count.pairs import Events
 from cbr.model import steps as stepping
-from cbr.model.cases import ending, is_activity
+from cbr.model.activities import is_activity
 from cbr.model.clock import Clock
+from cbr.model.endings import has_finished
 from cbr.model.rules import Rules
 
 from .conformance import Reference
@@ -67,7 +68,7 @@ class Plan:
         model, stacked = self.reference(counts, kind), None
         if groups is not None:
             codes, names = stepping.steps(log, kind == "lifecycle")
-            finished = ending(log, self.rules, at_us)[1] | (not self.rules.has_ends)
+            finished = has_finished(log, self.rules, at_us) | (not self.rules.has_ends)
             stacked = Groups.of(log, codes, names, groups, model, self.threshold, finished, backend)
         least = int(self.threshold.least(len(log)))
         variants = partial(self.variants, whole, kind, at_us)
@@ -78,7 +79,7 @@ class Plan:
     def variants(self, log: EventLog, kind: str, at_us: int) -> Variants:
         """Of the finished cases, with all their counted events. The model is mined from these."""
         rules = self.rules if self.rules.has_ends else self.own_rules
-        kept = ending(log, rules, at_us)[1] | (not rules.has_ends)
+        kept = has_finished(log, rules, at_us) | (not rules.has_ends)
         if self.own_rules.start:
             kept &= is_activity(log, self.own_rules.start)[log.offsets[:-1]]
         return Variants.of(counted_events(log.take(kept), kind), kind == "lifecycle")
@@ -90,7 +91,7 @@ class Plan:
         counts = Counts.of(log, kind == "lifecycle", backend, clock)
         if not self.rules.has_ends:
             return counts
-        last = log.offsets[1:][ending(log, self.rules, at_us)[1]] - 1
+        last = log.offsets[1:][has_finished(log, self.rules, at_us)] - 1
         codes = stepping.steps(log, kind == "lifecycle")[0][last]
         return replace(counts, ends=np.bincount(codes, minlength=len(counts.steps)))
 
@@ -132,6 +133,9 @@ class Plan:
 
 
 def counted_events(log: EventLog, kind: str) -> EventLog:
+    """Return the events that are steps of this kind. An update of values is no step."""
+    if (is_no_step := is_activity(log, [UPDATE, NO_LONGER_LISTED])).any():
+        log = log.filter(~is_no_step)
     if kind != "complete":
         return log
     codes, names = stepping.labels(log, "lifecycle")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -12,25 +11,21 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from cbr.data.columns import Flags, Ints, places, strings, trimmed
+from cbr.data.columns import Flags, Ints, trimmed
 from cbr.data.errors import InputError, Option
-from cbr.data.infer.roles import column_named, key
+from cbr.data.infer.roles import column_named
 from cbr.data.log import SNAPSHOT, EventLog
-from cbr.data.merge.snapshots import updated_us
-from cbr.data.text import spaced
+from cbr.data.merge.snapshots import NO_VERSION, Versions
 
+from .activities import first_flagged, has_paused_value, is_activity, is_completed
 from .calendars import Clocks
 from .clock import FOREVER
-from .conditions import Condition, all_hold, column_of, latest_values
+from .conditions import all_hold, latest_values
+from .endings import endings, is_end
+from .implied_events import CREATED, with_implied_events
 from .rules import CLASSES, Rules
 from .slas import Sla
 
-# An event in one of these phases says that its activity is not over, so it ends no case.
-_UNDER_WAY = re.compile(
-    "(re)?(schedul|assign|start|resum|suspend|paus|plann?|queu|creat|offer|allocat|enabl|activat)"
-    "(e|ed|ing)?|beg[iau]n|inprogress|inprocess|running|active|ongoing|pending|waiting|onhold|ready"
-    "|open(not)?running.*"
-)
 _LABELS = {name: i for i, name in enumerate(CLASSES)} | {"no delay": 0}
 
 
@@ -45,7 +40,8 @@ class Cases:
     rules: Rules
     finished: Flags
     label: NDArray[np.int8]  # a place in CLASSES, or -1
-    whole: Flags  # begins as `start` says, and so was not cut off by an export's window
+    whole: Flags  # not cut off by an export's window, nor discarded; only these can be precedents
+    discarded: Flags  # merged, cancelled and the like, so that it neither met nor missed its SLA
 
     @staticmethod
     def at(log: EventLog, rules: Rules, now_us: int, running: bool = False) -> Cases:
@@ -53,28 +49,26 @@ class Cases:
         way to end, the cases are still open; otherwise each ends with its last event."""
         if not len(log):
             return Cases.running(log, rules)
+        log = with_implied_events(log, rules)
         if not (over := log.time_us[log.offsets[1:] - 1] <= now_us).all():
             over = over[log.time_us[log.offsets[:-1]] <= now_us]
             log = log.filter(log.time_us <= now_us)
-        last, finished = ending(log, rules, now_us)
+        last, finished, discarded = endings(log, rules, now_us)
         if not rules.has_ends:
             finished = over & (not running)
-        label = labels(log, rules)
-        whole = np.ones(len(log), np.bool_)
-        if rules.start:
-            whole = is_activity(log, rules.start)[log.offsets[:-1]]
-        cases = Cases(_until(log, last), rules, finished, label, whole)
+        whole = ~discarded & _has_usual_start(log, rules) if rules.start else ~discarded
+        cases = Cases(_until(log, last), rules, finished, labels(log, rules), whole, discarded)
         return cases._within(rules.scope) if rules.scope else cases
 
     def _within(self, sla: Sla) -> Cases:
         """The cases to which a named SLA applies, each from its start to its stop."""
         log, first = self.log, self.first
         if sla.begin:
-            first = _first_of(log, is_activity(log, sla.begin))
-        stops = is_end(log, sla.to) & (
+            first = first_flagged(log, is_activity(log, sla.begin))
+        stops = is_completed(log, sla.to) & (
             np.arange(len(log.case)) >= first[log.case] + bool(sla.begin)
         )
-        stop = _first_of(log, stops)
+        stop = first_flagged(log, stops)
         log = _until(log, np.where(stop < 0, self.last, stop))
         applies = (first >= 0) & all_hold(sla.conditions, partial(latest_values, log), len(log))
         cases = replace(self, log=log, finished=self.finished | (stop >= 0)).take(applies)
@@ -84,26 +78,27 @@ class Cases:
     def running(log: EventLog, rules: Rules) -> Cases:
         """All open and unlabelled, as the prefixes of past cases are when they are asked about."""
         finished = np.zeros(len(log), np.bool_)
-        return Cases(log, rules, finished, np.full(len(log), -1, np.int8), ~finished)
+        return Cases(log, rules, finished, np.full(len(log), -1, np.int8), ~finished, finished)
 
     @staticmethod
     def concat(parts: Sequence[Cases], rules: Rules) -> Cases:
         finished = np.concatenate([np.empty(0, np.bool_), *(part.finished for part in parts)])
         label = np.concatenate([np.empty(0, np.int8), *(part.label for part in parts)])
         whole = np.concatenate([np.empty(0, np.bool_), *(part.whole for part in parts)])
-        return Cases(EventLog.concat([part.log for part in parts]), rules, finished, label, whole)
+        discarded = np.concatenate([np.empty(0, np.bool_), *(part.discarded for part in parts)])
+        log = EventLog.concat([part.log for part in parts])
+        return Cases(log, rules, finished, label, whole, discarded)
 
     def __len__(self) -> int:
         return len(self.log)
 
     def take(self, cases: NDArray[Any]) -> Cases:
-        return Cases(
-            self.log.take(cases),
-            self.rules,
-            self.finished[cases],
-            self.label[cases],
-            self.whole[cases],
-        )
+        return Cases(self.log.take(cases), self.rules, *(flags[cases] for flags in self.columns))
+
+    @property
+    def columns(self) -> tuple[NDArray[Any], ...]:
+        """The arrays that have an entry for each case."""
+        return self.finished, self.label, self.whole, self.discarded
 
     def trimmed(self) -> Cases:
         """Without the texts that only other cases have."""
@@ -116,8 +111,8 @@ class Cases:
         return replace(self, log=replace(self.log, events=pa.table(columns)))
 
     def slice(self, start: int, stop: int) -> Cases:
-        at, log = slice(start, stop), self.log.slice(start, stop)
-        return Cases(log, self.rules, self.finished[at], self.label[at], self.whole[at])
+        log = self.log.slice(start, stop)
+        return Cases(log, self.rules, *(flags[start:stop] for flags in self.columns))
 
     @cached_property
     def first(self) -> Ints:
@@ -141,13 +136,19 @@ class Cases:
     def paused(self) -> Flags:
         """Which events stop the clock, until the next one that does not."""
         log, names = self.log, self.rules.pause
-        paused = is_activity(log, names) if names else np.zeros(len(log.case), np.bool_)
-        timely = log.codes(SNAPSHOT) < 0  # a row for a whole case tells only how that stands now
-        timely[self.last] = True
-        for condition in (Condition.parse(one, Option("pause")) for one in names if "=" in one[1:]):
-            if column := column_of(condition.column, log.attributes):
-                paused |= condition.holds(log.column(column)) & (timely | (column == "activity"))
-        return paused
+        if not names:
+            return np.zeros(len(log.case), np.bool_)
+        by_value = has_paused_value(log, names)
+        if SNAPSHOT in log.events.column_names:  # a milestone may lie before its row's values
+            version_us = Versions.of(log.column(SNAPSHOT)).time_us
+            by_value &= np.where(version_us == NO_VERSION, log.codes(SNAPSHOT) < 0, True)
+            by_value &= version_us <= log.time_us
+        return is_activity(log, names) | by_value
+
+    @cached_property
+    def is_end(self) -> Flags:
+        """Which events end their case, even if it was opened again later."""
+        return is_end(self.log, self.rules)
 
     @cached_property
     def waited_us(self) -> Ints:
@@ -192,18 +193,8 @@ class Cases:
 
     @cached_property
     def until_pause_us(self) -> Ints:
-        """For each case, the working time from its last event until its clock stops, if it does.
-        A row for a whole case is known to wait only since its last update."""
-        paused = self.paused[self.last]
-        until_us = np.where(paused, 0, FOREVER)
-        listed = paused & (self.log.codes(SNAPSHOT)[self.last] >= 0)
-        if listed.any():
-            listed &= ~is_activity(self.log, self.rules.pause)[self.last]
-            since_us = updated_us(self.log)
-            gap_us = self.clocks.read(np.maximum(since_us, self.log.time_us[self.last]))
-            gap_us -= self.worked_us[self.last]
-            until_us[listed] = np.where(since_us < 0, FOREVER, gap_us)[listed]
-        return until_us
+        """For each case, the working time from its last event until its clock stops."""
+        return np.where(self.paused[self.last], 0, FOREVER)
 
     def local_after_us(self, rows: Ints, idle_us: Ints) -> Ints:
         """What the wall clocks show, so much working time after these events."""
@@ -217,60 +208,18 @@ class Cases:
         return self.take(self.finished & self.whole)
 
 
-def ending(log: EventLog, rules: Rules, now_us: int) -> tuple[Ints, Flags]:
-    """For each case, the row where its clock stops or stands, and whether it has finished.
-
-    A case finishes at its first end that no reopening follows, or once it has been quiet.
-    """
-    last, finished = log.offsets[1:] - 1, np.zeros(len(log), np.bool_)
-    if rules.end:
-        is_an_end = is_end(log, rules.end)
-        if not rules.reopen and np.count_nonzero(is_an_end) == np.count_nonzero(is_an_end[last]):
-            finished = is_an_end[last]  # no case goes on after an end
-        else:
-            ends = np.flatnonzero(is_an_end)
-            if rules.reopen:
-                reopened = np.full(len(log), -1)
-                rows = np.flatnonzero(is_activity(log, rules.reopen))
-                np.maximum.at(reopened, log.case[rows], rows)
-                ends = ends[ends > reopened[log.case[ends]]]
-            ends = ends[np.diff(log.case[ends], prepend=-1) != 0]
-            last[log.case[ends]], finished[log.case[ends]] = ends, True
-    if rules.quiet_us:
-        finished |= rules.clock.read(now_us) - rules.clock.read(log.time_us[last]) >= rules.quiet_us
-    return last, finished
-
-
-def _first_of(log: EventLog, flags: Flags) -> Ints:
-    """For each case, its first flagged row; -1 if it has none."""
-    first, rows = np.full(len(log), -1), np.flatnonzero(flags)
-    rows = rows[np.diff(log.case[rows], prepend=-1) != 0]
-    first[log.case[rows]] = rows
-    return first
+def _has_usual_start(log: EventLog, rules: Rules) -> Flags:
+    """Flag the cases whose first step, or first after an implied creation, is a `start`."""
+    first, is_start = log.offsets[:-1], is_activity(log, rules.start)
+    second = np.minimum(first + 1, log.offsets[1:] - 1)
+    is_implied = is_activity(log, [CREATED])[first] & bool(rules.profile)
+    return is_start[first] | (is_implied & is_start[second])
 
 
 def _until(log: EventLog, last: Ints) -> EventLog:
     if (last == log.offsets[1:] - 1).all():
         return log
     return log.filter(np.arange(len(log.case)) <= last[log.case])
-
-
-def is_activity(log: EventLog, names: Sequence[str]) -> Flags:
-    spellings = strings([*names, *map(spaced, names)])  # as it was stored once, and is read now
-    named = places(log.names("activity"), spellings) >= 0
-    if np.count_nonzero(named) == 1:  # comparing is several times quicker than looking up
-        return log.codes("activity") == int(named.argmax())
-    return named[log.codes("activity")]
-
-
-def is_end(log: EventLog, names: Sequence[str]) -> Flags:
-    ends = is_activity(log, names)
-    under_way = [
-        bool(_UNDER_WAY.fullmatch(key(name))) for name in log.names("lifecycle").to_pylist()
-    ]
-    if any(under_way):
-        ends &= ~np.array([*under_way, False])[log.codes("lifecycle")]
-    return ends
 
 
 def is_label(text: str) -> bool:

@@ -1,146 +1,185 @@
-"""Check new rules and exports against what a base holds: a slip would change verdicts unseen."""
+"""Check new rules against what a log holds, since a slip would change verdicts unseen.
+
+Only names that are new are checked, so the rules that a base has stored never block a load.
+"""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Mapping
-from difflib import get_close_matches
-from itertools import product
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
 
-import numpy as np
-
-from cbr.data.columns import among, trimmed
+from cbr.data.columns import trimmed
 from cbr.data.errors import InputError, Message, Option, Part
-from cbr.data.infer.mapping.milestones import DROPPED
-from cbr.data.infer.roles import column_named, key
+from cbr.data.infer.roles import column_named
 from cbr.data.log import SNAPSHOT, EventLog
-from cbr.data.text import listed, nearest_name, quoted, spaced
+from cbr.data.profiles.vocabulary import is_closing, is_usual_status, status_column
+from cbr.data.text import folded, listed, near_miss, nearest_name, quoted
 
 from .calendars import OTHERS
-from .conditions import Condition, column_of, known_column
+from .conditions import Condition, known_column
 from .deadlines import Deadline
+from .inferred_ends import sample_of, sampled_parts, shows_ends
 from .rules import Rules
 from .slas import about
 
+Values = dict[str, set[str]]  # by column
+_STEP = "activity"
 
-def check_names(
-    rules: Rules,
-    given: Mapping[str, Any],
-    activities: list[str],
-    columns: list[str],
-    finished: bool,
-) -> None:
-    """Check the rules just `given` against the names there are. Labels need `finished` cases."""
-    for name in ("end", "reopen", "start"):
-        named = getattr(rules, name) if given.get(name) else ()
-        if warning := _unknown_activities(name, named, activities):
-            logging.getLogger("cbr").warning(warning)
-    if given.get("deadline"):
+
+class Contents(NamedTuple):
+    """What occurs in a log.
+
+    Attributes:
+        steps: The activities, and the milestones of lists even if no case has reached them.
+        has_lists: Whether the values of a status column can be steps too.
+        scan: Given some columns, yields their values in each part of the log.
+        sample: Gives some whole cases.
+    """
+
+    steps: Sequence[str]
+    columns: list[str]
+    has_lists: bool
+    scan: Callable[[list[str]], Iterable[Values]]
+    sample: Callable[[], EventLog]
+
+    @staticmethod
+    def of(log: EventLog, milestones: Iterable[str]) -> Contents:
+        steps = [*log.names(_STEP).to_pylist(), *milestones]
+        has_lists = SNAPSHOT in log.events.column_names
+        sample = partial(sample_of, sampled_parts(len(log.case)), log)
+        return Contents(steps, log.attributes, has_lists, lambda x: [values_of(x, log)], sample)
+
+
+def values_of(columns: list[str], log: EventLog) -> Values:
+    return {name: set(trimmed(log.column(name)).dictionary.to_pylist()) for name in columns}
+
+
+class _NamingRule(NamedTuple):
+    """A rule that names steps or values. A step is a condition without a column."""
+
+    option: Part
+    names: list[Condition]
+    may_match_nothing: bool = False
+
+
+def check_rules(rules: Rules, old: Rules, contents: Contents, has_finished: bool = True) -> None:
+    """Refuse new columns that the log lacks, and new steps and values that look like slips."""
+    _check_columns(rules, old, contents, has_finished)
+    for sla_rules in rules.each():
+        with about(scope := sla_rules.scope):
+            if scope and scope not in old.sla:
+                Deadline.parse(sla_rules, None).check(contents.columns)
+            before = [*old.each(), *[rules] * bool(scope)]
+            known = {name for each in before for rule in _naming(each) for name in rule.names}
+            for rule in _naming(sla_rules):
+                if new := [name for name in rule.names if name not in known]:
+                    _check_names(rule, new, contents)
+
+
+def _check_columns(rules: Rules, old: Rules, contents: Contents, has_finished: bool) -> None:
+    columns = contents.columns
+    if rules.deadline != old.deadline:
         due = Deadline.parse(rules, None).column or ""
-        if column_named(due, activities) and not column_named(due, columns):
+        if column_named(due, contents.steps) and not column_named(due, columns):
             raise InputError(
                 f"{quoted(due)} was read as a step: load a new base with ", Option("deadline", due)
             )
         Deadline.parse(rules, None).check(columns)
-    wanted = [(r, name) for r in ("ignore", "use") if given.get(r) for name in getattr(rules, r)]
-    if rules.label and given.get("label") and finished:
+    wanted = [
+        (rule, name)
+        for rule in ("ignore", "use")
+        for name in getattr(rules, rule)
+        if name not in getattr(old, rule)
+    ]
+    if rules.label and rules.label != old.label and has_finished:
         wanted.append(("label", rules.label))
     for rule, name in wanted:
         if not column_named(name, ["resource", *columns]):
             raise InputError(
                 Option(rule), f" {name!r} is no column; there are {listed(columns) or 'none'}"
             )
-
-
-def _unknown_activities(rule: str, named: tuple[str, ...], known: list[str]) -> Message | None:
-    """A warning, since an activity may be yet to come; an error where it looks like a slip."""
-    unknown = [name for name in named if name not in known and spaced(name) not in known]
-    if not unknown or not known:
-        return None
-    lower = {name.lower(): name for name in known}
-    close = get_close_matches(unknown[0].lower(), lower, 1, 0.8)
-    if close and len(unknown) == len(named) and rule != "reopen":
-        raise InputError(
-            Option(rule), f" {unknown[0]!r} never occurs: did you mean {lower[close[0]]!r}?"
-        )
-    return Message(
-        Option(rule), f" {listed(unknown)} never occurs; the activities are {listed(sorted(known))}"
-    )
-
-
-def check_slas(rules: Rules, old: Rules, activities: list[str], columns: list[str]) -> None:
-    """Refuse a pause, a calendar, a shown column or a named SLA that is new, and that names what
-    the log lacks. A slip there would pass for a clock that never stops."""
     for name in set(rules.show) - set(old.show):
         known_column(Option("show"), name, columns)
-    for one in rules.each():
-        if one.scope in old.sla:
-            continue
-        with about(one.scope):
-            for pause in set(one.pause) - set(old.pause):
-                if "=" in pause[1:] and pause not in activities:
-                    known_column(Option("pause"), Condition.parse(pause, "pause").column, columns)
-                else:
-                    _known_step(Option("pause"), pause, activities)
-            for name in set(one.calendars.columns) - set(old.calendars.columns):
-                known_column("the calendar's", name, columns)
-            if sla := one.scope:
-                for rule, step in [*product(["from"], sla.begin), *product(["to"], sla.to)]:
-                    _known_step(rule, step, activities)
-                for condition in sla.conditions:
-                    known_column("where", condition.column, columns)
-                Deadline.parse(one, None).check(columns)
 
 
-def _known_step(option: Part, name: str, activities: list[str]) -> None:
-    if name not in activities and spaced(name) not in activities:
-        raise InputError(
-            option, f" {quoted(name)} is no step of the log{nearest_name(name, activities)}"
-        )
+def _naming(rules: Rules) -> Iterator[_NamingRule]:
+    """Yield the rules of one SLA that name steps or values."""
+
+    def steps(names: Iterable[str]) -> list[Condition]:
+        return [Condition("", name) for name in names]
+
+    yield _NamingRule(Option("end"), steps(rules.named_ends))
+    # Any open status reopens a ticket, so the rule changes nothing there until its step occurs.
+    is_inferred = bool(rules.end) and rules.ends_are_inferred
+    yield _NamingRule(Option("reopen"), steps(rules.reopen), bool(rules.profile) or is_inferred)
+    yield _NamingRule(Option("start"), steps(rules.start))
+    pauses = [
+        Condition.parse(x, "pause") if "=" in x[1:] else Condition("", x) for x in rules.pause
+    ]
+    yield _NamingRule(Option("pause"), pauses)
+    for column, settings in rules.calendars.parts:
+        values = [Condition(column, value) for value in settings if column and value != OTHERS]
+        yield _NamingRule("the calendar's", values, OTHERS in settings)
+    if sla := rules.scope:
+        yield _NamingRule("from", steps(sla.begin))
+        yield _NamingRule("to", steps(sla.to))
+        yield _NamingRule("where", sla.conditions, all(x.negated for x in sla.conditions))
 
 
-def check_values(rules: Rules, old: Rules, logs: Iterable[EventLog]) -> None:
-    """Warn of new values of pauses, calendars and SLAs that no event has yet."""
-    unseen = {one: set[str]() for one in sorted(_conditions(rules) - _conditions(old))}
-    for log in logs if unseen else ():
-        for one, values in list(unseen.items()):
-            if column := column_of(one.column, log.attributes):
-                if one._replace(negated=False).holds(log.column(column)).any():
-                    del unseen[one]
-                elif len(values) < 1000:
-                    values.update(trimmed(log.column(column)).dictionary[:1000].to_pylist())
-        if not unseen:
+def _check_names(rule: _NamingRule, new: list[Condition], contents: Contents) -> None:
+    column_of = {name: _column(rule, name, contents, name in new) for name in rule.names}
+    occurring = _occurring(column_of, contents)
+    matched = [name for name in rule.names if _occurs(name, occurring[column_of[name]])]
+    for name in (name for name in new if name not in matched):
+        values = sorted(occurring[column_of[name]])
+        where = f" in {quoted(name.column)}" if name.column else ""
+        absent = Message(rule.option, f" {quoted(name.value)} never occurs{where}")
+        if not is_usual_status(name.value) and (meant := near_miss(name.value, values)):
+            raise InputError(absent, f": did you mean {quoted(meant)}?")
+        if not (matched or rule.may_match_nothing or _is_yet_to_end(rule, contents)):
+            raise InputError(absent, nearest_name(name.value, values))
+        logging.getLogger("cbr").warning(Message(absent, "; it is kept, since it may occur later"))
+
+
+def _is_yet_to_end(rule: _NamingRule, contents: Contents) -> bool:
+    """Whether the rule names ends, and no case seems to have reached any end so far."""
+    if rule.option != Option("end") or any(map(is_closing, contents.steps)):
+        return False
+    return not shows_ends(contents.sample())
+
+
+def _column(rule: _NamingRule, name: Condition, contents: Contents, is_new: bool) -> str:
+    if not name.column or f"{name.column}={name.value}" in contents.steps:
+        return _STEP
+    try:
+        return known_column(rule.option, name.column, contents.columns)
+    except InputError:
+        if is_new:
+            raise
+        return name.column
+
+
+def _occurs(name: Condition, values: set[str]) -> bool:
+    spellings = {folded(name.value), folded(f"{name.column}={name.value}")}
+    return not name.value or not spellings.isdisjoint(map(folded, values))
+
+
+def _occurring(column_of: dict[Condition, str], contents: Contents) -> Values:
+    """Collect the values of these columns, but only until all the names have turned up."""
+    occurring: Values = defaultdict(set, {_STEP: set(contents.steps)})
+    status = status_column(contents.columns) if contents.has_lists else None
+
+    def lacking() -> list[str]:
+        columns = (x for name, x in column_of.items() if not _occurs(name, occurring[x]))
+        return sorted(set(filter(None, (status if x == _STEP else x for x in columns))))
+
+    for values in contents.scan(lacking()) if lacking() else ():
+        for column, some in values.items():
+            occurring[column] |= some
+            occurring[_STEP] |= some if column == status else set()
+        if not lacking():
             break
-    for one, values in unseen.items():
-        if values:
-            logging.getLogger("cbr").warning(one.unmet("event", values))
-
-
-def _conditions(rules: Rules) -> set[Condition]:
-    found = set()
-    for one in rules.each():
-        found |= {Condition.parse(pause, "pause") for pause in one.pause if "=" in pause[1:]}
-        found |= set(one.scope.conditions if one.scope else ())
-        for column, settings in one.calendars.parts:
-            found |= {Condition(column, value) for value in settings if column and value != OTHERS}
-    return found
-
-
-def check_milestones(old: EventLog, merged: EventLog, milestones: set[str]) -> None:
-    """An empty cell takes a milestone back. A table without its column may or may not mean to."""
-    if not milestones:
-        return
-    had, has = (_listed_steps(log) for log in (old, merged.take(among(merged.ids, old.ids))))
-    for name, count in had.items():
-        if name not in milestones and has.get(name, 0) < count and not DROPPED.fullmatch(key(name)):
-            raise InputError(
-                f"stored cases would lose the step {quoted(name)}, since this export has no such "
-                "column: export that too, or name the milestones with ",
-                Option("milestone"),
-            )
-
-
-def _listed_steps(log: EventLog) -> dict[str, int]:
-    counts = np.bincount(log.codes("activity")[log.codes(SNAPSHOT) >= 0]).tolist()
-    return dict(zip(log.names("activity").to_pylist(), counts, strict=False))
+    return occurring

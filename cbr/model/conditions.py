@@ -12,7 +12,7 @@ from cbr.data.columns import Flags, codes_of, from_codes, text, trimmed
 from cbr.data.errors import InputError, Part
 from cbr.data.infer.roles import column_named, key, usual_role
 from cbr.data.log import EventLog
-from cbr.data.text import nearest_name, quoted
+from cbr.data.text import folded, nearest_name, quoted
 
 _CORE = ("activity", "resource", "lifecycle")
 _STEP_NAMES = ("status", "state", "incidentstate", "ticketstatus")
@@ -36,8 +36,8 @@ class Condition(NamedTuple):
 
     def holds(self, values: pa.Array) -> Flags:
         values = text(values)
-        wanted = _folded(self.value)
-        equal = [_folded(one) == wanted for one in values.dictionary.to_pylist()]
+        wanted = folded(self.value)
+        equal = [folded(one) == wanted for one in values.dictionary.to_pylist()]
         return np.array([*equal, not wanted])[codes_of(values)] != self.negated
 
     def unmet(self, holder: str, values: Iterable[str]) -> str:
@@ -76,7 +76,3 @@ def latest_values(log: EventLog, wanted: str) -> pa.DictionaryArray:
     """Each case's latest value; all null if the log lacks the column."""
     column = column_of(wanted, log.attributes) or wanted
     return trimmed(from_codes(log.latest(column)[log.offsets[1:] - 1], log.names(column)))
-
-
-def _folded(value: str) -> str:
-    return " ".join(value.casefold().split())

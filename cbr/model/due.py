@@ -18,7 +18,7 @@ from cbr.data.infer.time_formats import lack_clocks
 from cbr.data.infer.times import parse_times, readings
 from cbr.data.infer.zones import DAY, LATEST, SECOND, to_utc, zone_named
 from cbr.data.log import EventLog
-from cbr.data.text import listed, nearest_name, spaced
+from cbr.data.text import folded, listed, near_miss, nearest_name, quoted
 
 from .clock import Clock, now_us
 
@@ -141,8 +141,8 @@ def _length_us(value: str, column: str, unit: str | None, clock: Clock) -> int:
 
 
 def mapped_us(values: pa.StringArray, by_value: Mapping[str, int]) -> Floats:
-    lengths = {spaced(value): length_us for value, length_us in by_value.items()}
-    return np.array([lengths.get(spaced(value), np.nan) for value in values.to_pylist()], float)
+    lengths = {folded(value): length_us for value, length_us in by_value.items()}
+    return np.array([lengths.get(folded(value), np.nan) for value in values.to_pylist()], float)
 
 
 def values_in(log: EventLog, column: str | None) -> set[str]:
@@ -153,19 +153,26 @@ def check_map(
     column: str, mapped: Collection[str], values: Collection[str], has_rest: bool, strict: bool
 ) -> None:
     """Report the values that a map misses. If `strict`, refuse one that matches none."""
-    mapped, values = sorted(map(spaced, mapped)), sorted(set(map(spaced, values)))
+    mapped, values = sorted(mapped), sorted(values)
+    mapped_keys, keys = set(map(folded, mapped)), set(map(folded, values))
     gaps = is_missing(strings(values))
-    missed = [x for x, gap in zip(values, gaps, strict=True) if x not in mapped and not gap]
-    if not missed:
+    unmapped = (x for x, gap in zip(values, gaps, strict=True) if not gap)
+    if not (missed := [value for value in unmapped if folded(value) not in mapped_keys]):
         return
-    if strict and set(mapped).isdisjoint(values):
+    if strict and mapped_keys.isdisjoint(keys):
         raise InputError(
             Option("deadline"),
             f" names {listed(mapped)}, but the column {column!r} holds {listed(missed)}",
             nearest_name(mapped[0], missed),
         )
+    for value in mapped if strict else ():
+        if folded(value) not in keys and (meant := near_miss(value, missed)):
+            raise InputError(
+                Option("deadline"),
+                f" {quoted(value)} never occurs in {quoted(column)}: did you mean {quoted(meant)}?",
+            )
     if strict or not has_rest:
         serves = "'*' serves" if has_rest else "the default deadline serves"
         said = f" gives no duration for {listed(missed)} in {column!r}, so {serves}"
-        level = logging.INFO if has_rest and set(mapped) <= set(values) else logging.WARNING
+        level = logging.INFO if has_rest and mapped_keys <= keys else logging.WARNING
         logging.getLogger("cbr").log(level, Message(Option("deadline"), said))

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from datetime import date, datetime
 
-from cbr.data.columns import latest, microseconds, newest_until, strings, to_numpy
+from cbr.data.columns import latest, microseconds, strings, to_numpy
 from cbr.data.errors import InputError, Message, Option
 from cbr.data.infer.times import parse_times
 from cbr.data.infer.zones import zone_named
 from cbr.data.log import EventLog
+from cbr.data.merge.snapshots import newest_seen_us
 
 from .clock import now_us
 from .rules import Rules
@@ -23,7 +24,7 @@ def moment_us(at: Moment, rules: Rules, newest_us: int | None, given: EventLog |
         return now_us()
     if at is None or at == LAST_EVENT:
         if given is not None:
-            newest_us = latest(newest_us, newest_until(given.time_us, now_us()))
+            newest_us = latest(newest_us, newest_seen_us(given.events, now_us()))
         return now_us() if newest_us is None else newest_us
     hint = Message(Option("at"), " takes a time like 2024-05-06T12:00, now or last-event")
     return time_us(at, rules, hint)

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from cbr.data.errors import InputError, Option
-from cbr.data.text import nearest_name, quoted
+from cbr.data.profiles.profile import PROFILES, Profile, ticket_system
+from cbr.data.text import folded, nearest_name, quoted
 
 from .calendars import Calendars
 from .clock import Clock
@@ -50,7 +51,11 @@ class Rules:
     timezone: str | None = _rule(None, "The zone of local times, like Europe/Berlin. Default: UTC.")
     pause: tuple[str, ...] = _rule((), "A step, or COLUMN=VALUE, that stops the clock. Repeatable.")
     show: tuple[str, ...] = _rule((), "A column to put beside each verdict. Repeat for several.")
+    ticket_system: str | None = _rule(
+        None, "The system whose statuses the steps are, like Jira or other. Default: recognised."
+    )
     sla: tuple[Sla, ...] = ()
+    inferred_end: tuple[str, ...] = ()  # the ends that the logs showed, whatever `end` names
     scope: Sla | None = None  # the named SLA that these are the rules of
 
     def changed(self, changes: Mapping[str, Any]) -> Rules:
@@ -106,15 +111,20 @@ class Rules:
         return self.scope.name if self.scope else DEFAULT
 
     def to_dict(self) -> dict[str, Any]:
-        own = {
+        """Return the rules that users can give."""
+        return {name: value for name, value in self.to_stored().items() if name != "inferred_end"}
+
+    def to_stored(self) -> dict[str, Any]:
+        """Return all rules as JSON, which `changed` reads."""
+        rules = {
             k: list(v) if isinstance(v, tuple) else v for k, v in vars(self).items() if k != "scope"
         }
-        return own | {"sla": {one.name: one.to_dict() for one in self.sla}}
+        return rules | {"sla": {sla.name: sla.to_dict() for sla in self.sla}}
 
     def shaping(self) -> dict[str, Any]:
         """The rules that fits and indexes depend on. One index answers any deadline."""
         return (
-            self.to_dict()
+            self.to_stored()
             | dict.fromkeys(("deadline", "bounds", "show"))
             | {"sla": self.scope and self.scope.to_dict() | {"deadline": None}}
         )
@@ -140,7 +150,21 @@ class Rules:
     @property
     def has_ends(self) -> bool:
         """Without a way to end, no case can be told to be open."""
-        return bool(self.end or self.quiet_after)
+        return bool(self.end or self.quiet_after or (self.profile and self.ends_are_inferred))
+
+    @property
+    def ends_are_inferred(self) -> bool:
+        """Whether `end` is what the logs showed, so that nobody has named other ends."""
+        return self.end == self.inferred_end
+
+    @property
+    def named_ends(self) -> tuple[str, ...]:
+        return () if self.ends_are_inferred else self.end
+
+    @property
+    def profile(self) -> Profile | None:
+        """The ticket system's profile, if the steps are the statuses of tickets."""
+        return ticket_system(self.ticket_system) if self.ticket_system else None
 
     @property
     def quiet_us(self) -> int | None:
@@ -156,7 +180,13 @@ class Rules:
             raise InputError(
                 Option("quiet_after"), f" takes a duration like 30d, not {self.quiet_after!r}"
             )
-        if both := set(self.end) & set(self.reopen):
+        if self.ticket_system and not self.profile:
+            known = [name for name, profile in PROFILES.items() if profile.has_tickets]
+            advice = nearest_name(self.ticket_system, known)
+            raise InputError(
+                Option("ticket_system"), f" {quoted(self.ticket_system)} is not known{advice}"
+            )
+        if both := {name for name in self.end if folded(name) in map(folded, self.reopen)}:
             raise InputError(
                 f"{min(both)!r} cannot be both an ",
                 Option("end"),

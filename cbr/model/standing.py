@@ -10,6 +10,8 @@ import pyarrow as pa
 
 from cbr.data.columns import TIME, Flags, Floats, Ints, to_arrow
 from cbr.data.infer.zones import SECOND
+from cbr.data.log import SNAPSHOT
+from cbr.data.merge.snapshots import Versions
 
 from .cases import Cases
 from .deadlines import Deadline
@@ -85,6 +87,24 @@ class Standing:
         row = cases.first + np.maximum(np.add.reduceat(within, cases.first, dtype=np.int64) - 1, 0)
         later_us = self.waited_us - cases.waited_us[row]
         return due_in_us - later_us * ((due_in_us < 0) & ~self.dated)
+
+    @cached_property
+    def is_exact(self) -> bool:
+        """False if pauses that no list has shown may make the cases seem later than they are.
+
+        That is so where most cases were listed only once, or a breach lies in such a case's past.
+        """
+        cases, log = self.cases, self.cases.log
+        if not (cases.rules.pause and len(cases) and SNAPSHOT in log.events.column_names):
+            return True
+        version_us = Versions.of(log.column(SNAPSHOT)).time_us
+        first_us, last_us = (x.reduceat(version_us, cases.first) for x in (np.minimum, np.maximum))
+        start_us = log.time_us[cases.first]
+        is_unseen = (first_us == last_us) & (first_us > start_us) & ~self.dated & ~cases.discarded
+        unseen_us = cases.clocks.read(np.maximum(first_us, start_us)) - cases.worked_us[cases.first]
+        late_us = self.elapsed_us - self.deadline_us
+        is_doubtful = is_unseen & (late_us > 0) & (late_us <= unseen_us)
+        return not (is_doubtful.any() or is_unseen.mean() > 0.5)
 
     def after(self, working_us: Floats, earliest_us: Ints) -> pa.TimestampArray:
         """The times that lie so long after the moment; null for NaN."""

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import logging
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from cbr.data.columns import Ints
-from cbr.data.errors import Message, Option, joined
-from cbr.data.infer.mapping.ends import Evidence, Products, usual_ends
+from cbr.data.errors import Message, Option
 from cbr.data.log import EventLog
 from cbr.data.text import listed
 
@@ -103,24 +99,3 @@ def no_end_advice(log: EventLog) -> Message:
         ", or give ",
         Option("quiet_after"),
     )
-
-
-def lacks_ends(rules: Rules, given: Mapping[str, Any]) -> bool:
-    """Whether nobody has said when a case is over. An empty `end` says that nothing ends one."""
-    return not rules.changed(given).has_ends and given.get("end") is None
-
-
-def usual_rules(products: Products, seen: Evidence, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The rules `given`, with the usual ends of the recognised exports. Says which it takes."""
-    ends, reopens = usual_ends(products, seen)
-    own = Rules().changed({"reopen": given.get("reopen")}).reopen
-    taken = {"end": tuple(name for name in ends if name not in own)}
-    if not taken["end"]:
-        return dict(given)
-    if reopens and given.get("reopen") is None:
-        taken["reopen"] = tuple(reopens)
-    said = joined(" ", [Option(rule, names) for rule, names in taken.items()])
-    logging.getLogger("cbr").info(
-        Message(f"took the usual ends for {' and '.join(products)}: ", said)
-    )
-    return {**given, **taken}

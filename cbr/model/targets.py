@@ -10,7 +10,8 @@ from cbr.data.columns import Codes, Flags
 from cbr.data.errors import InputError, Option
 from cbr.data.text import nearest_name, quoted, spaced
 
-from .cases import Cases, is_activity
+from .activities import is_activity
+from .cases import Cases
 from .conditions import column_of
 from .steps import labels
 

@@ -62,10 +62,15 @@ FIELDS = tuple(one.name for one in fields(Verdict) if one.name != "shown")
 
 
 class Verdicts(Sequence[Verdict]):
-    """The most urgent first. `at` is the moment of asking, or None for each case's last event."""
+    """The most urgent first. `at` is the moment of asking, or None for each case's last event.
 
-    def __init__(self, table: pa.Table, at: datetime | None, backend: str) -> None:
-        self._table, self.at, self.backend = table, at, backend
+    Unless they are `exact`, a list hides past pauses, so some cases may be less late than stated.
+    """
+
+    def __init__(
+        self, table: pa.Table, at: datetime | None, backend: str, exact: bool = True
+    ) -> None:
+        self._table, self.at, self.backend, self.exact = table, at, backend, exact
 
     def __len__(self) -> int:
         return self._table.num_rows
@@ -77,7 +82,7 @@ class Verdicts(Sequence[Verdict]):
     def __getitem__(self, index: int | slice) -> Verdict | Verdicts:
         if isinstance(index, slice):
             rows = np.arange(len(self))[index]
-            return Verdicts(self._table.take(to_arrow(rows)), self.at, self.backend)
+            return Verdicts(self._table.take(to_arrow(rows)), self.at, self.backend, self.exact)
         place = range(len(self))[index]
         return next(iter(self[place : place + 1]))
 

@@ -54,7 +54,7 @@ class Breaches(NamedTuple):
 
     @staticmethod
     def among(cases: Cases, deadline: Deadline, attributes: list[str]) -> Breaches:
-        late = cases.take(cases.finished)
+        late = cases.take(cases.finished & ~cases.discarded)
         if len(late):
             end = Standing.at(late, None, deadline)
             late = late.take(end.elapsed_us > end.deadline_us)

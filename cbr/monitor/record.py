@@ -36,7 +36,7 @@ Ended = tuple[str, int, bool | None]  # a case, its end, and whether it was late
 def outcomes(cases: Cases, deadline: Deadline) -> list[Ended]:
     cases = cases.take(cases.finished)
     end = Standing.at(cases, None, deadline)
-    late = to_arrow(end.elapsed_us > end.deadline_us, ~np.isnan(end.deadline_us))
+    late = to_arrow(end.elapsed_us > end.deadline_us, ~np.isnan(end.deadline_us) & ~cases.discarded)
     return [(*one, was) for one, was in zip(ends_of(cases), late.to_pylist(), strict=True)]
 
 

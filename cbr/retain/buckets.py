@@ -11,10 +11,11 @@ from typing import IO, Any, TypeAlias
 
 import pyarrow as pa
 
-from cbr.data.columns import latest, newest_until, to_numpy
+from cbr.data.columns import latest
 from cbr.data.errors import InputError
 from cbr.data.log import EventLog
 from cbr.data.merge import Batch, merge, scatter
+from cbr.data.merge.snapshots import newest_seen_us
 from cbr.data.parallel import MEMORY_BYTES, in_order
 from cbr.data.reading.read import check_cases
 from cbr.db.segments import PendingSegments, from_stream, to_stream
@@ -74,7 +75,7 @@ class Buckets:
 
     def _counted(self, batch: Batch) -> Batch:
         self.events += batch.table.num_rows
-        newest_us = newest_until(to_numpy(batch.table["time"]), self._now_us)
+        newest_us = newest_seen_us(batch.table, self._now_us)
         self.newest_us = latest(self.newest_us, newest_us)
         return batch
 

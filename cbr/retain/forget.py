@@ -18,8 +18,8 @@ from cbr.db.case_rows import sources, tombstones
 from cbr.db.case_rows.tombstones import Tombstone
 from cbr.db.snapshot import Snapshot, only, reading
 from cbr.db.writer import Writer
-from cbr.model.cases import ending
 from cbr.model.clock import Clock, now_us
+from cbr.model.endings import has_finished
 from cbr.model.moments import time_us
 from cbr.retrieve.cache import Cache
 
@@ -130,7 +130,7 @@ def _ids_to_erase(snapshot: Snapshot, chosen: CasesToForget) -> pa.StringArray:
         raise InputError(f"there is no case {listed(missing)}; nothing was forgotten")
 
     def is_open(log: EventLog) -> Flags:
-        return ~ending(log, rules, at_us)[1] & rules.has_ends
+        return ~has_finished(log, rules, at_us) & rules.has_ends
 
     parts = [stored.ids.filter(to_arrow(~(is_open(stored) & chosen.finished_only)))]
     kept: list[str] = []

@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from cbr.data.columns import latest, places, to_arrow
-from cbr.data.errors import Message, Option
-from cbr.data.infer.mapping.ends import Evidence, evidence
+from cbr.data.errors import InputError, Message, Option
 from cbr.data.infer.mapping.memory import HeaderMemory
-from cbr.data.infer.mapping.milestones import DUE
-from cbr.data.infer.mapping.sample import words
-from cbr.data.log import EventLog
+from cbr.data.log import SNAPSHOT, EventLog
 from cbr.data.merge import differs, extend
+from cbr.data.merge.listings import Listing
 from cbr.data.parallel import in_order
+from cbr.data.profiles.vocabulary import is_named
 from cbr.data.reading.read import Progress, check_cases
-from cbr.data.reading.shares import Shares
+from cbr.data.reading.shares import IrregularError, Shares
+from cbr.data.text import words
 from cbr.db import segments
 from cbr.db.case_rows import tombstones, unchecked
 from cbr.db.first_load import FirstWriter
@@ -28,23 +29,35 @@ from cbr.db.writer import Writer
 from cbr.kernels.threads import threads
 from cbr.measures.registry import IGSL
 from cbr.model.cases import Cases
-from cbr.model.checks import check_milestones, check_names, check_slas, check_values
+from cbr.model.checks import Contents, check_rules, values_of
 from cbr.model.clock import now_us
 from cbr.model.deadlines import Deadline, check_deadlines, default_deadline_us
 from cbr.model.rules import Rules
 from cbr.model.slas import about
-from cbr.model.survey import Survey, lacks_ends, usual_rules
+from cbr.model.survey import Survey
 from cbr.retrieve.cache import Cache
 
 from .buckets import Buckets, store_logs
+from .ends import stored_sample, with_declined_ends, with_ends_of_load
 from .segment_builder import SegmentBuilder
-from .settings import WATCHING, drop_fits, keep_headers, rules_of
+from .settings import WATCHING, drop_fits, headers_of, keep_headers, rules_of
 from .shares.storing import store_shares
 from .store import SqliteStore
+from .tickets import can_move, end_missing_tickets, join_moved_tickets
 from .tombstones import remove_tombstones, without_erased
 
 # Whether a case is finished, and its row in `cases`, follow from these rules.
-_JUDGING = ("end", "reopen", "start", "quiet_after", "label", "hours", "holidays", "timezone")
+_JUDGING: tuple[str, ...] = (
+    "end",
+    "reopen",
+    "start",
+    "quiet_after",
+    "label",
+    "hours",
+    "holidays",
+    "timezone",
+)
+_JUDGING += ("ticket_system", "inferred_end")
 _LIVE_CASES = 30  # a live feed sets the default deadline once this many have finished
 _LIVE_SPANS = 3  # and once it has run for this many times the deadline
 _log = logging.getLogger("cbr")
@@ -58,23 +71,25 @@ def load(
     replacing: bool,
     jobs: int,
     lift_tombstones: bool = False,
+    listings: Sequence[Listing] = (),
+    missing: str | None = None,
 ) -> None:
     """Add events under the stored rules with `changes`. `replacing` drops their cases' old ones.
 
-    The events of forgotten cases are left out, unless their tombstones are lifted.
+    The events of forgotten cases are left out, unless their tombstones are lifted. `listings` has
+    the lists among the logs, and `missing` says what became of the tickets that they lack.
     """
     writer.expect_bulk()
     compact_inbox(writer)
     before = writer.segment_infos()
     fresh = not before
     keep_headers(writer, memory.headers)
-    if fresh and memory.products and lacks_ends(rules_of(writer), changes):
-        parts = (evidence(memory.products, buckets.log(i)) for i in range(len(buckets)))
-        changes = usual_rules(memory.products, sum(parts, Evidence()), changes)
+    changes = with_ends_of_load(writer, buckets, memory, changes)
     old = rules_of(writer)
     builder = _adopt(writer, changes, buckets.newest_us)
 
     watching_us, blocked = writer.setting(WATCHING), 0
+    arrived: set[str] = set()
 
     def changed(given: EventLog) -> EventLog:
         nonlocal blocked
@@ -85,7 +100,9 @@ def load(
         if replacing:
             writer.release(log.ids)
         else:
-            log = _extended(writer, log, memory.steps)
+            log = _extended(writer, log)
+        if can_move(builder, log.attributes):
+            arrived.update(log.ids.to_pylist())
         if watching_us:  # a case may have finished late since the monitor's first start
             is_recent = log.time_us[log.offsets[1:] - 1] > watching_us
             unchecked.add(writer.connection, log.ids.filter(to_arrow(is_recent)))
@@ -98,13 +115,15 @@ def load(
         logs = map(changed, in_order(buckets.whole, range(len(buckets)), workers))
         survey = store_logs(writer, builder, logs, lambda log: log, workers)
     _tidy(writer, builder)
+    has_moved = join_moved_tickets(writer, builder, None if fresh else arrived)
+    has_missing = end_missing_tickets(writer, builder, listings, missing)
     if before != writer.segment_infos():
         drop_fits(writer)
-    _conclude(writer, builder, survey if fresh else None, changes, old)
+    _conclude(writer, builder, survey if fresh and not (has_moved or has_missing) else None, old)
     if blocked:
         notice = f"left out {blocked:,} event{'s' * (blocked != 1)} of forgotten cases; "
         _log.warning(Message(notice, Option("lift_tombstones"), " loads them"))
-    _advise(builder, survey, changes)
+    _advise(builder, survey, old)
 
 
 def load_shares(
@@ -116,16 +135,25 @@ def load_shares(
 ) -> None:
     """Fill a draft of a new base. Raises `IrregularError` where `load` must do it."""
     writer.expect_bulk()
+    if (system := shares.options.memory.ticket_system) and changes.get("ticket_system") is None:
+        changes = {**changes, "ticket_system": system}
     rules = _adopt(writer, changes, None).rules
     indexing = bool(rules.label) and shares.options.jobs != 1  # labels are for `igsl`
     survey, prepared = store_shares(writer, shares, rules, progress, indexing)
+    try:
+        if with_ends_of_load(writer, None, HeaderMemory(), changes).get("inferred_end"):
+            raise IrregularError("the ends are known only now")
+    except InputError as error:
+        raise IrregularError(str(error)) from None
     builder = _builder(writer, rules, None)
+    if can_move(builder, writer.names("attributes")):
+        raise IrregularError("a ticket may have several keys")
     _tidy(writer, builder)
     for log in writer.current(writer.catalogue().open):
         survey.add_ages(Survey.of(Cases.at(log, rules, builder.at_us), builder.at_us))
     shares.tell()
-    _conclude(writer, builder, survey, changes, Rules())
-    _advise(builder, survey, changes)
+    _conclude(writer, builder, survey, Rules())
+    _advise(builder, survey, Rules())
 
     def index(stored: Snapshot) -> None:
         if indexing:
@@ -134,8 +162,8 @@ def load_shares(
     writer.store_rows(index, aside=threads() > 1)
 
 
-def _advise(builder: SegmentBuilder, survey: Survey, changes: Mapping[str, Any]) -> None:
-    if not changes.get("deadline"):
+def _advise(builder: SegmentBuilder, survey: Survey, old: Rules) -> None:
+    if builder.rules.deadline == old.deadline:
         Deadline.parse(builder.rules, None).check_values(survey.mapped, strict=False)
     if not builder.rules.has_ends and survey.events:
         _log.warning(
@@ -152,13 +180,29 @@ def _advise(builder: SegmentBuilder, survey: Survey, changes: Mapping[str, Any])
 def configure(writer: Writer, changes: Mapping[str, Any]) -> None:
     compact_inbox(writer)
     old = rules_of(writer)
+    changes = with_declined_ends(writer, changes)
+    if changes.get("ticket_system"):
+        changes = with_ends_of_load(writer, None, HeaderMemory(), changes)
     builder = _adopt(writer, changes, None)
-    _conclude(writer, builder, None, changes, old)
+    _conclude(writer, builder, None, old)
     if builder.rules.given_zone != old.given_zone and writer.segment_infos():
         _log.warning(
             "the stored times stay as they were read; if the logs name no zone, "
             "load them into a new base"
         )
+
+
+def adopt_ticket_system(writer: Writer, memory: HeaderMemory) -> None:
+    """Let statuses decide from now on, since live events have come from a ticket system."""
+    compact_inbox(writer)
+    _adopt(writer, with_ends_of_load(writer, None, memory, {}), None)
+
+
+def add_followed_list(writer: Writer, listing: Listing, missing: str | None) -> None:
+    """Compare a followed list, whose events are in the inbox, with its source's earlier lists."""
+    compact_inbox(writer)
+    builder = _builder(writer, rules_of(writer), None)
+    end_missing_tickets(writer, builder, [listing], missing, is_followed=True)
 
 
 def compact_inbox(writer: Writer, at_us: int | None = None, checked: bool = False) -> None:
@@ -176,6 +220,8 @@ def compact_inbox(writer: Writer, at_us: int | None = None, checked: bool = Fals
     writer.clear_inbox()
     writer.put([builder.pending(pending)])
     _tidy(writer, builder)
+    if can_move(builder, pending.attributes):
+        join_moved_tickets(writer, builder, set(pending.ids.to_pylist()))
     segment_infos = writer.segment_infos()
     finished = sum(info.cases for info in segment_infos if info.finished)
     if finished >= max(_LIVE_CASES, sum(info.cases for info in segment_infos) / 2):
@@ -187,7 +233,7 @@ def _adopt(writer: Writer, changes: Mapping[str, Any], newest_us: int | None) ->
     old = rules_of(writer)
     rules = old.changed(changes)
     check_deadlines(rules)
-    writer.remember("rules", rules.to_dict())
+    writer.remember("rules", rules.to_stored())
     if rules.shaping() != old.shaping() or rules.sla != old.sla:
         drop_fits(writer)
     judging = [name for name in _JUDGING if getattr(rules, name) != getattr(old, name)]
@@ -216,13 +262,12 @@ def _builder(
     return SegmentBuilder(rules, now_us() if at_us is None else at_us)
 
 
-def _extended(writer: Writer, new: EventLog, milestones: set[str]) -> EventLog:
+def _extended(writer: Writer, new: EventLog) -> EventLog:
     """The cases that `new` adds to or changes, whole; their stored copies are released."""
     old = writer.stored(new.ids)
     if not len(old):
         return new
     log = extend(old, new)
-    check_milestones(old, log, milestones)
     log = log.take(differs(old, log))
     check_cases(log)
     writer.release(log.ids.filter(to_arrow(places(log.ids, old.ids) >= 0)))
@@ -246,21 +291,19 @@ def _tidy(writer: Writer, builder: SegmentBuilder) -> None:
             _refile(writer, builder, small)
 
 
-def _conclude(
-    writer: Writer,
-    builder: SegmentBuilder,
-    survey: Survey | None,
-    changes: Mapping[str, Any],
-    old: Rules,
-) -> None:
+def _conclude(writer: Writer, builder: SegmentBuilder, survey: Survey | None, old: Rules) -> None:
     if segment_infos := writer.segment_infos():
-        names = writer.names("activities"), writer.names("attributes")
-        check_names(builder.rules, changes, *names, any(info.finished for info in segment_infos))
-        check_slas(builder.rules, old, *names)
-        check_values(builder.rules, old, writer.current(segment_infos))
+        contents = Contents(
+            [*writer.names("activities"), *headers_of(writer).milestones],
+            writer.names("attributes"),
+            SNAPSHOT in writer.names("reserved"),
+            lambda columns: (values_of(columns, log) for log in writer.current(segment_infos)),
+            partial(stored_sample, writer),
+        )
+        check_rules(builder.rules, old, contents, any(info.finished for info in segment_infos))
         for one in builder.rules.each():
-            given = one.scope not in old.sla if one.scope else changes.get("deadline")
-            if given and (deadline := Deadline.parse(one, None)).by_value:
+            is_new = one.scope not in old.sla if one.scope else one.deadline != old.deadline
+            if is_new and (deadline := Deadline.parse(one, None)).by_value:
                 parts = map(deadline.values, writer.current(segment_infos))
                 values = survey.mapped if survey and not one.scope else set().union(*parts)
                 with about(one.scope):
@@ -291,6 +334,6 @@ def _settle_deadline(
         said = (
             f"the deadline is {builder.rules.clock.show(length_us)}, which three cases in four meet"
         )
-        due = [name for name in writer.names("attributes") if DUE.search(words(name))]
+        due = [name for name in writer.names("attributes") if is_named("due", name)]
         dates = [name for name in due if not re.search(r"\bsla\b", words(name))]
         _log.info(Message(said, "; ", Option("deadline", *dates[:1]), " sets another"))

@@ -15,8 +15,10 @@ from cbr.data.log import EventLog
 from cbr.db import segments
 from cbr.db.case_rows.runs import by_id
 from cbr.db.segments import PendingSegments
-from cbr.model.cases import Cases, ending, labels
+from cbr.model.cases import Cases, labels
 from cbr.model.deadlines import Deadline
+from cbr.model.endings import endings
+from cbr.model.implied_events import with_implied_events
 from cbr.model.rules import CLASSES, Rules
 from cbr.model.slas import about
 from cbr.model.survey import Survey
@@ -30,9 +32,10 @@ class SegmentBuilder(NamedTuple):
 
     def pending(self, log: EventLog, alone: Sequence[int] = ()) -> PendingSegments:
         """The cases with the numbers `alone` get a segment each."""
-        last, finished = ending(log, self.rules, self.at_us)
+        implied = with_implied_events(log, self.rules)
+        last, finished, _ = endings(implied, self.rules, self.at_us)
         # A case with events still to come stays with the open ones, which readers judge anew.
-        settled = log.time_us[log.offsets[1:] - 1] <= self.at_us
+        settled = implied.time_us[implied.offsets[1:] - 1] <= self.at_us
         finished = settled & (finished | (not self.rules.has_ends))
         found: list[segments.Segment] = []
         place = np.empty(len(log), np.int32)
@@ -44,8 +47,8 @@ class SegmentBuilder(NamedTuple):
                 found += segments.encode_runs(some, edges, kind)
         rows = {
             "id": log.ids,
-            "start_us": to_arrow(log.time_us[log.offsets[:-1]]),
-            "end_us": to_arrow(log.time_us[last], finished),
+            "start_us": to_arrow(implied.time_us[implied.offsets[:-1]]),
+            "end_us": to_arrow(implied.time_us[last], finished),
             "label": from_codes(labels(log, self.rules), strings(CLASSES)),
             "segment": to_arrow(place),
         }

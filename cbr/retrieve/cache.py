@@ -27,7 +27,7 @@ from cbr.data.files.permissions import copy_permissions, mode_like
 from cbr.data.files.temporary import atomic_write
 from cbr.kernels.threads import in_threads
 
-VERSION = 7  # raise it whenever the same cases would give another fit or index
+VERSION = 8  # raise it whenever the same cases would give another fit or index
 _HEAD = struct.Struct("<8sQI")  # mark, size and checksum of the header
 _MARK = b"cbrcache"
 _ALIGN = 64

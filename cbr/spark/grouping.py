@@ -4,7 +4,8 @@ events as Arrow blocks, by the hash of the case's id."""
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,11 +15,13 @@ import pyarrow as pa
 
 from cbr.data.errors import InputError, Option
 from cbr.data.infer.mapping.memory import informed
-from cbr.data.infer.mapping.products import recognised
 from cbr.data.infer.roles import usual_roles
 from cbr.data.log import EventLog
 from cbr.data.merge import Batch, merge, scatter
+from cbr.data.merge.listings import Listing
+from cbr.data.merge.moved import renamed
 from cbr.data.options import ReadOptions
+from cbr.data.profiles.profile import recognised
 from cbr.data.reading.read import check_cases, look_ahead, read_batches
 from cbr.data.sources.folders import files_in, size_of
 from cbr.data.sources.locate import blamed
@@ -54,9 +57,16 @@ def files_of(sources: Sequence[Any], options: ReadOptions) -> list[Path]:
 
 
 def grouped(
-    cluster: Cluster, sources: Sequence[Any], options: ReadOptions, count: int | None
+    cluster: Cluster,
+    sources: Sequence[Any],
+    options: ReadOptions,
+    count: int | None,
+    renames: Mapping[str, str] | None = None,
 ) -> Any:
-    """An RDD with one `EventLog` of whole cases in each partition."""
+    """Return an RDD with one `EventLog` of whole cases in each partition.
+
+    `renames` has the new keys of tickets that have moved.
+    """
     if options.skip_bad_rows:
         raise InputError(
             Option("spark"), " has no place for rejects: mend the rows, or use a case base"
@@ -81,7 +91,30 @@ def grouped(
         count = count or max(least, -(-size // PARTITION_BYTES))
         numbered = cluster.context.parallelize(enumerate(files), min(len(files), 4 * count))
         blocks = numbered.flatMap(partial(_file_blocks, options, count))
+    if renames:
+        blocks = blocks.flatMap(partial(_renamed_blocks, renames, count))
     return blocks.partitionBy(count, int).mapPartitions(_merged)
+
+
+def listings_of(cluster: Cluster, files: Sequence[Path], options: ReadOptions) -> list[Listing]:
+    """Return which cases each of the files shows that is a list."""
+    read = partial(_listings, replace(informed(options), jobs=1))
+    return cluster.context.parallelize(files, len(files)).flatMap(read).collect()
+
+
+@carried()
+def _listings(options: ReadOptions, file: Path) -> list[Listing]:
+    listings: list[Listing] = []
+    deque(read_batches([file], options, may_be_empty=True, listings=listings), maxlen=0)
+    return listings
+
+
+def _renamed_blocks(
+    renames: Mapping[str, str], count: int, block: ShuffledEvents
+) -> Iterator[ShuffledEvents]:
+    source, place, data = block[1]
+    for part, piece in scatter(renamed(segments.from_stream(data), renames), count).items():
+        yield part, (source, place, segments.to_stream(piece).to_pybytes())
 
 
 def packed(log: EventLog) -> list[bytes]:

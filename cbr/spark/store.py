@@ -10,22 +10,29 @@ from typing import Any
 
 import numpy as np
 
-from cbr.data.columns import Ints, latest, newest_until
+from cbr.data.columns import Ints, latest
 from cbr.data.errors import InputError
 from cbr.data.infer.mapping.ends import Evidence, evidence
-from cbr.data.infer.mapping.memory import InformedOptions
+from cbr.data.infer.mapping.memory import HeaderMemory, InformedOptions
 from cbr.data.log import EventLog
+from cbr.data.merge.moved import new_keys, ticket_keys
+from cbr.data.merge.snapshots import newest_seen_us
+from cbr.data.profiles.profile import ticket_system
+from cbr.db.snapshot import only
 from cbr.model.cases import Cases
-from cbr.model.checks import check_names, check_slas
+from cbr.model.checks import Contents, Values, check_rules, values_of
 from cbr.model.clock import now_us
 from cbr.model.deadlines import Deadline, default_deadline_us
+from cbr.model.endings import has_finished
+from cbr.model.inferred_ends import sample_of, sampled_parts, with_inferred_ends
+from cbr.model.missing_tickets import ListedTickets, MissingChanges, StoredCases, reconcile
 from cbr.model.rules import Rules
 from cbr.model.slas import about
-from cbr.model.survey import Survey, lacks_ends, usual_rules
+from cbr.model.survey import Survey
 from cbr.retrieve.cache import Cache, digest
 
 from .cluster import Cluster, carried
-from .grouping import files_of, grouped, is_frame, packed, unpacked
+from .grouping import files_of, grouped, is_frame, listings_of, packed, unpacked
 from .partitions import Partitions
 from .precedents import SparkPrecedents
 
@@ -44,15 +51,12 @@ class SparkStore:
         partitions: int | None,
         keep: Path | None,
     ) -> None:
-        from pyspark import StorageLevel
-
         if keep and any(map(is_frame, sources)):
             raise InputError("only a history in files can be kept: a DataFrame may change unseen")
         self.cluster, self.rules, self.cache = cluster, Rules().changed(changes), Cache(None)
         self.cache.folder = keep and keep.resolve()
-        self._blobs = grouped(cluster, sources, options, partitions).map(packed)
-        self._blobs.persist(StorageLevel.MEMORY_AND_DISK)
-        self.logs, self.count = self._blobs.map(unpacked), self._blobs.getNumPartitions()
+        self._held: list[Any] = []
+        self._hold(grouped(cluster, sources, options, partitions))
         files = (
             files_of([*sources, *filter(None, [options.case_attributes])], options) if keep else []
         )
@@ -60,17 +64,60 @@ class SparkStore:
         key = digest(stamps, vars(options) | {"memory": None}, self.rules.shaping(), self.count)
         self._partitions = Partitions(cluster, self.logs, self.count, self.cache, key)
         self._sources: dict[str, SparkPrecedents] = {}  # the latest for each SLA
-        if (products := options.memory.products) and lacks_ends(self.rules, changes):
-            found = self.logs.map(partial(evidence, products))
-            counts = self._partitions.kept(
-                "ends", None, lambda: list(found.treeReduce(add).items())
-            )
-            seen = Evidence({tuple(kind): count for kind, count in counts})
-            self.rules = self.rules.changed(usual_rules(products, seen, changes))
-            self._partitions.key = digest(key, self.rules.shaping())
+        self._milestones = options.memory.milestones
+        if renames := self._partitions.kept("moved", None, partial(self._new_keys, options.memory)):
+            self._hold(grouped(cluster, sources, options, partitions, renames))
+        infer = partial(self._with_ends, changes, options.memory)
+        self.rules = self.rules.changed(self._partitions.kept("ends", None, infer))
+        if self._milestones and self.rules.has_ends and not any(map(is_frame, sources)):
+            find = partial(self._missing_tickets, files_of(sources, options), options)
+            if ended_us := self._partitions.kept("missing", None, find):
+                self._hold(self.logs.map(MissingChanges(ended_us, set()).applied_to))
+        key = digest(key, self.rules.shaping())
+        self._partitions = Partitions(cluster, self.logs, self.count, self.cache, key)
         for one in self.rules.each():
             with about(one.scope):
                 self._check_map(Deadline.parse(one, None))
+
+    def _hold(self, logs: Any) -> None:
+        """Make these the history, and keep them packed on the executors."""
+        from pyspark import StorageLevel
+
+        self._held.append(logs.map(packed).persist(StorageLevel.MEMORY_AND_DISK))
+        self.logs, self.count = self._held[-1].map(unpacked), self._held[-1].getNumPartitions()
+
+    def _new_keys(self, memory: HeaderMemory) -> dict[str, str]:
+        profile = ticket_system(memory.ticket_system or "")
+        if not profile or "permanent_id" not in profile.columns:
+            return {}
+        return new_keys(self.logs.flatMap(partial(ticket_keys, profile)).collect())
+
+    def _missing_tickets(self, files: list[Path], options: InformedOptions) -> dict[str, int]:
+        """Return the tickets that a later list lacks, each with the time at which it ends."""
+        if len(files) < 2:
+            return {}
+        logs, rules = self.logs, self.rules
+        at_us = logs.map(partial(_summarise, now_us())).treeReduce(_joined)["newest_us"] or now_us()
+        running = logs.map(lambda log: log.take(~has_finished(log, rules, at_us)))
+        cases = StoredCases(
+            EventLog.concat(running.collect()),
+            lambda ids: EventLog.concat(logs.map(lambda log: only(log, ids)).collect()),
+        )
+        listings = listings_of(self.cluster, files, options)
+        return reconcile(ListedTickets(), listings, cases, options.missing).ended_us
+
+    def _with_ends(self, changes: Mapping[str, Any], memory: HeaderMemory) -> dict[str, Any]:
+        """Return the rules that the history implies."""
+
+        def counted() -> Evidence:
+            return self.logs.map(partial(evidence, memory.products)).treeReduce(add)
+
+        rules = with_inferred_ends(Rules(), changes, memory, counted, self._sample)
+        return {name: value for name, value in rules.items() if value is not changes.get(name)}
+
+    def _sample(self) -> EventLog:
+        parts = sampled_parts(self.logs.map(lambda log: len(log.case)).sum())
+        return EventLog.concat(self.logs.map(partial(sample_of, parts)).collect())
 
     def _check_map(self, deadline: Deadline) -> None:
         if deadline.by_value:
@@ -106,7 +153,8 @@ class SparkStore:
     def release(self) -> None:
         for source in self._sources.values():
             source.release()
-        self._blobs.unpersist()
+        for blobs in self._held:
+            blobs.unpersist()
 
     @cached_property
     def _summary(self) -> dict[str, Any]:
@@ -117,10 +165,15 @@ class SparkStore:
             return summary
 
         summary = self._partitions.kept("summary", None, compute)
-        check_names(
-            self.rules, vars(self.rules), summary["activities"], summary["attributes"], True
+
+        def scan(columns: list[str]) -> list[Values]:
+            return self.logs.map(partial(values_of, columns)).collect()
+
+        steps = [*summary["activities"], *self._milestones]
+        contents = Contents(
+            steps, summary["attributes"], bool(self._milestones), scan, self._sample
         )
-        check_slas(self.rules, Rules(), summary["activities"], summary["attributes"])
+        check_rules(self.rules, Rules(), contents)
         return summary
 
     def _deadline_us(self) -> int | None:
@@ -150,7 +203,7 @@ class SparkStore:
 
 def _summarise(now_us: int, log: EventLog) -> dict[str, Any]:
     return {
-        "newest_us": newest_until(log.time_us, now_us),
+        "newest_us": newest_seen_us(log.events, now_us),
         "future": bool((log.time_us > now_us).any()),
         "activities": log.names("activity").to_pylist(),
         "attributes": log.attributes,

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from cbr.data.columns import strings, to_arrow, trimmed
 from cbr.data.formats.xes.read import ESCAPED, PREFIXED, STANDARD
 from cbr.data.infer.times import format_times
-from cbr.data.log import SNAPSHOT, EventLog
+from cbr.data.log import RESERVED, EventLog
 
 from .cells import changed, joined
 
@@ -50,7 +50,7 @@ _CORE = [Field(x, getattr(STANDARD, x)) for x in ("activity", "resource", "lifec
 def fields_of(logs: Iterable[EventLog], attributes: Sequence[str]) -> list[Field]:
     """An attribute is the case's if no case's events differ in it, not even by lacking it."""
     types = {name: list(_TYPES) for name in attributes}
-    varying = {SNAPSHOT}
+    varying = set(RESERVED)
     for log in logs:
         for name in attributes:
             codes = log.codes(name)

@@ -14,7 +14,7 @@ from cbr.data.options import ReadOptions
 from cbr.data.rawtext import count
 from cbr.data.text import first_line
 
-from . import ocel
+from . import jira, ocel
 from .graphs import read as graphs
 from .json_text import Number, as_json
 from .raw import BLOCK_ROWS, BadRow, Piece, RawTable, column_names, table_of
@@ -144,8 +144,15 @@ def rows_of(
             if not isinstance(item, dict):
                 bad.append(BadRow(number, "not a JSON object", as_json(item)))
                 continue
-            records.append(_flat(item))
-            kept.append(number)
+            if not jira.has_changelog(item) or options.milestone:
+                rows = [_flat(item)]
+            elif reason := jira.incompleteness(item):
+                bad.append(BadRow(number, reason, as_json(item)))
+                continue
+            else:
+                rows = [_flat(event) for event in jira.events(item)]
+            records += rows
+            kept += [number] * len(rows)
         except RecursionError as error:
             bad.append(BadRow(number, _fault(error), ""))
     table = table_of(records)
@@ -162,7 +169,8 @@ def _flat(item: dict[str, Any], prefix: str = "", depth: int = 0) -> dict[str, s
     record: dict[str, str | None] = {}
     for name, value in item.items():
         if isinstance(value, str) or value is None:
-            record[prefix + name] = value
+            # A blank is read as no value too, but unlike a key that is left out it clears one.
+            record[prefix + name] = value or " "
         elif not isinstance(value, dict):
             record[prefix + name] = as_json(value, depth)
         elif not depth and name == "attributes" and item.keys().isdisjoint(value):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -10,7 +9,7 @@ from typing import NamedTuple
 from cbr.data.errors import Advice, InputError, Option, joined
 from cbr.data.log import CORE
 from cbr.data.options import ReadOptions
-from cbr.data.text import listed, quoted
+from cbr.data.text import key, listed, quoted
 
 # Readers mark a column's name with one of these, where it must not be taken for another.
 OF_CASE = "\0case:"
@@ -63,12 +62,6 @@ class Roles(NamedTuple):
 def bare(name: str) -> str:
     """A column's name without its mark."""
     return name.removeprefix(OF_CASE).removeprefix(LITERAL)
-
-
-@lru_cache(maxsize=8192)
-def key(name: str) -> str:
-    """A name without what varies between tools: letter case, spaces and punctuation."""
-    return re.sub(r"[\W_]", "", name.casefold())
 
 
 @lru_cache(maxsize=64)

@@ -31,9 +31,10 @@ from cbr.data.columns import (
     to_numpy,
     trimmed,
 )
-from cbr.data.log import CORE, SNAPSHOT, EventLog, offsets_of
+from cbr.data.log import CORE, RESERVED, SNAPSHOT, EventLog, offsets_of
 
-from .snapshots import ROW_BEGINS, outdated
+from .list_history import with_list_history
+from .snapshots import ROW_BEGINS
 from .ties import by_sorting_column
 
 
@@ -64,10 +65,10 @@ def merge(batches: Iterable[Batch]) -> EventLog:
 def merge_rows(table: pa.Table, source: NDArray[Any]) -> EventLog:
     """`merge` for one table whose rows each have a source."""
     ids, case = _cases(table["case"])
+    if SNAPSHOT in table.column_names:
+        table, case, source = with_list_history(table.drop_columns("case"), case, source)
     time_us = to_numpy(table["time"])
     order = _order(case, time_us)
-    if SNAPSHOT in table.column_names:
-        order = order[~outdated(table, case, source)[order]]
     apart = ("case", "time", ROW_BEGINS)
     columns = {name: text(table[name]) for name in table.column_names if name not in apart}
     if source.strides[0] and source.min() != source.max():
@@ -97,9 +98,9 @@ def differs(old: EventLog, merged: EventLog) -> Flags:
     same = np.flatnonzero(~changed)
     if len(same):
         was, now = old.take(before[same]), merged.take(same)
-        names = now.attributes
+        names = [*now.attributes, *RESERVED]
         if SNAPSHOT in now.events.column_names:  # only then can an event have been replaced
-            names = [*names, SNAPSHOT, "activity", "resource"]
+            names = [*names, "activity", "resource"]
             changed[same[now.case[was.time_us != now.time_us]]] = True
         for name in names:
             recode = np.append(places(was.names(name), now.names(name)), -1)

@@ -1,85 +1,145 @@
-"""Events that come from a row for each case. Such a row is a snapshot, so one replaces another.
+"""The marks on events that come from a list, which has a row for each case.
 
-Its events carry the row's version in the column `SNAPSHOT`. Until they are merged, the first of
-them is also marked in `ROW_BEGINS`, which tells two rows of one source apart.
+Such a row is a snapshot of its case. Each of its events has all the row's values, and:
+
+- in `SNAPSHOT`, the row's *version*: the time as of which those values are known;
+- in `STATED`, the columns that the row had, so that an empty cell differs from a missing column;
+- until it is merged, a mark in `ROW_BEGINS` if it is the row's first event.
 """
 
 from __future__ import annotations
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from cbr.data.columns import (
     TIME,
-    Codes,
     Flags,
     Ints,
     codes_of,
     from_codes,
+    latest,
+    matching,
+    newest_until,
     strings,
     text,
+    to_arrow,
     to_numpy,
     trimmed,
+    with_values,
 )
+from cbr.data.errors import InputError
 from cbr.data.log import SNAPSHOT, EventLog
+from cbr.data.text import key
 
 ROW_BEGINS = "cbr:row"
-_DATED, _UNDATED = "updated ", "undated"
+NO_VERSION = np.iinfo(np.int64).min
+_UPDATED, _LISTED, _CHANGE = "updated ", "listed ", " change"
+
+
+class Versions(NamedTuple):
+    """The column `SNAPSHOT`, taken apart.
+
+    Attributes:
+        time_us: As of when the event's values are known; `NO_VERSION` if that is not stated.
+        dated: Whether that is the row's last update, and not only the newest time in its list.
+        is_change: Whether the event stands for the snapshot itself, and not for a milestone.
+    """
+
+    time_us: Ints
+    dated: Flags
+    is_change: Flags
+
+    @staticmethod
+    def of(column: pa.DictionaryArray) -> Versions:
+        column = trimmed(column)
+        marks, codes = column.dictionary, codes_of(column)
+        dated = to_numpy(pc.starts_with(marks, _UPDATED))
+        timed = dated | to_numpy(pc.starts_with(marks, _LISTED))
+        written = marks.filter(to_arrow(timed))
+        for word in (_UPDATED, _LISTED, _CHANGE):
+            written = pc.replace_substring(written, word, "")
+        time_us = np.full(len(marks) + 1, NO_VERSION)
+        try:
+            time_us[np.flatnonzero(timed)] = to_numpy(written.cast(TIME))
+        except pa.ArrowInvalid:
+            raise InputError(f"the column {SNAPSHOT!r} is not as cbr exported it") from None
+        return Versions(time_us[codes], np.append(dated, False)[codes], is_change(column))
+
+    def to_column(self) -> pa.DictionaryArray:
+        packed = self.time_us * 4 + self.dated * 2 + self.is_change
+        distinct = pc.dictionary_encode(to_arrow(packed))
+        packed = to_numpy(distinct.dictionary)
+        times = to_arrow(packed >> 2).view(pa.timestamp("us")).cast(pa.string())
+        marks = pc.binary_join_element_wise(
+            strings([_LISTED, _UPDATED]).take(to_arrow(packed >> 1 & 1)),
+            pc.replace_substring(times, " ", "T"),
+            strings(["Z", "Z" + _CHANGE]).take(to_arrow(packed & 1)),
+            strings([""])[0],
+        )
+        return from_codes(codes_of(distinct), marks)
+
+
+def is_change(column: pa.DictionaryArray) -> Flags:
+    """Which marks in `SNAPSHOT` are on an event that stands for a snapshot, not a milestone."""
+    return np.append(to_numpy(pc.ends_with(column.dictionary, _CHANGE)), False)[codes_of(column)]
 
 
 def is_snapshot(log: EventLog) -> Flags:
-    """For each case: whether its values are those of an export's day, and not of its events."""
+    """For each case, whether any of its events comes from a list."""
     if SNAPSHOT not in log.events.column_names:
         return np.zeros(len(log), np.bool_)
     return np.bincount(log.case[log.codes(SNAPSHOT) >= 0], minlength=len(log)) > 0
 
 
-def updated_us(log: EventLog) -> Ints:
-    """For each case, when its row was last updated; -1 if it does not say, or there is none."""
-    versions = trimmed(from_codes(log.latest(SNAPSHOT)[log.offsets[1:] - 1], log.names(SNAPSHOT)))
-    dated = pc.starts_with(versions.dictionary, _DATED)
-    written = pc.utf8_slice_codeunits(versions.dictionary.filter(dated), len(_DATED))
-    time_us = np.full(len(dated) + 1, -1)
-    time_us[np.flatnonzero(to_numpy(dated))] = to_numpy(written.cast(TIME))
-    return time_us[codes_of(versions)]
+def seen_us(events: pa.Table) -> Ints:
+    """For each event, its time or the last update of its row, whichever is later."""
+    time_us = to_numpy(events["time"])
+    if SNAPSHOT not in events.column_names:
+        return time_us
+    versions = Versions.of(text(events[SNAPSHOT]))
+    return np.where(versions.dated, np.maximum(time_us, versions.time_us), time_us)
 
 
-def marks(updated: pa.StringArray, rows: Ints) -> dict[str, pa.DictionaryArray]:
-    """The reserved columns, for events from these rows. `updated` is ISO times of one width."""
-    dated = pc.binary_replace_slice(updated, 0, 0, _DATED)
-    versions = text(pc.fill_null(dated, strings([_UNDATED])[0]))
-    begins = np.diff(rows, prepend=-1) != 0
-    return {
-        SNAPSHOT: from_codes(codes_of(versions)[rows], versions.dictionary),
-        ROW_BEGINS: from_codes(begins.astype(np.int32) - 1, strings(["1"])),
-    }
+def last_seen_us(log: EventLog) -> Ints:
+    """For each case, the time of its last event or of its newest snapshot, whichever is later."""
+    time_us = np.maximum(log.time_us, Versions.of(log.column(SNAPSHOT)).time_us)
+    return np.maximum.reduceat(time_us, log.offsets[:-1]) if len(log) else time_us
 
 
-def outdated(table: pa.Table, case: Codes, source: NDArray[Any]) -> Flags:
-    """The events of rows that another row of their case replaces.
+def without_later_updates(log: EventLog) -> EventLog:
+    """Return the log without update times that lie after their events, as a replay needs it."""
+    if SNAPSHOT not in log.events.column_names:
+        return log
+    versions = Versions.of(log.column(SNAPSHOT))
+    rows = np.flatnonzero(versions.dated & (versions.time_us > log.time_us))
+    undated = Versions(versions.time_us[rows], np.zeros(len(rows), bool), versions.is_change[rows])
+    return log.with_column(SNAPSHOT, with_values(log.column(SNAPSHOT), rows, undated.to_column()))
 
-    A row replaces those that arrived before it, unless both have a version and its is the older.
-    """
-    versions = text(table[SNAPSHOT])
-    stale = np.zeros(len(case), np.bool_)
-    at = np.flatnonzero(codes_of(versions) >= 0)
-    if not len(at):
-        return stale
-    at = at[np.lexsort((source[at], case[at]))]
-    rank = to_numpy(pc.rank(versions.dictionary, tiebreaker="dense")).astype(np.int64)
-    version = (rank * to_numpy(pc.starts_with(versions.dictionary, _DATED)))[codes_of(versions)[at]]
-    begins = np.diff(case[at], prepend=-1) != 0
-    begins[1:] |= (np.diff(source[at]) != 0) | (np.diff(version) != 0)
-    if ROW_BEGINS in table.column_names:
-        begins |= to_numpy(table[ROW_BEGINS].is_valid())[at]
-    owner, version = case[at][begins], version[begins]
-    since_undated = np.cumsum(version == 0)
-    order = np.lexsort((version, since_undated, owner))
-    wins = np.zeros(len(owner), np.bool_)
-    wins[order[np.diff(owner[order], append=-1) != 0]] = True
-    stale[at] = ~wins[np.cumsum(begins) - 1]
-    return stale
+
+def newest_seen_us(events: pa.Table, now_us: int) -> int | None:
+    """Return the newest time of an event or of a row's update that is not in the future."""
+    newest_us = newest_until(to_numpy(events["time"]), now_us)
+    if SNAPSHOT in events.column_names:
+        return latest(newest_us, newest_until(seen_us(events), now_us))
+    return newest_us
+
+
+def row_beginnings(rows: Ints) -> pa.DictionaryArray:
+    """Return the column `ROW_BEGINS` for events that come from these rows."""
+    return from_codes((np.diff(rows, prepend=-1) != 0).astype(np.int32) - 1, strings(["1"]))
+
+
+def stated_key(name: str) -> str:
+    """Spell a column's name as it stands in `STATED`."""
+    return ".".join(map(key, name.split(".")))
+
+
+def states(stated: pa.DictionaryArray, name: str) -> Flags:
+    """Which events come from a row that had this column, or the JSON object around it."""
+    parts = stated_key(name).split(".")
+    keys = "|".join(r"\.".join(parts[: count + 1]) for count in range(len(parts)))
+    return np.append(matching(stated.dictionary, f"(^| )({keys})( |$)"), False)[codes_of(stated)]

@@ -33,19 +33,24 @@ from cbr.data.formats.raw import BadRow, Piece, RawTable
 from cbr.data.infer.attributes import counts_as_dates, versions
 from cbr.data.infer.cells import coded_text, plain_text, recoded, render
 from cbr.data.infer.mapping.clocks import joined, without_midnight
-from cbr.data.infer.mapping.milestones import DROPPED, is_closing
+from cbr.data.infer.mapping.milestones import is_creation
 from cbr.data.infer.mapping.plan import Plan
 from cbr.data.infer.missing import is_placeholder
-from cbr.data.infer.roles import OF_CASE, Roles, key
+from cbr.data.infer.roles import OF_CASE, Roles
 from cbr.data.infer.time_formats import ORDERS
 from cbr.data.infer.times import Reading, readings
 from cbr.data.infer.zones import DAY
+from cbr.data.log import CATEGORY, STATED, UPDATE
+from cbr.data.profiles.vocabulary import is_named
 from cbr.data.text import quoted
 
+from .changes import with_changed_fields
 from .stamps import interleaved, overnight, readable_anyhow, time_column
+from .tickets import stated_columns, status_categories
 
 UNTIMED = "untimed"
 UNLISTED = "unlisted"
+_PROGRESS = r"(\d:\d\d)\s+\d+ ?%$"  # GLPI writes the share of the time used after a due date
 
 
 class CaseTable(NamedTuple):
@@ -84,6 +89,8 @@ def parse_block(piece: Piece, plan: Plan, cases: CaseTable | None, live: bool) -
     rows = raw
     if plan.joins:
         rows = replace(raw, table=joined(raw.table, plan.joins, result.remarks), moments={})
+    if plan.changes:
+        rows = replace(rows, table=with_changed_fields(rows.table, plan.changes, roles))
     columns = _columns(rows, roles, plan)
     names = [x for x in (roles.start_time, roles.time, *plan.milestones, plan.updated) if x]
     later = overnight(raw, plan)
@@ -96,8 +103,11 @@ def parse_block(piece: Piece, plan: Plan, cases: CaseTable | None, live: bool) -
     if not keep.any():
         return result
     events = _choose_times(rows, written, stamps, keep, plan, result)
+    if categories := status_categories(columns, keep, plan):
+        columns[CATEGORY] = categories
     if plan.milestones:
-        events, step, steps = _steps(keep, columns.get(plan.status or ""), plan, result)
+        columns[STATED] = stated_columns(raw, plan)
+        events, step, steps = _steps(keep, plan, result)
     if events is not None:
         columns = {name: _take(column, events // len(written)) for name, column in columns.items()}
     if plan.milestones:
@@ -120,32 +130,23 @@ def parse_block(piece: Piece, plan: Plan, cases: CaseTable | None, live: bool) -
     return result
 
 
-def _steps(
-    keep: Flags, status: pa.DictionaryArray | None, plan: Plan, result: ParsedBlock
-) -> tuple[Ints, Ints, list[str]]:
+def _steps(keep: Flags, plan: Plan, result: ParsedBlock) -> tuple[Ints, Ints, list[str]]:
     """Of rows for whole cases: the cells that are events, their steps, and the names of those.
 
-    A case that was dropped reaches no closing milestone, so its status is a step at its update.
+    A row without a milestone still says how its case stands, so its last update is an event.
     """
-    cells, names, count = np.flatnonzero(keep), list(plan.milestones), len(plan.milestones)
+    cells, count = np.flatnonzero(keep), len(plan.milestones)
     rows, step = np.divmod(cells, keep.shape[1])
     is_update = step == count
-    if status is not None:
-        words = status.dictionary.to_pylist()
-        dropped = np.array([*(bool(DROPPED.fullmatch(key(x))) for x in words), False])
-        closed = keep[:, :count][:, list(map(is_closing, names))].any(axis=1)
-        twice = is_update & (dropped[codes_of(status)] & ~closed)[rows]
+    if (twice := is_update & ~keep[rows, :count].any(axis=1)).any():
         at = np.repeat(np.arange(len(cells)), 1 + twice)
         added = np.append(at[1:] == at[:-1], False)
         cells, rows, step, is_update = cells[at], rows[at], step[at], is_update[at] & ~added
-        every = list(dict.fromkeys(names + words))
-        step[added] = places(status.dictionary, strings(every))[codes_of(status)[rows[added]]]
-        names = every
         # Layouts that agree share one reading, and must go on doing so.
         taken = {id(x): Reading(x.us[at], x.ok[at], x.remarks) for x in result.times.values()}
         result.times = {layout: taken[id(x)] for layout, x in result.times.items()}
     result.rows, result.is_update = rows, is_update
-    return cells[~is_update], step[~is_update], names
+    return cells[~is_update], step[~is_update], [*plan.milestones, UPDATE]
 
 
 def _gaps(dates: pa.DictionaryArray) -> int:
@@ -176,6 +177,9 @@ def _columns(rows: RawTable, roles: Roles, plan: Plan) -> dict[str, pa.Array]:
     for name in table.column_names:
         if name not in roles and name not in plan.milestones:
             columns[name] = coded(name)
+            if is_named("due", name) and len(values := columns[name].dictionary):
+                dates = pc.replace_substring_regex(values, _PROGRESS, r"\1")
+                columns[name] = recoded(columns[name], dates)
             if name in plan.dated:
                 columns[name] = counts_as_dates(columns[name])
             if name == plan.whole_days or _are_days(table[name]):
@@ -205,7 +209,8 @@ def _screen(
     has_case, has_activity = (to_numpy(columns["\0" + c].is_valid()) for c in ("case", "activity"))
     if plan.milestones:
         has_activity = np.ones_like(has_case)
-        given &= given[:, : len(plan.milestones)].any(axis=1, keepdims=True)
+        if any(map(is_creation, plan.milestones)) or not plan.status:
+            given &= given[:, : len(plan.milestones)].any(axis=1, keepdims=True)
     elif len(written) == 2:
         given[:, 0] &= _completes(columns["\0lifecycle"])
     unreadable = (given & ~readable).any(axis=1)

@@ -51,7 +51,7 @@ def _detected(notes: list[str], resolver: FormatResolver) -> Message:
     if plan.milestones:
         parts.append(f"a row for each case, with the milestones {listed(list(plan.milestones))}")
     if plan.updated:
-        parts.append(f"the row with the later {quoted(plan.updated)} counts")
+        parts.append(f"each row is as of its {quoted(plan.updated)}")
     if resolver.direction.newest_first:
         parts.append("newest first")
     if layout := resolver.layout:

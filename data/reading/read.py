@@ -25,8 +25,11 @@ from cbr.data.infer.times import layouts_for
 from cbr.data.infer.zones import zone_named
 from cbr.data.log import EventLog
 from cbr.data.merge import Batch, merge
+from cbr.data.merge.listings import Listing, noting_lists
+from cbr.data.merge.moved import new_keys, ticket_keys, with_moved_joined
 from cbr.data.options import ReadOptions
 from cbr.data.parallel import in_order
+from cbr.data.profiles.profile import ticket_system
 from cbr.data.sources.detect import stream_pieces, text_pieces
 from cbr.data.sources.locate import Source, blamed, expand
 from cbr.data.text import printable, quoted
@@ -44,10 +47,16 @@ _DEFAULTS = ReadOptions()
 
 
 def read_log(
-    sources: Sequence[Any], options: ReadOptions = _DEFAULTS, progress: Progress | None = None
+    sources: Sequence[Any],
+    options: ReadOptions = _DEFAULTS,
+    progress: Progress | None = None,
+    listings: list[Listing] | None = None,
 ) -> EventLog:
-    """All events of the sources, each once."""
-    log = merge(read_batches(sources, options, progress))
+    """Return all events of the sources, each once, and each ticket under its newest key."""
+    options = informed(options)
+    log = merge(read_batches(sources, options, progress, listings=listings))
+    if profile := ticket_system(options.memory.ticket_system or ""):
+        log = with_moved_joined(log, new_keys(ticket_keys(profile, log)))
     check_cases(log)
     return log
 
@@ -57,15 +66,19 @@ def read_batches(
     options: ReadOptions = _DEFAULTS,
     progress: Progress | None = None,
     may_be_empty: bool = False,
+    listings: list[Listing] | None = None,
 ) -> Iterator[Batch]:
     """The events in file order, in bounded memory. A fault may show only after many batches.
 
     A source is a path, a folder, "-", an HTTP or SQLAlchemy URL, or a table. `progress` is told
-    the bytes done, and the bytes in all where they are known.
+    the bytes done, and the bytes in all where they are known. Each source that is a list is added
+    to `listings`.
     """
     found = expand(sources, options.case_attributes, warn=True)
-    events = 0
-    for batch in _read(found, options, progress, live=False):
+    events, batches = 0, _read(found, options, progress, live=False)
+    if listings is not None:
+        batches = noting_lists(batches, [source.name for source in found], listings)
+    for batch in batches:
         events += batch.table.num_rows
         yield batch
     if not events and not may_be_empty:

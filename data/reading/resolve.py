@@ -7,6 +7,7 @@ waits, in a temporary file if need be, until later rows have decided.
 from __future__ import annotations
 
 import pickle
+import time
 from collections import Counter
 from collections.abc import Iterator
 from tempfile import SpooledTemporaryFile
@@ -14,7 +15,7 @@ from tempfile import SpooledTemporaryFile
 import numpy as np
 import pyarrow as pa
 
-from cbr.data.columns import Flags, Ints, to_arrow
+from cbr.data.columns import Ints, by_value, latest, newest_until, to_arrow
 from cbr.data.errors import InputError, Option, joined
 from cbr.data.formats.raw import check_size, unused
 from cbr.data.infer.attributes import AS_WRITTEN, DECIMAL_COMMA, NO_COMMA, THOUSANDS
@@ -22,9 +23,9 @@ from cbr.data.infer.mapping.memory import InformedOptions
 from cbr.data.infer.mapping.plan import Plan
 from cbr.data.infer.roles import OF_CASE, Roles, bare, is_wanted
 from cbr.data.infer.time_formats import ORDERS, UNITS, order_of
-from cbr.data.infer.times import format_times
-from cbr.data.log import CORE
-from cbr.data.merge.snapshots import marks
+from cbr.data.infer.zones import EARLIEST
+from cbr.data.log import CORE, SNAPSHOT, UPDATE
+from cbr.data.merge.snapshots import ROW_BEGINS, Versions, row_beginnings
 from cbr.data.text import listed, quoted
 
 from .blocks import UNTIMED, ParsedBlock
@@ -55,6 +56,7 @@ class FormatResolver:
         self._names: dict[str, str] = {}
         self._waiting: SpooledTemporaryFile[bytes] | None = None
         self._count = 0
+        self._newest_us: dict[str, int] = {}  # of a list without update times, by layout
 
     @property
     def options(self) -> InformedOptions:
@@ -77,7 +79,9 @@ class FormatResolver:
                 if len({id(versions[x]) for x in ORDERS if x in versions}) > 1:
                     self._two_ways.add(name)
         self._differing = {name for name in self._differing if len(self._open[name]) > 1}
-        if self._differing or (self._example and len(self._times or ()) > 1):
+        if undated := bool(self.plan.milestones and not self.plan.updated):
+            self._note_newest(block)
+        if undated or self._differing or (self._example and len(self._times or ()) > 1):
             self._waiting = self._waiting or SpooledTemporaryFile(_WAITING_BYTES)  # noqa: SIM115
             pickle.dump(block, self._waiting, pickle.HIGHEST_PROTOCOL)
             self._count += 1
@@ -143,7 +147,8 @@ class FormatResolver:
         if block.is_update is not None:
             assert block.rows is not None
             core["time"] = core["time"].filter(to_arrow(~block.is_update))
-            reserved = _marks(reading.us, block.rows, block.is_update)
+            listed_us = self._newest_us.get(self._times[0])
+            reserved = _marks(reading.us, block, listed_us)
         columns = {name: core[name] for name in CORE}
         for name, versions in block.attributes.items():
             if versions:
@@ -155,6 +160,13 @@ class FormatResolver:
             yield from self.direction.add(table, block.rows)
         else:
             yield table
+
+    def _note_newest(self, block: ParsedBlock) -> None:
+        """Rows that name no update are taken to be as of the newest time in their list."""
+        for layout, reading in block.times.items():
+            newest_us = newest_until(reading.us, time.time_ns() // 1000)
+            if (newest_us := latest(newest_us, self._newest_us.get(layout))) is not None:
+                self._newest_us[layout] = newest_us
 
     @property
     def _usual(self) -> str | None:
@@ -246,7 +258,15 @@ class FormatResolver:
         check_size(0, len(self._names))
 
 
-def _marks(time_us: Ints, rows: Ints, is_update: Flags) -> dict[str, pa.DictionaryArray]:
-    updated_us, dated = np.zeros(rows[-1] + 1, np.int64), np.zeros(rows[-1] + 1, np.bool_)
-    updated_us[rows[is_update]], dated[rows[is_update]] = time_us[is_update], True
-    return marks(format_times(updated_us, 6, dated), rows[~is_update])
+def _marks(time_us: Ints, block: ParsedBlock, listed_us: int | None) -> dict[str, pa.Array]:
+    """Say for each event of a list from which row it comes, and as of when that row is."""
+    rows, is_update = block.rows, block.is_update
+    assert rows is not None and is_update is not None
+    version_us = np.full(rows[-1] + 1, EARLIEST if listed_us is None else listed_us)
+    np.maximum.at(version_us, rows, time_us)
+    dated = np.zeros(len(version_us), np.bool_)
+    version_us[rows[is_update]], dated[rows[is_update]] = time_us[is_update], True
+    rows = rows[~is_update]
+    is_change = by_value(block.core["activity"], UPDATE.__eq__, False)
+    versions = Versions(version_us[rows], dated[rows], is_change)
+    return {SNAPSHOT: versions.to_column(), ROW_BEGINS: row_beginnings(rows)}

@@ -1,4 +1,4 @@
-"""Format 3: tombstones, the sources of each case, and the cases that a monitor must check.
+"""Format 3: tombstones, the sources of cases and of lists, and the cases to check for breaches.
 
 A base that has followed several sources goes on sharing their ids.
 """
@@ -34,6 +34,13 @@ def _create_tables() -> None:
         "case_sources",
         sa.Column("case_id", sa.Text, primary_key=True),
         sa.Column("source", sa.Text, primary_key=True),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "listed",
+        sa.Column("case_id", sa.Text, primary_key=True),
+        sa.Column("source", sa.Integer, nullable=False),
+        sa.Column("missing", sa.Boolean, nullable=False),
         sqlite_with_rowid=False,
     )
     op.create_table(

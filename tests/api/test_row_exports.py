@@ -27,15 +27,15 @@ def test_a_row_waits_only_since_its_last_update(base, tmp_path):
     rows = [("late", "Waiting", "High", 30, 40, ""), ("early", "Waiting", "High", 30, 31, "")]
     base.load(export(tmp_path / "a.csv", *rows), pause="Status=Waiting", deadline="2d")
     early, late = base.classify(at=day(50), sort="case")
-    assert (late.paused, late.due, late.state) == (True, day(32), "dormant")
+    assert (late.paused, late.due, late.state) == (True, day(32), "overdue")
     assert (early.paused, early.due) == (True, day(51))
 
 
 def test_a_missing_column_reopens_nothing(base, tmp_path):
     base.load(export(tmp_path / "a.csv"))
-    with pytest.raises(cbr.InputError, match="would lose the step 'Resolved'"):
-        base.load(export(tmp_path / "b.csv", header=HEADER[:-1]))
-    assert base.info().open == 0
+    before = base.events()
+    base.load(export(tmp_path / "b.csv", header=HEADER[:-1]))
+    assert base.info().open == 0 and base.events() == before
     (new := tmp_path / "c.csv").write_text(
         ",".join(HEADER[:-1]) + "\nN-1,Open,High,2025-03-01 09:00,2025-03-01 10:00\n"
     )
@@ -69,9 +69,11 @@ def test_a_column_in_another_letter_case_is_the_same(base, tmp_path):
 
 def test_slips_in_values_are_named(base, tmp_path, caplog):
     base.load(export(tmp_path / "a.csv", ("525", "Waiting", "High", 30, 40, "")))
+    with pytest.raises(cbr.InputError, match="did you mean 'Waiting'"):
+        base.config(pause="Status=Waitng")
+    with pytest.raises(cbr.InputError, match="did you mean 'High'"):
+        base.config(hours="Priority: Hihg=24/7, *=Mon-Fri 9-17")
     for slip, meant in [
-        (lambda: base.config(pause="Status=Waitng"), "Waiting"),
-        (lambda: base.config(hours="Priority: Hihg=24/7, *=Mon-Fri 9-17"), "High"),
         (lambda: base.classify(where="Priority=Hig"), "High"),
         (lambda: base.outlook(where="Priority=Hig"), "High"),
     ]:

@@ -74,11 +74,11 @@ def test_each_sla_has_its_own_start_stop_pauses_and_cases(base):
 @pytest.mark.parametrize(
     ("sla", "said"),
     [
-        ({"to": "tke", "deadline": "1h"}, "the SLA 'x': to 'tke' is no step.*mean 'take'"),
-        ({"from": "opn", "deadline": "1h"}, "from 'opn' is no step.*mean 'open'"),
+        ({"to": "tke", "deadline": "1h"}, "the SLA 'x': to 'tke' never occurs.*mean 'take'"),
+        ({"from": "opn", "deadline": "1h"}, "from 'opn' never occurs.*mean 'open'"),
         ({"where": "teem=A", "deadline": "1h"}, "'teem' is no column.*mean 'team'"),
         ({"deadline": "teem: A=1h"}, "'teem' is neither.*mean 'team'"),
-        ({"deadline": "1h", "pause": "wit"}, "pause 'wit' is no step.*mean 'wait'"),
+        ({"deadline": "1h", "pause": "wit"}, "pause 'wit' never occurs.*mean 'wait'"),
         ({"deadline": "1h", "until": "take"}, "no key 'until'"),
         ({"deadline": "1h", "where": "A"}, "takes COLUMN=VALUE"),
         ({"deadline": "0h"}, "the SLA 'x': deadline needs"),

@@ -9,8 +9,11 @@ from pathlib import Path
 import pytest
 from making import exported
 
-EXPORTS = Path(__file__).parent / "exports"
-EXPECTED = json.loads((EXPORTS / "expected.json").read_text(encoding="utf-8"))
+EXPECTED = {
+    folder / name: wanted
+    for folder in (Path(__file__).parent / "exports", Path(__file__).parent / "tickets")
+    for name, wanted in json.loads((folder / "expected.json").read_text(encoding="utf-8")).items()
+}
 
 
 def flags(options):
@@ -18,11 +21,11 @@ def flags(options):
     return [f"--{name.replace('_', '-')}={value}" for name, values in pairs for value in values]
 
 
-@pytest.mark.parametrize("name", sorted(EXPECTED))
-def test_each_export_gives_its_expected_values(name, base, run):
-    wanted = dict(EXPECTED[name])
+@pytest.mark.parametrize("path", sorted(EXPECTED), ids=lambda path: path.name)
+def test_each_export_gives_its_expected_values(path, base, run):
+    wanted = dict(EXPECTED[path])
     del wanted["kind"]
-    ran = run("load", base.path, EXPORTS / name, *flags(wanted.pop("options", {})))
+    ran = run("load", base.path, path, *flags(wanted.pop("options", {})))
     if "error" in wanted:
         assert ran.status == 2 and "not an event log" not in ran.err
         assert "'Key', 'Status', 'Updated', 'Description'" in ran.err

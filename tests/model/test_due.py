@@ -75,8 +75,8 @@ def test_a_due_date_takes_its_clock_time_and_a_date_survives_an_export(base, tmp
 
 
 def test_a_map_that_matches_nothing_is_refused_everywhere(base):
-    log, wrong = table(*tickets(60)), "kind: Hard=2d, Easy=1d, *=3d"
-    said = "names 'Easy', 'Hard', but the column 'kind' holds 'easy', 'hard'"
+    log, wrong = table(*tickets(60)), "kind: big=2d, small=1d, *=3d"
+    said = "names 'big', 'small', but the column 'kind' holds 'easy', 'hard'"
     with pytest.raises(cbr.InputError, match=said):
         base.load(log, end="close", deadline=wrong)
     assert not base.path.exists()

@@ -124,7 +124,7 @@ def test_a_value_or_an_end_may_pause(base):
 @pytest.mark.parametrize(
     ("rules", "said"),
     [
-        ({"pause": "wiat"}, "pause= 'wiat' is no step of the log: did you mean 'wait'"),
+        ({"pause": "wiat"}, "pause= 'wiat' never occurs: did you mean 'wait'"),
         ({"pause": "resorce=x"}, "'resorce' is no column: did you mean 'resource'"),
         ({"hours": "Site: A=24/7"}, "'Site' is no column"),
         ({"hours": "resource: A=9 to 5"}, "cannot read the hours"),

@@ -1,4 +1,4 @@
-"""Jira's list of issues on two days, and what the later one leaves of the earlier."""
+"""Jira's list of issues on two days, and the history that they add up to."""
 
 from datetime import UTC, datetime
 
@@ -14,20 +14,20 @@ TUESDAY = HEADER + (
     "moved,Done,blue,2024-03-01 09:00,2024-03-04 09:00,2024-03-04 09:00\n"
     "solved,Done,red,2024-03-01 09:00,2024-03-03 09:00,2024-03-03 09:00\n"
 )
-LATEST = {
-    "reopened": [("Created", 1, None)],
-    "moved": [("Created", 1, "blue"), ("Resolved", 4, "blue")],
+HISTORY = {
+    "reopened": [("Created", 1, "red"), ("Done", 2, "red"), ("Open", 3, None)],
+    "moved": [("Created", 1, "red"), ("Done", 2, "red"), ("Resolved", 4, "blue")],
     "solved": [("Created", 1, "red"), ("Resolved", 3, "red")],
     "gone": [("Created", 1, "red")],
 }
 
 
 def steps(cases):
-    """Events in the form of `LATEST`, of the cases that it has."""
+    """Events in the form of `HISTORY`, of the cases that it has."""
     return {
         case: [(event["activity"], event["time"].day, event.get("Team")) for event in events]
         for case, events in cases.items()
-        if case in LATEST
+        if case in HISTORY
     }
 
 

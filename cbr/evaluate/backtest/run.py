@@ -11,16 +11,15 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from cbr.api.history import read_history
 from cbr.api.keywords import BacktestKeywords, LoadKeywords, settled, split_options, takes
 from cbr.api.selection import wall_us
 from cbr.api.settings_file import defaults_from_config
 from cbr.data.columns import moment
 from cbr.data.errors import InputError, Option
 from cbr.data.export.write import write_text
-from cbr.data.infer.mapping.ends import evidence
 from cbr.data.infer.roles import column_named
 from cbr.data.infer.zones import SECOND
-from cbr.data.reading.read import read_log
 from cbr.data.sources.locate import flat, without_secrets
 from cbr.data.text import quoted
 from cbr.evaluate.alerting import Alerting
@@ -31,12 +30,10 @@ from cbr.measures.columns.hindsight import foretelling
 from cbr.measures.registry import LEARNED, Choice
 from cbr.measures.weights import GivenWeights
 from cbr.model.cases import Cases
-from cbr.model.checks import check_names, check_slas
 from cbr.model.conditions import known_column
 from cbr.model.deadlines import Deadline, check_deadlines
 from cbr.model.rules import Rules
 from cbr.model.slas import ALL
-from cbr.model.survey import lacks_ends, usual_rules
 
 from .figures import Figures, Fold
 from .methods.asking import Asked, ask, ask_target, check_rivals, pooled_scores
@@ -103,11 +100,7 @@ def backtest(
         raise InputError("a backtest is for one SLA: name it with ", Option("sla"))
     rules, within_us = Rules().changed(changes), wall_us(within, "within")
     check_deadlines(rules.under(sla))
-    log, products = read_log(flat(logs), reading), reading.memory.products
-    if products and lacks_ends(rules, changes):
-        rules = rules.changed(usual_rules(products, evidence(products, log), changes))
-    check_names(rules, changes, log.names("activity").to_pylist(), log.attributes, True)
-    check_slas(rules, Rules(), log.names("activity").to_pylist(), log.attributes)
+    log, rules = read_history(flat(logs), reading, changes)
     given = rules.to_dict()
     rules, by = rules.under(sla), by and known_column(Option("by"), by, log.attributes)
     deadline = Deadline.parse(rules, None)

@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from cbr.data.columns import to_arrow
+from cbr.data.columns import Floats, Ints, to_arrow
+from cbr.data.infer.roles import column_named
 from cbr.data.infer.zones import DAY
+from cbr.data.profiles.vocabulary import is_named, stage_of
 from cbr.measures.features import text
 from cbr.measures.features.effects import mid_rank
 from cbr.measures.features.prefixes import Feature, Prefixes
@@ -22,6 +24,8 @@ from .screening import weak_columns
 
 MOST_DATES = 4
 MOST_TEXTS = 3
+NOT_YET_KNOWN = "the date was not yet known"
+_LEAST_EARLY = 0.1  # the share of cases that end before a planned date
 
 
 def screened(sample: Cases, left_out: Mapping[str, str] | None = None) -> Candidates:
@@ -38,8 +42,9 @@ def barred_columns(sample: Cases) -> dict[str, str]:
 
 
 def _with_dates(past: Cases, found: Candidates) -> Candidates:
-    """A date that mostly lies ahead when it first shows is a plan."""
+    """Add the dates that are plans: they mostly lie ahead when they first show, and were known."""
     prefixes, log, added = Prefixes(past, found.vocabulary), past.log, []
+    unknown = {}
     for name in [name for name, reason in found.left_out.items() if reason == DATE]:
         until_us = prefixes[Feature("until", name)]
         known = np.flatnonzero(until_us != MISSING)
@@ -48,12 +53,30 @@ def _with_dates(past: Cases, found: Candidates) -> Candidates:
         today_us = 0 if _has_clock(past, name) else DAY
         ahead = prefixes.dates_us(name)[first] - log.time_us[first] > today_us
         if len(first) and ahead.mean() > 0.5:
-            added += [Feature("until", name), Feature("allowed", name)]
+            if _was_known(past, name, first, prefixes.dates_us(name)[first]):
+                added += [Feature("until", name), Feature("allowed", name)]
+            else:
+                unknown[found.vocabulary.title(Feature("until", name))] = NOT_YET_KNOWN
     for name in _names(found):
         values = used_values(log, name)
         if all((spans_us(some, past.rules.clock) > 0).all() for some in (values[:3], values)):
             added.append(Feature("span", name))
-    return _adding(found, added[: 2 * MOST_DATES])
+    return _adding(found._replace(left_out=found.left_out | unknown), added[: 2 * MOST_DATES])
+
+
+def _was_known(past: Cases, name: str, rows: Ints, dates_us: Floats) -> bool:
+    """Whether these future dates were known at their events, or only recorded when they came.
+
+    What happens to a case happens before its end, but a case that is early ends before its plan.
+    """
+    is_wanted = name in {column_named(column, past.log.attributes) for column in past.rules.use}
+    if is_wanted or is_named("due", name) or is_named("planned", name):
+        return True
+    if stage_of(name) is not None or is_named("updated", name) or is_named("no_step", name):
+        return False
+    ends_us = past.log.time_us[past.last[past.log.case[rows]]]
+    slack_us = 0 if _has_clock(past, name) else DAY
+    return bool((dates_us > ends_us + slack_us).mean() >= _LEAST_EARLY)
 
 
 def _has_clock(past: Cases, name: str) -> bool:

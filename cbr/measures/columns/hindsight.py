@@ -10,11 +10,13 @@ from collections.abc import Collection
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
-from cbr.data.columns import Flags, Floats, Ints, to_arrow
+from cbr.data.columns import Flags, Floats, Ints, matching, to_arrow
 from cbr.data.infer.missing import is_missing
 from cbr.data.infer.roles import column_named
 from cbr.data.merge import is_snapshot
+from cbr.data.profiles.vocabulary import is_named, is_usual_status
 from cbr.measures.features.values import (
     MISSING,
     are_dates,
@@ -36,7 +38,7 @@ _OUTCOME = re.compile(
     r"|overdue|breach(ed)?|throughput|cycle time|on ?time|(made|met|within|missed) sla|sla met)\b"
 )
 _HINT = re.compile(
-    r"\b(resolution|status|state|result|clos(e|ure|ing)|solved|completed?|completion|finished"
+    r"\b(resolution|status|result|clos(e|ure|ing)|solved|completed?|completion|finished"
     r"|actual|final|spent|satisfaction|csat|fix|root cause|reopens?|reopened)\b"
 )
 # What is agreed beforehand may well decide how long a case takes.
@@ -85,7 +87,8 @@ class _Evidence:
         is_class = words == "delay" and set(values.to_pylist()) <= set(CLASSES)
         if is_class or (_OUTCOME.search(words) and not (agreed and are_dates(values))):
             return f"{HINDSIGHT}, by its name"
-        hinted, first = bool(_HINT.search(words)) and not agreed, self._first(name)
+        hinted = bool(_HINT.search(words) or _names_statuses(words, values)) and not agreed
+        first = self._first(name)
         strict = (hinted or self.snapshot) and not agreed
         how = self._while_open(first, strict)
         if how == "empty" or (how and not agreed and not are_dates(values)):
@@ -95,12 +98,40 @@ class _Evidence:
                 return f"{HINDSIGHT}: it tracks the duration"
             if self._is_verdict(first[self.ended], strict):
                 return f"{HINDSIGHT}: it tells the outcome from the first event"
+        if not agreed and self._is_final_count(name, values, first):
+            return f"{HINDSIGHT}: it is a count that was taken at the export"
         # A suspicious name is cleared by values that change as cases go on, or by open cases.
-        if hinted and len(values) > 1 and (first >= 0).any():
-            stamped = (self.log.latest(name)[self.cases.last] == first)[first >= 0].mean() > 0.95
-            if stamped and (self.snapshot or (~self.ended).sum() < 2 * FEW):
-                return f"{HINDSIGHT}, by its name"
+        is_untested = self.snapshot or (~self.ended).sum() < 2 * FEW
+        if hinted and len(values) > 1 and is_untested and self._is_stamped(name, first):
+            return f"{HINDSIGHT}, by its name"
         return None
+
+    def _is_stamped(self, name: str, first: Ints) -> bool:
+        """Whether nearly all finished cases show their last value from the start."""
+        is_same = self.log.latest(name)[self.cases.last] == first
+        is_same = is_same[(first >= 0) & self.ended]
+        return bool(len(is_same) and is_same.mean() > 0.95)
+
+    def _is_final_count(self, name: str, values: pa.StringArray, first: Ints) -> bool:
+        """Whether a whole number is named like a count of work done, or is low in young cases."""
+        if len(values) < 2 or not matching(values[:1000], r"^\d+(\.0+)?$").mean() > 0.9:
+            return False
+        if not self._is_stamped(name, first):
+            return False
+        if is_named("running_count", name):
+            return True
+        cases = self.cases
+        age_us = self.log.time_us.max() - self.log.time_us[cases.first]
+        took_us = self.log.time_us[cases.last] - self.log.time_us[cases.first]
+        is_young = ~self.ended & (age_us < np.median(took_us[self.ended]) / 2)
+        if not self.snapshot or is_young.sum() < 2 * FEW:
+            return False
+        # The same test would condemn a number that falls with time, so compare with recent cases.
+        recent = np.flatnonzero(self.ended)[np.argsort(age_us[self.ended])[: 10 * is_young.sum()]]
+        amounts = np.append(numbers(self.log.names(name))[0], np.nan)[first]
+        young, done = amounts[is_young][:200], amounts[recent]
+        lower = (young[:, None] < done).mean() - (young[:, None] > done).mean()
+        return bool(lower > max(0.5, 2.5 / np.sqrt(len(young))))
 
     def foretelling(self, name: str) -> float:
         first = self._first(name)[self.ended] + 1
@@ -199,6 +230,12 @@ class _Evidence:
                 if is_cut and (strict or not gaps):
                     return True
         return False
+
+
+def _names_statuses(words: str, values: pa.StringArray) -> bool:
+    """Whether a column that is called a state holds statuses, and not places."""
+    some = values[:200].to_pylist() if "state" in words.split() else []
+    return any(is_usual_status(value) or value.isdigit() for value in some)
 
 
 def _cut(took: Floats, flagged: Flags) -> tuple[int, int, bool]:

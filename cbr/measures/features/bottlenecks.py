@@ -8,7 +8,7 @@ import numpy as np
 
 from cbr.data.columns import Flags, Ints
 from cbr.data.infer.zones import DAY, SECOND
-from cbr.model.cases import Cases, is_end
+from cbr.model.cases import Cases
 from cbr.model.clock import Clock
 
 from .effects import members, mid_rank
@@ -52,7 +52,7 @@ def bottlenecks(cases: Cases, column: str | None, at_us: int) -> list[Bottleneck
     days_us = np.arange(at_us - LATELY_US, max(at_us - BEFORE_US, ended_us + LATELY_US), -DAY)
     moved = ~cases.paused & (left_us <= at_us) & (left_us > at_us - BEFORE_US)
     moved[cases.last] = False
-    waits = ~is_end(log, cases.rules.end)
+    waits = ~cases.is_end
     activity, activities = log.codes("activity"), log.names("activity").to_pylist()
     for rows in members(group):
         if group[rows[0]] < 0:

@@ -13,7 +13,8 @@ import numpy as np
 
 from cbr.data.columns import Codes, Flags, Floats, Ints, places, strings
 from cbr.data.infer.zones import DAY, MINUTE, SECOND
-from cbr.model.cases import Cases, is_end
+from cbr.model.activities import is_completed
+from cbr.model.cases import Cases
 from cbr.model.rules import Rules
 
 from .effects import members
@@ -71,17 +72,16 @@ class Queues:
         log, found = around.log, []
         came_us, left_us = log.time_us, np.roll(log.time_us, -1)
         left_us[around.last] = np.where(around.finished, came_us[around.last], 2**62)
-        moved, waits = ~around.paused, np.ones(len(came_us), np.bool_)
+        # A case waits nowhere after an end. It may be reopened, but nobody knew that yet.
+        moved, waits = ~around.paused, ~around.is_end
         moved[around.last] = False
-        if rules_end := around.rules.end:  # it may be reopened, but nobody knew that yet
-            waits = ~is_end(log, rules_end)
         longest_us = came_us + STALE * self.window_us
         if quiet_us := around.rules.quiet_us:
             longest_us = np.minimum(
                 longest_us, around.clocks.when(around.worked_us + quiet_us, log)
             )
             stops = around.rules.scope.to if around.rules.scope else ()
-            left_us[around.last[~is_end(log, stops)[around.last]]] = 2**62
+            left_us[around.last[~is_completed(log, stops)[around.last]]] = 2**62
         usual_us = np.append(np.array(list(self.usual_us.values()), float), np.nan)
         usual_us = usual_us[places(log.names("activity"), strings(list(self.usual_us)))]
         ratio = np.log((around.wait_us + MINUTE) / (usual_us[log.codes("activity")] + MINUTE))

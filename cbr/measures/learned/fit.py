@@ -25,7 +25,8 @@ from cbr.measures.measure import (
     pauses_ahead_us,
     whole_seconds,
 )
-from cbr.model.cases import Cases, is_end
+from cbr.model.activities import is_completed
+from cbr.model.cases import Cases
 
 from .contrasts import Contrast
 
@@ -60,8 +61,8 @@ class Past(NamedTuple):
         keep, wait_us = np.ones(len(cases.log.case), np.bool_), cases.wait_us
         keep[cases.last] = False
         if quiet_us := cases.rules.quiet_us:
-            stops = cases.rules.end + (cases.rules.scope.to if cases.rules.scope else ())
-            quiet = cases.last[~is_end(cases.log, stops)[cases.last]]
+            stops = cases.rules.scope.to if cases.rules.scope else ()
+            quiet = cases.last[~(cases.is_end | is_completed(cases.log, stops))[cases.last]]
             wait_us = wait_us.copy()
             keep[quiet], wait_us[quiet] = True, quiet_us
         rows = np.flatnonzero(keep if since_us is None else keep & (cases.log.time_us >= since_us))

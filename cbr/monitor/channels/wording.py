@@ -71,7 +71,8 @@ class Wording:
         total: int,
     ) -> Note:
         head = "\n".join(
-            f"{self._sla(row.sla)}{row.open:,} open, {row.overdue + row.dormant:,} overdue, "
+            f"{self._sla(row.sla)}{row.open:,} open, "
+            f"{'' if row.exact else 'at most '}{row.overdue + row.dormant:,} overdue, "
             f"{row.at_risk:,} at risk. Expect {row.expected_late:.0f} more to breach within 7 days "
             f"({row.low} to {row.high})."
             + f" There is no estimate for {row.no_estimate:,}."

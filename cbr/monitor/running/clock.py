@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from cbr.data.infer.zones import DAY
+from cbr.data.merge.snapshots import seen_us
 from cbr.db.snapshot import Snapshot
 from cbr.model.clock import now_us
 
@@ -39,7 +40,5 @@ def _witnesses(snapshot: Snapshot, after_us: int, until_us: int) -> int:
     infos = [info for info in snapshot.segment_infos() if info.last_us > after_us]
     if (count := sum(info.last_us <= until_us for info in infos)) >= WITNESSES:
         return count
-    return sum(
-        len(np.unique(log.case[(log.time_us > after_us) & (log.time_us <= until_us)]))
-        for log in snapshot.current(infos)
-    )
+    logs = ((log.case, seen_us(log.events)) for log in snapshot.current(infos))
+    return sum(len(np.unique(case[(us > after_us) & (us <= until_us)])) for case, us in logs)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 import time
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -16,8 +17,10 @@ from cbr.data.log import EventLog
 from cbr.data.sources.web import StatusError
 from cbr.data.text import first_line, printable
 from cbr.db.shared import SharedWriter
+from cbr.db.writer import Writer
 from cbr.model.clock import now_us
 from cbr.monitor.options import MonitorOptions, is_url
+from cbr.retain.load import add_followed_list
 from cbr.retain.settings import POSITION, headers_of, rules_of
 
 from .addresses import Address, masked
@@ -129,9 +132,14 @@ class Follower:
         while pieces and not stop.is_set():
             try:
                 settings = {self._key: position} if len(pieces) == 1 else None
+                conclude = partial(self._compare_lists, sieve) if len(pieces) == 1 else None
                 self.events += self._intake.accept(
-                    pieces[0], settings, sieve.options.memory, sieve.ids.claim
+                    pieces[0], settings, sieve.options.memory, sieve.ids.claim, conclude
                 )
                 pieces.pop(0)
             except BacklogError:
                 stop.wait(0.5)
+
+    def _compare_lists(self, sieve: Sieve, writer: Writer) -> None:
+        while sieve.listings:
+            add_followed_list(writer, sieve.listings.pop(), sieve.options.missing)

@@ -15,7 +15,7 @@ from cbr.data.columns import among, codes_of, strings, text
 from cbr.data.errors import InputError, Message, Option
 from cbr.data.infer.mapping.memory import HeaderMemory
 from cbr.data.infer.roles import column_named
-from cbr.data.log import CORE, SNAPSHOT
+from cbr.data.log import CORE, RESERVED
 from cbr.data.merge import Batch, extend, merge
 from cbr.data.merge.snapshots import ROW_BEGINS
 from cbr.data.text import listed, quoted
@@ -26,6 +26,7 @@ from cbr.db.writer import Writer
 from cbr.model.cases import Cases, is_label
 from cbr.model.deadlines import Deadline
 from cbr.model.rules import CLASSES, Rules
+from cbr.retain.load import adopt_ticket_system
 from cbr.retain.settings import keep_headers, rules_of
 from cbr.retain.tombstones import tables_without_erased
 
@@ -49,11 +50,13 @@ class Intake:
         settings: Mapping[str, Any] | None = None,
         memory: HeaderMemory | None = None,
         claim: Callable[[Writer, list[str]], None] | None = None,
+        conclude: Callable[[Writer], None] | None = None,
     ) -> int:
         """Store the tables of one source, and with them any settings and what reading them has
         added to the `memory`. Returns the number of events, less any that tombstones block.
 
         `claim` gets the ids of the cases within the transaction, and may refuse them.
+        `conclude` runs there once the events are stored, and may refuse them too.
         """
         rows, names = inbox.rows_of(tables), {n for table in tables for n in table.column_names}
         with self._shared.writing() as writer:
@@ -69,6 +72,10 @@ class Intake:
                 claim(writer, list({row[0] for row in rows}))
             inbox.append_rows(writer.connection, rows)
             keep_headers(writer, memory.new_shapes() if memory else [])
+            if memory and memory.ticket_system and not rules_of(writer).profile:
+                adopt_ticket_system(writer, memory)
+            if conclude:
+                conclude(writer)
             for key, value in (settings or {}).items():
                 writer.remember(key, value)
             self._columns = columns
@@ -87,9 +94,9 @@ class Intake:
         """A base must never have more columns than its export can be loaded with."""
         if (names := names - {ROW_BEGINS}) <= self._columns:
             return self._columns
-        known = {*CORE, SNAPSHOT, *snapshot.names("attributes"), *self._columns}
+        known = {*CORE, *RESERVED, *snapshot.names("attributes"), *self._columns}
         if not self._columns or len(known | names) > limits.COLUMNS:
-            known = {*CORE, SNAPSHOT, *snapshot.names("attributes"), *snapshot.pending.attributes}
+            known = {*CORE, *RESERVED, *snapshot.names("attributes"), *snapshot.pending.attributes}
         if names - known and len(known | names) > limits.COLUMNS:
             raise InputError(
                 f"with {listed(sorted(names - known), 3)} the base would have over "

@@ -20,7 +20,7 @@ from cbr.data.errors import InputError
 from cbr.data.formats.delimited import find_header
 from cbr.data.formats.records import records
 from cbr.data.infer.mapping.memory import HeaderMemory
-from cbr.data.log import EventLog
+from cbr.data.log import SNAPSHOT, EventLog
 from cbr.data.merge import Batch
 from cbr.data.options import ReadOptions
 from cbr.data.reading.read import read_bytes
@@ -77,7 +77,8 @@ class LogSource:
         if not lines:
             return
         tail = offset and sieve.tail(lambda: read_bytes(header + lines, self.shown, options))
-        if not isinstance(tail, EventLog):
+        # A list is read whole, since the rows that it lacks matter too.
+        if not isinstance(tail, EventLog) or SNAPSHOT in tail.events.column_names:
             file.seek(0)
             tail = self._whole(read_bytes(file.read(size), self.shown, options, packed=True), sieve)
         yield tail, [size, _checksum_until(file, size, options.memory), size <= len(header)]
@@ -85,6 +86,7 @@ class LogSource:
     def _whole(self, batches: list[Batch], sieve: Sieve) -> EventLog:
         """Return the news in a log that was read from its start."""
         self._needs_overlap = self._needs_overlap and not sieve.overlaps(batches)
+        sieve.note_list(batches)
         return sieve.whole(batches)
 
     def _whole_rows(self, lines: bytes, offset: int, header: bytes, options: ReadOptions) -> bytes:

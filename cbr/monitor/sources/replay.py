@@ -18,6 +18,7 @@ from cbr.data.infer.times import format_times
 from cbr.data.infer.zones import SECOND
 from cbr.data.log import CORE, EventLog, ranges
 from cbr.data.merge import is_snapshot
+from cbr.data.merge.snapshots import without_later_updates
 from cbr.data.sources.locate import without_secrets
 from cbr.data.sources.web import request
 from cbr.data.text import first_line, printable
@@ -70,7 +71,11 @@ def play(
     new one. A batch ends before any of its events' `before_us`. Stops early if `pause` returns
     something true."""
     order = np.argsort(log.time_us, kind="stable")
-    table, time_us, case = log.to_table(), log.time_us[order], log.case[order]
+    table, time_us, case = (
+        without_later_updates(log).to_table(),
+        log.time_us[order],
+        log.case[order],
+    )
     cuts = np.append(np.flatnonzero(np.diff(time_us) | np.diff(case)) + 1, len(order))
     whole, start_s, done = is_snapshot(log), time.monotonic(), 0
     while done < len(order):

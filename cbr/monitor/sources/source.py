@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,12 +16,13 @@ from cbr.data.formats.raw import BadRow
 from cbr.data.infer.mapping.memory import InformedOptions
 from cbr.data.log import EventLog
 from cbr.data.merge import Batch, differs, extend, is_snapshot, merge
+from cbr.data.merge.listings import Listing, is_list
 from cbr.data.reading.rejects import Rejects
 from cbr.data.text import quoted
 from cbr.db.shared import SharedWriter
 from cbr.db.snapshot import only
-from cbr.model.cases import ending
 from cbr.model.clock import now_us
+from cbr.model.endings import has_finished
 from cbr.model.rules import Rules
 
 from .branch_ids import BranchIds
@@ -52,6 +53,7 @@ class Sieve:
     rules: Rules
     options: InformedOptions
     retain_us: int | None
+    listings: list[Listing] = field(default_factory=list)  # read, and yet to be compared
 
     @property
     def branch(self) -> str:
@@ -70,6 +72,13 @@ class Sieve:
         except InputError:
             return None
         return None if repeats or faults([log.to_table()], self.rules) else log
+
+    def note_list(self, batches: list[Batch]) -> None:
+        """Note which cases a file shows, if it is a list, under the ids that the base has."""
+        if any(is_list(batch.table) for batch in batches):
+            with self.shared.reading() as snapshot:
+                log = self.ids.assign(snapshot, merge(batches))[0]
+            self.listings[:] = [Listing.of(self.branch, log.to_table())] if len(log) else []
 
     def whole(self, batches: list[Batch], cases_wanted: pa.StringArray | None = None) -> EventLog:
         """Return the news in the batches: for all cases, or for these ids of the source."""
@@ -107,6 +116,6 @@ class Sieve:
         wanted = differs(old, both)[places(log.ids, both.ids)] | is_unclaimed
         if self.retain_us:  # what retention has erased must not come back
             expired = log.time_us[log.offsets[1:] - 1] < now_us() - self.retain_us
-            expired &= ending(log, self.rules, now_us())[1] & (places(log.ids, old.ids) < 0)
+            expired &= has_finished(log, self.rules, now_us()) & (places(log.ids, old.ids) < 0)
             wanted &= ~expired
         return log.take(wanted), repeats

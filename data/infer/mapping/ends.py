@@ -7,11 +7,17 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from cbr.data.columns import Flags
-from cbr.data.infer.roles import key
-from cbr.data.log import EventLog
-
-from .products import PRODUCTS, REOPENS, first_of
+from cbr.data.columns import Flags, by_value
+from cbr.data.log import CATEGORY, SNAPSHOT, EventLog
+from cbr.data.profiles.profile import PROFILES
+from cbr.data.profiles.vocabulary import (
+    Category,
+    category_of,
+    is_closing,
+    is_reopening,
+    marked_category,
+)
+from cbr.data.text import key
 
 Products = Mapping[str, list[str]]  # each one's milestones, some of which may be empty so far
 Evidence = Counter[tuple[str, str]]  # events, by what they show and their activity
@@ -20,8 +26,12 @@ _OCCURS, _ENDS, _GOES_ON = "occurs", "ends", "goes on"
 
 def evidence(products: Products, log: EventLog) -> Evidence:
     """It adds up over parts of a log."""
-    flagged = {_OCCURS: np.ones(len(log.case), np.bool_)}
-    kinds = (first_of(one.kind, log.attributes) for one in PRODUCTS if one.name in products)
+    marks = by_value(log.column(CATEGORY), marked_category, Category.UNKNOWN)
+    in_history = log.codes(SNAPSHOT) < 0  # the milestones of a list are in `products`
+    flagged = {_OCCURS: in_history}
+    if any(PROFILES[name].has_tickets for name in products):
+        flagged[_ENDS] = in_history & (marks >= Category.RESOLVED)
+    kinds = (PROFILES[name].column("activity_type", log.attributes) for name in products)
     if kind := next(filter(None, kinds), None):
         # A subprocess has end events too, but work goes on after them.
         is_end = _is(log, kind, "endevent")
@@ -41,14 +51,18 @@ def evidence(products: Products, log: EventLog) -> Evidence:
     )
 
 
-def usual_ends(products: Products, seen: Evidence) -> tuple[list[str], list[str]]:
-    """The ends, and the steps that reopen."""
-    steps = {name for shown, name in seen if shown == _OCCURS}.union(*products.values())
-    usual = {name for one in PRODUCTS if one.name in products for name in one.ends.split()}
-    ends = [x for x in steps if key(x) in usual or seen[_ENDS, x] > seen[_GOES_ON, x]]
-    return sorted(ends), sorted(name for name in steps if key(name) in REOPENS.split())
+def usual_ends(
+    products: Products, seen: Evidence, has_tickets: bool
+) -> tuple[list[str], list[str]]:
+    """Return the ends, and the steps that reopen a case."""
+    milestones = {name for names in products.values() for name in names}
+    steps = {name for shown, name in seen if shown == _OCCURS}
+    ends = {name for name in steps if seen[_ENDS, name] > seen[_GOES_ON, name]}
+    if has_tickets:
+        ends |= {name for name in steps if category_of(name) >= Category.RESOLVED}
+    ends |= set(filter(is_closing, milestones))
+    return sorted(ends), sorted(filter(is_reopening, steps | milestones))
 
 
 def _is(log: EventLog, column: str, ending: str) -> Flags:
-    found = [key(value).endswith(ending) for value in log.names(column).to_pylist()]
-    return np.array([*found, False])[log.codes(column)]
+    return by_value(log.column(column), lambda value: key(value).endswith(ending), False)

@@ -27,10 +27,19 @@ class Known:
     milestones: list[str] = field(default_factory=list)  # found unasked; none in a history
     time_format: str | None = None  # the order of day and month that its times showed
     newest_first: bool | None = None
+    no_steps: list[str] = field(default_factory=list)  # times whose values showed them to be none
+    updated: str | None = None
+    statuses: dict[str, str] = field(default_factory=dict)  # the categories of a desk's own ones
+    has_changes: bool = False  # a row for each change of a field
+
+    @property
+    def steps(self) -> list[str]:
+        """The milestones, whether they were found or given."""
+        return self.milestones or list(self.given.get("milestone", ()))
 
     def needed(self) -> set[str]:
         """The keys of the columns without which its mapping cannot serve."""
-        names = list(self.milestones or self.given.get("milestone", ()))[:1]
+        names = self.steps[:1]
         for role in MAPPING[:3]:
             value = self.given.get(role, ())
             names += [value] if isinstance(value, str) else value
@@ -44,7 +53,11 @@ class HeaderMemory:
         self.headers = [Known(**entry) for entry in data or ()]
         self._new: list[Known] = []  # headers that were like none before
         self.products: dict[str, list[str]] = {}  # recognised exports, and their milestones
-        self.steps: set[str] = set()  # the milestones of the whole tables that were read
+        self.ticket_system: str | None = None  # whose statuses the steps of a source are
+
+    @property
+    def milestones(self) -> list[str]:
+        return [name for known in self.headers for name in known.steps]
 
     def with_newer(self, headers: Sequence[Known]) -> list[dict[str, Any]]:
         """What to store."""
@@ -56,7 +69,7 @@ class HeaderMemory:
         """What a live feed has shown of headers whose names do not tell their shape. The options
         of one request are not another's."""
         unusual = (k for k in self._new if not usual_roles(tuple(k.columns), ReadOptions()))
-        return [Known(known.columns, milestones=known.milestones) for known in unusual]
+        return [replace(known, given={}, time_format=None, newest_first=None) for known in unusual]
 
     def note(
         self, names: list[str], given: dict[str, Any], milestones: list[str], akin: Known | None

@@ -5,35 +5,67 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from cbr.data.errors import InputError, Message, Option, Part
-from cbr.data.infer.roles import Roles, column_named, find_roles, is_wanted, usual_roles
+from cbr.data.errors import InputError, Option, Part, joined
+from cbr.data.infer.roles import (
+    Roles,
+    column_named,
+    find_roles,
+    is_wanted,
+    usual_column,
+    usual_roles,
+)
 from cbr.data.infer.time_formats import UNITS
 from cbr.data.log import CORE
-from cbr.data.text import listed, quoted
+from cbr.data.profiles.profile import OTHER, Profile, recognised
+from cbr.data.profiles.vocabulary import CHANGES, first_of, is_named, status_column
+from cbr.data.text import listed, quoted, words
 
 from . import milestones
 from .clocks import Join, find_join, holds_clocks, holds_dates
 from .memory import KEPT, MAPPING, InformedOptions, Known, keys
-from .products import Product, first_of, recognised
-from .sample import Sample, words
-from .shapes import NOT_YET, STATUS, Table, find_shape
+from .row_evidence import own_statuses
+from .sample import Sample
+from .shapes import NOT_YET, Shape, Table, changes_shape, find_shape
 
 _OF_A_HISTORY = ("activity", "time", "start_time", "lifecycle")
 _DUE_DATE = re.compile(r"(\bdue|deadline|fälligkeits) ?(date|datum|at|on)$")
-_STARTS = "start starttime begin begintime from timefrom beginn startzeit von"
-_STOPS = "stop stoptime end endtime finish finishtime to until timeto ende endzeit bis"
+_STARTS = (
+    "start",
+    "starttime",
+    "begin",
+    "begintime",
+    "from",
+    "timefrom",
+    "beginn",
+    "startzeit",
+    "von",
+)
+_STOPS = (
+    *("stop", "stoptime", "end", "endtime", "finish", "finishtime"),
+    *("to", "until", "timeto", "ende", "endzeit", "bis"),
+)
+
+
+class ChangeColumns(NamedTuple):
+    """The columns of a table with a row for each change of a field."""
+
+    field: str
+    new_value: str
+    old_value: str | None
 
 
 @dataclass
 class Plan:
     options: InformedOptions  # they name every column that the usual names do not tell
     known: Known | None = None  # where what the times show is noted
-    product: Product | None = None
+    profile: Profile | None = None
     milestones: tuple[str, ...] = ()  # if there is a row for each case
     updated: str | None = None
     status: str | None = None  # of such a row
+    statuses: dict[str, str] = field(default_factory=dict)  # categories that its rows showed
+    changes: ChangeColumns | None = None
     spellings: dict[str, str] = field(default_factory=dict)  # of attributes, as the base has them
     joins: list[Join] = field(default_factory=list)
     unnamed: str | None = None  # stands in for an empty activity
@@ -45,7 +77,7 @@ class Plan:
     def roles(self, names: list[str], sparse: bool) -> Roles:
         if not self.milestones:
             unwritten = (
-                [NOT_YET] if sparse and self.product and self.options.time == NOT_YET else []
+                [NOT_YET] if sparse and self.profile and self.options.time == NOT_YET else []
             )
             return find_roles((*names, *unwritten), self.options, sparse)
         # Today's assignee did not do the earlier steps, so only a named resource is one.
@@ -65,32 +97,69 @@ def make_plan(
     if recalled := [x for x in (*MAPPING, "timezone") if x in given and not options.gives(x)]:
         plan.notes.append(f"{', '.join(recalled).replace('_', ' ')} as given before")
     if tuple(names[: len(CORE)]) != CORE:
-        plan.product = recognised(names)
+        plan.profile = recognised(names)
+        plan.changes = _change_columns(plan, sample, known)
     halves = _both_halves(plan, sample)
-    if plan.options.milestone or not usual_roles(tuple(names), plan.options):
-        shape = find_shape(Table(sample, plan.options, plan.product, known, live), others)
-        plan.options = replace(plan.options, **shape.roles)
-        plan.milestones, plan.updated = shape.milestones, shape.updated
-        plan.warnings += shape.warnings
-    if plan.product:
-        steps = options.memory.products.setdefault(plan.product.name, [])
-        steps += [name for name in plan.milestones if name not in steps]
-        plan.notes.insert(0, f"a {plan.product.name} export")
-        plan.unnamed = None if plan.milestones else first_of(plan.product.unnamed, names)
-        plan.whole_days = first_of(plan.product.whole_days, names)
+    table, shape = Table(sample, plan.options, plan.profile, known, live), Shape({})
+    if plan.changes:
+        shape = changes_shape(table, plan.changes.new_value)
+        plan.notes.append(f"a row for each change of the {quoted(plan.changes.field)}")
+    elif plan.options.milestone or not usual_roles(tuple(names), plan.options):
+        shape = find_shape(table, others)
+    plan.options = replace(plan.options, **shape.roles)
+    plan.milestones, plan.updated = shape.milestones, shape.updated
+    plan.warnings += shape.warnings
+    if plan.milestones and (status := status_column(names)):
+        plan.status = status
+        plan.statuses = own_statuses(sample, status, plan.milestones, known, bool(plan.profile))
+    if plan.profile:
+        _apply_profile(plan, plan.profile, sample)
     if not (halves or plan.milestones):
         _start_and_stop(plan, sample)
     _join(plan, sample, halves)
-    plan.dated = tuple(x for x in names if x == plan.updated or _DUE_DATE.search(words(x)))
+    created = plan.profile and plan.profile.created_column(names)
+    plan.dated = tuple(
+        x for x in names if x in (plan.updated, created) or _DUE_DATE.search(words(x))
+    )
     if given.get("timezone") == options.usual_zone or (known and "timezone" not in known.given):
         given.pop("timezone", None)  # the base's zone serves, and one file's does not displace it
     found = [] if "milestone" in given else list(plan.milestones)
-    plan.status = first_of(STATUS, names) if plan.milestones and plan.updated else None
     plan.spellings = options.memory.spellings(names)
-    if not (sample.sparse or options.milestone):
-        options.memory.steps.update(plan.milestones)
     plan.known = options.memory.note(names, given, found, known)
+    plan.known.no_steps, plan.known.updated = list(shape.no_steps), plan.updated
+    plan.known.statuses, plan.known.has_changes = plan.statuses, bool(plan.changes)
     return plan
+
+
+def _change_columns(plan: Plan, sample: Sample, known: Known | None) -> ChangeColumns | None:
+    """Find the columns of field, old value and new value, unless another one is the activity."""
+    names, options = sample.names, plan.options
+    name, old, new = (
+        first_of(CHANGES[role], names) for role in ("field", "old_value", "new_value")
+    )
+    if not (name and new) or options.milestone:
+        return None
+    if options.activity and column_named(options.activity, names) != new:
+        return None
+    if not options.activity and usual_column("activity", names):
+        return None
+    has_status = first_of(CHANGES["status"], sample.column(name).dictionary.to_pylist())
+    is_known = plan.profile or (known and known.has_changes)
+    return ChangeColumns(name, new, old) if has_status or is_known else None
+
+
+def _apply_profile(plan: Plan, profile: Profile, sample: Sample) -> None:
+    names, memory = sample.names, plan.options.memory
+    steps = memory.products.setdefault(profile.name, [])
+    steps += [name for name in plan.milestones if name not in steps]
+    if profile.name != OTHER:
+        plan.notes.insert(0, f"a {profile.name} export")
+    plan.unnamed = None if plan.milestones else profile.column("unnamed_activity", names)
+    plan.whole_days = profile.column("whole_days", names)
+    activity = [plan.roles(names, sample.sparse).activity]
+    has_statuses = status_column(activity) or profile.column("activity", activity)
+    if profile.has_tickets and (plan.milestones or plan.changes or has_statuses):
+        memory.ticket_system = memory.ticket_system or profile.name
 
 
 def _recalled(names: list[str], options: InformedOptions) -> Known | None:
@@ -180,7 +249,7 @@ def _join(plan: Plan, sample: Sample, halves: Join | None) -> None:
         if name in sample.names and (join := find_join(name, sample, taken)):
             plan.joins.append(join)
     for name in sample.names:
-        is_due = name not in taken and milestones.DUE.search(words(name))
+        is_due = name not in taken and is_named("due", name)
         if is_due and (join := find_join(name, sample, taken)) and join.date == name:
             plan.joins += [join] if len(sample.values(join.clock)) else []
     plan.notes += [
@@ -189,7 +258,16 @@ def _join(plan: Plan, sample: Sample, halves: Join | None) -> None:
     used = [*taken, *(half for join in plan.joins for half in join)]
     if roles.time in sample.names and not plan.joins and holds_dates(sample, roles.time):
         clocks = [x for x in sample.names if x not in used and holds_clocks(sample, x)]
-        if clocks and len(sample.values(roles.time)):
-            both = Option("time", (roles.time, clocks[0]))
-            said = f"{quoted(roles.time)} holds only dates; if their clock times are in "
-            plan.warnings.append(Message(said, quoted(clocks[0]), ", give ", both))
+        if len(sample.values(roles.time)):
+            _join_unnamed_clock(plan, roles.time, clocks)
+
+
+def _join_unnamed_clock(plan: Plan, date: str, clocks: list[str]) -> None:
+    """Join a column of dates with the only column of clock times, whatever its name."""
+    clocks = [name for name in clocks if not is_named("no_clock", name)]
+    if len(clocks) > 1:
+        ways = joined(" or ", [Option("time", (date, clock)) for clock in clocks[:3]])
+        raise InputError(f"{quoted(date)} holds only dates; name their clock times with ", ways)
+    if clocks:
+        plan.joins.append(Join(date, date, clocks[0]))
+        plan.notes.append(f"{quoted(date)} and {quoted(clocks[0])} are one time")

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
@@ -60,12 +59,22 @@ class Sample:
                         return values.filter(to_arrow(~gaps)) if gaps.any() else values
         return pa.nulls(0, pa.string())
 
+    def first_cells(self, name: str, count: int) -> pa.StringArray:
+        """The first rows of a column, as text."""
+        table = self._tables[0][:count]
+        if name not in table.column_names:
+            return pa.nulls(len(table), pa.string())
+        return plain_text(table[name])
+
     def codes(self, name: str) -> Codes:
+        return codes_of(self.column(name))
+
+    def column(self, name: str) -> pa.DictionaryArray:
         parts = [
             coded_text(table[name]) if name in table.column_names else pa.nulls(len(table), TEXT)
             for table in self._tables
         ]
-        return codes_of(text(pa.chunked_array(parts)))
+        return text(pa.chunked_array(parts))
 
     def varying(self, case: str, names: list[str]) -> tuple[int, int]:
         """How many cases have rows that differ in these columns, and how many there are."""
@@ -76,9 +85,3 @@ class Sample:
             for codes in map(self.codes, names):
                 differs |= codes != codes[first][owner]
         return len(np.unique(ids[differs & (ids >= 0)])), int(np.count_nonzero(distinct >= 0))
-
-
-@lru_cache(maxsize=8192)
-def words(name: str) -> str:
-    """A column's name as lower-case words with a space between them."""
-    return re.sub(r"[\W_]+", " ", re.sub(r"([a-z])([A-Z])", r"\1 \2", name)).casefold().strip()

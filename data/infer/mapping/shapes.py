@@ -9,17 +9,19 @@ import numpy as np
 
 from cbr.data.errors import InputError, Message, Option, Part
 from cbr.data.infer.roles import case_column, column_named, is_wanted, key, usual_column
+from cbr.data.profiles.profile import Profile
+from cbr.data.profiles.vocabulary import first_of, status_column
 from cbr.data.text import listed, quoted
 
 from . import milestones
 from .clocks import find_join
-from .memory import InformedOptions, Known
-from .products import Product, first_of
+from .memory import InformedOptions, Known, keys
+from .row_evidence import judge_by_values
 from .sample import Sample
 
-STATUS = "tostatus newstatus status state ticketstatus incidentstate orderstatus stage phase"
 _EVENT_TIME = (
-    "timestamp eventtime eventtimestamp datetime time zeitstempel eventdate ts date datum changedat"
+    *("timestamp", "eventtime", "eventtimestamp", "datetime", "time", "zeitstempel"),
+    *("eventdate", "ts", "date", "datum", "changedat"),
 )
 _MAYBE_ACTIVITY = ("task", "taskname", "action", "event", "eventtype")  # or what a case is about
 _FEW = 0.02
@@ -29,15 +31,15 @@ NOT_YET = "endDate"
 class Table(NamedTuple):
     sample: Sample
     options: InformedOptions
-    product: Product | None
+    profile: Profile | None
     known: Known | None
     live: bool
 
     def column(self, role: str) -> str | None:
-        """The one that the options name, or else the product's."""
+        """The one that the options name, or else the profile's."""
         if wanted := getattr(self.options, role):
             return self.named(role, wanted) if is_wanted(wanted) else None
-        return first_of(getattr(self.product, role, ""), self.sample.names)
+        return self.profile.column(role, self.sample.names) if self.profile else None
 
     def named(self, option: str, wanted: str) -> str:
         if name := column_named(wanted, self.sample.names):
@@ -51,6 +53,7 @@ class Shape(NamedTuple):
     milestones: tuple[str, ...] = ()
     updated: str | None = None
     warnings: Sequence[Part] = ()
+    no_steps: Sequence[str] = ()  # columns of times whose values show that they are no milestones
 
 
 def find_shape(table: Table, others: Callable[[str, list[str]], bool]) -> Shape:
@@ -59,7 +62,7 @@ def find_shape(table: Table, others: Callable[[str, list[str]], bool]) -> Shape:
     if options.milestone:
         return _named_milestones(table, case)
     activity = table.column("activity") or usual_column("activity", sample.names)
-    status = activity or first_of(STATUS, sample.names)
+    status = activity or status_column(sample.names)
     is_history = (
         options.activity
         or options.time
@@ -84,13 +87,25 @@ def _opens_and_ends(names: list[str]) -> bool:
     return len(steps) > 1 and any(map(milestones.is_creation, steps))
 
 
+def changes_shape(table: Table, new_value: str) -> Shape:
+    """Map a table with a row for each change of a field. Its new values serve as the activity."""
+    sample, options = table.sample, table.options
+    case = table.column("case") or case_column(sample.names, options)
+    times = milestones.time_columns(sample, options, [case, new_value])
+    time = table.column("time") or first_of(_EVENT_TIME, sample.names)
+    time = time or milestones.last_update(times) or next(iter(times), None)
+    roles = {"case": case, "activity": new_value, "time": time}
+    roles["resource"] = table.column("resource")
+    return Shape({role: name for role, name in roles.items() if name})
+
+
 def _history(table: Table, case: str | None, status: str | None) -> Shape:
     """Without a case, `Status` and `Updated` are too weak a hint."""
     names, options = table.sample.names, table.options
     if not case:
         return Shape({})
     time = table.column("time") or first_of(_EVENT_TIME, names)
-    if not time and (status and key(status) in STATUS.split()):
+    if not time and (status and status_column([status])):
         time = milestones.last_update(milestones.time_columns(table.sample, options, [case]))
     roles = {"case": case, "activity": status, "time": time}
     roles |= {role: table.column(role) for role in ("resource", "start_time")}
@@ -114,7 +129,7 @@ def _named_milestones(table: Table, case: str | None) -> Shape:
 def _found_milestones(
     table: Table, case: str | None, status: str | None, others: Callable[[str, list[str]], bool]
 ) -> Shape | None:
-    sample, options, product, known, live = table
+    sample, options, profile, known, live = table
     before = known.milestones if known else []
     for whole in (False, True):  # a history mostly shows in the first block
         if whole:
@@ -125,12 +140,14 @@ def _found_milestones(
         varying, cases = sample.varying(case, telling) if case else (0, 0)
         if varying > _FEW * cases and not before:
             break
-    planned = product.no_steps.split() if product else []
+    planned = keys(profile.columns.get("no_steps", ()) if profile else ())
     steps = [x for x in times if milestones.may_be_step(x) and key(x) not in planned]
     no_steps = [*halves, *(column_named(name, sample.names) for name in options.due)]
     steps = list(milestones.in_order([name for name in steps if name not in no_steps]))
     updated = milestones.last_update([name for name in times if name not in halves])
-    enough = len(times) > 1 or before or (product and not status)
+    unlikely, likely_update = judge_by_values(sample, options, steps, updated, known)
+    steps, updated = [name for name in steps if name not in unlikely], updated or likely_update
+    enough = len(times) > 1 or before or (profile and not status)
     if not (steps and enough) or not (any(map(milestones.is_step, steps)) or steps[1:]):
         return None
     as_list = Option("milestone", tuple(steps))
@@ -149,7 +166,7 @@ def _found_milestones(
         raise InputError(several, choice)
     elif not before and case and status and others(case, telling):
         return None
-    return _list(table, case, tuple(steps), updated)._replace(warnings=warnings)
+    return _list(table, case, tuple(steps), updated)._replace(warnings=warnings, no_steps=unlikely)
 
 
 def _list(table: Table, case: str | None, steps: tuple[str, ...], updated: str | None) -> Shape:

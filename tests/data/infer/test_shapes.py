@@ -72,7 +72,7 @@ def test_lists_of_many_systems(text, wanted, tmp_path):
 
 
 def test_named_milestones_overrule_and_a_wrong_one_is_refused(tmp_path):
-    assert activities(read(tmp_path, MONDAY, milestone="created"))["moved"] == ["Created"]
+    assert activities(read(tmp_path, MONDAY, milestone="created"))["moved"] == ["Created", "Done"]
     with pytest.raises(InputError, match="milestone= 'Shipped' is not among the columns"):
         read(tmp_path, MONDAY, milestone=["Created", "Shipped"])
     with pytest.raises(InputError, match="either milestone= for a row for each case, or activity="):

@@ -61,8 +61,10 @@ def test_typed_dates_and_clocks_are_joined(tmp_path):
 
 
 def test_a_date_is_never_loaded_alone_in_silence(tmp_path, caplog):
-    read(tmp_path, "case,activity,date,wann\na,x,2024-03-14,09:30\n")
-    assert "give time=['date', 'wann']" in caplog.text
+    log = read(tmp_path, "case,activity,date,wann\na,x,2024-03-14,09:00\na,y,2024-03-14,17:00\n")
+    assert log.time_us[1] - log.time_us[0] == 8 * 3600 * 10**6
+    with pytest.raises(InputError, match=r"time=\['date', 'p'\] or time=\['date', 'q'\]"):
+        read(tmp_path, "case,activity,date,p,q\na,x,2024-03-14,09:30,10:30\n")
     read(tmp_path, "case,activity,date,time\na,x,2024-03-14,09:30\nb,x,2024-03-14,\n")
     assert "1 date had no clock time" in caplog.text
     with pytest.raises(InputError, match="twice names a date and a clock time"):

@@ -1,4 +1,4 @@
-"""A row for each case replaces the earlier ones, whichever way it comes in."""
+"""The rows that lists have for a case add up to its history, whichever way they come in."""
 
 import io
 import sqlite3
@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from listing import HEADER, LATEST, MONDAY, TUESDAY, past, saved, steps
+from listing import HEADER, HISTORY, MONDAY, TUESDAY, past, saved, steps
 from making import events_of, exported, table
 
 import cbr
@@ -23,24 +23,25 @@ def test_the_later_update_wins_in_any_order(order, together, base, tmp_path):
     files = saved(tmp_path, monday=MONDAY, tuesday=TUESDAY)[::order]
     for some in [files] if together else [[file] for file in files]:
         counts = base.load(some)
-    assert steps(exported(base)) == LATEST
-    assert (counts.cases, counts.open, counts.events) == (4, 2, 6) and not base.check()
+    assert steps(exported(base)) == HISTORY
+    assert (counts.cases, counts.open, counts.events) == (4, 2, 9) and not base.check()
 
 
 def test_without_updates_the_later_load_wins(base, tmp_path):
     days = (pd.read_csv(io.StringIO(text)).drop(columns="Updated") for text in (MONDAY, TUESDAY))
     monday, tuesday = days
     base.load(monday, tuesday)
-    assert steps(exported(base)) == LATEST
+    assert {verdict.case for verdict in base.classify()} == {"reopened", "gone"}
+    assert steps(exported(base))["moved"] == HISTORY["moved"]
     base.load(monday)
-    assert steps(exported(base))["reopened"] == [("Created", 1, "red"), ("Resolved", 2, "red")]
+    assert "reopened" not in {verdict.case for verdict in base.classify()}
 
 
 def test_a_large_load_is_merged_alike_in_buckets(base, tmp_path, monkeypatch):
     monkeypatch.setattr("cbr.retain.buckets.SMALL_EVENTS", 2)
     monkeypatch.setattr("cbr.retain.buckets.MEMORY_BYTES", 1)
     base.load(saved(tmp_path, tuesday=TUESDAY, monday=MONDAY))
-    assert steps(exported(base)) == LATEST and base.config()["end"] == ["Resolved"]
+    assert steps(exported(base)) == HISTORY and base.config()["end"] == ["Resolved"]
 
 
 def as_database(frame, path):
@@ -63,7 +64,7 @@ def test_every_kind_of_table_takes_this_shape(kind, tmp_path):
     for name, text in (("a", TUESDAY), ("b", MONDAY)):
         frame = pd.read_csv(io.StringIO(text), parse_dates=["Created", "Updated", "Resolved"])
         WRITERS[kind](frame, tmp_path / f"{name}.{kind}")
-    assert steps(events_of(read_log(sorted(tmp_path.iterdir())))) == LATEST
+    assert steps(events_of(read_log(sorted(tmp_path.iterdir())))) == HISTORY
 
 
 @pytest.mark.parametrize("kind", ["csv", "xes", "parquet"])
@@ -75,7 +76,7 @@ def test_rows_stay_snapshots_through_an_export(kind, base, tmp_path):
         one.export(tmp_path / f"out.{kind}")
         other.load(tmp_path / f"out.{kind}", end="Resolved")
         other.load(then)
-        assert steps(exported(other)) == LATEST
+        assert steps(exported(other)) == HISTORY
 
 
 def test_the_marker_is_no_attribute_and_tells_snapshots_from_histories(base, tmp_path):
@@ -91,7 +92,12 @@ def test_events_of_a_history_stay_beside_a_row(base, tmp_path):
     monday, tuesday = saved(tmp_path, monday=MONDAY, tuesday=TUESDAY)
     base.load(monday, table(("reopened", "Comment", 24 * 64)))
     base.load(tuesday)
-    assert [event["activity"] for event in exported(base)["reopened"]] == ["Created", "Comment"]
+    assert [event["activity"] for event in exported(base)["reopened"]] == [
+        "Created",
+        "Done",
+        "Open",
+        "Comment",
+    ]
 
 
 def test_classify_judges_the_later_row_and_stores_nothing(base, tmp_path):
@@ -105,30 +111,27 @@ def test_classify_judges_the_later_row_and_stores_nothing(base, tmp_path):
 
 ROWS = st.tuples(
     st.sampled_from("ab"),
-    st.integers(1, 3),
-    st.sampled_from([None, 4, 5]),
+    st.integers(1, 6),
+    st.sampled_from(["Open", "Pending", "Done"]),
     st.sampled_from(["", "red", "blue"]),
 )
 
 
-@settings(max_examples=60)
-@given(st.lists(st.lists(ROWS, min_size=1, max_size=3), min_size=1, max_size=4))
-def test_merging_at_once_or_in_turn_keeps_each_cases_latest_row(files):
-    options, batches, latest = ReadOptions(milestone=["Created", "Resolved"]), [], {}
+@settings(max_examples=80, derandomize=True)
+@given(st.lists(ROWS, min_size=1, max_size=7, unique_by=lambda row: row[:2]), st.data())
+def test_lists_add_up_to_one_history_in_any_order_and_however_often(rows, data):
+    def batch(number, case, day, status, team):
+        updated = f"2024-03-0{day} 09:00"
+        text = f"{case},{status},{team},2024-03-01 09:00,{updated},{updated * (status == 'Done')}\n"
+        [read] = read_bytes((HEADER + text).encode(), "list", ReadOptions())
+        return read._replace(source=number)
+
+    batches = [batch(number, *row) for number, row in enumerate(sorted(rows))]
     log = merge([])
-    for number, rows in enumerate(files):
-        text, before = HEADER, dict(latest)
-        for case, updated, resolved, team in rows:
-            end = f"2024-03-0{resolved} 09:00" if resolved else ""
-            text += f"{case},x,{team},2024-03-01 09:00,2024-03-0{updated} 09:00,{end}\n"
-            if updated >= latest.get(case, (0,))[0]:
-                latest[case] = updated, resolved, team
-        own = [batch._replace(source=number) for batch in read_bytes(text.encode(), "x", options)]
-        batches += own
-        old, log = log, extend(log, merge(own))
-        assert differs(old, log).tolist() == [latest[c] != before.get(c) for c in sorted(latest)]
+    for some in data.draw(st.permutations(batches)):
+        log = extend(log, merge([some]))
     assert events_of(log) == events_of(merge(batches))
-    for case, events in events_of(log).items():
-        _, resolved, team = latest[case]
-        wanted = [(day, team) for day in (1, resolved) if day]
-        assert [(event["time"].day, event.get("Team", "")) for event in events] == wanted
+    assert not differs(log, extend(log, merge([data.draw(st.sampled_from(batches))]))).any()
+    for case, day, status, team in rows:
+        known = [event for event in events_of(log)[case] if event["time"].day <= day]
+        assert (known[-1]["Status"], known[-1].get("Team", "")) == (status, team)

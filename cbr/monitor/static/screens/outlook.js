@@ -35,26 +35,27 @@ function slaCard(title, rows, by, within) {
     number === "0" ? aside("0") : html("a", { href: cases(row, more), class: `figure ${tone}`, "data-key": `${cases(row, more)} ${what}`, "aria-label": `${number} ${what}` }, number);
   const name = (row) => (by ? (row.group ?? "(none)") : "All cases");
   const noEstimate = sum(rows, (row) => row.no_estimate);
+  const [atMost, atLeast] = rows.every((row) => row.exact) ? ["", ""] : ["at most ", "at least "];
   const cells = (row) => [
     [link(cases(row), name(row)), " ", row.bottleneck && pill("bottleneck", row.bottleneck.includes("backing up:") ? "backing up" : "slowed")],
     [figure(row, count(row.open), "open", {}, ""), row.paused > 0 && aside(` (${count(row.paused)} paused)`)],
-    figure(row, count(overdue(row)), "overdue", { state: "overdue,dormant" }, "overdue"),
+    [atMost, figure(row, count(overdue(row)), "overdue", { state: "overdue,dormant" }, "overdue")],
     figure(row, count(row.at_risk), "at risk", { state: "at_risk" }, "at_risk"),
     ...(noEstimate ? [figure(row, count(row.no_estimate), "with no estimate", { state: "no_estimate" }, "")] : []),
     [figure(row, about(row.expected_late), "expected to breach", breaching, ""), row.high > 0 && aside(` (${count(row.low)} to ${count(row.high)})`)],
     [sparkline(row.trend), aside(change(lastWeek(row)))],
-    row.finished ? [percent(row.met_share), aside(` of ${count(row.finished)}`)] : "–",
+    row.finished ? [atLeast, percent(row.met_share), aside(` of ${count(row.finished)}`)] : "–",
   ];
   const [late, risky, finished] = [overdue, (row) => row.at_risk, (row) => row.finished].map((one) => sum(rows, one));
   const met = Math.round(sum(rows, (row) => row.finished * row.met_share));
   const ahead = `within ${Object.fromEntries(WITHIN)[within] ?? within}`;
   const tiles = [
     tile("Open", count(sum(rows, (row) => row.open)), { href: cases(), note: change(sum(rows, lastWeek)) }),
-    tile("Overdue", count(late), { href: cases(null, { state: "overdue,dormant" }), tone: late ? "overdue" : "", note: "past the deadline" }),
+    tile("Overdue", atMost + count(late), { href: cases(null, { state: "overdue,dormant" }), tone: late ? "overdue" : "", note: "past the deadline" }),
     tile("At risk", count(risky), { href: cases(null, { state: "at_risk" }), tone: risky ? "at_risk" : "", note: "likelier late than not" }),
     noEstimate > 0 && tile("No estimate", count(noEstimate), { href: cases(null, { state: "no_estimate" }), note: "may be late or not" }),
     tile("Expected to breach", about(sum(rows, (row) => row.expected_late)), { href: cases(null, breaching), note: ahead }),
-    tile("Met lately", percent(finished ? met / finished : null), { note: `${count(met)} of ${count(finished)} in four weeks` }),
+    tile("Met lately", (finished ? atLeast : "") + percent(finished ? met / finished : null), { note: `${count(met)} of ${count(finished)} in four weeks` }),
   ];
   const queues = rows.filter((row) => row.bottleneck).map((row) =>
     html("p", { class: "warning" }, link(cases(row), name(row), `queue ${cases(row)}`), ": ", sentence(row.bottleneck)),
@@ -82,7 +83,8 @@ export function outlookScreen() {
     ["No estimate", "Not overdue, but with no deadline or no comparable past case. These are not counted among those expected to breach."],
     ["Expected to breach", "How many of the cases that are open now, and not yet overdue, will be within that time. Four times in five, the number falls in the range beside it."],
     ["Trend", "The open cases on each day of the last four weeks."],
-    ["Met lately", "Of the cases that finished in the last four weeks, those that finished in time."],
+    ["Met lately", "Of the cases that finished in the last four weeks, those that finished in time. Merged and cancelled ones do not count."],
+    ["At most, at least", "A single list cannot show past pauses, so some cases may be less late than they seem."],
   ]);
   return { title: "Outlook", nodes: [controls, cards, card("What the figures mean", meanings)], load, pause: 3000 };
 }

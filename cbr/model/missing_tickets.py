@@ -1,0 +1,269 @@
+"""Decide what it means when a list lacks open tickets that the same source listed before.
+
+Exports have no identity, so a list belongs to the source whose tickets it repeats. Each open ticket
+belongs to the source that listed it last.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from cbr.data.columns import TEXT, TIME, among, places, repeated_text, strings, to_arrow
+from cbr.data.errors import InputError, Option
+from cbr.data.log import CATEGORY, NO_LONGER_LISTED, EventLog
+from cbr.data.merge import Batch, merge
+from cbr.data.merge.listings import Listing
+from cbr.data.merge.snapshots import last_seen_us
+from cbr.data.profiles.vocabulary import COLUMNS, Category, first_of
+from cbr.data.text import listed, printable
+
+from .activities import is_activity
+from .conditions import latest_values
+
+CLOSED = "closed"
+_IDS_AT_ONCE = 2000
+
+
+@dataclass
+class ListSource:
+    """A source of lists: a hash of its last file's name, its newest time, and its `missing`."""
+
+    name_hash: str
+    newest_us: int
+    missing: str | None = None
+
+
+@dataclass
+class ListedTickets:
+    """What is remembered between lists.
+
+    Attributes:
+        source_of: For each open or missing ticket, a place in `sources`.
+        missing: The tickets that were ended because a list lacked them.
+    """
+
+    sources: list[ListSource] = field(default_factory=list)
+    source_of: dict[str, int] = field(default_factory=dict)
+    missing: set[str] = field(default_factory=set)
+
+
+class StoredCases(NamedTuple):
+    """The cases with the lists' own events added: the open ones, and a way to find any."""
+
+    open: EventLog
+    find: Callable[[pa.StringArray], EventLog]
+
+
+class MissingChanges(NamedTuple):
+    """The tickets to end, each with its time, and those whose earlier end is taken back."""
+
+    ended_us: dict[str, int]
+    restored: set[str]
+
+    @property
+    def ids(self) -> pa.StringArray:
+        return strings(sorted({*self.ended_us, *self.restored}))
+
+    def events(self) -> pa.Table:
+        count = len(self.ended_us)
+        return pa.table(
+            {
+                "case": strings(list(self.ended_us)),
+                "activity": repeated_text(NO_LONGER_LISTED, count),
+                "time": to_arrow(np.array(list(self.ended_us.values()), np.int64)).view(TIME),
+                "resource": pa.nulls(count, TEXT),
+                "lifecycle": pa.nulls(count, TEXT),
+                CATEGORY: repeated_text(Category.DISCARDED.name.lower(), count),
+            }
+        )
+
+    def applied_to(self, log: EventLog) -> EventLog:
+        """Return the log with the changes to those of its cases that they concern."""
+        if not (concerned := among(log.ids, self.ids)).any():
+            return log
+        some, events = log.take(concerned), self.events()
+        some = some.filter(~is_activity(some, [NO_LONGER_LISTED]))
+        events = events.filter(to_arrow(among(strings(list(self.ended_us)), some.ids)))
+        changed = merge([Batch(0, some.to_table()), Batch(1, events)])
+        both = EventLog.concat([log.take(~concerned), changed])
+        return both.take(places(log.ids, both.ids).astype(np.int64))
+
+
+def reconcile(
+    listed_tickets: ListedTickets,
+    listings: Sequence[Listing],
+    stored: StoredCases,
+    missing: str | None,
+    is_followed: bool = False,
+) -> MissingChanges:
+    """Go through new lists in order, update what is remembered, and return the changes to make.
+
+    Args:
+        listed_tickets: What earlier lists showed.
+        listings: The new lists.
+        stored: The cases.
+        missing: The answer that is given now: `closed`, `keep` or None.
+        is_followed: Whether the list is a followed one, and so known to be the newest.
+    """
+    lists = _Reconciler(listed_tickets, stored, missing, is_followed)
+    for pages in _rounds(listings):
+        lists.add_round(pages)
+    lists.drop_finished()
+    return lists.changes
+
+
+def _rounds(listings: Sequence[Listing]) -> Iterator[list[Listing]]:
+    """Order lists by time, and group those without a common ticket, as the pages of an export."""
+    times_us = [listing.newest_us for listing in listings]
+    for i in range(1, len(listings)):  # the newest ticket may be the one that has gone
+        if among(listings[i].ids, listings[i - 1].ids).all():
+            times_us[i] = max(times_us[i], times_us[i - 1])
+    pages: list[Listing] = []
+    for i in np.argsort(times_us, kind="stable").tolist():
+        if pages and among(listings[i].ids, pa.concat_arrays([x.ids for x in pages])).any():
+            yield pages
+            pages = []
+        pages.append(listings[i])
+    if pages:
+        yield pages
+
+
+class _Reconciler:
+    def __init__(
+        self, known: ListedTickets, stored: StoredCases, missing: str | None, is_followed: bool
+    ) -> None:
+        self.known, self.stored = known, stored
+        self.answer, self.is_followed = missing, is_followed
+        self.changes = MissingChanges({}, set())
+        ids = stored.open.ids.to_pylist()
+        known.missing.difference_update(ids)  # a newer row has brought them back
+        self.seen_us = dict(zip(ids, last_seen_us(stored.open).tolist(), strict=True))
+        column = first_of(COLUMNS["team"], stored.open.attributes)
+        teams = latest_values(stored.open, column).to_pylist() if column else [None] * len(ids)
+        self.team_of = dict(zip(ids, teams, strict=True))
+
+    def add_round(self, pages: list[Listing]) -> None:
+        """Add lists that have no ticket in common. A ticket is missing only if all lack it."""
+        watched = strings(list({*self.seen_us, *self.known.source_of}))
+        shown = [
+            set(page.ids.filter(to_arrow(among(page.ids, watched))).to_pylist()) for page in pages
+        ]
+        places_of_sources = list(map(self._source_of, pages, shown))
+        anywhere = set().union(*shown)
+        for page, ids, place in zip(pages, shown, places_of_sources, strict=True):
+            if place is not None and self._is_older(page, ids, self.known.sources[place]):
+                continue
+            lacking = sorted(
+                case
+                for case, source in self.known.source_of.items()
+                if source == place and case not in anywhere and self._is_open(case)
+            )
+            if self._is_one_team(ids, lacking) and self._answer_for(page, lacking, None) != CLOSED:
+                place, lacking = None, []
+            if place is None:
+                place = len(self.known.sources)
+                self.known.sources.append(ListSource("", page.newest_us))
+            source = self.known.sources[place]
+            self._claim(page, ids, place)
+            source.name_hash, source.newest_us = _hash(page), max(source.newest_us, page.newest_us)
+            if lacking and self._answer_for(page, lacking, source.missing) == CLOSED:
+                self._end(lacking, source.newest_us)
+            source.missing = self.answer or source.missing
+
+    def drop_finished(self) -> None:
+        known = self.known
+        known.source_of = {
+            case: source
+            for case, source in known.source_of.items()
+            if case in known.missing or self._is_open(case)
+        }
+
+    def _is_open(self, case: str) -> bool:
+        is_open = case in self.seen_us or case in self.changes.restored
+        return is_open and case not in self.known.missing
+
+    def _source_of(self, page: Listing, shown: set[str]) -> int | None:
+        """Find the source whose tickets a list repeats, unless it has more that were never its."""
+        sources, source_of = self.known.sources, self.known.source_of
+        counts = Counter(source_of[case] for case in shown if case in source_of)
+        for place, repeated in sorted(counts.items(), key=lambda item: (-item[1], -item[0])):
+            is_old = page.created_us < sources[place].newest_us
+            foreign = shown.intersection(page.ids.filter(to_arrow(is_old)).to_pylist())
+            others = sum(case not in source_of for case in foreign)
+            if repeated >= others:
+                return place
+        # All of a source's tickets may have gone. Another team's export may have the same name.
+        for place, source in reversed(list(enumerate(sources))):
+            is_all_new = bool(self.answer) and (page.created_us > source.newest_us).all()
+            if source.name_hash == _hash(page) and (self.is_followed or is_all_new):
+                return place
+        return None
+
+    def _is_older(self, page: Listing, shown: set[str], source: ListSource) -> bool:
+        """Whether a list was exported before the source's newest, as its own rows show."""
+        if self.is_followed or page.newest_us >= source.newest_us:
+            return False
+        if not shown.isdisjoint(self.known.missing):
+            return True
+        rows = zip(page.ids.to_pylist(), page.version_us.tolist(), strict=True)
+        if any(version_us < self.seen_us.get(case, version_us) for case, version_us in rows):
+            return True
+        return any((times_us > page.newest_us).any() for times_us in self._finished_times(page))
+
+    def _finished_times(self, page: Listing) -> Iterator[np.ndarray]:
+        """Yield when the list's tickets that have finished by now were last seen, in parts."""
+        ids = page.ids.filter(
+            to_arrow(~among(page.ids, strings([*self.seen_us, *self.known.missing])))
+        )
+        for start in range(0, len(ids), _IDS_AT_ONCE):
+            yield last_seen_us(self.stored.find(ids[start : start + _IDS_AT_ONCE]))
+
+    def _is_one_team(self, shown: set[str], lacking: list[str]) -> bool:
+        """Whether a list may be one team's part of a wider export."""
+        teams = {self.team_of.get(case) for case in shown if self._is_open(case)}
+        others = sum(self.team_of.get(case) not in (*teams, None) for case in lacking)
+        return len(teams) == 1 and others > max(1, len(lacking) / 2)
+
+    def _answer_for(self, page: Listing, lacking: list[str], remembered: str | None) -> str | None:
+        """Return what to do with the lacking tickets, or refuse a list that leaves it open."""
+        if self.answer:
+            return self.answer
+        if any((times_us <= page.newest_us).any() for times_us in self._finished_times(page)):
+            return None  # a list that shows finished tickets would show these if they were
+        if remembered:
+            return remembered
+        raise InputError(
+            f"{printable(page.name)} has no finished tickets, and lacks {len(lacking):,} that "
+            f"{'was' if len(lacking) == 1 else 'were'} open in an earlier list, like "
+            f"{listed(lacking[:3])}. Give ",
+            Option("missing", CLOSED),
+            " if it lists all open tickets, or ",
+            Option("missing", "keep"),
+            " if it lists only some",
+        )
+
+    def _claim(self, page: Listing, shown: set[str], place: int) -> None:
+        known = self.known
+        is_newer = self.is_followed or page.newest_us > known.sources[place].newest_us
+        for case in shown:
+            if case in known.missing and (is_newer or known.source_of[case] != place):
+                known.missing.remove(case)
+                self.changes.ended_us.pop(case, None)
+                self.changes.restored.add(case)
+            known.source_of[case] = place
+
+    def _end(self, cases: list[str], time_us: int) -> None:
+        for case in cases:
+            self.changes.ended_us[case] = max(time_us, self.seen_us.get(case, time_us))
+            self.known.missing.add(case)
+
+
+def _hash(page: Listing) -> str:
+    return hashlib.sha256(page.name.encode(errors="replace")).hexdigest()[:16]

@@ -1,0 +1,105 @@
+"""An issue of Jira's REST API that comes with its changelog, as a history of events."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from cbr.data.log import CATEGORY, CLEARED, UPDATE
+from cbr.data.profiles.vocabulary import Category, category_of
+from cbr.data.text import key
+
+_DISPLAY_KEYS = ("displayName", "name", "value")
+# The events say the same, and at the time when it became true.
+_AT_EXPORT = ("status", "updated", "resolutiondate", "statuscategorychangedate", "lastViewed")
+_DISPLAY_KEY_OF = {"assignee": "displayName", "reporter": "displayName", "resolution": "name"}
+
+
+def has_changelog(item: dict[str, Any]) -> bool:
+    changelog, fields = item.get("changelog"), item.get("fields")
+    has_histories = isinstance(changelog, dict) and isinstance(changelog.get("histories"), list)
+    return has_histories and isinstance(fields, dict) and "key" in item
+
+
+def incompleteness(issue: dict[str, Any]) -> str | None:
+    """Say why the issue's history cannot be told, if that is so."""
+    total, count = str(issue["changelog"].get("total")), len(issue["changelog"]["histories"])
+    if total.isdigit() and int(total) > count:
+        return f"the changelog holds only {count} of the issue's {total} changes"
+    if not issue["fields"].get("created"):
+        return "the issue lacks the field 'created'"
+    return None
+
+
+def events(issue: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Yield the creation and each later change, with the values that the fields then had."""
+    fields = issue["fields"]
+    histories = sorted(_objects(issue["changelog"]["histories"]), key=_arrival)
+    changes = [
+        (history.get("created"), [(_field_of(item, fields), item) for item in items])
+        for history in histories
+        if (items := _objects(history.get("items")))
+    ]
+    values = {name: _displayed(value) for name, value in fields.items()}
+    for _, pairs in reversed(changes):
+        values |= {name: _changed_value(name, item, "from") for name, item in reversed(pairs)}
+    yield _event(issue, fields["created"], values.get("status") or "Created", values)
+    for time, pairs in changes:
+        changed = {name: _changed_value(name, item, "to") for name, item in pairs}
+        values |= {name: value or CLEARED for name, value in changed.items()}
+        yield _event(issue, time, changed.get("status") or UPDATE, values)
+
+
+def _objects(items: Any) -> list[dict[str, Any]]:
+    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+
+
+def _arrival(history: dict[str, Any]) -> tuple[str, str]:
+    """Jira lists the newest change first or last. Ids grow, and times may change their offset."""
+    return str(history.get("id", "")).zfill(20), str(history.get("created"))
+
+
+def _field_of(item: dict[str, Any], fields: dict[str, Any]) -> str:
+    name = str(item.get("fieldId") or item.get("field"))
+    if key(name) == "status":
+        return "status"
+    return next((field for field in fields if key(field) == key(name)), name)
+
+
+def _changed_value(name: str, item: dict[str, Any], side: str) -> Any:
+    return item.get(side) if name == "duedate" else item.get(f"{side}String")
+
+
+def _displayed(value: Any) -> Any:
+    if isinstance(value, dict):
+        return next((value[name] for name in _DISPLAY_KEYS if name in value), None)
+    return value
+
+
+def _event(issue: dict[str, Any], time: Any, step: str, values: dict[str, Any]) -> dict[str, Any]:
+    """Fields keep the dotted names that they have in an issue without a changelog."""
+    fields = issue["fields"]
+    event = {"key": issue["key"], "id": issue.get("id"), "Status": step, "timestamp": time}
+    for name, value in values.items():
+        if name in fields and name not in _AT_EXPORT:
+            keys = fields[name] if isinstance(fields[name], dict) else ()
+            part = next((each for each in _DISPLAY_KEYS if each in keys), _DISPLAY_KEY_OF.get(name))
+            event[f"fields.{name}.{part}" if part else f"fields.{name}"] = value
+    if step == _displayed(fields.get("status")) and (category := _present_category(fields)):
+        event[CATEGORY] = category.name.lower()
+    return event
+
+
+def _present_category(fields: dict[str, Any]) -> Category | None:
+    """Return the category of the present status, where Jira's differs from what its name says."""
+    status = fields["status"] if isinstance(fields["status"], dict) else {}
+    by_name, stated = category_of(str(status.get("name"))), status.get("statusCategory")
+    if isinstance(stated, dict) and "key" in stated:
+        is_done = stated["key"] == "done"
+    elif by_name == Category.UNKNOWN:
+        is_done = bool(fields.get("resolutiondate"))
+    else:
+        return None
+    if is_done == (by_name >= Category.RESOLVED):
+        return None
+    return Category.DONE if is_done else Category.OPEN

@@ -1,0 +1,245 @@
+"""Add up the rows that successive lists have for a case to that case's history.
+
+Every version of a row is kept. A milestone stands where the newest row with its column puts it,
+and has the values that the case had then. A snapshot that no milestone shows becomes an event of
+its own: a step if the status changed, and otherwise an update. So a case that was listed once has
+only its milestones, unless its status contradicts them.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from cbr.data.columns import (
+    TEXT,
+    TIME,
+    Codes,
+    Flags,
+    Ints,
+    by_value,
+    codes_of,
+    from_codes,
+    is_given,
+    repeated_text,
+    strings,
+    text,
+    to_arrow,
+    to_numpy,
+    trimmed,
+    with_values,
+)
+from cbr.data.log import CATEGORY, NO_LONGER_LISTED, SNAPSHOT, STATED, UPDATE
+from cbr.data.profiles.vocabulary import Category, is_closing, marked_category, status_column
+
+from .snapshots import NO_VERSION, ROW_BEGINS, Versions, is_change, states
+
+Columns = dict[str, pa.DictionaryArray]
+_NO_VALUES = ("activity", SNAPSHOT, STATED, ROW_BEGINS)
+
+
+class ListEvents(NamedTuple):
+    """Events from lists, by case and arrival. An *origin* is a row, or a history merged before."""
+
+    case: NDArray[Any]
+    origin: Ints
+    time_us: Ints
+    versions: Versions
+    columns: Columns
+
+
+class Snapshots(NamedTuple):
+    """The versions of each case's row in order of time, each with all the values known by then."""
+
+    case: Ints
+    time_us: Ints
+    dated: Flags
+    columns: Columns
+
+    def take(self, rows: Ints) -> Snapshots:
+        columns = {name: column.take(to_arrow(rows)) for name, column in self.columns.items()}
+        return Snapshots(self.case[rows], self.time_us[rows], self.dated[rows], columns)
+
+
+def with_list_history(
+    table: pa.Table, case: Codes, source: NDArray[Any]
+) -> tuple[pa.Table, Codes, NDArray[Any]]:
+    """Replace the events that come from lists by the history that they add up to."""
+    columns = {name: text(table[name]) for name in table.column_names if name != "time"}
+    time_us = to_numpy(table["time"])
+    rows, origin = _rows_to_rebuild(columns, case, source)
+    if not len(rows):
+        return table, case, source
+    chosen = {name: column.take(to_arrow(rows)) for name, column in columns.items()}
+    events = ListEvents(case[rows], origin, time_us[rows], Versions.of(chosen[SNAPSHOT]), chosen)
+    snapshots, milestones = _combine(events)
+    history, history_case = _history(events, snapshots, milestones)
+    kept = ~_is_listed_again(columns["activity"], case, time_us, snapshots)
+    kept[rows] = False
+    others = pa.table(columns | {"time": table["time"]}).filter(to_arrow(kept))
+    table = pa.concat_tables([others, history], promote_options="default")
+    newest_source = np.full(len(history), source.max())
+    return table, np.append(case[kept], history_case), np.append(source[kept], newest_source)
+
+
+def _categories(columns: Columns, count: int) -> Ints:
+    column = columns.get(CATEGORY, pa.nulls(count, TEXT))
+    return by_value(column, marked_category, Category.UNKNOWN)
+
+
+def _begins(*keys: NDArray[Any]) -> Flags:
+    """True at the first row, and wherever a key differs from the row before."""
+    begins = np.arange(len(keys[0])) == 0
+    for key in keys:
+        begins[1:] |= key[1:] != key[:-1]
+    return begins
+
+
+def _ends(*keys: NDArray[Any]) -> Flags:
+    return np.roll(_begins(*keys), -1)
+
+
+def _rows_to_rebuild(columns: Columns, case: Codes, source: NDArray[Any]) -> tuple[Ints, Ints]:
+    """Return the list events of the cases that need more than milestones, and their origins."""
+    rows = np.flatnonzero(is_given(columns[SNAPSHOT]))
+    rows = rows[np.lexsort((source[rows], case[rows]))]
+    begins, owner = _begins(case[rows], source[rows]), case[rows]
+    wanted = np.zeros(case.max(initial=0) + 1, np.bool_)
+    if ROW_BEGINS in columns:
+        is_new = is_given(columns[ROW_BEGINS])[rows]
+        begins |= is_new
+        closed = np.zeros_like(wanted)
+        closed[owner[by_value(columns["activity"], is_closing, False)[rows]]] = True
+        category = _categories(columns, len(case))[rows]
+        contradicts = np.where(closed[owner], category == Category.OPEN, category > Category.OPEN)
+        wanted[owner[is_new & (contradicts | is_change(columns[SNAPSHOT])[rows])]] = True
+    wanted |= np.bincount(owner[begins], minlength=len(wanted)) > 1
+    return rows[wanted[owner]].astype(np.int64), np.cumsum(begins, dtype=np.int64)[wanted[owner]]
+
+
+def _version_times(events: ListEvents) -> Ints:
+    """Return each event's version. Of rows that name no update, the later arrival is the newer."""
+    version_us, origin = events.versions.time_us, events.origin
+    firsts = np.flatnonzero(_begins(origin))
+    place = np.cumsum(_begins(origin)) - 1
+    last_event_us = np.maximum.reduceat(events.time_us, firsts)
+    version_us = np.where(version_us == NO_VERSION, last_event_us[place], version_us)
+    # A running maximum within each case, on ranks, so that cases can be laid end to end.
+    distinct_us, rank = np.unique(np.maximum.reduceat(version_us, firsts), return_inverse=True)
+    floor = events.case[firsts].astype(np.int64) * len(distinct_us)
+    before = np.roll(np.maximum.accumulate(floor + rank), 1) - floor
+    before_us = np.where(_begins(floor), NO_VERSION, distinct_us[before.clip(0, rank.max())])
+    return np.where(events.versions.dated, version_us, np.maximum(version_us, before_us[place]))
+
+
+def _combine(events: ListEvents) -> tuple[Snapshots, Ints]:
+    """Return the snapshots of each case, and the events that are its milestones now."""
+    version_us = _version_times(events)
+    order = np.lexsort((events.versions.time_us, events.origin, version_us, events.case))
+    case, origin, version_us = events.case[order], events.origin[order], version_us[order]
+    stated = events.columns.get(STATED, pa.nulls(len(order), TEXT)).take(to_arrow(order))
+    states_all = ~is_given(stated)  # as in an export of ours, which has every value on every event
+    activity = events.columns["activity"].take(to_arrow(order))
+    step = np.where(events.versions.is_change[order], -1, codes_of(activity))
+    is_milestone = np.zeros(len(order), np.bool_)
+    for code in np.unique(step[step >= 0]).tolist():
+        says = states_all | states(stated, activity.dictionary[code].as_py()) | (step == code)
+        newest = np.flatnonzero(says)[_ends(case[says])]
+        is_milestone |= (step == code) & np.isin(origin, origin[newest])
+
+    last = np.flatnonzero(_ends(case, version_us))
+    columns = {STATED: _all_stated(stated, np.cumsum(_begins(case, version_us)) - 1)}
+    case_begins = _begins(case)
+    for name in events.columns.keys() - _NO_VALUES:
+        codes, says = codes_of(events.columns[name])[order], states(stated, name)
+        # No list names a column that was added while reading, so there any value counts.
+        says |= states_all | case_begins | ((codes >= 0) & ~np.isin(case, case[says]))
+        latest = np.maximum.accumulate(np.where(says, np.arange(len(order)), 0))
+        columns[name] = from_codes(codes[latest[last]], events.columns[name].dictionary)
+    columns = {name: columns[name] for name in (*events.columns, STATED) if name in columns}
+    snapshots = Snapshots(case[last], version_us[last], events.versions.dated[order[last]], columns)
+    values = [codes_of(column) for name, column in columns.items() if name != STATED]
+    is_news = snapshots.dated | _begins(snapshots.case, *values)
+    return snapshots.take(np.flatnonzero(is_news)), np.sort(order[is_milestone])
+
+
+def _all_stated(stated: pa.DictionaryArray, snapshot: Ints) -> pa.DictionaryArray:
+    """For each snapshot, join the columns that its copies have."""
+    codes, names = codes_of(stated), stated.dictionary.to_pylist()
+    joined = codes[_begins(snapshot)].copy()
+    while len(odd := np.flatnonzero((codes != joined[snapshot]) & (codes >= 0))):
+        first, second = int(joined[snapshot[odd[0]]]), int(codes[odd[0]])
+        alike = odd[(joined[snapshot[odd]] == first) & (codes[odd] == second)]
+        union = " ".join(sorted({*names[second].split(), *(names[first].split() * (first >= 0))}))
+        names += [union] * (union not in names)
+        joined[snapshot[alike]] = names.index(union)
+        codes = codes.copy()
+        codes[alike] = -1
+    return from_codes(joined, strings(names))
+
+
+def _history(events: ListEvents, snapshots: Snapshots, milestones: Ints) -> tuple[pa.Table, Ints]:
+    """Return the events of the milestones and of the snapshots that they do not show, by case."""
+    milestones = milestones[np.lexsort((events.time_us[milestones], events.case[milestones]))]
+    case, time_us = events.case[milestones], events.time_us[milestones]
+    steps = events.columns["activity"].take(to_arrow(milestones))
+    closes = by_value(steps, is_closing, False)
+    shown = _snapshot_shown(case, time_us, closes, snapshots)
+
+    count = len(snapshots.case)
+    is_first, category = _begins(snapshots.case), _categories(snapshots.columns, count)
+    is_finished, is_open = category > Category.OPEN, category == Category.OPEN
+    on_milestone, on_closing = (np.isin(np.arange(count), x) for x in (shown, shown[closes]))
+    is_implied = (is_first & on_milestone & ~is_finished) | on_closing
+    change_us = snapshots.time_us.copy()
+    np.maximum.at(change_us, shown[closes], time_us[closes])
+    start_us = np.full(snapshots.case.max() + 1, NO_VERSION)
+    start_us[case[_begins(case)]] = time_us[_begins(case)]
+    change_us = np.maximum(change_us, start_us[snapshots.case])
+    changes = np.flatnonzero(~is_implied | (on_closing & is_open))
+
+    activity = repeated_text(UPDATE, count)
+    if name := status_column([name for name in snapshots.columns if name not in _NO_VALUES]):
+        status = snapshots.columns[name]
+        is_step = is_given(status) & (_begins(snapshots.case, codes_of(status)) | on_closing)
+        activity = with_values(activity, np.flatnonzero(is_step), status.filter(to_arrow(is_step)))
+    activity = text(pa.chunked_array([steps, activity.take(to_arrow(changes))]))
+    shown, time_us = np.append(shown, changes), np.append(time_us, change_us[changes])
+    order = np.lexsort((shown, time_us, snapshots.case[shown]))
+    values = snapshots.take(shown[order])
+    columns = values.columns | {
+        "activity": trimmed(activity.take(to_arrow(order))),
+        "time": to_arrow(time_us[order]).view(TIME),
+        SNAPSHOT: Versions(values.time_us, values.dated, order >= len(milestones)).to_column(),
+    }
+    return pa.table(columns), values.case
+
+
+def _snapshot_shown(case: Ints, time_us: Ints, closes: Flags, snapshots: Snapshots) -> Ints:
+    """For each milestone, choose the snapshot whose values it has.
+
+    That is the last one before it, or else the case's first. A closing milestone has the first one
+    after it, which is the one that told of it.
+    """
+    _, rank = np.unique(np.append(time_us, snapshots.time_us), return_inverse=True)
+    keys = np.append(case, snapshots.case).astype(np.int64) * len(rank) + rank
+    wanted, versions = keys[: len(case)], keys[len(case) :]
+    first, last = snapshots.case.searchsorted(case), snapshots.case.searchsorted(case, "right") - 1
+    before = np.where(_begins(case), first, versions.searchsorted(wanted, "right") - 1)
+    return np.where(closes, versions.searchsorted(wanted), before).clip(first, last)
+
+
+def _is_listed_again(
+    activity: pa.DictionaryArray, case: Codes, time_us: Ints, snapshots: Snapshots
+) -> Flags:
+    """Flag the events that ended a missing case, where a row now says what became of it."""
+    flags = by_value(activity, NO_LONGER_LISTED.__eq__, False)
+    rows = np.flatnonzero(flags)
+    newest = snapshots.case.searchsorted(case[rows], "right") - 1
+    is_finished = _categories(snapshots.columns, len(snapshots.case))[newest] > Category.OPEN
+    is_later = snapshots.time_us[newest] > time_us[rows]
+    flags[rows] = (snapshots.case[newest] == case[rows]) & (is_finished | is_later)
+    return flags

@@ -1,0 +1,77 @@
+"""Join the cases of a ticket that moved to a new key, by the id that it keeps."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from cbr.data.columns import among, codes_of, from_codes, strings, text
+from cbr.data.log import EventLog
+from cbr.data.profiles.profile import Profile
+
+from .events import Batch, merge
+from .snapshots import is_snapshot, last_seen_us
+
+_SOURCE = "branch"  # the attribute that tells followed sources apart
+
+
+class TicketKey(NamedTuple):
+    """A case's key, with what identifies its ticket under any key.
+
+    Attributes:
+        identity: The permanent id, and what tells it from another system's: the creation time
+            where that is known, and otherwise the followed source.
+    """
+
+    identity: tuple[str, str | None]
+    seen_us: int
+    key: str
+
+
+def ticket_keys(profile: Profile, log: EventLog) -> list[TicketKey]:
+    """Return the keys of the cases that have a permanent id."""
+    if not len(log) or not (column := profile.column("permanent_id", log.attributes)):
+        return []
+    first, last = log.offsets[:-1], log.offsets[1:] - 1
+
+    def latest(name: str) -> list[str | None]:
+        return from_codes(log.latest(name)[last], log.names(name)).to_pylist()
+
+    origins = latest(profile.created_column(log.attributes) or _SOURCE)
+    for case in np.flatnonzero(is_snapshot(log)).tolist():
+        origins[case] = str(log.time_us[first[case]])
+    rows = zip(
+        latest(column), origins, last_seen_us(log).tolist(), log.ids.to_pylist(), strict=True
+    )
+    return [TicketKey((number, origin), *rest) for number, origin, *rest in rows if number]
+
+
+def new_keys(keys: Iterable[TicketKey], recent: Collection[str] = ()) -> dict[str, str]:
+    """Map each old key to its ticket's newest. Of two as new, one that is `recent` is the newer."""
+    by_ticket = defaultdict(list)
+    for identity, seen_us, key in keys:
+        by_ticket[identity].append((seen_us, key in recent, key))
+    moved = (sorted(some) for some in by_ticket.values() if len(some) > 1)
+    return {old[-1]: some[-1][-1] for some in moved for old in some[:-1]}
+
+
+def renamed(table: pa.Table, renames: Mapping[str, str]) -> pa.Table:
+    """Return events with their cases under the new keys."""
+    cases = text(table["case"])
+    names = strings([renames.get(key, key) for key in cases.dictionary.to_pylist()])
+    return table.set_column(0, "case", from_codes(codes_of(cases), names).cast(pa.string()))
+
+
+def with_moved_joined(log: EventLog, renames: Mapping[str, str]) -> EventLog:
+    """Return the log with each old key's events under the new key."""
+    if not renames:
+        return log
+    is_old = among(log.ids, strings(list(renames)))
+    # Each old key is a source of its own, so that the events which two of them share count once.
+    olds = (log.slice(case, case + 1) for case in np.flatnonzero(is_old).tolist())
+    tables = [*(renamed(old.to_table(), renames) for old in olds), log.take(~is_old).to_table()]
+    return merge(Batch(source, table) for source, table in enumerate(tables))

@@ -1,0 +1,95 @@
+"""The profile of a system whose exports we know. Each file in `systems/` describes one."""
+
+from __future__ import annotations
+
+import re
+import tomllib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from importlib.resources import files
+
+from cbr.data.text import key
+
+from .vocabulary import COLUMNS, Category, first_of
+
+OTHER = "other"
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """A system's column names and status codes.
+
+    Attributes:
+        recognised_by: Alternatives. An export has a column from each list of one alternative.
+        columns: For each role, the names that the column may have, the likeliest first.
+        has_tickets: Whether the steps are the statuses of tickets.
+        discarded_when: For some columns, the words that say that the work was not done.
+        codes: For each of the system's tables, what its status codes mean.
+    """
+
+    name: str
+    recognised_by: list[list[list[str]]]
+    columns: dict[str, list[str]]
+    has_tickets: bool = True
+    discarded_when: dict[str, list[str]] = field(default_factory=dict)
+    codes: list[dict[str, list[str]]] = field(default_factory=list)
+
+    def column(self, role: str, names: Sequence[str]) -> str | None:
+        """Return the column that has this role, if there is one."""
+        return first_of(self.columns.get(role, ()), names)
+
+    def created_column(self, names: Sequence[str]) -> str | None:
+        return first_of([*COLUMNS["created"], *self.columns.get("created", ())], names)
+
+    def table_number(self, table_or_id: str) -> int:
+        """Return the place in `codes` of a table's name or a ticket's prefix; -1 if unknown."""
+        for number, table in enumerate(self.codes):
+            if key(table_or_id) in map(key, table["tables"] + table["prefixes"]):
+                return number
+        return -1
+
+    def code_category(self, table_number: int, status: str) -> Category:
+        """Classify a status code. Anything but a whole number is `UNKNOWN`."""
+        if not re.fullmatch(r"-?\d+", status):
+            return Category.UNKNOWN
+        table = self.codes[table_number]
+        finished = (each for each in Category if status in table.get(each.name.lower(), ()))
+        return next(finished, Category.OPEN)
+
+
+def _read_profiles() -> dict[str, Profile]:
+    paths = (files(__package__) / "systems").iterdir()
+    profiles = [Profile(**tomllib.loads(path.read_text(encoding="utf-8"))) for path in paths]
+    profiles.sort(key=lambda profile: (profile.name == OTHER, profile.name))
+    return {profile.name: profile for profile in profiles}
+
+
+PROFILES = _read_profiles()
+
+
+def recognised(names: Sequence[str]) -> Profile | None:
+    """Return the system that exports these columns. Of several, it is the one that names most."""
+    keys = set(map(key, names))
+    matches = [
+        profile
+        for profile in PROFILES.values()
+        if any(
+            all(not keys.isdisjoint(map(key, choices)) for choices in alternative)
+            for alternative in profile.recognised_by
+        )
+    ]
+
+    def known_columns(profile: Profile) -> int:
+        known = [name for names in profile.columns.values() for name in names]
+        known += [name for each in profile.recognised_by for names in each for name in names]
+        return 0 if profile.name == OTHER else len(keys.intersection(map(key, known)))
+
+    return max(matches, key=known_columns, default=None)
+
+
+@lru_cache(maxsize=64)
+def ticket_system(name: str) -> Profile | None:
+    """Return the ticket system of this name, in any letter case."""
+    systems = (profile for profile in PROFILES.values() if profile.has_tickets)
+    return next((profile for profile in systems if key(profile.name) == key(name)), None)

@@ -1,0 +1,126 @@
+"""What the names of statuses and columns mean in any system, from `words.toml`."""
+
+from __future__ import annotations
+
+import re
+import tomllib
+from collections.abc import Iterable, Sequence
+from enum import IntEnum
+from functools import cache, lru_cache
+from importlib.resources import files
+
+from cbr.data.text import key, words
+
+_WORDS = tomllib.loads((files(__package__) / "words.toml").read_text(encoding="utf-8"))
+COLUMNS: dict[str, list[str]] = _WORDS["columns"]
+CHANGES: dict[str, list[str]] = _WORDS["changes"]
+
+
+class Category(IntEnum):
+    """What a status says about its ticket. From `RESOLVED` on, the ticket is finished."""
+
+    UNKNOWN = 0
+    UPDATE = 1  # no status at all: only values changed
+    NEUTRAL = 2
+    OPEN = 3
+    RESOLVED = 4
+    DONE = 5
+    CLOSED = 6
+    DISCARDED = 7
+
+
+class Stage(IntEnum):
+    """Where a milestone lies in the life of a case."""
+
+    OPENING = 0
+    MIDDLE = 1
+    RESOLVING = 2
+    CLOSING = 3
+
+
+_CATEGORY_OF = {
+    key(name): Category.OPEN if category == "reopened" else Category[category.upper()]
+    for category, names in _WORDS["statuses"].items()
+    for name in names
+}
+_FILLERS = set(_WORDS["milestones"]["fillers"])
+_REOPENED = {key(name) for name in _WORDS["statuses"]["reopened"]}
+
+
+@cache
+def _pattern(kind: str) -> re.Pattern[str]:
+    return re.compile("|".join(_WORDS["patterns"][kind]))
+
+
+def is_named(kind: str, name: str) -> bool:
+    """Whether a name matches one of the patterns of that kind."""
+    return bool(_pattern(kind).search(words(name)))
+
+
+def first_of(wanted: Iterable[str], names: Sequence[str]) -> str | None:
+    """Return the column that has the earliest of the wanted names."""
+    by_key = {key(name): name for name in reversed(names)}
+    return next((by_key[key(name)] for name in wanted if key(name) in by_key), None)
+
+
+def status_column(names: Sequence[str]) -> str | None:
+    return first_of(COLUMNS["status"], names)
+
+
+@lru_cache(maxsize=8192)
+def category_of(status: str) -> Category:
+    """Classify a status by its name. `6 - Resolved` and `Closed (duplicate)` are understood too."""
+    if category := _CATEGORY_OF.get(key(status)):
+        return category
+    parts = [_CATEGORY_OF.get(key(part)) for part in re.split(r"[-\u2013:(/]", status)]
+    parts = parts[1:] if re.match(r"\d+\W", status) else parts
+    by_word = [_CATEGORY_OF.get(word) for word in words(status).split()]
+    leading = Category.CLOSED if by_word[:1] == [Category.CLOSED] else next(iter(parts), None)
+    if leading and leading >= Category.RESOLVED:
+        return Category.DISCARDED if Category.DISCARDED in (*parts, *by_word) else leading
+    return Category.OPEN if is_named("open_status", status) else Category.UNKNOWN
+
+
+def is_usual_status(name: str) -> bool:
+    """Whether this is exactly one of the statuses that the vocabulary lists."""
+    return key(name) in _CATEGORY_OF
+
+
+def is_reopening(name: str) -> bool:
+    return key(name) in _REOPENED
+
+
+@lru_cache(maxsize=8192)
+def stage_of(milestone: str) -> Stage | None:
+    """Return the latest stage that a milestone's name suggests, or None if it is unknown."""
+    stages = (stage for stage in Stage if is_named(f"{stage.name.lower()}_step", milestone))
+    return max(stages, default=None)
+
+
+@lru_cache(maxsize=8192)
+def milestone_category(milestone: str) -> Category:
+    """Classify a milestone: `Resolved at` finishes a case, but `Review completed` does not."""
+    telling = " ".join(word for word in words(milestone).split() if word not in _FILLERS)
+    if is_usual_status(telling) and category_of(telling) >= Category.RESOLVED:
+        return category_of(telling)
+    stage = stage_of(milestone)
+    if " " in telling or stage is None or stage < Stage.RESOLVING:
+        return Category.NEUTRAL
+    return Category.RESOLVED if stage == Stage.RESOLVING else Category.CLOSED
+
+
+def is_closing(milestone: str) -> bool:
+    return milestone_category(milestone) >= Category.RESOLVED
+
+
+def marked_category(mark: str) -> Category:
+    """Read a value of the reserved column `CATEGORY`."""
+    return Category.__members__.get(mark.upper(), Category.UNKNOWN)
+
+
+def is_related(name: str) -> bool:
+    """Whether a column belongs to another object, as `milestone.closed_at` does."""
+    related = _pattern("related").pattern
+    if any(re.fullmatch(related, words(owner)) for owner in name.split(".")[:-1]):
+        return True
+    return bool(re.match(f"({related}) (creat|start|end|releas|join|regist)", words(name)))

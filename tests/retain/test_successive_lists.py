@@ -1,0 +1,139 @@
+"""Lists that are loaded one after another: their pauses, their columns and their missing rows."""
+
+import pytest
+from ticketing import LIST, ends, export, finished, hour, precedents
+
+import cbr
+
+
+def unresolved(*keys, at, team="red", created=0):
+    return export(LIST, *((key, "Open", team, created, at, None) for key in keys))
+
+
+@pytest.mark.parametrize("pause", ["Pending", "pending", "Status=Pending"])
+def test_a_pause_seen_on_monday_counts_on_friday(base, pause):
+    base.load(export(LIST, *finished(), ("a", "Pending", "red", 0, 2, None)), pause=pause)
+    base.load(export(LIST, ("a", "Pending", "blue", 0, 20, None)))
+    base.load(export(LIST, ("a", "In Progress", "blue", 0, 100, None)))
+    [verdict] = base.classify(deadline="8h")
+    assert (verdict.paused, verdict.due) == (False, hour(106))
+    assert base.classify(deadline="8h", at=hour(50))[0].paused
+
+
+def test_features_have_the_team_of_their_time(base):
+    teams = ["red", "blue", "green"]
+    for later in range(3):
+        rows = [
+            (
+                f"t{i}",
+                "Done" if later == 2 else "Open",
+                teams[(i + later) % 3],
+                i,
+                i + later * (1 + i % 3),
+            )
+            for i in range(60)
+        ]
+        base.load(
+            export(LIST, *((*row, row[4] if later == 2 else None) for row in rows)), use="Team"
+        )
+    features = base.features().to_pandas()
+    assert features[features["case"] == "t0"]["Team"].tolist() == teams
+
+
+def test_a_ticket_that_was_resolved_again_between_two_lists_ends_at_the_later_time(base):
+    base.load(export(LIST, ("a", "Done", "red", 0, 2, 2)))
+    base.load(export(LIST, ("a", "Done", "red", 0, 9, 9)))
+    assert ends(base) == {"a": 9}
+
+
+@pytest.mark.parametrize("lacking", [["Resolved"], ["Status"], ["Team"], ["Resolved", "Status"]])
+def test_a_list_that_lacks_columns_erases_nothing(base, lacking):
+    base.load(export(LIST, ("a", "Done", "red", 0, 2, 2), ("b", "Open", "red", 0, 1, None)))
+    newer = export(LIST, ("a", "Done", "red", 0, 5, 2), ("b", "Open", "red", 0, 5, None))
+    base.load(newer.drop(columns=lacking))
+    assert ends(base) == {"a": 2, "b": None}
+    assert base.classify(show="Team")[0].shown == {"Team": "red"}
+
+
+def test_a_single_list_gives_bounds_where_there_are_pauses(base, run):
+    rows = [*finished(), ("a", "Open", "red", 0, 9, None), ("b", "Pending", "red", 8, 9, None)]
+    base.load(export(LIST, *rows), deadline="2h")
+    assert base.outlook()[0].exact and "at most" not in run("outlook", base.path).out
+    base.config(pause="Pending")
+    assert not base.outlook()[0].exact and not base.classify().exact
+    outlook = run("outlook", base.path).out
+    assert "at most 1" in outlook and "at least 50%" in outlook
+    assert "at most 1 overdue" in run("classify", base.path).out
+
+
+def test_missing_tickets_need_one_answer_for_their_source(base):
+    base.load(export(LIST, *finished()), unresolved("a", "b", "c", at=1))
+    base.load(unresolved("x", "y", at=1, team="blue"))
+    with pytest.raises(cbr.InputError, match=r"lacks 1 .* 'c'.*missing='closed'.*missing='keep'"):
+        base.load(unresolved("a", "b", at=24))
+    assert base.info().events == 45
+    base.load(unresolved("a", "b", at=24), missing="closed")
+    base.load(unresolved("a", at=48))
+    assert ends(base) == {"a": None, "b": 48, "c": 24, "x": None, "y": None}
+    assert not precedents(base) & {"b", "c"} and base.outlook()[0].finished == 20
+    with pytest.raises(cbr.InputError, match="'y'"):
+        base.load(unresolved("x", at=48, team="blue"))
+    base.load(unresolved("x", at=48, team="blue"), missing="keep")
+    base.load(unresolved("x", at=72, team="blue"))
+    assert ends(base)["y"] is None and not base.check()
+
+
+def test_a_list_with_finished_tickets_may_lack_open_ones(base):
+    base.load(unresolved("a", "b", "c", at=1))
+    base.load(export(LIST, ("a", "Done", "red", 0, 5, 5), ("b", "Open", "red", 0, 5, None)))
+    assert ends(base) == {"a": 5, "b": None, "c": None}
+
+
+def test_a_later_row_says_what_became_of_a_missing_ticket(base):
+    base.load(unresolved("a", "b", "c", at=1), missing="closed")
+    base.load(unresolved("a", at=24))
+    base.load(export(LIST, ("b", "Done", "red", 0, 7, 7)))
+    base.load(export(LIST, ("a", "Open", "red", 0, 48, None), ("c", "Open", "red", 0, 1, None)))
+    assert ends(base) == {"a": None, "b": 7, "c": None} and precedents(base) == {"b"}
+
+
+def test_an_older_list_ends_and_revives_nothing(base):
+    monday = unresolved("a", "b", at=1)
+    base.load(monday, missing="closed")
+    base.load(export(LIST, ("a", "Open", "red", 0, 1, None), ("new", "Open", "red", 24, 24, None)))
+    base.load(monday)
+    assert ends(base) == {"a": None, "b": 24, "new": None}
+
+
+def test_the_pages_of_one_export_are_one_list(base):
+    base.load(unresolved("a", "b", "c", "d", at=1))
+    base.load(unresolved("a", "b", at=24), unresolved("c", "d", at=24))
+    assert set(ends(base).values()) == {None}
+
+
+def test_a_folder_of_daily_lists_gives_what_daily_loads_give(base):
+    days = [unresolved(*keys, at=24 * day) for day, keys in enumerate(["abcd", "abc", "ac"], 1)]
+    base.load(days[::-1], missing="closed")
+    assert ends(base) == {"a": None, "b": 72, "c": None, "d": 48}
+
+
+def test_one_teams_part_of_a_wider_export_is_not_taken_for_all_of_it(base):
+    def both(at):
+        return export(
+            LIST, *((k, "Open", "red" if k < "c" else "blue", 0, at, None) for k in "abxy")
+        )
+
+    base.load(both(1), missing="closed")
+    with pytest.raises(cbr.InputError, match="missing="):
+        base.load(unresolved("a", "b", at=24))
+    base.load(unresolved("a", "b", at=24), missing="keep")
+    assert set(ends(base).values()) == {None}
+
+
+def test_a_ticket_that_moves_to_another_teams_export_stays_open(base):
+    base.load(unresolved("a", "b", "m", at=1), missing="closed")
+    base.load(unresolved("x", "y", at=1, team="blue"), missing="closed")
+    base.load(unresolved("a", "b", at=24))
+    base.load(unresolved("x", "y", "m", at=20, team="blue"))
+    base.load(unresolved("a", "b", at=48))
+    assert set(ends(base).values()) == {None}
