@@ -123,7 +123,7 @@ def load(
     if blocked:
         notice = f"left out {blocked:,} event{'s' * (blocked != 1)} of forgotten cases; "
         _log.warning(Message(notice, Option("lift_tombstones"), " loads them"))
-    _advise(builder, survey, old)
+    _advise(builder, survey, old, writer.names("attributes"))
 
 
 def load_shares(
@@ -153,7 +153,7 @@ def load_shares(
         survey.add_ages(Survey.of(Cases.at(log, rules, builder.at_us), builder.at_us))
     shares.tell()
     _conclude(writer, builder, survey, Rules())
-    _advise(builder, survey, Rules())
+    _advise(builder, survey, Rules(), writer.names("attributes"))
 
     def index(stored: Snapshot) -> None:
         if indexing:
@@ -162,7 +162,7 @@ def load_shares(
     writer.store_rows(index, aside=threads() > 1)
 
 
-def _advise(builder: SegmentBuilder, survey: Survey, old: Rules) -> None:
+def _advise(builder: SegmentBuilder, survey: Survey, old: Rules, attributes: list[str]) -> None:
     if builder.rules.deadline == old.deadline:
         Deadline.parse(builder.rules, None).check_values(survey.mapped, strict=False)
     if not builder.rules.has_ends and survey.events:
@@ -173,7 +173,9 @@ def _advise(builder: SegmentBuilder, survey: Survey, old: Rules) -> None:
                 survey.ends(),
             )
         )
-    if not builder.rules.start and (advice := survey.odd_starts()):
+    profile = builder.rules.profile
+    knows_starts = bool(profile and profile.created_column(attributes))
+    if not (builder.rules.start or knows_starts) and (advice := survey.odd_starts()):
         _log.warning(advice)
 
 

@@ -147,3 +147,12 @@ def test_two_systems_tickets_with_one_id_stay_apart(base):
     base.load(export(header, ("7", "A-1", "Open", "red", 0, 1, None)))
     base.load(export(header, ("7", "B-1", "Open", "red", 5, 6, None)))
     assert ends(base) == {"A-1": None, "B-1": None}
+
+
+def test_no_start_is_called_cut_off_where_the_creation_time_is_known(base, caplog):
+    rows = [
+        (f"a{i}", step, hours, 0) for i in range(9) for step, hours in [("Open", 1), ("Done", 2)]
+    ]
+    rows += [("b", "Open", 0, 0), ("b", "Done", 2, 0)]
+    base.load(export([*HISTORY, "Created"], *rows))
+    assert "unusual step" not in caplog.text and base.info().cases == 10

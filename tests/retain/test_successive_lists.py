@@ -1,6 +1,7 @@
 """Lists that are loaded one after another: their pauses, their columns and their missing rows."""
 
 import pytest
+from planted import RULES, hourly_lists, invented, wall
 from ticketing import LIST, ends, export, finished, hour, precedents
 
 import cbr
@@ -63,7 +64,7 @@ def test_a_single_list_gives_bounds_where_there_are_pauses(base, run):
     assert not base.outlook()[0].exact and not base.classify().exact
     outlook = run("outlook", base.path).out
     assert "at most 1" in outlook and "at least 50%" in outlook
-    assert "at most 1 overdue" in run("classify", base.path).out
+    assert "at most 1 dormant" in run("classify", base.path).out
 
 
 def test_missing_tickets_need_one_answer_for_their_source(base):
@@ -137,3 +138,15 @@ def test_a_ticket_that_moves_to_another_teams_export_stays_open(base):
     base.load(unresolved("x", "y", "m", at=20, team="blue"))
     base.load(unresolved("a", "b", at=48))
     assert set(ends(base).values()) == {None}
+
+
+def test_hourly_lists_tell_which_tickets_were_late(base):
+    _, events, truth = invented(0)
+    lists = list(hourly_lists(events, hours=160))
+    rules = {name: RULES[name] for name in ("hours", "pause", "deadline")}
+    for first in range(0, len(lists), 40):
+        base.load(*lists[first : first + 40], **rules)
+    verdicts = base.classify(base.events(), state="finished").to_pandas().set_index("case")
+    late = truth.late[truth.resolved <= wall(160)]
+    assert len(late) > 500 and 0.1 < late.mean() < 0.5
+    assert ((verdicts.delay[late.index] != "none") == late).mean() >= 0.99

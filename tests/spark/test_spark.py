@@ -5,6 +5,7 @@ import shutil
 
 import pyarrow.parquet
 import pytest
+import ticketing
 from desks import SETTINGS, desk_events
 from listing import MONDAY, TUESDAY, past, saved
 from making import at, table, tickets, until
@@ -145,3 +146,41 @@ def test_queues_text_and_other_targets_equal_those_of_one_machine(spark, base, t
     with cbr.SparkHistory(tmp_path / "desk.csv", spark=spark, partitions=2, **RULES) as many:
         assert list(many.classify()) == list(base.classify())
         assert many.predict(target="next") == base.predict(target="next")
+
+
+def test_statuses_and_moved_keys_give_what_a_base_gives(spark, base, tmp_path):
+    steps = {f"P-{i}": "Open,In Progress,Done" for i in range(20)}
+    steps |= {"back": "Open,Done,In Progress", "twin": "Open,Duplicate", "OLD-1": "Open"}
+    events = ticketing.history(**steps)
+    events.loc[len(events)] = "NEW-1", "In Progress", events["Updated"].max()
+    events["Issue id"] = events["Issue key"].replace({"OLD-1": "NEW-1"}).factorize()[0]
+    events.to_csv(path := tmp_path / "history.csv", index=False)
+    base.load(path)
+    wanted = list(base.classify(measure="igsl"))
+    assert {verdict.case for verdict in wanted} == {"back", "NEW-1"}
+    with cbr.SparkHistory(path, spark=spark, partitions=3) as many:
+        assert list(many.classify(measure="igsl")) == wanted
+
+
+def test_missing_tickets_need_the_same_answer_as_in_a_base(spark, base, tmp_path):
+    files = [tmp_path / f"{name}.csv" for name in ("finished", "monday", "tuesday")]
+    ticketing.export(ticketing.LIST, *ticketing.finished()).to_csv(files[0], index=False)
+    for file, keys, hour in zip(files[1:], ["abc", "ab"], [1, 24], strict=True):
+        rows = [(key, "Open", "red", 0, hour, None) for key in keys]
+        ticketing.export(ticketing.LIST, *rows).to_csv(file, index=False)
+    with pytest.raises(cbr.InputError, match="missing='closed'"):
+        cbr.SparkHistory(files, spark=spark)
+    base.load(files, missing="closed")
+    wanted = list(base.classify(measure="igsl"))
+    assert {verdict.case for verdict in wanted} == {"a", "b"}
+    with cbr.SparkHistory(files, spark=spark, partitions=2, missing="closed") as many:
+        assert list(many.classify(measure="igsl")) == wanted
+
+
+def test_the_end_is_inferred_as_in_a_base(spark, base, tmp_path):
+    cbr.generate(path := tmp_path / "orders.csv", 400, running=40)
+    base.load(path)
+    wanted = list(base.classify(measure="igsl"))
+    assert len(wanted) == 40
+    with cbr.SparkHistory(path, spark=spark, partitions=2) as many:
+        assert list(many.classify(measure="igsl")) == wanted

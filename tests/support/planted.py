@@ -160,6 +160,15 @@ def invented(seed):
     return planted, events, truth.set_index("case")
 
 
+def hourly_lists(events, hours):
+    """Yield a list for each working hour: the open tickets, and those that changed in it."""
+    events = events.assign(Created=events.groupby("Issue key").Updated.transform("first"))
+    for hour in range(1, hours + 1):
+        rows = events[events.Updated <= wall(hour)].drop_duplicates("Issue key", keep="last")
+        rows = rows.assign(Resolved=rows.Updated.where(rows.Status == "Resolved"))
+        yield rows[rows.Resolved.isna() | (rows.Updated > wall(hour - 1))]
+
+
 RULES = {
     "end": "Resolved",
     "reopen": "Reopened",
