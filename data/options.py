@@ -28,7 +28,7 @@ class ReadOptions:
         "The column of start times, or 'none'. Each row then gives two events."
     )
     timezone: str | None = _option("The zone of times that name none, like Europe/Berlin. (UTC)")
-    encoding: str | None = _option("The encoding of text files, like cp1252.")
+    encoding: str | None = _option("The encoding of text files, like cp1252. (UTF-8)")
     time_format: str | None = _option(
         "day-first, month-first, year-first, or a pattern like '%d/%m/%Y %H:%M'."
     )

@@ -24,9 +24,10 @@ from cbr.data.options import ReadOptions
 from cbr.data.rawtext import count, from_list
 from cbr.data.text import quoted
 
+from .encodings import not_utf8
 from .raw import BadRow, Piece, RawTable, column_names
 from .records import Record, records
-from .streams import Stream, not_utf8
+from .streams import Stream
 
 SHORT, CUT_OFF = "short", "cut off"
 _COMPARED_ROWS = 200

@@ -15,10 +15,11 @@ from cbr.data.rawtext import count
 from cbr.data.text import first_line
 
 from . import jira, ocel
+from .encodings import not_utf8
 from .graphs import read as graphs
 from .json_text import Number, as_json
 from .raw import BLOCK_ROWS, BadRow, Piece, RawTable, column_names, table_of
-from .streams import Stream, not_utf8
+from .streams import Stream
 
 _DECODER = json.JSONDecoder(parse_float=Number, parse_int=Number, parse_constant=lambda _: None)
 

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from cbr.data.errors import Message, Option, Part, joined
 from cbr.data.formats.delimited import CUT_OFF, SHORT
 from cbr.data.formats.graphs.read import UNDATED
-from cbr.data.formats.streams import GUESSED
 from cbr.data.formats.xes.traces import UNNAMED, repeated
 from cbr.data.infer.attributes import DECIMAL_COMMA
 from cbr.data.infer.mapping.clocks import NO_CLOCK
@@ -21,7 +20,6 @@ from .blocks import UNLISTED, UNTIMED
 from .resolve import FormatResolver
 from .stamps import BACKWARDS, NO_TIME, TOO_EARLY
 
-CP1252 = Message("not UTF-8, so read as cp1252; if names look wrong, give ", Option("encoding"))
 _WARNINGS = {
     UNTIMED: "left out {count:,} event{s} without a time",
     NO_TIME: "{count:,} cell{s} held no time, but a word like NULL or a date like 1900-01-01",
@@ -43,7 +41,7 @@ _WARNINGS = {
 
 
 def _detected(notes: list[str], resolver: FormatResolver) -> Message:
-    parts: list[Part] = [note for note in notes if note != GUESSED]
+    parts: list[Part] = list(notes)
     plan = resolver.plan
     parts += plan.notes
     if resolver.roles:
@@ -88,7 +86,7 @@ class Findings:
             _detected(notes, resolver),
             resolver.remarks,
             Counter(dict(resolver.dates_with_gaps())),
-            [*resolver.plan.warnings, *_cautions(notes, resolver)],
+            [*resolver.plan.warnings, *_cautions(resolver)],
             resolver.converted,
             not resolver.plan.milestones and not resolver.direction.newest_first,
         )
@@ -116,12 +114,10 @@ class Findings:
             log.warning(Message(name, ": ", caution))
 
 
-def _cautions(notes: list[str], resolver: FormatResolver) -> list[Part]:
+def _cautions(resolver: FormatResolver) -> list[Part]:
     messages: list[Part] = []
     if twice := repeated(resolver.traces):
         messages.append(f"traces of the same name count as one case: {listed(twice)}")
-    if GUESSED in notes:
-        messages.append(CP1252)
     if resolver.doubtful:
         messages.append(
             Message(

@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 
 from cbr.data import limits
 from cbr.data.errors import InputError, Option
+from cbr.data.formats.encodings import codec_named
 from cbr.data.formats.raw import Piece
-from cbr.data.formats.streams import GUESSED, codec_named
 from cbr.data.infer.mapping.memory import InformedOptions, informed
 from cbr.data.infer.mapping.plan import Plan
 from cbr.data.infer.times import layouts_for
@@ -34,7 +34,6 @@ from cbr.data.sources.detect import stream_pieces, text_pieces
 from cbr.data.sources.locate import Source, blamed, expand
 from cbr.data.text import printable, quoted
 
-from . import notices
 from .blocks import CaseTable, ParsedBlock, parse_block
 from .case_tables import read_case_table
 from .notices import Findings
@@ -205,8 +204,7 @@ def _steps(
                 plans[number] = plan
                 yield _Step(number, done + source.done, piece, plan)
         except InputError as error:
-            fault = InputError(error.message, "; ", notices.CP1252)
-            yield _Step(number, done, fault if GUESSED in source.notes else error, Plan(options))
+            yield _Step(number, done, error, Plan(options))
             return
         done += source.size or source.done
 

@@ -15,9 +15,10 @@ from typing import IO, cast
 from cbr.data.errors import InputError, Option
 from cbr.data.files.temporary import temporary_folder
 from cbr.data.formats import delimited, json, ocel, tables, workbooks
+from cbr.data.formats.encodings import as_utf8, checked_utf8, marked_encoding
 from cbr.data.formats.graphs import read as graphs
 from cbr.data.formats.raw import Piece
-from cbr.data.formats.streams import Stream, as_utf8, check_expansion, unpacked
+from cbr.data.formats.streams import Stream, check_expansion, unpacked
 from cbr.data.formats.xes import read as xes
 from cbr.data.infer.mapping.memory import memory_of
 from cbr.data.options import ReadOptions
@@ -77,9 +78,10 @@ def file_pieces(
 
 
 def text_pieces(stream: Stream, options: ReadOptions, events: bool = True) -> Iterator[Piece]:
-    stream = as_utf8(stream, options.encoding or memory_of(options).encoding(stream.peek(1 << 20)))
+    stream = as_utf8(stream, options.encoding, memory_of(options).encoding(stream.peek(1 << 16)))
     head = stream.peek(1 << 16).lstrip()
     if _XML.match(head):
+        stream = checked_utf8(stream)
         if graphs.GRAPHML.search(head) and not re.search(rb"(?i)<(trace|processinstance)\b", head):
             return graphs.graphml_pieces(stream, options)
         if _OCEL.search(head) and b"<trace" not in head:
@@ -102,6 +104,16 @@ def header_of(head: bytes, options: ReadOptions) -> bytes | None:
     if _JSON.match(text):
         return b"" if re.match(rb"\{.*\}\s*\n", text) else None
     return head[: delimited.find_header(head, options)[1].stop]
+
+
+def without_unfinished_line(data: bytes, options: ReadOptions) -> bytes:
+    """Cut a growing CSV or JSON Lines log in UTF-16 or UTF-32 after its last line end."""
+    if not (encoding := marked_encoding(data)):
+        return data
+    text = data.decode(encoding, "replace")
+    if header_of(text[: 1 << 20].encode(), options) is None:
+        return data
+    return data[: len(text[: text.rfind("\n") + 1].encode(encoding))]
 
 
 @contextmanager

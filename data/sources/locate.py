@@ -8,7 +8,7 @@ import sys
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import compress
 from pathlib import Path, PurePosixPath
@@ -164,6 +164,7 @@ def _download(url: str, source: Source, options: ReadOptions, events: bool) -> I
         with request("GET", url, headers=plain, timeout=_TIMEOUT_S, follow_redirects=True) as got:
             require_success(got)
             parts = got.iter_raw()
+            options = replace(options, encoding=options.encoding or got.charset_encoding)
             yield from stream_pieces(source.counted(lambda _: next(parts, b"")), options, events)
     except ConnectionError as error:
         raise InputError(f"cannot download it: {error}") from None

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from making import at, events_of, read, table
 from saving import ocel_json
@@ -48,6 +49,13 @@ def test_a_url_and_its_failure_without_its_secrets():
         with pytest.raises(InputError, match="404") as raised:
             events(f"{server.url}/other.csv?key=secret")
     assert "secret" not in str(raised.value)
+
+
+def test_a_download_is_decoded_by_its_declared_charset():
+    with served() as server:
+        body = TEXT.decode().replace("open", "Приём").encode("cp1251")
+        server.reply = 200, body, {"Content-Type": "text/csv; charset=windows-1251"}
+        assert events(f"{server.url}/log.csv")["007"][0]["activity"] == "Приём"
 
 
 def test_a_download_follows_redirects_and_is_never_cut_short():

@@ -36,8 +36,6 @@ SAVED = {
     "no last line end": PLAIN.rstrip(),
     "a mark": PLAIN.encode("utf-8-sig"),
     "UTF-16": PLAIN.encode("utf-16"),
-    "UTF-16 without a mark": PLAIN.encode("utf-16-le"),
-    "cp1252": PLAIN.encode("cp1252"),
     "title rows": "Tickets of March\nexported by, me\n\n" + PLAIN,
     "empty rows": PLAIN.replace("\n", "\n\n,,\n"),
     "padding": PLAIN.replace(",", " , "),

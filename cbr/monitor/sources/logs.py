@@ -24,7 +24,7 @@ from cbr.data.log import SNAPSHOT, EventLog
 from cbr.data.merge import Batch
 from cbr.data.options import ReadOptions
 from cbr.data.reading.read import read_bytes
-from cbr.data.sources.detect import header_of
+from cbr.data.sources.detect import header_of, without_unfinished_line
 from cbr.data.sources.web import request, require_success
 from cbr.model.clock import now_us
 
@@ -62,7 +62,9 @@ class LogSource:
         file.seek(0)
         head = file.read(1 << 20)
         if (header := header_of(head, options)) is None:
-            data = head + file.read()
+            written = head + file.read()
+            data = written if ended else without_unfinished_line(written, options)
+            self.open_line = len(data) < len(written)
             if data and (len(data), zlib.crc32(data)) != (offset, mark):
                 news = self._whole(read_bytes(data, self.shown, options, packed=True), sieve)
                 yield news, [len(data), zlib.crc32(data), False]

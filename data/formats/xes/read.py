@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from cbr.data import limits
 from cbr.data.columns import strings, to_arrow
-from cbr.data.errors import InputError, Message, Option
+from cbr.data.errors import InputError
 from cbr.data.formats.raw import Piece, RawTable, table_of
 from cbr.data.formats.streams import Stream
 from cbr.data.infer.cells import coded_text, recoded
@@ -176,18 +176,12 @@ class _Reader:
             self.parser.Parse(self.block.before + self.block.data + self.block.after, True)
         except expat.ExpatError as error:
             line = self.block.line + error.lineno - 1
-            hint = Message("; name its encoding with ", Option("encoding"))
             raise InputError(
-                f"line {line}: the XML is broken or cut off ({expat.ErrorString(error.code)})",
-                "" if _is_utf8(self.block.data) else hint,
+                f"line {line}: the XML is broken or cut off ({expat.ErrorString(error.code)})"
             ) from None
         table = table_of(self.events)
         traces = to_arrow(np.array(self.traces, np.int32))
         return table.append_column(TRACE, traces) if table.num_rows else table
-
-
-def _is_utf8(data: bytes) -> bool:
-    return len(data.decode(errors="ignore").encode()) == len(data)
 
 
 class _Xes(_Reader):

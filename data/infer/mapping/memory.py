@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
@@ -109,10 +107,7 @@ class HeaderMemory:
         return list(dict.fromkeys(k.given[option] for k in self.headers if option in k.given))
 
     def encoding(self, head: bytes) -> str | None:
-        """That of a header which these bytes hold, unless they are plainly UTF-8."""
-        with suppress(UnicodeDecodeError):
-            if not codecs.getincrementaldecoder("utf-8")().decode(head).isascii():
-                return None
+        """Return the encoding that was given for a header which these bytes hold."""
         for known in self.headers:
             if encoding := known.given.get("encoding"):
                 text = key(head[: 1 << 16].decode(encoding, "replace"))

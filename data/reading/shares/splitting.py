@@ -15,8 +15,9 @@ from cbr.data import limits
 from cbr.data.columns import TIME, Codes, Flags, Ints, from_codes, to_arrow
 from cbr.data.errors import InputError
 from cbr.data.formats.delimited import CUT_OFF, Dialect, dialect_of, is_cut_off
+from cbr.data.formats.encodings import as_utf8
 from cbr.data.formats.raw import Piece, RawTable
-from cbr.data.formats.streams import Stream, as_utf8
+from cbr.data.formats.streams import Stream
 from cbr.data.infer.mapping.memory import InformedOptions
 from cbr.data.infer.mapping.plan import Plan
 from cbr.data.rawtext import Bytes, pack
@@ -49,7 +50,7 @@ class Layout(NamedTuple):
         """Of a CSV file in UTF-8, whose header and options tell the roles. The options' memory
         becomes the plan's."""
         stream = Stream(pa.BufferReader(head).read, [])
-        utf8 = as_utf8(stream, options.encoding or options.memory.encoding(head)) is stream
+        utf8 = as_utf8(stream, options.encoding, options.memory.encoding(head)) is stream
         if options.milestone or not utf8:
             return None
         if not (dialect := dialect_of(stream.peek(len(head)), options)[0]).roles:

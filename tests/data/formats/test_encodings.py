@@ -1,53 +1,91 @@
-"""Bytes become the text that was saved."""
+"""Bytes become the text that was saved, or are refused with their line."""
 
+import json
 import random
 
 import pytest
-from making import read
+from making import exported, read
 
 from cbr import InputError
-from cbr.data.formats import streams
+from cbr.data.formats import encodings, raw
+from cbr.data.formats.streams import Stream
 
-WESTERN = ["año", "prüfen", "é", "€5", "ÅÄÖ", "„x“", "§§", "GRÖßE", "°C", "!!!???", "$$%&", "x"]
-OTHER = ["漢字", "😀", "Привет", "ไทย", "\x1b[1m", "مرحبا", "Ã©"]
-HEADS = ["a,b,c\n", "_CASE_KEY;EN\r\n", """"id"\t"step"\n""", """[{"case":"x",""", "<log><trace>"]
-HEADS += ["--==--\ncase,step\n", "Nº|Ação|€\n", "\n\n04.03.2024\nFall;Zeit\n"]
-WIDE = ["utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"]
-ROWS = "case,activity,time\na,{},2024-01-01\n"
+WORDS = {"cp1252": "prüfen", "cp1250": "příjem", "cp1251": "Приём", "shift_jis": "受付ポ表"}
+HEADER = "case,activity,time\n"
+ROW = "{},{},2024-01-01\n"
+TRACE = (
+    '<trace><string key="concept:name" value="{}"/><event><string key="concept:name" value="{}"/>'
+    '<date key="time:timestamp" value="2024-01-01T00:00:00Z"/></event></trace>\n'
+)
 
 
-def decoded(data, encoding=None):
+def decoded(data, encoding=None, remembered=None):
     parts = iter([data])
-    stream = streams.as_utf8(streams.Stream(lambda _: next(parts, b""), []), encoding)
-    return stream.read_all(1 << 30).decode(), streams.GUESSED in stream.notes
+    stream = encodings.as_utf8(Stream(lambda _: next(parts, b""), []), encoding, remembered)
+    return stream.read_all(1 << 30).decode()
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", *WIDE[:4]])
-def test_short_and_messy_texts(encoding):
-    draw, western = random.Random(5), encoding == "cp1252"
-    for _ in range(300):
-        words = draw.sample(WESTERN if western else WESTERN + OTHER, draw.randint(1, 3))
-        rows = (f"{i},{draw.choice(words)},2024-01-01\n" for i in range(draw.choice([1, 2, 99])))
-        text = draw.choice(HEADS) + "".join(rows)
-        assert decoded(text.encode(encoding)) == (text, western and not text.isascii())
+def log_text(kind, last_activity, rows=300):
+    """Return a log whose case `z` has this activity, on the line `rows + 2`."""
+    events = [*((f"c{i}", "x") for i in range(rows)), ("z", last_activity)]
+    if kind == "csv":
+        return HEADER + "".join(ROW.format(*event) for event in events)
+    if kind == "xes":
+        return "<log>\n" + "".join(TRACE.format(*event) for event in events) + "</log>"
+    lines = [
+        json.dumps({"case": case, "activity": activity, "time": "2024-01-01"}, ensure_ascii=False)
+        for case, activity in events
+    ]
+    return "\n" + "\n".join(lines) if kind == "jsonl" else "[\n" + ",\n".join(lines) + "]"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", *WIDE])
-@pytest.mark.parametrize("shift", range(4))
-def test_the_sample_may_end_inside_a_character(encoding, shift, monkeypatch):
-    monkeypatch.setattr(streams, "_SAMPLE_BYTES", 1024)
-    text = ROWS * 7 + "x" * shift + "😀漢é" * 400
-    assert decoded(text.encode(encoding)) == (text, False)
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(encodings, "_CHUNK_BYTES", 101)
+    monkeypatch.setattr(raw, "BLOCK_BYTES", 1000)
 
 
-def test_a_lone_accent_late_in_a_large_file(tmp_path, caplog):
-    def saved(rows):
-        return (ROWS.format("x") + "a,x,2024-01-01\n" * rows + "b,año,2024-01-02").encode("cp1252")
+@pytest.mark.parametrize("kind", ["csv", "xes", "jsonl", "json"])
+@pytest.mark.parametrize("encoding", WORDS)
+def test_a_legacy_file_is_refused_with_its_line_and_right_with_the_flag(kind, encoding, tmp_path):
+    data = log_text(kind, WORDS[encoding]).encode(encoding)
+    with pytest.raises(InputError, match=r"line 302 is not UTF-8.*encoding='cp1252'"):
+        read(tmp_path, data, jobs=1)
+    assert read(tmp_path, data, encoding=encoding, jobs=1)["z"][0]["activity"] == WORDS[encoding]
 
-    assert read(tmp_path, saved(60_000))["b"][0]["activity"] == "año"
-    assert "read as cp1252" in caplog.text
-    with pytest.raises(InputError, match=r"line 80003 is not UTF-8.*encoding='cp1252'"):
-        read(tmp_path, saved(80_000))
+
+@pytest.mark.parametrize("encoding", ["cp1252", "shift_jis", "utf-16"])
+def test_bytes_that_the_given_encoding_lacks_are_refused_with_their_line(encoding):
+    bad = b"\0\xd8a\0" if encoding == "utf-16" else b"\x81\n"
+    for rows in range(1, 60):
+        data = ("Ċ\n" if encoding == "utf-16" else "§x\n") * rows
+        with pytest.raises(InputError, match=f"line {rows + 1} is not {encoding}"):
+            decoded(data.encode(encoding) + bad, encoding)
+
+
+def test_a_bad_byte_in_a_late_share_is_named_and_nothing_is_stored(base, tmp_path, monkeypatch):
+    for name, size in [("LEAST_BYTES", 0), ("KERNEL_FROM_BYTES", 0), ("SHARE_BYTES", 2000)]:
+        monkeypatch.setattr(f"cbr.data.reading.shares.{name}", size)
+    rows = [ROW.format(f"c{i // 3}", "año" if i == 700 else "x") for i in range(900)]
+    (log := tmp_path / "log.csv").write_bytes("".join([HEADER, *rows]).encode("cp1252"))
+    with pytest.raises(InputError, match="line 702 is not UTF-8"):
+        base.load(log)
+    assert not base.path.exists()
+    base.load(log, encoding="cp1252")
+    assert exported(base)["c233"][1]["activity"] == "año"
+
+
+@pytest.mark.parametrize("saved", ["utf-8-sig", "utf-16", "utf-32"])
+def test_a_byte_order_mark_overrules_any_other_encoding(saved):
+    text = log_text("csv", "😀漢é" * 99)
+    assert decoded(text.encode(saved)) == decoded(text.encode(saved), "cp1251", "cp1250") == text
+
+
+def test_utf16_without_a_mark_needs_the_flag(tmp_path):
+    data = log_text("csv", "x").encode("utf-16-le")
+    with pytest.raises(InputError, match="encoding="):
+        read(tmp_path, data)
+    assert len(read(tmp_path, data, encoding="utf-16-le")) == 301
 
 
 @pytest.mark.parametrize(
@@ -55,19 +93,37 @@ def test_a_lone_accent_late_in_a_large_file(tmp_path, caplog):
     [
         ("ISO-8859-2", "iso-8859-2", "Łódź"),
         ("windows-1251", "cp1251", "Шаг"),
-        ("ISO-8859-1", "latin-1", "año"),
         ("UTF-16", "utf-16", "año"),
-        ("UTF-16", "utf-16-be", "año"),
         ("UTF-16", "utf-8", "año"),
         ("ISO-8859-1", "utf-8-sig", "año"),
     ],
 )
-def test_an_xml_declaration(declared, saved, word):
+def test_an_xml_declaration_overrules_a_remembered_encoding(declared, saved, word):
     text = f'<?xml version="1.0" encoding="{declared}"?><log a="{word}"/>'
-    assert decoded(text.encode(saved)) == (text, False)
+    assert decoded(text.encode(saved), remembered="cp1252") == text
 
 
-def test_a_given_encoding_yields_only_to_a_mark():
-    text = ROWS.format("Шаг")
-    for saved in ("cp1251", "utf-8-sig", "utf-16"):
-        assert decoded(text.encode(saved), "cp1251") == (text, False)
+@pytest.mark.parametrize("remembered", [*WORDS, "iso2022_jp"])
+def test_a_remembered_encoding_yields_to_utf8_wherever_that_first_shows(remembered):
+    draw, word = random.Random(5), WORDS.get(remembered, "受付")
+    for _ in range(100):
+        text = log_text("csv", word, draw.randrange(40)) + ROW.format("y", word) * draw.randrange(9)
+        for saved in (remembered, "utf-8"):
+            assert decoded(text.encode(saved), remembered=remembered) == text
+
+
+def test_a_damaged_utf8_export_is_not_read_in_the_remembered_encoding():
+    with pytest.raises(InputError, match="line 303 is not UTF-8"):
+        decoded(log_text("csv", "año").encode() + b"b,a\xc3", remembered="cp1252")
+
+
+def test_a_base_keeps_its_encoding_past_a_utf8_export(base, tmp_path):
+    log = tmp_path / "log.csv"
+    for case, saved, given in [
+        ("a", "cp1251", "cp1251"),
+        ("b", "utf-8", None),
+        ("c", "cp1251", ""),
+    ]:
+        log.write_bytes((HEADER + ROW.format(case, "Приём")).encode(saved))
+        base.load(log, encoding=given or None)
+    assert [events[0]["activity"] for events in exported(base).values()] == ["Приём"] * 3
