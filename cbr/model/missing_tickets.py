@@ -202,7 +202,8 @@ class _Reconciler:
         # All of a source's tickets may have gone. Another team's export may have the same name.
         for place, source in reversed(list(enumerate(sources))):
             is_all_new = bool(self.answer) and (page.created_us > source.newest_us).all()
-            if source.name_hash == _hash(page) and (self.is_followed or is_all_new):
+            is_answered = self.is_followed and bool(self.answer or source.missing)
+            if source.name_hash == _hash(page) and (is_answered or is_all_new):
                 return place
         return None
 

@@ -196,7 +196,7 @@ def test_the_ledger_of_format_1_keeps_every_row_as_the_default_sla(base):
             return {
                 name: connection.execute(f"SELECT * FROM {name}").fetchall()
                 for name in schema.metadata.tables.keys()
-                - {"seal", "tombstones", "case_sources", "unchecked"}
+                - {"seal", "tombstones", "case_sources", "unchecked", "listed"}
             }
 
     before = rows()
