@@ -31,7 +31,8 @@ CORE = ("case", "activity", "time", "resource", "lifecycle")
 SNAPSHOT = "cbr:snapshot"
 STATED = "cbr:stated"
 CATEGORY = "cbr:category"  # of the event's status, in lower case, where the export tells it
-RESERVED = (STATED, CATEGORY, SNAPSHOT)
+LOCAL = "cbr:local"  # how times without an offset were read; see `merge.local_times`
+RESERVED = (STATED, CATEGORY, SNAPSHOT, LOCAL)
 # Activities of our own.
 UPDATE = "(update)"  # changes values, but is no step
 NO_LONGER_LISTED = "(no longer listed)"

@@ -30,7 +30,8 @@ class ReadOptions:
     timezone: str | None = _option("The zone of times that name none, like Europe/Berlin. (UTC)")
     encoding: str | None = _option("The encoding of text files, like cp1252. (UTF-8)")
     time_format: str | None = _option(
-        "day-first, month-first, year-first, or a pattern like '%d/%m/%Y %H:%M'."
+        "day-first, month-first, year-first, or a pattern like '%d/%m/%Y %H:%M'. "
+        "For dates that a spreadsheet converted in part: swapped or as-written."
     )
     time_unit: str | None = _option(
         "For times that are numbers: s, ms, us or ns since 1970, or excel for spreadsheet days."

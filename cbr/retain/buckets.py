@@ -15,6 +15,7 @@ from cbr.data.columns import latest
 from cbr.data.errors import InputError
 from cbr.data.log import EventLog
 from cbr.data.merge import Batch, merge, scatter
+from cbr.data.merge.local_times import LocalMark, marks_in
 from cbr.data.merge.snapshots import newest_seen_us
 from cbr.data.parallel import MEMORY_BYTES, in_order
 from cbr.data.reading.read import check_cases
@@ -36,6 +37,7 @@ class Buckets:
     def __init__(self, batches: Iterable[Batch], folder: Path, jobs: int, now_us: int) -> None:
         self.events = 0
         self.newest_us: int | None = None
+        self.marks: set[LocalMark] = set()
         self._now_us, self._folder = now_us, folder
         self._pieces: list[list[tuple[int, _Piece]]] = [[] for _ in range(COUNT)]
         self._held, self._lock = 0, threading.Lock()
@@ -75,6 +77,7 @@ class Buckets:
 
     def _counted(self, batch: Batch) -> Batch:
         self.events += batch.table.num_rows
+        self.marks |= marks_in(batch.table)
         newest_us = newest_seen_us(batch.table, self._now_us)
         self.newest_us = latest(self.newest_us, newest_us)
         return batch

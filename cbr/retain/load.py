@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,7 @@ from cbr.data.infer.mapping.memory import HeaderMemory
 from cbr.data.log import SNAPSHOT, EventLog
 from cbr.data.merge import differs, extend
 from cbr.data.merge.listings import Listing
+from cbr.data.merge.local_times import LocalMark
 from cbr.data.parallel import in_order
 from cbr.data.profiles.vocabulary import is_named
 from cbr.data.reading.read import Progress, check_cases
@@ -45,6 +46,7 @@ from .shares.storing import store_shares
 from .store import SqliteStore
 from .tickets import can_move, end_missing_tickets, join_moved_tickets
 from .tombstones import remove_tombstones, without_erased
+from .zones import ZoneCorrections, change_zone, correct_stored, find_clashes, reread_log
 
 # Whether a case is finished, and its row in `cases`, follow from these rules.
 _JUDGING: tuple[str, ...] = (
@@ -86,7 +88,10 @@ def load(
     keep_headers(writer, memory.headers)
     changes = with_ends_of_load(writer, buckets, memory, changes)
     old = rules_of(writer)
-    builder = _adopt(writer, changes, buckets.newest_us)
+    rules = _adopt(writer, changes, buckets.newest_us).rules
+    corrections = align_zones(writer, buckets.marks, map(buckets.log, range(len(buckets))))
+    listings = [corrections.applied_to(listing) for listing in listings]
+    builder = _builder(writer, rules, buckets.newest_us)
 
     watching_us, blocked = writer.setting(WATCHING), 0
     arrived: set[str] = set()
@@ -95,7 +100,7 @@ def load(
         nonlocal blocked
         if lift_tombstones:
             remove_tombstones(writer, given.ids.to_pylist())
-        log = without_erased(writer, given)
+        log = without_erased(writer, reread_log(given, corrections))
         blocked += given.events.num_rows - log.events.num_rows
         if replacing:
             writer.release(log.ids)
@@ -187,11 +192,23 @@ def configure(writer: Writer, changes: Mapping[str, Any]) -> None:
         changes = with_ends_of_load(writer, None, HeaderMemory(), changes)
     builder = _adopt(writer, changes, None)
     _conclude(writer, builder, None, old)
-    if builder.rules.given_zone != old.given_zone and writer.segment_infos():
-        _log.warning(
-            "the stored times stay as they were read; if the logs name no zone, "
-            "load them into a new base"
-        )
+
+
+def align_zones(
+    writer: Writer, marks: Collection[LocalMark], logs: Iterable[EventLog], is_live: bool = False
+) -> ZoneCorrections:
+    """Correct the stored events that new ones show to be in a wrong zone.
+
+    Returns the corrections that the new events need in turn.
+    """
+    clashes = find_clashes(writer, marks, logs, is_live)
+    if clashes.changes_base:
+        compact_inbox(writer)
+        correct_stored(writer, clashes)
+        writer.remember("judged_us", None)
+        _refile(writer, _builder(writer, rules_of(writer), None), writer.segment_infos())
+        drop_fits(writer)
+    return clashes.new
 
 
 def adopt_ticket_system(writer: Writer, memory: HeaderMemory) -> None:
@@ -239,7 +256,9 @@ def _adopt(writer: Writer, changes: Mapping[str, Any], newest_us: int | None) ->
     if rules.shaping() != old.shaping() or rules.sla != old.sla:
         drop_fits(writer)
     judging = [name for name in _JUDGING if getattr(rules, name) != getattr(old, name)]
-    if "quiet_after" in judging:
+    if rules.zone != old.zone:
+        change_zone(writer, old.zone, rules.zone)
+    if "quiet_after" in judging or rules.zone != old.zone:
         writer.remember("judged_us", None)
     builder = _builder(writer, rules, newest_us)
     if judging:

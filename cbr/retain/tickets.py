@@ -18,7 +18,7 @@ from cbr.model.missing_tickets import ListedTickets, ListSource, StoredCases, re
 
 from .segment_builder import SegmentBuilder
 
-_SOURCES = "list_sources"
+LIST_SOURCES = "list_sources"
 
 
 def can_move(builder: SegmentBuilder, attributes: list[str]) -> bool:
@@ -68,14 +68,14 @@ def end_missing_tickets(
         return False
     rows = listed.read(writer.connection)
     known = ListedTickets(
-        [ListSource(**source) for source in writer.setting(_SOURCES) or ()],
+        [ListSource(**source) for source in writer.setting(LIST_SOURCES) or ()],
         {case: source for case, (source, _) in rows.items()},
         {case for case, (_, is_missing) in rows.items() if is_missing},
     )
     unsettled = EventLog.concat(list(writer.current(writer.catalogue().open)))
     running = unsettled.take(~has_finished(unsettled, builder.rules, builder.at_us))
     changes = reconcile(known, listings, StoredCases(running, writer.stored), missing, is_followed)
-    writer.remember(_SOURCES, [asdict(source) for source in known.sources])
+    writer.remember(LIST_SOURCES, [asdict(source) for source in known.sources])
     new_rows = {case: (source, case in known.missing) for case, source in known.source_of.items()}
     listed.update(writer.connection, rows, new_rows)
     if count := len(changes.ended_us):

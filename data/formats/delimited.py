@@ -19,7 +19,6 @@ from cbr.data.infer.formulas import unguard
 from cbr.data.infer.mapping.header import likeliest
 from cbr.data.infer.mapping.memory import memory_of
 from cbr.data.infer.roles import Roles, usual_roles
-from cbr.data.infer.time_formats import looks_like_date
 from cbr.data.options import ReadOptions
 from cbr.data.rawtext import count, from_list
 from cbr.data.text import quoted
@@ -29,8 +28,8 @@ from .raw import BadRow, Piece, RawTable, column_names
 from .records import Record, records
 from .streams import Stream
 
-SHORT, CUT_OFF = "short", "cut off"
-_COMPARED_ROWS = 200
+SHORT = "short"
+_LAST_LINE_BYTES = 1 << 16
 _FIRST_BYTES = 256 << 10  # the first block is parsed before the others, to map the columns
 _ONE_CORE_BYTES = 4 << 20  # larger blocks suit threads, but their memory comes fresh each time
 _SEPARATORS = (b",", b";", b"\t", b"|")
@@ -112,6 +111,9 @@ def _blocks(stream: Stream, separator: bytes) -> Iterator[tuple[bytes, bool]]:
     """Whole records, and whether their quotes are regular. Stops short at an endless record."""
     size = min(_FIRST_BYTES, stream.block_bytes)
     while data := stream.read(size):
+        rest = stream.peek(_LAST_LINE_BYTES)
+        if len(rest) < _LAST_LINE_BYTES and not re.search(rb"[\r\n]", rest):
+            data += stream.read(len(rest))  # a cut-off line shows only beside the rows before it
         last = not stream.peek(1)
         stop, regular = _cut(data, separator, last)
         stream.unread(data[stop:])
@@ -154,19 +156,14 @@ def _last_line_end(data: bytes) -> int:
 
 def _parse(block: bytes, line: int, dialect: Dialect, regular: bool) -> RawTable:
     rows = _parse_somehow(block, line, dialect, regular)
-    rows.remarks[CUT_OFF] = is_cut_off(rows.table, block[-1])
+    ends_in_cell = block[-_LAST_LINE_BYTES:].rstrip(b" \t\x1a")[-1:] not in b'\r\n"'
+    if (
+        ends_in_cell
+        and len(rows.table)
+        and not (rows.bad and rows.bad[-1].number > rows.numbers()[-1])
+    ):
+        rows.unterminated_column = dialect.names[-1]
     return rows
-
-
-def is_cut_off(table: pa.Table, last_byte: int) -> bool:
-    """Whether the text ends within a time: one that begins like those before, and is shorter."""
-    if last_byte in b'\r\n"' or len(table) < 2:
-        return False
-    *others, last = (cell or "" for cell in table.columns[-1][-_COMPARED_ROWS:].to_pylist())
-    others, last = [re.sub(r"\d", "0", x) for x in others if x], re.sub(r"\d", "0", last)
-    if not (last and others and looks_like_date(others[-1])):
-        return False
-    return len(last) < min(map(len, others)) and others[-1].startswith(last)
 
 
 def _parse_somehow(block: bytes, line: int, dialect: Dialect, regular: bool) -> RawTable:

@@ -38,6 +38,8 @@ class RawTable:
     sparse: bool = False  # each row names its own columns, so a block may lack some
     traces: pa.StringArray | None = None  # their names, where the format groups the events
     moments: dict[str, pa.Array] = field(default_factory=dict)  # text that plainly is ISO times
+    unterminated_column: str | None = None  # the text ends in its last cell, with no line end
+    has_local_times: bool = False  # the times had no offset, but are in UTC already
     bad: list[BadRow] = field(default_factory=list)
     remarks: Counter[str] = field(default_factory=Counter)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from functools import cache
 from typing import NamedTuple
@@ -16,12 +15,23 @@ from cbr.data.options import ReadOptions
 from cbr.data.rawtext import Bytes, pack, unpack
 from cbr.data.text import quoted
 
+from .swapped_dates import AS_WRITTEN, SWAPPED, DateStyles, styles_of_shape, styles_of_times
 from .time_formats import ORDERS, UNITS, read_shape, shapes, strptime_pattern
-from .zones import DAY, EARLIEST, LATEST, SECOND, to_utc, zone_named
+from .zones import (
+    DAY,
+    EARLIEST,
+    LATEST,
+    SECOND,
+    Kinds,
+    TimeKind,
+    kinds_of_changes,
+    to_utc,
+    zone_named,
+)
 
 NO_ZONE = "no zone"
-CLOCK_CHANGE = "clock change"
-MIXED = "mixed"
+SKIPPED_HOUR = "skipped hour"
+REPEATED_HOUR = "repeated hour"
 
 
 class Reading(NamedTuple):
@@ -30,6 +40,8 @@ class Reading(NamedTuple):
     us: Ints
     ok: Flags
     remarks: Counter[str]
+    kinds: Kinds
+    styles: DateStyles = DateStyles.NONE
 
     def to_arrow(self) -> pa.TimestampArray:
         return to_arrow(self.us, self.ok).view(TIME)
@@ -70,7 +82,7 @@ def layouts_for(options: ReadOptions) -> tuple[str, ...]:
         return (options.time_unit,)
     if options.time_format == "%s":
         return ("s",)
-    if options.time_format:
+    if options.time_format and options.time_format not in (SWAPPED, AS_WRITTEN):
         if options.time_format not in ORDERS:
             strptime_pattern(options.time_format)
         return (options.time_format,)
@@ -96,7 +108,9 @@ def readings(
         us = to_numpy(moments if moments.type == kind else moments.cast(kind, safe=False))
         ok = is_given(moments) & (us >= EARLIEST) & (us <= LATEST)
         local = ok & (moments.type.tz is None)
-        return dict.fromkeys(layouts, _in_utc(us, ok, local, timezone, later))
+        styles = DateStyles.NONE if moments.type.tz else styles_of_times(us)
+        reading = _in_utc(us, ok, local, timezone, later)
+        return dict.fromkeys(layouts, reading._replace(styles=styles))
     return _by_shape(values, layouts, timezone, later)
 
 
@@ -107,10 +121,9 @@ def _by_shape(
     parts = {
         x: (np.zeros(size, np.int64), np.zeros(size, bool), np.zeros(size, bool)) for x in layouts
     }
-    year_leads = set()
+    styles = DateStyles.NONE
     for shape in shapes(values):
-        if date := re.match("(0000|00?)[-/.]00?[-/.]", shape.form):
-            year_leads.add(len(date[1]) == 4)
+        styles |= styles_of_shape(shape)
         for layout, (us, ok, local) in parts.items():
             if read := read_shape(shape, layout, guessing=len(layouts) > 1):
                 us[shape.rows], ok[shape.rows] = read.us * read.ok, read.ok
@@ -118,8 +131,9 @@ def _by_shape(
     found: dict[str, Reading] = {}
     for layout, part in parts.items():
         twin = next((seen for seen in found if all(map(np.array_equal, parts[seen], part))), None)
-        found[layout] = found[twin] if twin else _in_utc(*part, timezone, later)
-        found[layout].remarks[MIXED] = int(len(year_leads) > 1)
+        found[layout] = (
+            found[twin] if twin else _in_utc(*part, timezone, later)._replace(styles=styles)
+        )
     return found
 
 
@@ -141,15 +155,20 @@ def _in_utc(
     us: Ints, ok: Flags, local: Flags, timezone: str | None, later: Flags | None
 ) -> Reading:
     remarks: Counter[str] = Counter()
+    kinds = local.astype(np.int8)
     if later is not None:
         us = us + later * DAY
     if timezone is None:
         remarks[NO_ZONE] = int(np.count_nonzero(local))
     elif local.any():
         us = us.copy()
-        us[local], remarks[CLOCK_CHANGE] = to_utc(us[local], zone_named(timezone))
+        us[local], change_us = to_utc(us[local], zone_named(timezone))
+        if change_us.any():
+            kinds[local] = kinds_of_changes(change_us)
+            remarks[SKIPPED_HOUR] = int(np.count_nonzero(kinds == TimeKind.SKIPPED))
+            remarks[REPEATED_HOUR] = int(np.count_nonzero(kinds == TimeKind.REPEATED))
         us = us.clip(EARLIEST, LATEST)
-    return Reading(us, ok, remarks)
+    return Reading(us, ok, remarks, kinds)
 
 
 def format_times(

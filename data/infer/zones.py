@@ -1,15 +1,17 @@
-"""From wall-clock times to UTC."""
+"""Convert between wall-clock times and UTC."""
 
 from __future__ import annotations
 
 import re
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from enum import IntEnum
 from functools import cache
 from zoneinfo import ZoneInfo
 
 import numpy as np
+from numpy.typing import NDArray
 
-from cbr.data.columns import Ints
+from cbr.data.columns import Ints, moment
 from cbr.data.errors import InputError, Option
 from cbr.data.text import quoted
 
@@ -20,6 +22,20 @@ DAY = 86_400 * SECOND
 # The years 1 to 9999, less a margin in which a change of zone could leave them.
 EARLIEST = -719_160 * DAY
 LATEST = 2_932_897 * DAY - 1
+
+Kinds = NDArray[np.int8]  # of `TimeKind`
+
+
+class TimeKind(IntEnum):
+    """How a time relates to the clocks of its zone. Bases store these numbers."""
+
+    ABSOLUTE = 0  # it had an offset
+    LOCAL = 1
+    SKIPPED = 2  # in the hour that the clocks skip
+    REPEATED = 3  # in the hour that they repeat, and in its first pass until something shows more
+    UNORDERED = 4  # likewise, from a file whose order shows nothing
+    FIRST_PASS = 5
+    SECOND_PASS = 6
 
 
 @cache
@@ -40,24 +56,60 @@ def zone_named(name: str | None) -> tzinfo:
         ) from None
 
 
-def to_utc(wall_us: Ints, zone: tzinfo) -> tuple[Ints, int]:
-    """The moments, and how many fall in an hour that the clocks repeated or skipped.
+def to_utc(wall_us: Ints, zone: tzinfo) -> tuple[Ints, Ints]:
+    """Return the instants, and for each how far the clocks went back at that local time.
 
-    Those take the offset from before the change.
+    That is positive in a repeated hour, negative in a skipped one, and otherwise 0. Times in such
+    hours take the offset from before the change.
     """
+    change_us = np.zeros(len(wall_us), np.int64)
     if isinstance(zone, timezone):
-        return wall_us - zone.utcoffset(None) // timedelta(microseconds=1), 0
+        return wall_us - zone.utcoffset(None) // timedelta(microseconds=1), change_us
     days, day = np.unique(wall_us // DAY, return_inverse=True)
     morning, night = _offsets(days * DAY, zone, 0), _offsets((days + 1) * DAY - 1, zone, 1)
     offsets = morning[day]
     changing = np.flatnonzero((morning != night)[day])
     minutes, minute = np.unique(wall_us[changing] // MINUTE * MINUTE, return_inverse=True)
     before, after = _offsets(minutes, zone, 0), _offsets(minutes, zone, 1)
-    offsets[changing] = before[minute]
-    return wall_us - offsets, int((before != after)[minute].sum())
+    offsets[changing], change_us[changing] = before[minute], (before - after)[minute]
+    return wall_us - offsets, change_us
+
+
+def to_wall(time_us: Ints, zone: tzinfo) -> Ints:
+    """Return what the zone's clocks showed at these instants."""
+    days, day = np.unique(time_us // DAY, return_inverse=True)
+    morning, night = _offsets_at(days * DAY, zone), _offsets_at((days + 1) * DAY - 1, zone)
+    offsets = morning[day]
+    changing = np.flatnonzero((morning != night)[day])
+    minutes, minute = np.unique(time_us[changing] // MINUTE * MINUTE, return_inverse=True)
+    offsets[changing] = _offsets_at(minutes, zone)[minute]
+    return (time_us + offsets).clip(EARLIEST, LATEST)
+
+
+def in_other_zone(time_us: Ints, old: str, new: str) -> Ints:
+    """Return the instants at which the new zone's clocks show what the old zone's did at these."""
+    return to_utc(to_wall(time_us, zone_named(old)), zone_named(new))[0]
+
+
+def repeated_length_us(time_us: Ints, zone: tzinfo) -> Ints:
+    """Return how far apart the two passes are, for instants in a repeated hour."""
+    return to_utc(to_wall(time_us, zone), zone)[1]
+
+
+def kinds_of_changes(change_us: Ints) -> Kinds:
+    """Return the kinds of local times, given the changes that `to_utc` returns."""
+    kinds = np.full(len(change_us), TimeKind.LOCAL, np.int8)
+    kinds[change_us < 0], kinds[change_us > 0] = TimeKind.SKIPPED, TimeKind.REPEATED
+    return kinds
+
+
+def _offsets_at(time_us: Ints, zone: tzinfo) -> Ints:
+    moments = map(moment, time_us.clip(EARLIEST, LATEST - 2 * DAY).tolist())
+    sizes = [instant.astimezone(zone).utcoffset() for instant in moments]
+    return np.array(sizes, "timedelta64[us]").view(np.int64)
 
 
 def _offsets(wall_us: Ints, zone: tzinfo, fold: int) -> Ints:
     moments = wall_us.astype("datetime64[us]").tolist()
-    sizes = [zone.utcoffset(datetime.replace(moment, fold=fold)) for moment in moments]
+    sizes = [zone.utcoffset(datetime.replace(wall, fold=fold)) for wall in moments]
     return np.array(sizes, "timedelta64[us]").view(np.int64)

@@ -31,9 +31,10 @@ from cbr.data.columns import (
     to_numpy,
     trimmed,
 )
-from cbr.data.log import CORE, RESERVED, SNAPSHOT, EventLog, offsets_of
+from cbr.data.log import CORE, LOCAL, RESERVED, SNAPSHOT, EventLog, offsets_of
 
 from .list_history import with_list_history
+from .repeated_hour import with_passes_settled
 from .snapshots import ROW_BEGINS
 from .ties import by_sorting_column
 
@@ -65,6 +66,7 @@ def merge(batches: Iterable[Batch]) -> EventLog:
 def merge_rows(table: pa.Table, source: NDArray[Any]) -> EventLog:
     """`merge` for one table whose rows each have a source."""
     ids, case = _cases(table["case"])
+    table = with_passes_settled(table, case, source)
     if SNAPSHOT in table.column_names:
         table, case, source = with_list_history(table.drop_columns("case"), case, source)
     time_us = to_numpy(table["time"])
@@ -101,11 +103,13 @@ def differs(old: EventLog, merged: EventLog) -> Flags:
         names = [*now.attributes, *RESERVED]
         if SNAPSHOT in now.events.column_names:  # only then can an event have been replaced
             names = [*names, "activity", "resource"]
-            changed[same[now.case[was.time_us != now.time_us]]] = True
+        changed[same[now.case[was.time_us != now.time_us]]] = True
         for name in names:
             recode = np.append(places(was.names(name), now.names(name)), -1)
             gone = (was.codes(name) >= 0) != (now.codes(name) >= 0)
-            changed[same[now.case[gone | (recode[was.codes(name)] != now.codes(name))]]] = True
+            is_other = recode[was.codes(name)] != now.codes(name)
+            # The same local time from another file is no change.
+            changed[same[now.case[gone | (is_other & (name != LOCAL))]]] = True
     return changed
 
 

@@ -32,7 +32,7 @@ from cbr.data.columns import (
     trimmed,
     with_values,
 )
-from cbr.data.log import CATEGORY, NO_LONGER_LISTED, SNAPSHOT, STATED, UPDATE
+from cbr.data.log import CATEGORY, LOCAL, NO_LONGER_LISTED, SNAPSHOT, STATED, UPDATE
 from cbr.data.profiles.vocabulary import Category, is_closing, marked_category, status_column
 
 from .snapshots import NO_VERSION, ROW_BEGINS, Versions, is_change, states
@@ -161,7 +161,7 @@ def _combine(events: ListEvents) -> tuple[Snapshots, Ints]:
         columns[name] = from_codes(codes[latest[last]], events.columns[name].dictionary)
     columns = {name: columns[name] for name in (*events.columns, STATED) if name in columns}
     snapshots = Snapshots(case[last], version_us[last], events.versions.dated[order[last]], columns)
-    values = [codes_of(column) for name, column in columns.items() if name != STATED]
+    values = [codes_of(column) for name, column in columns.items() if name not in (STATED, LOCAL)]
     is_news = snapshots.dated | _begins(snapshots.case, *values)
     return snapshots.take(np.flatnonzero(is_news)), np.sort(order[is_milestone])
 
@@ -199,13 +199,15 @@ def _history(events: ListEvents, snapshots: Snapshots, milestones: Ints) -> tupl
     start_us = np.full(snapshots.case.max() + 1, NO_VERSION)
     start_us[case[_begins(case)]] = time_us[_begins(case)]
     change_us = np.maximum(change_us, start_us[snapshots.case])
-    changes = np.flatnonzero(~is_implied | (on_closing & is_open))
 
-    activity = repeated_text(UPDATE, count)
+    activity, is_step = repeated_text(UPDATE, count), np.zeros(count, np.bool_)
     if name := status_column([name for name in snapshots.columns if name not in _NO_VALUES]):
         status = snapshots.columns[name]
         is_step = is_given(status) & (_begins(snapshots.case, codes_of(status)) | on_closing)
         activity = with_values(activity, np.flatnonzero(is_step), status.filter(to_arrow(is_step)))
+    at_milestone = np.isin(np.arange(count), shown[time_us == snapshots.time_us[shown]])
+    is_implied |= at_milestone & ~is_step & ~is_first
+    changes = np.flatnonzero(~is_implied | (on_closing & is_open))
     activity = text(pa.chunked_array([steps, activity.take(to_arrow(changes))]))
     shown, time_us = np.append(shown, changes), np.append(time_us, change_us[changes])
     order = np.lexsort((shown, time_us, snapshots.case[shown]))

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cbr.data.columns import Codes, Ints, codes_of, to_numpy
+from cbr.data.columns import Codes, Floats, Ints, codes_of, to_numpy
 
 # Celonis has _SORTING, UiPath Event_order, ServiceNow sys_mod_count and Camunda SEQUENCE_COUNTER_.
 _SORTING = re.compile(
@@ -22,21 +22,32 @@ def by_sorting_column(
     order: Ints, case: Codes, time_us: Ints, columns: dict[str, pa.Array]
 ) -> Ints:
     """A tie in which an event lacks its number keeps the order of arrival."""
-    names = [name for name in columns if _SORTING.fullmatch(re.sub(r"[\W_]", "", name.lower()))]
-    if not names:
+    if not _sorting_name(columns):
         return order
     tied = (np.diff(case[order]) == 0) & (np.diff(time_us[order]) == 0)
     at = np.flatnonzero(np.append(tied, False) | np.append(False, tied))
     if not len(at):
         return order
     tie = np.cumsum(np.append(True, ~tied)[at])
-    column = columns[min(names, key=lambda name: ("sort" not in name.lower(), name))]
-    is_number = pc.match_substring_regex(column.dictionary, r"^-?[0-9]+(\.[0-9]+)?$")
-    numbers = np.full(len(is_number) + 1, np.nan)
-    numbers[:-1][to_numpy(is_number)] = to_numpy(
-        column.dictionary.filter(is_number).cast(pa.float64())
-    )
-    place = numbers[codes_of(column)[order[at]]]
+    numbers = sorting_numbers(columns)
+    assert numbers is not None
+    place = numbers[order[at]]
     place[np.isin(tie, tie[np.isnan(place)])] = 0
     order[at] = order[at][np.lexsort((place, tie))]
     return order
+
+
+def sorting_numbers(columns: dict[str, pa.Array]) -> Floats | None:
+    """Return each event's number in the sorting column, or NaN. None if there is no such column."""
+    if not (name := _sorting_name(columns)):
+        return None
+    values = columns[name].dictionary
+    is_number = pc.match_substring_regex(values, r"^-?[0-9]+(\.[0-9]+)?$")
+    numbers = np.full(len(is_number) + 1, np.nan)
+    numbers[:-1][to_numpy(is_number)] = to_numpy(values.filter(is_number).cast(pa.float64()))
+    return numbers[codes_of(columns[name])]
+
+
+def _sorting_name(columns: dict[str, pa.Array]) -> str | None:
+    names = [name for name in columns if _SORTING.fullmatch(re.sub(r"[\W_]", "", name.lower()))]
+    return min(names, key=lambda name: ("sort" not in name.lower(), name), default=None)

@@ -37,16 +37,19 @@ from cbr.data.infer.mapping.milestones import is_creation
 from cbr.data.infer.mapping.plan import Plan
 from cbr.data.infer.missing import is_placeholder
 from cbr.data.infer.roles import OF_CASE, Roles
+from cbr.data.infer.swapped_dates import ALL_TIMES, DateStyles, note_styles
 from cbr.data.infer.time_formats import ORDERS
-from cbr.data.infer.times import Reading, readings
-from cbr.data.infer.zones import DAY
-from cbr.data.log import CATEGORY, STATED, UPDATE
+from cbr.data.infer.times import Reading, pattern_of, readings
+from cbr.data.infer.zones import DAY, TimeKind
+from cbr.data.log import CATEGORY, LOCAL, STATED, UPDATE
 from cbr.data.profiles.vocabulary import is_named
 from cbr.data.text import quoted
 
 from .changes import with_changed_fields
+from .cut_off import without_cut_off_row
 from .stamps import interleaved, overnight, readable_anyhow, time_column
 from .tickets import stated_columns, status_categories
+from .unswap import with_dates_swapped_back
 
 UNTIMED = "untimed"
 UNLISTED = "unlisted"
@@ -74,6 +77,9 @@ class ParsedBlock:
     rows: Ints | None = None  # each time's row, where a row has several
     is_update: Flags | None = None  # with a row for each case: the times that are no events
     gaps: Counter[str] = field(default_factory=Counter)  # cells without a time, in columns of dates
+    styles: Counter[tuple[str, DateStyles]] = field(default_factory=Counter)  # by column
+    # The attributes with local times, and the events concerned if others had an offset.
+    local_attributes: dict[str, Flags | None] = field(default_factory=dict)
     traces: pa.StringArray | None = None
     bad: list[BadRow] = field(default_factory=list)
     remarks: Counter[str] = field(default_factory=Counter)
@@ -86,7 +92,10 @@ def parse_block(piece: Piece, plan: Plan, cases: CaseTable | None, live: bool) -
     if not raw.table.num_rows:
         return result
     roles = result.roles = raw.roles or plan.roles(raw.table.column_names, raw.sparse)
-    rows = raw
+    raw = without_cut_off_row(raw, roles, plan)
+    if not raw.table.num_rows:
+        return result
+    rows = raw = with_dates_swapped_back(raw) if options.are_dates_swapped else raw
     if plan.joins:
         rows = replace(raw, table=joined(raw.table, plan.joins, result.remarks), moments={})
     if plan.changes:
@@ -98,6 +107,12 @@ def parse_block(piece: Piece, plan: Plan, cases: CaseTable | None, live: bool) -
     written, stamps = zip(
         *(time_column(rows, name, options, later.get(name)) for name in names), strict=True
     )
+    for name, by_layout in zip(names, stamps, strict=True):
+        reading = next(iter(by_layout.values()))
+        note_styles(result.styles, name, reading.styles)
+        note_styles(result.styles, ALL_TIMES, reading.styles)
+        if rows.has_local_times:
+            reading.kinds[:] = TimeKind.LOCAL
     needs_time = live and rows.sparse
     keep = _screen(raw, columns, written, stamps, plan, needs_time, result)
     if not keep.any():
@@ -127,7 +142,19 @@ def parse_block(piece: Piece, plan: Plan, cases: CaseTable | None, live: bool) -
         )
         if not found.keys().isdisjoint(ORDERS):
             result.gaps[name] = _gaps(next(found[x] for x in ORDERS if x in found))
+        if layout := next((x for x in found if x in (*ORDERS, pattern_of(options))), None):
+            _note_dates(name, column, layout, result)
     return result
+
+
+def _note_dates(name: str, column: pa.DictionaryArray, layout: str, result: ParsedBlock) -> None:
+    """Note the styles of an attribute's dates, and which of them are local times."""
+    reading = readings(column.dictionary, (layout,), None)[layout]
+    note_styles(result.styles, name, reading.styles)
+    if (is_local := reading.kinds > 0).any():
+        is_mixed = (reading.ok & ~is_local).any()
+        flags = np.append(is_local, False)[codes_of(column)] if is_mixed else None
+        result.local_attributes[name] = flags
 
 
 def _steps(keep: Flags, plan: Plan, result: ParsedBlock) -> tuple[Ints, Ints, list[str]]:
@@ -143,7 +170,10 @@ def _steps(keep: Flags, plan: Plan, result: ParsedBlock) -> tuple[Ints, Ints, li
         added = np.append(at[1:] == at[:-1], False)
         cells, rows, step, is_update = cells[at], rows[at], step[at], is_update[at] & ~added
         # Layouts that agree share one reading, and must go on doing so.
-        taken = {id(x): Reading(x.us[at], x.ok[at], x.remarks) for x in result.times.values()}
+        taken = {
+            id(x): Reading(x.us[at], x.ok[at], x.remarks, x.kinds[at])
+            for x in result.times.values()
+        }
         result.times = {layout: taken[id(x)] for layout, x in result.times.items()}
     result.rows, result.is_update = rows, is_update
     return cells[~is_update], step[~is_update], [*plan.milestones, UPDATE]
@@ -175,7 +205,7 @@ def _columns(rows: RawTable, roles: Roles, plan: Plan) -> dict[str, pa.Array]:
         both = (coded(name).cast(pa.string()) for name in (roles.activity, plan.unnamed))
         columns["\0activity"] = coded_text(pc.coalesce(*both))
     for name in table.column_names:
-        if name not in roles and name not in plan.milestones:
+        if name not in roles and name not in (*plan.milestones, LOCAL):
             columns[name] = coded(name)
             if is_named("due", name) and len(values := columns[name].dictionary):
                 dates = pc.replace_substring_regex(values, _PROGRESS, r"\1")

@@ -11,6 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cbr.data.columns import Ints, codes_of, single, to_arrow, to_numpy
+from cbr.data.merge.local_times import in_repeated_hour
+
+from .file_order import steps_outside_hour
 
 _WAITING_BYTES = 128 << 20
 _STRAYS = 20  # one step forwards in this many backwards does not make a file unsorted
@@ -23,6 +26,7 @@ class Direction:
         self.newest_first: bool | None = None
         self._within = np.zeros(2, np.int64)  # steps forwards and backwards, in cases
         self._overall = np.zeros(2, np.int64)
+        self._with_hour = np.zeros(2, np.int64)  # overall, with the steps in repeated hours
         self._waiting: SpooledTemporaryFile[bytes] | None = None
         self._places: list[int] = []
 
@@ -43,7 +47,9 @@ class Direction:
     def finish(self, usual: bool | None) -> Iterator[pa.Table]:
         """The `usual` direction serves where no case shows one."""
         if self.newest_first is None:
-            if self._within[1] or (usual is None and not self._overall[0] and self._overall[1] > 1):
+            # In a repeated hour, one step may go the other way.
+            falls = self._overall[1] > 1 or (self._with_hour[0] < 2 < self._with_hour[1])
+            if self._within[1] or (usual is None and not self._overall[0] and falls):
                 self.newest_first = True
             else:
                 self.newest_first = usual
@@ -58,12 +64,15 @@ class Direction:
         """Rows with two times may be sorted by either."""
         case = codes_of(pc.dictionary_encode(single(table["case"])))
         time_us, counts = to_numpy(table["time"]), []
+        in_hour = in_repeated_hour(table)
+        if in_hour.any():
+            self._with_hour += (np.diff(time_us) > 0).sum(), (np.diff(time_us) < 0).sum()
         edges = np.diff(rows, prepend=-1), np.diff(rows, append=-1)
         for edge in edges[: 1 + (not edges[0].all())]:
             at = np.flatnonzero(edge)
-            overall = np.diff(time_us[at])
+            overall = steps_outside_hour(time_us[at], in_hour[at])
             at = at[np.argsort(case[at], kind="stable")]
-            within = np.diff(time_us[at])[np.diff(case[at]) == 0]
+            within = steps_outside_hour(time_us[at], in_hour[at])[np.diff(case[at]) == 0]
             counts.append([int(x.sum()) for s in (within, overall) for x in (s > 0, s < 0)])
         self._within += min(counts)[:2]
         self._overall += min(counts)[2:]

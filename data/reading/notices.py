@@ -7,13 +7,14 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from cbr.data.errors import Message, Option, Part, joined
-from cbr.data.formats.delimited import CUT_OFF, SHORT
+from cbr.data.formats.delimited import SHORT
 from cbr.data.formats.graphs.read import UNDATED
 from cbr.data.formats.xes.traces import UNNAMED, repeated
 from cbr.data.infer.attributes import DECIMAL_COMMA
 from cbr.data.infer.mapping.clocks import NO_CLOCK
+from cbr.data.infer.swapped_dates import DateStyles
 from cbr.data.infer.time_formats import UNITS
-from cbr.data.infer.times import CLOCK_CHANGE, MIXED, NO_ZONE
+from cbr.data.infer.times import NO_ZONE, REPEATED_HOUR, SKIPPED_HOUR
 from cbr.data.text import listed, quoted
 
 from .blocks import UNLISTED, UNTIMED
@@ -27,16 +28,12 @@ _WARNINGS = {
     TOO_EARLY: "a later milestone lies before the first in {count:,} row{s}",
     UNNAMED: "named {count:,} unnamed trace{s} by place and first time",
     SHORT: "{count:,} row{s} ended early; the missing cells count as empty",
-    CUT_OFF: "the last line has no line end, and a shorter time than those before it: the file may "
-    "have been cut off there",
     BACKWARDS: "the start is after the completion in {count:,} row{s}",
-    MIXED: "some times begin with the year and some do not; if a spreadsheet converted only "
-    "a part of them, it may have swapped day and month",
     UNLISTED: "the table of case attributes has no row for the case of {count:,} event{s}",
     UNDATED: "a start is missing in {count:,} graph{s}, so 1 January 2001 stands in; judge such "
     "cases at their last events",
-    CLOCK_CHANGE: "{count:,} time{s} fell in an hour that the clocks repeated or skipped, "
-    "and took the offset from before the change",
+    SKIPPED_HOUR: "{count:,} time{s} fell in an hour that the clocks skipped, so the log may be in "
+    "another zone",
 }
 
 
@@ -76,6 +73,7 @@ class Findings:
     detected: Message
     remarks: Counter[str]
     gaps: Counter[str]  # by column of dates
+    styles: Counter[tuple[str, DateStyles]]  # likewise
     cautions: list[Part]
     layouts: dict[str, str]
     in_file_order: bool  # whether each row gave events of its own, and kept its place
@@ -86,16 +84,18 @@ class Findings:
             _detected(notes, resolver),
             resolver.remarks,
             Counter(dict(resolver.dates_with_gaps())),
+            resolver.styles,
             [*resolver.plan.warnings, *_cautions(resolver)],
             resolver.converted,
             not resolver.plan.milestones and not resolver.direction.newest_first,
         )
 
     def same(self, other: Findings) -> bool:
-        return replace(self, remarks=other.remarks, gaps=other.gaps) == other
+        return replace(self, remarks=other.remarks, gaps=other.gaps, styles=other.styles) == other
 
     def __add__(self, other: Findings) -> Findings:
-        return replace(self, remarks=self.remarks + other.remarks, gaps=self.gaps + other.gaps)
+        remarks, gaps = self.remarks + other.remarks, self.gaps + other.gaps
+        return replace(self, remarks=remarks, gaps=gaps, styles=self.styles + other.styles)
 
     def tell(self, name: str, said: set[str], live: bool = False) -> None:
         """`said` holds what was detected in earlier sources, which is not said again."""
@@ -103,6 +103,12 @@ class Findings:
         if str(self.detected) not in said:
             said.add(str(self.detected))
             log.log(logging.DEBUG if live else logging.INFO, Message(name, ": ", self.detected))
+        if (count := self.remarks[REPEATED_HOUR]) and not live:
+            notice = (
+                f"{count:,} time{'s' * (count != 1)} fell in an hour that the clocks repeated; the "
+                "first pass counts unless the rows' order or a sorting column shows the second"
+            )
+            log.info(Message(name, ": ", notice))
         counted = [(text, self.remarks[remark], "") for remark, text in _WARNINGS.items()]
         counted += [(_WARNINGS[NO_TIME], n, f"in {quoted(x)}, ") for x, n in self.gaps.items()]
         for text, count, where in counted:

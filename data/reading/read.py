@@ -164,7 +164,10 @@ def _read(
     with closing(Rejects(options)) as rejects, closing(steps):  # type: ignore[type-var]
         for number, own in groupby(steps, lambda step: step.source):
             source = sources[number]
-            with blamed(source.name), closing(FormatResolver(Plan(options))) as resolver:
+            with (
+                blamed(source.name),
+                closing(FormatResolver(Plan(options), source.name)) as resolver,
+            ):
                 for step in own:
                     # The first blocks may have had no rows to map. A process returns a copy.
                     resolver.plan = plans[number]

@@ -10,6 +10,7 @@ import pickle
 import time
 from collections import Counter
 from collections.abc import Iterator
+from functools import cached_property
 from tempfile import SpooledTemporaryFile
 
 import numpy as np
@@ -22,23 +23,27 @@ from cbr.data.infer.attributes import AS_WRITTEN, DECIMAL_COMMA, NO_COMMA, THOUS
 from cbr.data.infer.mapping.memory import InformedOptions
 from cbr.data.infer.mapping.plan import Plan
 from cbr.data.infer.roles import OF_CASE, Roles, bare, is_wanted
+from cbr.data.infer.swapped_dates import DateStyles, check_not_swapped
 from cbr.data.infer.time_formats import ORDERS, UNITS, order_of
-from cbr.data.infer.zones import EARLIEST
-from cbr.data.log import CORE, SNAPSHOT, UPDATE
+from cbr.data.infer.zones import EARLIEST, TimeKind
+from cbr.data.log import CORE, LOCAL, SNAPSHOT, UPDATE
 from cbr.data.merge.snapshots import ROW_BEGINS, Versions, row_beginnings
 from cbr.data.text import listed, quoted
 
 from .blocks import UNTIMED, ParsedBlock
 from .direction import Direction
+from .file_order import FileOrder
+from .local_marks import local_marks
 
 _WAITING_BYTES = 128 << 20
 
 
 class FormatResolver:
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
+    def __init__(self, plan: Plan, source: str) -> None:
+        self.plan, self.source = plan, source
         self.direction = Direction()
         self.gaps: Counter[str] = Counter()  # by attribute
+        self.styles: Counter[tuple[str, DateStyles]] = Counter()  # unless an option settles them
         self.as_before = False  # whether the layout is the one that the base remembers
         self.roles: Roles | None = None
         self.events = 0
@@ -62,6 +67,10 @@ class FormatResolver:
     def options(self) -> InformedOptions:
         return self.plan.options
 
+    @cached_property
+    def _file_order(self) -> FileOrder:
+        return FileOrder(self.options.timezone)
+
     def add(self, block: ParsedBlock) -> Iterator[pa.Table]:
         self.remarks.update(block.remarks)
         self.traces += [block.traces] if block.traces else []
@@ -71,6 +80,8 @@ class FormatResolver:
         self._narrow_times(block)
         self._name(list(block.attributes))
         self.gaps.update(block.gaps)
+        if self.options.are_dates_swapped is None:
+            self.styles.update(block.styles)
         for name, versions in block.attributes.items():
             if versions:
                 self._open[name] = [x for x in self._open.get(name, versions) if x in versions]
@@ -90,6 +101,7 @@ class FormatResolver:
             yield from self._tables(block)
 
     def finish(self) -> Iterator[pa.Table]:
+        check_not_swapped(self.styles)
         if self._times and self._example:
             self._times = [self._decide_times(self._times)]
             self.layout = self._times[0]
@@ -99,7 +111,7 @@ class FormatResolver:
                 self.converted[self._names[name]] = self._open[name][0]
         yield from self._release()
         if known := self.plan.known:
-            yield from self.direction.finish(known.newest_first)
+            yield from map(self._file_order.settle, self.direction.finish(known.newest_first))
             known.newest_first = self.direction.newest_first
             shown = [x for x in (self.layout, *self.converted.values()) if x in ORDERS]
             known.time_format = next(iter(shown), known.time_format)
@@ -144,22 +156,27 @@ class FormatResolver:
         reading = block.times[self._times[0]]
         self.remarks.update(reading.remarks)
         core, reserved = block.core | {"time": reading.to_arrow()}, {}
+        kinds = reading.kinds
         if block.is_update is not None:
             assert block.rows is not None
             core["time"] = core["time"].filter(to_arrow(~block.is_update))
+            kinds = np.minimum(kinds[~block.is_update], np.int8(TimeKind.LOCAL))
             listed_us = self._newest_us.get(self._times[0])
             reserved = _marks(reading.us, block, listed_us)
         columns = {name: core[name] for name in CORE}
         for name, versions in block.attributes.items():
             if versions:
                 columns[self._names[name]] = versions[self._open[name][0]]
+        local = {self._names[name]: flags for name, flags in block.local_attributes.items()}
+        if marks := local_marks(kinds, local, self.source, self.options):
+            columns[LOCAL] = marks
         table, known = pa.table(columns | reserved), self.plan.known
         self.events += table.num_rows
         # The order of a trace, and of our own exports, is that of the events.
         if known and not reserved and tuple(known.columns[: len(CORE)]) != CORE:
-            yield from self.direction.add(table, block.rows)
+            yield from map(self._file_order.settle, self.direction.add(table, block.rows))
         else:
-            yield table
+            yield self._file_order.settle(table)
 
     def _note_newest(self, block: ParsedBlock) -> None:
         """Rows that name no update are taken to be as of the newest time in their list."""

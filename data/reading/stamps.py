@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from cbr.data.columns import Flags, is_given, single, to_arrow
+from cbr.data.columns import Flags, Ints, is_given, single, to_arrow
 from cbr.data.formats.raw import RawTable
 from cbr.data.infer.cells import plain_text
 from cbr.data.infer.mapping.clocks import past_midnight, without_midnight
@@ -16,7 +16,7 @@ from cbr.data.infer.mapping.plan import Plan
 from cbr.data.infer.missing import is_no_time, is_placeholder
 from cbr.data.infer.time_formats import lack_clocks
 from cbr.data.infer.times import Reading, layouts_for, readings
-from cbr.data.infer.zones import DAY, EARLIEST
+from cbr.data.infer.zones import DAY, EARLIEST, Kinds, TimeKind, repeated_length_us, zone_named
 from cbr.data.options import ReadOptions
 
 BACKWARDS = "backwards"
@@ -66,6 +66,8 @@ def interleaved(
 ) -> Reading:
     remarks = sum((part.remarks for part in parts), Counter[str]())
     us, ok = np.column_stack([p.us for p in parts]), np.column_stack([p.ok for p in parts])
+    kinds = np.column_stack([part.kinds for part in parts])
+    _move_to_second_pass(us, kinds, keep, plan.options.timezone)
     for step in range(1, len(plan.milestones)):
         # A date alone is no earlier than the steps before it on that day.
         before = np.where(keep[:, :step], us[:, :step], EARLIEST).max(axis=1)
@@ -74,4 +76,16 @@ def interleaved(
         us[rows, step] = before[rows]
     early = (keep & keep[:, :1] & (us < us[:, :1]))[:, : len(plan.milestones) or 2]
     remarks[TOO_EARLY if plan.milestones else BACKWARDS] = int(early.any(axis=1).sum())
-    return Reading(us[keep], ok[keep], remarks)
+    return Reading(us[keep], ok[keep], remarks, kinds[keep])
+
+
+def _move_to_second_pass(time_us: Ints, kinds: Kinds, keep: Flags, zone: str | None) -> None:
+    """Move a time to the second pass of a repeated hour if only that keeps its row in order."""
+    for column in range(1, time_us.shape[1]):
+        if len(rows := np.flatnonzero(keep[:, column] & (kinds[:, column] == TimeKind.REPEATED))):
+            first_us = time_us[rows, column]
+            second_us = first_us + repeated_length_us(first_us, zone_named(zone))
+            before_us = np.where(keep[rows, :column], time_us[rows, :column], EARLIEST).max(axis=1)
+            is_second = (first_us < before_us) & (before_us <= second_us)
+            time_us[rows[is_second], column] = second_us[is_second]
+            kinds[rows[is_second], column] = TimeKind.SECOND_PASS

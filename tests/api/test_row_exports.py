@@ -80,7 +80,5 @@ def test_slips_in_values_are_named(base, tmp_path, caplog):
         caplog.clear()
         slip()
         assert f"did you mean '{meant}'" in caplog.text
-    base.config(timezone="Europe/Paris")
-    assert "stay as they were read" in caplog.text
     assert base.explain(525).verdict.case == "525"
     assert base.forget(525) == 1

@@ -8,7 +8,6 @@ from making import read
 
 from cbr import InputError
 from cbr.data.formats import raw
-from cbr.data.reading.read import read_log
 
 PLAIN = "case,activity,time\n007,prüfen,2024-03-04 05:06:07\nNA,close,2024-03-25 08:00:00\n"
 FIRST, SECOND = datetime(2024, 3, 4, 5, 6, 7, tzinfo=UTC), datetime(2024, 3, 25, 8, tzinfo=UTC)
@@ -88,6 +87,7 @@ def test_ambiguous_dates_ask_and_mixed_ones_are_refused(tmp_path):
 
 
 def test_local_times_follow_daylight_saving(tmp_path, caplog):
+    caplog.set_level("INFO", "cbr")
     text = timed("2024-01-01 12:00", "2024-07-01 12:00", "2024-10-27 02:30")
     found = times_of(read(tmp_path, text, timezone="Europe/Berlin"))
     assert [time.hour for time in found] == [11, 10, 0]
@@ -155,20 +155,3 @@ def test_an_unknown_column_is_asked_for_by_its_flag(tmp_path):
     with pytest.raises(InputError, match="name it with case="):
         read(tmp_path, text)
     assert read(tmp_path, text, case="vorgang") == WANTED
-
-
-@pytest.mark.parametrize(
-    ("before", "last", "cut_off"),
-    [
-        *(("2024-01-02 15:45:00", "2024-01-13 15:45:30"[:n], True) for n in (9, 10, 16)),
-        ("2024-01-02T15:45:00+02:00", "2024-01-13T15:45:30", True),
-        ("22.01.2024 15:45", "23.01.20", True),
-        ("2024-01-02 15:45:00", "2024-01-13 15:45:30", False),
-        ("2024-01-02 15:45:00", "2024-01-13\n", False),
-        ("12/22/2024 10:05", "1/23/2025 9:05", False),
-    ],
-)
-def test_a_file_that_ends_within_a_time_is_named(before, last, cut_off, tmp_path, caplog):
-    (path := tmp_path / "log.csv").write_text(timed(before, before, last)[:-1])
-    read_log([path])
-    assert any("may have been cut off" in said for said in caplog.messages) == cut_off

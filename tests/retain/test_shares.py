@@ -101,7 +101,9 @@ def test_shares_give_the_same_base_and_the_same_notices(name, tmp_path, monkeypa
     monkeypatch.setattr("cbr.db.case_rows.runs.RUN_ROWS", 50)
     monkeypatch.setattr("cbr.db.case_rows.runs._SAMPLED", 4)
     read = front.read_batches
-    monkeypatch.setattr(front, "read_batches", lambda *given: streamed.append(1) or read(*given))
+    monkeypatch.setattr(
+        front, "read_batches", lambda *given, **named: streamed.append(1) or read(*given, **named)
+    )
     if regular and name != "a short row":  # the kernel reads them all
         monkeypatch.setattr("cbr.data.reading.shares.share.read_quietly", None)
     assert loaded(tmp_path / "shares.db", files, caplog) == wanted
@@ -129,13 +131,15 @@ def test_cases_to_judge_are_read_in_shares_as_in_one_stream(name, tmp_path, monk
     assert not (regular and streamed)
 
 
-def test_the_kernel_too_sees_a_file_end_within_a_time(base, tmp_path, monkeypatch, caplog):
+def test_the_kernel_too_sees_a_file_end_within_a_time(base, tmp_path, monkeypatch):
     text = "".join(f"{case},{step},{time}\n" for case, step, time, _ in ROWS)
     (log := tmp_path / "log.csv").write_text("case,activity,time\n" + text[: -len(" 00:00\n")])
     in_small_shares(monkeypatch, 5000)
+    with pytest.raises(cbr.InputError, match=f"line {len(ROWS) + 1}: the text is cut off"):
+        base.load(log, end="close")
+    log.write_text("case,activity,time\n" + text[:-1])
     monkeypatch.setattr(front, "read_batches", None)
-    base.load(log, end="close")
-    assert sum("may have been cut off" in said for said in caplog.messages) == 1
+    assert base.load(log, end="close").events == len(ROWS)
 
 
 def test_processes_carry_shares_of_json_lines(base, tmp_path, monkeypatch):

@@ -207,6 +207,7 @@ def test_the_ledger_of_format_1_keeps_every_row_as_the_default_sla(base):
         row | {"term_us": None, "acknowledged_by": None} for row in before["alerts"]
     ]
     before["outbox"] = [row | {"channel": "webhook", "refused": 0} for row in before["outbox"]]
+    before["settings"].append({"key": "unmarked_zones", "value": "[]"})
     assert rows() == before and all(before.values())
 
 

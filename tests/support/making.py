@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import pyarrow as pa
 
+from cbr.data.log import LOCAL
 from cbr.data.options import ReadOptions
 from cbr.data.reading.read import read_log
 
@@ -58,7 +59,7 @@ def events_of(log):
     cases = {}
     for row in log.to_table().to_pylist():
         cases.setdefault(row.pop("case"), []).append(
-            {k: v for k, v in row.items() if v is not None}
+            {k: v for k, v in row.items() if v is not None and k != LOCAL}
         )
     return cases
 

@@ -17,6 +17,7 @@ from cbr.data.infer.mapping.memory import HeaderMemory
 from cbr.data.infer.roles import column_named
 from cbr.data.log import CORE, RESERVED
 from cbr.data.merge import Batch, extend, merge
+from cbr.data.merge.local_times import marks_in, reread
 from cbr.data.merge.snapshots import ROW_BEGINS
 from cbr.data.text import listed, quoted
 from cbr.db import inbox
@@ -26,7 +27,7 @@ from cbr.db.writer import Writer
 from cbr.model.cases import Cases, is_label
 from cbr.model.deadlines import Deadline
 from cbr.model.rules import CLASSES, Rules
-from cbr.retain.load import adopt_ticket_system
+from cbr.retain.load import adopt_ticket_system, align_zones
 from cbr.retain.settings import keep_headers, rules_of
 from cbr.retain.tombstones import tables_without_erased
 
@@ -65,8 +66,11 @@ class Intake:
             for row, reason in faults(tables, rules_of(writer)).items():
                 raise InputError(f"row {row + 1}: ", reason)
             columns = self._with_columns(Snapshot(writer.connection), names)
-            kept = tables_without_erased(writer, tables)
-            if (count := sum(table.num_rows for table in kept)) < len(rows):
+            aligned = _in_stored_zones(Writer(writer.connection), tables)
+            kept = tables_without_erased(writer, aligned)
+            if (count := sum(table.num_rows for table in kept)) < len(
+                rows
+            ) or aligned is not tables:
                 rows = inbox.rows_of(kept)
             if claim:
                 claim(writer, list({row[0] for row in rows}))
@@ -103,6 +107,15 @@ class Intake:
                 f"{limits.COLUMNS:,} columns, which is the limit: send ids as values, not as keys"
             )
         return known | names
+
+
+def _in_stored_zones(writer: Writer, tables: Sequence[pa.Table]) -> Sequence[pa.Table]:
+    """Bring new events and the stored ones that they repeat into one zone."""
+    if not (marks := {mark for table in tables for mark in marks_in(table)}):
+        return tables
+    logs = map(merge, [[Batch(0, table) for table in tables]])  # merged only if it is needed
+    corrections = align_zones(writer, marks, logs, is_live=True)
+    return [reread(table, corrections) for table in tables] if corrections.zones else tables
 
 
 def faults(tables: Sequence[pa.Table], rules: Rules) -> dict[int, Message]:

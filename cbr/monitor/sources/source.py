@@ -17,6 +17,7 @@ from cbr.data.infer.mapping.memory import InformedOptions
 from cbr.data.log import EventLog
 from cbr.data.merge import Batch, differs, extend, is_snapshot, merge
 from cbr.data.merge.listings import Listing, is_list
+from cbr.data.merge.local_times import has_repeated_hour
 from cbr.data.reading.rejects import Rejects
 from cbr.data.text import quoted
 from cbr.db.shared import SharedWriter
@@ -65,13 +66,14 @@ class Sieve:
         return bool(is_snapshot(merge(batches)).any()) or self._news(batches)[1]
 
     def tail(self, read: Callable[[], list[Batch]]) -> EventLog | None:
-        """None where the end of a source cannot be judged alone: its dates need earlier rows, or
+        """None where the end of a source cannot be judged alone: its times need earlier rows, or
         it holds a stored event, which may be a true repeat."""
         try:
             log, repeats = self._news(read())
         except InputError:
             return None
-        return None if repeats or faults([log.to_table()], self.rules) else log
+        needs_earlier_rows = repeats or has_repeated_hour(log.events)
+        return None if needs_earlier_rows or faults([log.to_table()], self.rules) else log
 
     def note_list(self, batches: list[Batch]) -> None:
         """Note which cases a file shows, if it is a list, under the ids that the base has."""

@@ -179,4 +179,7 @@ def _rows(graphs: list[Graph], options: ReadOptions, alone: bool, file: str = ""
         )
     table = table.append_column("time", to_arrow(time_us).view(TIME))
     remarks = Counter({UNDATED: undated} if undated else {})
-    return RawTable(table, lambda: numbers, "graph", Roles(*CORE), sparse=True, remarks=remarks)
+    rows = RawTable(table, lambda: numbers, "graph", Roles(*CORE), sparse=True, remarks=remarks)
+    in_two_zones = (parse_times(from_list(times), x, options.time_format) for x in ("UTC", "+01"))
+    rows.has_local_times = bool(np.not_equal(*map(to_numpy, in_two_zones)).all())
+    return rows

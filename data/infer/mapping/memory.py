@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 from cbr.data.infer.roles import key, usual_roles
+from cbr.data.infer.swapped_dates import AS_WRITTEN, SWAPPED
 from cbr.data.options import ReadOptions
 
 MAPPING = ("case", "activity", "time", "resource", "lifecycle", "start_time", "milestone")
@@ -124,6 +125,7 @@ class InformedOptions(ReadOptions):
     usual_zone: str | None = None  # the base's, which `timezone` repeats unless `own_zone`
     own_zone: bool = False
     usual_format: str | None = None  # yields to the evidence of the times themselves
+    are_dates_swapped: bool | None = None  # as `time_format` says; it holds for one read only
     due: tuple[str, ...] = ()  # the deadlines; one that names a column makes it no milestone
 
     def gives(self, option: str) -> bool:
@@ -137,6 +139,8 @@ def informed(
         return options
     given = {one.name: getattr(options, one.name) for one in fields(ReadOptions)}
     given["timezone"] = options.timezone or zone
+    if options.time_format in (SWAPPED, AS_WRITTEN):
+        given |= {"time_format": None, "are_dates_swapped": options.time_format == SWAPPED}
     own_zone = bool(options.timezone)
     return InformedOptions(
         **given, memory=memory or HeaderMemory(), usual_zone=zone, own_zone=own_zone

@@ -21,6 +21,7 @@ import numpy as np
 
 from cbr.data.errors import InputError
 from cbr.data.infer.mapping.memory import InformedOptions
+from cbr.data.infer.swapped_dates import check_not_swapped
 from cbr.data.parallel import MEMORY_BYTES
 from cbr.data.reading.notices import Findings
 from cbr.data.reading.read import look_ahead
@@ -81,6 +82,12 @@ class Shares:
             raise IrregularError(f"the parts of {share.path} are read in different ways")
 
     def tell(self) -> None:
+        """Log what was found, once the findings of whole files show that nothing is wrong."""
+        for findings in self.found.values():
+            try:
+                check_not_swapped(findings.styles)
+            except InputError as error:
+                raise IrregularError(str(error)) from None
         expand(self.sources, warn=True)
         said: set[str] = set()
         for path, found in self.found.items():

@@ -17,6 +17,7 @@ from cbr.data.errors import InputError
 from cbr.data.formats.raw import Piece
 from cbr.data.infer.mapping.memory import HeaderMemory, InformedOptions
 from cbr.data.merge import Batch
+from cbr.data.merge.local_times import in_repeated_hour
 from cbr.data.options import ReadOptions
 from cbr.data.rawtext import count
 from cbr.data.reading.notices import Findings
@@ -71,6 +72,9 @@ class Share(NamedTuple):
             raise IrregularError(str(error)) from None
         if not read.batches or not read.findings.in_file_order:
             raise IrregularError(f"{self.path} cannot be read in shares")
+        first, last = read.batches[0].table, read.batches[-1].table
+        if in_repeated_hour(first)[:1].any() or in_repeated_hour(last)[-1:].any():
+            raise IrregularError(f"{self.path} is cut within an hour that the clocks repeated")
         return read
 
     def _split(

@@ -14,7 +14,7 @@ import pyarrow as pa
 from cbr.data import limits
 from cbr.data.columns import TIME, Codes, Flags, Ints, from_codes, to_arrow
 from cbr.data.errors import InputError
-from cbr.data.formats.delimited import CUT_OFF, Dialect, dialect_of, is_cut_off
+from cbr.data.formats.delimited import Dialect, dialect_of
 from cbr.data.formats.encodings import as_utf8
 from cbr.data.formats.raw import Piece, RawTable
 from cbr.data.formats.streams import Stream
@@ -44,6 +44,7 @@ class Layout(NamedTuple):
     dialect: Dialect
     plan: Plan
     notes: list[str]
+    source: str
 
     @staticmethod
     def of(path: Path, head: bytes, options: InformedOptions) -> Layout | None:
@@ -59,18 +60,19 @@ class Layout(NamedTuple):
         with closing(planned(source, options, live=False)) as pieces:  # type: ignore[type-var]
             plan = next((plan for _, plan in pieces if plan.known), None)
         named = path.parent.resolve() / path.name  # its folders may give columns
-        return Layout(named, dialect, plan, source.notes) if plan else None
+        return Layout(named, dialect, plan, source.notes, source.name) if plan else None
 
     def read(self, text: Bytes, splitter: Splitter) -> tuple[list[pa.Table], Findings] | None:
         """The events of these lines, which end with the splitter's padding; None if they are not
         regular. This changes the plan's memory."""
         if len(text) == splitter.PADDING or not (rows := _split(text, self.dialect, splitter)):
             return None
-        rows.remarks[CUT_OFF] = is_cut_off(rows.table, int(text[-splitter.PADDING - 1]))
+        if int(text[-splitter.PADDING - 1]) not in b'\r\n"':
+            rows.unterminated_column = self.dialect.names[-1]
         (piece,) = partitioned(iter([Piece(partial(replace, rows))]), self.path, self.plan.options)
         if (block := parse_block(piece, self.plan, None, live=False)).bad:
             raise InputError(block.bad[0].reason)
-        with closing(FormatResolver(self.plan)) as resolver:
+        with closing(FormatResolver(self.plan, self.source)) as resolver:
             tables = [*resolver.add(block), *resolver.finish()]
             resolver.check_complete()
         return tables, Findings.of(self.notes, resolver)

@@ -62,7 +62,7 @@ def test_typed_dates_and_clocks_are_joined(tmp_path):
 
 def test_a_date_is_never_loaded_alone_in_silence(tmp_path, caplog):
     log = read(tmp_path, "case,activity,date,wann\na,x,2024-03-14,09:00\na,y,2024-03-14,17:00\n")
-    assert log.time_us[1] - log.time_us[0] == 8 * 3600 * 10**6
+    assert [event["time"].hour for event in log["a"]] == [9, 17]
     with pytest.raises(InputError, match=r"time=\['date', 'p'\] or time=\['date', 'q'\]"):
         read(tmp_path, "case,activity,date,p,q\na,x,2024-03-14,09:30,10:30\n")
     read(tmp_path, "case,activity,date,time\na,x,2024-03-14,09:30\nb,x,2024-03-14,\n")
