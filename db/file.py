@@ -81,6 +81,7 @@ def connect(path: Path, wait_s: float = WAIT_S) -> Iterator[Connection]:
         if found < schema.FORMAT and not frozen and os.access(path, os.W_OK):
             with transaction(connection, write=True):
                 upgrade(connection)
+            rows(connection, "PRAGMA journal_mode = WAL")  # which a copy by `VACUUM INTO` lacks
         yield connection
 
 

@@ -16,7 +16,7 @@ settings.load_profile("seeded")
 
 def pytest_collection_modifyitems(items):
     """The longest go first, so that no worker is left alone with one at the end."""
-    items.sort(key=lambda item: item.path.name not in ("test_simulator.py", "test_surface.py"))
+    items.sort(key=lambda item: item.path.name != "test_simulator.py")
 
 
 @pytest.fixture(scope="session")

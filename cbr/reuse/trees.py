@@ -93,8 +93,8 @@ class Survival(Scored):
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> Self:
         readers: dict[str, Any] = {"pressure": Pressure.from_data, "test": lambda d: SelfTest(**d)}
-        parts = {name: read(data[name]) for name, read in readers.items() if data.get(name)}
-        return super().from_data(data | parts | {"blend": Blend(*data.get("blend", ()))})
+        parts = {name: read(data[name]) for name, read in readers.items() if data[name]}
+        return super().from_data(data | parts | {"blend": Blend(*data["blend"])})
 
     @cached_property
     def _trees(self) -> Trees:

@@ -19,6 +19,8 @@ _POSITION = "monitor:follow:"
 def upgrade() -> None:
     _create_tables()
     _record_sources(op.get_bind())
+    # These fits lack fields that are now required. New ones are learned on first use.
+    op.execute("DELETE FROM settings WHERE key LIKE 'fit:%'")
     # The stored events do not say whether their times had an offset.
     op.execute("INSERT INTO settings VALUES ('unmarked_zones', '[]')")
 

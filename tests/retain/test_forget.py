@@ -30,7 +30,7 @@ def test_an_age_keeps_open_cases_unless_asked(base, run):
     assert base.forget("named", before="2025-01-01", finished_only=True, dry_run=True) == 1
     assert base.forget("named", before="30d") == 2 and list(exported(base)) == ["waiting"]
     assert run("forget", base.path, "--before=30d", "--include-open", "--finished-only").status == 2
-    assert "forgot 1 case" in run("forget", base.path, "--older-than=30d", "--include-open").out
+    assert "forgot 1 case" in run("forget", base.path, "--before=30d", "--include-open").out
 
 
 @pytest.mark.parametrize("replace_cases", [False, True])

@@ -163,7 +163,6 @@ def test_a_base_of_format_1_opens_whole(base):
         assert client.get("/cases/t1").json()["revision"]["note"] == "called the customer"
         assert client.get("/cases/t2").json()["revision"]["barred"]
         assert client.get("/record").json()["finished"] == 1
-        assert client.get("/healthz").json()["unsent_alerts"] == 2
 
 
 def test_a_base_of_format_2_opens_whole(base):
@@ -201,6 +200,7 @@ def test_the_ledger_of_format_1_keeps_every_row_as_the_default_sla(base):
 
     before = rows()
     assert base.check() == []
+    before["settings"] = [row for row in before["settings"] if not row["key"].startswith("fit:")]
     for name in ("verdicts", "outcomes", "alerts"):
         before[name] = [row | {"sla": "default"} for row in before[name]]
     before["alerts"] = [

@@ -167,14 +167,9 @@ def restore(
 def forget(
     base: Base,
     cases: Annotated[list[str] | None, typer.Argument(metavar="[CASE]...", help="Ids.")] = None,
-    case: Annotated[list[str] | None, typer.Option(help="An id, as a flag.")] = None,
     before: Annotated[
         str | None,
-        typer.Option(
-            "--before",
-            "--older-than",
-            help="Finished cases whose last event is older: a time, or an age like 730d.",
-        ),
+        typer.Option(help="Finished cases whose last event is older: a time, or an age like 730d."),
     ] = None,
     include_open: Annotated[
         bool, typer.Option("--include-open", help="Let --before erase open cases too.")
@@ -191,7 +186,6 @@ def forget(
     """Erase cases for good: from the segments, the index and the file's free pages."""
     count = cbr.CaseBase(base).forget(
         *cases or (),
-        *case or (),
         before=before,
         include_open=include_open,
         finished_only=finished_only,

@@ -192,7 +192,7 @@ class Learned(Scored):
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> Self:
         columns = [[Column(*column) for column in columns] for columns in data["columns"]]
-        contrasts = [[Contrast(*one) for one in some] for some in data.get("contrasts", [])]
+        contrasts = [[Contrast(*values) for values in part] for part in data["contrasts"]]
         return super().from_data(data | {"columns": columns, "contrasts": contrasts})
 
 

@@ -22,7 +22,6 @@ from cbr.data.merge.snapshots import without_later_updates
 from cbr.data.sources.locate import without_secrets
 from cbr.data.sources.web import request
 from cbr.data.text import first_line, printable
-from cbr.model.clock import FOREVER
 from cbr.model.rules import Rules
 from cbr.monitor.options import check_url
 from cbr.monitor.running.pace import judge_before_us
@@ -111,22 +110,24 @@ class _Receiver:
 
     def __init__(self, url: str, token: str | None) -> None:
         self._url = url.rstrip("/").removesuffix("/events")
-        self._headers = {"Content-Type": "application/x-ndjson"}
+        self._headers = {"Content-Type": "application/x-ndjson", "X-CBR-Paced": "true"}
         self._headers |= {"Authorization": f"Bearer {token}"} if token else {}
-        self._paced, self._reported_s = True, time.monotonic()
+        self._reported_s = time.monotonic()
         self.sent = self.known = 0
 
     def check_clock(self) -> None:
         """Refuse a monitor on the wall's clock, before anything is sent to it."""
-        if self._ask("GET", "healthz").get("clock") == "wall":
+        health = self._ask("GET", "healthz")
+        if "status" not in health:
+            raise InputError(Option("to"), " names a server that is no cbr monitor")
+        if health.get("clock") == "wall":
             raise InputError(
                 "the monitor is on the wall's clock, where replayed cases would raise false "
                 "alerts: serve with --clock events, or add the log with `cbr load`"
             )
 
     def post(self, events: pa.Table) -> None:
-        answer = self._ask("POST", "events", content=as_lines(events))
-        known, self._paced = answer.get("known", 0), "known" in answer
+        known = self._ask("POST", "events", content=as_lines(events))["known"]
         if known and not self.known:
             _log.warning(
                 "the base already has events of this log. They change nothing, and cases that had "
@@ -136,10 +137,7 @@ class _Receiver:
 
     def plan(self, log: EventLog) -> Ints:
         """When each event must have been judged. Pauses are of no use before the monitor's time."""
-        health = self._ask("GET", "healthz") if self._paced else {}
-        if health.get("clock") != "events":
-            self._paced = False
-            return np.full(len(log.case), FOREVER)
+        health = self._ask("GET", "healthz")
         at_us = microseconds(datetime.fromisoformat(health["at"]))
         if (past := int((log.time_us < at_us).sum())) and not self.known:
             _log.warning(
@@ -157,10 +155,9 @@ class _Receiver:
     def _ask(self, method: str, route: str, **body: bytes) -> dict[str, Any]:
         url, start_s = f"{self._url}/{route}", time.monotonic()
         patience_s = PATIENCE_S if self.sent else _FIRST_PATIENCE_S
-        headers = self._headers | ({"X-CBR-Paced": "true"} if self._paced else {})
         while True:
             try:
-                with request(method, url, **body, headers=headers, timeout=STEP_S) as answer:
+                with request(method, url, **body, headers=self._headers, timeout=STEP_S) as answer:
                     if answer.is_success:
                         is_json = "json" in answer.headers.get("content-type", "")
                         return dict(json.loads(answer.read())) if is_json else {}
