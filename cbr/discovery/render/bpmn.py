@@ -1,8 +1,7 @@
-"""A process tree as a BPMN 2.0 model, with a diagram. Each block grows down from its first row."""
+"""A process tree as a BPMN 2.0 model, with a diagram that Graphviz lays out from left to right."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
 from cbr.discovery.models.bpmn import OURS
@@ -10,6 +9,7 @@ from cbr.discovery.models.cuts import LOOP, PARALLEL, SEQUENCE
 from cbr.discovery.models.inductive import SILENT, STEP, Tree
 
 from .elements import add, document, printable
+from .layout import Edge, Node, Point, lay_out
 
 _NAMESPACES = {
     "xmlns": "http://www.omg.org/spec/BPMN/20100524/MODEL",
@@ -18,110 +18,102 @@ _NAMESPACES = {
     "xmlns:di": "http://www.omg.org/spec/DD/20100524/DI",
     "xmlns:cbr": OURS,
 }
-_SIZES = {"task": (140, 80), "startEvent": (36, 36), "endEvent": (36, 36)}
-GATEWAY, GAP, ROW = 50, 40, 110
-
-Point = tuple[int, int]
-
-
-class _Node(NamedTuple):
-    element: Element
-    left: Point
-    right: Point
-    bottom: Point
-
-
-class _Drawn(NamedTuple):
-    """A flow that is yet to get its target, and the free corner of all that led to it."""
-
-    source: _Node
-    points: list[Point]
-    x: int
-    lowest: int  # the middle of the lowest row
+_SHAPES = {
+    "task": Node(140, 80),
+    "startEvent": Node(36, 36, "circle", "source"),
+    "endEvent": Node(36, 36, "circle", "sink"),
+    "exclusiveGateway": Node(50, 50, "diamond"),
+    "parallelGateway": Node(50, 50, "diamond"),
+}
+_GAPS = 30, 50  # between the elements of a column, and between columns
+_MARGIN = 40
+_MOST_ORTHOGONAL = 100  # nodes; routing more at right angles takes from seconds to hours
 
 
 def to_bpmn(tree: Tree, step_kind: str) -> str:
     root = Element("definitions", _NAMESPACES, id="model", targetNamespace=OURS, exporter="cbr")
-    process = add(root, "process", id="process", isExecutable="false", **{"cbr:steps": step_kind})
+    element = add(root, "process", id="process", isExecutable="false", **{"cbr:steps": step_kind})
+    process = _Process(element)
+    process.append(process.append_tree(process.add_node("startEvent"), tree), "endEvent")
     diagram = add(root, "bpmndi:BPMNDiagram", id="diagram")
-    model = _Model(process, add(diagram, "bpmndi:BPMNPlane", id="plane", bpmnElement="process"))
-    start = model.node("startEvent", GAP, ROW)
-    model.follow(model.draw(tree, _after(start), ROW), "endEvent", ROW)
+    _draw(process, add(diagram, "bpmndi:BPMNPlane", id="plane", bpmnElement="process"))
     return document(root)
 
 
-def _after(node: _Node) -> _Drawn:
-    return _Drawn(node, [node.right], node.right[0] + GAP, node.right[1])
+class _Process:
+    """The nodes and flows of a process. A node is known by its place in `nodes`."""
 
+    def __init__(self, element: Element) -> None:
+        self._element = element
+        self.nodes: list[Element] = []
+        self.flows: list[Edge] = []
 
-def _below(node: _Node, y: int) -> _Drawn:
-    return _Drawn(node, [node.bottom, (node.bottom[0], y)], node.right[0] + GAP, y)
-
-
-class _Model(NamedTuple):
-    process: Element
-    plane: Element
-
-    def draw(self, tree: Tree, at: _Drawn, y: int) -> _Drawn:
+    def append_tree(self, previous: int, tree: Tree) -> int:
+        """Add the nodes of a tree after `previous`, and return the last one."""
         if tree.kind == SILENT:
-            return at
+            return previous
         if tree.kind == STEP:
-            return _after(self.follow(at, "task", y, name=printable(tree.step)))
+            return self.append(previous, "task", name=printable(tree.step))
         if tree.kind == SEQUENCE:
-            lowest = y
             for child in tree.children:
-                at = self.draw(child, at, y)
-                lowest = max(lowest, at.lowest)
-            return at._replace(lowest=lowest)
-        return self._loop(tree, at, y) if tree.kind == LOOP else self._branches(tree, at, y)
-
-    def _branches(self, tree: Tree, at: _Drawn, y: int) -> _Drawn:
+                previous = self.append_tree(previous, child)
+            return previous
+        if tree.kind == LOOP:
+            return self._append_loop(previous, *tree.children)
         tag = "parallelGateway" if tree.kind == PARALLEL else "exclusiveGateway"
-        split, rows = self.follow(at, tag, y, gatewayDirection="Diverging"), [y]
-        ends = [self.draw(tree.children[0], _after(split), y)]
-        for child in tree.children[1:]:
-            rows.append(ends[-1].lowest + ROW)
-            ends.append(self.draw(child, _below(split, rows[-1]), rows[-1]))
-        widest = ends[0]._replace(x=max(end.x for end in ends))
-        join = self.follow(widest, tag, y, gatewayDirection="Converging")
-        for end, row in zip(ends[1:], rows[1:], strict=True):
-            self._flow(end, join, [(join.bottom[0], row), join.bottom])
-        return _after(join)._replace(lowest=ends[-1].lowest)
+        split = self.append(previous, tag, gatewayDirection="Diverging")
+        ends = [self.append_tree(split, child) for child in tree.children]
+        join = self.add_node(tag, gatewayDirection="Converging")
+        for end in ends:
+            self._connect(end, join, is_detour=end == split)
+        return join
 
-    def _loop(self, tree: Tree, at: _Drawn, y: int) -> _Drawn:
-        join = self.follow(at, "exclusiveGateway", y, gatewayDirection="Converging")
-        body = self.draw(tree.children[0], _after(join), y)
-        split = self.follow(body, "exclusiveGateway", y, gatewayDirection="Diverging")
-        lowest, x = body.lowest + ROW, split.right[0] + GAP
-        back, turn = _below(split, lowest), []
-        if tree.children[1].kind != SILENT:
-            back = self.draw(tree.children[1], _below(split, y + ROW), y + ROW)
-            lowest, x = max(lowest, back.lowest + ROW), back.x + GAP
-            turn = [(back.x, y + ROW), (back.x, lowest)]
-        self._flow(back, join, [*turn, (join.bottom[0], lowest), join.bottom])
-        return _after(split)._replace(x=x, lowest=lowest)
+    def _append_loop(self, previous: int, body: Tree, way_back: Tree) -> int:
+        join = self.append(previous, "exclusiveGateway", gatewayDirection="Converging")
+        end = self.append_tree(join, body)
+        split = self.append(end, "exclusiveGateway", gatewayDirection="Diverging")
+        first = len(self.flows)
+        self._connect(self.append_tree(split, way_back), join, is_detour=True)
+        # The way back runs against the direction of the body.
+        self.flows[first:] = [f._replace(backward=not f.backward) for f in self.flows[first:]]
+        return split
 
-    def follow(self, at: _Drawn, tag: str, y: int, **attributes: str) -> _Node:
-        node = self.node(tag, at.x, y, **attributes)
-        self._flow(at, node, [node.left])
+    def append(self, previous: int, tag: str, **attributes: str) -> int:
+        node = self.add_node(tag, **attributes)
+        self._connect(previous, node)
         return node
 
-    def node(self, tag: str, x: int, y: int, **attributes: str) -> _Node:
-        key, (width, height) = f"n{len(self.process)}", _SIZES.get(tag, (GATEWAY, GATEWAY))
-        element = add(self.process, tag, None, id=key, **attributes)
-        shape = add(self.plane, "bpmndi:BPMNShape", id=f"{key}-shape", bpmnElement=key)
-        if tag == "exclusiveGateway":
-            shape.set("isMarkerVisible", "true")
-        add(shape, "dc:Bounds", x=x, y=y - height // 2, width=width, height=height)
-        return _Node(element, (x, y), (x + width, y), (x + width // 2, y + height // 2))
+    def add_node(self, tag: str, **attributes: str) -> int:
+        self.nodes.append(add(self._element, tag, None, id=f"n{len(self.nodes)}", **attributes))
+        return len(self.nodes) - 1
 
-    def _flow(self, at: _Drawn, target: _Node, points: list[Point]) -> None:
-        key, source = f"f{len(self.process)}", at.source.element
-        ends = {"sourceRef": source.attrib["id"], "targetRef": target.element.attrib["id"]}
-        add(self.process, "sequenceFlow", None, id=key, **ends)
-        add(source, "outgoing", key)
-        target.element.insert(0, incoming := Element("incoming"))  # the schema wants them first
+    def _connect(self, source: int, target: int, is_detour: bool = False) -> None:
+        """Add a flow. A detour bends, so that the flows through the tasks can run straight."""
+        key = f"f{len(self.flows)}"
+        add(self._element, "sequenceFlow", id=key, sourceRef=f"n{source}", targetRef=f"n{target}")
+        add(self.nodes[source], "outgoing", key)
+        self.nodes[target].insert(0, incoming := Element("incoming"))  # the schema wants them first
         incoming.text = key
-        edge = add(self.plane, "bpmndi:BPMNEdge", id=f"{key}-edge", bpmnElement=key)
-        for x, y in at.points + points:
+        self.flows.append(Edge(source, target, weight=1 if is_detour else 20))
+
+
+def _draw(process: _Process, plane: Element) -> None:
+    shapes = {number: _SHAPES[node.tag] for number, node in enumerate(process.nodes)}
+    splines = "ortho" if len(shapes) <= _MOST_ORTHOGONAL else "polyline"
+    layout = lay_out(shapes, process.flows, _GAPS, rankdir="LR", splines=splines)
+    for number, (width, height, *_) in shapes.items():
+        key, (x, y) = f"n{number}", layout.centres[number]
+        shape = add(plane, "bpmndi:BPMNShape", id=f"{key}-shape", bpmnElement=key)
+        if process.nodes[number].tag == "exclusiveGateway":
+            shape.set("isMarkerVisible", "true")
+        left, top = _on_page((x - width / 2, y - height / 2))
+        add(shape, "dc:Bounds", x=left, y=top, width=width, height=height)
+    for number, path in enumerate(layout.paths):
+        edge = add(plane, "bpmndi:BPMNEdge", id=f"f{number}-edge", bpmnElement=f"f{number}")
+        corners = path.points[:-1:3]  # the curves are straight, so their control points add nothing
+        for x, y in map(_on_page, [*corners, path.arrow_tip]):
             add(edge, "di:waypoint", x=x, y=y)
+
+
+def _on_page(point: Point) -> tuple[int, int]:
+    return round(point[0]) + _MARGIN, round(point[1]) + _MARGIN

@@ -77,6 +77,21 @@ def _spanning(ranked: list[Arrow], root: int, side: int) -> list[Arrow]:
         tree.append(arrow)
 
 
+def backward_arrows(shown: list[Arrow]) -> set[Arrow]:
+    """Return the arrows that lead back to an earlier step: of each cycle, the last in `shown`."""
+    reachable = {step: {step} for step in [START, END, *steps_of(shown)]}
+    backward = set()
+    for arrow in shown:
+        earlier, later = arrow[:2]
+        if earlier != later and earlier in reachable[later]:
+            backward.add(arrow)
+            continue
+        for steps in reachable.values():
+            if earlier in steps:
+                steps |= reachable[later]
+    return backward
+
+
 def show_wait(wait_s: float, clock: Clock) -> str:
     return "<1s" if 0 < wait_s < 1 else clock.show(wait_s * SECOND)
 
