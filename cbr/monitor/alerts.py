@@ -37,7 +37,7 @@ from cbr.model.slas import DEFAULT
 from cbr.model.standing import Standing
 from cbr.model.verdicts import FIELDS
 
-from .channels.routes import WEBHOOK, Route, enqueue
+from .channels.routes import Route, enqueue
 
 _STARTED = "monitor:started"
 _KINDS = ("at_risk", "overdue")
@@ -170,7 +170,7 @@ class AlertRecorder:
         )
         # While the open cases are yet to be read, people would take it for an all-clear.
         is_news = open_cases or (writer.has_cases() and not self._follows)
-        routes = [route for route in self._routes if is_news or route.name == WEBHOOK]
+        routes = [route for route in self._routes if is_news or not route.for_people]
         enqueue(writer.connection, routes, new, EventLog.empty())
         writer.remember(self._started, True)
         return ledger.newest_alert(writer.connection)

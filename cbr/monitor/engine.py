@@ -61,7 +61,7 @@ class Engine:
         self._shared, self._options, self._reader = shared, options, reader
         self._recorders: dict[str, AlertRecorder] = {}
         self.refits = Refits(shared, options.measure.measure().fitted)
-        self._bottlenecks = BottleneckWatch(shared, options.routes)
+        self._bottlenecks = BottleneckWatch(shared, options.notify)
         self._looker = ThreadPoolExecutor(1)
         self._looking: Future[int] | None = None
         self.cache = Cache(shared.path)
@@ -265,7 +265,7 @@ class Engine:
 
     def _recorder(self, sla: str) -> AlertRecorder:
         if sla not in self._recorders:
-            how = self._options.alert_at, self._options.routes, bool(self._options.follow)
+            how = self._options.alert_at, self._options.notify, bool(self._options.follow)
             self._recorders[sla] = AlertRecorder(sla, *how)
         return self._recorders[sla]
 

@@ -28,11 +28,8 @@ from cbr.retain.store import SqliteStore
 from cbr.retrieve.cache import DamagedCacheError
 
 from .board import Board
-from .channels.courier import Channel, Courier
-from .channels.notifier import Notifier, main_reason
-from .channels.routes import WEBHOOK, Route
-from .channels.webhook import Webhook, stored_secret
-from .channels.wording import Wording
+from .channels.courier import Courier
+from .channels.opening import open_channel
 from .engine import Engine
 from .options import MonitorOptions
 from .running.chores import Chores
@@ -83,7 +80,8 @@ class Monitor:
                     writer.remember(BRANCH_IDS, options.branch_ids)
             self.chores = Chores(self.shared, options)
             self.couriers = [
-                Courier(self.shared, route, self._channel(route)) for route in options.routes
+                Courier(self.shared, route, open_channel(route, self.shared, self.engine, options))
+                for route in options.notify
             ]
             stack.callback(self.stop.set)
             self.engine.cache.drop_damaged()
@@ -105,24 +103,6 @@ class Monitor:
         for follower in self.followers:
             _start(follower.run, self.stop)
             follower.has_polled.wait(HEAD_START_S)
-
-    def _channel(self, route: Route) -> Channel:
-        def reason(case: str, sla: str) -> str | None:
-            asked = self.engine.board.at_us, case, sla, self.options.measure
-            return self.read(lambda store: main_reason(store, *asked))
-
-        wording = Wording(lambda: self.engine.board.rules.zone, reason, self.options.public_url)
-        if route.name == WEBHOOK:
-            return Webhook(route.url, self.options.webhook_secret or self._base_secret(), wording)
-        return Notifier(route, self.shared, self.engine, wording)
-
-    def _base_secret(self) -> str:
-        _log.info(
-            "webhooks use the base's key; `cbr notify %s --show-webhook-secret` prints it",
-            self.path,
-        )
-        with self.shared.writing() as writer:
-            return stored_secret(writer)
 
     def wrote(self) -> None:
         """A request has changed the base, and its sender will expect to see that."""
@@ -204,7 +184,6 @@ class Monitor:
             "advice": self.advice(),
             "rules": board.rules.to_dict(),
             "backend": engine.backend,
-            "states": board.counts(),
             "slas": {name: board.counts(name) for name in board.slas},
             "shown": board.shown,
             "finished": engine.finished,
@@ -214,10 +193,6 @@ class Monitor:
             "refitting": engine.refits.busy,
             "refits": engine.refits.count,
             "alerts": self._raised,
-            "unsent_alerts": sum(
-                outbox[key, False] for key in {WEBHOOK, *(one.key for one in self.options.notify)}
-            ),
-            "webhook_error": channels[0]["error"] if self.options.webhook else None,
             "upkeep_error": upkeep_error,
             "backed_up": self.chores.backed_up_us and moment(self.chores.backed_up_us),
             "channels": channels,

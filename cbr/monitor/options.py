@@ -16,7 +16,7 @@ from cbr.kernels.backends import Backend, require
 from cbr.measures.registry import Choice
 from cbr.retain.settings import id_prefix
 
-from .channels.routes import WEBHOOK, Route
+from .channels.routes import Route
 from .sources.specs import SourceSpec
 
 _TICKET_URL = re.compile(r"(?i:https?)://[^/\\?#\s{}]+[/?#].*\{case\}.*")
@@ -32,11 +32,10 @@ class MonitorOptions:
     alert_at: float = 0.8
     follow: tuple[str, ...] = ()
     poll_s: float = 2.0
-    webhook: str | None = None
     webhook_secret: str | None = None
     backend: Backend = "auto"
     reading: ReadOptions = field(default_factory=ReadOptions)
-    notify: tuple[Route, ...] = ()
+    notify: tuple[Route, ...] = ()  # with `--webhook`
     public_url: str | None = None
     cursor: str | None = None
     look_back_s: float = 300.0
@@ -57,10 +56,6 @@ class MonitorOptions:
         prefixes = (id_prefix(SourceSpec.parse(text).branch) for text in self.follow)
         case = case.removeprefix(next(filter(case.startswith, prefixes), ""))
         return self.ticket_url and self.ticket_url.replace("{case}", quote(case, safe=""))
-
-    @property
-    def routes(self) -> tuple[Route, ...]:
-        return (Route(WEBHOOK, self.webhook), *self.notify) if self.webhook else self.notify
 
     def __post_init__(self) -> None:
         require(self.backend)
@@ -87,8 +82,6 @@ class MonitorOptions:
                     Option("trusted_proxy"),
                     f" takes an IP address or a network like 10.0.0.0/24, not {quoted(address)}",
                 ) from None
-        if self.webhook:
-            check_url("webhook", self.webhook)
         if self.public_url:
             check_url("public_url", self.public_url)
         if self.ticket_url and not _TICKET_URL.fullmatch(self.ticket_url):

@@ -57,7 +57,7 @@ def test_the_commands_count_them_separately(young, run):
 
 def test_the_monitor_counts_them_separately_and_alerts_when_they_fall_due(young):
     with running(young) as client:
-        states = settled(client)["states"]
+        states = settled(client)["slas"]["default"]
         assert (states["no_estimate"], states["on_track"], states["overdue"]) == (2, 0, 1)
         assert 'cbr_open_cases{state="no_estimate"} 2.0' in client.get("/metrics").text
         assert client.get("/outlook").json()[0]["no_estimate"] == 2

@@ -165,7 +165,7 @@ def test_one_mistyped_year_does_not_move_the_events_clock(desk):
         post(client, ("x", "open", NOW), ("typo", "open", NOW + year))
         health = settled(client)
         assert (health["at"], health["ahead"]) == ("2024-01-17T16:00:00Z", ["typo"])
-        assert not health["states"]["dormant"] and not alerts(client, kind="overdue")
+        assert not health["slas"]["default"]["dormant"] and not alerts(client, kind="overdue")
     with running(desk) as client:
         assert settled(client)["ahead"] == ["typo"]
         post(client, ("y", "open", NOW + year), ("z", "open", NOW + year))

@@ -4,17 +4,21 @@ import json
 import signal
 
 from making import table
-from monitoring import eventually, process, running
+from monitoring import channels, eventually, process, running, unsent
 from prometheus_client.parser import text_string_to_metric_families
 from serving import served
+
+from cbr.monitor.channels.routes import routes_of
 
 
 def test_a_redirect_is_no_delivery_and_its_error_holds_no_secret(desk, caplog):
     with served({"/login": b"Welcome"}) as receiver:
         receiver.moved["/hook/secret"] = "/login"
-        with running(desk, webhook=f"{receiver.url}/hook/secret", webhook_secret="key") as client:
-            error = eventually(lambda: client.get("/healthz").json()["webhook_error"])
-            assert client.get("/healthz").json()["unsent_alerts"] == 1
+        with running(
+            desk, notify=routes_of({"webhook": f"{receiver.url}/hook/secret"}), webhook_secret="key"
+        ) as client:
+            error = eventually(lambda: channels(client)["webhook"]["error"])
+            assert unsent(client) == 1
     assert "302" in error and "secret" not in error + caplog.text
     assert set(receiver.statuses) == {302}
 

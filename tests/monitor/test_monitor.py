@@ -8,13 +8,14 @@ from urllib.parse import quote
 
 import pytest
 from making import at, exported, table, tickets, until
-from monitoring import alerts, as_json, eventually, post, running, settled
+from monitoring import alerts, as_json, channels, eventually, post, running, settled
 from serving import served
 
 import cbr
 from cbr.data.export.write import write_log
 from cbr.data.reading.read import read_log
 from cbr.measures.registry import Choice
+from cbr.monitor.channels.routes import routes_of
 from cbr.monitor.refits import Refits
 
 NOW = 400
@@ -145,12 +146,13 @@ def test_the_track_record_tests_stored_forecasts(desk):
 
 def test_the_webhook_gets_signed_alerts_after_failures_and_a_restart(desk):
     with served() as receiver:
-        options = {"webhook": receiver.url, "webhook_secret": "key", "alert_at": 0.5}
+        options = {"webhook_secret": "key", "alert_at": 0.5}
+        options["notify"] = routes_of({"webhook": receiver.url})
         receiver.down = True
         with running(desk, **options) as client:
             post(client, HARD)
             eventually(lambda: receiver.refused >= 2)
-            assert eventually(lambda: client.get("/healthz").json()["webhook_error"])
+            assert eventually(lambda: channels(client)["webhook"]["error"])
         receiver.down = False
         with running(desk, **options) as client:
             eventually(lambda: "cbr_unsent_alerts 0" in client.get("/metrics").text)

@@ -9,7 +9,7 @@ import time
 import httpx
 import pytest
 from making import exported
-from monitoring import as_json, eventually, process, running
+from monitoring import as_json, eventually, process, running, unsent
 from serving import served
 
 from cbr.db import file
@@ -91,7 +91,7 @@ def test_kills_under_load_lose_no_event_and_no_alert(desk):
                 feeder.join()
         with process(*arguments) as (child, client):
             stored = client.get("/alerts", params={"limit": 100_000}).json()["alerts"]
-            eventually(lambda: not client.get("/healthz").json()["unsent_alerts"])
+            eventually(lambda: not unsent(client))
             child.terminate()
             assert child.wait() == 0
     cases = exported(desk)

@@ -14,7 +14,7 @@ from contextlib import closing, suppress
 
 import httpx
 from making import at, exported
-from monitoring import as_json, eventually, process, settled
+from monitoring import as_json, eventually, process, settled, unsent
 from serving import served
 
 KILLS = int(os.environ.get("CBR_SOAK", 3))
@@ -94,7 +94,7 @@ def test_nothing_is_lost_or_doubled_and_every_alert_is_delivered(desk, tmp_path)
             last = [f"{way}{feeder.rounds - 1}" for way in "pfd"]
             eventually(lambda: all(client.get(f"/cases/{case}").is_success for case in last))
             settled(client)
-            eventually(lambda: not client.get("/healthz").json()["unsent_alerts"], 300)
+            eventually(lambda: not unsent(client), 300)
             stored = client.get("/alerts", params={"limit": 100_000}).json()["alerts"]
     cases = {
         case: [e["activity"] for e in own] for case, own in exported(desk).items() if case[0] != "t"

@@ -43,6 +43,14 @@ def sources(client):
     return {one["branch"]: one for one in client.get("/healthz").json()["sources"]}
 
 
+def channels(client):
+    return {channel["name"]: channel for channel in client.get("/healthz").json()["channels"]}
+
+
+def unsent(client):
+    return sum(channel["unsent"] for channel in channels(client).values())
+
+
 def eventually(find, seconds=60):
     """The first true thing that `find` gives."""
     end = time.monotonic() + seconds

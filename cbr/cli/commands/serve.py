@@ -33,7 +33,7 @@ from cbr.model.clock import Clock
 from cbr.model.rules import Rules
 from cbr.monitor.channels.routes import Route, routes_of
 from cbr.monitor.channels.service import Service
-from cbr.monitor.channels.webhook import stored_secret
+from cbr.monitor.channels.webhook import send_test, stored_secret
 from cbr.monitor.channels.wording import Note, inert
 from cbr.monitor.http import server
 from cbr.monitor.options import MonitorOptions
@@ -60,10 +60,16 @@ NotifyFlag = Annotated[
         help="Tell people here: an Apprise URL. Repeatable.",
     ),
 ]
+WebhookFlag = Annotated[
+    str | None, typer.Option(metavar="URL", help="Post each alert here, as signed JSON.")
+]
+WebhookSecret = Annotated[
+    str | None, typer.Option(envvar="CBR_WEBHOOK_SECRET", help="The key that signs webhooks.")
+]
 
 
-def _routes(urls: list[str] | None, config: Path | None) -> tuple[Route, ...]:
-    return routes_of(urls or read_settings(config).get("notify", []))
+def _routes(urls: list[str] | None, webhook: str | None, config: Path | None) -> tuple[Route, ...]:
+    return routes_of(urls or read_settings(config).get("notify", []), webhook)
 
 
 @with_rules
@@ -115,10 +121,8 @@ def serve(
         typer.Option(metavar="COLUMN", help="In a followed table: an id or time that grows."),
     ] = None,
     look_back: Annotated[str, typer.Option(help="How late a row there may commit.")] = "5m",
-    webhook: Annotated[str | None, typer.Option(metavar="URL", help="Post alerts here.")] = None,
-    webhook_secret: Annotated[
-        str | None, typer.Option(envvar="CBR_WEBHOOK_SECRET", help="The key that signs them.")
-    ] = None,
+    webhook: WebhookFlag = None,
+    webhook_secret: WebhookSecret = None,
     notify: NotifyFlag = None,
     public_url: Annotated[
         str | None, typer.Option(metavar="URL", help="The dashboard's address, for links.")
@@ -151,8 +155,8 @@ def serve(
     reading["timezone"] = how.timezone if how.own_zone else None
     options = MonitorOptions(
         host, port, token, tuple(allow_host or ()), clock.value, alert_at, tuple(follow or ()),
-        poll_us / SECOND, webhook, webhook_secret, backend.value, ReadOptions(**reading),
-        _routes(notify, config), public_url, cursor,
+        poll_us / SECOND, webhook_secret, backend.value, ReadOptions(**reading),
+        _routes(notify, webhook, config), public_url, cursor,
         _duration_us("--look-back", look_back) / SECOND,
         read_token, tls_cert, tls_key, backup_to, _duration_us("--backup-every", backup_every),
         backup_keep, _duration_us("--retain", retain) if retain else None,
@@ -176,6 +180,8 @@ def notify(
     ] = None,
     test: Annotated[bool, typer.Option("--test", help="Send a message to each.")] = False,
     notify: NotifyFlag = None,
+    webhook: WebhookFlag = None,
+    webhook_secret: WebhookSecret = None,
     show_webhook_secret: Annotated[
         bool,
         typer.Option(
@@ -188,21 +194,33 @@ def notify(
     if show_webhook_secret:
         if not base:
             raise cbr.InputError("--show-webhook-secret needs a BASE")
-        return print(cbr.CaseBase(base)._write(stored_secret))
-    if not (routes := _routes(notify, config)):
-        raise cbr.InputError("there are no channels: give --notify URL, or --config FILE")
+        return print(_base_secret(base))
+    if not (routes := _routes(notify, webhook, config)):
+        raise cbr.InputError(
+            "there are no channels: give --notify URL, --webhook URL or --config FILE"
+        )
     about = f" about {inert(base.name)}" if base else ""
+    note = Note("A test from cbr", f"Alerts{about} will arrive here.")
     failed = False
     for route in routes:
         try:
-            service = Service(route)
-            if test:
-                service.send(Note("A test from cbr", f"Alerts{about} will arrive here."))
+            if route.for_people:
+                service = Service(route)  # which checks the URL
+                if test:
+                    service.send(note)
+            elif test:
+                send_test(route.url, webhook_secret or _base_secret(base), note.body)
             say(f"{route.name}: {'sent' if test else 'the URL is valid'}")
-        except (ConnectionError, cbr.InputError) as error:
+        except (OSError, cbr.InputError) as error:
             say(f"{route.name}: {error}")
             failed = True
     raise typer.Exit(failed)
+
+
+def _base_secret(base: Path | None) -> str:
+    if not base:
+        raise cbr.InputError("give --webhook-secret, or a BASE whose key signs the test")
+    return cbr.CaseBase(base)._write(stored_secret)
 
 
 @with_reading

@@ -9,12 +9,10 @@ from typing import Any
 from cbr.api.running import RunningCases
 from cbr.api.selection import Selection
 from cbr.data.columns import moment, to_arrow, to_python
-from cbr.data.errors import InputError
 from cbr.data.infer.zones import DAY
 from cbr.db.shared import SharedWriter
 from cbr.measures.features.queues import team_columns
 from cbr.measures.registry import Choice
-from cbr.model.conditions import known_column
 from cbr.monitor.engine import Engine
 from cbr.monitor.views.outlook import outlook_on
 from cbr.retain.store import SqliteStore
@@ -39,15 +37,7 @@ class Notifier:
             self._wording = replace(self._wording, guard=str)
         self._key = f"monitor:digest:{route.key}"
         with shared.reading() as snapshot:
-            store = SqliteStore(snapshot, engine.cache)
             self._listed_us: int | None = snapshot.setting(self._key)
-            try:
-                for name in route.slas:
-                    store.rules.under(name)
-                for one in route.where if snapshot.has_cases() else ():
-                    known_column("where", one.column, [*store.attributes(), "branch"])
-            except InputError as error:
-                raise InputError(f"the channel {route.name!r}: ", error.message) from None
 
     def send(self, alerts: Sequence[dict[str, Any]]) -> None:
         self._service.send(self._wording.alerts(alerts))

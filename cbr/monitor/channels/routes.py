@@ -1,4 +1,4 @@
-"""Which alerts go to which channel: `--notify`, and the `[[notify]]` tables of a settings file."""
+"""Which alerts go to which channel: `--notify`, `--webhook`, and `[[notify]]` tables."""
 
 from __future__ import annotations
 
@@ -14,20 +14,20 @@ from typing import Any
 from urllib.parse import quote
 
 from cbr.data.columns import strings, to_arrow
-from cbr.data.errors import InputError
+from cbr.data.errors import InputError, Option
 from cbr.data.infer.roles import key
 from cbr.data.log import EventLog
 from cbr.data.text import nearest_name, quoted
 from cbr.db import ledger
 from cbr.measures.features.queues import team_columns
-from cbr.model.conditions import Condition, all_hold, latest_values
+from cbr.model.conditions import Condition, all_hold, known_column, latest_values
 from cbr.model.slas import ALL, as_names
+from cbr.retain.store import SqliteStore
 
 from .schedule import Schedule
 
 KINDS = ("at_risk", "overdue", "bottleneck", "digest")
-WEBHOOK = "webhook"
-_KEYS = ("url", "name", "where", "kinds", "sla", "digest")
+_KEYS = ("url", "webhook", "name", "where", "kinds", "sla", "digest")
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,11 +40,22 @@ class Route:
     kinds: tuple[str, ...] = KINDS
     slas: tuple[str, ...] = ()  # none stands for all
     digest: Schedule | None = None
+    for_people: bool = True  # or else for a program, which gets each alert as JSON
 
     @property
     def key(self) -> str:
         """Of its outbox. A mended URL keeps it; what waits for one team never goes to another."""
         return f"{self.name} {_checksum(self.where)}" if self.where else self.name
+
+    def check(self, store: SqliteStore) -> None:
+        """Refuse an SLA or a column that the base does not have."""
+        try:
+            for name in self.slas:
+                store.rules.under(name)
+            for condition in self.where if store.snapshot.has_cases() else ():
+                known_column("where", condition.column, [*store.attributes(), "branch"])
+        except InputError as error:
+            raise InputError(f"the channel {self.name!r}: ", error.message) from None
 
     def takes(self, alerts: Sequence[Any], log: EventLog) -> list[int]:
         alerts = [a for a in alerts if a.kind in self.kinds and a.sla in (self.slas or [a.sla])]
@@ -75,15 +86,22 @@ def enqueue(connection: Any, routes: Sequence[Route], alerts: Sequence[Any], log
         ledger.enqueue(connection, route.key, route.takes(alerts, log))
 
 
-def routes_of(given: Any) -> tuple[Route, ...]:
-    """From URLs and tables. One without a name is called by its service: `slack`, `slack 2`."""
+def routes_of(given: Any, webhook: str | None = None) -> tuple[Route, ...]:
+    """Make routes from Apprise URLs and tables, and from the URL of `--webhook`.
+
+    A route without a name is called by its service: `slack`, `slack 2`, `webhook`.
+    """
+    entries = enumerate(given if isinstance(given, list | tuple) else [given], 1)
+    tables: dict[str | Option, Any] = {Option("webhook"): {"webhook": webhook}} if webhook else {}
+    for number, entry in entries:
+        tables[f"notify {number}"] = entry if isinstance(entry, Mapping) else {"url": entry}
     routes, services = [], Counter[str]()
-    for number, one in enumerate(given if isinstance(given, list | tuple) else [given], 1):
+    for origin, table in tables.items():
         try:
-            routes.append(_route(one if isinstance(one, Mapping) else {"url": one}, services))
+            routes.append(_route(table, services))
         except InputError as error:
-            raise InputError(f"notify {number}: ", error.message) from None
-    names = Counter([WEBHOOK, *(route.name for route in routes)])
+            raise InputError(origin, ": ", error.message) from None
+    names = Counter(route.name for route in routes)
     if twice := [name for name, count in names.items() if count > 1]:
         raise InputError(f"the channel's name {quoted(twice[0])} is taken")
     return tuple(routes)
@@ -92,14 +110,12 @@ def routes_of(given: Any) -> tuple[Route, ...]:
 def _route(table: Mapping[str, Any], services: Counter[str]) -> Route:
     if unknown := [key for key in table if key not in _KEYS]:
         raise InputError(f"unknown key {quoted(unknown[0])}{nearest_name(unknown[0], _KEYS)}")
-    url = re.sub(r"\$\{(\w+)\}", _from_environment, str(table.get("url", ""))).strip()
-    if not (scheme := re.match(r"(\w+)://", url)):
-        raise InputError("it needs a url, like slack://... or mailtos://...")
+    service, url = _service_and_url(table)
     kinds = as_names(table.get("kinds", KINDS))
     if unknown := [kind for kind in kinds if kind not in KINDS]:
         raise InputError(f"{quoted(unknown[0])} is no kind{nearest_name(unknown[0], KINDS)}")
     if not (name := str(table.get("name", ""))):
-        services[service := scheme[1].lower()] += 1
+        services[service] += 1
         name = service if services[service] == 1 else f"{service} {services[service]}"
     slas = as_names(table.get("sla", ()))
     return Route(
@@ -109,7 +125,24 @@ def _route(table: Mapping[str, Any], services: Counter[str]) -> Route:
         kinds,
         () if ALL in slas else slas,
         Schedule.parse(str(table["digest"])) if table.get("digest") else None,
+        for_people="webhook" not in table,
     )
+
+
+def _service_and_url(table: Mapping[str, Any]) -> tuple[str, str]:
+    url = str(table.get("webhook", table.get("url", "")))
+    url = re.sub(r"\$\{(\w+)\}", _from_environment, url).strip()
+    if "webhook" not in table:
+        if not (scheme := re.match(r"(\w+)://", url)):
+            raise InputError("it needs a url, like slack://... or mailtos://..., or a webhook")
+        return scheme[1].lower(), url
+    if "url" in table:
+        raise InputError("give either a url or a webhook")
+    if table.get("digest"):
+        raise InputError("a digest is written for people, so a webhook takes none")
+    if not re.match(r"https?://[^/\s]", url, re.IGNORECASE):
+        raise InputError("a webhook's URL begins with http:// or https://")
+    return "webhook", url
 
 
 def _from_environment(named: re.Match[str]) -> str:

@@ -36,7 +36,7 @@ class Service:
         if plugin is None:
             raise InputError(
                 f"Apprise cannot use the URL of the channel {route.name!r}: see its page for that "
-                "service. For a plain HTTP receiver, give json://HOST/PATH, or --webhook"
+                "service. For a plain HTTP receiver, give json://HOST/PATH, or a webhook"
             )
         self._apprise = apprise.Apprise(plugin, asset)
         self.room = min(20_000, max(plugin.body_maxlen, 160))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hmac
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from cbr.data.sources.web import request, require_success
@@ -13,7 +13,6 @@ from cbr.db.writer import Writer
 from cbr.monitor.sources.addresses import Address, masked
 
 from .courier import RefusedError, is_final
-from .wording import Wording
 
 TIMEOUT_S = 10
 _SECRET = "monitor:webhook_secret"
@@ -22,13 +21,13 @@ _SECRET = "monitor:webhook_secret"
 class Webhook:
     gather_s = 0.0
 
-    def __init__(self, url: str, secret: str, wording: Wording) -> None:
-        self._address, self._secret, self._wording = Address.parse(url), secret.encode(), wording
+    def __init__(self, url: str, secret: str, text_of: Callable[[dict[str, Any]], str]) -> None:
+        self._address, self._secret, self._text_of = Address.parse(url), secret.encode(), text_of
         self._hidden = [secret, *self._address.secrets(in_path=True)]  # a reply may repeat them
 
     def send(self, alerts: Sequence[dict[str, Any]]) -> None:
         for alert in alerts:
-            self._post(alert["id"], to_json(alert | {"text": self._wording.line(alert)}).encode())
+            self._post(alert["id"], to_json(alert | {"text": self._text_of(alert)}).encode())
 
     def send_scheduled(self) -> bool:
         return False
@@ -48,6 +47,12 @@ class Webhook:
                     f"refused with HTTP {answer.status_code}: {printable(reply[:200])}"
                 )
             require_success(answer)
+
+
+def send_test(url: str, secret: str, message: str) -> None:
+    """Post an alert of the kind `test`, whose id no real alert has."""
+    alert = {"id": 0, "kind": "test", "case": None, "message": message}
+    Webhook(url, secret, lambda _: message).send([alert])
 
 
 def stored_secret(writer: Writer) -> str:

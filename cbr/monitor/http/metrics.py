@@ -8,6 +8,8 @@ from prometheus_client.core import CounterMetricFamily as Counter
 from prometheus_client.core import GaugeMetricFamily as Gauge
 from prometheus_client.core import Metric
 
+from cbr.model.slas import DEFAULT
+
 
 @dataclass(frozen=True)
 class Metrics:
@@ -20,11 +22,12 @@ class Metrics:
         yield Counter("cbr_refits", "Refits since the start.", health["refits"])
         yield Gauge("cbr_backlog_events", "Events in the inbox.", health["backlog"])
         yield Gauge("cbr_finished_cases", "Cases retained in segments.", health["finished"])
-        yield Gauge("cbr_unsent_alerts", "Alerts in the outbox.", health["unsent_alerts"])
+        unsent = sum(channel["unsent"] for channel in health["channels"])
+        yield Gauge("cbr_unsent_alerts", "Alerts in the outboxes.", unsent)
         yield Gauge("cbr_engine_up", "Whether cases are being judged.", not health["error"])
         yield Gauge("cbr_healthy", "Whether the health's status is ok.", health["status"] == "ok")
         cases = Gauge("cbr_open_cases", "Open cases by state.", labels=["state"])
-        for state, count in health["states"].items():
+        for state, count in health["slas"][DEFAULT].items():
             cases.add_metric([state], count)
         up = Gauge("cbr_source_up", "Whether a source's last poll succeeded.", labels=["branch"])
         for source in health["sources"]:

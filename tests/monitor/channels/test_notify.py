@@ -11,7 +11,7 @@ import pytest
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 from making import at, table, tickets
-from monitoring import alerts, eventually, post, process, running, settled
+from monitoring import alerts, channels, eventually, post, process, running, settled, unsent
 from serving import served
 
 import cbr
@@ -68,10 +68,6 @@ def messages(site):
     return [json.loads(body) for _, body in site.posted]
 
 
-def channels(client):
-    return {one["name"]: one for one in client.get("/healthz").json()["channels"]}
-
-
 def test_a_mail_names_the_case_its_columns_due_time_reason_and_page(desk):
     desk.config(show="kind", timezone="Europe/Berlin")
     with mail() as box:
@@ -97,10 +93,10 @@ def test_a_burst_is_one_message_for_those_who_want_it_and_pings_nobody(desk):
                 for site, kind in ((hard, "hard"), (easy, "easy"))
             ]
         )
-        with running(desk, notify=notify, webhook=hook.url) as client:
+        with running(desk, notify=notify + routes_of({"webhook": hook.url})) as client:
             post(client, *events, (ping, "open", NOW - 30, {"kind": "easy"}), TICK)
             settled(client)
-            eventually(lambda: not client.get("/healthz").json()["unsent_alerts"])
+            eventually(lambda: not unsent(client))
     [burst], [single] = messages(hard), messages(easy)
     assert burst["title"] == "30 overdue" and "And 10 more" in burst["message"]
     [text] = [one["text"] for one in messages(hook) if one["case"] == ping]
@@ -122,7 +118,7 @@ def test_dead_and_refusing_channels_are_shown_and_delay_no_other(desk, monkeypat
         }
         urls["gone"] = as_json_url(gone, "/T0KEN-T0KEN").replace("//", "//me:pa55word@")
         notify = routes_of([{"name": name, "url": url} for name, url in urls.items()])
-        with running(desk, notify=notify, webhook=hung.url) as client:
+        with running(desk, notify=notify + routes_of({"webhook": hung.url})) as client:
             eventually(lambda: good.posted and channels(client)["webhook"]["error"])
             eventually(
                 lambda: channels(client)["gone"]["refused"] and channels(client)["mail"]["refused"]
@@ -185,7 +181,7 @@ def test_a_schedule_is_in_the_desks_zone(said, hours):
         {"were": "a=b"},
         {"where": "a"},
         {"url": "${CBR_UNSET}"},
-        {"name": "webhook"},
+        {"webhook": "http://127.0.0.1/T0KEN"},
     ],
 )
 def test_a_bad_table_is_refused_without_its_url(fault):
@@ -251,7 +247,9 @@ def test_people_get_no_all_clear_before_the_cases_are_read(base, tmp_path, follo
     follow = (str(tmp_path / "later.csv"),) * follows
     with served() as site, served() as hook:
         notify = routes_of(as_json_url(site))
-        with running(base, notify=notify, webhook=hook.url, follow=follow) as client:
+        with running(
+            base, notify=notify + routes_of({"webhook": hook.url}), follow=follow
+        ) as client:
             post(client, ("x", "open", NOW - 30), TICK)
             eventually(lambda: site.posted and hook.posted)
             assert alerts(client)[0] == ("digest", None)
@@ -294,7 +292,7 @@ def test_a_refused_alert_is_sent_once_the_channel_works_again(desk, monkeypatch)
     monkeypatch.setattr("cbr.monitor.channels.courier.OFFER_AGAIN_S", 0)
     with served() as receiver:
         receiver.reply = 404, b"", {}
-        with running(desk, webhook=receiver.url) as client:
+        with running(desk, notify=routes_of({"webhook": receiver.url})) as client:
             eventually(lambda: channels(client)["webhook"]["refused"])
             receiver.reply = None
             post(client, ("late", "open", 370), ("late", "close", 400))

@@ -34,7 +34,7 @@ export function mapScreen() {
       const { zoom: wanted } = address().query;
       const changed = text !== fetched?.text;
       fetched = { state: zoomed ? fetched.state : state, text, detail, zoom: wanted };
-      if (!health.finished && !Object.values(health.states).some(Boolean)) {
+      if (!health.finished && !Object.values(health.slas.default).some(Boolean)) {
         fetched = undefined;
         return refill(frame, faint("There is no case to draw yet. Load a log with ", code("cbr load"), ", or send events to ", code("POST /events"), "."));
       }
