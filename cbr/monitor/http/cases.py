@@ -14,11 +14,13 @@ from cbr.db.snapshot import Revision
 from cbr.model.slas import DEFAULT
 from cbr.monitor.views.case import as_revision, case_view
 from cbr.monitor.views.listing import Listing, columns_view
-from cbr.monitor.views.outlook import outlook_on
+from cbr.monitor.views.outlook import OutlookWithTrend, outlook_on
 from cbr.monitor.views.search import Among, search_view
 from cbr.retain.revise import revise
 from cbr.retain.store import SqliteStore
 
+from . import answers
+from .answers import WITH_BODY, refusals, text_answer
 from .bodies import Body, Json, Limit, Number, Running, Several, SlaName, Text
 
 
@@ -67,7 +69,7 @@ def _listing(
 Listed = Annotated[Listing, Depends(_listing)]
 
 
-@router.get("/cases")
+@router.get("/cases", response_model=answers.CasePage)
 def list_cases(listing: Listed, limit: Limit = 100, offset: Number = 0) -> Json:
     """The open cases, most urgent first. `search` looks in the id, last step and shown columns."""
     (total, page), first = listing.page(offset, limit), listing.parts[0]
@@ -75,20 +77,20 @@ def list_cases(listing: Listed, limit: Limit = 100, offset: Number = 0) -> Json:
     return Json({"total": total, "at": at, "shown": first.shown, "cases": to_python(page)})
 
 
-@router.get("/cases.csv")
+@router.get("/cases.csv", response_class=Response, responses=text_answer("text/csv"))
 def download_cases(listing: Listed) -> Response:
     """All of that list, for a spreadsheet. Times are in UTC."""
     saved = {"Content-Disposition": 'attachment; filename="cases.csv"'}
     return Response(listing.csv(), headers=saved, media_type="text/csv")
 
 
-@router.get("/columns")
+@router.get("/columns", response_model=answers.Columns)
 def columns(monitor: Running, by: str | None = None) -> Json:
     """The columns, the one that seems to name the team, and open cases' values in it or `by`."""
     return Json(columns_view(monitor.board().slas[DEFAULT], by))
 
 
-@router.get("/search")
+@router.get("/search", response_model=answers.FoundPage)
 def search_cases(
     monitor: Running,
     search: Text = "",
@@ -105,7 +107,7 @@ def search_cases(
     return Json(monitor.read(view))
 
 
-@router.get("/outlook")
+@router.get("/outlook", response_model=list[OutlookWithTrend])
 def outlook(
     monitor: Running,
     by: str | None = None,
@@ -121,7 +123,7 @@ def outlook(
     return Json(monitor.read(lambda store: outlook_on(board, store, *asked)))
 
 
-@router.get("/cases/{case:text}")
+@router.get("/cases/{case:text}", response_model=answers.CaseDetails, responses=refusals(404))
 def get_case(monitor: Running, case: str, named: Id = "", sla: str | None = None) -> Json:
     """One case, open or finished: its verdict, events, reasons and precedents."""
     case = case or named
@@ -137,6 +139,8 @@ def get_case(monitor: Running, case: str, named: Id = "", sla: str | None = None
 
 @router.patch(
     "/cases/{case:text}",
+    response_model=answers.RevisedCase,
+    responses=refusals(404, 409, *WITH_BODY),
     openapi_extra={
         "requestBody": {"content": {"application/json": {"schema": Revised.model_json_schema()}}}
     },

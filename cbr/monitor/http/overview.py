@@ -19,6 +19,8 @@ from cbr.monitor.monitor import Monitor
 from cbr.monitor.record import track_record
 from cbr.monitor.views import process
 
+from . import answers
+from .answers import Health, HealthStatus, stream_refusals, text_answer
 from .bodies import Json, Number, Running
 from .metrics import Metrics
 
@@ -27,7 +29,12 @@ LOOK_S = 0.05
 router = APIRouter()
 
 
-@router.get("/healthz")
+@router.get(
+    "/healthz",
+    response_model=Health | HealthStatus,
+    responses={503: {"model": Health | HealthStatus, "description": "Cases cannot be judged."}},
+    openapi_extra={"security": [{}]},  # the token is optional
+)
 def health(request: Request) -> Json:
     """503 while cases cannot be judged. A failing source or channel only makes it `degraded`."""
     report = request.app.state.monitor.health()
@@ -36,7 +43,7 @@ def health(request: Request) -> Json:
     return Json(shown, 503 if report["error"] else 200)
 
 
-@router.get("/metrics")
+@router.get("/metrics", response_class=Response, responses=text_answer("text/plain"))
 def metrics(request: Request) -> Response:
     """For Prometheus."""
     text = generate_latest(Metrics(request.app.state.monitor.health()))
@@ -50,7 +57,7 @@ async def _last_seen(
     return monitor.engine.newest_alert if last_event_id is None else last_event_id
 
 
-@router.get("/stream", response_class=EventSourceResponse)
+@router.get("/stream", response_class=EventSourceResponse, responses=stream_refusals())
 async def stream(
     monitor: Running, after: Annotated[int, Depends(_last_seen)]
 ) -> AsyncIterator[ServerSentEvent]:
@@ -72,7 +79,7 @@ async def stream(
         await asyncio.sleep(LOOK_S)
 
 
-@router.get("/map")
+@router.get("/map", response_class=Response, responses=text_answer("image/svg+xml"))
 def process_map(monitor: Running, detail: Detail = "usual") -> Response:
     """The process map of recent cases, with waiting times and where the open ones sit."""
     moment_us = monitor.engine.moment_us
@@ -80,7 +87,7 @@ def process_map(monitor: Running, detail: Detail = "usual") -> Response:
     return Response(svg, media_type="image/svg+xml")
 
 
-@router.get("/conformance")
+@router.get("/conformance", response_model=answers.Conformance)
 def conformance(
     monitor: Running,
     by: str | None = None,
@@ -93,7 +100,7 @@ def conformance(
     return Json(monitor.read(lambda store: process.conformance(store, *asked)))
 
 
-@router.get("/record")
+@router.get("/record", response_model=answers.Record | list[answers.Record])
 def record(monitor: Running, sla: str | None = None) -> Json:
     """How the monitor's own forecasts and alerts turned out. For `all` SLAs, a list."""
     board, about = monitor.board(), (monitor.path.name, monitor.options.alert_at)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Header, HTTPException, Query, Request
 
-from cbr.api.predictions import predictions
+from cbr.api.predictions import Prediction, predictions
 from cbr.api.request import ClassifyOptions
 from cbr.api.running import RunningCases, verdicts_on
 from cbr.api.selection import Selection
@@ -21,6 +21,8 @@ from cbr.model.clock import now_us
 from cbr.model.slas import ALL
 from cbr.monitor.alerts import as_alert
 
+from . import answers
+from .answers import WITH_BODY, refusals
 from .bodies import (
     LARGEST,
     LOG_BODY,
@@ -41,7 +43,12 @@ router = APIRouter()
 _SKEW_US = 60_000_000  # between a sender's clock and ours
 
 
-@router.post("/events", openapi_extra=LOG_BODY)
+@router.post(
+    "/events",
+    response_model=answers.Accepted,
+    responses=refusals(*WITH_BODY),
+    openapi_extra=LOG_BODY,
+)
 def post_events(
     monitor: Running,
     body: Body,
@@ -66,7 +73,12 @@ def post_events(
     return Json({"accepted": count} | ({"warnings": warnings} if warnings else {}))
 
 
-@router.post("/classify", openapi_extra=LOG_BODY)
+@router.post(
+    "/classify",
+    response_model=list[answers.Verdict],
+    responses=refusals(*WITH_BODY),
+    openapi_extra=LOG_BODY,
+)
 def classify(
     monitor: Running,
     body: Body,
@@ -93,7 +105,7 @@ def classify(
     return Json(list(found))
 
 
-@router.get("/predict")
+@router.get("/predict", response_model=list[Prediction])
 def predict_open(
     monitor: Running, target: str, at: str | None = None, k: int | None = None
 ) -> Json:
@@ -101,7 +113,12 @@ def predict_open(
     return _predicted(monitor, None, target, at, k)
 
 
-@router.post("/predict", openapi_extra=LOG_BODY)
+@router.post(
+    "/predict",
+    response_model=list[Prediction],
+    responses=refusals(*WITH_BODY),
+    openapi_extra=LOG_BODY,
+)
 def predict(
     monitor: Running,
     body: Body,
@@ -147,7 +164,7 @@ def _alert_filter(
 AlertFilter = Annotated[dict[str, Any], Depends(_alert_filter)]
 
 
-@router.get("/alerts")
+@router.get("/alerts", response_model=answers.AlertPage)
 def list_alerts(
     monitor: Running,
     wanted: AlertFilter,
@@ -165,7 +182,9 @@ def list_alerts(
     return Json({"total": total, "alerts": list(map(as_alert, rows))})
 
 
-@router.post("/alerts/{number}/ack")
+@router.post(
+    "/alerts/{number}/ack", response_model=answers.Alert, responses=refusals(404, *WITH_BODY)
+)
 def acknowledge(
     monitor: Running,
     request: Request,

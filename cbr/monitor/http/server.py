@@ -14,6 +14,7 @@ from types import FrameType
 import uvicorn
 from fastapi import Depends, FastAPI
 from fastapi.responses import FileResponse, JSONResponse
+from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 
 from cbr.data.errors import InputError, Option
@@ -22,8 +23,8 @@ from cbr.monitor.monitor import Monitor
 from cbr.monitor.options import MonitorOptions
 
 from . import cases, overview, routes
+from .answers import ANY_ROUTE, refusals, text_answer
 from .bodies import refusal
-from .description import describe
 from .guard import Guard
 from .parameters import check_parameters
 from .proxies import TrustedProxies
@@ -35,12 +36,16 @@ def application(monitor: Monitor) -> FastAPI:
     # Windows takes these from its registry, where programs leave wrong ones.
     for suffix, kind in {".js": "javascript", ".css": "css", ".html": "html"}.items():
         mimetypes.add_type(f"text/{kind}", suffix)
+    dependencies = [Depends(check_parameters)]
+    if monitor.options.token:  # only for the description: `Guard` checks the token
+        dependencies.append(Depends(HTTPBearer(scheme_name="bearer", auto_error=False)))
     # FastAPI's own documentation pages would load scripts from elsewhere.
     app = FastAPI(
         title="cbr monitor",
         version="1",
         openapi_url=None,
-        dependencies=[Depends(check_parameters)],
+        dependencies=dependencies,
+        responses=refusals(*ANY_ROUTE),
     )
     app.state.monitor, app.state.body_bytes = monitor, 0
     app.add_middleware(Guard, options=monitor.options)
@@ -52,7 +57,9 @@ def application(monitor: Monitor) -> FastAPI:
     app.add_api_route("/openapi.json", lambda: JSONResponse(app.openapi()), include_in_schema=False)
     app.add_route("/", lambda _: FileResponse(_STATIC / "index.html"), include_in_schema=False)
     app.mount("/static", StaticFiles(directory=_STATIC))
-    describe(app, bool(monitor.options.token))
+    # FastAPI describes a stream with `itemSchema`, which is not valid in its OpenAPI 3.1 document.
+    stream = app.openapi()["paths"]["/stream"]["get"]["responses"]["200"]
+    stream |= text_answer("text/event-stream")[200]
     return app
 
 
