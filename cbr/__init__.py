@@ -6,9 +6,6 @@ The names listed here are the whole public API. Each is imported when first used
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .data import parallel as _parallel
-from .kernels import threads as _threads
-
 if TYPE_CHECKING:
     from .api.base import CaseBase as CaseBase
     from .api.discover import discover as discover
@@ -48,8 +45,6 @@ _HOMES = {
     "generate": "api.samples",
 }
 __all__ = list(_HOMES)
-
-_parallel.run_on(_threads)
 
 
 def __getattr__(name: str) -> Any:

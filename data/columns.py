@@ -23,6 +23,7 @@ Ints = NDArray[np.int64]
 Codes = NDArray[np.int32]
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
+Hashes = NDArray[np.uint64]
 
 
 def to_numpy(array: pa.Array | pa.ChunkedArray, null: Any = 0) -> NDArray[Any]:
@@ -166,7 +167,7 @@ def trimmed(column: pa.DictionaryArray) -> pa.DictionaryArray:
     return pa.DictionaryArray.from_arrays(used.indices, names, safe=False)
 
 
-def stable_hash(values: pa.StringArray) -> NDArray[np.uint64]:
+def stable_hash(values: pa.StringArray) -> Hashes:
     """A 64-bit hash of each string that is the same on every machine and in every release."""
     if not len(values):
         return np.empty(0, np.uint64)
@@ -187,17 +188,25 @@ def stable_hash(values: pa.StringArray) -> NDArray[np.uint64]:
     return result
 
 
-def repeated(hashes: Sequence[NDArray[np.uint64]]) -> list[Flags]:
-    """For each array, which of its hashes occur more than once in them all."""
-    ordered = np.concatenate(hashes)
-    ordered.sort()
-    twice = np.unique(ordered[1:][ordered[1:] == ordered[:-1]])
-    marked = np.zeros(1 << 16, np.bool_)  # spares most the exact test
-    marked[twice.astype(np.uint16)] = True
-    found = [marked[own.astype(np.uint16)] for own in hashes]
-    for flags, own in zip(found, hashes, strict=True):
-        flags[flags] = twice.take(twice.searchsorted(own[flags]), mode="clip") == own[flags]
-    return found
+def repeated(hashes: Hashes) -> Hashes:
+    """Return the hashes that occur more than once, in order."""
+    ordered = np.sort(hashes)
+    return np.unique(ordered[1:][ordered[1:] == ordered[:-1]])
+
+
+def are_among(hashes: Hashes, others: Hashes) -> Flags:
+    """Flag the hashes that are in `others`, several times as fast as `np.isin`."""
+    if len(others) > 1 << 12 and len(hashes) > 1 << 12:  # a search in order stays in the cache
+        ordered, others = np.sort(hashes), np.sort(others)
+        others = ordered[are_in_sorted(ordered, others)]
+    return are_in_sorted(hashes, np.sort(others))
+
+
+def are_in_sorted(hashes: Hashes, ordered: Hashes) -> Flags:
+    """Flag the hashes that are in a sorted array."""
+    if not len(ordered):
+        return np.zeros(len(hashes), np.bool_)
+    return ordered.take(ordered.searchsorted(hashes), mode="clip") == hashes
 
 
 _MASKS = np.array([(1 << 8 * n) - 1 for n in range(9)], np.uint64)

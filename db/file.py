@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -16,12 +17,13 @@ from sqlalchemy.exc import DBAPIError
 
 from cbr.data.errors import InputError
 from cbr.data.files.permissions import copy_permissions
-from cbr.data.files.temporary import draft
+from cbr.data.files.temporary import draft, temporary_folder
 
 from . import schema
 from .migrations import upgrade
 
 WAIT_S = 60.0
+PAGE_BYTES = 32768  # SQLite writes each page with a system call, and most of a base is large values
 OLDEST_SQLITE = "3.27.0"  # the first with VACUUM INTO
 
 
@@ -77,12 +79,35 @@ def connect(path: Path, wait_s: float = WAIT_S) -> Iterator[Connection]:
                 f"{path} has format {found}, and this release reads up to {schema.FORMAT}: "
                 "upgrade cbr-monitor"
             )
-        # Formats differ only in the monitor's ledger, so a base that cannot be written reads as is.
-        if found < schema.FORMAT and not frozen and os.access(path, os.W_OK):
+        if found < schema.FORMAT and (frozen or not os.access(path, os.W_OK)):
+            copy = _upgraded_copy(real, "immutable=1" if frozen else "mode=ro", _version(real))
+            with _connected(copy, "immutable=1", name=path) as upgraded:
+                yield upgraded
+            return
+        if found < schema.FORMAT:
             with transaction(connection, write=True):
                 upgrade(connection)
             rows(connection, "PRAGMA journal_mode = WAL")  # which a copy by `VACUUM INTO` lacks
         yield connection
+
+
+@cache
+def _upgraded_copy(path: Path, mode: str, version: tuple[int, ...]) -> Path:
+    """Migrate a private copy of a base that cannot be written. It lasts as long as this process."""
+    folder = ExitStack()
+    atexit.register(folder.close)
+    target = folder.enter_context(temporary_folder()) / "base.db"
+    with _connected(path, mode) as connection:
+        connection.exec_driver_sql("VACUUM INTO ?", (str(target),))
+    with _connected(target, "mode=rw") as copied, transaction(copied, write=True):
+        upgrade(copied)
+    return target
+
+
+def _version(path: Path) -> tuple[int, ...]:
+    """Return what changes when a base or its journal is written."""
+    files = (each for each in (path, Path(f"{path}-wal")) if each.exists())
+    return tuple(each.stat().st_mtime_ns for each in files)
 
 
 @contextmanager
@@ -107,7 +132,7 @@ def create(path: Path) -> Iterator[Connection]:
     _remove_journal(path)
     with draft(path) as temporary:
         with _connected(temporary, "mode=rw", name=path) as connection:
-            for pragma in ("page_size = 8192", "journal_mode = OFF", "synchronous = OFF"):
+            for pragma in (f"page_size = {PAGE_BYTES}", "journal_mode = OFF", "synchronous = OFF"):
                 connection.exec_driver_sql(f"PRAGMA {pragma}")
             with transaction(connection, write=True):
                 schema.metadata.create_all(connection, checkfirst=False)
@@ -116,19 +141,6 @@ def create(path: Path) -> Iterator[Connection]:
                 yield connection
             connection.exec_driver_sql("PRAGMA journal_mode = WAL")
         publish(temporary, path)
-
-
-@contextmanager
-def unlocked(path: Path) -> Iterator[Connection]:
-    """A reader of a draft. It heeds no writer, and so may read only what that leaves alone."""
-    with _connected(path, "immutable=1") as connection, transaction(connection):
-        _pragma(connection, "user_version")  # so that it never reads the header again
-        yield connection
-
-
-def flush(temporary: Path) -> None:
-    """Send a draft to the disk, which `publish` would otherwise wait for."""
-    _sync(temporary, os.O_RDWR)
 
 
 def copy(path: Path, target: Path) -> None:
@@ -163,8 +175,7 @@ def replacement(path: Path, source: Path) -> Iterator[Path]:
 
 def _unseal(copied: Connection) -> None:
     with transaction(copied, write=True):
-        if _pragma(copied, "user_version") > 1:
-            copied.execute(schema.seal.delete())
+        copied.execute(schema.seal.delete())
     copied.exec_driver_sql("PRAGMA journal_mode = WAL")
 
 

@@ -24,7 +24,7 @@ from sqlalchemy import (
 from cbr.data.columns import among, strings, to_arrow
 
 from .case_rows.search import glob_holding
-from .schema import alerts, cases, outbox, outcomes, settings, verdicts
+from .schema import alerts, cases, outbox, outcomes, revisions, segments, settings, verdicts
 
 KEPT_OUTCOMES = 20_000
 KEPT_ALERTS = 50_000
@@ -230,15 +230,15 @@ def forecasts_of(connection: Connection, sla: str, case: str) -> Sequence[Row[An
 def finished(connection: Connection, sla: str, corrected: bool) -> Sequence[Any]:
     """Each outcome, newest first, once for each warning, the earliest last. A class that people
     have given overrules it, if `corrected`, but brings in no case that was never seen open."""
-    late = func.coalesce(cases.c.corrected != "none" if corrected else None, outcomes.c.late).label(
-        "late"
-    )
+    late = func.coalesce(
+        revisions.c.corrected != "none" if corrected else None, outcomes.c.late
+    ).label("late")
     was_forecast = select(verdicts.c.case_id).where(_same_clock(verdicts, outcomes)).exists()
     warning = _same_clock(alerts, outcomes) & (alerts.c.kind == "at_risk")
     query = (
         select(outcomes.c.case_id, outcomes.c.end_us, late, alerts.c.at_us, alerts.c.due_us)
         .add_columns(func.json_extract(alerts.c.detail, "$.p_late").label("p_late"))
-        .outerjoin(cases, cases.c.id == outcomes.c.case_id)
+        .outerjoin(revisions, revisions.c.case_id == outcomes.c.case_id)
         .outerjoin(alerts, warning)
         .where(late.is_not(None), outcomes.c.sla == sla)
         .where(outcomes.c.late.is_not(None) | was_forecast)
@@ -264,12 +264,13 @@ def prune(connection: Connection) -> None:
     gone = select(outcomes.c.case_id, outcomes.c.sla).where(old)
     connection.execute(delete(verdicts).where(tuple_(verdicts.c.case_id, verdicts.c.sla).in_(gone)))
     connection.execute(delete(outcomes).where(old))
-    is_open = select(cases.c.id).where(cases.c.id == alerts.c.case_id, cases.c.status == "open")
+    open_segments = select(segments.c.id).where(~segments.c.finished)
+    open_cases = select(cases.c.id).where(cases.c.segment.in_(open_segments))
     pruned = connection.execute(
         delete(alerts).where(
             alerts.c.id <= newest_alert(connection) - KEPT_ALERTS,
             alerts.c.id.not_in(select(outbox.c.alert).where(~outbox.c.refused)),
-            ~is_open.exists(),
+            alerts.c.case_id.is_(None) | alerts.c.case_id.not_in(open_cases),
         )
     )
     _note_removed(connection, pruned.rowcount)

@@ -1,6 +1,7 @@
 """The tables of a case base. Times are UTC microseconds."""
 
 from sqlalchemy import (
+    DDL,
     Boolean,
     Column,
     Float,
@@ -10,7 +11,9 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
-    text,
+    column,
+    event,
+    table,
 )
 
 APPLICATION_ID = 0x43425231  # "CBR1", in the file's header
@@ -25,25 +28,6 @@ settings = Table(
     Column("value", Text, nullable=False),  # JSON
 )
 
-REVISED = "corrected IS NOT NULL OR note IS NOT NULL OR barred IS NOT NULL"
-
-cases = Table(
-    "cases",
-    metadata,
-    Column("id", Text, primary_key=True),
-    Column("start_us", Integer, nullable=False),
-    Column("end_us", Integer),
-    Column("status", Text, nullable=False),  # open or finished
-    Column("label", Text),
-    Column("segment", Integer, nullable=False),
-    Column("corrected", Text),
-    Column("note", Text),
-    Column("barred", Boolean),
-    sqlite_with_rowid=False,
-)
-Index("cases_revised", cases.c.id, sqlite_where=text(REVISED))
-
-# The blob comes last, so that listing segments does not read it.
 segments = Table(
     "segments",
     metadata,
@@ -57,6 +41,48 @@ segments = Table(
     Column("checksum", Integer, nullable=False),
     Column("data", LargeBinary, nullable=False),
 )
+# Segments are listed from this index alone, without reading the pages that hold their data.
+Index("segments_listed", *(x for x in segments.c if x.name not in ("checksum", "data")))
+
+# See `case_rows.view`.
+case_rows = Table(
+    "case_rows",
+    metadata,
+    Column("segment", Integer, primary_key=True),
+    Column("first_start_us", Integer, nullable=False),
+    Column("last_start_us", Integer, nullable=False),
+    Column("members", Text, nullable=False),  # JSON
+)
+
+# See `case_rows.id_index`.
+id_index = Table(
+    "id_index",
+    metadata,
+    Column("block", Integer, primary_key=True),
+    Column("entries", LargeBinary, nullable=False),
+)
+
+revisions = Table(
+    "revisions",
+    metadata,
+    Column("case_id", Text, primary_key=True),
+    Column("corrected", Text),
+    Column("note", Text),
+    Column("barred", Boolean),
+    sqlite_with_rowid=False,
+)
+
+CASES_VIEW = """CREATE VIEW cases AS SELECT
+    CAST(member.key AS TEXT) AS id,
+    CAST(json_extract(member.value, '$[0]') AS INTEGER) AS start_us,
+    CAST(json_extract(member.value, '$[0]') + json_extract(member.value, '$[1]') AS INTEGER)
+        AS end_us,
+    CASE WHEN json_extract(member.value, '$[1]') IS NULL THEN 'open' ELSE 'finished' END AS status,
+    json_extract(member.value, '$[2]') AS label,
+    segment, corrected, note, barred
+FROM case_rows JOIN json_each(members) AS member LEFT JOIN revisions ON case_id = member.key"""
+event.listen(metadata, "after_create", DDL(CASES_VIEW))
+cases = table("cases", column("id"), column("segment"))
 
 inbox = Table(
     "inbox",

@@ -13,9 +13,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cbr.data.columns import TEXT, codes_of, single, to_arrow, to_numpy, trimmed
+from cbr.data.columns import TEXT, Hashes, codes_of, single, to_arrow, to_numpy, trimmed
 from cbr.data.log import CORE, RESERVED, EventLog, offsets_of
 from cbr.data.merge.snapshots import seen_us
+from cbr.data.rawtext import Bytes
+
+from .case_rows.view import CaseRows
 
 EVENTS = 16_000
 _FEW = 127  # words, for codes of one byte
@@ -33,14 +36,15 @@ class Segment(NamedTuple):
     last_us: int
     names: str
     checksum: int
-    data: bytes
+    data: Bytes
 
 
-class PendingSegments(NamedTuple):
-    """Segments with the rows of their cases, ready to store. Building them needs no connection."""
+class NewSegment(NamedTuple):
+    """A segment with all that is stored beside it. Building one needs no connection."""
 
-    segments: list[Segment]
-    rows: pa.Table  # by id: id, start_us, end_us, label, and the place of its segment
+    segment: Segment
+    rows: CaseRows
+    hashes: Hashes  # of the ids of its cases
 
 
 def encode(log: EventLog, finished: bool) -> Segment:
@@ -68,7 +72,7 @@ def encode_runs(log: EventLog, edges: Sequence[int], finished: bool) -> list[Seg
         structs = pa.StructArray.from_arrays(list(columns.values()), list(columns))
         events = pa.ListArray.from_arrays(to_arrow(offsets[start : stop + 1] - rows[run]), structs)
         batch = pa.RecordBatch.from_arrays([_cut(log.ids, start, stop), events], ["case", "events"])
-        data = to_stream(batch).to_pybytes()
+        data = np.frombuffer(to_stream(batch).to_pybytes(), np.uint8)
         names = {
             "activities": columns["activity"].dictionary.to_pylist(),
             "attributes": [name for name in columns if name not in (*CORE, *RESERVED)],
@@ -77,7 +81,12 @@ def encode_runs(log: EventLog, edges: Sequence[int], finished: bool) -> list[Seg
         counts = stop - start, len(structs), last_us[run]
         found.append(
             Segment(
-                secrets.randbits(63), finished, *counts, json.dumps(names), zlib.crc32(data), data
+                secrets.randbits(63),
+                finished,
+                *counts,
+                json.dumps(names),
+                zlib.crc32(data.data),
+                data,
             )
         )
     return found
@@ -111,12 +120,12 @@ def _texts(column: pa.DictionaryArray, spans: list[tuple[int, int]]) -> list[pa.
     return found
 
 
-def decode(*datas: bytes) -> EventLog:
+def decode(*datas: bytes | Bytes) -> EventLog:
     """Segments with the same columns are read as one stream, in which each replaces the
     dictionaries. So threads spend their time in Arrow, and not queueing for the interpreter."""
     logs = []
-    for schema, alike in groupby(datas, _schema_message):
-        bodies = (memoryview(data)[len(schema) : -_END_BYTES] for data in alike)
+    for schema, alike in groupby((np.frombuffer(x, np.uint8).data for x in datas), _schema_message):
+        bodies = (data[len(schema) : -_END_BYTES] for data in alike)
         table = from_stream(b"".join([schema, *bodies]))
         structs = pc.list_flatten(table["events"])
         columns = {
@@ -128,9 +137,9 @@ def decode(*datas: bytes) -> EventLog:
     return EventLog.concat(logs)
 
 
-def _schema_message(data: bytes) -> bytes:
+def _schema_message(data: memoryview) -> bytes:
     """It comes first: a mark, its length, and itself."""
-    return data[: 8 + int.from_bytes(data[4:8], "little")]
+    return bytes(data[: 8 + int.from_bytes(data[4:8], "little")])
 
 
 def to_stream(table: pa.Table | pa.RecordBatch) -> pa.Buffer:

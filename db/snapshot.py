@@ -6,24 +6,29 @@ import hashlib
 import json
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import chain, pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
 from sqlalchemy import Connection, func, select
 
-from cbr.data.columns import Ints, among, latest
-from cbr.data.log import EventLog
+from cbr.data.columns import Ints, among, are_among, latest, stable_hash, to_arrow
+from cbr.data.log import EventLog, ranges
 from cbr.data.merge import extend
 from cbr.data.merge.snapshots import newest_seen_us
+from cbr.data.parallel import in_order
 
 from . import file, inbox, schema, segments
-from .case_rows import unchecked
-from .file import DamagedError, connect, most_variables, transaction
+from .case_rows import id_index, unchecked
+from .file import DamagedError, connect, transaction
+
+T = TypeVar("T")
+Blob = tuple[int, int, bytes]  # a segment's number, checksum and data
 
 SEGMENTS_STAMP = "segments_stamp"
 _MOST_CATALOGUES = 8
@@ -128,21 +133,17 @@ class Snapshot:
         return self.catalogue().infos
 
     def has_cases(self) -> bool:
-        return self.connection.scalar(select(schema.cases.c.id).limit(1)) is not None
+        return bool(self.segment_infos())
 
     def names(self, kind: str) -> list[str]:
         """The segments' "activities", "attributes" or "reserved" columns, as they first appear."""
         return self.catalogue().names.get(kind, [])
 
     def revisions(self) -> dict[str, Revision]:
-        query = (
-            "SELECT id, corrected, note, barred FROM cases INDEXED BY cases_revised "
-            f"WHERE {schema.REVISED}"
-        )
-        found = file.rows(self.connection, query)
-        return {case: Revision(delay, note, bool(barred)) for case, delay, note, barred in found}
+        rows = file.rows(self.connection, "SELECT * FROM revisions")
+        return {case: Revision(delay, note, bool(barred)) for case, delay, note, barred in rows}
 
-    def blobs(self, numbers: Sequence[int]) -> list[tuple[int, int, bytes]]:
+    def blobs(self, numbers: Sequence[int]) -> list[Blob]:
         """Segments' numbers, checksums and bytes; `unpack` reads them, in any thread. One plain
         statement, since this thread must queue for the interpreter after each call of SQLite."""
         among_them = ",".join(str(int(number)) for number in numbers)
@@ -155,43 +156,45 @@ class Snapshot:
     def segment(self, number: int) -> EventLog:
         return unpack(self.blobs([number])[0])
 
-    def case_count(self) -> int:
-        """The rows of the table `cases`."""
-        return self.connection.scalar(select(func.count()).select_from(schema.cases)) or 0
-
     def first_start_us(self) -> int | None:
-        return self.connection.scalar(select(func.min(schema.cases.c.start_us)))
+        return self.connection.scalar(select(func.min(schema.case_rows.c.first_start_us)))
 
     def faults(self) -> list[str]:
         """The first things that SQLite finds wrong with the file."""
         said = self.connection.exec_driver_sql("PRAGMA integrity_check(10)").scalars()
         return [line for line in said if line != "ok"]
 
-    def homes(self, ids: pa.StringArray) -> dict[int, int]:
-        """The segments that hold any of these cases, and how many each holds."""
-        found: dict[int, int] = defaultdict(int)
-        for some in self._bindable(ids):
-            marks = ",".join("?" * len(some))
-            query = f"SELECT segment, count(*) FROM cases WHERE id IN ({marks}) GROUP BY segment"
-            for number, count in self.connection.exec_driver_sql(query, some):
-                found[number] += count
-        return found
+    def homes(self, ids: pa.StringArray) -> dict[int, pa.StringArray]:
+        """Return the segments that may hold any of these cases, each with the ids in question."""
+        hashes = stable_hash(ids)
+        if not len(ids) or not len(entries := id_index.find(self.connection, hashes)):
+            return {}
+        known = np.flatnonzero(are_among(hashes, entries["hash"]))
+        known = known[np.argsort(hashes[known])]
+        entries = entries[np.argsort(entries["segment"], kind="stable")]
+        first, stop = (hashes[known].searchsorted(entries["hash"], x) for x in ("left", "right"))
+        ids = ids.take(to_arrow(known[ranges(first, stop - first)]))
+        numbers, starts = np.unique(np.repeat(entries["segment"], stop - first), return_index=True)
+        spans = pairwise([*starts.tolist(), len(ids)])
+        return {n: ids[a:b] for n, (a, b) in zip(numbers.tolist(), spans, strict=True)}
 
-    def segments_starting_at(self, times_us: Sequence[int]) -> set[int]:
-        """Return the segments that hold a case which began at one of these times."""
-        query = "SELECT segment FROM cases WHERE start_us IN (SELECT value FROM json_each(?))"
-        return {number for (number,) in file.rows(self.connection, query, json.dumps(times_us))}
+    def each_segment(
+        self, numbers: Sequence[int], work: Callable[[int, EventLog], T]
+    ) -> Iterator[T]:
+        """Call `work` with the number and the cases of each of these segments, on all cores."""
 
-    def _bindable(self, ids: pa.StringArray) -> Iterator[tuple[str, ...]]:
-        """As many at a time as one statement takes."""
-        most = most_variables(self.connection)
-        return (tuple(ids[i : i + most].to_pylist()) for i in range(0, len(ids), most))
+        def unpacked(blobs: list[Blob]) -> list[T]:
+            return [work(blob[0], unpack(blob)) for blob in blobs]
+
+        step = _SEGMENTS_AT_ONCE
+        blobs = (self.blobs(numbers[i : i + step]) for i in range(0, len(numbers), step))
+        return chain.from_iterable(in_order(unpacked, blobs))
 
     def stored(self, ids: pa.StringArray) -> EventLog:
         """Those of these cases that are in segments, without their events in the inbox."""
-        homes, step = sorted(self.homes(ids)), _SEGMENTS_AT_ONCE
-        logs = (unpack(*self.blobs(homes[i : i + step])) for i in range(0, len(homes), step))
-        return EventLog.concat([only(log, ids) for log in logs])
+        homes = self.homes(ids)
+        logs = self.each_segment(list(homes), lambda number, log: only(log, homes[number]))
+        return EventLog.concat(list(logs))
 
     @cached_property
     def _arrived(self) -> EventLog:
@@ -253,7 +256,7 @@ def reading(path: Path) -> Iterator[Snapshot]:
         yield Snapshot(connection)
 
 
-def unpack(*blobs: tuple[int, int, bytes]) -> EventLog:
+def unpack(*blobs: Blob) -> EventLog:
     for number, checksum, data in blobs:
         if zlib.crc32(data) != checksum:
             raise DamagedError(f"segment {number} of the case base is damaged: restore a backup")

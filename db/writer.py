@@ -4,39 +4,36 @@ from __future__ import annotations
 
 import json
 import secrets
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from itertools import chain
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 from sqlalchemy import Connection, delete, func, insert, select, update
 
-from cbr.data.columns import strings, to_arrow, to_numpy
+from cbr.data.columns import Hashes, among, are_among, stable_hash, strings
 from cbr.data.log import EventLog
+from cbr.data.parallel import in_order
 
-from . import ledger, schema, segments
-from .case_rows import statements
-from .segments import PendingSegments
-from .snapshot import SEGMENTS_STAMP, Catalogue, Revision, Snapshot, unpack, without
+from . import file, ledger, schema, segments
+from .case_rows import id_index, view
+from .segments import NewSegment, Segment
+from .snapshot import SEGMENTS_STAMP, Blob, Revision, SegmentInfo, Snapshot, chunks, unpack
 
-WAITING_ROWS = 16_000_000
-_SEGMENTS_AT_ONCE = 100  # some builds of SQLite bind only 999 values
-_CASE_COLUMNS = schema.case_sources.c.case_id, schema.unchecked.c.case_id, schema.listed.c.case_id
-_OLD = schema.cases.alias("old")
-_INSERT_SEGMENTS = f"INSERT INTO segments (id, {', '.join(segments.Segment._fields)}) VALUES "
+T = TypeVar("T")
+
+_CASE_TABLES = schema.revisions, schema.case_sources, schema.unchecked, schema.listed
+_INSERT_SEGMENT = f"INSERT INTO segments VALUES (?{', ?' * len(Segment._fields)})"
 
 
 class Writer(Snapshot):
-    """Cases are taken out of their segments and put into new ones; `sweep` then drops the old
-    copies, so that a committed segment never holds a dead case."""
+    """Cases are stored whole. One that changes leaves its segment, and goes into a new one."""
 
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
-        self._changed = False
-        self._taken: dict[int, list[pa.StringArray]] = defaultdict(list)
+        self._released: list[pa.StringArray] = []
+        self._removed_entries: list[id_index.Entries] = []
 
     def remember(self, key: str, value: Any) -> None:
         """Store a setting; None removes it."""
@@ -50,15 +47,6 @@ class Writer(Snapshot):
         named = schema.settings.c.key.startswith(prefix, autoescape=True)
         self.connection.execute(delete(schema.settings).where(named))
 
-    @property
-    def folder(self) -> Path:
-        """Where the base lies."""
-        return self._path.parent
-
-    @property
-    def _path(self) -> Path:
-        return Path(self.connection.exec_driver_sql("PRAGMA database_list").all()[0][2])
-
     def expect_bulk(self) -> None:
         self.connection.exec_driver_sql("PRAGMA cache_size = -200000")
 
@@ -66,107 +54,72 @@ class Writer(Snapshot):
         self.connection.exec_driver_sql("PRAGMA secure_delete = ON")
 
     def release(self, ids: pa.StringArray) -> None:
-        """Mark the stored copies of these cases as dead."""
-        for number in self.homes(ids):
-            self._taken[number].append(ids)
+        """Mark the stored copies of these cases as outdated. The next `put` drops them."""
+        self._released.append(ids)
 
-    def put(self, pending: Iterable[PendingSegments]) -> None:
-        """Store cases that are new, released or swept. What people said about them stays."""
-        waiting: list[pa.Table] = []
-        known_ids = self.has_cases()
-        for some in pending:
-            waiting.append(self._add(some))
-            if sum(map(len, waiting)) > WAITING_ROWS:
-                statements.insert(self.connection, waiting, known_ids)
-                waiting = []
-        statements.insert(self.connection, waiting, known_ids)
-
-    def _add(self, pending: PendingSegments) -> pa.Table:
-        """Store the segments, and give the rows with their numbers. Many go in one statement,
-        since this thread must queue for the interpreter after each."""
-        numbers = self._numbers(len(pending.segments))
-        rows = [(n, *one) for n, one in zip(numbers, pending.segments, strict=True)]
-        for at in range(0, len(rows), _SEGMENTS_AT_ONCE):
+    def put(self, batches: Iterable[Sequence[NewSegment]]) -> None:
+        """Store segments of new or released cases, and drop the released copies."""
+        self.catalogue()  # from here on it is outdated, but it must not be read half-way
+        added = [entries for batch in filter(None, batches) for entries in self._insert(batch)]
+        if self._released:
+            self._drop_released()
+        if added or self._removed_entries:
+            id_index.remove(self.connection, _joined(self._removed_entries))
+            id_index.add(self.connection, _joined(added))
+            self._removed_entries = []
             self._note_change()
-            some = rows[at : at + _SEGMENTS_AT_ONCE]
-            marks = ",".join([f"({','.join('?' * len(some[0]))})"] * len(some))
-            self.connection.exec_driver_sql(_INSERT_SEGMENTS + marks, tuple(chain(*some)))
-        homes = to_arrow(to_numpy(pending.rows["segment"]) + np.int32(numbers.start))
-        return pending.rows.drop_columns("segment").append_column("segment", homes)
 
-    def _numbers(self, count: int) -> range:
-        first = (self.connection.scalar(select(func.max(schema.segments.c.id))) or 0) + 1
-        return range(first, first + count)
+    def refile(
+        self, infos: Sequence[SegmentInfo], build: Callable[[EventLog], list[NewSegment]]
+    ) -> None:
+        """Replace segments by those that `build` makes of their cases."""
 
-    def replace_segment(self, number: int, segment: segments.Segment | None) -> None:
-        """By one with fewer cases, or by none."""
+        def rebuilt(blobs: list[Blob]) -> tuple[list[NewSegment], Hashes]:
+            log = unpack(*blobs)
+            return build(log), stable_hash(log.ids)
+
+        def replacements() -> Iterator[list[NewSegment]]:
+            groups = list(chunks(infos))
+            blobs = (self.blobs([info.id for info in group]) for group in groups)
+            for group, (new, hashes) in zip(groups, in_order(rebuilt, blobs), strict=True):
+                parts = np.split(hashes, np.cumsum([info.cases for info in group[:-1]], dtype=int))
+                for info, part in zip(group, parts, strict=True):
+                    self._removed_entries.append(id_index.entries_of(part, info.id))
+                    self._delete(info.id)
+                yield new
+
+        self.put(replacements())
+
+    def replace_events(self, number: int, segment: Segment) -> None:
+        """Replace a segment by one with the same cases. The caller must `refile` it afterwards."""
+        self._update(number, segment)
         self._note_change()
-        this = schema.segments.c.id == number
-        if segment is None:
-            self.connection.execute(delete(schema.segments).where(this))
-        else:
-            self.connection.execute(update(schema.segments).where(this).values(segment._asdict()))
-
-    def catalogue(self) -> Catalogue:
-        return self._read_catalogue()  # it changes within a transaction
-
-    def _note_change(self) -> None:
-        if not self._changed:
-            self.remember(SEGMENTS_STAMP, secrets.randbits(63))
-            self._changed = True
 
     def remove(self, ids: pa.StringArray) -> None:
         """Delete cases altogether."""
-        self.release(ids)
         ledger.erase(self.connection, ids)
-        for some in self._bindable(ids):
-            for column in (schema.cases.c.id, *_CASE_COLUMNS):
-                self.connection.execute(delete(column.table).where(column.in_(some)))
+        for table in _CASE_TABLES:
+            if self.connection.scalar(select(table.c.case_id).limit(1)) is not None:
+                statement = f"DELETE FROM {table.name} WHERE case_id = ?"
+                self.connection.exec_driver_sql(statement, [(case,) for case in ids.to_pylist()])
+        self.release(ids)
+        self.put([])
 
     def rename(self, old: str, new: str) -> None:
-        """Give a case's notes, alerts and sources to another id, and delete the old one.
+        """Give a case's notes, alerts and sources to another id, and release the old one.
 
         The caller stores the events under the new id.
         """
-        cases = schema.cases.c
-        remarks = {
-            name: func.coalesce(
-                cases[name], select(_OLD.c[name]).where(_OLD.c.id == old).scalar_subquery()
-            )
-            for name in Revision._fields
-        }
-        self.connection.execute(update(schema.cases).where(cases.id == new).values(remarks))
-        tables = schema.verdicts, schema.outcomes, schema.alerts
-        for column in (*_CASE_COLUMNS, *(table.c.case_id for table in tables)):
-            renaming = update(column.table).where(column == old).values(case_id=new)
+        if (revisions := self.revisions()).keys() >= {old, new}:
+            pairs = zip(Revision._fields, revisions[new], revisions[old], strict=True)
+            self._revise(new, {name: first or second or None for name, first, second in pairs})
+        for table in (*_CASE_TABLES, schema.verdicts, schema.outcomes, schema.alerts):
+            is_old = table.c.case_id == old
+            renaming = update(table).where(is_old).values(case_id=new)
             self.connection.execute(renaming.prefix_with("OR IGNORE"))
+            if table is not schema.alerts:
+                self.connection.execute(delete(table).where(is_old))
         self.release(strings([old]))
-        for column in (
-            cases.id,
-            *_CASE_COLUMNS,
-            schema.verdicts.c.case_id,
-            schema.outcomes.c.case_id,
-        ):
-            self.connection.execute(delete(column.table).where(column == old))
-
-    def pop(self, numbers: Sequence[int]) -> EventLog:
-        """Delete segments and return their live cases, which the caller must `put` again."""
-        if self._taken.keys().isdisjoint(numbers):
-            log = unpack(*self.blobs(numbers))
-        else:
-            log = EventLog.concat([self._live(number) for number in numbers])
-        for number in numbers:
-            self.replace_segment(number, None)
-        return log
-
-    def sweep(self) -> None:
-        """Rewrite the segments that lost cases."""
-        finished = {info.id: info.finished for info in self.segment_infos()}
-        for number in list(self._taken):
-            log = self._live(number)
-            self.replace_segment(
-                number, segments.encode(log, finished[number]) if len(log) else None
-            )
 
     def clear_inbox(self) -> None:
         self.connection.execute(delete(schema.inbox))
@@ -174,12 +127,70 @@ class Writer(Snapshot):
             self.__dict__.pop(known, None)
 
     def revise(self, case: str, **changes: Any) -> bool:
-        """Set fields of `Revision`; False if there is no such case."""
-        query = update(schema.cases).where(schema.cases.c.id == case).values(changes)
-        return bool(self.connection.execute(query).rowcount)
+        """Set fields of `Revision`, and return False if no segment has such a case."""
+        if is_stored := bool(len(self.stored(strings([case])))):
+            self._revise(case, changes)
+        return is_stored
 
-    def _live(self, number: int) -> EventLog:
-        log = self.segment(number)
-        for ids in self._taken.pop(number, []):
-            log = without(log, ids)
-        return log
+    def _revise(self, case: str, changes: dict[str, Any]) -> None:
+        table = schema.revisions
+        is_this = table.c.case_id == case
+        self.connection.execute(insert(table).prefix_with("OR IGNORE").values(case_id=case))
+        self.connection.execute(update(table).where(is_this).values(changes))
+        are_empty = (table.c[name].is_(None) for name in Revision._fields)
+        self.connection.execute(delete(table).where(is_this, *are_empty))
+
+    def _insert(self, batch: Sequence[NewSegment]) -> Iterator[id_index.Entries]:
+        first = (self.connection.scalar(select(func.max(schema.segments.c.id))) or 0) + 1
+        numbers = range(first, first + len(batch))
+        rows = [(number, *new.segment) for number, new in zip(numbers, batch, strict=True)]
+        self.connection.exec_driver_sql(_INSERT_SEGMENT, rows)
+        view.insert(self.connection, numbers, [new.rows for new in batch])
+        return map(id_index.entries_of, (new.hashes for new in batch), numbers)
+
+    def _drop_released(self) -> None:
+        """Rewrite the segments that hold released cases. The index lists no newer ones yet."""
+        homes, self._released = self.homes(pa.concat_arrays(self._released)), []
+        is_finished = {info.id: info.finished for info in self.segment_infos()}
+
+        def shrunk(number: int, log: EventLog) -> tuple[Any, ...]:
+            is_gone = among(log.ids, homes[number])
+            kept, hashes = log.take(~is_gone), stable_hash(log.ids)
+            segment = segments.encode(kept, is_finished[number]) if len(kept) else None
+            return number, segment, kept.ids, hashes[~are_among(hashes, hashes[~is_gone])]
+
+        for number, segment, ids, gone in self.each_segment(list(homes), shrunk):
+            self._removed_entries.append(id_index.entries_of(gone, number))
+            if segment is None:
+                self._delete(number)
+            else:
+                self._update(number, segment)
+                view.keep_only(self.connection, number, ids.to_pylist())
+
+    def _update(self, number: int, segment: Segment) -> None:
+        statement = _INSERT_SEGMENT.replace("INSERT", "REPLACE")
+        self.connection.exec_driver_sql(statement, (number, *segment))
+
+    def _delete(self, number: int) -> None:
+        for column in (schema.segments.c.id, schema.case_rows.c.segment):
+            self.connection.execute(delete(column.table).where(column == number))
+
+    def _note_change(self) -> None:
+        self.remember(SEGMENTS_STAMP, secrets.randbits(63))
+        self._catalogue = None
+
+
+def write(path: Path, work: Callable[[Writer], T], create: bool = False) -> T:
+    """Do some work in one write transaction, on a base that it may `create` first."""
+    if create and file.is_absent(path):
+        try:
+            with file.create(path) as connection:
+                return work(Writer(connection))
+        except FileExistsError:
+            pass  # another process created it meanwhile, so add to that one
+    with file.connect(path) as connection, file.transaction(connection, write=True):
+        return work(Writer(connection))
+
+
+def _joined(entries: list[id_index.Entries]) -> id_index.Entries:
+    return np.concatenate([np.empty(0, id_index.ENTRY), *entries])

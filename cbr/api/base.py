@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from copy import copy
 from pathlib import Path
 from typing import Any, Self, TypeVar, Unpack
@@ -15,25 +15,20 @@ import pyarrow as pa
 from cbr.data.errors import InputError, Option
 from cbr.data.export.write import write_log
 from cbr.data.files.temporary import temporary_folder
-from cbr.data.infer.mapping.memory import HeaderMemory, InformedOptions
+from cbr.data.infer.mapping.memory import HeaderMemory
 from cbr.data.log import CATEGORY, SNAPSHOT
-from cbr.data.merge.listings import Listing
-from cbr.data.reading.read import Progress, read_batches
-from cbr.data.reading.shares import IrregularError, Shares
+from cbr.data.reading.pipeline import Progress
 from cbr.data.sources.locate import flat
 from cbr.db import file
-from cbr.db.first_load import FirstWriter
 from cbr.db.snapshot import Reader, Snapshot, reading
-from cbr.db.writer import Writer
-from cbr.kernels.threads import threads
-from cbr.model.clock import now_us
+from cbr.db.writer import write
 from cbr.model.deadlines import check_deadlines
 from cbr.model.moments import Moment
 from cbr.model.rules import Rules
 from cbr.retain import upkeep
-from cbr.retain.buckets import Buckets
 from cbr.retain.forget import CasesToForget, forget, lift
-from cbr.retain.load import configure, load, load_shares
+from cbr.retain.live import configure
+from cbr.retain.load import LoadRequest, load
 from cbr.retain.revise import revise
 from cbr.retain.settings import headers_of, rules_of
 from cbr.retain.store import SqliteStore
@@ -86,12 +81,8 @@ class CaseBase(Reasoner):
         check_deadlines(rules.changed(changes))
         if not flat(logs):
             raise InputError("name at least one log to load")
-        if not self._load_in_shares(flat(logs), how, changes, progress):
-            listings, jobs = list[Listing](), how.jobs or threads()
-            batches = read_batches(flat(logs), how, progress, listings=listings)
-            with closing(Buckets(batches, self.path.parent, jobs, now_us())) as buckets:
-                arguments = buckets, how.memory, changes, replace_cases, jobs, lift_tombstones
-                self._write(lambda writer: load(writer, *arguments, listings, how.missing), True)
+        request = LoadRequest(flat(logs), how, rules, changes, replace_cases, lift_tombstones)
+        load(self.path, request, progress)
         with reading(self.path) as snapshot:
             return counts(snapshot)
 
@@ -115,7 +106,7 @@ class CaseBase(Reasoner):
         barred: bool | None = None,
     ) -> None:
         """Correct a case's class, note what was done about it, or bar it as a precedent."""
-        self._write(lambda writer: revise(writer, str(case_id), delay, note, barred))
+        write(self.path, lambda writer: revise(writer, str(case_id), delay, note, barred))
 
     def export(self, path: str | os.PathLike[str], *case_ids: str) -> None:
         """Write these cases, or else all: their events to .csv, .parquet or .xes, or their graphs
@@ -182,35 +173,12 @@ class CaseBase(Reasoner):
             return forget(self.path, self._cache, chosen, dry_run)
         if not ids or before or include_open or finished_only or dry_run:
             raise InputError(Option("lift_tombstones"), " takes case ids, and no other option")
-        self._write(lambda writer: lift(writer, ids))
+        write(self.path, lambda writer: lift(writer, ids))
         return len(set(ids))
-
-    def _load_in_shares(
-        self,
-        logs: list[Any],
-        how: InformedOptions,
-        changes: dict[str, Any],
-        progress: Progress | None,
-    ) -> bool:
-        """The quick way to a new base. Each case's own events must tell whether it has ended."""
-        if not file.is_absent(self.path) or changes.get("quiet_after"):
-            return False
-        shares = Shares.of(logs, how, how.jobs or threads())
-        if not shares or (shares.options.memory.products and not changes.get("end")):
-            return False
-        try:
-            with file.create(self.path) as connection:
-                load_shares(FirstWriter(connection), shares, changes, progress, self._cache)
-        except (IrregularError, FileExistsError):
-            return False
-        finally:
-            if file.is_absent(self.path):
-                self._cache.clear()  # the load may have built an index
-        return True
 
     def _configure(self, rules: Mapping[str, Any], create: bool = False) -> None:
         if any(value is not None for value in rules.values()):
-            self._write(lambda writer: configure(writer, rules), create)
+            write(self.path, lambda writer: configure(writer, rules), create)
 
     def _rules(self) -> Rules:
         with reading(self.path) as snapshot:
@@ -239,13 +207,3 @@ class CaseBase(Reasoner):
             except DamagedCacheError:
                 self._cache.distrust()
                 return work(SqliteStore(snapshot, self._cache))
-
-    def _write(self, work: Callable[[Writer], T], create: bool = False) -> T:
-        if create and file.is_absent(self.path):
-            try:
-                with file.create(self.path) as connection:
-                    return work(Writer(connection))
-            except FileExistsError:
-                pass  # another process created it meanwhile, so add to that one
-        with file.connect(self.path) as connection, file.transaction(connection, write=True):
-            return work(Writer(connection))

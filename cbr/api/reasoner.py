@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
 from typing import Any, Self, TypeVar, Unpack
 
@@ -15,13 +15,9 @@ from cbr.data.errors import InputError, Option
 from cbr.data.infer.mapping.memory import HeaderMemory
 from cbr.data.log import EventLog
 from cbr.data.reading.read import read_log
-from cbr.data.reading.shares import IrregularError, Shares
-from cbr.data.reading.shares.whole import read_shares
 from cbr.data.sources.locate import flat
 from cbr.data.text import quoted
-from cbr.kernels import cells
 from cbr.kernels.backends import Backend, require
-from cbr.kernels.threads import threads
 from cbr.measures.registry import Choice
 from cbr.measures.weights import GivenWeights
 from cbr.model.moments import LAST_EVENT, Moment
@@ -211,9 +207,6 @@ class Reasoner(ABC):
         deadlines = {key: options.file_rules.get(key) for key in ("deadline", "sla")}
         rules = rules.changed(deadlines).changed({"deadline": options.deadline})
         logs, how = flat(logs), split_options(reading, rules, headers)[0]
-        if shares := Shares.of(logs, how, how.jobs or threads()):
-            with suppress(IrregularError):
-                return read_shares(shares, cells)
         return read_log(logs, how)
 
     def _opened(self) -> AbstractContextManager[Self]:

@@ -54,6 +54,7 @@ def with_inferred_ends(
     evidence: Callable[[], Evidence],
     sample: Callable[[], EventLog],
     may_refuse: bool = True,
+    quiet: bool = False,
 ) -> dict[str, Any]:
     """Return the changes of rules, with the ticket system and the ends that the logs show.
 
@@ -64,6 +65,7 @@ def with_inferred_ends(
         evidence: Counts the usual ends of the recognised exports in all cases.
         sample: Gives some whole cases.
         may_refuse: Whether running cases are an error where the end is in doubt.
+        quiet: Whether to keep back the notice of what was inferred.
     """
     rules, added = stored.changed(changes), dict[str, Any]()
     if changes.get("end") is not None and not rules.end and not rules.quiet_after:
@@ -90,7 +92,8 @@ def with_inferred_ends(
         taken = {"end": tuple(ends)}
         if reopens and changes.get("reopen") is None and not rules.reopen:
             taken["reopen"] = tuple(reopens)
-        _announce(taken, [name for name in memory.products if name != OTHER], has_tickets)
+        if not quiet:
+            _announce(taken, [name for name in memory.products if name != OTHER], has_tickets)
         added |= taken
     return {**changes, **added}
 

@@ -25,43 +25,20 @@ class Survey:
     firsts: Counter[str] = field(default_factory=Counter)
     lasts: Counter[str] = field(default_factory=Counter)
     ended_us: list[Ints] = field(default_factory=list)  # the durations of finished cases
-    ages_us: list[Ints] = field(default_factory=list)  # of open ones
-    withdrawn_us: list[Ints] = field(default_factory=list)  # durations that were no whole case's
     mapped: Counter[str] = field(default_factory=Counter)  # the values in a deadline map's column
 
     @staticmethod
-    def of(cases: Cases, now_us: int) -> Survey:
+    def of(cases: Cases) -> Survey:
         codes, names = cases.log.codes("activity"), cases.log.names("activity").to_pylist()
         events, firsts, lasts = (
             +Counter(dict(zip(names, np.bincount(some).tolist(), strict=False)))
             for some in (codes, codes[cases.first], codes[cases.last])
         )
-        duration_us = cases.duration_us + cases.idle_us(now_us)
-        ended, running = cases.whole & cases.finished, cases.whole & ~cases.finished
-        return Survey(events, firsts, lasts, [duration_us[ended]], [duration_us[running]])
+        return Survey(events, firsts, lasts, [cases.duration_us[cases.whole & cases.finished]])
 
     def add(self, other: Survey) -> None:
         for name, value in vars(other).items():
             getattr(self, name).__iadd__(value)
-
-    def add_ages(self, other: Survey) -> None:
-        self.ages_us += other.ages_us
-
-    def withdraw(self, other: Survey) -> None:
-        """Take back the survey of some cases that had been added. Ages are left as they are."""
-        for name in ("events", "firsts", "lasts"):
-            getattr(self, name).__isub__(getattr(other, name))
-        self.withdrawn_us += other.ended_us
-
-    def lengths(self) -> tuple[Ints, Ints, Ints]:
-        """The distinct durations in order, how many cases had each, and the ages."""
-        ended_us, withdrawn_us, ages_us = (
-            np.concatenate([np.empty(0, np.int64), *some])
-            for some in (self.ended_us, self.withdrawn_us, self.ages_us)
-        )
-        ended_us, counts = np.unique(ended_us, return_counts=True)
-        counts -= np.bincount(ended_us.searchsorted(withdrawn_us), minlength=len(counts))
-        return ended_us[counts > 0], counts[counts > 0], ages_us
 
     def ends(self) -> Option:
         """The activities that mostly come last, and end 1% of the cases or more."""
@@ -90,8 +67,13 @@ class Survey:
         )
 
 
+def ages_us(cases: Cases, now_us: int) -> Ints:
+    """Return how long the open cases have lasted so far."""
+    return (cases.duration_us + cases.idle_us(now_us))[cases.whole & ~cases.finished]
+
+
 def no_end_advice(log: EventLog) -> Message:
-    ends = Survey.of(Cases.at(log, Rules(), FOREVER), FOREVER).ends()
+    ends = Survey.of(Cases.at(log, Rules(), FOREVER)).ends()
     return Message(
         "no end is named, so every case counts as finished and none is open: "
         "name the closing activities with `config`, as in ",

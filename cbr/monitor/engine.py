@@ -26,7 +26,7 @@ from cbr.db.snapshot import Reader, without
 from cbr.model.cases import Cases
 from cbr.model.clock import now_us
 from cbr.model.slas import DEFAULT
-from cbr.retain.load import compact_inbox
+from cbr.retain.live import compact_inbox
 from cbr.retain.settings import WATCHING, erasures
 from cbr.retain.store import SqliteStore
 from cbr.retrieve.cache import Cache

@@ -1,128 +1,98 @@
-"""Sort a stream of events into buckets of whole cases, spilling to disk, so that a load of any
-size works on a small share of its events at a time."""
+"""Sort loose events into buckets by their case, so that merging works on a few at a time."""
 
 from __future__ import annotations
 
-import tempfile
-import threading
-from collections.abc import Iterable, Iterator
-from pathlib import Path
-from typing import IO, Any, TypeAlias
+from collections.abc import Callable, Iterable
+from itertools import chain
+from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
-from cbr.data.columns import latest
-from cbr.data.errors import InputError
+from cbr.data import parallel
+from cbr.data.columns import Hashes
+from cbr.data.files.spool import Spool
 from cbr.data.log import EventLog
 from cbr.data.merge import Batch, merge, scatter
-from cbr.data.merge.local_times import LocalMark, marks_in
-from cbr.data.merge.snapshots import newest_seen_us
-from cbr.data.parallel import MEMORY_BYTES, in_order
-from cbr.data.reading.read import check_cases
-from cbr.db.segments import PendingSegments, from_stream, to_stream
-from cbr.db.writer import Writer
-from cbr.model.survey import Survey
+from cbr.data.merge.partition import hashes_in
+from cbr.data.parallel import in_order
+from cbr.db.segments import from_stream, to_stream
+from cbr.model.inferred_ends import SAMPLE_PARTS
 
-from .segment_builder import SegmentBuilder
+COUNT = SAMPLE_PARTS  # so that a sample of the cases is the first buckets
+SMALL_EVENTS = 1_000_000  # up to here, there is one bucket
+STORED = -1  # the source of the events that the base has already
 
-COUNT = 64
-SMALL_EVENTS = 1_000_000  # up to here, one bucket
 
-_Piece: TypeAlias = pa.Table | tuple[int, int]  # in memory, or its place and size in the spill file
+class Arrival(NamedTuple):
+    """Where events stand in a load, which orders those of a case that share a time."""
+
+    source: int
+    place: int
+
+
+_Piece = tuple[Arrival, Callable[[], pa.Table]]
 
 
 class Buckets:
-    """Reads all of `batches` at once. The spill file has no name, so a kill leaves nothing."""
+    """Events by the hash of their case's id."""
 
-    def __init__(self, batches: Iterable[Batch], folder: Path, jobs: int, now_us: int) -> None:
-        self.events = 0
-        self.newest_us: int | None = None
-        self.marks: set[LocalMark] = set()
-        self._now_us, self._folder = now_us, folder
-        self._pieces: list[list[tuple[int, _Piece]]] = [[] for _ in range(COUNT)]
-        self._held, self._lock = 0, threading.Lock()
-        self._file: IO[bytes] | None = None
-        stream, first = map(self._counted, batches), []
-        for batch in stream:
-            first.append(batch)
-            if self.events > SMALL_EVENTS:
-                break
-        else:
-            self._pieces = [[(batch.source, batch.table) for batch in first]]
-            return
-        for part in (first, stream):
-            for source, pieces in in_order(self._scatter, part, jobs):
-                for bucket, piece in pieces.items():
-                    self._pieces[bucket].append((source, piece))
+    def __init__(self, spool: Spool, jobs: int) -> None:
+        self._spool, self._jobs = spool, jobs
+        self._pieces: list[list[_Piece]] = [[]]
+        self._events = self._bytes = 0
 
     def __len__(self) -> int:
         return len(self._pieces)
 
-    def log(self, bucket: int) -> EventLog:
-        return merge(Batch(source, self._table(piece)) for source, piece in self._pieces[bucket])
+    def add(self, tables: Iterable[tuple[Arrival, pa.Table]]) -> None:
+        pieces = (self._counted(*each) for each in tables if len(each[1]))
+        if len(self) == 1:
+            for piece in pieces:
+                self._pieces[0].append(piece)
+                if self._events > SMALL_EVENTS:
+                    break
+            else:
+                return
+            pieces = chain(self._pieces[0], pieces)  # type: ignore[assignment]
+            self._pieces = [[] for _ in range(COUNT)]
+        for scattered in in_order(self._scattered, pieces, self._jobs):
+            for bucket, piece in scattered.items():
+                self._pieces[bucket].append(piece)
 
-    def whole(self, bucket: int) -> EventLog:
-        log = self.log(bucket)
-        check_cases(log)
-        return log
+    def log(self, bucket: int, stored: bool = False) -> EventLog:
+        """Return a bucket's new events, or else its stored ones, each once."""
+        pieces = sorted(self._pieces[bucket], key=lambda piece: piece[0])
+        return merge(
+            Batch(arrival.source, table())
+            for arrival, table in pieces
+            if (arrival.source == STORED) == stored
+        )
+
+    def hashes(self) -> Hashes:
+        """Return the distinct hashes of the cases."""
+
+        def of_bucket(pieces: list[_Piece]) -> Hashes:
+            hashes = (hashes_in(table()) for _, table in pieces)
+            return np.unique(np.concatenate([np.empty(0, np.uint64), *hashes]))
+
+        return np.concatenate(list(in_order(of_bucket, self._pieces, self._jobs)))
 
     @property
-    def at_once(self) -> int:
-        """How many buckets may be worked on together. Each takes several times its size."""
-        return max(1, min(len(self), MEMORY_BYTES * len(self) // max(1, 2 * self._held)))
+    def workers(self) -> int:
+        """How many buckets may be worked on at once. Each takes several times its size."""
+        room = parallel.MEMORY_BYTES * len(self) // max(1, 2 * self._bytes)
+        return max(1, min(self._jobs, room))
 
-    def close(self) -> None:
-        if self._file:
-            self._file.close()
+    def _counted(self, arrival: Arrival, table: pa.Table) -> _Piece:
+        self._events += len(table)
+        self._bytes += table.nbytes
+        return arrival, lambda: table
 
-    def _counted(self, batch: Batch) -> Batch:
-        self.events += batch.table.num_rows
-        self.marks |= marks_in(batch.table)
-        newest_us = newest_seen_us(batch.table, self._now_us)
-        self.newest_us = latest(self.newest_us, newest_us)
-        return batch
+    def _scattered(self, piece: _Piece) -> dict[int, _Piece]:
+        arrival, table = piece
+        return {n: (arrival, self._held(part)) for n, part in scatter(table(), COUNT).items()}
 
-    def _scatter(self, batch: Batch) -> tuple[int, dict[int, _Piece]]:
-        with self._lock:
-            self._held += batch.table.nbytes
-            spill = self._held > MEMORY_BYTES
-        pieces = scatter(batch.table, COUNT).items()
-        return batch.source, {i: self._spill(to_stream(p)) if spill else p for i, p in pieces}
-
-    def _spill(self, data: pa.Buffer) -> tuple[int, int]:
-        try:
-            with self._lock:
-                self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
-                return self._file.seek(0, 2), self._file.write(data)
-        except OSError as error:
-            raise InputError(
-                f"cannot write temporary data in {self._folder} ({error.strerror}); nothing changed"
-            ) from error
-
-    def _table(self, piece: _Piece) -> pa.Table:
-        if not isinstance(piece, tuple):
-            return piece
-        assert self._file
-        with self._lock:
-            self._file.seek(piece[0])
-            data = self._file.read(piece[1])
-        return from_stream(data)
-
-
-def store_logs(
-    writer: Writer, builder: SegmentBuilder, items: Iterable[Any], read: Any, workers: int
-) -> Survey:
-    """Store the whole cases that `read` gives for each item, and survey them."""
-
-    def prepare(item: Any) -> tuple[PendingSegments, Survey]:
-        log = read(item)
-        return builder.pending(log), builder.survey(log)
-
-    def surveyed() -> Iterator[PendingSegments]:
-        for pending, survey in in_order(prepare, items, workers):
-            total.add(survey)
-            yield pending
-
-    total = Survey()
-    writer.put(surveyed())
-    return total
+    def _held(self, table: pa.Table) -> Callable[[], pa.Table]:
+        data = self._spool.hold(to_stream(table).to_pybytes())
+        return lambda: from_stream(data())

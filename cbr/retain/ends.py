@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from itertools import chain
+from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 from cbr.data.infer.mapping.ends import Evidence, evidence
@@ -14,38 +14,38 @@ from cbr.db.snapshot import Snapshot, without
 from cbr.db.writer import Writer
 from cbr.model.inferred_ends import sample_of, sampled_parts, with_inferred_ends
 
-from .buckets import COUNT, Buckets
 from .settings import rules_of
+from .staging import StagedCases
 
 _DECLINED = "ends_declined"
 _SAMPLED_SEGMENTS = 16
 
 
 def with_ends_of_load(
-    writer: Writer, buckets: Buckets | None, memory: HeaderMemory, changes: Mapping[str, Any]
+    writer: Writer, staged: StagedCases | None, memory: HeaderMemory, changes: Mapping[str, Any]
 ) -> Mapping[str, Any]:
     """Return the changes of rules with what the new and the stored cases show."""
     changes = with_declined_ends(writer, changes)
     if writer.setting(_DECLINED):
         return changes
 
-    def new_logs(count: int) -> Iterator[EventLog]:
-        if buckets:
-            yield from map(buckets.log, range(min(count, len(buckets))))
+    @cache
+    def surveyed() -> tuple[Evidence, EventLog]:
+        """Count the usual ends in all new cases, and draw the sample, in one pass."""
+        parts, products = sampled_parts(staged.events if staged else 0), memory.products
 
-    def counted() -> Evidence:
-        count = COUNT if memory.products else sampled_parts(buckets.events if buckets else 0)
-        logs = chain(new_logs(count), [stored_sample(writer)])
-        return sum((evidence(memory.products, log) for log in logs), Evidence())
+        def look(log: EventLog) -> tuple[Evidence, EventLog]:
+            return evidence(products, log), sample_of(parts, log)
 
-    def sample() -> EventLog:
-        parts = sampled_parts(buckets.events if buckets else 0)
-        new = EventLog.concat([sample_of(parts, log) for log in new_logs(parts)])
+        results = list(staged.each_log(look, None if products else parts)) if staged else []
+        new, stored = EventLog.concat([log for _, log in results]), stored_sample(writer)
         new = extend(writer.stored(new.ids), new)
-        return EventLog.concat([new, without(stored_sample(writer), new.ids)])
+        counts = sum((counts for counts, _ in results), evidence(products, stored))
+        return counts, EventLog.concat([new, without(stored, new.ids)])
 
     is_fresh = not writer.segment_infos()
-    return with_inferred_ends(rules_of(writer), changes, memory, counted, sample, is_fresh)
+    looks = (lambda: surveyed()[0]), (lambda: surveyed()[1])
+    return with_inferred_ends(rules_of(writer), changes, memory, *looks, is_fresh)
 
 
 def with_declined_ends(writer: Writer, changes: Mapping[str, Any]) -> Mapping[str, Any]:

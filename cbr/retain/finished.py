@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator
 from itertools import chain
-from operator import call
-from typing import Any, TypeVar, cast
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -14,19 +12,15 @@ import pyarrow as pa
 from cbr.data.columns import Flags, Ints, among, stable_hash
 from cbr.data.log import offsets_of
 from cbr.data.parallel import in_order
-from cbr.db.snapshot import SegmentInfo, Snapshot, unpack
+from cbr.db.snapshot import Blob, SegmentInfo, Snapshot, chunks, unpack
 from cbr.fitting.sample import POOL_CASES, likely_bound, sample_of
 from cbr.kernels.backends import Backend
-from cbr.measures.igsl import Igsl
 from cbr.measures.measure import Fit
 from cbr.model.cases import Cases
 from cbr.model.clock import FOREVER
 from cbr.model.rules import Rules
 from cbr.retrieve.cache import Arrays
 from cbr.retrieve.index import Coded, Part, built
-
-from .shares.prepared import Prepared
-from .shares.runs import Run, runs
 
 T = TypeVar("T")
 
@@ -36,9 +30,9 @@ STALE_CASES = 50_000  # with more changed cases than this, and a tenth of all, b
 class FinishedSegments:
     """Each part of an index remembers its segments, so a changed segment masks its old rows."""
 
-    def __init__(self, snapshot: Snapshot, rules: Rules, prepared: Sequence[Prepared] = ()) -> None:
+    def __init__(self, snapshot: Snapshot, rules: Rules) -> None:
         self._snapshot, self._rules, self._catalogue = snapshot, rules, snapshot.catalogue()
-        self.infos, self._prepared = self._catalogue.finished, prepared
+        self.infos = self._catalogue.finished
 
     @property
     def cases(self) -> int:
@@ -46,8 +40,7 @@ class FinishedSegments:
 
     def sample(self) -> Cases:
         if limit := likely_bound(self.cases):
-            limit = min([limit, *(share.limit for share in self._prepared)])
-            likely = list(self._each(self.infos, lambda cases, *_: cases, limit, Run.sample))
+            likely = list(self._each(self.infos, lambda cases, *_: cases, limit))
             hashes = (stable_hash(cases.precedents().log.ids) for cases in likely)
             if sum(np.count_nonzero(some <= limit) for some in hashes) >= POOL_CASES:
                 return sample_of([Cases.concat(likely, self._rules)], self._rules)
@@ -68,11 +61,8 @@ class FinishedSegments:
                 counts = np.diff(offsets_of(among(ids, past.log.ids))[offsets_of(counts)])
             return Coded.of(fit, past), counts
 
-        def finish(run: Run) -> tuple[Coded, Ints]:
-            return run.coded(cast(Igsl, fit)), np.diff(run.edges)
-
         none = Cases.concat([], self._rules)
-        pieces = list(self._each(infos, code, None, finish if isinstance(fit, Igsl) else None))
+        pieces = list(self._each(infos, code))
         coded, counts = zip(*pieces or [code(none, none.log.ids, [])], strict=True)
         stamps = np.array([info.stamp for info in infos], np.int64)
         return chain(
@@ -109,22 +99,16 @@ class FinishedSegments:
         infos: list[SegmentInfo],
         work: Callable[[Cases, pa.StringArray, list[SegmentInfo]], T],
         limit: int | None = None,
-        instead: Callable[[Run], T] | None = None,
     ) -> Iterator[T]:
-        """Work through segments on all cores, or through their cases whose hashes are within a
-        `limit`. `work` also gets the ids, with any that the rules leave out. Those that are
-        prepared need no reading, if there is a way `instead`. Only this thread uses the connection.
+        """Work through segments on all cores, or through their cases with a hash within `limit`.
+
+        `work` also gets the ids, with any that the rules leave out.
         """
 
-        def unpacked(own: list[SegmentInfo], blobs: list[Any]) -> T:
-            log = unpack(*blobs)
+        def unpacked(job: tuple[list[SegmentInfo], list[Blob]]) -> T:
+            log = unpack(*job[1])
             log = log.take(stable_hash(log.ids) <= limit) if limit else log
-            return work(Cases.at(log, self._rules, FOREVER), log.ids, own)
+            return work(Cases.at(log, self._rules, FOREVER), log.ids, job[0])
 
-        def job(run: Run | list[SegmentInfo]) -> Callable[[], T]:
-            if isinstance(run, Run):
-                assert instead
-                return partial(instead, run)
-            return partial(unpacked, run, self._snapshot.blobs([info.id for info in run]))
-
-        return in_order(call, map(job, runs(infos, self._prepared if instead else ())))
+        read = self._snapshot.blobs
+        return in_order(unpacked, ((run, read([x.id for x in run])) for run in chunks(infos)))

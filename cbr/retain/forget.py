@@ -23,7 +23,7 @@ from cbr.model.endings import has_finished
 from cbr.model.moments import time_us
 from cbr.retrieve.cache import Cache
 
-from .load import compact_inbox
+from .live import compact_inbox
 from .settings import ERASURES, drop_fits, erasures, id_prefix, rules_of
 from .tombstones import blocked_cases, remove_tombstones
 
@@ -62,7 +62,6 @@ def forget(path: Path, cache: Cache, chosen: CasesToForget, dry_run: bool = Fals
                 writer.remember(ERASURES, erasures(writer) + 1)
                 _leave_tombstones(writer, ids)
                 writer.remove(ids)
-                writer.sweep()
                 drop_fits(writer)
                 cache.clear()
         cache.clear()  # again: a reader may have been building it
@@ -92,7 +91,6 @@ def repeat_erasures(path: Path, copy: Path) -> None:
             writer.expect_erasing()
             compact_inbox(writer)
             writer.remove(strings(ids))
-            writer.sweep()
             drop_fits(writer)
         file.scrub(connection, copy)
     notice = f"left out {len(ids):,} case{'s' * (len(ids) != 1)} forgotten since the backup; "

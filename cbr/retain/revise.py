@@ -9,7 +9,7 @@ from cbr.data.text import quoted
 from cbr.db.writer import Writer
 from cbr.model.rules import CLASSES
 
-from .load import compact_inbox
+from .live import compact_inbox
 
 MAX_NOTE = 10_000
 

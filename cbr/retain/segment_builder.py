@@ -1,20 +1,19 @@
-"""Whole cases as segments, ready to store."""
+"""Turn whole cases into segments that are ready to store."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
-from cbr.data.columns import from_codes, strings, to_arrow
+from cbr.data.columns import Hashes, from_codes, stable_hash, strings
 from cbr.data.log import EventLog
+from cbr.data.reading.read import check_cases
 from cbr.db import segments
-from cbr.db.case_rows.runs import by_id
-from cbr.db.segments import PendingSegments
+from cbr.db.case_rows import view
+from cbr.db.segments import NewSegment
 from cbr.model.cases import Cases, labels
 from cbr.model.deadlines import Deadline
 from cbr.model.endings import endings
@@ -24,41 +23,60 @@ from cbr.model.slas import about
 from cbr.model.survey import Survey
 
 
+class BuiltCases(NamedTuple):
+    """The segments of some cases, with their survey and the builder that made them."""
+
+    builder: SegmentBuilder
+    segments: list[NewSegment]
+    survey: Survey
+
+    @property
+    def hashes(self) -> Hashes:
+        return np.concatenate([new.hashes for new in self.segments])
+
+
 class SegmentBuilder(NamedTuple):
     """Sorts whole cases into open and finished segments, as of `at_us`."""
 
     rules: Rules
     at_us: int
 
-    def pending(self, log: EventLog, alone: Sequence[int] = ()) -> PendingSegments:
-        """The cases with the numbers `alone` get a segment each."""
+    def build(self, log: EventLog) -> BuiltCases:
+        """Check new cases against the limits and the rules, and make their segments."""
+        check_cases(log)
+        return BuiltCases(self, self.segments(log), self.survey(log))
+
+    def agrees_with(self, other: SegmentBuilder) -> bool:
+        """Whether both make the same segments. Their moments are no earlier than any past event."""
+        return self.rules == other.rules and (self.at_us == other.at_us or not self.rules.quiet_us)
+
+    def segments(self, log: EventLog) -> list[NewSegment]:
         implied = with_implied_events(log, self.rules)
         last, finished, _ = endings(implied, self.rules, self.at_us)
         # A case with events still to come stays with the open ones, which readers judge anew.
         settled = implied.time_us[implied.offsets[1:] - 1] <= self.at_us
         finished = settled & (finished | (not self.rules.has_ends))
-        found: list[segments.Segment] = []
-        place = np.empty(len(log), np.int32)
-        for kind in (True, False):
-            if (own := finished == kind).any():
-                cuts = np.flatnonzero(own).searchsorted([case for case in alone if own[case]])
-                edges = _edges(some := log.take(own), [*cuts, *cuts + 1])
-                place[own] = np.repeat(len(found) + np.arange(len(edges) - 1), np.diff(edges))
-                found += segments.encode_runs(some, edges, kind)
-        rows = {
-            "id": log.ids,
-            "start_us": to_arrow(implied.time_us[implied.offsets[:-1]]),
-            "end_us": to_arrow(implied.time_us[last], finished),
-            "label": from_codes(labels(log, self.rules), strings(CLASSES)),
-            "segment": to_arrow(place),
-        }
-        return PendingSegments(found, by_id(pa.table(rows)))
+        start_us, end_us = implied.time_us[implied.offsets[:-1]], implied.time_us[last]
+        label, new = labels(log, self.rules), list[NewSegment]()
+        for is_finished in (True, False):
+            if (chosen := finished == is_finished).any():
+                some = log.take(chosen)
+                edges, hashes = _edges(some), stable_hash(some.ids)
+                times_us = start_us[chosen], end_us[chosen] if is_finished else None
+                names = from_codes(label[chosen], strings(CLASSES))
+                new += map(
+                    NewSegment,
+                    segments.encode_runs(some, edges, is_finished),
+                    view.encode(some.ids, *times_us, names, edges),
+                    (hashes[start:stop] for start, stop in pairwise(edges)),
+                )
+        return new
 
-    def survey(self, log: EventLog, cases: Cases | None = None) -> Survey:
-        """Of the log, whose `cases` may be at hand."""
-        cases = cases or Cases.at(log, self.rules, self.at_us)
-        deadline, survey = Deadline.parse(self.rules, None), Survey.of(cases, self.at_us)
-        deadline.stated(cases)  # refuse a bad value now, not when asked
+    def survey(self, log: EventLog) -> Survey:
+        """Survey the cases, and refuse a bad due date now rather than when it is asked for."""
+        cases = Cases.at(log, self.rules, self.at_us)
+        deadline, survey = Deadline.parse(self.rules, None), Survey.of(cases)
+        deadline.stated(cases)
         for named in self.rules.each()[1:]:
             with about(named.scope):
                 Deadline.parse(named, None).stated(replace(cases, rules=named))
@@ -66,10 +84,7 @@ class SegmentBuilder(NamedTuple):
         return survey
 
 
-def _edges(log: EventLog, cuts: Sequence[int]) -> list[int]:
-    """Of runs of cases, with these cuts, that are about even and no longer than a segment."""
-    edges = {0}
-    for low, high in pairwise(log.offsets[sorted({0, len(log), *cuts})].tolist()):
-        events = np.linspace(low, high, -((low - high) // segments.EVENTS) + 1)
-        edges.update(log.offsets.searchsorted(events).tolist())
-    return sorted(edges)
+def _edges(log: EventLog) -> list[int]:
+    """Cut the cases into runs that are about even and no longer than a segment."""
+    count = -(-int(log.offsets[-1]) // segments.EVENTS)
+    return np.unique(log.offsets.searchsorted(np.linspace(0, log.offsets[-1], count + 1))).tolist()

@@ -6,7 +6,6 @@ Its index is a main part on disk, plus small parts for what has changed since.
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cached_property
@@ -34,7 +33,6 @@ from cbr.retrieve.source import LocalPrecedents, also_masked
 
 from .finished import FinishedSegments
 from .settings import kept_key, rules_of
-from .shares.prepared import Prepared
 
 SMALL_CASES = 3000  # a smaller part is built again with the next cases
 MOST_PARTS = 4
@@ -77,14 +75,12 @@ class SqliteStore:
         """In segments."""
         return sum(info.cases for info in self.snapshot.segment_infos() if info.finished)
 
-    def present(
-        self, at_us: int | None = None, sla: str | None = None, prepared: Sequence[Prepared] = ()
-    ) -> SqlitePrecedents:
+    def present(self, at_us: int | None = None, sla: str | None = None) -> SqlitePrecedents:
         """The history with the base's own fits and index; by default at its newest event."""
         at_us = self.newest_us() if at_us is None else at_us
         at_us = now_us() if at_us is None else at_us
         return SqlitePrecedents(
-            self.snapshot, self.rules.under(sla), at_us, self.cache, self.thorough, prepared
+            self.snapshot, self.rules.under(sla), at_us, self.cache, self.thorough
         )
 
 
@@ -101,12 +97,11 @@ class SqlitePrecedents(LocalPrecedents):
         at_us: int,
         cache: Cache,
         thorough: bool = True,
-        prepared: Sequence[Prepared] = (),
     ) -> None:
         self.snapshot, self.rules, self.at_us = snapshot, rules, at_us
         self.cache, self.thorough, self.revisions = cache, thorough, snapshot.revisions()
         self._catalogue = snapshot.catalogue()
-        self._finished = FinishedSegments(snapshot, rules, prepared)
+        self._finished = FinishedSegments(snapshot, rules)
         self._open = self._catalogue.open
         self._active: tuple[int, Cases] | None = None
         self._fits: dict[str, tuple[str, Any]] = {}

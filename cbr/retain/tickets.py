@@ -10,7 +10,7 @@ from cbr.data.columns import strings
 from cbr.data.log import EventLog
 from cbr.data.merge.listings import Listing
 from cbr.data.merge.moved import new_keys, ticket_keys, with_moved_joined
-from cbr.db.case_rows import listed
+from cbr.db.case_rows import listed, view
 from cbr.db.writer import Writer
 from cbr.model.endings import has_finished
 from cbr.model.implied_events import with_implied_events
@@ -41,7 +41,7 @@ def join_moved_tickets(
     infos = writer.segment_infos()
     if arrived is not None:
         new = with_implied_events(writer.stored(strings(list(arrived))), builder.rules)
-        same_start = writer.segments_starting_at(new.time_us[new.offsets[:-1]].tolist())
+        same_start = view.segments_starting_at(writer.connection, new.time_us[new.offsets[:-1]])
         infos = [info for info in infos if not info.finished or info.id in same_start]
     keys = (key for log in writer.current(infos) for key in ticket_keys(profile, log))
     if not (renames := new_keys(keys, arrived or ())):
@@ -89,5 +89,4 @@ def end_missing_tickets(
 
 def _store(writer: Writer, builder: SegmentBuilder, log: EventLog) -> None:
     writer.release(log.ids)
-    writer.put([builder.pending(log)])
-    writer.sweep()
+    writer.put([builder.segments(log)])

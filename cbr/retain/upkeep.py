@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from pathlib import Path
 
+import numpy as np
+
+from cbr.data.columns import stable_hash
 from cbr.data.errors import InputError
 from cbr.data.text import quoted
 from cbr.db import file, inbox
+from cbr.db.case_rows import id_index, view
 from cbr.db.shared import alone
 from cbr.db.snapshot import Snapshot, reading
 from cbr.model.cases import Cases
@@ -49,19 +53,19 @@ def _set_aside(snapshot: Snapshot) -> list[str]:
 
 
 def _mismatches(snapshot: Snapshot) -> list[str]:
-    problems, segment_infos = [], snapshot.segment_infos()
-    for info in segment_infos:
+    problems, entries = [], [np.empty(0, id_index.ENTRY)]
+    for info in snapshot.segment_infos():
         try:
-            log = snapshot.segment(info.id)
+            log, rows = snapshot.segment(info.id), view.read(snapshot.connection, info.id)
         except file.DamagedError as error:
             problems.append(str(error))
             continue
+        entries.append(id_index.entries_of(stable_hash(log.ids), info.id))
         counts = len(log), log.events.num_rows
-        if snapshot.homes(log.ids) != {info.id: len(log)} or counts != (info.cases, info.events):
+        if set(log.ids.to_pylist()) != rows.keys() or counts != (info.cases, info.events):
             problems.append(f"segment {info.id} and the table of cases disagree")
-    rows = snapshot.case_count()
-    if rows != (stored := sum(info.cases for info in segment_infos)):
-        problems.append(f"the table of cases has {rows:,} rows, and the segments {stored:,} cases")
+    if not problems and not id_index.holds_exactly(snapshot.connection, np.concatenate(entries)):
+        problems.append("the segments and the index of case ids disagree")
     try:
         rules_of(snapshot)
         inbox.read(snapshot.connection)

@@ -125,7 +125,7 @@ def correct_stored(writer: Writer, clashes: ZoneClashes) -> None:
         for number in writer.homes(moved.ids):
             log = writer.segment(number)
             log = EventLog.concat([without(log, moved.ids), moved.take(among(moved.ids, log.ids))])
-            writer.replace_segment(number, segments.encode(log, finished[number]))
+            writer.replace_events(number, segments.encode(log, finished[number]))
     if clashes.stored.zones:
         _reread_segments(writer, clashes.stored)
 
@@ -181,7 +181,7 @@ def _reread_segments(writer: Writer, choose_zone: ZoneChoice) -> None:
         log = writer.segment(info.id)
         if (changed := reread_log(log, choose_zone)) is log:
             continue
-        writer.replace_segment(info.id, segments.encode(changed, info.finished))
+        writer.replace_events(info.id, segments.encode(changed, info.finished))
         is_moved = _has_local_time(log)
         is_moved &= by_value(log.column(LOCAL), lambda x: bool(choose_zone(parse_mark(x))), False)
         count += int(is_moved.sum())

@@ -119,7 +119,9 @@ def _renamed_blocks(
 
 def packed(log: EventLog) -> list[bytes]:
     """What Spark keeps of a log: the segments of a case base, which are small and quick."""
-    return [segments.encode(piece, True).data for piece in log.split(64 * segments.EVENTS)]
+    return [
+        segments.encode(piece, True).data.tobytes() for piece in log.split(64 * segments.EVENTS)
+    ]
 
 
 def unpacked(blobs: Iterable[bytes]) -> EventLog:

@@ -19,6 +19,7 @@ from cbr.data.merge.moved import new_keys, ticket_keys
 from cbr.data.merge.snapshots import newest_seen_us
 from cbr.data.profiles.profile import ticket_system
 from cbr.db.snapshot import only
+from cbr.model import survey
 from cbr.model.cases import Cases
 from cbr.model.checks import Contents, Values, check_rules, values_of
 from cbr.model.clock import now_us
@@ -219,8 +220,8 @@ def _joined(a: dict[str, Any], b: dict[str, Any]) -> dict[str, Any]:
 @carried()
 def _lengths(rules: Rules, at_us: int, log: EventLog) -> tuple[Ints, Ints]:
     """The sorted durations of the finished cases, and the ages of the open ones."""
-    survey = Survey.of(Cases.at(log, rules, at_us), at_us)
-    return np.sort(survey.ended_us[0]), survey.ages_us[0]
+    cases = Cases.at(log, rules, at_us)
+    return np.sort(Survey.of(cases).ended_us[0]), survey.ages_us(cases, at_us)
 
 
 def _cuts(ended_us: Ints) -> Ints:

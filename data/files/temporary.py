@@ -114,7 +114,7 @@ def _hidden_file(path: Path, mode: int) -> Iterator[Path]:
 @contextmanager
 def _removed_if_killed(path: Path) -> Iterator[None]:
     """Keep a small process waiting, which removes `path` if this one dies inside the block."""
-    command = [sys.executable, "-I", "-S", "-c", _CLEANER, path]
+    command = [sys.executable, "-I", "-S", "-c", _CLEANER, str(path)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as cleaner:
         try:
             yield

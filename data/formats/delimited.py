@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from functools import partial
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -13,25 +14,25 @@ import pyarrow as pa
 import pyarrow.csv
 
 from cbr.data import limits
-from cbr.data.columns import TEXT, strings
+from cbr.data.columns import TEXT, TIME, Ints, from_codes, strings, to_arrow
 from cbr.data.errors import InputError, Option
 from cbr.data.infer.formulas import unguard
 from cbr.data.infer.mapping.header import likeliest
-from cbr.data.infer.mapping.memory import memory_of
+from cbr.data.infer.mapping.memory import informed, memory_of
 from cbr.data.infer.roles import Roles, usual_roles
 from cbr.data.options import ReadOptions
-from cbr.data.rawtext import count, from_list
+from cbr.data.rawtext import Bytes, count, from_list, pack
 from cbr.data.text import quoted
 
 from .encodings import not_utf8
 from .raw import BadRow, Piece, RawTable, column_names
 from .records import Record, records
 from .streams import Stream
+from .text_blocks import OpenQuoteError, TextBlock, text_blocks
 
 SHORT = "short"
 _LAST_LINE_BYTES = 1 << 16
-_FIRST_BYTES = 256 << 10  # the first block is parsed before the others, to map the columns
-_ONE_CORE_BYTES = 4 << 20  # larger blocks suit threads, but their memory comes fresh each time
+_PART_BYTES = 2 << 20  # for Arrow, and for the slow parser if a part is irregular
 _SEPARATORS = (b",", b";", b"\t", b"|")
 
 
@@ -47,17 +48,11 @@ def pieces(stream: Stream, options: ReadOptions, events: bool = True) -> Iterato
     stream.notes.append(f"separator {quoted(dialect.separator.decode())}")
     if header.line:
         stream.notes.append(f"header on line {header.line + 1}")
-    if options.jobs == 1:
-        stream.block_bytes = min(stream.block_bytes, _ONE_CORE_BYTES)
-    line = 1 + len(stream.read(header.stop).splitlines())
-    for block, regular in _blocks(stream, dialect.separator):
-        yield Piece(partial(_parse, block, line, dialect, regular))
-        line += count(block, b"\n") or count(block, b"\r")
-    if stream.peek(1):
-        raise InputError(
-            f"line {line}: an unclosed quote, or a row longer than the limit of "
-            f"{limits.LINE_BYTES >> 20} MB"
-        )
+    line, options = 1 + len(stream.read(header.stop).splitlines()), informed(options)
+    parser = partial(_parse, dialect, options.uses_kernels)
+    record_start = partial(_record_start, dialect.separator)
+    for block in text_blocks(stream, options.block_bytes, record_start, line):
+        yield Piece.of_text(parser, block)
 
 
 def dialect_of(head: bytes, options: ReadOptions, events: bool = True) -> tuple[Dialect, Record]:
@@ -107,38 +102,55 @@ def _given_separator(text: str) -> bytes:
     return separator.encode()
 
 
-def _blocks(stream: Stream, separator: bytes) -> Iterator[tuple[bytes, bool]]:
-    """Whole records, and whether their quotes are regular. Stops short at an endless record."""
-    size = min(_FIRST_BYTES, stream.block_bytes)
-    while data := stream.read(size):
-        rest = stream.peek(_LAST_LINE_BYTES)
-        if len(rest) < _LAST_LINE_BYTES and not re.search(rb"[\r\n]", rest):
-            data += stream.read(len(rest))  # a cut-off line shows only beside the rows before it
-        last = not stream.peek(1)
-        stop, regular = _cut(data, separator, last)
-        stream.unread(data[stop:])
-        if stop:
-            yield data[:stop], regular
-            size = stream.block_bytes
-        elif size >= limits.LINE_BYTES:
+def _record_start(separator: bytes, text: bytes) -> int:
+    """Return where the first record seems to begin in text from anywhere in a file.
+
+    Whether the text begins inside quotes shows in what stands around them. If this errs, the block
+    before ends inside quotes, and its parser says so.
+    """
+    view = np.frombuffer(text, np.uint8)
+    quotes = np.flatnonzero(view == ord('"'))
+    faults = [_misplaced(view, quotes[i::2], quotes[1 - i :: 2], separator) for i in (0, 1)]
+    is_end = (view[:-1] == ord("\n")) | ((view[:-1] == ord("\r")) & (view[1:] != ord("\n")))
+    ends = np.flatnonzero(is_end)
+    outside = ends[quotes.searchsorted(ends) % 2 == (faults[1] < faults[0])]
+    return int(next(iter(outside), next(iter(ends), -1))) + 1
+
+
+def _misplaced(text: Bytes, opens: Ints, closes: Ints, separator: bytes) -> int:
+    """Count the quotes that do not stand at the edge of a cell."""
+    is_edge = np.isin(np.arange(256), list(b'"\r\n' + separator))
+    neighbours = text.take(np.append(opens - 1, closes + 1), mode="clip")
+    return int(np.count_nonzero(~is_edge[neighbours]))
+
+
+def _parts(data: bytes, separator: bytes, last: bool) -> Iterator[tuple[int, int, bool]]:
+    """Yield spans of whole records, and whether their quotes are regular.
+
+    Stops short at a record that does not end.
+    """
+    start, size = 0, _PART_BYTES
+    while start < len(data):
+        is_rest = start + size + _LAST_LINE_BYTES >= len(data)
+        part = data[start:] if is_rest else data[start : start + size]
+        length, regular = _cut(part, separator, last and is_rest, is_rest)
+        if length:
+            yield start, start + length, regular
+            start, size = start + length, _PART_BYTES
+        elif is_rest or size >= limits.LINE_BYTES:
             return
         else:
             size *= 2
 
 
-def _cut(data: bytes, separator: bytes, last: bool) -> tuple[int, bool]:
-    """Where the last whole record ends, and whether all quotes up to there are regular."""
-    stop = len(data) if last else _last_line_end(data)
+def _cut(data: bytes, separator: bytes, last: bool, has_whole_lines: bool) -> tuple[int, bool]:
+    """Return where the last whole record ends, and whether all quotes up to there are regular."""
+    stop = len(data) if has_whole_lines else _last_line_end(data)
     if data.find(b'"', 0, stop) < 0:
         return stop, True
     view = np.frombuffer(data, np.uint8, stop)
     quotes = np.flatnonzero(view == ord('"'))
-    edge = np.isin(np.arange(256), list(b'"\r\n' + separator))
-    opens, closes = quotes[::2], quotes[1::2]
-    if (
-        edge[view.take(opens - 1, mode="clip")].all()
-        and edge[view.take(closes + 1, mode="clip")].all()
-    ):
+    if not _misplaced(view, quotes[::2], quotes[1::2], separator):
         if not last and len(quotes) % 2:
             ends = np.flatnonzero((view == ord("\n")) | (view == ord("\r")))
             stop = int(ends[quotes.searchsorted(ends) % 2 == 0].max(initial=-1)) + 1
@@ -154,9 +166,11 @@ def _last_line_end(data: bytes) -> int:
     return max(feed, data.rfind(b"\r", feed + 1, -1)) + 1
 
 
-def _parse(block: bytes, line: int, dialect: Dialect, regular: bool) -> RawTable:
-    rows = _parse_somehow(block, line, dialect, regular)
-    ends_in_cell = block[-_LAST_LINE_BYTES:].rstrip(b" \t\x1a")[-1:] not in b'\r\n"'
+def _parse(dialect: Dialect, uses_kernel: bool, block: TextBlock) -> RawTable:
+    """Parse a block with the fastest parser that can: the kernel, Arrow, or our careful one."""
+    rows = _parse_by_kernel(dialect, block) if uses_kernel and block.size > _PART_BYTES else None
+    rows = rows or _parse_parts(dialect, block)
+    ends_in_cell = block.is_last and block.end().rstrip(b" \t\x1a")[-1:] not in b'\r\n"'
     if (
         ends_in_cell
         and len(rows.table)
@@ -166,20 +180,71 @@ def _parse(block: bytes, line: int, dialect: Dialect, regular: bool) -> RawTable
     return rows
 
 
-def _parse_somehow(block: bytes, line: int, dialect: Dialect, regular: bool) -> RawTable:
-    if regular:
+def _parse_by_kernel(dialect: Dialect, block: TextBlock) -> RawTable | None:
+    from cbr.kernels import cells
+
+    times = (dialect.roles.time, dialect.roles.start_time) if dialect.roles else ()
+    coded = np.array([name not in times for name in dialect.names])
+    if not (split := cells.split(block.padded(cells.PADDING), dialect.separator[0], coded)):
+        return None
+    columns, moments, longest_row = {}, {}, 0
+    for name, (offsets, data, codes) in zip(dialect.names, split, strict=True):
+        if codes is None and (read := cells.iso_times(offsets, data)):
+            columns[name] = pack(offsets, data)
+            moments[name] = to_arrow(read[0]).view(TIME if read[1] else pa.timestamp("us"))
+            continue
+        lengths = offsets[1:] - offsets[:-1]
+        texts, longest_row = pack(offsets, data, lengths > 0), longest_row + lengths.max(initial=0)
         try:
-            table = _parse_fast(block, dialect)
+            texts.validate(full=True)
+        except pa.ArrowInvalid:  # not UTF-8
+            return None
+        columns[name] = texts if codes is None else from_codes(codes, texts)
+    if longest_row > limits.LINE_BYTES // 2:
+        return None
+    numbers = partial(_lines, block, dialect)
+    return RawTable(pa.table(columns), numbers, guarded=True, coded_ids=True, moments=moments)
+
+
+def _parse_parts(dialect: Dialect, block: TextBlock) -> RawTable:
+    data, parts, done, lines = block.read(), list[RawTable](), 0, 0
+    first_line = cache(block.first_line)
+    for start, done, regular in _parts(data, dialect.separator, block.is_last):
+        text = data[start:done]
+        try:
+            table = _parse_fast(text, dialect) if regular else None
         except pa.ArrowInvalid:
-            pass
+            table = None
+        if table is None:
+            parts.append(_parse_carefully(text, first_line() + lines, dialect))
         else:
-            return RawTable(table, partial(_lines, block, line, dialect), guarded=True)
-    return _parse_carefully(block, line, dialect)
+            numbers = partial(_lines, TextBlock(text, lines, False), dialect, first_line)
+            parts.append(RawTable(table, numbers))
+        lines += count(text, b"\n") or count(text, b"\r") if done < len(data) else 0
+    if len(data) - done >= limits.LINE_BYTES:
+        raise InputError(
+            f"line {first_line() + lines}: an unclosed quote, or a row longer than the limit of "
+            f"{limits.LINE_BYTES >> 20} MB"
+        )
+    if done < len(data):
+        raise OpenQuoteError
+    schema = pa.schema(_column_types(dialect))
+    return RawTable(
+        pa.concat_tables([rows.table.cast(schema) for rows in parts]),
+        lambda: [number for rows in parts for number in rows.numbers()],
+        guarded=True,
+        bad=[row for rows in parts for row in rows.bad],
+        remarks=sum((rows.remarks for rows in parts), Counter[str]()),
+    )
+
+
+def _column_types(dialect: Dialect) -> dict[str, pa.DataType]:
+    roles = dialect.roles
+    plain = (roles.case, roles.time, roles.start_time) if roles else ()
+    return {name: pa.string() if name in plain else TEXT for name in dialect.names}
 
 
 def _parse_fast(block: bytes, dialect: Dialect) -> pa.Table:
-    roles = dialect.roles
-    plain = (roles.case, roles.time, roles.start_time) if roles else ()
     return pyarrow.csv.read_csv(
         pa.BufferReader(block),
         pyarrow.csv.ReadOptions(
@@ -189,16 +254,18 @@ def _parse_fast(block: bytes, dialect: Dialect) -> pa.Table:
             delimiter=dialect.separator.decode(), newlines_in_values=b'"' in block
         ),
         pyarrow.csv.ConvertOptions(
-            column_types={name: pa.string() if name in plain else TEXT for name in dialect.names},
+            column_types=_column_types(dialect),
             null_values=[""],
             strings_can_be_null=True,
         ),
     )
 
 
-def _lines(block: bytes, line: int, dialect: Dialect) -> list[int]:
-    rows = records(block, dialect.separator)
-    return [line + row.line for row in rows if block[row.start] not in b"\r\n"]
+def _lines(block: TextBlock, dialect: Dialect, offset: Callable[[], int] = int) -> list[int]:
+    """Return the line of each row."""
+    data, line = block.read(), block.first_line() + offset()
+    rows = records(data, dialect.separator)
+    return [line + row.line for row in rows if data[row.start] not in b"\r\n"]
 
 
 def _parse_carefully(block: bytes, line: int, dialect: Dialect) -> RawTable:

@@ -9,9 +9,9 @@ from typing import Any
 
 from cbr.data import limits
 from cbr.data.errors import InputError
+from cbr.data.infer.mapping.memory import informed
 from cbr.data.infer.roles import likeness
 from cbr.data.options import ReadOptions
-from cbr.data.rawtext import count
 from cbr.data.text import first_line
 
 from . import jira, ocel
@@ -20,6 +20,7 @@ from .graphs import read as graphs
 from .json_text import Number, as_json
 from .raw import BLOCK_ROWS, BadRow, Piece, RawTable, column_names, table_of
 from .streams import Stream
+from .text_blocks import MOST_HELD_BYTES, TextBlock, text_blocks
 
 _DECODER = json.JSONDecoder(parse_float=Number, parse_int=Number, parse_constant=lambda _: None)
 
@@ -72,19 +73,13 @@ def _decoded(text: str, lines_before: int = 0) -> Any:
 
 
 def _line_pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
-    line = 1
-    while data := stream.read(stream.block_bytes):
-        while b"\n" not in data and stream.peek(1):
-            if len(data) >= limits.LINE_BYTES:
-                raise InputError(f"line {line} is over the limit of {limits.LINE_BYTES >> 20} MB")
-            data += stream.read(len(data))
-        stop = data.rfind(b"\n") + 1 if stream.peek(1) else len(data)
-        stream.unread(data[stop:])
-        yield Piece(partial(_parse_lines, data[:stop], line, options), holds_gil=True)
-        line += count(data, b"\n")
+    size = min(informed(options).block_bytes, MOST_HELD_BYTES)
+    for block in text_blocks(stream, size, lambda text: text.find(b"\n") + 1):
+        yield Piece.of_text(partial(_parse_lines, options), block)._replace(holds_gil=True)
 
 
-def _parse_lines(block: bytes, first: int, options: ReadOptions) -> RawTable:
+def _parse_lines(options: ReadOptions, text: TextBlock) -> RawTable:
+    block, first = text.read(), text.first_line()
     items, numbers, bad = [], [], []
     for number, line in enumerate(_text(block, first).split("\n"), first):
         if line.strip():

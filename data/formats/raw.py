@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -15,7 +16,9 @@ from cbr.data.infer.roles import Roles
 from cbr.data.rawtext import from_list
 from cbr.data.text import quoted, spaced
 
-BLOCK_BYTES = 16 << 20
+from .text_blocks import OpenQuoteError, TextBlock
+
+BLOCK_BYTES = 4 << 20  # unless the sources are large
 BLOCK_ROWS = 200_000
 
 
@@ -45,11 +48,47 @@ class RawTable:
 
 
 class Piece(NamedTuple):
-    """A block of a file that can be parsed apart from the others."""
+    """A part of a source that can be parsed apart from the others.
 
-    parse: Callable[[], RawTable]
-    holds_gil: bool = False  # so it is worth a process rather than a thread
-    has_roles: bool = False  # its format says which column is which
+    Attributes:
+        parser: Gives the rows. It takes the `text`, if there is one.
+        holds_gil: Whether parsing needs the interpreter, and so is always worth a process.
+        has_roles: Whether its format says which column is which.
+        is_on_disk: Whether it only refers to a file, and so is quick to keep and to send.
+    """
+
+    parser: Callable[..., RawTable]
+    text: TextBlock | None = None
+    holds_gil: bool = False
+    has_roles: bool = False
+    is_on_disk: bool = False
+
+    @staticmethod
+    def of_text(parser: Callable[[TextBlock], RawTable], text: TextBlock) -> Piece:
+        return Piece(parser, text, is_on_disk=not isinstance(text.content, bytes))
+
+    @property
+    def is_portable(self) -> bool:
+        """Whether another process can parse it."""
+        return bool(self.text or self.is_on_disk or self.holds_gil)
+
+    def parse(self) -> RawTable:
+        return self.parser(self.text) if self.text else self.parser()
+
+    def joined(self, later: Piece) -> Piece:
+        assert self.text and later.text
+        return self._replace(text=self.text.joined(later.text))
+
+
+def parsed(pieces: Iterator[Piece]) -> Iterator[tuple[Piece, RawTable]]:
+    """Parse pieces one after another. One that ends inside quotes is joined with the next."""
+    for piece in pieces:
+        while True:
+            with suppress(OpenQuoteError):
+                rows = piece.parse()
+                break
+            piece = piece.joined(next(pieces))
+        yield piece, rows
 
 
 def column_names(header: Iterable[str | None]) -> list[str]:

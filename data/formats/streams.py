@@ -2,13 +2,44 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, NamedTuple
 
 from cbr.data import limits
 from cbr.data.errors import InputError
+from cbr.data.rawtext import Bytes
 from cbr.data.text import first_line
 
-from . import raw
+_READ_BYTES = 16 << 20
+
+
+class FileRange(NamedTuple):
+    """Bytes of a file, which any process can read for itself."""
+
+    path: Path
+    inode: int
+    start: int
+    stop: int
+
+    def open(self) -> IO[bytes]:
+        try:
+            file = self.path.open("rb")
+        except OSError as error:
+            raise InputError(f"cannot read it: {first_line(error)}") from None
+        status = os.fstat(file.fileno())
+        if status.st_ino != self.inode or status.st_size < self.stop:
+            file.close()
+            raise InputError("it was changed while it was being read")
+        return file
+
+    def read_into(self, target: Bytes) -> None:
+        with self.open() as file:
+            file.seek(self.start)
+            if file.readinto(target) < len(target):  # type: ignore[attr-defined]
+                raise InputError("it was changed while it was being read")
 
 
 class Stream:
@@ -16,9 +47,24 @@ class Stream:
 
     def __init__(self, read: Callable[[int], bytes], notes: list[str]) -> None:
         self.notes = notes  # what was detected
-        self.block_bytes = raw.BLOCK_BYTES
+        self.path: Path | None = None  # of the file that has these very bytes
+        self._file: IO[bytes]
         self._read = read
         self._ahead = b""
+
+    def note_file(self, file: IO[bytes], path: Path) -> None:
+        """Say which file is being read, so that parts of it can be left to workers."""
+        with suppress(OSError):  # a file that has lost its name
+            if os.path.samestat(os.fstat(file.fileno()), os.stat(path := path.resolve())):
+                self.path, self._file = path, file
+
+    def skip(self, size: int) -> FileRange:
+        """Pass over up to `size` bytes of the file, and return where they are."""
+        assert self.path
+        start, status = self._file.tell() - len(self._ahead), os.fstat(self._file.fileno())
+        stop = max(start, min(start + size, status.st_size))
+        self._ahead = b""
+        return FileRange(self.path, status.st_ino, start, self._file.seek(stop))
 
     def read(self, size: int) -> bytes:
         parts, missing = [self._ahead] if self._ahead else [], size - len(self._ahead)
@@ -31,9 +77,9 @@ class Stream:
 
     def read_all(self, limit: int) -> bytes:
         parts = []
-        while part := self.read(self.block_bytes):
+        while part := self.read(_READ_BYTES):
             parts.append(part)
-            if (len(parts) - 1) * self.block_bytes + len(part) > limit:
+            if (len(parts) - 1) * _READ_BYTES + len(part) > limit:
                 raise InputError(f"a document of this format is limited to {limit >> 20} MB")
         return b"".join(parts)
 

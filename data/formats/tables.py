@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import os
+from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
+from itertools import accumulate
 from typing import IO, Any
 
 import pyarrow as pa
@@ -16,7 +20,10 @@ from cbr.data.rawtext import from_list
 from cbr.data.text import first_line
 
 from .raw import BLOCK_ROWS, Piece, RawTable, column_names
-from .streams import check_expansion
+from .streams import FileRange, check_expansion
+
+_FIRST_ROWS = 5000
+_MOST_GROUP_ROWS = 2_000_000  # a larger row group is read in parts, by one thread
 
 
 def is_table(source: object) -> bool:
@@ -34,30 +41,65 @@ def table_pieces(source: Any) -> Iterator[Piece]:
         raise InputError(f"cannot read the table: {first_line(error)}") from None
 
 
-def parquet_pieces(file: IO[bytes], size: int) -> Iterator[Piece]:
-    from pyarrow.parquet import ParquetFile
-
-    try:
-        parquet = ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
-        groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
+def parquet_pieces(file: IO[bytes], on_disk: FileRange | None = None) -> Iterator[Piece]:
+    """Split a file by its row groups. Workers read them, if they can open the file too."""
+    with _parquet_errors():
+        size, parquet = file.seek(0, os.SEEK_END), _open_parquet(file)
+        groups = [parquet.metadata.row_group(i) for i in range(parquet.num_row_groups)]
         check_expansion(sum(group.total_byte_size for group in groups), size)
-        # Text stays in dictionaries, where a long value that repeats costs nothing.
-        texts = [column.path for column in parquet.schema if column.physical_type == "BYTE_ARRAY"]
-        texts = [name for name in texts if name in parquet.schema_arrow.names]
-        parquet = ParquetFile(
-            file,
-            metadata=parquet.metadata,
-            read_dictionary=texts,
-            coerce_int96_timestamp_unit="us",  # nanoseconds wrap after 2262
-            buffer_size=1 << 20,
-            pre_buffer=False,
-        )
-        in_utc = {column.path for column in parquet.schema if column.physical_type == "INT96"}
-        yield from _pieces(parquet.iter_batches(BLOCK_ROWS), in_utc)
+        counts = [group.num_rows for group in groups]
+        if not on_disk or sum(counts) <= _FIRST_ROWS or max(counts) > _MOST_GROUP_ROWS:
+            yield from _pieces(parquet.iter_batches(BLOCK_ROWS), _in_utc(parquet))
+            return
+    # The first rows come apart, since they are parsed before the others, to map the columns.
+    start = 0
+    for stop in (_FIRST_ROWS, *accumulate(counts)):
+        if stop > start and (stop in (_FIRST_ROWS, sum(counts)) or stop - start >= BLOCK_ROWS):
+            yield Piece(partial(_parquet_rows, on_disk, counts, start, stop), is_on_disk=True)
+            start = stop
+
+
+def _parquet_rows(on_disk: FileRange, counts: list[int], start: int, stop: int) -> RawTable:
+    edges = [0, *accumulate(counts)]
+    groups = range(bisect_right(edges, start) - 1, bisect_left(edges, stop))
+    with on_disk.open() as file, _parquet_errors():
+        parquet, skipped, batches = _open_parquet(file), start - edges[groups[0]], []
+        for batch in parquet.iter_batches(stop - start + skipped, groups, use_threads=False):
+            batches.append(batch)
+            if sum(map(len, batches)) >= stop - start + skipped:
+                break
+        table = pa.Table.from_batches(batches).combine_chunks()[skipped:][: stop - start]
+        return _rows(table.to_batches()[0], start + 1, _in_utc(parquet))
+
+
+@contextmanager
+def _parquet_errors() -> Iterator[None]:
+    try:
+        yield
     except InputError:
         raise
     except (pa.ArrowException, OSError, ValueError) as error:
         raise InputError(f"the Parquet file is damaged or cut off: {first_line(error)}") from None
+
+
+def _open_parquet(file: IO[bytes]) -> Any:
+    """Open a file so that its text stays in dictionaries, where a repeated value costs nothing."""
+    from pyarrow.parquet import ParquetFile
+
+    plain = ParquetFile(file)
+    texts = [column.path for column in plain.schema if column.physical_type == "BYTE_ARRAY"]
+    return ParquetFile(
+        file,
+        metadata=plain.metadata,
+        read_dictionary=[name for name in texts if name in plain.schema_arrow.names],
+        coerce_int96_timestamp_unit="us",  # nanoseconds wrap after 2262
+        buffer_size=1 << 20,
+        pre_buffer=False,
+    )
+
+
+def _in_utc(parquet: Any) -> set[str]:
+    return {column.path for column in parquet.schema if column.physical_type == "INT96"}
 
 
 def _pieces(batches: Iterable[pa.RecordBatch], in_utc: Collection[str] = ()) -> Iterator[Piece]:
@@ -81,7 +123,8 @@ def _rows(batch: pa.RecordBatch, first: int, in_utc: Collection[str]) -> RawTabl
         for name, (_, column) in zip(names, leaves, strict=True)
         if not (foreign and name.startswith(("__index_level_", "@@")))  # what pandas and pm4py add
     }
-    return RawTable(pa.table(columns), partial(range, first, first + batch.num_rows), "row")
+    numbers = partial(range, first, first + batch.num_rows)
+    return RawTable(pa.table(columns), numbers, "row", coded_ids=True)
 
 
 def _leaves(

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,6 @@ import pyarrow.compute as pc
 from cbr.data.columns import Ints, single, text, to_arrow, to_numpy
 from cbr.data.log import SNAPSHOT
 
-from .events import Batch
 from .snapshots import ROW_BEGINS, Versions
 
 
@@ -47,17 +45,3 @@ class Listing(NamedTuple):
 def is_list(table: pa.Table) -> bool:
     """Whether these events were read from a list, and not from an export of ours."""
     return ROW_BEGINS in table.column_names and bool(table.num_rows)
-
-
-def noting_lists(
-    batches: Iterable[Batch], names: Sequence[str], listings: list[Listing]
-) -> Iterator[Batch]:
-    """Pass the batches on, and add a listing for each source that is a list."""
-    for source, some in groupby(batches, lambda batch: batch.source):
-        parts = []
-        for batch in some:
-            if is_list(batch.table):
-                parts.append(Listing.of(names[source], batch.table))
-            yield batch
-        if parts:
-            listings.append(Listing.concat(parts))

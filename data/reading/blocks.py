@@ -1,8 +1,4 @@
-"""From one block of rows to events.
-
-How a column is to be read can depend on rows that other workers hold: 03/04 is March or April.
-So a block becomes a *draft*, with a version of each column for every layout that fits it there.
-"""
+"""Parse one block of rows, and turn its cells into events under each layout that fits them."""
 
 from __future__ import annotations
 
@@ -64,40 +60,47 @@ class CaseTable(NamedTuple):
 
 
 @dataclass
-class ParsedBlock:
+class BlockNotes:
+    """What parsing a block has found, apart from its events."""
+
+    unit: str
+    traces: pa.StringArray | None
+    bad: list[BadRow]
+    remarks: Counter[str]
     roles: Roles | None = None
-    unit: str = "line"
+    misfits: dict[str, str] = field(default_factory=dict)  # for unfit layouts, a time
+    example: str = ""  # a time that the layouts read differently
+    gaps: Counter[str] = field(default_factory=Counter)  # cells without a time, in columns of dates
+    styles: Counter[tuple[str, DateStyles]] = field(default_factory=Counter)  # by column
+
+
+@dataclass
+class ParsedBlock:
+    """A block's events, with a version of each column for every layout that fits it there."""
+
+    notes: BlockNotes
     core: dict[str, pa.Array] = field(default_factory=dict)  # all but the time
     times: dict[str, Reading] = field(default_factory=dict)  # by layout
-    misfits: dict[str, str] = field(
-        default_factory=dict
-    )  # for the other layouts, a value and where
-    example: str = ""  # a time that the layouts read differently
     attributes: dict[str, dict[str, pa.DictionaryArray]] = field(default_factory=dict)
     rows: Ints | None = None  # each time's row, where a row has several
     is_update: Flags | None = None  # with a row for each case: the times that are no events
-    gaps: Counter[str] = field(default_factory=Counter)  # cells without a time, in columns of dates
-    styles: Counter[tuple[str, DateStyles]] = field(default_factory=Counter)  # by column
     # The attributes with local times, and the events concerned if others had an offset.
     local_attributes: dict[str, Flags | None] = field(default_factory=dict)
-    traces: pa.StringArray | None = None
-    bad: list[BadRow] = field(default_factory=list)
-    remarks: Counter[str] = field(default_factory=Counter)
 
 
 def parse_block(piece: Piece, plan: Plan, cases: CaseTable | None, live: bool) -> ParsedBlock:
     """Parse a piece. A `live` sender is told of an event without a time, and can send it again."""
     raw, options = piece.parse(), plan.options
-    result = ParsedBlock(unit=raw.unit, traces=raw.traces, bad=raw.bad, remarks=raw.remarks)
+    result = ParsedBlock(BlockNotes(raw.unit, raw.traces, raw.bad, raw.remarks))
     if not raw.table.num_rows:
         return result
-    roles = result.roles = raw.roles or plan.roles(raw.table.column_names, raw.sparse)
+    roles = result.notes.roles = raw.roles or plan.roles(raw.table.column_names, raw.sparse)
     raw = without_cut_off_row(raw, roles, plan)
     if not raw.table.num_rows:
         return result
     rows = raw = with_dates_swapped_back(raw) if options.are_dates_swapped else raw
     if plan.joins:
-        rows = replace(raw, table=joined(raw.table, plan.joins, result.remarks), moments={})
+        rows = replace(raw, table=joined(raw.table, plan.joins, result.notes.remarks), moments={})
     if plan.changes:
         rows = replace(rows, table=with_changed_fields(rows.table, plan.changes, roles))
     columns = _columns(rows, roles, plan)
@@ -109,8 +112,8 @@ def parse_block(piece: Piece, plan: Plan, cases: CaseTable | None, live: bool) -
     )
     for name, by_layout in zip(names, stamps, strict=True):
         reading = next(iter(by_layout.values()))
-        note_styles(result.styles, name, reading.styles)
-        note_styles(result.styles, ALL_TIMES, reading.styles)
+        note_styles(result.notes.styles, name, reading.styles)
+        note_styles(result.notes.styles, ALL_TIMES, reading.styles)
         if rows.has_local_times:
             reading.kinds[:] = TimeKind.LOCAL
     needs_time = live and rows.sparse
@@ -141,7 +144,7 @@ def parse_block(piece: Piece, plan: Plan, cases: CaseTable | None, live: bool) -
             versions(column, options) if len(column.dictionary) else {}
         )
         if not found.keys().isdisjoint(ORDERS):
-            result.gaps[name] = _gaps(next(found[x] for x in ORDERS if x in found))
+            result.notes.gaps[name] = _gaps(next(found[x] for x in ORDERS if x in found))
         if layout := next((x for x in found if x in (*ORDERS, pattern_of(options))), None):
             _note_dates(name, column, layout, result)
     return result
@@ -150,7 +153,7 @@ def parse_block(piece: Piece, plan: Plan, cases: CaseTable | None, live: bool) -
 def _note_dates(name: str, column: pa.DictionaryArray, layout: str, result: ParsedBlock) -> None:
     """Note the styles of an attribute's dates, and which of them are local times."""
     reading = readings(column.dictionary, (layout,), None)[layout]
-    note_styles(result.styles, name, reading.styles)
+    note_styles(result.notes.styles, name, reading.styles)
     if (is_local := reading.kinds > 0).any():
         is_mixed = (reading.ok & ~is_local).any()
         flags = np.append(is_local, False)[codes_of(column)] if is_mixed else None
@@ -261,10 +264,10 @@ def _screen(
                 value = _cell(written[int((given[row] & ~readable[row]).argmax())], row)
                 mend = Option("time_unit" if value.replace(".", "", 1).isdigit() else "time_format")
                 reason = Message(f"cannot read the time {quoted(value)} (", mend, " says how)")
-            result.bad.append(BadRow(int(numbers[row]), reason, ",".join(cells)))
+            result.notes.bad.append(BadRow(int(numbers[row]), reason, ",".join(cells)))
             if not plan.options.skip_bad_rows:
                 break
-    result.remarks[UNTIMED] += int(np.count_nonzero(good & ~given.any(axis=1)))
+    result.notes.remarks[UNTIMED] += int(np.count_nonzero(good & ~given.any(axis=1)))
     return given & good[:, None]
 
 
@@ -313,14 +316,16 @@ def _choose_times(
         elif reading.ok.any():
             misfits[layout] = int(reading.ok.argmin())
     for layout, event in misfits.items():
-        result.misfits[layout] = spot(event)[1]
+        result.notes.misfits[layout] = spot(event)[1]
     if not result.times:
         row, value = spot(max(misfits.values(), default=0))
-        result.example = f"{value} on {rows.unit} {rows.numbers()[row]}"
+        result.notes.example = f"{value} on {rows.unit} {rows.numbers()[row]}"
     else:
         first, *others = result.times.values()
         other = next((each for each in others if each is not first), first)
-        result.example = spot(0 if other is first else int((other.us != first.us).argmax()))[1]
+        result.notes.example = spot(0 if other is first else int((other.us != first.us).argmax()))[
+            1
+        ]
     return events
 
 
@@ -345,6 +350,6 @@ def _joined(result: ParsedBlock, cases: CaseTable) -> dict[str, pa.DictionaryArr
     row_of = np.full(len(ids.dictionary), -1)
     row_of[found[found >= 0]] = np.flatnonzero(found >= 0)
     rows = row_of[codes_of(ids)]
-    result.remarks[UNLISTED] += int(np.count_nonzero(rows < 0))
+    result.notes.remarks[UNLISTED] += int(np.count_nonzero(rows < 0))
     taken = to_arrow(rows, rows >= 0)
     return {OF_CASE + name: trimmed(column.take(taken)) for name, column in cases.columns.items()}

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from cbr.data.columns import codes_of, text, to_arrow
 from cbr.data.errors import InputError, Option
-from cbr.data.formats.raw import RawTable
+from cbr.data.formats.raw import RawTable, parsed
 from cbr.data.infer.cells import coded_text
 from cbr.data.infer.mapping.memory import memory_of
 from cbr.data.infer.roles import case_column, column_named
@@ -25,7 +25,7 @@ def read_case_table(options: ReadOptions) -> CaseTable:
         tables = []
         for source in expand([options.case_attributes]):
             with blamed(source.name):
-                tables += [_as_text(piece.parse()) for piece in source.pieces(own, events=False)]
+                tables += [_as_text(rows) for _, rows in parsed(source.pieces(own, events=False))]
         if not any(table.num_rows for table in tables):
             raise InputError("the table has no rows")
         table = pa.concat_tables(tables, promote_options="default")

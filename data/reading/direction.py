@@ -1,89 +1,63 @@
-"""A newest-first file lists events that share a time in reverse, so it is handed on backwards."""
+"""Tell whether a file runs newest first, in which case it lists tied events in reverse."""
 
 from __future__ import annotations
 
-import pickle
-from collections.abc import Iterator
-from tempfile import SpooledTemporaryFile
-
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from cbr.data.columns import Ints, codes_of, single, to_arrow, to_numpy
-from cbr.data.merge.local_times import in_repeated_hour
+from cbr.data.columns import Flags, Ints, codes_of, text
 
 from .file_order import steps_outside_hour
 
-_WAITING_BYTES = 128 << 20
 _STRAYS = 20  # one step forwards in this many backwards does not make a file unsorted
+_FIRST_EVENTS = 20_000
+
+
+def count_steps(ids: pa.Array, time_us: Ints, in_hour: Flags, rows: Ints | None) -> Ints:
+    """Count the steps forwards and backwards: in cases, overall, and with the repeated hours.
+
+    `rows` has each event's row, where a row can give two. Such rows may be sorted by either time.
+    """
+    rows = np.arange(len(time_us)) if rows is None else rows
+    if len(ids) > _FIRST_EVENTS:  # these mostly settle it
+        steps = count_steps(*(column[:_FIRST_EVENTS] for column in (ids, time_us, in_hour, rows)))  # type: ignore[arg-type]
+        if _runs_forwards(steps):
+            return steps
+    case, counts = codes_of(text(ids)), []
+    edges = np.diff(rows, prepend=-1), np.diff(rows, append=-1)
+    for edge in edges[: 1 + (not edges[0].all())]:
+        at = np.flatnonzero(edge)
+        overall = steps_outside_hour(time_us[at], in_hour[at])
+        at = at[np.argsort(case[at], kind="stable")]
+        within = steps_outside_hour(time_us[at], in_hour[at])[np.diff(case[at]) == 0]
+        counts.append(_signs(within) + _signs(overall))
+    return np.array(min(counts) + (_signs(np.diff(time_us)) if in_hour.any() else [0, 0]))
 
 
 class Direction:
-    """Tables wait until one shows times that rise within a case, which the first mostly does."""
+    """Adds up the steps of a source's blocks, until they show times that rise within cases."""
 
     def __init__(self) -> None:
-        self.newest_first: bool | None = None
-        self._within = np.zeros(2, np.int64)  # steps forwards and backwards, in cases
-        self._overall = np.zeros(2, np.int64)
-        self._with_hour = np.zeros(2, np.int64)  # overall, with the steps in repeated hours
-        self._waiting: SpooledTemporaryFile[bytes] | None = None
-        self._places: list[int] = []
+        self.is_oldest_first = False
+        self._steps = np.zeros(6, np.int64)
 
-    def add(self, table: pa.Table, rows: Ints | None) -> Iterator[pa.Table]:
-        """`rows` has each event's row, where a row can give two."""
-        if self.newest_first is None:
-            self._count(table, np.arange(len(table)) if rows is None else rows)
-            if self._within[0] * _STRAYS > self._within[1]:
-                self.newest_first = False
-        if self.newest_first is None:
-            self._waiting = self._waiting or SpooledTemporaryFile(_WAITING_BYTES)  # noqa: SIM115
-            self._places.append(self._waiting.tell())
-            pickle.dump((table, rows), self._waiting, pickle.HIGHEST_PROTOCOL)
-        else:
-            yield from self._release()
-            yield table
+    def add(self, steps: Ints) -> None:
+        self._steps += steps
+        self.is_oldest_first |= _runs_forwards(self._steps)
 
-    def finish(self, usual: bool | None) -> Iterator[pa.Table]:
-        """The `usual` direction serves where no case shows one."""
-        if self.newest_first is None:
-            # In a repeated hour, one step may go the other way.
-            falls = self._overall[1] > 1 or (self._with_hour[0] < 2 < self._with_hour[1])
-            if self._within[1] or (usual is None and not self._overall[0] and falls):
-                self.newest_first = True
-            else:
-                self.newest_first = usual
-        yield from self._release()
+    def is_newest_first(self, usual: bool | None) -> bool | None:
+        """Decide. The `usual` direction serves where no case shows one."""
+        if self.is_oldest_first:
+            return False
+        _, falls_in_cases, rises, falls, rises_with_hour, falls_with_hour = self._steps.tolist()
+        # In a repeated hour, one step may go the other way.
+        is_falling = not rises and (falls > 1 or rises_with_hour < 2 < falls_with_hour)
+        return True if falls_in_cases or (usual is None and is_falling) else usual
 
-    def close(self) -> None:
-        if self._waiting:
-            self._waiting.close()
-        self._waiting, self._places = None, []
 
-    def _count(self, table: pa.Table, rows: Ints) -> None:
-        """Rows with two times may be sorted by either."""
-        case = codes_of(pc.dictionary_encode(single(table["case"])))
-        time_us, counts = to_numpy(table["time"]), []
-        in_hour = in_repeated_hour(table)
-        if in_hour.any():
-            self._with_hour += (np.diff(time_us) > 0).sum(), (np.diff(time_us) < 0).sum()
-        edges = np.diff(rows, prepend=-1), np.diff(rows, append=-1)
-        for edge in edges[: 1 + (not edges[0].all())]:
-            at = np.flatnonzero(edge)
-            overall = steps_outside_hour(time_us[at], in_hour[at])
-            at = at[np.argsort(case[at], kind="stable")]
-            within = steps_outside_hour(time_us[at], in_hour[at])[np.diff(case[at]) == 0]
-            counts.append([int(x.sum()) for s in (within, overall) for x in (s > 0, s < 0)])
-        self._within += min(counts)[:2]
-        self._overall += min(counts)[2:]
+def _signs(steps: Ints) -> list[int]:
+    return [int(np.count_nonzero(steps > 0)), int(np.count_nonzero(steps < 0))]
 
-    def _release(self) -> Iterator[pa.Table]:
-        if self._waiting:
-            for place in self._places[:: -1 if self.newest_first else 1]:
-                self._waiting.seek(place)
-                table, rows = pickle.load(self._waiting)
-                if self.newest_first:
-                    rows = np.arange(len(table)) if rows is None else rows
-                    table = table.take(to_arrow(np.argsort(-rows, kind="stable")))
-                yield table
-            self.close()
+
+def _runs_forwards(steps: Ints) -> bool:
+    return bool(steps[0] * _STRAYS > steps[1])

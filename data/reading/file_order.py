@@ -23,7 +23,9 @@ class FileOrder:
     def __init__(self, zone: str | None) -> None:
         self._zone = zone
         self._is_sorted = zone is not None  # by time, so far; UTC repeats no hour
+        self.needs_earlier = False  # whether earlier tables could have changed the result
         self._events = 0
+        self._first: tuple[int, bool] | None = None  # its time, and whether it is in the hour
         self._last_us: int | None = None  # as read, and so in the first pass
         self._is_in_hour = self._is_second = False  # of the last event
 
@@ -38,6 +40,7 @@ class FileOrder:
         case, in_hour = codes_of(text(table["case"])), kinds >= TimeKind.REPEATED
         previous_us = self._last_us if self._is_in_hour else None
         self._note_order(time_us, in_hour)
+        self.needs_earlier = self._is_sorted
         is_by_case = np.count_nonzero(np.diff(case)) < len(np.unique(case))
         if self._is_sorted and not (is_by_case and self._events < _FEW_EVENTS):
             self._set_passes(time_us, kinds, previous_us)
@@ -45,7 +48,16 @@ class FileOrder:
             kinds[kinds == TimeKind.REPEATED] = TimeKind.UNORDERED
         return with_times(table, time_us, kinds)
 
+    def follow(self, later: FileOrder) -> None:
+        """Go on past tables that were settled without regard to the earlier ones."""
+        self._events += later._events
+        self._is_sorted &= later._is_sorted
+        if self._is_sorted and later._first:
+            self._note_order(*(np.array([value]) for value in later._first))
+            self._last_us, self._is_in_hour = later._last_us, later._is_in_hour
+
     def _note_order(self, time_us: Ints, in_hour: Flags) -> None:
+        self._first = self._first or (int(time_us[0]), bool(in_hour[0]))
         first_us = time_us[0] if self._last_us is None else self._last_us
         steps = steps_outside_hour(
             np.append(first_us, time_us), np.append(self._is_in_hour, in_hour)

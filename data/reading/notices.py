@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import logging
-from collections import Counter
-from dataclasses import dataclass, replace
 
 from cbr.data.errors import Message, Option, Part, joined
 from cbr.data.formats.delimited import SHORT
@@ -12,7 +10,6 @@ from cbr.data.formats.graphs.read import UNDATED
 from cbr.data.formats.xes.traces import UNNAMED, repeated
 from cbr.data.infer.attributes import DECIMAL_COMMA
 from cbr.data.infer.mapping.clocks import NO_CLOCK
-from cbr.data.infer.swapped_dates import DateStyles
 from cbr.data.infer.time_formats import UNITS
 from cbr.data.infer.times import NO_ZONE, REPEATED_HOUR, SKIPPED_HOUR
 from cbr.data.text import listed, quoted
@@ -47,7 +44,7 @@ def _detected(notes: list[str], resolver: FormatResolver) -> Message:
         parts.append(f"a row for each case, with the milestones {listed(list(plan.milestones))}")
     if plan.updated:
         parts.append(f"each row is as of its {quoted(plan.updated)}")
-    if resolver.direction.newest_first:
+    if resolver.newest_first:
         parts.append("newest first")
     if layout := resolver.layout:
         unit = "spreadsheet days" if layout == "excel" else f"{layout} since 1970"
@@ -66,58 +63,27 @@ def _detected(notes: list[str], resolver: FormatResolver) -> Message:
     return joined("; ", parts)
 
 
-@dataclass
-class Findings:
-    """What reading a source found. Those of its shares add up, where all else is the `same`."""
-
-    detected: Message
-    remarks: Counter[str]
-    gaps: Counter[str]  # by column of dates
-    styles: Counter[tuple[str, DateStyles]]  # likewise
-    cautions: list[Part]
-    layouts: dict[str, str]
-    in_file_order: bool  # whether each row gave events of its own, and kept its place
-
-    @staticmethod
-    def of(notes: list[str], resolver: FormatResolver) -> Findings:
-        return Findings(
-            _detected(notes, resolver),
-            resolver.remarks,
-            Counter(dict(resolver.dates_with_gaps())),
-            resolver.styles,
-            [*resolver.plan.warnings, *_cautions(resolver)],
-            resolver.converted,
-            not resolver.plan.milestones and not resolver.direction.newest_first,
+def report(
+    name: str, notes: list[str], resolver: FormatResolver, reported: set[str], live: bool
+) -> None:
+    """Log what reading a source found. What was `reported` of earlier sources is not repeated."""
+    log, remarks, detected = logging.getLogger("cbr"), resolver.remarks, _detected(notes, resolver)
+    if str(detected) not in reported:
+        reported.add(str(detected))
+        log.log(logging.DEBUG if live else logging.INFO, Message(name, ": ", detected))
+    if (count := remarks[REPEATED_HOUR]) and not live:
+        notice = (
+            f"{count:,} time{'s' * (count != 1)} fell in an hour that the clocks repeated; the "
+            "first pass counts unless the rows' order or a sorting column shows the second"
         )
-
-    def same(self, other: Findings) -> bool:
-        return replace(self, remarks=other.remarks, gaps=other.gaps, styles=other.styles) == other
-
-    def __add__(self, other: Findings) -> Findings:
-        remarks, gaps = self.remarks + other.remarks, self.gaps + other.gaps
-        return replace(self, remarks=remarks, gaps=gaps, styles=self.styles + other.styles)
-
-    def tell(self, name: str, said: set[str], live: bool = False) -> None:
-        """`said` holds what was detected in earlier sources, which is not said again."""
-        log = logging.getLogger("cbr")
-        if str(self.detected) not in said:
-            said.add(str(self.detected))
-            log.log(logging.DEBUG if live else logging.INFO, Message(name, ": ", self.detected))
-        if (count := self.remarks[REPEATED_HOUR]) and not live:
-            notice = (
-                f"{count:,} time{'s' * (count != 1)} fell in an hour that the clocks repeated; the "
-                "first pass counts unless the rows' order or a sorting column shows the second"
-            )
-            log.info(Message(name, ": ", notice))
-        counted = [(text, self.remarks[remark], "") for remark, text in _WARNINGS.items()]
-        counted += [(_WARNINGS[NO_TIME], n, f"in {quoted(x)}, ") for x, n in self.gaps.items()]
-        for text, count, where in counted:
-            if count:
-                log.warning(
-                    Message(name, ": ", where, text.format(count=count, s="s" * (count != 1)))
-                )
-        for caution in self.cautions:
-            log.warning(Message(name, ": ", caution))
+        log.info(Message(name, ": ", notice))
+    counted = [(text, remarks[remark], "") for remark, text in _WARNINGS.items()]
+    counted += [(_WARNINGS[NO_TIME], n, f"in {quoted(x)}, ") for x, n in resolver.dates_with_gaps()]
+    for text, count, where in counted:
+        if count:
+            log.warning(Message(name, ": ", where, text.format(count=count, s="s" * (count != 1))))
+    for caution in (*resolver.plan.warnings, *_cautions(resolver)):
+        log.warning(Message(name, ": ", caution))
 
 
 def _cautions(resolver: FormatResolver) -> list[Part]:

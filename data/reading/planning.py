@@ -7,11 +7,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 import pyarrow as pa
 
 from cbr.data.errors import InputError, Option
-from cbr.data.formats.raw import Piece, RawTable
+from cbr.data.formats.raw import Piece, RawTable, parsed
 from cbr.data.infer.mapping.memory import InformedOptions, keys
 from cbr.data.infer.mapping.plan import Plan, make_plan
 from cbr.data.infer.mapping.sample import Sample
@@ -28,14 +29,17 @@ def planned(
         if piece.has_roles:
             _refuse_mappings(options)
         elif not plan.known:
-            seen = deque([piece.parse()])
-            if seen[0].table.num_rows:
-                sample = Sample(_tables(seen, pieces), seen[0].sparse)
+            unseen = parsed(chain([piece], pieces))
+            seen = deque([next(unseen)])
+            if seen[0][1].table.num_rows:
+                sample = Sample(_tables(seen, unseen), seen[0][1].sparse)
                 others = partial(_any_varies, later, options, sample.names)
                 plan = make_plan(sample, options, live, others)
                 del sample  # so that each block is freed once it is read
             while seen:
-                yield Piece(partial(_itself, seen.popleft())), plan
+                piece, rows = seen.popleft()
+                is_sent = piece.is_portable and options.uses_processes
+                yield piece if is_sent else Piece(partial(_itself, rows)), plan
             continue
         yield piece, plan
 
@@ -44,11 +48,13 @@ def _itself(rows: RawTable) -> RawTable:
     return rows
 
 
-def _tables(seen: deque[RawTable], pieces: Iterator[Piece]) -> Iterator[pa.Table]:
-    yield seen[0].table
-    for piece in pieces:
-        seen.append(piece.parse())
-        yield seen[-1].table
+def _tables(
+    seen: deque[tuple[Piece, RawTable]], unseen: Iterator[tuple[Piece, RawTable]]
+) -> Iterator[pa.Table]:
+    yield seen[0][1].table
+    for piece, rows in unseen:
+        seen.append((piece, rows))
+        yield rows.table
 
 
 def _refuse_mappings(options: InformedOptions) -> None:
@@ -69,7 +75,7 @@ def _any_varies(
     does not decide. A source without a size can be read only once."""
     for source in (replace(each, notes=[]) for each in sources if each.size is not None):
         with suppress(InputError), closing(source.pieces(options)) as pieces:  # type: ignore[type-var]
-            sample = Sample(piece.parse().table for piece in pieces if not piece.has_roles)
+            sample = Sample(rows.table for _, rows in parsed(x for x in pieces if not x.has_roles))
             if keys(sample.names) == keys(header):
                 sample.read_on()
                 own, *columns = (column_named(x, sample.names) or x for x in (case, *names))

@@ -1,22 +1,13 @@
-"""From the drafts of one source to batches, with one layout and one name for each column.
-
-A draft passes at once if every layout still open reads it alike, as with ISO times. Otherwise it
-waits, in a temporary file if need be, until later rows have decided.
-"""
+"""Add up the evidence of a source's blocks to one layout and one name for each column."""
 
 from __future__ import annotations
 
-import pickle
-import time
-from collections import Counter
-from collections.abc import Iterator
-from functools import cached_property
-from tempfile import SpooledTemporaryFile
+from collections import Counter, defaultdict
+from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
-from cbr.data.columns import Ints, by_value, latest, newest_until, to_arrow
+from cbr.data.columns import latest
 from cbr.data.errors import InputError, Option, joined
 from cbr.data.formats.raw import check_size, unused
 from cbr.data.infer.attributes import AS_WRITTEN, DECIMAL_COMMA, NO_COMMA, THOUSANDS
@@ -25,96 +16,136 @@ from cbr.data.infer.mapping.plan import Plan
 from cbr.data.infer.roles import OF_CASE, Roles, bare, is_wanted
 from cbr.data.infer.swapped_dates import DateStyles, check_not_swapped
 from cbr.data.infer.time_formats import ORDERS, UNITS, order_of
-from cbr.data.infer.zones import EARLIEST, TimeKind
-from cbr.data.log import CORE, LOCAL, SNAPSHOT, UPDATE
-from cbr.data.merge.snapshots import ROW_BEGINS, Versions, row_beginnings
+from cbr.data.log import CORE
 from cbr.data.text import listed, quoted
 
-from .blocks import UNTIMED, ParsedBlock
+from .blocks import UNTIMED, BlockNotes
 from .direction import Direction
-from .file_order import FileOrder
-from .local_marks import local_marks
+from .evidence import Evidence
 
-_WAITING_BYTES = 128 << 20
+
+class Formats(NamedTuple):
+    """How a source is read.
+
+    Attributes:
+        time: The layout of its times.
+        attributes: The layout of each other column.
+        names: The name under which each of those is stored.
+        listed_us: The newest time in a list whose rows name no update.
+    """
+
+    time: str
+    attributes: dict[str, str]
+    names: dict[str, str]
+    newest_first: bool
+    listed_us: int | None
+
+    def of_block(self, evidence: Evidence) -> Formats:
+        """Return these formats in a form that is equal for all that read this block alike."""
+        filled = {name: variants for name, variants in evidence.attributes.items() if variants}
+        return self._replace(
+            time=list(evidence.times)[evidence.times[self.time].variant],
+            attributes={x: list(filled[x])[filled[x][self.attributes[x]]] for x in filled},
+            names={name: self.names[name] for name in filled},
+        )
+
+
+class _TimeTotals:
+    """The times of all blocks so far, under one layout."""
+
+    def __init__(self) -> None:
+        self.direction, self.remarks = Direction(), Counter[str]()
+        self.newest_us: int | None = None
+        self.edges_us: list[int] = []  # of the blocks that the layouts read differently
 
 
 class FormatResolver:
-    def __init__(self, plan: Plan, source: str) -> None:
-        self.plan, self.source = plan, source
-        self.direction = Direction()
+    """Takes the evidence of a source's blocks in their order, and decides on its `Formats`."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
         self.gaps: Counter[str] = Counter()  # by attribute
-        self.styles: Counter[tuple[str, DateStyles]] = Counter()  # unless an option settles them
         self.as_before = False  # whether the layout is the one that the base remembers
         self.roles: Roles | None = None
-        self.events = 0
         self.traces: list[pa.StringArray] = []
         self.remarks: Counter[str] = Counter()
         self.layout: str | None = None  # of the times, where it made a difference
+        self.newest_first: bool | None = None
         self.converted: dict[str, str] = {}  # attributes that were rewritten, and by which layout
         self.doubtful: list[str] = []  # attributes left as written for want of evidence
-        self._times: list[str] | None = None
-        self._spans: dict[str, tuple[int, int]] = {}
+        self._styles: Counter[tuple[str, DateStyles]] = Counter()  # unless an option settles them
+        self._times: list[str] = []
+        self._totals: dict[str, _TimeTotals] = defaultdict(_TimeTotals)
         self._example = ""
         self._open: dict[str, list[str]] = {}
         self._differing: set[str] = set()
         self._two_ways: set[str] = set()
         self._names: dict[str, str] = {}
-        self._waiting: SpooledTemporaryFile[bytes] | None = None
-        self._count = 0
-        self._newest_us: dict[str, int] = {}  # of a list without update times, by layout
 
     @property
     def options(self) -> InformedOptions:
         return self.plan.options
 
-    @cached_property
-    def _file_order(self) -> FileOrder:
-        return FileOrder(self.options.timezone)
-
-    def add(self, block: ParsedBlock) -> Iterator[pa.Table]:
-        self.remarks.update(block.remarks)
-        self.traces += [block.traces] if block.traces else []
-        if not block.core:
+    def add(self, evidence: Evidence) -> None:
+        notes = evidence.notes
+        self.remarks.update(notes.remarks)
+        self.traces += [notes.traces] if notes.traces else []
+        if not evidence.has_events:
             return
-        self._check_roles(block)
-        self._narrow_times(block)
-        self._name(list(block.attributes))
-        self.gaps.update(block.gaps)
+        self._check_roles(notes)
+        self._narrow_times(evidence)
+        self._name(list(evidence.attributes))
+        self.gaps.update(notes.gaps)
         if self.options.are_dates_swapped is None:
-            self.styles.update(block.styles)
-        for name, versions in block.attributes.items():
-            if versions:
-                self._open[name] = [x for x in self._open.get(name, versions) if x in versions]
-                if any(versions[x] is not versions[AS_WRITTEN] for x in self._open[name]):
+            self._styles.update(notes.styles)
+        for name, variants in evidence.attributes.items():
+            if variants:
+                self._open[name] = [x for x in self._open.get(name, variants) if x in variants]
+                if any(variants[x] != variants[AS_WRITTEN] for x in self._open[name]):
                     self._differing.add(name)
-                if len({id(versions[x]) for x in ORDERS if x in versions}) > 1:
+                if len({variants[x] for x in ORDERS if x in variants}) > 1:
                     self._two_ways.add(name)
         self._differing = {name for name in self._differing if len(self._open[name]) > 1}
-        if undated := bool(self.plan.milestones and not self.plan.updated):
-            self._note_newest(block)
-        if undated or self._differing or (self._example and len(self._times or ()) > 1):
-            self._waiting = self._waiting or SpooledTemporaryFile(_WAITING_BYTES)  # noqa: SIM115
-            pickle.dump(block, self._waiting, pickle.HIGHEST_PROTOCOL)
-            self._count += 1
-        else:
-            yield from self._release()
-            yield from self._tables(block)
 
-    def finish(self) -> Iterator[pa.Table]:
-        check_not_swapped(self.styles)
-        if self._times and self._example:
-            self._times = [self._decide_times(self._times)]
-            self.layout = self._times[0]
+    def is_settled(self, evidence: Evidence, formats: Formats) -> bool:
+        """Whether no later block can overrule the formats by which this one was read."""
+        columns = [[times.variant for times in evidence.times.values()]]
+        columns += [list(variants.values()) for variants in evidence.attributes.values()]
+        is_forwards = all(self._totals[x].direction.is_oldest_first for x in self._times)
+        return (
+            not any(map(any, columns))
+            and (is_forwards or not self.plan.has_direction)
+            and not (formats.newest_first or self.plan.is_undated_list)
+            and formats.names.items() <= self._names.items()
+        )
+
+    def decide(self, may_guess: bool = False) -> Formats:
+        """Choose among the layouts that fit all blocks. Ambiguous times are an error."""
+        if self._example:
+            self.layout = self._decide_times(self._times, may_guess)
+        layout = self.layout or self._times[0]
         for name in sorted(self._differing):
             self._open[name] = [self._decide_attribute(name)]
             if self._open[name] != [AS_WRITTEN]:
                 self.converted[self._names[name]] = self._open[name][0]
-        yield from self._release()
+        totals, known = self._totals[layout], self.plan.known
+        self.remarks.update(totals.remarks)
+        self.newest_first = totals.direction.is_newest_first(known.newest_first) if known else None
+        attributes = {name: layouts[0] for name, layouts in self._open.items()}
+        is_reversed = bool(self.newest_first and self.plan.has_direction)
+        return Formats(layout, attributes, self._names, is_reversed, totals.newest_us)
+
+    def finish(self) -> Formats | None:
+        """Decide for a whole source and remember the result, unless the source had no events."""
+        check_not_swapped(self._styles)
+        if not self._times:
+            return None
+        formats = self.decide()
         if known := self.plan.known:
-            yield from map(self._file_order.settle, self.direction.finish(known.newest_first))
-            known.newest_first = self.direction.newest_first
+            known.newest_first = self.newest_first
             shown = [x for x in (self.layout, *self.converted.values()) if x in ORDERS]
             known.time_format = next(iter(shown), known.time_format)
+        return formats
 
     def dates_with_gaps(self) -> list[tuple[str, int]]:
         """Attributes that hold dates, and how many events have a word or a placeholder there."""
@@ -125,7 +156,7 @@ class FormatResolver:
 
     def check_complete(self) -> None:
         """Refuse a source that lacked a column in all its blocks."""
-        if not self.events and self.remarks[UNTIMED]:
+        if not self._times and self.remarks[UNTIMED]:
             option = Option("milestone" if self.plan.milestones else "time")
             raise InputError("no event has a time; name the column of times with ", option)
         for role, name in zip(Roles._fields, self.roles or (), strict=False):
@@ -135,63 +166,13 @@ class FormatResolver:
                     Option(role), f" {quoted(wanted)} is not among the attributes {columns}"
                 )
 
-    def close(self) -> None:
-        self.direction.close()
-        self._close_waiting()
-
-    def _close_waiting(self) -> None:
-        if self._waiting:
-            self._waiting.close()
-        self._waiting, self._count = None, 0
-
-    def _release(self) -> Iterator[pa.Table]:
-        if self._waiting:
-            self._waiting.seek(0)
-            for _ in range(self._count):
-                yield from self._tables(pickle.load(self._waiting))
-            self._close_waiting()
-
-    def _tables(self, block: ParsedBlock) -> Iterator[pa.Table]:
-        assert self._times
-        reading = block.times[self._times[0]]
-        self.remarks.update(reading.remarks)
-        core, reserved = block.core | {"time": reading.to_arrow()}, {}
-        kinds = reading.kinds
-        if block.is_update is not None:
-            assert block.rows is not None
-            core["time"] = core["time"].filter(to_arrow(~block.is_update))
-            kinds = np.minimum(kinds[~block.is_update], np.int8(TimeKind.LOCAL))
-            listed_us = self._newest_us.get(self._times[0])
-            reserved = _marks(reading.us, block, listed_us)
-        columns = {name: core[name] for name in CORE}
-        for name, versions in block.attributes.items():
-            if versions:
-                columns[self._names[name]] = versions[self._open[name][0]]
-        local = {self._names[name]: flags for name, flags in block.local_attributes.items()}
-        if marks := local_marks(kinds, local, self.source, self.options):
-            columns[LOCAL] = marks
-        table, known = pa.table(columns | reserved), self.plan.known
-        self.events += table.num_rows
-        # The order of a trace, and of our own exports, is that of the events.
-        if known and not reserved and tuple(known.columns[: len(CORE)]) != CORE:
-            yield from map(self._file_order.settle, self.direction.add(table, block.rows))
-        else:
-            yield self._file_order.settle(table)
-
-    def _note_newest(self, block: ParsedBlock) -> None:
-        """Rows that name no update are taken to be as of the newest time in their list."""
-        for layout, reading in block.times.items():
-            newest_us = newest_until(reading.us, time.time_ns() // 1000)
-            if (newest_us := latest(newest_us, self._newest_us.get(layout))) is not None:
-                self._newest_us[layout] = newest_us
-
     @property
     def _usual(self) -> str | None:
         return self.options.usual_format or (
             self.plan.known.time_format if self.plan.known else None
         )
 
-    def _check_roles(self, block: ParsedBlock) -> None:
+    def _check_roles(self, block: BlockNotes) -> None:
         assert block.roles
         for role, old, new in zip(
             Roles._fields, self.roles or block.roles, block.roles, strict=True
@@ -204,42 +185,42 @@ class FormatResolver:
         both = zip(self.roles or block.roles, block.roles, strict=True)
         self.roles = Roles._make(old or new for old, new in both)
 
-    def _narrow_times(self, block: ParsedBlock) -> None:
-        before = self._times or list(block.times)
-        self._times = [layout for layout in before if layout in block.times]
+    def _narrow_times(self, evidence: Evidence) -> None:
+        notes, times = evidence.notes, evidence.times
+        before = self._times or list(times)
+        self._times = [layout for layout in before if layout in times]
         if not self._times:
-            odd = next((block.misfits[x] for x in before if x in block.misfits), block.example)
+            odd = next((notes.misfits[x] for x in before if x in notes.misfits), notes.example)
             raise InputError(
                 f"the time {odd} has another format than those before it; say which is right with ",
                 Option("time_format"),
                 " or ",
                 Option("time_unit"),
             )
-        first = block.times[self._times[0]]
-        if len(before) > 1 or self.events == 0:
-            self._note_differences(block, any(block.times[x] is not first for x in self._times))
-
-    def _note_differences(self, block: ParsedBlock, differ: bool) -> None:
-        assert self._times
-        if differ:
-            self._example = self._example or block.example
-            for layout in self._times:
-                us = block.times[layout].us
-                low, high = self._spans.get(layout, (us[0], us[0]))
-                self._spans[layout] = min(low, us.min()), max(high, us.max())
+        if differ := len({times[layout].variant for layout in self._times}) > 1:
+            self._example = self._example or notes.example
         if len(self._times) == 1:
             self.layout = self._times[0]
+        for layout in self._times:
+            totals, (_, span_us, newest_us, steps, remarks) = self._totals[layout], times[layout]
+            totals.edges_us += span_us if differ else ()
+            totals.newest_us = latest(totals.newest_us, newest_us)
+            totals.remarks.update(remarks)
+            if steps is not None:
+                totals.direction.add(steps)
 
-    def _decide_times(self, layouts: list[str]) -> str:
+    def _decide_times(self, layouts: list[str], may_guess: bool) -> str:
         if len(layouts) > 1 and self._usual in layouts:
             self.as_before = True
             return self._usual
         if "year-first" in layouts and len(layouts) > 1:
             # Few write 31.3.10 for 2031. It stays a rival only if it makes the log more compact.
-            span = {x: self._spans[x][1] - self._spans[x][0] for x in layouts}
+            span = {
+                x: max(self._totals[x].edges_us) - min(self._totals[x].edges_us) for x in layouts
+            }
             if span["year-first"] > min(span[x] for x in layouts if x != "year-first"):
                 layouts = [x for x in layouts if x != "year-first"]
-        if len(layouts) > 1:
+        if len(layouts) > 1 and not may_guess:
             ways = [Option("time_unit" if x in UNITS else "time_format", x) for x in layouts]
             raise InputError(
                 f"times like {self._example} are ambiguous; give ", joined(" or ", ways)
@@ -273,17 +254,3 @@ class FormatResolver:
             self._names[column] = name
             taken.add(name)
         check_size(0, len(self._names))
-
-
-def _marks(time_us: Ints, block: ParsedBlock, listed_us: int | None) -> dict[str, pa.Array]:
-    """Say for each event of a list from which row it comes, and as of when that row is."""
-    rows, is_update = block.rows, block.is_update
-    assert rows is not None and is_update is not None
-    version_us = np.full(rows[-1] + 1, EARLIEST if listed_us is None else listed_us)
-    np.maximum.at(version_us, rows, time_us)
-    dated = np.zeros(len(version_us), np.bool_)
-    version_us[rows[is_update]], dated[rows[is_update]] = time_us[is_update], True
-    rows = rows[~is_update]
-    is_change = by_value(block.core["activity"], UPDATE.__eq__, False)
-    versions = Versions(version_us[rows], dated[rows], is_change)
-    return {SNAPSHOT: versions.to_column(), ROW_BEGINS: row_beginnings(rows)}

@@ -72,6 +72,9 @@ def file_pieces(
 ) -> Iterator[Piece]:
     """Like `stream_pieces`, but needs no copy of a file that must be read out of order."""
     head = stream.peek(512)
+    if head.startswith(b"PAR1") and stream.path:
+        stream.notes.append("Parquet")
+        return tables.parquet_pieces(file, stream.skip(1 << 62))
     if head.startswith(_NEED_A_FILE):
         return _binary_pieces(head, file, stream.notes, options, events, 0)
     return stream_pieces(stream, options, events)
@@ -141,7 +144,7 @@ def _binary_pieces(
     size = file.seek(0, os.SEEK_END)
     if head.startswith(b"PAR1"):
         notes.append("Parquet")
-        yield from tables.parquet_pieces(file, size)
+        yield from tables.parquet_pieces(file)
     elif head.startswith(b"SQLite"):
         yield from databases.file_pieces(file.name, options)
     else:

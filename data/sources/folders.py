@@ -16,6 +16,7 @@ from cbr.data.columns import from_codes, strings
 from cbr.data.errors import InputError, Message
 from cbr.data.formats.graphs.read import is_drawing
 from cbr.data.formats.raw import Piece, RawTable
+from cbr.data.formats.text_blocks import TextBlock
 from cbr.data.infer.roles import LITERAL, key, usual_roles
 from cbr.data.options import ReadOptions
 from cbr.data.text import listed
@@ -103,14 +104,17 @@ def partitioned(pieces: Iterator[Piece], path: PurePath, options: ReadOptions) -
                 break
             values = {name: None if value == _NULL else value} | values
     for piece in pieces:
-        parse = partial(_with_columns, piece.parse, values, options)
-        yield piece._replace(parse=parse) if values else piece
+        parser = partial(_with_columns, piece.parser, values, options)
+        yield piece._replace(parser=parser) if values else piece
 
 
 def _with_columns(
-    parse: Callable[[], RawTable], values: dict[str, str | None], options: ReadOptions
+    parser: Callable[..., RawTable],
+    values: dict[str, str | None],
+    options: ReadOptions,
+    *text: TextBlock,
 ) -> RawTable:
-    rows = parse()
+    rows = parser(*text)
     table, own = rows.table, tuple(rows.table.column_names)
     roles = usual_roles(own, options)
     for name, value in values.items():

@@ -29,6 +29,7 @@ from .folders import files_in, partitioned
 from .web import request, require_success
 
 _TIMEOUT_S = 60
+_PACKING = 6
 
 
 @dataclass
@@ -40,6 +41,12 @@ class Source:
     size: int | None = None
     done: int = 0  # bytes read
     notes: list[str] = field(default_factory=list)  # what was detected
+
+    @property
+    def text_size(self) -> int:
+        """About how large it would be as plain text; 0 if that is unknown."""
+        is_packed = re.search(r"\.(gz|bz2|xz|parquet)$|\.zip/", self.name, re.IGNORECASE)
+        return (self.size or 0) * (_PACKING if is_packed else 1)
 
     def pieces(self, options: ReadOptions, events: bool = True) -> Iterator[Piece]:
         """Its blocks. Unless it holds `events`, it is a table of cases."""
@@ -134,6 +141,7 @@ def _file(path: Path, source: Source, options: ReadOptions, events: bool) -> Ite
     with path.open("rb", buffering=0) as file:
         stream = source.counted(file.read)
         if file.seekable():
+            stream.note_file(file, path)
             pieces = (graphs.in_file(x, path) for x in file_pieces(stream, file, options, events))
             for piece in partitioned(pieces, path.parent.resolve() / path.name, options):
                 source.done = file.tell()

@@ -2,7 +2,13 @@
 
 from __future__ import annotations
 
+import json
+
 from sqlalchemy import Connection
+
+from cbr.data.columns import strings
+from cbr.db import file
+from cbr.db.snapshot import Snapshot
 
 
 def finished_holding(
@@ -10,14 +16,20 @@ def finished_holding(
 ) -> tuple[int, list[str]]:
     """How many finished cases have this in their id or note, and some ids, the latest first.
     Those with events in the inbox are left out."""
-    found = (
-        "FROM cases WHERE status = 'finished' AND (id GLOB ?1 OR note GLOB ?1)"
-        " AND id NOT IN (SELECT case_id FROM inbox)"
-    )
     pattern = glob_holding(search)
-    total = connection.exec_driver_sql(f"SELECT count(*) {found}", (pattern,)).scalar_one()
-    page = f"SELECT id {found} ORDER BY end_us DESC, id LIMIT ?2 OFFSET ?3"
-    return total, list(connection.exec_driver_sql(page, (pattern, limit, offset)).scalars())
+    # Cutting a segment's JSON into rows is slow, so look at its text first.
+    in_json = glob_holding(json.dumps(search, ensure_ascii=False)[1:-1])
+    query = """WITH matches AS (
+        SELECT id, end_us FROM cases WHERE id GLOB ?1 AND status = 'finished'
+            AND segment IN (SELECT segment FROM case_rows WHERE members GLOB ?2)
+        UNION SELECT id, end_us FROM cases WHERE note GLOB ?1 AND status = 'finished'
+            AND segment IN (SELECT value FROM json_each(?3))
+    ) SELECT id, count(*) OVER () FROM matches WHERE id NOT IN (SELECT case_id FROM inbox)
+    ORDER BY end_us DESC, id LIMIT ?4"""
+    noted = file.rows(connection, "SELECT case_id FROM revisions WHERE note GLOB ?", pattern)
+    homes = list(Snapshot(connection).homes(strings([case for (case,) in noted])))
+    rows = file.rows(connection, query, pattern, in_json, json.dumps(homes), offset + limit + 1)
+    return rows[0][1] if rows else 0, [case for case, _ in rows[offset : offset + limit]]
 
 
 def glob_holding(search: str) -> str:

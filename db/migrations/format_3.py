@@ -5,19 +5,45 @@ A base that has followed several sources goes on sharing their ids.
 
 import json
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
 from alembic import op
 
+from cbr.data.columns import stable_hash, strings
+
 revision = "3"
 down_revision = "2"
 
 _POSITION = "monitor:follow:"
+_CASE_TABLES = (
+    "CREATE INDEX segments_listed ON segments (id, stamp, finished, cases, events, last_us, names)",
+    "CREATE TABLE id_index (block INTEGER NOT NULL, entries BLOB NOT NULL, PRIMARY KEY (block))",
+    """CREATE TABLE case_rows (segment INTEGER NOT NULL, first_start_us INTEGER NOT NULL,
+    last_start_us INTEGER NOT NULL, members TEXT NOT NULL, PRIMARY KEY (segment))""",
+    """INSERT INTO case_rows SELECT segment, min(start_us), max(start_us),
+    json_group_object(id, json_array(start_us, end_us - start_us, label))
+    FROM cases GROUP BY segment""",
+    """CREATE TABLE revisions (case_id TEXT NOT NULL, corrected TEXT, note TEXT, barred BOOLEAN,
+    PRIMARY KEY (case_id)) WITHOUT ROWID""",
+    """INSERT INTO revisions SELECT id, corrected, note, barred FROM cases
+    WHERE coalesce(corrected, note, barred) IS NOT NULL""",
+)
+_CASES_VIEW = """CREATE VIEW cases AS SELECT
+    CAST(member.key AS TEXT) AS id,
+    CAST(json_extract(member.value, '$[0]') AS INTEGER) AS start_us,
+    CAST(json_extract(member.value, '$[0]') + json_extract(member.value, '$[1]') AS INTEGER)
+        AS end_us,
+    CASE WHEN json_extract(member.value, '$[1]') IS NULL THEN 'open' ELSE 'finished' END AS status,
+    json_extract(member.value, '$[2]') AS label,
+    segment, corrected, note, barred
+FROM case_rows JOIN json_each(members) AS member LEFT JOIN revisions ON case_id = member.key"""
 
 
 def upgrade() -> None:
     _create_tables()
+    _replace_table_of_cases(op.get_bind())
     _record_sources(op.get_bind())
     # These fits lack fields that are now required. New ones are learned on first use.
     op.execute("DELETE FROM settings WHERE key LIKE 'fit:%'")
@@ -50,6 +76,27 @@ def _create_tables() -> None:
     op.create_table(
         "unchecked", sa.Column("case_id", sa.Text, primary_key=True), sqlite_with_rowid=False
     )
+
+
+def _replace_table_of_cases(connection: sa.Connection) -> None:
+    """Turn `cases` into a view over JSON, with an index of ids and a table of revisions."""
+    for statement in _CASE_TABLES:
+        connection.exec_driver_sql(statement)
+    cursor, parts = connection.exec_driver_sql("SELECT id, segment FROM cases"), []
+    for rows in cursor.partitions(100_000):
+        ids, segments = zip(*rows, strict=True)
+        parts.append(np.rec.fromarrays([stable_hash(strings(ids)), segments], "<u8,<u4"))
+    if parts:
+        entries = np.concatenate(parts)
+        level = next((n for n in range(5) if len(entries) <= 256 * 16**n), 5)
+        entries = entries[np.argsort(entries["f0"])]
+        numbers = entries["f0"] >> np.uint64(32) >> np.uint64(32 - 4 * level)
+        numbers, starts = np.unique(numbers, return_index=True)
+        blocks = (block.tobytes() for block in np.split(entries, starts[1:]))
+        values = list(zip((numbers + 16**level).tolist(), blocks, strict=True))
+        connection.exec_driver_sql("INSERT INTO id_index VALUES (?, ?)", values)
+    op.drop_table("cases")
+    connection.exec_driver_sql(_CASES_VIEW)
 
 
 def _record_sources(connection: sa.Connection) -> None:

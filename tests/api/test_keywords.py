@@ -98,7 +98,7 @@ def test_discover_takes_no_open_case_for_an_end():
         cbr.discover(events, end="closed")
 
 
-def test_one_pool_serves_nested_jobs_and_kernels():
+def test_jobs_and_kernels_may_nest_and_leave_only_the_kernels_threads():
     code = """
 import threading
 from cbr.data.parallel import in_order

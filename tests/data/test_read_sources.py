@@ -8,7 +8,6 @@ import zipfile
 from contextlib import closing
 from types import SimpleNamespace
 
-import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest

@@ -1,109 +1,87 @@
+"""The view `cases` and the index of ids, against plain dictionaries."""
+
 import sqlite3
 from contextlib import closing
 
 import numpy as np
-import pyarrow as pa
 import pytest
+from making import at, table
 from sqlalchemy import create_engine
 
-from cbr.db import file, schema
-from cbr.db.case_rows import pages, runs, statements
+from cbr.db import schema
+from cbr.db.case_rows import id_index
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_rows_are_stored_as_given_however_many_numbers_they_need(seed, monkeypatch):
-    monkeypatch.setattr(runs, "RUN_ROWS", 40)
-    monkeypatch.setattr(runs, "_SAMPLED", 4)
-    rng = np.random.default_rng(seed)
-    unit, reach = [(10**6, 10**7), (1, 10**13), (1, 6 * 10**16), (7, 1)][seed % 4]
-    names = ["id", "start_us", "end_us", "label", "segment"]
-    ids = [*map(str, range(150)), " 1 2", "é", 'a"b', "1e5", "-3"]
-    wanted = []
-    for case in sorted(ids):
-        start, took = (unit * int(x) for x in rng.integers([-reach, 0], reach))
-        label = [None, "none", "it's"][rng.integers(1 + seed % 3)]
-        end = start + took if rng.random() < 0.8 else None
-        wanted.append((case, start, end, label, int(rng.integers(1, 10 ** (1 + seed % 5)))))
-    types = [pa.string(), pa.int64(), pa.int64(), pa.string(), pa.int32()]
-    tables = [
-        pa.table(list(map(pa.array, zip(*wanted[part::3], strict=True), types)), names)
-        for part in range(3)
-    ]
+def rows_of(base, query="SELECT id, start_us, end_us, status, label FROM cases"):
+    with closing(sqlite3.connect(base.path)) as connection:
+        return sorted(connection.execute(query))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_index_finds_what_was_added_and_not_removed(seed, monkeypatch):
+    monkeypatch.setattr(id_index, "BLOCK_ENTRIES", 2)
+    monkeypatch.setattr(id_index, "_MOST_SINGLE_BLOCKS", 100)
+    rng, stored = np.random.default_rng(seed), set()
+    pool = rng.integers(2**64, size=400, dtype=np.uint64)
     with create_engine("sqlite://").begin() as connection:
-        schema.cases.create(connection)
-        for known_ids in (False, True):
-            statements.insert(connection, tables, known_ids)
-            stored = connection.exec_driver_sql(f"SELECT {', '.join(names)}, status FROM cases")
-            assert stored.all() == [(*x, "open" if x[2] is None else "finished") for x in wanted]
+        schema.id_index.create(connection)
+        for segment in range(1, 40):
+            new = id_index.entries_of(rng.choice(pool, rng.choice([1, 5, 150]), False), segment)
+            id_index.add(connection, new)
+            stored |= set(new.tolist())
+            gone = [entry for entry in sorted(stored) if rng.random() < 0.1]
+            id_index.remove(connection, np.array(gone, id_index.ENTRY))
+            stored -= set(gone)
+            asked = rng.choice(pool, rng.choice([1, 30, 200]), False)
+            wanted = sorted(entry for entry in stored if entry[0] in set(asked.tolist()))
+            assert sorted(id_index.find(connection, asked).tolist()) == wanted
+        assert id_index.holds_exactly(connection, np.array(list(stored), id_index.ENTRY))
 
 
-def drawn_rows(rng, count, longest):
-    ids = {"".join(rng.choice([*'abé"\0 9'], rng.integers(1, longest))) for _ in range(count)}
-    rows = []
-    for case in sorted(ids, key=str.encode):
-        start = int(rng.integers(-(2**62), 2**62) >> rng.integers(63))
-        end = start + int(rng.integers(10**9)) if rng.random() < 0.8 else None
-        rows.append(
-            (case, start, end, [None, "none", "severe"][rng.integers(3)], len(rows) % 70_000)
-        )
-    return rows
+def test_the_view_has_each_case_whatever_its_id(base):
+    ids = ["007", "7", 'a"b', "back\\slash", "tab\there", "é😀", "1e5", "}"]
+    events = [(case, "open", i, {"delay": "minor"}) for i, case in enumerate(ids)]
+    events += [(case, "close", 20) for case in ids[::2]]
+    base.load(table(*events), end="close", label="delay")
+    base.load(table((ids[1], "close", 20)))
 
+    def us(hours):
+        return int(at(hours).timestamp()) * 10**6
 
-def filled(path, rows):
-    names = ["id", "start_us", "end_us", "label", "segment"]
-    kinds = [pa.string(), pa.int64(), pa.int64(), pa.string(), pa.int32()]
-    schema = pa.schema(zip(names, kinds, strict=True))
-    tables = [
-        pa.Table.from_pylist([dict(zip(names, row, strict=True)) for row in rows[part::3]], schema)
-        for part in range(3)
-    ]
-    with file.create(path) as connection:
-        connection.commit()
-        pages.fill(connection, next(path.parent.glob(".*.draft")), tables)
-    return f"SELECT {', '.join(names)}, status, corrected, note, barred FROM cases"
-
-
-@pytest.mark.parametrize(
-    ("count", "longest", "run_rows"),
-    [
-        *((count, 9, 40) for count in (0, 1, 2, 3, 200)),
-        *((count, 900, 1000) for count in range(14, 24)),  # around the end of a page
-        (60, 4000, 4),  # many overflow a page, and runs are too short for one
-        (1500, 1100, 300),  # three levels
-        (5000, 12, 100_000),
-    ],
-)
-def test_sqlite_finds_written_pages_sound_and_can_change_them(
-    count, longest, run_rows, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(runs, "RUN_ROWS", run_rows)
-    monkeypatch.setattr(runs, "_SAMPLED", 2)
-    rows = drawn_rows(np.random.default_rng(count), count, longest)
-    select = filled(tmp_path / "base.db", rows)
-    wanted = [(*row, "open" if row[2] is None else "finished", None, None, None) for row in rows]
-    with closing(sqlite3.connect(tmp_path / "base.db")) as connection:
-        assert connection.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
-        assert connection.execute(select).fetchall() == wanted
-        for row in wanted[::7]:
-            assert connection.execute(select + " WHERE id = ?", row[:1]).fetchall() == [row]
-        connection.execute("DELETE FROM cases WHERE segment % 3 = 0")
-        connection.execute("UPDATE cases SET note = 'seen' WHERE segment % 3 = 1")
-        assert connection.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
-        noted = connection.execute("SELECT count(*), count(note) FROM cases").fetchone()
-        assert noted == (len(rows) - len(rows[::3]), len(rows[1::3]))
-
-
-@pytest.mark.parametrize("before", [0, 1, 3, 4, 5])
-def test_the_page_of_the_lock_byte_is_passed_over(before):
-    size, unused, written = 512, pages.LOCK_BYTE // 512 + 1, {}
-    appended = pages._Appended(None, size, unused - 1 - before)
-    appended._write = lambda at, data: written.update(
-        (at // size + 1 + i, byte) for i, byte in enumerate(bytes(data)[::size])
+    assert rows_of(base) == sorted(
+        (case, us(i), *((None, "open") if i in (3, 5, 7) else (us(20), "finished")), "minor")
+        for i, case in enumerate(ids)
     )
-    numbers = [
-        number
-        for marks in ([1, 2, 3, 4], [5, 6])
-        for number in appended.add(np.repeat(np.uint8(marks)[:, None], size, axis=1))
-    ]
-    assert numbers == [n for n in range(unused - before, unused - before + 7) if n != unused]
-    assert [written[number] for number in numbers] == [1, 2, 3, 4, 5, 6]
+    base.revise('a"b', note="seen")
+    assert rows_of(base, "SELECT id FROM cases WHERE note = 'seen' OR id = 7") == [("7",), ('a"b',)]
+    assert base.check() == []
+
+
+def test_cases_whose_ids_have_the_same_hash_stay_apart(base, monkeypatch):
+    for module in ("db.snapshot", "db.writer", "retain.segment_builder", "retain.upkeep"):
+        monkeypatch.setattr(f"cbr.{module}.stable_hash", lambda ids: np.zeros(len(ids), np.uint64))
+    base.load(table(*((case, "open", 0) for case in "abc")), end="close")
+    base.forget("a")
+    base.revise("b", note="seen")
+    assert [row[0] for row in rows_of(base)] == ["b", "c"] and base.check() == []
+    assert list(base.graph("c")) == [0]
+
+
+def test_check_sees_a_lost_entry_and_a_lost_row(base):
+    base.load(table(("a", "open", 0), ("b", "open", 0)), end="close")
+    for damage, problem in [
+        ("UPDATE id_index SET entries = substr(entries, 13)", "index of case ids disagree"),
+        ("UPDATE case_rows SET members = json_remove(members, '$.a')", "table of cases disagree"),
+    ]:
+        with closing(sqlite3.connect(base.path)) as connection, connection:
+            connection.execute(damage)
+        assert problem in base.check()[0]
+
+
+@pytest.mark.parametrize("pragma", ["auto_vacuum = FULL", "page_size = 512"])
+def test_a_base_is_sound_with_any_layout_of_its_pages(base, pragma):
+    base.load(table(("a", "open", 0)), end="close")
+    with closing(sqlite3.connect(base.path, isolation_level=None)) as connection:
+        connection.executescript(f"PRAGMA journal_mode = DELETE; PRAGMA {pragma}; VACUUM")
+    base.load(table(*((f"c{i}", "open", i) for i in range(500))))
+    assert len(rows_of(base)) == 501 and base.check() == []

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from chunking import in_small_chunks
 from ticketing import LIST, ends, export, finished, history
 
 import cbr
@@ -48,7 +49,7 @@ def test_a_list_of_any_kind_ends_at_its_closing_time(base):
 
 
 def test_a_large_first_load_infers_the_same_ends(base, tmp_path, monkeypatch):
-    monkeypatch.setattr("cbr.data.reading.shares.LEAST_BYTES", 1)
+    in_small_chunks(monkeypatch, 5000)
     orders(["take pack ship"], until=200).to_csv(tmp_path / "log.csv", index=False)
     assert base.load(tmp_path / "log.csv").open > 20 and base.config()["end"] == ["ship"]
 

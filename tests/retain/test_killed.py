@@ -21,12 +21,11 @@ def wait_for_kill(*_):
     print("ready", flush=True)
     time.sleep(120)
 """
-LOAD_IN_SHARES = """
-from cbr.data.reading import shares
-from cbr.retain.shares import storing
+LOAD_IN_PROCESSES = """
+from cbr.data.reading import pipeline
 
-shares.LEAST_BYTES, shares.SHARE_BYTES = 0, 20_000
-storing.PROCESSES_FROM, storing.PROCESSES_FROM_BYTES = 2, 0
+pipeline.LARGE_BYTES, pipeline.LARGE_BLOCK_BYTES = 0, 20_000
+pipeline.PROCESSES_FROM, pipeline.PROCESSES_FROM_BYTES = 2, 0
 cbr.CaseBase(sys.argv[1]).load(sys.argv[2], end="Deliver", jobs=2, progress=wait_for_kill)
 """
 EXPORT = """
@@ -67,7 +66,7 @@ def kill_midway(tmp_path):
 @pytest.mark.parametrize("kill", ["kill", "killpg"])
 def test_a_killed_load_leaves_no_worker_and_no_file(kill_midway, kill, tmp_path):
     (orders,) = cbr.generate(tmp_path / "orders.csv", 300)
-    assert kill_midway(LOAD_IN_SHARES, tmp_path / "new.db", orders, kill=getattr(os, kill)) == []
+    assert kill_midway(LOAD_IN_PROCESSES, tmp_path / "new.db", orders, kill=getattr(os, kill)) == []
 
 
 @pytest.mark.parametrize("setup", ["", "del os.O_TMPFILE"])

@@ -98,7 +98,7 @@ def test_a_load_that_spills_to_disk_stores_the_same(base, tmp_path, monkeypatch)
     files = cbr.generate(tmp_path / "orders", 600, files=3, running=20)
     base.load(files, end="Deliver")
     monkeypatch.setattr(buckets, "SMALL_EVENTS", 100)
-    monkeypatch.setattr(buckets, "MEMORY_BYTES", 100_000)
+    monkeypatch.setattr("cbr.data.parallel.MEMORY_BYTES", 100_000)
     spilled = cbr.CaseBase(tmp_path / "spilled.db")
     assert spilled.load(files[:2], end="Deliver").cases < spilled.load(files * 2).cases == 620
     assert exported(spilled) == exported(base)

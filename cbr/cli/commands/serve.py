@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import cbr
+from cbr.db.writer import write
 from cbr.api.keywords import split_options
 from cbr.api.settings_file import RULE_KEYS, read_settings, with_settings
 from cbr.cli.config_flag import ConfigFlag
@@ -220,7 +221,7 @@ def notify(
 def _base_secret(base: Path | None) -> str:
     if not base:
         raise cbr.InputError("give --webhook-secret, or a BASE whose key signs the test")
-    return cbr.CaseBase(base)._write(stored_secret)
+    return write(base, stored_secret)
 
 
 @with_reading

@@ -19,11 +19,8 @@ from cbr.api.base import CaseBase
 from cbr.api.samples import generate
 from cbr.data.errors import InputError, Option
 from cbr.data.files.temporary import temporary_folder
-from cbr.data.merge import merge
-from cbr.data.options import ReadOptions
-from cbr.data.reading.read import read_quietly
+from cbr.data.reading.read import read_log
 from cbr.data.samples import retail
-from cbr.data.sources.locate import expand
 from cbr.db.snapshot import reading
 from cbr.evaluate.chart import Axis, chart, side_by_side
 from cbr.kernels.backends import Backend, BackendError, gpu_name, has_cuda, require
@@ -123,8 +120,7 @@ def evaluate(
 
 def _on_orders(folder: Path, size: int, queries: int) -> Job:
     generate(folder / "history", size, files=min(size, FILES))
-    (unseen,) = expand(generate(folder / "queries.csv", queries, seed=1), None)
-    asked = merge(read_quietly(unseen, ReadOptions())[0])
+    asked = read_log(generate(folder / "queries.csv", queries, seed=1), quiet=True)
     rules = {"end": retail.END, "label": retail.LABEL}
     return Job([str(folder / "history")], rules, asked, str(folder / "base.db"), "auto")
 

@@ -20,7 +20,7 @@ from cbr.db.shared import SharedWriter
 from cbr.db.writer import Writer
 from cbr.model.clock import now_us
 from cbr.monitor.options import MonitorOptions, is_url
-from cbr.retain.load import add_followed_list
+from cbr.retain.live import add_followed_list
 from cbr.retain.settings import POSITION, headers_of, rules_of
 
 from .addresses import Address, masked

@@ -27,7 +27,7 @@ from cbr.db.writer import Writer
 from cbr.model.cases import Cases, is_label
 from cbr.model.deadlines import Deadline
 from cbr.model.rules import CLASSES, Rules
-from cbr.retain.load import adopt_ticket_system, align_zones
+from cbr.retain.live import adopt_ticket_system, align_zones
 from cbr.retain.settings import keep_headers, rules_of
 from cbr.retain.tombstones import tables_without_erased
 

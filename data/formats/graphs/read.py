@@ -70,10 +70,10 @@ def pieces(items: Sequence[Any], options: ReadOptions) -> Iterator[Piece]:
 
 def in_file(piece: Piece, path: PurePath) -> Piece:
     """A graph that has no name, and a file to itself, is named after that."""
-    if getattr(piece.parse, "func", None) is not _rows:
+    if getattr(piece.parser, "func", None) is not _rows:
         return piece
     stem = re.sub(r"(\.\w+)?(\.(gz|bz2|xz))?$", "", path.name, count=1)
-    return piece._replace(parse=partial(piece.parse, file=stem))  # type: ignore[call-arg]
+    return piece._replace(parser=partial(piece.parser, file=stem))
 
 
 def graphml_pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:

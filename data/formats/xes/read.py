@@ -19,7 +19,9 @@ from cbr.data.columns import strings, to_arrow
 from cbr.data.errors import InputError
 from cbr.data.formats.raw import Piece, RawTable, table_of
 from cbr.data.formats.streams import Stream
+from cbr.data.formats.text_blocks import MOST_HELD_BYTES
 from cbr.data.infer.cells import coded_text, recoded
+from cbr.data.infer.mapping.memory import informed
 from cbr.data.infer.roles import LITERAL, OF_CASE, Roles, bare, given_roles
 from cbr.data.options import ReadOptions
 from cbr.data.rawtext import count
@@ -97,7 +99,7 @@ def pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
     prefixed = [mark.decode(errors="replace") for mark in marks]
     prefix = root[1].removesuffix(root[2])
     before, earlier = b"", 0
-    for data, last in _blocks(stream, closing):
+    for data, last in _blocks(stream, closing, min(informed(options).block_bytes, MOST_HELD_BYTES)):
         block = XmlBlock(data, line, before, b"" if last else closes, escaped, prefixed, earlier)
         parse = partial(_parse_xes if xes else _parse_mxml, block, options)
         yield Piece(parse, holds_gil=not xes, has_roles=True)
@@ -106,8 +108,10 @@ def pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
             earlier += count_traces(data, prefix) if xes else len(closing.findall(data))
 
 
-def _blocks(stream: Stream, closing: re.Pattern[bytes]) -> Iterator[tuple[bytes, bool]]:
-    size = stream.block_bytes
+def _blocks(
+    stream: Stream, closing: re.Pattern[bytes], block_bytes: int
+) -> Iterator[tuple[bytes, bool]]:
+    size = block_bytes
     while True:
         data = stream.read(size)
         if not stream.peek(1):
@@ -117,7 +121,7 @@ def _blocks(stream: Stream, closing: re.Pattern[bytes]) -> Iterator[tuple[bytes,
         stream.unread(data[stop:])
         if stop:
             yield data[:stop], False
-            size = stream.block_bytes
+            size = block_bytes
         elif size >= limits.DOCUMENT_BYTES:
             raise InputError(f"one case is over the limit of {limits.DOCUMENT_BYTES >> 20} MB")
         else:

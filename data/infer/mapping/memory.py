@@ -127,6 +127,10 @@ class InformedOptions(ReadOptions):
     usual_format: str | None = None  # yields to the evidence of the times themselves
     are_dates_swapped: bool | None = None  # as `time_format` says; it holds for one read only
     due: tuple[str, ...] = ()  # the deadlines; one that names a column makes it no milestone
+    # The pipeline sets these by the size of all sources.
+    block_bytes: int = 4 << 20
+    uses_kernels: bool = False
+    uses_processes: bool = False
 
     def gives(self, option: str) -> bool:
         return self.own_zone if option == "timezone" else getattr(self, option) is not None

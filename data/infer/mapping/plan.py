@@ -74,6 +74,17 @@ class Plan:
     notes: list[Part] = field(default_factory=list)
     warnings: list[Part] = field(default_factory=list)
 
+    @property
+    def is_undated_list(self) -> bool:
+        return bool(self.milestones and not self.updated)
+
+    @property
+    def has_direction(self) -> bool:
+        """Whether the rows may run newest first. Those of traces and of our own exports do not."""
+        return bool(
+            self.known and not self.milestones and tuple(self.known.columns[: len(CORE)]) != CORE
+        )
+
     def roles(self, names: list[str], sparse: bool) -> Roles:
         if not self.milestones:
             unwritten = (

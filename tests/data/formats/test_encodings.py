@@ -4,6 +4,7 @@ import json
 import random
 
 import pytest
+from chunking import in_small_chunks
 from making import exported, read
 
 from cbr import InputError
@@ -63,9 +64,8 @@ def test_bytes_that_the_given_encoding_lacks_are_refused_with_their_line(encodin
             decoded(data.encode(encoding) + bad, encoding)
 
 
-def test_a_bad_byte_in_a_late_share_is_named_and_nothing_is_stored(base, tmp_path, monkeypatch):
-    for name, size in [("LEAST_BYTES", 0), ("KERNEL_FROM_BYTES", 0), ("SHARE_BYTES", 2000)]:
-        monkeypatch.setattr(f"cbr.data.reading.shares.{name}", size)
+def test_a_bad_byte_in_a_late_chunk_is_named_and_nothing_is_stored(base, tmp_path, monkeypatch):
+    in_small_chunks(monkeypatch, 2000)
     rows = [ROW.format(f"c{i // 3}", "año" if i == 700 else "x") for i in range(900)]
     (log := tmp_path / "log.csv").write_bytes("".join([HEADER, *rows]).encode("cp1252"))
     with pytest.raises(InputError, match="line 702 is not UTF-8"):

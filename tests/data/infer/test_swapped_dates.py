@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import openpyxl
 import pytest
+from chunking import in_small_chunks
 from making import exported, read
 
 from cbr import InputError
@@ -75,12 +76,11 @@ def test_two_styles_can_be_declared_right(tmp_path):
     assert times_in(read(tmp_path, text, time_format="as-written")) == TIMES
 
 
-def test_shares_that_each_have_one_style_are_refused_together(base, tmp_path, monkeypatch):
+def test_chunks_that_each_have_one_style_are_refused_together(base, tmp_path, monkeypatch):
     early = [f"{opened(time):%Y-%m-%d %H:%M}" for time in TIMES if time.day <= 12][:45]
     late = [opened(time) for time in TIMES if time.day > 12][:45]
     (log := tmp_path / "log.csv").write_text(log_text([*early, *late]))
-    monkeypatch.setattr("cbr.data.reading.shares.LEAST_BYTES", 0)
-    monkeypatch.setattr("cbr.data.reading.shares.SHARE_BYTES", 1100)
+    in_small_chunks(monkeypatch, 1100)
     with pytest.raises(InputError, match=REFUSAL):
         base.load(log, time_format="day-first", jobs=1)
     assert not base.path.exists()

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
+from chunking import in_small_chunks
 from making import exported, read
 
 import cbr
@@ -126,11 +127,10 @@ def test_a_case_goes_on_in_the_next_export(base, tmp_path):
 
 
 @pytest.mark.parametrize("order", ["by case", "by time"])
-def test_shares_give_the_same_instants(order, tmp_path, monkeypatch):
+def test_chunks_give_the_same_instants(order, tmp_path, monkeypatch):
     events = night("Europe/Berlin", 1, cases=30)
     (log := tmp_path / "log.csv").write_text(log_text(ORDERS[order](events), "Europe/Berlin"))
-    monkeypatch.setattr("cbr.data.reading.shares.LEAST_BYTES", 0)
     for size in (3000, 5000, 7000, 1 << 20):
-        monkeypatch.setattr("cbr.data.reading.shares.SHARE_BYTES", size)
+        in_small_chunks(monkeypatch, size)
         (base := cbr.CaseBase(tmp_path / f"{size}.db")).load(log, **BERLIN, end="z", jobs=1)
         assert flat(exported(base)) == truth(events)

@@ -1,0 +1,86 @@
+"""Change a base without a load: store the live events of its inbox, and take new rules."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from cbr.data.infer.mapping.memory import HeaderMemory
+from cbr.data.log import EventLog
+from cbr.data.merge.listings import Listing
+from cbr.data.merge.local_times import LocalMark
+from cbr.db.case_rows import unchecked
+from cbr.db.writer import Writer
+
+from .ends import with_declined_ends, with_ends_of_load
+from .rule_changes import adopt_rules, builder_of, check_new_rules, settle_deadline, tidy
+from .settings import drop_fits, rules_of
+from .tickets import can_move, end_missing_tickets, join_moved_tickets
+from .zones import ZoneCorrections, correct_stored, find_clashes
+
+_LIVE_CASES = 30  # a live feed sets the default deadline once this many have finished
+
+
+def compact_inbox(writer: Writer, at_us: int | None = None, checked: bool = False) -> None:
+    """Move the inbox into segments. The fit stays: this is how a live feed retains its cases.
+
+    Unless the caller has `checked` the cases for breaches, they are noted for the monitor to check.
+    """
+    pending, rules = writer.pending, rules_of(writer)
+    if not len(pending) and not (rules.quiet_after and at_us):
+        return
+    builder = builder_of(writer, at_us, until_us=at_us)
+    if not checked:
+        unchecked.add(writer.connection, pending.ids)
+    writer.release(pending.ids)
+    writer.clear_inbox()
+    writer.put([builder.segments(pending)])
+    tidy(writer, builder)
+    if can_move(builder, pending.attributes):
+        join_moved_tickets(writer, builder, set(pending.ids.to_pylist()))
+    segment_infos = writer.segment_infos()
+    finished = sum(info.cases for info in segment_infos if info.finished)
+    if finished >= max(_LIVE_CASES, sum(info.cases for info in segment_infos) / 2):
+        settle_deadline(writer, builder, None, live=True)
+
+
+def align_zones(
+    writer: Writer, marks: Collection[LocalMark], logs: Iterable[EventLog], is_live: bool = False
+) -> ZoneCorrections:
+    """Correct the stored events that new ones show to be in a wrong zone.
+
+    Returns the corrections that the new events need in turn.
+    """
+    clashes = find_clashes(writer, marks, logs, is_live)
+    if clashes.changes_base:
+        compact_inbox(writer)
+        correct_stored(writer, clashes)
+        writer.remember("judged_us", None)
+        writer.refile(writer.segment_infos(), builder_of(writer).segments)
+        drop_fits(writer)
+    return clashes.new
+
+
+def adopt_ticket_system(writer: Writer, memory: HeaderMemory) -> None:
+    """Let statuses decide from now on, since live events have come from a ticket system."""
+    compact_inbox(writer)
+    adopt_rules(writer, with_ends_of_load(writer, None, memory, {}))
+
+
+def add_followed_list(writer: Writer, listing: Listing, missing: str | None) -> None:
+    """Compare a followed list, whose events are in the inbox, with its source's earlier lists."""
+    compact_inbox(writer)
+    builder = builder_of(writer)
+    end_missing_tickets(writer, builder, [listing], missing, is_followed=True)
+
+
+def configure(writer: Writer, changes: Mapping[str, Any]) -> None:
+    """Change the rules of a base, without new events."""
+    compact_inbox(writer)
+    old = rules_of(writer)
+    changes = with_declined_ends(writer, changes)
+    if changes.get("ticket_system"):
+        changes = with_ends_of_load(writer, None, HeaderMemory(), changes)
+    adopt_rules(writer, changes)
+    check_new_rules(writer, old, None)
+    settle_deadline(writer, builder_of(writer), None)

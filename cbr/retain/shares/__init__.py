@@ -1,1 +1,0 @@
-"""A large first load: workers carry shares of the files, and the one writer stores the results."""

@@ -1,0 +1,110 @@
+"""Partition a chunk's events by case.
+
+Most logs keep the rows of a case together. The cases within such a chunk are taken to be whole, so
+that its worker can finish them. All other events are loose, and meet the rest of their cases later.
+So does a case that was taken to be whole, if its id turns up again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cbr.data.columns import (
+    Hashes,
+    are_in_sorted,
+    from_codes,
+    repeated,
+    single,
+    stable_hash,
+    strings,
+    to_arrow,
+    to_numpy,
+    trimmed,
+)
+from cbr.data.log import SNAPSHOT, EventLog
+from cbr.data.parallel import in_order
+
+from .events import Batch, merge
+from .snapshots import ROW_BEGINS
+
+LEAST_EVENTS = 32_000  # fewer are not worth segments of their own
+_MOST_RUNS = 1.05  # of rows with one id, for each case
+
+
+class Partition(NamedTuple):
+    """A chunk's loose events, and the whole cases that lay between them."""
+
+    source: int
+    before: pa.Table
+    whole: EventLog
+    hashes: Hashes  # of the ids in `whole`
+    after: pa.Table
+
+    @staticmethod
+    def loose(batch: Batch) -> Partition:
+        nothing = _copy(batch.table, 0, 0)
+        return Partition(
+            batch.source, batch.table, EventLog.empty(), np.empty(0, np.uint64), nothing
+        )
+
+    @staticmethod
+    def of(batch: Batch) -> Partition:
+        table = batch.table
+        if len(table) < LEAST_EVENTS:
+            return Partition.loose(batch)
+        ids = single(table["case"])
+        keys = ids.indices if pa.types.is_dictionary(ids.type) else ids
+        starts = np.flatnonzero(np.append(True, to_numpy(pc.not_equal(keys[1:], keys[:-1]))))
+        hashes = stable_hash(ids.take(to_arrow(starts)).cast(pa.string()))
+        distinct = np.count_nonzero(np.diff(np.sort(hashes))) + 1
+        # A log that is sorted by time may have a single event of each case in a chunk.
+        is_single = len(table) < 1.5 * distinct and SNAPSHOT not in table.column_names
+        if distinct < 3 or len(starts) > _MOST_RUNS * distinct or is_single:
+            return Partition.loose(batch)
+        first, stop = int(starts[1]), int(starts[-1])  # these two cases may go on in other chunks
+        whole = merge([Batch(batch.source, table[first:stop])])
+        before, after = _copy(table, 0, first), _copy(table, stop, len(table))
+        return Partition(batch.source, before, whole, stable_hash(whole.ids), after)
+
+
+def loosened(log: EventLog) -> pa.Table:
+    """Return cases as events that can be merged with others of the same source."""
+    table = log.to_table()
+    if SNAPSHOT not in table.column_names:
+        return table
+    marks = np.full(len(table), -1, np.int32)
+    marks[log.offsets[:-1]] = 0
+    return table.append_column(ROW_BEGINS, from_codes(marks, strings(["1"])))
+
+
+def hashes_in(table: pa.Table) -> Hashes:
+    """Return the distinct hashes of the cases that these events belong to."""
+    return stable_hash(pc.unique(single(table["case"])).cast(pa.string()))
+
+
+def joined(partitions: Sequence[Partition]) -> EventLog:
+    """Return the cases of all chunks, each whole."""
+    if not any(len(part.whole) for part in partitions):
+        return merge(Batch(part.source, part.before) for part in partitions)
+    loose = [hashes_in(table) for part in partitions for table in (part.before, part.after)]
+    hashes = [np.unique(np.concatenate(loose)), *(part.hashes for part in partitions)]
+    shared = repeated(np.concatenate(hashes))
+    logs, batches = list[EventLog](), list[Batch]()
+    for source, before, whole, own_hashes, after in partitions:
+        is_shared = are_in_sorted(own_hashes, shared)
+        logs += whole.parts(~is_shared) if is_shared.any() else [whole]
+        between = [loosened(whole.take(is_shared))] if is_shared.any() else []
+        batches += [Batch(source, table) for table in (before, *between, after)]
+    return EventLog.concat([*logs, merge(batches)], in_order)
+
+
+def _copy(table: pa.Table, start: int, stop: int) -> pa.Table:
+    """Return rows that keep no other row's data alive."""
+    columns = (single(column) for column in table.take(to_arrow(np.arange(start, stop))).columns)
+    lean = [trimmed(x) if pa.types.is_dictionary(x.type) else x for x in columns]
+    return pa.table(lean, table.column_names)

@@ -1,0 +1,240 @@
+"""The first stages of every load: split the sources into chunks, and parse and map these.
+
+How a column is to be read can depend on rows that other workers hold: 03/04 is March or April. So a
+worker goes by its own chunk, and reports the evidence. At the end of a source, the few chunks for
+which the whole source decides otherwise are mapped again.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from itertools import groupby
+from typing import Any, NamedTuple, TypeVar
+
+from cbr.data import limits, parallel
+from cbr.data.errors import InputError, Option
+from cbr.data.files.spool import Spool
+from cbr.data.formats import raw
+from cbr.data.formats.encodings import codec_named
+from cbr.data.formats.raw import Piece
+from cbr.data.formats.text_blocks import OpenQuoteError
+from cbr.data.infer.mapping.memory import HeaderMemory, InformedOptions, informed
+from cbr.data.infer.mapping.plan import Plan
+from cbr.data.infer.times import layouts_for
+from cbr.data.infer.zones import zone_named
+from cbr.data.merge import Batch
+from cbr.data.merge.listings import Listing
+from cbr.data.options import ReadOptions
+from cbr.data.parallel import in_order, worker_count
+from cbr.data.sources.locate import Source, blamed
+from cbr.data.text import printable
+
+from .case_tables import read_case_table
+from .chunks import Chunk, ChunkReader, ChunkResult
+from .evidence import Evidence
+from .file_order import FileOrder
+from .notices import report
+from .planning import planned
+from .rejects import Rejects
+from .resolve import FormatResolver, Formats
+
+T = TypeVar("T")
+Progress = Callable[[int, int | None], None]
+
+LARGE_BYTES = 128 << 20  # of all sources; less does not repay loading the kernels
+LARGE_BLOCK_BYTES = 64 << 20
+PROCESSES_FROM = 4  # workers; so many threads would queue for the interpreter
+PROCESSES_FROM_BYTES = 256 << 20  # less does not repay starting them
+
+
+class _Waiting(NamedTuple):
+    """A chunk that has been read, while the rest of its source is not."""
+
+    chunk: Chunk
+    evidence: Evidence
+    formats: Formats | None
+    order: FileOrder | None
+    listing: Listing | None
+    block: Callable[[], Any]
+    value: Callable[[], Any]
+
+
+def read_chunks(
+    sources: Sequence[Source],
+    options: ReadOptions,
+    then: Callable[[Batch, HeaderMemory], T],
+    spool: Spool | None = None,
+    progress: Progress | None = None,
+    listings: list[Listing] | None = None,
+    may_be_empty: bool = False,
+    live: bool = False,
+    quiet: bool = False,
+) -> Iterator[Callable[[], T]]:
+    """Read the sources on all cores, and yield for each chunk a function that gives its result.
+
+    Chunks come in the order of their sources, and within a source from its oldest rows on.
+
+    Args:
+        then: Makes the result of a chunk's events, in the worker that has read them.
+        spool: Holds the results. Without one, they stay in memory.
+        progress: Is told the bytes done, and the bytes in all where they are known.
+        listings: Gets an entry for each source that is a list.
+        may_be_empty: Whether it is no error if there are no events.
+        live: Whether this is a part of a feed, which may be too small to show all of a log.
+        quiet: Whether to keep back what was detected.
+    """
+    options = _sized(checked(options), sources)
+    sizes = [source.size for source in sources]
+    total = None if None in sizes else sum(filter(None, sizes))
+    cases = read_case_table(options) if options.case_attributes else None
+    reader = ChunkReader(then, cases, live, listings is not None)
+    hold = spool.hold if spool else lambda value: lambda: value
+    results = _results(reader, _chunks(sources, options, live), options)
+    activities, reported = set[str](), set[str]()
+    with closing(Rejects(options)) as rejects, closing(results):
+        for number, group in groupby(results, lambda pair: pair[0].source):
+            source, resolver, waiting = sources[number], FormatResolver(Plan(options)), []
+            with blamed(source.name):
+                for chunk, result in group:
+                    if isinstance(result, InputError):
+                        raise result
+                    resolver.plan = chunk.plan  # the first chunks may have had no rows to map
+                    rejects.add(source.name, result.evidence.notes.unit, result.evidence.notes.bad)
+                    _count_activities(result.evidence, activities)
+                    resolver.add(result.evidence)
+                    if result.evidence.has_events:
+                        waiting.append(_waiting(chunk, result, resolver, hold))
+                    if progress:
+                        progress(chunk.done, total)
+                formats = resolver.finish()
+                if not live:
+                    resolver.check_complete()
+                settled = _settled(waiting, formats, reader, hold, options) if formats else []
+            if not quiet:
+                report(source.name, source.notes, resolver, reported, live)
+            if listings is not None and (parts := [x.listing for x in settled if x.listing]):
+                listings.append(Listing.concat(parts))
+            yield from (each.value for each in settled)
+    if not activities and not may_be_empty:
+        names = printable(sources[0].name) if len(sources) == 1 else "the logs"
+        raise InputError(f"{names}: no events found")
+    if progress and total is not None:
+        progress(total, total)
+
+
+def checked(options: ReadOptions) -> InformedOptions:
+    """Refuse options that no source could be read with."""
+    layouts_for(options)
+    zone_named(options.timezone)
+    if options.encoding:
+        codec_named(options.encoding)
+    if options.jobs is not None and options.jobs < 1:
+        raise InputError(Option("jobs"), " must be at least 1")
+    return informed(options)
+
+
+def _sized(options: InformedOptions, sources: Sequence[Source]) -> InformedOptions:
+    """Choose the size of chunks, and the kind of workers, by the size of all sources."""
+    size, workers = sum(source.text_size for source in sources), worker_count(options.jobs)
+    if size < LARGE_BYTES:
+        return replace(options, block_bytes=raw.BLOCK_BYTES)
+    share = min(size, parallel.MEMORY_BYTES // 3) // workers  # a chunk takes thrice its size
+    is_worth_processes = workers >= PROCESSES_FROM and size >= PROCESSES_FROM_BYTES
+    return replace(
+        options,
+        block_bytes=min(LARGE_BLOCK_BYTES, max(raw.BLOCK_BYTES, share)),
+        uses_kernels=True,
+        uses_processes=is_worth_processes and not options.case_attributes,
+    )
+
+
+def _chunks(sources: Sequence[Source], options: InformedOptions, live: bool) -> Iterator[Chunk]:
+    done = 0
+    for number, source in enumerate(sources):
+        try:
+            for piece, plan in planned(source, options, live, sources[number + 1 :]):
+                yield Chunk(number, source.name, done + source.done, piece, plan)
+        except InputError as error:
+            yield Chunk(number, source.name, done, error, Plan(options))
+            return
+        done += source.size or source.done
+
+
+def _results(
+    reader: ChunkReader, chunks: Iterable[Chunk], options: InformedOptions
+) -> Generator[tuple[Chunk, ChunkResult | InputError]]:
+    """Yield each chunk with its result. One that ends inside quotes is joined with the next."""
+
+    def needs_process(chunk: Chunk) -> bool:
+        piece = chunk.content
+        if not isinstance(piece, Piece):
+            return options.uses_processes
+        return piece.holds_gil or (options.uses_processes and piece.is_portable)
+
+    sent, unfinished = deque[Chunk](), None
+    noted = (sent.append(chunk) or chunk for chunk in chunks)  # type: ignore[func-returns-value]
+    with closing(in_order(reader, noted, options.jobs, needs_process)) as results:
+        for result in results:
+            chunk = sent.popleft()
+            if isinstance(unfinished, Piece) and isinstance(chunk.content, Piece):
+                chunk = chunk._replace(content=unfinished.joined(chunk.content))
+                result = reader(chunk)
+            unfinished = chunk.content if isinstance(result, OpenQuoteError) else None
+            if not isinstance(result, OpenQuoteError):
+                yield chunk, result
+
+
+def _waiting(
+    chunk: Chunk, result: ChunkResult, resolver: FormatResolver | None, hold: Callable[[Any], Any]
+) -> _Waiting:
+    """Keep a result, and what it was made of if later chunks may yet overrule its formats."""
+    evidence, block, formats, order, listing, value = result
+    if block:
+        chunk = chunk._replace(content=InputError("the chunk is no longer at hand"))
+        is_final = resolver and formats and resolver.is_settled(evidence, formats)
+        block = None if is_final and not (order and order.needs_earlier) else block
+    evidence = evidence._replace(notes=replace(evidence.notes, bad=[]))
+    return _Waiting(chunk, evidence, formats, order, listing, hold(block), hold(value))
+
+
+def _settled(
+    waiting: list[_Waiting],
+    formats: Formats,
+    reader: ChunkReader,
+    hold: Callable[[Any], Any],
+    options: InformedOptions,
+) -> list[_Waiting]:
+    """Return the chunks of a source, oldest first, each mapped as the whole source decides."""
+
+    def again(old: _Waiting) -> Chunk:
+        return old.chunk._replace(content=old.block() or old.chunk.content, formats=formats)
+
+    waiting = waiting[::-1] if formats.newest_first else waiting
+    wrong = [i for i, x in enumerate(waiting) if x.formats != formats.of_block(x.evidence)]
+    results = _results(reader, (again(waiting[i]) for i in wrong), options)
+    for i, (chunk, result) in zip(wrong, results, strict=True):
+        if isinstance(result, InputError):
+            raise result
+        waiting[i] = _waiting(chunk, result, None, hold)
+    order = waiting[0].order
+    for i, each in enumerate(waiting[1:], 1):
+        assert order and each.order
+        if each.order.needs_earlier:
+            chunk = again(each)._replace(order=order)
+            waiting[i] = _waiting(chunk, reader.read(chunk), None, hold)
+        else:
+            order.follow(each.order)
+    return waiting
+
+
+def _count_activities(evidence: Evidence, seen: set[str]) -> None:
+    seen.update(evidence.activities)
+    if len(seen) > limits.ACTIVITIES:
+        raise InputError(
+            f"more than {limits.ACTIVITIES:,} distinct activities, which is the limit; is ",
+            Option("activity"),
+            " the right column?",
+        )

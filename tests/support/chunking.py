@@ -1,0 +1,19 @@
+"""Make a small log take the way of a large one."""
+
+
+def in_small_chunks(monkeypatch, size, kernel=True, processes=False):
+    settings = {
+        "data.formats.raw.BLOCK_BYTES": size,
+        "data.formats.tables.BLOCK_ROWS": size // 50 + 1,
+        "data.formats.tables._FIRST_ROWS": 7,
+        "data.formats.delimited._PART_BYTES": size // 3 + 1,
+        "data.formats.delimited._LAST_LINE_BYTES": 200,
+        "data.merge.partition.LEAST_EVENTS": 8,
+        "data.reading.pipeline.LARGE_BLOCK_BYTES": size,
+        "data.reading.pipeline.LARGE_BYTES": 0 if kernel else 1 << 60,
+        "data.reading.pipeline.PROCESSES_FROM": 2 if processes else 1000,
+        "data.reading.pipeline.PROCESSES_FROM_BYTES": 0,
+        "db.segments.EVENTS": 40,
+    }
+    for name, value in settings.items():
+        monkeypatch.setattr(f"cbr.{name}", value)
