@@ -103,6 +103,7 @@ tombstones = Table(
     "tombstones",
     metadata,
     Column("hash", LargeBinary, primary_key=True),
+    Column("alias_of", LargeBinary),  # the hash of the case's id, if this is of another name
     Column("erasure", Integer, nullable=False),
     Column("erased_us", Integer, nullable=False),
     Column("future_us", Text),  # JSON

@@ -91,11 +91,6 @@ class Snapshot:
         self.connection = connection
         self._catalogue: Catalogue | None = None
 
-    @property
-    def is_migrated(self) -> bool:
-        """False for a base of an older format on read-only media."""
-        return bool(file.rows(self.connection, "PRAGMA user_version")[0][0] == schema.FORMAT)
-
     def setting(self, key: str) -> Any:
         text = self.setting_text(key)
         return None if text is None else json.loads(text)

@@ -21,7 +21,7 @@ from .output import Cell, print_table, say
 ALIGNED = 3  # precedents whose alignments are printed
 _BOUNDS = {"overdue": "at most ", "dormant": "at most ", "on_track": "at least "}
 _HIDDEN_PAUSES = (
-    "A single list cannot show past pauses, so at most these cases are late. "
+    "A single list cannot show past pauses and responses, so at most these cases are late. "
     "Load a list often, or the history of statuses, to count them."
 )
 _STYLES = {"at_risk": "bold yellow", "overdue": "red", "on_track": "green", "dormant": "dim"}

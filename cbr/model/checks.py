@@ -68,6 +68,9 @@ class _NamingRule(NamedTuple):
 def check_rules(rules: Rules, old: Rules, contents: Contents, has_finished: bool = True) -> None:
     """Refuse new columns that the log lacks, and new steps and values that look like slips."""
     _check_columns(rules, old, contents, has_finished)
+    if profile := rules.profile:
+        synonyms = (other for step in contents.steps for other in profile.synonyms(step))
+        contents = contents._replace(steps=[*contents.steps, *synonyms])
     for sla_rules in rules.each():
         with about(scope := sla_rules.scope):
             if scope and scope not in old.sla:

@@ -9,23 +9,35 @@ from cbr.data.columns import (
     TEXT,
     TIME,
     Ints,
+    by_value,
     codes_of,
     from_codes,
     is_given,
     matching,
     repeated_text,
+    strings,
     to_arrow,
     to_numpy,
     trimmed,
     with_values,
 )
+from cbr.data.infer.cells import recoded
 from cbr.data.infer.missing import is_placeholder
 from cbr.data.infer.time_formats import lack_clocks
 from cbr.data.infer.times import readings
 from cbr.data.infer.zones import DAY
 from cbr.data.log import CATEGORY, RESERVED, SNAPSHOT, UPDATE, EventLog, offsets_of
 from cbr.data.merge.snapshots import NO_VERSION, Versions, is_snapshot
-from cbr.data.profiles.vocabulary import COLUMNS, Category, category_of, first_of, status_column
+from cbr.data.profiles.profile import Profile
+from cbr.data.profiles.vocabulary import (
+    COLUMNS,
+    Category,
+    category_of,
+    first_of,
+    marked_category,
+    status_column,
+)
+from cbr.data.text import folded
 
 from .activities import has_listed_status, has_paused_value, is_activity, pause_conditions
 from .rules import Rules
@@ -39,6 +51,8 @@ def with_implied_events(log: EventLog, rules: Rules) -> EventLog:
         return log
     if rules.profile and (column := rules.profile.created_column(log.attributes)):
         log = _with_creation(log, column, rules.zone)
+    if rules.profile and rules.profile.labels:
+        log = _with_named_statuses(log, rules.profile, rules)
     if SNAPSHOT in log.events.column_names:
         log = _with_first_status(log, rules)
     return _with_steps_for_updates(log, rules)
@@ -72,6 +86,20 @@ def _with_creation(log: EventLog, column: str, zone: str) -> EventLog:
     )
     values = {name: pa.nulls(len(cases), TEXT) for name in cleared} | {"activity": steps}
     return _with_copies(log, rows, reading.us[codes[cases]], values, before=True)
+
+
+def _with_named_statuses(log: EventLog, profile: Profile, rules: Rules) -> EventLog:
+    """Spell the open statuses as the rules do, where exports have both codes and labels."""
+    steps = [*rules.pause, *((*rules.scope.begin, *rules.scope.to) if rules.scope else ())]
+    steps = [step.rpartition("=")[2].strip() for step in steps]
+    spelling = {folded(other): step for step in steps for other in profile.synonyms(step)}
+    for name in filter(None, ("activity", status_column(log.attributes))) if spelling else ():
+        renamed = [spelling.get(folded(status), status) for status in log.names(name).to_pylist()]
+        # The code of an open status in one table may be that of a closed one in another.
+        rows = np.flatnonzero(by_value(log.column(CATEGORY), marked_category, 0) <= Category.OPEN)
+        values = recoded(log.column(name), strings(renamed)).take(to_arrow(rows))
+        log = log.with_column(name, with_values(log.column(name), rows, values))
+    return log
 
 
 def _with_first_status(log: EventLog, rules: Rules) -> EventLog:

@@ -120,7 +120,7 @@ class _Stops(NamedTuple):
         names: The activities, by their codes.
         last: For each case, the code of its last activity.
         is_idle: For each case, whether it is idle.
-        followed: For each activity, how often a case went on after it.
+        followed: For each activity, how often a case went on to another after it.
         stopped: For each activity, how many idle cases stopped at it.
     """
 
@@ -144,7 +144,7 @@ class _Stops(NamedTuple):
         longest_us = np.maximum.reduceat(wait_us, log.offsets[:-1]) if len(log) else wait_us
         usual_us = np.quantile(longest_us[longest_us > 0], _USUAL_WAIT) if longest_us.any() else 0
         is_idle = (newest_until(log.time_us, now_us()) or 0) - log.time_us[last] > usual_us
-        goes_on = np.ones(len(codes), np.bool_)
+        goes_on = np.diff(codes, append=-1) != 0
         goes_on[last] = False
         if (under_way := is_under_way(log)) is not None:
             goes_on &= ~under_way
@@ -214,7 +214,7 @@ def _ends_of_running_log(sample: EventLog, may_refuse: bool) -> tuple[list[str],
     codes = log.codes("activity")
     since = last_flagged(log, reopens[codes])
     end = first_flagged(log, is_end[codes] & (np.arange(len(codes)) > since[log.case]))
-    is_explained = np.where(end < 0, says_open[last], last_flagged(log, ~is_end[codes]) < end)
+    is_explained = np.where(end < 0, says_open[last], is_end[last])
     judged = stops.is_idle | (end >= 0)
     if is_end.any() and is_explained[judged].mean() >= _CLEAR:
         return stops.chosen(is_end), stops.chosen(reopens)

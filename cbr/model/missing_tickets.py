@@ -7,21 +7,23 @@ belongs to the source that listed it last.
 from __future__ import annotations
 
 import hashlib
+import logging
+import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from cbr.data.columns import TEXT, TIME, among, places, repeated_text, strings, to_arrow
+from cbr.data.columns import TEXT, TIME, among, by_value, places, repeated_text, strings, to_arrow
 from cbr.data.errors import InputError, Option
-from cbr.data.log import CATEGORY, NO_LONGER_LISTED, EventLog
+from cbr.data.log import CATEGORY, NO_LONGER_LISTED, SNAPSHOT, EventLog
 from cbr.data.merge import Batch, merge
 from cbr.data.merge.listings import Listing
-from cbr.data.merge.snapshots import last_seen_us
-from cbr.data.profiles.vocabulary import COLUMNS, Category, first_of
+from cbr.data.merge.snapshots import is_change, last_seen_us
+from cbr.data.profiles.vocabulary import COLUMNS, Category, first_of, is_closing
 from cbr.data.text import listed, printable
 
 from .activities import is_activity
@@ -29,15 +31,23 @@ from .conditions import latest_values
 
 CLOSED = "closed"
 _IDS_AT_ONCE = 2000
+_WIDER = "wider"  # the name of the source of full exports that come between other lists
 
 
 @dataclass
 class ListSource:
-    """A source of lists: a hash of its last file's name, its newest time, and its `missing`."""
+    """A source of lists.
+
+    Attributes:
+        name_hash: Of the name of its last file.
+        missing: The answer that was given for it.
+        by_team: Whether it has gone on in a list for each team.
+    """
 
     name_hash: str
     newest_us: int
     missing: str | None = None
+    by_team: bool = False
 
 
 @dataclass
@@ -157,6 +167,8 @@ class _Reconciler:
         ]
         places_of_sources = list(map(self._source_of, pages, shown))
         anywhere = set().union(*shown)
+        unread = "\n".join(page.unread for page in pages)
+        is_cut_off = any(page.is_cut_off for page in pages)
         for page, ids, place in zip(pages, shown, places_of_sources, strict=True):
             if place is not None and self._is_older(page, ids, self.known.sources[place]):
                 continue
@@ -164,17 +176,21 @@ class _Reconciler:
                 case
                 for case, source in self.known.source_of.items()
                 if source == place and case not in anywhere and self._is_open(case)
+                if not (
+                    is_cut_off or (unread and re.search(rf"(?<!\w){re.escape(case)}(?!\w)", unread))
+                )
             )
-            if self._is_one_team(ids, lacking) and self._answer_for(page, lacking, None) != CLOSED:
-                place, lacking = None, []
+            source = ListSource("", page.newest_us) if place is None else self.known.sources[place]
+            if self._is_wider(page, ids, lacking, source):
+                self._add_wider(page, ids)
+                continue
             if place is None:
                 place = len(self.known.sources)
-                self.known.sources.append(ListSource("", page.newest_us))
-            source = self.known.sources[place]
+                self.known.sources.append(source)
             self._claim(page, ids, place)
             source.name_hash, source.newest_us = _hash(page), max(source.newest_us, page.newest_us)
             if lacking and self._answer_for(page, lacking, source.missing) == CLOSED:
-                self._end(lacking, source.newest_us)
+                self._end(self._of_shown_teams(anywhere, lacking, source), source.newest_us)
             source.missing = self.answer or source.missing
 
     def drop_finished(self) -> None:
@@ -203,7 +219,14 @@ class _Reconciler:
         for place, source in reversed(list(enumerate(sources))):
             is_all_new = bool(self.answer) and (page.created_us > source.newest_us).all()
             is_answered = self.is_followed and bool(self.answer or source.missing)
-            if source.name_hash == _hash(page) and (is_answered or is_all_new):
+            teams = self._teams(case for case in source_of if source_of[case] == place)
+            new_teams = self._teams(shown)
+            is_other_team = teams and new_teams and teams.isdisjoint(new_teams)
+            if source.name_hash == _hash(page) and (
+                is_answered or (is_all_new and not is_other_team)
+            ):
+                return place
+            if is_all_new and len(teams) == 1 and teams == new_teams:
                 return place
         return None
 
@@ -216,30 +239,67 @@ class _Reconciler:
         rows = zip(page.ids.to_pylist(), page.version_us.tolist(), strict=True)
         if any(version_us < self.seen_us.get(case, version_us) for case, version_us in rows):
             return True
-        return any((times_us > page.newest_us).any() for times_us in self._finished_times(page))
+        return any((last_seen_us(log) > page.newest_us).any() for log in self._finished_cases(page))
 
-    def _finished_times(self, page: Listing) -> Iterator[np.ndarray]:
-        """Yield when the list's tickets that have finished by now were last seen, in parts."""
+    def _finished_cases(self, page: Listing) -> Iterator[EventLog]:
+        """Yield the list's tickets that have finished by now, in parts."""
         ids = page.ids.filter(
             to_arrow(~among(page.ids, strings([*self.seen_us, *self.known.missing])))
         )
         for start in range(0, len(ids), _IDS_AT_ONCE):
-            yield last_seen_us(self.stored.find(ids[start : start + _IDS_AT_ONCE]))
+            yield self.stored.find(ids[start : start + _IDS_AT_ONCE])
 
-    def _is_one_team(self, shown: set[str], lacking: list[str]) -> bool:
-        """Whether a list may be one team's part of a wider export."""
-        teams = {self.team_of.get(case) for case in shown if self._is_open(case)}
-        others = sum(self.team_of.get(case) not in (*teams, None) for case in lacking)
-        return len(teams) == 1 and others > max(1, len(lacking) / 2)
+    def _shows_finished(self, page: Listing) -> bool:
+        return any(
+            (last_seen_us(log) <= page.newest_us).any() for log in self._finished_cases(page)
+        )
+
+    def _is_wider(
+        self, page: Listing, shown: set[str], lacking: list[str], source: ListSource
+    ) -> bool:
+        """Whether a list with finished tickets comes between lists of the open ones."""
+        if self.answer or not any(other.missing for other in self.known.sources):
+            return False
+        if not self._shows_finished(page):
+            return False
+        # A filter for unresolved tickets also gives those that ended without a resolution.
+        is_mostly_open = len(page.ids) <= 2 * sum(map(self._is_open, shown))
+        if not (source.missing and is_mostly_open and len(lacking) <= len(page.ids)):
+            return True
+        return any(map(_has_closing_time, self._finished_cases(page)))
+
+    def _add_wider(self, page: Listing, shown: set[str]) -> None:
+        """Note a wider list. Tickets stay with a source for which an answer has been given."""
+        sources, source_of = self.known.sources, self.known.source_of
+        if _WIDER not in (names := [source.name_hash for source in sources]):
+            sources.append(ListSource(_WIDER, page.newest_us))
+        place = [*names, _WIDER].index(_WIDER)
+        owners = {case: source_of[case] for case in shown if case in source_of}
+        self._claim(page, shown, place)
+        source_of |= {case: owner for case, owner in owners.items() if sources[owner].missing}
+        sources[place].newest_us = max(sources[place].newest_us, page.newest_us)
+
+    def _teams(self, cases: Iterable[str]) -> set[str]:
+        return {team for case in cases if (team := self.team_of.get(case))}
+
+    def _of_shown_teams(self, shown: set[str], lacking: list[str], source: ListSource) -> list[str]:
+        """Return the lacking tickets, less other teams' if this is one team's part of a source."""
+        teams = self._teams(shown)
+        others = {case for case in lacking if self._teams([case]) - teams}
+        source.by_team |= len(teams) == 1 and len(others) > max(1, len(lacking) / 2)
+        if not source.by_team:
+            return lacking
+        if others:
+            notice = f"{len(others):,} open tickets of other teams are not listed, and stay open"
+            logging.getLogger("cbr").info(notice)
+        return [case for case in lacking if case not in others]
 
     def _answer_for(self, page: Listing, lacking: list[str], remembered: str | None) -> str | None:
         """Return what to do with the lacking tickets, or refuse a list that leaves it open."""
-        if self.answer:
-            return self.answer
-        if any((times_us <= page.newest_us).any() for times_us in self._finished_times(page)):
-            return None  # a list that shows finished tickets would show these if they were
-        if remembered:
-            return remembered
+        if self.answer or remembered:
+            return self.answer or remembered
+        if self._shows_finished(page):
+            return None  # it would show these tickets too if they had finished
         raise InputError(
             f"{printable(page.name)} has no finished tickets, and lacks {len(lacking):,} that "
             f"{'was' if len(lacking) == 1 else 'were'} open in an earlier list, like "
@@ -252,7 +312,7 @@ class _Reconciler:
 
     def _claim(self, page: Listing, shown: set[str], place: int) -> None:
         known = self.known
-        is_newer = self.is_followed or page.newest_us > known.sources[place].newest_us
+        is_newer = self.is_followed or page.newest_us >= known.sources[place].newest_us
         for case in shown:
             if case in known.missing and (is_newer or known.source_of[case] != place):
                 known.missing.remove(case)
@@ -264,6 +324,11 @@ class _Reconciler:
         for case in cases:
             self.changes.ended_us[case] = max(time_us, self.seen_us.get(case, time_us))
             self.known.missing.add(case)
+
+
+def _has_closing_time(log: EventLog) -> bool:
+    is_milestone = (log.codes(SNAPSHOT) >= 0) & ~is_change(log.column(SNAPSHOT))
+    return bool((is_milestone & by_value(log.column("activity"), is_closing, False)).any())
 
 
 def _hash(page: Listing) -> str:

@@ -90,12 +90,14 @@ class Standing:
 
     @cached_property
     def is_exact(self) -> bool:
-        """False if pauses that no list has shown may make the cases seem later than they are.
+        """False if pauses or steps that no list has shown may make cases seem later than they are.
 
         That is so where most cases were listed only once, or a breach lies in such a case's past.
         """
         cases, log = self.cases, self.cases.log
-        if not (cases.rules.pause and len(cases) and SNAPSHOT in log.events.column_names):
+        scope = cases.rules.scope
+        needs_history = cases.rules.pause or (scope and (scope.begin or scope.to))
+        if not (needs_history and len(cases) and SNAPSHOT in log.events.column_names):
             return True
         version_us = Versions.of(log.column(SNAPSHOT)).time_us
         first_us, last_us = (x.reduceat(version_us, cases.first) for x in (np.minimum, np.maximum))

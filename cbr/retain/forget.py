@@ -25,7 +25,7 @@ from cbr.retrieve.cache import Cache
 
 from .live import compact_inbox
 from .settings import ERASURES, drop_fits, erasures, id_prefix, rules_of
-from .tombstones import blocked_cases, remove_tombstones
+from .tombstones import blocked_cases, permanent_names
 
 _log = logging.getLogger("cbr")
 
@@ -102,11 +102,11 @@ def lift(writer: Writer, ids: Sequence[str]) -> None:
     erased = tombstones.find(writer, ids)
     if missing := [case for case in ids if case not in erased]:
         raise InputError(f"there is no tombstone for {listed(missing)}; none was lifted")
-    remove_tombstones(writer, ids)
+    tombstones.remove(writer, ids)
 
 
 def _leave_tombstones(writer: Writer, ids: pa.StringArray) -> None:
-    """Add a tombstone for each case, also under the prefixed id that its source could give it."""
+    """Add a tombstone for each case, also under the other ids that it could come back with."""
     erasure, erased_us = erasures(writer), now_us()
     entries = dict.fromkeys(ids.to_pylist(), Tombstone(erasure, erased_us, []))
     for log in writer.current([i for i in writer.segment_infos() if i.last_us > erased_us]):
@@ -114,11 +114,16 @@ def _leave_tombstones(writer: Writer, ids: pa.StringArray) -> None:
         for number, case in enumerate(log.ids.to_pylist()):
             future_us = log.time_us[log.offsets[number] : log.offsets[number + 1]]
             entries[case] = Tombstone(erasure, erased_us, future_us.tolist())
+    aliases = permanent_names(writer, writer.stored(ids)) if _can_move(writer) else {}
     for case, names in sources.find(writer.connection, list(entries)).items():
-        for prefix in map(id_prefix, names):
-            if not case.startswith(prefix):
-                entries[prefix + case] = entries[case]
-    tombstones.add(writer, entries)
+        prefixes = (prefix for prefix in map(id_prefix, names) if not case.startswith(prefix))
+        aliases |= {prefix + case: case for prefix in prefixes if prefix + case not in entries}
+    tombstones.add(writer, entries, aliases)
+
+
+def _can_move(writer: Writer) -> bool:
+    profile = rules_of(writer).profile
+    return bool(profile and profile.column("permanent_id", writer.names("attributes")))
 
 
 def _ids_to_erase(snapshot: Snapshot, chosen: CasesToForget) -> pa.StringArray:

@@ -172,8 +172,8 @@ class _Merger:
 
     def _screened(self, given: EventLog) -> EventLog:
         """Return new events in their right zones, and without those of forgotten cases."""
-        if self.request.lift_tombstones and tombstones.exist(self.writer):
-            remove_tombstones(self.writer, given.ids.to_pylist())
+        if self.request.lift_tombstones:
+            remove_tombstones(self.writer, given)
         log = without_erased(self.writer, reread_log(given, self.corrections))
         self.blocked_events += given.events.num_rows - log.events.num_rows
         return log

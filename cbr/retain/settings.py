@@ -63,8 +63,8 @@ def keep_fit(writer: Writer, name: str, fit: Fit | Survival, key: str) -> None:
 
 
 def kept_key(snapshot: Snapshot, name: str) -> str | None:
-    """Return the key of the pinned fit, if any. The fits of an unmigrated base are ignored."""
-    return snapshot.setting(f"fit:{name}:key") if snapshot.is_migrated else None
+    """Return the key of the pinned fit, if any."""
+    return snapshot.setting(f"fit:{name}:key")
 
 
 def drop_fits(writer: Writer) -> None:

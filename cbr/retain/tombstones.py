@@ -6,35 +6,37 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from cbr.data.columns import Codes, Flags, Ints, places, single, strings, to_arrow, to_numpy
-from cbr.data.log import EventLog
+from cbr.data.columns import Flags, Ints, codes_of, places, strings, text, to_arrow, to_numpy
+from cbr.data.log import SNAPSHOT, EventLog
+from cbr.data.merge import Batch, merge
+from cbr.data.merge.moved import ticket_keys
 from cbr.db.case_rows import tombstones
 from cbr.db.case_rows.tombstones import Tombstone
 from cbr.db.snapshot import Snapshot
 from cbr.db.writer import Writer
 
-from .settings import POSITION, id_prefix
+from .settings import rules_of
+
+
+def permanent_names(snapshot: Snapshot, log: EventLog) -> dict[str, str]:
+    """Return the names that tickets keep when they move to another key, each with its case."""
+    profile = rules_of(snapshot).profile
+    keys = ticket_keys(profile, log) if profile else []
+    return {"\0".join(map(str, ticket.identity)): ticket.key for ticket in keys}
 
 
 def without_erased(snapshot: Snapshot, log: EventLog, prefix: str = "") -> EventLog:
     """Drop the events that a tombstone blocks. It is looked up under `prefix` and the id."""
-    if not tombstones.exist(snapshot):
-        return log
-    ids = [prefix + case for case in log.ids.to_pylist()]
-    if not (erased := tombstones.find(snapshot, ids)):
-        return log
-    tombstone = places(strings(ids), strings(list(erased)))[log.case]
-    return log.filter(~_is_blocked(erased, tombstone, log.time_us))
+    erased = _tombstones_of(snapshot, log, prefix)
+    return log.filter(~_is_blocked(erased, log.to_table())) if erased else log
 
 
 def blocked_cases(snapshot: Snapshot, log: EventLog) -> list[str]:
     """Return the ids of the cases that have an event which a tombstone blocks."""
-    if not (erased := tombstones.find(snapshot, log.ids.to_pylist())):
+    if not (erased := _tombstones_of(snapshot, log)):
         return []
-    tombstone = places(log.ids, strings(list(erased)))[log.case]
-    numbers = np.unique(log.case[_is_blocked(erased, tombstone, log.time_us)])
+    numbers = np.unique(log.case[_is_blocked(erased, log.to_table())])
     return list(log.ids.take(to_arrow(numbers)).to_pylist())
 
 
@@ -42,31 +44,34 @@ def tables_without_erased(snapshot: Snapshot, tables: Sequence[pa.Table]) -> lis
     """Drop the events that a tombstone blocks from tables in the form of `Batch.table`."""
     if not tombstones.exist(snapshot):
         return list(tables)
-    kept = []
-    for table in tables:
-        ids = single(table["case"].cast(pa.string()))
-        if erased := tombstones.find(snapshot, pc.unique(ids).to_pylist()):
-            tombstone = places(ids, strings(list(erased)))
-            table = table.filter(to_arrow(~_is_blocked(erased, tombstone, to_numpy(table["time"]))))
-        kept.append(table)
-    return kept
+    erased = _tombstones_of(snapshot, merge(Batch(0, table) for table in tables))
+    return [x.filter(to_arrow(~_is_blocked(erased, x))) if erased else x for x in tables]
 
 
-def remove_tombstones(writer: Writer, ids: Sequence[str]) -> None:
-    """Remove any tombstones of these cases, with those that were left under a source's prefix."""
-    erased = tombstones.find(writer, ids)
-    for prefix in map(id_prefix, writer.setting_keys(POSITION)):
-        prefixed = tombstones.find(writer, [prefix + case for case in erased])
-        copies = [case for case, entry in prefixed.items() if entry == erased[case[len(prefix) :]]]
-        tombstones.remove(writer, copies)
-    tombstones.remove(writer, list(erased))
+def remove_tombstones(writer: Writer, log: EventLog) -> None:
+    """Remove any tombstones of these cases."""
+    if tombstones.exist(writer):
+        tombstones.remove(writer, [*log.ids.to_pylist(), *permanent_names(writer, log)])
 
 
-def _is_blocked(erased: Mapping[str, Tombstone], tombstone: Codes, time_us: Ints) -> Flags:
-    """Flag the blocked events. `tombstone` is each event's place in `erased`, or -1."""
-    erased_us = np.array([entry.erased_us for entry in erased.values()], np.int64)
+def _tombstones_of(snapshot: Snapshot, log: EventLog, prefix: str = "") -> dict[str, Tombstone]:
+    if not tombstones.exist(snapshot):
+        return {}
+    case_of = permanent_names(snapshot, log) | {prefix + x: x for x in log.ids.to_pylist()}
+    erased = tombstones.find(snapshot, list(case_of))
+    return {case_of[name]: tombstone for name, tombstone in erased.items()}
+
+
+def _is_blocked(erased: Mapping[str, Tombstone], events: pa.Table) -> Flags:
+    """Flag the events from before their case's erasure, and all that a list shows with them."""
+    cases, time_us = text(events["case"]), to_numpy(events["time"])
+    tombstone = places(cases.dictionary, strings(list(erased)))[codes_of(cases)]
+    erased_us: Ints = np.array([entry.erased_us for entry in erased.values()], np.int64)
     blocked = (tombstone >= 0) & (time_us <= erased_us[tombstone])
     for place, entry in enumerate(erased.values()):
         if entry.future_us:
             blocked |= (tombstone == place) & np.isin(time_us, entry.future_us)
+    if SNAPSHOT in events.column_names:  # a row has all the values of its ticket, however old
+        in_list = codes_of(text(events[SNAPSHOT])) >= 0
+        blocked |= in_list & np.isin(tombstone, tombstone[blocked & in_list])
     return blocked

@@ -25,7 +25,7 @@ from cbr.data.rawtext import Bytes, count, from_list, pack
 from cbr.data.text import quoted
 
 from .encodings import not_utf8
-from .raw import BadRow, Piece, RawTable, column_names
+from .raw import CUT_OFF, BadRow, Piece, RawTable, column_names
 from .records import Record, records
 from .streams import Stream
 from .text_blocks import OpenQuoteError, TextBlock, text_blocks
@@ -170,13 +170,12 @@ def _parse(dialect: Dialect, uses_kernel: bool, block: TextBlock) -> RawTable:
     """Parse a block with the fastest parser that can: the kernel, Arrow, or our careful one."""
     rows = _parse_by_kernel(dialect, block) if uses_kernel and block.size > _PART_BYTES else None
     rows = rows or _parse_parts(dialect, block)
-    ends_in_cell = block.is_last and block.end().rstrip(b" \t\x1a")[-1:] not in b'\r\n"'
-    if (
-        ends_in_cell
-        and len(rows.table)
-        and not (rows.bad and rows.bad[-1].number > rows.numbers()[-1])
-    ):
-        rows.unterminated_column = dialect.names[-1]
+    last_byte = block.end().rstrip(b" \t\x1a")[-1:] if block.is_last else b"\n"
+    if last_byte not in b"\r\n" and len(rows.table):
+        if rows.bad and rows.bad[-1].number > rows.numbers()[-1]:
+            rows.remarks[CUT_OFF] = 1
+        elif last_byte != b'"':
+            rows.unterminated_column = dialect.names[-1]
     return rows
 
 

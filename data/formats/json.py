@@ -18,7 +18,7 @@ from . import jira, ocel
 from .encodings import not_utf8
 from .graphs import read as graphs
 from .json_text import Number, as_json
-from .raw import BLOCK_ROWS, BadRow, Piece, RawTable, column_names, table_of
+from .raw import BLOCK_ROWS, CUT_OFF, BadRow, Piece, RawTable, column_names, table_of
 from .streams import Stream
 from .text_blocks import MOST_HELD_BYTES, TextBlock, text_blocks
 
@@ -90,6 +90,7 @@ def _parse_lines(options: ReadOptions, text: TextBlock) -> RawTable:
                 bad.append(BadRow(number, _fault(error), line))
     rows = rows_of(items, numbers, "line", options)
     rows.bad += bad
+    rows.remarks[CUT_OFF] = bool(bad and numbers and bad[-1].number > numbers[-1] and text.is_last)
     return rows
 
 

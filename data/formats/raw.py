@@ -20,6 +20,7 @@ from .text_blocks import OpenQuoteError, TextBlock
 
 BLOCK_BYTES = 4 << 20  # unless the sources are large
 BLOCK_ROWS = 200_000
+CUT_OFF = "cut off"  # a remark: the text ends within a bad row
 
 
 class BadRow(NamedTuple):

@@ -108,7 +108,7 @@ def _rest_of_record(stream: Stream, record_start: Callable[[bytes], int], block:
     while not (start := record_start(window := stream.peek(size))) and len(window) == size:
         if size >= limits.LINE_BYTES:
             line = block.first_line() + block.read().count(b"\n")
-            raise InputError(f"line {line} is longer than the limit of {size >> 20} MB")
+            raise InputError(f"line {line}: a row longer than the limit of {size >> 20} MB")
         size *= 4
     # A last line without its line end stays beside the others, which show whether it is cut off.
     rest = stream.peek(start + _WINDOW_BYTES)[start:]

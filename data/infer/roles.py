@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -42,6 +43,8 @@ _BUSINESS_IDS = [
 ]
 _PM4PY = {"case": "caseconceptname", "activity": "conceptname", "time": "timetimestamp"}
 _PM4PY |= {"resource": "orgresource", "lifecycle": "lifecycletransition"}
+
+_API_PARTS = re.compile(r"^fields\.|(?<=\w)\.(name|displayName|value|display_value)$")
 
 
 class Roles(NamedTuple):
@@ -122,13 +125,15 @@ def is_wanted(option: str | None) -> bool:
 def column_named(wanted: str, names: Sequence[str]) -> str | None:
     """The column that an option means: the one of that name, or else the only one spelled alike.
 
-    The marks of a case's attribute, `case:` and `(case) `, may be left off.
+    The marks of a case's attribute, `case:` and `(case) `, may be left off. So may what an
+    API puts around a field's name, as in `fields.priority.name`.
     """
     marked = (mark + wanted for mark in ("", OF_CASE, "case:", "(case) "))
     for spelling in (*marked, wanted.removeprefix("case:")):
         if spelling in names:
             return spelling
     alike = [name for name in names if key(wanted) in (key(name), key(bare(name)))]
+    alike = alike or [name for name in names if key(_API_PARTS.sub("", name)) == key(wanted)]
     return alike[0] if len(alike) == 1 and key(wanted) else None
 
 

@@ -6,7 +6,7 @@ import re
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from enum import IntEnum
 from functools import cache
-from zoneinfo import ZoneInfo
+from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,10 +49,13 @@ def zone_named(name: str | None) -> tzinfo:
     try:
         return ZoneInfo(name)
     except (KeyError, ValueError, OSError):
+        meant = next(
+            (x for x in available_timezones() if x.lower() == name.lower()), "Europe/Berlin"
+        )
         raise InputError(
             f"unknown time zone {quoted(name)}; ",
             Option("timezone"),
-            " takes a name like Europe/Berlin",
+            f" takes a name like {meant}",
         ) from None
 
 

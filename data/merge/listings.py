@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,14 +15,23 @@ from cbr.data.log import SNAPSHOT
 
 from .snapshots import ROW_BEGINS, Versions
 
+_SKIPPED = b"cbr:skipped"
+
 
 class Listing(NamedTuple):
-    """The rows of one list: for each, its case, its first time and its version."""
+    """The rows of one list: for each, its case, its first time and its version.
+
+    Attributes:
+        unread: The text of the bad rows that were skipped.
+        is_cut_off: Whether the last of those was the end of a file that is incomplete.
+    """
 
     name: str
     ids: pa.StringArray
     created_us: Ints
     version_us: Ints
+    unread: str = ""
+    is_cut_off: bool = False
 
     @staticmethod
     def of(name: str, table: pa.Table) -> Listing:
@@ -30,16 +40,24 @@ class Listing(NamedTuple):
         firsts = np.flatnonzero(np.append(True, to_numpy(pc.not_equal(ids[1:], ids[:-1]))))
         created_us = np.minimum.reduceat(to_numpy(table["time"]), firsts)
         version_us = np.maximum.reduceat(Versions.of(text(table[SNAPSHOT])).time_us, firsts)
-        return Listing(name, ids.take(to_arrow(firsts)), created_us, version_us)
+        skipped = json.loads((table.schema.metadata or {}).get(_SKIPPED, "[]"))
+        return Listing(name, ids.take(to_arrow(firsts)), created_us, version_us, *skipped)
 
     @staticmethod
     def concat(parts: Sequence[Listing]) -> Listing:
-        names, ids, *times_us = zip(*parts, strict=True)
-        return Listing(names[0], pa.concat_arrays(ids), *map(np.concatenate, times_us))
+        names, ids, created_us, version_us, unread, are_cut_off = zip(*parts, strict=True)
+        times_us = np.concatenate(created_us), np.concatenate(version_us)
+        text = "\n".join(filter(None, unread))
+        return Listing(names[0], pa.concat_arrays(ids), *times_us, text, any(are_cut_off))
 
     @property
     def newest_us(self) -> int:
         return int(self.version_us.max())
+
+
+def with_skipped(table: pa.Table, rows: Sequence[str], is_cut_off: bool) -> pa.Table:
+    """Note on a list's events which rows were skipped, since their cases are not missing."""
+    return table.replace_schema_metadata({_SKIPPED: json.dumps(["\n".join(rows), is_cut_off])})
 
 
 def is_list(table: pa.Table) -> bool:

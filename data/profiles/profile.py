@@ -25,6 +25,7 @@ class Profile:
         columns: For each role, the names that the column may have, the likeliest first.
         has_tickets: Whether the steps are the statuses of tickets.
         discarded_when: For some columns, the words that say that the work was not done.
+        labels: For the codes of open statuses, the names that they go by.
         codes: For each of the system's tables, what its status codes mean.
     """
 
@@ -33,6 +34,7 @@ class Profile:
     columns: dict[str, list[str]]
     has_tickets: bool = True
     discarded_when: dict[str, list[str]] = field(default_factory=dict)
+    labels: dict[str, list[str]] = field(default_factory=dict)
     codes: list[dict[str, list[str]]] = field(default_factory=list)
 
     def column(self, role: str, names: Sequence[str]) -> str | None:
@@ -41,6 +43,11 @@ class Profile:
 
     def created_column(self, names: Sequence[str]) -> str | None:
         return first_of([*COLUMNS["created"], *self.columns.get("created", ())], names)
+
+    def synonyms(self, status: str) -> list[str]:
+        """Return the code of a status's label, or the labels of its code."""
+        codes = [code for code, names in self.labels.items() if key(status) in map(key, names)]
+        return codes or self.labels.get(status, [])
 
     def table_number(self, table_or_id: str) -> int:
         """Return the place in `codes` of a table's name or a ticket's prefix; -1 if unknown."""

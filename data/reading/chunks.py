@@ -12,14 +12,14 @@ import pyarrow as pa
 
 from cbr.data.columns import Ints, by_value, to_arrow
 from cbr.data.errors import InputError
-from cbr.data.formats.raw import Piece
+from cbr.data.formats.raw import CUT_OFF, Piece
 from cbr.data.formats.text_blocks import OpenQuoteError
 from cbr.data.infer.mapping.memory import HeaderMemory
 from cbr.data.infer.mapping.plan import Plan
 from cbr.data.infer.zones import EARLIEST, TimeKind
 from cbr.data.log import CORE, LOCAL, SNAPSHOT, UPDATE
 from cbr.data.merge import Batch
-from cbr.data.merge.listings import Listing, is_list
+from cbr.data.merge.listings import Listing, is_list, with_skipped
 from cbr.data.merge.snapshots import ROW_BEGINS, Versions, row_beginnings
 
 from .blocks import CaseTable, ParsedBlock, parse_block
@@ -104,6 +104,9 @@ class ChunkReader:
             return result
         order = chunk.order or FileOrder(plan.options.timezone)
         table = order.settle(_events(block, formats, chunk))
+        if block.notes.bad and is_list(table):
+            rows = [row.content for row in block.notes.bad]
+            table = with_skipped(table, rows, bool(block.notes.remarks[CUT_OFF]))
         return result._replace(
             formats=formats.of_block(evidence),
             order=order,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from cbr.data.formats.raw import BadRow, RawTable
+from cbr.data.formats.raw import CUT_OFF, BadRow, RawTable
 from cbr.data.infer.cells import plain_text
 from cbr.data.infer.mapping.plan import Plan
 from cbr.data.infer.roles import Roles
@@ -35,6 +35,7 @@ def without_cut_off_row(rows: RawTable, roles: Roles, plan: Plan) -> RawTable:
     )
     cells = (plain_text(column[-1:])[0].as_py() or "" for column in rows.table.columns)
     rows.bad.append(BadRow(int(rows.numbers()[-1]), reason, ",".join(cells)))
+    rows.remarks[CUT_OFF] = 1
     return replace(rows, table=rows.table.slice(0, len(rows.table) - 1), moments={})
 
 

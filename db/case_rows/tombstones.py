@@ -33,20 +33,18 @@ def exist(snapshot: Snapshot) -> bool:
     return snapshot.setting_text(_KEY) is not None
 
 
-def add(writer: Writer, tombstones: Mapping[str, Tombstone]) -> None:
-    """Store a tombstone for each id, in place of any earlier one."""
-    if not tombstones:
-        return
+def add(writer: Writer, tombstones: Mapping[str, Tombstone], aliases: Mapping[str, str]) -> None:
+    """Store a tombstone for each id, and a copy for each other name that an id's case may have."""
     if not exist(writer):
         writer.remember(_KEY, secrets.token_hex(32))
-    rows = [
-        (digest, erasure, erased_us, json.dumps(future_us) if future_us else None)
-        for digest, (erasure, erased_us, future_us) in zip(
-            _hashes(writer, list(tombstones)), tombstones.values(), strict=True
-        )
-    ]
-    statement = "INSERT OR REPLACE INTO tombstones VALUES (?, ?, ?, ?)"
-    writer.connection.exec_driver_sql(statement, rows)
+    names = [*tombstones, *aliases]
+    digests, rows = dict(zip(names, _hashes(writer, names), strict=True)), []
+    for name in names:
+        erasure, erased_us, future_us = tombstones[case := aliases.get(name, name)]
+        future = json.dumps(future_us) if future_us else None
+        original = digests[case] if case != name else None
+        rows.append((digests[name], original, erasure, erased_us, future))
+    writer.connection.exec_driver_sql("REPLACE INTO tombstones VALUES (?, ?, ?, ?, ?)", rows)
 
 
 def find(snapshot: Snapshot, ids: Sequence[str]) -> dict[str, Tombstone]:
@@ -58,15 +56,18 @@ def find(snapshot: Snapshot, ids: Sequence[str]) -> dict[str, Tombstone]:
         some = ids[start : start + most]
         cases = dict(zip(_hashes(snapshot, some), some, strict=True))
         query = f"SELECT * FROM tombstones WHERE hash IN ({','.join('?' * len(cases))})"
-        for digest, erasure, erased_us, future in file.rows(snapshot.connection, query, *cases):
+        for digest, _, erasure, erased_us, future in file.rows(snapshot.connection, query, *cases):
             tombstones[cases[digest]] = Tombstone(erasure, erased_us, json.loads(future or "[]"))
     return tombstones
 
 
-def remove(writer: Writer, ids: Sequence[str]) -> None:
-    if ids and exist(writer):
-        rows = [(digest,) for digest in _hashes(writer, ids)]
-        writer.connection.exec_driver_sql("DELETE FROM tombstones WHERE hash = ?", rows)
+def remove(writer: Writer, names: Sequence[str]) -> None:
+    """Remove the tombstones of the cases that have these names, under all their names."""
+    if digests := set(_hashes(writer, list(find(writer, names))) if exist(writer) else ()):
+        rows = file.rows(writer.connection, "SELECT hash, coalesce(alias_of, hash) FROM tombstones")
+        cases = {case for digest, case in rows if digest in digests}
+        gone = [(digest,) for digest, case in rows if case in cases]
+        writer.connection.exec_driver_sql("DELETE FROM tombstones WHERE hash = ?", gone)
 
 
 def read_all(snapshot: Snapshot) -> TombstoneTable:
@@ -83,7 +84,8 @@ def replace_all(writer: Writer, table: TombstoneTable) -> bool:
     writer.remember(_KEY, table.key)
     writer.connection.exec_driver_sql("DELETE FROM tombstones")
     if table.rows:
-        writer.connection.exec_driver_sql("INSERT INTO tombstones VALUES (?, ?, ?, ?)", table.rows)
+        statement = "INSERT INTO tombstones VALUES (?, ?, ?, ?, ?)"
+        writer.connection.exec_driver_sql(statement, table.rows)
     return True
 
 

@@ -55,6 +55,7 @@ def _create_tables() -> None:
     op.create_table(
         "tombstones",
         sa.Column("hash", sa.LargeBinary, primary_key=True),
+        sa.Column("alias_of", sa.LargeBinary),
         sa.Column("erasure", sa.Integer, nullable=False),
         sa.Column("erased_us", sa.Integer, nullable=False),
         sa.Column("future_us", sa.Text),

@@ -38,6 +38,6 @@ def test_segments_hold_their_own_cases_and_no_trace_of_others(seed, monkeypatch)
     for start, stop, one in zip(edges, edges[1:], segments.encode_runs(log, edges, True)):  # noqa: B905
         own = log.slice(start, stop)
         used = {x for column in own.to_plain_table() for x in column.to_pylist()}
-        assert {x for x in every if x and x.encode() in one.data} == every & used - {None}
-        times = {int(us) for us in log.time_us if us.tobytes() in one.data}
+        assert {x for x in every if x and x.encode() in bytes(one.data)} == every & used - {None}
+        times = {int(us) for us in log.time_us if us.tobytes() in bytes(one.data)}
         assert times == set(own.time_us.tolist())

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from chunking import in_small_chunks
+from making import table
 from ticketing import LIST, ends, export, finished, history
 
 import cbr
@@ -92,3 +93,10 @@ def test_the_values_in_every_rule_match_in_any_letter_case(base):
         ("b", "default", 3),
         ("b", "first", 1),
     }
+
+
+def test_an_end_is_inferred_although_some_cases_go_on_after_it(base):
+    steps = [["Receive", "Check", "Ship"] + ["Return", "Ship"] * (i % 4 == 0) for i in range(100)]
+    events = [(f"c{i}", x, 5 * i + 9 * j) for i in range(100) for j, x in enumerate(steps[i])]
+    assert base.load(table(*(event for event in events if event[2] < 480))).open == 3
+    assert base.config()["end"] == ["Ship"]

@@ -156,3 +156,28 @@ def test_no_start_is_called_cut_off_where_the_creation_time_is_known(base, caplo
     rows += [("b", "Open", 0, 0), ("b", "Done", 2, 0)]
     base.load(export([*HISTORY, "Created"], *rows))
     assert "unusual step" not in caplog.text and base.info().cases == 10
+
+
+@pytest.mark.parametrize("pause", ["On Hold", "3"])
+def test_a_rule_may_name_a_servicenow_state_by_its_label_or_its_code(base, pause):
+    audit = ["documentkey", "fieldname", "oldvalue", "newvalue", "sys_created_on"]
+    base.load(
+        export(
+            ["number", "state", "opened_at", "sys_updated_on", "resolved_at"],
+            *(
+                (f"INC{i}", state, 0, 49, None)
+                for i, state in enumerate(["In Progress", "On Hold"])
+            ),
+        ),
+        export(audit, ("INC0", "state", "1", "3", 1), ("INC0", "state", "3", "2", 49)),
+        pause=pause,
+        deadline="3d",
+    )
+    verdicts = {verdict.case: verdict for verdict in base.classify()}
+    assert (verdicts["INC0"].due, verdicts["INC1"].paused) == (hour(120), True)
+
+
+def test_a_close_time_ends_a_ticket(base):
+    header = ["Ticket#", "State", "Created", "Changed", "Close Time"]
+    base.load(export(header, ("1", "closed successful", 0, 90, 24), ("2", "open", 0, 5, None)))
+    assert ends(base) == {"1": 24, "2": None}

@@ -36,7 +36,8 @@ def test_read_only_media_give_the_same_as_a_migrated_base(number, tmp_path, monk
     migrated, frozen = unpacked(number, tmp_path / "a.db"), unpacked(number, tmp_path / "b.db")
     expected, written = contents(migrated), frozen.path.read_bytes()
     assert query(migrated, "PRAGMA user_version") == [(schema.FORMAT,)]
-    monkeypatch.setattr(os, "access", lambda *_: False)  # root may write, whatever the mode
+    # Root may write, whatever the mode.
+    monkeypatch.setattr(os, "access", lambda _, mode, **__: mode != os.W_OK)
     assert contents(frozen) == expected
     for write in (lambda: frozen.forget("t1"), lambda: frozen.load(table(("x", "open", 1)))):
         with pytest.raises(cbr.InputError, match="readonly"):

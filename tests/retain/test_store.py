@@ -192,11 +192,10 @@ def test_the_ledger_of_format_1_keeps_every_row_as_the_default_sla(base):
             connection.row_factory = lambda cursor, row: dict(
                 zip([c[0] for c in cursor.description], row, strict=True)
             )
-            return {
-                name: connection.execute(f"SELECT * FROM {name}").fetchall()
-                for name in schema.metadata.tables.keys()
-                - {"seal", "tombstones", "case_sources", "unchecked", "listed"}
-            }
+            names = "settings", "segments", "inbox", "verdicts", "outcomes", "alerts", "outbox"
+            queries = {name: f"SELECT * FROM {name}" for name in names}
+            queries["cases"] = "SELECT * FROM cases ORDER BY id"
+            return {name: connection.execute(query).fetchall() for name, query in queries.items()}
 
     before = rows()
     assert base.check() == []

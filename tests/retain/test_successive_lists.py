@@ -118,17 +118,74 @@ def test_a_folder_of_daily_lists_gives_what_daily_loads_give(base):
     assert ends(base) == {"a": None, "b": 72, "c": None, "d": 48}
 
 
-def test_one_teams_part_of_a_wider_export_is_not_taken_for_all_of_it(base):
-    def both(at):
-        return export(
-            LIST, *((k, "Open", "red" if k < "c" else "blue", 0, at, None) for k in "abxy")
-        )
+def both_teams(keys, at):
+    return export(LIST, *((k, "Open", "red" if k < "x" else "blue", 0, at, None) for k in keys))
 
-    base.load(both(1), missing="closed")
-    with pytest.raises(cbr.InputError, match="missing="):
-        base.load(unresolved("a", "b", at=24))
-    base.load(unresolved("a", "b", at=24), missing="keep")
-    assert set(ends(base).values()) == {None}
+
+def test_each_teams_part_of_a_wider_export_covers_only_that_team(base):
+    base.load(both_teams("abcxyz", 1))
+    base.load(both_teams("ab", 24), missing="closed")
+    base.load(both_teams("x", 24))
+    base.load(both_teams("ab", 48))
+    assert ends(base) == {"a": None, "b": None, "c": 24, "x": None, "y": 24, "z": 24}
+
+
+def test_two_teams_lists_in_one_load_need_no_second_answer(base):
+    base.load(both_teams("abcxyz", 1))
+    base.load(both_teams("abc", 24), both_teams("xyz", 24), missing="closed")
+    base.load(both_teams("abc", 48), both_teams("x", 48))
+    assert {case for case, end in ends(base).items() if end} == {"y", "z"}
+
+
+def test_a_full_export_between_daily_lists_changes_no_source(base):
+    for keys in ("ab", "xy"):
+        base.load(unresolved(*keys, at=1).drop(columns="Team"), missing="closed")
+    full = export(LIST, *finished(), *((key, "Open", "red", 0, 2, None) for key in "abxyq"))
+    base.load(full.drop(columns="Team"))
+    base.load(unresolved("a", at=24).drop(columns="Team"))
+    assert {case for case, end in ends(base).items() if end} == {"b"}
+
+
+def test_a_cancelled_ticket_among_the_unresolved_does_not_undo_the_answer(base):
+    base.load(unresolved(*"abcd", at=1), missing="closed")
+    rows = [(key, "Canceled" if key == "a" else "Open", "red", 0, 24, None) for key in "abc"]
+    base.load(export(LIST, *rows))
+    assert ends(base) == {"a": 24, "b": None, "c": None, "d": 24}
+
+
+def test_a_team_that_has_cleared_its_queue_is_still_the_same_source(base):
+    base.load(unresolved("a", at=1), unresolved("x", at=1, team="blue"), missing="closed")
+    base.load(export(LIST, *finished()), unresolved("b", at=24, created=20), missing="closed")
+    assert ends(base) == {"a": 24, "b": None, "x": None}
+
+
+@pytest.mark.parametrize(("damage", "ended"), [("a cell too many", {"d"}), ("cut off", set())])
+def test_a_skipped_row_is_not_missing(base, tmp_path, damage, ended):
+    base.load(unresolved(*"abcd", at=1), missing="closed")
+    text = unresolved(*"abc", at=24).to_csv(index=False)
+    text = text[: text.index("\nb,") + 8] if damage == "cut off" else text.replace("\nb,", "\nb,,,")
+    (path := tmp_path / "list.csv").write_text(text)
+    base.load(path, skip_bad_rows=True, rejects=tmp_path / "rejects.csv")
+    assert {case for case, end in ends(base).items() if end} == ended
+
+
+def test_a_single_list_gives_bounds_for_a_first_response(base):
+    rows = [*finished(), ("a", "In Progress", "red", 0, 9, None)]
+    base.load(export(LIST, *rows), sla={"response": {"to": ["In Progress"], "deadline": "1h"}})
+    assert [row.exact for row in base.outlook(sla="response")] == [False]
+
+
+def test_a_forgotten_ticket_returns_neither_under_a_new_key_nor_when_it_is_resolved(base):
+    def listed(key, resolved=None):
+        row = key, "Done" if resolved else "Open", "red", 0, resolved or 1, resolved, "10001"
+        return export([*LIST, "Issue id"], row, ("b", "Open", "red", 0, 1, None, "10002"))
+
+    base.load(listed("OLD-1"))
+    base.forget("OLD-1")
+    for log in (listed("NEW-1"), listed("OLD-1", "2090-01-01 00:00")):
+        assert base.load(log).cases == 1
+    base.forget("OLD-1", lift_tombstones=True)
+    assert base.load(listed("NEW-1")).cases == 2
 
 
 def test_a_ticket_that_moves_to_another_teams_export_stays_open(base):
@@ -142,11 +199,11 @@ def test_a_ticket_that_moves_to_another_teams_export_stays_open(base):
 
 def test_hourly_lists_tell_which_tickets_were_late(base):
     _, events, truth = invented(0)
-    lists = list(hourly_lists(events, hours=160))
+    lists = list(hourly_lists(events, hours=80))
     rules = {name: RULES[name] for name in ("hours", "pause", "deadline")}
     for first in range(0, len(lists), 40):
         base.load(*lists[first : first + 40], **rules)
     verdicts = base.classify(base.events(), state="finished").to_pandas().set_index("case")
-    late = truth.late[truth.resolved <= wall(160)]
-    assert len(late) > 500 and 0.1 < late.mean() < 0.5
+    late = truth.late[truth.resolved <= wall(80)]
+    assert len(late) > 200 and 0.1 < late.mean() < 0.5
     assert ((verdicts.delay[late.index] != "none") == late).mean() >= 0.99

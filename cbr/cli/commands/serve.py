@@ -9,7 +9,6 @@ from typing import Annotated, Any
 import typer
 
 import cbr
-from cbr.db.writer import write
 from cbr.api.keywords import split_options
 from cbr.api.settings_file import RULE_KEYS, read_settings, with_settings
 from cbr.cli.config_flag import ConfigFlag
@@ -29,6 +28,7 @@ from cbr.cli.output import say, stamp_notices
 from cbr.data.infer.zones import SECOND
 from cbr.data.options import ReadOptions
 from cbr.data.reading.read import read_log
+from cbr.db.writer import write
 from cbr.measures.registry import Choice
 from cbr.model.clock import Clock
 from cbr.model.rules import Rules

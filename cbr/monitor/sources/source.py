@@ -80,7 +80,11 @@ class Sieve:
         if any(is_list(batch.table) for batch in batches):
             with self.shared.reading() as snapshot:
                 log = self.ids.assign(snapshot, merge(batches))[0]
-            self.listings[:] = [Listing.of(self.branch, log.to_table())] if len(log) else []
+            listing = Listing.concat([Listing.of(self.branch, batch.table) for batch in batches])
+            skipped = {"unread": listing.unread, "is_cut_off": listing.is_cut_off}
+            self.listings[:] = (
+                [Listing.of(self.branch, log.to_table())._replace(**skipped)] if len(log) else []
+            )
 
     def whole(self, batches: list[Batch], cases_wanted: pa.StringArray | None = None) -> EventLog:
         """Return the news in the batches: for all cases, or for these ids of the source."""
