@@ -24,6 +24,7 @@ from .columns import (
     strings,
     to_arrow,
     to_numpy,
+    trimmed,
 )
 
 CORE = ("case", "activity", "time", "resource", "lifecycle")
@@ -190,6 +191,12 @@ class EventLog:
         lengths = np.bincount(self.case[keep], minlength=len(self))
         ids = self.ids.filter(to_arrow(lengths > 0))
         return EventLog(ids, offsets_of(lengths[lengths > 0]), self.events.filter(to_arrow(keep)))
+
+    def trimmed(self) -> EventLog:
+        """The same events, without the texts that only other cases have."""
+        names = self.events.column_names
+        columns = [self.events[x] if x == "time" else trimmed(self.column(x)) for x in names]
+        return EventLog(self.ids, self.offsets, pa.table(columns, names))
 
     def to_table(self) -> pa.Table:
         """A row for each event: the columns of `CORE`, then the attributes."""

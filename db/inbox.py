@@ -11,9 +11,11 @@ import numpy as np
 import pyarrow as pa
 from sqlalchemy import Connection, func, select
 
-from cbr.data.columns import TIME, codes_of, from_codes, strings, to_arrow, to_numpy
+from cbr.data.columns import TIME, strings, text, to_arrow, to_numpy
+from cbr.data.formats.raw import sparse_column
 from cbr.data.log import CORE, EventLog
 from cbr.data.merge import merge_rows
+from cbr.data.rawtext import from_list
 
 from . import file
 from .schema import inbox
@@ -61,20 +63,17 @@ def read(connection: Connection) -> EventLog:
     _, source, case, activity, time_us, resource, lifecycle, attributes = zip(*rows, strict=True)
     columns = {
         "case": strings(case),
-        "activity": _text(activity),
+        "activity": text(from_list(activity)),
         "time": to_arrow(np.array(time_us, np.int64)).view(TIME),
-        "resource": _text(resource),
-        "lifecycle": _text(lifecycle),
+        "resource": text(from_list(resource)),
+        "lifecycle": text(from_list(lifecycle)),
     }
     given = json.loads(f"[{','.join(one or '{}' for one in attributes)}]")
     cells: dict[str, dict[int, str]] = defaultdict(dict)  # most may be empty
     for i, one in enumerate(given):
         for name, value in one.items():
             cells[name][i] = value
-    for name, own in cells.items():
-        coded, codes = _text(list(own.values())), np.full(len(rows), -1, np.int32)
-        codes[list(own)] = codes_of(coded)
-        columns[name] = from_codes(codes, coded.dictionary)
+    columns |= {name: text(sparse_column(some, len(rows))) for name, some in cells.items()}
     return merge_rows(pa.table(columns), np.array(source))
 
 
@@ -90,9 +89,3 @@ def newest(connection: Connection) -> int:
 
 def _values(column: pa.ChunkedArray) -> list[str | None]:
     return column.cast(pa.string()).to_pylist()
-
-
-def _text(values: Sequence[str | None]) -> pa.DictionaryArray:
-    place = {v: i for i, v in enumerate(v for v in dict.fromkeys(values) if v is not None)}
-    codes = np.array([-1 if value is None else place[value] for value in values])
-    return from_codes(codes, strings(list(place)))

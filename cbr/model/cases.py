@@ -8,10 +8,9 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
-from cbr.data.columns import Flags, Ints, trimmed
+from cbr.data.columns import Flags, Ints
 from cbr.data.errors import InputError, Option
 from cbr.data.infer.roles import column_named
 from cbr.data.log import SNAPSHOT, EventLog
@@ -102,13 +101,7 @@ class Cases:
 
     def trimmed(self) -> Cases:
         """Without the texts that only other cases have."""
-        columns = {
-            name: column if name == "time" else trimmed(self.log.column(name))
-            for name, column in zip(
-                self.log.events.column_names, self.log.events.columns, strict=True
-            )
-        }
-        return replace(self, log=replace(self.log, events=pa.table(columns)))
+        return replace(self, log=self.log.trimmed())
 
     def slice(self, start: int, stop: int) -> Cases:
         log = self.log.slice(start, stop)

@@ -17,7 +17,20 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from cbr.data.columns import TEXT, TIME, among, by_value, places, repeated_text, strings, to_arrow
+from cbr.data.columns import (
+    TEXT,
+    TIME,
+    among,
+    are_among,
+    are_in_sorted,
+    by_value,
+    places,
+    repeated,
+    repeated_text,
+    stable_hash,
+    strings,
+    to_arrow,
+)
 from cbr.data.errors import InputError, Option
 from cbr.data.log import CATEGORY, NO_LONGER_LISTED, SNAPSHOT, EventLog
 from cbr.data.merge import Batch, merge
@@ -123,7 +136,7 @@ def reconcile(
         is_followed: Whether the list is a followed one, and so known to be the newest.
     """
     lists = _Reconciler(listed_tickets, stored, missing, is_followed)
-    for pages in _rounds(listings):
+    for pages in _rounds(listings) if listings else ():
         lists.add_round(pages)
     lists.drop_finished()
     return lists.changes
@@ -131,18 +144,19 @@ def reconcile(
 
 def _rounds(listings: Sequence[Listing]) -> Iterator[list[Listing]]:
     """Order lists by time, and group those without a common ticket, as the pages of an export."""
-    times_us = [listing.newest_us for listing in listings]
+    times_us, hashes = [x.newest_us for x in listings], [stable_hash(x.ids) for x in listings]
+    twice = repeated(np.concatenate(hashes))
+    shared = [some[are_in_sorted(some, twice)] for some in hashes]
     for i in range(1, len(listings)):  # the newest ticket may be the one that has gone
-        if among(listings[i].ids, listings[i - 1].ids).all():
+        if np.count_nonzero(are_among(shared[i], shared[i - 1])) == len(hashes[i]):
             times_us[i] = max(times_us[i], times_us[i - 1])
-    pages: list[Listing] = []
+    pages: list[int] = []
     for i in np.argsort(times_us, kind="stable").tolist():
-        if pages and among(listings[i].ids, pa.concat_arrays([x.ids for x in pages])).any():
-            yield pages
+        if any(are_among(shared[i], shared[page]).any() for page in pages):
+            yield [listings[page] for page in pages]
             pages = []
-        pages.append(listings[i])
-    if pages:
-        yield pages
+        pages.append(i)
+    yield [listings[page] for page in pages]
 
 
 class _Reconciler:
@@ -209,11 +223,11 @@ class _Reconciler:
         """Find the source whose tickets a list repeats, unless it has more that were never its."""
         sources, source_of = self.known.sources, self.known.source_of
         counts = Counter(source_of[case] for case in shown if case in source_of)
-        for place, repeated in sorted(counts.items(), key=lambda item: (-item[1], -item[0])):
+        for place, count in sorted(counts.items(), key=lambda item: (-item[1], -item[0])):
             is_old = page.created_us < sources[place].newest_us
             foreign = shown.intersection(page.ids.filter(to_arrow(is_old)).to_pylist())
             others = sum(case not in source_of for case in foreign)
-            if repeated >= others:
+            if count >= others:
                 return place
         # All of a source's tickets may have gone. Another team's export may have the same name.
         for place, source in reversed(list(enumerate(sources))):

@@ -12,10 +12,10 @@ from cbr.data.log import EventLog
 from cbr.data.merge import extend
 from cbr.db.snapshot import Snapshot, without
 from cbr.db.writer import Writer
-from cbr.model.inferred_ends import sample_of, sampled_parts, with_inferred_ends
+from cbr.model.inferred_ends import with_inferred_ends
 
 from .settings import rules_of
-from .staging import StagedCases
+from .staging import EndSigns, StagedCases
 
 _DECLINED = "ends_declined"
 _SAMPLED_SEGMENTS = 16
@@ -30,21 +30,14 @@ def with_ends_of_load(
         return changes
 
     @cache
-    def surveyed() -> tuple[Evidence, EventLog]:
-        """Count the usual ends in all new cases, and draw the sample, in one pass."""
-        parts, products = sampled_parts(staged.events if staged else 0), memory.products
-
-        def look(log: EventLog) -> tuple[Evidence, EventLog]:
-            return evidence(products, log), sample_of(parts, log)
-
-        results = list(staged.each_log(look, None if products else parts)) if staged else []
-        new, stored = EventLog.concat([log for _, log in results]), stored_sample(writer)
-        new = extend(writer.stored(new.ids), new)
-        counts = sum((counts for counts, _ in results), evidence(products, stored))
-        return counts, EventLog.concat([new, without(stored, new.ids)])
+    def signs() -> EndSigns:
+        counts, new = staged.end_signs(memory) if staged else (Evidence(), EventLog.empty())
+        new, stored = extend(writer.stored(new.ids), new), stored_sample(writer)
+        counts += evidence(memory.products, stored)
+        return EndSigns(counts, EventLog.concat([new, without(stored, new.ids)]))
 
     is_fresh = not writer.segment_infos()
-    looks = (lambda: surveyed()[0]), (lambda: surveyed()[1])
+    looks = (lambda: signs().evidence), (lambda: signs().sample)
     return with_inferred_ends(rules_of(writer), changes, memory, *looks, is_fresh)
 
 

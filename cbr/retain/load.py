@@ -82,7 +82,7 @@ def load(path: Path, request: LoadRequest, progress: Progress | None = None) -> 
             staged.gather_shared(writer)
             changes = with_ends_of_load(writer, staged, options.memory, request.changes)
             adopt_rules(writer, changes, staged.newest_us)
-            corrections = align_zones(writer, staged.marks, staged.each_log(lambda log: log))
+            corrections = align_zones(writer, staged.marks, staged.logs())
             builder = builder_of(writer, staged.newest_us)
 
             # Merge with the stored cases, and write.

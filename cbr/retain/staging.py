@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +14,9 @@ import pyarrow as pa
 from cbr.data.columns import Hashes, are_in_sorted, latest, repeated, stable_hash
 from cbr.data.errors import InputError
 from cbr.data.files.spool import Spool
-from cbr.data.infer.mapping.ends import evidence
+from cbr.data.infer.mapping.ends import Evidence, evidence
 from cbr.data.infer.mapping.memory import HeaderMemory
-from cbr.data.log import EventLog
+from cbr.data.log import SNAPSHOT, EventLog
 from cbr.data.merge import Batch
 from cbr.data.merge.local_times import LocalMark, marks_in
 from cbr.data.merge.partition import Partition, loosened
@@ -31,6 +31,21 @@ from cbr.model.rules import Rules
 from .buckets import STORED, Arrival, Buckets
 from .segment_builder import BuiltCases, SegmentBuilder
 
+_KEPT_PARTS = 8  # of `SAMPLE_PARTS`; a load of some millions of events needs no more
+
+
+class EndSigns(NamedTuple):
+    """What some cases show about their ends: counts of the usual ones, and a sample."""
+
+    evidence: Evidence
+    sample: EventLog
+
+    @staticmethod
+    def of(log: EventLog, memory: HeaderMemory, parts: int) -> EndSigns:
+        if memory.ticket_system and not log.column(SNAPSHOT).null_count:
+            return EndSigns(Evidence(), EventLog.empty())  # a list's rows have said it all
+        return EndSigns(evidence(memory.products, log), sample_of(parts, log).trimmed())
+
 
 class StagedChunk(NamedTuple):
     """A chunk's whole cases, ready to store, with the loose events before and after them."""
@@ -38,6 +53,7 @@ class StagedChunk(NamedTuple):
     source: int
     before: pa.Table
     built: BuiltCases | None
+    ends: EndSigns | None
     after: pa.Table
     events: int
     newest_us: int | None
@@ -54,24 +70,25 @@ class Stager:
 
     def __call__(self, batch: Batch, memory: HeaderMemory) -> StagedChunk:
         source, before, whole, _, after = Partition.of(batch)
-        built = None
+        built = signs = None
         if len(whole):
             with suppress(InputError):  # it counts only if the cases are really whole
-                built = SegmentBuilder(self._likely_rules(whole, memory), self.now_us).build(whole)
+                rules, signs = self._likely_rules(whole, memory)
+                built = SegmentBuilder(rules, self.now_us).build(whole)
         if not built:
             before, after = batch.table, after[:0]
         newest_us = newest_seen_us(batch.table, self.now_us)
         summary = len(batch.table), newest_us, marks_in(batch.table)
-        return StagedChunk(source, before, built, after, *summary)
+        return StagedChunk(source, before, built, signs, after, *summary)
 
-    def _likely_rules(self, log: EventLog, memory: HeaderMemory) -> Rules:
+    def _likely_rules(self, log: EventLog, memory: HeaderMemory) -> tuple[Rules, EndSigns | None]:
         """Return the rules with the ends that these cases show. Mostly the whole load agrees."""
-        counted = partial(evidence, memory.products, log)
-        sample = partial(sample_of, sampled_parts(8 * len(log.case)), log)
+        signs = cache(partial(EndSigns.of, log, memory, _KEPT_PARTS))
+        looks = (lambda: signs().evidence), (lambda: signs().sample)
         changes = with_inferred_ends(
-            self.rules, self.changes, memory, counted, sample, may_refuse=False, quiet=True
+            self.rules, self.changes, memory, *looks, may_refuse=False, quiet=True
         )
-        return self.rules.changed(changes)
+        return self.rules.changed(changes), signs() if signs.cache_info().currsize else None
 
 
 class WholeCases(NamedTuple):
@@ -80,6 +97,7 @@ class WholeCases(NamedTuple):
     arrival: Arrival
     hashes: Hashes
     built: Callable[[], BuiltCases]
+    ends: Callable[[], EndSigns | None] = lambda: None
 
     def log(self) -> EventLog:
         return segments.decode(*(new.segment.data for new in self.built().segments))
@@ -138,30 +156,48 @@ class StagedCases:
         numbers = np.unique(self._stored["segment"]).tolist()
         self.buckets.add(snapshot.each_segment(numbers, shared_events))
 
-    def each_log(
-        self, work: Callable[[EventLog], Any], buckets: int | None = None
-    ) -> Iterator[Any]:
-        """Apply `work` to the new cases on all cores, leaving out all but the first `buckets`."""
-        numbers = range(len(self.buckets))[:buckets]
-        reads: list[Callable[[], EventLog]]
-        reads = [*(x.log for x in self.whole), *(partial(self.buckets.log, n) for n in numbers)]
-        return in_order(lambda read: work(read()), reads, self.buckets.workers)
+    def logs(self) -> Iterator[EventLog]:
+        """Yield the new events of all cases, some whole cases at a time."""
+        yield from in_order(WholeCases.log, self.whole, self.jobs)
+        yield from in_order(self.buckets.log, range(len(self.buckets)), self.buckets.workers)
+
+    def end_signs(self, memory: HeaderMemory) -> EndSigns:
+        """Return what the new cases show about their ends, however they were chunked."""
+        parts = sampled_parts(self.events)
+
+        def of_chunk(part: WholeCases) -> EndSigns:
+            if not (signs := part.ends()) or parts > _KEPT_PARTS:
+                return EndSigns.of(part.log(), memory, parts)
+            return signs._replace(sample=sample_of(parts, signs.sample).trimmed())
+
+        def of_bucket(number: int) -> EndSigns:
+            return EndSigns.of(self.buckets.log(number), memory, parts)
+
+        numbers = range(len(self.buckets))[: None if memory.products else parts]
+        signs = [*in_order(of_chunk, self.whole, self.jobs)]
+        signs += in_order(of_bucket, numbers, self.buckets.workers)
+        counts = sum((each.evidence for each in signs), Evidence())
+        return EndSigns(counts, EventLog.concat([each.sample for each in signs]))
 
     def _loose_events(
         self, chunks: Iterable[Callable[[], StagedChunk]]
     ) -> Iterator[tuple[Arrival, pa.Table]]:
         for number, held in enumerate(chunks):
-            source, before, built, after, events, newest_us, marks = held()
+            source, before, built, _, after, events, newest_us, marks = held()
             self.events, self.newest_us = self.events + events, latest(self.newest_us, newest_us)
             self.marks |= marks
             if built:
                 arrival = Arrival(source, 3 * number + 1)
-                self.whole.append(WholeCases(arrival, built.hashes, partial(_built_of, held)))
+                self.whole.append(
+                    WholeCases(
+                        arrival,
+                        built.hashes,
+                        *(partial(_field, held, x) for x in ("built", "ends")),
+                    )
+                )
             yield Arrival(source, 3 * number), before
             yield Arrival(source, 3 * number + 2), after
 
 
-def _built_of(held: Callable[[], StagedChunk]) -> BuiltCases:
-    built = held().built
-    assert built
-    return built
+def _field(held: Callable[[], StagedChunk], name: str) -> Any:
+    return getattr(held(), name)

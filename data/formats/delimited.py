@@ -28,11 +28,13 @@ from .encodings import not_utf8
 from .raw import CUT_OFF, BadRow, Piece, RawTable, column_names
 from .records import Record, records
 from .streams import Stream
-from .text_blocks import OpenQuoteError, TextBlock, text_blocks
+from .text_blocks import FIRST_BYTES, OpenQuoteError, TextBlock, text_blocks
 
 SHORT = "short"
 _LAST_LINE_BYTES = 1 << 16
 _PART_BYTES = 2 << 20  # for Arrow, and for the slow parser if a part is irregular
+_SAMPLE_ROWS = 50
+_ISO_TIME = re.compile(rb"\d{4}-\d\d-\d\d[T ]")
 _SEPARATORS = (b",", b";", b"\t", b"|")
 
 
@@ -40,6 +42,7 @@ class Dialect(NamedTuple):
     separator: bytes
     names: list[str]
     roles: Roles | None  # where the names alone tell them; the reader may yet choose others
+    unique: tuple[str, ...] = ()  # columns of ids and times that would be slow to give codes
 
 
 def pieces(stream: Stream, options: ReadOptions, events: bool = True) -> Iterator[Piece]:
@@ -49,6 +52,8 @@ def pieces(stream: Stream, options: ReadOptions, events: bool = True) -> Iterato
     if header.line:
         stream.notes.append(f"header on line {header.line + 1}")
     line, options = 1 + len(stream.read(header.stop).splitlines()), informed(options)
+    if options.uses_kernels:
+        dialect = dialect._replace(unique=_unique_columns(stream.peek(FIRST_BYTES), dialect))
     parser = partial(_parse, dialect, options.uses_kernels)
     record_start = partial(_record_start, dialect.separator)
     for block in text_blocks(stream, options.block_bytes, record_start, line):
@@ -100,6 +105,18 @@ def _given_separator(text: str) -> bytes:
             Option("separator"), f" takes one ASCII character or 'tab', not {quoted(text)}"
         )
     return separator.encode()
+
+
+def _unique_columns(head: bytes, dialect: Dialect) -> tuple[str, ...]:
+    """Return the first column and those of ISO times, if their first cells hardly repeat."""
+    rows = (row.cells for row in islice(records(head, dialect.separator), _SAMPLE_ROWS))
+    columns = zip(*(row for row in rows if row and len(row) == len(dialect.names)), strict=True)
+    return tuple(
+        name
+        for name, cells in zip(dialect.names, columns, strict=False)
+        if len(set(cells)) > 0.8 * _SAMPLE_ROWS
+        and (name == dialect.names[0] or _ISO_TIME.match(max(cells)))
+    )
 
 
 def _record_start(separator: bytes, text: bytes) -> int:
@@ -183,7 +200,7 @@ def _parse_by_kernel(dialect: Dialect, block: TextBlock) -> RawTable | None:
     from cbr.kernels import cells
 
     times = (dialect.roles.time, dialect.roles.start_time) if dialect.roles else ()
-    coded = np.array([name not in times for name in dialect.names])
+    coded = np.array([name not in (*times, *dialect.unique) for name in dialect.names])
     if not (split := cells.split(block.padded(cells.PADDING), dialect.separator[0], coded)):
         return None
     columns, moments, longest_row = {}, {}, 0

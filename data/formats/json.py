@@ -7,6 +7,9 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from cbr.data import limits
 from cbr.data.errors import InputError
 from cbr.data.infer.mapping.memory import informed
@@ -20,7 +23,7 @@ from .graphs import read as graphs
 from .json_text import Number, as_json
 from .raw import BLOCK_ROWS, CUT_OFF, BadRow, Piece, RawTable, column_names, table_of
 from .streams import Stream
-from .text_blocks import MOST_HELD_BYTES, TextBlock, text_blocks
+from .text_blocks import FIRST_BYTES, MOST_HELD_BYTES, TextBlock, text_blocks
 
 _DECODER = json.JSONDecoder(parse_float=Number, parse_int=Number, parse_constant=lambda _: None)
 
@@ -73,12 +76,53 @@ def _decoded(text: str, lines_before: int = 0) -> Any:
 
 
 def _line_pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
-    size = min(informed(options).block_bytes, MOST_HELD_BYTES)
+    options, head = informed(options), stream.peek(FIRST_BYTES).rpartition(b"\n")[0]
+    is_plain = options.uses_kernels and _parse_by_arrow(TextBlock(head, 1, False)) is not None
+    size = min(options.block_bytes, MOST_HELD_BYTES)
     for block in text_blocks(stream, size, lambda text: text.find(b"\n") + 1):
-        yield Piece.of_text(partial(_parse_lines, options), block)._replace(holds_gil=True)
+        piece = Piece.of_text(partial(_parse_lines, options, is_plain), block)
+        yield piece._replace(holds_gil=not is_plain)
 
 
-def _parse_lines(options: ReadOptions, text: TextBlock) -> RawTable:
+def _parse_by_arrow(text: TextBlock) -> RawTable | None:
+    """Parse lines that hold only objects and plain values, or else return None."""
+    import pyarrow.json
+
+    from cbr.kernels import cells
+
+    padded = text.padded(cells.PADDING)
+    target = pa.allocate_buffer(2 * len(padded))
+    if not (quoted := cells.quote_values(padded, np.frombuffer(target, np.uint8))):
+        return None
+    try:
+        one_thread = pyarrow.json.ReadOptions(use_threads=False)
+        table = pyarrow.json.read_json(pa.BufferReader(target[: quoted[0]]), one_thread)
+        table.validate(full=True)
+    except pa.ArrowException:
+        return None
+    outer = set(table.column_names)
+    while any(map(pa.types.is_struct, table.schema.types)):
+        table = table.flatten()
+    names = [name.removeprefix("attributes.") for name in table.column_names]
+    inner = {
+        x.split(".")[1] for x in set(table.column_names) - outer if x.startswith("attributes.")
+    }
+    if len(table) != quoted[1] or not names or len(set(names)) < len(names) or inner & outer:
+        return None
+    if any(name.startswith("attributes.") for name in outer):
+        return None
+    table = table.rename_columns(column_names(names))
+    return RawTable(table, partial(_line_numbers, text), sparse=True)
+
+
+def _line_numbers(text: TextBlock) -> list[int]:
+    lines = enumerate(text.read().split(b"\n"), text.first_line())
+    return [number for number, line in lines if line.strip()]
+
+
+def _parse_lines(options: ReadOptions, is_plain: bool, text: TextBlock) -> RawTable:
+    if is_plain and (rows := _parse_by_arrow(text)):
+        return rows
     block, first = text.read(), text.first_line()
     items, numbers, bad = [], [], []
     for number, line in enumerate(_text(block, first).split("\n"), first):

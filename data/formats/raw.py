@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from cbr.data import limits
+from cbr.data.columns import codes_of, from_codes
 from cbr.data.errors import InputError, Message
 from cbr.data.infer.roles import Roles
 from cbr.data.rawtext import from_list
@@ -119,9 +122,22 @@ def check_size(rows: int, columns: int) -> None:
 
 def table_of(records: Sequence[Mapping[str, str | None]]) -> pa.Table:
     """Records, each with keys of its own, as columns of text."""
-    names = {name: None for record in records for name in record}
-    check_size(len(records), len(names))
+    cells: dict[str, dict[int, str | None]] = defaultdict(dict)
+    for row, record in enumerate(records):
+        for name, value in record.items():
+            cells[name][row] = value
+    check_size(len(records), len(cells))
     try:
-        return pa.table({name: from_list([each.get(name) for each in records]) for name in names})
+        return pa.table({name: sparse_column(some, len(records)) for name, some in cells.items()})
     except UnicodeEncodeError as error:
         raise InputError(f"{quoted(error.object)} holds half of a surrogate pair") from None
+
+
+def sparse_column(cells: Mapping[int, str | None], length: int) -> pa.Array:
+    """Return a column with these values in these rows. Its empty cells cost almost nothing."""
+    values = from_list(list(cells.values()))
+    if len(cells) == length:
+        return values
+    coded, codes = pc.dictionary_encode(values), np.full(length, -1, np.int32)
+    codes[list(cells)] = codes_of(coded)
+    return from_codes(codes, coded.dictionary)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,7 +14,7 @@ from cbr.data.options import ReadOptions
 from .cells import recoded
 from .missing import is_missing, is_no_time
 from .time_formats import ORDERS, UNITS, lack_clocks, looks_like_date
-from .times import format_times, pattern_of, readings
+from .times import Reading, format_times, pattern_of, readings
 
 AS_WRITTEN = "as written"
 DECIMAL_COMMA = "decimal comma"
@@ -31,36 +32,46 @@ _GROUPED = rf"{BEFORE}([0-9]+|[1-9][0-9]{{0,2}}([,. ][0-9]{{3}})+){AFTER}"
 _VERSION = r"^(\d\.\d\d?|\d\d\.\d)\.\d\d$"  # 1.2.10 is more often this than a date
 
 
-def versions(column: pa.DictionaryArray, options: ReadOptions) -> dict[str, pa.DictionaryArray]:
-    """The column under each layout that fits all its values; itself where nothing changes.
+class AttributeVersions(NamedTuple):
+    """A column under each layout that fits all its values; itself where nothing changes.
 
-    Words for no value fit any layout, and stay as they are.
+    Attributes:
+        is_timed: If it holds dates, which entries of its dictionary are no words for no time.
+        dates: Those entries, under one of the layouts.
     """
+
+    by_layout: dict[str, pa.DictionaryArray]
+    is_timed: Flags | None = None
+    dates: Reading | None = None
+
+
+def versions(column: pa.DictionaryArray, options: ReadOptions) -> AttributeVersions:
+    """Read a column in every way that it may be meant. Words for no value fit any layout."""
     values, pattern = column.dictionary, pattern_of(options)
     orders = (*ORDERS, pattern) if pattern else ORDERS
-    found = {AS_WRITTEN: column}
+    result = AttributeVersions({AS_WRITTEN: column})
     first = values[0].as_py()
     if not (
         looks_like_date(first, pattern) or re.match(_AMOUNT, first) or is_no_time(values[:1])[0]
     ):
-        return found
+        return result
     timed = ~is_no_time(values)
     dates = _kept(values, timed)
     if not len(dates):
-        found |= dict.fromkeys(orders, column)
+        result = AttributeVersions(result.by_layout | dict.fromkeys(orders, column), timed)
     elif looks_like_date(dates[0].as_py(), pattern) and not matching(dates, _VERSION).any():
-        return found | _dates(column, timed, orders, options.timezone)
+        return _dates(column, timed, orders, options.timezone)
     given = ~is_missing(values)
     if _all_match(_kept(values, given), _AMOUNT):
-        found |= _numbers(column, given)
-    return found
+        result.by_layout.update(_numbers(column, given))
+    return result
 
 
 def _dates(
     column: pa.DictionaryArray, timed: Flags, layouts: tuple[str, ...], timezone: str | None
-) -> dict[str, pa.DictionaryArray]:
+) -> AttributeVersions:
     """A date without a clock time stays one, since it means a whole day."""
-    found, written = {}, {}
+    result, written = AttributeVersions({AS_WRITTEN: column}), {}
     values = _kept(column.dictionary, timed)
     days = lack_clocks(values, layouts[-1])
     on_wall = readings(values, layouts[::-1], None) if days.any() else {}
@@ -72,8 +83,9 @@ def _dates(
                     dates = pc.utf8_slice_codeunits(format_times(on_wall[layout].us), 0, 10)
                     names = pc.if_else(to_arrow(days), dates, names)
                 written[id(reading)] = _rewritten(column, timed, names)
-            found[layout] = written[id(reading)]
-    return found
+            result.by_layout[layout] = written[id(reading)]
+            result = result._replace(is_timed=timed, dates=reading)
+    return result
 
 
 def counts_as_dates(column: pa.DictionaryArray) -> pa.DictionaryArray:

@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cbr.data.columns import Flags, Ints, to_numpy
+from cbr.data.columns import Flags, Ints, to_arrow, to_numpy
+from cbr.data.rawtext import first_bytes
 
 from .zones import DAY, EARLIEST, MINUTE
 
@@ -44,7 +45,12 @@ def is_missing(values: pa.StringArray) -> Flags:
 
 def is_no_time(values: pa.StringArray) -> Flags:
     """Those words, and dates that no calendar has, like 0000-00-00."""
-    return _are(values, f"{_WORD}|{_NO_DATE}")
+    pattern, flags = f"{_WORD}|{_NO_DATE}", np.zeros(len(values), np.bool_)
+    if len(values) <= _FEW:
+        return _are(values, pattern)
+    rows = np.flatnonzero(first_bytes(values) != ord("2"))  # as most real times begin
+    flags[rows] = _are(values.take(to_arrow(rows)), pattern)
+    return flags
 
 
 def _are(values: pa.StringArray, pattern: str) -> Flags:

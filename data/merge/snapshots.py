@@ -32,6 +32,7 @@ from cbr.data.columns import (
     with_values,
 )
 from cbr.data.errors import InputError
+from cbr.data.infer.times import format_times
 from cbr.data.log import SNAPSHOT, EventLog
 from cbr.data.text import key
 
@@ -55,13 +56,12 @@ class Versions(NamedTuple):
 
     @staticmethod
     def of(column: pa.DictionaryArray) -> Versions:
-        column = trimmed(column)
+        column = trimmed(column) if len(column.dictionary) > 2 * len(column) else column
         marks, codes = column.dictionary, codes_of(column)
         dated = to_numpy(pc.starts_with(marks, _UPDATED))
         timed = dated | to_numpy(pc.starts_with(marks, _LISTED))
-        written = marks.filter(to_arrow(timed))
-        for word in (_UPDATED, _LISTED, _CHANGE):
-            written = pc.replace_substring(written, word, "")
+        written = marks if timed.all() else marks.filter(to_arrow(timed))
+        written = pc.ascii_rtrim(pc.ascii_ltrim(written, _UPDATED + _LISTED), _CHANGE)
         time_us = np.full(len(marks) + 1, NO_VERSION)
         try:
             time_us[np.flatnonzero(timed)] = to_numpy(written.cast(TIME))
@@ -73,11 +73,10 @@ class Versions(NamedTuple):
         packed = self.time_us * 4 + self.dated * 2 + self.is_change
         distinct = pc.dictionary_encode(to_arrow(packed))
         packed = to_numpy(distinct.dictionary)
-        times = to_arrow(packed >> 2).view(pa.timestamp("us")).cast(pa.string())
         marks = pc.binary_join_element_wise(
             strings([_LISTED, _UPDATED]).take(to_arrow(packed >> 1 & 1)),
-            pc.replace_substring(times, " ", "T"),
-            strings(["Z", "Z" + _CHANGE]).take(to_arrow(packed & 1)),
+            format_times(packed >> 2, decimals=6),
+            strings(["", _CHANGE]).take(to_arrow(packed & 1)),
             strings([""])[0],
         )
         return from_codes(codes_of(distinct), marks)

@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 
 from cbr.data.columns import (
     TEXT,
+    Codes,
     Flags,
     Ints,
     codes_of,
     from_codes,
-    matching,
     places,
     strings,
     to_arrow,
@@ -26,7 +26,7 @@ from cbr.data.columns import (
 )
 from cbr.data.errors import Message, Option
 from cbr.data.formats.raw import BadRow, Piece, RawTable
-from cbr.data.infer.attributes import counts_as_dates, versions
+from cbr.data.infer.attributes import AttributeVersions, counts_as_dates, versions
 from cbr.data.infer.cells import coded_text, plain_text, recoded, render
 from cbr.data.infer.mapping.clocks import joined, without_midnight
 from cbr.data.infer.mapping.milestones import is_creation
@@ -34,8 +34,7 @@ from cbr.data.infer.mapping.plan import Plan
 from cbr.data.infer.missing import is_placeholder
 from cbr.data.infer.roles import OF_CASE, Roles
 from cbr.data.infer.swapped_dates import ALL_TIMES, DateStyles, note_styles
-from cbr.data.infer.time_formats import ORDERS
-from cbr.data.infer.times import Reading, pattern_of, readings
+from cbr.data.infer.times import Reading
 from cbr.data.infer.zones import DAY, TimeKind
 from cbr.data.log import CATEGORY, LOCAL, STATED, UPDATE
 from cbr.data.profiles.vocabulary import is_named
@@ -127,7 +126,8 @@ def parse_block(piece: Piece, plan: Plan, cases: CaseTable | None, live: bool) -
         columns[STATED] = stated_columns(raw, plan)
         events, step, steps = _steps(keep, plan, result)
     if events is not None:
-        columns = {name: _take(column, events // len(written)) for name, column in columns.items()}
+        taken, drops_rows = to_arrow(events // len(written)), not keep.any(axis=1).all()
+        columns = {name: _take(column, taken, drops_rows) for name, column in columns.items()}
     if plan.milestones:
         columns["\0activity"] = trimmed(from_codes(step, strings(steps)))
     elif len(written) == 2:
@@ -140,24 +140,25 @@ def parse_block(piece: Piece, plan: Plan, cases: CaseTable | None, live: bool) -
     if cases:
         columns |= _joined(result, cases)
     for name, column in columns.items():
-        found = result.attributes[name] = (
-            versions(column, options) if len(column.dictionary) else {}
-        )
-        if not found.keys().isdisjoint(ORDERS):
-            result.notes.gaps[name] = _gaps(next(found[x] for x in ORDERS if x in found))
-        if layout := next((x for x in found if x in (*ORDERS, pattern_of(options))), None):
-            _note_dates(name, column, layout, result)
+        read = versions(column, options) if len(column.dictionary) else AttributeVersions({})
+        result.attributes[name] = read.by_layout
+        if read.is_timed is not None:
+            _note_dates(name, codes_of(column), read.is_timed, read.dates, result)
     return result
 
 
-def _note_dates(name: str, column: pa.DictionaryArray, layout: str, result: ParsedBlock) -> None:
-    """Note the styles of an attribute's dates, and which of them are local times."""
-    reading = readings(column.dictionary, (layout,), None)[layout]
-    note_styles(result.notes.styles, name, reading.styles)
-    if (is_local := reading.kinds > 0).any():
-        is_mixed = (reading.ok & ~is_local).any()
-        flags = np.append(is_local, False)[codes_of(column)] if is_mixed else None
-        result.local_attributes[name] = flags
+def _note_dates(
+    name: str, codes: Codes, is_timed: Flags, dates: Reading | None, result: ParsedBlock
+) -> None:
+    """Note an attribute's cells without a time, the styles of its dates, and its local times."""
+    is_gap, is_local = np.append(~is_timed, False), np.zeros(len(is_timed) + 1, np.bool_)
+    if dates:
+        places = np.flatnonzero(is_timed)
+        is_gap[places], is_local[places] = is_placeholder(dates.us, dates.ok), dates.kinds > 0
+        note_styles(result.notes.styles, name, dates.styles)
+        if dates.kinds.any():
+            result.local_attributes[name] = None if dates.kinds.all() else is_local[codes]
+    result.notes.gaps[name] = int(np.count_nonzero(is_gap[codes])) if is_gap.any() else 0
 
 
 def _steps(keep: Flags, plan: Plan, result: ParsedBlock) -> tuple[Ints, Ints, list[str]]:
@@ -180,15 +181,6 @@ def _steps(keep: Flags, plan: Plan, result: ParsedBlock) -> tuple[Ints, Ints, li
         result.times = {layout: taken[id(x)] for layout, x in result.times.items()}
     result.rows, result.is_update = rows, is_update
     return cells[~is_update], step[~is_update], [*plan.milestones, UPDATE]
-
-
-def _gaps(dates: pa.DictionaryArray) -> int:
-    """In a column of dates, the events that have a word or a placeholder."""
-    if not matching(dates.dictionary, "[0-9]").any():
-        return len(dates) - dates.null_count
-    reading = readings(dates.dictionary, ORDERS[:1], None)[ORDERS[0]]
-    gaps = ~reading.ok | is_placeholder(reading.us, reading.ok)
-    return int(np.append(gaps, False)[codes_of(dates)].sum())
 
 
 def _columns(rows: RawTable, roles: Roles, plan: Plan) -> dict[str, pa.Array]:
@@ -329,10 +321,10 @@ def _choose_times(
     return events
 
 
-def _take(column: pa.Array, rows: Ints) -> pa.Array:
+def _take(column: pa.Array, rows: pa.Array, drops_rows: bool) -> pa.Array:
     """The values of dropped rows leave the dictionary, so that they decide nothing."""
-    taken = column.take(to_arrow(rows))
-    return trimmed(taken) if pa.types.is_dictionary(taken.type) else taken
+    taken = column.take(rows)
+    return trimmed(taken) if drops_rows and pa.types.is_dictionary(taken.type) else taken
 
 
 def _paired(lifecycle: pa.DictionaryArray, starts: Flags) -> pa.DictionaryArray:

@@ -16,6 +16,7 @@ from cbr.data.formats.raw import Piece, RawTable, parsed
 from cbr.data.infer.mapping.memory import InformedOptions, keys
 from cbr.data.infer.mapping.plan import Plan, make_plan
 from cbr.data.infer.mapping.sample import Sample
+from cbr.data.infer.mapping.shapes import sample_bytes
 from cbr.data.infer.roles import column_named
 from cbr.data.sources.locate import Source
 
@@ -77,7 +78,7 @@ def _any_varies(
         with suppress(InputError), closing(source.pieces(options)) as pieces:  # type: ignore[type-var]
             sample = Sample(rows.table for _, rows in parsed(x for x in pieces if not x.has_roles))
             if keys(sample.names) == keys(header):
-                sample.read_on()
+                sample.read_on(sample_bytes(options, is_first=False))
                 own, *columns = (column_named(x, sample.names) or x for x in (case, *names))
                 if sample.varying(own, columns)[0]:
                     return True

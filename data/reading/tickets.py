@@ -10,7 +10,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from cbr.data.columns import Flags, by_value, from_codes, is_given, strings, text, to_arrow, trimmed
+from cbr.data.columns import (
+    Flags,
+    by_value,
+    codes_of,
+    from_codes,
+    is_given,
+    strings,
+    text,
+    to_arrow,
+    trimmed,
+)
 from cbr.data.formats.raw import RawTable
 from cbr.data.infer.mapping.plan import Plan
 from cbr.data.log import CATEGORY
@@ -76,8 +86,9 @@ def _with_codes(
     """Classify the statuses that are numbers, each by the table of its ticket."""
     if not by_value(status, partial(profile.code_category, 0), Category.UNKNOWN).any():
         return categories
-    prefixes = pc.replace_substring_regex(columns["\0case"].cast(pa.string()), r"\d.*", "")
-    tables = by_value(text(prefixes), profile.table_number, -1)
+    ids = text(columns["\0case"])
+    prefixes = text(pc.replace_substring_regex(ids.dictionary, r"\d.*", ""))
+    tables = np.append(by_value(prefixes, profile.table_number, -1), -1)[codes_of(ids)]
     if name := profile.column("table", list(columns)):
         named = by_value(columns[name], profile.table_number, -1)
         tables = np.where(named >= 0, named, tables)

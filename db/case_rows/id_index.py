@@ -1,7 +1,7 @@
 """Find the segments that hold given cases, by the hashes of their ids.
 
 SQLite inserts about a million rows a second, so the index stores its entries in blocks. It has
-levels: level `n` spreads its entries over `16 ** n` blocks, by the first bits of their hashes. New
+levels: level `n` spreads its entries over `8 ** n` blocks, by the first bits of their hashes. New
 entries go to the lowest level that has room for them and for all that lie below it. So a small load
 writes little, and a look-up reads one block of each level.
 """
@@ -22,8 +22,8 @@ from cbr.db import file
 ENTRY = np.dtype([("hash", "<u8"), ("segment", "<u4")])
 Entries = NDArray[np.void]
 
-BLOCK_ENTRIES = 256  # on average, in a full level
-_LEVELS = 6
+BLOCK_ENTRIES = 1024  # on average, in a full level
+_LEVELS = 7
 _MOST_SINGLE_BLOCKS = 10_000  # for more hashes than this, it is quicker to read all blocks
 
 
@@ -49,17 +49,17 @@ def add(connection: Connection, entries: Entries) -> None:
         return
     for level in range(_LEVELS):
         query = "FROM id_index WHERE block >= ? AND block < ?"
-        span = 16**level, 2 * 16**level
+        span = 8**level, 2 * 8**level
         blocks = file.rows(connection, f"SELECT block, entries {query}", *span)
         if blocks:
             connection.exec_driver_sql(f"DELETE {query}", span)
             entries = np.concatenate([entries, _joined(blocks)])
-        if len(entries) <= BLOCK_ENTRIES * 16**level:
+        if len(entries) <= BLOCK_ENTRIES * 8**level:
             break
-    numbers = _block_numbers(entries["hash"], level) - 16**level
+    numbers = _block_numbers(entries["hash"], level) - 8**level
     # NumPy sorts numbers of up to 16 bits by radix.
-    order = np.argsort(numbers.astype(np.min_scalar_type(16**level - 1)), kind="stable")
-    _write(connection, entries.take(order), numbers[order] + 16**level)
+    order = np.argsort(numbers.astype(np.min_scalar_type(8**level - 1)), kind="stable")
+    _write(connection, entries.take(order), numbers[order] + 8**level)
 
 
 def remove(connection: Connection, entries: Entries) -> None:
@@ -86,8 +86,8 @@ def _keys(entries: Entries) -> Hashes:
 
 
 def _block_numbers(hashes: Hashes, level: int) -> Ints:
-    """Return the blocks of these hashes. Those of level `n` are numbered from `16 ** n`."""
-    return (hashes >> np.uint64(32) >> np.uint64(32 - 4 * level)).astype(np.int64) + 16**level
+    """Return the blocks of these hashes. Those of level `n` are numbered from `8 ** n`."""
+    return (hashes >> np.uint64(32) >> np.uint64(32 - 3 * level)).astype(np.int64) + 8**level
 
 
 def _blocks(connection: Connection, hashes: Hashes) -> list[Any]:

@@ -21,6 +21,7 @@ from cbr.data.rawtext import Bytes, unpack
 from cbr.db import file
 
 _NEEDS_ESCAPING = r'["\\\x00-\x1f]'
+_IS_SPECIAL = np.isin(np.arange(256), [*range(32), *b'"\\'])
 
 
 class CaseRows(NamedTuple):
@@ -39,7 +40,8 @@ def encode(
     edges: Sequence[int],
 ) -> list[CaseRows]:
     """Return the rows of each run of cases. Either all of them have an end, or none has."""
-    if (special := matching(ids, _NEEDS_ESCAPING)).any():
+    if _IS_SPECIAL[unpack(ids)[1]].any():
+        special = matching(ids, _NEEDS_ESCAPING)
         cases = ids.filter(to_arrow(special)).to_pylist()
         escaped = [json.dumps(case, ensure_ascii=False)[1:-1] for case in cases]
         ids = pc.replace_with_mask(ids, to_arrow(special), strings(escaped))

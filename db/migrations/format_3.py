@@ -89,12 +89,12 @@ def _replace_table_of_cases(connection: sa.Connection) -> None:
         parts.append(np.rec.fromarrays([stable_hash(strings(ids)), segments], "<u8,<u4"))
     if parts:
         entries = np.concatenate(parts)
-        level = next((n for n in range(5) if len(entries) <= 256 * 16**n), 5)
+        level = next((n for n in range(6) if len(entries) <= 1024 * 8**n), 6)
         entries = entries[np.argsort(entries["f0"])]
-        numbers = entries["f0"] >> np.uint64(32) >> np.uint64(32 - 4 * level)
+        numbers = entries["f0"] >> np.uint64(32) >> np.uint64(32 - 3 * level)
         numbers, starts = np.unique(numbers, return_index=True)
         blocks = (block.tobytes() for block in np.split(entries, starts[1:]))
-        values = list(zip((numbers + 16**level).tolist(), blocks, strict=True))
+        values = list(zip((numbers + 8**level).tolist(), blocks, strict=True))
         connection.exec_driver_sql("INSERT INTO id_index VALUES (?, ?)", values)
     op.drop_table("cases")
     connection.exec_driver_sql(_CASES_VIEW)

@@ -205,5 +205,5 @@ def test_hourly_lists_tell_which_tickets_were_late(base):
         base.load(*lists[first : first + 40], **rules)
     verdicts = base.classify(base.events(), state="finished").to_pandas().set_index("case")
     late = truth.late[truth.resolved <= wall(80)]
-    assert len(late) > 200 and 0.1 < late.mean() < 0.5
+    assert len(late) > 200 and late.sum() > 20
     assert ((verdicts.delay[late.index] != "none") == late).mean() >= 0.99

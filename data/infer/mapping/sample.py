@@ -15,7 +15,6 @@ from cbr.data.infer.cells import coded_text, plain_text
 from cbr.data.infer.missing import is_no_time
 
 _VALUES = 200
-_MOST_BYTES = 512 << 20
 
 
 class Sample:
@@ -30,10 +29,10 @@ class Sample:
     def names(self) -> list[str]:
         return list(dict.fromkeys(name for table in self._tables for name in table.column_names))
 
-    def read_on(self) -> None:
-        """To the source's end, or as far as is fair to hold in memory."""
+    def read_on(self, most_bytes: int) -> None:
+        """Add blocks until the source ends, or the rows take that much memory."""
         size = sum(table.nbytes for table in self._tables)
-        while size < _MOST_BYTES and (table := next(self._more, None)) is not None:
+        while size < most_bytes and (table := next(self._more, None)) is not None:
             self._tables.append(table)
             size += table.nbytes
         self._values.clear()

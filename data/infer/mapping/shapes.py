@@ -25,6 +25,7 @@ _EVENT_TIME = (
 )
 _MAYBE_ACTIVITY = ("task", "taskname", "action", "event", "eventtype")  # or what a case is about
 _FEW = 0.02
+_SAMPLE_BYTES = 512 << 20
 NOT_YET = "endDate"
 
 
@@ -54,6 +55,14 @@ class Shape(NamedTuple):
     updated: str | None = None
     warnings: Sequence[Part] = ()
     no_steps: Sequence[str] = ()  # columns of times whose values show that they are no milestones
+
+
+def sample_bytes(options: InformedOptions, is_first: bool) -> int:
+    """Return how far to look for an id that recurs, which tells a history from a list.
+
+    One thread does that, so a large load looks only at the start of its first file.
+    """
+    return _SAMPLE_BYTES if not options.uses_kernels else _SAMPLE_BYTES // 64 * is_first
 
 
 def find_shape(table: Table, others: Callable[[str, list[str]], bool]) -> Shape:
@@ -133,7 +142,7 @@ def _found_milestones(
     before = known.milestones if known else []
     for whole in (False, True):  # a history mostly shows in the first block
         if whole:
-            sample.read_on()
+            sample.read_on(sample_bytes(options, is_first=not before))
         times = milestones.time_columns(sample, options, [case, status])
         halves = [x.clock for name in times if (x := find_join(name, sample)) and x.date == name]
         telling = [*times, *filter(None, [status])]
