@@ -91,10 +91,18 @@ def exit_with_parent(read_pipe: Callable[[], object]) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
+def _start_worker(read_pipe: Callable[[], object]) -> None:
+    from joblib.externals.loky import process_executor
+
+    exit_with_parent(read_pipe)
+    # Where psutil is installed, a worker is restarted once a job takes 300 MB more than its first.
+    process_executor._MAX_MEMORY_LEAK_SIZE = MEMORY_BYTES
+
+
 def _process_options() -> dict[str, Any]:
     return {
         "backend": "loky",
-        "initializer": exit_with_parent,
+        "initializer": _start_worker,
         "initargs": (_parent_pipe()[0].recv_bytes,),
         "idle_worker_timeout": 30,  # idle workers hold their memory, by default for five minutes
         "max_nbytes": None,  # joblib would pass large arrays through named files

@@ -12,6 +12,7 @@ import pyarrow as pa
 from cbr.data.columns import Flags, Ints, among, stable_hash
 from cbr.data.log import offsets_of
 from cbr.data.parallel import in_order
+from cbr.db.case_rows import id_index
 from cbr.db.snapshot import Blob, SegmentInfo, Snapshot, chunks, unpack
 from cbr.fitting.sample import POOL_CASES, likely_bound, sample_of
 from cbr.kernels.backends import Backend
@@ -40,7 +41,9 @@ class FinishedSegments:
 
     def sample(self) -> Cases:
         if limit := likely_bound(self.cases):
-            likely = list(self._each(self.infos, lambda cases, *_: cases, limit))
+            numbers = id_index.segments_up_to(self._snapshot.connection, limit)
+            infos = [info for info in self.infos if info.id in numbers]
+            likely = list(self._each(infos, lambda cases, *_: cases, limit))
             hashes = (stable_hash(cases.precedents().log.ids) for cases in likely)
             if sum(np.count_nonzero(some <= limit) for some in hashes) >= POOL_CASES:
                 return sample_of([Cases.concat(likely, self._rules)], self._rules)

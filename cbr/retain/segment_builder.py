@@ -22,6 +22,10 @@ from cbr.model.rules import CLASSES, Rules
 from cbr.model.slas import about
 from cbr.model.survey import Survey
 
+# Fits learn from the cases with the smallest hashes. If these have segments of their own, drawing
+# the sample from millions of cases reads few others.
+_SAMPLED_HASH = 2**64 // 40
+
 
 class BuiltCases(NamedTuple):
     """The segments of some cases, with their survey and the builder that made them."""
@@ -58,17 +62,20 @@ class SegmentBuilder(NamedTuple):
         finished = settled & (finished | (not self.rules.has_ends))
         start_us, end_us = implied.time_us[implied.offsets[:-1]], implied.time_us[last]
         label, new = labels(log, self.rules), list[NewSegment]()
-        for is_finished in (True, False):
-            if (chosen := finished == is_finished).any():
-                some = log.take(chosen)
-                edges, hashes = _edges(some), stable_hash(some.ids)
+        hashes = stable_hash(log.ids)
+        is_sampled = finished & (hashes <= _SAMPLED_HASH)
+        is_sampled &= log.lengths[is_sampled].sum() >= segments.EVENTS // 4
+        groups = (finished & ~is_sampled, True), (is_sampled, True), (~finished, False)
+        for chosen, is_finished in groups:
+            if chosen.any():
+                some, some_hashes = log.take(chosen), hashes[chosen]
+                edges, names = _edges(some), from_codes(label[chosen], strings(CLASSES))
                 times_us = start_us[chosen], end_us[chosen] if is_finished else None
-                names = from_codes(label[chosen], strings(CLASSES))
                 new += map(
                     NewSegment,
                     segments.encode_runs(some, edges, is_finished),
                     view.encode(some.ids, *times_us, names, edges),
-                    (hashes[start:stop] for start, stop in pairwise(edges)),
+                    (some_hashes[start:stop] for start, stop in pairwise(edges)),
                 )
         return new
 

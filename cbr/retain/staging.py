@@ -69,7 +69,7 @@ class Stager:
     now_us: int
 
     def __call__(self, batch: Batch, memory: HeaderMemory) -> StagedChunk:
-        source, before, whole, _, after = Partition.of(batch)
+        source, before, whole, after = Partition.of(batch)
         built = signs = None
         if len(whole):
             with suppress(InputError):  # it counts only if the cases are really whole
@@ -123,7 +123,8 @@ class StagedCases:
         if not self.whole and not snapshot.has_cases():
             return
         hashes = np.concatenate([self.buckets.hashes(), *(part.hashes for part in self.whole)])
-        self._stored = id_index.find(snapshot.connection, hashes)
+        if snapshot.has_cases():
+            self._stored = id_index.find(snapshot.connection, hashes)
         shared = np.union1d(repeated(hashes), self._stored["hash"])
 
         def split(part: WholeCases) -> tuple[WholeCases | None, pa.Table | None]:

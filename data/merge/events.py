@@ -63,9 +63,13 @@ def merge(batches: Iterable[Batch]) -> EventLog:
     return merge_rows(table, sources.repeat([batch.table.num_rows for batch in batches]))
 
 
-def merge_rows(table: pa.Table, source: NDArray[Any]) -> EventLog:
-    """`merge` for one table whose rows each have a source."""
-    ids, case = _cases(table["case"])
+def merge_rows(table: pa.Table, source: NDArray[Any], is_grouped: bool = False) -> EventLog:
+    """`merge` for one table whose rows each have a source.
+
+    If the rows of each case lie together, saying that it `is_grouped` spares sorting the ids.
+    """
+    runs = _coded_ids(single(table["case"])) if is_grouped else None
+    ids, case = (runs.dictionary, codes_of(runs)) if runs else _cases(table["case"])
     table = with_passes_settled(table, case, source)
     if SNAPSHOT in table.column_names:
         table, case, source = with_list_history(table.drop_columns("case"), case, source)

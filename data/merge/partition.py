@@ -27,9 +27,9 @@ from cbr.data.columns import (
     trimmed,
 )
 from cbr.data.log import SNAPSHOT, EventLog
-from cbr.data.parallel import in_order
+from cbr.kernels.threads import in_threads
 
-from .events import Batch, merge
+from .events import Batch, merge, merge_rows
 from .snapshots import ROW_BEGINS
 
 LEAST_EVENTS = 32_000  # fewer are not worth segments of their own
@@ -42,15 +42,11 @@ class Partition(NamedTuple):
     source: int
     before: pa.Table
     whole: EventLog
-    hashes: Hashes  # of the ids in `whole`
     after: pa.Table
 
     @staticmethod
     def loose(batch: Batch) -> Partition:
-        nothing = _copy(batch.table, 0, 0)
-        return Partition(
-            batch.source, batch.table, EventLog.empty(), np.empty(0, np.uint64), nothing
-        )
+        return Partition(batch.source, batch.table, EventLog.empty(), _copy(batch.table, 0, 0))
 
     @staticmethod
     def of(batch: Batch) -> Partition:
@@ -67,9 +63,10 @@ class Partition(NamedTuple):
         if distinct < 3 or len(starts) > _MOST_RUNS * distinct or is_single:
             return Partition.loose(batch)
         first, stop = int(starts[1]), int(starts[-1])  # these two cases may go on in other chunks
-        whole = merge([Batch(batch.source, table[first:stop])])
+        inner, source = table[first:stop], np.broadcast_to(np.int32(0), stop - first)
+        whole = merge_rows(inner, source, is_grouped=len(starts) == distinct)
         before, after = _copy(table, 0, first), _copy(table, stop, len(table))
-        return Partition(batch.source, before, whole, stable_hash(whole.ids), after)
+        return Partition(batch.source, before, whole, after)
 
 
 def loosened(log: EventLog) -> pa.Table:
@@ -92,15 +89,15 @@ def joined(partitions: Sequence[Partition]) -> EventLog:
     if not any(len(part.whole) for part in partitions):
         return merge(Batch(part.source, part.before) for part in partitions)
     loose = [hashes_in(table) for part in partitions for table in (part.before, part.after)]
-    hashes = [np.unique(np.concatenate(loose)), *(part.hashes for part in partitions)]
-    shared = repeated(np.concatenate(hashes))
+    hashes = in_threads(stable_hash, [part.whole.ids for part in partitions])
+    shared = repeated(np.concatenate([np.unique(np.concatenate(loose)), *hashes]))
     logs, batches = list[EventLog](), list[Batch]()
-    for source, before, whole, own_hashes, after in partitions:
-        is_shared = are_in_sorted(own_hashes, shared)
+    for (source, before, whole, after), some in zip(partitions, hashes, strict=True):
+        is_shared = are_in_sorted(some, shared)
         logs += whole.parts(~is_shared) if is_shared.any() else [whole]
         between = [loosened(whole.take(is_shared))] if is_shared.any() else []
         batches += [Batch(source, table) for table in (before, *between, after)]
-    return EventLog.concat([*logs, merge(batches)], in_order)
+    return EventLog.concat([*logs, merge(batches)], in_threads)
 
 
 def _copy(table: pa.Table, start: int, stop: int) -> pa.Table:

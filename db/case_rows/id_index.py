@@ -2,8 +2,8 @@
 
 SQLite inserts about a million rows a second, so the index stores its entries in blocks. It has
 levels: level `n` spreads its entries over `8 ** n` blocks, by the first bits of their hashes. New
-entries go to the lowest level that has room for them and for all that lie below it. So a small load
-writes little, and a look-up reads one block of each level.
+entries go to the lowest level that has room for them, and take along the full levels that they pass.
+So a small load writes little, and a look-up reads one block of each level.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from sqlalchemy import Connection
 
 from cbr.data.columns import Hashes, Ints, are_among
+from cbr.data.log import offsets_of
 from cbr.db import file
 
 ENTRY = np.dtype([("hash", "<u8"), ("segment", "<u4")])
@@ -39,6 +40,14 @@ def find(connection: Connection, hashes: Hashes) -> Entries:
     return entries[are_among(entries["hash"], hashes)]
 
 
+def segments_up_to(connection: Connection, limit: int) -> set[int]:
+    """Return the segments that hold a case whose hash is at most `limit`."""
+    query = "SELECT block, entries FROM id_index WHERE block BETWEEN ? AND ?"
+    spans = ((8**level, 8**level + (limit >> 64 - 3 * level)) for level in range(_LEVELS))
+    entries = _joined([block for span in spans for block in file.rows(connection, query, *span)])
+    return set(np.unique(entries["segment"][entries["hash"] <= limit]).tolist())
+
+
 def holds_exactly(connection: Connection, entries: Entries) -> bool:
     stored = _joined(file.rows(connection, "SELECT block, entries FROM id_index"))
     return np.array_equal(np.unique(_keys(stored)), np.unique(_keys(entries)))
@@ -48,18 +57,21 @@ def add(connection: Connection, entries: Entries) -> None:
     if not len(entries):
         return
     for level in range(_LEVELS):
-        query = "FROM id_index WHERE block >= ? AND block < ?"
-        span = 8**level, 2 * 8**level
-        blocks = file.rows(connection, f"SELECT block, entries {query}", *span)
-        if blocks:
+        query, span = "FROM id_index WHERE block >= ? AND block < ?", (8**level, 2 * 8**level)
+        size = file.rows(connection, f"SELECT total(length(entries)) {query}", *span)[0][0]
+        count = size // ENTRY.itemsize
+        has_room = count + len(entries) <= BLOCK_ENTRIES * 8**level or level == _LEVELS - 1
+        if count and (has_room or count > 2 * len(entries)):
+            blocks = file.rows(connection, f"SELECT block, entries {query}", *span)
             connection.exec_driver_sql(f"DELETE {query}", span)
             entries = np.concatenate([entries, _joined(blocks)])
-        if len(entries) <= BLOCK_ENTRIES * 8**level:
+        if has_room:
             break
-    numbers = _block_numbers(entries["hash"], level) - 8**level
     # NumPy sorts numbers of up to 16 bits by radix.
-    order = np.argsort(numbers.astype(np.min_scalar_type(8**level - 1)), kind="stable")
-    _write(connection, entries.take(order), numbers[order] + 8**level)
+    numbers = _prefixes(entries["hash"], level).astype(np.min_scalar_type(8**level - 1))
+    rows = entries.view(np.uint32).reshape(-1, 3).take(np.argsort(numbers, kind="stable"), axis=0)
+    counts = np.bincount(numbers)
+    _write(connection, rows, np.flatnonzero(counts) + 8**level, counts[counts > 0])
 
 
 def remove(connection: Connection, entries: Entries) -> None:
@@ -77,7 +89,7 @@ def remove(connection: Connection, entries: Entries) -> None:
         (json.dumps(changed.tolist()),),
     )
     stays = ~is_gone & np.isin(numbers, changed)
-    _write(connection, stored[stays], numbers[stays])
+    _write(connection, stored[stays], *np.unique(numbers[stays], return_counts=True))
 
 
 def _keys(entries: Entries) -> Hashes:
@@ -85,9 +97,9 @@ def _keys(entries: Entries) -> Hashes:
     return entries["hash"] + entries["segment"] * np.uint64(0x9E3779B97F4A7C15)
 
 
-def _block_numbers(hashes: Hashes, level: int) -> Ints:
-    """Return the blocks of these hashes. Those of level `n` are numbered from `8 ** n`."""
-    return (hashes >> np.uint64(32) >> np.uint64(32 - 3 * level)).astype(np.int64) + 8**level
+def _prefixes(hashes: Hashes, level: int) -> Hashes:
+    """Return the blocks of these hashes within a level, whose first block is `8 ** level`."""
+    return hashes >> np.uint64(64 - 3 * level) if level else np.zeros_like(hashes)
 
 
 def _blocks(connection: Connection, hashes: Hashes) -> list[Any]:
@@ -95,7 +107,7 @@ def _blocks(connection: Connection, hashes: Hashes) -> list[Any]:
     query = "SELECT block, entries FROM id_index {} ORDER BY block"
     if len(hashes) > _MOST_SINGLE_BLOCKS:
         return file.rows(connection, query.format(""))
-    numbers = np.unique([_block_numbers(hashes, level) for level in range(_LEVELS)])
+    numbers = np.unique([_prefixes(hashes, level) + 8**level for level in range(_LEVELS)])
     wanted = "WHERE block IN (SELECT value FROM json_each(?))"
     return file.rows(connection, query.format(wanted), json.dumps(numbers.tolist()))
 
@@ -107,12 +119,11 @@ def _joined(blocks: list[Any]) -> Entries:
     return np.frombuffer(data, ENTRY)
 
 
-def _write(connection: Connection, entries: Entries, numbers: Ints) -> None:
-    """Insert blocks, given entries in the order of their block numbers."""
+def _write(connection: Connection, entries: NDArray[Any], numbers: Ints, counts: Ints) -> None:
+    """Insert blocks with these numbers, each with that many of the entries."""
     if len(entries):
-        starts = np.flatnonzero(np.diff(numbers, prepend=0))
-        edges = (np.append(starts, len(entries)) * ENTRY.itemsize).tolist()
-        data = entries.view(np.uint8).data
+        data = entries.reshape(-1).view(np.uint8).data
+        edges = (offsets_of(counts) * ENTRY.itemsize).tolist()
         blocks = [data[start:stop] for start, stop in pairwise(edges)]
-        rows = list(zip(numbers[starts].tolist(), blocks, strict=True))
+        rows = list(zip(numbers.tolist(), blocks, strict=True))
         connection.exec_driver_sql("INSERT INTO id_index VALUES (?, ?)", rows)

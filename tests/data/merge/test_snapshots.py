@@ -12,7 +12,7 @@ from listing import HEADER, HISTORY, MONDAY, TUESDAY, past, saved, steps
 from making import events_of, exported, table
 
 import cbr
-from cbr.data.columns import strings, text
+from cbr.data.columns import strings
 from cbr.data.merge import differs, extend, is_snapshot, merge
 from cbr.data.merge.snapshots import NO_VERSION, Versions
 from cbr.data.options import ReadOptions
@@ -140,6 +140,8 @@ def test_lists_add_up_to_one_history_in_any_order_and_however_often(rows, data):
 
 
 def test_the_versions_that_format_2_stored_are_read():
-    versions = Versions.of(text(strings(["undated", "updated 1970-01-01T00:00:01.000000Z"])))
+    versions = Versions.of(
+        strings(["undated", "updated 1970-01-01T00:00:01.000000Z"]).dictionary_encode()
+    )
     assert versions.time_us.tolist() == [NO_VERSION, 10**6]
     assert versions.dated.tolist() == [False, True]
