@@ -95,6 +95,11 @@ def single(array: pa.Array | pa.ChunkedArray) -> pa.Array:
     return array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
 
 
+def has_column(table: pa.Table, name: str | None) -> bool:
+    """Whether a table has this column. Listing the names would take long for a wide table."""
+    return name is not None and table.schema.get_field_index(name) >= 0
+
+
 def text(array: pa.Array | pa.ChunkedArray) -> pa.DictionaryArray:
     """A string or dictionary column as one `TEXT` array."""
     return single(array if pa.types.is_dictionary(array.type) else pc.dictionary_encode(array))

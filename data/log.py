@@ -20,6 +20,7 @@ from .columns import (
     Ints,
     codes_of,
     from_codes,
+    has_column,
     single,
     strings,
     to_arrow,
@@ -78,7 +79,7 @@ class EventLog:
         """The number of cases."""
         return len(self.ids)
 
-    @property
+    @cached_property
     def attributes(self) -> list[str]:
         return [name for name in self.events.column_names[len(CORE) - 1 :] if name not in RESERVED]
 
@@ -99,7 +100,7 @@ class EventLog:
 
     def column(self, name: str) -> pa.DictionaryArray:
         """A text column; all null if the log lacks it."""
-        if self.events.schema.get_field_index(name) < 0:
+        if not has_column(self.events, name):
             return pa.nulls(self.events.num_rows, TEXT)
         return single(self.events[name])
 
@@ -124,7 +125,7 @@ class EventLog:
         known[self.offsets[:-1]] = True
         rows = np.arange(len(codes))
         last_known = np.maximum.accumulate(np.where(known, rows, 0))
-        if SNAPSHOT in self.events.column_names:
+        if has_column(self.events, SNAPSHOT):
             listed = self.codes(SNAPSHOT) >= 0
             known |= listed & listed[last_known]
             last_known = np.maximum.accumulate(np.where(known, rows, 0))

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from sqlalchemy import Connection, func, select
 
-from cbr.data.columns import TIME, strings, text, to_arrow, to_numpy
+from cbr.data.columns import TIME, is_given, strings, text, to_arrow, to_numpy
 from cbr.data.formats.raw import sparse_column
 from cbr.data.log import CORE, EventLog
 from cbr.data.merge import merge_rows
@@ -29,10 +29,13 @@ def rows_of(tables: Sequence[pa.Table]) -> list[tuple[Any, ...]]:
     rows: list[tuple[Any, ...]] = []
     for table in tables:
         given: list[dict[str, str | None]] = [{} for _ in range(table.num_rows)]
-        for name in (name for name in table.column_names if name not in CORE):
-            places = np.flatnonzero(to_numpy(table[name].is_valid())).tolist()
-            for i, value in zip(places, _values(table[name].drop_null()), strict=True):
-                given[i][name] = value
+        for name, cells in zip(table.column_names, table.columns, strict=True):
+            if name not in CORE:
+                column = text(cells)
+                places, values = np.flatnonzero(is_given(column)), column.dictionary.to_pylist()
+                codes = column.indices.take(to_arrow(places)).to_pylist()
+                for place, code in zip(places.tolist(), codes, strict=True):
+                    given[place][name] = values[code]
         columns = [to_numpy(table[n]).tolist() if n == "time" else _values(table[n]) for n in CORE]
         rows += zip(*columns, (json.dumps(one) if one else None for one in given), strict=True)
     return rows

@@ -53,6 +53,7 @@ def test_a_function_imports_only_libraries():
         for module in imports(name, node)
     }
     light = {"cbr", *sys.stdlib_module_names} - {"resource"}  # which Windows lacks
+    inside = {pair for pair in inside if pair[1] != "cbr.kernels.cells"}  # which loads Numba
     assert inside and not {pair for pair in inside if pair[1].partition(".")[0] in light}
 
 

@@ -18,7 +18,7 @@ import pyarrow as pa
 from cbr.data.columns import Flags, among, to_arrow
 from cbr.data.infer.zones import DAY
 from cbr.data.log import EventLog
-from cbr.db.snapshot import Snapshot
+from cbr.db.snapshot import Snapshot, chunks, unpack, without
 from cbr.fitting.fits import LEARNERS, fit_name, learn_aside
 from cbr.fitting.memory import MemoryPrecedents
 from cbr.fitting.sample import SAMPLE_CASES, sample_of
@@ -115,7 +115,13 @@ class SqlitePrecedents(LocalPrecedents):
 
     @cached_property
     def _unindexed_log(self) -> EventLog:
-        return EventLog.concat(list(self.snapshot.current(self._open)))
+        """The open segments stay decoded, since a monitor asks for them many times a second."""
+        key, pending = digest([info.stamp for info in self._open]), self.snapshot.pending
+        if (stored := self.cache.recall("open", key)) is None:
+            numbers = ([info.id for info in chunk] for chunk in chunks(self._open))
+            logs = [unpack(*self.snapshot.blobs(some)) for some in numbers]
+            stored = self.cache.hold("open", key, EventLog.concat(logs))
+        return EventLog.concat([without(stored, pending.ids), pending])
 
     def ahead(self) -> list[str]:
         """The cases with an event after the moment."""
@@ -213,8 +219,9 @@ class SqlitePrecedents(LocalPrecedents):
         if not parts or (self.thorough and self._finished.is_stale(parts[0])):
             _log.info("indexing %s finished cases", f"{self._finished.cases:,}")
             groups, kept = tee(self._finished.index(fit, self._finished.infos, self.packing))
-            self.cache.stream(name, key, None, groups, most_arrays(fit))
-            parts = [Part(cached[1]) if (cached := self.cache.read(name, key)) else Part.of(kept)]
+            is_written = self.cache.stream(name, key, None, groups, most_arrays(fit))
+            cached = self.cache.read(name, key, is_fresh=is_written)
+            parts = [Part(cached[1]) if cached else Part.of(kept)]
         if self.thorough and len(parts) > MOST_PARTS:
             parts = parts[:1]
         if self._finished.uncovered(parts):

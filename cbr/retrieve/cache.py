@@ -68,7 +68,8 @@ class Cache:
         other.folder, other._held = self.folder, self._held.copy() if held else {}
         return other
 
-    def read(self, name: str, key: str | None) -> tuple[Any, Arrays] | None:
+    def read(self, name: str, key: str | None, is_fresh: bool = False) -> tuple[Any, Arrays] | None:
+        """Return an entry's data and arrays. Those that were written just now are not checked."""
         if not self.folder:
             return None
         self._match_permissions()
@@ -84,15 +85,17 @@ class Cache:
         header = json.loads(text)
         if key not in (None, header["key"]):
             return None
-        return header["data"], _Mapped(data, _aligned(_HEAD.size + size), header["arrays"])
+        return header["data"], _Mapped(
+            data, _aligned(_HEAD.size + size), header["arrays"], is_fresh
+        )
 
     def write(self, name: str, key: str, data: Any, arrays: Arrays) -> None:
         self.stream(name, key, data, [arrays], len(arrays))
 
-    def stream(self, name: str, key: str, data: Any, groups: Iterable[Arrays], most: int) -> None:
-        """Write groups of arrays as they come, `most` in all. After a failure it takes no more."""
+    def stream(self, name: str, key: str, data: Any, groups: Iterable[Arrays], most: int) -> bool:
+        """Write groups of arrays as they come, `most` in all, and return whether that worked."""
         if not self.folder:
-            return
+            return False
         header: dict[str, Any] = {"key": key, "data": data, "arrays": {}}
         room = len(json.dumps(header)) + most * _LISTED_BYTES
         try:
@@ -110,6 +113,8 @@ class Cache:
                 file.write(_HEAD.pack(_MARK, room, zlib.crc32(text)) + text)
         except (OSError, InputError) as error:
             logging.getLogger("cbr").warning("cannot keep the index in %s: %s", self.folder, error)
+            return False
+        return True
 
     def _match_permissions(self) -> None:
         """Give the folder and its files the permissions of the base, which may have changed."""
@@ -145,7 +150,8 @@ class Cache:
 
 
 class _Mapped(Arrays):
-    def __init__(self, data: mmap.mmap, start: int, layout: dict[str, Any]) -> None:
+    def __init__(self, data: mmap.mmap, start: int, layout: dict[str, Any], is_fresh: bool) -> None:
+        self._is_fresh = is_fresh
         self._data, self._start, self._layout = data, start, layout
         self._checked: dict[str, NDArray[Any]] = {}
 
@@ -154,7 +160,7 @@ class _Mapped(Arrays):
             dtype, shape, offset, checksum = self._layout[name]
             start, size = self._start + offset, int(np.prod(shape)) * np.dtype(dtype).itemsize
             raw = memoryview(self._data)[start : start + size]
-            if len(raw) != size or _checksum(raw) != checksum:
+            if len(raw) != size or not (self._is_fresh or _checksum(raw) == checksum):
                 raise DamagedCacheError(name)
             self._checked[name] = np.frombuffer(raw, dtype).reshape(shape)
         return self._checked[name]

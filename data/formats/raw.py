@@ -10,10 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from cbr.data import limits
-from cbr.data.columns import codes_of, from_codes
+from cbr.data.columns import strings, to_arrow
 from cbr.data.errors import InputError, Message
 from cbr.data.infer.roles import Roles
 from cbr.data.rawtext import from_list
@@ -135,9 +134,13 @@ def table_of(records: Sequence[Mapping[str, str | None]]) -> pa.Table:
 
 def sparse_column(cells: Mapping[int, str | None], length: int) -> pa.Array:
     """Return a column with these values in these rows. Its empty cells cost almost nothing."""
-    values = from_list(list(cells.values()))
     if len(cells) == length:
-        return values
-    coded, codes = pc.dictionary_encode(values), np.full(length, -1, np.int32)
-    codes[list(cells)] = codes_of(coded)
-    return from_codes(codes, coded.dictionary)
+        return from_list(list(cells.values()))
+    code_of = {
+        value: code for code, value in enumerate(dict.fromkeys(filter(None, cells.values())))
+    }
+    rows = [row for row, value in cells.items() if value]
+    codes, is_given = np.zeros(length, np.int32), np.zeros(length, np.bool_)
+    codes[rows], is_given[rows] = [code_of[value] for value in cells.values() if value], True
+    indices = to_arrow(codes, is_given)
+    return pa.DictionaryArray.from_arrays(indices, strings(list(code_of)), safe=False)

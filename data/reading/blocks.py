@@ -18,6 +18,7 @@ from cbr.data.columns import (
     Ints,
     codes_of,
     from_codes,
+    has_column,
     places,
     strings,
     to_arrow,
@@ -188,11 +189,11 @@ def _columns(rows: RawTable, roles: Roles, plan: Plan) -> dict[str, pa.Array]:
     table = rows.table
 
     def coded(name: str | None) -> pa.DictionaryArray:
-        if name not in table.column_names:
+        if not has_column(table, name):
             return pa.nulls(table.num_rows, TEXT)
         return coded_text(table[name], rows.guarded)
 
-    ids = table[roles.case] if roles.case in table.column_names else coded(None)
+    ids = table[roles.case] if has_column(table, roles.case) else coded(None)
     columns = {"\0case": (coded_text if rows.coded_ids else plain_text)(ids, rows.guarded)}
     for role in ("activity", "resource", "lifecycle"):
         columns["\0" + role] = coded(getattr(roles, role))

@@ -2,8 +2,8 @@
 
 SQLite inserts about a million rows a second, so the index stores its entries in blocks. It has
 levels: level `n` spreads its entries over `8 ** n` blocks, by the first bits of their hashes. New
-entries go to the lowest level that has room for them, and take along the full levels that they pass.
-So a small load writes little, and a look-up reads one block of each level.
+entries go to the lowest level that has room for them, and take the full levels below it along. So
+a small load writes little, and a look-up reads one block of each level.
 """
 
 from __future__ import annotations

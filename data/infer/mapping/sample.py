@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cbr.data.columns import FEW, TEXT, Codes, codes_of, strings, text, to_arrow
+from cbr.data.columns import FEW, TEXT, Codes, codes_of, has_column, strings, text, to_arrow
 from cbr.data.infer.cells import coded_text, plain_text
 from cbr.data.infer.missing import is_no_time
 
@@ -46,8 +46,11 @@ class Sample:
 
     def _some(self, name: str) -> pa.StringArray:
         for table in self._tables:
-            if name in table.column_names:
-                column = table[name].drop_null() if table[name].null_count else table[name]
+            if has_column(table, name):
+                column = table[name]
+                if column.type == TEXT and column.num_chunks == 1:
+                    column = column.chunk(0).dictionary
+                column = column.drop_null() if column.null_count else column
                 for part in (column[:_VALUES], column):
                     values = plain_text(part)
                     if len(values) <= FEW:
@@ -61,7 +64,7 @@ class Sample:
     def first_cells(self, name: str, count: int) -> pa.StringArray:
         """The first rows of a column, as text."""
         table = self._tables[0][:count]
-        if name not in table.column_names:
+        if not has_column(table, name):
             return pa.nulls(len(table), pa.string())
         return plain_text(table[name])
 
@@ -70,7 +73,7 @@ class Sample:
 
     def column(self, name: str) -> pa.DictionaryArray:
         parts = [
-            coded_text(table[name]) if name in table.column_names else pa.nulls(len(table), TEXT)
+            coded_text(table[name]) if has_column(table, name) else pa.nulls(len(table), TEXT)
             for table in self._tables
         ]
         return text(pa.chunked_array(parts))
