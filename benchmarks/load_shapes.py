@@ -7,6 +7,7 @@ Each load is timed in a fresh process, without its imports, and with the kernels
 """
 
 import argparse
+import json
 import shutil
 import subprocess
 import sys
@@ -38,8 +39,10 @@ def timed(imports, work, **names):
     return float(ran.stdout.split()[-1])
 
 
-def load_s(base, logs, rules):
+def load_s(base, logs, rules, without_kernel=False):
     work = "cbr.CaseBase(base).load(logs, **rules)"
+    if without_kernel:  # which holds only on threads, and so for fewer than four cores
+        work = f"cbr.data.formats.delimited._parse_by_kernel = lambda *_: None; {work}"
     return timed("cbr.api.base, joblib", work, base=str(base), logs=str(logs), rules=rules)
 
 
@@ -144,10 +147,17 @@ def prepare(shape, folder, options):
     return logs
 
 
+def warm_up(folder):
+    """Fill Numba's disk cache."""
+    event = {"case": "a", "activity": "b", "time": "2024-01-01T00:00:00Z"}
+    (folder / "warm.csv").write_text(",".join(event) + ("\n" + ",".join(event.values())) * 200_000)
+    (folder / "warm.jsonl").write_text((json.dumps(event) + "\n") * 10)
+    work = "cbr.data.reading.pipeline.LARGE_BYTES = 0; cbr.CaseBase(':memory:').load(logs)"
+    timed("cbr.data.reading.pipeline", work, logs=list(map(str, folder.glob("warm.*"))))
+
+
 def measure(folder, options):
-    (folder / "warm.csv").write_text("case,activity,time\n" + "a,b,2024-01-01T00:00:00Z\n" * 10**5)
-    warming = "cbr.data.reading.pipeline.LARGE_BYTES = 0; cbr.CaseBase(':memory:').load(log)"
-    timed("cbr.data.reading.pipeline", warming, log=str(folder / "warm.csv"))
+    warm_up(folder)
     orders_base, reference_s = folder / "orders.db", None
     orders_base.unlink(missing_ok=True)
     for shape in options.shapes:
@@ -166,6 +176,9 @@ def measure(folder, options):
         elif options.peer:
             peer_s = duckdb_s(folder / "duck.db", logs, READERS.get(shape, "read_csv"))
             line += f" {seconds / peer_s:5.2f}x DuckDB's {peer_s:.2f} s"
+        if shape == "csv" and options.arrow:
+            arrow_s = load_s(folder / "other.db", logs, rules, without_kernel=True)
+            line += f"; with Arrow's parser {arrow_s:.2f} s, {arrow_s / seconds:.2f}x"
         print(line, flush=True)
         (folder / "other.db").unlink(missing_ok=True)
         if shape != "csv" and not options.keep:
@@ -178,6 +191,7 @@ if __name__ == "__main__":
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=SHAPES)
     parser.add_argument("--servicenow", help="the zip file of UCI data set 498")
     parser.add_argument("--no-peer", dest="peer", action="store_false")
+    parser.add_argument("--arrow", action="store_true", help="also load the CSV without our kernel")
     parser.add_argument("--keep", type=Path, help="a folder in which the files stay for later runs")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:

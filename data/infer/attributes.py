@@ -5,11 +5,13 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cbr.data.columns import Flags, matching, to_arrow
+from cbr.data.columns import Flags, matching, to_arrow, to_numpy
 from cbr.data.options import ReadOptions
+from cbr.data.rawtext import unpack
 
 from .cells import recoded
 from .missing import is_missing, is_no_time
@@ -59,7 +61,7 @@ def versions(column: pa.DictionaryArray, options: ReadOptions) -> AttributeVersi
     dates = _kept(values, timed)
     if not len(dates):
         result = AttributeVersions(result.by_layout | dict.fromkeys(orders, column), timed)
-    elif looks_like_date(dates[0].as_py(), pattern) and not matching(dates, _VERSION).any():
+    elif looks_like_date(dates[0].as_py(), pattern) and not _has_version(dates):
         return _dates(column, timed, orders, options.timezone)
     given = ~is_missing(values)
     if _all_match(_kept(values, given), _AMOUNT):
@@ -73,7 +75,8 @@ def _dates(
     """A date without a clock time stays one, since it means a whole day."""
     result, written = AttributeVersions({AS_WRITTEN: column}), {}
     values = _kept(column.dictionary, timed)
-    days = lack_clocks(values, layouts[-1])
+    days = ~to_numpy(pc.match_substring(values, ":"))
+    days[days] = lack_clocks(_kept(values, days), layouts[-1])
     on_wall = readings(values, layouts[::-1], None) if days.any() else {}
     for layout, reading in readings(values, layouts[::-1], timezone).items():
         if reading.ok.all():
@@ -125,5 +128,10 @@ def _kept(values: pa.StringArray, flags: Flags) -> pa.StringArray:
     return values if flags.all() else values.filter(to_arrow(flags))
 
 
+def _has_version(values: pa.StringArray) -> bool:
+    is_short = np.diff(unpack(values)[0]) <= len("10.1.10")
+    return bool(matching(_kept(values, is_short), _VERSION).any())
+
+
 def _all_match(values: pa.StringArray, pattern: str) -> bool:
-    return bool(matching(values, pattern).all())
+    return all(matching(some, pattern).all() for some in (values[:1], values))

@@ -9,7 +9,8 @@ Such a row is a snapshot of its case. Each of its events has all the row's value
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import threading
+from typing import NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
@@ -39,6 +40,7 @@ from cbr.data.text import key
 ROW_BEGINS = "cbr:row"
 NO_VERSION = np.iinfo(np.int64).min
 _UPDATED, _LISTED, _CHANGE = "updated ", "listed ", " change"
+_last_parsed = threading.local()
 
 
 class Versions(NamedTuple):
@@ -57,17 +59,8 @@ class Versions(NamedTuple):
     @staticmethod
     def of(column: pa.DictionaryArray) -> Versions:
         column = trimmed(column) if len(column.dictionary) > 2 * len(column) else column
-        marks, codes = column.dictionary, codes_of(column)
-        dated = to_numpy(pc.starts_with(marks, _UPDATED))
-        timed = dated | to_numpy(pc.starts_with(marks, _LISTED))
-        written = marks if timed.all() else marks.filter(to_arrow(timed))
-        written = pc.ascii_rtrim(pc.ascii_ltrim(written, _UPDATED + _LISTED), _CHANGE)
-        time_us = np.full(len(marks) + 1, NO_VERSION)
-        try:
-            time_us[np.flatnonzero(timed)] = to_numpy(written.cast(TIME))
-        except pa.ArrowInvalid:
-            raise InputError(f"the column {SNAPSHOT!r} is not as cbr exported it") from None
-        return Versions(time_us[codes], np.append(dated, False)[codes], is_change(column))
+        codes = codes_of(column)
+        return Versions._make(values[codes] for values in _parsed(column.dictionary))
 
     def to_column(self) -> pa.DictionaryArray:
         packed = self.time_us * 4 + self.dated * 2 + self.is_change
@@ -80,6 +73,28 @@ class Versions(NamedTuple):
             strings([""])[0],
         )
         return from_codes(codes_of(distinct), marks)
+
+
+def _parsed(marks: pa.StringArray) -> Versions:
+    """Return what these marks say, and at the end what a missing one does.
+
+    Each thread remembers its last marks, since every stage of a load asks about the same ones.
+    """
+    if (last := getattr(_last_parsed, "marks", None)) is not None and last.equals(marks):
+        return cast(Versions, _last_parsed.versions)
+    dated = to_numpy(pc.starts_with(marks, _UPDATED))
+    timed = dated | to_numpy(pc.starts_with(marks, _LISTED))
+    written = marks if timed.all() else marks.filter(to_arrow(timed))
+    written = pc.ascii_rtrim(pc.ascii_ltrim(written, _UPDATED + _LISTED), _CHANGE)
+    time_us = np.full(len(marks) + 1, NO_VERSION)
+    try:
+        time_us[np.flatnonzero(timed)] = to_numpy(written.cast(TIME))
+    except pa.ArrowInvalid:
+        raise InputError(f"the column {SNAPSHOT!r} is not as cbr exported it") from None
+    changes = to_numpy(pc.ends_with(marks, _CHANGE))
+    versions = Versions(time_us, np.append(dated, False), np.append(changes, False))
+    _last_parsed.marks, _last_parsed.versions = marks, versions
+    return versions
 
 
 def is_change(column: pa.DictionaryArray) -> Flags:

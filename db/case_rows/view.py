@@ -21,7 +21,6 @@ from cbr.data.rawtext import Bytes, unpack
 from cbr.db import file
 
 _NEEDS_ESCAPING = r'["\\\x00-\x1f]'
-_IS_SPECIAL = np.isin(np.arange(256), [*range(32), *b'"\\'])
 
 
 class CaseRows(NamedTuple):
@@ -40,7 +39,8 @@ def encode(
     edges: Sequence[int],
 ) -> list[CaseRows]:
     """Return the rows of each run of cases. Either all of them have an end, or none has."""
-    if _IS_SPECIAL[unpack(ids)[1]].any():
+    text = unpack(ids)[1]
+    if ((text < ord(" ")) | (text == ord('"')) | (text == ord("\\"))).any():
         special = matching(ids, _NEEDS_ESCAPING)
         cases = ids.filter(to_arrow(special)).to_pylist()
         escaped = [json.dumps(case, ensure_ascii=False)[1:-1] for case in cases]
