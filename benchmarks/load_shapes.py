@@ -8,6 +8,7 @@ Each load is timed in a fresh process, without its imports, and with the kernels
 
 import argparse
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -26,6 +27,10 @@ FILES = 16
 SHAPES = ["csv", "parquet", "day-first", "gzip", "jsonl", "list", "more", "day", "servicenow"]
 READERS = {"parquet": "read_parquet", "jsonl": "read_json"}
 DESK_RULES = {"hours": "Mon-Fri 8-18", "pause": ["Awaiting User Info"], "deadline": "3d"}
+WITHOUT_KERNEL = (
+    "import dataclasses; pipeline = cbr.data.reading.pipeline; sized = pipeline._sized; "
+    "pipeline._sized = lambda *given: dataclasses.replace(sized(*given), uses_kernels=False); "
+)
 
 
 def timed(imports, work, **names):
@@ -41,8 +46,7 @@ def timed(imports, work, **names):
 
 def load_s(base, logs, rules, without_kernel=False):
     work = "cbr.CaseBase(base).load(logs, **rules)"
-    if without_kernel:  # which holds only on threads, and so for fewer than four cores
-        work = f"cbr.data.formats.delimited._parse_by_kernel = lambda *_: None; {work}"
+    work = WITHOUT_KERNEL * without_kernel + work
     return timed("cbr.api.base, joblib", work, base=str(base), logs=str(logs), rules=rules)
 
 
@@ -166,6 +170,7 @@ def measure(folder, options):
         logs = prepare(shape, folder, options)
         rules = {"servicenow": DESK_RULES, "list": {}}.get(shape, {"end": "Deliver"})
         base = orders_base if shape in ("csv", "more", "day") else folder / "other.db"
+        os.sync()
         seconds = load_s(base, logs, rules)
         size_mb = sum(path.stat().st_size for path in logs.iterdir()) / 1e6
         line = f"{shape:11} {size_mb:6,.0f} MB {seconds:6.2f} s {size_mb / seconds:5,.0f} MB/s"
@@ -176,7 +181,8 @@ def measure(folder, options):
         elif options.peer:
             peer_s = duckdb_s(folder / "duck.db", logs, READERS.get(shape, "read_csv"))
             line += f" {seconds / peer_s:5.2f}x DuckDB's {peer_s:.2f} s"
-        if shape == "csv" and options.arrow:
+        if shape in ("csv", "servicenow") and options.arrow:
+            (folder / "other.db").unlink(missing_ok=True)
             arrow_s = load_s(folder / "other.db", logs, rules, without_kernel=True)
             line += f"; with Arrow's parser {arrow_s:.2f} s, {arrow_s / seconds:.2f}x"
         print(line, flush=True)
@@ -191,7 +197,7 @@ if __name__ == "__main__":
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=SHAPES)
     parser.add_argument("--servicenow", help="the zip file of UCI data set 498")
     parser.add_argument("--no-peer", dest="peer", action="store_false")
-    parser.add_argument("--arrow", action="store_true", help="also load the CSV without our kernel")
+    parser.add_argument("--arrow", action="store_true", help="also load without our CSV kernel")
     parser.add_argument("--keep", type=Path, help="a folder in which the files stay for later runs")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cbr.data.columns import Flags, matching, to_arrow, to_numpy
+from cbr.data.columns import Flags, matching, repeated, to_arrow, to_numpy
 from cbr.data.options import ReadOptions
 from cbr.data.rawtext import unpack
 
@@ -85,7 +85,8 @@ def _dates(
                 if on_wall:
                     dates = pc.utf8_slice_codeunits(format_times(on_wall[layout].us), 0, 10)
                     names = pc.if_else(to_arrow(days), dates, names)
-                written[id(reading)] = _rewritten(column, timed, names)
+                is_distinct = not on_wall and not len(repeated(reading.us.view(np.uint64)))
+                written[id(reading)] = _rewritten(column, timed, names, is_distinct)
             result.by_layout[layout] = written[id(reading)]
             result = result._replace(is_timed=timed, dates=reading)
     return result
@@ -118,10 +119,16 @@ def _numbers(column: pa.DictionaryArray, given: Flags) -> dict[str, pa.Dictionar
 
 
 def _rewritten(
-    column: pa.DictionaryArray, which: Flags, names: pa.StringArray
+    column: pa.DictionaryArray, which: Flags, names: pa.StringArray, are_distinct: bool = False
 ) -> pa.DictionaryArray:
-    names = pc.replace_with_mask(column.dictionary, to_arrow(which), names)
-    return column if names.equals(column.dictionary) else recoded(column, names)
+    names = (
+        names if which.all() else pc.replace_with_mask(column.dictionary, to_arrow(which), names)
+    )
+    if names.equals(column.dictionary):
+        return column
+    if are_distinct:
+        return pa.DictionaryArray.from_arrays(column.indices, names, safe=False)
+    return recoded(column, names)
 
 
 def _kept(values: pa.StringArray, flags: Flags) -> pa.StringArray:

@@ -82,7 +82,8 @@ def remove(connection: Connection, entries: Entries) -> None:
     numbers = np.repeat(
         [number for number, _ in blocks], [len(data) // ENTRY.itemsize for _, data in blocks]
     )
-    is_gone = are_among(_keys(stored), _keys(entries))
+    is_gone = np.isin(stored["segment"], np.unique(entries["segment"]))
+    is_gone[is_gone] = are_among(_keys(stored[is_gone]), _keys(entries))
     changed = np.unique(numbers[is_gone])
     connection.exec_driver_sql(
         "DELETE FROM id_index WHERE block IN (SELECT value FROM json_each(?))",
