@@ -27,10 +27,6 @@ FILES = 16
 SHAPES = ["csv", "parquet", "day-first", "gzip", "jsonl", "list", "more", "day", "servicenow"]
 READERS = {"parquet": "read_parquet", "jsonl": "read_json"}
 DESK_RULES = {"hours": "Mon-Fri 8-18", "pause": ["Awaiting User Info"], "deadline": "3d"}
-WITHOUT_KERNEL = (
-    "import dataclasses; pipeline = cbr.data.reading.pipeline; sized = pipeline._sized; "
-    "pipeline._sized = lambda *given: dataclasses.replace(sized(*given), uses_kernels=False); "
-)
 
 
 def timed(imports, work, **names):
@@ -44,9 +40,8 @@ def timed(imports, work, **names):
     return float(ran.stdout.split()[-1])
 
 
-def load_s(base, logs, rules, without_kernel=False):
+def load_s(base, logs, rules):
     work = "cbr.CaseBase(base).load(logs, **rules)"
-    work = WITHOUT_KERNEL * without_kernel + work
     return timed("cbr.api.base, joblib", work, base=str(base), logs=str(logs), rules=rules)
 
 
@@ -154,10 +149,9 @@ def prepare(shape, folder, options):
 def warm_up(folder):
     """Fill Numba's disk cache."""
     event = {"case": "a", "activity": "b", "time": "2024-01-01T00:00:00Z"}
-    (folder / "warm.csv").write_text(",".join(event) + ("\n" + ",".join(event.values())) * 200_000)
     (folder / "warm.jsonl").write_text((json.dumps(event) + "\n") * 10)
     work = "cbr.data.reading.pipeline.LARGE_BYTES = 0; cbr.CaseBase(':memory:').load(logs)"
-    timed("cbr.data.reading.pipeline", work, logs=list(map(str, folder.glob("warm.*"))))
+    timed("cbr.data.reading.pipeline", work, logs=str(folder / "warm.jsonl"))
 
 
 def measure(folder, options):
@@ -181,10 +175,6 @@ def measure(folder, options):
         elif options.peer:
             peer_s = duckdb_s(folder / "duck.db", logs, READERS.get(shape, "read_csv"))
             line += f" {seconds / peer_s:5.2f}x DuckDB's {peer_s:.2f} s"
-        if shape in ("csv", "servicenow") and options.arrow:
-            (folder / "other.db").unlink(missing_ok=True)
-            arrow_s = load_s(folder / "other.db", logs, rules, without_kernel=True)
-            line += f"; with Arrow's parser {arrow_s:.2f} s, {arrow_s / seconds:.2f}x"
         print(line, flush=True)
         (folder / "other.db").unlink(missing_ok=True)
         if shape != "csv" and not options.keep:
@@ -197,7 +187,6 @@ if __name__ == "__main__":
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=SHAPES)
     parser.add_argument("--servicenow", help="the zip file of UCI data set 498")
     parser.add_argument("--no-peer", dest="peer", action="store_false")
-    parser.add_argument("--arrow", action="store_true", help="also load without our CSV kernel")
     parser.add_argument("--keep", type=Path, help="a folder in which the files stay for later runs")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:

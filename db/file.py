@@ -7,6 +7,7 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, lru_cache
 from pathlib import Path
@@ -141,6 +142,17 @@ def create(path: Path) -> Iterator[Connection]:
                 yield connection
             connection.exec_driver_sql("PRAGMA journal_mode = WAL")
         publish(temporary, path)
+
+
+@contextmanager
+def flushing(connection: Connection) -> Iterator[None]:
+    """Send what a draft has so far to the disk meanwhile, so that `publish` waits for less."""
+    if rows(connection, "PRAGMA journal_mode")[0][0] != "off":
+        yield
+        return
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(_sync, Path(rows(connection, "PRAGMA database_list")[0][2]), os.O_RDWR)
+        yield
 
 
 def copy(path: Path, target: Path) -> None:

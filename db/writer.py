@@ -64,8 +64,9 @@ class Writer(Snapshot):
         if self._released:
             self._drop_released()
         if added or self._removed_entries:
-            id_index.remove(self.connection, _joined(self._removed_entries))
-            id_index.add(self.connection, _joined(added))
+            with file.flushing(self.connection):
+                id_index.remove(self.connection, _joined(self._removed_entries))
+                id_index.add(self.connection, _joined(added))
             self._removed_entries = []
             self._note_change()
 

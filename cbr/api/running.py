@@ -15,7 +15,6 @@ from cbr import cycle
 from cbr.data.columns import among, moment, strings, to_arrow
 from cbr.data.errors import InputError, Option
 from cbr.data.log import EventLog
-from cbr.data.parallel import in_order
 from cbr.data.text import listed
 from cbr.kernels.backends import Backend
 from cbr.kernels.threads import in_threads
@@ -157,7 +156,7 @@ class RunningCases(NamedTuple):
         apart = len(jobs) > 1 and not self.options.rerank
         if apart:  # only this thread may read the store
             self._prepare(jobs)
-        table = by_urgency(pa.concat_tables(in_order(rows, jobs) if apart else map(rows, jobs)))
+        table = by_urgency(pa.concat_tables(in_threads(rows, jobs) if apart else map(rows, jobs)))
         return Judged(table, self.cases.log, self.attributes, self.at_us)
 
     def _prepare(self, jobs: list[tuple[Measure, Cases]]) -> None:

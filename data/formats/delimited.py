@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
-from functools import cache, partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -14,14 +14,14 @@ import pyarrow as pa
 import pyarrow.csv
 
 from cbr.data import limits
-from cbr.data.columns import TEXT, TIME, Ints, from_codes, strings, to_arrow
+from cbr.data.columns import TEXT, Ints, strings
 from cbr.data.errors import InputError, Option
 from cbr.data.infer.formulas import unguard
 from cbr.data.infer.mapping.header import likeliest
 from cbr.data.infer.mapping.memory import informed, memory_of
 from cbr.data.infer.roles import Roles, usual_roles
 from cbr.data.options import ReadOptions
-from cbr.data.rawtext import Bytes, count, from_list, pack
+from cbr.data.rawtext import Bytes, from_list
 from cbr.data.text import quoted
 
 from .encodings import not_utf8
@@ -52,9 +52,9 @@ def pieces(stream: Stream, options: ReadOptions, events: bool = True) -> Iterato
     if header.line:
         stream.notes.append(f"header on line {header.line + 1}")
     line, options = 1 + len(stream.read(header.stop).splitlines()), informed(options)
-    if options.uses_kernels:
+    if options.is_large:
         dialect = dialect._replace(unique=_unique_columns(stream.peek(FIRST_BYTES), dialect))
-    parser = partial(_parse, dialect, options.uses_kernels)
+    parser = partial(_parse, dialect)
     record_start = partial(_record_start, dialect.separator)
     for block in text_blocks(stream, options.block_bytes, record_start, line):
         yield Piece.of_text(parser, block)
@@ -141,21 +141,23 @@ def _misplaced(text: Bytes, opens: Ints, closes: Ints, separator: bytes) -> int:
     return int(np.count_nonzero(~is_edge[neighbours]))
 
 
-def _parts(data: bytes, separator: bytes, last: bool) -> Iterator[tuple[int, int, bool]]:
-    """Yield spans of whole records, and whether their quotes are regular.
-
-    Stops short at a record that does not end.
-    """
+def _parts(block: TextBlock, separator: bytes) -> Iterator[tuple[TextBlock, bytes, bool]]:
+    """Yield parts of whole records, each with its text and whether its quotes are regular."""
     start, size = 0, _PART_BYTES
-    while start < len(data):
-        is_rest = start + size + _LAST_LINE_BYTES >= len(data)
-        part = data[start:] if is_rest else data[start : start + size]
-        length, regular = _cut(part, separator, last and is_rest, is_rest)
+    while start < block.size:
+        is_rest = start + size + _LAST_LINE_BYTES >= block.size
+        part = block.part(start, block.size if is_rest else size)
+        length, regular = _cut(text := part.read(), separator, part.is_last, is_rest)
         if length:
-            yield start, start + length, regular
+            yield part.part(0, length), text[:length], regular
             start, size = start + length, _PART_BYTES
-        elif is_rest or size >= limits.LINE_BYTES:
-            return
+        elif len(text) >= limits.LINE_BYTES:
+            raise InputError(
+                f"line {part.first_line()}: an unclosed quote, or a row longer than the limit of "
+                f"{limits.LINE_BYTES >> 20} MB"
+            )
+        elif is_rest:
+            raise OpenQuoteError
         else:
             size *= 2
 
@@ -183,11 +185,29 @@ def _last_line_end(data: bytes) -> int:
     return max(feed, data.rfind(b"\r", feed + 1, -1)) + 1
 
 
-def _parse(dialect: Dialect, uses_kernel: bool, block: TextBlock) -> RawTable:
-    """Parse a block with the fastest parser that can: the kernel, Arrow, or our careful one."""
-    rows = _parse_by_kernel(dialect, block) if uses_kernel and block.size > _PART_BYTES else None
-    rows = rows or _parse_parts(dialect, block)
-    last_byte = block.end().rstrip(b" \t\x1a")[-1:] if block.is_last else b"\n"
+def _parse(dialect: Dialect, block: TextBlock) -> RawTable:
+    """Parse a block with Arrow, and only the parts that it would refuse or misread carefully."""
+    parts, text = list[RawTable](), b""
+    for part, text, regular in _parts(block, dialect.separator):
+        try:
+            table = _parse_fast(text, dialect) if regular else None
+        except pa.ArrowInvalid:
+            table = None
+        if table is None:
+            parts.append(_parse_carefully(text, part.first_line(), dialect))
+        else:
+            parts.append(RawTable(table, partial(_lines, part, dialect)))
+    schema = pa.schema(_column_types(dialect))
+    rows = RawTable(
+        pa.concat_tables(
+            [x.table if x.table.schema == schema else x.table.cast(schema) for x in parts]
+        ),
+        partial(_all_lines, [each.numbers for each in parts]),
+        guarded=True,
+        bad=[row for each in parts for row in each.bad],
+        remarks=sum((each.remarks for each in parts), Counter[str]()),
+    )
+    last_byte = text[-_LAST_LINE_BYTES:].rstrip(b" \t\x1a")[-1:] if block.is_last else b"\n"
     if last_byte not in b"\r\n" and len(rows.table):
         if rows.bad and rows.bad[-1].number > rows.numbers()[-1]:
             rows.remarks[CUT_OFF] = 1
@@ -196,67 +216,13 @@ def _parse(dialect: Dialect, uses_kernel: bool, block: TextBlock) -> RawTable:
     return rows
 
 
-def _parse_by_kernel(dialect: Dialect, block: TextBlock) -> RawTable | None:
-    from cbr.kernels import cells
-
-    times = (dialect.roles.time, dialect.roles.start_time) if dialect.roles else ()
-    coded = np.array([name not in (*times, *dialect.unique) for name in dialect.names])
-    if not (split := cells.split(block.padded(cells.PADDING), dialect.separator[0], coded)):
-        return None
-    columns, moments, longest_row = {}, {}, 0
-    for name, (offsets, data, codes) in zip(dialect.names, split, strict=True):
-        if codes is None and (read := cells.iso_times(offsets, data)):
-            columns[name] = pack(offsets, data)
-            moments[name] = to_arrow(read[0]).view(TIME if read[1] else pa.timestamp("us"))
-            continue
-        lengths = offsets[1:] - offsets[:-1]
-        texts, longest_row = pack(offsets, data, lengths > 0), longest_row + lengths.max(initial=0)
-        try:
-            texts.validate(full=True)
-        except pa.ArrowInvalid:  # not UTF-8
-            return None
-        columns[name] = texts if codes is None else from_codes(codes, texts)
-    if longest_row > limits.LINE_BYTES // 2:
-        return None
-    numbers = partial(_lines, block, dialect)
-    return RawTable(pa.table(columns), numbers, guarded=True, coded_ids=True, moments=moments)
-
-
-def _parse_parts(dialect: Dialect, block: TextBlock) -> RawTable:
-    data, parts, done, lines = block.read(), list[RawTable](), 0, 0
-    first_line = cache(block.first_line)
-    for start, done, regular in _parts(data, dialect.separator, block.is_last):
-        text = data[start:done]
-        try:
-            table = _parse_fast(text, dialect) if regular else None
-        except pa.ArrowInvalid:
-            table = None
-        if table is None:
-            parts.append(_parse_carefully(text, first_line() + lines, dialect))
-        else:
-            numbers = partial(_lines, TextBlock(text, lines, False), dialect, first_line)
-            parts.append(RawTable(table, numbers))
-        lines += count(text, b"\n") or count(text, b"\r") if done < len(data) else 0
-    if len(data) - done >= limits.LINE_BYTES:
-        raise InputError(
-            f"line {first_line() + lines}: an unclosed quote, or a row longer than the limit of "
-            f"{limits.LINE_BYTES >> 20} MB"
-        )
-    if done < len(data):
-        raise OpenQuoteError
-    schema = pa.schema(_column_types(dialect))
-    return RawTable(
-        pa.concat_tables([rows.table.cast(schema) for rows in parts]),
-        lambda: [number for rows in parts for number in rows.numbers()],
-        guarded=True,
-        bad=[row for rows in parts for row in rows.bad],
-        remarks=sum((rows.remarks for rows in parts), Counter[str]()),
-    )
+def _all_lines(parts: list[Callable[[], Sequence[int]]]) -> list[int]:
+    return [line for lines in parts for line in lines()]
 
 
 def _column_types(dialect: Dialect) -> dict[str, pa.DataType]:
     roles = dialect.roles
-    plain = (roles.case, roles.time, roles.start_time) if roles else ()
+    plain = (roles.case, roles.time, roles.start_time) if roles else dialect.unique
     return {name: pa.string() if name in plain else TEXT for name in dialect.names}
 
 
@@ -277,9 +243,9 @@ def _parse_fast(block: bytes, dialect: Dialect) -> pa.Table:
     )
 
 
-def _lines(block: TextBlock, dialect: Dialect, offset: Callable[[], int] = int) -> list[int]:
+def _lines(block: TextBlock, dialect: Dialect) -> list[int]:
     """Return the line of each row."""
-    data, line = block.read(), block.first_line() + offset()
+    data, line = block.read(), block.first_line()
     rows = records(data, dialect.separator)
     return [line + row.line for row in rows if data[row.start] not in b"\r\n"]
 

@@ -77,7 +77,7 @@ def _decoded(text: str, lines_before: int = 0) -> Any:
 
 def _line_pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
     options, head = informed(options), stream.peek(FIRST_BYTES).rpartition(b"\n")[0]
-    is_plain = options.uses_kernels and _parse_by_arrow(TextBlock(head, 1, False)) is not None
+    is_plain = options.is_large and _parse_by_arrow(TextBlock(head, 0, len(head))) is not None
     size = min(options.block_bytes, MOST_HELD_BYTES)
     for block in text_blocks(stream, size, lambda text: text.find(b"\n") + 1):
         piece = Piece.of_text(partial(_parse_lines, options, is_plain), block)
@@ -88,11 +88,11 @@ def _parse_by_arrow(text: TextBlock) -> RawTable | None:
     """Parse lines that hold only objects and plain values, or else return None."""
     import pyarrow.json
 
-    from cbr.kernels import cells
+    from cbr.kernels.text import json_values
 
-    padded = text.padded(cells.PADDING)
+    padded = np.frombuffer(text.read() + b"\n" * json_values.PADDING, np.uint8)
     target = pa.allocate_buffer(2 * len(padded))
-    if not (quoted := cells.quote_values(padded, np.frombuffer(target, np.uint8))):
+    if not (quoted := json_values.quote_values(padded, np.frombuffer(target, np.uint8))):
         return None
     try:
         one_thread = pyarrow.json.ReadOptions(use_threads=False)

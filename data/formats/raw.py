@@ -43,7 +43,6 @@ class RawTable:
     coded_ids: bool = False  # they are a dictionary of this table's own, which is worth keeping
     sparse: bool = False  # each row names its own columns, so a block may lack some
     traces: pa.StringArray | None = None  # their names, where the format groups the events
-    moments: dict[str, pa.Array] = field(default_factory=dict)  # text that plainly is ISO times
     unterminated_column: str | None = None  # the text ends in its last cell, with no line end
     has_local_times: bool = False  # the times had no offset, but are in UTC already
     bad: list[BadRow] = field(default_factory=list)
@@ -68,7 +67,7 @@ class Piece(NamedTuple):
 
     @staticmethod
     def of_text(parser: Callable[[TextBlock], RawTable], text: TextBlock) -> Piece:
-        return Piece(parser, text, is_on_disk=not isinstance(text.content, bytes))
+        return Piece(parser, text, is_on_disk=not isinstance(text.source, bytes))
 
     @property
     def is_portable(self) -> bool:

@@ -10,19 +10,18 @@ from typing import IO, NamedTuple
 
 from cbr.data import limits
 from cbr.data.errors import InputError
-from cbr.data.rawtext import Bytes
 from cbr.data.text import first_line
 
 _READ_BYTES = 16 << 20
 
 
-class FileRange(NamedTuple):
-    """Bytes of a file, which any process can read for itself."""
+class PlainFile(NamedTuple):
+    """A file as it was when reading began, which any process can open for itself."""
 
     path: Path
     inode: int
-    start: int
-    stop: int
+    size: int
+    changed_ns: int  # tells it from an earlier file of that name in a cache
 
     def open(self) -> IO[bytes]:
         try:
@@ -30,16 +29,17 @@ class FileRange(NamedTuple):
         except OSError as error:
             raise InputError(f"cannot read it: {first_line(error)}") from None
         status = os.fstat(file.fileno())
-        if status.st_ino != self.inode or status.st_size < self.stop:
+        if status.st_ino != self.inode or status.st_size < self.size:
             file.close()
             raise InputError("it was changed while it was being read")
         return file
 
-    def read_into(self, target: Bytes) -> None:
+    def read(self, start: int, stop: int) -> bytes:
         with self.open() as file:
-            file.seek(self.start)
-            if file.readinto(target) < len(target):  # type: ignore[attr-defined]
+            file.seek(start)
+            if len(data := file.read(stop - start)) < stop - start:
                 raise InputError("it was changed while it was being read")
+        return data
 
 
 class Stream:
@@ -47,24 +47,24 @@ class Stream:
 
     def __init__(self, read: Callable[[int], bytes], notes: list[str]) -> None:
         self.notes = notes  # what was detected
-        self.path: Path | None = None  # of the file that has these very bytes
-        self._file: IO[bytes]
+        self.file: PlainFile | None = None  # that has these very bytes
+        self._opened: IO[bytes]
         self._read = read
         self._ahead = b""
 
     def note_file(self, file: IO[bytes], path: Path) -> None:
         """Say which file is being read, so that parts of it can be left to workers."""
         with suppress(OSError):  # a file that has lost its name
-            if os.path.samestat(os.fstat(file.fileno()), os.stat(path := path.resolve())):
-                self.path, self._file = path, file
+            if os.path.samestat(status := os.fstat(file.fileno()), os.stat(path := path.resolve())):
+                self.file = PlainFile(path, status.st_ino, status.st_size, status.st_mtime_ns)
+                self._opened = file
 
-    def skip(self, size: int) -> FileRange:
-        """Pass over up to `size` bytes of the file, and return where they are."""
-        assert self.path
-        start, status = self._file.tell() - len(self._ahead), os.fstat(self._file.fileno())
-        stop = max(start, min(start + size, status.st_size))
+    def skip(self, size: int) -> tuple[int, int]:
+        """Pass over up to `size` bytes of the file, and return where they begin and end."""
+        start = self._opened.tell() - len(self._ahead)
+        stop = max(start, min(start + size, os.fstat(self._opened.fileno()).st_size))
         self._ahead = b""
-        return FileRange(self.path, status.st_ino, start, self._file.seek(stop))
+        return start, self._opened.seek(stop)
 
     def read(self, size: int) -> bytes:
         parts, missing = [self._ahead] if self._ahead else [], size - len(self._ahead)

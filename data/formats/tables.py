@@ -20,7 +20,7 @@ from cbr.data.rawtext import from_list
 from cbr.data.text import first_line
 
 from .raw import BLOCK_ROWS, Piece, RawTable, column_names
-from .streams import FileRange, check_expansion
+from .streams import PlainFile, check_expansion
 
 _FIRST_ROWS = 5000
 _MOST_GROUP_ROWS = 2_000_000  # a larger row group is read in parts, by one thread
@@ -41,7 +41,7 @@ def table_pieces(source: Any) -> Iterator[Piece]:
         raise InputError(f"cannot read the table: {first_line(error)}") from None
 
 
-def parquet_pieces(file: IO[bytes], on_disk: FileRange | None = None) -> Iterator[Piece]:
+def parquet_pieces(file: IO[bytes], on_disk: PlainFile | None = None) -> Iterator[Piece]:
     """Split a file by its row groups. Workers read them, if they can open the file too."""
     with _parquet_errors():
         size, parquet = file.seek(0, os.SEEK_END), _open_parquet(file)
@@ -59,7 +59,7 @@ def parquet_pieces(file: IO[bytes], on_disk: FileRange | None = None) -> Iterato
             start = stop
 
 
-def _parquet_rows(on_disk: FileRange, counts: list[int], start: int, stop: int) -> RawTable:
+def _parquet_rows(on_disk: PlainFile, counts: list[int], start: int, stop: int) -> RawTable:
     edges = [0, *accumulate(counts)]
     groups = range(bisect_right(edges, start) - 1, bisect_left(edges, stop))
     with on_disk.open() as file, _parquet_errors():

@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
-import numpy as np
-import pyarrow as pa
-
 from cbr.data import limits
 from cbr.data.errors import InputError
-from cbr.data.rawtext import Bytes, count
+from cbr.data.rawtext import count
 
-from .streams import FileRange, Stream
+from .streams import PlainFile, Stream
 
 FIRST_BYTES = 256 << 10  # the first block is parsed before the others, to map the columns
 MOST_HELD_BYTES = 16 << 20
 _WINDOW_BYTES = 64 << 10
-_COUNTED_BYTES = 16 << 20
 
 
 class OpenQuoteError(Exception):
@@ -28,57 +23,48 @@ class OpenQuoteError(Exception):
 
 
 class TextBlock(NamedTuple):
-    """Whole lines of UTF-8.
+    """Whole lines of UTF-8, between two places in some bytes or in a file.
 
     Attributes:
-        line: The number of its first line. It is counted only on demand in a range of a file.
+        line: The number of the first line of the bytes or the file.
+        is_last: Whether the text ends with it.
     """
 
-    content: bytes | FileRange
-    line: int
-    is_last: bool
+    source: bytes | PlainFile
+    start: int
+    stop: int
+    line: int = 1
+    is_last: bool = False
 
     @property
     def size(self) -> int:
-        content = self.content
-        return len(content) if isinstance(content, bytes) else content.stop - content.start
+        return self.stop - self.start
+
+    def part(self, start: int, size: int) -> TextBlock:
+        """Return up to `size` bytes, from a place in this block on."""
+        stop = min(self.stop, self.start + start + size)
+        is_last = self.is_last and stop == self.stop
+        return self._replace(start=self.start + start, stop=stop, is_last=is_last)
 
     def read(self) -> bytes:
-        return self.content if isinstance(self.content, bytes) else self.padded(0).tobytes()
-
-    def end(self) -> bytes:
-        """Return the last bytes, which mostly hold a whole line."""
-        if isinstance(content := self.content, bytes):
-            return content[-_WINDOW_BYTES:]
-        start = max(content.start, content.stop - _WINDOW_BYTES)
-        return self._replace(content=content._replace(start=start)).read()
-
-    def padded(self, count: int) -> Bytes:
-        """Return the text with that many line feeds after it."""
-        # Arrow's allocator reuses its memory, where NumPy's would touch fresh pages each time.
-        text = np.frombuffer(pa.allocate_buffer(self.size + count), np.uint8)
-        text[self.size :] = ord("\n")
-        if isinstance(self.content, bytes):
-            text[: self.size] = np.frombuffer(self.content, np.uint8)
-        else:
-            self.content.read_into(text[: self.size])
-        return text
+        if isinstance(self.source, bytes):
+            return self.source[self.start : self.stop]
+        return self.source.read(self.start, self.stop)
 
     def first_line(self) -> int:
-        if isinstance(self.content, bytes):
-            return self.line
-        edges = [*range(0, self.content.start, _COUNTED_BYTES), self.content.start]
-        version = os.stat(self.content.path).st_mtime_ns
-        counts = [
-            _line_ends(self.content._replace(start=start, stop=stop), version)
-            for start, stop in pairwise(edges)
-        ]
-        return 1 + (sum(feeds for feeds, _ in counts) or sum(returns for _, returns in counts))
+        """Count the lines before the block, which is needed only to name a fault."""
+        if isinstance(self.source, bytes):
+            counts = [_line_ends(self.source[: self.start])]
+        else:
+            edges = [*range(0, self.start, MOST_HELD_BYTES), self.start]
+            counts = [_line_ends_in(self.source, *span) for span in pairwise(edges)]
+        return self.line + (sum(feeds for feeds, _ in counts) or sum(ends for _, ends in counts))
 
     def joined(self, later: TextBlock) -> TextBlock:
-        if isinstance(self.content, FileRange) and isinstance(later.content, FileRange):
-            return TextBlock(self.content._replace(stop=later.content.stop), 0, later.is_last)
-        return TextBlock(self.read() + later.read(), self.line, later.is_last)
+        if not isinstance(self.source, bytes):
+            return later._replace(start=self.start)
+        data = self.read() + later.read()
+        return TextBlock(data, 0, len(data), self.line, later.is_last)
 
 
 def text_blocks(
@@ -88,18 +74,18 @@ def text_blocks(
 
     `record_start` says where the first record begins in text from anywhere, or gives 0 for none.
     """
-    size = size if stream.path else min(size, MOST_HELD_BYTES)
+    size = size if stream.file else min(size, MOST_HELD_BYTES)
     wanted = min(size, FIRST_BYTES)
     while stream.peek(1):
-        body = stream.skip(wanted) if stream.path else stream.read(wanted)
-        block = TextBlock(body, line, False)
-        rest = stream.read(_rest_of_record(stream, record_start, block))
-        if isinstance(body, bytes):
-            body += rest
-            line += count(body, b"\n") or count(body, b"\r")
+        if stream.file:
+            block = TextBlock(stream.file, *stream.skip(wanted))
         else:
-            body = body._replace(stop=body.stop + len(rest))
-        yield block._replace(content=body, is_last=not stream.peek(1))
+            block = TextBlock(data := stream.read(wanted), 0, len(data), line)
+        rest = stream.read(_rest_of_record(stream, record_start, block))
+        if not stream.file:
+            block = block._replace(source=(data := data + rest))
+            line += count(data, b"\n") or count(data, b"\r")
+        yield block._replace(stop=block.stop + len(rest), is_last=not stream.peek(1))
         wanted = size
 
 
@@ -116,7 +102,10 @@ def _rest_of_record(stream: Stream, record_start: Callable[[bytes], int], block:
     return start + len(rest) * is_last_line if start else len(window)
 
 
-@lru_cache(maxsize=4096)
-def _line_ends(span: FileRange, version: int) -> tuple[int, int]:
-    data = TextBlock(span, 0, False).read()
+def _line_ends(data: bytes) -> tuple[int, int]:
     return count(data, b"\n"), count(data, b"\r")
+
+
+@lru_cache(maxsize=4096)
+def _line_ends_in(file: PlainFile, start: int, stop: int) -> tuple[int, int]:
+    return _line_ends(file.read(start, stop))

@@ -100,7 +100,7 @@ def parse_block(piece: Piece, plan: Plan, cases: CaseTable | None, live: bool) -
         return result
     rows = raw = with_dates_swapped_back(raw) if options.are_dates_swapped else raw
     if plan.joins:
-        rows = replace(raw, table=joined(raw.table, plan.joins, result.notes.remarks), moments={})
+        rows = replace(raw, table=joined(raw.table, plan.joins, result.notes.remarks))
     if plan.changes:
         rows = replace(rows, table=with_changed_fields(rows.table, plan.changes, roles))
     columns = _columns(rows, roles, plan)

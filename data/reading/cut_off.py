@@ -36,7 +36,7 @@ def without_cut_off_row(rows: RawTable, roles: Roles, plan: Plan) -> RawTable:
     cells = (plain_text(column[-1:])[0].as_py() or "" for column in rows.table.columns)
     rows.bad.append(BadRow(int(rows.numbers()[-1]), reason, ",".join(cells)))
     rows.remarks[CUT_OFF] = 1
-    return replace(rows, table=rows.table.slice(0, len(rows.table) - 1), moments={})
+    return replace(rows, table=rows.table.slice(0, len(rows.table) - 1))
 
 
 def _is_cut_off(time: str, earlier: list[str]) -> bool:

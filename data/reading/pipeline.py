@@ -44,7 +44,7 @@ from .resolve import FormatResolver, Formats
 T = TypeVar("T")
 Progress = Callable[[int, int | None], None]
 
-LARGE_BYTES = 128 << 20  # of all sources; less does not repay loading the kernels
+LARGE_BYTES = 128 << 20  # of all sources; less does not repay large chunks, or loading Numba
 LARGE_BLOCK_BYTES = 64 << 20
 PROCESSES_FROM = 4  # workers; so many threads would queue for the interpreter
 PROCESSES_FROM_BYTES = 256 << 20  # less does not repay starting them
@@ -79,14 +79,15 @@ def read_chunks(
 
     Args:
         then: Makes the result of a chunk's events, in the worker that has read them.
-        spool: Holds the results. Without one, they stay in memory.
+        spool: Holds the results. Without one they stay in memory, and come from threads, since
+            copying them from processes would take as long as reading them.
         progress: Is told the bytes done, and the bytes in all where they are known.
         listings: Gets an entry for each source that is a list.
         may_be_empty: Whether it is no error if there are no events.
         live: Whether this is a part of a feed, which may be too small to show all of a log.
         quiet: Whether to keep back what was detected.
     """
-    options = _sized(checked(options), sources)
+    options = _sized(checked(options), sources, may_use_processes=spool is not None)
     sizes = [source.size for source in sources]
     total = None if None in sizes else sum(filter(None, sizes))
     cases = read_case_table(options) if options.case_attributes else None
@@ -136,7 +137,9 @@ def checked(options: ReadOptions) -> InformedOptions:
     return informed(options)
 
 
-def _sized(options: InformedOptions, sources: Sequence[Source]) -> InformedOptions:
+def _sized(
+    options: InformedOptions, sources: Sequence[Source], may_use_processes: bool
+) -> InformedOptions:
     """Choose the size of chunks, and the kind of workers, by the size of all sources."""
     size, workers = sum(source.text_size for source in sources), worker_count(options.jobs)
     if size < LARGE_BYTES:
@@ -146,8 +149,8 @@ def _sized(options: InformedOptions, sources: Sequence[Source]) -> InformedOptio
     return replace(
         options,
         block_bytes=min(LARGE_BLOCK_BYTES, max(raw.BLOCK_BYTES, share)),
-        uses_kernels=True,
-        uses_processes=is_worth_processes and not options.case_attributes,
+        is_large=True,
+        uses_processes=may_use_processes and is_worth_processes and not options.case_attributes,
     )
 
 

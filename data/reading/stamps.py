@@ -36,9 +36,7 @@ def time_column(
     rows: RawTable, name: str, options: ReadOptions, later: Flags | None
 ) -> tuple[pa.Array, dict[str, Reading]]:
     """A column of times, with null for whatever stands for no time, and its readings."""
-    if name in rows.moments and "%" not in layouts_for(options)[0]:
-        column = rows.moments[name]
-    elif name in rows.table.column_names:
+    if name in rows.table.column_names:
         column = single(rows.table[name])
         column = column if pa.types.is_timestamp(column.type) else plain_text(column)
     else:

@@ -30,7 +30,7 @@ def with_dates_swapped_back(rows: RawTable) -> RawTable:
         column = coded_text(table[name])
         if dates := _swapped_back(column.dictionary):
             table = table.set_column(place, name, recoded(column, dates))
-    return replace(rows, table=table, moments={})
+    return replace(rows, table=table)
 
 
 def _swapped_back(values: pa.StringArray) -> pa.StringArray | None:

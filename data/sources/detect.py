@@ -72,9 +72,9 @@ def file_pieces(
 ) -> Iterator[Piece]:
     """Like `stream_pieces`, but needs no copy of a file that must be read out of order."""
     head = stream.peek(512)
-    if head.startswith(b"PAR1") and stream.path:
+    if head.startswith(b"PAR1") and stream.file:
         stream.notes.append("Parquet")
-        return tables.parquet_pieces(file, stream.skip(1 << 62))
+        return tables.parquet_pieces(file, stream.file)
     if head.startswith(_NEED_A_FILE):
         return _binary_pieces(head, file, stream.notes, options, events, 0)
     return stream_pieces(stream, options, events)

@@ -156,7 +156,7 @@ def test_the_same_events_give_the_same_cases(
         moments = [moments[i] for i in rng.permutation(len(moments))]
     base = cbr.CaseBase(folder / "base.db")
     with pytest.MonkeyPatch.context() as patch:
-        in_small_chunks(patch, size, kernel=bool(seed % 2))
+        in_small_chunks(patch, size, is_large=bool(seed % 2))
         if has_little_memory:
             patch.setattr("cbr.data.parallel.MEMORY_BYTES", 1)
             patch.setattr("cbr.retain.buckets.SMALL_EVENTS", 100)
@@ -184,7 +184,7 @@ def test_an_irregular_row_slows_only_its_own_part(base, tmp_path, monkeypatch):
     assert len(sizes) == 1 and sizes[0] < 4000
 
 
-def test_the_kernel_too_sees_a_file_end_within_a_time(base, tmp_path, monkeypatch):
+def test_the_last_chunk_sees_a_file_end_within_a_time(base, tmp_path, monkeypatch):
     text = "".join(f"{case},{step},{time}\n" for case, step, time, _ in ROWS)
     (log := tmp_path / "log.csv").write_text("case,activity,time\n" + text[: -len(" 00:00\n")])
     in_small_chunks(monkeypatch, len(text) // 2 + 500)

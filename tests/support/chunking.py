@@ -1,7 +1,7 @@
 """Make a small log take the way of a large one."""
 
 
-def in_small_chunks(monkeypatch, size, kernel=True, processes=False):
+def in_small_chunks(monkeypatch, size, is_large=True, processes=False):
     settings = {
         "data.formats.raw.BLOCK_BYTES": size,
         "data.formats.tables.BLOCK_ROWS": size // 50 + 1,
@@ -10,7 +10,7 @@ def in_small_chunks(monkeypatch, size, kernel=True, processes=False):
         "data.formats.delimited._LAST_LINE_BYTES": 200,
         "data.merge.partition.LEAST_EVENTS": 8,
         "data.reading.pipeline.LARGE_BLOCK_BYTES": size,
-        "data.reading.pipeline.LARGE_BYTES": 0 if kernel else 1 << 60,
+        "data.reading.pipeline.LARGE_BYTES": 0 if is_large else 1 << 60,
         "data.reading.pipeline.PROCESSES_FROM": 2 if processes else 1000,
         "data.reading.pipeline.PROCESSES_FROM_BYTES": 0,
         "db.segments.EVENTS": 40,

@@ -129,7 +129,7 @@ class InformedOptions(ReadOptions):
     due: tuple[str, ...] = ()  # the deadlines; one that names a column makes it no milestone
     # The pipeline sets these by the size of all sources.
     block_bytes: int = 4 << 20
-    uses_kernels: bool = False
+    is_large: bool = False
     uses_processes: bool = False
 
     def gives(self, option: str) -> bool:

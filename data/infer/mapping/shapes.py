@@ -62,7 +62,7 @@ def sample_bytes(options: InformedOptions, is_first: bool) -> int:
 
     One thread does that, so a large load looks only at the start of its first file.
     """
-    return _SAMPLE_BYTES if not options.uses_kernels else _SAMPLE_BYTES // 64 * is_first
+    return _SAMPLE_BYTES if not options.is_large else _SAMPLE_BYTES // 64 * is_first
 
 
 def find_shape(table: Table, others: Callable[[str, list[str]], bool]) -> Shape:

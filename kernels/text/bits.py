@@ -54,8 +54,3 @@ def put_word(_: Any, text: Any, at: Any, word: Any) -> Any:
 def lowest_bit(_: Any, bits: Any) -> Any:
     """Its place; 64 if there is none."""
     return types.int64(types.uint64), lambda _, b, __, given: b.cttz(given[0], ir.IntType(1)(0))
-
-
-@intrinsic
-def count_bits(_: Any, bits: Any) -> Any:
-    return types.int64(types.uint64), lambda _, builder, __, given: builder.ctpop(given[0])

@@ -12,6 +12,7 @@ from .bits import LANE, equal_bits, lowest_bit, put_word, word_at
 
 Bytes = NDArray[np.uint8]
 
+PADDING = 2 * LANE
 _MOST_KEYS, _MOST_DEPTH = 1000, 16
 _QUOTE, _BACKSLASH, _COLON, _COMMA, _OPEN, _CLOSE, _SPACE, _FEED = b'"\\:,{} \n'
 _MINUS, _PLUS, _DOT, _ZERO, _E = b"-+.0e"
@@ -23,9 +24,9 @@ def quote_values(text: Bytes, target: Bytes) -> tuple[int, int] | None:
 
     Each value gets a leading space, so that none looks like a time, and null becomes a blank. The
     result is None for lists, for deep or very varied objects, and for some invalid JSON; the reader
-    finds the rest. `text` ends with two lanes of line feeds, and `target` is twice as long.
+    finds the rest. `text` ends with `PADDING` line feeds, and `target` is twice as long.
     """
-    if len(target) < 2 * len(text) or not (text[-2 * LANE :] == _FEED).all():
+    if len(target) < 2 * len(text) or not (text[-PADDING:] == _FEED).all():
         raise ValueError("the text needs its padding, and the target twice its room")
     size, objects = _quote(text, target, np.zeros(1 << 16, np.bool_))
     return (size, objects) if size >= 0 else None
@@ -34,7 +35,7 @@ def quote_values(text: Bytes, target: Bytes) -> tuple[int, int] | None:
 @compiled
 def _quote(text: Bytes, target: Bytes, seen_keys: NDArray[np.bool_]) -> tuple[int, int]:
     at = size = depth = objects = keys = 0
-    is_value, line_is_done, end = False, False, len(text) - 2 * LANE
+    is_value, line_is_done, end = False, False, len(text) - PADDING
     while at < end:
         byte = text[uint64(at)]
         if byte == _QUOTE:

@@ -1,0 +1,1 @@
+"""Kernels that prepare large text files for their parsers."""
