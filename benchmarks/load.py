@@ -32,6 +32,10 @@ PEERS = {
             "import pm4py",
             "pm4py.read_xes(log, 'iterparse', return_legacy_log_object=True)",
         ),
+        "cbr with expat": (
+            OURS[0],
+            f"cbr.data.formats.xes.read.read_events = lambda _: None; {OURS[1]}",
+        ),
         "r4pm": ("import r4pm, polars", "r4pm.df.import_xes(log)"),
     },
 }
@@ -62,7 +66,9 @@ def main():
         rules = {} if options.log else {"end": "Deliver", "label": "delay"}
         for number in range(options.rounds):
             for name, code in rivals.items():
-                laps[name].append(lap(*code, log=log, base=f"{folder}/{number}.db", rules=rules))
+                laps[name].append(
+                    lap(*code, log=log, base=f"{folder}/{name}{number}.db", rules=rules)
+                )
     medians = {name: [*map(median, zip(*times, strict=True))] for name, times in laps.items()}
     for name, (work_s, whole_s) in medians.items():
         ratios = work_s / medians["cbr"][0], whole_s / medians["cbr"][1]
