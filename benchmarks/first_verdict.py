@@ -8,6 +8,7 @@ Another process first fills Numba's disk cache, as any earlier use would have.
 
 import argparse
 import importlib.util
+import os
 import resource
 import subprocess
 import sys
@@ -71,6 +72,7 @@ def measure(options, folder):
     some = cbr.generate(Path(folder, "some.csv"), 5000, seed=2)
     peer_s = duckdb_s(orders / "*", folder) if importlib.util.find_spec("duckdb") else None
     base = cbr.CaseBase(base)
+    os.sync()  # or the load would wait for the generated files to reach the disk
 
     def show(name, ms):
         ratio = f" ({ms / 1e3 / peer_s:.2f}x DuckDB's {peer_s:.1f} s)" if peer_s else ""

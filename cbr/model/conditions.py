@@ -37,7 +37,7 @@ class Condition(NamedTuple):
     def holds(self, values: pa.Array) -> Flags:
         values = text(values)
         wanted = folded(self.value)
-        equal = [folded(one) == wanted for one in values.dictionary.to_pylist()]
+        equal = [folded(value) == wanted for value in values.dictionary.to_pylist()]
         return np.array([*equal, not wanted])[codes_of(values)] != self.negated
 
     def unmet(self, holder: str, values: Iterable[str]) -> str:

@@ -115,7 +115,7 @@ class StagedCases:
         self.whole: list[WholeCases] = []
         self.buckets = Buckets(spool, jobs)
         self._spool, self.jobs = spool, jobs
-        self._stored = np.empty(0, id_index.ENTRY)
+        self._stored_hashes: Hashes = np.empty(0, np.uint64)
         self.buckets.add(self._loose_events(chunks))
 
     def gather_shared(self, snapshot: Snapshot) -> None:
@@ -124,8 +124,8 @@ class StagedCases:
             return
         hashes = np.concatenate([self.buckets.hashes(), *(part.hashes for part in self.whole)])
         if snapshot.has_cases():
-            self._stored = id_index.find(snapshot.connection, hashes)
-        shared = np.union1d(repeated(hashes), self._stored["hash"])
+            self._stored_hashes = np.sort(id_index.find(snapshot.connection, hashes)["hash"])
+        shared = np.union1d(repeated(hashes), self._stored_hashes)
 
         def split(part: WholeCases) -> tuple[WholeCases | None, pa.Table | None]:
             if not (is_shared := are_in_sorted(part.hashes, shared)).any():
@@ -148,13 +148,14 @@ class StagedCases:
 
     def add_stored(self, snapshot: Snapshot) -> None:
         """Put the stored events of the shared cases in the buckets. Each segment is read once."""
-        hashes = np.sort(self._stored["hash"])
+        hashes = self._stored_hashes
 
         def shared_events(number: int, log: EventLog) -> tuple[Arrival, pa.Table]:
             shared = log.take(are_in_sorted(stable_hash(log.ids), hashes))
             return Arrival(STORED, number), shared.to_table()
 
-        numbers = np.unique(self._stored["segment"]).tolist()
+        # New rules may have moved the cases to other segments since they were gathered.
+        numbers = np.unique(id_index.find(snapshot.connection, hashes)["segment"]).tolist()
         self.buckets.add(snapshot.each_segment(numbers, shared_events))
 
     def logs(self) -> Iterator[EventLog]:
@@ -188,14 +189,8 @@ class StagedCases:
             self.events, self.newest_us = self.events + events, latest(self.newest_us, newest_us)
             self.marks |= marks
             if built:
-                arrival = Arrival(source, 3 * number + 1)
-                self.whole.append(
-                    WholeCases(
-                        arrival,
-                        built.hashes,
-                        *(partial(_field, held, x) for x in ("built", "ends")),
-                    )
-                )
+                parts = partial(_field, held, "built"), partial(_field, held, "ends")
+                self.whole.append(WholeCases(Arrival(source, 3 * number + 1), built.hashes, *parts))
             yield Arrival(source, 3 * number), before
             yield Arrival(source, 3 * number + 2), after
 

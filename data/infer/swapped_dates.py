@@ -75,7 +75,7 @@ def swap_day_and_month(wall_us: Ints) -> Ints:
 
 
 def note_styles(styles: Counter[tuple[str, DateStyles]], column: str, new: DateStyles) -> None:
-    """Count a block's styles for a column, so that blocks and shares can be added up."""
+    """Count a block's styles for a column, so that blocks can be added up."""
     styles.update((column, style) for style in new)
 
 

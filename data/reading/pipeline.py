@@ -50,7 +50,7 @@ PROCESSES_FROM = 4  # workers; so many threads would queue for the interpreter
 PROCESSES_FROM_BYTES = 256 << 20  # less does not repay starting them
 
 
-class _Waiting(NamedTuple):
+class _PendingChunk(NamedTuple):
     """A chunk that has been read, while the rest of its source is not."""
 
     chunk: Chunk
@@ -192,7 +192,7 @@ def _results(
 
 def _waiting(
     chunk: Chunk, result: ChunkResult, resolver: FormatResolver | None, hold: Callable[[Any], Any]
-) -> _Waiting:
+) -> _PendingChunk:
     """Keep a result, and what it was made of if later chunks may yet overrule its formats."""
     evidence, block, formats, order, listing, value = result
     if block:
@@ -200,19 +200,19 @@ def _waiting(
         is_final = resolver and formats and resolver.is_settled(evidence, formats)
         block = None if is_final and not (order and order.needs_earlier) else block
     evidence = evidence._replace(notes=replace(evidence.notes, bad=[]))
-    return _Waiting(chunk, evidence, formats, order, listing, hold(block), hold(value))
+    return _PendingChunk(chunk, evidence, formats, order, listing, hold(block), hold(value))
 
 
 def _settled(
-    waiting: list[_Waiting],
+    waiting: list[_PendingChunk],
     formats: Formats,
     reader: ChunkReader,
     hold: Callable[[Any], Any],
     options: InformedOptions,
-) -> list[_Waiting]:
+) -> list[_PendingChunk]:
     """Return the chunks of a source, oldest first, each mapped as the whole source decides."""
 
-    def again(old: _Waiting) -> Chunk:
+    def again(old: _PendingChunk) -> Chunk:
         return old.chunk._replace(content=old.block() or old.chunk.content, formats=formats)
 
     waiting = waiting[::-1] if formats.newest_first else waiting

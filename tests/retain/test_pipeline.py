@@ -13,7 +13,7 @@ import pytest
 from chunking import in_small_chunks
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from making import at, events_of, exported, tickets, until
+from making import at, events_of, exported, table, tickets, until
 from ticketing import LIST, export, finished
 
 import cbr
@@ -246,3 +246,12 @@ def test_a_file_that_is_replaced_while_it_is_read_is_refused(base, tmp_path, mon
     with pytest.raises(cbr.InputError, match="changed while it was being read"):
         base.load(path, end="close", jobs=2, progress=replace)
     assert not base.path.exists()
+
+
+def test_a_load_with_new_rules_finds_the_stored_events(base, tmp_path, monkeypatch):
+    monkeypatch.setattr("cbr.db.segments.EVENTS", 40)
+    last = next(event for event in EVENTS if event[:2] == ("t150", "close"))
+    base.load(table(*(event for event in EVENTS if event != last)), end="work")
+    base.load(table(last), end="close")
+    (whole := cbr.CaseBase(tmp_path / "whole.db")).load(table(*EVENTS), end="close")
+    assert stored(base) == stored(whole)
