@@ -44,7 +44,7 @@ def on_gpu(monkeypatch):
         for name, real in (("nearest", search.nearest), ("align", search.align)):
             monkeypatch.setattr(search, name, lambda *given, real=real: real(*given[:-1], "cpu"))
         monkeypatch.setattr(search, "nearest_into", lambda *_: False)
-        monkeypatch.setattr("cbr.api.running.in_order", map)  # it bears one thread
+        monkeypatch.setattr("cbr.api.running.in_threads", map)  # it bears one thread
 
 
 @pytest.mark.parametrize("backend", [GPU])

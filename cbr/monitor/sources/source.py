@@ -81,10 +81,9 @@ class Sieve:
             with self.shared.reading() as snapshot:
                 log = self.ids.assign(snapshot, merge(batches))[0]
             listing = Listing.concat([Listing.of(self.branch, batch.table) for batch in batches])
-            skipped = {"unread": listing.unread, "is_cut_off": listing.is_cut_off}
-            self.listings[:] = (
-                [Listing.of(self.branch, log.to_table())._replace(**skipped)] if len(log) else []
-            )
+            listed = Listing.of(self.branch, log.to_table())
+            listed = listed._replace(unread=listing.unread, is_cut_off=listing.is_cut_off)
+            self.listings[:] = [listed] if len(log) else []
 
     def whole(self, batches: list[Batch], cases_wanted: pa.StringArray | None = None) -> EventLog:
         """Return the news in the batches: for all cases, or for these ids of the source."""
