@@ -17,14 +17,14 @@ from itertools import pairwise
 import numpy as np
 from timing import once
 
+from cbr.cases.cases import Cases
 from cbr.data.reading.read import read_log
 from cbr.kernels.align import Chains, Costs, align, group, lay_out
 from cbr.kernels.backends import gpu_name, has_cuda
 from cbr.kernels.threads import in_threads, threads
-from cbr.measures.graph.fit import learn_scale
-from cbr.model.cases import Cases
-from cbr.model.clock import FOREVER
-from cbr.model.rules import Rules
+from cbr.measures.graph import train_graph
+from cbr.sla.clock import FOREVER
+from cbr.sla.rules import Rules
 
 K = 15
 ROUNDS = 3
@@ -117,7 +117,7 @@ def timed(index, asked, costs, backend):
 
 def main(options):
     cases = Cases.at(read_log([options.log]), Rules(), FOREVER)
-    source, rng = learn_scale(cases).chains(cases).chains, np.random.default_rng(0)
+    source, rng = train_graph(cases).chains(cases).chains, np.random.default_rng(0)
     past, asked = (drawn(source, n, options.noise, rng) for n in (options.cases, options.queries))
     indexed(source)
     index_ms, index = once(lambda: indexed(past))

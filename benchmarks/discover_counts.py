@@ -11,13 +11,13 @@ from statistics import median
 
 import numpy as np
 
+from cbr.cases.steps import encode_column
 from cbr.data.log import EventLog
 from cbr.data.samples import retail
 from cbr.kernels.backends import has_cuda
 from cbr.kernels.count import count
 from cbr.kernels.count.pairs import Events
 from cbr.kernels.threads import threads
-from cbr.model.steps import labels
 
 
 def timed(work, repeats=5):
@@ -51,7 +51,7 @@ def against_pm4py(log):
     import pm4py
 
     def ours(kind, column, time_us):
-        codes, names = labels(log, column)
+        codes, names = encode_column(log, column)
         pairs = count(kind, Events(log.offsets, codes, len(names), time_us), "cpu")
         ends = zip(*np.divmod(pairs.keys, len(names)), pairs.counts, strict=True)
         return {(names[a], names[b]): int(total) for a, b, total in ends}
@@ -83,10 +83,10 @@ def main():
     options = parser.parse_args()
     log = EventLog.concat(list(retail.orders(options.cases)))
     print(f"{len(log):,} cases, {log.offsets[-1]:,} events, {threads()} threads")
-    codes, names = labels(log, "activity")
+    codes, names = encode_column(log, "activity")
     twins("flow, with waits", "flow", Events(log.offsets, codes, len(names), log.time_us))
     twins("flow", "flow", Events(log.offsets, codes, len(names)))
-    codes, names = labels(log, "resource")
+    codes, names = encode_column(log, "resource")
     # The same staff at 25 sites: as many names as exhausted the GPU of Ferreira and Santos.
     site = np.random.default_rng(0).integers(0, 25, len(log), np.int32)[log.case]
     for people, n in [(codes, len(names)), (codes + site * len(names), 25 * len(names))]:

@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cbr.cases.cases import Cases
 from cbr.data.samples import retail
-from cbr.fitting.sample import sample_of
 from cbr.kernels.nearest import Queries, TiledRows, pack
 from cbr.measures.measure import whole_seconds
 from cbr.measures.registry import MEASURES
-from cbr.model.cases import Cases
-from cbr.model.rules import Rules
 from cbr.retrieve import index
+from cbr.sla.rules import Rules
+from cbr.training.sample import draw_sample
 
 RULES = Rules(end=(retail.END,), label=retail.LABEL)
 
@@ -44,9 +44,9 @@ def uniform(rows, queries, columns=16):
 def retail_index(measure, cases, queries):
     """The blocks of a real index. Running orders ask `learned`; unseen finished ones, `igsl`."""
     past = [_cases(log) for log in retail.orders(cases)]
-    fit = MEASURES[measure].learn(sample_of(past, RULES))
-    coded = [index.Coded.of(fit, some) for some in past]
-    part = index.build(fit, [piece._replace(states=piece.states.copy()) for piece in coded])
+    fit = MEASURES[measure].train(draw_sample(past, RULES))
+    coded = [index.EncodedCases.from_cases(fit, some) for some in past]
+    part = index.build_part(fit, [piece._replace(states=piece.states.copy()) for piece in coded])
     finished = queries if measure == "igsl" else 0
     new = Cases.concat([*map(_cases, retail.orders(finished, queries - finished, seed=1))], RULES)
     idle_s = whole_seconds(new.idle_us(retail.NOW_S * 10**6))
@@ -55,9 +55,9 @@ def retail_index(measure, cases, queries):
             np.concatenate([piece.states[asked.block].codes for piece in coded]),
             part.block(asked.block).rows,
             Queries(asked.codes, asked.weights, idle_s[asked.cases]),
-            fit.guides()[asked.block],
+            fit.typical_weights()[asked.block],
         )
-        for asked in fit.ask(new, new.last)
+        for asked in fit.encode_queries(new, new.last)
     ]
 
 

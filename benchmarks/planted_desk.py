@@ -14,44 +14,41 @@ from planted import DAYS, DRIFT_DAY, RULES, dated, invented, wall
 from sklearn.metrics import roc_auc_score
 
 import cbr
-from cbr.cycle import forecast
+from cbr.cases.cases import Cases
+from cbr.cases.deadlines import Deadline
+from cbr.cycle import Moment, forecast
 from cbr.data.reading.read import read_log
-from cbr.fitting.memory import MemoryPrecedents
-from cbr.fitting.questions import Question
-from cbr.measures.registry import LEARNED
-from cbr.model.cases import Cases
-from cbr.model.clock import FOREVER
-from cbr.model.deadlines import Deadline
-from cbr.model.rules import Rules
-from cbr.model.standing import Standing
+from cbr.retrieve.search import LocalIndex
+from cbr.sla.clock import FOREVER
+from cbr.sla.rules import Rules
+from cbr.training.sample import draw_sample
+from cbr.training.targets import TargetPredictor
+from cbr.training.train import train
 
 
 def asked(log, truth, since, until):
-    rules, start_us = Rules().changed(RULES), log.time_us[log.offsets[:-1]]
+    rules, start_us = Rules().with_changes(RULES), log.time_us[log.offsets[:-1]]
     since_us, until_us = (wall(8 * day).value // 1000 for day in (since, until))
     world = Cases.at(log, rules, FOREVER)
-    history = MemoryPrecedents([Cases.at(log, rules, since_us)], rules, world=world)
+    known = [Cases.at(log, rules, since_us)]
     rows = log.offsets[:-1][(start_us > since_us) & (start_us < until_us)]
-    new = Standing.at(Cases.running(log.prefixes(rows), rules), None, Deadline.parse(rules, None))
-    reopens = Question(history.sample, "reaches:Reopened", {}).ask(
-        new.cases, new.idle_us, None, "cpu"
-    )
-    return truth.loc[new.cases.log.ids.to_pylist()].assign(
-        p_late=forecast(new, history, LEARNED).outcome.p_late, p_reopened=reopens.chances[:, 1]
+    new, model = Cases.running(log.prefixes(rows), rules), train(known, rules)
+    moment = Moment(None, Deadline.parse(rules, None), active_cases=world)
+    result = forecast(model, LocalIndex.build(model.encoder, known), new, moment)
+    predictor = TargetPredictor(draw_sample(known, rules), "reaches:Reopened", {})
+    reopens = predictor.predict(new, result.progress.idle_us, None, "cpu")
+    return truth.loc[new.log.ids.to_pylist()].assign(
+        p_late=result.outcome.p_late, p_reopened=reopens.chances[:, 1]
     )
 
 
 def dated_auc(seed):
     columns, cutoff = ["case", "activity", "time", "due", "team"], pd.Timestamp("2025-08-27")
-    events, base = (
-        pd.DataFrame(dated(np.random.default_rng(seed)), columns=columns),
-        cbr.CaseBase(":memory:"),
-    )
+    events = pd.DataFrame(dated(np.random.default_rng(seed)), columns=columns)
+    base = cbr.CaseBase(":memory:")
     base.load(events[events.time < cutoff], end="Resolved", deadline="due")
-    later, last = (
-        events[(events.activity == "Open") & (events.time > cutoff)],
-        events.groupby("case").last(),
-    )
+    later = events[(events.activity == "Open") & (events.time > cutoff)]
+    last = events.groupby("case").last()
     said = base.classify(later, at="last-event").to_pandas().set_index("case")
     return roc_auc_score((last.time > last.due)[said.index], said.p_late)
 

@@ -11,15 +11,14 @@ from pathlib import Path
 
 import numpy as np
 
-from cbr.cycle import forecast
+from cbr.cases.cases import Cases
+from cbr.cases.deadlines import Deadline
+from cbr.cycle import Moment, forecast
 from cbr.data.reading.read import read_log
-from cbr.fitting.memory import MemoryPrecedents
-from cbr.measures.registry import LEARNED
-from cbr.model.cases import Cases
-from cbr.model.clock import FOREVER
-from cbr.model.deadlines import Deadline
-from cbr.model.rules import Rules
-from cbr.model.standing import Standing
+from cbr.retrieve.search import LocalIndex
+from cbr.sla.clock import FOREVER
+from cbr.sla.rules import Rules
+from cbr.training.train import train
 
 
 def error_days(log):
@@ -30,8 +29,10 @@ def error_days(log):
     )
     rows = np.delete(np.arange(len(test.log.case)), np.append(test.first, test.last))
     rows = np.sort(np.random.default_rng(0).permutation(rows)[:6000])
-    asked = Standing.at(Cases.running(test.log.prefixes(rows), rules), None, Deadline(None))
-    said_us = forecast(asked, MemoryPrecedents([past], rules), LEARNED).outcome.remaining_us[:, 0]
+    asked, model = Cases.running(test.log.prefixes(rows), rules), train([past], rules)
+    moment = Moment(None, Deadline(None), active_cases=past)
+    result = forecast(model, LocalIndex.build(model.encoder, [past]), asked, moment)
+    said_us = result.outcome.remaining_us[:, 0]
     left_us = test.duration_us[test.log.case[rows]] - test.elapsed_us[rows]
     return np.abs(said_us - left_us).mean() / 86_400e6
 

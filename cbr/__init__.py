@@ -3,54 +3,60 @@
 The names listed here are the whole public API. Each is imported when first used.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .api.base import CaseBase as CaseBase
-    from .api.discover import discover as discover
-    from .api.info import Counts as Counts
-    from .api.info import Info as Info
-    from .api.outlook import Outlook as Outlook
-    from .api.predictions import Prediction as Prediction
-    from .api.samples import generate as generate
+    from .api.functions import backtest as backtest
+    from .api.functions import discover as discover
+    from .api.functions import generate as generate
     from .api.spark import SparkHistory as SparkHistory
+    from .cases.verdicts import Precedent as Precedent
+    from .cases.verdicts import Verdict as Verdict
+    from .cases.verdicts import Verdicts as Verdicts
     from .data.errors import InputError as InputError
     from .discovery.result import Discovery as Discovery
     from .evaluate.backtest.run import Backtest as Backtest
-    from .evaluate.backtest.run import backtest as backtest
     from .kernels.backends import BackendError as BackendError
-    from .model.verdicts import Precedent as Precedent
-    from .model.verdicts import Verdict as Verdict
-    from .model.verdicts import Verdicts as Verdicts
     from .reuse.explain import Explanation as Explanation
+    from .service.bases import Counts as Counts
+    from .service.bases import Info as Info
+    from .service.outlook import Outlook as Outlook
+    from .service.questions import Prediction as Prediction
 
-_HOMES = {
+# In a checkout, `data`, `db` and `kernels` lie beside this package, which has links to them. Where
+# Git could not make the links, as on Windows, they are imported from there.
+if not os.path.isdir(os.path.join(__path__[0], "data")):
+    __path__.append(os.path.dirname(__path__[0]))
+
+_MODULES = {
     "BackendError": "kernels.backends",
     "Backtest": "evaluate.backtest.run",
     "CaseBase": "api.base",
-    "Counts": "api.info",
+    "Counts": "service.bases",
     "Discovery": "discovery.result",
     "Explanation": "reuse.explain",
-    "Info": "api.info",
+    "Info": "service.bases",
     "InputError": "data.errors",
-    "Outlook": "api.outlook",
-    "Precedent": "model.verdicts",
-    "Prediction": "api.predictions",
+    "Outlook": "service.outlook",
+    "Precedent": "cases.verdicts",
+    "Prediction": "service.questions",
     "SparkHistory": "api.spark",
-    "Verdict": "model.verdicts",
-    "Verdicts": "model.verdicts",
-    "backtest": "evaluate.backtest.run",
-    "discover": "api.discover",
-    "generate": "api.samples",
+    "Verdict": "cases.verdicts",
+    "Verdicts": "cases.verdicts",
+    "backtest": "api.functions",
+    "discover": "api.functions",
+    "generate": "api.functions",
 }
-__all__ = list(_HOMES)
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'cbr' has no attribute {name!r}")
-    return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+    return getattr(import_module(f".{_MODULES[name]}", __name__), name)
 
 
 def __dir__() -> list[str]:

@@ -1,115 +1,168 @@
-"""The cycle of case-based reasoning, from cases to a forecast for each. Arrays throughout."""
+"""The cycle of case-based reasoning: retrieve, reuse, revise and retain.
+
+`forecast` runs the first three steps on arrays, for many cases at once. It reads no file and trains
+nothing: `cbr.training.train` gives it a model, and `cbr.stores` keeps models and indexes. The
+fourth step happens when a case finishes, and `cbr.retain` stores it as a new precedent.
+"""
 
 from __future__ import annotations
 
-from functools import partial
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
-from .kernels.backends import Backend
-from .kernels.nearest import or_on_cpu
-from .kernels.vote import Grid
-from .measures.encode import EncodedQueries, encode
-from .measures.features.queues import Queues
-from .measures.measure import Measure
-from .model.cases import Cases
-from .model.precedents import Precedents
-from .model.standing import Standing
-from .model.verdicts import SHOWN
-from .retrieve.rerank import Rerank, reranked
-from .retrieve.source import PrecedentSource
-from .reuse.adapt import adapt, corrected, has_corrections, with_corrections
-from .reuse.forecast import Forecast
-from .reuse.pressure import Pressed
-from .reuse.trees import TREES, Survival
-from .reuse.vote import cited, states, vote
+from cbr.cases.cases import Cases
+from cbr.cases.deadlines import Deadline
+from cbr.cases.precedents import Precedents
+from cbr.cases.progress import CaseProgress
+from cbr.cases.verdicts import SHOWN
+from cbr.data.columns import Ints
+from cbr.data.log import EventLog
+from cbr.db.snapshot import Revision
+from cbr.kernels.backends import Backend
+from cbr.kernels.nearest import or_on_cpu
+from cbr.kernels.vote import Grid
+from cbr.measures.measure import Encoder, Measure
+from cbr.measures.queries import EncodedQueries, encode
+from cbr.retrieve.search import Index
+from cbr.reuse.adapt import adapt, has_corrections, with_corrected_labels, with_corrected_proposals
+from cbr.reuse.forecast import Forecast
+from cbr.reuse.queues import QueueAdjustment
+from cbr.reuse.trees import SurvivalTrees
+from cbr.reuse.vote import assign_states, select_cited, vote
+
+
+@dataclass(frozen=True)
+class Model:
+    """Everything that training produces for one measure.
+
+    Attributes:
+        encoder: Turns cases into queries, and finished cases into the rows of an index.
+        trees: Boosted trees that vote beside the precedents on open cases, if there are any.
+    """
+
+    measure: Measure
+    encoder: Encoder
+    trees: SurvivalTrees | None = None
+
+
+@dataclass(frozen=True)
+class Moment:
+    """When a forecast is made, and what is known then apart from the cases' own events.
+
+    Attributes:
+        time_us: The time, or None to forecast each case at its last event.
+        revisions: What people have said about past cases.
+        active_cases: The cases that make up the queues. Only trees with a queue model need them.
+        silence_us: In a backtest, how long after its last event each case is forecast.
+    """
+
+    time_us: int | None
+    deadline: Deadline
+    revisions: Mapping[str, Revision] = field(default_factory=dict)
+    active_cases: Cases | None = None
+    silence_us: Ints | None = None
+
+    def progress_of(self, cases: Cases) -> CaseProgress:
+        """Measure how far these cases have come."""
+        if self.silence_us is None:
+            return CaseProgress.at(cases, self.time_us, self.deadline)
+        return CaseProgress(cases, self.silence_us, self.deadline)
+
+
+@dataclass(frozen=True)
+class SearchOptions:
+    """How to search for precedents.
+
+    Attributes:
+        k: The number of precedents, or None for the measure's default.
+        rerank: Takes the cases, their precedents and the similarities, and returns new ones.
+    """
+
+    k: int | None = None
+    backend: Backend = "auto"
+    rerank: Callable[[EventLog, Precedents, Grid], tuple[Precedents, Grid]] | None = None
+
+
+class Retrieval(NamedTuple):
+    """The queries, what they found, and the backend on which the search ran."""
+
+    queries: EncodedQueries
+    precedents: Precedents
+    similarity: Grid
+    backend: str
+
+
+_DEFAULT_SEARCH = SearchOptions()
 
 
 def forecast(
-    standing: Standing,
-    source: PrecedentSource,
-    measure: Measure,
-    k: int | None = None,
-    backend: Backend = "auto",
-    rerank: Rerank | None = None,
+    model: Model,
+    index: Index,
+    cases: Cases,
+    moment: Moment,
+    options: SearchOptions = _DEFAULT_SEARCH,
 ) -> Forecast:
-    return or_on_cpu(backend, partial(_turn, standing, source, measure, k, backend, rerank))
+    """Forecast each case's delay and time left from its nearest past cases in the index."""
+    progress, measure = moment.progress_of(cases), model.measure
+    trees = None if cases.finished.all() else model.trees
 
+    def run() -> Forecast:
+        # Retrieve the nearest past cases. Without trees or pauses, kernels do all the rest.
+        keep_on_device = not (trees or cases.rules.pause)
+        queries, precedents, similarity, backend = retrieve(
+            model, index, progress, moment.revisions, options, keep_on_device
+        )
 
-def _turn(
-    standing: Standing,
-    source: PrecedentSource,
-    measure: Measure,
-    k: int | None,
-    backend: Backend,
-    rerank: Rerank | None,
-) -> Forecast:
-    cases, fit = standing.cases, source.fit(measure.fitted)
+        # Reuse them: each proposes a duration, as do the trees, and queues adjust the weights.
+        adjustment = _adjust_for_queues(trees, progress, moment.active_cases)
+        proposals = adapt(progress, measure, precedents, similarity, trees, adjustment.shifts)
 
-    # Encode each case, and retrieve its nearest past cases.
-    plain = not (needs_trees(cases, measure) or cases.rules.pause)  # kernels do all the rest
-    queries, precedents, similarity = retrieve(standing, source, measure, k, backend, rerank, plain)
+        # Revise the proposals of the precedents that people have corrected, and count the vote.
+        if measure.compares_states:
+            proposals = with_corrected_proposals(proposals, progress, precedents, moment.revisions)
+        outcome = vote(progress, measure, proposals)
+        state = assign_states(progress, outcome.p_late, model.encoder.dormant_us)
+        cited = select_cited(progress, precedents, similarity, proposals, outcome, state, SHOWN)
+        return Forecast(
+            progress, measure, model.encoder, trees, queries, precedents, similarity, backend,
+            adjustment, proposals, outcome, state, cited,
+        )  # fmt: skip
 
-    # Adapt their courses to it. On a running case, boosted trees have a say too,
-    # and so have the queues that it waits in.
-    trees = trees_for(cases, source, measure)
-    pressed = pressure_on(standing, source, trees)
-    ballots = adapt(standing, measure, precedents, similarity, trees, pressed.shifts)
-    if measure.by_state:
-        ballots = with_corrections(ballots, standing, precedents, source.revisions)
-
-    # Vote on its delay, and on the time that remains.
-    outcome = vote(standing, measure, ballots)
-    state = states(standing, outcome.p_late, fit.dormant_us)
-    shown = cited(standing, precedents, similarity, ballots, outcome, state, SHOWN)
-    found = queries, precedents, similarity
-    return Forecast(standing, measure, *found, ballots, outcome, state, shown, trees, pressed)
+    return or_on_cpu(options.backend, run)
 
 
 def retrieve(
-    standing: Standing,
-    source: PrecedentSource,
-    measure: Measure,
-    k: int | None,
-    backend: Backend,
-    rerank: Rerank | None,
-    may_stay: bool = False,
-) -> tuple[EncodedQueries, Precedents, Grid]:
-    """With `may_stay`, what a GPU has found for a large batch is left there."""
-    # Encode each case as the fit says: a byte for each feature, or a chain of steps.
-    fit = measure.weighing(source.fit(measure.fitted))
-    queries = encode(measure, fit, standing.cases, standing.idle_us, k)
-
-    # Retrieve exactly. The caller may have the last word on what is found.
-    found = source.retrieve(measure.fitted, queries, backend)
-    if rerank or has_corrections(source.revisions):
-        found = corrected(found.compact(), source.revisions)
-    found = found if may_stay else found.on_host()
-    similarity = queries.similarity(found.distance)
-    if rerank and len(found.finished.ids):
-        past = source.find(found.finished.ids).log
-        found, similarity = reranked(rerank, standing.cases.log, found, similarity, past)
-    return queries, found, similarity
+    model: Model,
+    index: Index,
+    progress: CaseProgress,
+    revisions: Mapping[str, Revision],
+    options: SearchOptions,
+    keep_on_device: bool = False,
+) -> Retrieval:
+    """Find each case's precedents. `keep_on_device` leaves a large batch's in GPU memory."""
+    queries = encode(model.measure, model.encoder, progress.cases, progress.idle_us, options.k)
+    precedents, backend = index.search(queries, options.backend)
+    if options.rerank or has_corrections(revisions):
+        precedents = with_corrected_labels(precedents.compact(), revisions)
+    if not keep_on_device:
+        precedents = precedents.on_host()
+    similarity = queries.similarity(precedents.distance)
+    if options.rerank and len(precedents.finished.ids):
+        precedents, similarity = options.rerank(progress.cases.log, precedents, similarity)
+    return Retrieval(queries, precedents, similarity, backend)
 
 
-def needs_trees(cases: Cases, measure: Measure) -> bool:
-    return measure.with_trees and not cases.finished.all()
-
-
-def trees_for(cases: Cases, source: PrecedentSource, measure: Measure) -> Survival | None:
-    return source.fit(TREES) if needs_trees(cases, measure) else None
-
-
-def pressure_on(standing: Standing, source: PrecedentSource, trees: Survival | None) -> Pressed:
-    """Queues are counted among the source's cases, and never among those that are asked about."""
-    cases = standing.cases
-    if not trees or not trees.pressure:
-        return Pressed(np.zeros(len(cases)))
-    around = active_around(standing, source, trees.pressure.queues)
-    queued = trees.pressure.queues.values(around, cases, cases.last, standing.at_us)
-    shifts = trees.pressure.shifts(queued, cases, cases.last, standing.idle_us)
-    return Pressed(shifts, queued, trees.pressure)
-
-
-def active_around(standing: Standing, source: PrecedentSource, queues: Queues) -> Cases:
-    return source.active_since(int(standing.at_us.min()) - queues.memory_us(standing.cases.rules))
+def _adjust_for_queues(
+    trees: SurvivalTrees | None, progress: CaseProgress, active_cases: Cases | None
+) -> QueueAdjustment:
+    cases = progress.cases
+    if not trees or not (queue_model := trees.pressure):
+        return QueueAdjustment(np.zeros(len(cases)))
+    if active_cases is None:
+        raise ValueError("this model measures queues, so the moment needs its active cases")
+    queued = queue_model.queues.measure(active_cases, cases, cases.last, progress.at_us)
+    shifts = queue_model.shifts(queued, cases, cases.last, progress.idle_us)
+    return QueueAdjustment(shifts, queued, queue_model)

@@ -37,8 +37,8 @@ def base(tmp_path):
 @pytest.fixture
 def desk(base, monkeypatch):
     """120 finished tickets, due in 20 hours, for a monitor that folds its inbox at once."""
-    monkeypatch.setattr("cbr.monitor.engine.COMPACT_AFTER_S", 0.1)
-    monkeypatch.setattr("cbr.monitor.engine.LEAST_REST_S", 0.1)
+    monkeypatch.setattr("cbr.monitor.scheduler.COMPACT_AFTER_S", 0.1)
+    monkeypatch.setattr("cbr.monitor.scheduler.MIN_REST_S", 0.1)
     base.load(table(*tickets(120)), end="close", deadline="20h")
     return base
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import typer
 
 import cbr
-from cbr.cli.app import COMMANDS, application
+from cbr.cli.app import COMMANDS, build_application
 
 ROOT = Path(__file__).resolve().parents[1]
 FOLDERS = ("cbr", "data", "db", "kernels")
@@ -83,7 +83,7 @@ def test_the_wheel_lists_every_package():
 
 def test_the_manual_names_all_that_is_public():
     manual = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "docs").glob("*.md"))
-    commands = typer.main.get_command(application(COMMANDS)).commands
+    commands = typer.main.get_command(build_application(COMMANDS)).commands
     names = {*cbr.__all__, *(f"cbr {name}" for name in commands)}
     names |= {
         flag for c in commands.values() for p in c.params for flag in p.opts if flag[0] == "-"

@@ -1,1 +1,1 @@
-"""What `import cbr` gives: the front doors, their keywords and their results."""
+"""The Python API: thin adapters over `cbr.service`. `import cbr` gives their names."""

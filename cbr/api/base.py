@@ -1,56 +1,55 @@
-"""`CaseBase`: the front door of the Python API."""
-
-from __future__ import annotations
+"""`CaseBase`, the main class of the Python API."""
 
 import os
 import weakref
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from copy import copy
 from pathlib import Path
-from typing import Any, Self, TypeVar, Unpack
+from typing import Annotated, Any, Self, TypeVar, Unpack
 
 import pyarrow as pa
 
 from cbr.data.errors import InputError, Option
-from cbr.data.export.write import write_log
 from cbr.data.files.temporary import temporary_folder
 from cbr.data.infer.mapping.memory import HeaderMemory
-from cbr.data.log import CATEGORY, SNAPSHOT
 from cbr.data.reading.pipeline import Progress
-from cbr.data.sources.locate import flat
 from cbr.db import file
-from cbr.db.snapshot import Reader, Snapshot, reading
-from cbr.db.writer import write
-from cbr.model.deadlines import check_deadlines
-from cbr.model.moments import Moment
-from cbr.model.rules import Rules
+from cbr.db.snapshot import Reader, reading
 from cbr.retain import upkeep
-from cbr.retain.forget import CasesToForget, forget, lift
-from cbr.retain.live import configure
-from cbr.retain.load import LoadRequest, load
-from cbr.retain.revise import revise
-from cbr.retain.settings import headers_of, rules_of
-from cbr.retain.store import SqliteStore
+from cbr.retain.forget import CasesToForget, forget
+from cbr.retain.history import SqliteHistory
+from cbr.retain.settings import read_headers, read_rules
 from cbr.retrieve.cache import Cache, DamagedCacheError
+from cbr.service import bases, tables
+from cbr.service.bases import Counts, Info
+from cbr.service.options import ConfigKeywords, Help, LoadKeywords, takes
+from cbr.service.settings_file import with_settings
+from cbr.sla.moments import MomentArgument
+from cbr.sla.rules import Rules
 
-from .info import Counts, Info, counts, info
-from .keywords import ConfigKeywords, LoadKeywords, settled, split_options, takes
 from .reasoner import Reasoner
-from .tables import events_of, features_of, graph_of, log_of
 
 T = TypeVar("T")
 
 
 class CaseBase(Reasoner):
-    """A SQLite file of past and running cases. It holds no connection between calls.
+    """A SQLite file of past and open cases. It holds no connection between calls.
 
-    A log is a path, a folder, a URL, or an Arrow, pandas or Polars table, or a networkx graph.
-    Keywords for reading logs and for the rules are named as the flags of the command line. The path
-    ":memory:" gives a temporary base, which goes with this object.
+    Keywords are named like the flags of the command line.
+
+    Args:
+        path: The file, which `load` creates. ":memory:" gives a temporary base, which is deleted
+            with this object.
+
+    >>> orders = cbr.CaseBase("orders.db")
+    >>> orders.load(cbr.generate("orders.csv", 300, running=5), end="Deliver").open
+    5
+    >>> orders.classify()
+    <Verdicts on 5 cases at ...>
     """
 
-    _reader: Reader | None = None  # only of the copy that `_opened` gives
+    _reader: Reader | None = None  # set only on the copy that `_connected` gives
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
@@ -67,33 +66,40 @@ class CaseBase(Reasoner):
     def load(
         self,
         *logs: Any,
-        replace_cases: bool = False,
-        lift_tombstones: bool = False,
+        replace_cases: Annotated[bool, Help("Drop the stored events of the logs' cases.")] = False,
+        lift_tombstones: Annotated[bool, Help("Load forgotten cases again.")] = False,
         progress: Progress | None = None,
-        **options: Unpack[LoadKeywords],
+        **keywords: Unpack[LoadKeywords],
     ) -> Counts:
         """Create or extend the base, all or nothing, and return its counts.
 
-        Old events of forgotten cases are left out, unless `lift_tombstones` is set.
+        Events that the base already has are not added again.
+
+        Args:
+            *logs: Paths, folders, URLs, Arrow, pandas or Polars tables, or networkx graphs.
+            progress: Is called with the bytes read so far, and their total if it is known.
+
+        >>> base.load(cbr.generate("more.csv", 10, seed=1)).cases
+        315
         """
-        rules, headers = self._reading_settings()
-        how, changes = split_options(settled(options, LoadKeywords), rules, headers)
-        check_deadlines(rules.changed(changes))
-        if not flat(logs):
-            raise InputError("name at least one log to load")
-        request = LoadRequest(flat(logs), how, rules, changes, replace_cases, lift_tombstones)
-        load(self.path, request, progress)
-        with reading(self.path) as snapshot:
-            return counts(snapshot)
+        return bases.load(self.path, logs, keywords, replace_cases, lift_tombstones, progress)
 
     @takes(ConfigKeywords)
-    def config(self, **rules: Unpack[ConfigKeywords]) -> dict[str, Any]:
-        """Change rules without reloading, and return them all. Empty text clears a rule."""
-        self._configure(settled(rules, ConfigKeywords))
-        return self._rules().to_dict()
+    def config(self, **keywords: Unpack[ConfigKeywords]) -> dict[str, Any]:
+        """Change rules without reloading, and return them all. Empty text clears a rule.
+
+        >>> base.config(deadline="4d")["deadline"]
+        '4d'
+        """
+        return bases.configure(self.path, with_settings(keywords, ConfigKeywords)).to_dict()
 
     def info(self) -> Info:
-        return self._read(info)
+        """Return the counts, the rules, the features in use and the columns that are left out.
+
+        >>> base.info().rules["end"]
+        ['Deliver']
+        """
+        return self._read(bases.describe)
 
     @takes()
     def revise(
@@ -101,52 +107,98 @@ class CaseBase(Reasoner):
         case_id: str,
         /,
         *,
-        delay: str | None = None,
-        note: str | None = None,
-        barred: bool | None = None,
+        delay: Annotated[str | None, Help("Its true class of delay.")] = None,
+        note: Annotated[str | None, Help("What was done about it.")] = None,
+        barred: Annotated[bool | None, Help("Keep it from being a precedent.")] = None,
     ) -> None:
-        """Correct a case's class, note what was done about it, or bar it as a precedent."""
-        write(self.path, lambda writer: revise(writer, str(case_id), delay, note, barred))
+        """Correct a case's class, add a note, or bar it as a precedent. Empty text clears a field.
+
+        >>> nearest = base.explain("order-0-301").precedents[0].case
+        >>> base.revise(nearest, note="Sent by courier")
+        >>> base.explain("order-0-301").precedents[0].note
+        'Sent by courier'
+        """
+        bases.revise(self.path, str(case_id), delay, note, barred)
 
     def export(self, path: str | os.PathLike[str], *case_ids: str) -> None:
-        """Write these cases, or else all: their events to .csv, .parquet or .xes, or their graphs
-        to .json, .jsonl or .graphml."""
-        with reading(self.path) as snapshot:
-            if file.is_case_base(path):
-                raise InputError(f"{path} is a case base, and was left as it is: name another file")
-            attributes = SqliteStore(snapshot, self._cache).attributes()
-            reserved = {*snapshot.names("reserved"), *snapshot.pending.events.column_names}
-            attributes += [name for name in (CATEGORY, SNAPSHOT) if name in reserved]
-            chosen = [log_of(snapshot, flat(case_ids))] if case_ids else None
-            logs = chosen or snapshot.current(snapshot.segment_infos())
-            write_log(logs, path, attributes, self.path)
+        """Write cases to a file.
+
+        Args:
+            path: A .csv, .parquet or .xes file for events, or .json, .jsonl or .graphml for graphs.
+            *case_ids: The cases to write. By default, all.
+
+        >>> base.export("two.xes", "order-0-1", "order-0-2")
+        >>> cbr.discover("two.xes").case_count
+        2
+        """
+        self._read(lambda history: tables.export(history, self.path, path, case_ids))
 
     def graph(self, case_id: str, /) -> Any:
-        """A case as a `networkx.DiGraph`: a node for each event, and `duration_s` on each link."""
-        with reading(self.path) as snapshot:
-            return graph_of(log_of(snapshot, [case_id]))
+        """Return a case as a `networkx.DiGraph`, with a node for each event.
+
+        Each edge has the time between its events in `duration_s`.
+
+        >>> base.graph("order-0-1").nodes[0]["activity"]
+        'New order'
+        """
+        log = self._read(lambda history: tables.find_cases(history.snapshot, [case_id]))
+        return tables.to_graph(log)
 
     def events(self) -> pa.Table:
-        """Every event, by case and time. All but the time is text."""
-        return self._read(events_of)
+        """Return every event, ordered by case and time. All columns but the time are text.
+
+        >>> base.events().column_names[:3]
+        ['case', 'activity', 'time']
+        """
+        return self._read(tables.read_events)
 
     @takes()
     def features(self, *, sla: str | None = None) -> pa.Table:
-        """What was known at each event, and the `remaining_s` if its case has finished."""
-        return self._read(lambda store: features_of(store, sla))
+        """Return what was known at each event, with the time left if its case has finished.
+
+        Args:
+            sla: A named SLA, whose clock then measures the times.
+
+        >>> base.features().column_names[:4]
+        ['case', 'time', 'remaining_s', 'time since the start']
+        """
+        return self._read(lambda history: tables.compute_features(history, sla))
 
     def check(self) -> list[str]:
-        """What is wrong with the base; nothing, if it is sound."""
+        """Read the whole base, and return a line for each problem.
+
+        >>> base.check()
+        []
+        """
         return upkeep.check(self.path, self._cache)
 
     def backup(self, path: str | os.PathLike[str]) -> None:
-        """Copy the base to a new file. This is safe while a monitor runs on it."""
+        """Copy the base to a new file at `path`. This is safe while a monitor runs on it.
+
+        >>> base.backup("copy.db")
+        >>> len(cbr.CaseBase("copy.db").events()) == len(base.events())
+        True
+        """
         upkeep.backup(self.path, Path(path))
 
-    def restore(self, path: str | os.PathLike[str], *, lift_tombstones: bool = False) -> None:
-        """Replace the base by a backup, which is checked first. No monitor may be running.
+    @takes()
+    def restore(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        lift_tombstones: Annotated[
+            bool, Help("Bring back the cases that were forgotten since the backup.")
+        ] = False,
+    ) -> None:
+        """Replace the base by the backup at `path`, which is checked first.
 
-        Cases that were forgotten since the backup stay forgotten, unless `lift_tombstones` is set.
+        No monitor may be running on the base.
+
+        >>> base.backup("copy.db")
+        >>> _ = base.config(deadline="4d")
+        >>> base.restore("copy.db")
+        >>> print(base.config()["deadline"])
+        None
         """
         upkeep.restore(self.path, self._cache, Path(path), lift_tombstones)
 
@@ -154,18 +206,26 @@ class CaseBase(Reasoner):
     def forget(
         self,
         *case_ids: str,
-        before: Moment = None,
-        include_open: bool = False,
-        finished_only: bool = False,
-        dry_run: bool = False,
-        lift_tombstones: bool = False,
+        before: Annotated[
+            MomentArgument,
+            Help("Also erase finished cases that ended before a time, or an age like 730d."),
+        ] = None,
+        include_open: Annotated[bool, Help("Erase old cases even if they are open.")] = False,
+        finished_only: Annotated[bool, Help("Keep open cases, even named ones.")] = False,
+        dry_run: Annotated[bool, Help("Only count the cases, and change nothing.")] = False,
+        lift_tombstones: Annotated[
+            bool, Help("Erase nothing, and allow the named cases to be loaded again.")
+        ] = False,
     ) -> int:
-        """Erase these cases, and the finished ones whose last event lies before a time or an age
-        like 730d. Return their number.
+        """Erase cases for good, and return their number.
 
-        `include_open` lets `before` erase open cases too, and `finished_only` keeps even the open
-        cases that are named. Each erased case leaves a tombstone, which keeps its old events from
-        coming back. With `lift_tombstones`, the named cases' tombstones are removed instead.
+        Each leaves a tombstone, which keeps its old events from being loaded again.
+
+        Args:
+            *case_ids: The cases to erase.
+
+        >>> base.forget("order-0-1", "order-0-2")
+        2
         """
         ids = [str(case) for case in case_ids]
         if not lift_tombstones:
@@ -173,37 +233,26 @@ class CaseBase(Reasoner):
             return forget(self.path, self._cache, chosen, dry_run)
         if not ids or before or include_open or finished_only or dry_run:
             raise InputError(Option("lift_tombstones"), " takes case ids, and no other option")
-        write(self.path, lambda writer: lift(writer, ids))
-        return len(set(ids))
-
-    def _configure(self, rules: Mapping[str, Any], create: bool = False) -> None:
-        if any(value is not None for value in rules.values()):
-            write(self.path, lambda writer: configure(writer, rules), create)
-
-    def _rules(self) -> Rules:
-        with reading(self.path) as snapshot:
-            return rules_of(snapshot)
-
-    def _snapshot(self) -> AbstractContextManager[Snapshot]:
-        return self._reader.snapshot() if self._reader else reading(self.path)
+        return bases.lift_tombstones(self.path, ids)
 
     @contextmanager
-    def _opened(self) -> Iterator[Self]:
-        opened = copy(self)
+    def _connected(self) -> Iterator[Self]:
+        # Opening the file takes a tenth of the time of a verdict.
+        connected = copy(self)
         with nullcontext() if file.is_absent(self.path) else file.connect(self.path) as connection:
-            opened._reader = Reader(connection) if connection else None
-            yield opened
+            connected._reader = Reader(connection) if connection else None
+            yield connected
 
-    def _reading_settings(self) -> tuple[Rules, HeaderMemory]:
-        if file.is_absent(self.path):
-            return Rules(), HeaderMemory()
-        with self._snapshot() as snapshot:
-            return rules_of(snapshot), headers_of(snapshot)
+    def _rules_and_headers(self) -> tuple[Rules, HeaderMemory]:
+        if not self._reader:
+            return bases.read_rules_and_headers(self.path)
+        with self._reader.snapshot() as snapshot:
+            return read_rules(snapshot), read_headers(snapshot)
 
-    def _read(self, work: Callable[[SqliteStore], T]) -> T:
-        with self._snapshot() as snapshot:
+    def _read(self, work: Callable[[SqliteHistory], T]) -> T:
+        with self._reader.snapshot() if self._reader else reading(self.path) as snapshot:
             try:
-                return work(SqliteStore(snapshot, self._cache))
+                return work(SqliteHistory(snapshot, self._cache))
             except DamagedCacheError:
                 self._cache.distrust()
-                return work(SqliteStore(snapshot, self._cache))
+                return work(SqliteHistory(snapshot, self._cache))

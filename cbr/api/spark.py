@@ -1,36 +1,28 @@
-"""`SparkHistory`: the front door to Spark."""
+"""`SparkHistory`, the Python API for a history on Spark."""
 
-from __future__ import annotations
-
-import os
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any, TypeVar, Unpack
+from typing import Annotated, Any, Self, TypeVar, Unpack
 
 from cbr.data.infer.mapping.memory import HeaderMemory
 from cbr.data.sources.locate import flat
 from cbr.kernels.backends import Backend
-from cbr.model.deadlines import check_deadlines
-from cbr.model.rules import Rules
 from cbr.retrieve.cache import DamagedCacheError
-from cbr.retrieve.source import CaseStore
-from cbr.spark.cluster import Cluster, explained
-from cbr.spark.grouping import is_frame
-from cbr.spark.store import SparkStore
+from cbr.service.options import File, Help, LoadKeywords, SparkOption, takes
+from cbr.service.settings_file import defaults_from_config
+from cbr.service.spark import open_history
+from cbr.sla.rules import Rules
+from cbr.spark.cluster import importing_errors
+from cbr.stores.protocols import History
 
-from .keywords import LoadKeywords, settled, split_options, takes
 from .reasoner import Reasoner
-from .settings_file import defaults_from_config
 
 T = TypeVar("T")
 
 
 class SparkHistory(Reasoner):
-    """Past cases in files, folders or one Spark DataFrame, to be asked as a `CaseBase` is.
+    """Past cases on a Spark cluster, which answers the same questions as a `CaseBase`.
 
-    `spark` is a master's URL or a session; a DataFrame brings its own. Coded partitions stay on
-    the executors until `close`, and in the folder `keep` for later processes. Other keywords are
-    those of `CaseBase.load`.
+    Use it as a context manager, or call `close` to free the executors.
     """
 
     @defaults_from_config
@@ -38,50 +30,38 @@ class SparkHistory(Reasoner):
     def __init__(
         self,
         *history: Any,
-        spark: Any = None,
-        partitions: int | None = None,
-        keep: str | os.PathLike[str] | None = None,
-        **options: Unpack[LoadKeywords],
+        spark: SparkOption = None,
+        partitions: Annotated[int | None, Help("Spark's partitions. Default: by size.")] = None,
+        keep: Annotated[File, Help("A folder in which Spark keeps the index for later.")] = None,
+        **keywords: Unpack[LoadKeywords],
     ) -> None:
-        sources, (reading, changes) = (
-            flat(history),
-            split_options(settled(options, LoadKeywords), Rules()),
-        )
-        check_deadlines(Rules().changed(changes))  # refuse a bad rule before a cluster starts
-        self._memory = reading.memory
-        own = (source.sparkSession for source in sources if is_frame(source))
-        cluster = Cluster(spark or next(own, "local[*]"))
-        try:
-            folder = Path(keep) if keep else None
-            self._store = SparkStore(cluster, sources, reading, changes, partitions, folder)
-        except BaseException:
-            cluster.close()
-            raise
+        """Read the history on the cluster. `spark` may also be a session.
+
+        Args:
+            *history: Files, folders, or one Spark DataFrame, which brings its own session.
+        """
+        self._history = open_history(flat(history), keywords, spark, partitions, keep)
 
     def close(self) -> None:
-        self._store.release()
-        self._store.cluster.close()
+        """Free the executors' memory, and stop the session if this object started it."""
+        self._history.close()
 
-    def __enter__(self) -> SparkHistory:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
 
     def _require(self, backend: Backend) -> None:
-        """It is the executors that need the GPU."""
-        super()._require("cpu" if backend == "cuda" else backend)
+        super()._require("cpu" if backend == "cuda" else backend)  # only executors need the GPU
 
-    def _rules(self) -> Rules:
-        return self._store.rules
+    def _rules_and_headers(self) -> tuple[Rules, HeaderMemory]:
+        return self._history.rules, HeaderMemory(self._history.headers.with_newer([]))
 
-    def _reading_settings(self) -> tuple[Rules, HeaderMemory]:
-        return self._store.rules, HeaderMemory(self._memory.with_newer([]))
-
-    def _read(self, work: Callable[[CaseStore], T]) -> T:
-        with explained():
+    def _read(self, work: Callable[[History], T]) -> T:
+        with importing_errors():
             try:
-                return work(self._store)
+                return work(self._history)
             except DamagedCacheError:
-                self._store.cache.folder = None
-                return work(self._store)
+                self._history.cache.folder = None
+                return work(self._history)

@@ -1,4 +1,4 @@
-"""The list of commands, and how they end."""
+"""The entry point: list the commands, run one, and turn errors into exit statuses."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ from typer.core import TyperCommand
 from cbr.data.errors import InputError, as_flag
 from cbr.kernels.backends import BackendError
 
-from .output import complain, show_notices
+from .output import print_error, show_notices
 
 # Each command's module in `commands`, and its line in `cbr --help`.
 COMMANDS = {
     "demo": ("demo", "Try it on invented cases."),
     "load": ("bases", "Create or extend a case base."),
     "classify": ("classify", "Say which cases will be late, and why."),
-    "outlook": ("outlook", "Count what is open, overdue and about to breach, by team."),
+    "outlook": ("classify", "Count what is open, overdue and about to breach, by team."),
     "predict": ("classify", "Give the chances of a next step, or of any other outcome."),
     "similar": ("classify", "List the past cases that are nearest to one."),
     "config": ("bases", "Show or change the rules."),
@@ -33,15 +33,15 @@ COMMANDS = {
     "serve": ("serve", "Run the monitor."),
     "notify": ("serve", "List or try the channels for alerts."),
     "replay": ("serve", "Feed a log to a monitor."),
-    "backtest": ("measure", "Measure accuracy on a log's own past."),
-    "evaluate": ("measure", "Time the whole cycle on each backend."),
+    "backtest": ("evaluate", "Measure accuracy on a log's own past."),
+    "evaluate": ("evaluate", "Time the whole cycle on each backend."),
     "revise": ("bases", "Correct a case, note something on it, or bar it as a precedent."),
     "export": ("bases", "Write every event to a file."),
     "check": ("bases", "Read the whole base and report any damage."),
     "backup": ("bases", "Copy the base."),
     "restore": ("bases", "Replace the base by a backup."),
     "forget": ("bases", "Erase cases for good."),
-    "generate": ("generate", "Write retail orders."),
+    "generate": ("bases", "Write retail orders."),
 }
 
 
@@ -53,8 +53,8 @@ class _Command(TyperCommand):
         super().format_help(ctx, formatter)
 
 
-def application(wanted: Collection[str]) -> typer.Typer:
-    """Only the `wanted` commands are imported, so that `cbr --help` is instant."""
+def build_application(wanted: Collection[str]) -> typer.Typer:
+    """Build the application, importing only the `wanted` commands so that help is instant."""
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback(invoke_without_command=True)(_cbr)
     for name, (module, summary) in COMMANDS.items():
@@ -76,7 +76,7 @@ def _cbr(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """A user's mistake ends with one line and the exit status 2."""
+    """Run a command. A user's mistake prints one line and exits with the status 2."""
     if arguments is None:
         # Searching the libraries' objects for cycles, as they load and at the exit, would take a
         # quarter of a short command's time.
@@ -86,15 +86,15 @@ def main(arguments: list[str] | None = None) -> None:
         try:
             words = sys.argv[1:] if arguments is None else arguments
             command = [word for word in words if not word.startswith("-")][:1]
-            application(command)(arguments, prog_name="cbr")
+            build_application(command)(arguments, prog_name="cbr")
         except InputError as error:
-            complain(error.message.spelled(as_flag))
+            print_error(error.message.spelled(as_flag))
             sys.exit(2)
         except BackendError as error:
-            complain(str(error))
+            print_error(str(error))
             sys.exit(2)
         except BrokenPipeError:  # as when piped into `head`
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         except OSError as error:
-            complain(str(error))
+            print_error(str(error))
             sys.exit(2)

@@ -1,4 +1,4 @@
-"""Results go to stdout; progress and notices to stderr. Users' text stays text in both."""
+"""Print results to stdout, and progress and notices to stderr, with control characters escaped."""
 
 from __future__ import annotations
 
@@ -16,54 +16,57 @@ from cbr.data.text import printable, to_json
 Cell = str | tuple[str, str]  # text, or text and its style
 
 
-def complain(message: str) -> None:
+def print_error(message: str) -> None:
     print(f"error: {printable(message)}", file=sys.stderr)
 
 
-def notice(message: str) -> None:
+def print_notice(message: str) -> None:
     print(printable(message), file=sys.stderr)
 
 
-def say(line: str = "") -> None:
+def print_line(line: str = "") -> None:
     print(printable(line))
 
 
-class _Notices(logging.Handler):
+class _NoticeHandler(logging.Handler):
+    """Prints log records as notices, with options spelled as flags."""
+
     stamped = False
 
     def emit(self, record: logging.LogRecord) -> None:
-        said = (
+        text = (
             record.msg.spelled(as_flag) if isinstance(record.msg, Message) else record.getMessage()
         )
         if not self.stamped:
-            return notice(("warning: " if record.levelno >= logging.WARNING else "") + said)
+            return print_notice(("warning: " if record.levelno >= logging.WARNING else "") + text)
         time = datetime.fromtimestamp(record.created).astimezone().isoformat(timespec="seconds")
-        notice(f"{time} {record.levelname} {said.strip()}")
+        print_notice(f"{time} {record.levelname} {text.strip()}")
         if record.exc_info:
             traceback.print_exception(record.exc_info[1])
 
 
 @contextmanager
 def stamp_notices() -> Iterator[None]:
-    """For a command that runs for long: with times and levels, and the web server's too."""
-    server, handler = logging.getLogger("uvicorn"), _Notices()
+    """Add times and levels to notices, and show the web server's too."""
+    server, handler = logging.getLogger("uvicorn"), _NoticeHandler()
     server.addHandler(handler)
-    _Notices.stamped = True
+    _NoticeHandler.stamped = True
     try:
         yield
     finally:
-        _Notices.stamped = False
+        _NoticeHandler.stamped = False
         server.removeHandler(handler)
 
 
 @contextmanager
 def show_notices() -> Iterator[None]:
+    """Print the package's log records while a command runs."""
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # a name that the terminal cannot show is no crash
             if not stream.isatty():  # and Windows would double the line ends within a cell
                 stream.reconfigure(encoding="utf-8", newline="\n")
             stream.reconfigure(errors="backslashreplace")
-    logger, handler = logging.getLogger("cbr"), _Notices()
+    logger, handler = logging.getLogger("cbr"), _NoticeHandler()
     level = logger.level
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
@@ -76,7 +79,7 @@ def show_notices() -> Iterator[None]:
 
 @contextmanager
 def progress_bar(label: str) -> Iterator[Callable[[int, int | None], None] | None]:
-    """A bar of bytes read, on a terminal only."""
+    """Show a bar of the bytes read, if stderr is a terminal."""
     if not sys.stderr.isatty():
         yield None
         return
@@ -91,7 +94,7 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int | None], None] | Non
 
 
 def print_json(value: Any) -> None:
-    """A list gets a line for each item."""
+    """Print a value as JSON. A list gets a line for each item."""
     if isinstance(value, list) and value:
         print("[\n" + ",\n".join(map(to_json, value)) + "\n]")
     else:
@@ -101,7 +104,7 @@ def print_json(value: Any) -> None:
 def print_table(
     headers: Sequence[str], rows: Iterable[Sequence[Cell]], right: Sequence[str] = ()
 ) -> None:
-    """Columns named in `right` are aligned right. Nothing is cut off, however narrow the screen."""
+    """Print a table, with the columns in `right` aligned right. Nothing is cut off."""
     from rich.cells import cell_len
     from rich.console import Console
     from rich.text import Text

@@ -9,14 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cbr.cases.steps import encode_column, encode_steps
 from cbr.data.columns import Ints, places, single, strings, to_arrow, to_numpy
 from cbr.data.infer.zones import SECOND
 from cbr.data.log import EventLog
 from cbr.kernels.backends import Backend
 from cbr.kernels.count import count
 from cbr.kernels.count.pairs import Events, Pairs, summed
-from cbr.model.clock import Clock
-from cbr.model.steps import labels, steps
+from cbr.sla.clock import Clock
 
 SCHEMA = pa.schema(
     [(name, pa.string()) for name in ("kind", "from", "to")]
@@ -45,8 +45,8 @@ class Counts:
     def of(
         log: EventLog, with_lifecycle: bool, backend: Backend = "auto", clock: Clock | None = None
     ) -> Counts:
-        codes, names = steps(log, with_lifecycle)
-        people, resources = labels(log, "resource")
+        codes, names = encode_steps(log, with_lifecycle)
+        people, resources = encode_column(log, "resource")
         work = Events(log.offsets, codes, len(names))
         staff = Events(log.offsets, people, len(resources))
         chosen = (codes, codes[log.offsets[:-1]], codes[log.offsets[1:] - 1])

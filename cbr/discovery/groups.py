@@ -19,7 +19,7 @@ from cbr.kernels import stack
 from cbr.kernels.backends import Backend
 from cbr.kernels.count import count
 from cbr.kernels.count.pairs import Events, Pairs
-from cbr.model.clock import Clock
+from cbr.sla.clock import Clock
 
 from .clusters import cluster
 from .conformance import Conformance, Reference

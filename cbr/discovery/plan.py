@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cbr.cases import steps as stepping
+from cbr.cases.endings import has_finished
+from cbr.cases.steps import is_activity
 from cbr.data.errors import InputError, Message, Option
 from cbr.data.log import NO_LONGER_LISTED, UPDATE, EventLog
 from cbr.data.text import listed, printable
 from cbr.kernels.backends import Backend
 from cbr.kernels.count import choose, count
 from cbr.kernels.count.pairs import Events
-from cbr.model import steps as stepping
-from cbr.model.activities import is_activity
-from cbr.model.clock import Clock
-from cbr.model.endings import has_finished
-from cbr.model.rules import Rules
+from cbr.sla.clock import Clock
+from cbr.sla.rules import Rules
 
 from .conformance import Reference
 from .counts import Counts, named
@@ -67,7 +67,7 @@ class Plan:
         counts = self.counts(log, kind, backend, clock, at_us)
         model, stacked = self.reference(counts, kind), None
         if groups is not None:
-            codes, names = stepping.steps(log, kind == "lifecycle")
+            codes, names = stepping.encode_steps(log, kind == "lifecycle")
             finished = has_finished(log, self.rules, at_us) | (not self.rules.has_ends)
             stacked = Groups.of(log, codes, names, groups, model, self.threshold, finished, backend)
         least = int(self.threshold.least(len(log)))
@@ -92,7 +92,7 @@ class Plan:
         if not self.rules.has_ends:
             return counts
         last = log.offsets[1:][has_finished(log, self.rules, at_us)] - 1
-        codes = stepping.steps(log, kind == "lifecycle")[0][last]
+        codes = stepping.encode_steps(log, kind == "lifecycle")[0][last]
         return replace(counts, ends=np.bincount(codes, minlength=len(counts.steps)))
 
     def step_kind(self, ours_vary: bool) -> str:
@@ -138,14 +138,14 @@ def counted_events(log: EventLog, kind: str) -> EventLog:
         log = log.filter(~is_no_step)
     if kind != "complete":
         return log
-    codes, names = stepping.labels(log, "lifecycle")
+    codes, names = stepping.encode_column(log, "lifecycle")
     completes = np.array([name.lower() == "complete" for name in names] + [True])  # -1 is last
     return log.filter(completes[codes])
 
 
 def _links(log: EventLog, kind: str, threshold: Threshold) -> frozenset[Any]:
     log = counted_events(log, kind)
-    codes, names = stepping.steps(log, kind == "lifecycle")
+    codes, names = stepping.encode_steps(log, kind == "lifecycle")
     flow = count("flow", Events(log.offsets, codes, len(names)), "cpu")
     return frozenset(named(flow.keys[flow.counts >= threshold.least(len(log))], names))
 

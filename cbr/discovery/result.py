@@ -12,12 +12,12 @@ from typing import Any
 
 import pyarrow as pa
 
+from cbr.cases import steps
 from cbr.data.errors import InputError, Message, Option
 from cbr.data.export.write import write_text
 from cbr.data.log import EventLog
 from cbr.data.text import printable
-from cbr.model import steps
-from cbr.model.clock import Clock
+from cbr.sla.clock import Clock
 
 from .conformance import Conformance, Reference, of_cases
 from .counts import Counts, named
@@ -117,7 +117,7 @@ class Discovery:
         """Each `case` with its `cosine` to the reference and its `unexpected` links."""
         if self._log is None:
             return None
-        codes, names = steps.steps(self._log, self.step_kind == "lifecycle")
+        codes, names = steps.encode_steps(self._log, self.step_kind == "lifecycle")
         return of_cases(self._log, codes, names, self._reference)
 
     @property

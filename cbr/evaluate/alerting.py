@@ -9,9 +9,8 @@ import numpy as np
 
 from cbr.data.columns import Flags, Floats, Ints
 from cbr.data.infer.zones import SECOND
-from cbr.model.clock import Calendar, Clock
-from cbr.model.rules import Rules
-from cbr.model.slas import DEFAULT
+from cbr.sla.clock import Calendar, Clock
+from cbr.sla.rules import DEFAULT, Rules
 
 THRESHOLDS = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 USUAL_TIMER = 0.75  # of the time allowed
@@ -224,7 +223,7 @@ def rules_in_words(rules: Rules, timed: bool = True) -> str:
 
 def long_form(seconds: float, clock: Clock) -> str:
     """`3.5 working days`."""
-    short = clock.show(seconds * SECOND)
+    short = clock.format_duration(seconds * SECOND)
     unit = {"d": "day", "h": "hour", "m": "minute", "s": "second"}[short[-1]]
     working = "working " * isinstance(clock, Calendar)
     return f"{short[:-1]} {working}{unit}{'s' * (short[:-1] != '1')}"

@@ -1,19 +1,26 @@
-"""What every measure provides. A fit is plain data, learned from a sample of finished cases."""
+"""What a measure of similarity must provide.
+
+Training a measure gives an `Encoder`, which turns finished cases into the rows of an index, and the
+cases to be scored into queries. A row is a *state*: a case as it stood at one of its events. Rows
+are divided into *blocks*, and a query searches one block. The distance is the weighted sum of the
+absolute differences between their bytes.
+"""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cbr.cases.cases import Cases
 from cbr.data.columns import Codes, Floats, Ints
+from cbr.data.errors import InputError, Option
 from cbr.data.infer.zones import SECOND
-from cbr.model.cases import Cases
-from cbr.model.clock import FOREVER
+from cbr.sla.clock import FOREVER
 
 from .weights import Weights
 
@@ -22,7 +29,7 @@ FOR_EVER_S = 2**32 - 2  # the wait of a whole case, which outlasts any idle time
 
 
 class States(NamedTuple):
-    """The rows of one block of an index, in the order of their cases and positions."""
+    """The rows of one block of an index, ordered by case and position."""
 
     codes: Bytes  # [states, columns]
     case: Codes
@@ -33,7 +40,7 @@ class States(NamedTuple):
 
 
 class BlockQueries(NamedTuple):
-    """The queries for one block."""
+    """The queries for one block. `cases` has their positions among the cases asked about."""
 
     block: int
     cases: Ints
@@ -47,75 +54,110 @@ class BlockQueries(NamedTuple):
 
 
 class Comparison(NamedTuple):
-    """One feature of several prefixes, in words."""
+    """One feature's weight, and its values for several cases as text."""
 
     feature: str
     weight: float
     values: list[str | None]
 
 
-class Fit(Protocol):
+class Encoder(Protocol):
+    """A trained measure. It is plain data, so that it can be stored as JSON."""
+
     name: ClassVar[str]
 
     @property
-    def dormant_us(self) -> int | None: ...
+    def dormant_us(self) -> int | None:
+        """The idle time after which an overdue case counts as dormant."""
 
-    def guides(self) -> list[Bytes | None]:
-        """For each block, the typical weights of its queries."""
+    def typical_weights(self) -> list[Bytes | None]:
+        """Return each block's typical column weights, which guide the layout of its rows."""
 
-    def code(self, cases: Cases) -> list[States]:
-        """Finished cases as rows, block by block."""
+    def encode_precedents(self, cases: Cases) -> list[States]:
+        """Encode finished cases as the rows of each block."""
 
-    def ask(self, cases: Cases, rows: Ints) -> Iterator[Any]:
-        """Each case, at the event in `rows`, as a query: `BlockQueries`, or `ChainQueries`.
-        A case with nothing to go by is absent."""
+    def encode_queries(self, cases: Cases, rows: Ints) -> Iterator[Any]:
+        """Encode each case, as of its event in `rows`, as `BlockQueries` or `ChainQueries`.
+
+        A case that cannot be compared is left out.
+        """
 
     def compare(self, cases: Cases, rows: Ints) -> list[Comparison]:
-        """The features that matter to the first case, beside those of the others."""
+        """Describe the features that matter to the first case, for all these cases."""
 
-    def to_data(self) -> dict[str, Any]: ...
+    def to_data(self) -> dict[str, Any]:
+        """Return the JSON data that `Measure.from_data` reads."""
+
+
+@runtime_checkable
+class AcceptsWeights(Protocol):
+    """An encoder whose queries can take a user's `--weights`."""
+
+    def with_weights(self, weights: Weights) -> Encoder: ...
 
 
 @dataclass(frozen=True)
 class Measure:
-    """A way to compare cases. `registry` lists them."""
+    """A way to compare cases. `registry` lists them.
+
+    Attributes:
+        train: Trains the encoder on a sample of cases.
+        from_data: Restores an encoder from its `to_data`.
+        compares_states: Whether rows are the states that cases went through, which tell the time
+            left. Otherwise they are whole cases, which tell their own duration and class.
+        k: The default number of precedents.
+        min_precedents: A query that finds fewer takes more from the encoder's last block.
+        uses_trees: Whether its features are learned, and boosted trees vote beside the precedents.
+        for_finished: The measure that replaces it for finished cases.
+        weights: A user's own weights.
+    """
 
     name: str
-    learn: Callable[[Cases], Fit]
-    from_data: Callable[[dict[str, Any]], Fit]
+    train: Callable[[Cases], Encoder]
+    from_data: Callable[[dict[str, Any]], Encoder]
     # Whether rows are the states that cases went through, which tell the time that remains.
     # Otherwise they are whole cases, which tell their own class.
-    by_state: bool
+    compares_states: bool
     k: int
-    least: int = 0  # with fewer precedents than this, the last block tops them up
-    with_trees: bool = False  # whether its features are learned, and boosted trees vote beside it
+    min_precedents: int = 0  # with fewer precedents than this, the last block tops them up
+    uses_trees: bool = False  # whether its features are learned, and boosted trees vote beside it
     for_finished: Measure | None = None  # what takes its place for finished cases
     weights: Weights | None = None
 
     @property
-    def fitted(self) -> str:
-        """The name of its fit. Weights that choose the features need a fit and an index of their
-        own; any others only change the queries."""
-        own = self.weights and self.with_trees
-        return (
-            f"{self.name} {json.dumps(self.weights.given)}" if self.weights and own else self.name
-        )
+    def has_own_index(self) -> bool:
+        """Whether the user's weights choose features. Other weights change only the queries."""
+        return bool(self.weights) and self.uses_trees
 
-    def weighing(self, fit: Any) -> Fit:
-        """The fit of that name, as it asks under the weights."""
-        return fit.weighed(self.weights) if self.weights and not self.with_trees else fit
+    @property
+    def encoder_name(self) -> str:
+        """The name under which its encoder is stored."""
+        if self.weights and self.has_own_index:
+            return f"{self.name} {json.dumps(self.weights.given)}"
+        return self.name
+
+    def apply_weights(self, encoder: Encoder) -> Encoder:
+        """Return the encoder with the user's weights, unless it was trained with them."""
+        if not self.weights or self.has_own_index:
+            return encoder
+        if not isinstance(encoder, AcceptsWeights):
+            raise InputError(Option("weights"), f" do not apply to the measure {self.name}")
+        return encoder.with_weights(self.weights)
 
 
 def dormant_after_us(sample: Cases) -> int | None:
-    """The 99th percentile of the cases' longest waits."""
+    """Return the 99th percentile of the cases' longest waits."""
     if not len(sample):
         return None
     return int(np.quantile(np.maximum.reduceat(sample.wait_us, sample.first), 0.99))
 
 
-def window_us(past: Cases) -> int:
-    """When finished cases begin to end. An export of the cases that closed within some window
-    holds earlier moments only of those that lasted until then, which would teach that none end."""
+def export_window_us(past: Cases) -> int:
+    """Return the start of the window in which the cases finished, if they were cut to one.
+
+    An export of the cases that closed within a window holds earlier states only of long cases.
+    Training on those would teach that no case ends soon.
+    """
     if not len(past):
         return -FOREVER
     end_us = np.sort(past.log.time_us[past.last])
@@ -125,12 +167,12 @@ def window_us(past: Cases) -> int:
 
 
 def pauses_ahead_us(cases: Cases, rows: Ints) -> Ints:
-    """`States.pause_us` at these events."""
+    """Return `States.pause_us` for these events."""
     if not cases.rules.pause:
         return np.empty((len(rows), 0), np.int64)
     last = cases.last[cases.log.case[rows]]
-    now, then = cases.waited_us[rows], cases.waited_us[np.minimum(rows + 1, last)]
-    return np.column_stack([then - now, cases.waited_us[last] - then])
+    now, then = cases.paused_us[rows], cases.paused_us[np.minimum(rows + 1, last)]
+    return np.column_stack([then - now, cases.paused_us[last] - then])
 
 
 def whole_seconds(duration_us: Ints) -> NDArray[np.uint32]:

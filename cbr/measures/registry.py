@@ -1,32 +1,40 @@
-"""The measures, by name, and the choice among them. A new one needs a `Fit`, and a line here."""
+"""The measures by name, and a user's choice among them. A new one needs an entry here."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
+from cbr.cases.cases import Cases
 from cbr.data.errors import InputError, Option
 from cbr.kernels.align import Costs
-from cbr.model.cases import Cases
 
-from .graph.fit import Graph, learn_scale
-from .igsl import Igsl, learn_links
-from .learned.fit import Learned
-from .learned.learning import learn_weights
+from .graph import GraphEncoder, train_graph
+from .igsl import IgslEncoder, train_igsl
+from .learned.encoder import LearnedEncoder
+from .learned.training import train_learned
 from .measure import Measure
-from .weights import OTHERS, GivenWeights, Weights, is_link, read_weights
+from .weights import OTHERS, Weights, WeightsArgument, is_link, read_weights
 
 LEARNED = Measure(
-    Learned.name, learn_weights, Learned.from_data, by_state=True, k=100, least=15, with_trees=True
+    LearnedEncoder.name,
+    train_learned,
+    LearnedEncoder.from_data,
+    compares_states=True,
+    k=100,
+    min_precedents=15,
+    uses_trees=True,
 )
-IGSL = Measure(Igsl.name, learn_links, Igsl.from_data, by_state=False, k=15)
-_WHOLE = Measure(Graph.name, learn_scale, Graph.from_data, by_state=False, k=15)
-GRAPH = replace(_WHOLE, by_state=True, k=50, for_finished=_WHOLE)
+IGSL = Measure(IgslEncoder.name, train_igsl, IgslEncoder.from_data, compares_states=False, k=15)
+_WHOLE = Measure(
+    GraphEncoder.name, train_graph, GraphEncoder.from_data, compares_states=False, k=15
+)
+GRAPH = replace(_WHOLE, compares_states=True, k=50, for_finished=_WHOLE)
 MEASURES = {measure.name: measure for measure in (LEARNED, IGSL, GRAPH)}
 
 
 @dataclass(frozen=True)
-class Choice:
-    """The measure that was asked for, if any, and the weights of each."""
+class MeasureChoice:
+    """The measure that a user has named, if any, and the user's weights for each measure."""
 
     name: str | None = None
     weights: dict[str, Weights] = field(default_factory=dict)
@@ -36,19 +44,21 @@ class Choice:
             raise InputError(Option("measure"), f" is {' or '.join(MEASURES)}, not {self.name!r}")
 
     @staticmethod
-    def of(name: str | None, given: GivenWeights = None) -> Choice:
-        """Weights for one measure alone choose it."""
-        tables = read_weights(given, list(MEASURES))
-        weights = {key or name or _meant(table): table for key, table in tables.items()}
-        choice = Choice(name or (next(iter(weights)) if len(weights) == 1 else None), weights)
+    def parse(name: str | None, weights_source: WeightsArgument = None) -> MeasureChoice:
+        """Parse `--measure` and `--weights`. Weights for a single measure also select it."""
+        tables = read_weights(weights_source, list(MEASURES))
+        weights = {key or name or _guess_measure(table): table for key, table in tables.items()}
+        choice = MeasureChoice(
+            name or (next(iter(weights)) if len(weights) == 1 else None), weights
+        )
         if name and weights and name not in weights:
             raise InputError(Option("weights"), f" has no table for the measure {name}")
         if GRAPH.name in weights:  # whose names are known without a fit
-            Graph(False, 1, None).weighed(weights[GRAPH.name])
+            GraphEncoder(False, 1, None).with_weights(weights[GRAPH.name])
         return choice
 
     def measure(self, name: str | None = None) -> Measure:
-        """That one, or else the one for running cases, with its weights."""
+        """Return the named measure with its weights; by default the one for open cases."""
         measure = MEASURES[name or self.name or LEARNED.name]
         weights, whole = self.weights.get(measure.name), measure.for_finished
         return replace(
@@ -56,12 +66,15 @@ class Choice:
         )
 
     @property
-    def for_targets(self) -> Choice:
-        """Whole cases tell no next step, so `learned` answers for a monitor that runs `igsl`."""
-        return self if self.measure().by_state else replace(self, name=LEARNED.name)
+    def for_targets(self) -> MeasureChoice:
+        """The choice for `predict`, in which `learned` replaces a whole-case measure."""
+        return self if self.measure().compares_states else replace(self, name=LEARNED.name)
 
-    def groups(self, cases: Cases) -> list[tuple[Measure, Cases]]:
-        """By default, finished cases on a labelled base get the paper's measure."""
+    def split_cases(self, cases: Cases) -> list[tuple[Measure, Cases]]:
+        """Split cases by the measure that scores them.
+
+        By default, finished cases on a labelled base get `igsl`, as in the paper.
+        """
         measure = self.measure()
         other = self.measure(IGSL.name) if cases.rules.label and not self.name else None
         if not (other := other or measure.for_finished):
@@ -71,8 +84,8 @@ class Choice:
         return [(measure, cases.take(~cases.finished)), (other, cases.take(cases.finished))]
 
 
-def _meant(weights: Weights) -> str:
-    """The measure for names that stand in no table."""
+def _guess_measure(weights: Weights) -> str:
+    """Guess the measure for weights that are not in a measure's table."""
     names = [name for name, _ in weights.given if name != OTHERS]
     if any(name.lower() in Costs._fields for name in names):
         return GRAPH.name

@@ -1,4 +1,4 @@
-"""Raise each alert once, and write down the forecasts that the track record will test."""
+"""Raise each alert once, and record the forecasts that the track record will test."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from cbr.api.judged import INNER, TERM, USED, public, shown_columns
+from cbr.cases.cases import Cases
+from cbr.cases.deadlines import Deadline, delay_class
+from cbr.cases.progress import CaseProgress
+from cbr.cases.verdicts import FIELDS
 from cbr.data.columns import (
     TIME,
     Flags,
@@ -28,14 +31,10 @@ from cbr.data.text import to_json
 from cbr.db import ledger
 from cbr.db.writer import Writer
 from cbr.measures.features.bottlenecks import Bottleneck
-from cbr.model.cases import Cases
-from cbr.model.clock import now_us
-from cbr.model.conditions import latest_values
-from cbr.model.deadlines import Deadline, delay_class
-from cbr.model.rules import CLASSES, Rules
-from cbr.model.slas import DEFAULT
-from cbr.model.standing import Standing
-from cbr.model.verdicts import FIELDS
+from cbr.service.verdict_table import INNER, TERM, USED, public_columns, shown_columns
+from cbr.sla.clock import now_us
+from cbr.sla.conditions import latest_values
+from cbr.sla.rules import CLASSES, DEFAULT, Rules
 
 from .channels.routes import Route, enqueue
 
@@ -46,27 +45,28 @@ _NEWS = INNER + "news"
 
 
 class Breaches(NamedTuple):
-    """Cases that finished late. One may never have been seen overdue, or seen at all."""
+    """Cases that finished late. The monitor may never have seen them overdue, or at all."""
 
     log: EventLog
     verdicts: list[dict[str, Any]]
     terms_us: list[int]
 
     @staticmethod
-    def among(cases: Cases, deadline: Deadline, attributes: list[str]) -> Breaches:
+    def find(cases: Cases, deadline: Deadline, attributes: list[str]) -> Breaches:
+        """Find the late ones among the finished cases."""
         late = cases.take(cases.finished & ~cases.discarded)
         if len(late):
-            end = Standing.at(late, None, deadline)
+            end = CaseProgress.at(late, None, deadline)
             late = late.take(end.elapsed_us > end.deadline_us)
         if not len(late):
             return Breaches(late.log, [], [])
-        end, log = Standing.at(late, None, deadline), late.log
+        end, log = CaseProgress.at(late, None, deadline), late.log
         started_us, last_us = log.time_us[late.first], log.time_us[late.last]
         delay = delay_class(end.elapsed_us, end.deadline_us, late.rules)
         columns = {
             "case": log.ids,
             "delay": strings(CLASSES).take(to_arrow(delay)),
-            "due": end.after(end.due_in_us, started_us),
+            "due": end.time_after(end.due_in_us, started_us),
             "started": to_arrow(started_us).view(TIME),
             "last_activity": latest_values(log, "activity").cast(pa.string()),
             "last_event": to_arrow(last_us).view(TIME),
@@ -80,49 +80,58 @@ class Breaches(NamedTuple):
 
 
 class AlertRecorder:
-    """The base refuses repeats. This remembers them too, so that most ticks write nothing."""
+    """Writes one SLA's alerts and forecasts to the ledger.
+
+    The ledger refuses repeats. This also remembers what it has written, so that most ticks need no
+    write.
+    """
 
     def __init__(self, sla: str, alert_at: float, routes: Sequence[Route], follows: bool) -> None:
         self._sla, self._alert_at, self._routes, self._follows = sla, alert_at, routes, follows
         self._started = _STARTED if sla == DEFAULT else f"{_STARTED}:{sla}"
         # A case's term, and a bit for each quarter, then for each kind of alert.
         self._written: dict[str, tuple[int, int]] = {}
-        self._no_estimate = 0  # among the verdicts last given to `news`, for the digest
+        self._no_estimate = 0  # among the verdicts last given to `select_news`, for the digest
 
-    def news(self, verdicts: pa.Table) -> pa.Table:
-        """The verdicts that call for an entry, with the bits of those entries as `_NEWS`."""
+    def select_news(self, verdicts: pa.Table) -> pa.Table:
+        """Select the verdicts that need a new entry, with a column that says which."""
         p_late, used = to_numpy(verdicts["p_late"], -1), to_numpy(verdicts[USED])
         self._no_estimate = int(_in_state(verdicts, "no_estimate").sum())
         undecided = _in_state(verdicts, "at_risk", "on_track")
         bits = undecided << np.clip(_QUARTERS * used, 0, _QUARTERS - 1).astype(np.int64)
         bits |= (undecided & (p_late >= self._alert_at)) << _QUARTERS
         bits |= _in_state(verdicts, "overdue", "dormant") << _QUARTERS + 1
-        written = [self._bits(*one) for one in _keys(verdicts)]
+        written = [self._bits(*key) for key in _keys(verdicts)]
         bits &= ~np.array(written, np.int64)
         return verdicts.append_column(_NEWS, to_arrow(bits)).filter(to_arrow(bits > 0))
 
     def write(self, writer: Writer, news: pa.Table, log: EventLog, at_us: int) -> None:
+        """Write the entries for a result of `select_news`, and queue its alerts."""
         bits, connection = to_numpy(news[_NEWS]), writer.connection
         quarter = bits & (1 << _QUARTERS) - 1
-        some = news.filter(to_arrow(quarter > 0))
-        times = [some[f].cast(pa.int64()) for f in ("expected_finish", "finish_low", "finish_high")]
-        columns = [column.to_pylist() for column in (some["p_late"], *times)]
+        recorded = news.filter(to_arrow(quarter > 0))
+        times = [
+            recorded[f].cast(pa.int64()) for f in ("expected_finish", "finish_low", "finish_high")
+        ]
+        columns = [column.to_pylist() for column in (recorded["p_late"], *times)]
         quarters = np.log2(quarter[quarter > 0]).astype(int).tolist()
         forecasts = zip(
-            some["case"].to_pylist(),
-            [self._sla] * len(some),
+            recorded["case"].to_pylist(),
+            [self._sla] * len(recorded),
             quarters,
-            [at_us] * len(some),
+            [at_us] * len(recorded),
             *columns,
             strict=True,
         )
-        ledger.reopen(connection, self._sla, some["case"].to_pylist())
+        ledger.reopen(connection, self._sla, recorded["case"].to_pylist())
         ledger.add_verdicts(connection, list(forecasts))
         raised = [
             (kind, verdict, term_us)
             for bit, kind in enumerate(_KINDS, _QUARTERS)
-            for own in [news.filter(to_arrow(bits >> bit & 1 > 0))]
-            for verdict, term_us in zip(to_python(public(own)), own[TERM].to_pylist(), strict=True)
+            for alerted in [news.filter(to_arrow(bits >> bit & 1 > 0))]
+            for verdict, term_us in zip(
+                to_python(public_columns(alerted)), alerted[TERM].to_pylist(), strict=True
+            )
         ]
         started = writer.setting(self._started)
         digest = None if started else self._digest(writer, raised, len(log), at_us)
@@ -135,6 +144,7 @@ class AlertRecorder:
             enqueue(connection, self._routes, new, log)
 
     def write_breaches(self, writer: Writer, breaches: Breaches, at_us: int) -> None:
+        """Raise an alert for each case that finished late."""
         rows = [
             _row(self._sla, "overdue", at_us, _message("overdue", verdict), verdict, term_us)
             for verdict, term_us in zip(breaches.verdicts, breaches.terms_us, strict=True)
@@ -143,7 +153,7 @@ class AlertRecorder:
         enqueue(writer.connection, self._routes, new, breaches.log)
 
     def remember(self, news: pa.Table, closed: pa.StringArray) -> None:
-        """Once the entries are committed."""
+        """Note entries that have been committed, and forget the closed cases."""
         for (case, term_us), bits in zip(_keys(news), news[_NEWS].to_pylist(), strict=True):
             self._written[case] = term_us, self._bits(case, term_us) | bits
         for case in closed.to_pylist():
@@ -156,7 +166,7 @@ class AlertRecorder:
     def _digest(
         self, writer: Writer, raised: list[tuple[str, Any, int]], open_cases: int, at_us: int
     ) -> int:
-        """At the first start, one alert stands in for all that are due."""
+        """Raise the one alert that stands for all that are due at the first start."""
         counts = dict.fromkeys(_KINDS, 0) | Counter(kind for kind, *_ in raised)
         message = (
             f"At the first start, {counts['at_risk']:,} open cases were likely to be late "
@@ -185,7 +195,7 @@ def _keys(verdicts: pa.Table) -> list[tuple[str, int]]:
 
 
 def as_alert(row: Any) -> dict[str, Any]:
-    """A row of the ledger, as the API and the webhook give it."""
+    """Convert a row of the ledger to the form that routes and webhooks use."""
     detail = json.loads(row.detail)
     return {
         "id": row.id,
@@ -205,10 +215,14 @@ def as_alert(row: Any) -> dict[str, Any]:
 
 
 def bottleneck_row(
-    rules: Rules, at_us: int, column: str | None, found: Bottleneck
+    rules: Rules, at_us: int, column: str | None, bottleneck: Bottleneck
 ) -> dict[str, Any]:
-    message = f"{f'{column} {found.group}' if column else 'All cases'}: {found.words(rules.clock)}."
-    return _row(rules.name, "bottleneck", at_us, message, {"column": column, **found._asdict()})
+    """Return the ledger's row for a bottleneck."""
+    where = f"{column} {bottleneck.group}" if column else "All cases"
+    message = f"{where}: {bottleneck.describe(rules.clock)}."
+    return _row(
+        rules.name, "bottleneck", at_us, message, {"column": column, **bottleneck._asdict()}
+    )
 
 
 def _row(

@@ -1,20 +1,22 @@
-"""The board: the latest verdict on each open case under each SLA, in the order of `classify`."""
+"""The monitor's published results: the latest verdict on each open case under each SLA."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cbr.api.judged import INNER, Judged
-from cbr.data.columns import Flags, among, places, single, to_arrow, to_numpy
-from cbr.data.log import EventLog
-from cbr.model.rules import STATES, Rules
-from cbr.model.slas import DEFAULT
-from cbr.model.urgency import URGENCY, urgency
+from cbr.cases.verdicts import URGENCY, urgency_order
+from cbr.data.columns import Flags, among, places, single, strings, to_arrow, to_numpy
+from cbr.data.log import EventLog, offsets_of
+from cbr.db.case_rows import tombstones
+from cbr.db.snapshot import Snapshot, without
+from cbr.retain.settings import count_erasures
+from cbr.service.verdict_table import INNER, ScoredCases
+from cbr.sla.rules import DEFAULT, STATES, Rules
 
 # The case's events when it was judged, and the round then.
 _SEEN, _ROUND = INNER + "seen", INNER + "round"
@@ -22,27 +24,28 @@ _SEEN, _ROUND = INNER + "seen", INNER + "round"
 
 @dataclass(frozen=True)
 class Board:
-    """Immutable, so that requests can read one while the next is made."""
+    """The latest verdicts. It is immutable, so requests can read it while the next is made."""
 
-    slas: dict[str, Judged]
+    slas: dict[str, ScoredCases]
     rules: Rules
     at_us: int
     version: int = 0
     changed: list[str] | None = None  # by an event, since the version before; None if unknown
 
-    def under(self, sla: str | None) -> list[Judged]:
-        """One SLA, or `all`."""
-        return [self.slas[one.name] for one in self.rules.each(sla)]
+    def for_slas(self, sla: str | None) -> list[ScoredCases]:
+        """Return the verdicts of one SLA, or of every SLA for `all`."""
+        return [self.slas[rules.name] for rules in self.rules.for_slas(sla)]
 
     @property
     def shown(self) -> list[str]:
         return self.slas[DEFAULT].shown
 
     def counts(self, sla: str = DEFAULT) -> dict[str, int]:
+        """Count one SLA's open cases by state."""
         return {state: int(self.slas[sla].in_state(state).sum()) for state in STATES[:-1]}
 
 
-class Changes(NamedTuple):
+class BoardChanges(NamedTuple):
     """How the open cases of one SLA compare with their verdicts on the board."""
 
     changed: Flags  # by new events
@@ -50,17 +53,20 @@ class Changes(NamedTuple):
     closed: pa.StringArray  # the board's cases that are no longer open
 
     @staticmethod
-    def of(old: Judged, log: EventLog, number: int) -> Changes:
-        own = single(old.table["case"])
-        rows = old.table.select([_SEEN, _ROUND]).take(pc.index_in(log.ids, own))
-        closed = own.filter(to_arrow(~among(own, log.ids)))
-        return Changes(
+    def compare(old: ScoredCases, log: EventLog, number: int) -> BoardChanges:
+        """Compare the open cases in `log` with the board, in the round with this number."""
+        on_board = single(old.table["case"])
+        rows = old.table.select([_SEEN, _ROUND]).take(pc.index_in(log.ids, on_board))
+        closed = on_board.filter(to_arrow(~among(on_board, log.ids)))
+        return BoardChanges(
             to_numpy(rows[_SEEN], -1) != log.lengths, to_numpy(rows[_ROUND], -1) < number, closed
         )
 
 
-def updated(old: Judged | None, new: Judged, log: EventLog, number: int) -> Judged:
-    """The verdicts on the open cases in `log`: the `new` ones, and else the `old`."""
+def merge_verdicts(
+    old: ScoredCases | None, new: ScoredCases, log: EventLog, number: int
+) -> ScoredCases:
+    """Merge new verdicts into the old ones, and keep those of the open cases in `log`."""
     ids = single(new.table["case"])
     earlier = ids[:0] if old is None else single(old.table["case"])
     in_log = places(pa.concat_arrays([ids, earlier]), log.ids)
@@ -70,7 +76,64 @@ def updated(old: Judged | None, new: Judged, log: EventLog, number: int) -> Judg
     if old is not None:
         kept = np.flatnonzero(np.append(fresh >= 0, (stale >= 0) & ~np.isin(stale, fresh)))
         table = pa.concat_tables([table, old.table]).combine_chunks()
-        kept = kept[to_numpy(urgency(table.select(URGENCY).take(to_arrow(kept))))]
+        kept = kept[to_numpy(urgency_order(table.select(URGENCY).take(to_arrow(kept))))]
         table, in_log = table.take(to_arrow(kept)), in_log[kept]
     # Each page would join its chunks again.
     return new._replace(table=table.combine_chunks(), log=log, in_log=in_log)
+
+
+@dataclass(frozen=True)
+class Publication:
+    """A board, with the other results that name cases.
+
+    Forgotten cases can be removed from it at once, without waiting for the next tick.
+    """
+
+    board: Board
+    set_aside: dict[str, dict[str, str]]  # for each SLA, the cases and the reasons
+    ahead: list[str]  # the cases with an event after the present
+    erasures: int  # the number of erasures that it reflects
+
+    def without_forgotten(self, snapshot: Snapshot) -> Publication:
+        """Return it without the cases that were forgotten since, also as precedents."""
+        if (count := count_erasures(snapshot)) <= self.erasures:
+            return self
+        erased = {
+            case
+            for case, tombstone in tombstones.find(snapshot, self._named_cases()).items()
+            if tombstone.erasure > self.erasures
+        }
+        board, ids = self.board, strings(list(erased))
+        slas = {name: _verdicts_without(scored, ids) for name, scored in board.slas.items()}
+        return Publication(
+            replace(board, slas=slas, version=board.version + 1, changed=None),
+            {
+                sla: {case: reason for case, reason in reasons.items() if case not in erased}
+                for sla, reasons in self.set_aside.items()
+            },
+            [case for case in self.ahead if case not in erased],
+            count,
+        )
+
+    def _named_cases(self) -> list[str]:
+        ids = set(self.ahead).union(*self.set_aside.values())
+        for scored in self.board.slas.values():
+            ids.update(scored.table["case"].to_pylist())
+            ids.update(pc.unique(_precedents(scored.table).field("case")).to_pylist())
+        return list(ids)
+
+
+def _verdicts_without(scored: ScoredCases, erased: pa.StringArray) -> ScoredCases:
+    table = scored.table.filter(to_arrow(places(single(scored.table["case"]), erased) < 0))
+    lists, precedents = single(table["precedents"]), _precedents(table)
+    kept = places(precedents.field("case"), erased) < 0
+    rows = np.repeat(np.arange(len(table)), to_numpy(pc.list_value_length(lists)))
+    offsets = offsets_of(np.bincount(rows[kept], minlength=len(table))).astype(np.int32)
+    cited = pa.ListArray.from_arrays(to_arrow(offsets), precedents.filter(to_arrow(kept)))
+    table = table.set_column(table.column_names.index("precedents"), "precedents", cited)
+    log = without(scored.log, erased)
+    return scored._replace(table=table, log=log, in_log=places(single(table["case"]), log.ids))
+
+
+def _precedents(verdicts: pa.Table) -> pa.StructArray:
+    return pc.list_flatten(single(verdicts["precedents"]))

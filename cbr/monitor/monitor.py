@@ -1,4 +1,4 @@
-"""The running monitor: its parts, and their threads."""
+"""The running monitor: it starts the engine, the sources and the channels on their threads."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
+from cbr.cases.survey import no_end_advice
 from cbr.data.columns import moment
 from cbr.data.errors import InputError, Option
 from cbr.data.infer.mapping.memory import HeaderMemory
@@ -22,17 +23,16 @@ from cbr.data.text import first_line
 from cbr.db import file, ledger
 from cbr.db.shared import SharedWriter, StorageError
 from cbr.db.snapshot import Reader
-from cbr.model.rules import Rules
-from cbr.model.survey import no_end_advice
-from cbr.retain.store import SqliteStore
+from cbr.retain.history import SqliteHistory
 from cbr.retrieve.cache import DamagedCacheError
+from cbr.sla.rules import Rules
 
 from .board import Board
 from .channels.courier import Courier
 from .channels.opening import open_channel
 from .engine import Engine
+from .maintenance import Maintenance
 from .options import MonitorOptions
-from .running.chores import Chores
 from .sources.branch_ids import BRANCH_IDS
 from .sources.follow import Follower
 from .sources.intake import Intake
@@ -48,7 +48,7 @@ _log = logging.getLogger("cbr")
 
 
 class Monitor:
-    """Use it as a context. On entering, every open case has been judged once."""
+    """A monitor on one base, used as a context. On entry, every open case has been scored."""
 
     def __init__(self, path: Path, options: MonitorOptions) -> None:
         self.path, self.options = path, options
@@ -66,22 +66,22 @@ class Monitor:
                 self.shared, options, Reader(stack.enter_context(file.connect(self.path)))
             )
             if not self.rules().has_ends:
-                raise InputError(no_end_advice(self.read(SqliteStore.some)))
+                raise InputError(no_end_advice(self.read(SqliteHistory.sample_events)))
             self.intake = Intake(self.shared, self._arrived)
             self.followers = [
                 Follower(text, self.shared, self.intake, options) for text in options.follow
             ]
-            if len({one.branch for one in self.followers}) < len(self.followers):
+            if len({follower.branch for follower in self.followers}) < len(self.followers):
                 raise InputError(
                     "two sources have one name: give each as ", Option("follow"), " NAME=SOURCE"
                 )
             if options.branch_ids:
                 with self.shared.writing() as writer:
                     writer.remember(BRANCH_IDS, options.branch_ids)
-            self.chores = Chores(self.shared, options)
+            self.chores = Maintenance(self.shared, options)
             self.couriers = [
                 Courier(self.shared, route, open_channel(route, self.shared, self.engine, options))
-                for route in options.notify
+                for route in options.routes
             ]
             stack.callback(self.stop.set)
             self.engine.cache.drop_damaged()
@@ -104,28 +104,30 @@ class Monitor:
             _start(follower.run, self.stop)
             follower.has_polled.wait(HEAD_START_S)
 
-    def wrote(self) -> None:
-        """A request has changed the base, and its sender will expect to see that."""
+    def note_write(self) -> None:
+        """Note that a request has changed the base, so that later reads wait to show it."""
         self._written_s = time.monotonic()
         self._arrived.set()
 
     def accept_paced(self, tables: Sequence[pa.Table], memory: HeaderMemory) -> tuple[int, int]:
-        """Store a batch of a replay, and wait until all open cases are judged at its end.
-        Gives its events, and how many of them the base had."""
-        judged = Future[None]()
+        """Store a batch of a replay, and wait until all open cases are scored.
+
+        Returns the number of its events, and how many of them the base already had.
+        """
+        scored = Future[None]()
         with self._ticking:  # or a tick might come between the batch and its step
             known = self.intake.known(tables)
             count = self.intake.accept(tables, memory=memory)
-            self._steps_due.append(judged)
-            self.wrote()
-        while not self.stop.is_set() and not wait([judged], IDLE_S).done:
+            self._steps_due.append(scored)
+            self.note_write()
+        while not self.stop.is_set() and not wait([scored], IDLE_S).done:
             pass
-        if not judged.done() or judged.exception():
-            raise StorageError("the events are stored, but could not be judged; send them again")
+        if not scored.done() or scored.exception():
+            raise StorageError("the events are stored, but could not be scored; send them again")
         return count, known
 
     def _work(self) -> bool:
-        """Whether there is more to do at once."""
+        """Run a tick or a replay's step, and return whether more work is waiting."""
         with self._ticking:
             self._arrived.clear()
             due, self._steps_due = self._steps_due, []
@@ -134,21 +136,22 @@ class Monitor:
             try:
                 self.engine.step()
             except Exception as error:
-                for one in due:
-                    one.set_exception(error)
+                for future in due:
+                    future.set_exception(error)
                 raise
-        for one in due:
-            one.set_result(None)
+        for future in due:
+            future.set_result(None)
         return False
 
     def board(self) -> Board:
-        """One that shows what has been acknowledged, unless that takes too long."""
+        """Return a board that shows all acknowledged writes, unless that takes too long."""
         engine, written_s = self.engine, self._written_s
         with engine.published:
             engine.published.wait_for(lambda: engine.began_s >= written_s, FRESH_WAIT_S)
         return engine.publication().board
 
     def health(self) -> dict[str, Any]:
+        """Return the report for `/healthz`."""
         engine, sources = self.engine, [follower.status() for follower in self.followers]
         board, error, outbox = engine.board, self.error, Counter[tuple[str, bool]]()
         reasons_by_sla: dict[str, dict[str, str]] = {}
@@ -168,14 +171,14 @@ class Monitor:
             for case, reason in reasons.items()
         ]
         failures = self.chores.errors | (
-            {"refit": failed} if (failed := engine.refits.error) else {}
+            {"refit": failed} if (failed := engine.retrainer.error) else {}
         )
         upkeep_error = "; ".join(map(": ".join, failures.items())) or None
-        sound = not (error or set_aside or upkeep_error) and all(
-            one["ok"] for one in sources + channels
+        is_healthy = not (error or set_aside or upkeep_error) and all(
+            status["ok"] for status in sources + channels
         )
         return {
-            "status": "ok" if sound else "degraded",
+            "status": "ok" if is_healthy else "degraded",
             "error": error,
             "base": self.path.name,
             "clock": self.options.clock,
@@ -183,15 +186,15 @@ class Monitor:
             "version": board.version,
             "advice": self.advice(),
             "rules": board.rules.to_dict(),
-            "backend": engine.backend,
+            "backend": engine.last_result.backend,
             "slas": {name: board.counts(name) for name in board.slas},
             "shown": board.shown,
-            "finished": engine.finished,
+            "finished": engine.last_result.finished_cases,
             "events": self.intake.events,
             "backlog": engine.backlog,
             "settled": engine.settled and engine.began_s >= self._written_s,
-            "refitting": engine.refits.busy,
-            "refits": engine.refits.count,
+            "refitting": engine.retrainer.busy,
+            "refits": engine.retrainer.count,
             "alerts": self._raised,
             "upkeep_error": upkeep_error,
             "backed_up": self.chores.backed_up_us and moment(self.chores.backed_up_us),
@@ -202,8 +205,8 @@ class Monitor:
         }
 
     def advice(self) -> str | None:
-        """For an old log on the wall's clock."""
-        board, newest_us = self.engine.board, self.engine.newest_us
+        """Suggest `--clock events` if an old log is being served in real time."""
+        board, newest_us = self.engine.board, self.engine.last_result.newest_us
         counts, age_us = board.counts(), board.at_us - (newest_us or board.at_us)
         past, total = counts["overdue"] + counts["dormant"], sum(counts.values())
         if self.options.clock == "events" or age_us < OLD_US or past < total / 2:
@@ -222,7 +225,7 @@ class Monitor:
                 if isinstance(error, DamagedCacheError):
                     self.engine.cache.distrust()
                 if first_line(error) != self.error:
-                    _log.warning("cannot judge the cases: %s", first_line(error))
+                    _log.warning("cannot score the cases: %s", first_line(error))
                 self.error = first_line(error)
                 self.stop.wait(1)
             else:
@@ -231,9 +234,10 @@ class Monitor:
     def rules(self) -> Rules:
         return self.read(lambda store: store.rules)
 
-    def read(self, work: Callable[[SqliteStore], T]) -> T:
+    def read(self, work: Callable[[SqliteHistory], T]) -> T:
+        """Call `work` with a consistent view of the base, from any thread."""
         with self.shared.reading() as snapshot:
-            return work(SqliteStore(snapshot, self.engine.cache.fork(), thorough=False))
+            return work(SqliteHistory(snapshot, self.engine.cache.fork(), may_rebuild=False))
 
 
 def _start(work: Callable[..., None], *arguments: Any) -> threading.Thread:

@@ -1,20 +1,25 @@
-"""How a monitor runs. Each field is a flag of `cbr serve`."""
+"""How a monitor runs. Each field with a `Help` is a flag of `cbr serve`."""
 
 from __future__ import annotations
 
 import ipaddress
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated, Literal
 from urllib.parse import quote
 
 from cbr.data.errors import InputError, Option
-from cbr.data.infer.zones import DAY
+from cbr.data.infer.zones import SECOND
 from cbr.data.options import ReadOptions
 from cbr.data.text import quoted
-from cbr.kernels.backends import Backend, require
-from cbr.measures.registry import Choice
+from cbr.kernels.backends import require
+from cbr.measures.registry import MeasureChoice
 from cbr.retain.settings import id_prefix
+from cbr.service.options import AlertAtOption, BackendOption, Help
+from cbr.service.scoring import ScoringOptions
+from cbr.sla.clock import Clock
 
 from .channels.routes import Route
 from .sources.specs import SourceSpec
@@ -22,36 +27,90 @@ from .sources.specs import SourceSpec
 _TICKET_URL = re.compile(r"(?i:https?)://[^/\\?#\s{}]+[/?#].*\{case\}.*")
 
 
+PortOption = Annotated[int, Help("The monitor's port. 0 takes a free one.")]
+TokenOption = Annotated[str | None, Help("The monitor's secret token.", envvar="CBR_TOKEN")]
+WebhookSecretOption = Annotated[
+    str | None, Help("The key that signs webhooks.", envvar="CBR_WEBHOOK_SECRET")
+]
+
+
 @dataclass(frozen=True, repr=False)  # many fields hold secrets
 class MonitorOptions:
-    host: str = "127.0.0.1"
-    port: int = 8000
-    token: str | None = None
-    allow_host: tuple[str, ...] = ()
-    clock: str = "wall"
-    alert_at: float = 0.8
-    follow: tuple[str, ...] = ()
-    poll_s: float = 2.0
-    webhook_secret: str | None = None
-    backend: Backend = "auto"
-    reading: ReadOptions = field(default_factory=ReadOptions)
-    notify: tuple[Route, ...] = ()  # with `--webhook`
-    public_url: str | None = None
-    cursor: str | None = None
-    look_back_s: float = 300.0
-    read_token: str | None = None
-    tls_cert: Path | None = None
-    tls_key: Path | None = None
-    backup_to: Path | None = None
-    backup_every_us: int = DAY
-    backup_keep: int = 7
-    retain_us: int | None = None
-    measure: Choice = field(default_factory=Choice)  # with `--weights`
-    ticket_url: str | None = None
-    branch_ids: str | None = None  # `shared` or `prefixed`; by default what the base remembers
-    trusted_proxy: tuple[str, ...] = ()
+    """The settings of a monitor, which are checked when they are made."""
 
-    def ticket_of(self, case: str) -> str | None:
+    port: PortOption = 8000
+    host: Annotated[str, Help("The address to listen on. Beyond loopback, it needs --token.")] = (
+        "127.0.0.1"
+    )
+    token: TokenOption = None
+    read_token: Annotated[
+        str | None, Help("A second token, which may only read.", envvar="CBR_READ_TOKEN")
+    ] = None
+    tls_cert: Annotated[Path | None, Help("Serve HTTPS with this PEM certificate.")] = None
+    tls_key: Annotated[Path | None, Help("The certificate's private key.")] = None
+    allow_host: Annotated[Sequence[str], Help("A further host name to answer to. Repeatable.")] = ()
+    trusted_proxy: Annotated[
+        Sequence[str],
+        Help("Trust X-Forwarded-User from this address or network. Repeatable.", metavar="ADDRESS"),
+    ] = ()
+    clock: Annotated[
+        Literal["wall", "events"], Help("What counts as now: real time, or the newest event.")
+    ] = "wall"
+    alert_at: AlertAtOption = 0.8
+    follow: Annotated[
+        Sequence[str],
+        Help(
+            "Read new events from a file, or an HTTP, SQLAlchemy or kafka:// URL. Repeatable.",
+            metavar="[BRANCH=]SOURCE",
+        ),
+    ] = ()
+    branch_ids: Annotated[
+        Literal["shared", "prefixed"] | None,
+        Help("Whether an id in two sources is one case, or is prefixed with each source's name."),
+    ] = None
+    poll: Annotated[str, Help("The time between polls of a source.")] = "2s"
+    cursor: Annotated[
+        str | None, Help("In a followed table, an id or time that grows.", metavar="COLUMN")
+    ] = None
+    look_back: Annotated[str, Help("How late a row of that table may be committed.")] = "5m"
+    webhook_secret: WebhookSecretOption = None
+    public_url: Annotated[
+        str | None, Help("The dashboard's address, for links in alerts.", metavar="URL")
+    ] = None
+    ticket_url: Annotated[
+        str | None, Help("A case's page in its own system, with {case} for the id.", metavar="URL")
+    ] = None
+    backup_to: Annotated[Path | None, Help("Keep backups in this folder.", metavar="FOLDER")] = None
+    backup_every: Annotated[str, Help("The time between backups.")] = "1d"
+    backup_keep: Annotated[int, Help("How many backups to keep.")] = 7
+    retain: Annotated[
+        str | None, Help("Forget finished cases older than this, like 730d.", metavar="AGE")
+    ] = None
+    backend: BackendOption = "auto"
+    measure: MeasureChoice = field(default_factory=MeasureChoice)
+    reading: ReadOptions = field(default_factory=ReadOptions)  # for followed sources
+    routes: tuple[Route, ...] = ()  # from `--notify` and `--webhook`
+
+    @property
+    def scoring(self) -> ScoringOptions:
+        return ScoringOptions(measure=self.measure, backend=self.backend)
+
+    @property
+    def poll_s(self) -> float:
+        """The time between polls, which may also be given as bare seconds."""
+        return (Clock().duration_us(f"{self.poll}s") or self.duration_us("poll")) / SECOND
+
+    @property
+    def retain_us(self) -> int | None:
+        return self.duration_us("retain") if self.retain else None
+
+    def duration_us(self, name: str) -> int:
+        """Parse the option of this name as a duration."""
+        if length_us := Clock().duration_us(text := getattr(self, name)):
+            return length_us
+        raise InputError(Option(name), f" takes a duration like 30s or 2d, not {text!r}")
+
+    def ticket_link(self, case: str) -> str | None:
         """Return the link to a case in its own system, which knows it without a source's prefix."""
         prefixes = (id_prefix(SourceSpec.parse(text).branch) for text in self.follow)
         case = case.removeprefix(next(filter(case.startswith, prefixes), ""))
@@ -59,6 +118,7 @@ class MonitorOptions:
 
     def __post_init__(self) -> None:
         require(self.backend)
+        _ = self.poll_s, self.retain_us, *map(self.duration_us, ("look_back", "backup_every"))
         if not is_loopback(self.host) and not self.token:
             raise InputError(
                 f"others can reach {self.host}: give ", Option("token"), ", or set CBR_TOKEN"

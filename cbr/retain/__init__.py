@@ -1,1 +1,1 @@
-"""Retain: the case base as a store. Load it, compact it, revise it and look after it."""
+"""The case base in SQLite: load cases into it, read them back, and maintain it."""

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from cbr.cases.endings import has_finished
 from cbr.data.columns import Flags, among, strings, to_arrow
 from cbr.data.errors import InputError, Message, Option
 from cbr.data.log import EventLog
@@ -18,13 +19,12 @@ from cbr.db.case_rows import sources, tombstones
 from cbr.db.case_rows.tombstones import Tombstone
 from cbr.db.snapshot import Snapshot, only, reading
 from cbr.db.writer import Writer
-from cbr.model.clock import Clock, now_us
-from cbr.model.endings import has_finished
-from cbr.model.moments import time_us
 from cbr.retrieve.cache import Cache
+from cbr.sla.clock import Clock, now_us
+from cbr.sla.moments import parse_time_us
 
 from .live import compact_inbox
-from .settings import ERASURES, drop_fits, erasures, id_prefix, rules_of
+from .settings import ERASURES, count_erasures, id_prefix, read_rules, unpin_models
 from .tombstones import blocked_cases, permanent_names
 
 _log = logging.getLogger("cbr")
@@ -59,10 +59,10 @@ def forget(path: Path, cache: Cache, chosen: CasesToForget, dry_run: bool = Fals
             writer.expect_erasing()
             compact_inbox(writer)
             if len(ids := _ids_to_erase(writer, chosen)):
-                writer.remember(ERASURES, erasures(writer) + 1)
+                writer.remember(ERASURES, count_erasures(writer) + 1)
                 _leave_tombstones(writer, ids)
                 writer.remove(ids)
-                drop_fits(writer)
+                unpin_models(writer)
                 cache.clear()
         cache.clear()  # again: a reader may have been building it
         file.scrub(connection, path)
@@ -75,7 +75,7 @@ def repeat_erasures(path: Path, copy: Path) -> None:
         return
     try:
         with reading(path) as snapshot:
-            table, count = tombstones.read_all(snapshot), erasures(snapshot)
+            table, count = tombstones.read_all(snapshot), count_erasures(snapshot)
     except InputError as error:  # damage is the usual reason to restore
         _log.warning("any cases that were forgotten since the backup are back: %s", error)
         return
@@ -84,14 +84,14 @@ def repeat_erasures(path: Path, copy: Path) -> None:
             writer = Writer(connection)
             if not tombstones.replace_all(writer, table):
                 return
-            writer.remember(ERASURES, max(count, erasures(writer)))
+            writer.remember(ERASURES, max(count, count_erasures(writer)))
             logs = writer.current(writer.segment_infos())
             if not (ids := [case for log in logs for case in blocked_cases(writer, log)]):
                 return
             writer.expect_erasing()
             compact_inbox(writer)
             writer.remove(strings(ids))
-            drop_fits(writer)
+            unpin_models(writer)
         file.scrub(connection, copy)
     notice = f"left out {len(ids):,} case{'s' * (len(ids) != 1)} forgotten since the backup; "
     _log.warning(Message(notice, Option("lift_tombstones"), " restores it unchanged"))
@@ -107,7 +107,7 @@ def lift(writer: Writer, ids: Sequence[str]) -> None:
 
 def _leave_tombstones(writer: Writer, ids: pa.StringArray) -> None:
     """Add a tombstone for each case, also under the other ids that it could come back with."""
-    erasure, erased_us = erasures(writer), now_us()
+    erasure, erased_us = count_erasures(writer), now_us()
     entries = dict.fromkeys(ids.to_pylist(), Tombstone(erasure, erased_us, []))
     for log in writer.current([i for i in writer.segment_infos() if i.last_us > erased_us]):
         log = only(log.filter(log.time_us > erased_us), ids)
@@ -122,12 +122,12 @@ def _leave_tombstones(writer: Writer, ids: pa.StringArray) -> None:
 
 
 def _can_move(writer: Writer) -> bool:
-    profile = rules_of(writer).profile
+    profile = read_rules(writer).profile
     return bool(profile and profile.column("permanent_id", writer.names("attributes")))
 
 
 def _ids_to_erase(snapshot: Snapshot, chosen: CasesToForget) -> pa.StringArray:
-    named, rules = strings(list(dict.fromkeys(chosen.ids))), rules_of(snapshot)
+    named, rules = strings(list(dict.fromkeys(chosen.ids))), read_rules(snapshot)
     stored, at_us = snapshot.find(named), snapshot.newest_us(now_us()) or now_us()
     if missing := named.filter(to_arrow(~among(named, stored.ids))).to_pylist():
         raise InputError(f"there is no case {listed(missing)}; nothing was forgotten")
@@ -140,7 +140,7 @@ def _ids_to_erase(snapshot: Snapshot, chosen: CasesToForget) -> pa.StringArray:
     if chosen.before:
         age_us = Clock().duration_us(chosen.before)
         hint = Message(Option("before"), " takes a time like 2022-01-01, or an age like 730d")
-        limit_us = now_us() - age_us if age_us else time_us(chosen.before, rules, hint)
+        limit_us = now_us() - age_us if age_us else parse_time_us(chosen.before, rules, hint)
         for log in snapshot.current(snapshot.segment_infos()):
             log = log.take(log.time_us[log.offsets[1:] - 1] < limit_us)
             stays = is_open(log) & (not chosen.include_open)

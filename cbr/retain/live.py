@@ -1,41 +1,52 @@
-"""Change a base without a load: store the live events of its inbox, and take new rules."""
+"""Change a base without a load: store the events in its inbox, change rules, revise a case."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+from cbr.data.errors import InputError, Option
 from cbr.data.infer.mapping.memory import HeaderMemory
 from cbr.data.log import EventLog
 from cbr.data.merge.listings import Listing
 from cbr.data.merge.local_times import LocalMark
+from cbr.data.text import quoted
 from cbr.db.case_rows import unchecked
 from cbr.db.writer import Writer
+from cbr.sla.rules import CLASSES
 
-from .ends import with_declined_ends, with_ends_of_load
-from .rule_changes import adopt_rules, builder_of, check_new_rules, settle_deadline, tidy
-from .settings import drop_fits, rules_of
+from .rule_changes import (
+    adopt_rules,
+    check_new_rules,
+    make_builder,
+    settle_deadline,
+    tidy_segments,
+    with_declined_ends,
+    with_ends_of_load,
+)
+from .settings import read_rules, unpin_models
 from .tickets import can_move, end_missing_tickets, join_moved_tickets
 from .zones import ZoneCorrections, correct_stored, find_clashes
 
 _LIVE_CASES = 30  # a live feed sets the default deadline once this many have finished
+MAX_NOTE = 10_000
 
 
 def compact_inbox(writer: Writer, at_us: int | None = None, checked: bool = False) -> None:
-    """Move the inbox into segments. The fit stays: this is how a live feed retains its cases.
+    """Move the inbox's events into segments. Any pinned model stays in use.
 
     Unless the caller has `checked` the cases for breaches, they are noted for the monitor to check.
     """
-    pending, rules = writer.pending, rules_of(writer)
+    pending, rules = writer.pending, read_rules(writer)
     if not len(pending) and not (rules.quiet_after and at_us):
         return
-    builder = builder_of(writer, at_us, until_us=at_us)
+    builder = make_builder(writer, at_us, until_us=at_us)
     if not checked:
         unchecked.add(writer.connection, pending.ids)
     writer.release(pending.ids)
     writer.clear_inbox()
     writer.put([builder.segments(pending)])
-    tidy(writer, builder)
+    tidy_segments(writer, builder)
     if can_move(builder, pending.attributes):
         join_moved_tickets(writer, builder, set(pending.ids.to_pylist()))
     segment_infos = writer.segment_infos()
@@ -56,8 +67,8 @@ def align_zones(
         compact_inbox(writer)
         correct_stored(writer, clashes)
         writer.remember("judged_us", None)
-        writer.refile(writer.segment_infos(), builder_of(writer).segments)
-        drop_fits(writer)
+        writer.refile(writer.segment_infos(), make_builder(writer).segments)
+        unpin_models(writer)
     return clashes.new
 
 
@@ -70,17 +81,47 @@ def adopt_ticket_system(writer: Writer, memory: HeaderMemory) -> None:
 def add_followed_list(writer: Writer, listing: Listing, missing: str | None) -> None:
     """Compare a followed list, whose events are in the inbox, with its source's earlier lists."""
     compact_inbox(writer)
-    builder = builder_of(writer)
+    builder = make_builder(writer)
     end_missing_tickets(writer, builder, [listing], missing, is_followed=True)
 
 
 def configure(writer: Writer, changes: Mapping[str, Any]) -> None:
     """Change the rules of a base, without new events."""
     compact_inbox(writer)
-    old = rules_of(writer)
+    old = read_rules(writer)
     changes = with_declined_ends(writer, changes)
     if changes.get("ticket_system"):
         changes = with_ends_of_load(writer, None, HeaderMemory(), changes)
     adopt_rules(writer, changes)
     check_new_rules(writer, old, None)
-    settle_deadline(writer, builder_of(writer), None)
+    settle_deadline(writer, make_builder(writer), None)
+
+
+def revise(
+    writer: Writer, case: str, delay: str | None, note: str | None, barred: bool | None
+) -> None:
+    """Store a correction, note or bar for a case. None keeps a field, and "" clears it.
+
+    It takes effect at once, without retraining or a new index.
+    """
+    if delay not in (None, "", *CLASSES):
+        raise InputError(
+            Option("delay"), f" is one of {', '.join(CLASSES)}, not {quoted(str(delay))}"
+        )
+    if note and len(note) > MAX_NOTE:
+        raise InputError(f"a note may have at most {MAX_NOTE:,} characters")
+    values: dict[str, Any] = {"corrected": delay, "note": note, "barred": barred}
+    changes = {name: value or None for name, value in values.items() if value is not None}
+    if not changes:
+        raise InputError(
+            "nothing to revise: give ",
+            Option("delay"),
+            ", ",
+            Option("note"),
+            " or ",
+            Option("barred"),
+        )
+    if not writer.revise(case, **changes):
+        compact_inbox(writer)  # it may be only in the inbox so far
+        if not writer.revise(case, **changes):
+            raise InputError(f"there is no case {quoted(case)}")

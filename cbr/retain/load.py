@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from cbr.cases.deadlines import Deadline
+from cbr.cases.survey import CaseSurvey
 from cbr.data.columns import among, to_arrow
 from cbr.data.errors import Message, Option
 from cbr.data.files.spool import Spool
@@ -27,18 +29,21 @@ from cbr.data.sources.locate import expand
 from cbr.db.case_rows import tombstones, unchecked
 from cbr.db.segments import NewSegment
 from cbr.db.writer import Writer, write
-from cbr.model.clock import now_us
-from cbr.model.deadlines import Deadline
-from cbr.model.rules import Rules
-from cbr.model.survey import Survey
+from cbr.sla.clock import now_us
+from cbr.sla.rules import Rules
 
-from .buckets import Buckets
-from .ends import with_ends_of_load
 from .live import align_zones, compact_inbox
-from .rule_changes import adopt_rules, builder_of, check_new_rules, settle_deadline, tidy
+from .rule_changes import (
+    adopt_rules,
+    check_new_rules,
+    make_builder,
+    settle_deadline,
+    tidy_segments,
+    with_ends_of_load,
+)
 from .segment_builder import BuiltCases, SegmentBuilder
-from .settings import WATCHING, drop_fits, keep_headers, rules_of
-from .staging import StagedCases, Stager, WholeCases
+from .settings import WATCHING, keep_headers, read_rules, unpin_models
+from .staging import Buckets, ChunkStager, StagedCases, WholeCases
 from .tickets import can_move, end_missing_tickets, join_moved_tickets
 from .tombstones import remove_tombstones, without_erased
 from .zones import ZoneCorrections, reread_log
@@ -69,7 +74,7 @@ def load(path: Path, request: LoadRequest, progress: Progress | None = None) -> 
     options, listings = request.options, list[Listing]()
     with closing(Spool(path.parent)) as spool:
         # Split, parse, map and partition: a worker takes each chunk as far as it can alone.
-        stager = Stager(request.rules, request.changes, now_us())
+        stager = ChunkStager(request.rules, request.changes, now_us())
         sources = expand(request.logs, options.case_attributes, warn=True)
         chunks = read_chunks(sources, options, stager, spool, progress, listings)
         staged = StagedCases(chunks, spool, worker_count(options.jobs))
@@ -77,18 +82,18 @@ def load(path: Path, request: LoadRequest, progress: Progress | None = None) -> 
         def store(writer: Writer) -> None:
             writer.expect_bulk()
             compact_inbox(writer)
-            old_rules, old_segments = rules_of(writer), writer.segment_infos()
+            old_rules, old_segments = read_rules(writer), writer.segment_infos()
             keep_headers(writer, options.memory.headers)
             staged.gather_shared(writer)
             changes = with_ends_of_load(writer, staged, options.memory, request.changes)
             adopt_rules(writer, changes, staged.newest_us)
             corrections = align_zones(writer, staged.marks, staged.logs())
-            builder = builder_of(writer, staged.newest_us)
+            builder = make_builder(writer, staged.newest_us)
 
             # Merge with the stored cases, and write.
             merger = _Merger(writer, builder, request, corrections, is_first=not old_segments)
             writer.put(merger.segments(staged))
-            tidy(writer, builder)
+            tidy_segments(writer, builder)
 
             has_moved = join_moved_tickets(
                 writer, builder, merger.arrived if old_segments else None
@@ -96,7 +101,7 @@ def load(path: Path, request: LoadRequest, progress: Progress | None = None) -> 
             lists = list(map(corrections.applied_to, listings))
             has_missing = end_missing_tickets(writer, builder, lists, options.missing)
             if old_segments != writer.segment_infos():
-                drop_fits(writer)
+                unpin_models(writer)
             survey = None if old_segments or has_moved or has_missing else merger.survey
             check_new_rules(writer, old_rules, survey)
             settle_deadline(writer, builder, survey)
@@ -114,7 +119,7 @@ class _Merger:
     request: LoadRequest
     corrections: ZoneCorrections
     is_first: bool
-    survey: Survey = field(default_factory=Survey)
+    survey: CaseSurvey = field(default_factory=CaseSurvey)
     blocked_events: int = 0
     arrived: set[str] = field(default_factory=set)  # the tickets that may have moved
 
@@ -202,7 +207,7 @@ def _advise(writer: Writer, merger: _Merger, old: Rules) -> None:
             Message(
                 "no end is named, so every case counts as finished at its last event; "
                 "to tell the open ones, add ",
-                survey.ends(),
+                survey.suggest_ends(),
             )
         )
     knows_starts = rules.profile and rules.profile.created_column(writer.names("attributes"))

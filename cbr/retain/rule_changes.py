@@ -1,37 +1,43 @@
-"""Keep the stored segments and the default deadline in line with the rules of a base."""
+"""Apply changed or inferred rules to a base: its ends, its segments and its default deadline."""
 
 from __future__ import annotations
 
 import logging
 import re
 from collections.abc import Mapping
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
+from cbr.cases.cases import Cases
+from cbr.cases.deadlines import Deadline, check_deadlines, default_deadline_us
+from cbr.cases.inferred_ends import with_inferred_ends
+from cbr.cases.rule_checks import LogContents, check_rules, distinct_values
+from cbr.cases.survey import CaseSurvey, ages_us
 from cbr.data.columns import latest
 from cbr.data.errors import Message, Option
-from cbr.data.log import SNAPSHOT
+from cbr.data.infer.mapping.ends import Evidence, evidence
+from cbr.data.infer.mapping.memory import HeaderMemory
+from cbr.data.log import SNAPSHOT, EventLog
+from cbr.data.merge import extend
 from cbr.data.profiles.vocabulary import is_named
 from cbr.data.text import words
 from cbr.db import segments
+from cbr.db.snapshot import Snapshot, without
 from cbr.db.writer import Writer
-from cbr.model.cases import Cases
-from cbr.model.checks import Contents, check_rules, values_of
-from cbr.model.clock import now_us
-from cbr.model.deadlines import Deadline, check_deadlines, default_deadline_us
-from cbr.model.rules import Rules
-from cbr.model.slas import about
-from cbr.model.survey import Survey, ages_us
+from cbr.sla.clock import now_us
+from cbr.sla.rules import Rules, naming_sla_in_errors
 
-from .ends import stored_sample
 from .segment_builder import SegmentBuilder
-from .settings import drop_fits, headers_of, rules_of
+from .settings import read_headers, read_rules, unpin_models
+from .staging import EndEvidence, StagedCases
 from .zones import change_zone
 
 # Whether a case is finished, and its row in `cases`, follow from these rules.
 _FILING = {"end", "reopen", "start", "quiet_after", "label", "ticket_system", "inferred_end"}
+_DECLINED = "ends_declined"
+_SAMPLED_SEGMENTS = 16
 _FILING |= {"hours", "holidays", "timezone"}
 _LIVE_SPANS = 3  # a live feed must have run for this many times the default deadline
 _log = logging.getLogger("cbr")
@@ -39,18 +45,18 @@ _log = logging.getLogger("cbr")
 
 def adopt_rules(writer: Writer, changes: Mapping[str, Any], newest_us: int | None = None) -> None:
     """Store changed rules, and file the stored cases again if they need it."""
-    old = rules_of(writer)
-    rules = old.changed(changes)
+    old = read_rules(writer)
+    rules = old.with_changes(changes)
     check_deadlines(rules)
     writer.remember("rules", rules.to_stored())
-    if rules.shaping() != old.shaping() or rules.sla != old.sla:
-        drop_fits(writer)
+    if rules.training_settings() != old.training_settings() or rules.sla != old.sla:
+        unpin_models(writer)
     changed = {name for name in _FILING if getattr(rules, name) != getattr(old, name)}
     if rules.zone != old.zone:
         change_zone(writer, old.zone, rules.zone)
     if "quiet_after" in changed or rules.zone != old.zone:
         writer.remember("judged_us", None)
-    builder = builder_of(writer, newest_us)
+    builder = make_builder(writer, newest_us)
     if changed:
         writer.refile(writer.segment_infos(), builder.segments)
     timing = changed - {"label"} - (set() if rules.hours or rules.holidays else {"timezone"})
@@ -63,17 +69,17 @@ def adopt_rules(writer: Writer, changes: Mapping[str, Any], newest_us: int | Non
             builder.survey(log)
 
 
-def builder_of(
+def make_builder(
     writer: Writer, newest_us: int | None = None, until_us: int | None = None
 ) -> SegmentBuilder:
     """Return a builder as of the base's present, which is its newest event and never moves back."""
-    rules = rules_of(writer)
+    rules = read_rules(writer)
     at_us = latest(newest_us, writer.newest_us(until_us or now_us()), writer.setting("judged_us"))
     writer.remember("judged_us", at_us if rules.quiet_after else None)
     return SegmentBuilder(rules, now_us() if at_us is None else at_us)
 
 
-def tidy(writer: Writer, builder: SegmentBuilder) -> None:
+def tidy_segments(writer: Writer, builder: SegmentBuilder) -> None:
     """Join small segments, and let the open cases that have fallen quiet finish."""
     for finished in (False, True):
         infos = [info for info in writer.segment_infos() if info.finished == finished]
@@ -84,39 +90,39 @@ def tidy(writer: Writer, builder: SegmentBuilder) -> None:
             writer.refile(small, builder.segments)
 
 
-def check_new_rules(writer: Writer, old: Rules, survey: Survey | None) -> None:
+def check_new_rules(writer: Writer, old: Rules, survey: CaseSurvey | None) -> None:
     """Refuse new rules that do not fit the stored cases, whose `survey` may be at hand."""
-    rules, infos = rules_of(writer), writer.segment_infos()
+    rules, infos = read_rules(writer), writer.segment_infos()
     if not infos:
         return
-    contents = Contents(
-        [*writer.names("activities"), *headers_of(writer).milestones],
+    contents = LogContents(
+        [*writer.names("activities"), *read_headers(writer).milestones],
         writer.names("attributes"),
         SNAPSHOT in writer.names("reserved"),
-        lambda columns: (values_of(columns, log) for log in writer.current(infos)),
+        lambda columns: (distinct_values(columns, log) for log in writer.current(infos)),
         partial(stored_sample, writer),
     )
     check_rules(rules, old, contents, any(info.finished for info in infos))
-    for sla in rules.each():
+    for sla in rules.for_slas():
         is_new = sla.scope not in old.sla if sla.scope else sla.deadline != old.deadline
         if is_new and (deadline := Deadline.parse(sla, None)).by_value:
             parts = map(deadline.values, writer.current(infos))
             values = survey.mapped if survey and not sla.scope else set().union(*parts)
-            with about(sla.scope):
+            with naming_sla_in_errors(sla.scope):
                 deadline.check_values(values, strict=True)
 
 
 def settle_deadline(
-    writer: Writer, builder: SegmentBuilder, survey: Survey | None, live: bool = False
+    writer: Writer, builder: SegmentBuilder, survey: CaseSurvey | None, live: bool = False
 ) -> None:
-    """Set the default deadline, unless the base has one: it must not drift."""
+    """Set the default deadline if the base has none. Once set, it must not drift."""
     rules, at_us, catalogue = *builder, writer.catalogue()
     if writer.setting("default_deadline_us") or not catalogue.finished:
         return
     if survey is None:
-        survey = Survey()
+        survey = CaseSurvey()
         for log in writer.current(catalogue.infos):
-            survey.add(Survey.of(Cases.at(log, rules, at_us)))
+            survey.add(CaseSurvey.from_cases(Cases.at(log, rules, at_us)))
     ended_us, counts = np.unique(np.concatenate(survey.ended_us), return_counts=True)
     running = (Cases.at(log, rules, at_us) for log in writer.current(catalogue.open))
     open_us = np.concatenate([ages_us(cases, at_us) for cases in running])
@@ -128,7 +134,47 @@ def settle_deadline(
             return
     writer.remember("default_deadline_us", length_us)
     if length_us and not rules.deadline:
-        notice = f"the deadline is {rules.clock.show(length_us)}, which three cases in four meet"
+        length = rules.clock.format_duration(length_us)
+        notice = f"the deadline is {length}, which three cases in four meet"
         due = [name for name in writer.names("attributes") if is_named("due", name)]
         dates = [name for name in due if not re.search(r"\bsla\b", words(name))]
         _log.info(Message(notice, "; ", Option("deadline", *dates[:1]), " sets another"))
+
+
+def with_ends_of_load(
+    writer: Writer, staged: StagedCases | None, memory: HeaderMemory, changes: Mapping[str, Any]
+) -> Mapping[str, Any]:
+    """Return the changes of rules with what the new and the stored cases show."""
+    changes = with_declined_ends(writer, changes)
+    if writer.setting(_DECLINED):
+        return changes
+
+    @cache
+    def signs() -> EndEvidence:
+        counts, new = staged.end_signs(memory) if staged else (Evidence(), EventLog.empty())
+        new, stored = extend(writer.stored(new.ids), new), stored_sample(writer)
+        counts += evidence(memory.products, stored)
+        return EndEvidence(counts, EventLog.concat([new, without(stored, new.ids)]))
+
+    is_fresh = not writer.segment_infos()
+    lookups = (lambda: signs().evidence), (lambda: signs().sample)
+    return with_inferred_ends(read_rules(writer), changes, memory, *lookups, is_fresh)
+
+
+def with_declined_ends(writer: Writer, changes: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Remember an empty `end`, which says that nothing ends a case, not even a ticket's status."""
+    if changes.get("end") is None and not (
+        changes.get("quiet_after") or changes.get("ticket_system")
+    ):
+        return changes
+    rules = read_rules(writer).with_changes(changes)
+    is_declined = not (rules.end or rules.quiet_after or changes.get("ticket_system"))
+    writer.remember(_DECLINED, is_declined or None)
+    return {**changes, "ticket_system": "", "inferred_end": ()} if is_declined else changes
+
+
+def stored_sample(snapshot: Snapshot) -> EventLog:
+    """Return the cases of some segments, spread evenly and with the newest among them."""
+    infos = snapshot.segment_infos()[::-1]
+    step = -(-len(infos) // _SAMPLED_SEGMENTS) or 1
+    return EventLog.concat([snapshot.segment(info.id) for info in infos[::step]])

@@ -8,19 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cbr.cases.cases import Cases, read_labels
+from cbr.cases.deadlines import Deadline
+from cbr.cases.endings import find_endings
+from cbr.cases.implied_events import with_implied_events
+from cbr.cases.survey import CaseSurvey
 from cbr.data.columns import Hashes, from_codes, stable_hash, strings
 from cbr.data.log import EventLog
 from cbr.data.reading.read import check_cases
 from cbr.db import segments
 from cbr.db.case_rows import view
 from cbr.db.segments import NewSegment
-from cbr.model.cases import Cases, labels
-from cbr.model.deadlines import Deadline
-from cbr.model.endings import endings
-from cbr.model.implied_events import with_implied_events
-from cbr.model.rules import CLASSES, Rules
-from cbr.model.slas import about
-from cbr.model.survey import Survey
+from cbr.sla.rules import CLASSES, Rules, naming_sla_in_errors
 
 # Fits learn from the cases with the smallest hashes. If these have segments of their own, drawing
 # the sample from millions of cases reads few others.
@@ -32,7 +31,7 @@ class BuiltCases(NamedTuple):
 
     builder: SegmentBuilder
     segments: list[NewSegment]
-    survey: Survey
+    survey: CaseSurvey
 
     @property
     def hashes(self) -> Hashes:
@@ -56,36 +55,36 @@ class SegmentBuilder(NamedTuple):
 
     def segments(self, log: EventLog) -> list[NewSegment]:
         implied = with_implied_events(log, self.rules)
-        last, finished, _ = endings(implied, self.rules, self.at_us)
+        last, finished, _ = find_endings(implied, self.rules, self.at_us)
         # A case with events still to come stays with the open ones, which readers judge anew.
         settled = implied.time_us[implied.offsets[1:] - 1] <= self.at_us
         finished = settled & (finished | (not self.rules.has_ends))
         start_us, end_us = implied.time_us[implied.offsets[:-1]], implied.time_us[last]
-        label, new = labels(log, self.rules), list[NewSegment]()
+        label, new = read_labels(log, self.rules), list[NewSegment]()
         hashes = stable_hash(log.ids)
         is_sampled = finished & (hashes <= _SAMPLED_HASH)
         is_sampled &= log.lengths[is_sampled].sum() >= segments.EVENTS // 4
         groups = (finished & ~is_sampled, True), (is_sampled, True), (~finished, False)
         for chosen, is_finished in groups:
             if chosen.any():
-                some, some_hashes = log.take(chosen), hashes[chosen]
-                edges, names = _edges(some), from_codes(label[chosen], strings(CLASSES))
+                group, group_hashes = log.take(chosen), hashes[chosen]
+                edges, names = _edges(group), from_codes(label[chosen], strings(CLASSES))
                 times_us = start_us[chosen], end_us[chosen] if is_finished else None
                 new += map(
                     NewSegment,
-                    segments.encode_runs(some, edges, is_finished),
-                    view.encode(some.ids, *times_us, names, edges),
-                    (some_hashes[start:stop] for start, stop in pairwise(edges)),
+                    segments.encode_runs(group, edges, is_finished),
+                    view.encode(group.ids, *times_us, names, edges),
+                    (group_hashes[start:stop] for start, stop in pairwise(edges)),
                 )
         return new
 
-    def survey(self, log: EventLog) -> Survey:
+    def survey(self, log: EventLog) -> CaseSurvey:
         """Survey the cases, and refuse a bad due date now rather than when it is asked for."""
         cases = Cases.at(log, self.rules, self.at_us)
-        deadline, survey = Deadline.parse(self.rules, None), Survey.of(cases)
+        deadline, survey = Deadline.parse(self.rules, None), CaseSurvey.from_cases(cases)
         deadline.stated(cases)
-        for named in self.rules.each()[1:]:
-            with about(named.scope):
+        for named in self.rules.for_slas()[1:]:
+            with naming_sla_in_errors(named.scope):
                 Deadline.parse(named, None).stated(replace(cases, rules=named))
         survey.mapped.update(deadline.values(log))
         return survey

@@ -1,4 +1,4 @@
-"""What a base remembers besides its cases: rules, headers, the default deadline and any fit."""
+"""What a base stores besides its cases: rules, known headers, and pinned models."""
 
 from __future__ import annotations
 
@@ -6,31 +6,31 @@ import json
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from cbr.data.infer.mapping.memory import HeaderMemory, InformedOptions, Known, informed
 from cbr.data.options import ReadOptions
 from cbr.db.snapshot import Snapshot, reading
 from cbr.db.writer import Writer
-from cbr.measures.measure import Fit
-from cbr.model.rules import Rules
-from cbr.reuse.trees import Survival
+from cbr.sla.rules import Rules
 
-FITTED = "monitor:fitted_cases"
+TRAINED_CASES = "monitor:fitted_cases"
 WATCHING = "monitor:watching_us"  # a case that finished before this time raises no alert
 POSITION = "monitor:follow:"  # followed by a branch name
 ERASURES = "forgettings"
 
 
-def rules_of(snapshot: Snapshot) -> Rules:
+def read_rules(snapshot: Snapshot) -> Rules:
+    """Return the rules that a base has stored."""
     return _rules_in(snapshot.setting_text("rules") or "{}")
 
 
 @lru_cache(32)
 def _rules_in(text: str) -> Rules:
-    return Rules().changed(json.loads(text) or {})
+    return Rules().with_changes(json.loads(text) or {})
 
 
-def erasures(snapshot: Snapshot) -> int:
+def count_erasures(snapshot: Snapshot) -> int:
     """Return how often cases were forgotten, by which a monitor knows that its verdicts are old."""
     return snapshot.setting(ERASURES) or 0
 
@@ -40,39 +40,46 @@ def id_prefix(branch: str) -> str:
     return f"{branch}:"
 
 
-def headers_of(snapshot: Snapshot) -> HeaderMemory:
+def read_headers(snapshot: Snapshot) -> HeaderMemory:
+    """Return how the base has read the headers of earlier logs."""
     return HeaderMemory(snapshot.setting("headers"))
 
 
 def informed_by(base: Path, options: ReadOptions) -> InformedOptions:
-    """The options, with the zone and the headers that a base has now."""
+    """Return the options with the zone and the known headers that a base has now."""
     with reading(base) as snapshot:
-        return informed(options, headers_of(snapshot), rules_of(snapshot).given_zone)
+        return informed(options, read_headers(snapshot), read_rules(snapshot).given_zone)
 
 
 def keep_headers(writer: Writer, headers: Sequence[Known]) -> None:
-    """Others that were stored meanwhile stay."""
+    """Store how these headers were read, beside any that were stored meanwhile."""
     if headers:
-        writer.remember("headers", headers_of(writer).with_newer(headers))
+        writer.remember("headers", read_headers(writer).with_newer(headers))
 
 
-def keep_fit(writer: Writer, name: str, fit: Fit | Survival, key: str) -> None:
-    """Pin a fit, so that cases can finish one by one without each leading to a new one."""
-    writer.remember(f"fit:{name}", fit.to_data())
+def pin_model(writer: Writer, name: str, data: dict[str, Any], key: str) -> None:
+    """Store part of a model in the base, so that each finished case does not retrain it."""
+    writer.remember(f"fit:{name}", data)
     writer.remember(f"fit:{name}:key", key)
 
 
-def kept_key(snapshot: Snapshot, name: str) -> str | None:
-    """Return the key of the pinned fit, if any."""
+def read_pinned(snapshot: Snapshot, name: str) -> dict[str, Any]:
+    """Return the data of a pinned part of a model."""
+    return snapshot.setting(f"fit:{name}")
+
+
+def pinned_key(snapshot: Snapshot, name: str) -> str | None:
+    """Return the key of the pinned part of a model, if there is one."""
     return snapshot.setting(f"fit:{name}:key")
 
 
-def drop_fits(writer: Writer) -> None:
-    """The count tells a monitor that a fit under way is outdated."""
+def unpin_models(writer: Writer) -> None:
+    """Delete the pinned models, and tell a monitor that any training under way is outdated."""
     writer.forget_settings("fit:")
-    if writer.setting(FITTED) is not None:
-        writer.remember("monitor:drops", drops(writer) + 1)
+    if writer.setting(TRAINED_CASES) is not None:
+        writer.remember("monitor:drops", count_unpinnings(writer) + 1)
 
 
-def drops(snapshot: Snapshot) -> int:
+def count_unpinnings(snapshot: Snapshot) -> int:
+    """Return how often the pinned models have been deleted."""
     return snapshot.setting("monitor:drops") or 0

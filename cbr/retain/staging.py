@@ -1,4 +1,8 @@
-"""Hold what a load has read until it is written: whole cases as segments, the rest in buckets."""
+"""Hold what a load has read until it is written.
+
+Cases that lie whole within a chunk are already segments. All other events are sorted into buckets
+by case, so that merging needs only a few buckets in memory at a time.
+"""
 
 from __future__ import annotations
 
@@ -6,45 +10,50 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from cbr.cases.inferred_ends import SAMPLE_PARTS, sample_of, sampled_parts, with_inferred_ends
+from cbr.data import parallel
 from cbr.data.columns import Hashes, are_in_sorted, latest, repeated, stable_hash
 from cbr.data.errors import InputError
 from cbr.data.files.spool import Spool
 from cbr.data.infer.mapping.ends import Evidence, evidence
 from cbr.data.infer.mapping.memory import HeaderMemory
 from cbr.data.log import SNAPSHOT, EventLog
-from cbr.data.merge import Batch
+from cbr.data.merge import Batch, merge, scatter
 from cbr.data.merge.local_times import LocalMark, marks_in
-from cbr.data.merge.partition import Partition, loosened
+from cbr.data.merge.partition import Partition, hashes_in, loosened
 from cbr.data.merge.snapshots import newest_seen_us
 from cbr.data.parallel import in_order
 from cbr.db import segments
 from cbr.db.case_rows import id_index
+from cbr.db.segments import from_stream, to_stream
 from cbr.db.snapshot import Snapshot
-from cbr.model.inferred_ends import sample_of, sampled_parts, with_inferred_ends
-from cbr.model.rules import Rules
+from cbr.sla.rules import Rules
 
-from .buckets import STORED, Arrival, Buckets
 from .segment_builder import BuiltCases, SegmentBuilder
 
 _KEPT_PARTS = 8  # of `SAMPLE_PARTS`; a load of some millions of events needs no more
+COUNT = SAMPLE_PARTS  # so that a sample of the cases is the first buckets
+SMALL_EVENTS = 1_000_000  # up to here, there is one bucket
+STORED = -1  # the source of the events that the base has already
 
 
-class EndSigns(NamedTuple):
+class EndEvidence(NamedTuple):
     """What some cases show about their ends: counts of the usual ones, and a sample."""
 
     evidence: Evidence
     sample: EventLog
 
     @staticmethod
-    def of(log: EventLog, memory: HeaderMemory, parts: int) -> EndSigns:
+    def from_log(log: EventLog, memory: HeaderMemory, parts: int) -> EndEvidence:
         if memory.ticket_system and not log.column(SNAPSHOT).null_count:
-            return EndSigns(Evidence(), EventLog.empty())  # a list's rows have said it all
-        return EndSigns(evidence(memory.products, log), sample_of(parts, log).trimmed())
+            return EndEvidence(Evidence(), EventLog.empty())  # a list's rows have said it all
+        return EndEvidence(evidence(memory.products, log), sample_of(parts, log).trimmed())
 
 
 class StagedChunk(NamedTuple):
@@ -53,7 +62,7 @@ class StagedChunk(NamedTuple):
     source: int
     before: pa.Table
     built: BuiltCases | None
-    ends: EndSigns | None
+    ends: EndEvidence | None
     after: pa.Table
     events: int
     newest_us: int | None
@@ -61,8 +70,8 @@ class StagedChunk(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Stager:
-    """A worker's part in a load after reading: partition a chunk, and build its whole cases."""
+class ChunkStager:
+    """The work on a chunk after reading: partition it, and build segments of its whole cases."""
 
     rules: Rules  # as stored
     changes: Mapping[str, Any]
@@ -81,14 +90,16 @@ class Stager:
         summary = len(batch.table), newest_us, marks_in(batch.table)
         return StagedChunk(source, before, built, signs, after, *summary)
 
-    def _likely_rules(self, log: EventLog, memory: HeaderMemory) -> tuple[Rules, EndSigns | None]:
+    def _likely_rules(
+        self, log: EventLog, memory: HeaderMemory
+    ) -> tuple[Rules, EndEvidence | None]:
         """Return the rules with the ends that these cases show. Mostly the whole load agrees."""
-        signs = cache(partial(EndSigns.of, log, memory, _KEPT_PARTS))
+        signs = cache(partial(EndEvidence.from_log, log, memory, _KEPT_PARTS))
         looks = (lambda: signs().evidence), (lambda: signs().sample)
         changes = with_inferred_ends(
             self.rules, self.changes, memory, *looks, may_refuse=False, quiet=True
         )
-        return self.rules.changed(changes), signs() if signs.cache_info().currsize else None
+        return self.rules.with_changes(changes), signs() if signs.cache_info().currsize else None
 
 
 class WholeCases(NamedTuple):
@@ -97,7 +108,7 @@ class WholeCases(NamedTuple):
     arrival: Arrival
     hashes: Hashes
     built: Callable[[], BuiltCases]
-    ends: Callable[[], EndSigns | None] = lambda: None
+    ends: Callable[[], EndEvidence | None] = lambda: None
 
     def log(self) -> EventLog:
         return segments.decode(*(new.segment.data for new in self.built().segments))
@@ -163,23 +174,23 @@ class StagedCases:
         yield from in_order(WholeCases.log, self.whole, self.jobs)
         yield from in_order(self.buckets.log, range(len(self.buckets)), self.buckets.workers)
 
-    def end_signs(self, memory: HeaderMemory) -> EndSigns:
+    def end_signs(self, memory: HeaderMemory) -> EndEvidence:
         """Return what the new cases show about their ends, however they were chunked."""
         parts = sampled_parts(self.events)
 
-        def of_chunk(part: WholeCases) -> EndSigns:
+        def of_chunk(part: WholeCases) -> EndEvidence:
             if not (signs := part.ends()) or parts > _KEPT_PARTS:
-                return EndSigns.of(part.log(), memory, parts)
+                return EndEvidence.from_log(part.log(), memory, parts)
             return signs._replace(sample=sample_of(parts, signs.sample).trimmed())
 
-        def of_bucket(number: int) -> EndSigns:
-            return EndSigns.of(self.buckets.log(number), memory, parts)
+        def of_bucket(number: int) -> EndEvidence:
+            return EndEvidence.from_log(self.buckets.log(number), memory, parts)
 
         numbers = range(len(self.buckets))[: None if memory.products else parts]
         signs = [*in_order(of_chunk, self.whole, self.jobs)]
         signs += in_order(of_bucket, numbers, self.buckets.workers)
-        counts = sum((each.evidence for each in signs), Evidence())
-        return EndSigns(counts, EventLog.concat([each.sample for each in signs]))
+        counts = sum((part.evidence for part in signs), Evidence())
+        return EndEvidence(counts, EventLog.concat([part.sample for part in signs]))
 
     def _loose_events(
         self, chunks: Iterable[Callable[[], StagedChunk]]
@@ -197,3 +208,77 @@ class StagedCases:
 
 def _field(held: Callable[[], StagedChunk], name: str) -> Any:
     return getattr(held(), name)
+
+
+class Arrival(NamedTuple):
+    """Where events stand in a load, which orders those of a case that share a time."""
+
+    source: int
+    place: int
+
+
+_Piece = tuple[Arrival, Callable[[], pa.Table]]
+
+
+class Buckets:
+    """Events divided by the hash of their case's id."""
+
+    def __init__(self, spool: Spool, jobs: int) -> None:
+        self._spool, self._jobs = spool, jobs
+        self._pieces: list[list[_Piece]] = [[]]
+        self._events = self._bytes = 0
+
+    def __len__(self) -> int:
+        return len(self._pieces)
+
+    def add(self, tables: Iterable[tuple[Arrival, pa.Table]]) -> None:
+        pieces = (self._counted(*entry) for entry in tables if len(entry[1]))
+        if len(self) == 1:
+            for piece in pieces:
+                self._pieces[0].append(piece)
+                if self._events > SMALL_EVENTS:
+                    break
+            else:
+                return
+            pieces = chain(self._pieces[0], pieces)  # type: ignore[assignment]
+            self._pieces = [[] for _ in range(COUNT)]
+        for scattered in in_order(self._scattered, pieces, self._jobs):
+            for bucket, piece in scattered.items():
+                self._pieces[bucket].append(piece)
+
+    def log(self, bucket: int, stored: bool = False) -> EventLog:
+        """Return a bucket's new events, or else its stored ones, each once."""
+        pieces = sorted(self._pieces[bucket], key=lambda piece: piece[0])
+        return merge(
+            Batch(arrival.source, table())
+            for arrival, table in pieces
+            if (arrival.source == STORED) == stored
+        )
+
+    def hashes(self) -> Hashes:
+        """Return the distinct hashes of the cases."""
+
+        def of_bucket(pieces: list[_Piece]) -> Hashes:
+            hashes = (hashes_in(table()) for _, table in pieces)
+            return np.unique(np.concatenate([np.empty(0, np.uint64), *hashes]))
+
+        return np.concatenate(list(in_order(of_bucket, self._pieces, self._jobs)))
+
+    @property
+    def workers(self) -> int:
+        """How many buckets may be worked on at once. Each takes several times its size."""
+        room = parallel.MEMORY_BYTES * len(self) // max(1, 2 * self._bytes)
+        return max(1, min(self._jobs, room))
+
+    def _counted(self, arrival: Arrival, table: pa.Table) -> _Piece:
+        self._events += len(table)
+        self._bytes += table.nbytes
+        return arrival, lambda: table
+
+    def _scattered(self, piece: _Piece) -> dict[int, _Piece]:
+        arrival, table = piece
+        return {n: (arrival, self._held(part)) for n, part in scatter(table(), COUNT).items()}
+
+    def _held(self, table: pa.Table) -> Callable[[], pa.Table]:
+        data = self._spool.hold(to_stream(table).to_pybytes())
+        return lambda: from_stream(data())

@@ -6,15 +6,15 @@ import logging
 from collections.abc import Collection, Sequence
 from dataclasses import asdict
 
+from cbr.cases.endings import has_finished
+from cbr.cases.implied_events import with_implied_events
+from cbr.cases.missing_tickets import ListedTickets, ListSource, StoredCases, reconcile
 from cbr.data.columns import strings
 from cbr.data.log import EventLog
 from cbr.data.merge.listings import Listing
 from cbr.data.merge.moved import new_keys, ticket_keys, with_moved_joined
 from cbr.db.case_rows import listed, view
 from cbr.db.writer import Writer
-from cbr.model.endings import has_finished
-from cbr.model.implied_events import with_implied_events
-from cbr.model.missing_tickets import ListedTickets, ListSource, StoredCases, reconcile
 
 from .segment_builder import SegmentBuilder
 

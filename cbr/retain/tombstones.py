@@ -16,12 +16,12 @@ from cbr.db.case_rows.tombstones import Tombstone
 from cbr.db.snapshot import Snapshot
 from cbr.db.writer import Writer
 
-from .settings import rules_of
+from .settings import read_rules
 
 
 def permanent_names(snapshot: Snapshot, log: EventLog) -> dict[str, str]:
     """Return the names that tickets keep when they move to another key, each with its case."""
-    profile = rules_of(snapshot).profile
+    profile = read_rules(snapshot).profile
     keys = ticket_keys(profile, log) if profile else []
     return {"\0".join(map(str, ticket.identity)): ticket.key for ticket in keys}
 

@@ -1,4 +1,4 @@
-"""Look after a case base: check it, copy it and restore it."""
+"""Maintain a case base: check it, back it up and restore it."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from cbr.cases.cases import Cases
+from cbr.cases.deadlines import Deadline
 from cbr.data.columns import stable_hash
 from cbr.data.errors import InputError
 from cbr.data.text import quoted
@@ -13,46 +15,44 @@ from cbr.db import file, inbox
 from cbr.db.case_rows import id_index, view
 from cbr.db.shared import alone
 from cbr.db.snapshot import Snapshot, reading
-from cbr.model.cases import Cases
-from cbr.model.clock import now_us
-from cbr.model.deadlines import Deadline
 from cbr.retrieve.cache import Cache
+from cbr.sla.clock import now_us
 
 from .forget import repeat_erasures
-from .settings import rules_of
+from .settings import read_rules
 
 
 def check(path: Path, cache: Cache) -> list[str]:
-    """What is wrong with the base. A damaged index is no fault of the base, and is deleted."""
+    """Return what is wrong with the base. A damaged index is just deleted, to be rebuilt."""
     cache.drop_damaged()
-    if problems := _damage(path):
+    if problems := _find_damage(path):
         return problems
     with reading(path) as snapshot:
-        return _set_aside(snapshot)
+        return _find_unreadable_deadlines(snapshot)
 
 
-def _damage(path: Path) -> list[str]:
+def _find_damage(path: Path) -> list[str]:
     problems: list[str] = []
     try:
         with reading(path) as snapshot:
             problems += [f"SQLite: {line}" for line in snapshot.faults()]
-            problems += _mismatches(snapshot)
+            problems += _find_mismatches(snapshot)
     except file.DamagedError as error:
         problems.append(str(error))
     return problems
 
 
-def _set_aside(snapshot: Snapshot) -> list[str]:
-    found: dict[str, str] = {}
-    for rules in rules_of(snapshot).each():
+def _find_unreadable_deadlines(snapshot: Snapshot) -> list[str]:
+    reasons: dict[str, str] = {}
+    for rules in read_rules(snapshot).for_slas():
         deadline = Deadline.parse(rules, None)
         if deadline.column and not deadline.by_value:
             for log in snapshot.current(snapshot.segment_infos()):
-                found |= deadline.set_aside(Cases.at(log, rules, now_us()))
-    return [f"case {quoted(case)} is set aside, as {why}" for case, why in found.items()]
+                reasons |= deadline.find_unreadable(Cases.at(log, rules, now_us()))
+    return [f"case {quoted(case)} is set aside, as {why}" for case, why in reasons.items()]
 
 
-def _mismatches(snapshot: Snapshot) -> list[str]:
+def _find_mismatches(snapshot: Snapshot) -> list[str]:
     problems, entries = [], [np.empty(0, id_index.ENTRY)]
     for info in snapshot.segment_infos():
         try:
@@ -67,7 +67,7 @@ def _mismatches(snapshot: Snapshot) -> list[str]:
     if not problems and not id_index.holds_exactly(snapshot.connection, np.concatenate(entries)):
         problems.append("the segments and the index of case ids disagree")
     try:
-        rules_of(snapshot)
+        read_rules(snapshot)
         inbox.read(snapshot.connection)
     except (ValueError, TypeError) as error:
         problems.append(f"the rules or the inbox cannot be read: {error}")
@@ -75,7 +75,7 @@ def _mismatches(snapshot: Snapshot) -> list[str]:
 
 
 def backup(path: Path, target: Path) -> None:
-    """A consistent copy, while others go on reading and writing."""
+    """Write a consistent copy, while others go on reading and writing."""
     exists = InputError(f"{target} exists, and was left as it is: name a new file")
     if not file.is_absent(target):
         raise exists
@@ -97,7 +97,7 @@ def restore(path: Path, cache: Cache, copy: Path, lift_tombstones: bool = False)
     if path.exists() and path.samefile(copy):
         raise InputError(f"{copy} is the base itself: name a backup")
     with alone(path), file.replacement(path, copy) as draft:
-        if problems := _damage(draft):
+        if problems := _find_damage(draft):
             raise InputError(f"{copy} is damaged ({problems[0]}); {path} was left as it is")
         if not lift_tombstones:
             repeat_erasures(path, draft)

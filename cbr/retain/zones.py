@@ -32,7 +32,7 @@ from cbr.db.case_rows import listed, tombstones
 from cbr.db.snapshot import Snapshot, without
 from cbr.db.writer import Writer
 
-from .settings import headers_of, keep_headers, rules_of
+from .settings import keep_headers, read_headers, read_rules
 from .tickets import LIST_SOURCES
 from .unmarked_times import event_keys, reread_unmarked
 
@@ -77,7 +77,7 @@ def change_zone(writer: Writer, old: str, new: str) -> None:
     """Read the local times that were read in the base's old zone in its new one."""
     _reread_segments(writer, lambda mark: new if mark.zone == old else None)
     _reread_tombstones(writer, old, new)
-    headers = headers_of(writer).headers
+    headers = read_headers(writer).headers
     for known in headers:
         if known.given.get("timezone") == old:
             del known.given["timezone"]
@@ -98,7 +98,7 @@ def find_clashes(
     A zone that comes with a source corrects the sources whose events it repeats. A source without
     one takes theirs. `logs` has the events with these `marks`, and is read only if zones can clash.
     """
-    clashes, base_zone = ZoneClashes(), rules_of(writer).zone
+    clashes, base_zone = ZoneClashes(), read_rules(writer).zone
     zones = {mark.zone for mark in marks}
     others = set(writer.setting(_OTHER_ZONES) or ())
     if zones - others - {base_zone}:
@@ -150,7 +150,7 @@ def _zones_of_unmarked(snapshot: Snapshot, base_zone: str, is_live: bool) -> set
         return set()
     if is_live:
         return {*zones, base_zone}
-    return {*zones, base_zone, "UTC", *headers_of(snapshot).values("timezone")}
+    return {*zones, base_zone, "UTC", *read_headers(snapshot).values("timezone")}
 
 
 def _compare_marked(stored: EventLog, new: EventLog, clashes: ZoneClashes) -> None:

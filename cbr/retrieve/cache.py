@@ -1,6 +1,7 @@
-"""Fits and indexes, kept beside the base. Each can be made again, so any doubt means a miss.
+"""A cache of models and indexes in a folder beside the base.
 
-A file is a JSON header and then raw arrays, which are mapped and checked when first used.
+Everything in it can be rebuilt, so any doubt about an entry counts as a miss. A file is a JSON
+header followed by raw arrays, which are memory-mapped and checked on first use.
 """
 
 from __future__ import annotations
@@ -42,11 +43,16 @@ class DamagedCacheError(Exception):
 
 
 def digest(*things: Any) -> str:
+    """Return a cache key for these JSON values."""
     return hashlib.sha256(json.dumps([VERSION, things], sort_keys=True).encode()).hexdigest()
 
 
 class Cache:
-    """Holds one entry under each name. Without a base, or a writable folder, only in memory."""
+    """Keeps one entry under each name, which is valid only for its key.
+
+    `hold` and `recall` keep objects in memory. `write` and `read` keep JSON data and arrays on
+    disk, and do nothing without a writable folder.
+    """
 
     def __init__(self, base: Path | None) -> None:
         self._base = base
@@ -54,22 +60,23 @@ class Cache:
         self._held: dict[str, tuple[str, Any]] = {}
 
     def recall(self, name: str, key: str) -> Any:
-        """What `hold` was last given under this name, if the key is the same."""
+        """Return the object held under this name if it has the same key, or else None."""
         held_key, value = self._held.get(name, (None, None))
         return value if held_key == key else None
 
     def hold(self, name: str, key: str, value: Any) -> Any:
+        """Keep an object in memory, and return it."""
         self._held[name] = key, value
         return value
 
     def fork(self, held: bool = True) -> Cache:
-        """A cache on the same folder for another thread, with what this one has `held`."""
+        """Return a cache on the same folder for another thread, by default with these objects."""
         other = Cache(self._base)
         other.folder, other._held = self.folder, self._held.copy() if held else {}
         return other
 
     def read(self, name: str, key: str | None, is_fresh: bool = False) -> tuple[Any, Arrays] | None:
-        """Return an entry's data and arrays. Those that were written just now are not checked."""
+        """Return an entry's data and arrays, or None. `is_fresh` skips the checksums."""
         if not self.folder:
             return None
         self._match_permissions()
@@ -85,7 +92,7 @@ class Cache:
         header = json.loads(text)
         if key not in (None, header["key"]):
             return None
-        return header["data"], _Mapped(
+        return header["data"], _MappedArrays(
             data, _aligned(_HEAD.size + size), header["arrays"], is_fresh
         )
 
@@ -93,7 +100,10 @@ class Cache:
         self.stream(name, key, data, [arrays], len(arrays))
 
     def stream(self, name: str, key: str, data: Any, groups: Iterable[Arrays], most: int) -> bool:
-        """Write groups of arrays as they come, `most` in all, and return whether that worked."""
+        """Write groups of arrays as they come, and return whether that worked.
+
+        `most` bounds the number of arrays, so that space can be reserved for the header.
+        """
         if not self.folder:
             return False
         header: dict[str, Any] = {"key": key, "data": data, "arrays": {}}
@@ -128,12 +138,13 @@ class Cache:
                     copy_permissions(self._base, path)
 
     def distrust(self) -> None:
-        """After damage: read nothing more from disk, where it may not be possible to delete it."""
+        """Clear the cache after damage, and stop using a folder that cannot be deleted."""
         self.clear()
         if self.folder and self.folder.exists():
             self.folder = None
 
     def drop_damaged(self) -> None:
+        """Check every file, and clear the cache if any is damaged."""
         for path in self.folder.glob("[!.]*") if self.folder else ():
             try:
                 if (entry := self.read(path.name, None)) is None:
@@ -149,7 +160,9 @@ class Cache:
             shutil.rmtree(self.folder, ignore_errors=True)
 
 
-class _Mapped(Arrays):
+class _MappedArrays(Arrays):
+    """The arrays of a cache file, each checked against its checksum on first use."""
+
     def __init__(self, data: mmap.mmap, start: int, layout: dict[str, Any], is_fresh: bool) -> None:
         self._is_fresh = is_fresh
         self._data, self._start, self._layout = data, start, layout
@@ -173,7 +186,7 @@ class _Mapped(Arrays):
 
 
 def _checksum(data: memoryview) -> int:
-    """Of its pieces' checksums, which all cores work on."""
+    """Return a checksum of the checksums of the pieces, which threads compute."""
     pieces = (data[at : at + _PIECE] for at in range(0, len(data), _PIECE))
     return zlib.crc32(np.array(in_threads(zlib.crc32, pieces), "<u4").tobytes())
 

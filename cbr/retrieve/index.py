@@ -1,8 +1,13 @@
-"""The index: finished cases, coded by a fit and packed for the kernel. It is built in parts."""
+"""Build the index: finished cases, encoded by a measure and laid out for the search kernels.
+
+An index consists of immutable parts, so that new cases can be added without rebuilding it.
+"""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import fields
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -10,25 +15,25 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from cbr.cases.cases import Cases
+from cbr.cases.deadlines import Deadline
+from cbr.cases.precedents import FinishedCases
 from cbr.data import rawtext
-from cbr.data.columns import Codes, Ints, stable_hash
+from cbr.data.columns import Codes, Flags, Ints, stable_hash
 from cbr.data.log import offsets_of
-from cbr.kernels.align import Sequences
+from cbr.kernels.align import Sequences, group, lay_out
+from cbr.kernels.align.sequences import Events
 from cbr.kernels.backends import Backend
 from cbr.kernels.compiling import read_only
 from cbr.kernels.nearest import TiledRows, pack
 from cbr.kernels.ordered import find_texts
 from cbr.kernels.threads import begun, together
-from cbr.measures.graph.fit import Graph, Named
-from cbr.measures.measure import Bytes, Fit, States
-from cbr.model.cases import Cases
-from cbr.model.deadlines import Deadline
-from cbr.model.precedents import Finished
-from cbr.model.rules import Rules
+from cbr.measures.graph import GraphEncoder, NamedChains
+from cbr.measures.measure import Bytes, Encoder, States
+from cbr.sla.rules import Rules
 
 from .cache import Arrays, digest
-from .chains import LaidOut, sequences_in
-from .ranking import Ranked, joined, newest_first
+from .ranking import RankedStates, concatenate_in_threads, newest_first
 
 _LOW = np.uint64(2**32 - 1)
 _GPU_FROM_ROWS = 100_000
@@ -36,7 +41,7 @@ _ROWS = ("codes", "rank", "wait", "box_low", "box_high", "box_rank", "box_wait")
 
 
 class IndexBlock(NamedTuple):
-    """Rows for the kernel, and what each rank stands for."""
+    """The rows that the kernel searches, and by rank, the state that each stands for."""
 
     rows: TiledRows | Sequences
     case: Codes
@@ -46,44 +51,46 @@ class IndexBlock(NamedTuple):
     repeats: float  # rows for each case, on average
 
 
-class Coded(NamedTuple):
-    """Some finished cases on their way into a part."""
+class EncodedCases(NamedTuple):
+    """Some finished cases, encoded but not yet laid out as a part."""
 
-    finished: Finished
+    finished: FinishedCases
     states: dict[int, States]  # by block
     hashes: NDArray[np.uint64]
-    chains: Named | None  # under `graph`, whose rows are places in these
+    chains: NamedChains | None  # under `graph`, whose rows are places in these
 
     @staticmethod
-    def of(fit: Fit, cases: Cases) -> Coded:
-        states = dict(enumerate(fit.code(cases)))
-        chains = fit.chains(cases) if isinstance(fit, Graph) else None
-        return Coded(Finished.of(cases), states, stable_hash(cases.log.ids), chains)
+    def from_cases(encoder: Encoder, cases: Cases) -> EncodedCases:
+        states = dict(enumerate(encoder.encode_precedents(cases)))
+        chains = encoder.chains(cases) if isinstance(encoder, GraphEncoder) else None
+        return EncodedCases(
+            FinishedCases.from_cases(cases), states, stable_hash(cases.log.ids), chains
+        )
 
 
-class Part:
-    """An immutable share of the index, as named arrays that may be mapped from a file."""
+class IndexPart:
+    """An immutable part of an index, as named arrays that may be mapped from a file."""
 
     def __init__(self, arrays: Arrays) -> None:
         self.arrays = arrays
         ids = rawtext.pack(arrays["id_offsets"], arrays["id_text"])
-        self.finished = Finished(ids, *(arrays[name] for name in Finished._fields[1:]))
+        self.finished = FinishedCases(ids, *(arrays[name] for name in FinishedCases._fields[1:]))
         self._blocks: dict[int, IndexBlock] = {}
 
     @staticmethod
-    def of(groups: Iterable[Arrays]) -> Part:
-        return Part({name: array for group in groups for name, array in group.items()})
+    def from_arrays(groups: Iterable[Arrays]) -> IndexPart:
+        return IndexPart({name: array for group in groups for name, array in group.items()})
 
     def __len__(self) -> int:
         return len(self.finished.ids)
 
-    def places(self, ids: pa.StringArray) -> Ints:
-        """Where these cases stand among the part's; -1 for any other."""
-        keys, found = read_only(self.arrays["id_keys"], np.uint64), np.empty(len(ids), np.int64)
-        own, asked = (self.arrays["id_offsets"], self.arrays["id_text"]), rawtext.unpack(ids)
-        texts = (tuple(map(read_only, one, (np.int32, np.uint8))) for one in (own, asked))
-        find_texts(keys, *texts, found)
-        return found
+    def find(self, ids: pa.StringArray) -> Ints:
+        """Return the positions of these cases in the part; -1 for any that it lacks."""
+        keys, positions = read_only(self.arrays["id_keys"], np.uint64), np.empty(len(ids), np.int64)
+        stored, asked = (self.arrays["id_offsets"], self.arrays["id_text"]), rawtext.unpack(ids)
+        texts = (tuple(map(read_only, text, (np.int32, np.uint8))) for text in (stored, asked))
+        find_texts(keys, *texts, positions)
+        return positions
 
     def block(self, number: int) -> IndexBlock:
         if number not in self._blocks:
@@ -102,41 +109,52 @@ class Part:
 
 
 @lru_cache(64)
-def index_key(fit_key: str, rules: Rules) -> str:
-    """An index holds the deadlines that a column states, and answers any other."""
+def index_key(encoder_key: str, rules: Rules) -> str:
+    """Return the cache key of an index.
+
+    The index holds the deadlines that vary by case, so only such a deadline rule is part of the
+    key.
+    """
     varies = Deadline.parse(rules, None).column or rules.calendars.columns
-    return digest(fit_key, rules.shaping(), rules.deadline if varies else None)
+    return digest(encoder_key, rules.training_settings(), rules.deadline if varies else None)
 
 
-def build(fit: Fit, pieces: Sequence[Coded]) -> Part:
-    """One part from at least one piece. It keeps their order, and uses up their states."""
-    return Part.of(built(fit, pieces, "cpu"))
+def build_part(encoder: Encoder, pieces: Sequence[EncodedCases]) -> IndexPart:
+    """Build a part from at least one piece, in their order. This empties the pieces' states."""
+    return IndexPart.from_arrays(build_arrays(encoder, pieces, "cpu"))
 
 
-def most_arrays(fit: Fit) -> int:
-    return 20 * (1 + len(fit.guides()))
+def max_arrays(encoder: Encoder) -> int:
+    """Return an upper bound on the number of arrays in a part."""
+    return 20 * (1 + len(encoder.typical_weights()))
 
 
-def built(fit: Fit, pieces: Sequence[Coded], backend: Backend) -> Iterator[Arrays]:
-    """That part's arrays, some at a time. Threads work on the next ones meanwhile."""
+def build_arrays(
+    encoder: Encoder, pieces: Sequence[EncodedCases], backend: Backend
+) -> Iterator[Arrays]:
+    """Yield a part's arrays in groups, while threads work on the next ones."""
     ids, *columns = zip(*(piece.finished for piece in pieces), strict=True)
-    ids, *columns = together(partial(pa.concat_arrays, ids), *(partial(joined, c) for c in columns))
-    arrays = dict(zip(Finished._fields[1:], columns, strict=True))
+    ids, *columns = together(
+        partial(pa.concat_arrays, ids), *(partial(concatenate_in_threads, c) for c in columns)
+    )
+    arrays = dict(zip(FinishedCases._fields[1:], columns, strict=True))
     arrays["id_offsets"], arrays["id_text"] = rawtext.unpack(ids)
     starts = offsets_of(np.array([len(piece.hashes) for piece in pieces])).tolist()
-    guides, chains = fit.guides(), [piece.chains for piece in pieces if piece.chains]
+    weights, chains = encoder.typical_weights(), [piece.chains for piece in pieces if piece.chains]
 
     def block(number: int) -> dict[str, NDArray[Any]]:
-        states = Ranked.of([piece.states.pop(number) for piece in pieces], starts, case_rank)
-        rows = laid.rows(states) if laid else _tiled(states, guides[number], backend)
+        states = RankedStates.from_pieces(
+            [piece.states.pop(number) for piece in pieces], starts, case_rank
+        )
+        rows = layout.rows(states) if layout else _pack_tiles(states, weights[number], backend)
         return {f"{number}.{name}": array for name, array in (rows | states.by_rank).items()}
 
     case_rank, arrays["id_keys"] = together(
         partial(_case_ranks, arrays["end_us"], ids), partial(_id_keys, pieces)
     )
-    if laid := LaidOut.of(chains, case_rank.astype(np.int64)) if chains else None:
-        arrays |= laid.arrays()
-    blocks = begun(block, range(len(guides)))
+    if layout := ChainLayout.from_chains(chains, case_rank.astype(np.int64)) if chains else None:
+        arrays |= layout.arrays()
+    blocks = begun(block, range(len(weights)))
     yield arrays
     yield from blocks
 
@@ -147,15 +165,52 @@ def _case_ranks(end_us: Ints, ids: pa.StringArray) -> NDArray[np.uint32]:
     return rank
 
 
-def _id_keys(pieces: Sequence[Coded]) -> NDArray[np.uint64]:
-    """Half of an id's hash, and then its case."""
-    keys = joined([piece.hashes for piece in pieces])
+def _id_keys(pieces: Sequence[EncodedCases]) -> NDArray[np.uint64]:
+    """Return sorted keys for looking up ids: half of the id's hash, then the case number."""
+    keys = concatenate_in_threads([piece.hashes for piece in pieces])
     keys &= ~_LOW
     keys |= np.arange(len(keys), dtype=np.uint32)
     keys.sort()
     return keys
 
 
-def _tiled(states: Ranked, guide: Bytes | None, backend: Backend) -> dict[str, NDArray[Any]]:
+def _pack_tiles(
+    states: RankedStates, typical_weights: Bytes | None, backend: Backend
+) -> dict[str, NDArray[Any]]:
     backend = backend if len(states.rank) >= _GPU_FROM_ROWS else "cpu"
-    return pack(states.codes, states.rank, states.wait_s, guide, backend).arrays()
+    return pack(states.codes, states.rank, states.wait_s, typical_weights, backend).arrays()
+
+
+class ChainLayout(NamedTuple):
+    """A part's chains of steps under `graph`. The rows of its blocks point into them."""
+
+    names: list[str]
+    offsets: Ints
+    events: Events
+    begins: Flags
+
+    @staticmethod
+    def from_chains(pieces: Sequence[NamedChains], case_rank: Ints) -> ChainLayout:
+        names, chains = NamedChains.concat(pieces)
+        return ChainLayout(names, chains.offsets, *lay_out(chains, case_rank))
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        names = np.frombuffer(json.dumps(self.names).encode(), np.uint8)
+        return self.events._asdict() | {"step_names": names}
+
+    def rows(self, states: RankedStates) -> dict[str, NDArray[Any]]:
+        """Return the arrays of one block, with its rows grouped by their sequence of steps."""
+        rank, by_rank = states.rank, states.by_rank
+        first, length = self.offsets[by_rank["case"][rank]], by_rank["position"][rank] + 1
+        arrays = group(self.events, self.begins, first, length, rank, states.wait_s).arrays()
+        return {name: array for name, array in arrays.items() if name not in Events._fields}
+
+
+def sequences_in(arrays: Arrays, block: int) -> Sequences:
+    """Return one block of a part under `graph`."""
+    names = (field.name for field in fields(Sequences))
+    return Sequences(*(arrays[n if n in Events._fields else f"{block}.{n}"] for n in names))
+
+
+def step_names_in(arrays: Arrays) -> list[str]:
+    return json.loads(arrays["step_names"].tobytes())

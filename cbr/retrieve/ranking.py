@@ -1,4 +1,4 @@
-"""The order that breaks ties: of finished cases, and of the states that they went through."""
+"""Rank cases and their states, so that ties in distance are broken the same way everywhere."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ from cbr.measures.measure import Bytes, States
 _ROWS_FOR_A_THREAD = 200_000
 
 
-class Ranked(NamedTuple):
-    """The states of a block. The newer case has the smaller ranks, and then the earlier state."""
+class RankedStates(NamedTuple):
+    """The states of one block with their ranks: newer cases first, then earlier states."""
 
     codes: Bytes
     wait_s: NDArray[np.uint32]
@@ -29,57 +29,61 @@ class Ranked(NamedTuple):
     by_rank: dict[str, NDArray[Any]]  # the fields of `IndexBlock`
 
     @staticmethod
-    def of(pieces: list[States], starts: list[int], case_rank: NDArray[np.uint32]) -> Ranked:
-        """`starts` has each piece's first case."""
+    def from_pieces(
+        pieces: list[States], starts: list[int], case_rank: NDArray[np.uint32]
+    ) -> RankedStates:
+        """Join and rank pieces of a block. `starts` has the number of each piece's first case."""
         ends, places = np.zeros(len(case_rank), np.uint32), range(len(pieces))
         edges = offsets_of(np.array([len(piece.case) for piece in pieces])).tolist()
-        _shared(
+        _run_in_parallel(
             lambda i: count_rows(pieces[i].case, case_rank[starts[i] :], ends), places, edges[-1]
         )
         repeats = max(1, edges[-1] / max(1, np.count_nonzero(ends)))
         np.cumsum(ends, out=ends)
-        every = States._make(np.empty((edges[-1], *x.shape[1:]), x.dtype) for x in pieces[0])
+        merged = States._make(np.empty((edges[-1], *x.shape[1:]), x.dtype) for x in pieces[0])
         ranks = np.empty(edges[-1], np.uint32)
 
         def place(i: int) -> None:
-            own, at = pieces[i], slice(edges[i], edges[i + 1])
-            ranks[at] = rank = rank_rows(own.case, case_rank[starts[i] :], ends)
-            every.codes[at], every.wait_s[at] = own.codes, own.wait_s
-            every.case[rank], every.position[rank] = own.case + starts[i], own.position
-            every.remaining_us[rank] = own.remaining_us
-            if own.pause_us.size:
-                every.pause_us[rank] = own.pause_us
+            piece, at = pieces[i], slice(edges[i], edges[i + 1])
+            ranks[at] = rank = rank_rows(piece.case, case_rank[starts[i] :], ends)
+            merged.codes[at], merged.wait_s[at] = piece.codes, piece.wait_s
+            merged.case[rank], merged.position[rank] = piece.case + starts[i], piece.position
+            merged.remaining_us[rank] = piece.remaining_us
+            if piece.pause_us.size:
+                merged.pause_us[rank] = piece.pause_us
 
-        _shared(place, places, edges[-1])
+        _run_in_parallel(place, places, edges[-1])
         by_rank = {
-            name: getattr(every, name) for name in ("case", "position", "remaining_us", "pause_us")
+            name: getattr(merged, name) for name in ("case", "position", "remaining_us", "pause_us")
         }
-        return Ranked(every.codes, every.wait_s, ranks, by_rank | {"repeats": np.array([repeats])})
+        return RankedStates(
+            merged.codes, merged.wait_s, ranks, by_rank | {"repeats": np.array([repeats])}
+        )
 
 
-def _shared(work: Callable[[int], Any], places: range, rows: int) -> None:
-    """Among as many threads as the rows are worth."""
+def _run_in_parallel(work: Callable[[int], Any], places: range, rows: int) -> None:
+    """Call `work` for each position, on as many threads as the number of rows justifies."""
     parts = max(1, min(threads(), rows // _ROWS_FOR_A_THREAD))
     spans = pairwise(len(places) * part // parts for part in range(parts + 1))
     in_threads(lambda span: [work(i) for i in places[span[0] : span[1]]], spans)
 
 
-def joined(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
-    """As `np.concatenate`. Fresh memory costs more than the copy, and threads share that too."""
+def concatenate_in_threads(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    """Concatenate arrays on several threads, which share the cost of touching new memory."""
     edges = offsets_of(np.array([len(array) for array in arrays])).tolist()
     out = np.empty(edges[-1], arrays[0].dtype)
-    _shared(
+    _run_in_parallel(
         lambda i: np.copyto(out[edges[i] : edges[i + 1]], arrays[i]), range(len(arrays)), len(out)
     )
     return out
 
 
 def newest_first(end_us: Ints, ids: pa.StringArray) -> Ints:
-    """The order that breaks ties between equally near cases: the later end, then the id."""
+    """Return the order that breaks ties between cases: the later end, then the id."""
     if (parts := min(threads(), len(ids) // _ROWS_FOR_A_THREAD)) < 2:
         return _newest_first(end_us, ids)
-    some = np.sort(end_us[:: len(ids) // 1000 + 1])
-    edges = [np.iinfo(np.int64).min, *some[np.arange(1, parts) * len(some) // parts], None]
+    sampled = np.sort(end_us[:: len(ids) // 1000 + 1])
+    edges = [np.iinfo(np.int64).min, *sampled[np.arange(1, parts) * len(sampled) // parts], None]
 
     def period(span: tuple[Any, Any]) -> Ints:
         at = np.flatnonzero((end_us >= span[0]) & (span[1] is None or end_us < span[1]))

@@ -1,4 +1,4 @@
-"""Rerank: a caller's own function scores the retrieved cases, in place of the measure."""
+"""Let a user's function give the retrieved cases new similarities."""
 
 from __future__ import annotations
 
@@ -8,16 +8,17 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from cbr.cases.precedents import Precedents
 from cbr.data.columns import Floats, places
 from cbr.data.errors import InputError, Option
 from cbr.data.log import EventLog
 from cbr.data.text import first_line, quoted
-from cbr.model.precedents import ABSENT, Precedents
+from cbr.kernels.vote import ABSENT
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A retrieved case. The row `position` of its `events` matches the last one of the query."""
+    """A retrieved case. Row `position` of its `events` matches the query's last event."""
 
     case: str
     similarity: float
@@ -28,35 +29,40 @@ class Candidate:
 Rerank = Callable[[pa.Table, list[Candidate]], Iterable[float | None]]
 
 
-def reranked(
-    rerank: Rerank, asked: EventLog, found: Precedents, similarity: Floats, past: EventLog
+def apply_rerank(
+    rerank: Rerank, queries: EventLog, precedents: Precedents, similarity: Floats, past: EventLog
 ) -> tuple[Precedents, Floats]:
-    """By the new similarities; ties keep their order. `past` holds the precedents."""
-    own, others = _each(asked), _each(past.take(places(found.finished.ids, past.ids)))
-    ids, scores = found.finished.ids.to_pylist(), np.full(similarity.shape, np.nan)
-    for query, name in enumerate(asked.ids.to_pylist()):
-        columns = (x[query].tolist() for x in (found.case, similarity, found.position))
+    """Reorder precedents by the function's similarities. `past` holds their events."""
+    query_events = _split_by_case(queries)
+    past_events = _split_by_case(past.take(places(precedents.finished.ids, past.ids)))
+    ids, scores = precedents.finished.ids.to_pylist(), np.full(similarity.shape, np.nan)
+    for query, name in enumerate(queries.ids.to_pylist()):
+        columns = (x[query].tolist() for x in (precedents.case, similarity, precedents.position))
         candidates = [
-            Candidate(ids[case], near, position, others[case])
-            for case, near, position in zip(*columns, strict=True)
+            Candidate(ids[case], score, position, past_events[case])
+            for case, score, position in zip(*columns, strict=True)
             if case >= 0
         ]
         if count := len(candidates):
-            scores[query, :count] = _checked(rerank(own[query], candidates), count, name)
+            scores[query, :count] = _check_scores(
+                rerank(query_events[query], candidates), count, name
+            )
     order = np.argsort(-scores, axis=1, kind="stable")
-    scores, found = np.take_along_axis(scores, order, 1), found.reordered(order)
-    found.case[np.isnan(scores)], found.distance[np.isnan(scores)] = -1, ABSENT
-    return found.compact(), np.nan_to_num(scores)
+    scores, precedents = np.take_along_axis(scores, order, 1), precedents.reordered(order)
+    precedents.case[np.isnan(scores)], precedents.distance[np.isnan(scores)] = -1, ABSENT
+    return precedents.compact(), np.nan_to_num(scores)
 
 
-def _each(log: EventLog) -> list[pa.Table]:
+def _split_by_case(log: EventLog) -> list[pa.Table]:
     table = log.to_plain_table()
     return [table.slice(at, length) for at, length in zip(log.offsets, log.lengths, strict=False)]
 
 
-def _checked(said: Iterable[float | None], count: int, case: str) -> Floats:
+def _check_scores(returned: Iterable[float | None], count: int, case: str) -> Floats:
     try:
-        scores = np.array(list(said.to_pylist() if hasattr(said, "to_pylist") else said), float)
+        scores = np.array(
+            list(returned.to_pylist() if hasattr(returned, "to_pylist") else returned), float
+        )
     except (TypeError, ValueError) as error:
         fault = first_line(error)
     else:

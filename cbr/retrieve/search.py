@@ -1,24 +1,47 @@
-"""Retrieve: the nearest past cases of each query, each case once, from any number of parts."""
+"""Search an index for each query's nearest past cases, with each case at most once."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
+import pyarrow as pa
 
-from cbr.data.columns import Flags, Ints
+from cbr.cases.cases import Cases
+from cbr.cases.precedents import FinishedCases, Precedents
+from cbr.data.columns import Flags, Ints, strings
+from cbr.data.parallel import in_order
+from cbr.db.snapshot import Revision
 from cbr.kernels.align import Chains, Costs, align
 from cbr.kernels.backends import Backend
-from cbr.kernels.nearest import Nearest, Queries, nearest, nearest_into
-from cbr.kernels.vote import HOST, Grid, Lists, Place, Ranks, empty_lists, place_for, sift
-from cbr.measures.encode import EncodedQueries
-from cbr.measures.graph.fit import ChainQueries
-from cbr.model.precedents import ABSENT, TOP_UP, Finished, Precedents
+from cbr.kernels.nearest import (
+    Nearest,
+    Queries,
+    nearest,
+    nearest_into,
+    start_if_repaid,
+    with_best_twin,
+)
+from cbr.kernels.vote import (
+    ABSENT,
+    HOST,
+    TOP_UP,
+    Grid,
+    Lists,
+    Place,
+    Ranks,
+    empty_lists,
+    place_for,
+    sift,
+)
+from cbr.measures.graph import ChainQueries
+from cbr.measures.measure import Encoder
+from cbr.measures.queries import EncodedQueries
 
-from .chains import step_names_in
-from .index import IndexBlock, Part
+from .index import EncodedCases, IndexBlock, IndexPart, build_part, step_names_in
 from .ranking import newest_first
 
 _CELLS = 4_000_000  # rows fetched in one call of the kernel
@@ -27,55 +50,125 @@ _NO_MASK = np.empty(0, np.bool_)
 Kernel = Callable[[Any, Ints, int], Grid]  # the keys of some queries among rows, so many for each
 
 
-def search(part: Part, masked: Flags, encoded: EncodedQueries, backend: Backend) -> Precedents:
-    """`masked` flags the part's cases that must not be precedents. No case is its own."""
-    asks = encoded.blocks if len(part) else []
-    blocks = [part.block(asked.block) for asked in asks]
-    staying = [*part.finished[1:], *(array for block in blocks for array in block[1:-1])]
-    place = place_for(backend, len(encoded.ids), staying)
+class Index(Protocol):
+    """Finished cases that can be searched."""
+
+    def search(self, queries: EncodedQueries, backend: Backend) -> tuple[Precedents, str]:
+        """Return each query's nearest cases, and the name of the backend that found them."""
+
+    def expect_queries(self, count: int, backend: Backend) -> None:
+        """Prepare for so many queries, which will come in several searches."""
+
+
+@dataclass(frozen=True)
+class LocalIndex:
+    """An index on this machine: its parts, each with flags for the cases to skip."""
+
+    parts: Sequence[tuple[IndexPart, Flags]]
+
+    @staticmethod
+    def build(encoder: Encoder, batches: Sequence[Cases]) -> LocalIndex:
+        """Index the precedents among one or more batches of cases, in memory."""
+        pieces = in_order(
+            lambda cases: EncodedCases.from_cases(encoder, cases.precedents()), batches
+        )
+        part = build_part(encoder, list(pieces))
+        return LocalIndex([(part, np.zeros(len(part), np.bool_))])
+
+    def without(self, ids: pa.StringArray) -> LocalIndex:
+        """Return an index that also skips these cases."""
+        parts = []
+        for part, masked in self.parts:
+            if len(ids) and ((positions := part.find(ids)) >= 0).any():
+                masked = masked.copy()
+                masked[positions[positions >= 0]] = True
+            parts.append((part, masked))
+        return LocalIndex(parts)
+
+    def without_barred(self, revisions: Mapping[str, Revision]) -> LocalIndex:
+        """Return an index that also skips the cases that people have barred as precedents."""
+        barred = [case for case, revision in revisions.items() if revision.barred]
+        return self.without(strings(barred)) if barred else self
+
+    def search(self, queries: EncodedQueries, backend: Backend) -> tuple[Precedents, str]:
+        results, backend_used = with_best_twin(
+            backend,
+            self._size,
+            len(queries.ids),
+            lambda twin: [search_part(part, masked, queries, twin) for part, masked in self.parts],
+        )
+        return merge_results(results, queries), backend_used
+
+    def expect_queries(self, count: int, backend: Backend) -> None:
+        start_if_repaid(backend, self._size, count)
+
+    @property
+    def _size(self) -> int:
+        return sum(len(part) for part, _ in self.parts)
+
+
+def search_part(
+    part: IndexPart, masked: Flags, encoded: EncodedQueries, backend: Backend
+) -> Precedents:
+    """Search one part. Cases flagged in `masked` are skipped, and no case finds itself."""
+    query_blocks = encoded.blocks if len(part) else []
+    blocks = [part.block(asked.block) for asked in query_blocks]
+    resident = [*part.finished[1:], *(array for block in blocks for array in block[1:-1])]
+    place = place_for(backend, len(encoded.ids), resident)
     pauses = any(block.pause_us.shape[1] for block in blocks)
     lists = empty_lists(place, len(encoded.ids), encoded.k, pauses)
     masked = masked if any(masked.strides) or masked[:1].any() else _NO_MASK
-    own = np.column_stack([np.arange(len(encoded.ids)), part.places(encoded.ids)])
-    for asked, block in zip(asks, blocks, strict=True):
+    query_and_own_case = np.column_stack([np.arange(len(encoded.ids)), part.find(encoded.ids)])
+    for asked, block in zip(query_blocks, blocks, strict=True):
         min_wait_s = encoded.min_wait_s[asked.cases]
         if isinstance(asked, ChainQueries):
-            chains = asked.named.among(step_names_in(part.arrays))
-            kernel = partial(_aligned, chains, min_wait_s, asked.costs, backend)
+            chains = asked.chains.recode(step_names_in(part.arrays))
+            kernel = partial(_search_chains, chains, min_wait_s, asked.costs, backend)
         else:
             queries = Queries(asked.codes, asked.weights, min_wait_s)
-            kernel = partial(_measured, queries, backend, place)
-        _fill(lists, own.take(asked.cases, 0), block, masked, kernel, encoded.k, False)
+            kernel = partial(_search_codes, queries, backend, place)
+        _fill(
+            lists, query_and_own_case.take(asked.cases, 0), block, masked, kernel, encoded.k, False
+        )
     # Add the newest other cases that once waited as long, until each query has `least`.
-    if asks and encoded.least and (few := np.asarray(lists.filled) < encoded.least).any():
+    if (
+        query_blocks
+        and encoded.min_precedents
+        and (few := np.asarray(lists.filled) < encoded.min_precedents).any()
+    ):
         blank = np.zeros((np.count_nonzero(few), 1), np.uint8)
-        kernel = partial(_measured, Queries(blank, blank, encoded.min_wait_s[few]), backend, place)
+        kernel = partial(
+            _search_codes, Queries(blank, blank, encoded.min_wait_s[few]), backend, place
+        )
         block = part.block(encoded.top_up_block)
-        _fill(lists, own[few], block, masked, kernel, encoded.least, True)
+        _fill(lists, query_and_own_case[few], block, masked, kernel, encoded.min_precedents, True)
     return Precedents(part.finished, *lists[1:])
 
 
-def merge(lists: Sequence[Precedents], encoded: EncodedQueries) -> Precedents:
-    """What one part with the cases of all these parts would have found."""
-    if len(lists) > 1:
-        lists = [one.compact() for one in lists]
-        lists = [one for one in lists if len(one.finished.ids)] or lists[:1]
-    if len(lists) == 1:
-        return lists[0]
-    finished = Finished.concat([one.finished for one in lists])
-    starts = np.cumsum([0, *(len(one.finished.ids) for one in lists)], dtype=np.int32)
+def merge_results(results: Sequence[Precedents], encoded: EncodedQueries) -> Precedents:
+    """Merge the results of several parts into those that a single part would have given."""
+    if len(results) > 1:
+        results = [result.compact() for result in results]
+        results = [result for result in results if len(result.finished.ids)] or results[:1]
+    if len(results) == 1:
+        return results[0]
+    finished = FinishedCases.concat([result.finished for result in results])
+    starts = np.cumsum([0, *(len(result.finished.ids) for result in results)], dtype=np.int32)
     case = np.hstack(
-        [np.where(one.case < 0, -1, one.case + n) for one, n in zip(lists, starts, strict=False)]
+        [
+            np.where(result.case < 0, -1, result.case + n)
+            for result, n in zip(results, starts, strict=False)
+        ]
     )
     rank = np.zeros(len(finished.ids), np.int64)
     rank[newest_first(finished.end_us, finished.ids)] = np.arange(len(rank))
-    columns = (np.hstack([one[i] for one in lists]) for i in range(2, len(lists[0])))
-    found = Precedents(finished, case, *columns)
-    order = np.argsort(found.distance.astype(np.int64) << 32 | rank[case], axis=1, kind="stable")
-    found = found.reordered(order[:, : encoded.k])
-    spare = (found.distance >= TOP_UP) & (np.arange(encoded.k) >= encoded.least)
-    found.case[spare], found.distance[spare] = -1, ABSENT
-    return found
+    columns = (np.hstack([result[i] for result in results]) for i in range(2, len(results[0])))
+    merged = Precedents(finished, case, *columns)
+    order = np.argsort(merged.distance.astype(np.int64) << 32 | rank[case], axis=1, kind="stable")
+    merged = merged.reordered(order[:, : encoded.k])
+    spare = (merged.distance >= TOP_UP) & (np.arange(encoded.k) >= encoded.min_precedents)
+    merged.case[spare], merged.distance[spare] = -1, ABSENT
+    return merged
 
 
 def _fill(
@@ -85,40 +178,43 @@ def _fill(
     masked: Flags,
     kernel: Kernel,
     most: int,
-    topping: bool,
+    is_top_up: bool,
 ) -> None:
-    """Extend the `asked` lists to `most` cases. Rows of masked, own or repeated cases take up
-    places in the kernel's answers, so a query that falls short is asked again for more."""
+    """Extend the lists of the `asked` queries to `most` cases.
+
+    Rows of masked, repeated or the query's own cases take up places in the kernel's answer, so a
+    query that falls short is searched again for more rows.
+    """
     ranks = Ranks(block.case, block.position, block.remaining_us, block.pause_us, masked)
-    width = round(most * min(block.repeats, 4)) + 1 + most * topping
+    width = round(most * min(block.repeats, 4)) + 1 + most * is_top_up
     todo = np.arange(len(asked) if len(block.rows) else 0)
     while len(todo):
         width, again = min(width, len(block.rows)), []
         for start in range(0, len(todo), step := -(-_CELLS // width)):
-            some = todo[start : start + step]
-            keys, repeats = kernel(block.rows, some, width), block.repeats > 1
-            short = sift(lists, keys, asked.take(some, 0), ranks, most, repeats, topping)
-            again.append(some[short])
+            batch = todo[start : start + step]
+            keys, repeats = kernel(block.rows, batch, width), block.repeats > 1
+            short = sift(lists, keys, asked.take(batch, 0), ranks, most, repeats, is_top_up)
+            again.append(batch[short])
         todo = np.concatenate(again) if width < len(block.rows) else todo[:0]
         width *= 3
 
 
-def _measured(
-    queries: Queries, backend: Backend, place: Place, rows: Any, some: Ints, k: int
+def _search_codes(
+    queries: Queries, backend: Backend, place: Place, rows: Any, chosen: Ints, k: int
 ) -> Grid:
-    if len(some) < len(queries.codes):
-        queries = Queries._make(x[some] for x in queries)
+    if len(chosen) < len(queries.codes):
+        queries = Queries._make(x[chosen] for x in queries)
     if place is not HOST:
-        keys = place.empty((len(some) * k,), np.int64)
+        keys = place.empty((len(chosen) * k,), np.int64)
         if nearest_into(rows, queries, k, keys.array):
             return keys
     return _keys(nearest(rows, queries, k, backend))
 
 
-def _aligned(
-    chains: Chains, min_wait_s: Any, costs: Costs, backend: Backend, rows: Any, some: Ints, k: int
+def _search_chains(
+    chains: Chains, min_wait_s: Any, costs: Costs, backend: Backend, rows: Any, chosen: Ints, k: int
 ) -> Ints:
-    return _keys(align(rows, chains.take(some), min_wait_s[some], costs, k, backend))
+    return _keys(align(rows, chains.take(chosen), min_wait_s[chosen], costs, k, backend))
 
 
 def _keys(near: Nearest) -> Ints:

@@ -1,4 +1,4 @@
-"""When open cases will breach, and how many of a group will."""
+"""Estimate when open cases will breach their deadlines, and how many in a group will."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from cbr.data.columns import Floats, Ints, to_numpy
 from cbr.kernels.vote import quantiles
-from cbr.model.clock import FOREVER
+from cbr.sla.clock import FOREVER
 
 from .forecast import Forecast
 
@@ -20,27 +20,32 @@ _SHIFTS = 15
 
 
 def breach_times(forecast: Forecast) -> list[pa.TimestampArray]:
-    """For each case, equally likely times of its breach, if it is late. Pauses put a breach off."""
-    standing, ballots = forecast.standing, forecast.ballots
-    start_us = standing.cases.log.time_us[standing.cases.first]
-    if ballots.pauses is None:
-        return [standing.after(standing.due_in_us, start_us)] * len(LEVELS)
-    left_us = np.maximum(ballots.duration_us - standing.elapsed_us[:, None], 1)
-    before = np.clip(np.nan_to_num(standing.due_in_us)[:, None] / left_us, 0, 1)
-    late = ballots.weight * (forecast.outcome.votes > 0)
-    weight = np.where(late.any(axis=1, keepdims=True), late, ballots.weight)
-    lags_us = ballots.pauses.present_us + before * ballots.pauses.later_us
-    lag_us = np.nan_to_num(quantiles(lags_us, weight, LEVELS, ~standing.cases.finished))
-    return [standing.after(standing.due_in_us + lag, start_us) for lag in lag_us.T]
+    """Return equally likely times of each case's breach, given that it is late.
+
+    They differ only where pauses may postpone the breach.
+    """
+    progress, proposals = forecast.progress, forecast.proposals
+    start_us = progress.cases.log.time_us[progress.cases.first]
+    if proposals.pauses is None:
+        return [progress.time_after(progress.due_in_us, start_us)] * len(LEVELS)
+    left_us = np.maximum(proposals.duration_us - progress.elapsed_us[:, None], 1)
+    before = np.clip(np.nan_to_num(progress.due_in_us)[:, None] / left_us, 0, 1)
+    late = proposals.weight * (forecast.outcome.votes > 0)
+    weight = np.where(late.any(axis=1, keepdims=True), late, proposals.weight)
+    lags_us = proposals.pauses.present_us + before * proposals.pauses.later_us
+    lag_us = np.nan_to_num(quantiles(lags_us, weight, LEVELS, ~progress.cases.finished))
+    return [progress.time_after(progress.due_in_us + lag, start_us) for lag in lag_us.T]
 
 
-def chance_by(p_late: Floats, times: Sequence[pa.Array], until_us: int) -> Floats:
-    """That each case has breached by then, given its `breach_times`."""
-    return p_late * np.mean([to_numpy(one, FOREVER) <= until_us for one in times], axis=0)
+def breach_chance_by(p_late: Floats, times: Sequence[pa.Array], until_us: int) -> Floats:
+    """Return each case's chance of having breached by a time, given its `breach_times`."""
+    return p_late * np.mean(
+        [to_numpy(breach_time, FOREVER) <= until_us for breach_time in times], axis=0
+    )
 
 
 def breach_counts(chance: Floats, group: Ints, groups: int) -> tuple[Floats, Ints, Ints]:
-    """For each group, how many are expected to breach, and the ends of the 80% range."""
+    """Return each group's expected number of breaches, and the ends of its 80% range."""
     from scipy.special import expit, logit, ndtr, ndtri
 
     expected, most = (np.bincount(group, x, groups) for x in (chance, chance > 0))
@@ -56,10 +61,8 @@ def breach_counts(chance: Floats, group: Ints, groups: int) -> tuple[Floats, Int
         while (low < high).any():
             middle = (low + high) // 2
             reached = ndtr((middle + 0.5 - means) / spreads).mean(axis=0) >= level
-            low, high = (
-                np.where(reached, low, np.minimum(middle + 1, high)),
-                np.where(reached, middle, high),
-            )
+            low = np.where(reached, low, np.minimum(middle + 1, high))
+            high = np.where(reached, middle, high)
         return low
 
     mean: Floats = expected.astype(np.float64).round(2)

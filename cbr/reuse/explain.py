@@ -1,4 +1,4 @@
-"""Explain a verdict: the whole vote, the case beside its precedents, and what they did next."""
+"""Explain a verdict: the vote, the case beside its precedents, and what they did next."""
 
 from __future__ import annotations
 
@@ -9,26 +9,30 @@ from datetime import datetime
 
 import numpy as np
 
+from cbr.cases.cases import Cases
+from cbr.cases.steps import encode_steps, lifecycle_varies
+from cbr.cases.verdicts import SHOWN, Precedent, Verdict, Verdicts
 from cbr.data.columns import Flags, Ints, places, strings
 from cbr.data.infer.zones import SECOND
 from cbr.db.snapshot import Revision
-from cbr.measures.graph.alignment import Alignment, alignments
-from cbr.measures.graph.fit import TOO_LONG, Graph, too_long
-from cbr.measures.learned.fit import Learned
-from cbr.measures.measure import Fit
-from cbr.model.cases import Cases
-from cbr.model.rules import CLASSES
-from cbr.model.steps import lifecycle_varies, steps
-from cbr.model.verdicts import SHOWN, Precedent, Verdict, Verdicts
+from cbr.measures.graph import TOO_LONG, Alignment, GraphEncoder, align_with_precedents, is_too_long
+from cbr.measures.learned.encoder import LearnedEncoder
+from cbr.measures.measure import Encoder
+from cbr.sla.rules import CLASSES
 
-from .forecast import Forecast
-from .reasons import Loss, done_otherwise, loss_of, setting_apart, waited_at
-from .table import precedent_lists
-from .vote import cited
+from .forecast import Forecast, precedent_lists
+from .reasons import (
+    LostTime,
+    describe_differences,
+    describe_later_steps,
+    find_lost_time,
+    find_waiting_step,
+)
+from .vote import select_cited
 
 
 @dataclass(frozen=True)
-class Tally:
+class ClassVotes:
     """The precedents that vote for a class, and that class's share of the whole vote."""
 
     delay: str
@@ -37,8 +41,8 @@ class Tally:
 
 
 @dataclass(frozen=True)
-class Likeness:
-    """A feature of the case, and of each of its nearest precedents at the matching state."""
+class FeatureComparison:
+    """A feature's value for the case, and for each nearest precedent at its matching state."""
 
     feature: str
     weight: float
@@ -48,7 +52,7 @@ class Likeness:
 
 @dataclass(frozen=True)
 class NextStep:
-    """What precedents did next, by anyone if `resource` is None. An association, not a cause."""
+    """How many precedents took a step next. A `resource` of None stands for anyone."""
 
     step: str
     resource: str | None
@@ -58,8 +62,17 @@ class NextStep:
 
 @dataclass(frozen=True)
 class Explanation:
-    """`late` counts the precedents whose course would make this case late. `trees_p_late` is what
-    the trees' share of the vote says; None where the precedents hold all of it."""
+    """The reasons for one verdict. `reasons` gives them as sentences.
+
+    Attributes:
+        late: The number of precedents that imply that this case will be late.
+        trees_p_late: The chance of lateness by the trees alone, or None if they do not vote.
+        precedents: All the precedents that voted, the nearest first.
+        vote: The precedents and the share of the weight for each class of delay.
+        features: The case beside its five nearest precedents.
+        lost_time: The step before which the late precedents lost most time.
+        next_steps: What the on-time precedents did next. This is an association, not a cause.
+    """
 
     verdict: Verdict
     at: datetime | None
@@ -68,31 +81,39 @@ class Explanation:
     trees_p_late: float | None
     precedents: tuple[Precedent, ...]
     positions: tuple[int, ...]  # for each precedent, its event that matches the case's last one
-    vote: tuple[Tally, ...]
-    features: tuple[Likeness, ...]
-    lost_time: Loss | None
+    vote: tuple[ClassVotes, ...]
+    features: tuple[FeatureComparison, ...]
+    lost_time: LostTime | None
     next_steps: tuple[NextStep, ...]
     reasons: tuple[str, ...]  # the above, in sentences
     alignments: tuple[Alignment, ...] = ()  # under `graph`, with the nearest precedents
 
 
 def explain(
-    forecast: Forecast, verdicts: Verdicts, fit: Fit, past: Cases, revisions: Mapping[str, Revision]
+    forecast: Forecast,
+    verdicts: Verdicts,
+    past: Cases,
+    revisions: Mapping[str, Revision],
 ) -> Explanation:
-    """For a forecast on one case, and its verdict. `past` holds its precedents, in any order."""
-    verdict = verdicts[0]
-    found, said = forecast.precedents, (forecast.ballots, forecast.outcome, forecast.state)
-    every = cited(forecast.standing, found, forecast.similarity, *said, forecast.queries.k)
-    listed = precedent_lists(every, found.finished, revisions)[0].as_py()
-    precedents = tuple(Precedent(**one) for one in listed)
+    """Explain a forecast for one case. `past` holds its precedents, in any order."""
+    verdict, encoder = verdicts[0], forecast.encoder
+    retrieved = forecast.precedents
+    vote_parts = (forecast.proposals, forecast.outcome, forecast.state)
+    every = select_cited(
+        forecast.progress, retrieved, forecast.similarity, *vote_parts, forecast.queries.k
+    )
+    listed = precedent_lists(every, retrieved.finished, revisions)[0].as_py()
+    precedents = tuple(Precedent(**fields) for fields in listed)
     count = len(precedents)
-    ids = strings([one.case for one in precedents])
+    ids = strings([precedent.case for precedent in precedents])
     past = past.take(places(ids, past.log.ids))
     position = forecast.precedents.position[0, :count]
-    votes, weight = forecast.outcome.votes[0], forecast.ballots.weight[0]
+    votes, weight = forecast.outcome.votes[0], forecast.proposals.weight[0]
     late = votes[:count] > 0
     vote = tuple(
-        Tally(name, int((votes[:count] == c).sum()), float(weight[votes == c].sum() / weight.sum()))
+        ClassVotes(
+            name, int((votes[:count] == c).sum()), float(weight[votes == c].sum() / weight.sum())
+        )
         for c, name in enumerate(CLASSES)
         if count and verdict.delay
     )
@@ -100,18 +121,24 @@ def explain(
     trees_p_late = None
     if vote and by_trees.any():
         trees_p_late = float(by_trees[votes[forecast.queries.k :] > 0].sum() / by_trees.sum())
-    ahead = position if forecast.measure.by_state else np.zeros(count, np.int64)
-    loss = loss_of(past, past.first + ahead, late) if vote else None
-    running = vote and forecast.measure.by_state and verdict.state != "finished"
+    ahead = position if forecast.measure.compares_states else np.zeros(count, np.int64)
+    loss = find_lost_time(past, past.first + ahead, late) if vote else None
+    running = vote and forecast.measure.compares_states and verdict.state != "finished"
     next_steps = _next_steps(past, past.first + ahead, late) if running else ()
-    differences = setting_apart(forecast, fit) if running and isinstance(fit, Learned) else []
+    differences = (
+        describe_differences(forecast, encoder)
+        if running and isinstance(encoder, LearnedEncoder)
+        else []
+    )
     # With one step to go, that is where any time is lost.
     if loss and (past.last - past.first - ahead > 1).any():
-        at = waited_at(past, past.first + ahead, late, loss.step)
-        differences.append(f"{_lost(forecast, loss, bool(late.all()))} They stood at “{at}”.")
-    differences += done_otherwise(past, past.first + ahead, late) if running else []
+        at = find_waiting_step(past, past.first + ahead, late, loss.step)
+        differences.append(
+            f"{_describe_lost_time(forecast, loss, bool(late.all()))} They stood at “{at}”."
+        )
+    differences += describe_later_steps(past, past.first + ahead, late) if running else []
     nearest = past.take(np.arange(min(count, SHOWN)))
-    together = Cases.concat([forecast.standing.cases, nearest], past.rules)
+    together = Cases.concat([forecast.progress.cases, nearest], past.rules)
     rows = together.first + np.append(forecast.queries.rows, position[:SHOWN])
     return Explanation(
         verdict,
@@ -122,24 +149,26 @@ def explain(
         precedents,
         tuple(position.tolist()),
         vote,
-        _likeness(fit, together, rows),
+        _compare_features(encoder, together, rows),
         loss,
         next_steps,
         tuple(_reasons(forecast, verdict, late, trees_p_late, differences)),
-        alignments(fit, together, rows) if isinstance(fit, Graph) else (),
+        align_with_precedents(encoder, together, rows) if isinstance(encoder, GraphEncoder) else (),
     )
 
 
-def _likeness(fit: Fit, together: Cases, rows: Ints) -> tuple[Likeness, ...]:
+def _compare_features(
+    encoder: Encoder, together: Cases, rows: Ints
+) -> tuple[FeatureComparison, ...]:
     return tuple(
-        Likeness(feature, weight, values[0], tuple(values[1:]))
-        for feature, weight, values in fit.compare(together, rows)
+        FeatureComparison(feature, weight, values[0], tuple(values[1:]))
+        for feature, weight, values in encoder.compare(together, rows)
     )
 
 
 def _next_steps(past: Cases, rows: Ints, late: Flags) -> tuple[NextStep, ...]:
-    """The commonest next steps of the on-time precedents, each with its commonest resource."""
-    step, names = steps(past.log, lifecycle_varies(past.log))
+    """Return the on-time precedents' commonest next steps, and who usually took them."""
+    step, names = encode_steps(past.log, lifecycle_varies(past.log))
     resources = past.log.column("resource").to_pylist()
     counts: tuple[Counter[tuple[str, str | None]], ...] = (Counter(), Counter())
     for row, is_late in zip(rows[rows < past.last] + 1, late[rows < past.last], strict=True):
@@ -160,9 +189,10 @@ def _reasons(
     trees_p_late: float | None,
     differences: list[str],
 ) -> list[str]:
+    """Put the vote and the differences in sentences."""
     if verdict.state == "dormant":
         return ["It is overdue, and has been idle for longer than 99% of past cases ever were."]
-    if forecast.measure.name == Graph.name and too_long(forecast.standing.cases).any():
+    if forecast.measure.name == GraphEncoder.name and is_too_long(forecast.progress.cases).any():
         return [f"It has {TOO_LONG}, so there is no estimate."]
     if not len(late):
         return ["No past case is comparable, so there is no estimate."]
@@ -170,10 +200,10 @@ def _reasons(
         return ["It has no deadline, so there is no estimate of lateness."]
     slow = int(late.sum())
     reasons = [f"{slow} of {len(late)} precedents ran late, measured by this case's deadline."]
-    if (forecast.ballots.label >= 0).any():
+    if (forecast.proposals.label >= 0).any():
         reasons = [f"{slow} of {len(late)} precedents ran late, by their labels."]
     if verdict.paused:
-        moves = "stays" if forecast.standing.dated[0] else "moves on while it waits"
+        moves = "stays" if forecast.progress.is_due_at_date[0] else "moves on while it waits"
         reasons.append(f"Its clock is paused; its due time {moves}.")
     if trees_p_late is not None and (trees := forecast.trees):
         share = trees.blend.share
@@ -195,8 +225,8 @@ def _reasons(
     return reasons
 
 
-def _lost(forecast: Forecast, loss: Loss, all_late: bool) -> str:
-    show = forecast.standing.cases.rules.clock.show
+def _describe_lost_time(forecast: Forecast, loss: LostTime, all_late: bool) -> str:
+    show = forecast.progress.cases.rules.clock.format_duration
     return (
         f"The late precedents {'spent' if all_late else 'lost'} most time before “{loss.step}”, "
         f"which {loss.late_cases} of them went through: "

@@ -1,35 +1,34 @@
 """Boosted trees that give the chance that a case is still running after any time ahead.
 
-Precedents are finished, so they favour short cases. The trees also learn from the open ones, and
-hold a share of the vote under `learned`. The fit's test of itself sets that share.
+Precedents have finished, so they over-represent short cases. The trees also learn from open cases,
+and hold a share of the vote under `learned`. The model's self-test sets that share.
 """
 
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from cbr.cases.cases import Cases
+from cbr.cases.progress import CaseProgress
 from cbr.data.columns import Floats, Ints
 from cbr.data.infer.zones import DAY
 from cbr.kernels.trees import Trees, sums
-from cbr.measures.features.effects import Scored
-from cbr.measures.features.prefixes import Feature, Prefixes, Vocabulary
-from cbr.model.cases import Cases
-from cbr.model.clock import since_monday_us
-from cbr.model.standing import Standing
+from cbr.measures.features.prefixes import Feature, PrefixFeatures, Vocabulary
+from cbr.measures.features.target_encoding import FeatureSet
+from cbr.sla.clock import since_monday_us
 
-from .pressure import Pressure
+from .queues import QueueModel
 
-TREES = "trees"  # the one fit that is no measure
-TAIL = 10  # ballots
+TAIL = 10  # the number of proposals beyond the last horizon
 _LARGEST = 1e30
 
 
-class Blend(NamedTuple):
-    """How precedents and trees make one vote."""
+class VoteBlend(NamedTuple):
+    """How precedents and trees are combined into one vote, and how that is calibrated."""
 
     share: float = 0.5  # the trees'
     slope: float = 1.0  # multiplies the log odds that a case outlasts any time
@@ -39,6 +38,7 @@ class Blend(NamedTuple):
 
 
 def recalibrated(chance: Any, slope: float, shift: Any) -> Any:
+    """Multiply the log odds of a chance by `slope`, and add `shift`."""
     chance = np.clip(chance, 0, 1)
     odds = np.exp(shift) * chance**slope
     return odds / (odds + (1 - chance) ** slope)
@@ -46,8 +46,10 @@ def recalibrated(chance: Any, slope: float, shift: Any) -> Any:
 
 @dataclass(frozen=True)
 class SelfTest:
-    """How a fit on the earlier cases did on the later ones, beside elapsed time alone. The Brier
-    scores are of the chance to outlast various horizons."""
+    """How a model trained on earlier cases did on later ones, beside elapsed time alone.
+
+    The Brier scores are for the chance of outlasting various horizons.
+    """
 
     cases: int
     brier: float
@@ -58,25 +60,23 @@ class SelfTest:
 
 
 @dataclass(frozen=True)
-class Survival(Scored):
-    """With too short a history there are no trees, and precedents hold the whole vote."""
-
-    name: ClassVar[str] = TREES
+class SurvivalTrees(FeatureSet):
+    """The trained trees. If the history is too short, `nodes` is empty and they do not vote."""
 
     horizons_us: list[float]  # ascending
     baseline: float
     nodes: list[list[Any]]  # the arrays of `Trees`
-    pressure: Pressure | None = None
-    blend: Blend = field(default_factory=Blend)
+    pressure: QueueModel | None = None
+    blend: VoteBlend = field(default_factory=VoteBlend)
     test: SelfTest | None = None
 
-    def ballots(self, standing: Standing) -> tuple[Floats, Floats]:
-        """Times that may remain, and for each case the chance of each."""
-        cases, horizons_us = standing.cases, np.array(self.horizons_us)
-        prefixes = Prefixes(cases, self.vocabulary)
+    def predict_time_left(self, progress: CaseProgress) -> tuple[Floats, Floats]:
+        """Return a grid of times that may remain, and each case's chance of each."""
+        cases, horizons_us = progress.cases, np.array(self.horizons_us)
+        prefixes = PrefixFeatures(cases, self.vocabulary)
         columns = [self.values(prefixes, j, cases.last) for j in range(len(self.features))]
-        shifts = offsets(self.features, columns, cases, cases.last, standing.idle_us)
-        values = with_moment(columns, cases, cases.last, standing.idle_us)
+        shifts = horizon_offsets(self.features, columns, cases, cases.last, progress.idle_us)
+        values = with_moment_features(columns, cases, cases.last, progress.idle_us)
         score = self.baseline + sums(self._trees, values, shifts, horizons_us)
         running = np.minimum.accumulate(1 / (1 + np.exp(-score)), axis=1)
         edges = np.append(0, horizons_us)
@@ -92,22 +92,28 @@ class Survival(Scored):
 
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> Self:
-        readers: dict[str, Any] = {"pressure": Pressure.from_data, "test": lambda d: SelfTest(**d)}
+        readers: dict[str, Any] = {
+            "pressure": QueueModel.from_data,
+            "test": lambda d: SelfTest(**d),
+        }
         parts = {name: read(data[name]) for name, read in readers.items() if data[name]}
-        return super().from_data(data | parts | {"blend": Blend(*data["blend"])})
+        return super().from_data(data | parts | {"blend": VoteBlend(*data["blend"])})
 
     @cached_property
     def _trees(self) -> Trees:
         return Trees._make(map(np.array, self.nodes))
 
 
-NO_TREES = Survival(Vocabulary(False, [], [], {}), [], [], [], 0.0, [])
+NO_TREES = SurvivalTrees(Vocabulary(False, [], [], {}), [], [], [], 0.0, [])
 
 
-def offsets(
+def horizon_offsets(
     features: list[Feature], columns: list[Any], cases: Cases, rows: Ints, idle_us: Ints
 ) -> Floats:
-    """What turns a horizon into itself, the whole duration, and the time past each date."""
+    """Return what to add to a horizon to get the features that grow with it.
+
+    Those are the horizon itself, the whole duration, and the time past each due date.
+    """
     elapsed_us = cases.elapsed_us[rows] + idle_us
     passed_us = {"until": idle_us, "span": elapsed_us}
     dated = [
@@ -115,12 +121,12 @@ def offsets(
         for feature, column in zip(features, columns, strict=True)
         if feature.kind in passed_us
     ]
-    found = np.column_stack([np.zeros(len(rows)), elapsed_us, *dated])
-    return np.ascontiguousarray(found).clip(-_LARGEST, _LARGEST)
+    values = np.column_stack([np.zeros(len(rows)), elapsed_us, *dated])
+    return np.ascontiguousarray(values).clip(-_LARGEST, _LARGEST)
 
 
-def with_moment(columns: list[Any], cases: Cases, rows: Ints, idle_us: Ints) -> Floats:
-    """Features of events, then those of a moment after each. The elapsed time comes last."""
+def with_moment_features(columns: list[Any], cases: Cases, rows: Ints, idle_us: Ints) -> Floats:
+    """Append the features of a moment after each event: day, week, idle and elapsed time."""
     time_us = cases.local_after_us(rows, idle_us)
     moment = [time_us % DAY, since_monday_us(time_us), idle_us]
     values = np.column_stack([*columns, *moment, cases.elapsed_us[rows] + idle_us])

@@ -1,5 +1,8 @@
-"""Group a history's events by case. Executors read with our own readers, and Spark shuffles the
-events as Arrow blocks, by the hash of the case's id."""
+"""Group a history's events by case on a cluster.
+
+Executors read the files with our own readers, and Spark shuffles the events as Arrow blocks by the
+hash of their case's id.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +30,7 @@ from cbr.data.sources.folders import files_in, size_of
 from cbr.data.sources.locate import blamed
 from cbr.db import segments
 
-from .cluster import Cluster, carried
+from .cluster import Cluster, exporting_errors
 
 PARTITION_BYTES = 96 << 20  # of text; packed files count five times their size
 _SAMPLE_ROWS = 200_000
@@ -38,11 +41,12 @@ ShuffledEvents = tuple[
 
 
 def is_frame(source: Any) -> bool:
+    """Return whether a source is a Spark DataFrame."""
     return hasattr(source, "mapInArrow")
 
 
-def files_of(sources: Sequence[Any], options: ReadOptions) -> list[Path]:
-    """In the order in which one machine would load them."""
+def list_files(sources: Sequence[Any], options: ReadOptions) -> list[Path]:
+    """List the files of these sources, in the order in which one machine would load them."""
     files = []
     for source in sources:
         if not isinstance(source, str | os.PathLike) or not os.path.exists(source):
@@ -56,7 +60,7 @@ def files_of(sources: Sequence[Any], options: ReadOptions) -> list[Path]:
     return files
 
 
-def grouped(
+def group_by_case(
     cluster: Cluster,
     sources: Sequence[Any],
     options: ReadOptions,
@@ -85,7 +89,7 @@ def grouped(
         rows = sources[0].mapInArrow(partial(_frame_blocks, options, count), schema).rdd
         blocks = rows.map(lambda row: (row.part, (0, row.place, bytes(row.events))))
     else:
-        files = files_of(sources, options)
+        files = list_files(sources, options)
         look_ahead(files, options)
         size = sum(size_of(f) * (1 if f.suffix == ".csv" else 5) for f in files)
         count = count or max(least, -(-size // PARTITION_BYTES))
@@ -96,13 +100,13 @@ def grouped(
     return blocks.partitionBy(count, int).mapPartitions(_merged)
 
 
-def listings_of(cluster: Cluster, files: Sequence[Path], options: ReadOptions) -> list[Listing]:
+def read_listings(cluster: Cluster, files: Sequence[Path], options: ReadOptions) -> list[Listing]:
     """Return which cases each of the files shows that is a list."""
     read = partial(_listings, replace(informed(options), jobs=1))
     return cluster.context.parallelize(files, len(files)).flatMap(read).collect()
 
 
-@carried()
+@exporting_errors()
 def _listings(options: ReadOptions, file: Path) -> list[Listing]:
     listings: list[Listing] = []
     deque(read_batches([file], options, may_be_empty=True, listings=listings), maxlen=0)
@@ -117,21 +121,21 @@ def _renamed_blocks(
         yield part, (source, place, segments.to_stream(piece).to_pybytes())
 
 
-def packed(log: EventLog) -> list[bytes]:
-    """What Spark keeps of a log: the segments of a case base, which are small and quick."""
+def pack_log(log: EventLog) -> list[bytes]:
+    """Encode a log as segments, which are compact and quick to decode, for Spark to cache."""
     return [
         segments.encode(piece, True).data.tobytes() for piece in log.split(64 * segments.EVENTS)
     ]
 
 
-def unpacked(blobs: Iterable[bytes]) -> EventLog:
+def unpack_log(blobs: Iterable[bytes]) -> EventLog:
     return segments.decode(*blobs)
 
 
 def _blocks(
     batches: Iterable[Batch], count: int, file: int, first: int
 ) -> Iterator[ShuffledEvents]:
-    with carried():
+    with exporting_errors():
         for place, (member, table) in enumerate(batches, first):
             for part, piece in scatter(table, count).items():
                 yield part, (file << 32 | member, place, segments.to_stream(piece).to_pybytes())
@@ -148,9 +152,9 @@ def _frame_blocks(
 ) -> Iterator[pa.RecordBatch]:
     from pyspark import TaskContext
 
-    if own := list(batches):
+    if partition := list(batches):
         read = read_batches(
-            [pa.Table.from_batches(own).combine_chunks()], options, may_be_empty=True
+            [pa.Table.from_batches(partition).combine_chunks()], options, may_be_empty=True
         )
         for part, (_, place, data) in _blocks(
             read, count, 0, TaskContext.get().partitionId() << 32
@@ -159,9 +163,9 @@ def _frame_blocks(
             yield pa.record_batch(columns, ["part", "place", "events"])
 
 
-@carried()
+@exporting_errors()
 def _merged(blocks: Iterable[ShuffledEvents]) -> list[EventLog]:
-    """The shuffle delivers in any order, and equal times must keep that of their arrival."""
+    """Merge a partition's blocks in their original order, which decides between equal times."""
     ordered = sorted(block for _, block in blocks)
     sources = {source: i for i, source in enumerate(dict.fromkeys(b[0] for b in ordered))}
     log = merge(Batch(sources[source], segments.from_stream(data)) for source, _, data in ordered)

@@ -17,9 +17,9 @@ from cbr.data.errors import InputError, Message
 from cbr.data.formats.graphs.read import is_drawing
 from cbr.data.formats.raw import Piece, RawTable
 from cbr.data.formats.text_blocks import TextBlock
-from cbr.data.infer.roles import LITERAL, key, usual_roles
+from cbr.data.infer.roles import LITERAL, usual_roles
 from cbr.data.options import ReadOptions
-from cbr.data.text import listed
+from cbr.data.text import key, listed
 
 from .delta import DELTA_LOG, is_delta_table
 

@@ -27,9 +27,9 @@ def test_jobs_and_spans_change_no_verdict(base, monkeypatch, how):
     base.load(table(*tickets(60)), end="close", deadline="20h")
     base.revise(base.classify(asked(3))[0].precedents[0].case, note="called them")
     whole = base.classify(asked(90), **how).to_arrow()
-    monkeypatch.setattr("cbr.api.running.JOB_CASES", (17, 17))
-    monkeypatch.setattr("cbr.model.urgency.SPAN_ROWS", 7)
-    monkeypatch.setattr("cbr.model.urgency._COMPARED", 9)
+    monkeypatch.setattr("cbr.service.scoring.JOB_CASES", (17, 17))
+    monkeypatch.setattr("cbr.cases.verdicts.SPAN_ROWS", 7)
+    monkeypatch.setattr("cbr.cases.verdicts._COMPARED", 9)
     monkeypatch.setattr("cbr.kernels.runs.EVENTS_PER_THREAD", 10)
     monkeypatch.setattr("cbr.kernels.runs.threads", lambda: 3)
     assert len(whole) > 20 and base.classify(asked(90), **how).to_arrow().equals(whole)
@@ -44,7 +44,7 @@ def on_gpu(monkeypatch):
         for name, real in (("nearest", search.nearest), ("align", search.align)):
             monkeypatch.setattr(search, name, lambda *given, real=real: real(*given[:-1], "cpu"))
         monkeypatch.setattr(search, "nearest_into", lambda *_: False)
-        monkeypatch.setattr("cbr.api.running.in_threads", map)  # it bears one thread
+        monkeypatch.setattr("cbr.service.scoring.in_threads", map)  # it bears one thread
 
 
 @pytest.mark.parametrize("backend", [GPU])

@@ -12,17 +12,19 @@ from making import table, tickets, until
 from monitoring import running
 
 import cbr
-from cbr.api.keywords import ReadKeywords, RuleKeywords
 from cbr.data.options import ReadOptions
-from cbr.model.rules import Rules
+from cbr.service.options import ReadKeywords, RuleKeywords
+from cbr.sla.rules import Rules
 
 AMBIGUOUS = "case,activity,time\na,open,01/02/2024\n"
 
 
 @pytest.mark.parametrize(("keywords", "kind"), [(ReadKeywords, ReadOptions), (RuleKeywords, Rules)])
 def test_the_typed_keywords_are_the_fields_of_their_options(keywords, kind):
-    assert set(keywords.__annotations__) - {"config"} == {
-        one.name for one in fields(kind) if one.metadata
+    assert set(keywords.__annotations__) - {"config"} == {field.name for field in fields(kind)} - {
+        "sla",
+        "inferred_end",
+        "scope",
     }
 
 

@@ -12,8 +12,8 @@ from desks import SETTINGS, desk_events
 from making import at, table
 
 import cbr
-from cbr.api.settings_file import KEYS
-from cbr.cli.app import COMMANDS, application
+from cbr.cli.app import COMMANDS, build_application
+from cbr.service.settings_file import KEYS
 
 TOML = """
 end = ["Resolved"]
@@ -132,7 +132,7 @@ def test_a_wrong_file_is_refused(run, tmp_path, text, said):
 
 
 def test_every_flag_is_a_key():
-    commands = typer.main.get_command(application(COMMANDS)).commands.values()
+    commands = typer.main.get_command(build_application(COMMANDS)).commands.values()
     flags = {flag for c in commands for p in c.params for flag in p.opts[:1] if flag[0] == "-"}
     assert {flag.lstrip("-").replace("-", "_") for flag in flags} - {"config", "bar"} == KEYS
 

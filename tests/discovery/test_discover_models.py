@@ -7,9 +7,9 @@ import pytest
 from traces import counted, table
 
 from cbr import discover
-from cbr.api.discovery_inputs import read_reference
 from cbr.data.errors import InputError
 from cbr.data.options import ReadOptions
+from cbr.service.discovery import read_reference
 
 SVG = "{http://www.w3.org/2000/svg}"
 KINDS = {"S": "startEvent", "E": "endEvent", "X": "exclusiveGateway", "P": "parallelGateway"}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from cbr.evaluate.alerting import Looks, alerting, per_100, summary
-from cbr.model.clock import Clock
+from cbr.sla.clock import Clock
 
 HOUR = 3600e6
 

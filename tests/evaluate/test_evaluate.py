@@ -8,15 +8,14 @@ import pytest
 from making import at, table, tickets
 
 import cbr
-from cbr.cycle import forecast
+from cbr.cycle import Moment, forecast
 from cbr.data.reading.read import read_log
 from cbr.evaluate.backtest import scores
 from cbr.evaluate.backtest.protocol import Estimates, split
 from cbr.evaluate.chart import Axis, chart
-from cbr.fitting.memory import MemoryPrecedents
-from cbr.measures.registry import LEARNED
-from cbr.model.rules import Rules
-from cbr.model.standing import Standing
+from cbr.retrieve.search import LocalIndex
+from cbr.sla.rules import Rules
+from cbr.training.train import train
 
 RULES = Rules(end=("close",))
 
@@ -97,9 +96,10 @@ def test_a_backtest_sees_nothing_after_the_moment_of_asking():
     for log in (events, altered(events, 560)):
         past = split(read_log([table(*log)]), RULES)
         trial = past.trials(10**6)["at_events"].test
-        history = MemoryPrecedents([past.known], RULES)
-        standing = Standing(trial.seen, trial.moments.idle_us, past.deadline)
-        outcome = forecast(standing, history, LEARNED).outcome
+        model = train([past.known], RULES)
+        moment = Moment(None, past.deadline, {}, past.known, trial.moments.idle_us)
+        index = LocalIndex.build(model.encoder, [past.known])
+        outcome = forecast(model, index, trial.seen, moment).outcome
         early = trial.cases.log.time_us[trial.moments.rows] <= at(560).timestamp() * 1e6
         answers.append(np.column_stack([outcome.p_late, outcome.remaining_us])[early])
     assert len(answers[0]) > 50 and np.array_equal(*answers)

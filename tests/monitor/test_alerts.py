@@ -23,7 +23,7 @@ def test_a_case_that_is_dormant_when_it_falls_due_alerts(desk):
 
 @pytest.mark.parametrize("compact_events", [1, 1000])
 def test_a_breach_between_two_batches_alerts_once(desk, monkeypatch, compact_events):
-    monkeypatch.setattr("cbr.monitor.engine.COMPACT_EVENTS", compact_events)
+    monkeypatch.setattr("cbr.monitor.scheduler.COMPACT_EVENTS", compact_events)
     whole = [("unseen", "open", NOW), ("unseen", "close", NOW + 25)]
     with running(desk) as client:
         post(client, ("seen", "open", NOW), ("told", "open", NOW - 30), ("quick", "open", NOW))
@@ -83,7 +83,7 @@ def test_the_count_of_alerts_is_true_across_restarts_and_forgetting(desk):
 
 
 def test_a_correction_does_not_score_a_case_that_was_never_seen_open(desk, monkeypatch):
-    monkeypatch.setattr("cbr.monitor.engine.COMPACT_EVENTS", 1)
+    monkeypatch.setattr("cbr.monitor.scheduler.COMPACT_EVENTS", 1)
     with running(desk) as client:
         post(client, ("seen", "open", NOW))
         settled(client)

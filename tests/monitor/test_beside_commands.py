@@ -9,7 +9,7 @@ from monitoring import alerts, eventually, post, running, settled
 from cbr.data.reading.read import read_batches
 from cbr.db import file, inbox
 from cbr.db.writer import Writer
-from cbr.retain.revise import revise
+from cbr.retain.live import revise
 
 NOW = 400
 BREACH = [("late", "open", NOW - 30), ("late", "close", NOW)]
@@ -47,7 +47,7 @@ def as_batch(events):
 
 
 def test_a_loaded_breach_alerts_unless_it_is_from_before_the_first_start(desk, monkeypatch):
-    monkeypatch.setattr("cbr.monitor.engine.UNCHECKED_CASES", 1)
+    monkeypatch.setattr("cbr.monitor.alerter.UNCHECKED_CASES", 1)
     with running(desk) as client:
         post(client, ("waiting", "open", NOW))
     again = [("late2", *event[1:]) for event in BREACH]

@@ -13,7 +13,8 @@ from playwright.sync_api import expect, sync_playwright
 from traces import table
 
 import cbr
-from cbr.measures.registry import Choice
+from cbr.measures.registry import MeasureChoice
+from cbr.service.bases import configure
 
 MARKUP = '<img src=x onerror="document.title=1">'
 ODD_ID = f"={MARKUP}/?#&"
@@ -303,7 +304,7 @@ def test_conformance_and_the_record_speak_in_sentences(visit):
 
 
 def test_each_empty_screen_says_what_to_do_next(visit, base):
-    base._configure({"end": "close", "deadline": "1d"}, create=True)
+    configure(base.path, {"end": "close", "deadline": "1d"}, create=True)
     with running(base, clock="wall") as empty:
         page = visit(at=empty)
         advice = "--follow", "--follow", "--notify", "cbr load", "cbr load", "cbr replay"
@@ -352,7 +353,7 @@ def test_axe_finds_nothing_serious_on_any_screen_and_none_is_too_wide(visit, siz
 
 def test_under_graph_a_case_shows_its_alignment(visit, base):
     base.load(table([["a", "b", "c", "d", "z"], ["a", MARKUP, "c"]]), end="z", deadline="9d")
-    with running(base, measure=Choice("graph")) as aligning:
+    with running(base, measure=MeasureChoice("graph")) as aligning:
         page = visit("case/c00001", at=aligning)
         card = page.locator(".card", has_text="Step by step")
         expect(card.locator("h3")).to_have_text(["With c00000 at a cost of 1.00"])

@@ -13,7 +13,6 @@ from monitoring import as_json, eventually, post, process, running
 from schemathesis.specs.openapi import checks
 
 import cbr
-from cbr.data.infer.zones import DAY
 
 EVENTS = as_json([("x", "open", 400)])
 
@@ -53,7 +52,7 @@ def test_backups_are_rotated_and_retention_keeps_open_and_young_cases(desk, tmp_
         (folder / name).write_text("old")
     desk.load(table(("open one", "open", 0)))
     log.write_text(f"case,activity,time\nold,close,2024-01-01\nyoung,close,{datetime.now(UTC)}\n")
-    options = {"backup_to": folder, "backup_keep": 2, "retain_us": 30 * DAY, "follow": (str(log),)}
+    options = {"backup_to": folder, "backup_keep": 2, "retain": "30d", "follow": (str(log),)}
     for _ in range(2):
         with running(desk, **options) as client:
             eventually(lambda: client.get("/healthz").json()["backed_up"] > "2022")

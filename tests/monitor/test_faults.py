@@ -17,7 +17,7 @@ from monitoring import activities, alerts, as_json, eventually, post, process, r
 import cbr
 from cbr.data.reading.read import read_log
 from cbr.db import file, inbox
-from cbr.monitor.engine import Engine
+from cbr.monitor.alerter import Alerter
 
 NOW = 400
 
@@ -109,14 +109,14 @@ def test_a_monitor_whose_base_was_replaced_answers_503(desk, tmp_path, replace):
 
 
 def test_a_case_forgotten_while_it_is_judged_is_in_no_alert(desk, monkeypatch):
-    note = Engine._note
+    record = Alerter.record
 
-    def forget_first(engine, sla, done, *rest, **more):
-        if "secret" in done.verdicts["case"].to_pylist():
+    def forget_first(alerter, result):
+        if "secret" in result.slas["default"].verdicts["case"].to_pylist():
             desk.forget("secret")
-        return note(engine, sla, done, *rest, **more)
+        return record(alerter, result)
 
-    monkeypatch.setattr(Engine, "_note", forget_first)
+    monkeypatch.setattr(Alerter, "record", forget_first)
     with running(desk) as client:
         post(client, ("secret", "open", NOW - 30), ("kept", "open", NOW - 30), ("t", "close", NOW))
         settled(client)
@@ -196,10 +196,10 @@ def test_a_failed_refit_shows_in_the_health(desk, monkeypatch):
     def out_of_memory(*_):
         raise MemoryError("no room")
 
-    monkeypatch.setattr("cbr.monitor.refits.RETRY_S", 0.1)
+    monkeypatch.setattr("cbr.monitor.retraining.RETRY_S", 0.1)
     with running(desk) as client:
         with monkeypatch.context() as patch:
-            patch.setattr("cbr.retain.store.SqlitePrecedents.refit", out_of_memory)
+            patch.setattr("cbr.stores.models.CachedModels._train", out_of_memory)
             desk.load(table(("new", "open", 1), ("new", "close", 2)))
             eventually(lambda: client.get("/healthz").json()["upkeep_error"] == "refit: no room")
             assert client.get("/healthz").json()["status"] == "degraded"

@@ -15,7 +15,7 @@ def test_a_redirect_is_no_delivery_and_its_error_holds_no_secret(desk, caplog):
     with served({"/login": b"Welcome"}) as receiver:
         receiver.moved["/hook/secret"] = "/login"
         with running(
-            desk, notify=routes_of({"webhook": f"{receiver.url}/hook/secret"}), webhook_secret="key"
+            desk, routes=routes_of({"webhook": f"{receiver.url}/hook/secret"}), webhook_secret="key"
         ) as client:
             error = eventually(lambda: channels(client)["webhook"]["error"])
             assert unsent(client) == 1

@@ -23,7 +23,7 @@ def open_cases(client):
 @pytest.mark.parametrize("days", [(MONDAY, TUESDAY), (TUESDAY, MONDAY)])
 @pytest.mark.parametrize("folded_after_s", [0, 600])
 def test_posted_rows_add_up_to_a_history(days, folded_after_s, issues, monkeypatch):
-    monkeypatch.setattr("cbr.monitor.engine.COMPACT_AFTER_S", folded_after_s)
+    monkeypatch.setattr("cbr.monitor.scheduler.COMPACT_AFTER_S", folded_after_s)
     with running(issues) as client:
         for text in days:
             assert client.post("/events", content=text).status_code == 200
@@ -104,7 +104,7 @@ def test_a_followed_list_that_lacks_tickets_is_held_until_missing_says_why(issue
 
 
 def test_posted_tickets_reopen_and_move_on_a_base_that_has_only_an_end(base, monkeypatch):
-    monkeypatch.setattr("cbr.monitor.engine.COMPACT_AFTER_S", 0)
+    monkeypatch.setattr("cbr.monitor.scheduler.COMPACT_AFTER_S", 0)
     base.load(table(("z", "Open", 0), ("z", "Done", 1)), end="Done")
     history = "Issue key,Issue id,Status,Updated\n"
     with running(base) as client:

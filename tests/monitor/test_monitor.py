@@ -14,9 +14,10 @@ from serving import served
 import cbr
 from cbr.data.export.write import write_log
 from cbr.data.reading.read import read_log
-from cbr.measures.registry import Choice
+from cbr.measures.registry import MeasureChoice
 from cbr.monitor.channels.routes import routes_of
-from cbr.monitor.refits import Refits
+from cbr.monitor.retraining import Retrainer
+from cbr.service.bases import configure
 
 NOW = 400
 HARD, EASY = ("h", "open", NOW, {"kind": "hard"}), ("e", "open", NOW, {"kind": "easy"})
@@ -53,7 +54,7 @@ def test_events_are_stored_once_and_in_place_however_they_are_sent(desk, tmp_pat
     "fault", [{"time": "soon"}, {"time": None}, {"case": ""}, {"delay": "awful"}, {"sla": "7"}]
 )
 def test_a_bad_batch_is_refused_whole_and_names_its_row(fault, base):
-    base._configure({"end": "close", "label": "delay", "deadline": "sla"}, create=True)
+    configure(base.path, {"end": "close", "label": "delay", "deadline": "sla"}, create=True)
     good = as_json([("a", "open", 0, {"delay": "none", "sla": "7d"})])[0]
     with running(base) as client:
         answer = client.post("/events", json=[good, good | fault, good])
@@ -64,10 +65,10 @@ def test_a_bad_batch_is_refused_whole_and_names_its_row(fault, base):
 
 def test_after_a_replay_the_verdicts_are_those_of_classify(base, run, tmp_path, monkeypatch):
     monkeypatch.setattr("cbr.monitor.sources.replay.BATCH_EVENTS", 25)
-    monkeypatch.setattr("cbr.monitor.running.pace.LOOKS", 1)
-    monkeypatch.setattr("cbr.monitor.engine.COMPACT_EVENTS", 40)
-    monkeypatch.setattr("cbr.monitor.engine.COMPACT_AFTER_S", 0.1)
-    monkeypatch.setattr("cbr.monitor.engine.SLICE_CASES", 3)
+    monkeypatch.setattr("cbr.monitor.sources.pace.CHECKS", 1)
+    monkeypatch.setattr("cbr.monitor.scheduler.COMPACT_EVENTS", 40)
+    monkeypatch.setattr("cbr.monitor.scheduler.COMPACT_AFTER_S", 0.1)
+    monkeypatch.setattr("cbr.monitor.scorer.SLICE_CASES", 3)
     events = until(tickets(400), 700)
     events += events[::3]  # exact repeats, which a batch must not part
     base.load(table(*until(events, 450)), end="close")
@@ -147,7 +148,7 @@ def test_the_track_record_tests_stored_forecasts(desk):
 def test_the_webhook_gets_signed_alerts_after_failures_and_a_restart(desk):
     with served() as receiver:
         options = {"webhook_secret": "key", "alert_at": 0.5}
-        options["notify"] = routes_of({"webhook": receiver.url})
+        options["routes"] = routes_of({"webhook": receiver.url})
         receiver.down = True
         with running(desk, **options) as client:
             post(client, HARD)
@@ -189,8 +190,8 @@ def test_commands_work_beside_a_monitor_but_not_a_second_monitor(desk, run, tmp_
 
 @pytest.mark.parametrize("change", ["load", "rules", "forget"])
 def test_the_old_fit_serves_until_the_new_one_is_made(desk, monkeypatch, change):
-    work, may = Refits._work, threading.Event()
-    monkeypatch.setattr(Refits, "_work", lambda *given: may.wait() and work(*given))
+    work, may = Retrainer._work, threading.Event()
+    monkeypatch.setattr(Retrainer, "_work", lambda *given: may.wait() and work(*given))
     with running(desk) as client:
         post(client, HARD)
         settled(client)
@@ -214,8 +215,8 @@ def test_the_old_fit_serves_until_the_new_one_is_made(desk, monkeypatch, change)
 
 
 def test_a_young_feed_does_not_fix_the_deadline_by_its_quick_cases(base, monkeypatch):
-    monkeypatch.setattr("cbr.monitor.engine.COMPACT_AFTER_S", 0)
-    base._configure({"end": "close"}, create=True)
+    monkeypatch.setattr("cbr.monitor.scheduler.COMPACT_AFTER_S", 0)
+    configure(base.path, {"end": "close"}, create=True)
     events = [(f"c{i}", "open", i / 4) for i in range(1000)]
     events += [(f"c{i}", "close", i / 4 + (50 if i % 5 < 2 else 1)) for i in range(1000)]
     with running(base) as client:
@@ -272,7 +273,7 @@ def test_a_monitor_keeps_to_its_own_measure_as_cases_finish(measure, weights, de
         return wanted[0].precedents[0].case
 
     odd = [("open", 0, {"kind": "hard"}), ("escalate" if measure == "graph" else "work", 3, {})]
-    with running(desk, measure=Choice.of(measure, weights)) as client:
+    with running(desk, measure=MeasureChoice.parse(measure, weights)) as client:
         post(client, *(("h", step, NOW + hours, more) for step, hours, more in odd))
         judged(client)
         post(client, *(("t", s, NOW - 50 + h, more) for s, h, more in [*odd, ("close", 9, {})]))

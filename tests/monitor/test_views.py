@@ -10,15 +10,14 @@ from making import at, table, tickets
 from monitoring import post, running, settled
 
 import cbr
-from cbr.api.judged import Judged
-from cbr.api.outlook import Outlook
-from cbr.api.selection import Selection
+from cbr.cases.verdicts import sort_by_urgency
 from cbr.data.log import EventLog
-from cbr.model.rules import STATES
-from cbr.model.urgency import by_urgency
 from cbr.monitor.channels.wording import Wording
 from cbr.monitor.options import MonitorOptions
 from cbr.monitor.views.listing import Listing
+from cbr.service.outlook import Outlook
+from cbr.service.verdict_table import ScoredCases, Selection
+from cbr.sla.rules import STATES
 
 NOW = 400
 pytestmark = pytest.mark.xdist_group("views")
@@ -60,7 +59,7 @@ def test_a_page_is_that_part_of_the_whole_sorted_list(slas, keys, offset, limit)
     tables = (
         pa.Table.from_pylist(rows, pa.schema(zip(names, kinds, strict=True))) for rows in slas
     )
-    parts = [Judged(by_urgency(one), EventLog.empty(), [], 0) for one in tables]
+    parts = [ScoredCases(sort_by_urgency(one), EventLog.empty(), [], 0) for one in tables]
     wanted = [row for rows in slas for row in rows if row["state"] in ("at_risk", "on_track")]
     wanted.sort(key=lambda row: row["case"])
     rank = {"state": STATES.index, "word": str.lower, "number": float, "p_late": float, "case": str}

@@ -159,7 +159,7 @@ def test_the_same_events_give_the_same_cases(
         in_small_chunks(patch, size, is_large=bool(seed % 2))
         if has_little_memory:
             patch.setattr("cbr.data.parallel.MEMORY_BYTES", 1)
-            patch.setattr("cbr.retain.buckets.SMALL_EVENTS", 100)
+            patch.setattr("cbr.retain.staging.SMALL_EVENTS", 100)
         for number, part in enumerate(np.array_split(np.arange(len(moments)), loads)):
             events = [*first, *(event for i in part for event in moments[i])]
             rows = [(case, step, time.isoformat(), kind) for case, step, time, kind in events]

@@ -13,16 +13,16 @@ from monitoring import alerts, running
 from sqlalchemy import create_engine
 
 import cbr
-from cbr.api import info
 from cbr.data.columns import strings
 from cbr.db import file, inbox, schema, segments
 from cbr.db.migrations import upgrade
 from cbr.db.snapshot import reading
-from cbr.fitting.sample import sample_of
-from cbr.retain import buckets
-from cbr.retain.store import SqliteStore
+from cbr.retain import staging
+from cbr.retain.history import SqliteHistory
 from cbr.retrieve.cache import Cache
 from cbr.retrieve.ranking import newest_first
+from cbr.service import bases
+from cbr.training.sample import draw_sample
 
 COUNTS = {
     "helpdesk": (4580, 21348, 14),
@@ -75,7 +75,7 @@ def test_any_mix_of_loads_and_live_events_keeps_each_event_once(deliveries):
         assert found == expected
         assert base.check() == []
         with reading(base.path) as snapshot:
-            counts = info.counts(snapshot)
+            counts = bases.counts(snapshot)
     traces = ["".join(e["activity"][0] for e in events) for events in expected.values()]
     assert (counts.cases, counts.events) == (len(expected) + 1, len(notes) + 3)
     assert counts.open == sum("c" not in trace.rpartition("r")[2] for trace in traces)
@@ -97,7 +97,7 @@ def test_overlapping_exports_give_the_same_events_and_verdicts_as_a_whole_one(ba
 def test_a_load_that_spills_to_disk_stores_the_same(base, tmp_path, monkeypatch):
     files = cbr.generate(tmp_path / "orders", 600, files=3, running=20)
     base.load(files, end="Deliver")
-    monkeypatch.setattr(buckets, "SMALL_EVENTS", 100)
+    monkeypatch.setattr(staging, "SMALL_EVENTS", 100)
     monkeypatch.setattr("cbr.data.parallel.MEMORY_BYTES", 100_000)
     spilled = cbr.CaseBase(tmp_path / "spilled.db")
     assert spilled.load(files[:2], end="Deliver").cases < spilled.load(files * 2).cases == 620
@@ -212,15 +212,15 @@ def test_the_ledger_of_format_1_keeps_every_row_as_the_default_sla(base):
 
 @pytest.mark.parametrize("whole", [1, 10])
 def test_a_fit_that_skips_most_cases_has_the_same_sample(base, monkeypatch, whole):
-    monkeypatch.setattr("cbr.fitting.sample.POOL_CASES", 20)
-    monkeypatch.setattr("cbr.retain.finished.POOL_CASES", 20)
+    monkeypatch.setattr("cbr.training.sample.POOL_CASES", 20)
+    monkeypatch.setattr("cbr.retain.cases.POOL_CASES", 20)
     events = [(f"c{i}", "cut" if i % whole else "open", i) for i in range(400)]
     events += [(f"c{i}", "close", i + 5) for i in range(400)]
     base.load(table(*events), end="close", start="open")
     with reading(base.path) as snapshot:
-        source = SqliteStore(snapshot, Cache(None)).present()
+        source = SqliteHistory(snapshot, Cache(None)).current_stores().cases
         every = [source.find(strings([f"c{i}" for i in range(400)]))]
-        assert source.sample.log.ids == sample_of(every, source.rules).log.ids
+        assert source.sample.log.ids == draw_sample(every, source.rules).log.ids
         assert len(source.sample) == 20
 
 

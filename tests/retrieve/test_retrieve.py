@@ -4,19 +4,19 @@ import numpy as np
 import pytest
 from making import table, tickets
 
+from cbr.cases.cases import Cases
+from cbr.cases.precedents import FinishedCases
 from cbr.data.columns import stable_hash, strings
 from cbr.data.rawtext import unpack
 from cbr.data.reading.read import read_log
-from cbr.fitting.sample import sample_of
-from cbr.measures.encode import encode
+from cbr.measures.queries import encode
 from cbr.measures.registry import MEASURES
-from cbr.model.cases import Cases
-from cbr.model.clock import FOREVER
-from cbr.model.precedents import Finished
-from cbr.model.rules import Rules
-from cbr.retrieve.index import Coded, Part, build
-from cbr.retrieve.search import merge, search
-from cbr.reuse.vote import Ballots, vote
+from cbr.retrieve.index import EncodedCases, IndexPart, build_part
+from cbr.retrieve.search import merge_results, search_part
+from cbr.reuse.vote import Proposals, vote
+from cbr.sla.clock import FOREVER
+from cbr.sla.rules import Rules
+from cbr.training.sample import draw_sample
 
 RULES = Rules(end=("close",))
 
@@ -46,14 +46,14 @@ def plainly(fit, past, masked, question, query):
         for i in np.flatnonzero(cases == query):
             gaps = np.abs(blocks[block].codes.astype(int) - codes[i])
             add(blocks[block], (gaps @ weights[i].astype(int)).tolist(), question.k)
-    add(blocks[-1], [0] * len(blocks[-1].case), question.least)
+    add(blocks[-1], [0] * len(blocks[-1].case), question.min_precedents)
     return list(found.items())
 
 
 @pytest.mark.parametrize("measure", ["learned", "igsl"])
 @pytest.mark.parametrize(("seed", "k"), [(0, 1), (1, 20), (2, 100), (3, 500)])
 def test_any_split_into_parts_finds_what_a_plain_sort_finds(past, measure, seed, k):
-    rng, fit = np.random.default_rng(seed), MEASURES[measure].learn(sample_of([past], RULES))
+    rng, fit = np.random.default_rng(seed), MEASURES[measure].learn(draw_sample([past], RULES))
     rows = rng.choice(len(past.log.case), 25, replace=False)
     log = past.log.prefixes(rows[np.unique(past.log.case[rows], return_index=True)[1]])
     asked = Cases.running(log, RULES)
@@ -61,12 +61,15 @@ def test_any_split_into_parts_finds_what_a_plain_sort_finds(past, measure, seed,
     question = encode(MEASURES[measure], fit, asked, idle_us, k)
     masked, home = rng.random(len(past)) < 0.2, rng.integers(0, seed + 1, len(past))
     lists = [
-        search(
-            build(fit, [Coded.of(fit, past.take(home == i))]), masked[home == i], question, "cpu"
+        search_part(
+            build_part(fit, [EncodedCases.from_cases(fit, past.take(home == i))]),
+            masked[home == i],
+            question,
+            "cpu",
         )
         for i in range(seed + 2)
     ]
-    found = merge(lists, question)
+    found = merge_results(lists, question)
     ids = found.finished.ids.to_pylist()
     for query in range(len(log)):
         pairs = zip(found.case[query], found.position[query], strict=True)
@@ -80,9 +83,9 @@ def test_a_part_finds_its_own_cases_and_no_others(size):
     own = strings(ids[:size])
     keys = np.sort(stable_hash(own) >> 32 << 32 | np.arange(size, dtype=np.uint64))
     arrays = dict(zip(("id_offsets", "id_text"), unpack(own), strict=True), id_keys=keys)
-    part = Part(dict.fromkeys(Finished._fields) | arrays)
-    assert part.places(strings(ids)[1:]).tolist() == [*range(size), *[-1] * (size + 3)][1:]
-    assert part.places(strings([""])).tolist() == [0 if size else -1]
+    part = IndexPart(dict.fromkeys(FinishedCases._fields) | arrays)
+    assert part.find(strings(ids)[1:]).tolist() == [*range(size), *[-1] * (size + 3)][1:]
+    assert part.find(strings([""])).tolist() == [0 if size else -1]
 
 
 def test_the_time_left_is_a_quantile_of_the_ballots_and_agrees_with_the_class():
@@ -90,7 +93,7 @@ def test_the_time_left_is_a_quantile_of_the_ballots_and_agrees_with_the_class():
     weight, duration = rng.random((200, 9)), rng.integers(1, 300, (200, 9)).astype(float)
     weight *= 9 / weight.sum(axis=1, keepdims=True)
     elapsed = rng.integers(0, 130, 200).astype(float)
-    ballots = Ballots(weight, duration, np.full(weight.shape, -1, np.int8))
+    ballots = Proposals(weight, duration, np.full(weight.shape, -1, np.int8))
     cases = SimpleNamespace(rules=RULES, finished=np.zeros(200, bool))
     standing = SimpleNamespace(cases=cases, elapsed_us=elapsed, deadline_us=np.full(200, 100.0))
     outcome = vote(standing, SimpleNamespace(by_state=True), ballots)

@@ -71,7 +71,7 @@ def settled(client):
 @contextmanager
 def running(base, **options):
     """A client of a monitor on the events' clock, unless the options say otherwise."""
-    serving = MonitorOptions(**{"port": 0, "clock": "events", "poll_s": 0.05} | options)
+    serving = MonitorOptions(**{"port": 0, "clock": "events", "poll": "0.05"} | options)
     patient = patch("cbr.monitor.monitor.FRESH_WAIT_S", 60)  # no test may depend on speed
     with patient, server.bound(serving) as listener, Monitor(base.path, serving) as monitor:
         listener.listen()

@@ -45,8 +45,8 @@ def ends(base):
 
 def precedents(base):
     """Return the cases that can serve as precedents."""
-    from cbr.model.cases import Cases
-    from cbr.model.clock import FOREVER
+    from cbr.cases.cases import Cases
+    from cbr.sla.clock import FOREVER
 
     def read(store):
         logs = store.snapshot.current(store.snapshot.segment_infos())

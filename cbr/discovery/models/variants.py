@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from cbr.cases.steps import encode_steps
 from cbr.data.columns import Codes, Ints, places, single, strings, to_arrow, to_numpy
 from cbr.data.log import EventLog, offsets_of, ranges
-from cbr.model.steps import steps
 
 
 class Variants(NamedTuple):
@@ -21,7 +21,7 @@ class Variants(NamedTuple):
 
     @staticmethod
     def of(log: EventLog, with_lifecycle: bool) -> Variants:
-        codes, names = steps(log, with_lifecycle)
+        codes, names = encode_steps(log, with_lifecycle)
         return Variants(names, codes, log.lengths, np.ones(len(log), np.int64)).distinct()
 
     @staticmethod

@@ -9,7 +9,7 @@ import numpy as np
 
 from cbr.data.infer.zones import SECOND
 from cbr.discovery.counts import Counts, mean_wait_s
-from cbr.model.clock import Clock
+from cbr.sla.clock import Clock
 
 from .elements import printable
 
@@ -93,7 +93,7 @@ def backward_arrows(shown: list[Arrow]) -> set[Arrow]:
 
 
 def show_wait(wait_s: float, clock: Clock) -> str:
-    return "<1s" if 0 < wait_s < 1 else clock.show(wait_s * SECOND)
+    return "<1s" if 0 < wait_s < 1 else clock.format_duration(wait_s * SECOND)
 
 
 def to_dot(counts: Counts, least: int = 1, clock: Clock | None = None) -> str:

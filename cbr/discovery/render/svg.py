@@ -14,7 +14,7 @@ from xml.etree.ElementTree import Element, tostring
 import numpy as np
 
 from cbr.discovery.counts import Counts
-from cbr.model.clock import Clock
+from cbr.sla.clock import Clock
 
 from .elements import add
 from .graph import END, START, Arrow, Detail, arrows, backward_arrows, readable, show_wait, steps_of

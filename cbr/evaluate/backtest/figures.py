@@ -8,7 +8,7 @@ from typing import Any
 
 from cbr.data.text import plain
 from cbr.evaluate.alerting import Alerting
-from cbr.model.slas import DEFAULT
+from cbr.sla.rules import DEFAULT
 
 from .outlook import OutlookCheck
 from .scores import Scores

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cbr.cases.cases import Cases
 from cbr.data.columns import Floats, Ints
-from cbr.model.cases import Cases
 
 LOOKS = 20
 

@@ -6,19 +6,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cbr.cycle import forecast
+from cbr.cases.cases import Cases
+from cbr.cases.progress import CaseProgress
+from cbr.cycle import Moment
 from cbr.data.columns import among, codes_of, stable_hash, to_arrow
 from cbr.data.infer.zones import SECOND
 from cbr.data.log import EventLog
 from cbr.db.snapshot import only
-from cbr.kernels.backends import Backend
-from cbr.measures.measure import Measure
-from cbr.model.cases import Cases
-from cbr.model.conditions import latest_values
-from cbr.model.standing import Standing
-from cbr.retrieve.source import PrecedentSource
-from cbr.reuse.breaches import breach_counts, breach_times, chance_by
+from cbr.reuse.breaches import breach_chance_by, breach_counts, breach_times
+from cbr.sla.conditions import latest_values
 
+from .methods.asking import Forecaster
 from .protocol import Split
 
 MOMENTS = 20
@@ -39,13 +37,7 @@ class OutlookCheck:
 
 
 def check_outlook(
-    log: EventLog,
-    past: Split,
-    source: PrecedentSource,
-    by: str | None,
-    within_us: int,
-    backend: Backend,
-    measure: Measure,
+    log: EventLog, past: Split, forecaster: Forecaster, by: str | None, within_us: int
 ) -> OutlookCheck | None:
     """At even steps from the cutoff, while the log still shows what came next."""
     rules, found = past.known.rules, []
@@ -56,13 +48,13 @@ def check_outlook(
         cases = Cases.at(log, rules, at_us)
         cases = cases.take(~cases.finished)
         cases = cases.take(np.sort(np.argsort(stable_hash(cases.log.ids))[:MOST_CASES]))
-        now = Standing.at(cases, at_us, past.deadline)
-        said = forecast(now, source, measure, None, backend)
+        said = forecaster(cases, Moment(at_us, past.deadline))
+        now = said.progress
         undecided = now.elapsed_us <= now.deadline_us
         p_late = np.nan_to_num(said.outcome.p_late) * undecided
-        chance = chance_by(p_late, breach_times(said), at_us + within_us)
+        chance = breach_chance_by(p_late, breach_times(said), at_us + within_us)
         later = Cases.at(only(log, cases.log.ids), rules, at_us + within_us)
-        then = Standing.at(later, at_us + within_us, past.deadline)
+        then = CaseProgress.at(later, at_us + within_us, past.deadline)
         breached = among(
             cases.log.ids, later.log.ids.filter(to_arrow(then.elapsed_us > then.deadline_us))
         )

@@ -14,13 +14,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cbr.cases.cases import Cases
+from cbr.cases.deadlines import Deadline
 from cbr.data.columns import Flags, Floats, Ints
 from cbr.data.errors import InputError
 from cbr.data.log import EventLog
-from cbr.model.cases import Cases
-from cbr.model.clock import FOREVER
-from cbr.model.deadlines import Deadline
-from cbr.model.rules import Rules
+from cbr.sla.clock import FOREVER
+from cbr.sla.rules import Rules
 
 from .moments import Moments, at_events, at_moments, each_event, regular_looks
 
@@ -68,17 +68,17 @@ class Trial:
 
     @cached_property
     def _dated(self) -> Flags:
-        return self.deadline.dated(self.cases, self.moments.rows)
+        return self.deadline.is_date(self.cases, self.moments.rows)
 
     @cached_property
     def elapsed_us(self) -> Ints:
         """Against the deadline, like all times here: without pauses, unless it is a date."""
         rows, idle_us = self.moments
-        return self.cases.elapsed_us[rows] + idle_us + self.cases.waited_us[rows] * self._dated
+        return self.cases.elapsed_us[rows] + idle_us + self.cases.paused_us[rows] * self._dated
 
     @cached_property
     def duration_us(self) -> Ints:
-        waited_us = self.cases.waited_us[self.cases.last[self.case]]
+        waited_us = self.cases.paused_us[self.cases.last[self.case]]
         return self.cases.duration_us[self.case] + waited_us * self._dated
 
     @cached_property
@@ -87,7 +87,7 @@ class Trial:
 
     @cached_property
     def deadline_us(self) -> Floats:
-        return self.deadline.of(self.cases, self.moments.rows)
+        return self.deadline.allowed_us(self.cases, self.moments.rows)
 
     @cached_property
     def late(self) -> Flags:
@@ -132,7 +132,7 @@ class Split(NamedTuple):
             "at_moments": (
                 at_moments(past, max(states, RIVAL_MOMENTS), rng),
                 at_moments(test, size, rng),
-                regular_looks(watched, self.deadline.of(watched, watched.first)),
+                regular_looks(watched, self.deadline.allowed_us(watched, watched.first)),
             ),
         }
         return {

@@ -11,7 +11,7 @@ from cbr.data.infer.zones import SECOND
 from cbr.discovery.render.elements import add
 from cbr.evaluate.alerting import Alerting, per_100
 from cbr.evaluate.chart import Axis, chart
-from cbr.model.clock import Clock
+from cbr.sla.clock import Clock
 
 from .figures import Figures
 from .scores import BANDS, Scores
@@ -168,7 +168,7 @@ def _earliness(methods: dict[str, Scores]) -> Element:
 
 
 def _time(seconds: float | None, clock: Clock) -> str:
-    return "-" if seconds is None else clock.show(seconds * SECOND)
+    return "-" if seconds is None else clock.format_duration(seconds * SECOND)
 
 
 def _out_of(some: int, total: int) -> str:

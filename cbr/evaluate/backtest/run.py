@@ -4,38 +4,36 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import timedelta
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 
-from cbr.api.history import read_history
-from cbr.api.keywords import BacktestKeywords, LoadKeywords, settled, split_options, takes
-from cbr.api.selection import wall_us
-from cbr.api.settings_file import defaults_from_config
+from cbr.cases.cases import Cases
+from cbr.cases.deadlines import Deadline, check_deadlines
 from cbr.data.columns import moment
 from cbr.data.errors import InputError, Option
 from cbr.data.export.write import write_text
 from cbr.data.infer.roles import column_named
 from cbr.data.infer.zones import SECOND
-from cbr.data.sources.locate import flat, without_secrets
+from cbr.data.sources.locate import without_secrets
 from cbr.data.text import quoted
 from cbr.evaluate.alerting import Alerting
-from cbr.fitting.boosting import LEAST_CASES
-from cbr.fitting.memory import MemoryPrecedents
-from cbr.kernels.backends import Backend, require
-from cbr.measures.columns.hindsight import foretelling
-from cbr.measures.registry import LEARNED, Choice
-from cbr.measures.weights import GivenWeights
-from cbr.model.cases import Cases
-from cbr.model.conditions import known_column
-from cbr.model.deadlines import Deadline, check_deadlines
-from cbr.model.rules import Rules
-from cbr.model.slas import ALL
+from cbr.kernels.backends import require
+from cbr.measures.columns.hindsight import duration_concordance
+from cbr.measures.learned.encoder import LearnedEncoder
+from cbr.measures.measure import Encoder
+from cbr.measures.registry import LEARNED, MeasureChoice
+from cbr.service.options import BacktestKeywords, LoadKeywords, split_options
+from cbr.service.settings_file import with_settings
+from cbr.service.verdict_table import parse_period_us
+from cbr.sla.conditions import require_column
+from cbr.sla.rules import ALL, Rules
+from cbr.training.boosting import MIN_CASES
 
 from .figures import Figures, Fold
+from .history import read_history
 from .methods.asking import Asked, ask, ask_target, check_rivals, pooled_scores
 from .outlook import check_outlook
 from .protocol import Split, Trial, splits
@@ -58,31 +56,15 @@ class Backtest(Figures):
         write_text(path, to_html(self))
 
 
-@defaults_from_config
-@takes(BacktestKeywords)
-def backtest(
-    *logs: Any,
-    alert_at: float = 0.8,
-    queries: int = 3000,
-    sla: str | None = None,
-    by: str | None = None,
-    within: str | timedelta = "7d",
-    target: str | None = None,
-    rolling: int = 1,
-    rivals: Mapping[str, Any] | None = None,
-    measure: str | None = None,
-    weights: GivenWeights = None,
-    backend: Backend = "auto",
-    **options: Unpack[BacktestKeywords],
-) -> Backtest:
-    """Learn from a log as it stood once, and judge the cases that began later.
-
-    `sla` names one of the SLAs in `config`. The outlook is checked `by` a column, `within` a time.
-    `target` scores another question than lateness, as in `CaseBase.predict`. `rolling` refits at
-    so many cutoffs. `rivals` adds scikit-learn estimators by name. Every measure is scored, under
-    any `weights`; `measure` is the one that the report is about. Other keywords are
-    those of `CaseBase.load`.
-    """
+def backtest(logs: Sequence[Any], keywords: BacktestKeywords) -> Backtest:
+    """Run the backtest of `cbr.backtest`. `keywords` must include the defaults."""
+    alert_at, queries, rolling = keywords["alert_at"], keywords["queries"], keywords["rolling"]
+    sla, by, target, backend = (
+        keywords["sla"],
+        keywords["by"],
+        keywords["target"],
+        keywords["backend"],
+    )
     require(backend)
     if not 0 < alert_at <= 1 or queries < 1:
         raise InputError(
@@ -93,22 +75,23 @@ def backtest(
         )
     if not 1 <= rolling <= MOST_CUTOFFS:
         raise InputError(Option("rolling"), f" must be from 1 to {MOST_CUTOFFS}")
-    check_rivals(rivals := dict(rivals or {}), target)
-    choice = Choice.of(measure, weights)
-    reading, changes = split_options(settled(options, LoadKeywords), Rules())
+    check_rivals(rivals := dict(keywords["rivals"] or {}), target)
+    choice = MeasureChoice.parse(keywords["measure"], keywords["weights"])
+    values = with_settings({**keywords, "sla": None}, LoadKeywords)  # here `sla` is only a name
+    reading, changes = split_options(values, Rules())
     if sla == ALL:
         raise InputError("a backtest is for one SLA: name it with ", Option("sla"))
-    rules, within_us = Rules().changed(changes), wall_us(within, "within")
-    check_deadlines(rules.under(sla))
-    log, rules = read_history(flat(logs), reading, changes)
+    rules, within_us = Rules().with_changes(changes), parse_period_us(keywords["within"], "within")
+    check_deadlines(rules.for_sla(sla))
+    log, rules = read_history(logs, reading, changes)
     given = rules.to_dict()
-    rules, by = rules.under(sla), by and known_column(Option("by"), by, log.attributes)
+    rules, by = rules.for_sla(sla), by and require_column(Option("by"), by, log.attributes)
     deadline = Deadline.parse(rules, None)
     deadline.check_values(deadline.values(log), strict=True)
     folds: list[Asked] = []
     for number, past in enumerate(splits(log, rules, rolling), 1):
         _log.info(
-            "cutoff %s of %s, %s: fitting", number, rolling, f"{moment(past.cutoff_us):%Y-%m-%d}"
+            "cutoff %s of %s, %s: training", number, rolling, f"{moment(past.cutoff_us):%Y-%m-%d}"
         )
         size = -(-queries // rolling)
         folds.append(
@@ -129,7 +112,7 @@ def backtest(
     warnings += (
         _too_good(scores["at_events"])
         if target
-        else _suspects(past, first.history, scores["at_events"])
+        else _suspects(past, first.forecasters[LEARNED.name].model.encoder, scores["at_events"])
     )
     warnings += [
         f"{quoted(n)} looks like {why}, and was left out" for n, why in first.barred.items()
@@ -151,18 +134,18 @@ def backtest(
         history_cases=len(past.known.precedents()),
         open_at_cutoff=int((~past.known.finished).sum()),
         test_cases=len(past.test),
-        deadline_s=float(np.median(past.deadline.of(past.test))) / SECOND,
+        deadline_s=float(np.median(past.deadline.allowed_us(past.test))) / SECOND,
         alert_at=alert_at,
         backend=first.backend,
         warnings=warnings,
         sla=rules.name,
         outlook=None
         if target
-        else check_outlook(log, past, first.history, by, within_us, backend, choice.measure()),
+        else check_outlook(log, past, first.forecasters[choice.measure().name], by, within_us),
         target=first.target,
         rolling=each,
         measure=choice.measure().name,
-        logs=list(map(_named, flat(logs))),
+        logs=list(map(_named, logs)),
         rules=given,
         alerting=None if target else _alerting(choice.measure().name, folds, alert_at),
     )
@@ -189,7 +172,7 @@ def _doubts(past: Split, trial: Trial) -> list[str]:
     history, test, doubts = past.known.precedents(), past.test, []
     late = len(np.unique(trial.case[trial.late]))
     on_time = len(np.unique(trial.case)) - late
-    if len(history) < LEAST_CASES or min(late, on_time) < FEW_CASES:
+    if len(history) < MIN_CASES or min(late, on_time) < FEW_CASES:
         doubts.append(
             f"the log is too short to judge by: {len(history):,} cases to learn from, and "
             f"{late:,} late and {on_time:,} on-time ones to test on; mind the intervals"
@@ -202,7 +185,7 @@ def _doubts(past: Split, trial: Trial) -> list[str]:
         )
     end_us = np.full(len(test), test.log.time_us.max())
     watched_us = test.clocks.read(end_us) - test.worked_us[test.first]
-    hurried = int((watched_us < past.deadline.of(test)).sum())
+    hurried = int((watched_us < past.deadline.allowed_us(test)).sum())
     if past.unfinished > later / 5 or hurried > len(test) / 4:
         doubts.append(
             f"the log is too censored to judge by: of {later:,} later cases, {past.unfinished:,} "
@@ -211,11 +194,12 @@ def _doubts(past: Split, trial: Trial) -> list[str]:
     return doubts
 
 
-def _suspects(past: Split, history: MemoryPrecedents, scores: dict[str, Scores]) -> list[str]:
+def _suspects(past: Split, fit: Encoder, scores: dict[str, Scores]) -> list[str]:
     """Columns in use that know too much, and the likeliest one if the scores are too good."""
-    fit, cases = history.fit(LEARNED.name), past.known.precedents()
+    assert isinstance(fit, LearnedEncoder)
+    cases = past.known.precedents()
     kinds = {f.of: f.kind for f in fit.features if f.kind in ("number", "category")}
-    shares = {name: foretelling(cases, name) for name in kinds}
+    shares = {name: duration_concordance(cases, name) for name in kinds}
     advice = "from the first event on it orders {:.0%} of case pairs by duration; "
     advice += "if it is filled in later, ignore it"
     aucs = [scores[name].auc for name in (LEARNED.name, "boosting")]

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from cbr.cases.deadlines import delay_class
 from cbr.data.columns import Flags, Floats
 from cbr.evaluate.alerting import Alerting, Looks, alerting
 from cbr.evaluate.scoring import Tested, alert_scores, auc
-from cbr.model.deadlines import delay_class
-from cbr.model.rules import CLASSES
+from cbr.sla.rules import CLASSES
 
 from .protocol import Estimates, Trial
 

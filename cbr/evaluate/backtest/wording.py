@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from cbr.data.text import printable
 from cbr.evaluate.alerting import FEW_CASES, MEANINGS, long_form, per_100, rules_in_words, summary
-from cbr.model.clock import Calendar, Clock
-from cbr.model.rules import Rules
+from cbr.sla.clock import Calendar, Clock
+from cbr.sla.rules import Rules
 
 from .figures import Figures, Fold
 from .outlook import OutlookCheck
@@ -108,7 +108,7 @@ def meanings(found: Figures) -> dict[str, str]:
 
 
 def rules_of(found: Figures) -> Rules:
-    return Rules().changed(found.rules).under(found.sla)
+    return Rules().with_changes(found.rules).for_sla(found.sla)
 
 
 def _fold(fold: Fold, measure: str) -> str:

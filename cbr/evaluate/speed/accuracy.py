@@ -12,17 +12,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cbr import cycle
+from cbr.cases.cases import Cases
+from cbr.cases.deadlines import Deadline, delay_class
+from cbr.cases.progress import CaseProgress
 from cbr.data.columns import Ints, stable_hash
 from cbr.data.log import EventLog
 from cbr.measures.measure import Measure
-from cbr.measures.registry import IGSL, LEARNED
-from cbr.model.cases import Cases
-from cbr.model.clock import now_us
-from cbr.model.deadlines import Deadline, delay_class
-from cbr.model.rules import CLASSES
-from cbr.model.standing import Standing
-from cbr.retain.store import SqliteStore
+from cbr.measures.registry import IGSL, LEARNED, MeasureChoice
+from cbr.retain.history import SqliteHistory
+from cbr.service.scoring import CasesToScore, ScoringOptions
+from cbr.sla.clock import now_us
+from cbr.sla.moments import LAST_EVENT
+from cbr.sla.rules import CLASSES
 
 NEIGHBOURS = 15
 Classes = NDArray[np.int8]
@@ -39,12 +40,12 @@ class _Known(NamedTuple):
     delay: Classes  # by the deadline
 
 
-def finished(store: SqliteStore) -> Iterator[Cases]:
+def finished(store: SqliteHistory) -> Iterator[Cases]:
     for log in store.snapshot.current(store.snapshot.segment_infos()):
         yield Cases.at(log, store.rules, now_us()).precedents()
 
 
-def some_finished(store: SqliteStore, count: int) -> EventLog:
+def some_finished(store: SqliteHistory, count: int) -> EventLog:
     """The same ones, in whatever order they were loaded."""
     kept = EventLog.empty()
     for cases in finished(store):
@@ -57,7 +58,7 @@ def share_right(said: Classes, cases: Cases, deadline: Deadline) -> float | None
     return _share(said, _known(cases, deadline).label)
 
 
-def accuracy(store: SqliteStore, log: EventLog, unseen: bool) -> list[dict[str, Any]]:
+def accuracy(store: SqliteHistory, log: EventLog, unseen: bool) -> list[dict[str, Any]]:
     """No case is its own precedent. `learned` is asked only about `unseen` cases, as its fit
     knows how the others went."""
     deadline = Deadline.parse(store.rules, store.default_deadline_us())
@@ -69,13 +70,13 @@ def accuracy(store: SqliteStore, log: EventLog, unseen: bool) -> list[dict[str, 
     running = Cases.running(whole.log.filter(rows <= _cuts(whole)[whole.log.case]), store.rules)
 
     def row(cases: Cases, measure: Measure, time: str, truth: str) -> dict[str, Any]:
-        source, right = store.present(), getattr(asked, truth)
-        said = cycle.forecast(Standing.at(cases, None, deadline), source, measure).outcome.delay
+        right, chosen = getattr(asked, truth), MeasureChoice(measure.name)
+        options = ScoringOptions(LAST_EVENT, measure=chosen)
+        jobs = CasesToScore(cases, store.current_stores(), deadline, options, [], 0).prepare_jobs()
+        said = np.concatenate([job.run().outcome.delay for job in jobs])
         usable = getattr(past, truth) >= 0
-        timed, classes = (
-            (past.key[usable], getattr(past, time)[usable]),
-            getattr(past, truth)[usable],
-        )
+        timed = (past.key[usable], getattr(past, time)[usable])
+        classes = getattr(past, truth)[usable]
         by_time = _by_time(timed, classes, (asked.key, getattr(asked, time)))
         commonest = np.bincount(classes, minlength=1).argmax()
         return {
@@ -91,7 +92,7 @@ def accuracy(store: SqliteStore, log: EventLog, unseen: bool) -> list[dict[str, 
 
 
 def _known(cases: Cases, deadline: Deadline) -> _Known:
-    standing = Standing.at(cases, None, deadline)
+    standing = CaseProgress.at(cases, None, deadline)
     delay = delay_class(standing.elapsed_us, standing.deadline_us, cases.rules)
     delay = np.where(np.isnan(standing.deadline_us), -1, delay).astype(np.int8)
     label = np.where(cases.label >= 0, cases.label, delay)

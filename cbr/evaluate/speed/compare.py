@@ -15,8 +15,6 @@ from math import ceil, floor, log10
 from pathlib import Path
 from typing import Any, cast
 
-from cbr.api.base import CaseBase
-from cbr.api.samples import generate
 from cbr.data.errors import InputError, Option
 from cbr.data.files.temporary import temporary_folder
 from cbr.data.reading.read import read_log
@@ -26,8 +24,10 @@ from cbr.evaluate.chart import Axis, chart, side_by_side
 from cbr.kernels.backends import Backend, BackendError, gpu_name, has_cuda, require
 from cbr.kernels.compiling import cached_kernels
 from cbr.kernels.threads import threads
-from cbr.retain.store import SqliteStore
+from cbr.retain.history import SqliteHistory
 from cbr.retrieve.cache import Cache
+from cbr.service import bases
+from cbr.service.samples import generate
 
 from .accuracy import accuracy, some_finished
 from .timed_run import Job
@@ -128,13 +128,13 @@ def _on_orders(folder: Path, size: int, queries: int) -> Job:
 def _on_log(
     folder: Path, logs: Sequence[str], options: dict[str, Any], queries: int
 ) -> tuple[Job, int]:
-    base = CaseBase(folder / "base.db")
-    counts = base.load(*logs, **options)
-    with reading(base.path) as snapshot:
-        asked = some_finished(SqliteStore(snapshot, Cache(None)), queries)
+    base = folder / "base.db"
+    counts = bases.load(base, logs, options)
+    with reading(base) as snapshot:
+        asked = some_finished(SqliteHistory(snapshot, Cache(None)), queries)
     if len(asked) < 2 <= queries or not len(asked):
         raise InputError("the log has too few finished cases to leave one out: see ", Option("end"))
-    return Job(logs, options, asked, str(base.path), "auto"), counts.cases
+    return Job(logs, options, asked, str(base), "auto"), counts.cases
 
 
 def _as(name: str, job: Job, spark: str | None) -> Job:
@@ -148,7 +148,7 @@ def _as(name: str, job: Job, spark: str | None) -> Job:
 
 def _accuracy(job: Job, unseen: bool) -> list[dict[str, Any]]:
     with reading(base := Path(job.base)) as snapshot:
-        return accuracy(SqliteStore(snapshot, Cache(base)), job.queries, unseen)
+        return accuracy(SqliteHistory(snapshot, Cache(base)), job.queries, unseen)
 
 
 def _compared(runs: list[dict[str, Any]]) -> list[dict[str, Any]]:

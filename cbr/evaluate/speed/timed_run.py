@@ -10,28 +10,29 @@ import pickle
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
-from cbr.api.base import CaseBase
-from cbr.api.request import ClassifyOptions
-from cbr.api.running import RunningCases
-from cbr.api.spark import SparkHistory
+from cbr.cases.cases import Cases
+from cbr.cases.precedents import Precedents
 from cbr.data.log import EventLog
 from cbr.data.parallel import exit_with_parent
 from cbr.db.snapshot import reading
 from cbr.kernels.backends import Backend
 from cbr.kernels.nearest import start_if_repaid
-from cbr.measures.encode import EncodedQueries
-from cbr.measures.registry import IGSL, Choice
-from cbr.model.cases import Cases
-from cbr.model.precedents import Precedents
-from cbr.retain.store import SqliteStore
+from cbr.measures.queries import EncodedQueries
+from cbr.measures.registry import IGSL, MeasureChoice
+from cbr.retain.history import SqliteHistory
 from cbr.retrieve.cache import Cache
-from cbr.retrieve.source import CaseStore, PrecedentSource
-from cbr.reuse.table import tabulate
+from cbr.retrieve.search import Index
+from cbr.reuse.forecast import tabulate
+from cbr.service import bases
+from cbr.service.scoring import ForecastJob, ScoringOptions, choose_cases_of_one_sla
+from cbr.service.spark import open_history
+from cbr.stores.protocols import History
 
 from .accuracy import share_right
 
@@ -46,61 +47,61 @@ class Job(NamedTuple):
 
 
 def run(job: Job) -> dict[str, Any]:
+    """Load the history, score the queries, and return the times and the peak memory."""
     if job.spark:
-        start_s, history = _timed(
-            lambda: SparkHistory(*job.history, spark=job.spark, **job.options)
-        )
-        with history:
-            load_s, _ = _timed(history._store.default_deadline_us)
-            figures = _ask(history._store, job._replace(backend="auto"))
+        start_s, history = _timed(lambda: open_history(job.history, job.options, job.spark))
+        with closing(history):
+            load_s, _ = _timed(history.default_deadline_us)
+            figures = _time_queries(history, job._replace(backend="auto"))
             memory = sum(map(_peak_mb, ["self", *_children()]))
         return figures | {"load_s": start_s + load_s, "peak_memory_mb": memory}
-    base = CaseBase(job.base)
-    start_s, _ = _timed(lambda: start_if_repaid(job.backend, 0, 0))  # so that the load may use it
-    load_s, _ = _timed(lambda: base.load(*job.history, **job.options))
-    with reading(base.path) as snapshot:
-        figures = _ask(SqliteStore(snapshot, Cache(base.path)), job)
+    base = Path(job.base)
+    start_s, _ = _timed(lambda: start_if_repaid(job.backend, 0, 0))
+    load_s, _ = _timed(lambda: bases.load(base, job.history, job.options))
+    with reading(base) as snapshot:
+        figures = _time_queries(SqliteHistory(snapshot, Cache(base)), job)
     return figures | {"load_s": start_s + load_s, "peak_memory_mb": _peak_mb("self")}
 
 
-def _ask(store: CaseStore, job: Job) -> dict[str, Any]:
-    options = ClassifyOptions(measure=Choice(IGSL.name), backend=job.backend)
-    batch = RunningCases.of(store, job.queries, options)
-    batch = batch._replace(cases=Cases.at(job.queries, store.rules, batch.at_us))
-    index_s, _ = _timed(lambda: batch.source.expect(IGSL.name, 0, job.backend))
+def _time_queries(history: History, job: Job) -> dict[str, Any]:
+    """Time the index, then one query and the batch: each first cold, and then warm."""
+    options = ScoringOptions(measure=MeasureChoice(IGSL.name), backend=job.backend)
+    batch = choose_cases_of_one_sla(history, job.queries, options)
+    batch = batch._replace(cases=Cases.at(job.queries, history.rules, batch.at_us))
+    index_s, (whole, *_) = _timed(batch.prepare_jobs)
     figures: dict[str, Any] = {"index_s": index_s}
-    one = batch.about(batch.cases.log.ids[0].as_py(), False)
-    for name, running in (("one", one), ("batch", batch)):
-        cold, *warm = (_lap(running) for _ in range(4))
+    single = replace(whole, cases=whole.cases.slice(0, 1))
+    for name, queries in (("one", single), ("batch", whole)):
+        cold, *warm = (_time_forecast(queries) for _ in range(4))
         medians = {stage: median(lap[stage] for lap in warm) for stage in cold}
         figures[name] = {"cold": cold, "warm": medians}
-    forecast = next(batch.forecasts())
-    found = (tabulate(forecast, {}).to_pylist(), forecast.precedents.on_host().distance.tolist())
+    result = whole.run()
+    verdicts = tabulate(result, {}).to_pylist(), result.precedents.on_host().distance.tolist()
     return figures | {
-        "accuracy": share_right(forecast.outcome.delay, batch.cases, batch.deadline),
-        "verdicts": hashlib.sha256(repr(found).encode()).hexdigest(),
+        "accuracy": share_right(result.outcome.delay, batch.cases, batch.deadline),
+        "verdicts": hashlib.sha256(repr(verdicts).encode()).hexdigest(),
     }
 
 
-class _Stopwatch:
-    """A source of precedents that notes when it has answered."""
+class _TimedIndex:
+    """An `Index` that notes when its search has returned."""
 
-    def __init__(self, source: PrecedentSource) -> None:
-        self._source, self.answered_s = source, 0.0
+    def __init__(self, index: Index) -> None:
+        self._index, self.returned_s = index, 0.0
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._source, name)
+    def search(self, queries: EncodedQueries, backend: Backend) -> tuple[Precedents, str]:
+        result = self._index.search(queries, backend)
+        self.returned_s = time.perf_counter()
+        return result
 
-    def retrieve(self, measure: str, encoded: EncodedQueries, backend: Backend) -> Precedents:
-        found = self._source.retrieve(measure, encoded, backend)
-        self.answered_s = time.perf_counter()
-        return found
+    def expect_queries(self, count: int, backend: Backend) -> None:
+        self._index.expect_queries(count, backend)
 
 
-def _lap(running: RunningCases) -> dict[str, float]:
-    watch, start_s = _Stopwatch(running.source), time.perf_counter()
-    tabulate(next(running._replace(source=watch).forecasts()), {})
-    retrieve_s, vote_s = watch.answered_s - start_s, time.perf_counter() - watch.answered_s
+def _time_forecast(job: ForecastJob) -> dict[str, float]:
+    index, start_s = _TimedIndex(job.index), time.perf_counter()
+    tabulate(replace(job, index=index).run(), {})
+    retrieve_s, vote_s = index.returned_s - start_s, time.perf_counter() - index.returned_s
     return {"retrieve_s": retrieve_s, "vote_s": vote_s, "total_s": retrieve_s + vote_s}
 
 

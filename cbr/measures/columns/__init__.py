@@ -1,1 +1,1 @@
-"""Which of a log's columns a fit may use, and why the others are left out."""
+"""Decide which of a log's columns a model may use, and why the others are left out."""

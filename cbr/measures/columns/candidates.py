@@ -1,40 +1,64 @@
-"""Choose the features that a fit may use, and say why the others are left out."""
+"""List the features that a model may use, and say why the other columns are left out."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
 
-from cbr.data.columns import Ints, to_arrow, to_numpy
+from cbr.cases.cases import Cases
+from cbr.cases.steps import encode_steps, lifecycle_varies
+from cbr.data.columns import Floats, Ints, to_arrow, to_numpy
 from cbr.data.infer.roles import column_named
 from cbr.data.infer.zones import DAY, SECOND
+from cbr.data.profiles.vocabulary import is_named, stage_of
 from cbr.discovery.frequent import frequent_links
 from cbr.kernels.count import link_counts
-from cbr.measures.features.prefixes import Feature, Vocabulary
-from cbr.measures.features.values import are_dates, are_numbers, name_words, used_values
-from cbr.model.cases import Cases
-from cbr.model.steps import lifecycle_varies, steps
+from cbr.measures.features import text
+from cbr.measures.features.prefixes import Feature, PrefixFeatures, Vocabulary
+from cbr.measures.features.target_encoding import mid_rank
+from cbr.measures.features.values import (
+    MISSING,
+    are_dates,
+    are_numbers,
+    is_prose,
+    name_words,
+    parse_durations_us,
+    used_values,
+)
+
+from .hindsight import find_hindsight
+from .screening import weak_columns
 
 MAX_STEPS = 60
 MAX_LINKS = 32
 MAX_VALUES = 2000
 DATE, ID = "a date", "an id"  # reasons that `extras` may lift
+MOST_DATES = 4
+MOST_TEXTS = 3
+NOT_YET_KNOWN = "the date was not yet known"
+_LEAST_EARLY = 0.1  # the share of cases that end before a planned date
 
 
-class Candidates(NamedTuple):
+class CandidateFeatures(NamedTuple):
+    """The features to choose from, with the reason for each column that is left out."""
+
     vocabulary: Vocabulary
     features: list[Feature]
     left_out: dict[str, str]  # a column, and the reason
 
 
-def candidates(sample: Cases, barred: Mapping[str, str]) -> Candidates:
-    """From finished cases. `barred` has the columns that are out already, and why."""
+def _basic_features(sample: Cases, barred: Mapping[str, str]) -> CandidateFeatures:
+    """List the features of steps, numbers and categories, given finished cases.
+
+    `barred` has the columns that are already left out, each with the reason.
+    """
     log = sample.log
     with_lifecycle = lifecycle_varies(log)
-    step, names = steps(log, with_lifecycle)
+    step, names = encode_steps(log, with_lifecycle)
     keys, counts = link_counts(log.offsets, step, len(names))
     kinds = ["elapsed", "gap", "length", "step", "previous", "weekday"]
     left_out, values = {}, {}
@@ -50,14 +74,14 @@ def candidates(sample: Cases, barred: Mapping[str, str]) -> Candidates:
         left_out["resource"] = barred["resource"]
     elif len(np.unique(log.codes("resource"))) > 1:
         kinds += ["resource", "handovers", "resources"]
-        values["resource"] = _commonest(sample, "resource")
+        values["resource"] = _commonest_values(sample, "resource")
     features = [Feature(kind) for kind in kinds]
     for name in sorted(log.attributes):
         if log.column(name).null_count == len(log.case):
             continue
         kind = barred.get(name) or _kind(sample, name)
         if kind == "category":
-            values[name] = _commonest(sample, name)
+            values[name] = _commonest_values(sample, name)
         if kind in ("category", "number"):
             features.append(Feature(kind, name))
         else:
@@ -65,11 +89,13 @@ def candidates(sample: Cases, barred: Mapping[str, str]) -> Candidates:
     features += [Feature("count", code) for code in _top(np.bincount(step), MAX_STEPS).tolist()]
     features += [Feature("link", key) for key in keys[_top(counts, MAX_LINKS)].tolist()]
     reference = frequent_links(log.offsets, step, len(names)).tolist()
-    return Candidates(Vocabulary(with_lifecycle, names, reference, values), features, left_out)
+    return CandidateFeatures(
+        Vocabulary(with_lifecycle, names, reference, values), features, left_out
+    )
 
 
 def _kind(sample: Cases, name: str) -> str:
-    """`number`, `category`, or the reason to leave the attribute out."""
+    """Return `number`, `category`, or the reason to leave the attribute out."""
     log, rules = sample.log, sample.rules
     if rules.label and name == column_named(rules.label, log.attributes):
         return "the label"
@@ -79,16 +105,18 @@ def _kind(sample: Cases, name: str) -> str:
     if are_dates(texts):
         return DATE
     for core in ("activity", "resource"):
-        one, other = log.column(name), log.column(core)
-        if all(one[:n].cast("string").equals(other[:n].cast("string")) for n in (100, None)):
+        column, core_column = log.column(name), log.column(core)
+        if all(
+            column[:n].cast("string").equals(core_column[:n].cast("string")) for n in (100, None)
+        ):
             return f"repeats the {core}"
     if are_numbers(texts) and not words.endswith((" id", " key")) and words != "id":
         return "number"
-    wanted = name in {column_named(one, log.attributes) for one in rules.use}
+    wanted = name in {column_named(used, log.attributes) for used in rules.use}
     return "category" if wanted or len(texts) < max(3, len(sample) / 2) else ID
 
 
-def _commonest(sample: Cases, name: str) -> list[str]:
+def _commonest_values(sample: Cases, name: str) -> list[str]:
     codes, names = sample.log.codes(name), sample.log.names(name)
     counts = np.bincount(codes[codes >= 0], minlength=len(names))
     by_name = to_numpy(pc.sort_indices(names)).astype(np.int64)
@@ -98,3 +126,107 @@ def _commonest(sample: Cases, name: str) -> list[str]:
 def _top(counts: Ints, most: int) -> Ints:
     order = np.argsort(-counts, kind="stable")[:most]
     return order[counts[order] > 0]
+
+
+def find_features(sample: Cases, left_out: Mapping[str, str] | None = None) -> CandidateFeatures:
+    """List all usable features of a sample of open and finished cases.
+
+    `left_out` reuses the columns that a larger sample has ruled out, which saves testing them
+    again.
+    """
+    past = sample.precedents()
+    features = _basic_features(past, barred_columns(sample) if left_out is None else left_out)
+    return _with_texts(past, _with_dates(past, features)) if len(past) else features
+
+
+def barred_columns(sample: Cases) -> dict[str, str]:
+    """Return the columns that are too weak or are hindsight, each with the reason."""
+    weak = weak_columns(sample.precedents(), sorted(sample.log.attributes))
+    return weak | find_hindsight(sample, weak)
+
+
+def _with_dates(past: Cases, candidates: CandidateFeatures) -> CandidateFeatures:
+    """Add the dates that are plans: they mostly lie ahead when they first show, and were known."""
+    prefixes, log, added = PrefixFeatures(past, candidates.vocabulary), past.log, []
+    unknown = {}
+    for name in [name for name, reason in candidates.left_out.items() if reason == DATE]:
+        until_us = prefixes[Feature("until", name)]
+        known = np.flatnonzero(until_us != MISSING)
+        first = known[np.diff(log.case[known], prepend=-1) != 0]
+        # A date alone means its day's end, so one that only names today is no plan.
+        today_us = 0 if _has_clock(past, name) else DAY
+        ahead = prefixes.dates_us(name)[first] - log.time_us[first] > today_us
+        if len(first) and ahead.mean() > 0.5:
+            if _was_known(past, name, first, prefixes.dates_us(name)[first]):
+                added += [Feature("until", name), Feature("allowed", name)]
+            else:
+                unknown[candidates.vocabulary.title(Feature("until", name))] = NOT_YET_KNOWN
+    for name in _text_columns(candidates):
+        values = used_values(log, name)
+        if all(
+            (parse_durations_us(tested, past.rules.clock) > 0).all()
+            for tested in (values[:3], values)
+        ):
+            added.append(Feature("span", name))
+    return _with_features(
+        candidates._replace(left_out=candidates.left_out | unknown), added[: 2 * MOST_DATES]
+    )
+
+
+def _was_known(past: Cases, name: str, rows: Ints, dates_us: Floats) -> bool:
+    """Whether these future dates were known at their events, or only recorded when they came.
+
+    What happens to a case happens before its end, but a case that is early ends before its plan.
+    """
+    is_wanted = name in {column_named(column, past.log.attributes) for column in past.rules.use}
+    if is_wanted or is_named("due", name) or is_named("planned", name):
+        return True
+    if stage_of(name) is not None or is_named("updated", name) or is_named("no_step", name):
+        return False
+    ends_us = past.log.time_us[past.last[past.log.case[rows]]]
+    slack_us = 0 if _has_clock(past, name) else DAY
+    return bool((dates_us > ends_us + slack_us).mean() >= _LEAST_EARLY)
+
+
+def _has_clock(past: Cases, name: str) -> bool:
+    return any(":" in value for value in used_values(past.log, name)[:100].to_pylist())
+
+
+def _with_texts(past: Cases, candidates: CandidateFeatures) -> CandidateFeatures:
+    """Add the words and topics of the columns that hold prose."""
+    log, added, vocabulary = past.log, [], candidates.vocabulary
+    terms: dict[str, list[str]] = {}
+    words: list[list[Any]] = []
+    topics: list[list[Any]] = []
+    prose = [
+        name
+        for name in _text_columns(candidates)
+        if is_prose(used_values(log, name), name not in vocabulary.values)
+    ]
+    for name in prose[:MOST_TEXTS]:
+        codes = log.latest(name)[np.maximum(past.last - 1, past.first)]
+        texts = log.names(name).take(to_arrow(codes[codes >= 0]))
+        if not (known := text.choose_terms(texts)):
+            continue
+        terms[name], held = known, text.term_matrix(texts, known)[:-1]
+        added.append(Feature("text", name))
+        for term in text.select_predictive_terms(held, mid_rank(past.duration_us[codes >= 0])):
+            added.append(Feature("word", len(words)))
+            words.append([name, term])
+        for axis in text.find_topics(held, known) if not topics else ():
+            added.append(Feature("topic", len(topics)))
+            topics.append([name, axis])
+    vocabulary = replace(vocabulary, terms=terms, words=words, topics=topics)
+    return _with_features(candidates._replace(vocabulary=vocabulary), added)
+
+
+def _text_columns(candidates: CandidateFeatures) -> list[str]:
+    """Return the columns that look like ids, and then those of categories."""
+    ids = [name for name, reason in candidates.left_out.items() if reason == ID]
+    return ids + [feature.of for feature in candidates.features if feature.kind == "category"]
+
+
+def _with_features(candidates: CandidateFeatures, features: list[Feature]) -> CandidateFeatures:
+    used = {feature.of for feature in features}
+    left_out = {name: reason for name, reason in candidates.left_out.items() if name not in used}
+    return CandidateFeatures(candidates.vocabulary, candidates.features + features, left_out)

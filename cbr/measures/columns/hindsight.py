@@ -1,6 +1,8 @@
-"""Find the columns that were filled in afterwards, from what cases show at their first event.
+"""Find hindsight columns: those that were filled in after the events that carry them.
 
-The evidence is in the stored events. A name, or a row that is a snapshot, lowers the bar.
+An export often stamps a ticket's final values on all its events, and a model trained on them would
+be useless on open cases. The evidence is what cases show at their first event. Less evidence is
+needed if the column's name is suspicious, or the cases come from a ticket list.
 """
 
 from __future__ import annotations
@@ -12,6 +14,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from cbr.cases.cases import Cases
 from cbr.data.columns import Flags, Floats, Ints, matching, to_arrow
 from cbr.data.infer.missing import is_missing
 from cbr.data.infer.roles import column_named
@@ -21,13 +24,12 @@ from cbr.measures.features.values import (
     MISSING,
     are_dates,
     are_numbers,
-    dates_us,
     name_words,
-    numbers,
+    parse_dates_us,
+    parse_numbers,
     used_values,
 )
-from cbr.model.cases import Cases
-from cbr.model.rules import CLASSES
+from cbr.sla.rules import CLASSES
 
 HINDSIGHT = "hindsight"  # begins each reason
 MOST_CASES = 4000  # finished, and as many open
@@ -47,24 +49,31 @@ _AGREED = re.compile(
 )
 
 
-def hindsight(sample: Cases, skipped: Collection[str] = ()) -> dict[str, str]:
-    """Such columns, each with its reason. `--use` and `--ignore` put a column beyond question."""
+def find_hindsight(sample: Cases, skipped: Collection[str] = ()) -> dict[str, str]:
+    """Return the hindsight columns with reasons, apart from those in `use` or `ignore`."""
     rules, names = sample.rules, ["resource", *sorted(sample.log.attributes)]
-    settled = {column_named(one, names) for one in (*rules.use, *rules.ignore, rules.label) if one}
+    settled = {
+        column_named(name, names) for name in (*rules.use, *rules.ignore, rules.label) if name
+    }
     place = np.where(sample.finished, sample.finished.cumsum(), (~sample.finished).cumsum())
-    evidence = _Evidence(sample.take(place <= MOST_CASES))
-    reasons = {name: evidence.against(name) for name in names if name not in {*settled, *skipped}}
+    evidence = _HindsightTests(sample.take(place <= MOST_CASES))
+    reasons = {
+        name: evidence.find_reason(name) for name in names if name not in {*settled, *skipped}
+    }
     return {name: reason for name, reason in reasons.items() if reason}
 
 
-def foretelling(past: Cases, name: str) -> float:
-    """How well a column's first value alone orders finished cases by duration: 0.5 to 1."""
-    return _Evidence(past).foretelling(name)
+def duration_concordance(past: Cases, name: str) -> float:
+    """Return how well a column's first value orders cases by duration, from 0.5 to 1."""
+    return _HindsightTests(past).duration_concordance(name)
 
 
-def agreement(values: Floats, duration_us: Ints | Floats) -> float:
-    """Among pairs that differ in both, the share that the values put in the durations' order, or
-    in its reverse: from 0.5 for no relation to 1. Pairs are fixed, so that this is repeatable."""
+def concordance(values: Floats, duration_us: Ints | Floats) -> float:
+    """Return how consistently values rise or fall with the durations, from 0.5 to 1.
+
+    This is the share of concordant pairs, or of discordant ones if that is larger. The pairs are
+    fixed, so the result is repeatable.
+    """
     alike = unlike = 0
     for shift in range(1, min(len(values), 9)):
         sign = np.sign(values - np.roll(values, shift))
@@ -73,13 +82,16 @@ def agreement(values: Floats, duration_us: Ints | Floats) -> float:
     return max(alike, unlike) / (alike + unlike) if alike + unlike >= 100 else 0.5
 
 
-class _Evidence:
+class _HindsightTests:
+    """The tests for hindsight on one sample of cases."""
+
     def __init__(self, cases: Cases) -> None:
         self.cases, self.log, self.ended = cases, cases.log, cases.finished
         self.duration_us = cases.duration_us[self.ended]
         self.snapshot = bool(len(cases)) and is_snapshot(cases.log).mean() > 0.5
 
-    def against(self, name: str) -> str | None:
+    def find_reason(self, name: str) -> str | None:
+        """Return the reason why a column is hindsight, or None if it is not."""
         words, values = name_words(name), used_values(self.log, name)
         if not len(values) or not self.ended.any():
             return None
@@ -128,28 +140,31 @@ class _Evidence:
             return False
         # The same test would condemn a number that falls with time, so compare with recent cases.
         recent = np.flatnonzero(self.ended)[np.argsort(age_us[self.ended])[: 10 * is_young.sum()]]
-        amounts = np.append(numbers(self.log.names(name))[0], np.nan)[first]
+        amounts = np.append(parse_numbers(self.log.names(name))[0], np.nan)[first]
         young, done = amounts[is_young][:200], amounts[recent]
         lower = (young[:, None] < done).mean() - (young[:, None] > done).mean()
         return bool(lower > max(0.5, 2.5 / np.sqrt(len(young))))
 
-    def foretelling(self, name: str) -> float:
+    def duration_concordance(self, name: str) -> float:
         first = self._first(name)[self.ended] + 1
         counts = np.bincount(first)
         if np.count_nonzero(counts) > max(2, len(first) / 20):
             return self._tracking(name)
         means = np.bincount(first, np.log1p(self.duration_us)) / np.maximum(counts, 1)
-        return agreement(means[first], self.duration_us)
+        return concordance(means[first], self.duration_us)
 
     def _first(self, name: str) -> Ints:
-        """Each case's first code; -1 for nothing, and for words like NA."""
+        """Return each case's first code in a column; -1 if it is empty or like NA."""
         codes = self.log.codes(name)[self.cases.first].astype(np.int64)
         used = np.unique(codes[codes >= 0])
         blank = used[is_missing(self.log.names(name).take(to_arrow(used)))]
         return np.where(np.isin(codes, blank), -1, codes)
 
     def _while_open(self, first: Ints, strict: bool) -> str | None:
-        """Long cases are the likelier to be open, so finished ones count by their duration."""
+        """Return "empty" or "different" if open cases stand out so in a column.
+
+        Long cases are more likely to be open, so finished cases are weighted by their duration.
+        """
         from scipy.special import bdtrc
 
         running, ended = first[~self.ended], first[self.ended]
@@ -179,31 +194,32 @@ class _Evidence:
         )
 
     def _amounts(self, name: str) -> Floats:
-        """Each finished case's first value: a number, or the time from its start to a date."""
+        """Return each finished case's first value: a number, or the time to a date."""
         first, rows = self._first(name)[self.ended], self.cases.first[self.ended]
         used, place = np.unique(first[first >= 0], return_inverse=True)
-        values, found = self.log.names(name).take(to_arrow(used)), np.full(len(first), MISSING)
+        values, amounts = self.log.names(name).take(to_arrow(used)), np.full(len(first), MISSING)
         if are_numbers(values):
-            found[first >= 0] = numbers(values)[0][place]
+            amounts[first >= 0] = parse_numbers(values)[0][place]
         elif are_dates(values):
-            found[first >= 0] = dates_us(values, self.cases.rules.zone)[place]
-            found = np.where(found == MISSING, MISSING, found - self.log.time_us[rows])
-        return found
+            amounts[first >= 0] = parse_dates_us(values, self.cases.rules.zone)[place]
+            amounts = np.where(amounts == MISSING, MISSING, amounts - self.log.time_us[rows])
+        return amounts
 
     def _tracking(self, name: str) -> float:
+        """Return how closely a numeric or date column follows the duration."""
         amounts = self._amounts(name)
         known = amounts != MISSING
         if len(np.unique(amounts[known])) < FEW:
             return 0.5
         wall_us = self.log.time_us[self.cases.last] - self.log.time_us[self.cases.first]
         return max(
-            agreement(amounts[known], took_us[known])
+            concordance(amounts[known], took_us[known])
             for took_us in (self.duration_us, wall_us[self.ended])
         )
 
     @cached_property
     def _terms(self) -> list[tuple[Ints, Floats]]:
-        """Ways in which a deadline may be set: groups of cases that share one, and their times."""
+        """The ways in which a deadline may be set: each a grouping, and the times taken."""
         took_us, alike = self.duration_us.astype(np.float64), np.zeros(self.ended.sum(), np.int64)
         terms = [(alike, took_us)]
         for name in [n for n in sorted(self.log.attributes) if _AGREED.search(name_words(n))][:FEW]:
@@ -215,15 +231,15 @@ class _Evidence:
         return terms
 
     def _is_verdict(self, first: Ints, strict: bool) -> bool:
-        """Whether a few values say on which side of some deadline each case ended."""
+        """Return whether a few values tell on which side of a deadline cases ended."""
         values, counts = np.unique(first, return_counts=True)
         if not 2 <= len(values) <= FEW:
             return False
         for value in values[(counts >= FEW) & (counts <= len(first) - FEW)]:
             for group, took in self._terms:
                 cuts = [
-                    _cut(took[group == one], first[group == one] == value)
-                    for one in np.unique(group[group > -2])
+                    _best_threshold(took[group == number], first[group == number] == value)
+                    for number in np.unique(group[group > -2])
                 ]
                 wrong, rarer, gaps = np.sum(cuts, axis=0)
                 is_cut = rarer >= 2 * FEW and wrong <= rarer * (0.1 if strict else 0.03)
@@ -234,13 +250,17 @@ class _Evidence:
 
 def _names_statuses(words: str, values: pa.StringArray) -> bool:
     """Whether a column that is called a state holds statuses, and not places."""
-    some = values[:200].to_pylist() if "state" in words.split() else []
-    return any(is_usual_status(value) or value.isdigit() for value in some)
+    tested = values[:200].to_pylist() if "state" in words.split() else []
+    return any(is_usual_status(value) or value.isdigit() for value in tested)
 
 
-def _cut(took: Floats, flagged: Flags) -> tuple[int, int, bool]:
-    """At the best threshold: the cases on its wrong side, those of the rarer kind, and whether it
-    lies in a gap. A deadline cuts through the thick of the cases; two kinds of work lie apart."""
+def _best_threshold(took: Floats, flagged: Flags) -> tuple[int, int, bool]:
+    """Find the threshold on `took` that best separates the flagged cases from the others.
+
+    Returns the number of cases on its wrong side, the size of the smaller group, and whether it
+    lies in a gap. A deadline cuts through a dense range of durations, whereas two kinds of work lie
+    apart.
+    """
     order = np.argsort(took, kind="stable")
     took, flagged, count = took[order], flagged[order], len(took)
     rarer = int(min(flagged.sum(), count - flagged.sum()))

@@ -1,19 +1,21 @@
-"""Of very many columns, keep those that say most about the time that remains. It looks at one
-event each of a few thousand cases, so a column that is dropped costs next to nothing."""
+"""Reduce a log with very many columns to those that say most about the time left.
+
+This looks at one event in each of a few thousand cases, so a dropped column costs almost nothing.
+"""
 
 from __future__ import annotations
 
 import numpy as np
 import pyarrow as pa
 
+from cbr.cases.cases import Cases
 from cbr.data.columns import Floats, Ints, stable_hash, to_arrow
 from cbr.data.infer.roles import column_named
 from cbr.data.log import EventLog
-from cbr.measures.features.effects import members, mid_rank
-from cbr.measures.features.values import are_dates, are_numbers, is_prose, numbers
-from cbr.model.cases import Cases
+from cbr.measures.features.target_encoding import group_positions, mid_rank
+from cbr.measures.features.values import are_dates, are_numbers, is_prose, parse_numbers
 
-from .hindsight import agreement
+from .hindsight import concordance
 
 MOST_COLUMNS = 32
 MOST_CASES = 3000
@@ -23,7 +25,7 @@ WEAK = "says less than the other columns"
 
 
 def weak_columns(past: Cases, names: list[str]) -> dict[str, str]:
-    """Those of `names` that do not make the cut. Texts, dates and `--use` always do."""
+    """Return the columns to drop. Texts, dates and columns in `use` are always kept."""
     if len(names) <= MOST_COLUMNS or not len(past):
         return {}
     cases = past.take(np.arange(min(len(past), MOST_CASES)))
@@ -31,40 +33,47 @@ def weak_columns(past: Cases, names: list[str]) -> dict[str, str]:
     drawn = (stable_hash(log.ids) % np.maximum(log.lengths - 1, 1).astype(np.uint64)).astype(int)
     rows, target = cases.first + drawn, np.zeros(len(cases))
     left_us = cases.duration_us - cases.elapsed_us[rows]
-    for at in members(log.codes("activity")[rows]):
+    for at in group_positions(log.codes("activity")[rows]):
         target[at] = mid_rank(left_us[at]) - 0.5
     kept, strength = {column_named(name, names) for name in past.rules.use}, {}
     for name in names:
         group, values, binned = _groups(log, name, rows)
         if not binned and (are_dates(values) or is_prose(values, len(values) > len(cases) / 2)):
             continue
-        strength[name] = np.inf if name in kept else explained(group, target)
+        strength[name] = np.inf if name in kept else explained_variance(group, target)
     return dict.fromkeys(sorted(strength, key=lambda n: (-strength[n], n))[MOST_COLUMNS:], WEAK)
 
 
-def tells_the_date(sample: Cases, name: str) -> bool:
-    """As a budget's number or a version does. Its new values are those of the young cases."""
+def reveals_date(sample: Cases, name: str) -> bool:
+    """Return whether a column reveals when a case began, as a version number does."""
     rows = np.maximum(sample.last - 1, sample.first)[:MOST_CASES]
     began = mid_rank(sample.log.time_us[sample.first[:MOST_CASES]])
     known = sample.log.latest(name)[rows] >= 0
     group, _, binned = _groups(sample.log, name, rows)
     if binned:  # a number tells the date by growing with it
-        return 2 * agreement(group[known].astype(float), began[known]) - 1 > DATING
-    return any(explained(group[at], began[at]) > DATING for at in (known, known | True) if at.any())
+        return 2 * concordance(group[known].astype(float), began[known]) - 1 > DATING
+    return any(
+        explained_variance(group[at], began[at]) > DATING
+        for at in (known, known | True)
+        if at.any()
+    )
 
 
 def _groups(log: EventLog, name: str, rows: Ints) -> tuple[Ints, pa.StringArray, bool]:
-    """These events by their latest value, the values, and whether they are numbers, in bins."""
+    """Group events by their latest value in a column.
+
+    Returns each event's group, the distinct values, and whether those are numbers that were binned.
+    """
     used, group = np.unique(log.latest(name)[rows], return_inverse=True)
     values = log.names(name).take(to_arrow(used[used >= 0]))
     if len(values) <= BINS or not are_numbers(values):
         return group, values, False
-    amounts = np.append(np.full((used < 0).sum(), -np.inf), numbers(values)[0])
+    amounts = np.append(np.full((used < 0).sum(), -np.inf), parse_numbers(values)[0])
     return (mid_rank(amounts[group]) * BINS).astype(np.int64), values, True
 
 
-def explained(group: Ints, target: Floats) -> float:
-    """The share of the target's variance between the groups, less what chance would give."""
+def explained_variance(group: Ints, target: Floats) -> float:
+    """Return the share of the target's variance that the groups explain beyond chance."""
     counts, centred = np.bincount(group), target - target.mean()
     total, groups = float((centred**2).sum()), int(np.count_nonzero(counts))
     between = float((np.bincount(group, centred) ** 2 / np.maximum(counts, 1)).sum())

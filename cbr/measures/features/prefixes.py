@@ -1,4 +1,4 @@
-"""What is known about a case at each of its events: times, attributes and its footprint so far."""
+"""The features of a case at each of its events: times, attributes and the steps so far."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cbr.cases.cases import Cases
+from cbr.cases.steps import encode_steps
 from cbr.data.columns import (
     Codes,
     Flags,
@@ -23,12 +25,10 @@ from cbr.data.columns import (
 from cbr.data.infer.zones import DAY
 from cbr.data.log import EventLog
 from cbr.kernels import prefix
-from cbr.model.cases import Cases
-from cbr.model.clock import since_midnight_us, since_monday_us
-from cbr.model.steps import steps
+from cbr.sla.clock import since_midnight_us, since_monday_us
 
-from .text import PART, holding
-from .values import MISSING, dates_us, numbers, spans_us
+from .text import PART, term_matrix
+from .values import MISSING, parse_dates_us, parse_durations_us, parse_numbers
 
 CATEGORIES = ("step", "previous", "resource", "category")
 DATES = ("until", "allowed", "span")
@@ -48,7 +48,10 @@ _TITLES = {
 
 
 class Feature(NamedTuple):
-    """`of` is an attribute's name, a step's code, a link's key, or a word's or topic's place."""
+    """A kind of feature, and what it is about.
+
+    `of` is an attribute's name, a step's code, a link's key, or the position of a word or topic.
+    """
 
     kind: str
     of: Any = None
@@ -56,7 +59,7 @@ class Feature(NamedTuple):
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """The names that a fit knows. Codes are places in these lists, and -1 for any other name."""
+    """The names seen in training. A code is a position in these lists, or -1 if unknown."""
 
     with_lifecycle: bool
     steps: list[str]
@@ -67,6 +70,7 @@ class Vocabulary:
     topics: list[list[Any]] = field(default_factory=list)  # a column, and a weight for each term
 
     def title(self, feature: Feature) -> str:
+        """Return a feature's name as users see it."""
         if feature.kind in _OF_COLUMN:
             return _OF_COLUMN[feature.kind].format(feature.of)
         if feature.kind == "word":
@@ -81,14 +85,14 @@ class Vocabulary:
         return feature.of or _TITLES.get(feature.kind, feature.kind)
 
     def size(self, feature: Feature) -> int:
-        """How many values a categorical feature has."""
+        """Return the number of values of a categorical feature."""
         if feature.kind in ("step", "previous"):
             return len(self.steps)
         return len(self.values[feature.of or "resource"])
 
 
-class Prefixes:
-    """Features of the prefix that ends at each event, computed when first asked for."""
+class PrefixFeatures:
+    """The features of the prefix that ends at each event, computed on first use."""
 
     def __init__(self, cases: Cases, vocabulary: Vocabulary) -> None:
         self.cases, self.log, self.vocabulary = cases, cases.log, vocabulary
@@ -96,22 +100,22 @@ class Prefixes:
         self._texts: dict[str, tuple[Codes, Any]] = {}
 
     def __getitem__(self, feature: Feature) -> NDArray[Any]:
-        """Numbers, or codes for a kind in `CATEGORIES`."""
+        """Return a feature for every event: numbers, or codes for a category."""
         if feature not in self._known:
             self._known[feature] = self._compute(*feature)
         return self._known[feature]
 
-    def words(self, feature: Feature, rows: Ints) -> list[str | None]:
-        """The values at these events, for people."""
+    def format_values(self, feature: Feature, rows: Ints) -> list[str | None]:
+        """Format a feature's values at these events for people."""
         kind, values = feature.kind, self[feature][rows]
         if kind in ("step", "previous"):
-            codes, names = steps(self.log, self.vocabulary.with_lifecycle)
+            codes, names = encode_steps(self.log, self.vocabulary.with_lifecycle)
             codes = codes if kind == "step" else self._before(codes)
         elif kind in ("resource", "category", "number", "text", "topic"):
             column = self.vocabulary.title(feature) if kind != "resource" else kind
             return from_codes(self.log.latest(column)[rows], self.log.names(column)).to_pylist()
         elif kind in ("elapsed", "gap", *DATES):
-            show = self.cases.rules.clock.show
+            show = self.cases.rules.clock.format_duration
             return [None if x == MISSING else "-" * int(x < 0) + show(abs(x)) for x in values]
         elif kind == "word":
             return ["yes" if value else "no" for value in values]
@@ -124,16 +128,16 @@ class Prefixes:
         return [None if code < 0 else names[code] for code in codes[rows]]
 
     def text(self, column: str) -> tuple[Codes, Any]:
-        """For each event a row, and the sparse matrix of the terms in each row's text."""
+        """Return each event's row in a sparse matrix of [text, term], and that matrix."""
         if column not in self._texts:
             texts = self._latest(column)
             terms = self.vocabulary.terms[column]
-            self._texts[column] = codes_of(texts), holding(texts.dictionary, terms)
+            self._texts[column] = codes_of(texts), term_matrix(texts.dictionary, terms)
         return self._texts[column]
 
     def dates_us(self, column: str) -> Floats:
         dates = self._latest(column)
-        return np.append(dates_us(dates.dictionary, self.cases.rules.zone), MISSING)[
+        return np.append(parse_dates_us(dates.dictionary, self.cases.rules.zone), MISSING)[
             codes_of(dates)
         ]
 
@@ -142,7 +146,7 @@ class Prefixes:
 
     @cached_property
     def step(self) -> Codes:
-        return known_steps(self.log, self.vocabulary.steps, self.vocabulary.with_lifecycle)
+        return encode_known_steps(self.log, self.vocabulary.steps, self.vocabulary.with_lifecycle)
 
     @cached_property
     def local_us(self) -> Ints:
@@ -178,17 +182,17 @@ class Prefixes:
                 recode = places(log.names(column), strings(self.vocabulary.values[column]))
                 return np.append(recode, np.int32(-1))[log.latest(column)]
             case "number":
-                return np.append(numbers(log.names(of))[0], MISSING)[log.latest(of)]
+                return np.append(parse_numbers(log.names(of))[0], MISSING)[log.latest(of)]
             case "until":
                 date_us = self.dates_us(of)
                 known = date_us != MISSING
                 due_us = cases.clocks.read(np.where(known, date_us, log.time_us).astype(int), log)
                 return np.where(known, due_us - cases.worked_us, MISSING)
             case "allowed":  # what is missing stays so, being far larger
-                return self[Feature("until", of)] + cases.elapsed_us + cases.waited_us
+                return self[Feature("until", of)] + cases.elapsed_us + cases.paused_us
             case "span":
                 spans = self._latest(of)
-                length_us = spans_us(spans.dictionary, cases.rules.clock)
+                length_us = parse_durations_us(spans.dictionary, cases.rules.clock)
                 return np.append(length_us, MISSING)[codes_of(spans)]
             case "text":
                 return self.text(of)[0]
@@ -228,9 +232,9 @@ class Prefixes:
         return total - np.repeat(total[first] - flags[first], self.log.lengths)
 
 
-def known_steps(log: EventLog, known: list[str], with_lifecycle: bool) -> Codes:
-    """Each event's step as a place in `known`; -1 for any other."""
-    codes, names = steps(log, with_lifecycle)
+def encode_known_steps(log: EventLog, known: list[str], with_lifecycle: bool) -> Codes:
+    """Return each event's step as a position in `known`, or -1."""
+    codes, names = encode_steps(log, with_lifecycle)
     place = {name: code for code, name in enumerate(known)}
     return np.array([place.get(name, -1) for name in names], np.int32)[codes]
 

@@ -1,7 +1,7 @@
-"""Queues: how many cases wait at a step, with a team or a person, and how fast they moved lately.
+"""Measure queues: how many cases wait at a step or with a team, and how fast they move.
 
-Each figure is as of a moment, and comes from events before it. All sums are of integers, so they
-do not depend on the order of the cases.
+Each figure is as of a moment, and uses only earlier events. All sums are of integers, so they do
+not depend on the order of the cases.
 """
 
 from __future__ import annotations
@@ -11,14 +11,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cbr.cases.cases import Cases
+from cbr.cases.steps import is_completed
 from cbr.data.columns import Codes, Flags, Floats, Ints, places, strings
 from cbr.data.infer.zones import DAY, MINUTE, SECOND
-from cbr.model.activities import is_completed
-from cbr.model.cases import Cases
-from cbr.model.rules import Rules
+from cbr.sla.rules import Rules
 
-from .effects import members
 from .prefixes import Feature, Vocabulary
+from .target_encoding import group_positions
 from .values import name_words
 
 MOST_TEAMS = 3  # columns
@@ -33,16 +33,18 @@ _BITS = 36  # of seconds, in a key
 
 @dataclass(frozen=True)
 class Queues:
-    """The columns whose values are queues, and what a usual wait is after each activity."""
+    """The columns whose values are queues, and the usual wait after each activity."""
 
     columns: list[str]
     window_us: int
     usual_us: dict[str, int]
 
     @staticmethod
-    def of(past: Cases, vocabulary: Vocabulary, features: list[Feature], rate: float) -> Queues:
-        """`past` holds that `rate` of all finished cases."""
-        log, sizes = past.log, {name: len(some) for name, some in vocabulary.values.items()}
+    def from_cases(
+        past: Cases, vocabulary: Vocabulary, features: list[Feature], rate: float
+    ) -> Queues:
+        """Choose the columns and the window. `past` is the share `rate` of all finished cases."""
+        log, sizes = past.log, {name: len(values) for name, values in vocabulary.values.items()}
         teams = [f.of for f in features if f.kind == "category" and sizes[f.of] <= MOST_VALUES]
         named = team_columns(teams)
         teams = (named or sorted(teams, key=lambda name: abs(np.log(sizes[name] / 8))))[:MOST_TEAMS]
@@ -53,23 +55,26 @@ class Queues:
         names, activity = log.names("activity").to_pylist(), log.codes("activity")
         usual_us = {
             names[activity[rows[at[0]]]]: int(np.median(past.wait_us[rows[at]]))
-            for at in members(activity[rows])
+            for at in group_positions(activity[rows])
         }
         columns = [*teams, "activity", *["resource"] * ("resource" in sizes)]
         window_us = int(max(1.5 * took_us, LATELY_CASES * spacing_us, DAY / 24))
         return Queues(columns, window_us, dict(sorted(usual_us.items())))
 
     def memory_us(self, rules: Rules) -> int:
-        """How long a finished case counts after its last event. One that fell quiet waited on."""
+        """Return how long after its last event a finished case can affect the figures."""
         return self.window_us * (STALE if rules.quiet_us else 1) + SECOND
 
-    def values(
+    def measure(
         self, around: Cases, cases: Cases, rows: Ints, at_us: Ints, rate: float = 1
     ) -> Floats:
-        """[row, column, 3]: how many of `around` waited at each moment where that row's case does;
-        and their pace, in taking up new cases and in later steps. A pace is the mean logarithm of
-        the latest waits over the usual ones."""
-        log, found = around.log, []
+        """Return `FIGURES` for the queues that the cases are in, as [row, column, figure].
+
+        The first figure counts the cases of `around` that waited in the same queue at `at_us`. The
+        others are the queue's pace in taking up new cases, and in later steps. A pace is the mean
+        logarithm of the recent waits over the usual ones.
+        """
+        log, by_column = around.log, []
         came_us, left_us = log.time_us, np.roll(log.time_us, -1)
         left_us[around.last] = np.where(around.finished, came_us[around.last], 2**62)
         # A case waits nowhere after an end. It may be reopened, but nobody knew that yet.
@@ -78,7 +83,7 @@ class Queues:
         longest_us = came_us + STALE * self.window_us
         if quiet_us := around.rules.quiet_us:
             longest_us = np.minimum(
-                longest_us, around.clocks.when(around.worked_us + quiet_us, log)
+                longest_us, around.clocks.time_at(around.worked_us + quiet_us, log)
             )
             stops = around.rules.scope.to if around.rules.scope else ()
             left_us[around.last[~is_completed(log, stops)[around.last]]] = 2**62
@@ -90,14 +95,14 @@ class Queues:
         is_new = np.isin(np.arange(len(came_us)), around.first)
         gone_us = np.maximum(np.minimum(left_us, longest_us), came_us)
         ends = [(np.flatnonzero(waits), time_us[waits]) for time_us in (came_us, gone_us)]
-        moves = [_in_time(moved & kind, left_us) for kind in (is_new, ~is_new)]
+        moves = [_sort_by_time(moved & kind, left_us) for kind in (is_new, ~is_new)]
         for column in self.columns:
             queue = log.latest(column)
-            own = np.append(places(cases.log.names(column), log.names(column)), np.int32(-1))
-            own = own[cases.log.latest(column)[rows]]
-            now = _keys(own, at_us)
+            case_queue = np.append(places(cases.log.names(column), log.names(column)), np.int32(-1))
+            case_queue = case_queue[cases.log.latest(column)[rows]]
+            now = _keys(case_queue, at_us)
             asked = np.argsort(now)  # keys in order are found several times sooner
-            now, then = now[asked], _keys(own, at_us - self.window_us)[asked]
+            now, then = now[asked], _keys(case_queue, at_us - self.window_us)[asked]
             came, gone = (np.sort(_keys(queue[at], t)).searchsorted(now) for at, t in ends)
             figures = [(came - gone) / rate]
             for at, time_us in moves:
@@ -107,24 +112,24 @@ class Queues:
                 begin, end = keys.searchsorted(then), keys.searchsorted(now)
                 total = np.append(0, slowness[at[order]].cumsum())
                 figures.append((total[end] - total[begin]) / 100 / (end - begin + PRIOR_MOVES))
-            found.append(np.empty((len(own), len(figures))))
-            found[-1][asked] = np.column_stack(figures) * (own[asked] >= 0)[:, None]
-        return np.stack(found, axis=1)
+            by_column.append(np.empty((len(case_queue), len(figures))))
+            by_column[-1][asked] = np.column_stack(figures) * (case_queue[asked] >= 0)[:, None]
+        return np.stack(by_column, axis=1)
 
 
 def team_columns(names: list[str]) -> list[str]:
-    """By their names."""
+    """Select the columns whose names suggest a team or an assignee."""
     return sorted(name for name in names if _TEAM.search(name_words(name)))[:MOST_TEAMS]
 
 
-def _in_time(some: Flags, time_us: Ints) -> tuple[Ints, Ints]:
-    """These events in the order of their times, and those. A column then sorts only by queue."""
-    at = np.flatnonzero(some)
+def _sort_by_time(flags: Flags, time_us: Ints) -> tuple[Ints, Ints]:
+    """Return the flagged events in the order of their times, and those times."""
+    at = np.flatnonzero(flags)
     at = at[np.argsort(time_us[at])]
     return at, time_us[at]
 
 
 def _keys(queue: Codes, time_us: Ints) -> Ints:
-    """By queue, and then by second."""
+    """Return keys that sort by queue, and then by second."""
     half = 1 << _BITS - 1
     return (queue.astype(np.int64) << _BITS) + np.clip(time_us // SECOND, -half, half - 1)

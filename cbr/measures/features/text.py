@@ -1,4 +1,4 @@
-"""Summaries and descriptions as terms: words, and runs of letters, which serve any language."""
+"""Turn summaries and descriptions into terms: words, and runs of letters for any language."""
 
 from __future__ import annotations
 
@@ -27,8 +27,8 @@ RIDGE = 60.0
 PART = "…"  # ends a term that is a run of letters
 
 
-def terms_of(texts: pa.StringArray) -> list[str]:
-    """The commonest, and whole words before their parts."""
+def choose_terms(texts: pa.StringArray) -> list[str]:
+    """Choose the commonest terms of these texts, with whole words before runs of letters."""
     word_of, words = _words(texts)
     term_of, terms = _terms(words)
     counts = np.asarray(((word_of @ term_of) > 0).sum(axis=0))
@@ -37,61 +37,61 @@ def terms_of(texts: pa.StringArray) -> list[str]:
     # A run that only one word has says what that word says.
     shared = np.asarray(term_of.sum(axis=0)) > 1
     useful = (shared | ~to_numpy(pc.ends_with(terms, PART))) & (counts >= LEAST_TEXTS)
-    found = terms.take(to_arrow(order[useful[order]][:MOST_TERMS])).to_pylist()
-    return sorted(found, key=lambda term: (term.endswith(PART), term))
+    chosen = terms.take(to_arrow(order[useful[order]][:MOST_TERMS])).to_pylist()
+    return sorted(chosen, key=lambda term: (term.endswith(PART), term))
 
 
-def holding(texts: pa.StringArray, known: list[str]) -> csr_array:
-    """[text, term]: 1 where it occurs. A last, empty row stands for no text."""
+def term_matrix(texts: pa.StringArray, known: list[str]) -> csr_array:
+    """Return a matrix of [text, term] with 1 where a term occurs, and a last empty row."""
     word_of, words = _words(pa.concat_arrays([texts, strings([""])]))
     term_of, terms = _terms(words)
     place = places(terms, strings(known))
     kept = np.flatnonzero(place >= 0)
-    found = word_of @ (term_of @ _ones(kept, place[kept], (len(terms), len(known))))
-    found.data[:] = 1
-    found.sort_indices()  # so that sums do not depend on the other texts
-    return found
+    matrix = word_of @ (term_of @ _ones(kept, place[kept], (len(terms), len(known))))
+    matrix.data[:] = 1
+    matrix.sort_indices()  # so that sums do not depend on the other texts
+    return matrix
 
 
-def loadings(held: csr_array, target: Floats) -> Floats:
-    """What each term adds to the target, by ridge regression."""
+def term_effects(matrix: csr_array, target: Floats) -> Floats:
+    """Return each term's effect on the target, by ridge regression."""
     from scipy.sparse.linalg import lsqr
 
     if not len(target):
-        return np.zeros(held.shape[1])
-    return np.round(lsqr(held, target - target.mean(), damp=RIDGE**0.5, iter_lim=30)[0], 6)
+        return np.zeros(matrix.shape[1])
+    return np.round(lsqr(matrix, target - target.mean(), damp=RIDGE**0.5, iter_lim=30)[0], 6)
 
 
-def telling(held: csr_array, target: Floats) -> list[int]:
-    """Terms that move the target beyond chance, each beyond what the earlier ones explain."""
+def select_predictive_terms(matrix: csr_array, target: Floats) -> list[int]:
+    """Greedily select the terms that are related to the target beyond chance."""
     count, left = len(target), target - target.mean()
-    having = np.asarray(held.sum(axis=0))
-    found: list[int] = []
+    having = np.asarray(matrix.sum(axis=0))
+    chosen: list[int] = []
     spread = np.sqrt(np.maximum(having * (count - having) / count, 1))
-    while len(found) < MOST_WORDS and left.any():
-        score = np.round(np.abs(held.T @ left) / spread / left.std(), 6)
+    while len(chosen) < MOST_WORDS and left.any():
+        score = np.round(np.abs(matrix.T @ left) / spread / left.std(), 6)
         if score.max(initial=0) < BEYOND_CHANCE:
             break
-        found.append(int(np.argmax(score >= 0.9 * score.max())))  # a word, if one is as good
-        has = held[:, [found[-1]]].toarray()[:, 0] > 0
+        chosen.append(int(np.argmax(score >= 0.9 * score.max())))  # a word, if one is as good
+        has = matrix[:, [chosen[-1]]].toarray()[:, 0] > 0
         left = left - np.where(has, left[has].mean(), left[~has].mean())
-    return found
+    return chosen
 
 
-def topics(held: csr_array, terms: list[str]) -> list[list[float]]:
-    """The directions in which the texts' words differ most: what the cases are about."""
+def find_topics(matrix: csr_array, terms: list[str]) -> list[list[float]]:
+    """Return the directions in which the texts' words differ most, by truncated SVD."""
     from sklearn.utils.extmath import randomized_svd
 
-    having = np.asarray(held.sum(axis=0))
-    weight = np.log(held.shape[0] / np.maximum(having, 1)) * [t[-1] != PART for t in terms]
+    having = np.asarray(matrix.sum(axis=0))
+    weight = np.log(matrix.shape[0] / np.maximum(having, 1)) * [t[-1] != PART for t in terms]
     if np.count_nonzero(weight) <= TOPICS:
         return []
-    axes = randomized_svd(held.multiply(weight).tocsr(), TOPICS + 1, n_iter=3, random_state=0)[2]
+    axes = randomized_svd(matrix.multiply(weight).tocsr(), TOPICS + 1, n_iter=3, random_state=0)[2]
     return np.round(axes[1:] * weight, 3).tolist()  # the first is only the mean
 
 
 def _words(texts: pa.StringArray) -> tuple[csr_array, pa.StringArray]:
-    """[text, word], and the words. Digits alone are none."""
+    """Return a matrix of [text, word], and the words. Numbers are not words."""
     texts = pc.utf8_lower(
         pc.utf8_normalize(pc.utf8_slice_codeunits(texts, 0, MOST_LETTERS), "NFKC")
     )
@@ -104,7 +104,10 @@ def _words(texts: pa.StringArray) -> tuple[csr_array, pa.StringArray]:
 
 
 def _terms(words: pa.StringArray) -> tuple[csr_array, pa.StringArray]:
-    """[word, term], and the terms. Where a script has no spaces, two letters count as a word."""
+    """Return a matrix of [word, term], and the terms.
+
+    In a script without spaces, every two letters count as a word.
+    """
     length = to_numpy(pc.utf8_length(words)).clip(max=LONGEST_WORD)
     unspaced = to_numpy(pc.match_substring_regex(words, f"[{UNSPACED}]"))
     owners, terms = [np.arange(len(words))], [words]
@@ -121,6 +124,6 @@ def _terms(words: pa.StringArray) -> tuple[csr_array, pa.StringArray]:
 def _ones(rows: Ints, columns: Ints | np.ndarray, shape: tuple[int, int]) -> csr_array:
     from scipy.sparse import csr_array
 
-    found = csr_array((np.ones(len(rows)), (rows, columns)), shape)
-    found.data[:] = 1
-    return found
+    matrix = csr_array((np.ones(len(rows)), (rows, columns)), shape)
+    matrix.data[:] = 1
+    return matrix

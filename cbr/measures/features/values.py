@@ -1,4 +1,4 @@
-"""What an attribute's text holds: numbers, as people write them, dates, or prose."""
+"""Interpret an attribute's text as numbers, dates, durations or prose."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from cbr.data.infer.missing import is_missing, is_no_time
 from cbr.data.infer.times import parse_times
 from cbr.data.infer.zones import DAY
 from cbr.data.log import EventLog
-from cbr.model.clock import Clock
-from cbr.model.due import written_us
+from cbr.sla.clock import Clock
+from cbr.sla.due_values import parse_duration_us
 
 MISSING = -1e300  # sorts before every number
 _PLAIN = r"^[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d{1,2})?$"
@@ -28,63 +28,66 @@ UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 
 
 def name_words(name: str) -> str:
-    """`OnTime_Status` as `on time status`."""
+    """Split a name like `OnTime_Status` into `on time status`."""
     return re.sub(r"[\W_]+", " ", re.sub(r"([a-z])([A-Z])", r"\1 \2", name)).lower().strip()
 
 
 def used_values(log: EventLog, name: str) -> pa.StringArray:
+    """Return the distinct values that occur in a column."""
     return log.names(name).take(to_arrow(np.flatnonzero(np.bincount(log.codes(name) + 1)[1:])))
 
 
-def numbers(values: pa.StringArray) -> tuple[Floats, Flags]:
-    """Text as numbers, and which entries are numbers: `$1,250.50` is one, and `007` a name."""
-    result, found = np.full(len(values), MISSING), matching(values, _PLAIN)
-    plain = values if found.all() else values.filter(to_arrow(found))
-    result[found] = to_numpy(plain.cast(pa.float64()))
+def parse_numbers(values: pa.StringArray) -> tuple[Floats, Flags]:
+    """Parse text as numbers, and flag the successes. `$1,250.50` is one, but not `007`."""
+    result, is_number = np.full(len(values), MISSING), matching(values, _PLAIN)
+    plain = values if is_number.all() else values.filter(to_arrow(is_number))
+    result[is_number] = to_numpy(plain.cast(pa.float64()))
     for pattern, mark in ((_WITH_POINT, "."), (_WITH_COMMA, ",")):
-        if found.all():
+        if is_number.all():
             break
-        if (amounts := matching(values, pattern) & ~found).any():
+        if (amounts := matching(values, pattern) & ~is_number).any():
             written = values.filter(to_arrow(amounts))
             digits = pc.replace_substring_regex(written, f"[^0-9{mark}]", "")
             size = to_numpy(pc.replace_substring(digits, ",", ".").cast(pa.float64()))
             result[amounts] = np.where(matching(written, "[-\u2212]|^\\(.*\\)$"), -size, size)
-            found = found | amounts
-    return result, found
+            is_number = is_number | amounts
+    return result, is_number
 
 
 def are_numbers(values: pa.StringArray) -> bool:
-    """Apart from words like NA."""
-    found = numbers(values)[1]
-    return bool(found.any() and (found | is_missing(values)).all())
+    """Return whether all values are numbers, apart from words like NA."""
+    is_number = parse_numbers(values)[1]
+    return bool(is_number.any() and (is_number | is_missing(values)).all())
 
 
 def are_dates(values: pa.StringArray) -> bool:
-    found = matching(values, _DATE)
-    return bool(found.any() and (found | is_no_time(values)).all())
+    is_date = matching(values, _DATE)
+    return bool(is_date.any() and (is_date | is_no_time(values)).all())
 
 
-def dates_us(values: pa.StringArray, zone: str) -> Floats:
-    """Each value by itself, so that no other can change it. A date alone is that day's end."""
-    result, found = np.full(len(values), MISSING), matching(values, _ISO_DATE)
+def parse_dates_us(values: pa.StringArray, zone: str) -> Floats:
+    """Parse ISO dates, each on its own. A date without a time means the end of that day."""
+    result, is_date = np.full(len(values), MISSING), matching(values, _ISO_DATE)
     days = to_numpy(pc.binary_length(values)) == len("2024-05-06")
-    for some, more_us in ((found & days, DAY), (found & ~days, 0)):
-        if some.any():
-            times = parse_times(values.filter(to_arrow(some)), zone, strict=False)
-            result[some] = np.where(to_numpy(times.is_valid()), to_numpy(times) + more_us, MISSING)
+    for chosen, more_us in ((is_date & days, DAY), (is_date & ~days, 0)):
+        if chosen.any():
+            times = parse_times(values.filter(to_arrow(chosen)), zone, strict=False)
+            result[chosen] = np.where(
+                to_numpy(times.is_valid()), to_numpy(times) + more_us, MISSING
+            )
     return result
 
 
-def spans_us(values: pa.StringArray, clock: Clock) -> Floats:
-    """Durations like `4h` or `48:00:00`."""
-    result, found = np.full(len(values), MISSING), matching(values, r"^\d.{0,20}$")
-    written = values.filter(to_arrow(found)).to_pylist()
-    result[found] = [written_us(value, clock) or MISSING for value in written]
+def parse_durations_us(values: pa.StringArray, clock: Clock) -> Floats:
+    """Parse durations like `4h` or `48:00:00`."""
+    result, may_be_duration = np.full(len(values), MISSING), matching(values, r"^\d.{0,20}$")
+    written = values.filter(to_arrow(may_be_duration)).to_pylist()
+    result[may_be_duration] = [parse_duration_us(value, clock) or MISSING for value in written]
     return result
 
 
 def is_prose(values: pa.StringArray, as_ids: bool) -> bool:
-    """Whether these distinct values are phrases. A category's names may have two words too."""
+    """Return whether these distinct values are phrases rather than names of categories."""
     word, more = r"\pL[\pL\pM]+", 1 if as_ids else 2
     phrase = rf"{word}(\S*\s(.*\s)?\S*?{word}){{{more}}}|[{UNSPACED}]{{{2 + 2 * more}}}"
     if len(values) < 20:

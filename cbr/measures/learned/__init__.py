@@ -1,1 +1,1 @@
-"""The measure `learned`: its fit, and how that is learned."""
+"""The default measure, `learned`, whose features and weights are learned from the base."""

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from cbr.api.running import RunningCases
-from cbr.api.selection import Selection
 from cbr.data.columns import moment, to_arrow, to_python
 from cbr.data.infer.zones import DAY
 from cbr.db.shared import SharedWriter
 from cbr.measures.features.queues import team_columns
-from cbr.measures.registry import Choice
+from cbr.measures.registry import MeasureChoice
 from cbr.monitor.engine import Engine
 from cbr.monitor.views.outlook import outlook_on
-from cbr.retain.store import SqliteStore
+from cbr.retain.history import SqliteHistory
+from cbr.service.scoring import ScoringOptions, choose_open_cases
+from cbr.service.verdict_table import Selection
 
 from .courier import RefusedError
 from .routes import Route
@@ -69,7 +69,7 @@ class Notifier:
         wanted = Selection(("at_risk", "overdue"), where=where)
         table, rows = wanted.rows([board.slas[name] for name in names])
         with self._shared.reading() as snapshot:
-            store = SqliteStore(snapshot, self._engine.cache.fork(), thorough=False)
+            store = SqliteHistory(snapshot, self._engine.cache.fork(), may_rebuild=False)
             ours = Selection(where=where)
             outlook = outlook_on(board, store, names, None, 7 * DAY, ours)
             queues = [
@@ -84,14 +84,17 @@ class Notifier:
         return self._wording.morning(moment(board.at_us), outlook, queues, verdicts, len(rows))
 
 
-def main_reason(store: SqliteStore, at_us: int, case: str, sla: str, measure: Choice) -> str | None:
+def main_reason(
+    store: SqliteHistory, at_us: int, case: str, sla: str, measure: MeasureChoice
+) -> str | None:
     """None if the case is no longer open."""
-    if sla not in (one.name for one in store.rules.each()):
+    if sla not in (one.name for one in store.rules.for_slas()):
         return None
-    running = RunningCases.open_in(store, store.present(at_us, sla), at_us, "cpu", measure)
-    running = running.about(case, False)
+    options = ScoringOptions(measure=measure, backend="cpu")
+    running = choose_open_cases(store, store.current_stores(at_us, sla), at_us, options)
+    running = running.only_case(case, False)
     if not len(running.cases):
         return None
-    found = running.explanation()
+    found, _ = running.explain()
     where = f" They lost most time before “{found.lost_time.step}”." if found.lost_time else ""
     return found.reasons[0] + where

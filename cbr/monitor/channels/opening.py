@@ -7,7 +7,7 @@ import logging
 from cbr.db.shared import SharedWriter
 from cbr.monitor.engine import Engine
 from cbr.monitor.options import MonitorOptions
-from cbr.retain.store import SqliteStore
+from cbr.retain.history import SqliteHistory
 
 from .courier import Channel
 from .notifier import Notifier, main_reason
@@ -23,11 +23,11 @@ def open_channel(
 
     def reason(case: str, sla: str) -> str | None:
         with shared.reading() as snapshot:
-            store = SqliteStore(snapshot, engine.cache.fork(), thorough=False)
+            store = SqliteHistory(snapshot, engine.cache.fork(), may_rebuild=False)
             return main_reason(store, engine.board.at_us, case, sla, options.measure)
 
     with shared.reading() as snapshot:
-        route.check(SqliteStore(snapshot, engine.cache))
+        route.check(SqliteHistory(snapshot, engine.cache))
     wording = Wording(lambda: engine.board.rules.zone, reason, options.public_url)
     if route.for_people:
         return Notifier(route, shared, engine, wording)

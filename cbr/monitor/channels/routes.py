@@ -15,14 +15,13 @@ from urllib.parse import quote
 
 from cbr.data.columns import strings, to_arrow
 from cbr.data.errors import InputError, Option
-from cbr.data.infer.roles import key
 from cbr.data.log import EventLog
-from cbr.data.text import nearest_name, quoted
+from cbr.data.text import key, nearest_name, quoted
 from cbr.db import ledger
 from cbr.measures.features.queues import team_columns
-from cbr.model.conditions import Condition, all_hold, known_column, latest_values
-from cbr.model.slas import ALL, as_names
-from cbr.retain.store import SqliteStore
+from cbr.retain.history import SqliteHistory
+from cbr.sla.conditions import Condition, all_hold, latest_values, require_column
+from cbr.sla.rules import ALL, as_names
 
 from .schedule import Schedule
 
@@ -47,13 +46,13 @@ class Route:
         """Of its outbox. A mended URL keeps it; what waits for one team never goes to another."""
         return f"{self.name} {_checksum(self.where)}" if self.where else self.name
 
-    def check(self, store: SqliteStore) -> None:
+    def check(self, store: SqliteHistory) -> None:
         """Refuse an SLA or a column that the base does not have."""
         try:
             for name in self.slas:
-                store.rules.under(name)
+                store.rules.for_sla(name)
             for condition in self.where if store.snapshot.has_cases() else ():
-                known_column("where", condition.column, [*store.attributes(), "branch"])
+                require_column("where", condition.column, [*store.attributes(), "branch"])
         except InputError as error:
             raise InputError(f"the channel {self.name!r}: ", error.message) from None
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cbr.data.errors import InputError
 from cbr.data.text import quoted
-from cbr.model.clock import Calendar, clock_for
+from cbr.sla.clock import Calendar, clock_for
 
 
 class Schedule(NamedTuple):

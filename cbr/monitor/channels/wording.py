@@ -10,11 +10,11 @@ from datetime import datetime
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from cbr.api.outlook import Outlook
+from cbr.cases.verdicts import FIELDS
 from cbr.data.infer.zones import zone_named
 from cbr.data.text import printable
-from cbr.model.slas import DEFAULT
-from cbr.model.verdicts import FIELDS
+from cbr.service.outlook import Outlook
+from cbr.sla.rules import DEFAULT
 
 MOST_CASES = 20
 _LONGEST_VALUE = 120

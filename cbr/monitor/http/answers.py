@@ -11,8 +11,8 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 from pydantic.json_schema import SkipJsonSchema
 
+from cbr.cases import verdicts
 from cbr.evaluate.alerting import Alerting
-from cbr.model import verdicts
 
 Responses = dict[int | str, dict[str, Any]]  # FastAPI's further responses of a route
 

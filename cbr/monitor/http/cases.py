@@ -6,18 +6,18 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Response
 from pydantic import BaseModel, ConfigDict, ValidationError
 from starlette.convertors import PathConvertor, register_url_convertor
 
-from cbr.api.selection import Selection, wall_us
 from cbr.data.columns import moment, strings, to_python
 from cbr.data.errors import InputError
 from cbr.data.text import quoted
 from cbr.db.snapshot import Revision
-from cbr.model.slas import DEFAULT
 from cbr.monitor.views.case import as_revision, case_view
 from cbr.monitor.views.listing import Listing, columns_view
 from cbr.monitor.views.outlook import OutlookWithTrend, outlook_on
 from cbr.monitor.views.search import Among, search_view
-from cbr.retain.revise import revise
-from cbr.retain.store import SqliteStore
+from cbr.retain.history import SqliteHistory
+from cbr.retain.live import revise
+from cbr.service.verdict_table import Selection, parse_period_us
+from cbr.sla.rules import DEFAULT
 
 from . import answers
 from .answers import WITH_BODY, refusals, text_answer
@@ -58,9 +58,11 @@ def _listing(
     sort: Several = None,
     due_within: str | None = None,
 ) -> Listing:
-    parts = monitor.board().under(sla)
-    parts = [one.showing(list(filter(None, show))) if show else one for one in parts]
-    selection = Selection.of(state, None, where, sort, due_within or None)
+    parts = monitor.board().for_slas(sla)
+    parts = [one.with_shown(list(filter(None, show))) if show else one for one in parts]
+    selection = Selection.parse(
+        {"state": state, "where": where, "sort": sort, "due_within": due_within or None}
+    )
     if sort and all(key.removeprefix("-") in parts[0].shown for key in sort):
         selection = selection._replace(sort=sort)  # a title may hold a comma
     return Listing(parts, selection, delay, search, min_p_late)
@@ -100,8 +102,8 @@ def search_cases(
 ) -> Json:
     """The finished, corrected, barred or noted cases that have a text in their id or note."""
 
-    def view(store: SqliteStore) -> Any:
-        source = store.present(monitor.engine.moment_us(store))
+    def view(store: SqliteHistory) -> Any:
+        source = store.current_stores(monitor.engine.moment_us(store)).cases
         return search_view(source, among, search, offset, limit)
 
     return Json(monitor.read(view))
@@ -117,8 +119,10 @@ def outlook(
     trend: bool = False,
 ) -> Json:
     """For each value of a column: what is open, overdue, and about to breach."""
-    board, within_us, wanted = monitor.board(), wall_us(within, "within"), Selection.of(where=where)
-    names = [one.name for one in board.rules.each(sla)]
+    board = monitor.board()
+    within_us = parse_period_us(within, "within")
+    wanted = Selection.parse({"where": where})
+    names = [one.name for one in board.rules.for_slas(sla)]
     asked = names, by or None, within_us, wanted, trend
     return Json(monitor.read(lambda store: outlook_on(board, store, *asked)))
 
@@ -128,7 +132,7 @@ def get_case(monitor: Running, case: str, named: Id = "", sla: str | None = None
     """One case, open or finished: its verdict, events, reasons and precedents."""
     case = case or named
 
-    def view(store: SqliteStore) -> Any:
+    def view(store: SqliteHistory) -> Any:
         at_us = monitor.engine.moment_us(store)
         return case_view(store, case, sla or None, at_us, monitor.options)
 
@@ -164,5 +168,5 @@ def revise_case(monitor: Running, case: str, body: Body, named: Id = "") -> Json
             if (stored[name] or None) not in harmless:
                 raise HTTPException(409, f"someone else has changed the field {name!r} meanwhile")
         revise(writer, case, given.delay, given.note, given.barred)
-    monitor.wrote()
+    monitor.note_write()
     return Json({"case": case, **changes})

@@ -8,7 +8,7 @@ from prometheus_client.core import CounterMetricFamily as Counter
 from prometheus_client.core import GaugeMetricFamily as Gauge
 from prometheus_client.core import Metric
 
-from cbr.model.slas import DEFAULT
+from cbr.sla.rules import DEFAULT
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,11 @@ from cbr.data.columns import moment
 from cbr.data.text import to_json
 from cbr.db import ledger
 from cbr.discovery.render.graph import Detail
-from cbr.model.slas import ALL
 from cbr.monitor.alerts import as_alert
 from cbr.monitor.monitor import Monitor
-from cbr.monitor.record import track_record
+from cbr.monitor.track_record import track_record
 from cbr.monitor.views import process
+from cbr.sla.rules import ALL
 
 from . import answers
 from .answers import Health, HealthStatus, stream_refusals, text_answer
@@ -54,7 +54,7 @@ async def _last_seen(
     monitor: Running, last_event_id: Annotated[int | None, Header(ge=0, le=2**62)] = None
 ) -> int:
     """Fixed before the answer begins, so that no alert raised after that is missed."""
-    return monitor.engine.newest_alert if last_event_id is None else last_event_id
+    return monitor.engine.alerter.newest_alert if last_event_id is None else last_event_id
 
 
 @router.get("/stream", response_class=EventSourceResponse, responses=stream_refusals())
@@ -64,7 +64,7 @@ async def stream(
     """Server-sent events: each `alert`, and `verdicts` whenever the list of cases changes."""
     engine, version = monitor.engine, None
     while not monitor.stop.is_set():
-        board, newest = engine.board, engine.newest_alert
+        board, newest = engine.board, engine.alerter.newest_alert
         if board.version != version:
             board = (await run_in_threadpool(engine.publication)).board  # without forgotten cases
             changed = board.changed if version == board.version - 1 else None
@@ -104,7 +104,7 @@ def conformance(
 def record(monitor: Running, sla: str | None = None) -> Json:
     """How the monitor's own forecasts and alerts turned out. For `all` SLAs, a list."""
     board, about = monitor.board(), (monitor.path.name, monitor.options.alert_at)
-    slas = board.rules.each(sla)
+    slas = board.rules.for_slas(sla)
     records = monitor.read(lambda store: [track_record(store, one, *about) for one in slas])
     return Json(records if sla == ALL else records[0])
 

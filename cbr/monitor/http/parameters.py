@@ -1,10 +1,30 @@
-"""Refuse query parameters that a route would ignore, before the route does anything."""
+"""Declare a route's query parameters, and refuse those that it would ignore."""
 
 from __future__ import annotations
 
-from fastapi import HTTPException, Request
+import inspect
+from collections.abc import Collection
+from typing import Annotated, Any
+
+from fastapi import Depends, HTTPException, Query, Request
 
 from cbr.data.text import nearest_name, quoted
+from cbr.service.options import find_help, list_parameters, text_type
+
+
+def query_options(keywords: type, names: Collection[str]) -> Any:
+    """Return a dependency that reads these declared options from the query into a dictionary."""
+
+    def collect(**values: object) -> dict[str, object]:
+        return values
+
+    parameters = []
+    for parameter in list_parameters(keywords):
+        if parameter.name in names and (described := find_help(parameter)):
+            hint = Annotated[text_type(parameter) | None, Query(description=described.text)]  # type: ignore[valid-type]
+            parameters.append(parameter.replace(annotation=hint))
+    collect.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return Depends(collect)
 
 
 async def check_parameters(request: Request) -> None:

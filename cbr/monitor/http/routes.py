@@ -5,10 +5,6 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Header, HTTPException, Query, Request
 
-from cbr.api.predictions import Prediction, predictions
-from cbr.api.request import ClassifyOptions
-from cbr.api.running import RunningCases, verdicts_on
-from cbr.api.selection import Selection
 from cbr.data.columns import to_numpy
 from cbr.data.errors import InputError
 from cbr.data.log import EventLog
@@ -17,9 +13,15 @@ from cbr.data.reading.read import read_bytes
 from cbr.data.text import quoted
 from cbr.db import ledger
 from cbr.db.snapshot import reading
-from cbr.model.clock import now_us
-from cbr.model.slas import ALL
+from cbr.measures.registry import MeasureChoice
 from cbr.monitor.alerts import as_alert
+from cbr.service import questions
+from cbr.service.options import ClassifyKeywords, PredictKeywords
+from cbr.service.questions import Prediction
+from cbr.service.scoring import ScoringOptions
+from cbr.service.verdict_table import Selection
+from cbr.sla.clock import now_us
+from cbr.sla.rules import ALL
 
 from . import answers
 from .answers import WITH_BODY, refusals
@@ -32,13 +34,16 @@ from .bodies import (
     Number,
     Reading,
     Running,
-    Several,
     SlaName,
     Text,
 )
+from .parameters import query_options
 from .proxies import MAX_NAME
 
 router = APIRouter()
+_CLASSIFY = ("at", "deadline", "measure", "k", "sla", "show", "where", "sort", "due_within")
+ClassifyQuery = Annotated[dict[str, Any], query_options(ClassifyKeywords, _CLASSIFY)]
+PredictQuery = Annotated[dict[str, Any], query_options(PredictKeywords, ("at", "k"))]
 
 _SKEW_US = 60_000_000  # between a sender's clock and ours
 
@@ -62,7 +67,7 @@ def post_events(
         count, known = monitor.accept_paced([batch.table for batch in batches], options.memory)
         return Json({"accepted": count, "known": known})
     count = monitor.intake.accept([batch.table for batch in batches], memory=options.memory)
-    monitor.wrote()
+    monitor.note_write()
     soon_us, warnings = now_us() + _SKEW_US, []
     if ahead := sum(int((to_numpy(batch.table["time"]) > soon_us).sum()) for batch in batches):
         warnings.append(
@@ -79,38 +84,22 @@ def post_events(
     responses=refusals(*WITH_BODY),
     openapi_extra=LOG_BODY,
 )
-def classify(
-    monitor: Running,
-    body: Body,
-    options: Reading,
-    at: str | None = None,
-    deadline: str | None = None,
-    measure: str | None = None,
-    k: int | None = None,
-    sla: SlaName = None,
-    show: Several = None,
-    where: Several = None,
-    sort: Several = None,
-    due_within: str | None = None,
-) -> Json:
-    """Judge the cases of a log, by default on the monitor's clock. Stores nothing."""
-    given = merge(read_bytes(body, "the log", options))
-    if not len(given):
+def classify(monitor: Running, body: Body, options: Reading, keywords: ClassifyQuery) -> Json:
+    """Score the cases of a log, by default on the monitor's clock. This stores nothing."""
+    log = merge(read_bytes(body, "the log", options))
+    if not len(log):
         raise InputError("the log has no events")
-    at = at or ("now" if monitor.options.clock == "wall" else None)
-    choice = replace(own := monitor.options.measure, name=measure or own.name)
-    asking = ClassifyOptions(at, deadline, choice, k, monitor.options.backend, sla, show)
-    wanted = Selection.of(None, None, where, sort, due_within)
-    found = monitor.read(lambda store: verdicts_on(RunningCases.each(store, given, asking), wanted))
-    return Json(list(found))
+    measure = monitor.options.measure
+    measure = replace(measure, name=keywords["measure"] or measure.name)
+    scoring, selection = _scoring_options(monitor, keywords, measure), Selection.parse(keywords)
+    verdicts = monitor.read(lambda history: questions.classify(history, log, scoring, selection))
+    return Json(list(verdicts))
 
 
 @router.get("/predict", response_model=list[Prediction])
-def predict_open(
-    monitor: Running, target: str, at: str | None = None, k: int | None = None
-) -> Json:
+def predict_open(monitor: Running, target: str, keywords: PredictQuery) -> Json:
     """For each open case, the chances of `next`, of `reaches:STEP`, or of a final value."""
-    return _predicted(monitor, None, target, at, k)
+    return _predicted(monitor, None, target, keywords)
 
 
 @router.post(
@@ -120,28 +109,25 @@ def predict_open(
     openapi_extra=LOG_BODY,
 )
 def predict(
-    monitor: Running,
-    body: Body,
-    options: Reading,
-    target: str,
-    at: str | None = None,
-    k: int | None = None,
+    monitor: Running, body: Body, options: Reading, target: str, keywords: PredictQuery
 ) -> Json:
     """The same for the running cases of a log, or for the open ones if the body is empty."""
     given = merge(read_bytes(body, "the log", options)) if body else None
-    return _predicted(monitor, given, target, at, k)
+    return _predicted(monitor, given, target, keywords)
 
 
-def _predicted(
-    monitor: Running, given: EventLog | None, target: str, at: str | None, k: int | None
-) -> Json:
-    at = at or ("now" if monitor.options.clock == "wall" else None)
-    asking = ClassifyOptions(
-        at, None, monitor.options.measure.for_targets, k, monitor.options.backend
-    )
-    return Json(
-        monitor.read(lambda store: predictions(RunningCases.of(store, given, asking), target))
-    )
+def _predicted(monitor: Running, log: EventLog | None, target: str, keywords: PredictQuery) -> Json:
+    scoring = _scoring_options(monitor, keywords, monitor.options.measure.for_targets)
+    return Json(monitor.read(lambda history: questions.predict(history, log, scoring, target)))
+
+
+def _scoring_options(
+    monitor: Running, keywords: dict[str, Any], measure: MeasureChoice
+) -> ScoringOptions:
+    """Combine a request's options with the monitor's clock and backend."""
+    at = keywords["at"] or ("now" if monitor.options.clock == "wall" else None)
+    options = ScoringOptions.parse(keywords, reads_logs=True)
+    return replace(options, at=at, measure=measure, backend=monitor.options.backend)
 
 
 def _alert_filter(
@@ -154,7 +140,7 @@ def _alert_filter(
 ) -> dict[str, Any]:
     """As the ledger takes it."""
     board = monitor.board()
-    board.under(sla)
+    board.for_slas(sla)
     fields = ["case", "last_activity", "group", "step", *board.shown]
     found = ledger.Search(search.strip(), fields) if search.strip() else None
     sla = None if sla == ALL else sla

@@ -80,7 +80,7 @@ def serve(
                 shown,
                 port,
                 options.clock,
-                monitor.engine.backend,
+                monitor.engine.last_result.backend,
             ),
         )
         if advice := monitor.advice():

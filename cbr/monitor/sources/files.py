@@ -10,7 +10,7 @@ from typing import IO, Any, NamedTuple
 
 from cbr.data.errors import InputError
 from cbr.data.log import EventLog
-from cbr.model.clock import now_us
+from cbr.sla.clock import now_us
 
 from .gaps import describe_gap
 from .logs import LogSource, begins_with

@@ -13,15 +13,16 @@ import pyarrow as pa
 from cbr.data.columns import moment
 from cbr.data.errors import InputError, Option, as_flag
 from cbr.data.infer.mapping.memory import informed
+from cbr.data.infer.zones import SECOND
 from cbr.data.log import EventLog
 from cbr.data.sources.web import StatusError
 from cbr.data.text import first_line, printable
 from cbr.db.shared import SharedWriter
 from cbr.db.writer import Writer
-from cbr.model.clock import now_us
 from cbr.monitor.options import MonitorOptions, is_url
 from cbr.retain.live import add_followed_list
-from cbr.retain.settings import POSITION, headers_of, rules_of
+from cbr.retain.settings import POSITION, read_headers, read_rules
+from cbr.sla.clock import now_us
 
 from .addresses import Address, masked
 from .branch_ids import BRANCH_IDS, BranchIds
@@ -73,7 +74,8 @@ class Follower:
                 Option("cursor", "id"),
             )
         url = address.with_login
-        return DatabaseSource(url, address.shown, self._options.cursor, self._options.look_back_s)
+        look_back_s = self._options.duration_us("look_back") / SECOND
+        return DatabaseSource(url, address.shown, self._options.cursor, look_back_s)
 
     def status(self) -> dict[str, Any]:
         error, silent_s = self.error, time.monotonic() - (self._asked_s or time.monotonic())
@@ -113,8 +115,8 @@ class Follower:
 
     def poll(self, stop: threading.Event) -> None:
         with self._shared.reading() as snapshot:
-            position, rules = snapshot.setting(self._key), rules_of(snapshot)
-            options = informed(self._options.reading, headers_of(snapshot), rules.given_zone)
+            position, rules = snapshot.setting(self._key), read_rules(snapshot)
+            options = informed(self._options.reading, read_headers(snapshot), rules.given_zone)
             mode = self._options.branch_ids or snapshot.setting(BRANCH_IDS)
         others = frozenset(spec.branch for spec in self._followed) - {self.branch}
         ids = BranchIds(self.branch, others, mode)

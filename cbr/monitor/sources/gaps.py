@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from cbr.data.columns import moment
 from cbr.data.infer.zones import DAY
-from cbr.model.clock import now_us
+from cbr.sla.clock import now_us
 
 SHOWN_US = 7 * DAY
 

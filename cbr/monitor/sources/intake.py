@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from cbr.cases.cases import Cases, is_label
+from cbr.cases.deadlines import Deadline
 from cbr.data import limits
 from cbr.data.columns import among, codes_of, strings, text
 from cbr.data.errors import InputError, Message, Option
@@ -24,12 +26,10 @@ from cbr.db import inbox
 from cbr.db.shared import SharedWriter
 from cbr.db.snapshot import Snapshot
 from cbr.db.writer import Writer
-from cbr.model.cases import Cases, is_label
-from cbr.model.deadlines import Deadline
-from cbr.model.rules import CLASSES, Rules
 from cbr.retain.live import adopt_ticket_system, align_zones
-from cbr.retain.settings import keep_headers, rules_of
+from cbr.retain.settings import keep_headers, read_rules
 from cbr.retain.tombstones import tables_without_erased
+from cbr.sla.rules import CLASSES, Rules
 
 BODY_BYTES = 16 << 20
 BACKLOG_EVENTS = 100_000
@@ -63,7 +63,7 @@ class Intake:
         with self._shared.writing() as writer:
             if inbox.size(writer.connection) >= BACKLOG_EVENTS:
                 raise BacklogError(f"{BACKLOG_EVENTS:,} events are waiting; try again shortly")
-            for row, reason in faults(tables, rules_of(writer)).items():
+            for row, reason in faults(tables, read_rules(writer)).items():
                 raise InputError(f"row {row + 1}: ", reason)
             columns = self._with_columns(Snapshot(writer.connection), names)
             aligned = _in_stored_zones(Writer(writer.connection), tables)
@@ -76,7 +76,7 @@ class Intake:
                 claim(writer, list({row[0] for row in rows}))
             inbox.append_rows(writer.connection, rows)
             keep_headers(writer, memory.new_shapes() if memory else [])
-            if memory and memory.ticket_system and not rules_of(writer).profile:
+            if memory and memory.ticket_system and not read_rules(writer).profile:
                 adopt_ticket_system(writer, memory)
             if conclude:
                 conclude(writer)
@@ -131,13 +131,13 @@ def faults(tables: Sequence[pa.Table], rules: Rules) -> dict[int, Message]:
 
 
 def _bad_dues(table: pa.Table, rules: Rules) -> Iterator[tuple[int, Message]]:
-    for one in rules.each():
+    for one in rules.for_slas():
         deadline = Deadline.parse(one, None)
         if not deadline.reads_dues(table.column_names[len(CORE) :]):
             continue
         rows = strings(list(map(str, range(table.num_rows))))
         cases = Cases.running(merge([Batch(0, table.set_column(0, "case", rows))]), one)
-        reasons = {int(row): Message(why) for row, why in deadline.set_aside(cases).items()}
+        reasons = {int(row): Message(why) for row, why in deadline.find_unreadable(cases).items()}
         if reasons:
             try:  # for a message with advice
                 deadline.stated(cases.take(among(cases.log.ids, strings([str(min(reasons))]))))

@@ -14,7 +14,7 @@ from cbr.data.merge import Batch
 from cbr.data.reading.read import read_bytes
 from cbr.data.reading.rejects import Rejects
 from cbr.data.sources.web import user_agent
-from cbr.model.clock import now_us
+from cbr.sla.clock import now_us
 
 from .addresses import Address, masked
 from .gaps import describe_gap
@@ -47,11 +47,9 @@ class KafkaSource:
         settings |= {"queued.max.messages.kbytes": 16384, **dict(parse_qsl(query))}
         settings |= {"bootstrap.servers": servers, "auto.offset.reset": "earliest"}
         settings |= {"enable.auto.commit": False, "logger": _QUIET}
-        self.shown, self._topic, self._kafka = (
-            address.shown,
-            unquote(topic.strip("/")),
-            confluent_kafka,
-        )
+        self.shown = address.shown
+        self._topic = unquote(topic.strip("/"))
+        self._kafka = confluent_kafka
         try:
             self._consumer = confluent_kafka.Consumer(settings)
         except confluent_kafka.KafkaException as error:

@@ -26,7 +26,7 @@ from cbr.data.options import ReadOptions
 from cbr.data.reading.read import read_bytes
 from cbr.data.sources.detect import header_of, without_unfinished_line
 from cbr.data.sources.web import request, require_success
-from cbr.model.clock import now_us
+from cbr.sla.clock import now_us
 
 from .addresses import Address
 from .gaps import describe_gap

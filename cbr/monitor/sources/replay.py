@@ -22,9 +22,10 @@ from cbr.data.merge.snapshots import without_later_updates
 from cbr.data.sources.locate import without_secrets
 from cbr.data.sources.web import request
 from cbr.data.text import first_line, printable
-from cbr.model.rules import Rules
 from cbr.monitor.options import check_url
-from cbr.monitor.running.pace import judge_before_us
+from cbr.sla.rules import Rules
+
+from .pace import score_before_us
 
 BATCH_EVENTS = 1000
 PATIENCE_S = 60.0
@@ -70,11 +71,9 @@ def play(
     new one. A batch ends before any of its events' `before_us`. Stops early if `pause` returns
     something true."""
     order = np.argsort(log.time_us, kind="stable")
-    table, time_us, case = (
-        without_later_updates(log).to_table(),
-        log.time_us[order],
-        log.case[order],
-    )
+    table = without_later_updates(log).to_table()
+    time_us = log.time_us[order]
+    case = log.case[order]
     cuts = np.append(np.flatnonzero(np.diff(time_us) | np.diff(case)) + 1, len(order))
     whole, start_s, done = is_snapshot(log), time.monotonic(), 0
     while done < len(order):
@@ -145,7 +144,7 @@ class _Receiver:
                 "be forecast in their time",
                 f"{past:,}",
             )
-        return np.maximum(judge_before_us(log, Rules().changed(health["rules"])), at_us + 1)
+        return np.maximum(score_before_us(log, Rules().with_changes(health["rules"])), at_us + 1)
 
     def report(self, total: int) -> None:
         if time.monotonic() - self._reported_s > REPORT_S:

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
+from cbr.cases.endings import has_finished
 from cbr.data.columns import from_codes, moment, places, strings
 from cbr.data.errors import Advice, InputError, Option, as_flag
 from cbr.data.formats.raw import BadRow
@@ -22,9 +23,8 @@ from cbr.data.reading.rejects import Rejects
 from cbr.data.text import quoted
 from cbr.db.shared import SharedWriter
 from cbr.db.snapshot import only
-from cbr.model.clock import now_us
-from cbr.model.endings import has_finished
-from cbr.model.rules import Rules
+from cbr.sla.clock import now_us
+from cbr.sla.rules import Rules
 
 from .branch_ids import BranchIds
 from .intake import faults

@@ -8,22 +8,21 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from cbr.api.running import RunningCases, verdicts_on
-from cbr.api.selection import Selection
+from cbr.cases.cases import Cases
+from cbr.cases.deadlines import delay_class
+from cbr.cases.progress import CaseProgress
 from cbr.data.columns import moment, places, strings, to_arrow, to_python
 from cbr.data.infer.zones import SECOND
 from cbr.data.log import CORE, EventLog
 from cbr.db import ledger
 from cbr.db.snapshot import Revision
-from cbr.model.cases import Cases
-from cbr.model.deadlines import delay_class
-from cbr.model.rules import CLASSES
-from cbr.model.slas import ALL
-from cbr.model.standing import Standing
 from cbr.monitor.alerts import as_alert
 from cbr.monitor.options import MonitorOptions
-from cbr.retain.store import SqliteStore
+from cbr.retain.history import SqliteHistory
 from cbr.reuse.explain import Explanation
+from cbr.service.scoring import CasesToScore, choose_open_cases, collect_verdicts
+from cbr.service.verdict_table import Selection
+from cbr.sla.rules import ALL, CLASSES
 
 SHOWN_EVENTS = 1000  # of one case
 SHOWN_STEPS = 3
@@ -32,32 +31,31 @@ Events = dict[str, list[dict[str, Any]]]  # for each case
 
 
 def case_view(
-    store: SqliteStore, case: str, sla: str | None, at_us: int, options: MonitorOptions
+    store: SqliteHistory, case: str, sla: str | None, at_us: int, options: MonitorOptions
 ) -> Any:
     """The verdict under one SLA, judged now, with all that stands behind it, and in `slas` those
     under each that applies. None if there is no such case."""
-    snapshot, sla = store.snapshot, store.rules.under(None if sla == ALL else sla).name
+    snapshot, sla = store.snapshot, store.rules.for_sla(None if sla == ALL else sla).name
     if len(own := snapshot.find(strings([case]))):  # one that is yet to begin stands at its start
         at_us = max(at_us, int(own.time_us[0]))
-    how = options.backend, options.measure
     under = {
-        one.name: RunningCases.open_in(store, store.present(at_us, one.name), at_us, *how).about(
-            case, True
-        )
-        for one in store.rules.each()
+        one.name: choose_open_cases(
+            store, store.current_stores(at_us, one.name), at_us, options.scoring
+        ).only_case(case, True)
+        for one in store.rules.for_slas()
     }
     if not len(under[sla].cases):
         return None
-    (found, past), source = under[sla].explained(), under[sla].source
+    (found, past), source = under[sla].explain(), under[sla].stores.cases
     slas = [
-        found.verdict if name == sla else verdicts_on([one], Selection())[0]
+        found.verdict if name == sla else collect_verdicts([one], Selection())[0]
         for name, one in under.items()
         if len(one.cases)
     ]
     nearest = found.verdict.precedents
     events = _events(snapshot.find(strings([case, *(one.case for one in nearest)])))
     return found.verdict.to_dict() | {
-        "ticket_url": options.ticket_of(case),
+        "ticket_url": options.ticket_link(case),
         "slas": slas,
         "at": found.at,
         "events": events[case],
@@ -96,9 +94,9 @@ def as_revision(said: Revision) -> dict[str, Any]:
     return {"delay": said.corrected, "note": said.note, "barred": bool(said.barred)}
 
 
-def _outcome(running: RunningCases) -> dict[str, Any]:
+def _outcome(running: CasesToScore) -> dict[str, Any]:
     """How a finished case turned out: by its label, or else by the clock."""
-    cases, end = running.cases, Standing.at(running.cases, None, running.deadline)
+    cases, end = running.cases, CaseProgress.at(running.cases, None, running.deadline)
     timed = not np.isnan(end.deadline_us[0])
     by_clock = delay_class(end.elapsed_us, end.deadline_us, cases.rules)[0] if timed else -1
     delay = cases.label[0] if cases.label[0] >= 0 else by_clock

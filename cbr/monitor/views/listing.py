@@ -13,21 +13,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from cbr.api.judged import Judged, public, shown_columns
-from cbr.api.selection import Selection
 from cbr.data.columns import TIME, Flags, places, single, strings, to_arrow, to_numpy
 from cbr.data.errors import Option
 from cbr.data.infer.formulas import guard
 from cbr.data.infer.times import format_times
 from cbr.measures.features.queues import team_columns
-from cbr.model.conditions import known_column
+from cbr.service.verdict_table import ScoredCases, Selection, public_columns, shown_columns
+from cbr.sla.conditions import require_column
 
 MOST_VALUES = 300
 _SEARCHED = ("case", "last_activity")
 
 
 class Listing(NamedTuple):
-    parts: Sequence[Judged]  # one for each SLA
+    parts: Sequence[ScoredCases]  # one for each SLA
     selection: Selection
     delay: str | None
     search: str | None
@@ -35,14 +34,14 @@ class Listing(NamedTuple):
 
     def page(self, offset: int = 0, limit: int | None = None) -> tuple[int, pa.Table]:
         """How many match, and some of them."""
-        kept = [self.selection.wanted(part) & self._matching(part) for part in self.parts]
+        kept = [self.selection.matches(part) & self._matching(part) for part in self.parts]
         first = self.selection._replace(top=None if limit is None else offset + limit)
         rows = first.rows(self.parts, kept)[1][offset:]
         # Taking from the parts' joint table would copy all of it first.
         ascending, start, pieces = np.sort(rows), 0, []
         for part in self.parts:
             own = ascending[(ascending >= start) & (ascending < start + len(part.table))]
-            pieces.append(public(part.table).take(to_arrow(own - start)))
+            pieces.append(public_columns(part.table).take(to_arrow(own - start)))
             start += len(part.table)
         page = pa.concat_tables(pieces).take(to_arrow(ascending.searchsorted(rows)))
         return sum(int(np.count_nonzero(some)) for some in kept), page
@@ -54,7 +53,7 @@ class Listing(NamedTuple):
         pyarrow.csv.write_csv(pa.table(list(map(_for_sheets, table.columns)), names), file)
         return codecs.BOM_UTF8 + file.getvalue()
 
-    def _matching(self, part: Judged) -> Flags:
+    def _matching(self, part: ScoredCases) -> Flags:
         table, keep = part.table, np.ones(len(part.table), np.bool_)
         if self.delay:
             keep &= places(single(table["delay"]), strings(self.delay.split(","))) >= 0
@@ -72,11 +71,11 @@ def holding(values: pa.Array, search: str) -> Flags:
     return to_numpy(pc.match_substring(pc.utf8_lower(values), wanted), False)
 
 
-def columns_view(judged: Judged, column: str | None) -> dict[str, Any]:
+def columns_view(judged: ScoredCases, column: str | None) -> dict[str, Any]:
     """With the commonest values of a column among the open cases; by default the team's."""
     titles = shown_columns([*judged.attributes, "resource"], judged.attributes)
     team = _team(judged.attributes, [titles.get(title) for title in judged.shown])
-    column = known_column(Option("by"), column, judged.attributes) if column else team
+    column = require_column(Option("by"), column, judged.attributes) if column else team
     counted = pc.value_counts(judged.latest(column).cast(pa.string()) if column else strings([]))
     order = np.argsort(-to_numpy(counted.field("counts")), kind="stable")[:MOST_VALUES]
     values = counted.field("values").take(to_arrow(order)).to_pylist()

@@ -8,16 +8,16 @@ from functools import partial
 
 import numpy as np
 
-from cbr.api.outlook import Outlook, outlook_of
-from cbr.api.running import RunningCases
-from cbr.api.selection import Selection
+from cbr.cases.cases import Cases
 from cbr.data.columns import codes_of
 from cbr.data.infer.zones import DAY
-from cbr.model.cases import Cases
-from cbr.model.conditions import all_hold, latest_values
-from cbr.model.slas import ALL
 from cbr.monitor.board import Board
-from cbr.retain.store import SqliteStore
+from cbr.retain.history import SqliteHistory
+from cbr.service.outlook import Outlook, count_outlook
+from cbr.service.scoring import ScoringOptions, choose_open_cases
+from cbr.service.verdict_table import Selection
+from cbr.sla.conditions import all_hold, latest_values
+from cbr.sla.rules import ALL
 
 TREND_DAYS = 28
 
@@ -31,7 +31,7 @@ class OutlookWithTrend(Outlook):
 
 def outlook_on(
     board: Board,
-    store: SqliteStore,
+    store: SqliteHistory,
     slas: Sequence[str],
     by: str | None,
     within_us: int,
@@ -40,9 +40,10 @@ def outlook_on(
 ) -> list[Outlook]:
     rows: list[Outlook] = []
     for name in slas:
-        running = RunningCases.open_in(store, store.present(board.at_us, name), board.at_us, "cpu")
-        lately = running.lately()
-        found = outlook_of(board.slas[name], lately, running.cases, by, within_us, wanted)
+        stores = store.current_stores(board.at_us, name)
+        running = choose_open_cases(store, stores, board.at_us, ScoringOptions())
+        lately = running.recently_finished()
+        found = count_outlook(board.slas[name], lately, running.cases, by, within_us, wanted)
         if not trend:
             rows += found
             continue

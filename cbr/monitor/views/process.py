@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
+from cbr.cases.steps import encode_steps, lifecycle_varies
 from cbr.data.columns import to_python
 from cbr.data.log import EventLog
 from cbr.db.snapshot import Snapshot
@@ -16,16 +17,15 @@ from cbr.discovery.counts import Counts
 from cbr.discovery.plan import Plan
 from cbr.discovery.render.graph import Detail
 from cbr.discovery.render.svg import to_svg
-from cbr.model.steps import lifecycle_varies, steps
-from cbr.retain.store import SqliteStore
+from cbr.retain.history import SqliteHistory
 
 RECENT_EVENTS = 300_000
 
 
-def process_map(store: SqliteStore, at_us: int, detail: Detail) -> str:
-    log, running = _recent(store.snapshot), store.present(at_us).open
+def process_map(store: SqliteHistory, at_us: int, detail: Detail) -> str:
+    log, running = _recent(store.snapshot), store.current_stores(at_us).cases.open
     with_lifecycle, clock = lifecycle_varies(log), store.rules.clock
-    codes, names = steps(running.log, with_lifecycle)
+    codes, names = encode_steps(running.log, with_lifecycle)
     badges = Counter(names[code] for code in codes[running.last].tolist())
     counts = Counts.of(log, with_lifecycle, "cpu", clock)
     ends = counts.ends - [badges[name] for name in counts.steps]  # an open case has not ended
@@ -33,7 +33,7 @@ def process_map(store: SqliteStore, at_us: int, detail: Detail) -> str:
 
 
 def conformance(
-    store: SqliteStore, by: str | None, window: str | None, offset: int, limit: int
+    store: SqliteHistory, by: str | None, window: str | None, offset: int, limit: int
 ) -> dict[str, Any]:
     """With a page of the groups: the odd first, and then those that differ most."""
     log, rules = _recent(store.snapshot), store.rules

@@ -6,11 +6,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from cbr.cases.cases import Cases
 from cbr.data.columns import moment, strings, to_arrow
 from cbr.db.case_rows.search import finished_holding
 from cbr.db.snapshot import Revision
-from cbr.model.cases import Cases
-from cbr.retain.store import SqlitePrecedents
+from cbr.retain.cases import SqliteCases
 
 from .case import as_revision
 from .listing import holding
@@ -20,7 +20,7 @@ _FIELDS = {"corrected": "corrected", "barred": "barred", "noted": "note"}
 
 
 def search_view(
-    source: SqlitePrecedents, among: Among, search: str, offset: int, limit: int
+    source: SqliteCases, among: Among, search: str, offset: int, limit: int
 ) -> dict[str, Any]:
     """By id or note. Finished cases come with the latest first, and revised ones by id."""
     if among == "finished":
@@ -47,9 +47,7 @@ def search_view(
     return {"total": total, "cases": [rows[case] for case in ids if case in rows]}
 
 
-def _finished(
-    source: SqlitePrecedents, search: str, offset: int, limit: int
-) -> tuple[int, list[str]]:
+def _finished(source: SqliteCases, search: str, offset: int, limit: int) -> tuple[int, list[str]]:
     """Those that have only just finished, by an event or by silence, are not filed as such yet."""
     rules, pending = source.rules, source.snapshot.pending
     fresh = source.unindexed if rules.quiet_after else Cases.at(pending, rules, source.at_us)
@@ -63,7 +61,7 @@ def _finished(
     return len(lately) + total, first + filed
 
 
-def _matching(source: SqlitePrecedents, ids: list[str], search: str) -> list[str]:
+def _matching(source: SqliteCases, ids: list[str], search: str) -> list[str]:
     notes = [source.revisions.get(case, Revision()).note or "" for case in ids]
     hits = holding(strings(ids), search) | holding(strings(notes), search)
     return [case for case, hit in zip(ids, hits, strict=True) if hit]

@@ -15,10 +15,10 @@ import pyarrow.compute as pc
 from cbr.data.columns import Flags, strings, to_arrow, to_numpy
 from cbr.data.infer.cells import coded_text, plain_text
 from cbr.data.infer.missing import is_missing, is_no_time
-from cbr.data.infer.roles import key
 from cbr.data.infer.time_formats import looks_like_date
 from cbr.data.infer.times import format_times, readings
 from cbr.data.infer.zones import DAY, SECOND
+from cbr.data.text import key
 
 from .sample import Sample
 

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
-from cbr.data.infer.roles import key, usual_roles
+from cbr.data.infer.roles import usual_roles
 from cbr.data.infer.swapped_dates import AS_WRITTEN, SWAPPED
 from cbr.data.options import ReadOptions
+from cbr.data.text import key
 
 MAPPING = ("case", "activity", "time", "resource", "lifecycle", "start_time", "milestone")
 # None of these names a file, an address or a secret, as a query or a table of cases can.

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cbr.data.errors import InputError, Message, Option, Part
-from cbr.data.infer.roles import case_column, column_named, is_wanted, key, usual_column
+from cbr.data.infer.roles import case_column, column_named, is_wanted, usual_column
 from cbr.data.profiles.profile import Profile
 from cbr.data.profiles.vocabulary import first_of, status_column
-from cbr.data.text import listed, quoted
+from cbr.data.text import key, listed, quoted
 
 from . import milestones
 from .clocks import find_join

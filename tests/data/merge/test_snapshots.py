@@ -40,7 +40,7 @@ def test_without_updates_the_later_load_wins(base, tmp_path):
 
 
 def test_a_large_load_is_merged_alike_in_buckets(base, tmp_path, monkeypatch):
-    monkeypatch.setattr("cbr.retain.buckets.SMALL_EVENTS", 2)
+    monkeypatch.setattr("cbr.retain.staging.SMALL_EVENTS", 2)
     monkeypatch.setattr("cbr.data.parallel.MEMORY_BYTES", 1)
     base.load(saved(tmp_path, tuesday=TUESDAY, monday=MONDAY))
     assert steps(exported(base)) == HISTORY and base.config()["end"] == ["Resolved"]

@@ -72,7 +72,7 @@ def test_a_mail_names_the_case_its_columns_due_time_reason_and_page(desk):
     desk.config(show="kind", timezone="Europe/Berlin")
     with mail() as box:
         notify = routes_of({"url": box.url + "lead@desk.test", "kinds": "at_risk"})
-        with running(desk, notify=notify, alert_at=0.5, public_url="https://cbr.test/") as client:
+        with running(desk, routes=notify, alert_at=0.5, public_url="https://cbr.test/") as client:
             post(client, ("T 1/<b>\nBcc: x", "open", NOW, {"kind": "hard"}))
             eventually(lambda: box)
     text = box[0].get_body(["plain"]).get_content()
@@ -93,7 +93,7 @@ def test_a_burst_is_one_message_for_those_who_want_it_and_pings_nobody(desk):
                 for site, kind in ((hard, "hard"), (easy, "easy"))
             ]
         )
-        with running(desk, notify=notify + routes_of({"webhook": hook.url})) as client:
+        with running(desk, routes=notify + routes_of({"webhook": hook.url})) as client:
             post(client, *events, (ping, "open", NOW - 30, {"kind": "easy"}), TICK)
             settled(client)
             eventually(lambda: not unsent(client))
@@ -118,7 +118,7 @@ def test_dead_and_refusing_channels_are_shown_and_delay_no_other(desk, monkeypat
         }
         urls["gone"] = as_json_url(gone, "/T0KEN-T0KEN").replace("//", "//me:pa55word@")
         notify = routes_of([{"name": name, "url": url} for name, url in urls.items()])
-        with running(desk, notify=notify + routes_of({"webhook": hung.url})) as client:
+        with running(desk, routes=notify + routes_of({"webhook": hung.url})) as client:
             eventually(lambda: good.posted and channels(client)["webhook"]["error"])
             eventually(
                 lambda: channels(client)["gone"]["refused"] and channels(client)["mail"]["refused"]
@@ -150,10 +150,10 @@ def test_the_morning_list_goes_out_once_across_a_restart(desk):
             "kinds": [],
             "where": "kind=hard",
         }
-        with running(desk, notify=routes_of(settings)) as client:
+        with running(desk, routes=routes_of(settings)) as client:
             post(client, ("t", "close", NOW + 17))
             eventually(lambda: site.posted)
-        with running(desk, notify=routes_of(settings)) as client:
+        with running(desk, routes=routes_of(settings)) as client:
             post(client, ("u", "close", NOW + 18))
             settled(client)
             post(client, ("v", "close", NOW + 41))
@@ -248,7 +248,7 @@ def test_people_get_no_all_clear_before_the_cases_are_read(base, tmp_path, follo
     with served() as site, served() as hook:
         notify = routes_of(as_json_url(site))
         with running(
-            base, notify=notify + routes_of({"webhook": hook.url}), follow=follow
+            base, routes=notify + routes_of({"webhook": hook.url}), follow=follow
         ) as client:
             post(client, ("x", "open", NOW - 30), TICK)
             eventually(lambda: site.posted and hook.posted)
@@ -264,7 +264,7 @@ def test_a_queue_is_named_once_the_base_has_filled_and_in_the_morning(base):
     base.load(table(("tick", "close", 810)), end="close", deadline="20h")
     with served() as site:
         notify = routes_of({"url": as_json_url(site), "digest": "08:00", "kinds": []})
-        with running(base, notify=notify) as client:
+        with running(base, routes=notify) as client:
             settled(client)
             post(client, *events)  # and the clock stands still
             eventually(lambda: alerts(client, kind="bottleneck"))
@@ -292,7 +292,7 @@ def test_a_refused_alert_is_sent_once_the_channel_works_again(desk, monkeypatch)
     monkeypatch.setattr("cbr.monitor.channels.courier.OFFER_AGAIN_S", 0)
     with served() as receiver:
         receiver.reply = 404, b"", {}
-        with running(desk, notify=routes_of({"webhook": receiver.url})) as client:
+        with running(desk, routes=routes_of({"webhook": receiver.url})) as client:
             eventually(lambda: channels(client)["webhook"]["refused"])
             receiver.reply = None
             post(client, ("late", "open", 370), ("late", "close", 400))

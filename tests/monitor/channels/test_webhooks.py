@@ -52,7 +52,7 @@ def test_a_bad_webhook_is_refused_without_its_url(desk, table, message):
     with served() as receiver:
         table = {"webhook": f"{receiver.url}/T0KEN"} | table
         refused = pytest.raises(cbr.InputError, match=message)
-        with refused as error, running(desk, notify=routes_of(table)):
+        with refused as error, running(desk, routes=routes_of(table)):
             pass
     assert "T0KEN" not in str(error.value) and not receiver.posted
 
@@ -73,7 +73,7 @@ def test_the_outbox_of_format_1_goes_to_the_flags_webhook(base):
     base.path.write_bytes(gzip.decompress(stored.read_bytes()))
     with served() as receiver:
         receiver.down = True
-        with running(base, notify=routes_of([], receiver.url)) as client:
+        with running(base, routes=routes_of([], receiver.url)) as client:
             assert unsent(client) == 2
             receiver.down = False
             eventually(lambda: not unsent(client))

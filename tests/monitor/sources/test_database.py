@@ -34,7 +34,9 @@ class Database:
     def followed(self, base, cursor="id", look_back_s=300, **reading):
         reading = ReadOptions(**reading or {"table": "history"})
         follow = (f"db={self.url}",)
-        return running(base, follow=follow, cursor=cursor, look_back_s=look_back_s, reading=reading)
+        return running(
+            base, follow=follow, cursor=cursor, look_back=f"{look_back_s}s", reading=reading
+        )
 
 
 def stamp(hours):

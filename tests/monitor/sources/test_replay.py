@@ -10,9 +10,10 @@ from monitoring import post, running, settled
 import cbr
 from cbr.data.reading.read import read_log
 from cbr.data.samples import desk as invented
-from cbr.model.rules import Rules
-from cbr.monitor.running.pace import judge_before_us
+from cbr.monitor.sources.pace import score_before_us
 from cbr.monitor.sources.replay import play, replay
+from cbr.service.bases import configure
+from cbr.sla.rules import Rules
 
 
 def replayed(client, events):
@@ -24,11 +25,11 @@ def test_every_case_is_scored_alike_however_the_monitor_s_timers_fall(tmp_path, 
     events, records = [(case, step, hours) for case, step, hours, _ in tickets(16)], []
     took = {case: hours - 2 * int(case[1:]) for case, _, hours in events}
     for after_s in (0, 600):
-        monkeypatch.setattr("cbr.monitor.engine.COMPACT_AFTER_S", after_s)
-        monkeypatch.setattr("cbr.monitor.engine.LEAST_REST_S", after_s)
+        monkeypatch.setattr("cbr.monitor.scheduler.COMPACT_AFTER_S", after_s)
+        monkeypatch.setattr("cbr.monitor.scheduler.MIN_REST_S", after_s)
         (folder := tmp_path / str(after_s)).mkdir()
         base = cbr.CaseBase(folder / "base.db")
-        base._configure({"end": "close", "deadline": "20h"}, create=True)
+        configure(base.path, {"end": "close", "deadline": "20h"}, create=True)
         with running(base, alert_at=0.3) as client:
             records.append(replayed(client, events))
     late = sum(hours > 20 for hours in took.values())
@@ -41,7 +42,7 @@ def test_every_case_is_scored_alike_however_the_monitor_s_timers_fall(tmp_path, 
 
 def test_under_each_sla_a_batch_ends_while_each_case_is_open():
     log, batches = invented.tickets(5), []
-    play(log, 0, batches.append, time.sleep, judge_before_us(log, Rules().changed(SETTINGS)))
+    play(log, 0, batches.append, time.sleep, score_before_us(log, Rules().with_changes(SETTINGS)))
     seen = {}
     for number, batch in enumerate(batches):
         for event in batch.to_pylist():
@@ -51,8 +52,8 @@ def test_under_each_sla_a_batch_ends_while_each_case_is_open():
 
 
 def test_cases_before_the_first_deadline_are_scored_and_unseen_ones_counted(base, monkeypatch):
-    monkeypatch.setattr("cbr.monitor.engine.COMPACT_AFTER_S", 0)
-    base._configure({"end": "close"}, create=True)
+    monkeypatch.setattr("cbr.monitor.scheduler.COMPACT_AFTER_S", 0)
+    configure(base.path, {"end": "close"}, create=True)
     with running(base) as client:
         for first, last in [(0, 10), (10, 40)]:
             post(client, *[(f"c{n}", "open", 100 * first) for n in range(first, last)])

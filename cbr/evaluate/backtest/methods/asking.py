@@ -4,25 +4,29 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cbr.cycle import forecast
+from cbr.cases.cases import Cases
+from cbr.cycle import Model, Moment, SearchOptions, forecast
 from cbr.data.columns import places, strings
 from cbr.data.errors import InputError, Option
 from cbr.data.text import quoted
 from cbr.evaluate.backtest.protocol import Estimates, Method, Split, Trial, Trials
 from cbr.evaluate.backtest.scores import score
-from cbr.fitting.memory import MemoryPrecedents
-from cbr.fitting.questions import Question
 from cbr.kernels.backends import Backend
 from cbr.measures.columns.hindsight import HINDSIGHT
-from cbr.measures.measure import Measure
-from cbr.measures.registry import LEARNED, MEASURES, Choice
-from cbr.model.standing import Standing
-from cbr.reuse.trees import NO_TREES, TREES
+from cbr.measures.learned.encoder import LearnedEncoder
+from cbr.measures.registry import LEARNED, MEASURES, MeasureChoice
+from cbr.retrieve.search import Index, LocalIndex
+from cbr.reuse.forecast import Forecast
+from cbr.reuse.trees import NO_TREES
+from cbr.training import train as training
+from cbr.training.sample import draw_sample
+from cbr.training.targets import TargetPredictor
 
 from . import rivals
 from .targets import said_of_target, score_target
@@ -30,16 +34,34 @@ from .targets import said_of_target, score_target
 _OURS = {*MEASURES, "elapsed", "boosting", "precedents", "boosting_plus", "prior"}
 
 
+@dataclass
+class Forecaster:
+    """A model and its index as of the cutoff, while the queues among `world` move on."""
+
+    model: Model
+    index: Index
+    world: Cases
+    backend: Backend
+    backend_used: str = "cpu"
+
+    def __call__(self, cases: Cases, moment: Moment) -> Forecast:
+        moment = replace(moment, active_cases=self.world)
+        options = SearchOptions(backend=self.backend)
+        result = forecast(self.model, self.index, cases, moment, options)
+        self.backend_used = result.backend
+        return result
+
+
 class Asked(NamedTuple):
     """What each method said, by the kind of question."""
 
     past: Split
-    history: MemoryPrecedents
+    forecasters: dict[str, Forecaster]  # by measure; empty for a target
     trials: dict[str, Trials]
     said: dict[str, dict[str, Any]]
     barred: dict[str, str]  # the columns of hindsight, which no method sees
     backend: str
-    question: Question | None = None
+    question: TargetPredictor | None = None
 
     @property
     def target(self) -> str | None:
@@ -61,21 +83,27 @@ def check_rivals(given: Mapping[str, Any], target: str | None) -> None:
 
 
 def ask(
-    past: Split, size: int, given: Mapping[str, Any], backend: Backend, choice: Choice
+    past: Split, size: int, given: Mapping[str, Any], backend: Backend, choice: MeasureChoice
 ) -> Asked:
-    history = MemoryPrecedents([past.known], past.known.rules, world=past.world)
-    barred, trials = _hindsight(history.fit(LEARNED.name).left_out), past.trials(size)
-    alone, said = history.with_fit(TREES, NO_TREES), {}
+    forecasters = {}
+    for name in MEASURES:
+        model = training.train([past.known], past.known.rules, choice.measure(name))
+        index = LocalIndex.build(model.encoder, [past.known])
+        forecasters[name] = Forecaster(model, index, past.world, backend)
+    learned = forecasters[LEARNED.name]
+    assert isinstance(learned.model.encoder, LearnedEncoder)
+    barred, trials = _hindsight(learned.model.encoder.left_out), past.trials(size)
+    alone, said = replace(learned, model=replace(learned.model, trees=NO_TREES)), {}
     for kind, (train, test, watch) in trials.items():
         naive = rivals.elapsed(train)
         makers: dict[str, Callable[[], Method]] = {
-            name: partial(_by_measure, history, choice.measure(name), backend, naive)
-            for name in MEASURES
+            name: partial(_by_measure, forecaster, naive)
+            for name, forecaster in forecasters.items()
         }
         makers |= {
             "elapsed": partial(rivals.elapsed, train),
             "boosting": partial(rivals.boosting, train, barred),
-            "precedents": partial(_by_measure, alone, choice.measure(LEARNED.name), backend, naive),
+            "precedents": partial(_by_measure, alone, naive),
             "boosting_plus": partial(rivals.boosting, train, barred, past.world),
         }
         makers |= {
@@ -84,17 +112,22 @@ def ask(
         }
         methods = ((name, make()) for name, make in _in_turn(kind, makers))
         said[kind] = {name: (method(test), method(watch).p_late) for name, method in methods}
-    return Asked(past, history, trials, said, barred, history.backend_used)
+    return Asked(past, forecasters, trials, said, barred, learned.backend_used)
 
 
 def ask_target(
-    past: Split, target: str, size: int, given: Mapping[str, Any], backend: Backend, choice: Choice
+    past: Split,
+    target: str,
+    size: int,
+    given: Mapping[str, Any],
+    backend: Backend,
+    choice: MeasureChoice,
 ) -> Asked:
-    history = MemoryPrecedents([past.known], past.known.rules)
+    sample = draw_sample([past.known], past.known.rules)
     names = dict.fromkeys([LEARNED.name, choice.measure().name])
-    ours = [Question(history.sample, target, {}, choice.measure(name)) for name in names]
+    ours = [TargetPredictor(sample, target, {}, choice.measure(name)) for name in names]
     question, said = ours[0], {}
-    known, test = (question.target.asking(x) for x in (past.known.precedents(), past.test))
+    known, test = (question.target.select_examples(x) for x in (past.known.precedents(), past.test))
     if not known.duration_us.any() or not test.duration_us.any():
         raise InputError(f"the log is too short to backtest: too few cases answer {quoted(target)}")
     trials = past._replace(known=known, test=test).trials(size)
@@ -103,7 +136,7 @@ def ask_target(
         said[kind] = {name: method() for name, method in _in_turn(kind, methods)}
     barred = _hindsight(question.barred)
     return Asked(
-        past._replace(test=test), history, trials, said, barred, question.backend_used, question
+        past._replace(test=test), {}, trials, said, barred, question.backend_used, question
     )
 
 
@@ -123,7 +156,7 @@ def pooled_scores(folds: Sequence[Asked], alert_at: float) -> dict[str, Any]:
     return found
 
 
-def _of_target(questions: list[Question], test: Trial, said: list[Any]) -> Any:
+def _of_target(questions: list[TargetPredictor], test: Trial, said: list[Any]) -> Any:
     """A later cutoff may know more classes, and the test more still."""
     answers, true_classes = questions[0].target.answers(test.cases)
     classes = sorted({*true_classes, *(name for one in questions for name in one.classes)})
@@ -146,14 +179,12 @@ def _hindsight(left_out: Mapping[str, str]) -> dict[str, str]:
     return {name: why for name, why in left_out.items() if why.startswith(HINDSIGHT)}
 
 
-def _by_measure(
-    history: MemoryPrecedents, measure: Measure, backend: Backend, naive: Method
-) -> Method:
+def _by_measure(forecaster: Forecaster, naive: Method) -> Method:
     """Where a measure has no estimate, elapsed time stands in, so that all answer every query."""
 
     def method(test: Trial) -> Estimates:
-        standing = Standing(test.seen, test.moments.idle_us, test.deadline)
-        outcome = forecast(standing, history, measure, None, backend).outcome
+        moment = Moment(None, test.deadline, silence_us=test.moments.idle_us)
+        outcome = forecaster(test.seen, moment).outcome
         pairs = zip((outcome.p_late, outcome.remaining_us), naive(test), strict=True)
         return Estimates._make(np.where(np.isnan(own), other, own) for own, other in pairs)
 

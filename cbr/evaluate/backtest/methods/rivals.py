@@ -8,18 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cbr.cases.cases import Cases
+from cbr.cases.progress import moments_us
 from cbr.data.columns import Flags, Floats
 from cbr.data.infer.zones import DAY
 from cbr.evaluate.backtest.protocol import Estimates, Method, Trial
-from cbr.measures.columns.candidates import candidates
-from cbr.measures.columns.extras import screened
-from cbr.measures.features.prefixes import CATEGORIES, Prefixes
+from cbr.measures.columns.candidates import _basic_features, find_features
+from cbr.measures.features.prefixes import CATEGORIES, PrefixFeatures
 from cbr.measures.features.queues import Queues
 from cbr.measures.features.values import MISSING
-from cbr.model.cases import Cases
-from cbr.model.clock import since_monday_us
-from cbr.model.standing import moments_us
 from cbr.reuse.vote import LEVELS
+from cbr.sla.clock import since_monday_us
 
 # The prefixes of one case are near copies, which scikit-learn's defaults overfit.
 TUNED = {
@@ -150,10 +149,12 @@ class Design:
 
     def __init__(self, train: Trial, barred: Mapping[str, str], world: Cases | None) -> None:
         history, self._idle, self._world = train.cases, bool(train.moments.idle_us.any()), world
-        self.vocabulary, features, _ = (candidates if world is None else screened)(history, barred)
+        self.vocabulary, features, _ = (_basic_features if world is None else find_features)(
+            history, barred
+        )
         self.features = [feature for feature in features if feature.kind != "text"]
-        self._queues = Queues.of(history, self.vocabulary, self.features, 1)
-        prefixes = Prefixes(history, self.vocabulary)
+        self._queues = Queues.from_cases(history, self.vocabulary, self.features, 1)
+        prefixes = PrefixFeatures(history, self.vocabulary)
         self.categorical = [j for j, f in enumerate(self.features) if f.kind in CATEGORIES]
         self._ranks = {}
         for j in self.categorical:
@@ -163,7 +164,7 @@ class Design:
             self._ranks[j] = np.minimum(rank, min(250, int((counts >= 20).sum())))
 
     def matrix(self, trial: Trial) -> NDArray[np.float32]:
-        prefixes, (rows, idle_us) = Prefixes(trial.cases, self.vocabulary), trial.moments
+        prefixes, (rows, idle_us) = PrefixFeatures(trial.cases, self.vocabulary), trial.moments
         columns: list[NDArray[Any]] = []
         for j, feature in enumerate(self.features):
             values = prefixes[feature][rows]
@@ -176,7 +177,7 @@ class Design:
         if self._world is not None:
             at_us = moments_us(trial.cases, rows, idle_us)
             columns += list(
-                self._queues.values(self._world, trial.cases, rows, at_us).reshape(len(rows), -1).T
+                self._queues.measure(self._world, trial.cases, rows, at_us).reshape(len(rows), -1).T
             )
         matrix = np.column_stack(columns).astype(np.float64)
         return np.clip(np.where(matrix == MISSING, -1, matrix), -1e30, 1e30).astype(np.float32)

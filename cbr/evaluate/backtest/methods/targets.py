@@ -11,8 +11,8 @@ from cbr.data.columns import Floats, Ints, places, strings
 from cbr.evaluate.backtest.protocol import Split, Trial
 from cbr.evaluate.backtest.scores import RESAMPLES, Scores, interval
 from cbr.evaluate.scoring import auc
-from cbr.fitting.questions import Question
 from cbr.kernels.backends import Backend
+from cbr.training.targets import TargetPredictor
 
 from .rivals import Design, chances_of, tuned_classifier
 
@@ -20,7 +20,7 @@ MOST_CLASSES = 20  # the commonest count in the AUC, and are told apart by the r
 
 
 def said_of_target(
-    ours: Sequence[Question],
+    ours: Sequence[TargetPredictor],
     past: Split,
     train: Trial,
     test: Trial,
@@ -53,8 +53,8 @@ def said_of_target(
             lambda _, x: clone(estimator).fit(x[usable], answers[usable]), past.world
         )
 
-    def asked(one: Question) -> Callable[[], Floats]:
-        return lambda: one.ask(test.seen, test.moments.idle_us, None, backend).chances
+    def asked(one: TargetPredictor) -> Callable[[], Floats]:
+        return lambda: one.predict(test.seen, test.moments.idle_us, None, backend).chances
 
     return {
         **{one.measure.name: asked(one) for one in ours},

@@ -1,0 +1,40 @@
+"""Read a history into memory, with the rules and the cases that a new base would give it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from cbr.cases.endings import has_finished
+from cbr.cases.inferred_ends import with_inferred_ends
+from cbr.cases.missing_tickets import ListedTickets, StoredCases, reconcile
+from cbr.cases.rule_checks import LogContents, check_rules
+from cbr.data.infer.mapping.ends import evidence
+from cbr.data.infer.mapping.memory import InformedOptions
+from cbr.data.log import EventLog
+from cbr.data.merge.listings import Listing
+from cbr.data.merge.snapshots import newest_seen_us
+from cbr.data.reading.read import read_log
+from cbr.db.snapshot import only
+from cbr.sla.clock import now_us
+from cbr.sla.rules import Rules
+
+
+def read_history(
+    logs: Sequence[Any], options: InformedOptions, changes: Mapping[str, Any]
+) -> tuple[EventLog, Rules]:
+    """Return the events, and the given rules with any inferred ends."""
+    listings, memory = list[Listing](), options.memory
+    log = read_log(logs, options, listings=listings)
+    counted = partial(evidence, memory.products, log)
+    contents = LogContents.from_log(log, memory.milestones)
+    rules = Rules().with_changes(
+        with_inferred_ends(Rules(), changes, memory, counted, contents.sample)
+    )
+    check_rules(rules, Rules(), contents)
+    if len(listings) > 1 and rules.has_ends:
+        at_us = newest_seen_us(log.events, now_us()) or now_us()
+        cases = StoredCases(log.take(~has_finished(log, rules, at_us)), partial(only, log))
+        log = reconcile(ListedTickets(), listings, cases, options.missing).applied_to(log)
+    return log, rules

@@ -1,1 +1,0 @@
-"""Learn a fit from a sample of cases."""

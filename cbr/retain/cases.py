@@ -1,0 +1,147 @@
+"""The `CaseStore` of a case base."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from itertools import chain
+from typing import TypeVar
+
+import pyarrow as pa
+
+from cbr.cases.cases import Cases
+from cbr.data.columns import among, stable_hash, to_arrow
+from cbr.data.infer.zones import DAY
+from cbr.data.log import EventLog
+from cbr.data.parallel import in_order
+from cbr.db.case_rows import id_index
+from cbr.db.snapshot import Blob, SegmentInfo, Snapshot, chunks, unpack, without
+from cbr.retrieve.cache import Cache, digest
+from cbr.sla.clock import FOREVER, now_us
+from cbr.sla.rules import Rules
+from cbr.stores.models import storage_name
+from cbr.training.sample import POOL_CASES, draw_sample, likely_bound
+
+T = TypeVar("T")
+
+
+class SqliteCases:
+    """A base's cases at its newest event or later. Use it only while the snapshot is open.
+
+    Finished cases lie in finished segments, which are many and rarely change. Open segments and
+    the inbox hold all the others, including some that have finished since they were stored.
+    """
+
+    def __init__(self, snapshot: Snapshot, rules: Rules, at_us: int, cache: Cache) -> None:
+        self.snapshot, self.rules, self.at_us, self.cache = snapshot, rules, at_us, cache
+        self.revisions, self.catalogue = snapshot.revisions(), snapshot.catalogue()
+
+    @cached_property
+    def unindexed(self) -> Cases:
+        """The cases of the open segments and the inbox. Some may have finished by now."""
+        return Cases.at(self._unindexed_log, self.rules, self.at_us)
+
+    @cached_property
+    def open(self) -> Cases:
+        return self.unindexed.take(~self.unindexed.finished)
+
+    @cached_property
+    def sample(self) -> Cases:
+        name, key = storage_name("sample", self.rules), self._finished_key
+        if (finished := self.cache.recall(name, key)) is None:
+            finished = self.cache.hold(name, key, self._sample_finished())
+        at_us = self.snapshot.newest_us(now_us()) or 0
+        logs = (self.snapshot.segment(info.id) for info in self.catalogue.open)
+        others = (Cases.at(log, self.rules, at_us) for log in logs)
+        return draw_sample(chain([finished], others), self.rules)
+
+    def fingerprint(self, with_open_cases: bool) -> str:
+        # A case in an open segment may have finished under a named SLA, or by inactivity.
+        if with_open_cases or self.rules.scope or self.rules.quiet_after:
+            return self._finished_key + self._open_key
+        return self._finished_key
+
+    def find(self, ids: pa.StringArray) -> Cases:
+        return Cases.at(self.snapshot.find(ids), self.rules, self.at_us)
+
+    def finished_since(self, since_us: int) -> Cases:
+        stored = self._without_inbox(self._read_finished_since(since_us))
+        return Cases.concat([stored, self.unindexed.ended_since(since_us)], self.rules)
+
+    def active_since(self, since_us: int) -> Cases:
+        # Every forecast may need these, so those from finished segments are kept for a week.
+        since_us -= since_us % DAY
+        name, key = storage_name("active", self.rules), self._finished_key
+        held = self.cache.recall(name, key)  # a time, and the cases that finished since
+        if held is None or not since_us - 7 * DAY <= held[0] <= since_us:
+            held = self.cache.hold(name, key, (since_us, self._read_finished_since(since_us)))
+        return Cases.concat([self._without_inbox(held[1]), self.unindexed], self.rules)
+
+    def ids_with_later_events(self) -> list[str]:
+        """Return the cases that have an event after the moment."""
+        log = self._unindexed_log
+        return log.ids.filter(to_arrow(log.time_us[log.offsets[1:] - 1] > self.at_us)).to_pylist()
+
+    def count_unfinished(self) -> int:
+        """Count the open cases, and those that are yet to begin."""
+        return len(self._unindexed_log) - int(self.unindexed.finished.sum())
+
+    def map_finished(
+        self,
+        work: Callable[[Cases, pa.StringArray, list[SegmentInfo]], T],
+        infos: list[SegmentInfo],
+        max_hash: int | None = None,
+    ) -> Iterator[T]:
+        """Call `work` on finished segments, a few at a time and on all cores.
+
+        It gets their cases, all their ids (even those that the SLA does not cover), and the
+        segments. With `max_hash`, only the cases whose ids hash to at most that are read.
+        """
+
+        def run(job: tuple[list[SegmentInfo], list[Blob]]) -> T:
+            segments, blobs = job
+            log = unpack(*blobs)
+            log = log.take(stable_hash(log.ids) <= max_hash) if max_hash else log
+            return work(Cases.at(log, self.rules, FOREVER), log.ids, segments)
+
+        read = self.snapshot.blobs
+        jobs = ((chunk, read([info.id for info in chunk])) for chunk in chunks(infos))
+        return in_order(run, jobs)
+
+    @cached_property
+    def _unindexed_log(self) -> EventLog:
+        # The open segments stay decoded, since a monitor asks for them many times a second.
+        if (stored := self.cache.recall("open", self._open_key)) is None:
+            numbers = ([info.id for info in chunk] for chunk in chunks(self.catalogue.open))
+            logs = [unpack(*self.snapshot.blobs(chunk)) for chunk in numbers]
+            stored = self.cache.hold("open", self._open_key, EventLog.concat(logs))
+        pending = self.snapshot.pending
+        return EventLog.concat([without(stored, pending.ids), pending])
+
+    @cached_property
+    def _open_key(self) -> str:
+        return digest([info.stamp for info in self.catalogue.open])
+
+    @cached_property
+    def _finished_key(self) -> str:
+        return digest(self.rules.training_settings(), self.catalogue.finished_digest)
+
+    def _sample_finished(self) -> Cases:
+        """Sample the finished segments, reading only the likely ones if that gives enough cases."""
+        infos = self.catalogue.finished
+        if max_hash := likely_bound(sum(info.cases for info in infos)):
+            numbers = id_index.segments_up_to(self.snapshot.connection, max_hash)
+            likely = [info for info in infos if info.id in numbers]
+            batches = list(self.map_finished(lambda cases, *_: cases, likely, max_hash))
+            if sum(len(cases.precedents()) for cases in batches) >= POOL_CASES:
+                return draw_sample([Cases.concat(batches, self.rules)], self.rules)
+        return draw_sample(self.map_finished(lambda cases, *_: cases, infos), self.rules)
+
+    def _read_finished_since(self, since_us: int) -> Cases:
+        infos = [info for info in self.catalogue.finished if info.last_us >= since_us]
+        batches = self.map_finished(lambda cases, *_: cases.ended_since(since_us), infos)
+        return Cases.concat(list(batches), self.rules)
+
+    def _without_inbox(self, cases: Cases) -> Cases:
+        """Drop the cases that have newer events in the inbox."""
+        return cases.take(~among(cases.log.ids, self.snapshot.pending.ids))

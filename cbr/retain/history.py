@@ -1,0 +1,100 @@
+"""A case base as a `History`, and its `ModelStore`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+from cbr.cases.cases import Cases
+from cbr.data.columns import latest
+from cbr.data.log import EventLog
+from cbr.db.snapshot import Snapshot
+from cbr.retrieve.cache import Cache
+from cbr.sla.clock import now_us
+from cbr.sla.rules import Rules
+from cbr.stores.memory import stores_in_memory
+from cbr.stores.models import CachedModels, storage_name
+from cbr.stores.protocols import Stores, TrainedPart
+from cbr.training.train import ModelPart, Storable
+
+from .cases import SqliteCases
+from .indexes import SqliteIndexes
+from .settings import pinned_key, read_pinned, read_rules
+
+T = TypeVar("T", bound=Storable)
+
+
+class SqliteModels(CachedModels):
+    """Prefers the models that a monitor has pinned in the base, so that commands agree with it."""
+
+    _cases: SqliteCases
+
+    def _load(self, part: ModelPart[T]) -> TrainedPart[T] | None:
+        snapshot, name = self._cases.snapshot, storage_name(part.name, self._cases.rules)
+        if not (key := pinned_key(snapshot, name)):
+            return super()._load(part)
+        file = self._file(part)
+        if (value := self._cache.recall(file, key)) is None:
+            value = self._cache.hold(file, key, part.from_data(read_pinned(snapshot, name)))
+        return TrainedPart(value, key)
+
+
+@dataclass(frozen=True)
+class SqliteStores(Stores):
+    """Stores whose cases are those of a base at present."""
+
+    cases: SqliteCases
+
+
+@dataclass(frozen=True)
+class SqliteHistory:
+    """A snapshot of a case base. Use it only while the snapshot is open.
+
+    Attributes:
+        may_rebuild: Whether a stale index is rebuilt, rather than only extended.
+    """
+
+    snapshot: Snapshot
+    cache: Cache
+    may_rebuild: bool = True
+
+    @cached_property
+    def rules(self) -> Rules:
+        return read_rules(self.snapshot)
+
+    def attributes(self) -> list[str]:
+        names = [*self.snapshot.names("attributes"), *self.snapshot.pending.attributes]
+        return list(dict.fromkeys(names))
+
+    def default_deadline_us(self) -> int | None:
+        return self.snapshot.setting("default_deadline_us")
+
+    def newest_us(self) -> int | None:
+        return self.snapshot.newest_us(now_us())
+
+    def sample_events(self) -> EventLog:
+        return next(self.snapshot.current(self.snapshot.segment_infos()))
+
+    def stores_at(self, rules: Rules, at_us: int) -> Stores:
+        snapshot = self.snapshot
+        present_us = latest(self.newest_us(), snapshot.setting("judged_us"))
+        if present_us is None or present_us <= at_us:
+            return self._stores(rules, at_us)
+        logs = snapshot.current(snapshot.segment_infos())
+        batches = [Cases.at(log, rules, at_us) for log in logs]
+        return stores_in_memory(batches, rules, snapshot.revisions())
+
+    def current_stores(self, at_us: int | None = None, sla: str | None = None) -> SqliteStores:
+        """Return the base's own stores for an SLA, by default as of the newest event."""
+        at_us = self.newest_us() if at_us is None else at_us
+        return self._stores(self.rules.for_sla(sla), now_us() if at_us is None else at_us)
+
+    def count_finished(self) -> int:
+        """Count the cases in finished segments."""
+        return sum(info.cases for info in self.snapshot.segment_infos() if info.finished)
+
+    def _stores(self, rules: Rules, at_us: int) -> SqliteStores:
+        cases = SqliteCases(self.snapshot, rules, at_us, self.cache)
+        models = SqliteModels(cases, self.cache)
+        return SqliteStores(cases, models, SqliteIndexes(cases, self.may_rebuild))

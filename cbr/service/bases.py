@@ -1,0 +1,143 @@
+"""What users do with a base as a whole: load logs, change rules, revise, forget and describe."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from cbr.cases.deadlines import Deadline, check_deadlines
+from cbr.data.columns import moment, trimmed
+from cbr.data.errors import InputError
+from cbr.data.infer.mapping.memory import HeaderMemory
+from cbr.data.infer.zones import SECOND
+from cbr.data.reading.pipeline import Progress
+from cbr.data.sources.locate import flat
+from cbr.db import file
+from cbr.db.snapshot import Snapshot, reading
+from cbr.db.writer import write
+from cbr.retain import forget as erasing
+from cbr.retain import live
+from cbr.retain import load as pipeline
+from cbr.retain.history import SqliteHistory
+from cbr.retain.settings import read_headers, read_rules
+from cbr.retrieve.cache import Cache
+from cbr.reuse.trees import SelfTest
+from cbr.sla.rules import Rules
+from cbr.training.train import LEARNED_ENCODER, TREES
+
+from .options import LoadKeywords, split_options
+from .settings_file import with_settings
+
+
+@dataclass(frozen=True)
+class Counts:
+    """How many cases, open cases, events and distinct activities a base holds."""
+
+    cases: int
+    open: int
+    events: int
+    activities: int
+
+
+@dataclass(frozen=True)
+class Info(Counts):
+    """A base's counts, rules and model.
+
+    Attributes:
+        deadline_s: The deadline of the cases that have none of their own.
+        features: Each feature's mean share of the weight.
+        left_out: The columns that are not features, each with the reason.
+        self_test: How the model did on the base's recent past, if that is long enough.
+    """
+
+    newest_event: datetime | None
+    rules: dict[str, Any]
+    deadline_s: float | None
+    features: dict[str, float]
+    left_out: dict[str, str]
+    self_test: SelfTest | None = None
+
+
+def stored_rules(path: Path) -> Rules:
+    """Return the rules of a base."""
+    with reading(path) as snapshot:
+        return read_rules(snapshot)
+
+
+def read_rules_and_headers(path: Path) -> tuple[Rules, HeaderMemory]:
+    """Return what decides how logs are read for a base, which need not exist yet."""
+    if file.is_absent(path):
+        return Rules(), HeaderMemory()
+    with reading(path) as snapshot:
+        return read_rules(snapshot), read_headers(snapshot)
+
+
+def load(
+    path: Path,
+    logs: Sequence[Any],
+    keywords: Mapping[str, Any],
+    replace_cases: bool = False,
+    lift_tombstones: bool = False,
+    progress: Progress | None = None,
+) -> Counts:
+    """Create or extend a base, all or nothing, under `LoadKeywords`. Return its new counts."""
+    rules, headers = read_rules_and_headers(path)
+    options, changes = split_options(with_settings(keywords, LoadKeywords), rules, headers)
+    check_deadlines(rules.with_changes(changes))
+    if not (logs := flat(logs)):
+        raise InputError("name at least one log to load")
+    request = pipeline.LoadRequest(logs, options, rules, changes, replace_cases, lift_tombstones)
+    pipeline.load(path, request, progress)
+    with reading(path) as snapshot:
+        return count(snapshot)
+
+
+def configure(path: Path, changes: Mapping[str, Any], create: bool = False) -> Rules:
+    """Change any rules that are given, and return them all. `create` allows a new base."""
+    if any(value is not None for value in changes.values()):
+        write(path, lambda writer: live.configure(writer, changes), create)
+    return stored_rules(path)
+
+
+def revise(path: Path, case: str, delay: str | None, note: str | None, barred: bool | None) -> None:
+    """Store a correction, note or bar for a case."""
+    write(path, lambda writer: live.revise(writer, case, delay, note, barred))
+
+
+def lift_tombstones(path: Path, ids: Sequence[str]) -> int:
+    """Allow forgotten cases to be loaded again, and return their number."""
+    write(path, lambda writer: erasing.lift(writer, ids))
+    return len(set(ids))
+
+
+def count(snapshot: Snapshot) -> Counts:
+    """Count what a base holds, including its inbox."""
+    infos, pending = snapshot.segment_infos(), snapshot.pending
+    replaced = snapshot.stored(pending.ids)  # the inbox's cases include these stored events
+    cases = SqliteHistory(snapshot, Cache(None)).current_stores().cases
+    activities = trimmed(pending.column("activity")).dictionary.to_pylist()
+    return Counts(
+        sum(info.cases for info in infos) + len(pending) - len(replaced),
+        cases.count_unfinished() if cases.rules.has_ends else 0,
+        sum(info.events for info in infos) + len(pending.events) - len(replaced.events),
+        len({*snapshot.names("activities"), *activities}),
+    )
+
+
+def describe(history: SqliteHistory) -> Info:
+    """Describe a base, and train its default model if that is not stored."""
+    models, newest_us = history.current_stores().models, history.newest_us()
+    encoder = models.load_or_train(LEARNED_ENCODER).value
+    usual_us = Deadline.parse(history.rules, history.default_deadline_us()).usual_us
+    return Info(
+        **vars(count(history.snapshot)),
+        newest_event=None if newest_us is None else moment(newest_us),
+        rules=history.rules.to_dict(),
+        deadline_s=usual_us / SECOND if usual_us else None,
+        features=encoder.importance(),
+        left_out=encoder.left_out,
+        self_test=models.load_or_train(TREES).value.test,
+    )

@@ -1,0 +1,114 @@
+"""Read a base's events and features as Arrow tables, or write them to a file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cbr.cases.cases import Cases
+from cbr.data.columns import TIME, among, from_codes, places, strings, to_arrow, to_numpy
+from cbr.data.errors import InputError
+from cbr.data.export.graphs import node_links
+from cbr.data.export.write import write_log
+from cbr.data.infer.zones import SECOND
+from cbr.data.log import CATEGORY, SNAPSHOT, EventLog
+from cbr.data.sources.locate import flat
+from cbr.data.text import listed
+from cbr.db import file
+from cbr.db.snapshot import Snapshot
+from cbr.measures.features.prefixes import CATEGORIES, DATES, PrefixFeatures
+from cbr.measures.features.queues import FIGURES, Queues
+from cbr.measures.features.values import MISSING
+from cbr.retain.history import SqliteHistory
+from cbr.training.train import LEARNED_ENCODER
+
+
+def read_events(history: SqliteHistory) -> pa.Table:
+    """Return every event, by case and time."""
+    return _read_all(history).to_plain_table()
+
+
+def export(
+    history: SqliteHistory, base: Path, path: str | os.PathLike[str], ids: Sequence[Any]
+) -> None:
+    """Write these cases, or else all, to a file that is no more readable than the base."""
+    if file.is_case_base(path):
+        raise InputError(f"{path} is a case base, and was left as it is: name another file")
+    snapshot = history.snapshot
+    reserved = {*snapshot.names("reserved"), *snapshot.pending.events.column_names}
+    attributes = history.attributes() + [name for name in (CATEGORY, SNAPSHOT) if name in reserved]
+    logs = [find_cases(snapshot, flat(ids))] if ids else snapshot.current(snapshot.segment_infos())
+    write_log(logs, path, attributes, base)
+
+
+def find_cases(snapshot: Snapshot, case_ids: Sequence[Any]) -> EventLog:
+    """Return these cases in this order, or raise an error if any is unknown."""
+    ids = strings(list(dict.fromkeys(map(str, case_ids))))
+    log = snapshot.find(ids)
+    if unknown := ids.filter(to_arrow(~among(ids, log.ids))).to_pylist():
+        raise InputError(f"there is no case {listed(unknown)}")
+    return log.take(places(ids, log.ids))
+
+
+def to_graph(log: EventLog) -> Any:
+    """Return a log's first case as a networkx graph."""
+    try:
+        import networkx
+    except ImportError:
+        raise InputError("graphs need networkx: pip install 'cbr-monitor[graphs]'") from None
+    return networkx.node_link_graph(next(node_links([log])), edges="edges")
+
+
+def compute_features(history: SqliteHistory, sla: str | None) -> pa.Table:
+    """Return the features at every event, with the time left where the case has finished."""
+    stores = history.current_stores(sla=sla)
+    encoder = stores.models.load_or_train(LEARNED_ENCODER).value
+    cases = Cases.at(_read_all(history), stores.cases.rules, stores.cases.at_us)
+    log = cases.log
+    prefixes = PrefixFeatures(cases, encoder.vocabulary)
+    rows = np.arange(len(cases.log.case))
+    left_s = (cases.duration_us[log.case] - cases.elapsed_us) / SECOND
+    columns = {
+        "case": from_codes(log.case, log.ids).cast(pa.string()),
+        "time": to_arrow(log.time_us).view(TIME),
+        "remaining_s": to_arrow(left_s, cases.finished[log.case]),
+    }
+
+    def add(name: str, values: pa.Array) -> None:
+        while name in columns:
+            name += "_"
+        columns[name] = values
+
+    for j, feature in enumerate(encoder.features if len(cases) else ()):
+        title, vocabulary = encoder.vocabulary.title(feature), encoder.vocabulary
+        if feature.kind in ("step", "previous"):
+            add(title, from_codes(prefixes[feature], strings(vocabulary.steps)).cast(pa.string()))
+        elif feature.kind in CATEGORIES:
+            name = feature.of or "resource"
+            add(title, from_codes(log.latest(name), log.names(name)).cast(pa.string()))
+        elif feature.kind == "word" and title in columns:
+            continue
+        elif feature.kind != "text":  # whose score has seen the answers
+            values = encoder.values(prefixes, j, rows)
+            unit = SECOND if feature.kind in ("elapsed", "gap", *DATES) else 1
+            title += f" topic {feature.of + 1}" if feature.kind == "topic" else ""
+            add(title, to_arrow(values / unit, values != MISSING))
+    if len(past := cases.precedents()) and (past.log.lengths > 1).any():
+        queues = Queues.from_cases(past, encoder.vocabulary, encoder.features, 1)
+        queued = queues.measure(cases, cases, rows, log.time_us)
+        for (j, column), (i, figure) in product(enumerate(queues.columns), enumerate(FIGURES)):
+            add(f"{column} queue: {figure}", to_arrow(queued[:, j, i]))
+    return pa.table(columns)
+
+
+def _read_all(history: SqliteHistory) -> EventLog:
+    """Return all cases, ordered by id."""
+    log = EventLog.concat(list(history.snapshot.current(history.snapshot.segment_infos())))
+    return log.take(to_numpy(pc.sort_indices(log.ids)).astype(np.int64))

@@ -1,0 +1,96 @@
+"""Conditions on columns, as rules and filters write them: `Team=Network`, `Team!=Apps`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from cbr.data.columns import Flags, codes_of, from_codes, text, trimmed
+from cbr.data.errors import InputError, Part
+from cbr.data.infer.roles import column_named, usual_role
+from cbr.data.log import EventLog
+from cbr.data.text import folded, key, nearest_name, quoted
+
+_CORE = ("activity", "resource", "lifecycle")
+_STEP_NAMES = ("status", "state", "incidentstate", "ticketstatus")
+
+
+class Condition(NamedTuple):
+    """A test of one column's value.
+
+    Letter case does not matter, and an empty value matches a missing one.
+    """
+
+    column: str
+    value: str
+    negated: bool = False
+
+    @staticmethod
+    def parse(written: str, option: Part) -> Condition:
+        """Parse `COLUMN=VALUE` or `COLUMN!=VALUE`. An error names `option`."""
+        column, sign, value = written.partition("=")
+        if not sign or not column.removesuffix("!").strip():
+            raise InputError(
+                option, f" takes COLUMN=VALUE, like 'Team=Network', not {quoted(written)}"
+            )
+        return Condition(column.removesuffix("!").strip(), value.strip(), column.endswith("!"))
+
+    def holds(self, values: pa.Array) -> Flags:
+        """Flag the values that satisfy the condition."""
+        values = text(values)
+        wanted = folded(self.value)
+        equal = [folded(value) == wanted for value in values.dictionary.to_pylist()]
+        return np.array([*equal, not wanted])[codes_of(values)] != self.negated
+
+    def describe_mismatch(self, holder: str, values: Iterable[str]) -> str:
+        """Return a message that none of `values` matches, with the nearest one."""
+        advice = nearest_name(self.value, sorted(values))
+        return f"no {holder} has {quoted(self.value)} in {quoted(self.column)}{advice}"
+
+
+def all_hold(
+    conditions: Sequence[Condition], values: Callable[[str], pa.Array], size: int
+) -> Flags:
+    """Flag the rows that satisfy all conditions.
+
+    Several values for one column are alternatives. `values` returns a column by its name.
+    """
+    flags = np.ones(size, np.bool_)
+    for column in dict.fromkeys(key(condition.column) for condition in conditions):
+        on_column = [condition for condition in conditions if key(condition.column) == column]
+        column_values = values(on_column[0].column)
+        if alternatives := [
+            condition.holds(column_values) for condition in on_column if not condition.negated
+        ]:
+            flags &= np.any(alternatives, axis=0)
+        flags &= np.all(
+            [condition.holds(column_values) for condition in on_column if condition.negated], axis=0
+        )
+    return flags
+
+
+def find_column(wanted: str, attributes: Sequence[str]) -> str | None:
+    """Return the log's column for a name that a user gave, or None.
+
+    Loading turns an export's `Assignee` into the resource and its `Status` into the activity, so
+    those names are still accepted.
+    """
+    column = column_named(wanted, attributes) or column_named(wanted, _CORE)
+    return column or ("activity" if key(wanted) in _STEP_NAMES else usual_role(wanted, _CORE))
+
+
+def require_column(option: Part, wanted: str, attributes: Sequence[str]) -> str:
+    """Return the log's column for a name that a user gave, or raise an error."""
+    if column := find_column(wanted, attributes):
+        return column
+    advice = nearest_name(wanted, [*attributes, *_CORE[:2]])
+    raise InputError(option, f" {quoted(wanted)} is no column{advice}")
+
+
+def latest_values(log: EventLog, wanted: str) -> pa.DictionaryArray:
+    """Return each case's latest value in a column; all null if the log lacks it."""
+    column = find_column(wanted, log.attributes) or wanted
+    return trimmed(from_codes(log.latest(column)[log.offsets[1:] - 1], log.names(column)))

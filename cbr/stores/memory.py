@@ -1,0 +1,74 @@
+"""Stores in memory, for a past moment, to which a base's own models and index do not apply."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import pyarrow as pa
+
+from cbr.cases.cases import Cases
+from cbr.data.columns import among
+from cbr.db.snapshot import Revision
+from cbr.kernels.backends import Backend
+from cbr.measures.measure import Encoder
+from cbr.retrieve.cache import Cache
+from cbr.retrieve.search import LocalIndex
+from cbr.sla.rules import Rules
+from cbr.training.sample import draw_sample
+
+from .models import CachedModels
+from .protocols import Stores, TrainedPart
+
+
+def stores_in_memory(
+    batches: Sequence[Cases], rules: Rules, revisions: Mapping[str, Revision]
+) -> Stores:
+    """Return stores for these cases. Models and indexes are made on first use."""
+    cases = MemoryCases(batches or [Cases.concat([], rules)], rules, revisions)
+    return Stores(cases, CachedModels(cases, Cache(None)), MemoryIndexes(cases))
+
+
+@dataclass(frozen=True)
+class MemoryCases:
+    """A `CaseStore` over one or more batches of cases."""
+
+    batches: Sequence[Cases]
+    rules: Rules
+    revisions: Mapping[str, Revision]
+
+    @cached_property
+    def open(self) -> Cases:
+        return Cases.concat([cases.take(~cases.finished) for cases in self.batches], self.rules)
+
+    @cached_property
+    def sample(self) -> Cases:
+        return draw_sample(self.batches, self.rules)
+
+    def fingerprint(self, with_open_cases: bool) -> str:
+        return "memory"  # the cases never change
+
+    def find(self, ids: pa.StringArray) -> Cases:
+        matches = [cases.take(among(cases.log.ids, ids)) for cases in self.batches]
+        return Cases.concat(matches, self.rules)
+
+    def finished_since(self, since_us: int) -> Cases:
+        return Cases.concat([cases.ended_since(since_us) for cases in self.batches], self.rules)
+
+    def active_since(self, since_us: int) -> Cases:
+        return Cases.concat([self.open, self.finished_since(since_us)], self.rules)
+
+
+class MemoryIndexes:
+    """An `IndexStore` that builds each index once."""
+
+    def __init__(self, cases: MemoryCases) -> None:
+        self._cases = cases
+        self._built: dict[str, LocalIndex] = {}
+
+    def load_or_build(self, encoder: TrainedPart[Encoder], backend: Backend) -> LocalIndex:
+        if encoder.key not in self._built:
+            index = LocalIndex.build(encoder.value, self._cases.batches)
+            self._built[encoder.key] = index.without_barred(self._cases.revisions)
+        return self._built[encoder.key]

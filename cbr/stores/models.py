@@ -1,0 +1,76 @@
+"""The `ModelStore` that all histories use: it trains each part once, and keeps it in a `Cache`."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, TypeVar
+
+from cbr.kernels.threads import submit, threads
+from cbr.retrieve.cache import Cache, digest
+from cbr.sla.rules import Rules
+from cbr.training.boosting import import_learners
+from cbr.training.sample import SAMPLE_CASES
+from cbr.training.train import ModelPart, Storable
+
+from .protocols import CaseStore, TrainedPart
+
+T = TypeVar("T", bound=Storable)
+
+BACKGROUND_CASES = 1000  # training on fewer is not worth a thread
+
+
+class CachedModels:
+    """Trains on a `CaseStore`'s sample, unless the cache has a part for the same cases."""
+
+    def __init__(self, cases: CaseStore, cache: Cache) -> None:
+        self._cases, self._cache = cases, cache
+        self._loaded: dict[str, TrainedPart[Any]] = {}
+        self._training: dict[str, Future[Any]] = {}
+
+    def load_or_train(self, part: ModelPart[T]) -> TrainedPart[T]:
+        if part.name not in self._loaded:
+            self._loaded[part.name] = self._load(part) or self._train(part)
+        return self._loaded[part.name]
+
+    def start_training(self, part: ModelPart[T]) -> None:
+        if part.name in self._loaded or part.name in self._training or threads() == 1:
+            return
+        if stored := self._load(part):
+            self._loaded[part.name] = stored
+        elif len(sample := self._cases.sample) >= BACKGROUND_CASES:
+            import_learners()
+            self._training[part.name] = submit(partial(part.train, sample))
+
+    def _file(self, part: ModelPart[T]) -> str:
+        return f"{storage_name(part.name, self._cases.rules)}.fit"
+
+    def _load(self, part: ModelPart[T]) -> TrainedPart[T] | None:
+        file, key = self._file(part), training_key(part, self._cases)
+        value = self._cache.recall(file, key)
+        if value is None and (entry := self._cache.read(file, key)):
+            value = self._cache.hold(file, key, part.from_data(entry[0]))
+        return None if value is None else TrainedPart(value, key)
+
+    def _train(self, part: ModelPart[T]) -> TrainedPart[T]:
+        sample, started = self._cases.sample, self._training.pop(part.name, None)
+        count = min(len(sample), SAMPLE_CASES)
+        logging.getLogger("cbr").info("training %s on %s cases", part.name, f"{count:,}")
+        value = started.result() if started and not started.cancel() else part.train(sample)
+        file, key = self._file(part), training_key(part, self._cases)
+        self._cache.write(file, key, value.to_data(), {})
+        return TrainedPart(self._cache.hold(file, key, value), key)
+
+
+def training_key(part: ModelPart[T], cases: CaseStore) -> str:
+    """Return the key that a part has if it is trained on these cases."""
+    return digest(part.name, cases.fingerprint(part.uses_open_cases))
+
+
+def storage_name(name: str, rules: Rules) -> str:
+    """Return a name that is safe for a file, with hashes in place of any weights and SLA name."""
+    name, _, weights = name.partition(" ")
+    details = filter(None, [weights, rules.name if rules.scope else ""])
+    return "-".join([name, *(hashlib.sha256(text.encode()).hexdigest()[:12] for text in details)])

@@ -1,0 +1,1 @@
+"""Train models on a sample of cases."""

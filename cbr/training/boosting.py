@@ -1,0 +1,185 @@
+"""Grow the boosted trees of `SurvivalTrees` with LightGBM, on finished and open cases."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from cbr.cases.cases import Cases
+from cbr.data.columns import Flags, Floats, Ints
+from cbr.data.infer.roles import column_named
+from cbr.kernels.trees import AHEAD, LEAF
+from cbr.measures.columns.candidates import CandidateFeatures
+from cbr.measures.columns.screening import reveals_date
+from cbr.measures.features.prefixes import DATES, TEXTS, Feature, PrefixFeatures
+from cbr.measures.features.queues import Queues
+from cbr.measures.features.target_encoding import TargetEncoder, group_positions
+from cbr.measures.measure import export_window_us
+from cbr.reuse.queues import QueueModel
+from cbr.reuse.trees import SurvivalTrees, horizon_offsets, with_moment_features
+from cbr.sla.clock import FOREVER
+
+from .examples import Examples, ObservedCases
+from .queues import train_queue_model
+
+if TYPE_CHECKING:
+    from lightgbm import Booster
+
+MIN_CASES = 200
+EXAMPLES_FOR_A_STATE = 20
+HORIZONS = 64  # at events, and as many at idle moments
+REACH = 0.99  # of the horizons that were seen; beyond them the trees know nothing
+COURSE, MOMENT, TIME = "course", "moment", "time"  # groups of features that are always used
+COLUMNS = "columns"
+DATED = "dates"
+TEXT = "text"
+DATING = "columns that tell the date"
+QUEUES = "queues"
+TOTAL_LEARNING_RATE = 12.0  # the rounds times the learning rate
+SETTINGS = {
+    "objective": "binary",
+    "num_leaves": 12,
+    "min_data_in_leaf": 200,
+    "feature_fraction_bynode": 0.3,
+    "lambda_l2": 10.0,
+    "use_missing": False,  # a node of `Trees` has no side for missing values
+    "num_threads": 1,  # the order of floating-point sums would depend on their number
+    "force_row_wise": True,  # or it would choose by timing both ways
+    "deterministic": True,
+    "seed": 0,
+    "verbosity": -1,
+}
+
+
+class QueuePopulation(NamedTuple):
+    """The cases among which queues are counted, and their share of all cases."""
+
+    cases: Cases
+    rate: float
+
+
+class TreeTrainer:
+    """A sample as training examples, from which trees can be grown on any feature groups."""
+
+    def __init__(
+        self, sample: Cases, candidates: CandidateFeatures, world: QueuePopulation, size: int
+    ) -> None:
+        past, self._world = sample.precedents(), world
+        self.vocabulary, self.features, _ = candidates
+        observed = ObservedCases(sample, export_window_us(past))
+        if len(observed.states) < MIN_CASES:  # as where one batch of cases began together
+            observed = ObservedCases(sample, -FOREVER)
+        prefixes = PrefixFeatures(observed.cases, self.vocabulary)
+        overall, by_step = observed.ranks(prefixes.step * 0), observed.ranks(prefixes.step)
+        targets = {f: overall if f.kind == "step" else by_step for f in self.features}
+        self._effects = effects = TargetEncoder(prefixes, observed.states, targets)
+        rate = world.rate * min(1, len(sample) / len(world.cases))
+        self._queues = Queues.from_cases(past, self.vocabulary, self.features, rate)
+        drawn = observed.draw_examples(min(size, EXAMPLES_FOR_A_STATE * len(observed.states)))
+        levels = np.linspace(0, 1, HORIZONS)
+        grids = [
+            np.quantile(drawn.left_us[kind], levels) for kind in group_positions(drawn.idle_us > 0)
+        ]
+        self._cases, self.examples = observed.cases, drawn.take(drawn.seen)
+        reach_us = np.quantile(self.examples.ahead_us, REACH) if drawn.seen.any() else 0
+        grid_us = np.concatenate([*grids, np.quantile(drawn.ahead_us, levels[::2]), [reach_us]])
+        self._horizons_us = np.unique(np.round(grid_us[grid_us <= reach_us])).tolist()
+        columns = [effects.out_of_fold(f, self.examples.rows) for f in self.features]
+        self._features_matrix = self._values(self._cases, self.examples, columns)
+        groups = [_group(sample, feature) for feature in self.features]
+        dated = [DATED for feature in self.features if feature.kind in ("until", "span")]
+        self.groups = np.array([*groups, MOMENT, MOMENT, TIME, TIME, TIME, TIME, *dated])
+        self._falling = 2 + len(dated)
+
+    def values(self, cases: Cases, examples: Examples) -> Floats:
+        """Return the feature matrix for examples from cases outside the training sample."""
+        prefixes = PrefixFeatures(cases, self.vocabulary)
+        scored = self._survival(range(len(self.features)))
+        columns = [scored.values(prefixes, j, examples.rows) for j in range(len(self.features))]
+        return self._values(cases, examples, columns)
+
+    def grow(self, groups: Collection[str], rounds: int) -> Booster:
+        """Grow trees on some groups of features. The other columns are set to zero."""
+        values = self._features_matrix * np.isin(self.groups, list(groups))
+        return train_booster(values, self.examples.outlasted, self._falling, rounds)
+
+    def measure_queues(self, cases: Cases, rows: Ints, at_us: Ints) -> Floats:
+        """Measure the queues that these events' cases were in at the given times."""
+        return self._queues.measure(self._world.cases, cases, rows, at_us, self._world.rate)
+
+    def train_queue_model(self, model: Booster) -> QueueModel:
+        """Train the queue model on what these trees leave unexplained."""
+        cases, examples = self._cases, self.examples
+        scores = np.asarray(model.predict(self._features_matrix, raw_score=True, num_threads=1))
+        queued = self.measure_queues(cases, examples.rows, examples.at_us)
+        return train_queue_model(self._queues, queued, cases, examples, scores)
+
+    def export(self, model: Booster) -> SurvivalTrees:
+        """Export grown trees, with only the features that they use."""
+        splits, count = model.feature_importance("split"), len(self.features)
+        used = [j for j, f in enumerate(self.features) if splits[j] or f.kind in DATES]
+        kept = [*used, *range(count, len(splits) - self._falling)]
+        return self._survival(used, export_trees(model, kept, self._falling))
+
+    def _survival(self, used: Any, nodes: Any = ()) -> SurvivalTrees:
+        features = [self.features[j] for j in used]
+        effects = [self._effects.encoding(feature) for feature in features]
+        # LightGBM adds its baseline to the leaves of the first tree.
+        return SurvivalTrees(self.vocabulary, features, effects, self._horizons_us, 0.0, nodes)
+
+    def _values(self, cases: Cases, examples: Examples, columns: list[Any]) -> Floats:
+        rows, idle_us = examples.rows, examples.idle_us
+        timed = (
+            horizon_offsets(self.features, columns, cases, rows, idle_us)
+            + examples.ahead_us[:, None]
+        )
+        return np.hstack([with_moment_features(columns, cases, rows, idle_us), timed])
+
+
+def _group(sample: Cases, feature: Feature) -> str:
+    """Return the group of features that a feature belongs to."""
+    if feature.kind not in ("category", "number"):
+        return DATED if feature.kind in DATES else TEXT if feature.kind in TEXTS else COURSE
+    if any(column_named(name, [feature.of]) for name in sample.rules.use):
+        return COURSE
+    return DATING if reveals_date(sample, feature.of) else COLUMNS
+
+
+def import_learners() -> None:
+    """Import LightGBM and scikit-learn before threads train side by side.
+
+    If two threads import a package at once, either may see it half initialised.
+    """
+    import lightgbm  # noqa: F401
+    import sklearn.ensemble  # noqa: F401
+
+
+def train_booster(values: Floats, outlasted: Flags, falling: int, rounds: int) -> Booster:
+    """Train LightGBM so that the chance cannot rise with any of the last `falling` columns."""
+    import lightgbm
+
+    constraints = {
+        "monotone_constraints": [0] * (values.shape[1] - falling) + [-1] * falling,
+        "learning_rate": TOTAL_LEARNING_RATE / rounds,
+    }
+    return lightgbm.train(SETTINGS | constraints, lightgbm.Dataset(values, outlasted), rounds)
+
+
+def export_trees(model: Booster, kept: list[int], falling: int) -> list[list[Any]]:
+    """Convert a booster to the arrays of `Trees`, for inputs with only the `kept` columns."""
+    places = {column: place for place, column in enumerate(kept)}
+    places |= {model.num_feature() - falling + j: AHEAD - j for j in range(falling)}
+    nodes: list[tuple[int, float, int, int]] = []
+
+    def add(node: dict[str, Any]) -> int:
+        if "leaf_value" in node:
+            nodes.append((LEAF, float(node["leaf_value"]), 0, 0))
+        else:
+            children = add(node["left_child"]), add(node["right_child"])
+            nodes.append((places[node["split_feature"]], float(node["threshold"]), *children))
+        return len(nodes) - 1
+
+    roots = [add(tree["tree_structure"]) for tree in model.dump_model()["tree_info"]]
+    return [roots, *map(list, zip(*nodes, strict=True))]

@@ -1,0 +1,92 @@
+"""Train a `Model`, either whole or as its two parts: the encoder and the trees."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Generic, Protocol, TypeVar
+
+from cbr.cases.cases import Cases
+from cbr.cycle import Model
+from cbr.data.errors import Message, Option
+from cbr.data.text import quoted
+from cbr.measures.columns.hindsight import HINDSIGHT
+from cbr.measures.learned.encoder import LearnedEncoder, WeightedEncoder, apply_user_weights
+from cbr.measures.learned.training import train_learned
+from cbr.measures.measure import Encoder, Measure
+from cbr.measures.registry import LEARNED
+from cbr.measures.weights import Weights
+from cbr.reuse.trees import SurvivalTrees
+from cbr.sla.rules import Rules
+
+from .sample import draw_sample, favour_recent
+from .self_test import train_trees
+
+
+class Storable(Protocol):
+    """Anything that can be stored as JSON."""
+
+    def to_data(self) -> dict[str, Any]: ...
+
+
+T = TypeVar("T", bound=Storable, covariant=True)
+
+
+@dataclass(frozen=True)
+class ModelPart(Generic[T]):
+    """How to train one part of a model on a sample, and how to restore it from JSON.
+
+    The parts are stored separately, because all weights share the trees, and because a forecast
+    for finished cases needs no trees.
+    """
+
+    name: str
+    train: Callable[[Cases], T]
+    from_data: Callable[[dict[str, Any]], T]
+    uses_open_cases: bool
+
+
+def train(cases: Iterable[Cases], rules: Rules, measure: Measure = LEARNED) -> Model:
+    """Train a model on a sample of open and finished cases, which may come in several batches."""
+    sample = draw_sample(cases, rules)
+    encoder = measure.apply_weights(encoder_part(measure).train(sample))
+    return Model(measure, encoder, TREES.train(sample) if measure.uses_trees else None)
+
+
+def encoder_part(measure: Measure) -> ModelPart[Encoder]:
+    """Describe the encoder of a measure."""
+    if not measure.uses_trees:
+        return ModelPart(
+            measure.name, partial(_train_on_finished, measure), measure.from_data, False
+        )
+    if measure.weights:
+        train_weighted = partial(_train_weighted, measure.weights)
+        return ModelPart(measure.encoder_name, train_weighted, WeightedEncoder.from_data, True)
+    return LEARNED_ENCODER
+
+
+def _train_on_finished(measure: Measure, sample: Cases) -> Encoder:
+    return measure.train(favour_recent(sample.precedents()))
+
+
+def _train_learned(sample: Cases) -> LearnedEncoder:
+    """Train the default encoder, and warn of each column that it leaves out as hindsight."""
+    past = favour_recent(sample.precedents())
+    encoder = train_learned(Cases.concat([past, sample.take(~sample.finished)], sample.rules))
+    for name, reason in encoder.left_out.items():
+        if reason.startswith(HINDSIGHT):
+            notice = (
+                f"{quoted(name)} may have been filled in afterwards, and is left out ({reason}); "
+            )
+            logging.getLogger("cbr").warning(Message(notice, Option("use", name), " overrules"))
+    return encoder
+
+
+def _train_weighted(weights: Weights, sample: Cases) -> WeightedEncoder:
+    return apply_user_weights(_train_learned(sample), favour_recent(sample.precedents()), weights)
+
+
+LEARNED_ENCODER = ModelPart(LEARNED.name, _train_learned, LearnedEncoder.from_data, True)
+TREES = ModelPart("trees", train_trees, SurvivalTrees.from_data, True)
