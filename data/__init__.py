@@ -1,1 +1,1 @@
-"""Event logs: the one `EventLog` type, its readers and writers, and the retail generator."""
+"""Event logs: the `EventLog` type, its readers and writers, and generators of sample logs."""

@@ -27,9 +27,10 @@ Hashes = NDArray[np.uint64]
 
 
 def to_numpy(array: pa.Array | pa.ChunkedArray, null: Any = 0) -> NDArray[Any]:
-    """Numbers, times or flags as NumPy values, with `null` in the gaps.
+    """Convert numbers, times or booleans to NumPy, with the value `null` in place of nulls.
 
-    Reads the buffers, because Arrow's own conversion imports pandas where that is installed.
+    This reads the buffers directly, because Arrow's own conversion imports pandas if it is
+    installed.
     """
     array = single(array)
     if pa.types.is_boolean(array.type):
@@ -43,7 +44,7 @@ def to_numpy(array: pa.Array | pa.ChunkedArray, null: Any = 0) -> NDArray[Any]:
 
 
 def is_given(array: pa.Array | pa.ChunkedArray) -> Flags:
-    """Which entries are not null."""
+    """Flag the entries that are not null."""
     if 0 < array.null_count < len(array):
         return _flags(single(array), 0)
     return np.full(len(array), not array.null_count)
@@ -56,13 +57,15 @@ def _flags(array: pa.Array, buffer: int) -> Any:
 
 
 @cache
-def _dtype(kind: pa.DataType) -> np.dtype[Any]:
-    letter = "f" if pa.types.is_floating(kind) else "i"
-    return np.dtype(f"{'u' if pa.types.is_unsigned_integer(kind) else letter}{kind.byte_width}")
+def _dtype(arrow_type: pa.DataType) -> np.dtype[Any]:
+    letter = "f" if pa.types.is_floating(arrow_type) else "i"
+    return np.dtype(
+        f"{'u' if pa.types.is_unsigned_integer(arrow_type) else letter}{arrow_type.byte_width}"
+    )
 
 
 def to_arrow(values: NDArray[Any], valid: Flags | None = None) -> pa.Array:
-    """The reverse of `to_numpy`; entries that are not `valid` become null."""
+    """Convert a NumPy array to Arrow. Entries that are not `valid` become null."""
     mask = None if valid is None or np.count_nonzero(valid) == len(valid) else _bits(valid)
     if values.dtype == np.bool_:
         return pa.Array.from_buffers(pa.bool_(), len(values), [mask, _bits(values)])
@@ -78,7 +81,7 @@ def _bits(flags: Flags) -> pa.Buffer:
 
 
 def strings(values: Sequence[str]) -> pa.StringArray:
-    """Python strings as an Arrow array."""
+    """Convert Python strings to an Arrow array."""
     encoded = [value.encode() for value in values]
     offsets = np.fromiter(accumulate(map(len, encoded), initial=0), np.int32, len(encoded) + 1)
     return pa.StringArray.from_buffers(
@@ -87,7 +90,7 @@ def strings(values: Sequence[str]) -> pa.StringArray:
 
 
 def single(array: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """One contiguous array; the dictionaries of chunks are unified."""
+    """Return a column as one contiguous array. The dictionaries of its chunks are unified."""
     if not isinstance(array, pa.ChunkedArray):
         return array
     if array.num_chunks == 0:
@@ -96,22 +99,22 @@ def single(array: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 
 def has_column(table: pa.Table, name: str | None) -> bool:
-    """Whether a table has this column. Listing the names would take long for a wide table."""
+    """Return whether a table has this column, without the cost of listing all its names."""
     return name is not None and table.schema.get_field_index(name) >= 0
 
 
 def text(array: pa.Array | pa.ChunkedArray) -> pa.DictionaryArray:
-    """A string or dictionary column as one `TEXT` array."""
+    """Convert a string or dictionary column to one `TEXT` array."""
     return single(array if pa.types.is_dictionary(array.type) else pc.dictionary_encode(array))
 
 
 def codes_of(column: pa.DictionaryArray) -> Codes:
-    """Each entry's place in the dictionary; -1 for null."""
+    """Return each entry's position in the dictionary, or -1 for null."""
     return to_numpy(column.indices, -1)
 
 
 def from_codes(codes: NDArray[Any], names: pa.StringArray) -> pa.DictionaryArray:
-    """The reverse of `codes_of`."""
+    """Build a text column from positions in `names`. The code -1 becomes null."""
     indices = to_arrow(codes.astype(np.int32, copy=False), codes >= 0)
     return pa.DictionaryArray.from_arrays(indices, names, safe=False)
 
@@ -119,50 +122,59 @@ def from_codes(codes: NDArray[Any], names: pa.StringArray) -> pa.DictionaryArray
 def with_values(
     column: pa.DictionaryArray, rows: Ints, values: pa.DictionaryArray
 ) -> pa.DictionaryArray:
-    """The column with other values in some of its rows."""
+    """Return the column with `values` in the given rows."""
     both, codes = single(pa.chunked_array([column, values])), np.arange(len(column))
     codes[rows] = len(column) + np.arange(len(rows))
     return both.take(to_arrow(codes))
 
 
 def repeated_text(value: str, count: int) -> pa.DictionaryArray:
+    """Return a text column that holds one value `count` times."""
     return from_codes(np.zeros(count, np.int32), strings([value]))
 
 
 def by_value(
     column: pa.DictionaryArray, function: Callable[[str], Any], empty: Any
 ) -> NDArray[Any]:
-    """Apply a function to each distinct value, and return its result for every row."""
+    """Apply a function once to each distinct value, and return its result for every row.
+
+    Rows that are null get the result `empty`.
+    """
     return np.array([*map(function, column.dictionary.to_pylist()), empty])[codes_of(column)]
 
 
-def places(values: pa.StringArray, among: pa.StringArray) -> Codes:
-    """Where each value stands in `among`; -1 if it is absent."""
-    if len(values) + len(among) <= FEW:
-        place = {value: i for i, value in reversed(list(enumerate(among.to_pylist())))}
-        return np.array([place.get(value, -1) for value in values.to_pylist()], np.int32)
-    return to_numpy(pc.index_in(values, value_set=among), -1)
+def places(values: pa.StringArray, candidates: pa.StringArray) -> Codes:
+    """Return the position of each value in `candidates`, or -1 if it is absent."""
+    if len(values) + len(candidates) <= FEW:
+        positions = {value: i for i, value in reversed(list(enumerate(candidates.to_pylist())))}
+        return np.array([positions.get(value, -1) for value in values.to_pylist()], np.int32)
+    return to_numpy(pc.index_in(values, value_set=candidates), -1)
 
 
 def matching(values: pa.StringArray, pattern: str) -> Flags:
-    """Where a pattern is found that means the same to Python and RE2, in text that is trimmed."""
+    """Flag the values in which a regular expression is found.
+
+    The pattern must mean the same to Python and to RE2, and the values must be trimmed.
+    """
     if len(values) <= FEW:  # Arrow compiles its pattern anew each time
         search = re.compile(pattern, re.ASCII).search
-        return np.array([x is not None and bool(search(x)) for x in values.to_pylist()], np.bool_)
+        return np.array(
+            [value is not None and bool(search(value)) for value in values.to_pylist()], np.bool_
+        )
     return to_numpy(pc.match_substring_regex(values, pattern), False)
 
 
 def among(values: pa.StringArray, others: pa.StringArray) -> Flags:
-    """Which of these distinct values are in `others`. Only the shorter array is hashed."""
+    """Flag the distinct `values` that are in `others`. Only the shorter array is hashed."""
     if len(others) <= len(values):
         return places(values, others) >= 0
-    found = np.zeros(len(values) + 1, np.bool_)
-    found[places(others, values)] = True
-    return found[:-1]
+    is_member = np.zeros(len(values) + 1, np.bool_)
+    is_member[places(others, values)] = True
+    return is_member[:-1]
 
 
 def trimmed(column: pa.DictionaryArray) -> pa.DictionaryArray:
-    """The same column, with only the dictionary entries that it uses."""
+    """Return the column without the dictionary entries that it does not use."""
     if len(column.dictionary) <= 64 and not column.null_count:  # a bit for each entry
         codes = to_numpy(column.indices).astype(np.uint64)
         if np.bitwise_or.reduce(np.uint64(1) << codes) == (1 << len(column.dictionary)) - 1:
@@ -173,7 +185,7 @@ def trimmed(column: pa.DictionaryArray) -> pa.DictionaryArray:
 
 
 def stable_hash(values: pa.StringArray) -> Hashes:
-    """A 64-bit hash of each string that is the same on every machine and in every release."""
+    """Return a 64-bit hash of each string that is equal on every machine and in every release."""
     if not len(values):
         return np.empty(0, np.uint64)
     offsets = np.frombuffer(values.buffers()[1], np.int32, len(values) + 1, 4 * values.offset)
@@ -218,7 +230,7 @@ _MASKS = np.array([(1 << 8 * n) - 1 for n in range(9)], np.uint64)
 
 
 def _mix(x: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """The SplitMix64 step."""
+    """Apply the mixing step of SplitMix64."""
     x = x + np.uint64(0x9E3779B97F4A7C15)
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -226,7 +238,7 @@ def _mix(x: NDArray[np.uint64]) -> NDArray[np.uint64]:
 
 
 def to_python(table: pa.Table | pa.RecordBatch) -> list[dict[str, Any]]:
-    """Rows as dictionaries, with times as `datetime` in UTC; quicker than Arrow's own way."""
+    """Convert rows to dictionaries, with times as `datetime` in UTC, faster than Arrow does."""
     columns = [
         [None if us is None else moment(us) for us in column.cast(pa.int64()).to_pylist()]
         if column.type == TIME
@@ -237,7 +249,7 @@ def to_python(table: pa.Table | pa.RecordBatch) -> list[dict[str, Any]]:
 
 
 def newest_until(time_us: Ints, now_us: int) -> int | None:
-    """The latest of these times that is not in the future."""
+    """Return the latest time that is not after `now_us`, or None if there is none."""
     if len(time_us) and (newest_us := int(time_us.max())) <= now_us:
         return newest_us
     past = time_us[time_us <= now_us]
@@ -245,12 +257,15 @@ def newest_until(time_us: Ints, now_us: int) -> int | None:
 
 
 def latest(*times_us: int | None) -> int | None:
+    """Return the latest of the times that are not None."""
     return max((time_us for time_us in times_us if time_us is not None), default=None)
 
 
 def moment(time_us: int) -> datetime:
+    """Convert microseconds since 1970 to a `datetime` in UTC."""
     return _EPOCH + timedelta(microseconds=int(time_us))
 
 
 def microseconds(when: datetime) -> int:
+    """Convert a `datetime` with a zone to microseconds since 1970."""
     return (when - _EPOCH) // timedelta(microseconds=1)

@@ -1,7 +1,7 @@
 """The error for a user's mistake, and messages that name options.
 
-An option is a flag on the command line, a keyword in Python and a parameter in a request. A message
-carries its name, and each way in spells it its own way.
+An option is a flag on the command line, a keyword in Python and a parameter in an HTTP request. A
+message holds only the option's name, and each interface spells it in its own way.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from .text import printable
 
 
 class Option(NamedTuple):
-    """An option by its keyword, with a value to suggest, or several for one that repeats."""
+    """An option named by its keyword, with any value or values that a message suggests for it."""
 
     name: str
     value: str | Sequence[str] | None = None
@@ -25,13 +25,15 @@ Spelling = Callable[[Option], str]
 
 
 def as_flag(option: Option) -> str:
+    """Spell an option for the command line, like `--time-format day-first`."""
     name, value = option
     flag = "-" * min(2, len(name)) + name.replace("_", "-")
     values = [value] if isinstance(value, str) else value or ()
-    return " ".join(f"{flag} {shlex.quote(one)}" for one in values) or flag
+    return " ".join(f"{flag} {shlex.quote(item)}" for item in values) or flag
 
 
 def as_keyword(option: Option) -> str:
+    """Spell an option for Python, like `time_format='day-first'`."""
     name, value = option
     if value is not None and not isinstance(value, str):
         return f"{name}={value[0] if len(value) == 1 else list(value)!r}"
@@ -40,7 +42,7 @@ def as_keyword(option: Option) -> str:
 
 @dataclass(init=False)
 class Message:
-    """Text and options in a row. As text, it is spelled for Python; so it can be logged."""
+    """A sequence of text and options. `str` spells the options for Python, so it can be logged."""
 
     parts: tuple[Part, ...]
 
@@ -56,31 +58,33 @@ class Message:
         return list(dict.fromkeys(part.name for part in self.flat() if isinstance(part, Option)))
 
     def flat(self) -> list[str | Option]:
+        """Return the text and options, with nested messages expanded."""
         inner = (part.flat() if isinstance(part, Message) else [part] for part in self.parts)
         return [part for parts in inner for part in parts]
 
-    def spelled(self, spelling: Spelling, lacking: Collection[str] = ()) -> str:
-        """On one line, and without advice about the options that a way in is `lacking`."""
+    def spelled(self, spelling: Spelling, unavailable: Collection[str] = ()) -> str:
+        """Return the message on one line, without advice about `unavailable` options."""
 
-        def text(part: Part) -> str:
-            if isinstance(part, Advice) and any(name in lacking for name in part.options):
+        def render_part(part: Part) -> str:
+            if isinstance(part, Advice) and any(name in unavailable for name in part.options):
                 return ""
             if isinstance(part, Message):
-                return part.spelled(spelling, lacking)
+                return part.spelled(spelling, unavailable)
             return printable(part if isinstance(part, str) else spelling(part))
 
-        return "".join(map(text, self.parts))
+        return "".join(map(render_part, self.parts))
 
 
 class Advice(Message):
-    """A part of a message that is left out where its options cannot be given."""
+    """A part of a message that is left out if the interface does not offer its options."""
 
 
 Part = str | Option | Message
 
 
 def joined(separator: str, parts: Collection[Part]) -> Message:
-    return Message(*[each for part in parts for each in (separator, part)][1:])
+    """Join parts into one message, as `str.join` joins text."""
+    return Message(*[item for part in parts for item in (separator, part)][1:])
 
 
 class InputError(ValueError):

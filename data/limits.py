@@ -1,4 +1,4 @@
-"""Sizes that no real log comes near. Past them a read stops at once, in bounded memory."""
+"""Limits far above any real log. A read that exceeds one stops at once, in bounded memory."""
 
 CELL_BYTES = 1 << 20
 LINE_BYTES = 16 << 20

@@ -1,4 +1,4 @@
-"""`EventLog`: the one form that events take between a file and a verdict."""
+"""`EventLog`, the type that holds events everywhere between reading and forecasting."""
 
 from __future__ import annotations
 
@@ -47,9 +47,10 @@ class EventLog:
     """Events grouped by case and ordered by time, then by arrival.
 
     Case `i` is named `ids[i]` and owns rows `offsets[i]:offsets[i + 1]` of `events`, at least one.
-    `events` has the columns activity, time, resource and lifecycle, then the attributes, each in
-    one chunk. Time is UTC microseconds. All else is `TEXT`, with null for a missing value: whether
-    an attribute is a number is decided by the fit, so that loading cannot change a value.
+    `events` has the columns activity, time, resource and lifecycle, then the attributes, each as
+    one contiguous array. Time is in UTC microseconds. All other columns are `TEXT`, with null for a
+    missing value. The model decides whether an attribute is a number, so loading never changes a
+    value.
     """
 
     ids: pa.StringArray
@@ -63,8 +64,10 @@ class EventLog:
         return EventLog(strings([]), np.zeros(1, np.int64), pa.table(columns))
 
     @staticmethod
-    def concat(logs: Sequence[EventLog], each: Callable[..., Iterable[Any]] = map) -> EventLog:
-        """Logs of different cases, one after another. `each` may share the columns among cores."""
+    def concat(
+        logs: Sequence[EventLog], map_columns: Callable[..., Iterable[Any]] = map
+    ) -> EventLog:
+        """Concatenate logs of different cases. Pass a parallel `map_columns` to use all cores."""
         logs = [log for log in logs if len(log)]
         if len(logs) < 2:
             return logs[0] if logs else EventLog.empty()
@@ -72,24 +75,26 @@ class EventLog:
         return EventLog(
             pa.concat_arrays([log.ids for log in logs]),
             offsets_of(np.concatenate([log.lengths for log in logs])),
-            pa.table(list(each(single, events.columns)), events.column_names),
+            pa.table(list(map_columns(single, events.columns)), events.column_names),
         )
 
     def __len__(self) -> int:
-        """The number of cases."""
+        """Return the number of cases."""
         return len(self.ids)
 
     @cached_property
     def attributes(self) -> list[str]:
+        """The names of the columns that are neither core nor reserved."""
         return [name for name in self.events.column_names[len(CORE) - 1 :] if name not in RESERVED]
 
     @cached_property
     def lengths(self) -> Ints:
+        """The number of events of each case."""
         return np.diff(self.offsets)
 
     @cached_property
     def case(self) -> Codes:
-        """For each event, the number of its case."""
+        """The number of each event's case."""
         begins = np.zeros(self.offsets[-1], np.int32)  # `np.repeat` would hold the interpreter
         begins[self.offsets[1:-1]] = 1
         return np.cumsum(begins, out=begins)
@@ -99,24 +104,25 @@ class EventLog:
         return to_numpy(self.events["time"])
 
     def column(self, name: str) -> pa.DictionaryArray:
-        """A text column; all null if the log lacks it."""
+        """Return a text column, which is all null if the log lacks it."""
         if not has_column(self.events, name):
             return pa.nulls(self.events.num_rows, TEXT)
         return single(self.events[name])
 
     def codes(self, name: str) -> Codes:
-        """A text column as places in `names(name)`; -1 for a missing value."""
+        """Return a text column as positions in `names(name)`, with -1 for a missing value."""
         column = self.column(name)
         return codes_of(column) if len(column.dictionary) else np.full(len(column), -1, np.int32)
 
     def names(self, name: str) -> pa.StringArray:
-        """The dictionary of a text column. It has no order, and may hold unused entries."""
+        """Return the dictionary of a text column. It is unsorted and may hold unused entries."""
         return self.column(name).dictionary
 
     def latest(self, name: str) -> Codes:
-        """For each event, the code of the last value that its case has shown; -1 before any.
+        """Return for each event the code of its case's latest value so far, or -1 if none.
 
-        An event from a list has all the values of its row, so its empty cell clears a list's value.
+        An event from a ticket list has all the values of its row, so an empty cell there clears a
+        value that came from a list.
         """
         codes = self.codes(name)
         if not self.column(name).null_count:
@@ -126,18 +132,18 @@ class EventLog:
         rows = np.arange(len(codes))
         last_known = np.maximum.accumulate(np.where(known, rows, 0))
         if has_column(self.events, SNAPSHOT):
-            listed = self.codes(SNAPSHOT) >= 0
-            known |= listed & listed[last_known]
+            is_from_list = self.codes(SNAPSHOT) >= 0
+            known |= is_from_list & is_from_list[last_known]
             last_known = np.maximum.accumulate(np.where(known, rows, 0))
         return codes[last_known]
 
     def with_column(self, name: str, column: pa.Array) -> EventLog:
-        """The same events, with a column added or replaced."""
+        """Return the log with a column added or replaced."""
         columns = dict(zip(self.events.column_names, self.events.columns, strict=True))
         return EventLog(self.ids, self.offsets, pa.table(columns | {name: column}))
 
     def take(self, cases: NDArray[Any]) -> EventLog:
-        """The cases with these numbers, or those flagged in a mask."""
+        """Return the cases with these numbers, or those flagged in a mask."""
         if cases.dtype == np.bool_:
             parts = [self] if cases.all() else self.parts(cases)
             return parts[0] if len(parts) == 1 else EventLog.concat(parts)
@@ -147,21 +153,24 @@ class EventLog:
         return EventLog(self.ids.take(to_arrow(cases)), offsets_of(lengths), events)
 
     def parts(self, flags: Flags) -> list[EventLog]:
-        """The flagged cases: as slices where few others lie between them, or else in one copy."""
+        """Return the flagged cases as slices if they lie in long runs, or else as one copy."""
         if np.count_nonzero(~flags) * _RUN_CASES >= len(flags):
             return [self.take(np.flatnonzero(flags))]
         edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
         return [self.slice(*run) for run in edges.reshape(-1, 2).tolist()]
 
     def prefixes(self, rows: Ints) -> EventLog:
-        """For each of these events, its case up to and including it. Ids may then repeat."""
+        """Return each event's case up to and including that event. Ids may then repeat."""
         case = self.case[rows]
         lengths = rows - self.offsets[case] + 1
         events = self.events.take(to_arrow(ranges(self.offsets[case], lengths)))
         return EventLog(self.ids.take(to_arrow(case)), offsets_of(lengths), events)
 
     def after(self, skipped: Ints) -> EventLog:
-        """Each case without that many of its first events, whose values its next event shows."""
+        """Drop the first `skipped[i]` events of each case `i`.
+
+        The attribute values of the dropped events carry over to the first event that remains.
+        """
         if not skipped.any():
             return self
         events, first = self.events, self.offsets[:-1] + skipped
@@ -174,19 +183,19 @@ class EventLog:
         return EventLog(self.ids, self.offsets, events).filter(kept)
 
     def slice(self, start: int, stop: int) -> EventLog:
-        """A run of cases, without copying."""
+        """Return a range of cases, without copying."""
         offsets = self.offsets[start : stop + 1]
         events = self.events.slice(offsets[0], offsets[-1] - offsets[0])
         return EventLog(self.ids[start:stop], offsets - offsets[0], events)
 
     def split(self, events: int) -> list[EventLog]:
-        """Runs of whole cases, of about that many events each."""
+        """Split the log into slices of whole cases, of about that many events each."""
         cuts = np.searchsorted(self.offsets, np.arange(0, self.offsets[-1], events))
         edges = np.unique(np.append(cuts, len(self))).tolist()
-        return [self.slice(a, b) for a, b in pairwise(edges)]
+        return [self.slice(start, stop) for start, stop in pairwise(edges)]
 
     def filter(self, keep: Flags) -> EventLog:
-        """The flagged events. A case that keeps none is dropped."""
+        """Return the flagged events. A case that keeps none is dropped."""
         if keep.all():
             return self
         lengths = np.bincount(self.case[keep], minlength=len(self))
@@ -194,30 +203,32 @@ class EventLog:
         return EventLog(ids, offsets_of(lengths[lengths > 0]), self.events.filter(to_arrow(keep)))
 
     def trimmed(self) -> EventLog:
-        """The same events, without the texts that only other cases have."""
+        """Return the log without the dictionary entries that its events do not use."""
         names = self.events.column_names
-        columns = [self.events[x] if x == "time" else trimmed(self.column(x)) for x in names]
+        columns = [
+            self.events[name] if name == "time" else trimmed(self.column(name)) for name in names
+        ]
         return EventLog(self.ids, self.offsets, pa.table(columns, names))
 
     def to_table(self) -> pa.Table:
-        """A row for each event: the columns of `CORE`, then the attributes."""
+        """Return a row for each event, with the columns of `CORE` and then the attributes."""
         return self.events.add_column(0, "case", from_codes(self.case, self.ids))
 
     def to_plain_table(self) -> pa.Table:
-        """The same for users, with all but the time as text."""
+        """Return the table that users get: plain strings, and no reserved columns."""
         names = [*CORE, *self.attributes]
         schema = pa.schema((name, TIME if name == "time" else pa.string()) for name in names)
         return self.to_table().select(names).cast(schema)
 
 
 def offsets_of(lengths: NDArray[Any]) -> Ints:
-    """Where runs of these lengths begin, and where the last one ends."""
+    """Return where runs of these lengths begin, followed by where the last one ends."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
 
 
 def ranges(starts: NDArray[Any], lengths: NDArray[Any]) -> Ints:
-    """The numbers `starts[i] .. starts[i] + lengths[i] - 1`, for each `i` in turn."""
+    """Concatenate `range(starts[i], starts[i] + lengths[i])` for every `i`."""
     offsets = offsets_of(lengths)
     return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)

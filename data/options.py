@@ -9,13 +9,13 @@ from typing import Any
 from .errors import InputError, Option
 
 
-def _option(text: str, default: bool | None = None) -> Any:
-    return field(default=default, metadata={"help": text})
+def _option(help_text: str, default: bool | None = None) -> Any:
+    return field(default=default, metadata={"help": help_text})
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """What is left out is detected."""
+    """The options for reading logs. Whatever is not given is detected."""
 
     case: str | None = _option("The column of case ids.")
     activity: str | None = _option("The column of activities.")
@@ -53,7 +53,7 @@ class ReadOptions:
     )
 
     def __post_init__(self) -> None:
-        """Afterwards `time` is a name or a pair of them, and `milestone` a tuple."""
+        """Check the options, and make `time` a name or a pair and `milestone` a tuple."""
         times, milestones = _names(self.time), _names(self.milestone)
         if self.missing not in (None, "closed", "keep"):
             raise InputError(Option("missing"), f" is closed or keep, not {self.missing!r}")
@@ -63,5 +63,5 @@ class ReadOptions:
         object.__setattr__(self, "milestone", milestones or None)
 
 
-def _names(given: str | Sequence[str] | None) -> tuple[str, ...]:
-    return (given,) if isinstance(given, str) else tuple(dict.fromkeys(given or ()))
+def _names(value: str | Sequence[str] | None) -> tuple[str, ...]:
+    return (value,) if isinstance(value, str) else tuple(dict.fromkeys(value or ()))

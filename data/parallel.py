@@ -24,6 +24,7 @@ _WAVES = {"return_as": "generator", "batch_size": 1, "pre_dispatch": "all"}
 
 
 def worker_count(jobs: int | None) -> int:
+    """Return how many workers to use: `jobs` if it is given, or else one for each core."""
     return jobs or min(threads(), _MOST_WORKERS)
 
 
@@ -33,10 +34,11 @@ def in_order(
     workers: int | None = None,
     needs_process: Callable[[Job], bool] = lambda _: False,
 ) -> Generator[Result]:
-    """Yield the result of each job, from threads, or from processes where all of a wave need one.
+    """Run `work` on each job in parallel, and yield the results in the order of the jobs.
 
-    joblib would run ahead of a slow consumer without limit, so it gets the jobs in waves. Two are
-    under way at a time, so that no worker waits for the slowest job of a wave.
+    joblib would run ahead of a slow consumer without limit, so it gets the jobs in waves of one for
+    each worker. Two waves are under way at a time, so that no worker waits for the slowest job of a
+    wave. A wave runs in processes if all its jobs need one, and otherwise in threads.
     """
     jobs, workers = iter(jobs), worker_count(workers)
     wave = list(islice(jobs, workers))
@@ -46,14 +48,14 @@ def in_order(
         return
     from joblib import Parallel, delayed
 
-    turns, running = threading.Semaphore(workers), deque[Iterator[Result]]()
+    slots, running = threading.Semaphore(workers), deque[Iterator[Result]]()
 
-    def in_turn(job: Job) -> Result:
-        with turns:
+    def run_in_slot(job: Job) -> Result:
+        with slots:
             return work(job)
 
     @cache
-    def pool(in_processes: bool, parity: int) -> Any:
+    def get_pool(in_processes: bool, parity: int) -> Any:
         backend = _process_options() if in_processes else {"backend": "threading"}
         return pools.enter_context(Parallel(workers, **backend, **_WAVES))
 
@@ -62,8 +64,8 @@ def in_order(
             for number in count():
                 if wave:
                     in_processes = all(map(needs_process, wave))
-                    task = delayed(work if in_processes else in_turn)
-                    running.append(pool(in_processes, number % 2)([task(job) for job in wave]))
+                    task = delayed(work if in_processes else run_in_slot)
+                    running.append(get_pool(in_processes, number % 2)([task(job) for job in wave]))
                 if not running:
                     return
                 if len(running) > 1 or not wave:
@@ -72,9 +74,9 @@ def in_order(
                     running.popleft()
                 wave = list(islice(jobs, workers))
         finally:
-            for unwanted in running:
+            for abandoned in running:
                 with suppress(Exception):
-                    deque(unwanted, 0)
+                    deque(abandoned, 0)
 
 
 def exit_with_parent(read_pipe: Callable[[], object]) -> None:

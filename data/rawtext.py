@@ -15,7 +15,7 @@ Bytes = NDArray[np.uint8]
 
 
 def unpack(values: pa.StringArray) -> tuple[Codes, Bytes]:
-    """Offsets from zero, and the bytes that they point into."""
+    """Return the offsets of a string array, counted from zero, and the bytes they point into."""
     if not len(values):
         return np.zeros(1, np.int32), np.empty(0, np.uint8)
     _, offsets, data = values.buffers()
@@ -26,7 +26,7 @@ def unpack(values: pa.StringArray) -> tuple[Codes, Bytes]:
 
 
 def pack(offsets: NDArray[Any], data: Any, valid: Flags | None = None) -> pa.StringArray:
-    """The reverse of `unpack`; entries that are not `valid` become null."""
+    """Build a string array from offsets and bytes. Entries that are not `valid` become null."""
     mask = None
     if valid is not None and not valid.all():
         mask = pa.py_buffer(np.packbits(valid, bitorder="little"))
@@ -35,20 +35,20 @@ def pack(offsets: NDArray[Any], data: Any, valid: Flags | None = None) -> pa.Str
 
 
 def from_list(values: Sequence[str | None]) -> pa.StringArray:
-    """Python strings as an Arrow array, with null for None and for empty text."""
+    """Convert Python strings to an Arrow array, with null for None and for empty text."""
     encoded = [value.encode() if value else b"" for value in values]
     offsets = np.cumsum([0, *map(len, encoded)])
     return pack(offsets, b"".join(encoded), offsets[1:] > offsets[:-1])
 
 
 def first_bytes(values: pa.StringArray) -> Bytes:
-    """The first byte of each value. An empty value shows a neighbour's."""
+    """Return the first byte of each value. An empty value gets a byte of its neighbour."""
     offsets, data = unpack(values)
     return data.take(offsets[:-1], mode="clip") if len(data) else np.zeros(len(values), np.uint8)
 
 
 def count(data: bytes, byte: bytes) -> int:
-    """Like `bytes.count`, but several times faster, and other threads go on meanwhile."""
+    """Count a byte like `bytes.count`, but several times faster and without holding the GIL."""
     view, step = np.frombuffer(data, np.uint8), 1 << 18
     return sum(
         int(np.count_nonzero(view[i : i + step] == byte[0])) for i in range(0, len(view), step)

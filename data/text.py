@@ -1,4 +1,4 @@
-"""Users' text, made fit to compare and safe to show."""
+"""Normalize users' text for comparison, and make it safe to show in messages."""
 
 from __future__ import annotations
 
@@ -17,25 +17,25 @@ NO_BREAK = "[\xa0\u2007\u202f]"
 
 
 def spaced(text: str) -> str:
-    """With a space for each no-break space, as cells are read."""
+    """Replace each no-break space with a space, as is done when cells are read."""
     return re.sub(NO_BREAK, " ", text)
 
 
 @lru_cache(maxsize=8192)
 def key(name: str) -> str:
-    """A name without what varies between tools: letter case, spaces and punctuation."""
+    """Normalize a name by removing what varies between tools: case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", name.casefold())
 
 
 @lru_cache(maxsize=8192)
 def words(name: str) -> str:
-    """A column's name as lower-case words with a space between them."""
+    """Convert a column's name to lower-case words with single spaces between them."""
     return re.sub(r"[\W_]+", " ", re.sub(r"([a-z])([A-Z])", r"\1 \2", name)).casefold().strip()
 
 
 @lru_cache(maxsize=8192)
 def folded(value: str) -> str:
-    """A step or a value as rules compare it: in lower case, with single spaces."""
+    """Normalize a step or a value as rules compare it: in lower case, with single spaces."""
     return " ".join(value.casefold().split())
 
 
@@ -45,33 +45,40 @@ def printable(text: str) -> str:
 
 
 def quoted(value: str, width: int = 60) -> str:
-    """A value as a message shows it."""
+    """Return a value in quotes for a message, sanitized and cut to `width` characters."""
     return f"'{printable(value[:width])}{'...' if len(value) > width else ''}'"
 
 
 def listed(values: list[str], most: int = 12) -> str:
-    """The first few of several values."""
+    """Return the first few values in quotes for a message, and the number of the others."""
     shown = ", ".join(quoted(value, 40) for value in values[:most])
     return shown + (f" and {len(values) - most:,} more" if len(values) > most else "")
 
 
 def nearest_name(name: str, known: Iterable[str]) -> str:
-    """How a message about an unknown name ends: with the likeliest meant, or the known ones."""
-    by_lower = {one.lower(): one for one in known}
+    """Return the end of a message about an unknown name: the closest known one, or all."""
+    by_lower = {known_name.lower(): known_name for known_name in known}
     if close := get_close_matches(name.lower(), by_lower, 1):
         return f": did you mean {quoted(by_lower[close[0]])}?"
     return f"; there are {listed(list(by_lower.values()), 40) or 'none'}"
 
 
 def near_miss(name: str, known: Iterable[str]) -> str | None:
-    """Return the known name of which this one looks like a slip. `P3` is no slip of `P2`."""
+    """Return the known name of which `name` looks like a typo, if there is one.
+
+    Names with different digits do not count, so `P3` is not a typo of `P2`.
+    """
     wanted = key(name)
-    most_edits = 0 if len(wanted) < 4 else 1 if len(wanted) < 6 else 2 if len(wanted) < 15 else 3
+    max_edits = 0 if len(wanted) < 4 else 1 if len(wanted) < 6 else 2 if len(wanted) < 15 else 3
     digits = re.findall(r"\d+", wanted)
-    alike = (x for x in known if abs(len(key(x)) - len(wanted)) <= most_edits)
-    edits = {x: _edits(wanted, key(x)) for x in alike if re.findall(r"\d+", key(x)) == digits}
+    similar = (other for other in known if abs(len(key(other)) - len(wanted)) <= max_edits)
+    edits = {
+        other: _edits(wanted, key(other))
+        for other in similar
+        if re.findall(r"\d+", key(other)) == digits
+    }
     nearest = min(sorted(edits), key=edits.__getitem__, default=None)
-    return nearest if nearest is not None and edits[nearest] <= most_edits else None
+    return nearest if nearest is not None and edits[nearest] <= max_edits else None
 
 
 def _edits(first: str, second: str) -> int:
@@ -81,13 +88,13 @@ def _edits(first: str, second: str) -> int:
 
 
 def first_line(error: BaseException) -> str:
-    """What a library's error says, fit for a message of ours."""
+    """Return the first line of a library's error, for use in a message of ours."""
     text = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
     return printable(text.splitlines()[0][:200])
 
 
 def plain(value: Any) -> Any:
-    """What JSON lacks: times as ISO 8601, and dataclasses as objects."""
+    """Convert what `json` cannot write: times to ISO 8601, and dataclasses to objects."""
     if isinstance(value, datetime):
         return value.isoformat().replace("+00:00", "Z")
     if is_dataclass(value):
@@ -96,4 +103,5 @@ def plain(value: Any) -> Any:
 
 
 def to_json(value: Any, indent: int | None = None) -> str:
+    """Serialize a value that may contain times and dataclasses. NaN is an error."""
     return json.dumps(value, default=plain, allow_nan=False, indent=indent)

@@ -11,13 +11,16 @@ from cbr.data.columns import strings, trimmed
 
 
 def joined(columns: Sequence[pa.Array | str], separator: str = "") -> pa.StringArray:
-    """Each row's texts, end to end; null counts as empty."""
-    texts = [strings([c])[0] if isinstance(c, str) else c for c in (*columns, separator)]
+    """Join the texts of each row, without a Python object for each cell. Null counts as empty."""
+    texts = [
+        strings([column])[0] if isinstance(column, str) else column
+        for column in (*columns, separator)
+    ]
     return pc.binary_join_element_wise(*texts, null_handling="replace")
 
 
 def changed(column: pa.DictionaryArray, change: Callable[[pa.StringArray], pa.Array]) -> pa.Array:
-    """A text column, with `change` made to each distinct value once."""
+    """Apply `change` once to each distinct value of a text column, and return all rows."""
     if len(column.dictionary) > len(column):
         column = trimmed(column)
     return change(column.dictionary).take(column.indices)

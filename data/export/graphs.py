@@ -22,8 +22,11 @@ NodeLink = dict[str, Any]
 
 
 def node_links(logs: Iterable[EventLog]) -> Iterator[NodeLink]:
-    """As `networkx.node_link_data` gives them."""
-    for log in (part for one in logs if len(one) for part in one.split(100_000)):
+    """Yield each case as a graph, in the form of `networkx.node_link_data`.
+
+    The graph has a node for each event, and each link carries the seconds until the next event.
+    """
+    for log in (part for whole_log in logs if len(whole_log) for part in whole_log.split(100_000)):
         table = log.to_plain_table().drop_columns(["case", "time"])
         rows = table.rename_columns(list(map(_written, table.column_names))).to_pylist()
         waits_s = (np.diff(log.time_us) / SECOND).tolist()
@@ -46,43 +49,48 @@ def node_links(logs: Iterable[EventLog]) -> Iterator[NodeLink]:
 
 
 def write_json(logs: Iterable[EventLog], file: IO[bytes], as_lines: bool) -> None:
-    """One case is an object, and several are a list."""
+    """Write graphs as JSON Lines, or else as JSON: an object for one case, a list for several."""
     lines = (json.dumps(graph, ensure_ascii=False).encode() for graph in node_links(logs))
     first = list(islice(lines, 2))
-    listed = not as_lines and len(first) != 1
-    file.write(b"[\n" * listed)
+    is_list = not as_lines and len(first) != 1
+    file.write(b"[\n" * is_list)
     for number, line in enumerate(chain(first, lines)):
-        file.write((b"," * listed + b"\n") * bool(number) + line)
-    file.write(b"\n]" * listed + b"\n")
+        file.write((b"," * is_list + b"\n") * bool(number) + line)
+    file.write(b"\n]" * is_list + b"\n")
 
 
 def write_graphml(logs: Iterable[EventLog], file: IO[bytes], attributes: Sequence[str]) -> None:
+    """Write a GraphML document with a graph for each case."""
     from lxml import etree
 
-    named = [("graph", "case"), ("graph", "start"), ("edge", "duration_s")]
-    named += [("node", _written(name)) for name in (*_ROLES, *attributes)]
-    keys, numbers = {pair: f"d{i}" for i, pair in enumerate(named)}, count()
+    declared = [("graph", "case"), ("graph", "start"), ("edge", "duration_s")]
+    declared += [("node", _written(name)) for name in (*_ROLES, *attributes)]
+    keys, numbers = {pair: f"d{i}" for i, pair in enumerate(declared)}, count()
 
-    def element(tag: str, values: dict[str, Any], **own: str) -> Any:
-        made = etree.Element(tag, own)
+    def build_element(tag: str, values: dict[str, Any], **xml_attributes: str) -> Any:
+        xml_element = etree.Element(tag, xml_attributes)
         for name in (name for name in values if (tag, name) in keys):
-            etree.SubElement(made, "data", key=keys[tag, name]).text = str(values[name])
-        return made
+            etree.SubElement(xml_element, "data", key=keys[tag, name]).text = str(values[name])
+        return xml_element
 
     file.write(f'<?xml version="1.0" encoding="UTF-8"?>\n<graphml xmlns="{_NAMESPACE}">\n'.encode())
     where = "the name of a column"
     try:
         for (tag, name), key in keys.items():
-            kind = {"attr.name": name, "attr.type": "double" if tag == "edge" else "string"}
-            file.write(etree.tostring(etree.Element("key", {"id": key, "for": tag} | kind)) + b"\n")
-        for one in node_links(logs):
-            where = f"case {quoted(one['graph']['case'])}"
-            graph = element("graph", one["graph"], edgedefault="directed")
-            ids = [f"n{next(numbers)}" for _ in one["nodes"]]
-            graph.extend(element("node", node, id=ids[node["id"]]) for node in one["nodes"])
-            for edge in one["edges"]:
+            declaration = {"attr.name": name, "attr.type": "double" if tag == "edge" else "string"}
+            file.write(
+                etree.tostring(etree.Element("key", {"id": key, "for": tag} | declaration)) + b"\n"
+            )
+        for node_link in node_links(logs):
+            where = f"case {quoted(node_link['graph']['case'])}"
+            graph = build_element("graph", node_link["graph"], edgedefault="directed")
+            ids = [f"n{next(numbers)}" for _ in node_link["nodes"]]
+            graph.extend(
+                build_element("node", node, id=ids[node["id"]]) for node in node_link["nodes"]
+            )
+            for edge in node_link["edges"]:
                 ends = {end: ids[edge[end]] for end in ("source", "target")}
-                graph.append(element("edge", edge, **ends))
+                graph.append(build_element("edge", edge, **ends))
             file.write(etree.tostring(graph, encoding="utf-8", pretty_print=True))
     except InputError:
         raise
@@ -92,4 +100,5 @@ def write_graphml(logs: Iterable[EventLog], file: IO[bytes], attributes: Sequenc
 
 
 def _written(name: str) -> str:
+    """Prefix an attribute's name if the reader of graphs would take it for something else."""
     return OWN + name if name not in _ROLES and is_reserved(name) else name

@@ -32,6 +32,8 @@ _PART_EVENTS = 100_000
 
 
 class _Part(NamedTuple):
+    """A slice of a log, and the number of decimals with which its seconds are written."""
+
     log: EventLog
     decimals: int  # of the seconds
 
@@ -47,24 +49,24 @@ def write_log(
     The file is no more readable than the `base` that the logs come from.
     """
     path = Path(path)
-    kind = re.search(r"\.(csv|xes)(\.gz)?$|\.parquet$|\.(jsonl?|graphml)$", path.name.lower())
-    if not kind:
+    suffix = re.search(r"\.(csv|xes)(\.gz)?$|\.parquet$|\.(jsonl?|graphml)$", path.name.lower())
+    if not suffix:
         raise InputError(
             f"{printable(str(path))}: the name must end in .csv, .xes or .parquet (.gz may follow "
             "the first two), or for graphs in .json, .jsonl or .graphml"
         )
     try:
         with atomic_write(path, base) as file:
-            if kind[1] == "csv":
+            if suffix[1] == "csv":
                 head = ",".join(_csv_cells(strings([*CORE, *attributes])).to_pylist()) + "\n"
                 lines = partial(_csv_lines, attributes=attributes)
-                _write_lines(_parts(logs), file, bool(kind[2]), head.encode(), lines)
-            elif kind[1]:
-                _write_xes(logs, file, bool(kind[2]), attributes, path.parent)
-            elif kind[3] == "graphml":
+                _write_lines(_parts(logs), file, bool(suffix[2]), head.encode(), lines)
+            elif suffix[1]:
+                _write_xes(logs, file, bool(suffix[2]), attributes, path.parent)
+            elif suffix[3] == "graphml":
                 graphs.write_graphml(logs, file, attributes)
-            elif kind[3]:
-                graphs.write_json(logs, file, as_lines=kind[3] == "jsonl")
+            elif suffix[3]:
+                graphs.write_json(logs, file, as_lines=suffix[3] == "jsonl")
             else:
                 _write_parquet(_parts(logs), file, attributes)
     except OSError as error:
@@ -72,6 +74,7 @@ def write_log(
 
 
 def write_text(path: str | os.PathLike[str], text: str) -> None:
+    """Write a UTF-8 text file, and report a failure as an `InputError`."""
     try:
         Path(path).write_text(text, encoding="utf-8", newline="\n")
     except OSError as error:
@@ -91,38 +94,51 @@ def _parts(logs: Iterable[EventLog]) -> Iterator[_Part]:
 def _write_lines(
     parts: Iterable[_Part],
     file: IO[bytes],
-    packed: bool,
+    compressed: bool,
     head: bytes,
-    lines: Callable[[EventLog, int], pa.StringArray],
+    format_lines: Callable[[EventLog, int], pa.StringArray],
     tail: bytes = b"",
 ) -> None:
-    def output(data: bytes | memoryview) -> bytes | memoryview:
-        return zlib.compress(data, 4, wbits=31) if packed else data  # gzip members can be joined
+    """Format the parts on all cores, and write them in order between `head` and `tail`."""
 
-    file.write(output(head))
-    for data in in_order(lambda part: output(unpack(lines(*part))[1].data), parts):
+    def encode(data: bytes | memoryview) -> bytes | memoryview:
+        return (
+            zlib.compress(data, 4, wbits=31) if compressed else data
+        )  # gzip members can be joined
+
+    file.write(encode(head))
+    for data in in_order(lambda part: encode(unpack(format_lines(*part))[1].data), parts):
         file.write(data)
-    file.write(output(tail))
+    file.write(encode(tail))
 
 
 def _write_xes(
-    logs: Iterable[EventLog], file: IO[bytes], packed: bool, attributes: Sequence[str], folder: Path
+    logs: Iterable[EventLog],
+    file: IO[bytes],
+    compressed: bool,
+    attributes: Sequence[str],
+    folder: Path,
 ) -> None:
-    """The logs wait in a nameless file, since all of them decide what an attribute is."""
+    """Write XES in two passes, since an attribute's type and level depend on all the logs.
+
+    The logs wait in a temporary file between the passes.
+    """
     with TemporaryFile(dir=folder) as spool:
 
-        def kept(log: EventLog) -> EventLog:
+        def save(log: EventLog) -> EventLog:
             pickle.dump((log.ids, log.offsets, log.events), spool, pickle.HIGHEST_PROTOCOL)
             return log
 
-        def again(end: int) -> Iterator[EventLog]:
+        def load_saved(end: int) -> Iterator[EventLog]:
             spool.seek(0)
             while spool.tell() < end:
                 yield EventLog(*pickle.load(spool))
 
-        fields = xes.fields_of(map(kept, logs), attributes)
+        fields = xes.fields_of(map(save, logs), attributes)
         lines = partial(xes.lines, fields=fields)
-        _write_lines(_parts(again(spool.tell())), file, packed, xes.head(fields), lines, xes.TAIL)
+        _write_lines(
+            _parts(load_saved(spool.tell())), file, compressed, xes.head(fields), lines, xes.TAIL
+        )
 
 
 def _csv_lines(log: EventLog, decimals: int, attributes: Sequence[str]) -> pa.StringArray:
@@ -135,14 +151,15 @@ def _csv_lines(log: EventLog, decimals: int, attributes: Sequence[str]) -> pa.St
 
 
 def _csv_cells(values: pa.StringArray) -> pa.StringArray:
+    """Guard values against being run as formulas, and quote those that need it."""
     values = guard(values)
     # Semicolons and tabs are quoted too, since some spreadsheets split there.
     special = '",;\t\r\n'
     data = unpack(values)[1].tobytes()
     if not any(character in data for character in special.encode()):
         return values
-    quoted = joined(['"', pc.replace_substring(values, '"', '""'), '"'])
-    return pc.if_else(pc.match_substring_regex(values, f"[{special}]"), quoted, values)
+    in_quotes = joined(['"', pc.replace_substring(values, '"', '""'), '"'])
+    return pc.if_else(pc.match_substring_regex(values, f"[{special}]"), in_quotes, values)
 
 
 def _write_parquet(parts: Iterable[_Part], file: IO[bytes], attributes: Sequence[str]) -> None:

@@ -38,6 +38,8 @@ _TYPES = {
 
 
 class Field(NamedTuple):
+    """How a column is written in XES: its key, its type, and whether it belongs to the trace."""
+
     name: str
     key: str
     type: str = "string"
@@ -48,7 +50,10 @@ _CORE = [Field(x, getattr(STANDARD, x)) for x in ("activity", "resource", "lifec
 
 
 def fields_of(logs: Iterable[EventLog], attributes: Sequence[str]) -> list[Field]:
-    """An attribute is the case's if no case's events differ in it, not even by lacking it."""
+    """Choose each attribute's XES key and type, and whether to write it on the trace.
+
+    It goes on the trace if, within every case, all events have the same value or all lack one.
+    """
     types = {name: list(_TYPES) for name in attributes}
     varying = set(RESERVED)
     for log in logs:
@@ -63,33 +68,37 @@ def fields_of(logs: Iterable[EventLog], attributes: Sequence[str]) -> list[Field
     for name in attributes:
         # Tools put `case:` before a trace's keys themselves.
         short = name.removeprefix("case:")
-        drops = name not in varying and short not in attributes and _key(short) == short != ""
-        key = short if drops else _key(name)
+        drops_prefix = (
+            name not in varying and short not in attributes and _key(short) == short != ""
+        )
+        key = short if drops_prefix else _key(name)
         fields.append(Field(name, key, [*types[name], "string"][0], name not in varying))
     return fields
 
 
 def head(fields: Sequence[Field]) -> bytes:
+    """Return the beginning of an XES document, up to its first trace."""
     shortened = (field.key for field in fields if field.name == f"case:{field.key}")
     marks = (f'<boolean key="{PREFIXED}{key}" value="true"/>\n' for key in shortened)
     return "".join([_HEAD, *marks]).encode()
 
 
 def lines(log: EventLog, decimals: int, fields: Sequence[Field]) -> pa.StringArray:
+    """Return the XES text of each event, with the tags that open and close its trace."""
     firsts, numbers = to_arrow(log.offsets[:-1]), np.arange(len(log.case))
-    shared = [_elements(_CORE[0], log.ids)]
-    own: list[pa.Array] = []
+    trace_cells = [_elements(_CORE[0], log.ids)]
+    event_cells: list[pa.Array] = []
     for field in (*_CORE, *fields):
         column = log.column(field.name)
         cells = changed(column.take(firsts) if field.of_case else column, partial(_elements, field))
-        (shared if field.of_case else own).append(cells)
-    traces = joined(["<trace>\n", *shared])
+        (trace_cells if field.of_case else event_cells).append(cells)
+    traces = joined(["<trace>\n", *trace_cells])
     opens = traces.take(to_arrow(log.case, numbers == log.offsets[log.case]))
     last = numbers + 1 == log.offsets[log.case + 1]
     closes = strings(["</event>\n", "</event>\n</trace>\n"]).take(to_arrow(last.astype(np.int8)))
     times = format_times(log.time_us, decimals)
     return joined(
-        [opens, '<event>\n<date key="time:timestamp" value="', times, '"/>\n', *own, closes]
+        [opens, '<event>\n<date key="time:timestamp" value="', times, '"/>\n', *event_cells, closes]
     )
 
 
@@ -98,7 +107,7 @@ def _all_are(values: pa.StringArray, kind: str) -> bool:
 
 
 def _key(name: str) -> str:
-    """An attribute that is named like a standard one is spelled so that it stays apart."""
+    """Return an attribute's XES key, escaped if it would be taken for a standard one."""
     return f"_x{ord(name[0]):04X}_{name[1:]}" if name in STANDARD else _xml(name)
 
 
@@ -111,6 +120,7 @@ def _elements(field: Field, values: pa.StringArray) -> pa.StringArray:
 
 
 def _xml(text: str) -> str:
+    """Escape text for an XML attribute. Characters that XML cannot hold become `_x001B_`."""
     text = re.sub(
         "_(?=x[0-9A-F]{4})|[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]",
         lambda match: f"_x{ord(match[0]):04X}_",

@@ -12,7 +12,7 @@ PRIVATE = 0o600
 
 
 def mode_like(base: Path | None, is_folder: bool = False) -> int:
-    """Return the mode for a file or folder with the data of `base`: private, if there is none."""
+    """Return the mode for a file or folder that holds data of `base`; private without one."""
     mode = PRIVATE | (base.stat().st_mode & 0o066 if base and base.exists() else 0)
     return mode | (mode & 0o444) >> 2 if is_folder else mode
 

@@ -17,7 +17,10 @@ T = TypeVar("T")
 
 
 class Spool:
-    """A store for what a load has read and not yet written. Threads may share it."""
+    """A store for what a load has read but not yet written. Threads may share it.
+
+    Values stay in memory up to a limit, and any further ones go to a file without a name.
+    """
 
     def __init__(self, folder: Path | None = None) -> None:
         self._folder, self._lock = folder, threading.Lock()
@@ -25,7 +28,7 @@ class Spool:
         self.size = 0  # of all values, in bytes
 
     def hold(self, value: T) -> Callable[[], T]:
-        """Return a function that gives the value back."""
+        """Store a value, and return a function that retrieves it."""
         arrays: list[pickle.PickleBuffer] = []  # so that measuring the value copies nothing
         parts = [memoryview(pickle.dumps(value, 5, buffer_callback=arrays.append))]
         parts += [array.raw() for array in arrays]

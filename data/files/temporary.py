@@ -40,7 +40,10 @@ def temporary_folder() -> Iterator[Path]:
 
 @contextmanager
 def draft(path: Path, base: Path | None = None) -> Iterator[Path]:
-    """Create an empty, hidden file beside `path`, which is private or as readable as `base`."""
+    """Create an empty, hidden file beside `path`, and remove it afterwards.
+
+    The file is as readable as `base`, or private if there is no base.
+    """
     with _hidden_file(path, mode_like(base)) as temporary:
         if base:
             copy_owner(base, temporary)
@@ -49,9 +52,9 @@ def draft(path: Path, base: Path | None = None) -> Iterator[Path]:
 
 @contextmanager
 def atomic_write(path: Path, base: Path | None = None) -> Iterator[IO[bytes]]:
-    """Open a file that takes the place of `path` once it is complete, and has no name until then.
+    """Open a file that takes the place of `path` once it is complete.
 
-    With a `base`, it is no more readable than that.
+    Until then it has no name, or a hidden one. With a `base`, it is no more readable than that.
     """
     mode = mode_like(base) if base else 0o666
     try:

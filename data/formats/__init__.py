@@ -1,1 +1,1 @@
-"""A reader for each format: bytes in, blocks of raw rows out."""
+"""A reader for each format, which splits a source into chunks and parses each into a table."""

@@ -39,15 +39,20 @@ _SEPARATORS = (b",", b";", b"\t", b"|")
 
 
 class Dialect(NamedTuple):
+    """What the header of a CSV file shows about how to parse its rows."""
+
     separator: bytes
     names: list[str]
     roles: Roles | None  # where the names alone tell them; the reader may yet choose others
     unique: tuple[str, ...] = ()  # columns of ids and times that would be slow to give codes
 
 
-def pieces(stream: Stream, options: ReadOptions, events: bool = True) -> Iterator[Piece]:
-    """The blocks of a UTF-8 stream. Unless it holds `events`, its header need name no roles."""
-    dialect, header = dialect_of(stream.peek(1 << 20), options, events)
+def pieces(stream: Stream, options: ReadOptions, has_events: bool = True) -> Iterator[Piece]:
+    """Split a UTF-8 stream of CSV into chunks.
+
+    Without `has_events` it is a table of cases, whose header need not name any roles.
+    """
+    dialect, header = dialect_of(stream.peek(1 << 20), options, has_events)
     stream.notes.append(f"separator {quoted(dialect.separator.decode())}")
     if header.line:
         stream.notes.append(f"header on line {header.line + 1}")
@@ -60,42 +65,50 @@ def pieces(stream: Stream, options: ReadOptions, events: bool = True) -> Iterato
         yield Piece.of_text(parser, block)
 
 
-def dialect_of(head: bytes, options: ReadOptions, events: bool = True) -> tuple[Dialect, Record]:
-    """And the header's record."""
+def dialect_of(
+    head: bytes, options: ReadOptions, has_events: bool = True
+) -> tuple[Dialect, Record]:
+    """Return the dialect of a file that begins with `head`, and the record of its header."""
     separator, header = find_header(head, options)
     try:
         cells = [cell.decode() for cell in header.cells or ()]
     except UnicodeDecodeError:
         raise not_utf8(header.line + 1) from None
     names = column_names(unguard(strings(cells)).to_pylist())
-    return Dialect(separator, names, usual_roles(tuple(names), options) if events else None), header
+    return Dialect(
+        separator, names, usual_roles(tuple(names), options) if has_events else None
+    ), header
 
 
 def find_header(head: bytes, options: ReadOptions) -> tuple[bytes, Record]:
-    """The separator, and the header's record."""
+    """Return the separator and the header's record, for a file that begins with `head`."""
     separators = [*_SEPARATORS, *map(_given_separator, memory_of(options).values("separator"))]
     if options.separator:
         separators = [_given_separator(options.separator)]
     elif hint := re.match(rb'"?sep=([^\w"\r\n\x80-\xff])"?[\r\n]', head):
         separators = [hint[1]]
 
-    def rows(separator: bytes) -> Iterator[Record]:
+    def filled_rows(separator: bytes) -> Iterator[Record]:
         return (row for row in records(head, separator) if any(row.cells or ()))
 
-    def cells(row: Record) -> list[str]:
+    def decode_cells(row: Record) -> list[str]:
         return [cell.decode(errors="replace") for cell in (row.cells or [])[: limits.COLUMNS]]
 
-    ways = {x: map(cells, rows(x)) for x in separators if x in head or x == separators[0]}
-    if not (found := likeliest(ways, options)):
+    candidates = {
+        separator: map(decode_cells, filled_rows(separator))
+        for separator in separators
+        if separator in head or separator == separators[0]
+    }
+    if not (best := likeliest(candidates, options)):
         raise InputError("the file is empty" if b'"' not in head else "line 1: an unclosed quote")
-    separator, header = found
+    separator, header = best
     if not header.fit:
         raise InputError(
             "not an event log: found no header with several columns (for a CSV file, ",
             Option("separator"),
             " names the character between them)",
         )
-    return separator, next(islice(rows(separator), header.place, None))
+    return separator, next(islice(filled_rows(separator), header.place, None))
 
 
 def _given_separator(text: str) -> bytes:
@@ -120,10 +133,10 @@ def _unique_columns(head: bytes, dialect: Dialect) -> tuple[str, ...]:
 
 
 def _record_start(separator: bytes, text: bytes) -> int:
-    """Return where the first record seems to begin in text from anywhere in a file.
+    """Guess where the first record begins, in text from anywhere in a file.
 
-    Whether the text begins inside quotes shows in what stands around them. If this errs, the block
-    before ends inside quotes, and its parser says so.
+    The characters around the quotes show whether the text begins inside a quoted cell. If the guess
+    is wrong, the block before ends inside quotes, and its parser raises `OpenQuoteError`.
     """
     view = np.frombuffer(text, np.uint8)
     quotes = np.flatnonzero(view == ord('"'))
@@ -180,13 +193,16 @@ def _cut(data: bytes, separator: bytes, last: bool, has_whole_lines: bool) -> tu
 
 
 def _last_line_end(data: bytes) -> int:
-    """A carriage return at the very end does not count, since a line feed may follow it."""
+    """Return where the last whole line ends.
+
+    A carriage return at the very end does not count, since a line feed may follow it.
+    """
     feed = data.rfind(b"\n")
     return max(feed, data.rfind(b"\r", feed + 1, -1)) + 1
 
 
 def _parse(dialect: Dialect, block: TextBlock) -> RawTable:
-    """Parse a block with Arrow, and only the parts that it would refuse or misread carefully."""
+    """Parse a block with Arrow, and use the slow parser for parts that Arrow would get wrong."""
     parts, text = list[RawTable](), b""
     for part, text, regular in _parts(block, dialect.separator):
         try:
@@ -200,12 +216,15 @@ def _parse(dialect: Dialect, block: TextBlock) -> RawTable:
     schema = pa.schema(_column_types(dialect))
     rows = RawTable(
         pa.concat_tables(
-            [x.table if x.table.schema == schema else x.table.cast(schema) for x in parts]
+            [
+                part.table if part.table.schema == schema else part.table.cast(schema)
+                for part in parts
+            ]
         ),
-        partial(_all_lines, [each.numbers for each in parts]),
+        partial(_all_lines, [part.numbers for part in parts]),
         guarded=True,
-        bad=[row for each in parts for row in each.bad],
-        remarks=sum((each.remarks for each in parts), Counter[str]()),
+        bad=[row for part in parts for row in part.bad],
+        remarks=sum((part.remarks for part in parts), Counter[str]()),
     )
     last_byte = text[-_LAST_LINE_BYTES:].rstrip(b" \t\x1a")[-1:] if block.is_last else b"\n"
     if last_byte not in b"\r\n" and len(rows.table):
@@ -244,13 +263,14 @@ def _parse_fast(block: bytes, dialect: Dialect) -> pa.Table:
 
 
 def _lines(block: TextBlock, dialect: Dialect) -> list[int]:
-    """Return the line of each row."""
+    """Return the line number of each row."""
     data, line = block.read(), block.first_line()
     rows = records(data, dialect.separator)
     return [line + row.line for row in rows if data[row.start] not in b"\r\n"]
 
 
 def _parse_carefully(block: bytes, line: int, dialect: Dialect) -> RawTable:
+    """Parse text with the slow parser, and set its bad rows aside."""
     try:
         block.decode()
     except UnicodeDecodeError as error:
@@ -262,8 +282,8 @@ def _parse_carefully(block: bytes, line: int, dialect: Dialect) -> RawTable:
         if row.cells is not None and not b"".join(row.cells).strip(b" \t\x1a"):
             continue
         # A last line without its line end may have been cut off anywhere.
-        whole = block[row.stop - 1] in b"\r\n"
-        if fault := _fault(row.cells, len(names), needed if whole else len(names)):
+        is_complete = block[row.stop - 1] in b"\r\n"
+        if fault := _fault(row.cells, len(names), needed if is_complete else len(names)):
             bad.append(BadRow(line + row.line, fault, block[row.start : row.stop].decode().strip()))
         elif row.cells:
             short += len(row.cells) < len(names)
@@ -279,6 +299,7 @@ def _parse_carefully(block: bytes, line: int, dialect: Dialect) -> RawTable:
 
 
 def _fault(cells: list[bytes] | None, width: int, needed: int) -> str | None:
+    """Return why a record is a bad row, or None if it is fine."""
     if cells is None:
         return "an unclosed quote opens here"
     if len(cells) < needed or b"".join(cells[width:]).strip():

@@ -35,8 +35,8 @@ def as_utf8(stream: Stream, encoding: str | None, remembered: str | None = None)
     stated = marked_encoding(head) or encoding or (declaration and declaration[1].decode())
     name = codec_named(stated or remembered or UTF8)
     if name != UTF8:
-        chunks = _recoded(stream, name) if stated else _recoded_unless_utf8(stream, name)
-        stream = _stream_of(chunks, stream.notes)
+        parts = _recoded(stream, name) if stated else _recoded_unless_utf8(stream, name)
+        stream = _stream_of(parts, stream.notes)
     if stream.peek(3) == codecs.BOM_UTF8:
         stream.read(3)
     return stream
@@ -53,6 +53,7 @@ def marked_encoding(head: bytes) -> str | None:
 
 
 def codec_named(name: str) -> str:
+    """Return Python's name for a text encoding, or raise an `InputError` if it is unknown."""
     try:
         "a".encode(name)  # refuses the codecs that are not for text
         return codecs.lookup(name).name
@@ -63,18 +64,19 @@ def codec_named(name: str) -> str:
 
 
 def not_utf8(line: int) -> InputError:
+    """Build the error for a line that is not valid UTF-8."""
     return InputError(
         f"line {line} is not UTF-8; name the encoding, like ", Option("encoding", "cp1252")
     )
 
 
-def _stream_of(chunks: Iterator[bytes], notes: list[str]) -> Stream:
-    filled = filter(None, chunks)
+def _stream_of(parts: Iterator[bytes], notes: list[str]) -> Stream:
+    filled = filter(None, parts)
     return Stream(lambda _: next(filled, b""), notes)
 
 
 def _recoded(stream: Stream, name: str, line: int = 1) -> Iterator[bytes]:
-    """Yield the rest of a stream in UTF-8. `line` is the number of the line that it is in."""
+    """Yield the rest of a stream in UTF-8. `line` is the current line number, for errors."""
     if name != UTF8:
         stream.notes.append(f"encoding {name}")
     decoder = codecs.getincrementaldecoder(name)()

@@ -1,4 +1,4 @@
-"""An issue of Jira's REST API that comes with its changelog, as a history of events."""
+"""Convert an issue from Jira's REST API, with its changelog, to a history of events."""
 
 from __future__ import annotations
 
@@ -16,13 +16,14 @@ _DISPLAY_KEY_OF = {"assignee": "displayName", "reporter": "displayName", "resolu
 
 
 def has_changelog(item: dict[str, Any]) -> bool:
+    """Return whether a JSON object is a Jira issue that comes with its changelog."""
     changelog, fields = item.get("changelog"), item.get("fields")
     has_histories = isinstance(changelog, dict) and isinstance(changelog.get("histories"), list)
     return has_histories and isinstance(fields, dict) and "key" in item
 
 
 def incompleteness(issue: dict[str, Any]) -> str | None:
-    """Say why the issue's history cannot be told, if that is so."""
+    """Return why the issue's history cannot be rebuilt, or None if it can."""
     total, count = str(issue["changelog"].get("total")), len(issue["changelog"]["histories"])
     if total.isdigit() and int(total) > count:
         return f"the changelog holds only {count} of the issue's {total} changes"
@@ -55,11 +56,16 @@ def _objects(items: Any) -> list[dict[str, Any]]:
 
 
 def _arrival(history: dict[str, Any]) -> tuple[str, str]:
-    """Jira lists the newest change first or last. Ids grow, and times may change their offset."""
+    """Return the key that sorts changes from oldest to newest.
+
+    Jira lists them in either order. The id comes first, because the times may differ in their
+    offset.
+    """
     return str(history.get("id", "")).zfill(20), str(history.get("created"))
 
 
 def _field_of(item: dict[str, Any], fields: dict[str, Any]) -> str:
+    """Return the name of the issue's field that a change refers to."""
     name = str(item.get("fieldId") or item.get("field"))
     if key(name) == "status":
         return "status"
@@ -77,13 +83,16 @@ def _displayed(value: Any) -> Any:
 
 
 def _event(issue: dict[str, Any], time: Any, step: str, values: dict[str, Any]) -> dict[str, Any]:
-    """Fields keep the dotted names that they have in an issue without a changelog."""
+    """Build one event. Fields keep the dotted names that they have without a changelog."""
     fields = issue["fields"]
     event = {"key": issue["key"], "id": issue.get("id"), "Status": step, "timestamp": time}
     for name, value in values.items():
         if name in fields and name not in _AT_EXPORT:
             keys = fields[name] if isinstance(fields[name], dict) else ()
-            part = next((each for each in _DISPLAY_KEYS if each in keys), _DISPLAY_KEY_OF.get(name))
+            part = next(
+                (display_key for display_key in _DISPLAY_KEYS if display_key in keys),
+                _DISPLAY_KEY_OF.get(name),
+            )
             event[f"fields.{name}.{part}" if part else f"fields.{name}"] = value
     if step == _displayed(fields.get("status")) and (category := _present_category(fields)):
         event[CATEGORY] = category.name.lower()

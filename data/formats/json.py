@@ -1,4 +1,4 @@
-"""JSON: an object a line, or a list of objects. Numbers keep the digits that they were given."""
+"""Read JSON Lines, or a JSON list of objects. Numbers keep their digits exactly as written."""
 
 from __future__ import annotations
 
@@ -29,20 +29,21 @@ _DECODER = json.JSONDecoder(parse_float=Number, parse_int=Number, parse_constant
 
 
 def pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
+    """Split a stream of JSON or JSON Lines into chunks."""
     head = stream.peek(1 << 20).lstrip()
     if b"\r" in head and b"\n" not in head:  # no JSON string holds a bare carriage return
         read = stream.read
         return pieces(Stream(lambda size: read(size).replace(b"\r", b"\n"), stream.notes), options)
     if _has_lines(head):
         stream.notes.append("JSON Lines")
-        lines = _graph_lines if _is_graph(head.partition(b"\n")[0], options) else _line_pieces
-        return lines(stream, options)
+        split_lines = _graph_lines if _is_graph(head.partition(b"\n")[0], options) else _line_pieces
+        return split_lines(stream, options)
     stream.notes.append("JSON")
     return _document_pieces(stream, options)
 
 
 def _has_lines(head: bytes) -> bool:
-    """Whether the first line is an object, and the second does not continue it."""
+    """Return whether the first line is an object, and the second does not continue it."""
     first, _, rest = head.partition(b"\n")
     if not first.startswith(b"{") or not rest.strip():
         return False
@@ -80,8 +81,8 @@ def _line_pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
     is_plain = options.is_large and _parse_by_arrow(TextBlock(head, 0, len(head))) is not None
     size = min(options.block_bytes, MOST_HELD_BYTES)
     for block in text_blocks(stream, size, lambda text: text.find(b"\n") + 1):
-        piece = Piece.of_text(partial(_parse_lines, options, is_plain), block)
-        yield piece._replace(holds_gil=not is_plain)
+        chunk = Piece.of_text(partial(_parse_lines, options, is_plain), block)
+        yield chunk._replace(holds_gil=not is_plain)
 
 
 def _parse_by_arrow(text: TextBlock) -> RawTable | None:
@@ -92,11 +93,11 @@ def _parse_by_arrow(text: TextBlock) -> RawTable | None:
 
     padded = np.frombuffer(text.read() + b"\n" * json_values.PADDING, np.uint8)
     target = pa.allocate_buffer(2 * len(padded))
-    if not (quoted := json_values.quote_values(padded, np.frombuffer(target, np.uint8))):
+    if not (sizes := json_values.quote_values(padded, np.frombuffer(target, np.uint8))):
         return None
     try:
         one_thread = pyarrow.json.ReadOptions(use_threads=False)
-        table = pyarrow.json.read_json(pa.BufferReader(target[: quoted[0]]), one_thread)
+        table = pyarrow.json.read_json(pa.BufferReader(target[: sizes[0]]), one_thread)
         table.validate(full=True)
     except pa.ArrowException:
         return None
@@ -105,9 +106,11 @@ def _parse_by_arrow(text: TextBlock) -> RawTable | None:
         table = table.flatten()
     names = [name.removeprefix("attributes.") for name in table.column_names]
     inner = {
-        x.split(".")[1] for x in set(table.column_names) - outer if x.startswith("attributes.")
+        name.split(".")[1]
+        for name in set(table.column_names) - outer
+        if name.startswith("attributes.")
     }
-    if len(table) != quoted[1] or not names or len(set(names)) < len(names) or inner & outer:
+    if len(table) != sizes[1] or not names or len(set(names)) < len(names) or inner & outer:
         return None
     if any(name.startswith("attributes.") for name in outer):
         return None
@@ -121,6 +124,7 @@ def _line_numbers(text: TextBlock) -> list[int]:
 
 
 def _parse_lines(options: ReadOptions, is_plain: bool, text: TextBlock) -> RawTable:
+    """Parse a block of JSON Lines, with Arrow if possible and otherwise line by line."""
     if is_plain and (rows := _parse_by_arrow(text)):
         return rows
     block, first = text.read(), text.first_line()
@@ -139,6 +143,7 @@ def _parse_lines(options: ReadOptions, is_plain: bool, text: TextBlock) -> RawTa
 
 
 def _document_pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
+    """Split a whole JSON document: graphs, OCEL, or a list of objects that may be wrapped."""
     document = _decoded(_text(stream.read_all(limits.DOCUMENT_BYTES), 1))
     if graphs.is_node_link(document, options):
         document = [document]
@@ -150,9 +155,9 @@ def _document_pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
             yield from ocel.json_pieces(document, options)
             return
         lists = [value for value in document.values() if isinstance(value, list)]
-        lists = [each for each in lists if each and isinstance(each[0], dict)] or lists
-        wrapper = len(lists) == 1 and likeness(list(document), options) < 2
-        document = lists[0] if wrapper else [document]
+        lists = [values for values in lists if values and isinstance(values[0], dict)] or lists
+        is_wrapper = len(lists) == 1 and likeness(list(document), options) < 2
+        document = lists[0] if is_wrapper else [document]
     if document and graphs.is_node_link(document[0], options):
         yield from _graph_pieces(document, stream, options)
         return
@@ -179,7 +184,8 @@ def _fault(error: Exception) -> str:
 def rows_of(
     items: Sequence[Any], numbers: Sequence[int], unit: str, options: ReadOptions
 ) -> RawTable:
-    records, kept, bad = [], [], []
+    """Convert JSON values to a table, and set aside those that cannot be rows."""
+    records, row_numbers, bad = [], [], []
     for number, item in zip(numbers, items, strict=True):
         try:
             if not isinstance(item, dict):
@@ -193,18 +199,21 @@ def rows_of(
             else:
                 rows = [_flat(event) for event in jira.events(item)]
             records += rows
-            kept += [number] * len(rows)
+            row_numbers += [number] * len(rows)
         except RecursionError as error:
             bad.append(BadRow(number, _fault(error), ""))
     table = table_of(records)
     table = table.rename_columns(column_names(table.column_names))
-    if kept and not table.num_columns:
-        bad += [BadRow(number, "the object is empty", "{}") for number in kept]
-    return RawTable(table, lambda: kept, unit, sparse=True, bad=bad)
+    if row_numbers and not table.num_columns:
+        bad += [BadRow(number, "the object is empty", "{}") for number in row_numbers]
+    return RawTable(table, lambda: row_numbers, unit, sparse=True, bad=bad)
 
 
 def _flat(item: dict[str, Any], prefix: str = "", depth: int = 0) -> dict[str, str | None]:
-    """Nested objects give dotted names, except one called 'attributes'. Lists stay JSON."""
+    """Flatten an object to text values. Lists stay JSON.
+
+    Nested objects give dotted names, except for one called 'attributes'.
+    """
     if depth > limits.NESTING:
         raise RecursionError
     record: dict[str, str | None] = {}

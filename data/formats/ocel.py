@@ -1,4 +1,4 @@
-"""OCEL 1 and 2 logs in JSON, XML and SQLite, flattened on one type of object.
+"""Read OCEL 1 and 2 logs from JSON, XML and SQLite, flattened on one type of object.
 
 Each object of that type is a case, with the events that refer to it. An event shows the object's
 attributes as they were at the time, so that nothing of the future leaks into it.
@@ -29,6 +29,8 @@ Record = dict[str, str | None]
 
 
 class _Event(NamedTuple):
+    """An event, with the ids of the objects that it refers to."""
+
     activity: str | None
     time: str | None
     attributes: Record
@@ -36,11 +38,14 @@ class _Event(NamedTuple):
 
 
 class _Object(NamedTuple):
+    """An object, with the history of its attributes."""
+
     type: str | None
     changes: list[tuple[str | None, str, str | None]]  # time, attribute, value
 
 
 def json_pieces(document: dict[str, Any], options: ReadOptions) -> Iterator[Piece]:
+    """Split an OCEL 1 or 2 log that was parsed from JSON into chunks."""
     if "ocel:events" in document:
         with _well_formed():
             return _first_version(
@@ -51,8 +56,12 @@ def json_pieces(document: dict[str, Any], options: ReadOptions) -> Iterator[Piec
             _text(item["id"]): _Object(
                 _text(item["type"]),
                 [
-                    (_text(each.get("time")), str(each["name"]), _text(each["value"]))
-                    for each in item.get("attributes") or ()
+                    (
+                        _text(attribute.get("time")),
+                        str(attribute["name"]),
+                        _text(attribute["value"]),
+                    )
+                    for attribute in item.get("attributes") or ()
                 ],
             )
             for item in document["objects"]
@@ -61,7 +70,10 @@ def json_pieces(document: dict[str, Any], options: ReadOptions) -> Iterator[Piec
             _Event(
                 _text(item["type"]),
                 _text(item.get("time")),
-                {str(each["name"]): _text(each["value"]) for each in item.get("attributes") or ()},
+                {
+                    str(attribute["name"]): _text(attribute["value"])
+                    for attribute in item.get("attributes") or ()
+                },
                 [_text(link["objectId"]) for link in item.get("relationships") or ()],
             )
             for item in document["events"]
@@ -70,6 +82,7 @@ def json_pieces(document: dict[str, Any], options: ReadOptions) -> Iterator[Piec
 
 
 def xml_pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
+    """Split an OCEL 1 or 2 log in XML into chunks."""
     from lxml import etree
 
     root_of(stream.peek(1 << 20))
@@ -80,10 +93,10 @@ def xml_pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
         raise InputError(f"the XML is broken or cut off: {first_line(error)}") from None
     if log.find("{*}*/{*}*/*[@key]") is not None and log.find("{*}events/{*}event[@type]") is None:
         with _well_formed():
-            things = map(_keyed, log.iterfind("{*}objects/{*}object"))
+            object_items = map(_keyed, log.iterfind("{*}objects/{*}object"))
             return _first_version(
                 map(_keyed, log.iterfind("{*}events/{*}event")),
-                ((item["ocel:id"], item) for item in things),
+                ((item["ocel:id"], item) for item in object_items),
                 options,
             )
     attributes = "{*}attributes/{*}attribute"
@@ -91,8 +104,8 @@ def xml_pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
         item.get("id"): _Object(
             item.get("type"),
             [
-                (each.get("time"), each.get("name", ""), each.text)
-                for each in item.iterfind(attributes)
+                (attribute.get("time"), attribute.get("name", ""), attribute.text)
+                for attribute in item.iterfind(attributes)
             ],
         )
         for item in log.iterfind("{*}objects/{*}object")
@@ -101,7 +114,7 @@ def xml_pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
         _Event(
             item.get("type"),
             item.get("time"),
-            {each.get("name", ""): each.text for each in item.iterfind(attributes)},
+            {attribute.get("name", ""): attribute.text for attribute in item.iterfind(attributes)},
             [link.get("object-id") for link in item.iterfind("{*}objects/*")],
         )
         for item in log.iterfind("{*}events/{*}event")
@@ -110,11 +123,11 @@ def xml_pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
 
 
 def _keyed(element: Any) -> dict[str, Any]:
-    """An event or object of OCEL 1 in XML, as JSON has it."""
+    """Convert an event or object of OCEL 1 from XML to the form that it has in JSON."""
     item: dict[str, Any] = {}
     for child in element.iterfind("*[@key]"):
         name = "ocel:" + child.get("key").removeprefix("ocel:")
-        inner = [(each.get("key"), each.get("value")) for each in child.iterfind("*[@key]")]
+        inner = [(entry.get("key"), entry.get("value")) for entry in child.iterfind("*[@key]")]
         if name == "ocel:omap":
             item[name] = [value for _, value in inner]
         else:
@@ -127,56 +140,63 @@ def _first_version(
     objects: Iterable[tuple[str, dict[str, Any]]],
     options: ReadOptions,
 ) -> Iterator[Piece]:
-    """In OCEL 1, an object's attributes never change."""
+    """Split an OCEL 1 log, in which an object's attributes never change."""
 
-    def values(item: dict[str, Any], name: str) -> Record:
+    def read_values(item: dict[str, Any], name: str) -> Record:
         return {key: _text(value) for key, value in (item.get(name) or {}).items()}
 
-    things = {
+    parsed_objects = {
         name: _Object(
-            _text(item["ocel:type"]), [(None, *pair) for pair in values(item, "ocel:ovmap").items()]
+            _text(item["ocel:type"]),
+            [(None, *pair) for pair in read_values(item, "ocel:ovmap").items()],
         )
         for name, item in objects
     }
-    happened = [
+    parsed_events = [
         _Event(
             _text(item["ocel:activity"]),
             _text(item.get("ocel:timestamp")),
-            values(item, "ocel:vmap"),
+            read_values(item, "ocel:vmap"),
             [_text(link) for link in item.get("ocel:omap") or ()],
         )
         for item in events
     ]
-    return _flattened(happened, things, options)
+    return _flattened(parsed_events, parsed_objects, options)
 
 
 def database_pieces(
-    records: Callable[[str], list[Record]], options: ReadOptions
+    fetch_records: Callable[[str], list[Record]], options: ReadOptions
 ) -> Iterator[Piece]:
-    """`records` gives the rows of a table."""
+    """Split an OCEL 2 database into chunks. `fetch_records` returns the rows of a table."""
 
-    def typed(kind: str) -> Iterator[tuple[str | None, Record, Record]]:
-        for entry in records(f"{kind}_map_type"):
-            for row in records(f"{kind}_{entry['ocel_type_map']}"):
-                own = {k: v for k, v in row.items() if not k.startswith(("ocel_", "ocel:"))}
-                yield entry["ocel_type"], row, own
+    def read_typed_rows(kind: str) -> Iterator[tuple[str | None, Record, Record]]:
+        for entry in fetch_records(f"{kind}_map_type"):
+            for row in fetch_records(f"{kind}_{entry['ocel_type_map']}"):
+                attributes = {
+                    name: value
+                    for name, value in row.items()
+                    if not name.startswith(("ocel_", "ocel:"))
+                }
+                yield entry["ocel_type"], row, attributes
 
     with _well_formed():
         links = defaultdict(list)
-        for row in records("event_object"):
+        for row in fetch_records("event_object"):
             links[row["ocel_event_id"]].append(row["ocel_object_id"])
-        objects = {row["ocel_id"]: _Object(row["ocel_type"], []) for row in records("object")}
-        for _, row, own in typed("object"):
+        objects = {row["ocel_id"]: _Object(row["ocel_type"], []) for row in fetch_records("object")}
+        for _, row, attributes in read_typed_rows("object"):
             changed = row.get("ocel_changed_field")
             objects[row["ocel_id"]].changes.extend(
                 (row.get("ocel_time"), name, value)
-                for name, value in own.items()
+                for name, value in attributes.items()
                 if not changed or name == changed
             )
-        place = {row["ocel_id"]: number for number, row in enumerate(records("event"))}
+        positions = {row["ocel_id"]: number for number, row in enumerate(fetch_records("event"))}
         events = [
-            _Event(activity, row["ocel_time"], own, links[row["ocel_id"]])
-            for activity, row, own in sorted(typed("event"), key=lambda e: place[e[1]["ocel_id"]])
+            _Event(activity, row["ocel_time"], attributes, links[row["ocel_id"]])
+            for activity, row, attributes in sorted(
+                read_typed_rows("event"), key=lambda entry: positions[entry[1]["ocel_id"]]
+            )
         ]
     return _flattened(events, objects, options)
 
@@ -198,6 +218,7 @@ def _text(value: Any) -> str | None:
 def _flattened(
     events: Iterable[_Event], objects: dict[Any, _Object], options: ReadOptions
 ) -> Iterator[Piece]:
+    """Yield chunks with a row for each event and each of its objects of the chosen type."""
     types = sorted({item.type for item in objects.values() if item.type})
     if options.object_type not in types:
         raise InputError(
@@ -217,25 +238,28 @@ def _flattened(
     numbers = []
     for number, event in enumerate(events, 1):
         core = {"activity": event.activity, "time": event.time}
-        own = {LITERAL * (k in ("case", *core)) + k: v for k, v in event.attributes.items()}
+        attributes = {
+            LITERAL * (name in ("case", *core)) + name: value
+            for name, value in event.attributes.items()
+        }
         now = _moment(event.time, options)
         for case in dict.fromkeys(event.objects):
             if case in histories:
-                known = {
+                case_attributes = {
                     OF_CASE + name: value for since, name, value in histories[case] if since <= now
                 }
-                records.append({"case": case} | core | own | known)
+                records.append({"case": case} | core | attributes | case_attributes)
                 numbers.append(number)
     for start in range(0, len(records), BLOCK_ROWS):
-        block = slice(start, start + BLOCK_ROWS)
-        yield Piece(partial(_rows, records[block], numbers[block]))
+        span = slice(start, start + BLOCK_ROWS)
+        yield Piece(partial(_rows, records[span], numbers[span]))
 
 
 def _moment(time: str | None, options: ReadOptions) -> float:
-    """For ordering only. A value without a readable time has always held."""
+    """Return a time's sort key. An unreadable time sorts first, so its value always applies."""
     try:
-        moment = datetime.fromisoformat((time or "").strip())
-        return moment.replace(tzinfo=moment.tzinfo or zone_named(options.timezone)).timestamp()
+        when = datetime.fromisoformat((time or "").strip())
+        return when.replace(tzinfo=when.tzinfo or zone_named(options.timezone)).timestamp()
     except ValueError:
         return float("-inf")
 

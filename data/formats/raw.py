@@ -26,6 +26,8 @@ CUT_OFF = "cut off"  # a remark: the text ends within a bad row
 
 
 class BadRow(NamedTuple):
+    """A row that cannot be read, and the reason."""
+
     number: int  # of its line or row
     reason: str | Message
     content: str
@@ -33,7 +35,20 @@ class BadRow(NamedTuple):
 
 @dataclass
 class RawTable:
-    """Rows with the columns that their file gave them, as text or typed."""
+    """The rows of a chunk, with the columns that their source gave them, as text or typed.
+
+    Attributes:
+        numbers: Returns each row's number in the source. It may be slow, and is only for errors.
+        unit: What those numbers count, such as lines or rows.
+        roles: The columns' roles, if the format defines them.
+        guarded: Whether text may begin with the apostrophe that guards against formulas.
+        coded_ids: Whether the case ids should stay dictionary-encoded.
+        sparse: Whether each row names its own columns, so that a chunk may lack some.
+        traces: The names of the traces, if the format groups its events.
+        unterminated_column: The last column, if the text ends in it without a line end.
+        has_local_times: Whether the times had no offset, but were already converted to UTC.
+        remarks: Counts of oddities to tell the user about.
+    """
 
     table: pa.Table
     numbers: Callable[[], Sequence[int]]  # each row's place in the file; asked only after a fault
@@ -50,13 +65,13 @@ class RawTable:
 
 
 class Piece(NamedTuple):
-    """A part of a source that can be parsed apart from the others.
+    """A part of a source that can be parsed independently of the others.
 
     Attributes:
-        parser: Gives the rows. It takes the `text`, if there is one.
-        holds_gil: Whether parsing needs the interpreter, and so is always worth a process.
-        has_roles: Whether its format says which column is which.
-        is_on_disk: Whether it only refers to a file, and so is quick to keep and to send.
+        parser: Returns the rows. It takes `text` as its argument, if there is one.
+        holds_gil: Whether parsing holds the GIL, and so should always run in a process.
+        has_roles: Whether the format defines which column has which role.
+        is_on_disk: Whether it only refers to a file, and so is cheap to keep and to send.
     """
 
     parser: Callable[..., RawTable]
@@ -78,23 +93,24 @@ class Piece(NamedTuple):
         return self.parser(self.text) if self.text else self.parser()
 
     def joined(self, later: Piece) -> Piece:
+        """Return this chunk of text extended by the next one."""
         assert self.text and later.text
         return self._replace(text=self.text.joined(later.text))
 
 
-def parsed(pieces: Iterator[Piece]) -> Iterator[tuple[Piece, RawTable]]:
-    """Parse pieces one after another. One that ends inside quotes is joined with the next."""
-    for piece in pieces:
+def parsed(chunks: Iterator[Piece]) -> Iterator[tuple[Piece, RawTable]]:
+    """Parse chunks one after another. One that ends inside quotes is joined with the next."""
+    for chunk in chunks:
         while True:
             with suppress(OpenQuoteError):
-                rows = piece.parse()
+                rows = chunk.parse()
                 break
-            piece = piece.joined(next(pieces))
-        yield piece, rows
+            chunk = chunk.joined(next(chunks))
+        yield chunk, rows
 
 
 def column_names(header: Iterable[str | None]) -> list[str]:
-    """A distinct name for every column."""
+    """Return a distinct, non-empty name for every cell of a header."""
     names: dict[str, None] = {}
     for number, cell in enumerate(header, 1):
         check_size(0, number)
@@ -104,6 +120,7 @@ def column_names(header: Iterable[str | None]) -> list[str]:
 
 
 def unused(name: str, taken: Mapping[str, object] | set[str]) -> str:
+    """Return `name`, with a suffix like `_2` if it is taken."""
     candidate, number = name, 1
     while candidate in taken:
         number += 1
@@ -112,6 +129,7 @@ def unused(name: str, taken: Mapping[str, object] | set[str]) -> str:
 
 
 def check_size(rows: int, columns: int) -> None:
+    """Refuse a table that has more columns or cells than the limits allow."""
     if columns > limits.COLUMNS:
         raise InputError(f"more than {limits.COLUMNS:,} columns, which is the limit")
     if rows * columns > limits.BLOCK_CELLS:
@@ -119,14 +137,16 @@ def check_size(rows: int, columns: int) -> None:
 
 
 def table_of(records: Sequence[Mapping[str, str | None]]) -> pa.Table:
-    """Records, each with keys of its own, as columns of text."""
+    """Convert records, which may each have different keys, to a table of text."""
     cells: dict[str, dict[int, str | None]] = defaultdict(dict)
     for row, record in enumerate(records):
         for name, value in record.items():
             cells[name][row] = value
     check_size(len(records), len(cells))
     try:
-        return pa.table({name: sparse_column(some, len(records)) for name, some in cells.items()})
+        return pa.table(
+            {name: sparse_column(values, len(records)) for name, values in cells.items()}
+        )
     except UnicodeEncodeError as error:
         raise InputError(f"{quoted(error.object)} holds half of a surrogate pair") from None
 
@@ -135,11 +155,11 @@ def sparse_column(cells: Mapping[int, str | None], length: int) -> pa.Array:
     """Return a column with these values in these rows. Its empty cells cost almost nothing."""
     if len(cells) == length:
         return from_list(list(cells.values()))
-    code_of = {
+    value_codes = {
         value: code for code, value in enumerate(dict.fromkeys(filter(None, cells.values())))
     }
     rows = [row for row, value in cells.items() if value]
-    codes, is_given = np.zeros(length, np.int32), np.zeros(length, np.bool_)
-    codes[rows], is_given[rows] = [code_of[value] for value in cells.values() if value], True
-    indices = to_arrow(codes, is_given)
-    return pa.DictionaryArray.from_arrays(indices, strings(list(code_of)), safe=False)
+    codes, is_filled = np.zeros(length, np.int32), np.zeros(length, np.bool_)
+    codes[rows], is_filled[rows] = [value_codes[value] for value in cells.values() if value], True
+    indices = to_arrow(codes, is_filled)
+    return pa.DictionaryArray.from_arrays(indices, strings(list(value_codes)), safe=False)

@@ -17,6 +17,8 @@ _LINE_END = re.compile(rb"\r\n?|\n|\Z")
 
 
 class Record(NamedTuple):
+    """One row of a CSV file, as the slow parser found it."""
+
     line: int  # lines before it in the block
     start: int
     stop: int  # past its line end
@@ -25,7 +27,11 @@ class Record(NamedTuple):
 
 
 def records(data: bytes, separator: bytes) -> Iterator[Record]:
-    """The records of a block. After an unclosed quote it goes on with the next line."""
+    """Yield the records of a block. After an unclosed quote, go on with the next line.
+
+    This is the slow parser. It knows line numbers, and copes with padding around quotes and with
+    quotes inside unquoted cells.
+    """
     start = line = reread = 0
     while start < len(data):
         end = _line_end(data, start)
@@ -53,29 +59,34 @@ def _line_end(data: bytes, start: int) -> re.Match[bytes]:
     return end
 
 
-def _quoted_record(data: bytes, at: int, separator: bytes) -> tuple[list[bytes] | None, int]:
-    quoted, bare = _patterns(separator)
+def _quoted_record(data: bytes, position: int, separator: bytes) -> tuple[list[bytes] | None, int]:
+    """Return the cells of a record with quotes, and where it ends.
+
+    The cells are None if a quote is never closed.
+    """
+    quoted_cell, bare_cell = _patterns(separator)
     cells = []
     while True:
-        cell = quoted.match(data, at)
+        cell = quoted_cell.match(data, position)
         if cell and cell[2] is None:
             return None, len(data)
         if cell and data[cell.end() : cell.end() + 1] in (separator, b"\r", b"\n", b""):
             cells.append(cell[1].replace(b'""', b'"'))
         elif cell and re.search(b"[\r\n]", cell[1]):
-            return None, at  # what seemed to close it opens a cell of a later row
+            return None, position  # what seemed to close it opens a cell of a later row
         else:
-            cell = bare.match(data, at)
+            cell = bare_cell.match(data, position)
             assert cell
             cells.append(cell[0])
-        at = cell.end()
-        if data[at : at + 1] != separator:
-            return cells, at
-        at += 1
+        position = cell.end()
+        if data[position : position + 1] != separator:
+            return cells, position
+        position += 1
 
 
 @cache
 def _patterns(separator: bytes) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
+    """Return the patterns for a quoted cell and for an unquoted one."""
     space = b"[" + b" \t".replace(separator, b"") + b"]*+"
-    quoted = re.compile(space + rb'"((?:[^"]++|"")*+)(")?' + space)
-    return quoted, re.compile(b"[^\r\n" + re.escape(separator) + b"]*+")
+    quoted_cell = re.compile(space + rb'"((?:[^"]++|"")*+)(")?' + space)
+    return quoted_cell, re.compile(b"[^\r\n" + re.escape(separator) + b"]*+")

@@ -16,7 +16,7 @@ _READ_BYTES = 16 << 20
 
 
 class PlainFile(NamedTuple):
-    """A file as it was when reading began, which any process can open for itself."""
+    """An uncompressed file as it was when reading began, which any process can open."""
 
     path: Path
     inode: int
@@ -43,7 +43,7 @@ class PlainFile(NamedTuple):
 
 
 class Stream:
-    """Reads in full, and takes back what was read too early."""
+    """A stream of bytes that can peek and unread, and whose reads are short only at its end."""
 
     def __init__(self, read: Callable[[int], bytes], notes: list[str]) -> None:
         self.notes = notes  # what was detected
@@ -53,7 +53,7 @@ class Stream:
         self._ahead = b""
 
     def note_file(self, file: IO[bytes], path: Path) -> None:
-        """Say which file is being read, so that parts of it can be left to workers."""
+        """Record which file is being read, so that workers can read parts of it themselves."""
         with suppress(OSError):  # a file that has lost its name
             if os.path.samestat(status := os.fstat(file.fileno()), os.stat(path := path.resolve())):
                 self.file = PlainFile(path, status.st_ino, status.st_size, status.st_mtime_ns)
@@ -76,6 +76,7 @@ class Stream:
         return data[:size]
 
     def read_all(self, limit: int) -> bytes:
+        """Read the rest of the stream, and refuse it if it exceeds `limit` bytes."""
         parts = []
         while part := self.read(_READ_BYTES):
             parts.append(part)
@@ -92,11 +93,16 @@ class Stream:
         return self._ahead[:size]
 
 
-def unpacked(read: Callable[[int], bytes], packed: Callable[[], int], notes: list[str]) -> Stream:
-    """A decompressor's output, refused once it outgrows the `packed` bytes beyond reason."""
+def unpacked(
+    read: Callable[[int], bytes], compressed_size: Callable[[], int], notes: list[str]
+) -> Stream:
+    """Wrap a decompressor's `read` in a stream that refuses a decompression bomb.
+
+    `compressed_size` returns the number of compressed bytes with which the output is compared.
+    """
     total = 0
 
-    def checked(size: int) -> bytes:
+    def read_checked(size: int) -> bytes:
         nonlocal total
         try:
             data = read(min(size, 1 << 24))
@@ -105,14 +111,15 @@ def unpacked(read: Callable[[int], bytes], packed: Callable[[], int], notes: lis
         except Exception as error:  # each decompressor has errors of its own
             raise InputError(f"the archive is damaged or cut off: {first_line(error)}") from None
         total += len(data)
-        check_expansion(total, packed())
+        check_expansion(total, compressed_size())
         return data
 
-    return Stream(checked, notes)
+    return Stream(read_checked, notes)
 
 
-def check_expansion(size: int, packed: int) -> None:
-    if size > max(limits.EXPANSION_FREE_BYTES, limits.EXPANSION * packed):
+def check_expansion(size: int, compressed_size: int) -> None:
+    """Refuse data that has grown beyond the limit when it was decompressed."""
+    if size > max(limits.EXPANSION_FREE_BYTES, limits.EXPANSION * compressed_size):
         raise InputError(
             f"it expands over {limits.EXPANSION} times when decompressed, which is the limit; "
             "if it is a real log, unpack it first"

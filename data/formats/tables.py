@@ -1,4 +1,4 @@
-"""Typed tables: Parquet files, and Arrow, pandas and Polars tables in memory."""
+"""Read typed tables: Parquet files, and Arrow, pandas and Polars tables in memory."""
 
 from __future__ import annotations
 
@@ -27,10 +27,12 @@ _MOST_GROUP_ROWS = 2_000_000  # a larger row group is read in parts, by one thre
 
 
 def is_table(source: object) -> bool:
+    """Return whether an object is an Arrow, pandas or Polars table."""
     return hasattr(source, "__arrow_c_stream__") or _is_pandas(source) or _is_lazy(source)
 
 
 def table_pieces(source: Any) -> Iterator[Piece]:
+    """Split a table in memory into chunks."""
     if _is_pandas(source):
         source = _from_pandas(source)
     elif _is_lazy(source):
@@ -60,6 +62,7 @@ def parquet_pieces(file: IO[bytes], on_disk: PlainFile | None = None) -> Iterato
 
 
 def _parquet_rows(on_disk: PlainFile, counts: list[int], start: int, stop: int) -> RawTable:
+    """Read the rows from `start` to `stop` of a file whose row groups have `counts` rows."""
     edges = [0, *accumulate(counts)]
     groups = range(bisect_right(edges, start) - 1, bisect_left(edges, stop))
     with on_disk.open() as file, _parquet_errors():
@@ -99,6 +102,7 @@ def _open_parquet(file: IO[bytes]) -> Any:
 
 
 def _in_utc(parquet: Any) -> set[str]:
+    """Return the columns of legacy INT96 timestamps, which are in UTC without saying so."""
     return {column.path for column in parquet.schema if column.physical_type == "INT96"}
 
 
@@ -117,11 +121,13 @@ def _rows(batch: pa.RecordBatch, first: int, in_utc: Collection[str]) -> RawTabl
         raise InputError(f"the table is damaged: {first_line(error)}") from None
     leaves = list(_leaves(batch.schema.names, batch.columns, in_utc))
     names = column_names(name for name, _ in leaves)
-    foreign = tuple(names[: len(CORE)]) != CORE
+    is_foreign = tuple(names[: len(CORE)]) != CORE
     columns = {
         name: _used(column) if pa.types.is_dictionary(column.type) else column
         for name, (_, column) in zip(names, leaves, strict=True)
-        if not (foreign and name.startswith(("__index_level_", "@@")))  # what pandas and pm4py add
+        if not (
+            is_foreign and name.startswith(("__index_level_", "@@"))
+        )  # what pandas and pm4py add
     }
     numbers = partial(range, first, first + batch.num_rows)
     return RawTable(pa.table(columns), numbers, "row", coded_ids=True)
@@ -130,10 +136,12 @@ def _rows(batch: pa.RecordBatch, first: int, in_utc: Collection[str]) -> RawTabl
 def _leaves(
     names: Iterable[str], columns: Iterable[pa.Array], in_utc: Collection[str]
 ) -> Iterator[tuple[str, pa.Array]]:
-    """A struct's fields get dotted names, as nested objects do in JSON."""
+    """Yield the columns. A struct's fields get dotted names, as nested objects do in JSON."""
     for name, column in zip(names, columns, strict=True):
         if pa.types.is_struct(column.type):
-            yield from _leaves([f"{name}.{x.name}" for x in column.type], column.flatten(), in_utc)
+            yield from _leaves(
+                [f"{name}.{field.name}" for field in column.type], column.flatten(), in_utc
+            )
         elif name in in_utc and pa.types.is_timestamp(column.type):
             yield name, column.cast(pa.timestamp("us", "UTC"))
         else:
@@ -141,8 +149,9 @@ def _leaves(
 
 
 def _used(column: pa.DictionaryArray) -> pa.Array:
-    kind = column.type.value_type
-    if pa.types.is_string_view(kind) or pa.types.is_large_string(kind):
+    """Return a dictionary column with plain strings, and without unused entries."""
+    value_type = column.type.value_type
+    if pa.types.is_string_view(value_type) or pa.types.is_large_string(value_type):
         names = column.dictionary.cast(pa.string())
         column = pa.DictionaryArray.from_arrays(column.indices, names, safe=False)
     return trimmed(column)
@@ -157,7 +166,7 @@ def _is_lazy(source: object) -> bool:
 
 
 def _from_pandas(frame: Any) -> pa.Table:
-    """Column by column, since Arrow refuses a whole frame for one column of mixed types."""
+    """Convert a frame column by column, since Arrow refuses all of it for one mixed column."""
     if any(name is not None and name not in frame.columns for name in frame.index.names):
         frame = frame.reset_index(allow_duplicates=True)
     columns = []
@@ -166,5 +175,7 @@ def _from_pandas(frame: Any) -> pa.Table:
             columns.append(single(pa.array(series, from_pandas=True)))
         except (pa.ArrowException, OverflowError):
             cells = zip(series, series.isna(), strict=True)
-            columns.append(from_list([None if gap else render(value) for value, gap in cells]))
+            columns.append(
+                from_list([None if is_null else render(value) for value, is_null in cells])
+            )
     return pa.table(columns, names=[str(name) for name in frame.columns])

@@ -23,11 +23,11 @@ class OpenQuoteError(Exception):
 
 
 class TextBlock(NamedTuple):
-    """Whole lines of UTF-8, between two places in some bytes or in a file.
+    """A range of whole lines of UTF-8, either in bytes that are in memory or in a file.
 
     Attributes:
-        line: The number of the first line of the bytes or the file.
-        is_last: Whether the text ends with it.
+        line: The number of the first line of `source`.
+        is_last: Whether the text ends with this block.
     """
 
     source: bytes | PlainFile
@@ -41,7 +41,7 @@ class TextBlock(NamedTuple):
         return self.stop - self.start
 
     def part(self, start: int, size: int) -> TextBlock:
-        """Return up to `size` bytes, from a place in this block on."""
+        """Return up to `size` bytes of this block, from the offset `start` on."""
         stop = min(self.stop, self.start + start + size)
         is_last = self.is_last and stop == self.stop
         return self._replace(start=self.start + start, stop=stop, is_last=is_last)
@@ -52,7 +52,7 @@ class TextBlock(NamedTuple):
         return self.source.read(self.start, self.stop)
 
     def first_line(self) -> int:
-        """Count the lines before the block, which is needed only to name a fault."""
+        """Return the number of the block's first line. This is slow, and only for errors."""
         if isinstance(self.source, bytes):
             counts = [_line_ends(self.source[: self.start])]
         else:
@@ -61,6 +61,7 @@ class TextBlock(NamedTuple):
         return self.line + (sum(feeds for feeds, _ in counts) or sum(ends for _, ends in counts))
 
     def joined(self, later: TextBlock) -> TextBlock:
+        """Return this block extended by the next one."""
         if not isinstance(self.source, bytes):
             return later._replace(start=self.start)
         data = self.read() + later.read()
@@ -70,9 +71,10 @@ class TextBlock(NamedTuple):
 def text_blocks(
     stream: Stream, size: int, record_start: Callable[[bytes], int], line: int = 1
 ) -> Iterator[TextBlock]:
-    """Yield blocks of about `size` bytes.
+    """Yield blocks of whole records, of about `size` bytes each.
 
-    `record_start` says where the first record begins in text from anywhere, or gives 0 for none.
+    Of a plain file, only the text around the cuts is read. `record_start` returns where the first
+    record begins in text from anywhere in the file, or 0 if none does.
     """
     size = size if stream.file else min(size, MOST_HELD_BYTES)
     wanted = min(size, FIRST_BYTES)
@@ -90,6 +92,7 @@ def text_blocks(
 
 
 def _rest_of_record(stream: Stream, record_start: Callable[[bytes], int], block: TextBlock) -> int:
+    """Return how many more bytes belong to the record in which a block ends."""
     size = _WINDOW_BYTES
     while not (start := record_start(window := stream.peek(size))) and len(window) == size:
         if size >= limits.LINE_BYTES:

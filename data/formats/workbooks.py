@@ -1,4 +1,4 @@
-"""Excel workbooks."""
+"""Read Excel workbooks."""
 
 from __future__ import annotations
 
@@ -31,8 +31,9 @@ Row = tuple[int, list[str | None]]  # its number and its cells
 
 
 def pieces(
-    file: IO[bytes], notes: list[str], options: ReadOptions, events: bool
+    file: IO[bytes], notes: list[str], options: ReadOptions, has_events: bool
 ) -> Iterator[Piece]:
+    """Split the sheet that holds the log into chunks, and add its name to `notes`."""
     try:
         from openpyxl import load_workbook
     except ImportError:
@@ -42,7 +43,7 @@ def pieces(
         with warnings.catch_warnings(action="ignore"):  # about styles, which do not concern us
             book = load_workbook(file, read_only=True, data_only=True, keep_links=False)
         with closing(book):
-            sheet = _sheet(book, options, events)
+            sheet = _sheet(book, options, has_events)
             notes.append(f"sheet {quoted(sheet.title)}")
             yield from _sheet_pieces(sheet, options)
     except InputError:
@@ -61,7 +62,8 @@ def _refuse_entities(archive: zipfile.ZipFile) -> None:
                     raise InputError("the workbook declares XML entities, which are never expanded")
 
 
-def _sheet(book: Any, options: ReadOptions, events: bool) -> Any:
+def _sheet(book: Any, options: ReadOptions, has_events: bool) -> Any:
+    """Choose the sheet that is named, or else the one whose header looks most like a log's."""
     sheets = {sheet.title: sheet for sheet in book.worksheets}
     if options.sheet:
         if options.sheet not in sheets:
@@ -75,7 +77,7 @@ def _sheet(book: Any, options: ReadOptions, events: bool) -> Any:
         raise InputError("the workbook is empty")
     best = [title for title, score in scores.items() if score == max(scores.values())]
     best = [title for title in memory_of(options).values("sheet") if title in best][:1] or best
-    if len(best) > 1 and events:
+    if len(best) > 1 and has_events:
         raise InputError(
             f"the log may be in any of the sheets {listed(best)}; choose with ", Option("sheet")
         )
@@ -83,7 +85,7 @@ def _sheet(book: Any, options: ReadOptions, events: bool) -> Any:
 
 
 def _rows(sheet: Any) -> Iterator[Row]:
-    """The rows that are not empty."""
+    """Yield the rows that are not empty."""
     sheet.reset_dimensions()  # some writers state too small a size, which would cut the sheet off
     for number, row in enumerate(sheet.iter_rows(), 1):
         if number > _SHEET_ROWS:
@@ -122,14 +124,14 @@ def _sheet_pieces(sheet: Any, options: ReadOptions) -> Iterator[Piece]:
         raise InputError("the sheet is empty")
     header, *below = top[_header(top, options).place :]
     rows = chain(below, rows)
-    while block := list(islice(rows, _BLOCK_ROWS)):
-        yield Piece(partial(_table, header[1], block))
+    while chunk_rows := list(islice(rows, _BLOCK_ROWS)):
+        yield Piece(partial(_table, header[1], chunk_rows))
 
 
-def _table(header: list[str | None], block: list[Row]) -> RawTable:
-    width = max(len(cells) for _, cells in block)
+def _table(header: list[str | None], rows: list[Row]) -> RawTable:
+    width = max(len(cells) for _, cells in rows)
     columns = {
-        name: from_list([cells[i] if i < len(cells) else None for _, cells in block])
+        name: from_list([cells[i] if i < len(cells) else None for _, cells in rows])
         for i, name in enumerate(column_names(header + [None] * (width - len(header))))
     }
-    return RawTable(pa.table(columns), lambda: [number for number, _ in block], "row")
+    return RawTable(pa.table(columns), lambda: [number for number, _ in rows], "row")

@@ -1,1 +1,1 @@
-"""What columns, times and values mean."""
+"""Work out what a source's columns, times and values mean."""

@@ -1,4 +1,4 @@
-"""What a column of attributes may be: dates, numbers with a decimal comma, or just text."""
+"""Work out whether an attribute holds dates, numbers with a decimal comma, or just text."""
 
 from __future__ import annotations
 
@@ -35,11 +35,12 @@ _VERSION = r"^(\d\.\d\d?|\d\d\.\d)\.\d\d$"  # 1.2.10 is more often this than a d
 
 
 class AttributeVersions(NamedTuple):
-    """A column under each layout that fits all its values; itself where nothing changes.
+    """An attribute's column as read in each layout that fits all its values.
 
     Attributes:
-        is_timed: If it holds dates, which entries of its dictionary are no words for no time.
-        dates: Those entries, under one of the layouts.
+        by_layout: The rewritten column, or the very same object if a layout changes nothing.
+        is_timed: For a column of dates, the dictionary entries that are not words like NULL.
+        dates: The times of those entries, in one of the layouts.
     """
 
     by_layout: dict[str, pa.DictionaryArray]
@@ -48,7 +49,7 @@ class AttributeVersions(NamedTuple):
 
 
 def versions(column: pa.DictionaryArray, options: ReadOptions) -> AttributeVersions:
-    """Read a column in every way that it may be meant. Words for no value fit any layout."""
+    """Read a column in every way that it may be meant. Words like NULL fit any layout."""
     values, pattern = column.dictionary, pattern_of(options)
     orders = (*ORDERS, pattern) if pattern else ORDERS
     result = AttributeVersions({AS_WRITTEN: column})
@@ -63,29 +64,32 @@ def versions(column: pa.DictionaryArray, options: ReadOptions) -> AttributeVersi
         result = AttributeVersions(result.by_layout | dict.fromkeys(orders, column), timed)
     elif looks_like_date(dates[0].as_py(), pattern) and not _has_version(dates):
         return _dates(column, timed, orders, options.timezone)
-    given = ~is_missing(values)
-    if _all_match(_kept(values, given), _AMOUNT):
-        result.by_layout.update(_numbers(column, given))
+    is_filled = ~is_missing(values)
+    if _all_match(_kept(values, is_filled), _AMOUNT):
+        result.by_layout.update(_numbers(column, is_filled))
     return result
 
 
 def _dates(
     column: pa.DictionaryArray, timed: Flags, layouts: tuple[str, ...], timezone: str | None
 ) -> AttributeVersions:
-    """A date without a clock time stays one, since it means a whole day."""
+    """Rewrite a column of dates to ISO 8601 in UTC, in each layout that fits.
+
+    A date without a clock time stays one, since it means a whole day.
+    """
     result, written = AttributeVersions({AS_WRITTEN: column}), {}
     values = _kept(column.dictionary, timed)
-    days = ~to_numpy(pc.match_substring(values, ":"))
-    days[days] = lack_clocks(_kept(values, days), layouts[-1])
-    on_wall = readings(values, layouts[::-1], None) if days.any() else {}
+    is_day = ~to_numpy(pc.match_substring(values, ":"))
+    is_day[is_day] = lack_clocks(_kept(values, is_day), layouts[-1])
+    wall_times = readings(values, layouts[::-1], None) if is_day.any() else {}
     for layout, reading in readings(values, layouts[::-1], timezone).items():
         if reading.ok.all():
             if id(reading) not in written:
                 names = format_times(reading.us)
-                if on_wall:
-                    dates = pc.utf8_slice_codeunits(format_times(on_wall[layout].us), 0, 10)
-                    names = pc.if_else(to_arrow(days), dates, names)
-                is_distinct = not on_wall and not len(repeated(reading.us.view(np.uint64)))
+                if wall_times:
+                    dates = pc.utf8_slice_codeunits(format_times(wall_times[layout].us), 0, 10)
+                    names = pc.if_else(to_arrow(is_day), dates, names)
+                is_distinct = not wall_times and not len(repeated(reading.us.view(np.uint64)))
                 written[id(reading)] = _rewritten(column, timed, names, is_distinct)
             result.by_layout[layout] = written[id(reading)]
             result = result._replace(is_timed=timed, dates=reading)
@@ -93,7 +97,7 @@ def _dates(
 
 
 def counts_as_dates(column: pa.DictionaryArray) -> pa.DictionaryArray:
-    """A column that is known to hold times, with spreadsheet days and epoch numbers spelled out."""
+    """Rewrite spreadsheet days and epoch numbers as dates, in a column known to hold times."""
     timed = ~is_no_time(column.dictionary)
     values = _kept(column.dictionary, timed)
     if not len(values) or not _all_match(values, r"^\d+([.,]\d+)?$"):
@@ -107,22 +111,26 @@ def counts_as_dates(column: pa.DictionaryArray) -> pa.DictionaryArray:
     return column
 
 
-def _numbers(column: pa.DictionaryArray, given: Flags) -> dict[str, pa.DictionaryArray]:
-    values = _kept(column.dictionary, given)
+def _numbers(column: pa.DictionaryArray, is_filled: Flags) -> dict[str, pa.DictionaryArray]:
+    """Return the versions of a column of amounts, by what a comma in it may mean."""
+    values = _kept(column.dictionary, is_filled)
     if pc.ascii_is_decimal(values).false_count == 0:
         return dict.fromkeys((DECIMAL_COMMA, NO_COMMA, THOUSANDS), column)
     names = pc.replace_substring_regex(values, r"[. ]([0-9]{3})", r"\1")
-    found = {DECIMAL_COMMA: _rewritten(column, given, pc.replace_substring(names, ",", "."))}
+    by_layout = {
+        DECIMAL_COMMA: _rewritten(column, is_filled, pc.replace_substring(names, ",", "."))
+    }
     if not pc.match_substring(values, ",").true_count:
-        found[NO_COMMA] = column
-    return found | ({THOUSANDS: column} if _all_match(values, _GROUPED) else {})
+        by_layout[NO_COMMA] = column
+    return by_layout | ({THOUSANDS: column} if _all_match(values, _GROUPED) else {})
 
 
 def _rewritten(
-    column: pa.DictionaryArray, which: Flags, names: pa.StringArray, are_distinct: bool = False
+    column: pa.DictionaryArray, flags: Flags, names: pa.StringArray, are_distinct: bool = False
 ) -> pa.DictionaryArray:
+    """Replace the flagged entries of a column's dictionary with `names`."""
     names = (
-        names if which.all() else pc.replace_with_mask(column.dictionary, to_arrow(which), names)
+        names if flags.all() else pc.replace_with_mask(column.dictionary, to_arrow(flags), names)
     )
     if names.equals(column.dictionary):
         return column
@@ -136,9 +144,10 @@ def _kept(values: pa.StringArray, flags: Flags) -> pa.StringArray:
 
 
 def _has_version(values: pa.StringArray) -> bool:
+    """Return whether any value looks like a version number."""
     is_short = np.diff(unpack(values)[0]) <= len("10.1.10")
     return bool(matching(_kept(values, is_short), _VERSION).any())
 
 
 def _all_match(values: pa.StringArray, pattern: str) -> bool:
-    return all(matching(some, pattern).all() for some in (values[:1], values))
+    return all(matching(part, pattern).all() for part in (values[:1], values))

@@ -30,7 +30,10 @@ _NO_FRACTION = r"\.0+$"  # a whole decimal may be an id
 
 
 def plain_text(column: pa.Array | pa.ChunkedArray, guarded: bool = False) -> pa.StringArray:
-    """Any column as trimmed strings, with null for empty text."""
+    """Convert any column to trimmed strings, with null for empty text.
+
+    If it is `guarded`, the apostrophes that guard against formulas are removed.
+    """
     column = single(column)
     if pa.types.is_dictionary(column.type):
         return plain_text(column.dictionary, guarded).take(column.indices)
@@ -38,7 +41,7 @@ def plain_text(column: pa.Array | pa.ChunkedArray, guarded: bool = False) -> pa.
 
 
 def coded_text(column: pa.Array | pa.ChunkedArray, guarded: bool = False) -> pa.DictionaryArray:
-    """The same as `TEXT`. Each distinct value is cleaned once."""
+    """Convert any column to trimmed `TEXT`. Each distinct value is cleaned only once."""
     column = single(column)
     if not pa.types.is_dictionary(column.type):
         if not pa.types.is_string(column.type):
@@ -54,17 +57,17 @@ def coded_text(column: pa.Array | pa.ChunkedArray, guarded: bool = False) -> pa.
 
 
 def recoded(column: pa.DictionaryArray, names: pa.StringArray) -> pa.DictionaryArray:
-    """The column under new names, which may repeat or be null."""
+    """Replace a column's dictionary with `names`, which may repeat or be null."""
     distinct = pc.dictionary_encode(names)
-    places = np.append(codes_of(distinct), np.int32(-1))
+    new_codes = np.append(codes_of(distinct), np.int32(-1))
     return from_codes(
-        places[codes_of(column.cast(pa.dictionary(pa.int32(), column.type.value_type)))],
+        new_codes[codes_of(column.cast(pa.dictionary(pa.int32(), column.type.value_type)))],
         distinct.dictionary,
     )
 
 
 def render(value: Any) -> str | None:
-    """One Python value as text, as `plain_text` would give it from a typed column."""
+    """Convert one Python value to the text that it would have in a typed column."""
     if value is None or isinstance(value, str):
         return value
     if isinstance(value, bool):
@@ -83,23 +86,24 @@ def render(value: Any) -> str | None:
 
 
 def _rendered(column: pa.Array) -> pa.StringArray:
-    kind = column.type
-    if pa.types.is_string(kind):
+    """Convert a column of any type to strings."""
+    arrow_type = column.type
+    if pa.types.is_string(arrow_type):
         return column
-    if pa.types.is_timestamp(kind):
-        us = to_numpy(column.cast(pa.timestamp("us", kind.tz), safe=False))
+    if pa.types.is_timestamp(arrow_type):
+        us = to_numpy(column.cast(pa.timestamp("us", arrow_type.tz), safe=False))
         valid = to_numpy(column.is_valid()) & (us >= EARLIEST) & (us <= LATEST)
         written = format_times(us, valid=valid)
-        return written if kind.tz else pc.utf8_rtrim(written, "Z")
-    if pa.types.is_floating(kind):
+        return written if arrow_type.tz else pc.utf8_rtrim(written, "Z")
+    if pa.types.is_floating(arrow_type):
         return _numbers(column)
-    if pa.types.is_decimal(kind):
+    if pa.types.is_decimal(arrow_type):
         return pc.replace_substring_regex(_numbers(column, Decimal), _NO_FRACTION, "")
-    if pa.types.is_duration(kind):
-        per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[kind.unit]
+    if pa.types.is_duration(arrow_type):
+        per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[arrow_type.unit]
         ticks = column.view(pa.int64()).to_pylist()
         return from_list([tick if tick is None else render(tick / per_second) for tick in ticks])
-    if not isinstance(kind, pa.BaseExtensionType):
+    if not isinstance(arrow_type, pa.BaseExtensionType):
         try:
             return column.cast(pa.string())
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
@@ -108,17 +112,20 @@ def _rendered(column: pa.Array) -> pa.StringArray:
 
 
 def _numbers(column: pa.Array, number: type = float) -> pa.StringArray:
-    """Shortest round-trip text. Whole numbers, which may be ids, get no exponent."""
+    """Format numbers as their shortest exact text. Whole ones may be ids, and get no exponent."""
     written = column.cast(pa.string())
-    odd = pc.match_substring_regex(written, "[eEn]")
-    if not odd.true_count:
+    is_special = pc.match_substring_regex(written, "[eEn]")
+    if not is_special.true_count:
         return written
-    mended = [render(number(value)) for value in written.filter(odd).to_pylist()]
-    return pc.replace_with_mask(written, odd, from_list(mended))
+    reformatted = [render(number(value)) for value in written.filter(is_special).to_pylist()]
+    return pc.replace_with_mask(written, is_special, from_list(reformatted))
 
 
 def _cleaned(values: pa.StringArray, guarded: bool) -> pa.StringArray:
-    if 0 < len(values) <= FEW and all(x and _CLEAN.fullmatch(x) for x in values.to_pylist()):
+    """Trim strings, replace no-break spaces, and make empty text null."""
+    if 0 < len(values) <= FEW and all(
+        value and _CLEAN.fullmatch(value) for value in values.to_pylist()
+    ):
         return values
     offsets, data = unpack(values)
     if not len(data):

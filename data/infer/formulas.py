@@ -19,7 +19,12 @@ _SUSPECT = np.isin(np.arange(256), list(b"=+-@' \t\r\n\f"))
 
 
 def guard(column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """A string or dictionary column, safe for a spreadsheet. Signed numbers stay as they are."""
+    """Keep spreadsheets from running the values of a text column as formulas.
+
+    Text that begins like a formula gets a leading apostrophe, and so does text that looks guarded
+    already. Reading a CSV file takes one off again, so every value survives the round trip. Signed
+    numbers stay as they are.
+    """
     column = single(column)
     if pa.types.is_dictionary(column.type):
         return pa.DictionaryArray.from_arrays(column.indices, guard(column.dictionary), safe=False)
@@ -32,7 +37,7 @@ def guard(column: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 
 def unguard(values: pa.StringArray) -> pa.StringArray:
-    """The reverse of `guard`."""
+    """Remove the apostrophes that `guard_formulas` adds."""
     if not (first_bytes(values) == ord("'")).any():
         return values
     rest = pc.utf8_slice_codeunits(values, 1)

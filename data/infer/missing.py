@@ -39,12 +39,12 @@ _1980, _2099 = 3_652 * DAY, 47_117 * DAY
 
 
 def is_missing(values: pa.StringArray) -> Flags:
-    """Which values are words for no value."""
+    """Flag the values that are words for a missing value, like NULL or n/a."""
     return _are(values, _WORD)
 
 
 def is_no_time(values: pa.StringArray) -> Flags:
-    """Those words, and dates that no calendar has, like 0000-00-00."""
+    """Flag the words for a missing value, and impossible dates like 0000-00-00."""
     pattern, flags = f"{_WORD}|{_NO_DATE}", np.zeros(len(values), np.bool_)
     if len(values) <= _FEW:
         return _are(values, pattern)
@@ -54,25 +54,28 @@ def is_no_time(values: pa.StringArray) -> Flags:
 
 
 def _are(values: pa.StringArray, pattern: str) -> Flags:
+    """Flag the values that match a pattern in full, in any letter case."""
     if len(values) <= _FEW:  # Arrow compiles its pattern anew each time
         fits = re.compile(pattern, re.IGNORECASE).fullmatch
-        return np.array([bool(x and fits(x)) for x in values.to_pylist()], np.bool_)
+        return np.array([bool(value and fits(value)) for value in values.to_pylist()], np.bool_)
     return to_numpy(pc.match_substring_regex(values, f"^({pattern})$", ignore_case=True), False)
 
 
 def is_placeholder(time_us: Ints, ok: Flags) -> Flags:
-    """Which times, of those that are `ok`, stand for none, in whatever zone they were written."""
-    found = np.zeros(len(time_us), np.bool_)
-    at = np.flatnonzero(ok & ((time_us < _1980) | (time_us >= _2099)))
-    if not len(at):
-        return found
-    odd = time_us[at]
+    """Flag the valid times that stand for no time, like 1900-01-01 in any zone."""
+    flags = np.zeros(len(time_us), np.bool_)
+    rows = np.flatnonzero(ok & ((time_us < _1980) | (time_us >= _2099)))
+    if not len(rows):
+        return flags
+    outliers_us = time_us[rows]
     for day in _PLACEHOLDERS:
-        found[at] |= (odd >= day - _ZONES) & (odd <= day + DAY + _ZONES)
-    found[at] |= odd < EARLIEST
-    zero = (np.abs(odd) <= _ZONES) & (odd % (15 * MINUTE) <= 1_000_000)
+        flags[rows] |= (outliers_us >= day - _ZONES) & (outliers_us <= day + DAY + _ZONES)
+    flags[rows] |= outliers_us < EARLIEST
+    is_epoch = (np.abs(outliers_us) <= _ZONES) & (outliers_us % (15 * MINUTE) <= 1_000_000)
     # A simulated log begins at zero in earnest, and its other times are near.
-    near = (~zero & ~found[at] & (np.abs(odd) < _1980)).any()
-    if not near and (np.count_nonzero(ok) > len(at) or len(np.unique(odd[zero])) == 1):
-        found[at] |= zero
-    return found
+    has_nearby_times = (~is_epoch & ~flags[rows] & (np.abs(outliers_us) < _1980)).any()
+    if not has_nearby_times and (
+        np.count_nonzero(ok) > len(rows) or len(np.unique(outliers_us[is_epoch])) == 1
+    ):
+        flags[rows] |= is_epoch
+    return flags

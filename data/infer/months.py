@@ -14,13 +14,14 @@ _BEFORE_CLDR = {"mrz": 3}  # as Windows and Java 8 abbreviate März
 
 @cache
 def month_named(word: str) -> int | None:
-    """The month's number, for its name or the beginning of it, with or without accents."""
+    """Return the number of a month from its name or its beginning, with or without accents."""
     word = _plain(word)
     return _months("en").get(word) or _BEFORE_CLDR.get(word) or _months(_LANGUAGES).get(word)
 
 
 @cache
 def _months(languages: str) -> dict[str, int]:
+    """Map the names of the months in the Unicode CLDR, and their unambiguous beginnings."""
     from babel.dates import get_month_names
 
     months: dict[str, int] = {}
@@ -33,7 +34,9 @@ def _months(languages: str) -> dict[str, int]:
                     months.setdefault(word, number)
                     for size in range(3, len(word)):
                         beginnings[word[:size]].add(number)
-    return {word: min(found) for word, found in beginnings.items() if len(found) == 1} | months
+    return {
+        word: min(numbers) for word, numbers in beginnings.items() if len(numbers) == 1
+    } | months
 
 
 def _plain(word: str) -> str:

@@ -1,4 +1,4 @@
-"""Which column is the case, the activity, the time, and so on."""
+"""Find the role of each column by its name: the case, the activity, the time, and so on."""
 
 from __future__ import annotations
 
@@ -48,6 +48,8 @@ _API_PARTS = re.compile(r"^fields\.|(?<=\w)\.(name|displayName|value|display_val
 
 
 class Roles(NamedTuple):
+    """The name of the column that has each role."""
+
     case: str
     activity: str
     time: str
@@ -63,22 +65,22 @@ class Roles(NamedTuple):
 
 
 def bare(name: str) -> str:
-    """A column's name without its mark."""
+    """Return a column's name without the prefix `OF_CASE` or `LITERAL`."""
     return name.removeprefix(OF_CASE).removeprefix(LITERAL)
 
 
 @lru_cache(maxsize=64)
 def find_roles(names: tuple[str, ...], options: ReadOptions, sparse: bool = False) -> Roles:
-    """The columns that the options name, and for the other roles those with the usual names."""
-    found = given_roles(names, options, sparse)
-    free = {key(name): name for name in reversed(names) if name not in found.values()}
+    """Give each role the column that the options name, or else one with a usual name."""
+    roles = given_roles(names, options, sparse)
+    free = {key(name): name for name in reversed(names) if name not in roles.values()}
     exported = names[: len(CORE)] == CORE
     for role in CORE:
-        if role not in found:
-            exact = role if exported and role not in found.values() else None
-            found[role] = exact or _usual(role, free, _PM4PY["case"] in map(key, names))
-            free.pop(key(found[role] or ""), None)
-    if missing := [role for role in CORE[:3] if not found[role]]:
+        if role not in roles:
+            exact = role if exported and role not in roles.values() else None
+            roles[role] = exact or _usual(role, free, _PM4PY["case"] in map(key, names))
+            free.pop(key(roles[role] or ""), None)
+    if missing := [role for role in CORE[:3] if not roles[role]]:
         raise InputError(
             f"found no {' or '.join(missing)} column among {listed(list(names))}; "
             f"name {'it' if len(missing) == 1 else 'them'} with ",
@@ -86,13 +88,13 @@ def find_roles(names: tuple[str, ...], options: ReadOptions, sparse: bool = Fals
             *[Advice(" (or, with a row for each case, ", Option("milestone"), ")")]
             * (missing != ["case"]),
         )
-    if "start_time" not in found and not exported:
-        found["start_time"] = _start(found["time"] or "", free)
-    return Roles(**found)  # type: ignore[arg-type]
+    if "start_time" not in roles and not exported:
+        roles["start_time"] = _start(roles["time"] or "", free)
+    return Roles(**roles)  # type: ignore[arg-type]
 
 
 def usual_roles(names: tuple[str, ...], options: ReadOptions) -> Roles | None:
-    """`find_roles`, or None where the names do not tell."""
+    """Return the result of `find_roles`, or None if the names do not identify the roles."""
     try:
         return find_roles(names, options)
     except InputError:
@@ -100,33 +102,37 @@ def usual_roles(names: tuple[str, ...], options: ReadOptions) -> Roles | None:
 
 
 def given_roles(names: Sequence[str], options: ReadOptions, sparse: bool) -> dict[str, str | None]:
-    """The roles that the options fill. `sparse` names may lack those that a log can do without."""
-    found: dict[str, str | None] = {}
+    """Return the roles that the options fill.
+
+    If the rows are `sparse`, the column of an optional role may be absent from `names`.
+    """
+    roles: dict[str, str | None] = {}
     for role in Roles._fields:
         if (wanted := _wanted(options, role)) is None:
             continue
-        found[role] = column_named(wanted, names)
-        if not found[role] and (role in CORE[:3] or (is_wanted(wanted) and not sparse)):
+        roles[role] = column_named(wanted, names)
+        if not roles[role] and (role in CORE[:3] or (is_wanted(wanted) and not sparse)):
             columns = listed([bare(name) for name in names])
             raise InputError(Option(role), f" {quoted(wanted)} is not among the columns {columns}")
-    return found
+    return roles
 
 
 def _wanted(options: ReadOptions, role: str) -> str | None:
-    """Of a date and a clock time, the first stands for both."""
+    """Return the column that an option names. Of a date and a clock time, return the first."""
     wanted = getattr(options, role)
     return wanted[0] if isinstance(wanted, tuple) else wanted
 
 
 def is_wanted(option: str | None) -> bool:
+    """Return whether an option names a column, and is not empty or 'none'."""
     return bool(option) and str(option).lower() != "none"
 
 
 def column_named(wanted: str, names: Sequence[str]) -> str | None:
-    """The column that an option means: the one of that name, or else the only one spelled alike.
+    """Return the column of this name, or else the only one that is spelled alike.
 
-    The marks of a case's attribute, `case:` and `(case) `, may be left off. So may what an
-    API puts around a field's name, as in `fields.priority.name`.
+    The prefixes of a case's attribute, `case:` and `(case) `, may be left off. So may what an API
+    puts around a field's name, as in `fields.priority.name`.
     """
     marked = (mark + wanted for mark in ("", OF_CASE, "case:", "(case) "))
     for spelling in (*marked, wanted.removeprefix("case:")):
@@ -138,38 +144,42 @@ def column_named(wanted: str, names: Sequence[str]) -> str | None:
 
 
 def usual_role(name: str, roles: Sequence[str]) -> str | None:
-    """Which of these roles a column of this name usually has."""
+    """Return the first of these roles that a column of this name usually has."""
     return next((role for role in roles if key(name) in _NAMES[role]), None)
 
 
 def case_column(names: Sequence[str], options: ReadOptions) -> str | None:
-    """The ids in a table of cases."""
-    given = column_named(options.case, names) if options.case else None
-    return given or usual_column("case", names)
+    """Return the column of case ids: the one that the options name, or else a usual one."""
+    named = column_named(options.case, names) if options.case else None
+    return named or usual_column("case", names)
 
 
 def usual_column(role: str, names: Sequence[str]) -> str | None:
+    """Return the column that has a usual name for this role, if there is one."""
     return _usual(role, {key(name): name for name in reversed(names)}, False)
 
 
 def likeness(cells: Sequence[str], options: ReadOptions) -> int:
-    """How many of case, activity and time these cells name; 3 for a sure header."""
+    """Count how many of case, activity and time these cells name. A sure header has all three."""
     keys = set(map(key, cells))
     usual = _NAMES | {"case": _NAMES["case"] + _BUSINESS_IDS}
     wanted = ((_wanted(options, role), usual[role]) for role in CORE[:3])
-    return sum(not keys.isdisjoint([key(given)] if given else names) for given, names in wanted)
+    return sum(not keys.isdisjoint([key(option)] if option else names) for option, names in wanted)
 
 
 def _usual(role: str, free: dict[str, str], from_pm4py: bool) -> str | None:
     names = [_PM4PY[role], *_NAMES[role]] if from_pm4py else _NAMES[role]
-    found = next((free[name] for name in names if name in free), None)
-    if found is None and role == "case":
+    column = next((free[name] for name in names if name in free), None)
+    if column is None and role == "case":
         ids = [free[name] for name in _BUSINESS_IDS if name in free]
         return ids[0] if len(ids) == 1 else None
-    return found
+    return column
 
 
 def _start(time: str, free: dict[str, str]) -> str | None:
-    """Beside a plain timestamp, a 'start date' is more likely the case's than the activity's."""
+    """Return the column of start times that goes with the column `time`.
+
+    Beside a plain timestamp, a 'start date' is more likely the case's than the activity's.
+    """
     names = _NAMES["start_time"] if key(time) in _ENDS.split() else _NAMES["start_time"][:2]
     return next((free[name] for name in names if name in free), None)

@@ -29,7 +29,7 @@ _1980, _2099 = 3_652 * DAY, 47_117 * DAY  # other years are placeholders
 
 
 class DateStyles(Flag):
-    """What occurs among the dates of a column."""
+    """The styles of date that occur in a column."""
 
     NONE = 0
     UNCONVERTED = auto()  # like 25/03/2024
@@ -44,22 +44,25 @@ def styles_of_shape(shape: Shape) -> DateStyles:
         is_real = (year < 100) | ((year >= 1980) & (year < 2099))
         has_late_day = (is_real & (np.maximum(first, second) > 12)).any()
         return DateStyles.UNCONVERTED if has_late_day else DateStyles.NONE
-    moments = converted_dates(shape)
-    return styles_of_times(moments.us[moments.ok]) if moments else DateStyles.NONE
+    written = converted_dates(shape)
+    return styles_of_times(written.us[written.ok]) if written else DateStyles.NONE
 
 
 def converted_dates(shape: Shape) -> Moments | None:
-    """Read values that a spreadsheet may have written: they show their month, and no offset."""
+    """Parse values that a spreadsheet may have converted, or return None for others.
+
+    Converted dates leave no doubt about their month, and have no offset.
+    """
     if _NUMERIC_DATE.match(shape.form) or not looks_like_date(shape.form):
         return None
-    moments = read_shape(shape, ORDERS[0], guessing=False)
-    return moments if moments and not moments.zoned else None
+    written = read_shape(shape, ORDERS[0], guessing=False)
+    return written if written and not written.zoned else None
 
 
 def styles_of_times(wall_us: Ints) -> DateStyles:
-    """Return the style of dates that show their month. A sample settles it for most columns."""
-    for some_us in (wall_us[:: len(wall_us) // _SAMPLE + 1], wall_us):
-        day, month = _day_and_month(some_us[(some_us >= _1980) & (some_us < _2099)])
+    """Return the style of dates whose month is unambiguous. A sample mostly settles it."""
+    for part_us in (wall_us[:: len(wall_us) // _SAMPLE + 1], wall_us):
+        day, month = _day_and_month(part_us[(part_us >= _1980) & (part_us < _2099)])
         if (day > 12).any():
             return DateStyles.UNSWAPPABLE
     return DateStyles.SWAPPABLE if (day != month).any() else DateStyles.NONE
@@ -75,7 +78,7 @@ def swap_day_and_month(wall_us: Ints) -> Ints:
 
 
 def note_styles(styles: Counter[tuple[str, DateStyles]], column: str, new: DateStyles) -> None:
-    """Count a block's styles for a column, so that blocks can be added up."""
+    """Count a chunk's styles for a column, so that chunks can be added up."""
     styles.update((column, style) for style in new)
 
 

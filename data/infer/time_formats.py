@@ -81,7 +81,13 @@ _ZEROED[ord("0") : ord("9") + 1] = ord("0")
 
 
 class Shape(NamedTuple):
-    """Values that differ only in their digits."""
+    """The values of a column that differ only in their digits.
+
+    Attributes:
+        form: Their common text, with every digit replaced by 0.
+        rows: Their rows in the column.
+        starts: Where each of them begins in `data`, the bytes of the column.
+    """
 
     form: str
     rows: Ints
@@ -89,7 +95,7 @@ class Shape(NamedTuple):
     data: Bytes
 
     def digits(self, start: int, stop: int) -> Ints:
-        """The number that stands between these places of the form, in each value."""
+        """Return the number that each value has between these positions of the form."""
         number = np.zeros(len(self.rows), np.int64)
         first = len(self.form[:start].encode())
         for place in range(first, first + stop - start):
@@ -99,7 +105,7 @@ class Shape(NamedTuple):
 
 
 class Moments(NamedTuple):
-    """Times as written: `us` counts only where `ok`, and is a wall-clock time unless `zoned`."""
+    """Times as written. `us` is valid only where `ok`, and is wall-clock time unless `zoned`."""
 
     us: Ints
     ok: Flags
@@ -107,7 +113,7 @@ class Moments(NamedTuple):
 
 
 def shapes(values: pa.StringArray) -> Iterator[Shape]:
-    """The shapes of the values that are short enough to be times."""
+    """Group the values that are short enough to be times by their shape."""
     offsets, data = unpack(values)
     sizes = np.diff(offsets)
     forms = pc.dictionary_encode(pack(offsets, _ZEROED[data], (sizes > 0) & (sizes <= _LONGEST)))
@@ -120,7 +126,7 @@ def shapes(values: pa.StringArray) -> Iterator[Shape]:
 
 
 def looks_like_date(value: str, pattern: str | None = None) -> bool:
-    """Whether the value has the shape of a date. Bare numbers have not."""
+    """Return whether a value has the shape of a date. A bare number does not."""
     form = re.sub("[0-9]", "0", value[: _LONGEST + 1])
     if form.count("0") < 3 or _NUMBER.fullmatch(form):
         return False
@@ -128,45 +134,48 @@ def looks_like_date(value: str, pattern: str | None = None) -> bool:
 
 
 def lack_clocks(values: pa.StringArray, pattern: str | None = None) -> Flags:
-    """Which values are dates without a time of day."""
-    found = np.zeros(len(values), np.bool_)
+    """Flag the values that are dates without a time of day."""
+    flags = np.zeros(len(values), np.bool_)
     for shape in shapes(values):
         matches = (_match(shape.form, layout) for layout in (pattern or ORDERS[0], *ORDERS))
         match = next(filter(None, matches), None)
-        found[shape.rows] = bool(match and not match.groupdict().get("H"))
-    return found
+        flags[shape.rows] = bool(match and not match.groupdict().get("H"))
+    return flags
 
 
 def order_of(pattern: str | None) -> str | None:
-    """The order of day and month in a strptime pattern."""
+    """Return the order of day, month and year in a strptime pattern, as one of `ORDERS`."""
     first = re.search("%-?([dmYy])", pattern or "")
     return dict(zip("dmy", ORDERS, strict=True)).get(first[1]) if first else None
 
 
 def read_shape(shape: Shape, layout: str, guessing: bool) -> Moments | None:
-    """The values under an order, a unit or a strptime pattern; None if it has no such shape.
+    """Parse the values of one shape in a layout, or return None if it does not fit the shape.
 
     When `guessing`, a number is a time only if that puts it between 1980 and 2100.
     """
     if layout in UNITS:
         match = _NUMBER.fullmatch(shape.form)
-        moments = match and _count(shape, match, layout)
+        times = match and _count(shape, match, layout)
     else:
         match = _match(shape.form, layout)
-        moments = match and _calendar(shape, match)
-    if moments and guessing and _NUMBER.fullmatch(shape.form):
-        plausible = (moments.us >= 3_652 * DAY) & (moments.us < 47_482 * DAY)
-        return moments._replace(ok=moments.ok & plausible)
-    return moments
+        times = match and _calendar(shape, match)
+    if times and guessing and _NUMBER.fullmatch(shape.form):
+        plausible = (times.us >= 3_652 * DAY) & (times.us < 47_482 * DAY)
+        return times._replace(ok=times.ok & plausible)
+    return times
 
 
 @lru_cache(maxsize=4096)
 def _match(form: str, layout: str) -> re.Match[str] | None:
-    own = _compiled(_ORDERED[layout]) if layout in ORDERS else strptime_pattern(layout)
-    patterns = (own, *map(_compiled, (*_PLAIN, _COMPACT)))
+    layout_pattern = _compiled(_ORDERED[layout]) if layout in ORDERS else strptime_pattern(layout)
+    patterns = (layout_pattern, *map(_compiled, (*_PLAIN, _COMPACT)))
     form = form.replace("\u202f", " ").replace("\xa0", " ")
     matches = filter(None, (pattern.fullmatch(form) for pattern in patterns))
-    return next((x for x in matches if "b" not in x.re.groupindex or month_named(x["b"])), None)
+    return next(
+        (match for match in matches if "b" not in match.re.groupindex or month_named(match["b"])),
+        None,
+    )
 
 
 @cache
@@ -176,7 +185,7 @@ def _compiled(pattern: str) -> re.Pattern[str]:
 
 @cache
 def strptime_pattern(pattern: str) -> re.Pattern[str]:
-    """A strptime pattern as a pattern of shapes."""
+    """Compile a strptime pattern to a regular expression for shapes, or refuse it."""
     full = re.sub("%-", "%", pattern).replace("%F", "%Y-%m-%d").replace("%T", "%H:%M:%S")
     full = re.escape(re.sub("[0-9]", "0", full)).replace(r"\ ", " +")
     try:
@@ -193,35 +202,41 @@ def strptime_pattern(pattern: str) -> re.Pattern[str]:
 
 
 def _calendar(shape: Shape, match: re.Match[str]) -> Moments:
-    found = {name: text.lower() for name, text in match.groupdict().items() if text}
+    """Parse dates and clock times, given where the match found each field in the form."""
+    texts = {name: text.lower() for name, text in match.groupdict().items() if text}
 
-    def field(name: str, width: int = 4) -> Ints:
-        start, stop = match.span(name) if name in found else (0, 0)
+    def read_field(name: str, width: int = 4) -> Ints:
+        start, stop = match.span(name) if name in texts else (0, 0)
         return shape.digits(start, min(stop, start + width))
 
-    year = field("Y") if "Y" in found else (field("y") + 31) % 100 + 1969
-    month = month_named(match["b"]) or 0 if "b" in found else field("m")
-    day, hour, minute, second = map(field, "dHMS")
-    micro = field("f", 6) * 10 ** max(0, 6 - len(found.get("f", "")))
+    year = read_field("Y") if "Y" in texts else (read_field("y") + 31) % 100 + 1969
+    month = month_named(match["b"]) or 0 if "b" in texts else read_field("m")
+    day, hour, minute, second = map(read_field, "dHMS")
+    micro = read_field("f", 6) * 10 ** max(0, 6 - len(texts.get("f", "")))
     months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
-    first, last = (m.astype("datetime64[D]").view(np.int64) for m in (months, months + 1))
+    first, last = (bound.astype("datetime64[D]").view(np.int64) for bound in (months, months + 1))
     ok = (day >= 1) & (day <= last - first) & (month >= 1) & (month <= 12)
-    if "p" in found:
+    if "p" in texts:
         ok &= hour <= 12
-        hour = hour % 12 + 12 * (found["p"] == "p")
+        hour = hour % 12 + 12 * (texts["p"] == "p")
     ok &= (hour < 24) | ((hour == 24) & (minute + second + micro == 0))
-    zone_hour, zone_minute = field("zH"), field("zM")
+    zone_hour, zone_minute = read_field("zH"), read_field("zM")
     ok &= (minute < 60) & (second <= 60) & (zone_hour < 24) & (zone_minute < 60)
-    east = (zone_hour * 60 + zone_minute) * (-1 if found.get("sign") == "-" else 1)
-    if "sign" not in found:
-        east += 60 * _ZONE_HOURS.get(found.get("Z", "z"), 0)
-    us = (first + day - 1) * DAY + (hour * 60 + minute - east) * MINUTE + second * SECOND + micro
+    offset_minutes = (zone_hour * 60 + zone_minute) * (-1 if texts.get("sign") == "-" else 1)
+    if "sign" not in texts:
+        offset_minutes += 60 * _ZONE_HOURS.get(texts.get("Z", "z"), 0)
+    us = (
+        (first + day - 1) * DAY
+        + (hour * 60 + minute - offset_minutes) * MINUTE
+        + second * SECOND
+        + micro
+    )
     ok &= (us >= EARLIEST) & (us <= LATEST)
-    return Moments(us, ok, "Z" in found or "sign" in found)
+    return Moments(us, ok, "Z" in texts or "sign" in texts)
 
 
 def _count(shape: Shape, match: re.Match[str], unit: str) -> Moments:
-    """Units since 1970, or a spreadsheet's days since 1899."""
+    """Parse numbers as units since 1970, or as a spreadsheet's days since 1899."""
     start, stop = match.span("whole")
     if unit == "ns":
         whole, scale, part = shape.digits(start, max(start, stop - 3)), 1, 0.0

@@ -1,4 +1,9 @@
-"""Columns of times, from text and to text."""
+"""Parse and format columns of times.
+
+A *layout* is one way to read a column: an order such as day-first, a unit such as seconds since
+1970, or a strptime pattern. A column is parsed in every layout that the options allow, and the
+layouts that do not fit are ruled out later.
+"""
 
 from __future__ import annotations
 
@@ -35,7 +40,13 @@ REPEATED_HOUR = "repeated hour"
 
 
 class Reading(NamedTuple):
-    """A column under one layout: UTC microseconds, which count only where `ok`."""
+    """A column of times, parsed in one layout.
+
+    Attributes:
+        us: UTC microseconds, which are valid only where `ok`.
+        remarks: Counts of oddities to tell the user about.
+        kinds: The `TimeKind` of each time.
+    """
 
     us: Ints
     ok: Flags
@@ -54,19 +65,19 @@ def parse_times(
     *,
     strict: bool = True,
 ) -> pa.TimestampArray:
-    """A string or dictionary column as `TIME`, under the one layout that reads the most values.
+    """Parse a string or dictionary column to `TIME`, in the layout that reads most values.
 
     Nulls stay null. An unreadable value is an error if `strict`, and otherwise null. It is always
     an error if day and month cannot be told apart.
     """
     column = single(column)
     values = column.cast(pa.string())
-    found = readings(values, layouts_for(ReadOptions(time_format=time_format)), timezone)
-    best = max(found.values(), key=lambda reading: reading.ok.sum())
+    by_layout = readings(values, layouts_for(ReadOptions(time_format=time_format)), timezone)
+    best = max(by_layout.values(), key=lambda reading: reading.ok.sum())
     if strict and (bad := is_given(values) & ~best.ok).any():
         value = quoted(values[int(bad.argmax())].as_py())
         raise InputError(f"cannot read {value} as a time; write it like 2024-05-06T08:00:00Z")
-    for layout, other in found.items():
+    for layout, other in by_layout.items():
         differs = best.ok & (other.us != best.us)
         if layout != "year-first" and (other.ok == best.ok).all() and differs.any():
             value = quoted(values[int(differs.argmax())].as_py())
@@ -75,7 +86,7 @@ def parse_times(
 
 
 def layouts_for(options: ReadOptions) -> tuple[str, ...]:
-    """The layouts that the options leave open."""
+    """Return the layouts that the options allow."""
     if options.time_unit:
         if options.time_unit not in UNITS:
             raise InputError(Option("time_unit"), f" is one of {', '.join(UNITS)}")
@@ -90,55 +101,58 @@ def layouts_for(options: ReadOptions) -> tuple[str, ...]:
 
 
 def pattern_of(options: ReadOptions) -> str | None:
-    """The strptime pattern that is given, or else the one that was given before."""
+    """Return the strptime pattern that is given, or else the one that was given before."""
     pattern = options.time_format or getattr(options, "usual_format", None) or ""
     return pattern if "%" in pattern.replace("%s", "") else None
 
 
 def readings(
-    values: pa.Array, layouts: tuple[str, ...], timezone: str | None, later: Flags | None = None
+    values: pa.Array, layouts: tuple[str, ...], timezone: str | None, next_day: Flags | None = None
 ) -> dict[str, Reading]:
-    """Strings or timestamps under each layout. Layouts that agree share one `Reading`.
+    """Parse strings or timestamps in each layout. Layouts that agree share one result object.
 
-    The values flagged as `later` belong to the day after their date.
+    The values flagged in `next_day` belong to the day after their date.
     """
-    moments = values if pa.types.is_timestamp(values.type) else _iso(values, layouts[0])
-    if moments is not None:
-        kind = pa.timestamp("us", moments.type.tz)
-        us = to_numpy(moments if moments.type == kind else moments.cast(kind, safe=False))
-        ok = is_given(moments) & (us >= EARLIEST) & (us <= LATEST)
-        local = ok & (moments.type.tz is None)
-        styles = DateStyles.NONE if moments.type.tz else styles_of_times(us)
-        reading = _in_utc(us, ok, local, timezone, later)
+    timestamps = values if pa.types.is_timestamp(values.type) else _iso(values, layouts[0])
+    if timestamps is not None:
+        kind = pa.timestamp("us", timestamps.type.tz)
+        us = to_numpy(timestamps if timestamps.type == kind else timestamps.cast(kind, safe=False))
+        ok = is_given(timestamps) & (us >= EARLIEST) & (us <= LATEST)
+        local = ok & (timestamps.type.tz is None)
+        styles = DateStyles.NONE if timestamps.type.tz else styles_of_times(us)
+        reading = _in_utc(us, ok, local, timezone, next_day)
         return dict.fromkeys(layouts, reading._replace(styles=styles))
-    return _by_shape(values, layouts, timezone, later)
+    return _by_shape(values, layouts, timezone, next_day)
 
 
 def _by_shape(
-    values: pa.StringArray, layouts: tuple[str, ...], timezone: str | None, later: Flags | None
+    values: pa.StringArray, layouts: tuple[str, ...], timezone: str | None, next_day: Flags | None
 ) -> dict[str, Reading]:
     size = len(values)
     parts = {
-        x: (np.zeros(size, np.int64), np.zeros(size, bool), np.zeros(size, bool)) for x in layouts
+        layout: (np.zeros(size, np.int64), np.zeros(size, bool), np.zeros(size, bool))
+        for layout in layouts
     }
     styles = DateStyles.NONE
     for shape in shapes(values):
         styles |= styles_of_shape(shape)
         for layout, (us, ok, local) in parts.items():
-            if read := read_shape(shape, layout, guessing=len(layouts) > 1):
-                us[shape.rows], ok[shape.rows] = read.us * read.ok, read.ok
-                local[shape.rows] = read.ok & (not read.zoned)
-    found: dict[str, Reading] = {}
+            if written := read_shape(shape, layout, guessing=len(layouts) > 1):
+                us[shape.rows], ok[shape.rows] = written.us * written.ok, written.ok
+                local[shape.rows] = written.ok & (not written.zoned)
+    by_layout: dict[str, Reading] = {}
     for layout, part in parts.items():
-        twin = next((seen for seen in found if all(map(np.array_equal, parts[seen], part))), None)
-        found[layout] = (
-            found[twin] if twin else _in_utc(*part, timezone, later)._replace(styles=styles)
+        twin = next(
+            (seen for seen in by_layout if all(map(np.array_equal, parts[seen], part))), None
         )
-    return found
+        by_layout[layout] = (
+            by_layout[twin] if twin else _in_utc(*part, timezone, next_day)._replace(styles=styles)
+        )
+    return by_layout
 
 
 def _iso(values: pa.StringArray, layout: str) -> pa.TimestampArray | None:
-    """The usual case, at Arrow's speed: all ISO 8601, and all with a zone or all without."""
+    """Parse with Arrow if all values are ISO 8601, all with a zone or all without; else None."""
     if "%" in layout:
         return None
     for kind in (TIME, pa.timestamp("us"), pa.timestamp("ns", "UTC"), pa.timestamp("ns")):
@@ -152,12 +166,13 @@ def _iso(values: pa.StringArray, layout: str) -> pa.TimestampArray | None:
 
 
 def _in_utc(
-    us: Ints, ok: Flags, local: Flags, timezone: str | None, later: Flags | None
+    us: Ints, ok: Flags, local: Flags, timezone: str | None, next_day: Flags | None
 ) -> Reading:
+    """Convert the times flagged as `local` to UTC, and count those at a change of the clocks."""
     remarks: Counter[str] = Counter()
     kinds = local.astype(np.int8)
-    if later is not None:
-        us = us + later * DAY
+    if next_day is not None:
+        us = us + next_day * DAY
     if timezone is None:
         remarks[NO_ZONE] = int(np.count_nonzero(local))
     elif local.any():
@@ -174,30 +189,37 @@ def _in_utc(
 def format_times(
     us: Ints, decimals: int | None = None, valid: Flags | None = None
 ) -> pa.StringArray:
-    """ISO 8601 in UTC, with 0, 3 or 6 decimals; by default the fewest that each value needs."""
+    """Format times as ISO 8601 in UTC.
+
+    `decimals` is 0, 3 or 6. By default each value gets the fewest that it needs.
+    """
     if not len(us):
         return pa.nulls(0, pa.string())
     day, rest = np.divmod(us if valid is None else us * valid, DAY)
     second, micro = np.divmod(rest, SECOND)
-    most = decimals_needed(micro) if decimals is None else decimals
-    fraction = [("dot", "S1"), ("milli", "S3"), ("micro", "S3")][: most // 3 + bool(most)]
+    max_decimals = decimals_needed(micro) if decimals is None else decimals
+    fraction = [("dot", "S1"), ("milli", "S3"), ("micro", "S3")][
+        : max_decimals // 3 + bool(max_decimals)
+    ]
     cells = np.empty(len(us), [("date", "S11"), ("clock", "S8"), *fraction, ("zone", "S1")])
     cells["date"], cells["clock"], cells["zone"] = _dates(day), _clocks()[second], b"Z"
-    if most:
+    if max_decimals:
         cells["dot"], cells["milli"] = b".", _thousand()[micro // 1000]
-    if most > 3:
+    if max_decimals > 3:
         cells["micro"] = _thousand()[micro % 1000]
     data = cells.view(np.uint8)
-    if decimals is None and most:
+    if decimals is None and max_decimals:
         return _shortened(data.reshape(len(us), -1), micro, valid)
     return pack(np.arange(len(us) + 1) * cells.itemsize, data, valid)
 
 
 def decimals_needed(us: Ints) -> int:
+    """Return how many decimals of a second these times need: 0, 3 or 6."""
     return 0 if not (us % SECOND).any() else 6 if (us % 1000).any() else 3
 
 
 def _shortened(cells: Bytes, micro: Ints, valid: Flags | None) -> pa.StringArray:
+    """Remove the groups of decimals that are zero from times of a fixed width."""
     keep = np.ones(cells.shape, np.bool_)
     keep[micro % 1000 == 0, 23:-1] = False
     keep[micro == 0, 19:-1] = False
@@ -216,10 +238,12 @@ def _dates(day: Ints) -> np.ndarray:
 
 @cache
 def _clocks() -> np.ndarray:
+    """Return the text of each second of a day."""
     seconds = to_arrow(np.arange(86_400, dtype=np.int32)).view(pa.time32("s"))
     return unpack(seconds.cast(pa.string()))[1].view("S8")
 
 
 @cache
 def _thousand() -> np.ndarray:
+    """Return the numbers below 1,000 as text of three digits."""
     return np.array([b"%03d" % number for number in range(1000)])

@@ -40,7 +40,7 @@ class TimeKind(IntEnum):
 
 @cache
 def zone_named(name: str | None) -> tzinfo:
-    """A zone by its IANA name or its fixed offset; UTC for None."""
+    """Return the zone with this IANA name or fixed offset, or UTC for None."""
     if name is None or name.upper() in ("UTC", "Z"):
         return UTC
     if offset := re.fullmatch(r"(?:UTC)?([+-])([01]?\d)(?::?([0-5]\d))?", name):
@@ -49,18 +49,18 @@ def zone_named(name: str | None) -> tzinfo:
     try:
         return ZoneInfo(name)
     except (KeyError, ValueError, OSError):
-        meant = next(
+        suggestion = next(
             (x for x in available_timezones() if x.lower() == name.lower()), "Europe/Berlin"
         )
         raise InputError(
             f"unknown time zone {quoted(name)}; ",
             Option("timezone"),
-            f" takes a name like {meant}",
+            f" takes a name like {suggestion}",
         ) from None
 
 
 def to_utc(wall_us: Ints, zone: tzinfo) -> tuple[Ints, Ints]:
-    """Return the instants, and for each how far the clocks went back at that local time.
+    """Convert wall-clock times to UTC, and return how far the clocks went back at each.
 
     That is positive in a repeated hour, negative in a skipped one, and otherwise 0. Times in such
     hours take the offset from before the change.

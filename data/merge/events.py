@@ -1,7 +1,8 @@
-"""Order events, and keep each once.
+"""Merge batches of events into a log: order the events, and keep each once.
 
-An event is its case, activity, lifecycle, resource and time, plus its number among equals in its
-source. So exact repeats within a file stay, and overlapping files add only what is new.
+An event is identified by its case, activity, lifecycle, resource and time, and by its number among
+equal events in its source. So exact repeats within a file stay, and overlapping files add only what
+is new.
 """
 
 from __future__ import annotations
@@ -51,12 +52,14 @@ class Batch(NamedTuple):
 
 
 def merge(batches: Iterable[Batch]) -> EventLog:
-    """One log, its cases sorted by id. Where an event recurs, its newest attributes win."""
+    """Merge batches into one log, sorted by case id. If an event recurs, its newest values win."""
     batches = [batch for batch in batches if batch.table.num_rows]
     if not batches:
         return EventLog.empty()
     few = sum(batch.table.num_rows for batch in batches) <= FEW
-    table = pa.concat_tables([_encoded(b.table, few) for b in batches], promote_options="default")
+    table = pa.concat_tables(
+        [_encoded(batch.table, few) for batch in batches], promote_options="default"
+    )
     sources = np.array([batch.source for batch in batches], np.int32)
     if (sources == sources[0]).all():
         return merge_rows(table, np.broadcast_to(sources[0], len(table)))
@@ -64,9 +67,9 @@ def merge(batches: Iterable[Batch]) -> EventLog:
 
 
 def merge_rows(table: pa.Table, source: NDArray[Any], is_grouped: bool = False) -> EventLog:
-    """`merge` for one table whose rows each have a source.
+    """Merge the rows of one table into a log. `source` has the number of each row's source.
 
-    If the rows of each case lie together, saying that it `is_grouped` spares sorting the ids.
+    Pass `is_grouped` if the rows of each case lie together, which saves sorting the ids.
     """
     runs = _coded_ids(single(table["case"])) if is_grouped else None
     ids, case = (runs.dictionary, codes_of(runs)) if runs else _cases(table["case"])
@@ -75,8 +78,8 @@ def merge_rows(table: pa.Table, source: NDArray[Any], is_grouped: bool = False) 
         table, case, source = with_list_history(table.drop_columns("case"), case, source)
     time_us = to_numpy(table["time"])
     order = _order(case, time_us)
-    apart = ("case", "time", ROW_BEGINS)
-    columns = {name: text(table[name]) for name in table.column_names if name not in apart}
+    excluded = ("case", "time", ROW_BEGINS)
+    columns = {name: text(table[name]) for name in table.column_names if name not in excluded}
     if source.strides[0] and source.min() != source.max():
         order = _once(order, case, time_us, source, columns)
     order = by_sorting_column(order, case, time_us, columns)
@@ -91,34 +94,39 @@ def merge_rows(table: pa.Table, source: NDArray[Any], is_grouped: bool = False) 
 
 
 def extend(old: EventLog, new: EventLog) -> EventLog:
-    """The events of both logs, each once."""
+    """Return the events of both logs, each once."""
     if not len(old):
         return new
     return merge([Batch(0, old.to_table()), Batch(1, new.to_table())])
 
 
 def differs(old: EventLog, merged: EventLog) -> Flags:
-    """For each case of `merged`, an extension of `old`: whether it gained or changed anything."""
+    """Flag the cases of `merged`, an extension of `old`, that are new or have changed."""
     before = places(merged.ids, old.ids)
     changed = np.append(old.lengths, 0)[before] != merged.lengths
-    same = np.flatnonzero(~changed)
-    if len(same):
-        was, now = old.take(before[same]), merged.take(same)
-        names = [*now.attributes, *RESERVED]
-        if SNAPSHOT in now.events.column_names:  # only then can an event have been replaced
+    same_length = np.flatnonzero(~changed)
+    if len(same_length):
+        old_cases, new_cases = old.take(before[same_length]), merged.take(same_length)
+        names = [*new_cases.attributes, *RESERVED]
+        if SNAPSHOT in new_cases.events.column_names:  # only then can an event have been replaced
             names = [*names, "activity", "resource"]
-        changed[same[now.case[was.time_us != now.time_us]]] = True
+        changed[same_length[new_cases.case[old_cases.time_us != new_cases.time_us]]] = True
         for name in names:
-            recode = np.append(places(was.names(name), now.names(name)), -1)
-            gone = (was.codes(name) >= 0) != (now.codes(name) >= 0)
-            is_other = recode[was.codes(name)] != now.codes(name)
+            recode = np.append(places(old_cases.names(name), new_cases.names(name)), -1)
+            is_added_or_gone = (old_cases.codes(name) >= 0) != (new_cases.codes(name) >= 0)
+            is_other = recode[old_cases.codes(name)] != new_cases.codes(name)
             # The same local time from another file is no change.
-            changed[same[now.case[gone | (is_other & (name != LOCAL))]]] = True
+            changed[
+                same_length[new_cases.case[is_added_or_gone | (is_other & (name != LOCAL))]]
+            ] = True
     return changed
 
 
 def _encoded(table: pa.Table, few: bool) -> pa.Table:
-    """Equal types in every batch: dictionaries, but for the time and the ids of `few` events."""
+    """Dictionary-encode the text columns, so that all batches have the same types.
+
+    The case ids stay plain strings if there are only `few` events.
+    """
     columns = dict(zip(table.column_names, table.columns, strict=True))
     for name, column in columns.items():
         if name == "case" and few:
@@ -131,7 +139,7 @@ def _encoded(table: pa.Table, few: bool) -> pa.Table:
 
 
 def _coded_ids(ids: pa.Array) -> pa.DictionaryArray:
-    """Most ids are rare, so plain ones are not hashed here: each run of one gets an entry."""
+    """Encode ids with an entry for each run of equal ones. Most are too rare to repay hashing."""
     if ids.type == TEXT:
         return ids if len(ids.dictionary) <= len(ids) else trimmed(ids)
     ids = ids.cast(pa.string())
@@ -140,7 +148,7 @@ def _coded_ids(ids: pa.Array) -> pa.DictionaryArray:
 
 
 def _cases(column: pa.ChunkedArray) -> tuple[pa.StringArray, Codes]:
-    """The sorted ids, of which some may be unused, and each row's place among them."""
+    """Return the sorted ids, some of which may be unused, and each row's position among them."""
     if len(column) <= FEW:
         ids = sorted(set(named := column.to_pylist()))
         return strings(ids), np.array([ids.index(name) for name in named], np.int32)
@@ -155,13 +163,18 @@ def _cases(column: pa.ChunkedArray) -> tuple[pa.StringArray, Codes]:
     else:
         runs = _coded_ids(names)
         ids, place = runs.dictionary, codes_of(runs)
-    own = np.split(place, np.cumsum([len(chunk.dictionary) for chunk in chunks[:-1]], dtype=int))
-    found = [to_arrow(some).take(chunk.indices) for some, chunk in zip(own, chunks, strict=True)]
-    return ids, to_numpy(pa.chunked_array(found))
+    chunk_places = np.split(
+        place, np.cumsum([len(chunk.dictionary) for chunk in chunks[:-1]], dtype=int)
+    )
+    row_places = [
+        to_arrow(code_places).take(chunk.indices)
+        for code_places, chunk in zip(chunk_places, chunks, strict=True)
+    ]
+    return ids, to_numpy(pa.chunked_array(row_places))
 
 
 def _order(case: Codes, time_us: Ints) -> Ints:
-    """Rows by case, time and arrival. Most cases arrive in time order and need no second sort."""
+    """Return the rows by case, time and arrival. Only cases out of time order are sorted twice."""
     order = np.arange(len(case))
     if (case[1:] < case[:-1]).any():
         keys = (case.astype(np.int64) << 32) | order
@@ -172,40 +185,47 @@ def _order(case: Codes, time_us: Ints) -> Ints:
     if backwards.any():
         unsorted = np.zeros(case[-1] + 1, np.bool_)
         unsorted[case[1:][backwards]] = True
-        at = np.flatnonzero(unsorted[case])
-        order[at] = order[at][np.lexsort((time_us[at], case[at]))]
+        positions = np.flatnonzero(unsorted[case])
+        order[positions] = order[positions][np.lexsort((time_us[positions], case[positions]))]
     return order
 
 
 def _once(
     order: Ints, case: Codes, time_us: Ints, source: NDArray[Any], columns: dict[str, pa.Array]
 ) -> Ints:
-    """Drop the later copies of an event from `order`, and give the first one their attributes."""
+    """Drop the later copies of each event from `order`, and give their attributes to the first.
+
+    This updates `columns` in place.
+    """
     starts = _changes(case[order], time_us[order])
-    at = np.flatnonzero(~(starts & np.append(starts[1:], True)))  # events that share a moment
-    if not len(at):
+    positions = np.flatnonzero(
+        ~(starts & np.append(starts[1:], True))
+    )  # events that share a moment
+    if not len(positions):
         return order
-    rows = order[at]
-    kind: list[NDArray[Any]] = [np.cumsum(starts)[at]]
-    kind += [codes_of(columns[name])[rows] for name in ("activity", "lifecycle", "resource")]
-    by_source = np.lexsort((source[rows], *kind[::-1]))
-    at, rows, kind = at[by_source], rows[by_source], [key[by_source] for key in kind]
+    rows = order[positions]
+    identity: list[NDArray[Any]] = [np.cumsum(starts)[positions]]
+    identity += [codes_of(columns[name])[rows] for name in ("activity", "lifecycle", "resource")]
+    by_source = np.lexsort((source[rows], *identity[::-1]))
+    positions = positions[by_source]
+    rows = rows[by_source]
+    identity = [key[by_source] for key in identity]
     step = np.arange(len(rows))
-    number = step - np.maximum.accumulate(np.where(_changes(*kind, source[rows]), step, 0))
-    group = np.cumsum(_changes(*kind))
+    number = step - np.maximum.accumulate(np.where(_changes(*identity, source[rows]), step, 0))
+    group = np.cumsum(_changes(*identity))
     by_event = np.lexsort((number, group))  # stable, so the copies of an event go old to new
-    at, rows = at[by_event], rows[by_event]
+    positions, rows = positions[by_event], rows[by_event]
     first = _changes(group[by_event], number[by_event])
     if first.all():
         return order
     event, kept = np.cumsum(first) - 1, rows[first]
     for name in columns.keys() - set(CORE):
         codes = codes_of(columns[name]).copy()
-        given = np.flatnonzero(codes[rows] >= 0)
-        newest = given[np.diff(event[given], append=-1) != 0]
+        filled = np.flatnonzero(codes[rows] >= 0)
+        newest = filled[np.diff(event[filled], append=-1) != 0]
         codes[kept[event[newest]]] = codes[rows[newest]]
         columns[name] = from_codes(codes, columns[name].dictionary)
-    return np.delete(order, at[~first])
+    return np.delete(order, positions[~first])
 
 
 def _changes(*keys: NDArray[Any]) -> Flags:
@@ -218,7 +238,7 @@ def _changes(*keys: NDArray[Any]) -> Flags:
 
 
 def scatter(table: pa.Table, count: int) -> dict[int, pa.Table]:
-    """A batch's events for each of that many buckets, in their order."""
+    """Distribute events over `count` buckets by a hash of their case id, keeping their order."""
     table = table.combine_chunks()
     bucket = stable_hash(single(table["case"]).cast(pa.string())) % np.uint64(count)
     bucket = bucket.astype(np.min_scalar_type(count))  # a small type sorts by radix
@@ -230,9 +250,9 @@ def scatter(table: pa.Table, count: int) -> dict[int, pa.Table]:
     }
 
 
-def _lean(piece: pa.Table) -> pa.Table:
-    """Without this, every piece would carry the whole batch's dictionary of rare values."""
-    for i, column in enumerate(piece.columns):
+def _lean(table: pa.Table) -> pa.Table:
+    """Trim large dictionaries, so that a slice does not carry the whole batch's rare values."""
+    for i, column in enumerate(table.columns):
         if pa.types.is_dictionary(column.type) and len(column.chunk(0).dictionary) > len(column):
-            piece = piece.set_column(i, piece.field(i), trimmed(column.chunk(0)))
-    return piece
+            table = table.set_column(i, table.field(i), trimmed(column.chunk(0)))
+    return table

@@ -1,6 +1,6 @@
-"""Add up the rows that successive lists have for a case to that case's history.
+"""Build a case's history from the rows that successive ticket lists have for it.
 
-Every version of a row is kept. A milestone stands where the newest row with its column puts it,
+Every version of a row is kept. A milestone gets its time from the newest row that has its column,
 and has the values that the case had then. A snapshot that no milestone shows becomes an event of
 its own: a step if the status changed, and otherwise an update. So a case that was listed once has
 only its milestones, unless its status contradicts them.
@@ -42,7 +42,11 @@ _NO_VALUES = ("activity", SNAPSHOT, STATED, ROW_BEGINS)
 
 
 class ListEvents(NamedTuple):
-    """Events from lists, by case and arrival. An *origin* is a row, or a history merged before."""
+    """Events from ticket lists, ordered by case and arrival.
+
+    `origin` numbers what each event came from: a row of a list, or a history that was merged
+    before.
+    """
 
     case: NDArray[Any]
     origin: Ints
@@ -99,6 +103,7 @@ def _begins(*keys: NDArray[Any]) -> Flags:
 
 
 def _ends(*keys: NDArray[Any]) -> Flags:
+    """Flag the last row of each run of equal keys."""
     return np.roll(_begins(*keys), -1)
 
 
@@ -146,43 +151,48 @@ def _combine(events: ListEvents) -> tuple[Snapshots, Ints]:
     step = np.where(events.versions.is_change[order], -1, codes_of(activity))
     is_milestone = np.zeros(len(order), np.bool_)
     for code in np.unique(step[step >= 0]).tolist():
-        says = states_all | states(stated, activity.dictionary[code].as_py()) | (step == code)
-        newest = np.flatnonzero(says)[_ends(case[says])]
+        is_stated = states_all | states(stated, activity.dictionary[code].as_py()) | (step == code)
+        newest = np.flatnonzero(is_stated)[_ends(case[is_stated])]
         is_milestone |= (step == code) & np.isin(origin, origin[newest])
 
     last = np.flatnonzero(_ends(case, version_us))
     columns = {STATED: _all_stated(stated, np.cumsum(_begins(case, version_us)) - 1)}
     case_begins = _begins(case)
     for name in events.columns.keys() - _NO_VALUES:
-        codes, says = codes_of(events.columns[name])[order], states(stated, name)
+        codes, is_stated = codes_of(events.columns[name])[order], states(stated, name)
         # No list names a column that was added while reading, so there any value counts.
-        says |= states_all | case_begins | ((codes >= 0) & ~np.isin(case, case[says]))
-        latest = np.maximum.accumulate(np.where(says, np.arange(len(order)), 0))
+        is_stated |= states_all | case_begins | ((codes >= 0) & ~np.isin(case, case[is_stated]))
+        latest = np.maximum.accumulate(np.where(is_stated, np.arange(len(order)), 0))
         columns[name] = from_codes(codes[latest[last]], events.columns[name].dictionary)
     columns = {name: columns[name] for name in (*events.columns, STATED) if name in columns}
     snapshots = Snapshots(case[last], version_us[last], events.versions.dated[order[last]], columns)
     values = [codes_of(column) for name, column in columns.items() if name not in (STATED, LOCAL)]
-    is_news = snapshots.dated | _begins(snapshots.case, *values)
-    return snapshots.take(np.flatnonzero(is_news)), np.sort(order[is_milestone])
+    is_informative = snapshots.dated | _begins(snapshots.case, *values)
+    return snapshots.take(np.flatnonzero(is_informative)), np.sort(order[is_milestone])
 
 
 def _all_stated(stated: pa.DictionaryArray, snapshot: Ints) -> pa.DictionaryArray:
-    """For each snapshot, join the columns that its copies have."""
+    """Return for each snapshot the union of the columns that its copies have."""
     codes, names = codes_of(stated), stated.dictionary.to_pylist()
-    joined = codes[_begins(snapshot)].copy()
-    while len(odd := np.flatnonzero((codes != joined[snapshot]) & (codes >= 0))):
-        first, second = int(joined[snapshot[odd[0]]]), int(codes[odd[0]])
-        alike = odd[(joined[snapshot[odd]] == first) & (codes[odd] == second)]
+    union_codes = codes[_begins(snapshot)].copy()
+    while len(differing := np.flatnonzero((codes != union_codes[snapshot]) & (codes >= 0))):
+        first, second = int(union_codes[snapshot[differing[0]]]), int(codes[differing[0]])
+        alike = differing[
+            (union_codes[snapshot[differing]] == first) & (codes[differing] == second)
+        ]
         union = " ".join(sorted({*names[second].split(), *(names[first].split() * (first >= 0))}))
         names += [union] * (union not in names)
-        joined[snapshot[alike]] = names.index(union)
+        union_codes[snapshot[alike]] = names.index(union)
         codes = codes.copy()
         codes[alike] = -1
-    return from_codes(joined, strings(names))
+    return from_codes(union_codes, strings(names))
 
 
 def _history(events: ListEvents, snapshots: Snapshots, milestones: Ints) -> tuple[pa.Table, Ints]:
-    """Return the events of the milestones and of the snapshots that they do not show, by case."""
+    """Return the events of the history, ordered by case, and the case of each.
+
+    They are the milestones, and the snapshots that no milestone shows.
+    """
     milestones = milestones[np.lexsort((events.time_us[milestones], events.case[milestones]))]
     case, time_us = events.case[milestones], events.time_us[milestones]
     steps = events.columns["activity"].take(to_arrow(milestones))
@@ -192,7 +202,9 @@ def _history(events: ListEvents, snapshots: Snapshots, milestones: Ints) -> tupl
     count = len(snapshots.case)
     is_first, category = _begins(snapshots.case), _categories(snapshots.columns, count)
     is_finished, is_open = category > Category.OPEN, category == Category.OPEN
-    on_milestone, on_closing = (np.isin(np.arange(count), x) for x in (shown, shown[closes]))
+    on_milestone, on_closing = (
+        np.isin(np.arange(count), indexes) for indexes in (shown, shown[closes])
+    )
     is_implied = (is_first & on_milestone & ~is_finished) | on_closing
     change_us = snapshots.time_us.copy()
     np.maximum.at(change_us, shown[closes], time_us[closes])
@@ -221,10 +233,10 @@ def _history(events: ListEvents, snapshots: Snapshots, milestones: Ints) -> tupl
 
 
 def _snapshot_shown(case: Ints, time_us: Ints, closes: Flags, snapshots: Snapshots) -> Ints:
-    """For each milestone, choose the snapshot whose values it has.
+    """Choose for each milestone the snapshot whose values it shows.
 
-    That is the last one before it, or else the case's first. A closing milestone has the first one
-    after it, which is the one that told of it.
+    That is the last one before it, or else the case's first. A closing milestone shows the first
+    one after it, which is the one that reported the closing.
     """
     _, rank = np.unique(np.append(time_us, snapshots.time_us), return_inverse=True)
     keys = np.append(case, snapshots.case).astype(np.int64) * len(rank) + rank
@@ -237,7 +249,7 @@ def _snapshot_shown(case: Ints, time_us: Ints, closes: Flags, snapshots: Snapsho
 def _is_listed_again(
     activity: pa.DictionaryArray, case: Codes, time_us: Ints, snapshots: Snapshots
 ) -> Flags:
-    """Flag the events that ended a missing case, where a row now says what became of it."""
+    """Flag the `NO_LONGER_LISTED` events of cases that a list has shown again since."""
     flags = by_value(activity, NO_LONGER_LISTED.__eq__, False)
     rows = np.flatnonzero(flags)
     newest = snapshots.case.searchsorted(case[rows], "right") - 1

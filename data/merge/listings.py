@@ -19,9 +19,11 @@ _SKIPPED = b"cbr:skipped"
 
 
 class Listing(NamedTuple):
-    """The rows of one list: for each, its case, its first time and its version.
+    """The cases that one ticket list showed, so that missing cases can be detected.
 
     Attributes:
+        created_us: The first time in each row.
+        version_us: The version of each row.
         unread: The text of the bad rows that were skipped.
         is_cut_off: Whether the last of those was the end of a file that is incomplete.
     """
@@ -56,10 +58,10 @@ class Listing(NamedTuple):
 
 
 def with_skipped(table: pa.Table, rows: Sequence[str], is_cut_off: bool) -> pa.Table:
-    """Note on a list's events which rows were skipped, since their cases are not missing."""
+    """Attach the skipped rows to a list's events, so that their cases do not count as missing."""
     return table.replace_schema_metadata({_SKIPPED: json.dumps(["\n".join(rows), is_cut_off])})
 
 
 def is_list(table: pa.Table) -> bool:
-    """Whether these events were read from a list, and not from an export of ours."""
+    """Return whether these events were read from a ticket list, and not from our own export."""
     return ROW_BEGINS in table.column_names and bool(table.num_rows)

@@ -76,11 +76,13 @@ ZoneChoice = Callable[[LocalMark], str | None]  # the zone to read in, or None t
 
 @lru_cache(maxsize=4096)
 def parse_mark(value: str) -> LocalMark:
+    """Parse a value of the column `LOCAL`."""
     zone, is_given, source, kind, attributes = json.loads(value)
     return LocalMark(zone, is_given, source, TimeKind(kind), tuple(attributes))
 
 
 def source_hash(name: str) -> str:
+    """Return the short hash by which a mark identifies its source."""
     return hashlib.sha256(name.encode(errors="replace")).hexdigest()[:8]
 
 
@@ -103,19 +105,20 @@ def kinds_in(table: pa.Table) -> Kinds:
 
 
 def in_repeated_hour(table: pa.Table) -> Flags:
+    """Flag the events that lie in an hour that the clocks repeated."""
     if not has_repeated_hour(table):
         return np.zeros(len(table), np.bool_)
     return kinds_in(table) >= TimeKind.REPEATED
 
 
 def with_times(table: pa.Table, time_us: Ints, kinds: Kinds) -> pa.Table:
-    """Return the table with other times, and with other kinds in the marks that it has."""
-    column, count = text(table[LOCAL]), len(TimeKind)
+    """Return the table with new times, and with new kinds in the marks that it has."""
+    column, kind_count = text(table[LOCAL]), len(TimeKind)
     marks, codes = column.dictionary.to_pylist(), codes_of(column)
-    pairs, place = np.unique(codes * count + kinds, return_inverse=True)
+    pairs, place = np.unique(codes * kind_count + kinds, return_inverse=True)
     names = [
         parse_mark(marks[code])._replace(kind=TimeKind(kind)).to_text() if code >= 0 else ""
-        for code, kind in (divmod(pair, count) for pair in pairs.tolist())
+        for code, kind in (divmod(pair, kind_count) for pair in pairs.tolist())
     ]
     column = trimmed(
         recoded(from_codes(np.where(codes >= 0, place, -1), strings(names)), strings(names))
@@ -124,7 +127,7 @@ def with_times(table: pa.Table, time_us: Ints, kinds: Kinds) -> pa.Table:
 
 
 def wall_times(table: pa.Table) -> Ints:
-    """Return each event's time as its log had it."""
+    """Return each event's time as it was written in its source."""
     wall_us = to_numpy(table["time"]).copy()
     if LOCAL in table.column_names:
         column, kinds = text(table[LOCAL]), kinds_in(table)
@@ -159,8 +162,10 @@ def reread(table: pa.Table, choose_zone: ZoneChoice) -> pa.Table:
         if mark.kind != TimeKind.ABSOLUTE:
             time_us[rows], change_us = to_utc(wall_us[rows], zone_named(zone))
             kinds[rows] = np.where(is_listed[rows], TimeKind.LOCAL, kinds_of_changes(change_us))
-            if len(listed := rows[is_listed[rows]]):
-                columns[SNAPSHOT] = _reread_versions(text(table[SNAPSHOT]), listed, mark.zone, zone)
+            if len(list_rows := rows[is_listed[rows]]):
+                columns[SNAPSHOT] = _reread_versions(
+                    text(table[SNAPSHOT]), list_rows, mark.zone, zone
+                )
         table = _with_columns(table, columns)
     table = _with_columns(table, {LOCAL: from_codes(codes, strings(marks))})
     return with_times(table, time_us, kinds)

@@ -38,25 +38,29 @@ def ticket_keys(profile: Profile, log: EventLog) -> list[TicketKey]:
         return []
     first, last = log.offsets[:-1], log.offsets[1:] - 1
 
-    def latest(name: str) -> list[str | None]:
+    def get_latest_values(name: str) -> list[str | None]:
         return from_codes(log.latest(name)[last], log.names(name)).to_pylist()
 
-    origins = latest(profile.created_column(log.attributes) or _SOURCE)
+    origins = get_latest_values(profile.created_column(log.attributes) or _SOURCE)
     for case in np.flatnonzero(is_snapshot(log)).tolist():
         origins[case] = str(log.time_us[first[case]])
     rows = zip(
-        latest(column), origins, last_seen_us(log).tolist(), log.ids.to_pylist(), strict=True
+        get_latest_values(column),
+        origins,
+        last_seen_us(log).tolist(),
+        log.ids.to_pylist(),
+        strict=True,
     )
     return [TicketKey((number, origin), *rest) for number, origin, *rest in rows if number]
 
 
 def new_keys(keys: Iterable[TicketKey], recent: Collection[str] = ()) -> dict[str, str]:
-    """Map each old key to its ticket's newest. Of two as new, one that is `recent` is the newer."""
+    """Map each old key to its ticket's newest key. In a tie, a key in `recent` is the newer."""
     by_ticket = defaultdict(list)
     for identity, seen_us, key in keys:
         by_ticket[identity].append((seen_us, key in recent, key))
-    moved = (sorted(some) for some in by_ticket.values() if len(some) > 1)
-    return {old[-1]: some[-1][-1] for some in moved for old in some[:-1]}
+    moved = (sorted(sightings) for sightings in by_ticket.values() if len(sightings) > 1)
+    return {old[-1]: sightings[-1][-1] for sightings in moved for old in sightings[:-1]}
 
 
 def renamed(table: pa.Table, renames: Mapping[str, str]) -> pa.Table:

@@ -1,8 +1,8 @@
-"""Partition a chunk's events by case.
+"""Separate the whole cases in a batch from the events that must be merged with other batches.
 
-Most logs keep the rows of a case together. The cases within such a chunk are taken to be whole, so
-that its worker can finish them. All other events are loose, and meet the rest of their cases later.
-So does a case that was taken to be whole, if its id turns up again.
+Most logs keep the rows of a case together. The cases inside such a batch are assumed to be whole,
+so that its worker can finish them. All other events are called *loose*, and are merged with the
+rest of their cases later. So is a case that was assumed to be whole, if its id turns up again.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ _MOST_RUNS = 1.05  # of rows with one id, for each case
 
 
 class Partition(NamedTuple):
-    """A chunk's loose events, and the whole cases that lay between them."""
+    """A batch divided into whole cases, and the loose events `before` and `after` them."""
 
     source: int
     before: pa.Table
@@ -46,10 +46,12 @@ class Partition(NamedTuple):
 
     @staticmethod
     def loose(batch: Batch) -> Partition:
+        """Treat all events of a batch as loose."""
         return Partition(batch.source, batch.table, EventLog.empty(), _copy(batch.table, 0, 0))
 
     @staticmethod
     def of(batch: Batch) -> Partition:
+        """Partition a batch. All events are loose if it is small or is not grouped by case."""
         table = batch.table
         if len(table) < LEAST_EVENTS:
             return Partition.loose(batch)
@@ -70,7 +72,7 @@ class Partition(NamedTuple):
 
 
 def loosened(log: EventLog) -> pa.Table:
-    """Return cases as events that can be merged with others of the same source."""
+    """Turn whole cases back into events that can be merged with others of the same source."""
     table = log.to_table()
     if SNAPSHOT not in table.column_names:
         return table
@@ -85,15 +87,15 @@ def hashes_in(table: pa.Table) -> Hashes:
 
 
 def joined(partitions: Sequence[Partition]) -> EventLog:
-    """Return the cases of all chunks, each whole."""
+    """Merge partitioned batches into one log, in which every case is whole."""
     if not any(len(part.whole) for part in partitions):
         return merge(Batch(part.source, part.before) for part in partitions)
     loose = [hashes_in(table) for part in partitions for table in (part.before, part.after)]
     hashes = in_threads(stable_hash, [part.whole.ids for part in partitions])
     shared = repeated(np.concatenate([np.unique(np.concatenate(loose)), *hashes]))
     logs, batches = list[EventLog](), list[Batch]()
-    for (source, before, whole, after), some in zip(partitions, hashes, strict=True):
-        is_shared = are_in_sorted(some, shared)
+    for (source, before, whole, after), whole_hashes in zip(partitions, hashes, strict=True):
+        is_shared = are_in_sorted(whole_hashes, shared)
         logs += whole.parts(~is_shared) if is_shared.any() else [whole]
         between = [loosened(whole.take(is_shared))] if is_shared.any() else []
         batches += [Batch(source, table) for table in (before, *between, after)]
@@ -101,7 +103,9 @@ def joined(partitions: Sequence[Partition]) -> EventLog:
 
 
 def _copy(table: pa.Table, start: int, stop: int) -> pa.Table:
-    """Return rows that keep no other row's data alive."""
+    """Copy a range of rows, so that they keep no other row's data in memory."""
     columns = (single(column) for column in table.take(to_arrow(np.arange(start, stop))).columns)
-    lean = [trimmed(x) if pa.types.is_dictionary(x.type) else x for x in columns]
-    return pa.table(lean, table.column_names)
+    compact = [
+        trimmed(column) if pa.types.is_dictionary(column.type) else column for column in columns
+    ]
+    return pa.table(compact, table.column_names)

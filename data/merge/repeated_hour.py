@@ -71,14 +71,19 @@ class _Event:
         return self.rows[0].number != other.rows[0].number, is_other_pass
 
     def add(self, copy: _Event, may_move: bool) -> None:
-        """Take a newer copy. Its pass counts if it has an offset, or else if it `may_move`."""
+        """Add a newer copy. Its pass is adopted if it has an offset, or else if `may_move`."""
         self.rows += copy.rows
         if copy.has_offset or (may_move and copy.is_second is not None and not self.has_offset):
             self.is_second, self.has_offset = copy.is_second, copy.has_offset
 
 
 def with_passes_settled(table: pa.Table, case: Codes, source: NDArray[Any]) -> pa.Table:
-    """Return the table with the times in repeated hours moved to the pass that they belong to."""
+    """Move each case's times in a repeated hour to the pass that they belong to.
+
+    The clocks went back where the time falls from one event to the next, in the order of the log's
+    sorting column or else of its rows. Copies of an event from several sources get the same time,
+    so that an export that shows less of the hour adds nothing twice.
+    """
     if not has_repeated_hour(table):
         return table
     time_us, kinds = to_numpy(table["time"]).copy(), kinds_in(table)
@@ -102,11 +107,11 @@ def _rows_of_cases(table: pa.Table, case: Codes, source: NDArray[Any], zone: str
     is_wanted &= in_zone | (kinds == TimeKind.ABSOLUTE)
     if SNAPSHOT in table.column_names:  # a newer row replaces the events of a list
         is_wanted &= codes_of(text(table[SNAPSHOT])) < 0
-    places = np.flatnonzero(is_wanted)
-    places = places[np.lexsort((source[places], case[places]))]
-    some = table.take(to_arrow(places))
-    columns = {name: text(some[name]) for name in some.column_names if name != "time"}
-    time_us = to_numpy(some["time"])
+    positions = np.flatnonzero(is_wanted)
+    positions = positions[np.lexsort((source[positions], case[positions]))]
+    selected = table.take(to_arrow(positions))
+    columns = {name: text(selected[name]) for name in selected.column_names if name != "time"}
+    time_us = to_numpy(selected["time"])
     wall_us = to_wall(time_us, zone_named(zone))
     first_us, change_us = to_utc(wall_us, zone_named(zone))
     numbers = sorting_numbers(columns)
@@ -114,43 +119,52 @@ def _rows_of_cases(table: pa.Table, case: Codes, source: NDArray[Any], zone: str
     return list(
         map(
             _Row,
-            *(values.tolist() for values in (places, case[places], source[places])),
+            *(values.tolist() for values in (positions, case[positions], source[positions])),
             zip(*steps, strict=True),
             *(values.tolist() for values in (time_us, first_us, change_us, wall_us // DAY)),
-            kinds[places].tolist(),
-            [np.nan] * len(places) if numbers is None else numbers.tolist(),
+            kinds[positions].tolist(),
+            [np.nan] * len(positions) if numbers is None else numbers.tolist(),
         )
     )
 
 
 def _settle(rows: list[_Row], day: int) -> list[_Event]:
-    """Return a case's events in the repeated hour of a day, each with its pass if that shows."""
+    """Return a case's events in the repeated hour of a day, with their passes where known."""
     start_us = min(row.first_us for row in rows if row.day == day and row.length_us > 0)
 
-    def side(row: _Row) -> int:
+    def find_side(row: _Row) -> int:
         if row.day == day and row.length_us > 0:
             return _WITHIN
         return _BEFORE if row.first_us < start_us else _AFTER
 
-    def is_in_order(some: list[_Row]) -> bool:
-        return all(before <= after for before, after in pairwise(map(side, some)))
+    def is_in_order(source_rows: list[_Row]) -> bool:
+        return all(before <= after for before, after in pairwise(map(find_side, source_rows)))
 
     numbered = sorted((row for row in rows if not np.isnan(row.number)), key=attrgetter("number"))
-    numbers = [row.number for row in rows if side(row) == _WITHIN]
+    numbers = [row.number for row in rows if find_side(row) == _WITHIN]
     has_numbers = not np.isnan(numbers).any() and len(set(numbers)) > 1 and is_in_order(numbered)
     sources = [list(group) for _, group in groupby(rows, attrgetter("source"))]
-    sources = [some for some in sources if _WITHIN in map(side, some)]
+    sources = [source_rows for source_rows in sources if _WITHIN in map(find_side, source_rows)]
     events: list[_Event] = []
     follow_each_other = True  # whether each source goes on where the earlier ones stop
-    for some in sources:
-        new = [_Event.of(row) for row in some if side(row) == _WITHIN]
-        shows_order = is_in_order(some) and all(row.kind != TimeKind.UNORDERED for row in some)
-        if shows_order and not has_numbers and not _follow_order(new) and len(new) == len(some):
+    for source_rows in sources:
+        new = [_Event.of(row) for row in source_rows if find_side(row) == _WITHIN]
+        shows_order = is_in_order(source_rows) and all(
+            row.kind != TimeKind.UNORDERED for row in source_rows
+        )
+        if (
+            shows_order
+            and not has_numbers
+            and not _follow_order(new)
+            and len(new) == len(source_rows)
+        ):
             _follow_order(new[::-1])  # nothing outside the hour shows that the newest come first
-        follow_each_other &= shows_order and (some is sources[0] or side(some[0]) != _BEFORE)
-        follow_each_other &= some is sources[-1] or side(some[-1]) != _AFTER
+        follow_each_other &= shows_order and (
+            source_rows is sources[0] or find_side(source_rows[0]) != _BEFORE
+        )
+        follow_each_other &= source_rows is sources[-1] or find_side(source_rows[-1]) != _AFTER
         # A part of the hour alone may have been read in the wrong direction.
-        may_move = len(new) < len(some) or len(new) > len(events)
+        may_move = len(new) < len(source_rows) or len(new) > len(events)
         follow_each_other &= _add_events(events, new, may_move)
     if has_numbers:
         _follow_numbers(events)

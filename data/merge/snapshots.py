@@ -44,7 +44,7 @@ _last_parsed = threading.local()
 
 
 class Versions(NamedTuple):
-    """The column `SNAPSHOT`, taken apart.
+    """The parsed values of the column `SNAPSHOT`.
 
     Attributes:
         time_us: As of when the event's values are known; `NO_VERSION` if that is not stated.
@@ -76,9 +76,9 @@ class Versions(NamedTuple):
 
 
 def _parsed(marks: pa.StringArray) -> Versions:
-    """Return what these marks say, and at the end what a missing one does.
+    """Parse distinct marks, and append an entry that stands for a missing mark.
 
-    Each thread remembers its last marks, since every stage of a load asks about the same ones.
+    Each thread caches its last result, since every stage of a load asks about the same marks.
     """
     if (last := getattr(_last_parsed, "marks", None)) is not None and last.equals(marks):
         return cast(Versions, _last_parsed.versions)
@@ -98,19 +98,19 @@ def _parsed(marks: pa.StringArray) -> Versions:
 
 
 def is_change(column: pa.DictionaryArray) -> Flags:
-    """Which marks in `SNAPSHOT` are on an event that stands for a snapshot, not a milestone."""
+    """Flag the marks in `SNAPSHOT` whose event stands for a snapshot, and not a milestone."""
     return np.append(to_numpy(pc.ends_with(column.dictionary, _CHANGE)), False)[codes_of(column)]
 
 
 def is_snapshot(log: EventLog) -> Flags:
-    """For each case, whether any of its events comes from a list."""
+    """Flag the cases that have any event from a ticket list."""
     if SNAPSHOT not in log.events.column_names:
         return np.zeros(len(log), np.bool_)
     return np.bincount(log.case[log.codes(SNAPSHOT) >= 0], minlength=len(log)) > 0
 
 
 def seen_us(events: pa.Table) -> Ints:
-    """For each event, its time or the last update of its row, whichever is later."""
+    """Return each event's time or the last update of its row, whichever is later."""
     time_us = to_numpy(events["time"])
     if SNAPSHOT not in events.column_names:
         return time_us
@@ -119,7 +119,7 @@ def seen_us(events: pa.Table) -> Ints:
 
 
 def last_seen_us(log: EventLog) -> Ints:
-    """For each case, the time of its last event or of its newest snapshot, whichever is later."""
+    """Return the time of each case's last event or newest snapshot, whichever is later."""
     time_us = np.maximum(log.time_us, Versions.of(log.column(SNAPSHOT)).time_us)
     return np.maximum.reduceat(time_us, log.offsets[:-1]) if len(log) else time_us
 
@@ -153,7 +153,7 @@ def stated_key(name: str) -> str:
 
 
 def states(stated: pa.DictionaryArray, name: str) -> Flags:
-    """Which events come from a row that had this column, or the JSON object around it."""
+    """Flag the events whose row had this column, or the JSON object around it."""
     parts = stated_key(name).split(".")
     keys = "|".join(r"\.".join(parts[: count + 1]) for count in range(len(parts)))
     return np.append(matching(stated.dictionary, f"(^| )({keys})( |$)"), False)[codes_of(stated)]

@@ -21,19 +21,22 @@ _SORTING = re.compile(
 def by_sorting_column(
     order: Ints, case: Codes, time_us: Ints, columns: dict[str, pa.Array]
 ) -> Ints:
-    """A tie in which an event lacks its number keeps the order of arrival."""
+    """Reorder the events of a case that share a time by the log's sorting column, if any.
+
+    If one of the tied events has no number there, they keep their order of arrival.
+    """
     if not _sorting_name(columns):
         return order
     tied = (np.diff(case[order]) == 0) & (np.diff(time_us[order]) == 0)
-    at = np.flatnonzero(np.append(tied, False) | np.append(False, tied))
-    if not len(at):
+    positions = np.flatnonzero(np.append(tied, False) | np.append(False, tied))
+    if not len(positions):
         return order
-    tie = np.cumsum(np.append(True, ~tied)[at])
+    tie = np.cumsum(np.append(True, ~tied)[positions])
     numbers = sorting_numbers(columns)
     assert numbers is not None
-    place = numbers[order[at]]
-    place[np.isin(tie, tie[np.isnan(place)])] = 0
-    order[at] = order[at][np.lexsort((place, tie))]
+    sort_keys = numbers[order[positions]]
+    sort_keys[np.isin(tie, tie[np.isnan(sort_keys)])] = 0
+    order[positions] = order[positions][np.lexsort((sort_keys, tie))]
     return order
 
 

@@ -18,14 +18,15 @@ OTHER = "other"
 
 @dataclass(frozen=True, eq=False)
 class Profile:
-    """A system's column names and status codes.
+    """A ticket system's column names and status codes.
 
     Attributes:
-        recognised_by: Alternatives. An export has a column from each list of one alternative.
+        recognised_by: Alternative signatures. An export matches a signature if it has a column from
+            each of its lists.
         columns: For each role, the names that the column may have, the likeliest first.
         has_tickets: Whether the steps are the statuses of tickets.
         discarded_when: For some columns, the words that say that the work was not done.
-        labels: For the codes of open statuses, the names that they go by.
+        labels: The names of open statuses, by their codes.
         codes: For each of the system's tables, what its status codes mean.
     """
 
@@ -42,6 +43,7 @@ class Profile:
         return first_of(self.columns.get(role, ()), names)
 
     def created_column(self, names: Sequence[str]) -> str | None:
+        """Return the column that holds the ticket's creation time, if there is one."""
         return first_of([*COLUMNS["created"], *self.columns.get("created", ())], names)
 
     def synonyms(self, status: str) -> list[str]:
@@ -50,7 +52,7 @@ class Profile:
         return codes or self.labels.get(status, [])
 
     def table_number(self, table_or_id: str) -> int:
-        """Return the place in `codes` of a table's name or a ticket's prefix; -1 if unknown."""
+        """Return the index in `codes` for a table's name or a ticket's prefix, or -1."""
         for number, table in enumerate(self.codes):
             if key(table_or_id) in map(key, table["tables"] + table["prefixes"]):
                 return number
@@ -61,7 +63,9 @@ class Profile:
         if not re.fullmatch(r"-?\d+", status):
             return Category.UNKNOWN
         table = self.codes[table_number]
-        finished = (each for each in Category if status in table.get(each.name.lower(), ()))
+        finished = (
+            category for category in Category if status in table.get(category.name.lower(), ())
+        )
         return next(finished, Category.OPEN)
 
 
@@ -76,27 +80,32 @@ PROFILES = _read_profiles()
 
 
 def recognised(names: Sequence[str]) -> Profile | None:
-    """Return the system that exports these columns. Of several, it is the one that names most."""
+    """Return the profile of the system that exports these columns, if there is one.
+
+    If several match, the one that knows most of the columns wins.
+    """
     keys = set(map(key, names))
     matches = [
         profile
         for profile in PROFILES.values()
         if any(
-            all(not keys.isdisjoint(map(key, choices)) for choices in alternative)
-            for alternative in profile.recognised_by
+            all(not keys.isdisjoint(map(key, choices)) for choices in signature)
+            for signature in profile.recognised_by
         )
     ]
 
-    def known_columns(profile: Profile) -> int:
+    def count_known_columns(profile: Profile) -> int:
         known = [name for names in profile.columns.values() for name in names]
-        known += [name for each in profile.recognised_by for names in each for name in names]
+        known += [
+            name for signature in profile.recognised_by for names in signature for name in names
+        ]
         return 0 if profile.name == OTHER else len(keys.intersection(map(key, known)))
 
-    return max(matches, key=known_columns, default=None)
+    return max(matches, key=count_known_columns, default=None)
 
 
 @lru_cache(maxsize=64)
 def ticket_system(name: str) -> Profile | None:
-    """Return the ticket system of this name, in any letter case."""
+    """Return the profile of the ticket system with this name, in any letter case."""
     systems = (profile for profile in PROFILES.values() if profile.has_tickets)
     return next((profile for profile in systems if key(profile.name) == key(name)), None)

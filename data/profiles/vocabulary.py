@@ -53,12 +53,12 @@ def _pattern(kind: str) -> re.Pattern[str]:
 
 
 def is_named(kind: str, name: str) -> bool:
-    """Whether a name matches one of the patterns of that kind."""
+    """Return whether a name matches one of the patterns of that kind in `words.toml`."""
     return bool(_pattern(kind).search(words(name)))
 
 
 def first_of(wanted: Iterable[str], names: Sequence[str]) -> str | None:
-    """Return the column that has the earliest of the wanted names."""
+    """Return the column that matches the earliest of the wanted names, if any does."""
     by_key = {key(name): name for name in reversed(names)}
     return next((by_key[key(name)] for name in wanted if key(name) in by_key), None)
 
@@ -82,7 +82,7 @@ def category_of(status: str) -> Category:
 
 
 def is_usual_status(name: str) -> bool:
-    """Whether this is exactly one of the statuses that the vocabulary lists."""
+    """Return whether this is exactly one of the statuses that the vocabulary lists."""
     return key(name) in _CATEGORY_OF
 
 
@@ -100,26 +100,27 @@ def stage_of(milestone: str) -> Stage | None:
 @lru_cache(maxsize=8192)
 def milestone_category(milestone: str) -> Category:
     """Classify a milestone: `Resolved at` finishes a case, but `Review completed` does not."""
-    telling = " ".join(word for word in words(milestone).split() if word not in _FILLERS)
-    if is_usual_status(telling) and category_of(telling) >= Category.RESOLVED:
-        return category_of(telling)
+    core_name = " ".join(word for word in words(milestone).split() if word not in _FILLERS)
+    if is_usual_status(core_name) and category_of(core_name) >= Category.RESOLVED:
+        return category_of(core_name)
     stage = stage_of(milestone)
-    if " " in telling or stage is None or stage < Stage.RESOLVING:
+    if " " in core_name or stage is None or stage < Stage.RESOLVING:
         return Category.NEUTRAL
     return Category.RESOLVED if stage == Stage.RESOLVING else Category.CLOSED
 
 
 def is_closing(milestone: str) -> bool:
+    """Return whether reaching this milestone finishes a case."""
     return milestone_category(milestone) >= Category.RESOLVED
 
 
 def marked_category(mark: str) -> Category:
-    """Read a value of the reserved column `CATEGORY`."""
+    """Parse a value of the reserved column `CATEGORY`."""
     return Category.__members__.get(mark.upper(), Category.UNKNOWN)
 
 
 def is_related(name: str) -> bool:
-    """Whether a column belongs to another object, as `milestone.closed_at` does."""
+    """Return whether a column describes another object, as `milestone.closed_at` does."""
     related = _pattern("related").pattern
     if any(re.fullmatch(related, words(owner)) for owner in name.split(".")[:-1]):
         return True

@@ -1,1 +1,1 @@
-"""From raw rows to batches of events."""
+"""Read sources on all cores, and map their rows to batches of events."""

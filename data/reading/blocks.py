@@ -53,7 +53,7 @@ _PROGRESS = r"(\d:\d\d)\s+\d+ ?%$"  # GLPI writes the share of the time used aft
 
 
 class CaseTable(NamedTuple):
-    """Attributes that were given apart from the events: a row for each id."""
+    """Attributes that were given separately from the events, with a row for each case id."""
 
     ids: pa.StringArray
     columns: dict[str, pa.DictionaryArray]
@@ -61,7 +61,14 @@ class CaseTable(NamedTuple):
 
 @dataclass
 class BlockNotes:
-    """What parsing a block has found, apart from its events."""
+    """What mapping a chunk has found, apart from its events.
+
+    Attributes:
+        misfits: For each layout that does not fit, a time that it cannot read.
+        example: For error messages, a time that the layouts read differently.
+        gaps: For each attribute with dates, the number of cells that hold no time.
+        styles: The styles of date that occur in each column.
+    """
 
     unit: str
     traces: pa.StringArray | None
@@ -76,7 +83,17 @@ class BlockNotes:
 
 @dataclass
 class ParsedBlock:
-    """A block's events, with a version of each column for every layout that fits it there."""
+    """A chunk's events, with a version of each column for every layout that fits it.
+
+    Attributes:
+        core: The columns of `CORE` except for the time.
+        times: The times in each layout.
+        attributes: The versions of each attribute, by layout.
+        rows: The row of each time, if a row can have several.
+        is_update: For a ticket list, the times that are a row's last update and not an event.
+        local_attributes: The attributes with local times. If some of an attribute's times had an
+            offset, its value flags the events with local ones.
+    """
 
     notes: BlockNotes
     core: dict[str, pa.Array] = field(default_factory=dict)  # all but the time
@@ -88,44 +105,50 @@ class ParsedBlock:
     local_attributes: dict[str, Flags | None] = field(default_factory=dict)
 
 
-def parse_block(piece: Piece, plan: Plan, cases: CaseTable | None, live: bool) -> ParsedBlock:
-    """Parse a piece. A `live` sender is told of an event without a time, and can send it again."""
-    raw, options = piece.parse(), plan.options
-    result = ParsedBlock(BlockNotes(raw.unit, raw.traces, raw.bad, raw.remarks))
+def parse_block(chunk: Piece, plan: Plan, cases: CaseTable | None, live: bool) -> ParsedBlock:
+    """Parse a chunk, and map its rows to events in every layout that fits them.
+
+    In a `live` feed of JSON, an event without a time is a bad row, since the client can send it
+    again.
+    """
+    raw, options = chunk.parse(), plan.options
+    mapped = ParsedBlock(BlockNotes(raw.unit, raw.traces, raw.bad, raw.remarks))
     if not raw.table.num_rows:
-        return result
-    roles = result.notes.roles = raw.roles or plan.roles(raw.table.column_names, raw.sparse)
+        return mapped
+    roles = mapped.notes.roles = raw.roles or plan.roles(raw.table.column_names, raw.sparse)
     raw = without_cut_off_row(raw, roles, plan)
     if not raw.table.num_rows:
-        return result
+        return mapped
     rows = raw = with_dates_swapped_back(raw) if options.are_dates_swapped else raw
     if plan.joins:
-        rows = replace(raw, table=joined(raw.table, plan.joins, result.notes.remarks))
+        rows = replace(raw, table=joined(raw.table, plan.joins, mapped.notes.remarks))
     if plan.changes:
         rows = replace(rows, table=with_changed_fields(rows.table, plan.changes, roles))
     columns = _columns(rows, roles, plan)
-    names = [x for x in (roles.start_time, roles.time, *plan.milestones, plan.updated) if x]
-    later = overnight(raw, plan)
+    names = [
+        name for name in (roles.start_time, roles.time, *plan.milestones, plan.updated) if name
+    ]
+    next_day = overnight(raw, plan)
     # With n times a row, time k of row i has the number n * i + k.
-    written, stamps = zip(
-        *(time_column(rows, name, options, later.get(name)) for name in names), strict=True
+    written, parsed_times = zip(
+        *(time_column(rows, name, options, next_day.get(name)) for name in names), strict=True
     )
-    for name, by_layout in zip(names, stamps, strict=True):
+    for name, by_layout in zip(names, parsed_times, strict=True):
         reading = next(iter(by_layout.values()))
-        note_styles(result.notes.styles, name, reading.styles)
-        note_styles(result.notes.styles, ALL_TIMES, reading.styles)
+        note_styles(mapped.notes.styles, name, reading.styles)
+        note_styles(mapped.notes.styles, ALL_TIMES, reading.styles)
         if rows.has_local_times:
             reading.kinds[:] = TimeKind.LOCAL
     needs_time = live and rows.sparse
-    keep = _screen(raw, columns, written, stamps, plan, needs_time, result)
+    keep = _screen(raw, columns, written, parsed_times, plan, needs_time, mapped)
     if not keep.any():
-        return result
-    events = _choose_times(rows, written, stamps, keep, plan, result)
+        return mapped
+    events = _choose_times(rows, written, parsed_times, keep, plan, mapped)
     if categories := status_categories(columns, keep, plan):
         columns[CATEGORY] = categories
     if plan.milestones:
         columns[STATED] = stated_columns(raw, plan)
-        events, step, steps = _steps(keep, plan, result)
+        events, step, steps = _steps(keep, plan, mapped)
     if events is not None:
         taken, drops_rows = to_arrow(events // len(written)), not keep.any(axis=1).all()
         columns = {name: _take(column, taken, drops_rows) for name, column in columns.items()}
@@ -133,76 +156,84 @@ def parse_block(piece: Piece, plan: Plan, cases: CaseTable | None, live: bool) -
         columns["\0activity"] = trimmed(from_codes(step, strings(steps)))
     elif len(written) == 2:
         assert events is not None
-        result.rows = events // 2
+        mapped.rows = events // 2
         columns["\0lifecycle"] = _paired(columns["\0lifecycle"], events % 2 == 0)
-    result.core = {
+    mapped.core = {
         name: columns.pop("\0" + name) for name in ("case", "activity", "resource", "lifecycle")
     }
     if cases:
-        columns |= _joined(result, cases)
+        columns |= _joined(mapped, cases)
     for name, column in columns.items():
-        read = versions(column, options) if len(column.dictionary) else AttributeVersions({})
-        result.attributes[name] = read.by_layout
-        if read.is_timed is not None:
-            _note_dates(name, codes_of(column), read.is_timed, read.dates, result)
-    return result
+        attribute = versions(column, options) if len(column.dictionary) else AttributeVersions({})
+        mapped.attributes[name] = attribute.by_layout
+        if attribute.is_timed is not None:
+            _note_dates(name, codes_of(column), attribute.is_timed, attribute.dates, mapped)
+    return mapped
 
 
 def _note_dates(
-    name: str, codes: Codes, is_timed: Flags, dates: Reading | None, result: ParsedBlock
+    name: str, codes: Codes, is_timed: Flags, dates: Reading | None, mapped: ParsedBlock
 ) -> None:
     """Note an attribute's cells without a time, the styles of its dates, and its local times."""
     is_gap, is_local = np.append(~is_timed, False), np.zeros(len(is_timed) + 1, np.bool_)
     if dates:
-        places = np.flatnonzero(is_timed)
-        is_gap[places], is_local[places] = is_placeholder(dates.us, dates.ok), dates.kinds > 0
-        note_styles(result.notes.styles, name, dates.styles)
+        positions = np.flatnonzero(is_timed)
+        is_gap[positions], is_local[positions] = is_placeholder(dates.us, dates.ok), dates.kinds > 0
+        note_styles(mapped.notes.styles, name, dates.styles)
         if dates.kinds.any():
-            result.local_attributes[name] = None if dates.kinds.all() else is_local[codes]
-    result.notes.gaps[name] = int(np.count_nonzero(is_gap[codes])) if is_gap.any() else 0
+            mapped.local_attributes[name] = None if dates.kinds.all() else is_local[codes]
+    mapped.notes.gaps[name] = int(np.count_nonzero(is_gap[codes])) if is_gap.any() else 0
 
 
-def _steps(keep: Flags, plan: Plan, result: ParsedBlock) -> tuple[Ints, Ints, list[str]]:
-    """Of rows for whole cases: the cells that are events, their steps, and the names of those.
+def _steps(keep: Flags, plan: Plan, mapped: ParsedBlock) -> tuple[Ints, Ints, list[str]]:
+    """Return the cells of a ticket list that are events, their step codes, and the step names.
 
-    A row without a milestone still says how its case stands, so its last update is an event.
+    A row without a milestone still says how its case stands, so its last update becomes an event.
     """
     cells, count = np.flatnonzero(keep), len(plan.milestones)
     rows, step = np.divmod(cells, keep.shape[1])
     is_update = step == count
-    if (twice := is_update & ~keep[rows, :count].any(axis=1)).any():
-        at = np.repeat(np.arange(len(cells)), 1 + twice)
-        added = np.append(at[1:] == at[:-1], False)
-        cells, rows, step, is_update = cells[at], rows[at], step[at], is_update[at] & ~added
+    if (is_also_event := is_update & ~keep[rows, :count].any(axis=1)).any():
+        positions = np.repeat(np.arange(len(cells)), 1 + is_also_event)
+        added = np.append(positions[1:] == positions[:-1], False)
+        cells = cells[positions]
+        rows = rows[positions]
+        step = step[positions]
+        is_update = is_update[positions] & ~added
         # Layouts that agree share one reading, and must go on doing so.
         taken = {
-            id(x): Reading(x.us[at], x.ok[at], x.remarks, x.kinds[at])
-            for x in result.times.values()
+            id(times): Reading(
+                times.us[positions], times.ok[positions], times.remarks, times.kinds[positions]
+            )
+            for times in mapped.times.values()
         }
-        result.times = {layout: taken[id(x)] for layout, x in result.times.items()}
-    result.rows, result.is_update = rows, is_update
+        mapped.times = {layout: taken[id(times)] for layout, times in mapped.times.items()}
+    mapped.rows, mapped.is_update = rows, is_update
     return cells[~is_update], step[~is_update], [*plan.milestones, UPDATE]
 
 
 def _columns(rows: RawTable, roles: Roles, plan: Plan) -> dict[str, pa.Array]:
-    """Clean text. The core columns stand under their role after a NUL, which no header holds."""
+    """Convert the columns other than the event times to clean text.
+
+    The core columns are named by their role after a NUL character, which no header can contain.
+    """
     table = rows.table
 
-    def coded(name: str | None) -> pa.DictionaryArray:
+    def read_text(name: str | None) -> pa.DictionaryArray:
         if not has_column(table, name):
             return pa.nulls(table.num_rows, TEXT)
         return coded_text(table[name], rows.guarded)
 
-    ids = table[roles.case] if has_column(table, roles.case) else coded(None)
+    ids = table[roles.case] if has_column(table, roles.case) else read_text(None)
     columns = {"\0case": (coded_text if rows.coded_ids else plain_text)(ids, rows.guarded)}
     for role in ("activity", "resource", "lifecycle"):
-        columns["\0" + role] = coded(getattr(roles, role))
+        columns["\0" + role] = read_text(getattr(roles, role))
     if plan.unnamed and columns["\0activity"].null_count:
-        both = (coded(name).cast(pa.string()) for name in (roles.activity, plan.unnamed))
+        both = (read_text(name).cast(pa.string()) for name in (roles.activity, plan.unnamed))
         columns["\0activity"] = coded_text(pc.coalesce(*both))
     for name in table.column_names:
         if name not in roles and name not in (*plan.milestones, LOCAL):
-            columns[name] = coded(name)
+            columns[name] = read_text(name)
             if is_named("due", name) and len(values := columns[name].dictionary):
                 dates = pc.replace_substring_regex(values, _PROGRESS, r"\1")
                 columns[name] = recoded(columns[name], dates)
@@ -214,7 +245,7 @@ def _columns(rows: RawTable, roles: Roles, plan: Plan) -> dict[str, pa.Array]:
 
 
 def _are_days(column: pa.ChunkedArray) -> bool:
-    """pandas has no type for dates, and holds them as midnights."""
+    """Return whether all timestamps are midnights, which is how pandas holds dates."""
     if not pa.types.is_timestamp(column.type) or column.type.tz:
         return False
     return not (to_numpy(column.cast(pa.timestamp("us"), safe=False)) % DAY).any()
@@ -224,25 +255,30 @@ def _screen(
     rows: RawTable,
     columns: dict[str, pa.Array],
     written: Sequence[pa.Array],
-    stamps: Sequence[dict[str, Reading]],
+    parsed_times: Sequence[dict[str, Reading]],
     plan: Plan,
     needs_time: bool,
-    result: ParsedBlock,
+    mapped: ParsedBlock,
 ) -> Flags:
-    """For each row and time column, whether it gives an event. Notes the rows that are bad."""
-    given = np.column_stack([to_numpy(column.is_valid()) for column in written])
-    readable = np.column_stack([readable_anyhow(found) for found in stamps])
-    has_case, has_activity = (to_numpy(columns["\0" + c].is_valid()) for c in ("case", "activity"))
+    """Flag the cells that give an event, by row and time column, and record the bad rows."""
+    is_filled = np.column_stack([to_numpy(column.is_valid()) for column in written])
+    readable = np.column_stack([readable_anyhow(by_layout) for by_layout in parsed_times])
+    has_case, has_activity = (
+        to_numpy(columns["\0" + role].is_valid()) for role in ("case", "activity")
+    )
     if plan.milestones:
         has_activity = np.ones_like(has_case)
         if any(map(is_creation, plan.milestones)) or not plan.status:
-            given &= given[:, : len(plan.milestones)].any(axis=1, keepdims=True)
+            is_filled &= is_filled[:, : len(plan.milestones)].any(axis=1, keepdims=True)
     elif len(written) == 2:
-        given[:, 0] &= _completes(columns["\0lifecycle"])
-    unreadable = (given & ~readable).any(axis=1)
-    good = has_case & has_activity & ~unreadable & (given.any(axis=1) | (not needs_time))
+        is_filled[:, 0] &= _completes(columns["\0lifecycle"])
+    unreadable = (is_filled & ~readable).any(axis=1)
+    good = has_case & has_activity & ~unreadable & (is_filled.any(axis=1) | (not needs_time))
     if not good.all():
-        filled = np.any([given.any(axis=1), *(to_numpy(c.is_valid()) for c in columns.values())], 0)
+        filled = np.any(
+            [is_filled.any(axis=1), *(to_numpy(column.is_valid()) for column in columns.values())],
+            0,
+        )
         numbers = rows.numbers()
         reason: str | Message
         for row in np.flatnonzero(filled & ~good).tolist():
@@ -254,14 +290,16 @@ def _screen(
             elif not unreadable[row]:
                 reason = "the time is empty"
             else:
-                value = _cell(written[int((given[row] & ~readable[row]).argmax())], row)
-                mend = Option("time_unit" if value.replace(".", "", 1).isdigit() else "time_format")
-                reason = Message(f"cannot read the time {quoted(value)} (", mend, " says how)")
-            result.notes.bad.append(BadRow(int(numbers[row]), reason, ",".join(cells)))
+                value = _cell(written[int((is_filled[row] & ~readable[row]).argmax())], row)
+                remedy = Option(
+                    "time_unit" if value.replace(".", "", 1).isdigit() else "time_format"
+                )
+                reason = Message(f"cannot read the time {quoted(value)} (", remedy, " says how)")
+            mapped.notes.bad.append(BadRow(int(numbers[row]), reason, ",".join(cells)))
             if not plan.options.skip_bad_rows:
                 break
-    result.notes.remarks[UNTIMED] += int(np.count_nonzero(good & ~given.any(axis=1)))
-    return given & good[:, None]
+    mapped.notes.remarks[UNTIMED] += int(np.count_nonzero(good & ~is_filled.any(axis=1)))
+    return is_filled & good[:, None]
 
 
 def _cell(column: pa.Array, row: int) -> str:
@@ -269,12 +307,12 @@ def _cell(column: pa.Array, row: int) -> str:
 
 
 def _is_header(cells: list[str], names: list[str]) -> bool:
-    """Files that were joined end to end repeat their header."""
+    """Return whether a row repeats the header, as happens in files joined end to end."""
     return sum(cell.lstrip("\ufeff") == name for cell, name in zip(cells, names, strict=True)) >= 3
 
 
 def _completes(lifecycle: pa.DictionaryArray) -> Flags:
-    """Rows that stand for a whole activity, and not for one transition of it."""
+    """Flag the rows that stand for a whole activity, and not for one transition of it."""
     whole = to_numpy(pc.starts_with(lifecycle.dictionary, "complete", ignore_case=True))
     return np.append(whole, True)[codes_of(lifecycle)]
 
@@ -282,53 +320,57 @@ def _completes(lifecycle: pa.DictionaryArray) -> Flags:
 def _choose_times(
     rows: RawTable,
     written: Sequence[pa.Array],
-    stamps: Sequence[dict[str, Reading]],
+    parsed_times: Sequence[dict[str, Reading]],
     keep: Flags,
     plan: Plan,
-    result: ParsedBlock,
+    mapped: ParsedBlock,
 ) -> Ints | None:
-    """Note the events' times under each layout. Returns the events; None if they are the rows."""
+    """Record the events' times in each layout that fits, and examples for error messages.
+
+    Returns the flat indexes of the cells that are events, or None if each row is exactly one event.
+    """
     events = None if len(written) == 1 and keep.all() else np.flatnonzero(keep)
 
-    def spot(event: int) -> tuple[int, str]:
+    def locate(event: int) -> tuple[int, str]:
         row, column = divmod(event if events is None else int(events[event]), len(written))
         return row, quoted(_cell(written[column], row))
 
-    joined: dict[tuple[int, ...], Reading] = {}
+    combined: dict[tuple[int, ...], Reading] = {}
     misfits = {}
-    for layout in stamps[0]:
-        parts = [found[layout] for found in stamps]
+    for layout in parsed_times[0]:
+        parts = [by_layout[layout] for by_layout in parsed_times]
         identity = tuple(map(id, parts))
-        if identity not in joined:
-            joined[identity] = (
+        if identity not in combined:
+            combined[identity] = (
                 parts[0] if events is None else interleaved(parts, written, keep, plan)
             )
-        reading = joined[identity]
+        reading = combined[identity]
         if reading.ok.all():
-            result.times[layout] = reading
+            mapped.times[layout] = reading
         elif reading.ok.any():
             misfits[layout] = int(reading.ok.argmin())
     for layout, event in misfits.items():
-        result.notes.misfits[layout] = spot(event)[1]
-    if not result.times:
-        row, value = spot(max(misfits.values(), default=0))
-        result.notes.example = f"{value} on {rows.unit} {rows.numbers()[row]}"
+        mapped.notes.misfits[layout] = locate(event)[1]
+    if not mapped.times:
+        row, value = locate(max(misfits.values(), default=0))
+        mapped.notes.example = f"{value} on {rows.unit} {rows.numbers()[row]}"
     else:
-        first, *others = result.times.values()
-        other = next((each for each in others if each is not first), first)
-        result.notes.example = spot(0 if other is first else int((other.us != first.us).argmax()))[
-            1
-        ]
+        first, *others = mapped.times.values()
+        other = next((times for times in others if times is not first), first)
+        mapped.notes.example = locate(
+            0 if other is first else int((other.us != first.us).argmax())
+        )[1]
     return events
 
 
 def _take(column: pa.Array, rows: pa.Array, drops_rows: bool) -> pa.Array:
-    """The values of dropped rows leave the dictionary, so that they decide nothing."""
+    """Take rows of a column, and forget the values of dropped rows, which must decide nothing."""
     taken = column.take(rows)
     return trimmed(taken) if drops_rows and pa.types.is_dictionary(taken.type) else taken
 
 
 def _paired(lifecycle: pa.DictionaryArray, starts: Flags) -> pa.DictionaryArray:
+    """Return the lifecycle of events from rows that have both a start and a completion."""
     names = pc.dictionary_encode(
         pa.concat_arrays([strings(["complete", "start"]), lifecycle.dictionary])
     )
@@ -336,13 +378,14 @@ def _paired(lifecycle: pa.DictionaryArray, starts: Flags) -> pa.DictionaryArray:
     return from_codes(codes_of(names)[np.where(starts, 1, codes)], names.dictionary)
 
 
-def _joined(result: ParsedBlock, cases: CaseTable) -> dict[str, pa.DictionaryArray]:
+def _joined(mapped: ParsedBlock, cases: CaseTable) -> dict[str, pa.DictionaryArray]:
+    """Look up each event's case in the table of cases, and return its attributes."""
     # The block's ids are hashed rather than the table's, which may be millions.
-    ids = pc.dictionary_encode(result.core["case"])
-    found = places(cases.ids, ids.dictionary)
-    row_of = np.full(len(ids.dictionary), -1)
-    row_of[found[found >= 0]] = np.flatnonzero(found >= 0)
-    rows = row_of[codes_of(ids)]
-    result.notes.remarks[UNLISTED] += int(np.count_nonzero(rows < 0))
+    ids = pc.dictionary_encode(mapped.core["case"])
+    positions = places(cases.ids, ids.dictionary)
+    table_rows = np.full(len(ids.dictionary), -1)
+    table_rows[positions[positions >= 0]] = np.flatnonzero(positions >= 0)
+    rows = table_rows[codes_of(ids)]
+    mapped.notes.remarks[UNLISTED] += int(np.count_nonzero(rows < 0))
     taken = to_arrow(rows, rows >= 0)
     return {OF_CASE + name: trimmed(column.take(taken)) for name, column in cases.columns.items()}

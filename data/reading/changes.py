@@ -25,9 +25,10 @@ from cbr.data.text import key
 
 
 def with_changed_fields(table: pa.Table, changes: ChangeColumns, roles: Roles) -> pa.Table:
-    """Spread the new values over a column for each field, and put the activity in their place.
+    """Convert rows of field, old value and new value to events with a column for each field.
 
-    Only a change of the status, and the ticket's creation, are steps. Other rows are updates.
+    The activity takes the place of the new values. Only a change of the status and the ticket's
+    creation are steps, and all other rows are updates.
     """
     fields, new_values, old_values = (
         coded_text(table[name]) if name in table.column_names else pa.nulls(len(table), TEXT)
@@ -52,14 +53,14 @@ def with_changed_fields(table: pa.Table, changes: ChangeColumns, roles: Roles) -
             values = with_values(values, emptied, repeated_text(CLEARED, len(emptied)))
             if name in columns:
                 values = pc.coalesce(
-                    *(coded_text(x).cast("string") for x in (values, columns[name]))
+                    *(coded_text(column).cast("string") for column in (values, columns[name]))
                 )
             columns[name] = values
     return pa.table(columns | {changes.new_value: trimmed(activity)})
 
 
 def _only(column: pa.DictionaryArray, rows: np.ndarray) -> pa.DictionaryArray:
-    """The column, empty in all other rows."""
+    """Return the column with null in all but these rows."""
     codes = np.full(len(column), -1, np.int32)
     codes[rows] = codes_of(column)[rows]
     return trimmed(from_codes(codes, column.dictionary))

@@ -1,4 +1,4 @@
-"""A worker's part in reading: parse one chunk, map it to events, and take these further."""
+"""A worker's part of a read: parse one chunk, map it to events, and process them."""
 
 from __future__ import annotations
 
@@ -30,11 +30,15 @@ from .resolve import FormatResolver, Formats
 
 
 class Chunk(NamedTuple):
-    """A part of a source, with all that is needed to read it.
+    """A chunk, with all that a worker needs in order to read it.
 
     Attributes:
-        content: The part. An error travels here too, so that the first one is reported.
-        formats: Those of the whole source. Until they are known, a chunk goes by its own rows.
+        source: The number of its source.
+        name: The name of its source.
+        done: The bytes of all sources up to its end, for showing progress.
+        content: The chunk. An error from splitting is passed here too, so that errors are reported
+            in the order of the input.
+        formats: The formats of the whole source. While they are unknown, the worker guesses them.
         order: What the earlier chunks show about the hour that the clocks repeat.
     """
 
@@ -48,12 +52,12 @@ class Chunk(NamedTuple):
 
 
 class ChunkResult(NamedTuple):
-    """What became of a chunk.
+    """What a worker returns for a chunk.
 
     Attributes:
-        block: The parsed rows, unless they are quick to read again.
-        formats: As far as they concern this chunk; None if it has not been mapped.
-        value: What `ChunkReader.then` has made of the events.
+        mapped: The mapped rows, unless the chunk is cheap to read again.
+        formats: The formats that were applied to this chunk, or None if it gave no batch.
+        value: The result of `ChunkReader.process`.
     """
 
     evidence: Evidence
@@ -66,12 +70,12 @@ class ChunkResult(NamedTuple):
 
 @dataclass(frozen=True)
 class ChunkReader:
-    """Reads chunks, in a thread or in another process.
+    """The function that a worker calls for each chunk, in a thread or in another process.
 
     Attributes:
-        then: Takes a chunk's events, and what has been recognised in the sources so far.
+        process: Takes a chunk's events, and what has been recognised in the sources so far.
         live: Whether the rows are part of a feed.
-        notes_lists: Whether to note which cases a list shows.
+        notes_lists: Whether to record which cases a ticket list shows.
     """
 
     then: Callable[[Batch, HeaderMemory], Any]
@@ -79,44 +83,44 @@ class ChunkReader:
     live: bool
     notes_lists: bool
 
-    def __call__(self, chunk: Chunk) -> ChunkResult | InputError | OpenQuoteError:
+    def __call__(self, task: Chunk) -> ChunkResult | InputError | OpenQuoteError:
+        """Read a chunk, and return any error so that it can be handled in order."""
         try:
-            return self.read(chunk)
+            return self.read(task)
         except (InputError, OpenQuoteError) as error:
             return error.with_traceback(None)
 
-    def read(self, chunk: Chunk) -> ChunkResult:
-        content, plan = chunk.content, chunk.plan
+    def read(self, task: Chunk) -> ChunkResult:
+        """Map a chunk, apply the formats, and process the resulting batch of events."""
+        content, plan = task.content, task.plan
         if isinstance(content, InputError):
             raise content
         if isinstance(content, Piece):
-            block, is_on_disk = (
-                parse_block(content, plan, self.cases, self.live),
-                content.is_on_disk,
-            )
+            mapped = parse_block(content, plan, self.cases, self.live)
+            is_on_disk = content.is_on_disk
         else:
-            block, is_on_disk = content, False
-        evidence = Evidence.of(block, plan)
-        result = ChunkResult(evidence, None if is_on_disk else block)
-        if not evidence.has_events or (block.notes.bad and not plan.options.skip_bad_rows):
+            mapped, is_on_disk = content, False
+        evidence = Evidence.of(mapped, plan)
+        result = ChunkResult(evidence, None if is_on_disk else mapped)
+        if not evidence.has_events or (mapped.notes.bad and not plan.options.skip_bad_rows):
             return result
-        if not (formats := chunk.formats or _guessed(evidence, plan)):
+        if not (formats := task.formats or _guessed(evidence, plan)):
             return result
-        order = chunk.order or FileOrder(plan.options.timezone)
-        table = order.settle(_events(block, formats, chunk))
-        if block.notes.bad and is_list(table):
-            rows = [row.content for row in block.notes.bad]
-            table = with_skipped(table, rows, bool(block.notes.remarks[CUT_OFF]))
+        order = task.order or FileOrder(plan.options.timezone)
+        table = order.settle(_events(mapped, formats, task))
+        if mapped.notes.bad and is_list(table):
+            rows = [row.content for row in mapped.notes.bad]
+            table = with_skipped(table, rows, bool(mapped.notes.remarks[CUT_OFF]))
         return result._replace(
             formats=formats.of_block(evidence),
             order=order,
-            listing=Listing.of(chunk.name, table) if self.notes_lists and is_list(table) else None,
-            value=self.then(Batch(chunk.source, table), plan.options.memory),
+            listing=Listing.of(task.name, table) if self.notes_lists and is_list(table) else None,
+            value=self.then(Batch(task.source, table), plan.options.memory),
         )
 
 
 def _guessed(evidence: Evidence, plan: Plan) -> Formats | None:
-    """Return the likeliest formats by this block alone, or None if none fit all its rows."""
+    """Return the likeliest formats by this chunk alone, or None if none fit all its rows."""
     with suppress(InputError):
         resolver = FormatResolver(plan)
         resolver.add(evidence)
@@ -124,37 +128,37 @@ def _guessed(evidence: Evidence, plan: Plan) -> Formats | None:
     return None
 
 
-def _events(block: ParsedBlock, formats: Formats, chunk: Chunk) -> pa.Table:
-    """Return a block's events in the form of `Batch.table`, oldest row first."""
-    reading = block.times[formats.time]
-    core, kinds, reserved = block.core | {"time": reading.to_arrow()}, reading.kinds, {}
-    if block.is_update is not None:
-        core["time"] = core["time"].filter(to_arrow(~block.is_update))
-        kinds = np.minimum(kinds[~block.is_update], np.int8(TimeKind.LOCAL))
-        reserved = _list_marks(reading.us, block, formats.listed_us)
+def _events(mapped: ParsedBlock, formats: Formats, task: Chunk) -> pa.Table:
+    """Apply the formats to a chunk, and return the table of its batch, oldest row first."""
+    reading = mapped.times[formats.time]
+    core, kinds, reserved = mapped.core | {"time": reading.to_arrow()}, reading.kinds, {}
+    if mapped.is_update is not None:
+        core["time"] = core["time"].filter(to_arrow(~mapped.is_update))
+        kinds = np.minimum(kinds[~mapped.is_update], np.int8(TimeKind.LOCAL))
+        reserved = _list_marks(reading.us, mapped, formats.listed_us)
     columns = {name: core[name] for name in CORE}
-    for name, versions in block.attributes.items():
-        if versions:
-            columns[formats.names[name]] = versions[formats.attributes[name]]
-    local = {formats.names[name]: flags for name, flags in block.local_attributes.items()}
-    if marks := local_marks(kinds, local, chunk.name, chunk.plan.options):
+    for name, by_layout in mapped.attributes.items():
+        if by_layout:
+            columns[formats.names[name]] = by_layout[formats.attributes[name]]
+    local = {formats.names[name]: flags for name, flags in mapped.local_attributes.items()}
+    if marks := local_marks(kinds, local, task.name, task.plan.options):
         columns[LOCAL] = marks
     table = pa.table(columns | reserved)
     if not formats.newest_first:
         return table
-    rows = np.arange(len(table)) if block.rows is None else block.rows
+    rows = np.arange(len(table)) if mapped.rows is None else mapped.rows
     return table.take(to_arrow(np.argsort(-rows, kind="stable")))
 
 
-def _list_marks(time_us: Ints, block: ParsedBlock, listed_us: int | None) -> dict[str, pa.Array]:
-    """Say for each event of a list from which row it comes, and as of when that row is."""
-    rows, is_update = block.rows, block.is_update
+def _list_marks(time_us: Ints, mapped: ParsedBlock, listed_us: int | None) -> dict[str, pa.Array]:
+    """Build the columns `SNAPSHOT` and `ROW_BEGINS` for the events of a ticket list."""
+    rows, is_update = mapped.rows, mapped.is_update
     assert rows is not None and is_update is not None
     version_us = np.full(rows[-1] + 1, EARLIEST if listed_us is None else listed_us)
     np.maximum.at(version_us, rows, time_us)
     dated = np.zeros(len(version_us), np.bool_)
     version_us[rows[is_update]], dated[rows[is_update]] = time_us[is_update], True
     rows = rows[~is_update]
-    is_change = by_value(block.core["activity"], UPDATE.__eq__, False)
+    is_change = by_value(mapped.core["activity"], UPDATE.__eq__, False)
     versions = Versions(version_us[rows], dated[rows], is_change)
     return {SNAPSHOT: versions.to_column(), ROW_BEGINS: row_beginnings(rows)}

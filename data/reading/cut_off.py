@@ -18,7 +18,10 @@ _PART_OF_ISO_TIME = re.compile(r"\d{4}-\d\d-\d(\d[T ]\d\d)?")
 
 
 def without_cut_off_row(rows: RawTable, roles: Roles, plan: Plan) -> RawTable:
-    """Move the last row to the bad rows if the text ends inside its time."""
+    """Move the last row to the bad rows if the text ends inside its time.
+
+    The rows before it show what a complete time looks like.
+    """
     if not (name := rows.unterminated_column):
         return rows
     *earlier, last = plain_text(rows.table[name][-_COMPARED_ROWS:]).to_pylist()
@@ -51,7 +54,7 @@ def _is_cut_off(time: str, earlier: list[str]) -> bool:
 
 
 def _fields(time: str) -> str:
-    """Replace each number by 0 and each word by a, so that only the layout is left."""
+    """Replace each number by 0 and each word by a, so that only the structure is left."""
     return re.sub(r"\d+", "0", re.sub(r"[^\W\d]+", "a", time))
 
 

@@ -18,7 +18,14 @@ from .direction import count_steps
 
 
 class TimeEvidence(NamedTuple):
-    """A block's times under one layout."""
+    """A summary of a chunk's times in one layout.
+
+    Attributes:
+        variant: A number that is equal for layouts that read the times alike.
+        newest_us: For a ticket list without update times, the newest time that is not in the
+            future.
+        direction_counts: The rises and falls of the time, if the order of the rows matters.
+    """
 
     variant: int  # layouts that read them alike have the same
     span_us: tuple[int, int]
@@ -28,10 +35,11 @@ class TimeEvidence(NamedTuple):
 
 
 class Evidence(NamedTuple):
-    """The layouts that fit a block.
+    """What one chunk shows about how its source should be read.
 
     Attributes:
-        attributes: For each column and each layout that fits it, a variant as for the times.
+        times: A summary for each layout that fits the times.
+        attributes: For each attribute and each layout that fits it, a variant as for the times.
     """
 
     notes: BlockNotes
@@ -40,17 +48,20 @@ class Evidence(NamedTuple):
     attributes: dict[str, dict[str, int]]
 
     @staticmethod
-    def of(block: ParsedBlock, plan: Plan) -> Evidence:
-        if not block.core:
-            return Evidence(block.notes, [], {}, {})
-        activities = block.core["activity"].dictionary[: limits.ACTIVITIES + 1].to_pylist()
-        readings, variants = list(block.times.values()), _variants(block.times)
-        times = {n: _of_times(n, readings[n], block, plan) for n in set(variants.values())}
+    def of(mapped: ParsedBlock, plan: Plan) -> Evidence:
+        if not mapped.core:
+            return Evidence(mapped.notes, [], {}, {})
+        activities = mapped.core["activity"].dictionary[: limits.ACTIVITIES + 1].to_pylist()
+        parsed_times, variants = list(mapped.times.values()), _variants(mapped.times)
+        times = {
+            variant: _of_times(variant, parsed_times[variant], mapped, plan)
+            for variant in set(variants.values())
+        }
         return Evidence(
-            block.notes,
+            mapped.notes,
             activities,
             {layout: times[variant] for layout, variant in variants.items()},
-            {name: _variants(versions) for name, versions in block.attributes.items()},
+            {name: _variants(by_layout) for name, by_layout in mapped.attributes.items()},
         )
 
     @property
@@ -58,17 +69,17 @@ class Evidence(NamedTuple):
         return bool(self.activities)
 
 
-def _variants(versions: Mapping[str, object]) -> dict[str, int]:
-    """Give each layout the place of the first one that has the very same column."""
-    identities = list(map(id, versions.values()))
-    return {layout: identities.index(id(column)) for layout, column in versions.items()}
+def _variants(by_layout: Mapping[str, object]) -> dict[str, int]:
+    """Map each layout to the index of the first layout that has the very same column."""
+    identities = list(map(id, by_layout.values()))
+    return {layout: identities.index(id(column)) for layout, column in by_layout.items()}
 
 
-def _of_times(variant: int, reading: Reading, block: ParsedBlock, plan: Plan) -> TimeEvidence:
-    time_us, steps = reading.us, None
+def _of_times(variant: int, reading: Reading, mapped: ParsedBlock, plan: Plan) -> TimeEvidence:
+    time_us, direction_counts = reading.us, None
     if plan.has_direction:
         in_hour = reading.kinds >= TimeKind.REPEATED
-        steps = count_steps(block.core["case"], time_us, in_hour, block.rows)
+        direction_counts = count_steps(mapped.core["case"], time_us, in_hour, mapped.rows)
     newest_us = newest_until(time_us, time.time_ns() // 1000) if plan.is_undated_list else None
     span_us = int(time_us.min()), int(time_us.max())
-    return TimeEvidence(variant, span_us, newest_us, steps, reading.remarks)
+    return TimeEvidence(variant, span_us, newest_us, direction_counts, reading.remarks)

@@ -18,7 +18,11 @@ _FEW_EVENTS = 30  # so few may be in order of time by chance, in a file that is 
 
 
 class FileOrder:
-    """Takes the tables of one source, from its oldest to its newest."""
+    """The order of a whole file, as evidence for the two passes of a repeated hour.
+
+    A file that is sorted by time shows where the clocks went back, even for cases that have a
+    single event in that hour. It takes the tables of one source, from the oldest to the newest.
+    """
 
     def __init__(self, zone: str | None) -> None:
         self._zone = zone
@@ -30,7 +34,7 @@ class FileOrder:
         self._is_in_hour = self._is_second = False  # of the last event
 
     def settle(self, table: pa.Table) -> pa.Table:
-        """Return the table with the passes that the file's order shows."""
+        """Move the table's times to the passes that the file's order shows."""
         self._events += len(table)
         if not has_repeated_hour(table):
             if self._is_sorted and len(table):
@@ -49,7 +53,7 @@ class FileOrder:
         return with_times(table, time_us, kinds)
 
     def follow(self, later: FileOrder) -> None:
-        """Go on past tables that were settled without regard to the earlier ones."""
+        """Advance past later tables that were settled without regard to the earlier ones."""
         self._events += later._events
         self._is_sorted &= later._is_sorted
         if self._is_sorted and later._first:
@@ -59,10 +63,10 @@ class FileOrder:
     def _note_order(self, time_us: Ints, in_hour: Flags) -> None:
         self._first = self._first or (int(time_us[0]), bool(in_hour[0]))
         first_us = time_us[0] if self._last_us is None else self._last_us
-        steps = steps_outside_hour(
+        differences = steps_outside_hour(
             np.append(first_us, time_us), np.append(self._is_in_hour, in_hour)
         )
-        self._is_sorted &= not (steps < 0).any()
+        self._is_sorted &= not (differences < 0).any()
         self._last_us, self._is_in_hour = int(time_us[-1]), bool(in_hour[-1])
 
     def _set_passes(self, time_us: Ints, kinds: Kinds, previous_us: int | None) -> None:
@@ -84,13 +88,13 @@ class FileOrder:
 
 def steps_outside_hour(time_us: Ints, in_hour: Flags) -> Ints:
     """Return the differences of successive times, with 0 where both lie in a repeated hour."""
-    steps = np.diff(time_us)
+    differences = np.diff(time_us)
     if in_hour.any():
-        steps[in_hour[1:] & in_hour[:-1] & (np.abs(steps) < DAY)] = 0
-    return steps
+        differences[in_hour[1:] & in_hour[:-1] & (np.abs(differences) < DAY)] = 0
+    return differences
 
 
 def _cases_are_sorted(case: np.ndarray, time_us: Ints, in_hour: Flags) -> bool:
     order = np.argsort(case, kind="stable")
-    steps = steps_outside_hour(time_us[order], in_hour[order])[np.diff(case[order]) == 0]
-    return bool(np.count_nonzero(steps < 0) * _STRAYS <= len(steps))
+    differences = steps_outside_hour(time_us[order], in_hour[order])[np.diff(case[order]) == 0]
+    return bool(np.count_nonzero(differences < 0) * _STRAYS <= len(differences))

@@ -14,9 +14,10 @@ from cbr.data.merge.local_times import LocalMark, source_hash
 def local_marks(
     kinds: Kinds, attributes: dict[str, Flags | None], source: str, options: InformedOptions
 ) -> pa.DictionaryArray | None:
-    """Return the marks, or None if every time had an offset.
+    """Build the column `LOCAL` for a chunk's events, or return None if no time was local.
 
-    `attributes` names those with local times. It has the events concerned where only some are.
+    `attributes` has the attributes with local times. If some of an attribute's times had an offset,
+    its value flags the events with local ones.
     """
     if not attributes and not kinds.any():
         return None

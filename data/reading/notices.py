@@ -35,6 +35,7 @@ _WARNINGS = {
 
 
 def _detected(notes: list[str], resolver: FormatResolver) -> Message:
+    """Describe what was detected in a source, in one message."""
     parts: list[Part] = list(notes)
     plan = resolver.plan
     parts += plan.notes
@@ -66,7 +67,10 @@ def _detected(notes: list[str], resolver: FormatResolver) -> Message:
 def report(
     name: str, notes: list[str], resolver: FormatResolver, reported: set[str], live: bool
 ) -> None:
-    """Log what reading a source found. What was `reported` of earlier sources is not repeated."""
+    """Log what reading a source has detected, and warn about what the user should check.
+
+    `reported` holds the descriptions of earlier sources, which are not repeated.
+    """
     log, remarks, detected = logging.getLogger("cbr"), resolver.remarks, _detected(notes, resolver)
     if str(detected) not in reported:
         reported.add(str(detected))
@@ -78,7 +82,10 @@ def report(
         )
         log.info(Message(name, ": ", notice))
     counted = [(text, remarks[remark], "") for remark, text in _WARNINGS.items()]
-    counted += [(_WARNINGS[NO_TIME], n, f"in {quoted(x)}, ") for x, n in resolver.dates_with_gaps()]
+    counted += [
+        (_WARNINGS[NO_TIME], count, f"in {quoted(column)}, ")
+        for column, count in resolver.dates_with_gaps()
+    ]
     for text, count, where in counted:
         if count:
             log.warning(Message(name, ": ", where, text.format(count=count, s="s" * (count != 1))))
@@ -88,8 +95,8 @@ def report(
 
 def _cautions(resolver: FormatResolver) -> list[Part]:
     messages: list[Part] = []
-    if twice := repeated(resolver.traces):
-        messages.append(f"traces of the same name count as one case: {listed(twice)}")
+    if duplicates := repeated(resolver.traces):
+        messages.append(f"traces of the same name count as one case: {listed(duplicates)}")
     if resolver.doubtful:
         messages.append(
             Message(

@@ -51,7 +51,7 @@ PROCESSES_FROM_BYTES = 256 << 20  # less does not repay starting them
 
 
 class _PendingChunk(NamedTuple):
-    """A chunk that has been read, while the rest of its source is not."""
+    """A chunk that has been read, and that waits until the formats of its source are known."""
 
     chunk: Chunk
     evidence: Evidence
@@ -65,7 +65,7 @@ class _PendingChunk(NamedTuple):
 def read_chunks(
     sources: Sequence[Source],
     options: ReadOptions,
-    then: Callable[[Batch, HeaderMemory], T],
+    process: Callable[[Batch, HeaderMemory], T],
     spool: Spool | None = None,
     progress: Progress | None = None,
     listings: list[Listing] | None = None,
@@ -73,25 +73,25 @@ def read_chunks(
     live: bool = False,
     quiet: bool = False,
 ) -> Iterator[Callable[[], T]]:
-    """Read the sources on all cores, and yield for each chunk a function that gives its result.
+    """Read the sources on all cores, and yield for each chunk a function that returns its result.
 
     Chunks come in the order of their sources, and within a source from its oldest rows on.
 
     Args:
-        then: Makes the result of a chunk's events, in the worker that has read them.
+        process: Makes the result from a chunk's events, in the worker that has read them.
         spool: Holds the results. Without one they stay in memory, and come from threads, since
             copying them from processes would take as long as reading them.
-        progress: Is told the bytes done, and the bytes in all where they are known.
-        listings: Gets an entry for each source that is a list.
-        may_be_empty: Whether it is no error if there are no events.
+        progress: Is called with the bytes done, and the total bytes if they are known.
+        listings: Gets an entry for each source that is a ticket list.
+        may_be_empty: Whether sources without any events are allowed.
         live: Whether this is a part of a feed, which may be too small to show all of a log.
-        quiet: Whether to keep back what was detected.
+        quiet: Whether to suppress the messages about what was detected.
     """
     options = _sized(checked(options), sources, may_use_processes=spool is not None)
     sizes = [source.size for source in sources]
     total = None if None in sizes else sum(filter(None, sizes))
     cases = read_case_table(options) if options.case_attributes else None
-    reader = ChunkReader(then, cases, live, listings is not None)
+    reader = ChunkReader(process, cases, live, listings is not None)
     hold = spool.hold if spool else lambda value: lambda: value
     results = _results(reader, _chunks(sources, options, live), options)
     activities, reported = set[str](), set[str]()
@@ -99,26 +99,28 @@ def read_chunks(
         for number, group in groupby(results, lambda pair: pair[0].source):
             source, resolver, waiting = sources[number], FormatResolver(Plan(options)), []
             with blamed(source.name):
-                for chunk, result in group:
+                for task, result in group:
                     if isinstance(result, InputError):
                         raise result
-                    resolver.plan = chunk.plan  # the first chunks may have had no rows to map
+                    resolver.plan = task.plan  # the first chunks may have had no rows to map
                     rejects.add(source.name, result.evidence.notes.unit, result.evidence.notes.bad)
                     _count_activities(result.evidence, activities)
                     resolver.add(result.evidence)
                     if result.evidence.has_events:
-                        waiting.append(_waiting(chunk, result, resolver, hold))
+                        waiting.append(_waiting(task, result, resolver, hold))
                     if progress:
-                        progress(chunk.done, total)
+                        progress(task.done, total)
                 formats = resolver.finish()
                 if not live:
                     resolver.check_complete()
                 settled = _settled(waiting, formats, reader, hold, options) if formats else []
             if not quiet:
                 report(source.name, source.notes, resolver, reported, live)
-            if listings is not None and (parts := [x.listing for x in settled if x.listing]):
+            if listings is not None and (
+                parts := [pending.listing for pending in settled if pending.listing]
+            ):
                 listings.append(Listing.concat(parts))
-            yield from (each.value for each in settled)
+            yield from (pending.value for pending in settled)
     if not activities and not may_be_empty:
         names = printable(sources[0].name) if len(sources) == 1 else "the logs"
         raise InputError(f"{names}: no events found")
@@ -127,7 +129,7 @@ def read_chunks(
 
 
 def checked(options: ReadOptions) -> InformedOptions:
-    """Refuse options that no source could be read with."""
+    """Refuse options that no source could be read with, and return them with a memory."""
     layouts_for(options)
     zone_named(options.timezone)
     if options.encoding:
@@ -155,11 +157,12 @@ def _sized(
 
 
 def _chunks(sources: Sequence[Source], options: InformedOptions, live: bool) -> Iterator[Chunk]:
+    """Split all sources into tasks. An error becomes the last task."""
     done = 0
     for number, source in enumerate(sources):
         try:
-            for piece, plan in planned(source, options, live, sources[number + 1 :]):
-                yield Chunk(number, source.name, done + source.done, piece, plan)
+            for chunk, plan in planned(source, options, live, sources[number + 1 :]):
+                yield Chunk(number, source.name, done + source.done, chunk, plan)
         except InputError as error:
             yield Chunk(number, source.name, done, error, Plan(options))
             return
@@ -167,40 +170,40 @@ def _chunks(sources: Sequence[Source], options: InformedOptions, live: bool) -> 
 
 
 def _results(
-    reader: ChunkReader, chunks: Iterable[Chunk], options: InformedOptions
+    reader: ChunkReader, tasks: Iterable[Chunk], options: InformedOptions
 ) -> Generator[tuple[Chunk, ChunkResult | InputError]]:
-    """Yield each chunk with its result. One that ends inside quotes is joined with the next."""
+    """Yield each task with its result. A chunk that ends inside quotes is joined with the next."""
 
-    def needs_process(chunk: Chunk) -> bool:
-        piece = chunk.content
-        if not isinstance(piece, Piece):
+    def needs_process(task: Chunk) -> bool:
+        chunk = task.content
+        if not isinstance(chunk, Piece):
             return options.uses_processes
-        return piece.holds_gil or (options.uses_processes and piece.is_portable)
+        return chunk.holds_gil or (options.uses_processes and chunk.is_portable)
 
     sent, unfinished = deque[Chunk](), None
-    noted = (sent.append(chunk) or chunk for chunk in chunks)  # type: ignore[func-returns-value]
+    noted = (sent.append(task) or task for task in tasks)  # type: ignore[func-returns-value]
     with closing(in_order(reader, noted, options.jobs, needs_process)) as results:
         for result in results:
-            chunk = sent.popleft()
-            if isinstance(unfinished, Piece) and isinstance(chunk.content, Piece):
-                chunk = chunk._replace(content=unfinished.joined(chunk.content))
-                result = reader(chunk)
-            unfinished = chunk.content if isinstance(result, OpenQuoteError) else None
+            task = sent.popleft()
+            if isinstance(unfinished, Piece) and isinstance(task.content, Piece):
+                task = task._replace(content=unfinished.joined(task.content))
+                result = reader(task)
+            unfinished = task.content if isinstance(result, OpenQuoteError) else None
             if not isinstance(result, OpenQuoteError):
-                yield chunk, result
+                yield task, result
 
 
 def _waiting(
-    chunk: Chunk, result: ChunkResult, resolver: FormatResolver | None, hold: Callable[[Any], Any]
+    task: Chunk, result: ChunkResult, resolver: FormatResolver | None, hold: Callable[[Any], Any]
 ) -> _PendingChunk:
-    """Keep a result, and what it was made of if later chunks may yet overrule its formats."""
+    """Store a result, and its mapped rows too if later chunks may still overrule its formats."""
     evidence, block, formats, order, listing, value = result
     if block:
-        chunk = chunk._replace(content=InputError("the chunk is no longer at hand"))
+        task = task._replace(content=InputError("the chunk is no longer at hand"))
         is_final = resolver and formats and resolver.is_settled(evidence, formats)
         block = None if is_final and not (order and order.needs_earlier) else block
     evidence = evidence._replace(notes=replace(evidence.notes, bad=[]))
-    return _PendingChunk(chunk, evidence, formats, order, listing, hold(block), hold(value))
+    return _PendingChunk(task, evidence, formats, order, listing, hold(block), hold(value))
 
 
 def _settled(
@@ -210,26 +213,30 @@ def _settled(
     hold: Callable[[Any], Any],
     options: InformedOptions,
 ) -> list[_PendingChunk]:
-    """Return the chunks of a source, oldest first, each mapped as the whole source decides."""
+    """Return a source's chunks, oldest first, after redoing those that guessed wrongly."""
 
-    def again(old: _PendingChunk) -> Chunk:
+    def make_task(old: _PendingChunk) -> Chunk:
         return old.chunk._replace(content=old.block() or old.chunk.content, formats=formats)
 
     waiting = waiting[::-1] if formats.newest_first else waiting
-    wrong = [i for i, x in enumerate(waiting) if x.formats != formats.of_block(x.evidence)]
-    results = _results(reader, (again(waiting[i]) for i in wrong), options)
-    for i, (chunk, result) in zip(wrong, results, strict=True):
+    wrong = [
+        i
+        for i, pending in enumerate(waiting)
+        if pending.formats != formats.of_block(pending.evidence)
+    ]
+    results = _results(reader, (make_task(waiting[i]) for i in wrong), options)
+    for i, (task, result) in zip(wrong, results, strict=True):
         if isinstance(result, InputError):
             raise result
-        waiting[i] = _waiting(chunk, result, None, hold)
+        waiting[i] = _waiting(task, result, None, hold)
     order = waiting[0].order
-    for i, each in enumerate(waiting[1:], 1):
-        assert order and each.order
-        if each.order.needs_earlier:
-            chunk = again(each)._replace(order=order)
-            waiting[i] = _waiting(chunk, reader.read(chunk), None, hold)
+    for i, pending in enumerate(waiting[1:], 1):
+        assert order and pending.order
+        if pending.order.needs_earlier:
+            task = make_task(pending)._replace(order=order)
+            waiting[i] = _waiting(task, reader.read(task), None, hold)
         else:
-            order.follow(each.order)
+            order.follow(pending.order)
     return waiting
 
 

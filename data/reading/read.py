@@ -69,20 +69,22 @@ def _unchanged(batch: Batch, _: HeaderMemory) -> Batch:
 
 
 def read_bytes(data: bytes, name: str, options: ReadOptions, packed: bool = False) -> list[Batch]:
-    """The events of a request's body or of a followed log, if any. Only if it may be `packed`, or
-    binary, can it grow beyond its size."""
-    read = stream_pieces if packed else text_pieces
+    """Return the events in a request's body or in a part of a followed log, if any.
 
-    def pieces(source: Source, options: ReadOptions, events: bool) -> Iterator[Piece]:
-        return read(source.counted(io.BytesIO(data).read), options, events)
+    Compressed and binary formats can grow beyond their size, and are read only if `packed` is set.
+    """
+    split = stream_pieces if packed else text_pieces
+
+    def open_source(source: Source, options: ReadOptions, has_events: bool) -> Iterator[Piece]:
+        return split(source.counted(io.BytesIO(data).read), options, has_events)
 
     if not data or data.isspace():
         return []
-    return read_live(Source(name, pieces), options)
+    return read_live(Source(name, open_source), options)
 
 
 def read_live(source: Source, options: ReadOptions) -> list[Batch]:
-    """A part of a feed, which may be too small to show all that a log must have."""
+    """Read a part of a feed, which may be too small to show all that a log must have."""
     results = read_chunks(
         [source], replace(options, jobs=1), _unchanged, may_be_empty=True, live=True
     )
@@ -90,12 +92,15 @@ def read_live(source: Source, options: ReadOptions) -> list[Batch]:
 
 
 def source_names(sources: Sequence[Any], options: ReadOptions = _DEFAULTS) -> list[str]:
-    """The name of each `Batch.source`."""
+    """Return the names of the sources, indexed by `EventBatch.source`."""
     return [source.name for source in expand(sources, options.case_attributes)]
 
 
 def look_ahead(sources: Sequence[Any], options: InformedOptions) -> None:
-    """Note the first source's shape in the options' memory, for readers that each see a part."""
+    """Record the first source's mapping in the options' memory, without reading all of it.
+
+    Readers that each see only a part of the log can then map it in the same way.
+    """
     checked(options)
     first, *later = expand(sources, options.case_attributes)
     with blamed(first.name):

@@ -23,12 +23,15 @@ _HEADER = "file,line,reason,row\r\n"
 
 
 class Rejects:
+    """The handler of bad rows: the first one stops the read, or all go to a rejects file."""
+
     def __init__(self, options: ReadOptions) -> None:
         self.options = options
         self.count = 0
         self._file: IO[str] | None = None
 
     def add(self, name: str, unit: str, rows: list[BadRow]) -> None:
+        """Write a source's bad rows to the file, or raise an error if skipping is not allowed."""
         if not rows:
             return
         rows = sorted(rows, key=lambda row: row.number)
@@ -64,7 +67,7 @@ class Rejects:
             )
 
     def _open(self, name: str) -> IO[str]:
-        """Open the private rejects file, adding to that of an earlier read but to no other file."""
+        """Open the private rejects file. Append to an earlier one, but never to another file."""
         stem = re.sub(r"[^\w-]+", "_", Path(name).name.partition(".")[0])[:100] or "log"
         path = Path(self.options.rejects or f"{stem}.rejects.csv")
         numbers = count(2)
@@ -84,6 +87,7 @@ class Rejects:
 
 
 def _is_ours(path: Path) -> bool:
+    """Return whether a path is free to use, or already holds a rejects file."""
     if not path.is_file():
         return True
     with path.open("rb") as file:

@@ -25,13 +25,13 @@ from .evidence import Evidence
 
 
 class Formats(NamedTuple):
-    """How a source is read.
+    """The formats in which a source is read.
 
     Attributes:
         time: The layout of its times.
-        attributes: The layout of each other column.
-        names: The name under which each of those is stored.
-        listed_us: The newest time in a list whose rows name no update.
+        attributes: The layout of each attribute.
+        names: The name under which each attribute is stored.
+        listed_us: For a ticket list without update times, its newest time.
     """
 
     time: str
@@ -41,17 +41,19 @@ class Formats(NamedTuple):
     listed_us: int | None
 
     def of_block(self, evidence: Evidence) -> Formats:
-        """Return these formats in a form that is equal for all that read this block alike."""
+        """Reduce the formats to a form that is equal for all formats that read a chunk alike."""
         filled = {name: variants for name, variants in evidence.attributes.items() if variants}
         return self._replace(
             time=list(evidence.times)[evidence.times[self.time].variant],
-            attributes={x: list(filled[x])[filled[x][self.attributes[x]]] for x in filled},
+            attributes={
+                name: list(filled[name])[filled[name][self.attributes[name]]] for name in filled
+            },
             names={name: self.names[name] for name in filled},
         )
 
 
 class _TimeTotals:
-    """The times of all blocks so far, under one layout."""
+    """A summary of the times of all chunks so far, in one layout."""
 
     def __init__(self) -> None:
         self.direction, self.remarks = Direction(), Counter[str]()
@@ -60,7 +62,7 @@ class _TimeTotals:
 
 
 class FormatResolver:
-    """Takes the evidence of a source's blocks in their order, and decides on its `Formats`."""
+    """The evidence of a source's chunks, added in order, from which its formats are decided."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
@@ -87,6 +89,7 @@ class FormatResolver:
         return self.plan.options
 
     def add(self, evidence: Evidence) -> None:
+        """Add the evidence of the next chunk, and rule out the layouts that do not fit it."""
         notes = evidence.notes
         self.remarks.update(notes.remarks)
         self.traces += [notes.traces] if notes.traces else []
@@ -100,18 +103,20 @@ class FormatResolver:
             self._styles.update(notes.styles)
         for name, variants in evidence.attributes.items():
             if variants:
-                self._open[name] = [x for x in self._open.get(name, variants) if x in variants]
-                if any(variants[x] != variants[AS_WRITTEN] for x in self._open[name]):
+                self._open[name] = [
+                    layout for layout in self._open.get(name, variants) if layout in variants
+                ]
+                if any(variants[layout] != variants[AS_WRITTEN] for layout in self._open[name]):
                     self._differing.add(name)
-                if len({variants[x] for x in ORDERS if x in variants}) > 1:
+                if len({variants[layout] for layout in ORDERS if layout in variants}) > 1:
                     self._two_ways.add(name)
         self._differing = {name for name in self._differing if len(self._open[name]) > 1}
 
     def is_settled(self, evidence: Evidence, formats: Formats) -> bool:
-        """Whether no later block can overrule the formats by which this one was read."""
+        """Return whether no later chunk can overrule the formats in which this one was read."""
         columns = [[times.variant for times in evidence.times.values()]]
         columns += [list(variants.values()) for variants in evidence.attributes.values()]
-        is_forwards = all(self._totals[x].direction.is_oldest_first for x in self._times)
+        is_forwards = all(self._totals[layout].direction.is_oldest_first for layout in self._times)
         return (
             not any(map(any, columns))
             and (is_forwards or not self.plan.has_direction)
@@ -120,7 +125,10 @@ class FormatResolver:
         )
 
     def decide(self, may_guess: bool = False) -> Formats:
-        """Choose among the layouts that fit all blocks. Ambiguous times are an error."""
+        """Choose among the layouts that fit all chunks.
+
+        Ambiguous times are an error, unless `may_guess` is set.
+        """
         if self._example:
             self.layout = self._decide_times(self._times, may_guess)
         layout = self.layout or self._times[0]
@@ -143,19 +151,23 @@ class FormatResolver:
         formats = self.decide()
         if known := self.plan.known:
             known.newest_first = self.newest_first
-            shown = [x for x in (self.layout, *self.converted.values()) if x in ORDERS]
+            shown = [
+                layout for layout in (self.layout, *self.converted.values()) if layout in ORDERS
+            ]
             known.time_format = next(iter(shown), known.time_format)
         return formats
 
     def dates_with_gaps(self) -> list[tuple[str, int]]:
-        """Attributes that hold dates, and how many events have a word or a placeholder there."""
+        """Return the attributes with dates, and how many of their cells hold no time."""
         dated = (
-            x for x, ways in self._open.items() if NO_COMMA not in ways and {*ways} & {*ORDERS}
+            name
+            for name, layouts in self._open.items()
+            if NO_COMMA not in layouts and {*layouts} & {*ORDERS}
         )
         return [(self._names[name], self.gaps[name]) for name in dated if self.gaps[name]]
 
     def check_complete(self) -> None:
-        """Refuse a source that lacked a column in all its blocks."""
+        """Refuse a source in which a required column was absent from every chunk."""
         if not self._times and self.remarks[UNTIMED]:
             option = Option("milestone" if self.plan.milestones else "time")
             raise InputError("no event has a time; name the column of times with ", option)
@@ -168,21 +180,22 @@ class FormatResolver:
 
     @property
     def _usual(self) -> str | None:
+        """The layout that the base remembers for this header."""
         return self.options.usual_format or (
             self.plan.known.time_format if self.plan.known else None
         )
 
-    def _check_roles(self, block: BlockNotes) -> None:
-        assert block.roles
+    def _check_roles(self, notes: BlockNotes) -> None:
+        assert notes.roles
         for role, old, new in zip(
-            Roles._fields, self.roles or block.roles, block.roles, strict=True
+            Roles._fields, self.roles or notes.roles, notes.roles, strict=True
         ):
             if old and new and old != new:
                 raise InputError(
                     f"the {role} is in {quoted(old)} and later in {quoted(new)}; choose with ",
                     Option(role),
                 )
-        both = zip(self.roles or block.roles, block.roles, strict=True)
+        both = zip(self.roles or notes.roles, notes.roles, strict=True)
         self.roles = Roles._make(old or new for old, new in both)
 
     def _narrow_times(self, evidence: Evidence) -> None:
@@ -190,9 +203,12 @@ class FormatResolver:
         before = self._times or list(times)
         self._times = [layout for layout in before if layout in times]
         if not self._times:
-            odd = next((notes.misfits[x] for x in before if x in notes.misfits), notes.example)
+            misfit = next(
+                (notes.misfits[layout] for layout in before if layout in notes.misfits),
+                notes.example,
+            )
             raise InputError(
-                f"the time {odd} has another format than those before it; say which is right with ",
+                f"the time {misfit} has another format than those before it; say which is right with ",
                 Option("time_format"),
                 " or ",
                 Option("time_unit"),
@@ -202,12 +218,15 @@ class FormatResolver:
         if len(self._times) == 1:
             self.layout = self._times[0]
         for layout in self._times:
-            totals, (_, span_us, newest_us, steps, remarks) = self._totals[layout], times[layout]
+            totals, (_, span_us, newest_us, direction_counts, remarks) = (
+                self._totals[layout],
+                times[layout],
+            )
             totals.edges_us += span_us if differ else ()
             totals.newest_us = latest(totals.newest_us, newest_us)
             totals.remarks.update(remarks)
-            if steps is not None:
-                totals.direction.add(steps)
+            if direction_counts is not None:
+                totals.direction.add(direction_counts)
 
     def _decide_times(self, layouts: list[str], may_guess: bool) -> str:
         if len(layouts) > 1 and self._usual in layouts:
@@ -216,14 +235,20 @@ class FormatResolver:
         if "year-first" in layouts and len(layouts) > 1:
             # Few write 31.3.10 for 2031. It stays a rival only if it makes the log more compact.
             span = {
-                x: max(self._totals[x].edges_us) - min(self._totals[x].edges_us) for x in layouts
+                layout: max(self._totals[layout].edges_us) - min(self._totals[layout].edges_us)
+                for layout in layouts
             }
-            if span["year-first"] > min(span[x] for x in layouts if x != "year-first"):
-                layouts = [x for x in layouts if x != "year-first"]
+            if span["year-first"] > min(
+                span[layout] for layout in layouts if layout != "year-first"
+            ):
+                layouts = [layout for layout in layouts if layout != "year-first"]
         if len(layouts) > 1 and not may_guess:
-            ways = [Option("time_unit" if x in UNITS else "time_format", x) for x in layouts]
+            suggestions = [
+                Option("time_unit" if layout in UNITS else "time_format", layout)
+                for layout in layouts
+            ]
             raise InputError(
-                f"times like {self._example} are ambiguous; give ", joined(" or ", ways)
+                f"times like {self._example} are ambiguous; give ", joined(" or ", suggestions)
             )
         return layouts[0]
 
@@ -233,8 +258,8 @@ class FormatResolver:
             return AS_WRITTEN
         if DECIMAL_COMMA in layouts and THOUSANDS not in layouts:
             return DECIMAL_COMMA
-        given, usual = self.options.time_format, self._usual
-        for layout in (given, order_of(given), self.layout, usual, order_of(usual)):
+        explicit, remembered = self.options.time_format, self._usual
+        for layout in (explicit, order_of(explicit), self.layout, remembered, order_of(remembered)):
             if layout in layouts:
                 return layout
         orders = [layout for layout in layouts if layout in ORDERS]
@@ -244,10 +269,12 @@ class FormatResolver:
         return AS_WRITTEN
 
     def _name(self, columns: list[str]) -> None:
-        """Name new attributes. A case's attribute yields its bare name to an event's."""
+        """Name new attributes. If a case's and an event's share a name, the event's keeps it."""
         new = [column for column in columns if column not in self._names]
         taken = {*CORE, *self._names.values()}
-        for column in sorted(new, key=lambda c: (c.startswith(OF_CASE), bare(c) in CORE)):
+        for column in sorted(
+            new, key=lambda column: (column.startswith(OF_CASE), bare(column) in CORE)
+        ):
             name = bare(self.plan.spellings.get(column, column))
             if name in taken:
                 name = unused(("case:" if column.startswith(OF_CASE) else "event:") + name, taken)

@@ -25,7 +25,7 @@ TOO_EARLY = "too early"
 
 
 def overnight(rows: RawTable, plan: Plan) -> dict[str, Flags]:
-    """Where a start and a completion share a date, the completions that fall on the next day."""
+    """Flag the completions that fall on the next day, if start and completion share a date."""
     if plan.milestones or len(plan.joins) < 2 or plan.joins[0].date != plan.joins[1].date:
         return {}
     end, start = plan.joins[:2]
@@ -33,37 +33,42 @@ def overnight(rows: RawTable, plan: Plan) -> dict[str, Flags]:
 
 
 def time_column(
-    rows: RawTable, name: str, options: ReadOptions, later: Flags | None
+    rows: RawTable, name: str, options: ReadOptions, next_day: Flags | None
 ) -> tuple[pa.Array, dict[str, Reading]]:
-    """A column of times, with null for whatever stands for no time, and its readings."""
+    """Return a column of times, with null for placeholders, and its times in each layout."""
     if name in rows.table.column_names:
         column = single(rows.table[name])
         column = column if pa.types.is_timestamp(column.type) else plain_text(column)
     else:
         column = pa.nulls(rows.table.num_rows, pa.string())
-    found = readings(column, layouts_for(options), options.timezone, later)
-    given, is_text = is_given(column), pa.types.is_string(column.type)
+    by_layout = readings(column, layouts_for(options), options.timezone, next_day)
+    is_filled, is_text = is_given(column), pa.types.is_string(column.type)
     gaps = np.zeros(len(column), np.bool_)
-    for reading in {id(each): each for each in found.values()}.values():
-        gaps |= is_placeholder(reading.us, reading.ok if is_text else given)
-    if is_text and (unread := given & ~readable_anyhow(found)).any():
+    for reading in {id(times): times for times in by_layout.values()}.values():
+        gaps |= is_placeholder(reading.us, reading.ok if is_text else is_filled)
+    if is_text and (unread := is_filled & ~readable_anyhow(by_layout)).any():
         gaps[unread] = is_no_time(column.filter(to_arrow(unread)))
     if not gaps.any():
-        return column, found
+        return column, by_layout
     rows.remarks[NO_TIME] += int(gaps.sum())
     column = column.take(to_arrow(np.arange(len(column)), ~gaps))
-    return column, readings(column, layouts_for(options), options.timezone, later)
+    return column, readings(column, layouts_for(options), options.timezone, next_day)
 
 
-def readable_anyhow(found: dict[str, Reading]) -> Flags:
-    return np.logical_or.reduce(list({id(each): each.ok for each in found.values()}.values()))
+def readable_anyhow(by_layout: dict[str, Reading]) -> Flags:
+    """Flag the values that at least one layout can read."""
+    return np.logical_or.reduce(
+        list({id(times): times.ok for times in by_layout.values()}.values())
+    )
 
 
 def interleaved(
     parts: list[Reading], written: Sequence[pa.Array], keep: Flags, plan: Plan
 ) -> Reading:
+    """Combine several columns of times into one, row by row, with only the cells in `keep`."""
     remarks = sum((part.remarks for part in parts), Counter[str]())
-    us, ok = np.column_stack([p.us for p in parts]), np.column_stack([p.ok for p in parts])
+    us = np.column_stack([part.us for part in parts])
+    ok = np.column_stack([part.ok for part in parts])
     kinds = np.column_stack([part.kinds for part in parts])
     _move_to_second_pass(us, kinds, keep, plan.options.timezone)
     for step in range(1, len(plan.milestones)):

@@ -58,8 +58,8 @@ def status_categories(
         if profile and profile.codes:
             categories = _with_codes(categories, status, columns, profile)
     if CATEGORY in columns:
-        given = by_value(columns[CATEGORY], marked_category, Category.UNKNOWN)
-        categories = np.where(given > 0, given, categories)
+        marked_categories = by_value(columns[CATEGORY], marked_category, Category.UNKNOWN)
+        categories = np.where(marked_categories > 0, marked_categories, categories)
     may_be_over = np.full(len(categories), not (is_list or has_tickets))
     if is_list:
         closing = np.flatnonzero(list(map(is_closing, plan.milestones)))
@@ -105,16 +105,20 @@ def _in_list(
     columns: Mapping[str, pa.Array],
     plan: Plan,
 ) -> Categories:
-    """Go by the system's own category, then the name, the other rows, and the closing time."""
+    """Classify the rows of a ticket list.
+
+    The system's own category counts first, then the status's name, then what other rows have shown
+    about that status, and last the closing time.
+    """
     if name := first_of(COLUMNS["status_category"], list(columns)):
         is_done = by_value(columns[name], category_of, Category.UNKNOWN) >= Category.RESOLVED
         finished = np.where(categories >= Category.RESOLVED, categories, Category.DONE)
         stated = np.where(is_done, finished, Category.OPEN)
         categories = np.where(is_given(columns[name]), stated, categories)
-    learned = by_value(
-        status, lambda x: marked_category(plan.statuses.get(x, "")), Category.UNKNOWN
+    custom = by_value(
+        status, lambda value: marked_category(plan.statuses.get(value, "")), Category.UNKNOWN
     )
-    categories = np.where(categories == Category.UNKNOWN, learned, categories)
+    categories = np.where(categories == Category.UNKNOWN, custom, categories)
     is_open = (categories == Category.UNKNOWN) & is_given(status) & ~has_closing_time
     return np.where(is_open, Category.OPEN, categories)
 
@@ -136,8 +140,8 @@ def stated_columns(raw: RawTable, plan: Plan) -> pa.DictionaryArray:
     names = np.array(raw.table.column_names, object)
     patterns, pattern_of_row = np.ones((1, len(names)), np.bool_), np.zeros(len(raw.table), int)
     if raw.sparse:
-        given = np.column_stack([is_given(column) for column in raw.table.columns])
-        patterns, pattern_of_row = np.unique(given, axis=0, return_inverse=True)
+        is_filled = np.column_stack([is_given(column) for column in raw.table.columns])
+        patterns, pattern_of_row = np.unique(is_filled, axis=0, return_inverse=True)
     stated = []
     for pattern in patterns:
         keys = {stated_key(name) for name in names[pattern]}

@@ -24,7 +24,10 @@ from cbr.data.infer.zones import DAY
 
 
 def with_dates_swapped_back(rows: RawTable) -> RawTable:
-    """Return the rows with right dates. A column with a date like 2024-03-25 was not swapped."""
+    """Swap day and month back in the cells that a spreadsheet converted.
+
+    A column with a date like 2024-03-25 was not swapped, and stays as it is.
+    """
     table = rows.table
     for place, name in enumerate(table.column_names):
         column = coded_text(table[name])
@@ -34,13 +37,13 @@ def with_dates_swapped_back(rows: RawTable) -> RawTable:
 
 
 def _swapped_back(values: pa.StringArray) -> pa.StringArray | None:
-    given = values.filter(to_arrow(~is_no_time(values)))
-    if not len(given) or not looks_like_date(given[0].as_py()):
+    filled = values.filter(to_arrow(~is_no_time(values)))
+    if not len(filled) or not looks_like_date(filled[0].as_py()):
         return None
     wall_us, is_converted = np.zeros(len(values), np.int64), np.zeros(len(values), np.bool_)
     for shape in shapes(values):
-        if moments := converted_dates(shape):
-            wall_us[shape.rows], is_converted[shape.rows] = moments.us * moments.ok, moments.ok
+        if written := converted_dates(shape):
+            wall_us[shape.rows], is_converted[shape.rows] = written.us * written.ok, written.ok
     if styles_of_times(wall_us[is_converted]) != DateStyles.SWAPPABLE:
         return None
     right_us = swap_day_and_month(wall_us)

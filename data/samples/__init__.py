@@ -1,1 +1,1 @@
-"""Invented logs."""
+"""Generators of sample logs."""

@@ -40,7 +40,7 @@ _STEPS = (
 
 
 def tickets(days: int, seed: int = 0) -> EventLog:
-    """Those that are opened in so many working days, each to its end."""
+    """Generate the tickets that are opened in `days` working days, each up to its end."""
     rng, n = np.random.default_rng(seed), days * TICKETS_A_DAY
     team, channel = rng.integers(len(TEAMS), size=n), rng.integers(len(CHANNELS), size=n)
     priority = rng.choice(len(ALLOWED_H), n, p=[0.08, 0.27, 0.65])
@@ -49,12 +49,12 @@ def tickets(days: int, seed: int = 0) -> EventLog:
     )
     asks, reopens = rng.random(n) < 0.35, rng.random(n) < 0.06
 
-    def hours(median: Floats | float) -> Floats:
+    def draw_hours(median: Floats | float) -> Floats:
         return median * rng.lognormal(0, 0.45, n)
 
-    work_h = hours(0.42 * pace * np.where(channel == CHANNELS.index("Mail"), 1.4, 1))
-    before_h = [np.sort(rng.uniform(0, 8 * days, n)), hours(0.13 * pace), work_h / 2]
-    before_h += [asks * hours(12), work_h / 2, hours(5), hours(0.2 * pace)]
+    work_h = draw_hours(0.42 * pace * np.where(channel == CHANNELS.index("Mail"), 1.4, 1))
+    before_h = [np.sort(rng.uniform(0, 8 * days, n)), draw_hours(0.13 * pace), work_h / 2]
+    before_h += [asks * draw_hours(12), work_h / 2, draw_hours(5), draw_hours(0.2 * pace)]
     always = np.ones(n, np.bool_)
     taken = np.column_stack([always, always, asks, asks, always, reopens, reopens])
     ticket, step = np.nonzero(taken)
@@ -75,7 +75,7 @@ def tickets(days: int, seed: int = 0) -> EventLog:
 
 
 def after_working(hours: Floats) -> Ints:
-    """The times at which the desk has worked so long since `FIRST_DAY`, in microseconds."""
+    """Convert working hours since `FIRST_DAY` to times in microseconds."""
     day = (
         np.busday_offset(FIRST_DAY, (hours // 8).astype(np.int64)).astype("M8[s]").astype(np.int64)
     )

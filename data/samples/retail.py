@@ -53,13 +53,15 @@ _REORDER = STEPS.index("Reorder stock")
 
 
 class _Orders(NamedTuple):
+    """Randomly drawn orders, before they are placed in time."""
+
     offset_s: Ints  # [order, step]: the time since the order was placed
     taken: Flags  # [order, step]
     attributes: NDArray[Any]  # [order, attribute]: places in VALUES
 
 
 def orders(cases: int, running: int = 0, seed: int = 0, chunk: int = CHUNK) -> Iterator[EventLog]:
-    """`cases` delivered orders, then `running` ones that are under way at `NOW_S`, in chunks."""
+    """Generate `cases` delivered orders, then `running` ones open at `NOW_S`, in several logs."""
     for first in range(0, cases, chunk):
         rng = np.random.default_rng([seed, 0, first])
         drawn = _draw(rng, min(chunk, cases - first))
@@ -75,7 +77,7 @@ def orders(cases: int, running: int = 0, seed: int = 0, chunk: int = CHUNK) -> I
 
 
 def arrivals(cases: int, start_s: int, span_s: int, seed: int) -> EventLog:
-    """Whole orders, placed evenly over a span of time. For feeding a monitor."""
+    """Generate whole orders that are placed evenly over a span of time, to feed a monitor."""
     rng = np.random.default_rng([seed, 2])
     drawn = _draw(rng, cases)
     drawn.attributes[:, -1] = -1
@@ -83,7 +85,7 @@ def arrivals(cases: int, start_s: int, span_s: int, seed: int) -> EventLog:
 
 
 def _draw(rng: np.random.Generator, n: int) -> _Orders:
-    def hours(mean: float, shape: float = 6.0) -> Floats:
+    def draw_hours(mean: float, shape: float = 6.0) -> Floats:
         return rng.gamma(shape, mean / shape, n)
 
     warehouse = rng.choice(4, n, p=[0.3, 0.28, 0.24, 0.18])
@@ -95,15 +97,15 @@ def _draw(rng: np.random.Generator, n: int) -> _Orders:
     pace = np.where(express, 0.7, 1.0)
     waits_h = [
         np.zeros(n),
-        hours(2) + review * hours(30, 4),
-        hours(1.5),
-        stock_out * hours(100, 3),
-        pace * hours(8) * np.where(warehouse == 3, 4.5, 1.0) * (1 + items / 60),
-        pace * hours(3),
-        hours(2),
-        pace * hours(8, 10),
-        pace * hours(12, 12),
-        pace * hours(14, 8) * np.array([1.0, 1.4, 3.6])[region],
+        draw_hours(2) + review * draw_hours(30, 4),
+        draw_hours(1.5),
+        stock_out * draw_hours(100, 3),
+        pace * draw_hours(8) * np.where(warehouse == 3, 4.5, 1.0) * (1 + items / 60),
+        pace * draw_hours(3),
+        draw_hours(2),
+        pace * draw_hours(8, 10),
+        pace * draw_hours(12, 12),
+        pace * draw_hours(14, 8) * np.array([1.0, 1.4, 3.6])[region],
     ]
     taken = np.ones((n, len(STEPS)), np.bool_)
     taken[:, _REORDER] = stock_out
@@ -116,7 +118,7 @@ def _draw(rng: np.random.Generator, n: int) -> _Orders:
 
 
 def _under_way(rng: np.random.Generator, n: int) -> tuple[_Orders, Ints]:
-    """Orders caught at one moment, and their ages. A long order is likelier to be caught."""
+    """Draw orders that are open at one moment, and their ages. Long orders are likelier."""
     pool = _draw(rng, 8 * n)
     duration_s = pool.offset_s[:, -1]
     caught = rng.choice(8 * n, n, replace=False, p=duration_s / duration_s.sum())

@@ -1,1 +1,1 @@
-"""Where logs come from, and which reader each needs."""
+"""Find the sources of a load, and choose the reader for each."""

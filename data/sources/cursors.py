@@ -1,4 +1,4 @@
-"""Read a table or a query by a column that grows. Nothing is ever committed there."""
+"""Read a table or a query in pages, ordered by a column that grows. Nothing is committed."""
 
 from __future__ import annotations
 
@@ -22,7 +22,10 @@ Rows = list[tuple[Any, ...]]
 
 
 class CursorTable:
-    """Each page is read whole, so that no lock is held while its rows are stored."""
+    """A table or query that is read in the order of its cursor column.
+
+    Each page is fetched whole, so that no lock is held while its rows are stored.
+    """
 
     def __init__(self, url: str, options: ReadOptions, cursor: str) -> None:
         self._engine, self._options = engine_for(url), options
@@ -31,33 +34,34 @@ class CursorTable:
             # The line end closes any comment, and a colon would begin a parameter.
             inner = sa.text(statement.replace(":", "\\:") + "\n").columns().subquery("followed")
             self._all: sa.Select[Any] = sa.select(sa.text("*")).select_from(inner)
-            found = list(connection.execute(self._all.where(sa.false())).keys())
-        if (name := column_named(cursor, found)) is None:
+            columns = list(connection.execute(self._all.where(sa.false())).keys())
+        if (name := column_named(cursor, columns)) is None:
             raise InputError(
-                Option("cursor"), f" {quoted(cursor)} is no column{nearest_name(cursor, found)}"
+                Option("cursor"), f" {quoted(cursor)} is no column{nearest_name(cursor, columns)}"
             )
         self._cursor: sa.ColumnClause[Any] = sa.column(name)
-        self._found, self.names, self.place = found, column_names(found), found.index(name)
+        self._found, self.names, self.place = columns, column_names(columns), columns.index(name)
 
     def pages(self, low: Any, with_nulls: bool) -> Iterator[Rows]:
-        """The rows from that value on, in order; from None, all. Equal values share a page.
+        """Yield pages of the rows whose cursor is at least `low`, or of all if it is None.
 
-        With `with_nulls`, the rows that have no value come first.
+        Rows with equal values share a page. With `with_nulls`, the rows without a value come first.
         """
         cursor = self._cursor
         if with_nulls and (rows := self._rows(self._all.where(cursor.is_(None)))):
             yield rows
-        test = cursor.is_not(None) if low is None else cursor >= low
-        while rows := self._rows(self._all.where(test).order_by(cursor).limit(PAGE_ROWS)):
+        condition = cursor.is_not(None) if low is None else cursor >= low
+        while rows := self._rows(self._all.where(condition).order_by(cursor).limit(PAGE_ROWS)):
             if len(rows) < PAGE_ROWS:
                 yield rows
                 return
             last = rows[-1][self.place]
             rows = [row for row in rows if row[self.place] != last]
             yield rows + self._rows(self._all.where(cursor == last))
-            test = cursor > last
+            condition = cursor > last
 
     def before(self, value: Any, count: int) -> Rows:
+        """Return the last `count` rows whose cursor is below `value`, in order."""
         query = self._all.where(self._cursor < value).order_by(self._cursor.desc()).limit(count)
         return self._rows(query)[::-1]
 
@@ -70,7 +74,7 @@ class CursorTable:
 
 
 def to_data(value: Any) -> list[Any]:
-    """A cursor's value, as JSON can hold it."""
+    """Convert a cursor's value to a pair of type and value that JSON can hold."""
     if isinstance(value, bytes | memoryview):
         return ["bytes", value.hex()]
     if isinstance(value, date | Decimal):
@@ -81,6 +85,7 @@ def to_data(value: Any) -> list[Any]:
 
 
 def from_data(data: list[Any]) -> Any:
-    kinds: dict[str, Any] = {"bytes": bytes.fromhex, "Decimal": Decimal}
-    kinds |= {"datetime": datetime.fromisoformat, "date": date.fromisoformat}
-    return kinds[data[0]](data[1]) if data[0] in kinds else data[1]
+    """Restore a cursor's value from the result of `to_data`."""
+    parsers: dict[str, Any] = {"bytes": bytes.fromhex, "Decimal": Decimal}
+    parsers |= {"datetime": datetime.fromisoformat, "date": date.fromisoformat}
+    return parsers[data[0]](data[1]) if data[0] in parsers else data[1]

@@ -1,4 +1,4 @@
-"""A table or a query in a database. Nothing is ever committed there."""
+"""Read a table or a query from a database. Nothing is ever committed there."""
 
 from __future__ import annotations
 
@@ -27,11 +27,12 @@ _BLOCK_ROWS = 50_000
 
 
 def file_pieces(path: str, options: ReadOptions) -> Iterator[Piece]:
-    """A SQLite file, opened for reading only."""
+    """Split the log in a SQLite file into chunks. The file is opened read-only."""
     return _pieces(_file_engine(path), options)
 
 
 def pieces(url: str, options: ReadOptions) -> Iterator[Piece]:
+    """Split the log in the database at a SQLAlchemy URL into chunks."""
     return _pieces(engine_for(url), options)
 
 
@@ -46,6 +47,7 @@ def _file_engine(path: str) -> sa.Engine:
 
 
 def engine_for(url: str) -> sa.Engine:
+    """Create an engine without a connection pool. A SQLite file is opened read-only."""
     import sqlalchemy as sa
 
     try:
@@ -63,6 +65,7 @@ def engine_for(url: str) -> sa.Engine:
 
 @contextmanager
 def connected(engine: sa.Engine, options: ReadOptions) -> Iterator[sa.Connection]:
+    """Open a connection, and report the database's errors as `InputError`."""
     import sqlalchemy as sa
 
     if options.table and options.query:
@@ -77,6 +80,7 @@ def connected(engine: sa.Engine, options: ReadOptions) -> Iterator[sa.Connection
 
 
 def statement_for(connection: sa.Connection, options: ReadOptions) -> str:
+    """Return the SQL that selects the log: the user's query, or else a whole table."""
     if options.query:
         return options.query
     tables = _tables(connection)
@@ -84,6 +88,7 @@ def statement_for(connection: sa.Connection, options: ReadOptions) -> str:
 
 
 def piece_of(names: list[str], rows: Sequence[Sequence[Any]], first: int = 1) -> Piece:
+    """Wrap database rows as a chunk. `first` is the number of the first row, for messages."""
     return Piece(partial(_table, names, rows, first))
 
 
@@ -110,9 +115,10 @@ def _tables(connection: sa.Connection) -> list[str]:
 
 
 def _table_name(tables: list[str], options: ReadOptions) -> str:
-    usual = [name for name in memory_of(options).values("table") if name in tables]
-    if options.table is None and len(usual) == 1:
-        return usual[0]
+    """Choose the table that is named, the one that was named before, or the only one."""
+    remembered = [name for name in memory_of(options).values("table") if name in tables]
+    if options.table is None and len(remembered) == 1:
+        return remembered[0]
     if options.table is None and len(tables) != 1:
         raise InputError(
             "choose with ",

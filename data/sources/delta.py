@@ -20,6 +20,7 @@ def is_delta_table(path: Path) -> bool:
 
 
 def delta_pieces(path: Path) -> Iterator[Piece]:
+    """Split the current rows of a Delta table into chunks, through the `deltalake` library."""
     try:
         from deltalake import DeltaTable, QueryBuilder
         from deltalake.exceptions import DeltaError

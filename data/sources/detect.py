@@ -1,4 +1,4 @@
-"""Tell a file's format by its content, and hand it to the reader for that format."""
+"""Detect a file's format by its content, and hand it to the reader for that format."""
 
 from __future__ import annotations
 
@@ -43,8 +43,14 @@ _DEEPEST = 2  # archives within archives
 
 
 def stream_pieces(
-    stream: Stream, options: ReadOptions, events: bool = True, depth: int = 0
+    stream: Stream, options: ReadOptions, has_events: bool = True, depth: int = 0
 ) -> Iterator[Piece]:
+    """Split a stream of any format into chunks, decompressing it if necessary.
+
+    Args:
+        has_events: False for a table of cases, whose header need not name the roles of a log.
+        depth: The number of archives around the stream.
+    """
     if depth > _DEEPEST:
         raise InputError("archives are nested too deeply; unpack it first")
     head = stream.peek(512)
@@ -52,35 +58,38 @@ def stream_pieces(
     if module := next(
         (name for mark, name in _COMPRESSORS.items() if start.startswith(mark)), None
     ):
-        yield from stream_pieces(_decompressed(stream, module), options, events, depth + 1)
+        yield from stream_pieces(_decompressed(stream, module), options, has_events, depth + 1)
     elif head.startswith(_NEED_A_FILE):
         with _named_file() if head.startswith(b"SQLite") else TemporaryFile() as file:
             while data := stream.read(1 << 20):
                 file.write(data)
             file.flush()
-            yield from _binary_pieces(head, file, stream.notes, options, events, depth)
-    elif what := next((what for mark, what in _FOREIGN.items() if head.startswith(mark)), None):
-        raise InputError(f"it is {what}")
+            yield from _binary_pieces(head, file, stream.notes, options, has_events, depth)
+    elif description := next(
+        (description for mark, description in _FOREIGN.items() if head.startswith(mark)), None
+    ):
+        raise InputError(f"it is {description}")
     elif head[257:262] == b"ustar" and b"\0" in head:
         raise InputError("it is a tar archive; unpack it first")
     else:
-        yield from text_pieces(stream, options, events)
+        yield from text_pieces(stream, options, has_events)
 
 
 def file_pieces(
-    stream: Stream, file: IO[bytes], options: ReadOptions, events: bool
+    stream: Stream, file: IO[bytes], options: ReadOptions, has_events: bool
 ) -> Iterator[Piece]:
-    """Like `stream_pieces`, but needs no copy of a file that must be read out of order."""
+    """Split a seekable file into chunks. Formats that need random access are not copied."""
     head = stream.peek(512)
     if head.startswith(b"PAR1") and stream.file:
         stream.notes.append("Parquet")
         return tables.parquet_pieces(file, stream.file)
     if head.startswith(_NEED_A_FILE):
-        return _binary_pieces(head, file, stream.notes, options, events, 0)
-    return stream_pieces(stream, options, events)
+        return _binary_pieces(head, file, stream.notes, options, has_events, 0)
+    return stream_pieces(stream, options, has_events)
 
 
-def text_pieces(stream: Stream, options: ReadOptions, events: bool = True) -> Iterator[Piece]:
+def text_pieces(stream: Stream, options: ReadOptions, has_events: bool = True) -> Iterator[Piece]:
+    """Split a stream of XML, JSON or CSV into chunks."""
     stream = as_utf8(stream, options.encoding, memory_of(options).encoding(stream.peek(1 << 16)))
     head = stream.peek(1 << 16).lstrip()
     if _XML.match(head):
@@ -96,11 +105,14 @@ def text_pieces(stream: Stream, options: ReadOptions, events: bool = True) -> It
         raise InputError(
             "not an event log: it is binary (if it is text, give ", Option("encoding"), ")"
         )
-    return delimited.pieces(stream, options, events)
+    return delimited.pieces(stream, options, has_events)
 
 
 def header_of(head: bytes, options: ReadOptions) -> bytes | None:
-    """What must stand before later lines of a log to make a log of them; None if nothing can."""
+    """Return the header that later lines of a growing log need in order to be read alone.
+
+    It is empty for JSON Lines, and None for a format that cannot be read line by line.
+    """
     text = head.removeprefix(codecs.BOM_UTF8).lstrip()
     if not text or b"\0" in head or _XML.match(text):
         return None
@@ -126,21 +138,27 @@ def _named_file() -> Iterator[IO[bytes]]:
 
 
 def _decompressed(stream: Stream, module: str) -> Stream:
-    taken = 0
+    compressed_bytes = 0
 
     def read(size: int) -> bytes:
-        nonlocal taken
+        nonlocal compressed_bytes
         data = stream.read(size)
-        taken += len(data)
+        compressed_bytes += len(data)
         return data
 
     file = importlib.import_module(module).open(cast(IO[bytes], Stream(read, stream.notes)))
-    return unpacked(file.read, lambda: taken, stream.notes)
+    return unpacked(file.read, lambda: compressed_bytes, stream.notes)
 
 
 def _binary_pieces(
-    head: bytes, file: IO[bytes], notes: list[str], options: ReadOptions, events: bool, depth: int
+    head: bytes,
+    file: IO[bytes],
+    notes: list[str],
+    options: ReadOptions,
+    has_events: bool,
+    depth: int,
 ) -> Iterator[Piece]:
+    """Split a Parquet file, a SQLite file, a workbook or a ZIP archive into chunks."""
     size = file.seek(0, os.SEEK_END)
     if head.startswith(b"PAR1"):
         notes.append("Parquet")
@@ -150,26 +168,30 @@ def _binary_pieces(
     else:
         archive = open_zip(file)
         if is_workbook(archive):
-            yield from workbooks.pieces(file, notes, options, events)
+            yield from workbooks.pieces(file, notes, options, has_events)
             return
         members = logs_in(archive)
         if len(members) > 1:
             raise InputError("the archive holds several logs; save it as a file of its own first")
         with open_member(archive, members[0]) as content:
             stream = unpacked(content.read, lambda: size, notes)
-            yield from stream_pieces(stream, options, events, depth + 1)
+            yield from stream_pieces(stream, options, has_events, depth + 1)
 
 
 def open_zip(file: IO[bytes]) -> zipfile.ZipFile:
+    """Open a ZIP archive, unless it is damaged or expands beyond the limit."""
     try:
         archive = zipfile.ZipFile(file)
     except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
         raise InputError(f"the archive is damaged or cut off: {first_line(error)}") from None
-    check_expansion(sum(m.file_size for m in archive.infolist()), file.seek(0, os.SEEK_END))
+    check_expansion(
+        sum(member.file_size for member in archive.infolist()), file.seek(0, os.SEEK_END)
+    )
     return archive
 
 
 def open_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]:
+    """Open a file in a ZIP archive, and report a failure as an `InputError`."""
     if member.flag_bits & 1:
         raise InputError("the archive is encrypted; unpack it first")
     try:
@@ -188,12 +210,16 @@ def _is_drawing(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bool:
 
 
 def logs_in(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
-    """The members that are logs, by name. One that is alone may have any name."""
+    """Return an archive's logs, sorted by name. A file that is alone may have any name."""
     if "mimetype" in archive.namelist():
         raise InputError("it is an OpenDocument file; save it as .xlsx or .csv")
     if any(DELTA_LOG in name.split("/") for name in archive.namelist()):
         raise InputError("the archive holds a Delta table; unpack it first")
-    files = [m for m in archive.infolist() if m.file_size and not is_hidden(m.filename)]
+    files = [
+        member
+        for member in archive.infolist()
+        if member.file_size and not is_hidden(member.filename)
+    ]
     logs = [member for member in files if is_log(member.filename)] if len(files) > 1 else files
     graphml = [member for member in files if is_graphml(member.filename) and member not in logs]
     logs = logs + [member for member in graphml if not (logs and _is_drawing(archive, member))]

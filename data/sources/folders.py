@@ -28,23 +28,30 @@ _NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 def is_hidden(path: str) -> bool:
+    """Return whether a path is hidden, temporary, or bookkeeping of Spark or Delta."""
     parts = PurePosixPath(path).parts
-    return any(x.startswith((".", "~$", "__MACOSX")) or x in _BOOKKEEPING for x in parts)
+    return any(part.startswith((".", "~$", "__MACOSX")) or part in _BOOKKEEPING for part in parts)
 
 
 def is_log(path: str) -> bool:
-    """Whether a file of a folder or an archive is to be read."""
-    kinds = "csv|tsv|tab|xes|mxml|xml|parquet|xlsx|json|jsonl|ndjson|jsonocel|xmlocel|zip"
-    named = re.search(rf"\.({kinds})(\.(gz|bz2|xz))?$", path, re.I)
-    return bool(named) and not is_hidden(path) and not re.search(r"\.rejects(-\d+)?\.csv$", path)
+    """Return whether the name of a file in a folder or an archive is that of a log."""
+    suffixes = "csv|tsv|tab|xes|mxml|xml|parquet|xlsx|json|jsonl|ndjson|jsonocel|xmlocel|zip"
+    has_suffix = re.search(rf"\.({suffixes})(\.(gz|bz2|xz))?$", path, re.I)
+    return (
+        bool(has_suffix) and not is_hidden(path) and not re.search(r"\.rejects(-\d+)?\.csv$", path)
+    )
 
 
 def is_graphml(path: str) -> bool:
     return bool(re.search(r"\.graphml(\.(gz|bz2|xz))?$", path, re.I)) and not is_hidden(path)
 
 
-def files_in(path: Path, apart: str | None, warn: bool = False) -> list[Path]:
-    """Return a file itself, or a folder's logs. A Delta table counts as one log."""
+def files_in(path: Path, excluded: str | None, warn: bool = False) -> list[Path]:
+    """Return the logs in a folder, or the path itself if it is a file or a Delta table.
+
+    The file `excluded` is left out. So are GraphML drawings beside other logs, with a warning if
+    `warn` is set.
+    """
     if path.is_dir() or path.suffix == ".parquet":
         _refuse_part_of_delta_table(path)
     if not path.is_dir() or is_delta_table(path):
@@ -60,13 +67,15 @@ def files_in(path: Path, apart: str | None, warn: bool = False) -> list[Path]:
         file
         for file, name in names.items()
         if is_log(name) and file.is_file()
-        if not (apart and file.resolve() == Path(apart).resolve())
+        if not (excluded and file.resolve() == Path(excluded).resolve())
     ]
     files += [table for table in tables if not is_hidden(table.relative_to(path).as_posix())]
     graphs = [file for file, name in names.items() if is_graphml(name) and file.is_file()]
     drawings = list(filter(_is_drawing, graphs)) if files else []
     if drawings and warn:
-        say(path, f"passed over GraphML without times: {listed([names[x] for x in drawings])}")
+        say(
+            path, f"passed over GraphML without times: {listed([names[file] for file in drawings])}"
+        )
     files = sorted({*files, *graphs} - {*drawings})
     if not files:
         raise InputError("the folder holds no CSV, XES, MXML, Parquet, xlsx, JSON or GraphML file")
@@ -94,8 +103,11 @@ def say(path: Path, warning: str) -> None:
     logging.getLogger("cbr").warning(Message(f"{path}: {warning}"))
 
 
-def partitioned(pieces: Iterator[Piece], path: PurePath, options: ReadOptions) -> Iterator[Piece]:
-    """With a column for each folder `name=value` right above a file such as Spark writes."""
+def partitioned(chunks: Iterator[Piece], path: PurePath, options: ReadOptions) -> Iterator[Piece]:
+    """Add a column to the chunks for each Hive partition folder `name=value` above the file.
+
+    This applies only to files such as Spark writes.
+    """
     values: dict[str, str | None] = {}
     if path.suffix.lower() == ".parquet" or path.name.startswith("part-"):
         for folder in path.parents:
@@ -103,9 +115,9 @@ def partitioned(pieces: Iterator[Piece], path: PurePath, options: ReadOptions) -
             if not name or "=" not in folder.name:
                 break
             values = {name: None if value == _NULL else value} | values
-    for piece in pieces:
-        parser = partial(_with_columns, piece.parser, values, options)
-        yield piece._replace(parser=parser) if values else piece
+    for chunk in chunks:
+        parser = partial(_with_columns, chunk.parser, values, options)
+        yield chunk._replace(parser=parser) if values else chunk
 
 
 def _with_columns(
@@ -115,13 +127,15 @@ def _with_columns(
     *text: TextBlock,
 ) -> RawTable:
     rows = parser(*text)
-    table, own = rows.table, tuple(rows.table.column_names)
-    roles = usual_roles(own, options)
+    table, file_columns = rows.table, tuple(rows.table.column_names)
+    roles = usual_roles(file_columns, options)
     for name, value in values.items():
-        if key(name) not in map(key, own):
+        if key(name) not in map(key, file_columns):
             # A folder for each `date` must not take the place of the file's own `created_at`.
-            rivals = roles and roles[:3] != (usual_roles((*own, name), options) or ())[:3]
+            changes_roles = (
+                roles and roles[:3] != (usual_roles((*file_columns, name), options) or ())[:3]
+            )
             codes = np.full(table.num_rows, -1 if value is None else 0, np.int32)
             column = from_codes(codes, strings([] if value is None else [value]))
-            table = table.append_column(LITERAL + name if rivals else name, column)
+            table = table.append_column(LITERAL + name if changes_roles else name, column)
     return replace(rows, table=table)

@@ -1,4 +1,4 @@
-"""Where logs come from: files, folders, archives, standard input, URLs, databases and tables."""
+"""Turn what the user names into sources: files, folders, archives, URLs, databases and tables."""
 
 from __future__ import annotations
 
@@ -34,7 +34,12 @@ _PACKING = 6
 
 @dataclass
 class Source:
-    """One file or table."""
+    """One file, table or graph to be read.
+
+    Attributes:
+        open: Splits the source into chunks. It takes the source, the options and `has_events`.
+        size: The size in bytes, or None for a source that can be read only once or is not a file.
+    """
 
     name: str
     open: Callable[[Source, ReadOptions, bool], Iterator[Piece]]
@@ -44,20 +49,22 @@ class Source:
 
     @property
     def text_size(self) -> int:
-        """About how large it would be as plain text; 0 if that is unknown."""
-        is_packed = re.search(r"\.(gz|bz2|xz|parquet)$|\.zip/", self.name, re.IGNORECASE)
-        return (self.size or 0) * (_PACKING if is_packed else 1)
+        """The approximate size as uncompressed text, or 0 if that is unknown."""
+        is_compressed = re.search(r"\.(gz|bz2|xz|parquet)$|\.zip/", self.name, re.IGNORECASE)
+        return (self.size or 0) * (_PACKING if is_compressed else 1)
 
-    def pieces(self, options: ReadOptions, events: bool = True) -> Iterator[Piece]:
-        """Its blocks. Unless it holds `events`, it is a table of cases."""
+    def pieces(self, options: ReadOptions, has_events: bool = True) -> Iterator[Piece]:
+        """Split the source into chunks. Without `has_events`, it is a table of cases."""
         try:
-            yield from self.open(self, options, events)
+            yield from self.open(self, options, has_events)
         except OSError as error:
             raise InputError(f"cannot read it: {first_line(error)}") from None
 
-    def counted(self, take: Callable[[int], bytes]) -> Stream:
+    def counted(self, read_bytes: Callable[[int], bytes]) -> Stream:
+        """Return a stream that reads through `read_bytes` and counts the source's progress."""
+
         def read(size: int) -> bytes:
-            data = take(size)
+            data = read_bytes(size)
             self.done += len(data)
             return data
 
@@ -66,7 +73,7 @@ class Source:
 
 @contextmanager
 def blamed(name: str | Option) -> Iterator[None]:
-    """Put the source's name before the message of an error."""
+    """Put `name` before the message of any `InputError` that the block raises."""
     try:
         yield
     except InputError as error:
@@ -74,44 +81,48 @@ def blamed(name: str | Option) -> Iterator[None]:
 
 
 def flat(logs: Sequence[Any]) -> list[Any]:
-    """Logs may be given one by one, or in lists."""
-    return [one for log in logs for one in (log if isinstance(log, list | tuple) else [log])]
+    """Flatten logs that were given one by one or in lists."""
+    return [item for log in logs for item in (log if isinstance(log, list | tuple) else [log])]
 
 
-def expand(sources: Sequence[Any], apart: str | None = None, warn: bool = False) -> list[Source]:
-    """A source for each file and table, in order. Folders do not give the file `apart`."""
+def expand(sources: Sequence[Any], excluded: str | None = None, warn: bool = False) -> list[Source]:
+    """Return a source for each file, table and graph, in order.
+
+    The file `excluded` is not taken from folders. `warn` reports the files that are passed over.
+    """
     if isinstance(sources, str | os.PathLike) or is_table(sources) or graphs.is_graph(sources):
         sources = [sources]
-    found: list[Source] = []
-    is_graph = [not is_table(one) and graphs.is_graph(one) for one in sources]
+    expanded: list[Source] = []
+    is_graph = [not is_table(source) and graphs.is_graph(source) for source in sources]
     graphs.check_names(list(compress(sources, is_graph)))
     for source, graph in zip(sources, is_graph, strict=True):
         if is_table(source):
-            found.append(Source(f"table {len(found) + 1}", partial(_table, source)))
+            expanded.append(Source(f"table {len(expanded) + 1}", partial(_table, source)))
         elif graph:
-            found.append(Source(f"graph {len(found) + 1}", partial(_graph, source)))
+            expanded.append(Source(f"graph {len(expanded) + 1}", partial(_graph, source)))
         elif not isinstance(source, str | os.PathLike):
             raise InputError(
                 f"a {type(source).__name__} is no log; give a path, a URL, a table or a graph"
             )
         elif source == "-":
-            found.append(Source("standard input", _standard_input))
+            expanded.append(Source("standard input", _standard_input))
         elif isinstance(source, str) and re.match(r"[\w+]{2,}://", source):
             opener = _download if re.match("https?:", source, re.I) else _database
-            found.append(Source(without_secrets(source), partial(opener, source)))
+            expanded.append(Source(without_secrets(source), partial(opener, source)))
         else:
             with blamed(os.fspath(source)):
-                found += _on_disk(Path(source), apart, warn)
-    return found
+                expanded += _on_disk(Path(source), excluded, warn)
+    return expanded
 
 
 def without_secrets(url: str) -> str:
+    """Return a URL without its user name, password and query."""
     return re.sub(r"(?<=://).*@", "", url).partition("?")[0]
 
 
-def _on_disk(path: Path, apart: str | None, warn: bool) -> list[Source]:
+def _on_disk(path: Path, excluded: str | None, warn: bool) -> list[Source]:
     try:
-        return [source for file in files_in(path, apart, warn) for source in _in_file(file)]
+        return [source for file in files_in(path, excluded, warn) for source in _in_file(file)]
     except FileNotFoundError:
         raise InputError("no such file or folder") from None
     except OSError as error:
@@ -119,6 +130,7 @@ def _on_disk(path: Path, apart: str | None, warn: bool) -> list[Source]:
 
 
 def _in_file(path: Path) -> list[Source]:
+    """Return the source for a file, or one for each log in a ZIP archive."""
     if is_delta_table(path):
         return [Source(str(path), partial(_delta_table, path))]
     size = path.stat().st_size
@@ -137,43 +149,50 @@ def _members(file: IO[bytes]) -> list[zipfile.ZipInfo]:
     return [] if is_workbook(archive) else logs_in(archive)
 
 
-def _file(path: Path, source: Source, options: ReadOptions, events: bool) -> Iterator[Piece]:
+def _file(path: Path, source: Source, options: ReadOptions, has_events: bool) -> Iterator[Piece]:
     with path.open("rb", buffering=0) as file:
         stream = source.counted(file.read)
         if file.seekable():
             stream.note_file(file, path)
-            pieces = (graphs.in_file(x, path) for x in file_pieces(stream, file, options, events))
-            for piece in partitioned(pieces, path.parent.resolve() / path.name, options):
+            chunks = (
+                graphs.in_file(chunk, path)
+                for chunk in file_pieces(stream, file, options, has_events)
+            )
+            for chunk in partitioned(chunks, path.parent.resolve() / path.name, options):
                 source.done = file.tell()
-                yield piece
+                yield chunk
         else:
-            yield from stream_pieces(stream, options, events)
+            yield from stream_pieces(stream, options, has_events)
 
 
 def _member(
-    path: Path, member: zipfile.ZipInfo, source: Source, options: ReadOptions, events: bool
+    path: Path, member: zipfile.ZipInfo, source: Source, options: ReadOptions, has_events: bool
 ) -> Iterator[Piece]:
     with path.open("rb") as file, open_member(open_zip(file), member) as content:
         stream = unpacked(content.read, lambda: member.compress_size, source.notes)
-        pieces = stream_pieces(stream, options, events, depth=1)
+        chunks = stream_pieces(stream, options, has_events, depth=1)
         name = PurePosixPath(member.filename)
-        for piece in partitioned((graphs.in_file(x, name) for x in pieces), name, options):
+        for chunk in partitioned((graphs.in_file(chunk, name) for chunk in chunks), name, options):
             source.done = member.compress_size * content.tell() // max(1, member.file_size)
-            yield piece
+            yield chunk
 
 
-def _standard_input(source: Source, options: ReadOptions, events: bool) -> Iterator[Piece]:
-    return stream_pieces(source.counted(sys.stdin.buffer.read), options, events)
+def _standard_input(source: Source, options: ReadOptions, has_events: bool) -> Iterator[Piece]:
+    return stream_pieces(source.counted(sys.stdin.buffer.read), options, has_events)
 
 
-def _download(url: str, source: Source, options: ReadOptions, events: bool) -> Iterator[Piece]:
-    plain = {"Accept-Encoding": "identity"}  # we unpack, within our limits
+def _download(url: str, source: Source, options: ReadOptions, has_events: bool) -> Iterator[Piece]:
+    headers = {"Accept-Encoding": "identity"}  # we unpack, within our limits
     try:
-        with request("GET", url, headers=plain, timeout=_TIMEOUT_S, follow_redirects=True) as got:
-            require_success(got)
-            parts = got.iter_raw()
-            options = replace(options, encoding=options.encoding or got.charset_encoding)
-            yield from stream_pieces(source.counted(lambda _: next(parts, b"")), options, events)
+        with request(
+            "GET", url, headers=headers, timeout=_TIMEOUT_S, follow_redirects=True
+        ) as response:
+            require_success(response)
+            parts = response.iter_raw()
+            options = replace(options, encoding=options.encoding or response.charset_encoding)
+            yield from stream_pieces(
+                source.counted(lambda _: next(parts, b"")), options, has_events
+            )
     except ConnectionError as error:
         raise InputError(f"cannot download it: {error}") from None
 

@@ -1,4 +1,4 @@
-"""Ask a web server. No error repeats the URL, which may hold a secret."""
+"""Send HTTP requests. No error repeats the URL, which may hold a secret."""
 
 from __future__ import annotations
 
@@ -21,10 +21,10 @@ _system_trust = cache(ssl.create_default_context)  # httpx's own list lacks a co
 
 
 class StatusError(ConnectionError):
-    """An answer that is no success. `wait_s` is what its `Retry-After` asks for."""
+    """An HTTP response that reports a failure. `wait_s` is what its `Retry-After` asks for."""
 
-    def __init__(self, said: str, status: int, wait_s: float = 0.0) -> None:
-        super().__init__(printable(said))
+    def __init__(self, message: str, status: int, wait_s: float = 0.0) -> None:
+        super().__init__(printable(message))
         self.status, self.wait_s = status, wait_s
 
 
@@ -35,7 +35,10 @@ def user_agent() -> str:
 
 @contextmanager
 def request(method: str, url: str, **options: Any) -> Iterator[httpx.Response]:
-    """The answer, with its body unread. Takes httpx's options, and fails with an `OSError`."""
+    """Send a request with httpx's options, and yield the response with its body unread.
+
+    Any failure is raised as an `OSError`.
+    """
     import httpx
 
     options["headers"] = {"User-Agent": user_agent(), **options.get("headers", {})}
@@ -49,9 +52,12 @@ def request(method: str, url: str, **options: Any) -> Iterator[httpx.Response]:
 
 
 def require_success(response: httpx.Response) -> None:
+    """Raise a `StatusError` unless the response has a 2xx status."""
     if not response.is_success:
-        said = f"HTTP {response.status_code} {response.reason_phrase}"
-        raise StatusError(said, response.status_code, _wait_s(response.headers.get("Retry-After")))
+        message = f"HTTP {response.status_code} {response.reason_phrase}"
+        raise StatusError(
+            message, response.status_code, _wait_s(response.headers.get("Retry-After"))
+        )
 
 
 def _wait_s(retry_after: str | None) -> float:

@@ -46,6 +46,8 @@ _LONGEST_S = 1e10
 
 
 class Graph(NamedTuple):
+    """A graph from any of the supported formats, with its attributes, nodes and links."""
+
     attributes: Attributes
     nodes: list[tuple[Any, Attributes]]
     links: list[tuple[Any, Any, Attributes]]
@@ -53,24 +55,27 @@ class Graph(NamedTuple):
 
 
 class Chain(NamedTuple):
-    """Either each event has its `time`, or they lie `after_us` the start."""
+    """The events of a graph, in order.
+
+    Either each event has its own `time`, or `after_us` gives their distances from `start`.
+    """
 
     events: list[Record]
     start: str | None
     after_us: list[int] | None
 
 
-def name_of(graph: Graph, usual: str | None) -> str:
-    """Its own, the usual one, or else one that follows from its content."""
+def name_of(graph: Graph, default: str | None) -> str:
+    """Return a graph's case id: its own name, or else `default`, or else a hash of its content."""
     return (
         render(graph.attributes.get(_found(graph.attributes, CASE_KEYS) or ""))
-        or usual
+        or default
         or f"graph-{hashlib.sha256(ascii(graph).encode()).hexdigest()[:10]}"
     )
 
 
 def is_reserved(name: str) -> bool:
-    """Whether a node's attribute of this name would be read as something else."""
+    """Return whether a node's attribute of this name would be read as something else."""
     roles = (key for role in ("time", "resource", "lifecycle") for key in NODE_KEYS[role])
     return name == "id" or name.startswith(OWN) or _plain(name) in ("activity", *roles)
 
@@ -81,6 +86,7 @@ def is_time_key(name: str) -> bool:
 
 
 def chain_of(graph: Graph, options: ReadOptions) -> Chain:
+    """Convert a graph to the events of a case. It must be one chain of steps with times."""
     order, links = _in_order(graph)
     shared = dict(graph.attributes)
     shared.pop(_found(shared, CASE_KEYS) or "", None)
@@ -110,41 +116,53 @@ def chain_of(graph: Graph, options: ReadOptions) -> Chain:
 
 
 def _in_order(graph: Graph) -> tuple[list[tuple[Any, Attributes]], list[Attributes]]:
-    def refuse(why: str) -> InputError:
-        return InputError(f"it is no sequence of steps: {why}")
+    """Return the nodes and the links' attributes along the chain, or refuse the graph."""
 
-    nodes, onward = dict(graph.nodes), {a: (b, link) for a, b, link in graph.links}
+    def refuse(reason: str) -> InputError:
+        return InputError(f"it is no sequence of steps: {reason}")
+
+    nodes = dict(graph.nodes)
+    successors = {source: (target, link) for source, target, link in graph.links}
     if not nodes:
         raise refuse("it has no nodes")
     if graph.links and not graph.directed:
         raise refuse("its links have no direction; make it a directed graph")
     for ids, fault in [
         ([node for node, _ in graph.nodes], "stands twice"),
-        ([a for a, _, _ in graph.links], "branches; give each step, and each repeat, its own node"),
-        ([b for _, b, _ in graph.links], "is reached twice; give each repeat its own node"),
+        (
+            [source for source, _, _ in graph.links],
+            "branches; give each step, and each repeat, its own node",
+        ),
+        (
+            [target for _, target, _ in graph.links],
+            "is reached twice; give each repeat its own node",
+        ),
     ]:
         for node, count in Counter(ids).items():
             if node not in nodes or count > 1:
                 raise refuse(f"the node {_shown(node)} {fault if node in nodes else 'is missing'}")
-    reached, links = {b for b, _ in onward.values()}, []
+    reached, links = {target for target, _ in successors.values()}, []
     order = [node for node in nodes if node not in reached][:1]
-    while order and order[-1] in onward:
-        node, link = onward[order[-1]]
+    while order and order[-1] in successors:
+        node, link = successors[order[-1]]
         order.append(node)
         links.append(link)
     if not order:
         raise refuse("its links form a circle; give each repeat its own node")
-    if apart := nodes.keys() - set(order):
-        raise refuse(f"no links lead from {_shown(order[0])} to {min(map(_shown, apart))}")
+    if unreached := nodes.keys() - set(order):
+        raise refuse(f"no links lead from {_shown(order[0])} to {min(map(_shown, unreached))}")
     return [(node, nodes[node]) for node in order], links
 
 
-def _event(node: Any, own: Attributes, shared: Attributes, options: ReadOptions) -> Record:
-    own, core = dict(own), {}
+def _event(
+    node: Any, attributes: Attributes, inherited: Attributes, options: ReadOptions
+) -> Record:
+    """Convert a node to an event. `inherited` has the attributes of its graph and incoming link."""
+    attributes, core = dict(attributes), {}
     for role, keys in NODE_KEYS.items():
         wanted = getattr(options, role)
         keys = (_plain(wanted), *keys) if isinstance(wanted, str) else keys
-        core[role] = render(own.pop(_found(own, keys) or "", None))
+        core[role] = render(attributes.pop(_found(attributes, keys) or "", None))
     if not core["activity"]:
         if not isinstance(node, str) or re.fullmatch(r"n?\d*", node):
             raise InputError(
@@ -152,12 +170,14 @@ def _event(node: Any, own: Attributes, shared: Attributes, options: ReadOptions)
                 Option("activity"),
             )
         core["activity"] = node
-    others = {name.removeprefix(OWN): render(value) for name, value in (shared | own).items()}
+    others = {
+        name.removeprefix(OWN): render(value) for name, value in (inherited | attributes).items()
+    }
     return others | {role: value or others.get(role) for role, value in core.items()}
 
 
 def _wait_us(value: Any, unit_s: float, link: str) -> int:
-    """A number, a timedelta, or text like 2h 30m, PT2H30M or 02:30:00."""
+    """Parse a link's duration: a number, a timedelta, or text like 2h 30m, PT2H30M or 02:30:00."""
     if isinstance(value, timedelta):
         value, unit_s = value.total_seconds(), 1
     text = str(value).strip().lower()
@@ -168,10 +188,11 @@ def _wait_us(value: Any, unit_s: float, link: str) -> int:
         seconds = float(text) * unit_s
     elif clock:
         seconds = sum(
-            float(x or 0) * _SECONDS[u] for x, u in zip(clock.groups(), "dhms", strict=True)
+            float(amount or 0) * _SECONDS[unit]
+            for amount, unit in zip(clock.groups(), "dhms", strict=True)
         )
     elif "".join(map("".join, parts)) == spelled.replace(" ", "") and parts:
-        seconds = sum(float(x) * _SECONDS.get(unit, float("nan")) for x, unit in parts)
+        seconds = sum(float(amount) * _SECONDS.get(unit, float("nan")) for amount, unit in parts)
     else:
         seconds = float("nan")
     if not 0 <= seconds < float("inf"):
@@ -182,9 +203,11 @@ def _wait_us(value: Any, unit_s: float, link: str) -> int:
 
 
 def _found(attributes: Attributes, keys: Any) -> str | None:
-    """The name of the first of these that has a value, however it is spelled."""
-    given = {_plain(name): name for name, v in attributes.items() if render(v) not in (None, "")}
-    return next((given[key] for key in keys if key in given), None)
+    """Return the name of the first of `keys` that has a value, however the name is spelled."""
+    filled = {
+        _plain(name): name for name, value in attributes.items() if render(value) not in (None, "")
+    }
+    return next((filled[key] for key in keys if key in filled), None)
 
 
 def _plain(name: str) -> str:

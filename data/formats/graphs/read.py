@@ -32,13 +32,15 @@ _BLOCK = 10_000
 
 
 def is_node_link(item: Any, options: ReadOptions) -> bool:
+    """Return whether a JSON value is a graph in node-link form, and not an event."""
     if not isinstance(item, Mapping) or not isinstance(item.get("nodes"), list):
         return False
-    looks = {"links", "edges", "adjacency", "directed"} & item.keys()
-    return bool(looks) and likeness(list(item), options) < 2
+    graph_keys = {"links", "edges", "adjacency", "directed"} & item.keys()
+    return bool(graph_keys) and likeness(list(item), options) < 2
 
 
 def is_graph(source: Any) -> bool:
+    """Return whether an object is a networkx graph or node-link data."""
     return is_node_link(source, ReadOptions()) or all(
         hasattr(source, name) for name in ("nodes", "edges", "graph", "is_directed")
     )
@@ -52,31 +54,32 @@ def is_drawing(read: Callable[[int], bytes]) -> bool:
 
 
 def check_names(items: Sequence[Any]) -> None:
-    """Of graphs that are given side by side. Those of one name would merge into a third."""
+    """Refuse graphs that share a name, since they would be merged into one case."""
     _once([name_of(_graph(item), None) for item in items])
 
 
 def _once(names: list[str]) -> None:
-    if twice := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"two graphs are named {quoted(twice[0])}: give each its own case")
+    if duplicates := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"two graphs are named {quoted(duplicates[0])}: give each its own case")
 
 
 def pieces(items: Sequence[Any], options: ReadOptions) -> Iterator[Piece]:
-    """Of networkx graphs, node-link data, or `Graph`s."""
+    """Split networkx graphs, node-link data or `NodeLinkGraph`s into chunks."""
     for start in range(0, len(items), _BLOCK):
-        some = [_graph(item) for item in items[start : start + _BLOCK]]
-        yield Piece(partial(_rows, some, options, len(items) == 1), has_roles=True)
+        graphs = [_graph(item) for item in items[start : start + _BLOCK]]
+        yield Piece(partial(_rows, graphs, options, len(items) == 1), has_roles=True)
 
 
-def in_file(piece: Piece, path: PurePath) -> Piece:
-    """A graph that has no name, and a file to itself, is named after that."""
-    if getattr(piece.parser, "func", None) is not _rows:
-        return piece
+def in_file(chunk: Piece, path: PurePath) -> Piece:
+    """Tell a chunk of graphs its file, after which a single unnamed graph is named."""
+    if getattr(chunk.parser, "func", None) is not _rows:
+        return chunk
     stem = re.sub(r"(\.\w+)?(\.(gz|bz2|xz))?$", "", path.name, count=1)
-    return piece._replace(parser=partial(piece.parser, file=stem))
+    return chunk._replace(parser=partial(chunk.parser, file=stem))
 
 
 def graphml_pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
+    """Split a GraphML document into chunks."""
     from lxml import etree
 
     stream.notes.append("GraphML")
@@ -94,48 +97,64 @@ def graphml_pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
 def _of_graphml(graph: Any, keys: dict[str, Any]) -> Graph:
     defaults = [(key, text) for key in keys.values() if (text := key.findtext("{*}default"))]
 
-    def data(element: Any, kind: str) -> Attributes:
-        found = {
+    def read_data(element: Any, kind: str) -> Attributes:
+        values = {
             key.get("attr.name", key.get("id")): text
             for key, text in defaults
             if key.get("for", "all") in (kind, "all")
         }
-        for one in element.iterfind("{*}data"):
-            if not len(one):
-                found[keys.get(one.get("key"), {}).get("attr.name", one.get("key", ""))] = one.text
-            elif label := one.findtext(".//{*}NodeLabel"):  # as yEd draws it
-                found.setdefault("label", label.strip())
-        return found
+        for entry in element.iterfind("{*}data"):
+            if not len(entry):
+                values[keys.get(entry.get("key"), {}).get("attr.name", entry.get("key", ""))] = (
+                    entry.text
+                )
+            elif label := entry.findtext(".//{*}NodeLabel"):  # as yEd draws it
+                values.setdefault("label", label.strip())
+        return values
 
     if graph.find("{*}hyperedge") is not None or graph.find("{*}node/{*}graph") is not None:
         raise InputError("a graph with hyperedges or nested graphs is no sequence of steps")
-    own, edges = data(graph, "graph"), graph.findall("{*}edge")
+    attributes, edges = read_data(graph, "graph"), graph.findall("{*}edge")
     if graph.get("id", "G") != "G":  # which tools give to every graph
-        own.setdefault("id", graph.get("id"))
-    usual = "false" if graph.get("edgedefault") == "undirected" else "true"
+        attributes.setdefault("id", graph.get("id"))
+    default_directed = "false" if graph.get("edgedefault") == "undirected" else "true"
     return Graph(
-        own,
-        [(node.get("id"), data(node, "node")) for node in graph.iterfind("{*}node")],
-        [(edge.get("source"), edge.get("target"), data(edge, "edge")) for edge in edges],
-        all(edge.get("directed", usual) in ("true", "1") for edge in edges),
+        attributes,
+        [(node.get("id"), read_data(node, "node")) for node in graph.iterfind("{*}node")],
+        [(edge.get("source"), edge.get("target"), read_data(edge, "edge")) for edge in edges],
+        all(edge.get("directed", default_directed) in ("true", "1") for edge in edges),
     )
 
 
 def _graph(item: Any) -> Graph:
+    """Convert a networkx graph or node-link data to a `NodeLinkGraph`."""
     if isinstance(item, Graph):
         return item
     if hasattr(item, "is_directed"):
-        shared = {k: v for k, v in item.graph.items() if k not in ("node_default", "edge_default")}
-        nodes = [(node, _without(own)) for node, own in item.nodes(data=True)]
-        links = [(a, b, _without(own)) for a, b, own in item.edges(data=True)]
+        shared = {
+            name: value
+            for name, value in item.graph.items()
+            if name not in ("node_default", "edge_default")
+        }
+        nodes = [(node, _without(attributes)) for node, attributes in item.nodes(data=True)]
+        links = [
+            (source, target, _without(attributes))
+            for source, target, attributes in item.edges(data=True)
+        ]
         return Graph(_without(shared), nodes, links, item.is_directed())
     try:
-        own = [one if isinstance(one, Mapping) else {"id": one} for one in item["nodes"]]
+        node_items = [node if isinstance(node, Mapping) else {"id": node} for node in item["nodes"]]
         links = [
-            (_id(one["source"]), _id(one["target"]), _without(one, "source", "target", "key", "id"))
-            for one in item["links" if "links" in item else "edges"]
+            (
+                _id(link["source"]),
+                _id(link["target"]),
+                _without(link, "source", "target", "key", "id"),
+            )
+            for link in item["links" if "links" in item else "edges"]
         ]
-        nodes = [(_id(one.get("id", str(i))), _without(one, "id")) for i, one in enumerate(own)]
+        nodes = [
+            (_id(node.get("id", str(i))), _without(node, "id")) for i, node in enumerate(node_items)
+        ]
         outer = _without(item, "directed", "multigraph", "graph", "nodes", "links", "edges")
         shared = _without(dict(item.get("graph") or {}), "node_default", "edge_default")
         return Graph(outer | shared, nodes, links, item.get("directed") is not False)
@@ -154,9 +173,10 @@ def _without(attributes: Mapping[Any, Any], *names: str) -> Attributes:
     return {str(name): value for name, value in attributes.items() if name not in names}
 
 
-def _rows(graphs: list[Graph], options: ReadOptions, alone: bool, file: str = "") -> RawTable:
+def _rows(graphs: list[Graph], options: ReadOptions, is_alone: bool, file: str = "") -> RawTable:
+    """Convert graphs to a row for each event, with its time in UTC."""
     records, times, after_us, numbers, undated = [], [], [], [], 0
-    names = [name_of(graph, file if alone else None) for graph in graphs]
+    names = [name_of(graph, file if is_alone else None) for graph in graphs]
     _once(names)
     for number, (name, graph) in enumerate(zip(names, graphs, strict=True), 1):
         try:
@@ -169,10 +189,10 @@ def _rows(graphs: list[Graph], options: ReadOptions, alone: bool, file: str = ""
         records += [event | {"case": name} for event in events]
         numbers += [number] * len(events)
     table = table_of(records).drop_columns("time")
-    given = parse_times(from_list(times), options.timezone, options.time_format)
-    time_us = to_numpy(given, int(to_numpy(parse_times(strings([NO_START])))[0])) + after_us
-    onward = np.diff(numbers) == 0
-    if len(back := np.flatnonzero(onward & (np.diff(time_us) < 0))):
+    parsed_times = parse_times(from_list(times), options.timezone, options.time_format)
+    time_us = to_numpy(parsed_times, int(to_numpy(parse_times(strings([NO_START])))[0])) + after_us
+    is_same_graph = np.diff(numbers) == 0
+    if len(back := np.flatnonzero(is_same_graph & (np.diff(time_us) < 0))):
         name = quoted(names[numbers[back[0]] - 1])
         raise InputError(
             f"the graph {name}: a link leads back in time, from {quoted(times[back[0]] or '')}"
@@ -180,6 +200,8 @@ def _rows(graphs: list[Graph], options: ReadOptions, alone: bool, file: str = ""
     table = table.append_column("time", to_arrow(time_us).view(TIME))
     remarks = Counter({UNDATED: undated} if undated else {})
     rows = RawTable(table, lambda: numbers, "graph", Roles(*CORE), sparse=True, remarks=remarks)
-    in_two_zones = (parse_times(from_list(times), x, options.time_format) for x in ("UTC", "+01"))
+    in_two_zones = (
+        parse_times(from_list(times), zone, options.time_format) for zone in ("UTC", "+01")
+    )
     rows.has_local_times = bool(np.not_equal(*map(to_numpy, in_two_zones)).all())
     return rows

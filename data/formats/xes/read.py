@@ -54,7 +54,16 @@ _MXML_FIELDS = {
 
 
 class XmlBlock(NamedTuple):
-    """Whole cases, and what makes a document of them."""
+    """The XML of some whole cases, with what is needed to parse it alone.
+
+    Attributes:
+        line: The number of its first line.
+        before: The opening tags that make it a document.
+        after: The closing tags that make it a document.
+        escaped: Whether the log has the attribute `ESCAPED`.
+        prefixed: The keys of the traces that get `case:` back before them.
+        earlier: The number of cases before it.
+    """
 
     data: bytes
     line: int
@@ -66,7 +75,7 @@ class XmlBlock(NamedTuple):
 
 
 def root_of(head: bytes) -> re.Match[bytes]:
-    """The tag that opens the document."""
+    """Return the match of the document's root tag. Refuse entities, and XML that is not a log."""
     prologue = _PROLOGUE.match(head)
     start = prologue.end() if prologue else 0
     if head[start : start + 9].upper() == b"<!DOCTYPE":
@@ -75,23 +84,24 @@ def root_of(head: bytes) -> re.Match[bytes]:
         )
     root = _OPEN.match(head, start)
     if not root or root[2].lower() not in (b"log", b"workflowlog"):
-        found = f"it begins with the element {quoted(root[2].decode())}" if root else "broken XML"
-        raise InputError(f"not an XES or MXML log: {found}")
+        problem = f"it begins with the element {quoted(root[2].decode())}" if root else "broken XML"
+        raise InputError(f"not an XES or MXML log: {problem}")
     return root
 
 
 def pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
+    """Split a stream of XES or MXML into chunks of whole cases."""
     head = stream.peek(1 << 20)
     root = root_of(head)
-    xes = root[2].lower() == b"log"
-    stream.notes.append("XES" if xes else "MXML")
+    is_xes = root[2].lower() == b"log"
+    stream.notes.append("XES" if is_xes else "MXML")
     line = 1 + stream.read(root.start()).count(b"\n")
     escaped = f'<boolean key="{ESCAPED}" value="true"/>'.encode() in head[:2000]
     closing = re.compile(
-        rb"</(?:[\w.-]+:)?%b\s*>" % (b"trace" if xes else b"processinstance"), re.I
+        rb"</(?:[\w.-]+:)?%b\s*>" % (b"trace" if is_xes else b"processinstance"), re.I
     )
     parents = [root[1]]
-    if not xes and (process := re.search(rb"<((?:[\w.-]+:)?process)[\s>]", head, re.I)):
+    if not is_xes and (process := re.search(rb"<((?:[\w.-]+:)?process)[\s>]", head, re.I)):
         parents.append(process[1])
     opens = b"".join(b"<%b>" % name for name in parents)
     closes = b"".join(b"</%b>" % name for name in reversed(parents))
@@ -99,19 +109,22 @@ def pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
     prefixed = [mark.decode(errors="replace") for mark in marks]
     prefix = root[1].removesuffix(root[2])
     before, earlier = b"", 0
-    for data, last in _blocks(stream, closing, min(informed(options).block_bytes, MOST_HELD_BYTES)):
-        block = XmlBlock(data, line, before, b"" if last else closes, escaped, prefixed, earlier)
-        parse = partial(_parse_xes if xes else _parse_mxml, block, options)
-        yield Piece(parse, holds_gil=not xes, has_roles=True)
+    for data, is_last in _blocks(
+        stream, closing, min(informed(options).block_bytes, MOST_HELD_BYTES)
+    ):
+        block = XmlBlock(data, line, before, b"" if is_last else closes, escaped, prefixed, earlier)
+        parse = partial(_parse_xes if is_xes else _parse_mxml, block, options)
+        yield Piece(parse, holds_gil=not is_xes, has_roles=True)
         line, before = line + count(data, b"\n"), opens
-        if not last:
-            earlier += count_traces(data, prefix) if xes else len(closing.findall(data))
+        if not is_last:
+            earlier += count_traces(data, prefix) if is_xes else len(closing.findall(data))
 
 
 def _blocks(
-    stream: Stream, closing: re.Pattern[bytes], block_bytes: int
+    stream: Stream, closing: re.Pattern[bytes], chunk_bytes: int
 ) -> Iterator[tuple[bytes, bool]]:
-    size = block_bytes
+    """Yield blocks that end after a case, each with whether it is the last."""
+    size = chunk_bytes
     while True:
         data = stream.read(size)
         if not stream.peek(1):
@@ -121,7 +134,7 @@ def _blocks(
         stream.unread(data[stop:])
         if stop:
             yield data[:stop], False
-            size = block_bytes
+            size = chunk_bytes
         elif size >= limits.DOCUMENT_BYTES:
             raise InputError(f"one case is over the limit of {limits.DOCUMENT_BYTES >> 20} MB")
         else:
@@ -129,7 +142,7 @@ def _blocks(
 
 
 def _cut(data: bytes, closing: re.Pattern[bytes]) -> int:
-    """Where the last case ends, outside any comment; 0 if none does."""
+    """Return where the last case ends, outside any comment, or 0 if none does."""
     if b"!" in data:
         data = _HIDDEN.sub(lambda hidden: bytes(len(hidden[0])), data)
     for start in (max(0, len(data) - (1 << 16)), 0):
@@ -139,7 +152,7 @@ def _cut(data: bytes, closing: re.Pattern[bytes]) -> int:
 
 
 class _Reader:
-    """Collects a record for each event."""
+    """The state of an expat parser that collects a record for each event."""
 
     def __init__(self, block: XmlBlock) -> None:
         self.block = block
@@ -189,7 +202,7 @@ class _Reader:
 
 
 class _Xes(_Reader):
-    """Only the direct children of a trace or an event are its attributes."""
+    """The handlers for XES. Only the direct children of a trace or an event are attributes."""
 
     def start(self, tag: str, attributes: dict[str, str]) -> None:
         tag, path = self.enter(tag), self.path
@@ -209,6 +222,8 @@ class _Xes(_Reader):
 
 
 class _Mxml(_Reader):
+    """The handlers for MXML."""
+
     name = ""
     text: list[str]
 
@@ -257,6 +272,7 @@ def _parse_xes(block: XmlBlock, options: ReadOptions) -> RawTable:
 def _rows(
     table: pa.Table, lines: Callable[[], list[int]], block: XmlBlock, options: ReadOptions
 ) -> RawTable:
+    """Restore the names and values that our export escaped, and assign the columns' roles."""
     trace = table[TRACE] if TRACE in table.column_names else None
     table = table.select([name for name in table.column_names if name != TRACE])
     if block.escaped and b"_x" in block.data:
@@ -264,10 +280,12 @@ def _rows(
     stored = {OF_CASE + key: f"{LITERAL}case:{key}" for key in block.prefixed}
     table = table.rename_columns([stored.get(name, name) for name in table.column_names])
     names = list(dict.fromkeys([*table.column_names, *STANDARD[:3]]))
-    given = given_roles(names, options, True) if table.num_rows else {}
-    start = None if block.escaped or _START in given.values() else _START
-    usual = STANDARD._replace(start_time=start)._asdict()
-    roles = {role: name if name in names else None for role, name in usual.items()} | given
+    named_roles = given_roles(names, options, True) if table.num_rows else {}
+    start = None if block.escaped or _START in named_roles.values() else _START
+    standard_roles = STANDARD._replace(start_time=start)._asdict()
+    roles = {
+        role: name if name in names else None for role, name in standard_roles.items()
+    } | named_roles
     rows = RawTable(table, lines, roles=Roles._make(roles.values()), sparse=True)
     if trace is not None and table.num_columns and roles["case"] == STANDARD.case:
         return with_names(rows, trace, block.earlier)
@@ -275,14 +293,14 @@ def _rows(
 
 
 def _unescaped(table: pa.Table) -> pa.Table:
-    def plain(text: str) -> str:
+    def unescape(text: str) -> str:
         return re.sub("_x(00[0-7][0-9A-F]|FFF[EF])_", lambda code: chr(int(code[1], 16)), text)
 
     columns = {}
     for name in table.column_names:
         column = coded_text(table[name])
-        names = strings([plain(value) for value in column.dictionary.to_pylist()])
-        columns[name if plain(name) == name else LITERAL + bare(plain(name))] = recoded(
+        names = strings([unescape(value) for value in column.dictionary.to_pylist()])
+        columns[name if unescape(name) == name else LITERAL + bare(unescape(name))] = recoded(
             column, names
         )
     return pa.table(columns)

@@ -40,11 +40,16 @@ class _Tags(NamedTuple):
 
 
 class _Unusual(Exception):
-    pass
+    """A block holds something that only expat can judge."""
 
 
 def read_events(document: bytes) -> pa.Table | None:
-    """A row for each event and a column for each key; None if expat must read the document."""
+    """Read XES into a row for each event, or return None if expat must read the document.
+
+    This makes no Python call for each element. The document is split before every '<'. Of millions
+    of tags few are distinct, so each distinct one is parsed once, and NumPy works out which event
+    and trace each belongs to. Anything unusual or malformed is left to expat.
+    """
     starts = np.flatnonzero(np.frombuffer(document, np.uint8) == ord("<"))
     coded = pc.dictionary_encode(pack(np.append(starts, len(document)), document))
     try:
@@ -55,31 +60,33 @@ def read_events(document: bytes) -> pa.Table | None:
 
 
 def _parse(texts: pa.StringArray) -> _Tags:
-    plain = to_numpy(pc.match_substring_regex(texts, _PLAIN))
-    parts = pc.split_pattern(texts.filter(to_arrow(plain)), '"').flatten()
-    others = [_parse_one(text) for text in texts.filter(to_arrow(~plain)).to_pylist()]
+    """Parse the distinct tags: plain attributes all at once, and the others one by one."""
+    is_plain = to_numpy(pc.match_substring_regex(texts, _PLAIN))
+    parts = pc.split_pattern(texts.filter(to_arrow(is_plain)), '"').flatten()
+    others = [_parse_one(text) for text in texts.filter(to_arrow(~is_plain)).to_pylist()]
     step, name, kind = np.zeros((3, len(texts)), np.int32)
     names = [each[1] for each in others]
     kinds = {"trace": _TRACE, "event": _EVENT}
-    step[~plain] = [each[0] for each in others]
-    name[~plain] = codes_of(pc.dictionary_encode(strings(names)))
-    kind[~plain] = [kinds.get(each.rpartition(":")[2].lower(), _OTHER) for each in names]
+    step[~is_plain] = [each[0] for each in others]
+    name[~is_plain] = codes_of(pc.dictionary_encode(strings(names)))
+    kind[~is_plain] = [kinds.get(each.rpartition(":")[2].lower(), _OTHER) for each in names]
     attributes = [each[2] for each in others if each[2]]
-    is_attribute = ~plain
-    is_attribute[~plain] = [bool(each[2]) for each in others]
+    is_attribute = ~is_plain
+    is_attribute[~is_plain] = [bool(each[2]) for each in others]
 
-    def column(field: str, part: int) -> pa.DictionaryArray:
-        usual = parts.take(to_arrow(np.arange(part, len(parts), 5)))
+    def build_column(field: str, part: int) -> pa.DictionaryArray:
+        plain_texts = parts.take(to_arrow(np.arange(part, len(parts), 5)))
         rest = strings([attribute[field] for attribute in attributes])
-        coded = pc.dictionary_encode(pa.concat_arrays([usual, rest]))
+        coded = pc.dictionary_encode(pa.concat_arrays([plain_texts, rest]))
         codes = np.full(len(texts), -1, np.int32)
-        codes[plain], codes[is_attribute] = np.split(codes_of(coded), [len(usual)])
+        codes[is_plain], codes[is_attribute] = np.split(codes_of(coded), [len(plain_texts)])
         return from_codes(codes, coded.dictionary)
 
-    return _Tags(step, name, kind, column("key", 1), column("value", 3))
+    return _Tags(step, name, kind, build_column("key", 1), build_column("value", 3))
 
 
 def _parse_one(text: str) -> tuple[int, str, dict[str, str] | None]:
+    """Return a tag's change of depth, its name, and its key and value if it has them."""
     if closing := _CLOSING.fullmatch(text):
         return -1, closing[1], None
     opened: list[tuple[str, dict[str, str]]] = []
@@ -97,6 +104,7 @@ def _parse_one(text: str) -> tuple[int, str, dict[str, str] | None]:
 
 
 def _events(tag: Codes, tags: _Tags) -> pa.Table:
+    """Build the table of events. `tag` has the document's tags as positions in `tags`."""
     step, kind = tags.step[tag], tags.kind[tag]
     level = np.cumsum(step, dtype=np.int32) - (step > 0)  # elements around this one
     _check_nesting(level, step, tags.name, tag)
@@ -107,11 +115,11 @@ def _events(tag: Codes, tags: _Tags) -> pa.Table:
         raise _Unusual
     trace, event = (np.cumsum(flags, dtype=np.int32) - 1 for flags in (is_trace, is_event))
     is_attribute = (codes_of(tags.keys)[tag] >= 0) & (kind == _OTHER)
-    own = np.flatnonzero(is_attribute & in_event & (level == 3))
-    shared = np.flatnonzero(is_attribute & in_trace & (level == 2))
-    columns = _columns(tags, tag[own], event[own], np.arange(event[-1] + 1))
-    of_case = _columns(tags, tag[shared], trace[shared], trace[is_event])
-    columns |= {OF_CASE + key: column for key, column in of_case.items()}
+    event_tags = np.flatnonzero(is_attribute & in_event & (level == 3))
+    trace_tags = np.flatnonzero(is_attribute & in_trace & (level == 2))
+    columns = _columns(tags, tag[event_tags], event[event_tags], np.arange(event[-1] + 1))
+    case_columns = _columns(tags, tag[trace_tags], trace[trace_tags], trace[is_event])
+    columns |= {OF_CASE + key: column for key, column in case_columns.items()}
     return pa.table(columns | {TRACE: to_arrow(trace[is_event])})
 
 
@@ -127,7 +135,7 @@ def _check_nesting(level: Codes, step: Codes, names: Codes, tag: Codes) -> None:
 
 
 def _columns(tags: _Tags, tag: Codes, owner: Codes, rows: Ints | Codes) -> dict[str, pa.Array]:
-    """A column for each key among these tags, in which row i has the value of owner `rows[i]`."""
+    """Build a column for each key of these tags. Row `i` has the value of owner `rows[i]`."""
     key, value = codes_of(tags.keys)[tag], codes_of(tags.values)[tag]
     used = pc.dictionary_encode(to_arrow(key))
     check_size(len(rows), len(used.dictionary))

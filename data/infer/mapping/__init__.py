@@ -1,1 +1,1 @@
-"""How a table's columns give events: its header, its shape, and what a base knows of it."""
+"""Decide how a table's columns map to events, from its header, its rows and earlier loads."""

@@ -1,4 +1,4 @@
-"""A date in one column, and the time of day in another."""
+"""Find and join times whose date is in one column and whose time of day is in another."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ _SERIAL = r"^\d{5}$"
 
 
 class Join(NamedTuple):
-    """Two columns that are read as one, under the name of either."""
+    """A date column and a clock column that are read as one, under the `name` of either."""
 
     name: str
     date: str
@@ -46,22 +46,31 @@ class Join(NamedTuple):
 
 
 def find_join(name: str, sample: Sample, taken: Sequence[str | None] = ()) -> Join | None:
-    """The other half of a column that holds dates alone or clock times alone, by its name."""
+    """Find the other half of a column that holds only dates or only clock times.
+
+    The other half is recognised by its name, and must not be one of the `taken` columns.
+    """
     others = [other for other in sample.names if other != name and other not in taken]
     stem = _stem(name, _DATE_WORD)
-    clocks = [x for x in others if stem is not None and _stem(x, _CLOCK_WORD) in _akin(stem)]
-    clocks += [x for x in others if _stem(x, _CLOCK_WORD) == key(name)]
+    clocks = [
+        other for other in others if stem is not None and _stem(other, _CLOCK_WORD) in _akin(stem)
+    ]
+    clocks += [other for other in others if _stem(other, _CLOCK_WORD) == key(name)]
     if clocks and holds_dates(sample, name):
-        clock = next((x for x in clocks if holds_clocks(sample, x, named=True)), None)
+        clock = next((other for other in clocks if holds_clocks(sample, other, named=True)), None)
         return Join(name, name, clock) if clock else None
     stem = _stem(name, _CLOCK_WORD)
     wanted = key(name) if stem is None else stem
-    dates = [x for x in others if _stem(x, _DATE_WORD) == wanted or key(x) == wanted]
+    dates = [
+        other for other in others if _stem(other, _DATE_WORD) == wanted or key(other) == wanted
+    ]
     named = bool(dates) and stem is not None
     if not holds_clocks(sample, name, named):
         return None
-    dates = [x for x in dates if holds_dates(sample, x)] or [
-        x for x in others if _stem(x, _DATE_WORD) in _GENERAL and holds_dates(sample, x)
+    dates = [other for other in dates if holds_dates(sample, other)] or [
+        other
+        for other in others
+        if _stem(other, _DATE_WORD) in _GENERAL and holds_dates(sample, other)
     ]
     return Join(name, dates[0], name) if dates else None
 
@@ -70,18 +79,19 @@ _GENERAL = ("", "event", "activity", "log")
 
 
 def _akin(stem: str) -> tuple[str, ...]:
+    """Return the stems that match this one. General stems like 'event' all match each other."""
     return (stem, *_GENERAL) if stem in _GENERAL else (stem,)
 
 
 @lru_cache(maxsize=8192)
-def _stem(name: str, kind: str) -> str | None:
-    """What a name says besides that it is a date, or a clock time; None if it does not say so."""
-    found = re.fullmatch(f"(.*?)(?:{kind})|(?:{kind})(.*)", key(name))
-    return (found[1] or found[2] or "") if found else None
+def _stem(name: str, word_pattern: str) -> str | None:
+    """Return a name without its word for a date or a clock time, or None if it has none."""
+    match = re.fullmatch(f"(.*?)(?:{word_pattern})|(?:{word_pattern})(.*)", key(name))
+    return (match[1] or match[2] or "") if match else None
 
 
 def holds_dates(sample: Sample, name: str) -> bool:
-    """Whether its values are dates, none with a time of day; or it has no values."""
+    """Return whether a column is empty or mostly holds dates, none with a time of day."""
     values = sample.values(name)
     if any(":" in re.sub(_MIDNIGHT, "", value) for value in values.to_pylist()):
         return False
@@ -91,7 +101,10 @@ def holds_dates(sample: Sample, name: str) -> bool:
 
 
 def holds_clocks(sample: Sample, name: str, named: bool = False) -> bool:
-    """Digits alone, and no values at all, count only in a column that is `named` like one."""
+    """Return whether a column mostly holds times of day.
+
+    Bare digits, or no values at all, count only if the column is `named` like one of clock times.
+    """
     values = [re.sub(_DAY_ZERO, "", value) for value in sample.values(name).to_pylist()]
     pattern = f"{_CLOCK}|{_BARE_CLOCK}" if named else _CLOCK
     clocks = [value for value in values if re.match(pattern, value, re.IGNORECASE)]
@@ -99,26 +112,28 @@ def holds_clocks(sample: Sample, name: str, named: bool = False) -> bool:
 
 
 def joined(table: pa.Table, joins: Sequence[Join], remarks: Counter[str]) -> pa.Table:
-    """The table with each pair of columns as one. A date that lacks its clock time is counted."""
-    whole = {}
+    """Join each pair of columns into one, and count the dates that lack a clock time."""
+    joined_columns = {}
     for name, date, clock in joins:
         days = _days(_column(table, date))
         clocks = _clocks(_column(table, clock))
         has_day = to_numpy(days.is_valid()) & ~is_no_time(days)
         has_clock = to_numpy(clocks.is_valid())
-        both = pc.binary_join_element_wise(days, clocks, strings([" "])[0])
-        whole[name] = pc.if_else(to_arrow(has_day & has_clock & ~_matches(days, ":")), both, days)
+        with_clock = pc.binary_join_element_wise(days, clocks, strings([" "])[0])
+        joined_columns[name] = pc.if_else(
+            to_arrow(has_day & has_clock & ~_matches(days, ":")), with_clock, days
+        )
         if sum(other.date == date for other in joins) > 1:  # the date is the row's, not this time's
-            whole[name] = pc.if_else(to_arrow(has_clock), whole[name], clocks)
+            joined_columns[name] = pc.if_else(to_arrow(has_clock), joined_columns[name], clocks)
         else:
             remarks[NO_CLOCK] += int(np.count_nonzero(has_day & ~has_clock))
     halves = {half for join in joins for half in join[1:]}
     kept = {name: table[name] for name in table.column_names if name not in halves}
-    return pa.table(kept | whole)
+    return pa.table(kept | joined_columns)
 
 
 def past_midnight(table: pa.Table, start: Join, end: Join) -> Flags:
-    """Of rows with one date and two clock times, those that end on the next day."""
+    """Flag the rows with one date and two clock times that end on the next day."""
     first, last = (
         readings(
             pc.binary_replace_slice(_clocks(_column(table, join.clock)), 0, 0, "2000-01-01 "),
@@ -131,6 +146,7 @@ def past_midnight(table: pa.Table, start: Join, end: Join) -> Flags:
 
 
 def without_midnight(values: pa.StringArray) -> pa.StringArray:
+    """Remove the time of day from the values in which it is midnight."""
     return pc.replace_substring_regex(values, _MIDNIGHT, "")
 
 
@@ -145,7 +161,7 @@ def _matches(values: pa.StringArray, pattern: str) -> Flags:
 
 
 def _days(values: pa.StringArray) -> pa.StringArray:
-    """Dates as text to which a clock time can be added."""
+    """Normalize dates to text to which a clock time can be appended."""
     column = coded_text(values)
     days = without_midnight(column.dictionary)
     if (serial := _matches(days, _SERIAL)).any():
@@ -156,7 +172,7 @@ def _days(values: pa.StringArray) -> pa.StringArray:
 
 
 def _clocks(values: pa.StringArray) -> pa.StringArray:
-    """Clock times with colons. Digits may have lost their leading zeros, as 93000 has."""
+    """Normalize clock times to text with colons. Digits like 93000 may have lost a zero."""
     column = coded_text(values)
     clocks = pc.replace_substring_regex(column.dictionary, _DAY_ZERO, "")
     if (digits := _matches(clocks, r"^\d{1,6}$")).any():

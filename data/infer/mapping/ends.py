@@ -1,4 +1,4 @@
-"""The steps with which the cases of a recognised export usually end, or open again."""
+"""Find the steps with which the cases of a recognised export usually end, or open again."""
 
 from __future__ import annotations
 
@@ -25,39 +25,42 @@ _OCCURS, _ENDS, _GOES_ON = "occurs", "ends", "goes on"
 
 
 def evidence(products: Products, log: EventLog) -> Evidence:
-    """It adds up over parts of a log."""
+    """Count how often each activity occurs, ends a case, or is an end that work goes on after.
+
+    The counts for parts of a log can be added up.
+    """
     marks = by_value(log.column(CATEGORY), marked_category, Category.UNKNOWN)
     in_history = log.codes(SNAPSHOT) < 0  # the milestones of a list are in `products`
     flagged = {_OCCURS: in_history}
     if any(PROFILES[name].has_tickets for name in products):
         flagged[_ENDS] = in_history & (marks >= Category.RESOLVED)
-    kinds = (PROFILES[name].column("activity_type", log.attributes) for name in products)
-    if kind := next(filter(None, kinds), None):
+    type_columns = (PROFILES[name].column("activity_type", log.attributes) for name in products)
+    if type_column := next(filter(None, type_columns), None):
         # A subprocess has end events too, but work goes on after them.
-        is_end = _is(log, kind, "endevent")
-        works = ~is_end & ~_is(log, kind, "process")
+        is_end = _is(log, type_column, "endevent")
+        is_work = ~is_end & ~_is(log, type_column, "process")
         last_us = np.full(len(log), np.iinfo(np.int64).min)
-        np.maximum.at(last_us, log.case[works], log.time_us[works])
+        np.maximum.at(last_us, log.case[is_work], log.time_us[is_work])
         goes_on = log.time_us < last_us[log.case]
         flagged |= {_ENDS: is_end & ~goes_on, _GOES_ON: is_end & goes_on}
     codes, names = log.codes("activity"), log.names("activity").to_pylist()
     return Counter(
         {
-            (shown, name): count
-            for shown, which in flagged.items()
-            for name, count in zip(names, np.bincount(codes[which]).tolist(), strict=False)
+            (finding, name): count
+            for finding, flags in flagged.items()
+            for name, count in zip(names, np.bincount(codes[flags]).tolist(), strict=False)
             if count
         }
     )
 
 
 def usual_ends(
-    products: Products, seen: Evidence, has_tickets: bool
+    products: Products, counts: Evidence, has_tickets: bool
 ) -> tuple[list[str], list[str]]:
-    """Return the ends, and the steps that reopen a case."""
+    """Return the steps that end a case, and those that reopen one."""
     milestones = {name for names in products.values() for name in names}
-    steps = {name for shown, name in seen if shown == _OCCURS}
-    ends = {name for name in steps if seen[_ENDS, name] > seen[_GOES_ON, name]}
+    steps = {name for finding, name in counts if finding == _OCCURS}
+    ends = {name for name in steps if counts[_ENDS, name] > counts[_GOES_ON, name]}
     if has_tickets:
         ends |= {name for name in steps if category_of(name) >= Category.RESOLVED}
     ends |= set(filter(is_closing, milestones))
@@ -65,4 +68,5 @@ def usual_ends(
 
 
 def _is(log: EventLog, column: str, ending: str) -> Flags:
+    """Flag the events whose value in a column has this ending."""
     return by_value(log.column(column), lambda value: key(value).endswith(ending), False)

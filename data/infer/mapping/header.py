@@ -21,6 +21,15 @@ Cells = Sequence[str | None]
 
 
 class Header(NamedTuple):
+    """The row that is likeliest to be a table's header.
+
+    Attributes:
+        place: Its index among the rows.
+        score: How surely its names are those of a log.
+        fit: The share of the rows that are as wide, or 0 if most have a single cell.
+        words: The number of its cells that are words, and not numbers or times.
+    """
+
     place: int  # among the rows
     score: int  # how surely its names are those of a log
     fit: float  # the share of the rows that are as wide; 0 if most have one cell
@@ -28,33 +37,38 @@ class Header(NamedTuple):
 
 
 def find_header(rows: Iterable[Cells], options: ReadOptions) -> Header | None:
-    """The first row with known names. Failing that, the first with the most words, since any row
-    of data has a time where the header has a word."""
+    """Find the header among the first rows, or return None if there are no rows.
+
+    It is the first row with known names. Failing that, it is the first with the most words, since
+    any row of data has a time where the header has a word.
+    """
     top: list[tuple[int, int, int]] = []
     for place, cells in enumerate(islice(rows, HEADER_WITHIN)):
         filled = [cell for cell in cells if cell]
-        words = sum(not _VALUE.search(cell) for cell in filled)
+        word_count = sum(not _VALUE.search(cell) for cell in filled)
         score = _SURE + 1 if memory_of(options).knows(filled) else likeness(filled, options)
         if score >= _SURE:
-            return Header(place, score, 1, words)
-        top.append((score if score > 1 and words == len(filled) else 0, words, len(cells)))
+            return Header(place, score, 1, word_count)
+        top.append(
+            (score if score > 1 and word_count == len(filled) else 0, word_count, len(cells))
+        )
     if not top:
         return None
     place = max(range(len(top)), key=lambda row: top[row][:2])
-    score, words, width = top[place]
-    widths = [each[2] for each in top]
+    score, word_count, width = top[place]
+    widths = [row[2] for row in top]
     is_table = width > 1 and widths.count(1) <= max(map(widths.count, set(widths) - {1}))
-    return Header(place, score, is_table * widths.count(width) / len(top), words)
+    return Header(place, score, is_table * widths.count(width) / len(top), word_count)
 
 
 def likeliest(
-    ways: Mapping[Way, Iterable[Cells]], options: ReadOptions
+    rows_by_separator: Mapping[Way, Iterable[Cells]], options: ReadOptions
 ) -> tuple[Way, Header] | None:
-    """Of several ways to cut a text into rows of cells, the one that gives the best table."""
-    found = {}
-    for way, rows in ways.items():
+    """Return the separator that splits a text into the best table, and that table's header."""
+    headers = {}
+    for separator, rows in rows_by_separator.items():
         if header := find_header(rows, options):
             if header.score >= _SURE:
-                return way, header
-            found[way] = header
-    return max(found.items(), key=lambda each: (each[1].fit > 0, *each[1][1:]), default=None)
+                return separator, header
+            headers[separator] = header
+    return max(headers.items(), key=lambda item: (item[1].fit > 0, *item[1][1:]), default=None)

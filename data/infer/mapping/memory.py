@@ -19,7 +19,7 @@ _MOST_HEADERS = 100
 
 @dataclass
 class Known:
-    """One header."""
+    """What a base remembers about the files with one header. The field names are stored."""
 
     columns: list[str]
     given: dict[str, Any] = field(default_factory=dict)  # options, by their keywords
@@ -37,7 +37,7 @@ class Known:
         return self.milestones or list(self.given.get("milestone", ()))
 
     def needed(self) -> set[str]:
-        """The keys of the columns without which its mapping cannot serve."""
+        """Return the keys of the columns without which this mapping cannot be used."""
         names = self.steps[:1]
         for role in MAPPING[:3]:
             value = self.given.get(role, ())
@@ -46,7 +46,7 @@ class Known:
 
 
 class HeaderMemory:
-    """Reading looks headers up here, and notes what it learns. The newest comes first."""
+    """The headers that a base has read, newest first, and what the current read has recognised."""
 
     def __init__(self, data: Iterable[dict[str, Any]] | None = None) -> None:
         self.headers = [Known(**entry) for entry in data or ()]
@@ -59,56 +59,81 @@ class HeaderMemory:
         return [name for known in self.headers for name in known.steps]
 
     def with_newer(self, headers: Sequence[Known]) -> list[dict[str, Any]]:
-        """What to store."""
+        """Return the data to store: `headers`, then the known ones that they do not replace."""
         newer = [keys(known.columns) for known in headers]
         older = [known for known in self.headers if keys(known.columns) not in newer]
         return [asdict(known) for known in [*headers, *older][:_MOST_HEADERS]]
 
     def new_shapes(self) -> list[Known]:
-        """What a live feed has shown of headers whose names do not tell their shape. The options
-        of one request are not another's."""
-        unusual = (k for k in self._new if not usual_roles(tuple(k.columns), ReadOptions()))
+        """Return the new headers of a live feed whose names alone do not show their mapping.
+
+        Their options are removed, because the options of one request do not apply to another.
+        """
+        unusual = (
+            known for known in self._new if not usual_roles(tuple(known.columns), ReadOptions())
+        )
         return [replace(known, given={}, time_format=None, newest_first=None) for known in unusual]
 
     def note(
-        self, names: list[str], given: dict[str, Any], milestones: list[str], akin: Known | None
+        self,
+        names: list[str],
+        options: dict[str, Any],
+        milestones: list[str],
+        similar: Known | None,
     ) -> Known:
-        """Files of one load that share a header share its entry."""
-        if akin and keys(akin.columns) == keys(names):
-            known = akin
-            known.given, known.milestones = given, milestones
+        """Remember a header and its options, starting from the entry of a `similar` header.
+
+        Files of one load that share a header share its entry.
+        """
+        if similar and keys(similar.columns) == keys(names):
+            known = similar
+            known.given, known.milestones = options, milestones
         else:
-            known = replace(akin or Known([]), columns=names, given=given, milestones=milestones)
+            known = replace(
+                similar or Known([]), columns=names, given=options, milestones=milestones
+            )
         others = [other for other in self.headers if other is not known]
         self.headers = [known, *others][:_MOST_HEADERS]
-        self._new += [] if akin else [known]
+        self._new += [] if similar else [known]
         return known
 
     def knows(self, names: Sequence[str]) -> bool:
+        """Return whether exactly this header was read before."""
         return any(keys(known.columns) == keys(names) for known in self.headers)
 
     def recall(self, names: Sequence[str]) -> Known | None:
-        """This header, or the nearest that has lost or gained columns, but none that was named."""
-        now, best, most = keys(names), None, 0.0
+        """Return the entry of this header, or else of the most similar one.
+
+        Columns may have been added or removed since, except for those that the mapping needs.
+        """
+        new_keys, best, best_share = keys(names), None, 0.0
         for known in self.headers:
-            then = keys(known.columns)
-            share = len(now & then) / len(now | then)
-            akin = len(now & then) > 1 and (now <= then or then <= now or share >= 0.7)
-            if akin and known.needed() <= now and share > most:
-                best, most = known, share
+            old_keys = keys(known.columns)
+            share = len(new_keys & old_keys) / len(new_keys | old_keys)
+            is_similar = len(new_keys & old_keys) > 1 and (
+                new_keys <= old_keys or old_keys <= new_keys or share >= 0.7
+            )
+            if is_similar and known.needed() <= new_keys and share > best_share:
+                best, best_share = known, share
         return best
 
     def spellings(self, names: Sequence[str]) -> dict[str, str]:
-        """The names that an earlier header had in another letter case, and how it had them."""
+        """Map the names that an earlier header had in another letter case to that spelling."""
         first = {name.casefold(): name for known in self.headers for name in known.columns}
-        return {x: y for x in names if (y := first.get(x.casefold(), x)) not in names}
+        return {
+            name: spelling
+            for name in names
+            if (spelling := first.get(name.casefold(), name)) not in names
+        }
 
     def values(self, option: str) -> list[str]:
-        """What was given for an option, with any header."""
-        return list(dict.fromkeys(k.given[option] for k in self.headers if option in k.given))
+        """Return the values that were given for an option, with any header."""
+        return list(
+            dict.fromkeys(known.given[option] for known in self.headers if option in known.given)
+        )
 
     def encoding(self, head: bytes) -> str | None:
-        """Return the encoding that was given for a header which these bytes hold."""
+        """Return the encoding that was given for a header that occurs in these bytes."""
         for known in self.headers:
             if encoding := known.given.get("encoding"):
                 text = key(head[: 1 << 16].decode(encoding, "replace"))
@@ -119,7 +144,7 @@ class HeaderMemory:
 
 @dataclass(frozen=True)
 class InformedOptions(ReadOptions):
-    """The options, and what stands in for those that were not given."""
+    """Read options, together with what the base remembers and what the pipeline chooses."""
 
     memory: HeaderMemory = field(default_factory=HeaderMemory)
     usual_zone: str | None = None  # the base's, which `timezone` repeats unless `own_zone`
@@ -133,27 +158,31 @@ class InformedOptions(ReadOptions):
     uses_processes: bool = False
 
     def gives(self, option: str) -> bool:
+        """Return whether the user gave this option for the current read."""
         return self.own_zone if option == "timezone" else getattr(self, option) is not None
 
 
 def informed(
     options: ReadOptions, memory: HeaderMemory | None = None, zone: str | None = None
 ) -> InformedOptions:
+    """Attach a base's memory and zone to options. Without a new memory, an existing one stays."""
     if isinstance(options, InformedOptions) and memory is None:
         return options
-    given = {one.name: getattr(options, one.name) for one in fields(ReadOptions)}
-    given["timezone"] = options.timezone or zone
+    values = {option.name: getattr(options, option.name) for option in fields(ReadOptions)}
+    values["timezone"] = options.timezone or zone
     if options.time_format in (SWAPPED, AS_WRITTEN):
-        given |= {"time_format": None, "are_dates_swapped": options.time_format == SWAPPED}
+        values |= {"time_format": None, "are_dates_swapped": options.time_format == SWAPPED}
     own_zone = bool(options.timezone)
     return InformedOptions(
-        **given, memory=memory or HeaderMemory(), usual_zone=zone, own_zone=own_zone
+        **values, memory=memory or HeaderMemory(), usual_zone=zone, own_zone=own_zone
     )
 
 
 def memory_of(options: ReadOptions) -> HeaderMemory:
+    """Return the memory that is attached to the options, or an empty one."""
     return options.memory if isinstance(options, InformedOptions) else HeaderMemory()
 
 
 def keys(names: Iterable[str]) -> set[str]:
+    """Return the set of the normalized names."""
     return {key(name) for name in names}

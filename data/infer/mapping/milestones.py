@@ -21,8 +21,10 @@ _NAMES_A_ROW = re.compile(r"\b(row|event|history|change|log|audit|line|entry)")
 
 
 def time_columns(sample: Sample, options: ReadOptions, taken: Sequence[str | None]) -> list[str]:
-    """The columns that hold times. One without values counts if it is named like a step."""
-    return [x for x in sample.names if x not in taken and _holds_times(sample, x, options)]
+    """Return the columns that hold times. An empty one counts if it is named like a step."""
+    return [
+        name for name in sample.names if name not in taken and _holds_times(sample, name, options)
+    ]
 
 
 def _holds_times(sample: Sample, name: str, options: ReadOptions) -> bool:
@@ -45,7 +47,7 @@ def _holds_times(sample: Sample, name: str, options: ReadOptions) -> bool:
 
 
 def is_step(name: str) -> bool:
-    """Whether the name is that of something that happens to a case."""
+    """Return whether a column is named like something that happens to a case."""
     return stage_of(name) is not None and may_be_step(name)
 
 
@@ -54,25 +56,35 @@ def is_creation(name: str) -> bool:
 
 
 def may_be_step(name: str) -> bool:
+    """Return whether nothing in a column's name rules out that it is a milestone."""
     kinds = "due", "planned", "updated", "no_step", "no_time"
     return not (is_related(name) or any(is_named(kind, name) for kind in kinds))
 
 
 def in_order(steps: Sequence[str]) -> tuple[str, ...]:
-    """Steps that share a time follow the columns, but a case opens first and closes last."""
+    """Sort milestones by their stage, and within a stage keep the order of the columns.
+
+    This order decides between steps that share a time, so that a case opens first and closes last.
+    """
     stages = {name: Stage.MIDDLE if (stage := stage_of(name)) is None else stage for name in steps}
     return tuple(sorted(steps, key=stages.__getitem__))
 
 
 def last_update(times: Sequence[str]) -> str | None:
-    """The shortest name is the row's own: 'Updated', and not 'Assignee updated'."""
+    """Return the column with the time of the row's last update, if there is one.
+
+    The shortest name wins, so that 'Updated' is chosen over 'Assignee updated'.
+    """
     updates = (name for name in times if is_named("updated", name) and not is_related(name))
     return min(updates, key=len, default=None)
 
 
 def id_column(sample: Sample, first_step: str) -> str | None:
-    """The first column that is named like an id, if it tells the rows apart. It is not the case's
-    if the rows of some other id begin at one time, as those of a history do."""
+    """Return the first column that is named like an id, if it can be the case id.
+
+    It cannot if rows with one id differ in their first step. Nor can it if the rows of some other
+    id share their first step, as those of a status history do.
+    """
     names = [name for name in sample.names if _NAMES_AN_ID.search(words(name))]
     if not names or _NAMES_A_ROW.search(words(names[0])):
         return None

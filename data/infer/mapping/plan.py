@@ -1,4 +1,4 @@
-"""How one source's columns give events: what was given, what the base knows, and what is found."""
+"""Plan how a source's columns map to events, from the options, earlier loads and its first rows."""
 
 from __future__ import annotations
 
@@ -58,6 +58,23 @@ class ChangeColumns(NamedTuple):
 
 @dataclass
 class Plan:
+    """How the rows of one source are mapped to events.
+
+    Attributes:
+        options: The options, which name every column that the usual names do not identify.
+        known: The header's entry in the base's memory, where the detected formats are recorded.
+        milestones: For a ticket list, the columns of times that are steps.
+        updated: For a ticket list, the column with each row's last update.
+        status: For a ticket list, the column with each row's status.
+        statuses: The categories of custom statuses, as the rows have shown them.
+        changes: The columns of a table with a row for each change of a field.
+        spellings: The names under which the base already stores some attributes.
+        joins: The pairs of date and clock columns that are read as one.
+        unnamed: The column that stands in for an empty activity.
+        whole_days: A column of dates whose midnight means the whole day.
+        dated: The attributes that hold times even if their values are numbers.
+    """
+
     options: InformedOptions  # they name every column that the usual names do not tell
     known: Known | None = None  # where what the times show is noted
     profile: Profile | None = None
@@ -76,16 +93,18 @@ class Plan:
 
     @property
     def is_undated_list(self) -> bool:
+        """Whether the source is a ticket list whose rows do not say when they were updated."""
         return bool(self.milestones and not self.updated)
 
     @property
     def has_direction(self) -> bool:
-        """Whether the rows may run newest first. Those of traces and of our own exports do not."""
+        """Whether the rows may be sorted newest first. Traces and our own exports never are."""
         return bool(
             self.known and not self.milestones and tuple(self.known.columns[: len(CORE)]) != CORE
         )
 
     def roles(self, names: list[str], sparse: bool) -> Roles:
+        """Return the roles of these columns. In a ticket list, activity and time are empty."""
         if not self.milestones:
             unwritten = (
                 [NOT_YET] if sparse and self.profile and self.options.time == NOT_YET else []
@@ -98,25 +117,36 @@ class Plan:
 
 
 def make_plan(
-    sample: Sample, options: InformedOptions, live: bool, others: Callable[[str, list[str]], bool]
+    sample: Sample,
+    options: InformedOptions,
+    live: bool,
+    varies_elsewhere: Callable[[str, list[str]], bool],
 ) -> Plan:
-    """`others` says whether another source with this header has rows that vary within a case."""
+    """Plan the mapping of a source from a sample of its rows, and remember it for its header.
+
+    Args:
+        live: Whether the rows are part of a feed.
+        varies_elsewhere: Takes the case column and some other columns. Returns whether another
+            source with this header has rows of one case that differ in those.
+    """
     names = sample.names
     known = _recalled(names, options)
-    given = _given(options, known, names)
-    plan = Plan(_with(options, given))
-    if recalled := [x for x in (*MAPPING, "timezone") if x in given and not options.gives(x)]:
+    settings = _given(options, known, names)
+    plan = Plan(_with(options, settings))
+    if recalled := [
+        name for name in (*MAPPING, "timezone") if name in settings and not options.gives(name)
+    ]:
         plan.notes.append(f"{', '.join(recalled).replace('_', ' ')} as given before")
     if tuple(names[: len(CORE)]) != CORE:
         plan.profile = recognised(names)
         plan.changes = _change_columns(plan, sample, known)
-    halves = _both_halves(plan, sample)
-    table, shape = Table(sample, plan.options, plan.profile, known, live), Shape({})
+    named_pair = _both_halves(plan, sample)
+    context, shape = Table(sample, plan.options, plan.profile, known, live), Shape({})
     if plan.changes:
-        shape = changes_shape(table, plan.changes.new_value)
+        shape = changes_shape(context, plan.changes.new_value)
         plan.notes.append(f"a row for each change of the {quoted(plan.changes.field)}")
     elif plan.options.milestone or not usual_roles(tuple(names), plan.options):
-        shape = find_shape(table, others)
+        shape = find_shape(context, varies_elsewhere)
     plan.options = replace(plan.options, **shape.roles)
     plan.milestones, plan.updated = shape.milestones, shape.updated
     plan.warnings += shape.warnings
@@ -125,18 +155,20 @@ def make_plan(
         plan.statuses = own_statuses(sample, status, plan.milestones, known, bool(plan.profile))
     if plan.profile:
         _apply_profile(plan, plan.profile, sample)
-    if not (halves or plan.milestones):
+    if not (named_pair or plan.milestones):
         _start_and_stop(plan, sample)
-    _join(plan, sample, halves)
+    _join(plan, sample, named_pair)
     created = plan.profile and plan.profile.created_column(names)
     plan.dated = tuple(
-        x for x in names if x in (plan.updated, created) or _DUE_DATE.search(words(x))
+        name for name in names if name in (plan.updated, created) or _DUE_DATE.search(words(name))
     )
-    if given.get("timezone") == options.usual_zone or (known and "timezone" not in known.given):
-        given.pop("timezone", None)  # the base's zone serves, and one file's does not displace it
-    found = [] if "milestone" in given else list(plan.milestones)
+    if settings.get("timezone") == options.usual_zone or (known and "timezone" not in known.given):
+        settings.pop(
+            "timezone", None
+        )  # the base's zone serves, and one file's does not displace it
+    detected_milestones = [] if "milestone" in settings else list(plan.milestones)
     plan.spellings = options.memory.spellings(names)
-    plan.known = options.memory.note(names, given, found, known)
+    plan.known = options.memory.note(names, settings, detected_milestones, known)
     plan.known.no_steps, plan.known.updated = list(shape.no_steps), plan.updated
     plan.known.statuses, plan.known.has_changes = plan.statuses, bool(plan.changes)
     return plan
@@ -160,6 +192,7 @@ def _change_columns(plan: Plan, sample: Sample, known: Known | None) -> ChangeCo
 
 
 def _apply_profile(plan: Plan, profile: Profile, sample: Sample) -> None:
+    """Add what the ticket system's profile knows to the plan, and record the system."""
     names, memory = sample.names, plan.options.memory
     steps = memory.products.setdefault(profile.name, [])
     steps += [name for name in plan.milestones if name not in steps]
@@ -174,28 +207,33 @@ def _apply_profile(plan: Plan, profile: Profile, sample: Sample) -> None:
 
 
 def _recalled(names: list[str], options: InformedOptions) -> Known | None:
-    """A header that has gained several steps may be another kind of export of the same system."""
+    """Return what the base remembers about this header, unless that may not apply.
+
+    A header that has gained several steps may be another kind of export from the same system.
+    """
     known = options.memory.recall(names)
     if known and not (known.milestones or "milestone" in known.given):
         gained = [name for name in names if not keys([name]) <= keys(known.columns)]
         if sum(map(milestones.is_step, gained)) > 1 and not usual_roles(tuple(names), options):
-            sure = known.given.keys() >= {"activity", "time"} and not recognised(names)
-            return known if sure else None
+            is_sure = known.given.keys() >= {"activity", "time"} and not recognised(names)
+            return known if is_sure else None
     return known
 
 
 def _given(options: InformedOptions, known: Known | None, names: list[str]) -> dict[str, Any]:
-    """The options that were given now, and those of before that they do not contradict."""
+    """Return the options given now, and the remembered ones that they do not contradict."""
     now = {name: getattr(options, name) for name in KEPT if options.gives(name)}
-    if "milestone" in now and (other := next((x for x in _OF_A_HISTORY if x in now), None)):
+    if "milestone" in now and (
+        other := next((name for name in _OF_A_HISTORY if name in now), None)
+    ):
         raise InputError(
             "give either ", Option("milestone"), " for a row for each case, or ", Option(other)
         )
     before = dict(known.given) if known else {}
-    rivals = [(_OF_A_HISTORY, ("milestone",)), (("time_format",), ("time_unit",))]
-    for one, rival in (*rivals, *(pair[::-1] for pair in rivals)):
-        if now.keys() & set(one):
-            before = {name: value for name, value in before.items() if name not in rival}
+    conflicts = [(_OF_A_HISTORY, ("milestone",)), (("time_format",), ("time_unit",))]
+    for group, conflicting in (*conflicts, *(pair[::-1] for pair in conflicts)):
+        if now.keys() & set(group):
+            before = {name: value for name, value in before.items() if name not in conflicting}
     if "milestone" in before:
         before["milestone"] = [name for name in before["milestone"] if column_named(name, names)]
     for role in MAPPING[3:6]:
@@ -204,15 +242,17 @@ def _given(options: InformedOptions, known: Known | None, names: list[str]) -> d
     return before | now
 
 
-def _with(options: InformedOptions, given: dict[str, Any]) -> InformedOptions:
-    """A format of before yields to times that plainly have another."""
-    if given.get("time_format") in (None, "%s", *UNITS) or options.time_format:
-        return replace(options, **given)
-    return replace(replace(options, **given), time_format=None, usual_format=given["time_format"])
+def _with(options: InformedOptions, settings: dict[str, Any]) -> InformedOptions:
+    """Apply options. A remembered time format is only a default, which the times may overrule."""
+    if settings.get("time_format") in (None, "%s", *UNITS) or options.time_format:
+        return replace(options, **settings)
+    return replace(
+        replace(options, **settings), time_format=None, usual_format=settings["time_format"]
+    )
 
 
 def _both_halves(plan: Plan, sample: Sample) -> Join | None:
-    """The date and the clock time that were named as the time, in either order."""
+    """Return the date and clock columns, if `time` names two columns in either order."""
     if not isinstance(plan.options.time, tuple):
         return None
     date, clock = (column_named(name, sample.names) for name in plan.options.time)
@@ -237,7 +277,7 @@ def _both_halves(plan: Plan, sample: Sample) -> Join | None:
 
 
 def _start_and_stop(plan: Plan, sample: Sample) -> None:
-    """A date, and the clock times at which the activity began and ended on it."""
+    """Detect rows with a date and the clock times at which the activity began and ended."""
     roles = plan.roles(sample.names, sample.sparse)
     start, stop = first_of(_STARTS, sample.names), first_of(_STOPS, sample.names)
     if roles.start_time or plan.options.start_time or not (start and holds_clocks(sample, start)):
@@ -251,12 +291,15 @@ def _start_and_stop(plan: Plan, sample: Sample) -> None:
         plan.options = replace(plan.options, time=stop, start_time=start)
 
 
-def _join(plan: Plan, sample: Sample, halves: Join | None) -> None:
+def _join(plan: Plan, sample: Sample, named_pair: Join | None) -> None:
+    """Add to the plan the pairs of date and clock columns that are read as one time."""
     roles = plan.roles(sample.names, sample.sparse)
-    times = [x for x in (roles.time, roles.start_time, *plan.milestones, plan.updated) if x]
-    taken = [x for x in (*roles, *times) if x]
-    plan.joins = [halves] if halves else []
-    for name in times[bool(halves) :]:
+    times = [
+        name for name in (roles.time, roles.start_time, *plan.milestones, plan.updated) if name
+    ]
+    taken = [name for name in (*roles, *times) if name]
+    plan.joins = [named_pair] if named_pair else []
+    for name in times[bool(named_pair) :]:
         if name in sample.names and (join := find_join(name, sample, taken)):
             plan.joins.append(join)
     for name in sample.names:
@@ -268,7 +311,7 @@ def _join(plan: Plan, sample: Sample, halves: Join | None) -> None:
     ]
     used = [*taken, *(half for join in plan.joins for half in join)]
     if roles.time in sample.names and not plan.joins and holds_dates(sample, roles.time):
-        clocks = [x for x in sample.names if x not in used and holds_clocks(sample, x)]
+        clocks = [name for name in sample.names if name not in used and holds_clocks(sample, name)]
         if len(sample.values(roles.time)):
             _join_unnamed_clock(plan, roles.time, clocks)
 
@@ -277,8 +320,10 @@ def _join_unnamed_clock(plan: Plan, date: str, clocks: list[str]) -> None:
     """Join a column of dates with the only column of clock times, whatever its name."""
     clocks = [name for name in clocks if not is_named("no_clock", name)]
     if len(clocks) > 1:
-        ways = joined(" or ", [Option("time", (date, clock)) for clock in clocks[:3]])
-        raise InputError(f"{quoted(date)} holds only dates; name their clock times with ", ways)
+        suggestions = joined(" or ", [Option("time", (date, clock)) for clock in clocks[:3]])
+        raise InputError(
+            f"{quoted(date)} holds only dates; name their clock times with ", suggestions
+        )
     if clocks:
         plan.joins.append(Join(date, date, clocks[0]))
         plan.notes.append(f"{quoted(date)} and {quoted(clocks[0])} are one time")

@@ -36,7 +36,7 @@ def judge_by_values(
     updated: str | None,
     known: Known | None,
 ) -> tuple[list[str], str | None]:
-    """Return the columns among `steps` that are no milestones, and the one that is the last update.
+    """Return the `steps` whose values show that they are not milestones, and the update column.
 
     What an earlier list with these columns showed still holds, since this one may be a single row.
     """
@@ -45,12 +45,12 @@ def judge_by_values(
         no_steps = [name for name in steps if known and name in known.no_steps]
         return no_steps, known.updated if known and known.updated in no_steps else None
     has_status = bool(status_column(sample.names))
-    verdicts = [
+    kinds_by_layout = [
         {name: _kind(name, times, updated, has_status) for name in doubtful}
         for times in _possible_times(sample, options, [*steps, *filter(None, [updated])])
     ]
-    no_steps = [name for name in doubtful if all(each[name] for each in verdicts)]
-    updates = [name for name in no_steps if verdicts[0][name] == "updated"]
+    no_steps = [name for name in doubtful if all(kinds[name] for kinds in kinds_by_layout)]
+    updates = [name for name in no_steps if kinds_by_layout[0][name] == "updated"]
     if known:
         no_steps += [name for name in steps if name in known.no_steps]
         updates += [name for name in steps if name == known.updated]
@@ -81,10 +81,16 @@ def _possible_times(
 
 
 def _kind(name: str, times: dict[str, Floats], updated: str | None, has_status: bool) -> str | None:
-    """Say what a column of times is, unless it may be a milestone."""
+    """Return what the values of a column of times show it to be, or None if it may be a step."""
     values, filled = times[name], ~np.isnan(times[name])
-    opening = next((times[x] for x in times if x != updated and stage_of(x) == Stage.OPENING), None)
-    closing = next((times[x] for x in times if x not in (name, updated) and is_closing(x)), None)
+    opening = next(
+        (times[other] for other in times if other != updated and stage_of(other) == Stage.OPENING),
+        None,
+    )
+    closing = next(
+        (times[other] for other in times if other not in (name, updated) and is_closing(other)),
+        None,
+    )
     if not filled.any() or values is opening or is_closing(name):
         return None
     if opening is not None and (values < opening - DAY)[filled].mean() > 0.5:
@@ -110,7 +116,7 @@ def _kind(name: str, times: dict[str, Floats], updated: str | None, has_status: 
 def own_statuses(
     sample: Sample, status: str, milestones: Sequence[str], known: Known | None, has_tickets: bool
 ) -> dict[str, str]:
-    """Classify a desk's own statuses by whether their rows mostly have a closing time."""
+    """Classify custom statuses as done or open, by whether their rows have a closing time."""
     categories = dict(known.statuses) if known else {}
     column = sample.column(status)
     closed = np.zeros(len(column), np.bool_)

@@ -18,7 +18,7 @@ _VALUES = 200
 
 
 class Sample:
-    """At first one block; more are read only where the mapping depends on them."""
+    """The first rows of a source: one chunk, and more only if the mapping depends on them."""
 
     def __init__(self, tables: Iterator[pa.Table], sparse: bool = False) -> None:
         self._more, self._tables = tables, list(islice(tables, 1))
@@ -29,17 +29,17 @@ class Sample:
     def names(self) -> list[str]:
         return list(dict.fromkeys(name for table in self._tables for name in table.column_names))
 
-    def read_on(self, most_bytes: int) -> None:
-        """Add blocks until the source ends, or the rows take that much memory."""
+    def read_on(self, max_bytes: int) -> None:
+        """Add chunks until the source ends, or the rows take `max_bytes` of memory."""
         size = sum(table.nbytes for table in self._tables)
-        while size < most_bytes and (table := next(self._more, None)) is not None:
+        while size < max_bytes and (table := next(self._more, None)) is not None:
             self._tables.append(table)
             size += table.nbytes
         self._values.clear()
         vars(self).pop("names", None)
 
     def values(self, name: str) -> pa.StringArray:
-        """Some of a column's values, without the words for no time."""
+        """Return some distinct values of a column, without words like NULL."""
         if name not in self._values:
             self._values[name] = self._some(name)
         return self._values[name]
@@ -54,7 +54,9 @@ class Sample:
                 for part in (column[:_VALUES], column):
                     values = plain_text(part)
                     if len(values) <= FEW:
-                        values = strings([x for x in dict.fromkeys(values.to_pylist()) if x])
+                        values = strings(
+                            [value for value in dict.fromkeys(values.to_pylist()) if value]
+                        )
                     else:
                         values = pc.unique(values).drop_null()[:_VALUES]
                     if not (gaps := is_no_time(values)).all():
@@ -62,7 +64,7 @@ class Sample:
         return pa.nulls(0, pa.string())
 
     def first_cells(self, name: str, count: int) -> pa.StringArray:
-        """The first rows of a column, as text."""
+        """Return the first cells of a column, as text."""
         table = self._tables[0][:count]
         if not has_column(table, name):
             return pa.nulls(len(table), pa.string())
@@ -79,7 +81,7 @@ class Sample:
         return text(pa.chunked_array(parts))
 
     def varying(self, case: str, names: list[str]) -> tuple[int, int]:
-        """How many cases have rows that differ in these columns, and how many there are."""
+        """Return the number of cases whose rows differ in these columns, and of all cases."""
         ids = self.codes(case)
         distinct, first, owner = np.unique(ids, return_index=True, return_inverse=True)
         differs = np.zeros(len(ids), np.bool_)
