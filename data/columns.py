@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 TEXT = pa.dictionary(pa.int32(), pa.string())
 TIME = pa.timestamp("us", tz="UTC")
-FEW = 40  # Python is through with so many values before a call of Arrow has begun
+FEW = 40  # up to this many, plain Python is faster than a call to Arrow
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 Ints = NDArray[np.int64]
@@ -184,6 +184,15 @@ def trimmed(column: pa.DictionaryArray) -> pa.DictionaryArray:
     return pa.DictionaryArray.from_arrays(used.indices, names, safe=False)
 
 
+def flag_run_starts(*keys: NDArray[Any]) -> Flags:
+    """Flag the first row, and each row in which a key differs from the row before."""
+    starts = np.zeros(len(keys[0]), np.bool_)
+    starts[:1] = True
+    for key in keys:
+        starts[1:] |= key[1:] != key[:-1]
+    return starts
+
+
 def stable_hash(values: pa.StringArray) -> Hashes:
     """Return a 64-bit hash of each string that is equal on every machine and in every release."""
     if not len(values):
@@ -193,7 +202,7 @@ def stable_hash(values: pa.StringArray) -> Hashes:
     padded = np.zeros(size + 8, np.uint8)
     if size:
         padded[:size] = np.frombuffer(values.buffers()[2], np.uint8, size, first)
-    words = np.ndarray(size + 1, "<u8", padded.data, strides=(1,))  # one at every byte
+    words = np.ndarray(size + 1, "<u8", padded.data, strides=(1,))  # a word at every byte
     start, left = offsets[:-1] - first, np.diff(offsets)
     result = _mix(left.astype(np.uint64))
     rows: Any = slice(None)
@@ -213,7 +222,7 @@ def repeated(hashes: Hashes) -> Hashes:
 
 def are_among(hashes: Hashes, others: Hashes) -> Flags:
     """Flag the hashes that are in `others`, several times as fast as `np.isin`."""
-    if len(others) > 1 << 12 and len(hashes) > 1 << 12:  # a search in order stays in the cache
+    if len(others) > 1 << 12 and len(hashes) > 1 << 12:  # a sorted search stays in the cache
         ordered, others = np.sort(hashes), np.sort(others)
         others = ordered[are_in_sorted(ordered, others)]
     return are_in_sorted(hashes, np.sort(others))

@@ -10,7 +10,7 @@ ACTIVITIES = 100_000
 # What must be in memory at once: one XML trace, or one JSON document.
 DOCUMENT_BYTES = 512 << 20
 
-# Rows times columns of one block whose events each name their own attributes.
+# Rows times columns of one chunk, in formats where each event names its own attributes.
 BLOCK_CELLS = 200_000_000
 
 # Compressed data may grow by this factor, once it is past this size. Real logs grow 10 to 60 times.

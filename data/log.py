@@ -29,17 +29,17 @@ from .columns import (
 )
 
 CORE = ("case", "activity", "time", "resource", "lifecycle")
-# Columns that are no attributes. `merge.snapshots` explains the first two.
+# Reserved columns, which are not attributes. `merge.snapshots` explains the first two.
 SNAPSHOT = "cbr:snapshot"
 STATED = "cbr:stated"
 CATEGORY = "cbr:category"  # of the event's status, in lower case, where the export tells it
 LOCAL = "cbr:local"  # how times without an offset were read; see `merge.local_times`
 RESERVED = (STATED, CATEGORY, SNAPSHOT, LOCAL)
-# Activities of our own.
-UPDATE = "(update)"  # changes values, but is no step
+# Activities that cbr adds itself.
+UPDATE = "(update)"  # changes values, but is not a step
 NO_LONGER_LISTED = "(no longer listed)"
 CLEARED = "none"  # the value of a field that an update emptied
-_RUN_CASES = 1000  # a run of so many is quicker to copy than to pick
+_RUN_CASES = 1000  # runs of this many cases are quicker to slice than to gather
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +95,7 @@ class EventLog:
     @cached_property
     def case(self) -> Codes:
         """The number of each event's case."""
-        begins = np.zeros(self.offsets[-1], np.int32)  # `np.repeat` would hold the interpreter
+        begins = np.zeros(self.offsets[-1], np.int32)  # `np.repeat` would hold the GIL
         begins[self.offsets[1:-1]] = 1
         return np.cumsum(begins, out=begins)
 

@@ -19,7 +19,7 @@ Result = TypeVar("Result")
 
 _PAGES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 0
 MEMORY_BYTES = max(1 << 30, _PAGES // 8)  # for the events that a load holds at once
-_MOST_WORKERS = 16  # one thread splits the input for all of them, and one stores their results
+_MOST_WORKERS = 16  # more would wait for the single threads that split the input and store results
 _WAVES = {"return_as": "generator", "batch_size": 1, "pre_dispatch": "all"}
 
 

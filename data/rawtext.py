@@ -48,7 +48,7 @@ def first_bytes(values: pa.StringArray) -> Bytes:
 
 
 def count(data: bytes, byte: bytes) -> int:
-    """Count a byte like `bytes.count`, but several times faster and without holding the GIL."""
+    """Count a byte several times faster than `bytes` does, and without holding the GIL."""
     view, step = np.frombuffer(data, np.uint8), 1 << 18
     return sum(
         int(np.count_nonzero(view[i : i + step] == byte[0])) for i in range(0, len(view), step)

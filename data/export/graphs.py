@@ -53,10 +53,11 @@ def write_json(logs: Iterable[EventLog], file: IO[bytes], as_lines: bool) -> Non
     lines = (json.dumps(graph, ensure_ascii=False).encode() for graph in node_links(logs))
     first = list(islice(lines, 2))
     is_list = not as_lines and len(first) != 1
-    file.write(b"[\n" * is_list)
+    opening, separator, closing = (b"[\n", b",\n", b"\n]\n") if is_list else (b"", b"\n", b"\n")
+    file.write(opening)
     for number, line in enumerate(chain(first, lines)):
-        file.write((b"," * is_list + b"\n") * bool(number) + line)
-    file.write(b"\n]" * is_list + b"\n")
+        file.write(separator + line if number else line)
+    file.write(closing)
 
 
 def write_graphml(logs: Iterable[EventLog], file: IO[bytes], attributes: Sequence[str]) -> None:

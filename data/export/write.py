@@ -84,7 +84,7 @@ def write_text(path: str | os.PathLike[str], text: str) -> None:
 
 
 def _parts(logs: Iterable[EventLog]) -> Iterator[_Part]:
-    decimals = 0  # it only grows, since other tools expect one format in a column
+    decimals = 0  # never reduced, since other tools expect one format in a column
     for log in logs:
         if len(log):
             decimals = max(decimals, decimals_needed(log.time_us))

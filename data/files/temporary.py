@@ -83,7 +83,7 @@ def atomic_write(path: Path, base: Path | None = None) -> Iterator[IO[bytes]]:
 
 def remove_dead_drafts(path: Path) -> None:
     """Remove the drafts of `path` whose process is gone, as after a power cut."""
-    if os.name != "posix":  # elsewhere, signal 0 is no harmless probe
+    if os.name != "posix":  # elsewhere, sending signal 0 is not harmless
         return
     for old in path.parent.glob(f".{escape(path.name[:100])}.*.*.draft*"):
         try:

@@ -32,7 +32,7 @@ from .text_blocks import FIRST_BYTES, OpenQuoteError, TextBlock, text_blocks
 
 SHORT = "short"
 _LAST_LINE_BYTES = 1 << 16
-_PART_BYTES = 2 << 20  # for Arrow, and for the slow parser if a part is irregular
+_PART_BYTES = 2 << 20  # parsed at a time, so an irregular row slows down only its own part
 _SAMPLE_ROWS = 50
 _ISO_TIME = re.compile(rb"\d{4}-\d\d-\d\d[T ]")
 _SEPARATORS = (b",", b";", b"\t", b"|")
@@ -43,8 +43,8 @@ class Dialect(NamedTuple):
 
     separator: bytes
     names: list[str]
-    roles: Roles | None  # where the names alone tell them; the reader may yet choose others
-    unique: tuple[str, ...] = ()  # columns of ids and times that would be slow to give codes
+    roles: Roles | None  # if the names alone identify them; the plan may still choose others
+    unique: tuple[str, ...] = ()  # columns of ids and times, too slow to dictionary-encode
 
 
 def pieces(stream: Stream, options: ReadOptions, has_events: bool = True) -> Iterator[Piece]:

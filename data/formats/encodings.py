@@ -12,7 +12,8 @@ from cbr.data.text import quoted
 from .streams import Stream
 
 UTF8 = "utf-8"
-_MARKS = {  # the little-endian mark of UTF-32 begins with that of UTF-16, so it comes first
+# The little-endian mark of UTF-32 begins with that of UTF-16, so it comes first.
+_MARKS = {
     codecs.BOM_UTF8: UTF8,
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",

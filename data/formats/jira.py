@@ -10,7 +10,7 @@ from cbr.data.profiles.vocabulary import Category, category_of
 from cbr.data.text import key
 
 _DISPLAY_KEYS = ("displayName", "name", "value")
-# The events say the same, and at the time when it became true.
+# These describe the issue at export. The events carry the same facts, each at its proper time.
 _AT_EXPORT = ("status", "updated", "resolutiondate", "statuscategorychangedate", "lastViewed")
 _DISPLAY_KEY_OF = {"assignee": "displayName", "reporter": "displayName", "resolution": "name"}
 

@@ -148,10 +148,8 @@ def _document_pieces(stream: Stream, options: ReadOptions) -> Iterator[Piece]:
     if graphs.is_node_link(document, options):
         document = [document]
     elif isinstance(document, dict):
-        if {"objectTypes", "ocel:events"} & document.keys() or {
-            "objects",
-            "events",
-        } <= document.keys():
+        keys = document.keys()
+        if keys & {"objectTypes", "ocel:events"} or keys >= {"objects", "events"}:
             yield from ocel.json_pieces(document, options)
             return
         lists = [value for value in document.values() if isinstance(value, list)]
@@ -219,7 +217,7 @@ def _flat(item: dict[str, Any], prefix: str = "", depth: int = 0) -> dict[str, s
     record: dict[str, str | None] = {}
     for name, value in item.items():
         if isinstance(value, str) or value is None:
-            # A blank is read as no value too, but unlike a key that is left out it clears one.
+            # A space is read as missing too, but unlike an absent key it clears an earlier value.
             record[prefix + name] = value or " "
         elif not isinstance(value, dict):
             record[prefix + name] = as_json(value, depth)

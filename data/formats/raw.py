@@ -22,7 +22,7 @@ from .text_blocks import OpenQuoteError, TextBlock
 
 BLOCK_BYTES = 4 << 20  # unless the sources are large
 BLOCK_ROWS = 200_000
-CUT_OFF = "cut off"  # a remark: the text ends within a bad row
+CUT_OFF = "cut off"  # a key of `remarks`: the text ends within a bad row
 
 
 class BadRow(NamedTuple):
@@ -51,15 +51,15 @@ class RawTable:
     """
 
     table: pa.Table
-    numbers: Callable[[], Sequence[int]]  # each row's place in the file; asked only after a fault
+    numbers: Callable[[], Sequence[int]]
     unit: str = "line"
-    roles: Roles | None = None  # where the reader knows them
-    guarded: bool = False  # text may carry the guard against formulas
-    coded_ids: bool = False  # they are a dictionary of this table's own, which is worth keeping
-    sparse: bool = False  # each row names its own columns, so a block may lack some
-    traces: pa.StringArray | None = None  # their names, where the format groups the events
-    unterminated_column: str | None = None  # the text ends in its last cell, with no line end
-    has_local_times: bool = False  # the times had no offset, but are in UTC already
+    roles: Roles | None = None
+    guarded: bool = False
+    coded_ids: bool = False
+    sparse: bool = False
+    traces: pa.StringArray | None = None
+    unterminated_column: str | None = None
+    has_local_times: bool = False
     bad: list[BadRow] = field(default_factory=list)
     remarks: Counter[str] = field(default_factory=Counter)
 

@@ -19,7 +19,7 @@ _LINE_END = re.compile(rb"\r\n?|\n|\Z")
 class Record(NamedTuple):
     """One row of a CSV file, as the slow parser found it."""
 
-    line: int  # lines before it in the block
+    line: int  # the number of lines before it in the block
     start: int
     stop: int  # past its line end
     cells: list[bytes] | None  # None if it opens a quote that is never closed

@@ -21,7 +21,7 @@ class PlainFile(NamedTuple):
     path: Path
     inode: int
     size: int
-    changed_ns: int  # tells it from an earlier file of that name in a cache
+    changed_ns: int  # in a cache, distinguishes it from an earlier file of that name
 
     def open(self) -> IO[bytes]:
         try:
@@ -46,15 +46,15 @@ class Stream:
     """A stream of bytes that can peek and unread, and whose reads are short only at its end."""
 
     def __init__(self, read: Callable[[int], bytes], notes: list[str]) -> None:
-        self.notes = notes  # what was detected
-        self.file: PlainFile | None = None  # that has these very bytes
+        self.notes = notes  # what was detected, to tell the user
+        self.file: PlainFile | None = None  # set if the stream is the plain content of a file
         self._opened: IO[bytes]
         self._read = read
         self._ahead = b""
 
     def note_file(self, file: IO[bytes], path: Path) -> None:
         """Record which file is being read, so that workers can read parts of it themselves."""
-        with suppress(OSError):  # a file that has lost its name
+        with suppress(OSError):  # the file has been deleted or renamed
             if os.path.samestat(status := os.fstat(file.fileno()), os.stat(path := path.resolve())):
                 self.file = PlainFile(path, status.st_ino, status.st_size, status.st_mtime_ns)
                 self._opened = file

@@ -53,7 +53,7 @@ def parquet_pieces(file: IO[bytes], on_disk: PlainFile | None = None) -> Iterato
         if not on_disk or sum(counts) <= _FIRST_ROWS or max(counts) > _MOST_GROUP_ROWS:
             yield from _pieces(parquet.iter_batches(BLOCK_ROWS), _in_utc(parquet))
             return
-    # The first rows come apart, since they are parsed before the others, to map the columns.
+    # The first rows form a small chunk, which is parsed before the others to map the columns.
     start = 0
     for stop in (_FIRST_ROWS, *accumulate(counts)):
         if stop > start and (stop in (_FIRST_ROWS, sum(counts)) or stop - start >= BLOCK_ROWS):

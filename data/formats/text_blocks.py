@@ -99,7 +99,7 @@ def _rest_of_record(stream: Stream, record_start: Callable[[bytes], int], block:
             line = block.first_line() + block.read().count(b"\n")
             raise InputError(f"line {line}: a row longer than the limit of {size >> 20} MB")
         size *= 4
-    # A last line without its line end stays beside the others, which show whether it is cut off.
+    # Keep an unterminated last line with the lines before it, which show whether it is cut off.
     rest = stream.peek(start + _WINDOW_BYTES)[start:]
     is_last_line = len(rest) < _WINDOW_BYTES and b"\n" not in rest and b"\r" not in rest
     return start + len(rest) * is_last_line if start else len(window)

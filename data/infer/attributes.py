@@ -21,7 +21,7 @@ from .times import Reading, format_times, pattern_of, readings
 AS_WRITTEN = "as written"
 DECIMAL_COMMA = "decimal comma"
 NO_COMMA = "no comma"
-THOUSANDS = "thousands"  # 1,234 may be this as well, and then stays as written
+THOUSANDS = "thousands"  # a comma may group digits, as in 1,234, which then stays as written
 
 _CURRENCY = (
     r"(?:[A-Z]{0,2}[$€£¥₹₽₺₩₪]|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|[SDN][EKO]K|PLN|CZK|kr|zł|Kč)"
@@ -29,9 +29,10 @@ _CURRENCY = (
 # What may stand before and after the digits of an amount.
 BEFORE = f"^\\(?[-+\u2212]?(?:{_CURRENCY} ?-?)?"
 AFTER = f"(?: ?(?:{_CURRENCY}|%))?[-)]?$"
-_AMOUNT = rf"{BEFORE}([0-9]+|[1-9][0-9]{{0,2}}([. ][0-9]{{3}})+)(,[0-9]+([eE][+-]?[0-9]+)?)?{AFTER}"
+_DIGITS = r"([0-9]+|[1-9][0-9]{0,2}([. ][0-9]{3})+)(,[0-9]+([eE][+-]?[0-9]+)?)?"
+_AMOUNT = BEFORE + _DIGITS + AFTER
 _GROUPED = rf"{BEFORE}([0-9]+|[1-9][0-9]{{0,2}}([,. ][0-9]{{3}})+){AFTER}"
-_VERSION = r"^(\d\.\d\d?|\d\d\.\d)\.\d\d$"  # 1.2.10 is more often this than a date
+_VERSION = r"^(\d\.\d\d?|\d\d\.\d)\.\d\d$"  # 1.2.10 is more often a version than a date
 
 
 class AttributeVersions(NamedTuple):
@@ -105,7 +106,7 @@ def counts_as_dates(column: pa.DictionaryArray) -> pa.DictionaryArray:
     for unit, reading in readings(values, tuple(UNITS), None).items():
         if reading.ok.all():
             names = format_times(reading.us)
-            if unit == "excel":  # which are local, and whole for a date
+            if unit == "excel":  # these are local times, and a whole number is a date
                 names = pc.replace_substring_regex(names, "(T00:00:00)?Z$", "")
             return _rewritten(column, timed, names)
     return column

@@ -48,7 +48,7 @@ def is_no_time(values: pa.StringArray) -> Flags:
     pattern, flags = f"{_WORD}|{_NO_DATE}", np.zeros(len(values), np.bool_)
     if len(values) <= _FEW:
         return _are(values, pattern)
-    rows = np.flatnonzero(first_bytes(values) != ord("2"))  # as most real times begin
+    rows = np.flatnonzero(first_bytes(values) != ord("2"))  # most real times begin with 2
     flags[rows] = _are(values.take(to_arrow(rows)), pattern)
     return flags
 
@@ -72,7 +72,7 @@ def is_placeholder(time_us: Ints, ok: Flags) -> Flags:
         flags[rows] |= (outliers_us >= day - _ZONES) & (outliers_us <= day + DAY + _ZONES)
     flags[rows] |= outliers_us < EARLIEST
     is_epoch = (np.abs(outliers_us) <= _ZONES) & (outliers_us % (15 * MINUTE) <= 1_000_000)
-    # A simulated log begins at zero in earnest, and its other times are near.
+    # A simulated log may really begin in 1970, but then its other times are near that too.
     has_nearby_times = (~is_epoch & ~flags[rows] & (np.abs(outliers_us) < _1980)).any()
     if not has_nearby_times and (
         np.count_nonzero(ok) > len(rows) or len(np.unique(outliers_us[is_epoch])) == 1

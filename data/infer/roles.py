@@ -12,7 +12,7 @@ from cbr.data.log import CORE
 from cbr.data.options import ReadOptions
 from cbr.data.text import key, listed, quoted
 
-# Readers mark a column's name with one of these, where it must not be taken for another.
+# Readers put these before the name of a case's attribute, or of a column that must get no role.
 OF_CASE = "\0case:"
 LITERAL = "\0literal:"
 
@@ -35,7 +35,7 @@ _USUAL = {
     "start_time": _STARTS,
 }
 _NAMES = {role: names.split() for role, names in _USUAL.items()}
-# Ids that are the case only when no other of them is there.
+# One of these is the case id only if the table has none of the others.
 _BUSINESS_IDS = [
     thing + suffix
     for thing in ("order", "ticket", "incident", "claim", "application", "request", "invoice")

@@ -91,8 +91,8 @@ def check_not_swapped(styles: Iterable[tuple[str, DateStyles]]) -> None:
         if by_column[column] == DateStyles.UNCONVERTED | DateStyles.SWAPPABLE:
             raise InputError(
                 f"a spreadsheet seems to have swapped day and month in "
-                f"{quoted(column) if column else 'the times'}: only the dates up to the 12th are "
-                "converted to a form like 2024-04-03. Give ",
+                f"{quoted(column) if column else 'the times'}: only the dates up to the 12th "
+                "are converted to a form like 2024-04-03. Give ",
                 Option("time_format", SWAPPED),
                 " to swap them back, or ",
                 Option("time_format", AS_WRITTEN),

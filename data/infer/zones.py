@@ -32,7 +32,7 @@ class TimeKind(IntEnum):
     ABSOLUTE = 0  # it had an offset
     LOCAL = 1
     SKIPPED = 2  # in the hour that the clocks skip
-    REPEATED = 3  # in the hour that they repeat, and in its first pass until something shows more
+    REPEATED = 3  # in the hour that they repeat; the first pass is assumed for now
     UNORDERED = 4  # likewise, from a file whose order shows nothing
     FIRST_PASS = 5
     SECOND_PASS = 6
@@ -50,7 +50,8 @@ def zone_named(name: str | None) -> tzinfo:
         return ZoneInfo(name)
     except (KeyError, ValueError, OSError):
         suggestion = next(
-            (x for x in available_timezones() if x.lower() == name.lower()), "Europe/Berlin"
+            (zone for zone in available_timezones() if zone.lower() == name.lower()),
+            "Europe/Berlin",
         )
         raise InputError(
             f"unknown time zone {quoted(name)}; ",

@@ -1,4 +1,4 @@
-"""Turn batches of events into an `EventLog`: order them, and keep each event once."""
+"""Merge batches of events into an `EventLog`, with each event once and in order."""
 
 from .events import Batch, differs, extend, merge, merge_rows, scatter
 from .snapshots import is_snapshot

@@ -22,6 +22,7 @@ from cbr.data.columns import (
     Flags,
     Ints,
     codes_of,
+    flag_run_starts,
     from_codes,
     places,
     single,
@@ -88,7 +89,7 @@ def merge_rows(table: pa.Table, source: NDArray[Any], is_grouped: bool = False) 
     events = pa.table({name: columns[name] for name in names})
     if len(order) < len(events) or (order[1:] < order[:-1]).any():
         events, case = events.take(to_arrow(order)), case[order]
-    firsts = np.flatnonzero(_changes(case))
+    firsts = np.flatnonzero(flag_run_starts(case))
     ids = ids if len(firsts) == len(ids) else ids.take(to_arrow(case[firsts]))
     return EventLog(ids, np.append(firsts, len(case)), events)
 
@@ -197,7 +198,7 @@ def _once(
 
     This updates `columns` in place.
     """
-    starts = _changes(case[order], time_us[order])
+    starts = flag_run_starts(case[order], time_us[order])
     positions = np.flatnonzero(
         ~(starts & np.append(starts[1:], True))
     )  # events that share a moment
@@ -211,11 +212,13 @@ def _once(
     rows = rows[by_source]
     identity = [key[by_source] for key in identity]
     step = np.arange(len(rows))
-    number = step - np.maximum.accumulate(np.where(_changes(*identity, source[rows]), step, 0))
-    group = np.cumsum(_changes(*identity))
+    number = step - np.maximum.accumulate(
+        np.where(flag_run_starts(*identity, source[rows]), step, 0)
+    )
+    group = np.cumsum(flag_run_starts(*identity))
     by_event = np.lexsort((number, group))  # stable, so the copies of an event go old to new
     positions, rows = positions[by_event], rows[by_event]
-    first = _changes(group[by_event], number[by_event])
+    first = flag_run_starts(group[by_event], number[by_event])
     if first.all():
         return order
     event, kept = np.cumsum(first) - 1, rows[first]
@@ -226,15 +229,6 @@ def _once(
         codes[kept[event[newest]]] = codes[rows[newest]]
         columns[name] = from_codes(codes, columns[name].dictionary)
     return np.delete(order, positions[~first])
-
-
-def _changes(*keys: NDArray[Any]) -> Flags:
-    """True at the first row, and wherever a key differs from the row before."""
-    changed = np.zeros(len(keys[0]), np.bool_)
-    changed[:1] = True
-    for key in keys:
-        changed[1:] |= key[1:] != key[:-1]
-    return changed
 
 
 def scatter(table: pa.Table, count: int) -> dict[int, pa.Table]:

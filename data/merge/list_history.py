@@ -22,6 +22,7 @@ from cbr.data.columns import (
     Ints,
     by_value,
     codes_of,
+    flag_run_starts,
     from_codes,
     is_given,
     repeated_text,
@@ -94,24 +95,16 @@ def _categories(columns: Columns, count: int) -> Ints:
     return by_value(column, marked_category, Category.UNKNOWN)
 
 
-def _begins(*keys: NDArray[Any]) -> Flags:
-    """True at the first row, and wherever a key differs from the row before."""
-    begins = np.arange(len(keys[0])) == 0
-    for key in keys:
-        begins[1:] |= key[1:] != key[:-1]
-    return begins
-
-
 def _ends(*keys: NDArray[Any]) -> Flags:
     """Flag the last row of each run of equal keys."""
-    return np.roll(_begins(*keys), -1)
+    return np.roll(flag_run_starts(*keys), -1)
 
 
 def _rows_to_rebuild(columns: Columns, case: Codes, source: NDArray[Any]) -> tuple[Ints, Ints]:
     """Return the list events of the cases that need more than milestones, and their origins."""
     rows = np.flatnonzero(is_given(columns[SNAPSHOT]))
     rows = rows[np.lexsort((source[rows], case[rows]))]
-    begins, owner = _begins(case[rows], source[rows]), case[rows]
+    begins, owner = flag_run_starts(case[rows], source[rows]), case[rows]
     wanted = np.zeros(case.max(initial=0) + 1, np.bool_)
     if ROW_BEGINS in columns:
         is_new = is_given(columns[ROW_BEGINS])[rows]
@@ -128,15 +121,17 @@ def _rows_to_rebuild(columns: Columns, case: Codes, source: NDArray[Any]) -> tup
 def _version_times(events: ListEvents) -> Ints:
     """Return each event's version. Of rows that name no update, the later arrival is the newer."""
     version_us, origin = events.versions.time_us, events.origin
-    firsts = np.flatnonzero(_begins(origin))
-    place = np.cumsum(_begins(origin)) - 1
+    firsts = np.flatnonzero(flag_run_starts(origin))
+    place = np.cumsum(flag_run_starts(origin)) - 1
     last_event_us = np.maximum.reduceat(events.time_us, firsts)
     version_us = np.where(version_us == NO_VERSION, last_event_us[place], version_us)
     # A running maximum within each case, on ranks, so that cases can be laid end to end.
     distinct_us, rank = np.unique(np.maximum.reduceat(version_us, firsts), return_inverse=True)
     floor = events.case[firsts].astype(np.int64) * len(distinct_us)
     before = np.roll(np.maximum.accumulate(floor + rank), 1) - floor
-    before_us = np.where(_begins(floor), NO_VERSION, distinct_us[before.clip(0, rank.max())])
+    before_us = np.where(
+        flag_run_starts(floor), NO_VERSION, distinct_us[before.clip(0, rank.max())]
+    )
     return np.where(events.versions.dated, version_us, np.maximum(version_us, before_us[place]))
 
 
@@ -156,25 +151,25 @@ def _combine(events: ListEvents) -> tuple[Snapshots, Ints]:
         is_milestone |= (step == code) & np.isin(origin, origin[newest])
 
     last = np.flatnonzero(_ends(case, version_us))
-    columns = {STATED: _all_stated(stated, np.cumsum(_begins(case, version_us)) - 1)}
-    case_begins = _begins(case)
+    columns = {STATED: _all_stated(stated, np.cumsum(flag_run_starts(case, version_us)) - 1)}
+    case_begins = flag_run_starts(case)
     for name in events.columns.keys() - _NO_VALUES:
         codes, is_stated = codes_of(events.columns[name])[order], states(stated, name)
-        # No list names a column that was added while reading, so there any value counts.
+        # A column that was added while reading is in no list's `STATED`, so any value counts.
         is_stated |= states_all | case_begins | ((codes >= 0) & ~np.isin(case, case[is_stated]))
         latest = np.maximum.accumulate(np.where(is_stated, np.arange(len(order)), 0))
         columns[name] = from_codes(codes[latest[last]], events.columns[name].dictionary)
     columns = {name: columns[name] for name in (*events.columns, STATED) if name in columns}
     snapshots = Snapshots(case[last], version_us[last], events.versions.dated[order[last]], columns)
     values = [codes_of(column) for name, column in columns.items() if name not in (STATED, LOCAL)]
-    is_informative = snapshots.dated | _begins(snapshots.case, *values)
+    is_informative = snapshots.dated | flag_run_starts(snapshots.case, *values)
     return snapshots.take(np.flatnonzero(is_informative)), np.sort(order[is_milestone])
 
 
 def _all_stated(stated: pa.DictionaryArray, snapshot: Ints) -> pa.DictionaryArray:
     """Return for each snapshot the union of the columns that its copies have."""
     codes, names = codes_of(stated), stated.dictionary.to_pylist()
-    union_codes = codes[_begins(snapshot)].copy()
+    union_codes = codes[flag_run_starts(snapshot)].copy()
     while len(differing := np.flatnonzero((codes != union_codes[snapshot]) & (codes >= 0))):
         first, second = int(union_codes[snapshot[differing[0]]]), int(codes[differing[0]])
         alike = differing[
@@ -200,7 +195,7 @@ def _history(events: ListEvents, snapshots: Snapshots, milestones: Ints) -> tupl
     shown = _snapshot_shown(case, time_us, closes, snapshots)
 
     count = len(snapshots.case)
-    is_first, category = _begins(snapshots.case), _categories(snapshots.columns, count)
+    is_first, category = flag_run_starts(snapshots.case), _categories(snapshots.columns, count)
     is_finished, is_open = category > Category.OPEN, category == Category.OPEN
     on_milestone, on_closing = (
         np.isin(np.arange(count), indexes) for indexes in (shown, shown[closes])
@@ -209,13 +204,15 @@ def _history(events: ListEvents, snapshots: Snapshots, milestones: Ints) -> tupl
     change_us = snapshots.time_us.copy()
     np.maximum.at(change_us, shown[closes], time_us[closes])
     start_us = np.full(snapshots.case.max() + 1, NO_VERSION)
-    start_us[case[_begins(case)]] = time_us[_begins(case)]
+    start_us[case[flag_run_starts(case)]] = time_us[flag_run_starts(case)]
     change_us = np.maximum(change_us, start_us[snapshots.case])
 
     activity, is_step = repeated_text(UPDATE, count), np.zeros(count, np.bool_)
     if name := status_column([name for name in snapshots.columns if name not in _NO_VALUES]):
         status = snapshots.columns[name]
-        is_step = is_given(status) & (_begins(snapshots.case, codes_of(status)) | on_closing)
+        is_step = is_given(status) & (
+            flag_run_starts(snapshots.case, codes_of(status)) | on_closing
+        )
         activity = with_values(activity, np.flatnonzero(is_step), status.filter(to_arrow(is_step)))
     at_milestone = np.isin(np.arange(count), shown[time_us == snapshots.time_us[shown]])
     is_implied |= at_milestone & ~is_step & ~is_first
@@ -242,7 +239,7 @@ def _snapshot_shown(case: Ints, time_us: Ints, closes: Flags, snapshots: Snapsho
     keys = np.append(case, snapshots.case).astype(np.int64) * len(rank) + rank
     wanted, versions = keys[: len(case)], keys[len(case) :]
     first, last = snapshots.case.searchsorted(case), snapshots.case.searchsorted(case, "right") - 1
-    before = np.where(_begins(case), first, versions.searchsorted(wanted, "right") - 1)
+    before = np.where(flag_run_starts(case), first, versions.searchsorted(wanted, "right") - 1)
     return np.where(closes, versions.searchsorted(wanted), before).clip(first, last)
 
 

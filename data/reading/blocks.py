@@ -75,10 +75,10 @@ class BlockNotes:
     bad: list[BadRow]
     remarks: Counter[str]
     roles: Roles | None = None
-    misfits: dict[str, str] = field(default_factory=dict)  # for unfit layouts, a time
-    example: str = ""  # a time that the layouts read differently
-    gaps: Counter[str] = field(default_factory=Counter)  # cells without a time, in columns of dates
-    styles: Counter[tuple[str, DateStyles]] = field(default_factory=Counter)  # by column
+    misfits: dict[str, str] = field(default_factory=dict)
+    example: str = ""
+    gaps: Counter[str] = field(default_factory=Counter)
+    styles: Counter[tuple[str, DateStyles]] = field(default_factory=Counter)
 
 
 @dataclass
@@ -96,12 +96,11 @@ class ParsedBlock:
     """
 
     notes: BlockNotes
-    core: dict[str, pa.Array] = field(default_factory=dict)  # all but the time
-    times: dict[str, Reading] = field(default_factory=dict)  # by layout
+    core: dict[str, pa.Array] = field(default_factory=dict)
+    times: dict[str, Reading] = field(default_factory=dict)
     attributes: dict[str, dict[str, pa.DictionaryArray]] = field(default_factory=dict)
-    rows: Ints | None = None  # each time's row, where a row has several
-    is_update: Flags | None = None  # with a row for each case: the times that are no events
-    # The attributes with local times, and the events concerned if others had an offset.
+    rows: Ints | None = None
+    is_update: Flags | None = None
     local_attributes: dict[str, Flags | None] = field(default_factory=dict)
 
 
@@ -129,7 +128,7 @@ def parse_block(chunk: Piece, plan: Plan, cases: CaseTable | None, live: bool) -
         name for name in (roles.start_time, roles.time, *plan.milestones, plan.updated) if name
     ]
     next_day = overnight(raw, plan)
-    # With n times a row, time k of row i has the number n * i + k.
+    # With n columns of times, time k of row i has the flat index n * i + k.
     written, parsed_times = zip(
         *(time_column(rows, name, options, next_day.get(name)) for name in names), strict=True
     )
@@ -200,7 +199,7 @@ def _steps(keep: Flags, plan: Plan, mapped: ParsedBlock) -> tuple[Ints, Ints, li
         rows = rows[positions]
         step = step[positions]
         is_update = is_update[positions] & ~added
-        # Layouts that agree share one reading, and must go on doing so.
+        # Layouts that agree share one object, and later code compares them by identity.
         taken = {
             id(times): Reading(
                 times.us[positions], times.ok[positions], times.remarks, times.kinds[positions]
@@ -357,9 +356,8 @@ def _choose_times(
     else:
         first, *others = mapped.times.values()
         other = next((times for times in others if times is not first), first)
-        mapped.notes.example = locate(
-            0 if other is first else int((other.us != first.us).argmax())
-        )[1]
+        differing = 0 if other is first else int((other.us != first.us).argmax())
+        mapped.notes.example = locate(differing)[1]
     return events
 
 

@@ -9,7 +9,7 @@ from cbr.data.columns import Flags, Ints, codes_of, text
 
 from .file_order import steps_outside_hour
 
-_STRAYS = 20  # one step forwards in this many backwards does not make a file unsorted
+_STRAYS = 20  # a file that is newest first may have one rise in this many falls
 _FIRST_EVENTS = 20_000
 
 
@@ -21,7 +21,7 @@ def count_steps(ids: pa.Array, time_us: Ints, in_hour: Flags, rows: Ints | None)
     time.
     """
     rows = np.arange(len(time_us)) if rows is None else rows
-    if len(ids) > _FIRST_EVENTS:  # these mostly settle it
+    if len(ids) > _FIRST_EVENTS:  # the first events are usually enough
         first_counts = count_steps(
             *(column[:_FIRST_EVENTS] for column in (ids, time_us, in_hour, rows))
         )  # type: ignore[arg-type]

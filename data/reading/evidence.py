@@ -27,10 +27,10 @@ class TimeEvidence(NamedTuple):
         direction_counts: The rises and falls of the time, if the order of the rows matters.
     """
 
-    variant: int  # layouts that read them alike have the same
+    variant: int
     span_us: tuple[int, int]
-    newest_us: int | None  # that is not in the future
-    steps: Ints | None  # as `count_steps` gives them, if the order of the rows matters
+    newest_us: int | None
+    steps: Ints | None
     remarks: Counter[str]
 
 

@@ -13,7 +13,7 @@ from cbr.data.columns import Flags, Ints, codes_of, text, to_numpy
 from cbr.data.infer.zones import DAY, Kinds, TimeKind, repeated_length_us, zone_named
 from cbr.data.merge.local_times import has_repeated_hour, kinds_in, with_times
 
-_STRAYS = 20  # one step backwards in this many does not make the cases unsorted
+_STRAYS = 20  # cases count as sorted if the time falls once in this many rows
 _FEW_EVENTS = 30  # so few may be in order of time by chance, in a file that is sorted by case
 
 

@@ -1,8 +1,12 @@
-"""The first stages of every load: split the sources into chunks, and parse and map these.
+"""The first stages of every load: split the sources into chunks, then parse and map each.
 
-How a column is to be read can depend on rows that other workers hold: 03/04 is March or April. So a
-worker goes by its own chunk, and reports the evidence. At the end of a source, the few chunks for
-which the whole source decides otherwise are mapped again.
+A chunk has a type for each stage that it passes:
+
+    RawChunk -> ParsedChunk -> MappedChunk -> EventBatch -> PartitionedBatch
+
+How a column should be read can depend on rows that other workers hold: 03/04 is in March or April.
+So a worker guesses from its own chunk, and reports the evidence. At the end of a source, the few
+chunks for which the whole source decides otherwise are mapped again.
 """
 
 from __future__ import annotations
@@ -44,22 +48,22 @@ from .resolve import FormatResolver, Formats
 T = TypeVar("T")
 Progress = Callable[[int, int | None], None]
 
-LARGE_BYTES = 128 << 20  # of all sources; less does not repay large chunks, or loading Numba
+LARGE_BYTES = 128 << 20  # in total; below this, large chunks and loading Numba do not pay off
 LARGE_BLOCK_BYTES = 64 << 20
-PROCESSES_FROM = 4  # workers; so many threads would queue for the interpreter
-PROCESSES_FROM_BYTES = 256 << 20  # less does not repay starting them
+PROCESSES_FROM = 4  # this many threads would wait for the GIL
+PROCESSES_FROM_BYTES = 256 << 20  # below this, starting processes does not pay off
 
 
 class _PendingChunk(NamedTuple):
     """A chunk that has been read, and that waits until the formats of its source are known."""
 
-    chunk: Chunk
+    task: Chunk
     evidence: Evidence
     formats: Formats | None
     order: FileOrder | None
     listing: Listing | None
-    block: Callable[[], Any]
-    value: Callable[[], Any]
+    load_mapped: Callable[[], Any]
+    load_value: Callable[[], Any]
 
 
 def read_chunks(
@@ -116,11 +120,10 @@ def read_chunks(
                 settled = _settled(waiting, formats, reader, hold, options) if formats else []
             if not quiet:
                 report(source.name, source.notes, resolver, reported, live)
-            if listings is not None and (
-                parts := [pending.listing for pending in settled if pending.listing]
-            ):
+            parts = [pending.listing for pending in settled if pending.listing]
+            if listings is not None and parts:
                 listings.append(Listing.concat(parts))
-            yield from (pending.value for pending in settled)
+            yield from (pending.load_value for pending in settled)
     if not activities and not may_be_empty:
         names = printable(sources[0].name) if len(sources) == 1 else "the logs"
         raise InputError(f"{names}: no events found")
@@ -181,8 +184,12 @@ def _results(
         return chunk.holds_gil or (options.uses_processes and chunk.is_portable)
 
     sent, unfinished = deque[Chunk](), None
-    noted = (sent.append(task) or task for task in tasks)  # type: ignore[func-returns-value]
-    with closing(in_order(reader, noted, options.jobs, needs_process)) as results:
+
+    def send(task: Chunk) -> Chunk:
+        sent.append(task)
+        return task
+
+    with closing(in_order(reader, map(send, tasks), options.jobs, needs_process)) as results:
         for result in results:
             task = sent.popleft()
             if isinstance(unfinished, Piece) and isinstance(task.content, Piece):
@@ -197,13 +204,13 @@ def _waiting(
     task: Chunk, result: ChunkResult, resolver: FormatResolver | None, hold: Callable[[Any], Any]
 ) -> _PendingChunk:
     """Store a result, and its mapped rows too if later chunks may still overrule its formats."""
-    evidence, block, formats, order, listing, value = result
-    if block:
+    evidence, mapped, formats, order, listing, value = result
+    if mapped:
         task = task._replace(content=InputError("the chunk is no longer at hand"))
         is_final = resolver and formats and resolver.is_settled(evidence, formats)
-        block = None if is_final and not (order and order.needs_earlier) else block
+        mapped = None if is_final and not (order and order.needs_earlier) else mapped
     evidence = evidence._replace(notes=replace(evidence.notes, bad=[]))
-    return _PendingChunk(task, evidence, formats, order, listing, hold(block), hold(value))
+    return _PendingChunk(task, evidence, formats, order, listing, hold(mapped), hold(value))
 
 
 def _settled(
@@ -216,7 +223,7 @@ def _settled(
     """Return a source's chunks, oldest first, after redoing those that guessed wrongly."""
 
     def make_task(old: _PendingChunk) -> Chunk:
-        return old.chunk._replace(content=old.block() or old.chunk.content, formats=formats)
+        return old.task._replace(content=old.load_mapped() or old.task.content, formats=formats)
 
     waiting = waiting[::-1] if formats.newest_first else waiting
     wrong = [

@@ -58,7 +58,7 @@ class _TimeTotals:
     def __init__(self) -> None:
         self.direction, self.remarks = Direction(), Counter[str]()
         self.newest_us: int | None = None
-        self.edges_us: list[int] = []  # of the blocks that the layouts read differently
+        self.edges_us: list[int] = []  # the spans of chunks that the layouts read differently
 
 
 class FormatResolver:
@@ -67,7 +67,7 @@ class FormatResolver:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.gaps: Counter[str] = Counter()  # by attribute
-        self.as_before = False  # whether the layout is the one that the base remembers
+        self.as_before = False
         self.roles: Roles | None = None
         self.traces: list[pa.StringArray] = []
         self.remarks: Counter[str] = Counter()
@@ -80,7 +80,7 @@ class FormatResolver:
         self._totals: dict[str, _TimeTotals] = defaultdict(_TimeTotals)
         self._example = ""
         self._open: dict[str, list[str]] = {}
-        self._differing: set[str] = set()
+        self._differing: set[str] = set()  # attributes that some layout would rewrite
         self._two_ways: set[str] = set()
         self._names: dict[str, str] = {}
 
@@ -192,7 +192,8 @@ class FormatResolver:
         ):
             if old and new and old != new:
                 raise InputError(
-                    f"the {role} is in {quoted(old)} and later in {quoted(new)}; choose with ",
+                    f"the {role} is in {quoted(old)} and later in {quoted(new)}",
+                    "; choose with ",
                     Option(role),
                 )
         both = zip(self.roles or notes.roles, notes.roles, strict=True)
@@ -203,12 +204,13 @@ class FormatResolver:
         before = self._times or list(times)
         self._times = [layout for layout in before if layout in times]
         if not self._times:
-            misfit = next(
+            time = next(
                 (notes.misfits[layout] for layout in before if layout in notes.misfits),
                 notes.example,
             )
             raise InputError(
-                f"the time {misfit} has another format than those before it; say which is right with ",
+                f"the time {time} has another format than those before it; "
+                "say which is right with ",
                 Option("time_format"),
                 " or ",
                 Option("time_unit"),
@@ -233,7 +235,7 @@ class FormatResolver:
             self.as_before = True
             return self._usual
         if "year-first" in layouts and len(layouts) > 1:
-            # Few write 31.3.10 for 2031. It stays a rival only if it makes the log more compact.
+            # Few write 31.3.10 for 2031, so year-first stays only if it gives the shortest span.
             span = {
                 layout: max(self._totals[layout].edges_us) - min(self._totals[layout].edges_us)
                 for layout in layouts

@@ -41,26 +41,26 @@ _STEPS = (
 
 def tickets(days: int, seed: int = 0) -> EventLog:
     """Generate the tickets that are opened in `days` working days, each up to its end."""
-    rng, n = np.random.default_rng(seed), days * TICKETS_A_DAY
-    team, channel = rng.integers(len(TEAMS), size=n), rng.integers(len(CHANNELS), size=n)
-    priority = rng.choice(len(ALLOWED_H), n, p=[0.08, 0.27, 0.65])
+    rng, count = np.random.default_rng(seed), days * TICKETS_A_DAY
+    team, channel = rng.integers(len(TEAMS), size=count), rng.integers(len(CHANNELS), size=count)
+    priority = rng.choice(len(ALLOWED_H), count, p=[0.08, 0.27, 0.65])
     pace = np.array(list(ALLOWED_H.values()))[priority] * np.where(
         team == TEAMS.index("Network"), 1.7, 1
     )
-    asks, reopens = rng.random(n) < 0.35, rng.random(n) < 0.06
+    asks, reopens = rng.random(count) < 0.35, rng.random(count) < 0.06
 
     def draw_hours(median: Floats | float) -> Floats:
-        return median * rng.lognormal(0, 0.45, n)
+        return median * rng.lognormal(0, 0.45, count)
 
     work_h = draw_hours(0.42 * pace * np.where(channel == CHANNELS.index("Mail"), 1.4, 1))
-    before_h = [np.sort(rng.uniform(0, 8 * days, n)), draw_hours(0.13 * pace), work_h / 2]
+    before_h = [np.sort(rng.uniform(0, 8 * days, count)), draw_hours(0.13 * pace), work_h / 2]
     before_h += [asks * draw_hours(12), work_h / 2, draw_hours(5), draw_hours(0.2 * pace)]
-    always = np.ones(n, np.bool_)
+    always = np.ones(count, np.bool_)
     taken = np.column_stack([always, always, asks, asks, always, reopens, reopens])
     ticket, step = np.nonzero(taken)
     names = sorted(set(_STEPS))
     agents = strings([f"{name.lower()}-{i}" for name in TEAMS for i in (1, 2, 3)])
-    agent = 3 * team + rng.integers(3, size=n)
+    agent = 3 * team + rng.integers(3, size=count)
     columns = {
         "activity": from_codes(np.searchsorted(names, _STEPS)[step], strings(names)),
         "time": to_arrow(after_working(np.column_stack(before_h).cumsum(axis=1)[taken])).view(TIME),
@@ -70,7 +70,7 @@ def tickets(days: int, seed: int = 0) -> EventLog:
         "Priority": from_codes(priority[ticket], strings(list(ALLOWED_H))),
         "Channel": from_codes(channel[ticket], strings(CHANNELS)),
     }
-    ids = pc.binary_replace_slice(to_arrow(1000 + np.arange(n)).cast(pa.string()), 0, 0, "SD-")
+    ids = pc.binary_replace_slice(to_arrow(1000 + np.arange(count)).cast(pa.string()), 0, 0, "SD-")
     return EventLog(ids, offsets_of(taken.sum(axis=1)), pa.table(columns))
 
 

@@ -39,7 +39,7 @@ VALUES = {
     "warehouse": ["North", "East", "West", "South"],
     "region": ["city", "town", "remote"],
     "service": ["standard", "express"],
-    "items": [str(n) for n in range(100)],
+    "items": [str(count) for count in range(100)],
     LABEL: ["none", "minor", "moderate", "severe"],
 }
 ATTRIBUTES = list(VALUES)
@@ -57,7 +57,7 @@ class _Orders(NamedTuple):
 
     offset_s: Ints  # [order, step]: the time since the order was placed
     taken: Flags  # [order, step]
-    attributes: NDArray[Any]  # [order, attribute]: places in VALUES
+    attributes: NDArray[Any]  # [order, attribute]: indexes into VALUES
 
 
 def orders(cases: int, running: int = 0, seed: int = 0, chunk: int = CHUNK) -> Iterator[EventLog]:
@@ -84,19 +84,19 @@ def arrivals(cases: int, start_s: int, span_s: int, seed: int) -> EventLog:
     return _log(rng, drawn, start_s + np.arange(cases) * span_s // cases, f"order-{seed}-", 0)
 
 
-def _draw(rng: np.random.Generator, n: int) -> _Orders:
+def _draw(rng: np.random.Generator, count: int) -> _Orders:
     def draw_hours(mean: float, shape: float = 6.0) -> Floats:
-        return rng.gamma(shape, mean / shape, n)
+        return rng.gamma(shape, mean / shape, count)
 
-    warehouse = rng.choice(4, n, p=[0.3, 0.28, 0.24, 0.18])
-    region = rng.choice(3, n, p=[0.55, 0.33, 0.12])
-    express = rng.random(n) < 0.2
-    items = np.clip(rng.lognormal(1.8, 0.8, n), 1, 99).astype(np.int64)
-    stock_out = rng.random(n) < 0.08 + 0.006 * items
-    review = rng.random(n) < 0.07
+    warehouse = rng.choice(4, count, p=[0.3, 0.28, 0.24, 0.18])
+    region = rng.choice(3, count, p=[0.55, 0.33, 0.12])
+    express = rng.random(count) < 0.2
+    items = np.clip(rng.lognormal(1.8, 0.8, count), 1, 99).astype(np.int64)
+    stock_out = rng.random(count) < 0.08 + 0.006 * items
+    review = rng.random(count) < 0.07
     pace = np.where(express, 0.7, 1.0)
     waits_h = [
-        np.zeros(n),
+        np.zeros(count),
         draw_hours(2) + review * draw_hours(30, 4),
         draw_hours(1.5),
         stock_out * draw_hours(100, 3),
@@ -107,21 +107,21 @@ def _draw(rng: np.random.Generator, n: int) -> _Orders:
         pace * draw_hours(12, 12),
         pace * draw_hours(14, 8) * np.array([1.0, 1.4, 3.6])[region],
     ]
-    taken = np.ones((n, len(STEPS)), np.bool_)
+    taken = np.ones((count, len(STEPS)), np.bool_)
     taken[:, _REORDER] = stock_out
     offset_s = np.ceil(np.column_stack(waits_h) * 3600).astype(np.int64).cumsum(axis=1)
     label = np.searchsorted(LIMITS_H, offset_s[:, -1] / 3600)
-    label += (rng.random(n) < FLUCTUATION) * rng.choice([-1, 1], n)
+    label += (rng.random(count) < FLUCTUATION) * rng.choice([-1, 1], count)
     label = 3 - np.abs(3 - np.abs(label))  # a move off the scale turns back
     attributes = np.column_stack([warehouse, region, express, items, label]).astype(np.int32)
     return _Orders(offset_s, taken, attributes)
 
 
-def _under_way(rng: np.random.Generator, n: int) -> tuple[_Orders, Ints]:
+def _under_way(rng: np.random.Generator, count: int) -> tuple[_Orders, Ints]:
     """Draw orders that are open at one moment, and their ages. Long orders are likelier."""
-    pool = _draw(rng, 8 * n)
+    pool = _draw(rng, 8 * count)
     duration_s = pool.offset_s[:, -1]
-    caught = rng.choice(8 * n, n, replace=False, p=duration_s / duration_s.sum())
+    caught = rng.choice(8 * count, count, replace=False, p=duration_s / duration_s.sum())
     return _Orders._make(part[caught] for part in pool), rng.integers(0, duration_s[caught])
 
 

@@ -31,7 +31,7 @@ class CursorTable:
         self._engine, self._options = engine_for(url), options
         with connected(self._engine, options) as connection:
             statement = statement_for(connection, options).rstrip("; \t\r\n")
-            # The line end closes any comment, and a colon would begin a parameter.
+            # The line end closes any trailing comment. An unescaped colon would begin a parameter.
             inner = sa.text(statement.replace(":", "\\:") + "\n").columns().subquery("followed")
             self._all: sa.Select[Any] = sa.select(sa.text("*")).select_from(inner)
             columns = list(connection.execute(self._all.where(sa.false())).keys())

@@ -44,8 +44,8 @@ class Source:
     name: str
     open: Callable[[Source, ReadOptions, bool], Iterator[Piece]]
     size: int | None = None
-    done: int = 0  # bytes read
-    notes: list[str] = field(default_factory=list)  # what was detected
+    done: int = 0
+    notes: list[str] = field(default_factory=list)  # what was detected, to tell the user
 
     @property
     def text_size(self) -> int:
@@ -182,7 +182,7 @@ def _standard_input(source: Source, options: ReadOptions, has_events: bool) -> I
 
 
 def _download(url: str, source: Source, options: ReadOptions, has_events: bool) -> Iterator[Piece]:
-    headers = {"Accept-Encoding": "identity"}  # we unpack, within our limits
+    headers = {"Accept-Encoding": "identity"}  # we decompress it ourselves, within our limits
     try:
         with request(
             "GET", url, headers=headers, timeout=_TIMEOUT_S, follow_redirects=True

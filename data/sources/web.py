@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import httpx
 
 _LONGEST_WAIT_S = 3600.0
-_system_trust = cache(ssl.create_default_context)  # httpx's own list lacks a company's authority
+_system_trust = cache(ssl.create_default_context)  # httpx's default omits company certificates
 
 
 class StatusError(ConnectionError):

@@ -16,7 +16,7 @@ from cbr.data.text import quoted
 Attributes = dict[str, Any]
 Record = dict[str, str | None]
 
-OWN = "cbr:"  # before the name of an attribute that would be taken for something else
+OWN = "cbr:"  # put before an attribute's name that would be taken for something else
 CASE_KEYS = ("case", "caseid", "case:concept:name", "concept:name", "name", "id")
 START_KEYS = ("start", "starttime", "started", "time", "timestamp")
 NODE_KEYS = {
@@ -92,13 +92,12 @@ def chain_of(graph: Graph, options: ReadOptions) -> Chain:
     shared.pop(_found(shared, CASE_KEYS) or "", None)
     start = render(shared.pop(_found(shared, START_KEYS) or "", None))
     keys = [_found(link, _LINK_KEYS) for link in links]
-    arrivals = [
-        {},
-        *({k: v for k, v in a.items() if k != b} for a, b in zip(links, keys, strict=True)),
-    ]
+    inherited = [shared]  # each node but the first also gets the attributes of its incoming link
+    for link, key in zip(links, keys, strict=True):
+        inherited.append(shared | {name: value for name, value in link.items() if name != key})
     events = [
-        _event(node, own, shared | more, options)
-        for (node, own), more in zip(order, arrivals, strict=True)
+        _event(node, attributes, extra, options)
+        for (node, attributes), extra in zip(order, inherited, strict=True)
     ]
     if all(event["time"] for event in events) and not (start and all(keys)):
         return Chain(events, None, None)

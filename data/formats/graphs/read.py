@@ -115,7 +115,7 @@ def _of_graphml(graph: Any, keys: dict[str, Any]) -> Graph:
     if graph.find("{*}hyperedge") is not None or graph.find("{*}node/{*}graph") is not None:
         raise InputError("a graph with hyperedges or nested graphs is no sequence of steps")
     attributes, edges = read_data(graph, "graph"), graph.findall("{*}edge")
-    if graph.get("id", "G") != "G":  # which tools give to every graph
+    if graph.get("id", "G") != "G":  # "G" is the default id of many tools
         attributes.setdefault("id", graph.get("id"))
     default_directed = "false" if graph.get("edgedefault") == "undirected" else "true"
     return Graph(

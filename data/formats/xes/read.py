@@ -32,8 +32,8 @@ from .traces import TRACE, count_traces, with_names
 
 # XML cannot hold control characters. In a log with this attribute, _x001B_ stands for one.
 ESCAPED = "cbr:escaped"
-PREFIXED = "cbr:prefixed:"  # before a key of the traces that was stored with `case:` before it
-_START = "start_timestamp"  # pm4py's
+PREFIXED = "cbr:prefixed:"  # marks a trace key whose stored name begins with `case:`
+_START = "start_timestamp"  # as pm4py writes it
 STANDARD = Roles(
     OF_CASE + "concept:name",
     "concept:name",
@@ -71,7 +71,7 @@ class XmlBlock(NamedTuple):
     after: bytes
     escaped: bool
     prefixed: list[str]
-    earlier: int  # cases before it
+    earlier: int
 
 
 def root_of(head: bytes) -> re.Match[bytes]:
@@ -159,10 +159,10 @@ class _Reader:
         self.path: list[str] = []
         self.events: list[dict[str, str]] = []
         self.lines: list[int] = []
-        self.traces: list[int] = []  # each event's; -1 outside any
+        self.traces: list[int] = []  # the trace of each event, or -1 outside any
         self.cases = 0
         self.case: dict[str, str] = {}
-        self.first = 0  # of the open case's events
+        self.first = 0  # the index of the current case's first event
         self.parser = expat.ParserCreate("utf-8")
         self.parser.buffer_text = True
 

@@ -65,14 +65,14 @@ def _parse(texts: pa.StringArray) -> _Tags:
     parts = pc.split_pattern(texts.filter(to_arrow(is_plain)), '"').flatten()
     others = [_parse_one(text) for text in texts.filter(to_arrow(~is_plain)).to_pylist()]
     step, name, kind = np.zeros((3, len(texts)), np.int32)
-    names = [each[1] for each in others]
+    names = [tag for _, tag, _ in others]
     kinds = {"trace": _TRACE, "event": _EVENT}
-    step[~is_plain] = [each[0] for each in others]
+    step[~is_plain] = [change for change, _, _ in others]
     name[~is_plain] = codes_of(pc.dictionary_encode(strings(names)))
-    kind[~is_plain] = [kinds.get(each.rpartition(":")[2].lower(), _OTHER) for each in names]
-    attributes = [each[2] for each in others if each[2]]
+    kind[~is_plain] = [kinds.get(tag.rpartition(":")[2].lower(), _OTHER) for tag in names]
+    attributes = [attribute for _, _, attribute in others if attribute]
     is_attribute = ~is_plain
-    is_attribute[~is_plain] = [bool(each[2]) for each in others]
+    is_attribute[~is_plain] = [bool(attribute) for _, _, attribute in others]
 
     def build_column(field: str, part: int) -> pa.DictionaryArray:
         plain_texts = parts.take(to_arrow(np.arange(part, len(parts), 5)))

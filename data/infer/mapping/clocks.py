@@ -15,10 +15,10 @@ import pyarrow.compute as pc
 from cbr.data.columns import Flags, strings, to_arrow, to_numpy
 from cbr.data.infer.cells import coded_text, plain_text
 from cbr.data.infer.missing import is_missing, is_no_time
-from cbr.data.infer.roles import key
 from cbr.data.infer.time_formats import looks_like_date
 from cbr.data.infer.times import format_times, readings
 from cbr.data.infer.zones import DAY, SECOND
+from cbr.data.text import key
 
 from .sample import Sample
 
@@ -33,7 +33,9 @@ _CLOCK = (
 )
 _BARE_CLOCK = r"^(\d{1,6}|0[.,]\d+|\d\d?\.\d\d(\.\d\d)?)$"
 _MIDNIGHT = r"(?i)[T ]+(0?0:00(:00(\.0+)?)?Z?|12:00(:00)? ?AM)$"
-_DAY_ZERO = r"^(1899-12-3[01]|1900-01-01|1970-01-01)[T ]"  # where a type has no time without a date
+_DAY_ZERO = (
+    r"^(1899-12-3[01]|1900-01-01|1970-01-01)[T ]"  # dummy dates of systems without a time type
+)
 _SERIAL = r"^\d{5}$"
 
 
@@ -123,7 +125,7 @@ def joined(table: pa.Table, joins: Sequence[Join], remarks: Counter[str]) -> pa.
         joined_columns[name] = pc.if_else(
             to_arrow(has_day & has_clock & ~_matches(days, ":")), with_clock, days
         )
-        if sum(other.date == date for other in joins) > 1:  # the date is the row's, not this time's
+        if sum(other.date == date for other in joins) > 1:  # several clock columns share the date
             joined_columns[name] = pc.if_else(to_arrow(has_clock), joined_columns[name], clocks)
         else:
             remarks[NO_CLOCK] += int(np.count_nonzero(has_day & ~has_clock))
@@ -181,7 +183,7 @@ def _clocks(values: pa.StringArray) -> pa.StringArray:
         bare = pc.utf8_rpad(pc.utf8_lpad(bare, longest + longest % 2, "0"), 6, "0")
         bare = pc.replace_substring_regex(bare, r"^(..)(..)(..)$", r"\1:\2:\3")
         clocks = pc.replace_with_mask(clocks, to_arrow(digits), bare)
-    share = _matches(clocks, r"^0[.,]\d+$")  # of a day, as a spreadsheet holds it
+    share = _matches(clocks, r"^0[.,]\d+$")  # a fraction of a day, as in a spreadsheet
     if share.any() and not _matches(clocks, r"^([1-9]|\d\d)\.\d\d$").any():
         part = pc.replace_substring(clocks.filter(to_arrow(share)), ",", ".").cast(pa.float64())
         us = np.rint(to_numpy(part) * DAY / SECOND).astype(np.int64) * SECOND

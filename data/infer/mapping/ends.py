@@ -19,8 +19,8 @@ from cbr.data.profiles.vocabulary import (
 )
 from cbr.data.text import key
 
-Products = Mapping[str, list[str]]  # each one's milestones, some of which may be empty so far
-Evidence = Counter[tuple[str, str]]  # events, by what they show and their activity
+Products = Mapping[str, list[str]]  # including milestones that have no values yet
+Evidence = Counter[tuple[str, str]]  # counts of events, by finding and activity
 _OCCURS, _ENDS, _GOES_ON = "occurs", "ends", "goes on"
 
 

@@ -30,9 +30,9 @@ class Header(NamedTuple):
         words: The number of its cells that are words, and not numbers or times.
     """
 
-    place: int  # among the rows
-    score: int  # how surely its names are those of a log
-    fit: float  # the share of the rows that are as wide; 0 if most have one cell
+    place: int
+    score: int
+    fit: float
     words: int
 
 

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
-from cbr.data.infer.roles import key, usual_roles
+from cbr.data.infer.roles import usual_roles
 from cbr.data.infer.swapped_dates import AS_WRITTEN, SWAPPED
 from cbr.data.options import ReadOptions
+from cbr.data.text import key
 
 MAPPING = ("case", "activity", "time", "resource", "lifecycle", "start_time", "milestone")
-# None of these names a file, an address or a secret, as a query or a table of cases can.
+# Options that may hold a path, an address or a secret, like `query`, are never remembered.
 KEPT: tuple[str, ...] = (*MAPPING, "timezone", "encoding", "time_format", "time_unit", "separator")
 KEPT += ("sheet", "table")
 _MOST_HEADERS = 100
@@ -23,12 +24,12 @@ class Known:
 
     columns: list[str]
     given: dict[str, Any] = field(default_factory=dict)  # options, by their keywords
-    milestones: list[str] = field(default_factory=list)  # found unasked; none in a history
+    milestones: list[str] = field(default_factory=list)  # detected ones; none in a history
     time_format: str | None = None  # the order of day and month that its times showed
     newest_first: bool | None = None
-    no_steps: list[str] = field(default_factory=list)  # times whose values showed them to be none
+    no_steps: list[str] = field(default_factory=list)  # time columns ruled out as milestones
     updated: str | None = None
-    statuses: dict[str, str] = field(default_factory=dict)  # the categories of a desk's own ones
+    statuses: dict[str, str] = field(default_factory=dict)  # the categories of custom statuses
     has_changes: bool = False  # a row for each change of a field
 
     @property
@@ -50,9 +51,9 @@ class HeaderMemory:
 
     def __init__(self, data: Iterable[dict[str, Any]] | None = None) -> None:
         self.headers = [Known(**entry) for entry in data or ()]
-        self._new: list[Known] = []  # headers that were like none before
+        self._new: list[Known] = []  # headers that resembled no known one
         self.products: dict[str, list[str]] = {}  # recognised exports, and their milestones
-        self.ticket_system: str | None = None  # whose statuses the steps of a source are
+        self.ticket_system: str | None = None  # set if the steps are that system's statuses
 
     @property
     def milestones(self) -> list[str]:
@@ -147,11 +148,11 @@ class InformedOptions(ReadOptions):
     """Read options, together with what the base remembers and what the pipeline chooses."""
 
     memory: HeaderMemory = field(default_factory=HeaderMemory)
-    usual_zone: str | None = None  # the base's, which `timezone` repeats unless `own_zone`
+    usual_zone: str | None = None  # also in `timezone`, unless the user gave another zone
     own_zone: bool = False
-    usual_format: str | None = None  # yields to the evidence of the times themselves
-    are_dates_swapped: bool | None = None  # as `time_format` says; it holds for one read only
-    due: tuple[str, ...] = ()  # the deadlines; one that names a column makes it no milestone
+    usual_format: str | None = None  # remembered, so the times themselves may overrule it
+    are_dates_swapped: bool | None = None  # set through `time_format`, for this read only
+    due: tuple[str, ...] = ()  # the deadlines; a column that one names is not a milestone
     # The pipeline sets these by the size of all sources.
     block_bytes: int = 4 << 20
     is_large: bool = False

@@ -75,19 +75,19 @@ class Plan:
         dated: The attributes that hold times even if their values are numbers.
     """
 
-    options: InformedOptions  # they name every column that the usual names do not tell
-    known: Known | None = None  # where what the times show is noted
+    options: InformedOptions
+    known: Known | None = None
     profile: Profile | None = None
-    milestones: tuple[str, ...] = ()  # if there is a row for each case
+    milestones: tuple[str, ...] = ()
     updated: str | None = None
-    status: str | None = None  # of such a row
-    statuses: dict[str, str] = field(default_factory=dict)  # categories that its rows showed
+    status: str | None = None
+    statuses: dict[str, str] = field(default_factory=dict)
     changes: ChangeColumns | None = None
-    spellings: dict[str, str] = field(default_factory=dict)  # of attributes, as the base has them
+    spellings: dict[str, str] = field(default_factory=dict)
     joins: list[Join] = field(default_factory=list)
-    unnamed: str | None = None  # stands in for an empty activity
+    unnamed: str | None = None
     whole_days: str | None = None
-    dated: tuple[str, ...] = ()  # attributes that are times even if they are numbers
+    dated: tuple[str, ...] = ()
     notes: list[Part] = field(default_factory=list)
     warnings: list[Part] = field(default_factory=list)
 
@@ -163,9 +163,7 @@ def make_plan(
         name for name in names if name in (plan.updated, created) or _DUE_DATE.search(words(name))
     )
     if settings.get("timezone") == options.usual_zone or (known and "timezone" not in known.given):
-        settings.pop(
-            "timezone", None
-        )  # the base's zone serves, and one file's does not displace it
+        settings.pop("timezone", None)  # so that later files are read in the base's zone
     detected_milestones = [] if "milestone" in settings else list(plan.milestones)
     plan.spellings = options.memory.spellings(names)
     plan.known = options.memory.note(names, settings, detected_milestones, known)

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cbr.data.errors import InputError, Message, Option, Part
-from cbr.data.infer.roles import case_column, column_named, is_wanted, key, usual_column
+from cbr.data.infer.roles import case_column, column_named, is_wanted, usual_column
 from cbr.data.profiles.profile import Profile
 from cbr.data.profiles.vocabulary import first_of, status_column
-from cbr.data.text import listed, quoted
+from cbr.data.text import key, listed, quoted
 
 from . import milestones
 from .clocks import find_join
@@ -23,7 +23,7 @@ _EVENT_TIME = (
     *("timestamp", "eventtime", "eventtimestamp", "datetime", "time", "zeitstempel"),
     *("eventdate", "ts", "date", "datum", "changedat"),
 )
-_MAYBE_ACTIVITY = ("task", "taskname", "action", "event", "eventtype")  # or what a case is about
+_MAYBE_ACTIVITY = ("task", "taskname", "action", "event", "eventtype")  # or a case's subject
 _FEW = 0.02
 _SAMPLE_BYTES = 512 << 20
 NOT_YET = "endDate"
@@ -59,7 +59,7 @@ class Shape(NamedTuple):
     milestones: tuple[str, ...] = ()
     updated: str | None = None
     warnings: Sequence[Part] = ()
-    no_steps: Sequence[str] = ()  # columns of times whose values show that they are no milestones
+    no_steps: Sequence[str] = ()  # time columns whose values rule them out as milestones
 
 
 def sample_bytes(options: InformedOptions, is_first: bool) -> int:
@@ -142,7 +142,7 @@ def _named_milestones(context: Table, case: str | None) -> Shape:
     sample, options = context.sample, context.options
     wanted = options.milestone or ()
     if sample.sparse and any(column_named(name, sample.names) for name in wanted):
-        steps = [column_named(name, sample.names) or name for name in wanted]  # yet to happen
+        steps = [column_named(name, sample.names) or name for name in wanted]  # some may lie ahead
     else:
         steps = [context.named("milestone", name) for name in wanted]
     times = milestones.time_columns(sample, options, [case, *steps])
