@@ -208,7 +208,8 @@ def _history(events: ListEvents, snapshots: Snapshots, milestones: Ints) -> tupl
     change_us = np.maximum(change_us, start_us[snapshots.case])
 
     activity, is_step = repeated_text(UPDATE, count), np.zeros(count, np.bool_)
-    if name := status_column([name for name in snapshots.columns if name not in _NO_VALUES]):
+    value_names = [name for name in snapshots.columns if name not in _NO_VALUES]
+    if name := status_column(value_names):
         status = snapshots.columns[name]
         is_step = is_given(status) & (
             flag_run_starts(snapshots.case, codes_of(status)) | on_closing

@@ -55,9 +55,9 @@ def stream_pieces(
         raise InputError("archives are nested too deeply; unpack it first")
     head = stream.peek(512)
     start = re.sub(rb"^BZh\d", b"BZh9", head)
-    if module := next(
-        (name for mark, name in _COMPRESSORS.items() if start.startswith(mark)), None
-    ):
+    module = next((name for mark, name in _COMPRESSORS.items() if start.startswith(mark)), None)
+    refusal = next((text for mark, text in _FOREIGN.items() if head.startswith(mark)), None)
+    if module:
         yield from stream_pieces(_decompressed(stream, module), options, has_events, depth + 1)
     elif head.startswith(_NEED_A_FILE):
         with _named_file() if head.startswith(b"SQLite") else TemporaryFile() as file:
@@ -65,10 +65,8 @@ def stream_pieces(
                 file.write(data)
             file.flush()
             yield from _binary_pieces(head, file, stream.notes, options, has_events, depth)
-    elif description := next(
-        (description for mark, description in _FOREIGN.items() if head.startswith(mark)), None
-    ):
-        raise InputError(f"it is {description}")
+    elif refusal:
+        raise InputError(f"it is {refusal}")
     elif head[257:262] == b"ustar" and b"\0" in head:
         raise InputError("it is a tar archive; unpack it first")
     else:

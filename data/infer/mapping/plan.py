@@ -133,9 +133,8 @@ def make_plan(
     known = _recalled(names, options)
     settings = _given(options, known, names)
     plan = Plan(_with(options, settings))
-    if recalled := [
-        name for name in (*MAPPING, "timezone") if name in settings and not options.gives(name)
-    ]:
+    notable = [name for name in (*MAPPING, "timezone") if name in settings]
+    if recalled := [name for name in notable if not options.gives(name)]:
         plan.notes.append(f"{', '.join(recalled).replace('_', ' ')} as given before")
     if tuple(names[: len(CORE)]) != CORE:
         plan.profile = recognised(names)
@@ -221,9 +220,8 @@ def _recalled(names: list[str], options: InformedOptions) -> Known | None:
 def _given(options: InformedOptions, known: Known | None, names: list[str]) -> dict[str, Any]:
     """Return the options given now, and the remembered ones that they do not contradict."""
     now = {name: getattr(options, name) for name in KEPT if options.gives(name)}
-    if "milestone" in now and (
-        other := next((name for name in _OF_A_HISTORY if name in now), None)
-    ):
+    other = next((name for name in _OF_A_HISTORY if name in now), None)
+    if "milestone" in now and other:
         raise InputError(
             "give either ", Option("milestone"), " for a row for each case, or ", Option(other)
         )
