@@ -1,6 +1,6 @@
-"""Add up the rows that successive lists have for a case to that case's history.
+"""Build a case's history from the rows that successive ticket lists have for it.
 
-Every version of a row is kept. A milestone stands where the newest row with its column puts it,
+Every version of a row is kept. A milestone gets its time from the newest row that has its column,
 and has the values that the case had then. A snapshot that no milestone shows becomes an event of
 its own: a step if the status changed, and otherwise an update. So a case that was listed once has
 only its milestones, unless its status contradicts them.
@@ -22,6 +22,7 @@ from cbr.data.columns import (
     Ints,
     by_value,
     codes_of,
+    flag_run_starts,
     from_codes,
     is_given,
     repeated_text,
@@ -42,7 +43,11 @@ _NO_VALUES = ("activity", SNAPSHOT, STATED, ROW_BEGINS)
 
 
 class ListEvents(NamedTuple):
-    """Events from lists, by case and arrival. An *origin* is a row, or a history merged before."""
+    """Events from ticket lists, ordered by case and arrival.
+
+    `origin` numbers what each event came from: a row of a list, or a history that was merged
+    before.
+    """
 
     case: NDArray[Any]
     origin: Ints
@@ -90,23 +95,16 @@ def _categories(columns: Columns, count: int) -> Ints:
     return by_value(column, marked_category, Category.UNKNOWN)
 
 
-def _begins(*keys: NDArray[Any]) -> Flags:
-    """True at the first row, and wherever a key differs from the row before."""
-    begins = np.arange(len(keys[0])) == 0
-    for key in keys:
-        begins[1:] |= key[1:] != key[:-1]
-    return begins
-
-
 def _ends(*keys: NDArray[Any]) -> Flags:
-    return np.roll(_begins(*keys), -1)
+    """Flag the last row of each run of equal keys."""
+    return np.roll(flag_run_starts(*keys), -1)
 
 
 def _rows_to_rebuild(columns: Columns, case: Codes, source: NDArray[Any]) -> tuple[Ints, Ints]:
     """Return the list events of the cases that need more than milestones, and their origins."""
     rows = np.flatnonzero(is_given(columns[SNAPSHOT]))
     rows = rows[np.lexsort((source[rows], case[rows]))]
-    begins, owner = _begins(case[rows], source[rows]), case[rows]
+    begins, owner = flag_run_starts(case[rows], source[rows]), case[rows]
     wanted = np.zeros(case.max(initial=0) + 1, np.bool_)
     if ROW_BEGINS in columns:
         is_new = is_given(columns[ROW_BEGINS])[rows]
@@ -123,15 +121,17 @@ def _rows_to_rebuild(columns: Columns, case: Codes, source: NDArray[Any]) -> tup
 def _version_times(events: ListEvents) -> Ints:
     """Return each event's version. Of rows that name no update, the later arrival is the newer."""
     version_us, origin = events.versions.time_us, events.origin
-    firsts = np.flatnonzero(_begins(origin))
-    place = np.cumsum(_begins(origin)) - 1
+    firsts = np.flatnonzero(flag_run_starts(origin))
+    place = np.cumsum(flag_run_starts(origin)) - 1
     last_event_us = np.maximum.reduceat(events.time_us, firsts)
     version_us = np.where(version_us == NO_VERSION, last_event_us[place], version_us)
     # A running maximum within each case, on ranks, so that cases can be laid end to end.
     distinct_us, rank = np.unique(np.maximum.reduceat(version_us, firsts), return_inverse=True)
     floor = events.case[firsts].astype(np.int64) * len(distinct_us)
     before = np.roll(np.maximum.accumulate(floor + rank), 1) - floor
-    before_us = np.where(_begins(floor), NO_VERSION, distinct_us[before.clip(0, rank.max())])
+    before_us = np.where(
+        flag_run_starts(floor), NO_VERSION, distinct_us[before.clip(0, rank.max())]
+    )
     return np.where(events.versions.dated, version_us, np.maximum(version_us, before_us[place]))
 
 
@@ -146,43 +146,48 @@ def _combine(events: ListEvents) -> tuple[Snapshots, Ints]:
     step = np.where(events.versions.is_change[order], -1, codes_of(activity))
     is_milestone = np.zeros(len(order), np.bool_)
     for code in np.unique(step[step >= 0]).tolist():
-        says = states_all | states(stated, activity.dictionary[code].as_py()) | (step == code)
-        newest = np.flatnonzero(says)[_ends(case[says])]
+        is_stated = states_all | states(stated, activity.dictionary[code].as_py()) | (step == code)
+        newest = np.flatnonzero(is_stated)[_ends(case[is_stated])]
         is_milestone |= (step == code) & np.isin(origin, origin[newest])
 
     last = np.flatnonzero(_ends(case, version_us))
-    columns = {STATED: _all_stated(stated, np.cumsum(_begins(case, version_us)) - 1)}
-    case_begins = _begins(case)
+    columns = {STATED: _all_stated(stated, np.cumsum(flag_run_starts(case, version_us)) - 1)}
+    case_begins = flag_run_starts(case)
     for name in events.columns.keys() - _NO_VALUES:
-        codes, says = codes_of(events.columns[name])[order], states(stated, name)
-        # No list names a column that was added while reading, so there any value counts.
-        says |= states_all | case_begins | ((codes >= 0) & ~np.isin(case, case[says]))
-        latest = np.maximum.accumulate(np.where(says, np.arange(len(order)), 0))
+        codes, is_stated = codes_of(events.columns[name])[order], states(stated, name)
+        # A column that was added while reading is in no list's `STATED`, so any value counts.
+        is_stated |= states_all | case_begins | ((codes >= 0) & ~np.isin(case, case[is_stated]))
+        latest = np.maximum.accumulate(np.where(is_stated, np.arange(len(order)), 0))
         columns[name] = from_codes(codes[latest[last]], events.columns[name].dictionary)
     columns = {name: columns[name] for name in (*events.columns, STATED) if name in columns}
     snapshots = Snapshots(case[last], version_us[last], events.versions.dated[order[last]], columns)
     values = [codes_of(column) for name, column in columns.items() if name not in (STATED, LOCAL)]
-    is_news = snapshots.dated | _begins(snapshots.case, *values)
-    return snapshots.take(np.flatnonzero(is_news)), np.sort(order[is_milestone])
+    is_informative = snapshots.dated | flag_run_starts(snapshots.case, *values)
+    return snapshots.take(np.flatnonzero(is_informative)), np.sort(order[is_milestone])
 
 
 def _all_stated(stated: pa.DictionaryArray, snapshot: Ints) -> pa.DictionaryArray:
-    """For each snapshot, join the columns that its copies have."""
+    """Return for each snapshot the union of the columns that its copies have."""
     codes, names = codes_of(stated), stated.dictionary.to_pylist()
-    joined = codes[_begins(snapshot)].copy()
-    while len(odd := np.flatnonzero((codes != joined[snapshot]) & (codes >= 0))):
-        first, second = int(joined[snapshot[odd[0]]]), int(codes[odd[0]])
-        alike = odd[(joined[snapshot[odd]] == first) & (codes[odd] == second)]
+    union_codes = codes[flag_run_starts(snapshot)].copy()
+    while len(differing := np.flatnonzero((codes != union_codes[snapshot]) & (codes >= 0))):
+        first, second = int(union_codes[snapshot[differing[0]]]), int(codes[differing[0]])
+        alike = differing[
+            (union_codes[snapshot[differing]] == first) & (codes[differing] == second)
+        ]
         union = " ".join(sorted({*names[second].split(), *(names[first].split() * (first >= 0))}))
         names += [union] * (union not in names)
-        joined[snapshot[alike]] = names.index(union)
+        union_codes[snapshot[alike]] = names.index(union)
         codes = codes.copy()
         codes[alike] = -1
-    return from_codes(joined, strings(names))
+    return from_codes(union_codes, strings(names))
 
 
 def _history(events: ListEvents, snapshots: Snapshots, milestones: Ints) -> tuple[pa.Table, Ints]:
-    """Return the events of the milestones and of the snapshots that they do not show, by case."""
+    """Return the events of the history, ordered by case, and the case of each.
+
+    They are the milestones, and the snapshots that no milestone shows.
+    """
     milestones = milestones[np.lexsort((events.time_us[milestones], events.case[milestones]))]
     case, time_us = events.case[milestones], events.time_us[milestones]
     steps = events.columns["activity"].take(to_arrow(milestones))
@@ -190,20 +195,25 @@ def _history(events: ListEvents, snapshots: Snapshots, milestones: Ints) -> tupl
     shown = _snapshot_shown(case, time_us, closes, snapshots)
 
     count = len(snapshots.case)
-    is_first, category = _begins(snapshots.case), _categories(snapshots.columns, count)
+    is_first, category = flag_run_starts(snapshots.case), _categories(snapshots.columns, count)
     is_finished, is_open = category > Category.OPEN, category == Category.OPEN
-    on_milestone, on_closing = (np.isin(np.arange(count), x) for x in (shown, shown[closes]))
+    on_milestone, on_closing = (
+        np.isin(np.arange(count), indexes) for indexes in (shown, shown[closes])
+    )
     is_implied = (is_first & on_milestone & ~is_finished) | on_closing
     change_us = snapshots.time_us.copy()
     np.maximum.at(change_us, shown[closes], time_us[closes])
     start_us = np.full(snapshots.case.max() + 1, NO_VERSION)
-    start_us[case[_begins(case)]] = time_us[_begins(case)]
+    start_us[case[flag_run_starts(case)]] = time_us[flag_run_starts(case)]
     change_us = np.maximum(change_us, start_us[snapshots.case])
 
     activity, is_step = repeated_text(UPDATE, count), np.zeros(count, np.bool_)
-    if name := status_column([name for name in snapshots.columns if name not in _NO_VALUES]):
+    value_names = [name for name in snapshots.columns if name not in _NO_VALUES]
+    if name := status_column(value_names):
         status = snapshots.columns[name]
-        is_step = is_given(status) & (_begins(snapshots.case, codes_of(status)) | on_closing)
+        is_step = is_given(status) & (
+            flag_run_starts(snapshots.case, codes_of(status)) | on_closing
+        )
         activity = with_values(activity, np.flatnonzero(is_step), status.filter(to_arrow(is_step)))
     at_milestone = np.isin(np.arange(count), shown[time_us == snapshots.time_us[shown]])
     is_implied |= at_milestone & ~is_step & ~is_first
@@ -221,23 +231,23 @@ def _history(events: ListEvents, snapshots: Snapshots, milestones: Ints) -> tupl
 
 
 def _snapshot_shown(case: Ints, time_us: Ints, closes: Flags, snapshots: Snapshots) -> Ints:
-    """For each milestone, choose the snapshot whose values it has.
+    """Choose for each milestone the snapshot whose values it shows.
 
-    That is the last one before it, or else the case's first. A closing milestone has the first one
-    after it, which is the one that told of it.
+    That is the last one before it, or else the case's first. A closing milestone shows the first
+    one after it, which is the one that reported the closing.
     """
     _, rank = np.unique(np.append(time_us, snapshots.time_us), return_inverse=True)
     keys = np.append(case, snapshots.case).astype(np.int64) * len(rank) + rank
     wanted, versions = keys[: len(case)], keys[len(case) :]
     first, last = snapshots.case.searchsorted(case), snapshots.case.searchsorted(case, "right") - 1
-    before = np.where(_begins(case), first, versions.searchsorted(wanted, "right") - 1)
+    before = np.where(flag_run_starts(case), first, versions.searchsorted(wanted, "right") - 1)
     return np.where(closes, versions.searchsorted(wanted), before).clip(first, last)
 
 
 def _is_listed_again(
     activity: pa.DictionaryArray, case: Codes, time_us: Ints, snapshots: Snapshots
 ) -> Flags:
-    """Flag the events that ended a missing case, where a row now says what became of it."""
+    """Flag the `NO_LONGER_LISTED` events of cases that a list has shown again since."""
     flags = by_value(activity, NO_LONGER_LISTED.__eq__, False)
     rows = np.flatnonzero(flags)
     newest = snapshots.case.searchsorted(case[rows], "right") - 1
