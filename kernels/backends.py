@@ -1,4 +1,4 @@
-"""The backends, and whether they can run here."""
+"""The names of the backends, and checks of whether they can run on this machine."""
 
 from __future__ import annotations
 
@@ -30,7 +30,10 @@ def require(backend: str) -> None:
 
 @cache
 def has_cuda() -> bool:
-    """Whether a GPU, or Numba's simulator, answers. Asking starts the driver, which is slow."""
+    """Return whether a GPU, or Numba's simulator, is usable.
+
+    The first call starts the driver, which is slow.
+    """
     try:
         gpu = twin(__package__, "gpu")
         return bool(gpu.cuda.is_available()) and gpu.capability() >= OLDEST_GPU
@@ -40,7 +43,10 @@ def has_cuda() -> bool:
 
 @cache
 def twin(package: str, backend: str) -> ModuleType:
-    """A kernel's module for a backend. It is imported on first use, since CUDA is optional."""
+    """Import and return the module of `package` that implements a backend.
+
+    Modules are imported on first use, because CUDA is optional.
+    """
     return import_module(f"{package}.{backend}")
 
 

@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 
 def compiled(function: Callable[..., Any] | None = None, **options: Any) -> Any:
-    """Like `numba.njit`, but cached and without the interpreter lock.
+    """Compile a function like `numba.njit`, with the disk cache and without the GIL.
 
-    The cache misses edits to a callee in another file, so keep a kernel beside its callees.
+    The cache does not notice edits to a callee in another file, so keep a kernel beside its
+    callees.
     """
     if function is None:
         return lambda function: compiled(function, **options)
@@ -25,14 +26,21 @@ def compiled(function: Callable[..., Any] | None = None, **options: Any) -> Any:
 
 
 def read_only(array: Any, dtype: type | None = None) -> NDArray[Any]:
-    """A contiguous view, so that Numba compiles once for files and for fresh arrays."""
+    """Return a contiguous, read-only view of an array.
+
+    Numba compiles a kernel separately for writable and read-only arrays. With this view,
+    memory-mapped and new arrays share one compilation.
+    """
     view: NDArray[Any] = np.ascontiguousarray(array, dtype).view()
     view.setflags(write=False)
     return view
 
 
 def cached_kernels() -> set[tuple[Path, int]]:
-    """The files in the disk cache, and their times. They change when any process compiles one."""
+    """Return the files in Numba's disk cache, with their modification times.
+
+    The result changes whenever any process compiles a kernel.
+    """
     folder = compiled(cached_kernels).stats.cache_path  # all others lie under its parent
     files = Path(folder).parent.rglob("*.nbc") if folder else ()
     return {(path, path.stat().st_mtime_ns) for path in files}

@@ -1,4 +1,4 @@
-"""The one import of Numba's CUDA target."""
+"""Helpers for CUDA kernels. All other modules get Numba's CUDA target from here."""
 
 import threading
 import weakref
@@ -19,8 +19,11 @@ SIMULATED = bool(config.ENABLE_CUDASIM)
 
 
 class _Launched:
-    """The simulator puts its own `cuda` into the module of the kernel that it launches, and into no
-    other. So kernels are launched from here, and device functions of any module look here."""
+    """A stand-in for `numba.cuda` that lets device functions of any module run in the simulator.
+
+    The simulator replaces `cuda` only in the module of the kernel that it launches. So all kernels
+    are launched from this module, and this object forwards to the replacement.
+    """
 
     def __getattr__(self, name: str) -> Any:
         return getattr(_target, name)
@@ -28,7 +31,8 @@ class _Launched:
 
 cuda: Any = _Launched() if SIMULATED else _target
 
-one_at_a_time = threading.Lock()  # searches share their buffers, and packing takes much memory
+device_function = cuda.jit(device=True)
+one_at_a_time = threading.Lock()  # searches share buffers, and packing needs much memory
 
 __all__ = [
     "SIMULATED",
@@ -38,6 +42,7 @@ __all__ = [
     "capability",
     "cuda",
     "cut_from",
+    "device_function",
     "fetch",
     "kernel",
     "one_at_a_time",
@@ -45,21 +50,26 @@ __all__ = [
 ]
 
 
-def blocks_for(items: int, in_block: int) -> int:
-    """At least so many that Numba does not warn of a small grid; spare ones must return at once."""
-    return max(1 if SIMULATED else 128, -(-items // in_block))
+def blocks_for(items: int, per_block: int) -> int:
+    """Return the number of blocks to launch for `items`, with `per_block` in each.
+
+    It is at least 128, because Numba warns of smaller grids. Spare blocks must return at once.
+    """
+    return max(1 if SIMULATED else 128, -(-items // per_block))
 
 
 def capability() -> tuple[int, ...]:
+    """Return the compute capability of the current GPU."""
     return (99, 0) if SIMULATED else tuple(cuda.get_current_device().compute_capability)
 
 
 def kernel(function: Callable[..., None]) -> Any:
+    """Compile a CUDA kernel, without the disk cache."""
     return cuda.jit((lambda *arguments: function(*arguments)) if SIMULATED else function)
 
 
 def cached_kernel(function: Callable[..., None], **options: Any) -> Any:
-    """A kernel, with the disk cache where a cache folder can be written."""
+    """Compile a CUDA kernel, with the disk cache if a cache folder can be written."""
     if SIMULATED:
         return kernel(function)
     try:
@@ -69,8 +79,11 @@ def cached_kernel(function: Callable[..., None], **options: Any) -> Any:
 
 
 class InTurn:
-    """Launches a kernel for one thread at a time. One from the disk cache is bound to the device in
-    its first launch, which fails if two threads make it. A launch does not wait for the GPU."""
+    """A kernel that only one thread launches at a time.
+
+    A kernel from the disk cache is bound to the device at its first launch, which fails if two
+    threads make it at once. The lock costs little, since a launch does not wait for the GPU.
+    """
 
     def __init__(self, kernel: Any) -> None:
         self._kernel, self._turn = kernel, threading.Lock()
@@ -84,14 +97,17 @@ class InTurn:
 
 
 def cut_from(slab: Any, start: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
-    """An array within a device array of bytes."""
+    """Return a device array that is a view of the bytes of `slab`, from `start` on."""
     strides = tuple(prod(shape[i + 1 :]) * dtype.itemsize for i in range(len(shape)))
     memory = slab.gpu_data.view(start, start + shape[0] * strides[0])
     return cuda.devicearray.DeviceNDArray(shape, strides, dtype, gpu_data=memory)
 
 
 def send(array: Any, target: Any, stream: Any) -> None:
-    """Copy in one call of the driver, which has read pageable memory when it returns."""
+    """Copy an array to the device, in one call of the driver.
+
+    The driver has read pageable memory by the time it returns, so the array may be freed.
+    """
     if array.size and SIMULATED:
         target.copy_to_device(array)
     elif array.size:
@@ -99,6 +115,7 @@ def send(array: Any, target: Any, stream: Any) -> None:
 
 
 def fetch(array: Any, target: Any, stream: Any) -> None:
+    """Copy a device array to the host. Synchronize the stream before reading `target`."""
     if target.size and SIMULATED:
         array.copy_to_host(target)
     elif target.size:
@@ -116,20 +133,23 @@ def _copy(call: str, target: int, source: int, size: int, stream: Any) -> None:
 
 
 class Recording:
-    """The launches that a function makes on the stream it is given, as a CUDA graph to replay on
-    `stream`. Numba takes longer over the arguments of one launch than the driver over them all."""
+    """A recorded series of kernel launches, which is replayed on `stream` when called.
+
+    `launch` makes the launches on the stream that it is given. Replaying is worthwhile because
+    Numba takes longer over the arguments of one launch than the driver takes over the whole graph.
+    """
 
     def __init__(self, launch: Callable[[Any], None], stream: Any) -> None:
         from cuda.bindings import driver
 
         self._replay, self._stream = driver.cuGraphLaunch, stream.__cuda_stream__()[1]
-        apart = _stream_apart()
+        capture = _stream_apart()
         mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-        _checked(*driver.cuStreamBeginCapture(apart.__cuda_stream__()[1], mode))
+        _checked(*driver.cuStreamBeginCapture(capture.__cuda_stream__()[1], mode))
         try:
-            launch(apart)
+            launch(capture)
         finally:
-            graph = _checked(*driver.cuStreamEndCapture(apart.__cuda_stream__()[1]))
+            graph = _checked(*driver.cuStreamEndCapture(capture.__cuda_stream__()[1]))
         self._graph = _checked(*driver.cuGraphInstantiate(graph, 0))
         driver.cuGraphDestroy(graph)
         weakref.finalize(self, driver.cuGraphExecDestroy, self._graph).atexit = False
@@ -140,7 +160,11 @@ class Recording:
 
 @cache
 def _stream_apart() -> Any:
-    """Numba's streams wait for the default one, whose use by any thread would spoil a recording."""
+    """Return a non-blocking stream to record on.
+
+    Numba's own streams wait for the default stream, so any thread that used it would spoil a
+    recording.
+    """
     from cuda.bindings import driver
 
     flags = driver.CUstream_flags.CU_STREAM_NON_BLOCKING.value
@@ -148,6 +172,7 @@ def _stream_apart() -> Any:
 
 
 def _checked(status: Any, value: Any = None) -> Any:
+    """Return the value of a driver call, or raise an error if its status is a failure."""
     if status:
         raise RuntimeError(f"the CUDA driver answered {status!r}")
     return value

@@ -1,8 +1,8 @@
-"""Running footprints: for each event, a figure about the prefix of its case that ends there.
+"""Running counts: for each event, a figure about its case up to and including that event.
 
-Case `i` owns `codes[offsets[i]:offsets[i + 1]]`. Offsets are int64; codes are int32 below `n`,
-with -1 for an unknown step or a missing resource. The link from `a` to `b` has the key `a * n + b`.
-A whole case's figure is the one at its last event, `offsets[1:] - 1`.
+Case `i` owns `codes[offsets[i]:offsets[i + 1]]`. Offsets are int64. Codes are int32 below `n`, with
+-1 for an unknown step or a missing resource. The link from `a` to `b` has the key `a * n + b`. The
+figure of a whole case is the one at its last event, `offsets[1:] - 1`.
 """
 
 from __future__ import annotations
@@ -19,33 +19,33 @@ from .threads import in_threads
 
 
 class Links(NamedTuple):
-    """For each event, how many different links of its prefix are in a reference, and are not."""
+    """For each event, how many distinct links so far are in a reference, and how many are not."""
 
     expected: Codes
     unexpected: Codes
 
 
 def loops(offsets: Ints, codes: Codes) -> Codes:
-    """The events so far whose step the case had seen before. An unknown step is never a loop."""
+    """Count the events so far that repeat a step of their case. Unknown steps do not count."""
     return _tally(offsets, codes, repeats=True)
 
 
 def distinct(offsets: Ints, codes: Codes) -> Codes:
-    """The different resources, or steps, so far; a missing one does not count."""
+    """Count the distinct resources or steps so far. Missing ones do not count."""
     return _tally(offsets, codes, repeats=False)
 
 
 def handovers(offsets: Ints, resources: Codes) -> Codes:
-    """The changes of resource so far. Events without a resource are skipped."""
+    """Count the changes of resource so far. Events without a resource are skipped."""
     out = np.empty(len(resources), np.int32)
     _in_runs(_handovers, offsets, resources, out)
     return out
 
 
 def links(offsets: Ints, codes: Codes, reference: Ints, n: int) -> Links:
-    """Compare each prefix's links with the keys in `reference`; a repeated link counts once.
+    """Count the distinct links so far that are among the keys in `reference`, and the others.
 
-    Unknown steps count as one further step, which the reference lacks.
+    All unknown steps count as one additional step, which the reference lacks.
     """
     out = Links(np.empty(len(codes), np.int32), np.empty(len(codes), np.int32))
     table = _key_set(np.asarray(reference, np.int64), n)
@@ -54,24 +54,25 @@ def links(offsets: Ints, codes: Codes, reference: Ints, n: int) -> Links:
 
 
 def unexpected(offsets: Ints, codes: Codes, reference: Ints, n: int) -> Codes:
-    """The different links so far that the reference lacks."""
+    """Count the distinct links so far that the reference lacks."""
     return links(offsets, codes, reference, n).unexpected
 
 
 def conformance(offsets: Ints, codes: Codes, reference: Ints, n: int) -> NDArray[np.float64]:
-    """The cosine between the prefix's footprint and the reference; 0 before the first link."""
-    found = links(offsets, codes, reference, n)
-    return cosine(found.expected, found.expected + found.unexpected, len(reference))
+    """Return the cosine between the links so far and the reference; 0 before the first link."""
+    counts = links(offsets, codes, reference, n)
+    return cosine(counts.expected, counts.expected + counts.unexpected, len(reference))
 
 
-def cosine(shared: NDArray[Any], own: NDArray[Any], reference: int) -> NDArray[np.float64]:
-    """The cosine of 0/1 footprints, from how many links they share and how many each has."""
-    norm = np.multiply(own, reference, dtype=np.float64)
+def cosine(shared: NDArray[Any], size: NDArray[Any], reference_size: int) -> NDArray[np.float64]:
+    """Return the cosine similarity of two sets of links, from their sizes and their overlap."""
+    norm = np.multiply(size, reference_size, dtype=np.float64)
     np.sqrt(np.maximum(norm, 1, out=norm), out=norm)
     return np.divide(shared, norm, out=norm)
 
 
 def _in_runs(kernel: Callable[..., None], offsets: Ints, *arguments: Any) -> None:
+    """Run a kernel in parallel, on a range of cases in each thread."""
     in_threads(lambda run: kernel(offsets[run[0] : run[1] + 1], *arguments), case_runs(offsets))
 
 
@@ -84,6 +85,7 @@ def _tally(offsets: Ints, codes: Codes, repeats: bool) -> Codes:
 
 @compiled
 def _sightings(offsets: Ints, codes: Codes, n: int, repeats: bool, out: Codes) -> None:
+    """Count the events so far whose code is a repeat, or else those whose code is new."""
     last_case = np.full(n, -1, np.int64)
     for case in range(len(offsets) - 1):
         total = 0
@@ -109,7 +111,7 @@ def _handovers(offsets: Ints, resources: Codes, out: Codes) -> None:
 
 @compiled
 def _room(keys: int) -> int:
-    """The slots of a hash table that stays sparse: a power of two."""
+    """Return the size of a hash table that stays sparse with this many keys: a power of two."""
     size = 1024
     while size < 4 * keys:
         size *= 2
@@ -123,7 +125,7 @@ def _hash(key: int) -> Any:
 
 @compiled
 def _slot(table: Ints, key: int) -> int:
-    """Where the key stands, or else the free slot where it belongs."""
+    """Return the slot that holds a key, or else the free slot where it belongs."""
     mask = len(table) - 1
     slot = _hash(key) & mask
     while table[slot] != key and table[slot] >= 0:
@@ -133,12 +135,13 @@ def _slot(table: Ints, key: int) -> int:
 
 @compiled
 def _wide_key(source: int, target: int, n: int) -> int:
-    """A link's key, with room for the unknown step."""
+    """Return a link's key in a numbering that includes the unknown step, -1."""
     return (source + 1) * (n + 1) + target + 1
 
 
 @compiled
 def _key_set(reference: Ints, n: int) -> Ints:
+    """Return a hash table of the wide keys of the reference's links."""
     table = np.full(_room(len(reference)), -1, np.int64)
     for link in reference:
         key = _wide_key(link // n, link % n, n)

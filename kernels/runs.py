@@ -1,4 +1,4 @@
-"""Events as kernels take them: codes, and offsets that cut them into cases and runs of cases."""
+"""The array types of events, and the division of cases among threads."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ from .threads import threads
 Ints = NDArray[np.int64]
 Codes = NDArray[np.int32]
 
-EVENTS_PER_THREAD = 100_000  # fewer do not repay waking a thread
+EVENTS_PER_THREAD = 100_000  # fewer are not worth waking a thread
 
 
 def case_runs(offsets: Ints) -> list[tuple[int, int]]:
-    """A range of cases for each thread, with about as many events in each."""
+    """Return a range of cases for each thread, with about the same number of events in each."""
     parts = max(1, min(threads(), int(offsets[-1] - offsets[0]) // EVENTS_PER_THREAD))
     if parts == 1:
         return [(0, len(offsets) - 1)]
-    shares = np.linspace(offsets[0], offsets[-1], parts + 1, dtype=np.int64)[1:-1]
-    return list(pairwise([0, *np.searchsorted(offsets, shares).tolist(), len(offsets) - 1]))
+    boundaries = np.linspace(offsets[0], offsets[-1], parts + 1, dtype=np.int64)[1:-1]
+    return list(pairwise([0, *np.searchsorted(offsets, boundaries).tolist(), len(offsets) - 1]))

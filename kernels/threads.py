@@ -1,4 +1,4 @@
-"""The one pool of threads in a process."""
+"""The thread pool that all kernels in a process share."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ R = TypeVar("R")
 
 @cache
 def threads() -> int:
-    """The cores that this process may use, or `NUMBA_NUM_THREADS`."""
+    """Return `NUMBA_NUM_THREADS` if it is set, or else the cores that this process may use."""
     if limit := os.environ.get("NUMBA_NUM_THREADS"):
         return max(1, int(limit))
     if hasattr(os, "sched_getaffinity"):
@@ -23,35 +23,46 @@ def threads() -> int:
 
 
 def in_threads(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """Map a kernel that releases the interpreter lock.
+    """Apply a function that releases the GIL to all items in parallel, and return the results.
 
-    The caller takes the first item, and any that no thread has begun. So calls may nest, and a
-    busy pool holds nobody up. Unlike Numba's own pool, this is safe for several callers at once.
+    The calling thread takes the first item, and any item that no other thread has started. So calls
+    may be nested, and a busy pool blocks nobody. Unlike Numba's own pool, this is safe for several
+    callers at once.
     """
     items = list(items)
-    others = [submit(partial(work, item)) for item in items[1:]]
+    futures = [submit(partial(work, item)) for item in items[1:]]
     results = [work(item) for item in items[:1]]
-    taken = {i: work(items[i + 1]) for i in reversed(range(len(others))) if others[i].cancel()}
-    return results + [taken[i] if i in taken else one.result() for i, one in enumerate(others)]
+    done_here = {
+        i: work(items[i + 1]) for i in reversed(range(len(futures))) if futures[i].cancel()
+    }
+    return results + [
+        done_here[i] if i in done_here else future.result() for i, future in enumerate(futures)
+    ]
 
 
 def begun(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """Threads begin on all items now. The caller does any that it gets to first."""
+    """Start work on all items in the background, and return an iterator over the results.
+
+    If the iterator reaches an item that no thread has started, the caller does it itself.
+    """
     jobs = [partial(work, item) for item in items]
     futures = [submit(job) for job in jobs]
-    return (job() if one.cancel() else one.result() for job, one in zip(jobs, futures, strict=True))
+    return (
+        job() if task.cancel() else task.result() for job, task in zip(jobs, futures, strict=True)
+    )
 
 
-def together(*works: Callable[[], Any]) -> list[Any]:
-    """The result of each, from as many threads as are free."""
-    return in_threads(lambda work: work(), works)
+def together(*functions: Callable[[], Any]) -> list[Any]:
+    """Call the functions in parallel, on as many threads as are free, and return their results."""
+    return in_threads(lambda function: function(), functions)
 
 
 def submit(work: Callable[[], R]) -> Future[R]:
+    """Run a function in the pool, and return its future."""
     return _pool(os.getpid()).submit(work)
 
 
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
-    """A pool for each process, since threads do not survive a fork."""
+    """Return the pool of a process. Each has its own, since threads do not survive a fork."""
     return ThreadPoolExecutor(threads(), "cbr")

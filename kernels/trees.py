@@ -1,4 +1,4 @@
-"""Sum boosted trees for many horizons at once, walking each tree once for each query."""
+"""Evaluate boosted trees for many horizons at once, walking each tree once for each query."""
 
 from __future__ import annotations
 
@@ -13,12 +13,16 @@ from .threads import in_threads, threads
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 
-LEAF, AHEAD = -1, -2  # a node's `column`, where it tests none of the query's own
+LEAF, AHEAD = -1, -2  # values of `column` for a leaf, and for a test of the horizon
 _QUERIES_FOR_A_THREAD = 500
 
 
 class Trees(NamedTuple):
-    """A node sends a value up to its `number` left, and others right. A leaf adds its `number`."""
+    """The nodes of all trees, as parallel arrays.
+
+    An inner node sends values up to its `number` to `left`, and larger ones to `right`. A leaf adds
+    its `number` to the sum.
+    """
 
     roots: Ints
     column: Ints
@@ -28,23 +32,27 @@ class Trees(NamedTuple):
 
 
 def sums(trees: Trees, values: Floats, offsets: Floats, horizons: Floats) -> Floats:
-    """[query, horizon]. The column `AHEAD - j` tests the horizon plus `offsets[query, j]`.
+    """Return the sum of the trees' leaves, as an array of [query, horizon].
 
-    The horizons ascend, so a node that tests one cuts a run of them in two.
+    A node whose column is `AHEAD - j` tests the horizon plus `offsets[query, j]`. The horizons are
+    in ascending order, so such a node divides a range of them in two.
     """
-    steps = np.zeros((len(values), len(horizons) + 1))
+    deltas = np.zeros((len(values), len(horizons) + 1))
     parts = max(1, min(threads(), len(values) // _QUERIES_FOR_A_THREAD))
     shares = [slice(len(values) * i // parts, len(values) * (i + 1) // parts) for i in range(parts)]
-    in_threads(lambda s: _walk(*trees, values[s], offsets[s], horizons, steps[s]), shares)
-    return steps.cumsum(axis=1)[:, :-1]
+    in_threads(
+        lambda share: _walk(*trees, values[share], offsets[share], horizons, deltas[share]), shares
+    )
+    return deltas.cumsum(axis=1)[:, :-1]
 
 
 @compiled
 def _walk(
     roots: Ints, column: Ints, number: Floats, left: Ints, right: Ints,
-    values: Floats, offsets: Floats, horizons: Floats, steps: Floats,
+    values: Floats, offsets: Floats, horizons: Floats, deltas: Floats,
 ) -> None:  # fmt: skip
-    waiting = np.empty((len(horizons), 3), np.int64)
+    """Add each leaf to `deltas` where its range of horizons starts, and subtract it at the end."""
+    pending = np.empty((len(horizons), 3), np.int64)
     for query in range(len(values)):
         for root in roots:
             node, start, stop, depth = root, 0, len(horizons), 0
@@ -54,12 +62,12 @@ def _walk(
                         left[node] if values[query, column[node]] <= number[node] else right[node]
                     )
                 elif column[node] == LEAF:
-                    steps[query, start] += number[node]
-                    steps[query, stop] -= number[node]
+                    deltas[query, start] += number[node]
+                    deltas[query, stop] -= number[node]
                     if not depth:
                         break
                     depth -= 1
-                    node, start, stop = waiting[depth, 0], waiting[depth, 1], waiting[depth, 2]
+                    node, start, stop = pending[depth, 0], pending[depth, 1], pending[depth, 2]
                 else:
                     offset = offsets[query, AHEAD - column[node]]
                     cut, size = start, stop - start
@@ -69,7 +77,7 @@ def _walk(
                         size -= half
                     cut += offset + horizons[cut] <= number[node]
                     if start < cut < stop:
-                        waiting[depth, 0], waiting[depth, 1] = right[node], cut
-                        waiting[depth, 2], stop = stop, cut
+                        pending[depth, 0], pending[depth, 1] = right[node], cut
+                        pending[depth, 2], stop = stop, cut
                         depth += 1
                     node = left[node] if cut > start else right[node]

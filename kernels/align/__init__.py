@@ -1,8 +1,20 @@
-"""The exact k nearest rows by the cost of their best alignment with a query.
+"""Exact k-nearest-neighbour search, by the cost of aligning sequences of steps.
 
-Steps are inserted, dropped or replaced. Two equal steps that follow equal steps end the same link,
-and cost the gap between its two time codes: `ceil(gap * time / 256)`. Costs are integers and ties
-go to the smaller rank, so every backend returns the same bits.
+A query is a chain of steps, each with a one-byte code for the time since the step before. A row is
+a stored case, or a prefix of one. An alignment inserts, drops or replaces steps, at the given
+`EditCosts`. If two equal steps also follow equal steps, they end the same link, and cost the gap
+between their time codes: `ceil(gap * time / 256)`. Costs are integers and ties go to the smaller
+rank, so every backend returns identical results.
+
+`lay_out_chains` and `group_rows` build the index, in which rows with the same steps share a
+sequence. A query passes three stages, each of which drops only what cannot beat its k-th best key:
+
+1. Comparing the counts of each step gives a lower bound on the edits to a sequence.
+2. Myers' bit-vector algorithm gives the exact number of edits, which bounds the cost.
+3. Dynamic programming in a band gives the cost of each row, including its times.
+
+`sequences` describes the arrays, and `pair` has the last two stages. Throughout the package, `n` is
+the length of the query, `m` that of the row, and `s` the number of a sequence.
 """
 
 from __future__ import annotations
@@ -34,17 +46,20 @@ def align(
     k: int,
     backend: Backend = "auto",
 ) -> Nearest:
-    """For each chain, the k nearest of the rows that waited at least its `min_wait`."""
+    """Return, for each chain, the k nearest of the rows that waited at least its `min_wait`."""
     lengths = np.diff(chains.offsets)
     if k < 1 or not all(0 <= cost <= MAX_COST for cost in costs):
         raise ValueError(f"k must be at least 1, and each cost from 0 to {MAX_COST}")
     if not lengths.all() or max(lengths.max(initial=0), len(rows.by_length) - 2) > MAX_STEPS:
         raise ValueError(f"a query or a row has from 1 to {MAX_STEPS} steps")
-    chosen, most = choose(backend, len(rows), len(lengths), boxes=False), min(int(k), len(rows))
-    found = Nearest(*np.empty((2, len(lengths), 0), np.int32))
-    if most and len(lengths):
+    chosen = choose(backend, len(rows), len(lengths), boxes=False)
+    max_results = min(int(k), len(rows))
+    result = Nearest(*np.empty((2, len(lengths), 0), np.int32))
+    if max_results and len(lengths):
         with explained(chosen):
-            found = twin(__name__, chosen).search(rows, chains, min_wait, costs, most)
-    if (spare := k - found.rank.shape[1]) > 0:
-        found = Nearest._make(np.pad(x, [(0, 0), (0, spare)], constant_values=-1) for x in found)
-    return found
+            result = twin(__name__, chosen).search(rows, chains, min_wait, costs, max_results)
+    if (spare := k - result.rank.shape[1]) > 0:
+        result = Nearest._make(
+            np.pad(array, [(0, 0), (0, spare)], constant_values=-1) for array in result
+        )
+    return result

@@ -1,7 +1,9 @@
-"""What the `align` twins share: rows grouped by their sequence of steps, queries, and costs.
+"""What the alignment twins share: rows grouped by their steps, queries, and costs.
 
-A row is a case up to one of its events. Cases lie in the order of their steps, and their times
-depth by depth, so the rows of one sequence have each of their times side by side.
+A row is a case up to one of its events. The times of the cases are stored by depth: those of all
+first events, then those of all second events, and so on. Within a depth, cases are sorted by their
+steps. So the rows of one sequence have each of their times side by side, and can be aligned
+together.
 """
 
 from __future__ import annotations
@@ -20,8 +22,8 @@ from cbr.kernels.runs import Ints
 
 MAX_STEPS = 1000  # of one row or query; a pair then costs a million cells at most
 MAX_COST = 255
-NO_STEP = 2**16 - 1  # stands before the first one
-LETTERS = 64  # the bounds tell steps apart modulo this
+NO_STEP = 2**16 - 1  # the previous step of a first event
+LETTERS = 64  # the lower bounds see only a step's letter: its code modulo this
 WORDS = -(-MAX_STEPS // 64)
 FIRST, LENGTH, RANK, WAIT = range(4)  # the columns of `heads`
 
@@ -33,16 +35,16 @@ Steps = NDArray[np.uint16]
 
 
 class Costs(NamedTuple):
-    """From 0 to `MAX_COST`, for making a row of the query."""
+    """The costs of the edits that turn a query into a row, each from 0 to `MAX_COST`."""
 
     insert: int
     drop: int
     replace: int
-    time: int  # of the widest gap between the codes of two times
+    time: int  # the cost of the largest gap between two time codes
 
 
 class Chains(NamedTuple):
-    """Cases as steps, each with a code for the time since the one before; 0 for the first."""
+    """Cases as steps, each with a code for the time since the previous step, or 0 for the first."""
 
     offsets: Ints
     steps: Steps
@@ -55,53 +57,58 @@ class Chains(NamedTuple):
         return Chains(offsets, self.steps[events], self.times[events])
 
 
-class Queries(NamedTuple):
+class ChainBatch(NamedTuple):
+    """A batch of queries, in the form that the CPU kernels read."""
+
     offsets: Ints
-    links: Words  # `step << 16 | the step before`
+    links: Words  # `step << 16 | previous step`
     times: Codes
-    min_wait: Words  # rows that waited less are passed over
+    min_wait: Words  # rows that waited less are skipped
 
     @staticmethod
-    def of(chains: Chains, min_wait: Words) -> Queries:
+    def of(chains: Chains, min_wait: Words) -> ChainBatch:
         links = np.left_shift(chains.steps, 16, dtype=np.uint32)
         links[1:] |= chains.steps[:-1]
         links[chains.offsets[:-1]] |= NO_STEP
-        return Queries(*map(read_only, (chains.offsets, links, chains.times, min_wait)))
+        return ChainBatch(*map(read_only, (chains.offsets, links, chains.times, min_wait)))
 
 
 class Events(NamedTuple):
-    """Chains, laid out for the search."""
+    """The events of the stored cases, laid out for the search."""
 
     steps: Steps  # case by case
-    place: Words  # for each of those, where its time is
+    place: Words  # for each event, its position in `times`
     times: Codes  # depth by depth
 
 
 @dataclass(frozen=True, eq=False)
 class Sequences:
-    """Distinct sequences, the shortest first. Made by `group`."""
+    """The index: the distinct sequences, shortest first, and their rows. See `group_rows`."""
 
     steps: Steps
     place: Words
     times: Codes
     by_length: Ints  # where the sequences of each length begin
-    heads: Words  # [sequence, 4]: its first row's first event, length, least rank, longest wait
+    heads: Words  # [sequence, 4]: an example's first event, length, lowest rank, longest wait
     counts: Codes  # [letter, sequence], up to 255
     rows: Ints  # where each sequence's rows begin
     rank: Words  # of each row; NO_RANK for a gap between rows
     wait: Words
-    tile_rank: Words  # the least in each TILE of rows
+    tile_rank: Words  # the lowest rank in each TILE of rows
 
     def __len__(self) -> int:
         return len(self.rank)
 
     def arrays(self) -> dict[str, NDArray[Any]]:
-        """Read-only, as those from a file are, so that a kernel is compiled once."""
-        return {one.name: read_only(getattr(self, one.name)) for one in fields(self)}
+        """Return the arrays by name. They are read-only, so that kernels are compiled only once."""
+        return {field.name: read_only(getattr(self, field.name)) for field in fields(self)}
 
 
 def lay_out(chains: Chains, case_rank: Ints) -> tuple[Events, NDArray[np.bool_]]:
-    """Also gives, for each place, whether another sequence begins there."""
+    """Lay out the events of the cases for the search.
+
+    Also return a flag for each position in `times`, which is set where a new sequence begins.
+    """
     offsets, steps, times = chains
     buffers = [None, pa.py_buffer(2 * offsets), pa.py_buffer(steps)]
     texts = pa.Array.from_buffers(pa.large_binary(), len(case_rank), buffers)
@@ -111,15 +118,15 @@ def lay_out(chains: Chains, case_rank: Ints) -> tuple[Events, NDArray[np.bool_]]
     events = Events(steps, np.empty(len(steps), np.uint32), np.empty_like(times))
     begins = np.empty(len(steps), np.bool_)
     cases = np.frombuffer(order.buffers()[1] or b"", np.int64, len(order))
-    given = read_only(offsets), read_only(steps), read_only(times), read_only(cases)
-    _lay_out(*given, at_depth.cumsum() - at_depth, events.place, events.times, begins)
+    inputs = read_only(offsets), read_only(steps), read_only(times), read_only(cases)
+    _lay_out(*inputs, at_depth.cumsum() - at_depth, events.place, events.times, begins)
     return events, begins
 
 
 def group(
     events: Events, begins: NDArray[np.bool_], first: Ints, length: Any, rank: Words, wait: Words
 ) -> Sequences:
-    """The rows that begin with these events and have these lengths, by their sequences."""
+    """Group rows by their sequences. A row is given by its `first` event and its `length`."""
     row_at = np.full(len(begins), -1, np.int64)
     row_at[events.place[first + length - 1]] = np.arange(len(first))
     place = np.flatnonzero(row_at >= 0)
@@ -149,24 +156,30 @@ def _lay_out(
     steps: Steps,
     times: Codes,
     order: Ints,
-    free: Ints,
+    next_free: Ints,
     place: Words,
     laid: Codes,
     begins: NDArray[np.bool_],
 ) -> None:
-    other = other_end = 0
+    """Store the times by depth. `next_free` has the next free position at each depth."""
+    previous = previous_end = 0
     for case in order:
         first, differs = offsets[case], False
         for depth in range(offsets[case + 1] - first):
-            event, at = first + depth, free[depth]
-            differs = differs or other + depth >= other_end or steps[event] != steps[other + depth]
+            event, at = first + depth, next_free[depth]
+            differs = (
+                differs
+                or previous + depth >= previous_end
+                or steps[event] != steps[previous + depth]
+            )
             place[event], laid[at], begins[at] = at, times[event], differs
-            free[depth] += 1
-        other, other_end = first, offsets[case + 1]
+            next_free[depth] += 1
+        previous, previous_end = first, offsets[case + 1]
 
 
 @compiled(_nrt=False)
 def _count(steps: Steps, heads: Words, counts: Codes) -> None:
+    """Count the letters in each sequence, up to 255."""
     for sequence in range(len(heads)):
         first = heads[sequence, FIRST]
         for event in range(first, first + heads[sequence, LENGTH]):

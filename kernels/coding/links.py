@@ -1,4 +1,4 @@
-"""The time that each case spent on each of some links, and that time as a byte."""
+"""The time that each case spent on each link, and that time as a one-byte code."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ Bytes = NDArray[np.uint8]
 
 
 class LinkTimes(NamedTuple):
-    """Arrays of [case, link]."""
+    """The time that cases spent on links, as arrays of [case, link]."""
 
     codes: Bytes  # 0 where the link was not taken
     taken: NDArray[np.bool_]
@@ -23,16 +23,20 @@ class LinkTimes(NamedTuple):
 
 
 class Links(NamedTuple):
-    """A link that was taken gets `floor + (255 - floor) * sqrt(time / scale)`, up to 255."""
+    """Codes the time that cases spend on a fixed set of links.
 
-    steps: Ints  # those that any link has, ascending
-    columns: NDArray[np.int16]  # for two places among them, or -1 for others: the link's, or -1
+    A link that was taken gets the code `floor + (255 - floor) * sqrt(time / scale)`, up to 255.
+    """
+
+    steps: Ints  # the steps that occur in any link, ascending
+    # [from, to] by position in `steps`, with other steps last: the link's column, or -1.
+    columns: NDArray[np.int16]
     floor: NDArray[np.float64]
     scale_us: float
 
     @staticmethod
     def of(keys: list[int], n: int, floor: NDArray[Any], scale_us: int) -> Links:
-        """The link from step `a` to `b` has the key `a * n + b`."""
+        """Build a coder for these links. The link from step `a` to `b` has the key `a * n + b`."""
         steps, places = np.unique(np.divmod(np.array(keys, np.int64), max(n, 1)), False, True)
         columns = np.full((len(steps) + 1, len(steps) + 1), -1, np.int16)
         columns[tuple(places.reshape(2, -1))] = np.arange(len(keys))
@@ -41,14 +45,18 @@ class Links(NamedTuple):
     def times(
         self, offsets: Ints, codes: NDArray[Any], step: Codes, time_us: Ints, all_spent: bool
     ) -> LinkTimes:
-        """Case `i` owns the events `offsets[i]:offsets[i + 1]`. `step` has each code's step."""
+        """Return the time that each case spent on each link, and its code.
+
+        Case `i` owns the events `offsets[i]:offsets[i + 1]`. `step` maps the events' `codes` to
+        steps. `all_spent` asks for the times of all cases, and not only for their codes.
+        """
         shape = len(offsets) - 1, len(self.floor)
         spent_us = np.empty((shape[0] if all_spent else 1, shape[1]))
-        found = LinkTimes(np.empty(shape, np.uint8), np.zeros(shape, np.bool_), spent_us)
+        link_times = LinkTimes(np.empty(shape, np.uint8), np.zeros(shape, np.bool_), spent_us)
         place = self.steps.searchsorted(step)
         place[np.append(self.steps, -2)[place] != step] = len(self.steps)
-        _times(*map(read_only, (offsets, codes, time_us)), place, *self[1:], *found)
-        return found
+        _times(*map(read_only, (offsets, codes, time_us)), place, *self[1:], *link_times)
+        return link_times
 
 
 @compiled(error_model="numpy")

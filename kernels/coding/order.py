@@ -1,5 +1,4 @@
-"""The rows of an index, where those of a case are adjacent. They rank as their case does, and then
-by their place. Pieces with different cases can be worked on side by side."""
+"""The ranks of the rows of an index."""
 
 from __future__ import annotations
 
@@ -14,14 +13,14 @@ Words = NDArray[np.uint32]
 
 @compiled
 def count_rows(case: Codes, case_rank: Words, counts: Words) -> None:
-    """Add each row to the count at the rank of its case."""
+    """Add the number of rows of each case to `counts`, at the rank of that case."""
     for row in range(len(case)):
         counts[case_rank[np.uint64(case[row])]] += 1
 
 
 @compiled
 def rank_rows(case: Codes, case_rank: Words, ends: Words) -> Ints:
-    """`ends` is the running sum of all counts, and is used up."""
+    """Return the rank of each row. `ends`, the cumulative sum of all counts, is overwritten."""
     rank = np.empty(len(case), np.int64)
     for row in range(len(case) - 1, -1, -1):
         at = case_rank[np.uint64(case[row])]
@@ -32,11 +31,11 @@ def rank_rows(case: Codes, case_rank: Words, ends: Words) -> Ints:
 
 @compiled
 def longest_rows(case: Codes, wait: Words) -> Ints:
-    """For each case that has rows, the first one with its longest wait."""
-    found, count = np.empty(len(case), np.int64), 0
+    """Return, for each case that has rows, the first row with its longest wait."""
+    rows, count = np.empty(len(case), np.int64), 0
     for row in range(len(case)):
         if not row or case[row] != case[row - 1]:
-            found[count], count = row, count + 1
-        elif wait[row] > wait[found[count - 1]]:
-            found[count - 1] = row
-    return found[:count]
+            rows[count], count = row, count + 1
+        elif wait[row] > wait[rows[count - 1]]:
+            rows[count - 1] = row
+    return rows[:count]

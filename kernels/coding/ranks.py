@@ -19,51 +19,57 @@ _AT_ONCE = 256
 
 
 class Cells(NamedTuple):
-    """Rows that belong to several blocks, each with columns of its own, in one buffer."""
+    """The output buffer for the codes of rows in several blocks, each with its own columns."""
 
-    rows: Ints  # of the values
+    rows: Ints  # for each row, the index of its value
     block: Codes
-    start: Ints  # of each row's codes
+    start: Ints  # where each row begins in `codes`
     codes: Bytes
 
 
 class Scales(NamedTuple):
-    """Those of one feature, in the blocks that have a column for it."""
+    """The scales that turn one feature into codes: one for each block that uses the feature."""
 
-    place: Ints  # for each block, that of its scale; -1 if it has none
+    place: Ints  # for each block, the index of its scale, or -1
     column: Ints
     edges: Floats  # [scale, 256], the last of them infinite
-    codes: Bytes  # for each edge: of the values just below it, and of its own
+    codes: Bytes  # [scale, edge, 2]: for values just below the edge, and for values equal to it
 
     @staticmethod
     def of(
         blocks: int, scales: Sequence[tuple[int, int, Sequence[float], Sequence[int]]]
     ) -> Scales:
-        """Each is a block, a column, the edges, and the code of the values below each edge and then
-        of those above all. A value on an edge gets the middle of the codes on its two sides."""
+        """Build the arrays from a list of (block, column, edges, codes).
+
+        `codes` has the code of the values below each edge, and then that of the values above all
+        edges. A value that equals an edge gets the mean of the codes on its two sides.
+        """
         place, column = np.full(blocks, -1), np.empty(len(scales), np.int64)
         edges, sides = np.full((len(scales), 256), np.inf), np.empty((len(scales), 257), np.int64)
-        for i, (block, column[i], own, below) in enumerate(scales):
-            place[block], edges[i, : len(own)] = i, own
+        for i, (block, column[i], scale_edges, below) in enumerate(scales):
+            place[block], edges[i, : len(scale_edges)] = i, scale_edges
             sides[i], sides[i, : len(below)] = below[-1], below
         codes = np.stack([sides[:, :-1], (sides[:, :-1] + sides[:, 1:]) // 2], axis=2)
         return Scales(place, column, edges, codes.astype(np.uint8))
 
     def code(self, values: NDArray[Any], cells: Cells) -> None:
-        """Fill this feature's columns."""
+        """Write the codes of the values to this feature's columns of `cells`."""
         _code(np.require(values, np.float64, ["C", "W"]), *cells, *self)
 
     def table(self, values: Floats) -> Bytes:
-        """[scale, value]."""
+        """Return the code of each value on each scale, as an array of [scale, value]."""
         blocks = np.flatnonzero(self.place >= 0).astype(np.int32)
-        found, rows = np.empty((len(blocks), len(values)), np.uint8), np.arange(len(values))
-        start = np.arange(found.size) - self.column[self.place[blocks]].repeat(len(values))
+        table, rows = np.empty((len(blocks), len(values)), np.uint8), np.arange(len(values))
+        start = np.arange(table.size) - self.column[self.place[blocks]].repeat(len(values))
         block = blocks.repeat(len(values))
-        self.code(values, Cells(np.tile(rows, len(blocks)), block, start, found.reshape(-1)))
-        return found[self.place[blocks].argsort()]
+        self.code(values, Cells(np.tile(rows, len(blocks)), block, start, table.reshape(-1)))
+        return table[self.place[blocks].argsort()]
 
     def look_up(self, table: Bytes, places: Codes, cells: Cells) -> None:
-        """As `code`, for values that are given by their places in a `table`; -1 is the last."""
+        """Do as `encode`, for values given as columns of a table from `build_table`.
+
+        -1 stands for the last column.
+        """
         _look_up(np.require(places, np.int32, ["C", "W"]), *cells, self.place, self.column, table)
 
 
@@ -73,14 +79,17 @@ def _code(
     rows: Ints,
     block: Codes,
     start: Ints,
-    found: Bytes,
+    out: Bytes,
     places: Ints,
     column: Ints,
     edges: Floats,
     codes: Bytes,
 ) -> None:
-    """Binary searches without branches, which the processor would mostly guess wrong; and a step
-    of many at a time, since each step of one has to wait for the last."""
+    """Code the values by binary search among the edges.
+
+    The searches have no branches, which the processor would often mispredict. Many searches advance
+    together, because each step of one search has to wait for its previous step.
+    """
     flat_edges, flat_codes = edges.reshape(-1), codes.reshape(-1)
     value = np.empty(_AT_ONCE)
     at, cell = np.empty(_AT_ONCE, np.uint64), np.empty(_AT_ONCE, np.uint64)
@@ -96,7 +105,7 @@ def _code(
             for i in range(count):
                 at[i] += uint64(flat_edges[at[i] + half - uint64(1)] < value[i]) * half
         for i in range(count):
-            found[cell[i]] = flat_codes[at[i] + at[i] + uint64(flat_edges[at[i]] == value[i])]
+            out[cell[i]] = flat_codes[at[i] + at[i] + uint64(flat_edges[at[i]] == value[i])]
 
 
 @compiled
@@ -105,7 +114,7 @@ def _look_up(
     rows: Ints,
     block: Codes,
     start: Ints,
-    found: Bytes,
+    out: Bytes,
     places: Ints,
     column: Ints,
     table: Bytes,
@@ -113,4 +122,4 @@ def _look_up(
     for i in range(len(rows)):
         if places[uint64(block[i])] >= 0:
             scale = uint64(places[uint64(block[i])])
-            found[uint64(start[i] + column[scale])] = table[scale, values[uint64(rows[i])]]
+            out[uint64(start[i] + column[scale])] = table[scale, values[uint64(rows[i])]]

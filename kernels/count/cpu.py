@@ -1,4 +1,4 @@
-"""The serial and CPU twins of `count`: each run of cases fills a table of its own."""
+"""The serial and CPU twins of `count_pairs`. Each range of cases fills its own table."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from .pairs import GOLDEN, PROBES, SECOND_US, Events, Kind, Pairs, summed, tally
 
 
 def count(kind: Kind, events: Events, runs: list[tuple[int, int]]) -> Pairs:
+    """Count each range of cases in a thread, and add up the results."""
     parts = in_threads(lambda run: _count_run(kind, events, *run), runs)
     return parts[0] if len(parts) == 1 else summed(parts)
 
@@ -32,13 +33,13 @@ def _count_run(kind: Kind, events: Events, first: int, last: int) -> Pairs:
     return tally(fill, events.key_space, int(offsets[-1] - offsets[0]), timed)
 
 
-# The kernels return whether the table had room. Unsigned indices spare Numba's test for negatives.
+# The kernels return whether the table had room. Unsigned indices skip Numba's check for negatives.
 at = np.uint64
 
 
 @compiled(inline="always")
 def _row(table: Ints, key: int) -> int:
-    """The key's row in a hashed table; -1 if the table is full."""
+    """Find or claim the row of a key in a hash table. Return -1 if the table is full."""
     mask = len(table) - 1
     row: Any = np.int64((np.uint64(key) * GOLDEN) >> np.uint64(32))
     for _ in range(PROBES):
@@ -115,15 +116,15 @@ def _together(
         base = groups[case] * n * n if len(groups) else 0
         size = 0
         for event in range(offsets[case], offsets[case + 1]):
-            joiner = codes[at(event)]
-            if joiner < 0 or last_case[at(joiner)] == case:
+            code = codes[at(event)]
+            if code < 0 or last_case[at(code)] == case:
                 continue
             for member in range(size):
-                key = base + min(team[member], joiner) * n + max(team[member], joiner)
+                key = base + min(team[member], code) * n + max(team[member], code)
                 row = _row(table, key) if hashed else key
                 if row < 0:
                     return False
                 table[at(row), 0] += 1
-            last_case[at(joiner)], team[at(size)] = case, joiner
+            last_case[at(code)], team[at(size)] = case, code
             size += 1
     return True

@@ -1,7 +1,7 @@
-"""The CUDA twin of `count`: a thread for each event, and no sorting.
+"""The CUDA twin of `count_pairs`, with a thread for each event and no sorting.
 
-Each block sums the pairs that it meets first in shared memory, which takes the contention off the
-common ones. All others go straight to the table in global memory.
+Each block sums the first pairs that it meets in shared memory, which avoids contention for the
+common pairs. All other pairs are added straight to the table in global memory.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from cbr.kernels.gpu import SIMULATED, cached_kernel, cuda
+from cbr.kernels.gpu import SIMULATED, cached_kernel, cuda, device_function
 from cbr.kernels.runs import Ints
 
 from .pairs import GOLDEN, KINDS, PROBES, SECOND_US, Events, Kind, Pairs, tally
@@ -22,7 +22,7 @@ WORD = 1 << 32
 
 
 class Resident:
-    """A log's column on the device, to be counted any number of times."""
+    """A log's column on the device, which can be counted any number of times."""
 
     def __init__(self, events: Events) -> None:
         self.events = events
@@ -44,7 +44,7 @@ class Resident:
             _mark_first[launch](self.size, self.case, self.codes, self.first)
 
         def fill(shape: tuple[int, int], hashed: bool) -> Ints | None:
-            # A spare last row says that the table is full, so that one copy brings both back.
+            # An extra last row flags a full table, so that one copy fetches the flag too.
             table = cuda.device_array((shape[0] + 1, shape[1]), np.int64)
             _clear[_blocks(shape[0] + 1), THREADS](table)
             _count[launch](
@@ -58,7 +58,7 @@ class Resident:
 
 
 def _upload(array: Any) -> Any:
-    """The device has no empty or read-only arrays."""
+    """Copy an array to the device, which accepts neither empty nor read-only arrays."""
     if not len(array):
         array = np.zeros(1, array.dtype)
     device = cuda.device_array(len(array), array.dtype)
@@ -72,6 +72,7 @@ def _blocks(items: int) -> int:
 
 @cached_kernel
 def _number_cases(offsets: Any, case: Any) -> None:
+    """Write the number of its case for each event."""
     for number in range(cuda.grid(1), len(offsets) - 1, cuda.gridsize(1)):
         for event in range(offsets[number], offsets[number + 1]):
             case[event] = number
@@ -86,22 +87,22 @@ def _clear(table: Any) -> None:
 
 @cached_kernel
 def _mark_first(size: int, case: Any, codes: Any, first: Any) -> None:
-    """Flag the events at which a code joins its case."""
+    """Flag the events at which a code first occurs in its case."""
     for event in range(cuda.grid(1), size, cuda.gridsize(1)):
-        code, own, before = codes[event], case[event], event - 1
+        code, event_case, before = codes[event], case[event], event - 1
         new = code >= 0
-        while new and before >= 0 and case[before] == own:
+        while new and before >= 0 and case[before] == event_case:
             new = codes[before] != code
             before -= 1
         first[event] = new
 
 
-@cuda.jit(device=True)
+@device_function
 def _hash(key: int) -> Any:
     return np.int64((np.uint64(key) * GOLDEN) >> np.uint64(32))
 
 
-@cuda.jit(device=True)
+@device_function
 def _add_to_table(table: Any, hashed: bool, key: int, column: int, amount: int) -> None:
     if not hashed:
         cuda.atomic.add(table, (key, column), amount)
@@ -121,9 +122,9 @@ def _add_to_table(table: Any, hashed: bool, key: int, column: int, amount: int) 
     table[size, 0] = 1
 
 
-@cuda.jit(device=True)
+@device_function
 def _cached(owners: Any, key: int) -> int:
-    """The key's slot in the block's cache, or -1 if other keys hold both that it may have."""
+    """Find or claim a key's slot in the block's cache. Return -1 if both its slots are taken."""
     slot = _hash(key) & (CACHE - 1)
     for _ in range(2):
         owner = owners[slot]
@@ -135,11 +136,14 @@ def _cached(owners: Any, key: int) -> int:
     return -1
 
 
-@cuda.jit(device=True)
+@device_function
 def _add(
     sums: Any, slot: int, table: Any, hashed: bool, key: int, column: int, amount: int
 ) -> None:
-    """Shared memory adds only 32 bits at speed, so what overflows them goes to the table."""
+    """Add to a key's sum in the block's cache, or in the table if it has no slot.
+
+    Shared memory adds only 32 bits quickly, so any overflow goes to the table too.
+    """
     if slot >= 0 and amount < WORD:
         before = cuda.atomic.add(sums, (column, slot), np.uint32(amount))
         amount = int(np.int64(before) + amount) & WORD
@@ -147,9 +151,9 @@ def _add(
         _add_to_table(table, hashed, key, column, amount)
 
 
-@cuda.jit(device=True)
+@device_function
 def _source(kind: int, case: Any, codes: Any, event: int) -> int:
-    """The `a` of the one pair that ends at this event; -1 if there is none."""
+    """Return the `a` of the pair (a, b) that ends at this event, or -1 if there is none."""
     before = event - 1
     if kind == HANDOVER:
         while before >= 0 and codes[before] < 0 and case[before] == case[event]:
@@ -177,11 +181,11 @@ def _count(
     cuda.syncthreads()
 
     for event in range(cuda.grid(1), size, cuda.gridsize(1)):
-        b, own = int(codes[event]), case[event]
-        base = np.int64(groups[own]) * n * n if grouped else 0
+        b, event_case = int(codes[event]), case[event]
+        base = np.int64(groups[event_case]) * n * n if grouped else 0
         if kind == TOGETHER:
             before = event - 1 if first[event] else -1
-            while before >= 0 and case[before] == own:
+            while before >= 0 and case[before] == event_case:
                 if first[before]:
                     a = int(codes[before])
                     key = base + min(a, b) * n + max(a, b)

@@ -1,4 +1,4 @@
-"""What the counting twins share: their input, their table of sums and their result."""
+"""What the twins of `count_pairs` share: their input, their table of sums and their result."""
 
 from __future__ import annotations
 
@@ -19,10 +19,11 @@ KINDS: tuple[Kind, ...] = ("flow", "triple", "handover", "together")
 
 
 class Events(NamedTuple):
-    """Case `i` owns `codes[offsets[i]:offsets[i + 1]]`; codes are below `n`, or -1 if missing.
+    """One column of a log, as codes below `n`, or -1 where a value is missing.
 
-    With `time_us`, which ascends in each case, the flow sums its waits too. With `groups`, a number
-    below `n_groups` for each case, each group is counted apart.
+    Case `i` owns `codes[offsets[i]:offsets[i + 1]]`. If `time_us` is given, which must ascend
+    within each case, the flow also sums its waits. If `groups` gives each case a number below
+    `n_groups`, each group is counted separately.
     """
 
     offsets: Ints
@@ -34,14 +35,15 @@ class Events(NamedTuple):
 
     @property
     def key_space(self) -> int:
+        """The number of possible keys."""
         return self.n_groups * self.n**2
 
 
 class Pairs(NamedTuple):
-    """The pairs that occur, by ascending key: `(group * n + a) * n + b`.
+    """The pairs that occur and their counts, sorted by the key `(group * n + a) * n + b`.
 
-    A pair's waits add up to `wait_s` seconds and `wait_us` microseconds, under a million. One
-    int64 of microseconds would overflow at a million waits of four months.
+    A pair's waits add up to `wait_s` seconds plus `wait_us` microseconds, which are under a
+    million. A single int64 of microseconds would overflow at a million waits of four months.
     """
 
     keys: Ints
@@ -51,7 +53,7 @@ class Pairs(NamedTuple):
 
 
 def summed(parts: Sequence[Pairs]) -> Pairs:
-    """Add up pairs in any order, among which keys repeat."""
+    """Add up the counts of equal keys. The parts may be unsorted, and may repeat keys."""
     keys, *sums = (np.concatenate(column) for column in zip(*parts, strict=True))
     order = np.argsort(keys, kind="stable")
     keys = keys[order]
@@ -62,11 +64,11 @@ def summed(parts: Sequence[Pairs]) -> Pairs:
 def tally(
     fill: Callable[[tuple[int, int], bool], Ints | None], key_space: int, events: int, timed: bool
 ) -> Pairs:
-    """Count in a table whose size follows the pairs that occur, and read the pairs from it.
+    """Count into a table, enlarging it until all pairs fit, and return the pairs.
 
     `fill(shape, hashed)` returns the filled table, or None if it was too small. A row holds a count
-    and, if `timed`, the two sums of waits. In a plain table the key is the row's number. In a
-    hashed one, whose size is a power of two, a last column holds the key plus one.
+    and, if `timed`, the two sums of waits. In a plain table the key is the row's number. In a hash
+    table, whose size is a power of two, a last column holds the key plus one.
     """
     size = 1 << min(max(events.bit_length(), 8), 16)
     width = 3 if timed else 1
@@ -82,8 +84,8 @@ def tally(
         keys = table[rows, -1] - 1
     if timed:
         return _carried(keys, table[rows, 0], table[rows, 1], table[rows, 2])
-    none = np.broadcast_to(np.int64(0), len(keys))
-    return Pairs(keys, table[:, 0][rows], none, none)
+    zeros = np.broadcast_to(np.int64(0), len(keys))
+    return Pairs(keys, table[:, 0][rows], zeros, zeros)
 
 
 def _carried(keys: Ints, counts: Ints, wait_s: Ints, wait_us: Ints) -> Pairs:

@@ -1,6 +1,22 @@
-"""The exact k nearest rows by weighted L1 distance over one-byte codes.
+"""Exact k-nearest-neighbour search, by weighted L1 distance over one-byte codes.
 
-Distances are integers and ties go to the smaller rank, so every backend returns the same bits.
+A row has a code in each column, a unique rank, and a wait. A query has a code and a weight for each
+column, and matches only rows whose wait is at least its `min_wait`. Rows are compared by the key
+`distance << 32 | rank`. Distances are integers and ties go to the smaller rank, so every backend
+returns identical results.
+
+`pack_rows` orders the rows like a k-d tree, and stores them in column-major tiles of 256
+(`TiledRows`). Each tile has a bounding box around its codes, whose distance from a query is a lower
+bound for all its rows. A search visits the tiles with the nearest boxes first. Its limit is the
+k-th best key so far, and it skips every tile whose bound is beyond the limit.
+
+    rows              the arrays that all twins share
+    packing/          builds the tiles
+    serial            measures every row, on one core
+    cpu, simd         skips tiles, with vector instructions on all cores
+    cuda              the host's side of a GPU search
+    device, walk      the GPU kernels for few queries, and for many
+    candidates, ptx   the device functions that those kernels share
 """
 
 from __future__ import annotations
@@ -37,43 +53,52 @@ __all__ = ["Nearest", "Queries", "TiledRows", "choose", "nearest", "pack", "with
 T = TypeVar("T")
 Twin = Literal["serial", "cpu", "cuda"]
 _KEYS_FOR_A_THREAD = 100_000
-_failed: set[Twin] = set()  # which `auto` tries no more
-_forgone_s = 0.0  # what a running GPU would have saved; a large batch comes in many searches
+_failed: set[Twin] = set()  # the twins that `auto` no longer tries
+_forgone_s = 0.0  # the time that a running GPU would have saved on all searches so far
 
 
 class Nearest(NamedTuple):
-    """Ascending by (distance, rank); both are -1 where fewer than k rows qualify."""
+    """The nearest rows of each query, sorted by distance and then by rank.
+
+    Both arrays are padded with -1 where fewer than k rows qualify.
+    """
 
     distance: NDArray[np.int32]  # [queries, k]
     rank: NDArray[np.int64]  # [queries, k]
 
 
 def nearest(rows: TiledRows, queries: Queries, k: int, backend: Backend = "auto") -> Nearest:
-    """For each query, the k nearest of the rows that waited at least its `min_wait`."""
+    """Return, for each query, the k nearest of the rows that waited at least its `min_wait`."""
     if k < 1:
         raise ValueError(f"k must be at least 1, not {k}")
     queries = _checked(queries, rows.columns)
-    count, most = len(queries.codes), min(int(k), len(rows))
+    count, max_results = len(queries.codes), min(int(k), len(rows))
     chosen = choose(backend, len(rows), count, rows.has_boxes)
-    found = Nearest(np.empty((count, k), np.int32), np.empty((count, k), np.int64))
+    result = Nearest(np.empty((count, k), np.int32), np.empty((count, k), np.int64))
 
-    def keep(start: int, keys: Keys) -> None:
+    def store(start: int, keys: Keys) -> None:
         if chosen == "serial" or keys.size < 2 * _KEYS_FOR_A_THREAD:
-            return split_keys(keys, start, *found, NO_KEY)
+            return split_keys(keys, start, *result, NO_KEY)
         parts = min(threads(), keys.size // _KEYS_FOR_A_THREAD)
         spans = pairwise(len(keys) * part // parts for part in range(parts + 1))
-        in_threads(lambda s: split_keys(keys[s[0] : s[1]], start + s[0], *found, NO_KEY), spans)
+        in_threads(
+            lambda span: split_keys(keys[span[0] : span[1]], start + span[0], *result, NO_KEY),
+            spans,
+        )
 
-    if count and most:
+    if count and max_results:
         with explained(chosen):
-            twin(__name__, chosen).search(rows, queries, most, keep)
+            twin(__name__, chosen).search(rows, queries, max_results, store)
     else:
-        keep(0, np.empty((count, 0), np.int64))
-    return found
+        store(0, np.empty((count, 0), np.int64))
+    return result
 
 
 def nearest_into(rows: TiledRows, queries: Queries, k: int, out: Any) -> bool:
-    """The same as keys, left in a flat array on the GPU; or False, where `nearest` must serve."""
+    """Search on the GPU, and leave the keys in the flat device array `out`.
+
+    Return False if that is not possible, in which case the caller must use `find_nearest`.
+    """
     with explained("cuda"):
         return twin(__name__, "cuda").search_into(rows, _checked(queries, rows.columns), k, out)
 
@@ -81,11 +106,11 @@ def nearest_into(rows: TiledRows, queries: Queries, k: int, out: Any) -> bool:
 def pack(
     codes: Codes, rank: Words, wait: Words, weights: Codes | None = None, backend: Backend = "cpu"
 ) -> TiledRows:
-    """Prepare rows for `nearest`. Ranks are distinct and below 2**32 - 1.
+    """Lay rows out in tiles for `find_nearest`. Ranks must be distinct and below 2**32 - 1.
 
-    Typical `weights` guide a k-d order with a box for each tile; queries may use other weights.
-    Leave them out for codes without structure, where boxes exclude nothing. Every backend gives
-    the same bytes, and `serial` is `cpu`.
+    Typical `weights` guide the k-d order, and give each tile a box; queries may use other weights.
+    Leave them out for codes without structure, where boxes exclude nothing. Every backend returns
+    the same bytes, and `serial` is the same as `cpu`.
     """
     count, columns = codes.shape
     if not 1 <= columns <= MAX_COLUMNS:
@@ -109,7 +134,11 @@ def pack(
 def with_best_twin(
     backend: Backend, rows: int, queries: int, work: Callable[[Twin], T]
 ) -> tuple[T, Twin]:
-    """What `work` gives, and on which twin. If `auto` took a GPU that fails, the CPU goes on."""
+    """Call `work` with the best backend for a search of this size.
+
+    Return its result, and the backend. If `auto` chose a GPU that fails, the work is repeated on
+    the CPU.
+    """
     return _on_best_twin(backend, _saved_by_searching_s(rows, queries, True), work)
 
 
@@ -125,7 +154,7 @@ def _on_best_twin(backend: Backend, saved_s: float, work: Callable[[Twin], T]) -
 
 
 def or_on_cpu(backend: Backend, work: Callable[[], T]) -> T:
-    """If a GPU fails in the work, `auto` gives it up, and the work begins again."""
+    """Call `work`. If the GPU fails under `auto`, stop using it and call `work` again."""
     try:
         return work()
     except BackendError as error:
@@ -138,38 +167,46 @@ def or_on_cpu(backend: Backend, work: Callable[[], T]) -> T:
 
 
 def start_if_repaid(backend: Backend, rows: int, queries: int) -> None:
-    """A large batch comes in many searches, none of which would start the GPU for itself."""
+    """Start the GPU if a batch of this size is worth its start-up time.
+
+    A large batch arrives as many searches, none of which would start the GPU by itself.
+    """
     if choose(backend, rows, queries) == "cuda":
         twin(__name__, "cuda")
 
 
 @contextmanager
 def explained(chosen: Twin) -> Iterator[None]:
+    """Turn any error of the CUDA twin into a `BackendError` with a short message."""
     try:
         yield
     except Exception as error:  # the driver, its compiler and Numba each have errors of their own
         if chosen != "cuda" or isinstance(error, BackendError):
             raise
         cause = (str(error).strip().splitlines() or [type(error).__name__])[-1]
-        short = "OUT_OF_MEMORY" in str(error) or isinstance(error, MemoryError)
+        out_of_memory = "OUT_OF_MEMORY" in str(error) or isinstance(error, MemoryError)
         raise BackendError(
-            "the GPU is out of memory" if short else f"the GPU failed: {cause}"
+            "the GPU is out of memory" if out_of_memory else f"the GPU failed: {cause}"
         ) from error
 
 
 @compiled
 def split_keys(
-    keys: Keys, start: int, distance: NDArray[np.int32], rank: NDArray[np.int64], none: int
+    keys: Keys, start: int, distance: NDArray[np.int32], rank: NDArray[np.int64], no_key: int
 ) -> None:
+    """Split keys into distances and ranks, for the queries from `start` on.
+
+    Missing keys, and those equal to `no_key`, become -1.
+    """
     for query in range(len(keys)):
-        for place in range(distance.shape[1]):
-            key = keys[query, place] if place < keys.shape[1] else none
-            distance[start + query, place] = -1 if key == none else key >> 32
-            rank[start + query, place] = -1 if key == none else key & NO_RANK
+        for slot in range(distance.shape[1]):
+            key = keys[query, slot] if slot < keys.shape[1] else no_key
+            distance[start + query, slot] = -1 if key == no_key else key >> 32
+            rank[start + query, slot] = -1 if key == no_key else key & NO_RANK
 
 
 def choose(backend: Backend, rows: int, queries: int, boxes: bool = True) -> Twin:
-    """The twin that will run: the one named, if it can, or for `auto` the fastest at this size."""
+    """Return the twin that will run: the one named, or for `auto` the fastest at this size."""
     return _choose(backend, _saved_by_searching_s(rows, queries, boxes))
 
 
@@ -179,13 +216,13 @@ def _choose(backend: Backend, saved_s: float) -> Twin:
         return backend
     started = any(f"{__name__}.{name}" in sys.modules for name in ("cuda", "packing.cuda"))
     start_s = 0.0 if started else max(0.0, 1.2 - _forgone_s)
-    # Asking for a GPU starts it, so that comes last. The CPU twin beats serial on one core too.
+    # `has_cuda` starts the GPU, so it is tested last. The CPU twin beats serial even on one core.
     return "cuda" if saved_s > start_s and not _failed and has_cuda() else "cpu"
 
 
-# What a running GPU saves, roughly, by benchmarks/nearest_cpu.py and nearest_gpu.py.
+# These rough figures come from benchmarks/nearest_cpu.py and nearest_gpu.py.
 def _saved_by_searching_s(rows: int, queries: int, boxes: bool) -> float:
-    """For a top 100 over 16 columns."""
+    """Estimate the seconds that the GPU saves on a search for 100 rows of 16 columns."""
     cpu_s = 15e-6 + (65e-9 * rows**0.5 if boxes else 0.6e-9 * rows)
     cuda_s = 0.3e-6 + (0.7e-9 * rows**0.5 if boxes else 0.8e-12 * rows)
     return queries * (cpu_s / threads() - cuda_s) - 10e-9 * rows - 0.2e-3
@@ -209,7 +246,11 @@ def _checked(queries: Queries, columns: int) -> Queries:
 
 @compiled
 def _greatest_sum(weights: Codes) -> int:
-    """NumPy is slow over short lines, and a single search has microseconds to spare."""
+    """Return the largest sum of a query's weights.
+
+    This is compiled because NumPy is slow on short rows, and a single search takes only
+    microseconds.
+    """
     greatest = 0
     for query in range(len(weights)):
         total = 0

@@ -1,4 +1,8 @@
-"""Keep the nearest rows of a query, as the threads of a warp meet them."""
+"""Device functions that measure rows and boxes, and collect the candidates of a query.
+
+The threads of a block append keys to `keys`, a buffer in shared memory, and count them in
+`counters[FOUND]`. See `device` for the layout of the other arrays.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +10,7 @@ from typing import Any
 
 from numba import int32, int64, uint32, uint64
 
-from cbr.kernels.gpu import SIMULATED, cuda
+from cbr.kernels.gpu import SIMULATED, cuda, device_function
 
 from .ptx import add_distance, load_four, load_four_if
 from .rows import NO_KEY, NO_RANK, TILE
@@ -15,26 +19,29 @@ GROUP = 4  # queries that share each load of a row
 HEAD = 2 if SIMULATED else 4  # words that stay in registers, and whose loads all start at once
 FOUND, LISTED = 0, 1  # a block's counters
 
-device = cuda.jit(device=True)
 
-
-@device
+@device_function
 def query_of(queries: Any, number: int, head: Any) -> Any:
-    """A query, as `offer` and `box_bound` take it. `head` is a local uint32[2, HEAD] to fill."""
-    own, words = queries[number // GROUP, :, number % GROUP], queries.shape[1] // 2
+    """Return a query in the form that `offer_rows` and `bound_box` take.
+
+    `head` is a local uint32[2, HEAD], which is filled with the first codes and weights.
+    """
+    query_words, words = queries[number // GROUP, :, number % GROUP], queries.shape[1] // 2
     for word in range(HEAD):
-        head[0, word] = own[word] if word < words else 0
-        head[1, word] = own[words + word] if word < words else 0
-    return head, own, own[2 * words]
+        head[0, word] = query_words[word] if word < words else 0
+        head[1, word] = query_words[words + word] if word < words else 0
+    return head, query_words, query_words[2 * words]
 
 
-@device
+@device_function
 def offer(
     tiles: Any, tile: int, slot: int, query: Any, after: int, limit: int, keys: Any, counters: Any
 ) -> None:
-    """Add to the buffer those of four rows whose keys lie between `after` and `limit`. Any that
-    find no room are only counted."""
-    (head, own, min_wait), words = query, tiles.shape[1] - 2
+    """Measure four rows, and add those with `after < key < limit` to the buffer.
+
+    Keys that do not fit in the buffer are only counted.
+    """
+    (head, query_words, min_wait), words = query, tiles.shape[1] - 2
     at = tile * tiles.shape[1] * TILE + slot
     sums = cuda.local.array(4, uint32)
     for i in range(4):
@@ -46,60 +53,60 @@ def offer(
     for word in range(HEAD, words):
         rows = load_four(tiles, at + word * TILE)
         for i in range(4):
-            sums[i] = add_distance(rows[i], own[word], own[words + word], sums[i])
+            sums[i] = add_distance(rows[i], query_words[word], query_words[words + word], sums[i])
     if min(min(sums[0], sums[1]), min(sums[2], sums[3])) > uint32(limit >> 32):
-        return  # as most do, without reading their ranks and waits
+        return  # the usual case, which avoids reading the ranks and waits
     ranks = load_four(tiles, at + words * TILE)
     waits = load_four_if(min_wait, tiles, at + (words + 1) * TILE)
     for i in range(4):
         key = int64(sums[i]) << 32 | ranks[i]
         if after < key < limit and waits[i] >= min_wait and ranks[i] != NO_RANK:
-            place = cuda.atomic.add(counters, FOUND, 1)
-            if place < len(keys):
-                keys[place] = key
+            position = cuda.atomic.add(counters, FOUND, 1)
+            if position < len(keys):
+                keys[position] = key
 
 
-@device
+@device_function
 def trim(keys: Any, counters: Any, page: int, limit: int, allowed: int) -> int:
-    """If the buffer holds more than allowed, sort it and keep a page. Returns the new limit."""
+    """If the buffer holds over `allowed` keys, sort it and keep `page`. Return the new limit."""
     cuda.syncthreads()
-    found = int64(counters[FOUND])
+    count = int64(counters[FOUND])
     cuda.syncthreads()
-    if found <= allowed:
+    if count <= allowed:
         return limit
     if cuda.threadIdx.x == 0:
-        counters[FOUND] = min(found, page)
-    if found <= min(2 * cuda.blockDim.x, 256):
-        _sort_by_counting(keys, found)
+        counters[FOUND] = min(count, page)
+    if count <= min(2 * cuda.blockDim.x, 256):
+        _sort_by_counting(keys, count)
     else:
         size = 2
-        while size < found:
+        while size < count:
             size *= 2
-        for i in range(found + cuda.threadIdx.x, size, int64(cuda.blockDim.x)):
+        for i in range(count + cuda.threadIdx.x, size, int64(cuda.blockDim.x)):
             keys[i] = 2**63 - 1
         _sort(keys, size)
-    return keys[page - 1] if found >= page else limit
+    return keys[page - 1] if count >= page else limit
 
 
-@device
-def _sort_by_counting(keys: Any, found: int) -> None:
-    """Each thread counts the keys below two of them, which is their place, as keys are distinct."""
-    me, mate = int64(cuda.threadIdx.x), int64(cuda.threadIdx.x + cuda.blockDim.x)
-    key, other = keys[min(me, found - 1)], keys[min(mate, found - 1)]
+@device_function
+def _sort_by_counting(keys: Any, count: int) -> None:
+    """Sort a few distinct keys. Each thread places two, by counting the keys below them."""
+    thread, mate = int64(cuda.threadIdx.x), int64(cuda.threadIdx.x + cuda.blockDim.x)
+    key, other = keys[min(thread, count - 1)], keys[min(mate, count - 1)]
     below = other_below = int32(0)
-    for i in range(found if me < found else 0):
+    for i in range(count if thread < count else 0):
         below, other_below = int32(below + (keys[i] < key)), int32(other_below + (keys[i] < other))
     cuda.syncthreads()
-    if me < found:
+    if thread < count:
         keys[below] = key
-    if mate < found:
+    if mate < count:
         keys[other_below] = other
     cuda.syncthreads()
 
 
-@device
+@device_function
 def _sort(keys: Any, size: int) -> None:
-    """A bitonic sort of a power of two of keys, by the whole block."""
+    """Sort the keys with the whole block, by bitonic sort. `size` is a power of two."""
     cuda.syncthreads()
     run = 2
     while run <= size:
@@ -118,29 +125,32 @@ def _sort(keys: Any, size: int) -> None:
         run <<= 1
 
 
-@device
+@device_function
 def box_bound(boxes: Any, box: int, query: Any) -> int:
-    """A key that no row inside the box is below; `NO_KEY` if none has waited long enough."""
+    """Return a lower bound for the keys in a box, or `NO_KEY` if no row waited long enough."""
     first, longest = boxes[0, uint64(box)], boxes[1, uint64(box)]
     ends, width = ways_to_ends(boxes, box, query)
     return int64(ends - width) >> 1 << 32 | first if longest >= query[2] else NO_KEY
 
 
-@device
+@device_function
 def ways_to_ends(boxes: Any, box: int, query: Any) -> tuple[int, int]:
-    """The ways to both ends of a box, and its width. They differ by twice the way to the box."""
-    (head, own, _), words = query, len(boxes) // 2 - 1
-    ways = uint32(0), uint32(0)
+    """Return the sum of a query's distances to both corners of a box, and the box's width.
+
+    Their difference is twice the distance from the query to the box.
+    """
+    (head, query_words, _), words = query, len(boxes) // 2 - 1
+    sums = uint32(0), uint32(0)
     for word in range(HEAD):
-        ways = _add_ways(boxes, box, min(word, words - 1), head[0, word], head[1, word], ways)
+        sums = _add_ways(boxes, box, min(word, words - 1), head[0, word], head[1, word], sums)
     for word in range(HEAD, words):
-        ways = _add_ways(boxes, box, word, own[word], own[words + word], ways)
-    return ways
+        sums = _add_ways(boxes, box, word, query_words[word], query_words[words + word], sums)
+    return sums
 
 
-@device
-def _add_ways(boxes: Any, box: int, word: int, code: int, weight: int, ways: Any) -> Any:
-    low = boxes[uint64(2 + word), uint64(box)]  # Numba tests a signed index for being negative
+@device_function
+def _add_ways(boxes: Any, box: int, word: int, code: int, weight: int, sums: Any) -> Any:
+    low = boxes[uint64(2 + word), uint64(box)]  # unsigned indices skip a check for negatives
     high = boxes[uint64(len(boxes) // 2 + 1 + word), uint64(box)]
-    ends = add_distance(low, code, weight, add_distance(high, code, weight, ways[0]))
-    return ends, add_distance(low, high, weight, ways[1])
+    ends = add_distance(low, code, weight, add_distance(high, code, weight, sums[0]))
+    return ends, add_distance(low, high, weight, sums[1])

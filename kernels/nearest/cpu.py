@@ -1,7 +1,7 @@
-"""The CPU twin: vector instructions, threads, and boxes that exclude whole tiles.
+"""The CPU twin, which uses vector instructions and threads, and skips tiles by their boxes.
 
-A query gathers candidates in an unordered pool. When that holds 2k, a quickselect keeps the best k,
-and the last of them becomes the limit for new ones. That is cheaper than keeping a heap.
+A query gathers candidates in an unordered pool. When the pool holds 2k, a quickselect keeps the
+best k, and the last of them becomes the limit for new ones. That is cheaper than a heap.
 """
 
 from __future__ import annotations
@@ -18,35 +18,38 @@ from .rows import FAR, NO_KEY, NO_RANK, TILE, Codes, Keep, Keys, Queries, TiledR
 from .simd import MASK, STRIP, below, lowest_bit, measure
 
 BYTES_FOR_A_THREAD = 1 << 21  # scanning less takes no longer than waking a thread
-QUERIES_AT_ONCE = 64  # their terms and a tile stay in the first-level cache
+QUERIES_AT_ONCE = 64  # this many queries and a tile stay in the first-level cache
 
 Distances = NDArray[np.uint16]
 Tiles = tuple[Codes, Words, Words]  # codes, rank, wait
 Boxes = tuple[Codes, Codes, Words, Words]  # low, high, rank, wait
 
 
-class Search(NamedTuple):
-    """One thread's queries, and how far they have come."""
+class SearchState(NamedTuple):
+    """One thread's queries, and the candidates that they have found so far."""
 
     k: int
     terms: Words  # as `measure` reads them
-    starts: NDArray[np.int64]  # of each query's terms
+    starts: NDArray[np.int64]  # where each query's terms begin
     min_wait: Words
     pools: Keys  # [queries, 2 * k + MASK]
     sizes: NDArray[np.int64]
     limits: Keys  # only smaller keys can still be among the best
-    distances: Distances  # of the tile in hand
+    distances: Distances  # of the current tile
 
 
-def search(rows: TiledRows, queries: Queries, k: int, keep: Keep) -> None:
+def search(rows: TiledRows, queries: Queries, k: int, store: Keep) -> None:
+    """Find the k smallest keys of each query, and pass them to `store`."""
     count = len(queries.codes)
     parts = max(1, min(threads(), count * rows.codes.size // BYTES_FOR_A_THREAD))
     if count < 4 * parts and not rows.has_boxes:
-        return keep(0, _share_tiles(rows, queries, k, parts))
-    _share_queries(rows, queries, k, min(parts, count), keep)
+        return store(0, _share_tiles(rows, queries, k, parts))
+    _share_queries(rows, queries, k, min(parts, count), store)
 
 
 def _share_tiles(rows: TiledRows, queries: Queries, k: int, parts: int) -> Keys:
+    """Divide the tiles among the threads, and merge their results. This suits few queries."""
+
     def work(part: int) -> Keys:
         share = slice(len(rows.codes) * part // parts, len(rows.codes) * (part + 1) // parts)
         state = _begin(queries, k)
@@ -58,8 +61,8 @@ def _share_tiles(rows: TiledRows, queries: Queries, k: int, parts: int) -> Keys:
     return keys[:, :k]
 
 
-def _share_queries(rows: TiledRows, queries: Queries, k: int, parts: int, keep: Keep) -> None:
-    """Threads take blocks of queries as they come free, since queries differ in cost."""
+def _share_queries(rows: TiledRows, queries: Queries, k: int, parts: int, store: Keep) -> None:
+    """Let threads take blocks of queries as they become free, since queries differ in cost."""
     count = len(queries.codes)
     block = min(QUERIES_AT_ONCE, -(-count // parts))
     starts = iter(range(0, count, block))
@@ -71,20 +74,20 @@ def _share_queries(rows: TiledRows, queries: Queries, k: int, parts: int, keep: 
             share = slice(start, start + block)
             state = _begin(queries.part(share), k)
             if rows.has_boxes:
-                scratch = (np.empty(rows.box_rank.size, kind) for kind in (np.uint16, np.uint32))
+                scratch = (np.empty(rows.box_rank.size, dtype) for dtype in (np.uint16, np.uint32))
                 _skip(tiles, boxes, state, *scratch)
             else:
                 _scan(tiles, state)
-            keep(start, np.sort(state.pools[:, :k]))
+            store(start, np.sort(state.pools[:, :k]))
 
     in_threads(work, range(parts))
 
 
-def _begin(queries: Queries, k: int) -> Search:
+def _begin(queries: Queries, k: int) -> SearchState:
     count = len(queries.codes)
     terms, starts = np.empty((queries.codes.size, 3), np.uint32), np.zeros(count + 1, np.int64)
     _fill_terms(queries.codes, queries.weights, terms, starts)
-    return Search(
+    return SearchState(
         k,
         terms,
         starts,
@@ -98,6 +101,7 @@ def _begin(queries: Queries, k: int) -> Search:
 
 @compiled
 def _fill_terms(codes: Codes, weights: Codes, terms: Words, starts: NDArray[np.int64]) -> None:
+    """Write a term for each column with a weight, as `measure_strip` reads them."""
     term = 0
     for query in range(len(codes)):
         for column in range(codes.shape[1]):
@@ -111,7 +115,8 @@ def _fill_terms(codes: Codes, weights: Codes, terms: Words, starts: NDArray[np.i
 
 # These allocate nothing. `_nrt=False` drops the reference counts, which threads would fight over.
 @compiled(_nrt=False)
-def _scan(tiles: Tiles, state: Search) -> None:
+def _scan(tiles: Tiles, state: SearchState) -> None:
+    """Visit every tile for every query."""
     for tile in range(len(tiles[0])):
         for query in range(len(state.pools)):
             _visit(tiles, tile, tile + 1, state, query)
@@ -120,7 +125,7 @@ def _scan(tiles: Tiles, state: Search) -> None:
 
 
 @compiled(_nrt=False)
-def _skip(tiles: Tiles, boxes: Boxes, state: Search, bounds: Distances, todo: Words) -> None:
+def _skip(tiles: Tiles, boxes: Boxes, state: SearchState, bounds: Distances, todo: Words) -> None:
     """Visit tiles in rounds of growing distance to their boxes, until the rest cannot matter."""
     first_rank, longest_wait = boxes[2:]
     for query in range(len(state.pools)):
@@ -143,7 +148,8 @@ def _skip(tiles: Tiles, boxes: Boxes, state: Search, bounds: Distances, todo: Wo
 
 
 @compiled(inline="always")
-def _measure_boxes(boxes: Boxes, state: Search, query: int, bounds: Distances) -> int:
+def _measure_boxes(boxes: Boxes, state: SearchState, query: int, bounds: Distances) -> int:
+    """Write the distance from a query to each box into `bounds`, and return the smallest."""
     low, high = boxes[:2]
     least, span = FAR, (state.starts[query], state.starts[query + 1])
     for at in range(0, len(bounds), STRIP):
@@ -154,7 +160,7 @@ def _measure_boxes(boxes: Boxes, state: Search, query: int, bounds: Distances) -
 
 @compiled(inline="always")
 def _list_tiles(bounds: Distances, near: int, far: int, todo: Words) -> int:
-    """Put in `todo` the tiles whose bounds are from `near` to before `far`; say how many."""
+    """Write to `todo` the tiles with `near <= bound < far`, and return their number."""
     listed = 0
     for at in range(0, len(bounds), MASK):
         mask = below(bounds, at, far) & ~below(bounds, at, near)
@@ -166,8 +172,11 @@ def _list_tiles(bounds: Distances, near: int, far: int, todo: Words) -> int:
 
 
 @compiled(_nrt=False, forceinline=True)
-def _visit(tiles: Tiles, tile: int, following: int, state: Search, query: int) -> None:
-    """Add to a query's pool the rows of a tile that are under its limit."""
+def _visit(tiles: Tiles, tile: int, following: int, state: SearchState, query: int) -> None:
+    """Add the rows of a tile that are under a query's limit to its pool.
+
+    The tile `following` is prefetched meanwhile.
+    """
     codes, rank, wait = tiles
     distances, stride = state.distances, codes.shape[1] * TILE
     least, span = FAR, (state.starts[query], state.starts[query + 1])
@@ -197,8 +206,8 @@ def _visit(tiles: Tiles, tile: int, following: int, state: Search, query: int) -
 
 
 @compiled(_nrt=False)
-def _trim(state: Search, query: int) -> None:
-    """Keep a pool's best k, if it has that many. Its keys are distinct."""
+def _trim(state: SearchState, query: int) -> None:
+    """Reduce a pool to its best k keys, if it has that many. The keys are distinct."""
     pool, last = state.pools[query], state.k - 1
     start, stop = 0, state.sizes[query]
     if stop <= last or (pool[last] == state.limits[query] and stop == state.k):
@@ -211,7 +220,7 @@ def _trim(state: Search, query: int) -> None:
 
 @compiled(inline="always")
 def _partition(pool: Keys, start: int, stop: int) -> int:
-    """Move a pivot to its place in order, with the smaller keys before it. No branch guesses."""
+    """Partition a range around a pivot without branches, and return the pivot's position."""
     # Hashing the choice keeps sorted and other regular input from taking quadratic time.
     chosen = start + (pool[start] * 0x2545F4914F6CDD1D >> 33 & 0x3FFFFFFF) * (stop - start) // 2**30
     pivot = pool[chosen]

@@ -1,4 +1,7 @@
-"""The CUDA twin: what stays on the device, and the launches of a search."""
+"""The host's side of the CUDA twin: it keeps rows on the device, and launches the kernels.
+
+Two streams, numbered 0 and 1, each have their own buffers, so that copies and searches can overlap.
+"""
 
 from __future__ import annotations
 
@@ -22,28 +25,29 @@ from .rows import TILE, Codes, Keep, Keys, Queries, TiledRows, Words
 BATCH_QUERIES = 4096
 WALK_KEYS = 1 << 21  # in one launch of `walk`
 WALK_FROM_QUERIES = 6 if SIMULATED else 200  # fewer warps would leave most of the GPU idle
-ORDER_FROM_QUERIES = 1 << 12  # fewer are all at work at once
-ORDER_FROM_TILES = 1 << 13  # fewer stay in the cache
+ORDER_FROM_QUERIES = 1 << 12  # fewer queries all run at once, so their order is irrelevant
+ORDER_FROM_TILES = 1 << 13  # fewer tiles fit in the cache
 BATCH_BOUNDS = 1 << 26  # pairs of query and tile in one launch
 BATCH_KEYS = 1 << 20
 SCRATCH_BYTES = 8  # for each such pair: its bound, and its place in a list of tiles
 BOXES_FROM_QUERIES = 5 if SIMULATED else 32  # fewer blocks would leave most of the GPU idle
 
 
-class Piece(NamedTuple):
-    """Tiles on the device, laid out as `device` describes."""
+class DeviceRows(NamedTuple):
+    """Tiles in GPU memory, in the layout that `device` describes."""
 
     tiles: Any
     boxes: Any
-    branches: Any  # boxes over the boxes; None for rows without
-    recent: dict[tuple[int, ...], Recording | None]  # a search that recurs is recorded
+    branches: Any  # boxes around the boxes, for `walk`; None if the rows have no boxes
+    recent: dict[tuple[int, ...], Recording | None]  # a repeated search is recorded
 
 
-_resident: WeakKeyDictionary[TiledRows, Piece] = WeakKeyDictionary()
-_under_way: list[int] = []  # the lanes that `search_into` may still be using, the latest last
+_resident: WeakKeyDictionary[TiledRows, DeviceRows] = WeakKeyDictionary()
+_under_way: list[int] = []  # streams that `search_into` may still be using, the latest last
 
 
-def search(rows: TiledRows, queries: Queries, k: int, keep: Keep) -> None:
+def search(rows: TiledRows, queries: Queries, k: int, store: Keep) -> None:
+    """Find the k smallest keys of each query, and pass them to `store`."""
     with one_at_a_time:
         while _under_way:
             _stream(_under_way.pop()).synchronize()
@@ -51,24 +55,26 @@ def search(rows: TiledRows, queries: Queries, k: int, keep: Keep) -> None:
             tile_bytes = 4 * (_words(rows.columns) + 2) * (TILE + 2) + GROUP * SCRATCH_BYTES
             room = _free_bytes() // tile_bytes
             if len(rows.codes) > room * 0.8:
-                return keep(0, _search_in_pieces(rows, queries, k, max(1, int(room * 0.4))))
+                return store(0, _search_in_pieces(rows, queries, k, max(1, int(room * 0.4))))
             _resident[rows] = _upload(rows, slice(0, len(rows.codes)))
         for start, keys in _batches(_resident[rows], queries, k):
-            keep(start, keys)
+            store(start, keys)
 
 
 def search_into(rows: TiledRows, queries: Queries, k: int, out: Any) -> bool:
-    """Leave the keys in a flat array on the device, if one walk can. The searches of several
-    threads take turns at the two streams."""
-    piece = _resident.get(rows)
-    if piece is None or not _may_walk(piece, len(queries.codes), k):
+    """Leave the keys in the flat device array `out`, or return False if `walk` cannot be used.
+
+    The searches of several threads alternate between the two streams.
+    """
+    device_rows = _resident.get(rows)
+    if device_rows is None or not _may_walk(device_rows, len(queries.codes), k):
         return False
     with one_at_a_time:
-        lane = 1 - _under_way[-1] if _under_way else 0
-        _under_way[:] = [*_under_way[-1:], lane]
-        _stream(lane).synchronize()
-        _launch_walk(piece, queries, k, lane, out)
-    _stream(lane).synchronize()
+        stream_id = 1 - _under_way[-1] if _under_way else 0
+        _under_way[:] = [*_under_way[-1:], stream_id]
+        _stream(stream_id).synchronize()
+        _launch_walk(device_rows, queries, k, stream_id, out)
+    _stream(stream_id).synchronize()
     return True
 
 
@@ -77,22 +83,24 @@ def _free_bytes() -> float:
 
 
 def _search_in_pieces(rows: TiledRows, queries: Queries, k: int, tiles: int) -> Keys:
-    """Rows that do not fit pass through the device once for each call."""
+    """Search rows that do not fit on the device, by uploading `tiles` tiles at a time."""
     keys = np.empty((len(queries.codes), 0), np.int64)
     for start in range(0, len(rows.codes), tiles):
         share = slice(start, min(start + tiles, len(rows.codes)))
         more = np.concatenate(
-            [some.copy() for _, some in _batches(_upload(rows, share), queries, k)]
+            [batch_keys.copy() for _, batch_keys in _batches(_upload(rows, share), queries, k)]
         )
         keys = np.sort(np.concatenate([keys, more], axis=1))[:, :k]
     return keys
 
 
 def _words(columns: int) -> int:
+    """Return the number of 32-bit words that hold the codes of a row."""
     return -(-columns // 4)
 
 
-def _upload(rows: TiledRows, share: slice) -> Piece:
+def _upload(rows: TiledRows, share: slice) -> DeviceRows:
+    """Copy a range of tiles and their boxes to the device."""
     codes, rank, wait = rows.codes[share], rows.rank[share], rows.wait[share]
     tiles = np.zeros((len(codes), _words(rows.columns) + 2, TILE), np.uint32)
 
@@ -105,12 +113,13 @@ def _upload(rows: TiledRows, share: slice) -> Piece:
     boxes = _boxes(rows)[:, share] if rows.has_boxes else rank.min(axis=1).reshape(1, -1)
     boxes = np.ascontiguousarray(boxes)
     branches = cuda.to_device(_branches(boxes)) if rows.has_boxes else None
-    return Piece(cuda.to_device(tiles), cuda.to_device(boxes), branches, {})
+    return DeviceRows(cuda.to_device(tiles), cuda.to_device(boxes), branches, {})
 
 
 def _branches(boxes: Words) -> Words:
+    """Return a box around every `FAN` consecutive boxes."""
     starts, words = np.arange(0, boxes.shape[1], walk.FAN), (len(boxes) - 2) // 2
-    low, high = (some.view(np.uint8).reshape(words, -1, 4) for some in np.split(boxes[2:], 2))
+    low, high = (corner.view(np.uint8).reshape(words, -1, 4) for corner in np.split(boxes[2:], 2))
     codes = np.concatenate(
         [np.minimum.reduceat(low, starts, 1), np.maximum.reduceat(high, starts, 1)]
     )
@@ -119,7 +128,7 @@ def _branches(boxes: Words) -> Words:
 
 
 def _interleave(codes: Codes, words: Words) -> None:
-    """Put four columns into each word."""
+    """Pack the codes of four columns into each word."""
     as_bytes = words.view(np.uint8)
     for byte in range(4):
         columns = codes[:, byte::4]
@@ -127,6 +136,7 @@ def _interleave(codes: Codes, words: Words) -> None:
 
 
 def _boxes(rows: TiledRows) -> Words:
+    """Return the boxes in the layout that `device` describes."""
     words = _words(rows.columns)
     boxes = np.zeros((len(rows.box_low), 2 + 2 * words, TILE), np.uint32)
     boxes[:, 0], boxes[:, 1] = rows.box_rank, rows.box_wait
@@ -135,18 +145,21 @@ def _boxes(rows: TiledRows) -> Words:
     return boxes.transpose(1, 0, 2).reshape(2 + 2 * words, -1)
 
 
-def _batches(piece: Piece, queries: Queries, k: int) -> Iterable[tuple[int, Keys]]:
-    """The first query of each batch, and its keys: a view of a buffer that the next overwrites."""
-    if _may_walk(piece, len(queries.codes), k):
-        return _walks(piece, queries, k)
-    batch = min(BATCH_QUERIES, _batch_bounds() // len(piece.tiles), BATCH_KEYS // k)
+def _batches(device_rows: DeviceRows, queries: Queries, k: int) -> Iterable[tuple[int, Keys]]:
+    """Search in batches, and return the first query and the keys of each.
+
+    The keys are a view of a buffer that the next batch overwrites.
+    """
+    if _may_walk(device_rows, len(queries.codes), k):
+        return _walks(device_rows, queries, k)
+    batch = min(BATCH_QUERIES, _batch_bounds() // len(device_rows.tiles), BATCH_KEYS // k)
     if len(queries.codes) <= batch:
-        return [(0, _search_batch(piece, queries, k))]
-    return ((start, _search_batch(piece, some, k)) for start, some in _parts(queries, batch))
+        return [(0, _search_batch(device_rows, queries, k))]
+    return ((start, _search_batch(device_rows, part, k)) for start, part in _parts(queries, batch))
 
 
-def _may_walk(piece: Piece, count: int, k: int) -> bool:
-    walks = piece.branches is not None and piece.branches.shape[1] <= walk.MOST_BRANCHES
+def _may_walk(device_rows: DeviceRows, count: int, k: int) -> bool:
+    walks = device_rows.branches is not None and device_rows.branches.shape[1] <= walk.MOST_BRANCHES
     return walks and count >= WALK_FROM_QUERIES and k <= walk.MOST_K
 
 
@@ -156,41 +169,59 @@ def _parts(queries: Queries, size: int) -> Iterator[tuple[int, Queries]]:
         yield start, queries.part(slice(start, start + size))
 
 
-def _walks(piece: Piece, queries: Queries, k: int) -> Iterator[tuple[int, Keys]]:
-    """Two streams take turns, so that the device searches on while the host takes up results."""
-    before = None
-    for turn, (start, some) in enumerate(_parts(queries, WALK_KEYS // k)):
-        launched = start, _launch_walk(piece, some, k, turn % 2)
-        if before:
+def _walks(device_rows: DeviceRows, queries: Queries, k: int) -> Iterator[tuple[int, Keys]]:
+    """Search with `walk` on alternating streams, so the GPU works while the host reads keys."""
+    previous = None
+    for turn, (start, part) in enumerate(_parts(queries, WALK_KEYS // k)):
+        launched = start, _launch_walk(device_rows, part, k, turn % 2)
+        if previous:
             _stream(1 - turn % 2).synchronize()
-            yield before
-        before = launched
+            yield previous
+        previous = launched
     _stream(turn % 2).synchronize()
     yield launched
 
 
-def _launch_walk(piece: Piece, queries: Queries, k: int, lane: int, out: Any = None) -> Keys:
-    """Gives the buffer that the lane's stream will fill, unless it is to fill `out`."""
+def _launch_walk(
+    device_rows: DeviceRows, queries: Queries, k: int, stream_id: int, out: Any = None
+) -> Keys:
+    """Start `walk` on a stream. Return the host buffer that it fills, unless `out` is given."""
     count = len(queries.codes)
-    sent, pinned = _staged(queries, lane)
-    sent.copy_to_device(pinned, stream=_stream(lane))
+    device_queries, pinned = _staged(queries, stream_id)
+    device_queries.copy_to_device(pinned, stream=_stream(stream_id))
     out, results = (
-        _results[lane].at_least(count * k) if out is None else (out, np.empty(0, np.int64))
+        _results[stream_id].at_least(count * k) if out is None else (out, np.empty(0, np.int64))
     )
     launch = walk.walk[
-        blocks_for(count, 1), LANES, _stream(lane), walk.shared_bytes(k, piece.branches.shape[1])
+        blocks_for(count, 1),
+        LANES,
+        _stream(stream_id),
+        walk.shared_bytes(k, device_rows.branches.shape[1]),
     ]
-    launch(*piece[:3], sent, *_order(piece, sent, count, lane), count, k, *walk.pool_for(k), out)
+    launch(
+        *device_rows[:3],
+        device_queries,
+        *_order(device_rows, device_queries, count, stream_id),
+        count,
+        k,
+        *walk.pool_for(k),
+        out,
+    )
     return results[: count * k].reshape(-1, k)
 
 
-def _order(piece: Piece, sent: Any, count: int, lane: int) -> tuple[Any, bool]:
-    """A buffer, and whether it will hold the order in which to take the queries."""
-    (sizes, homes, order), stream = _orders[lane].at_least(count), _stream(lane)
-    if ordered := count >= ORDER_FROM_QUERIES and len(piece.tiles) >= ORDER_FROM_TILES:
+def _order(
+    device_rows: DeviceRows, device_queries: Any, count: int, stream_id: int
+) -> tuple[Any, bool]:
+    """Sort the queries by their nearest branch, if that is worthwhile.
+
+    Return the buffer for the order, and whether it will be filled.
+    """
+    (sizes, homes, order), stream = _orders[stream_id].at_least(count), _stream(stream_id)
+    if ordered := count >= ORDER_FROM_QUERIES and len(device_rows.tiles) >= ORDER_FROM_TILES:
         sizes.copy_to_device(np.zeros(len(sizes), np.int32), stream=stream)
         walk.find_homes[blocks_for(count, 1), LANES, stream](
-            piece.branches, sent, count, sizes, homes
+            device_rows.branches, device_queries, count, sizes, homes
         )
         walk.order_by_homes[blocks_for(count, LANES), LANES, stream](homes, count, sizes, order)
     return order, ordered
@@ -198,70 +229,76 @@ def _order(piece: Piece, sent: Any, count: int, lane: int) -> tuple[Any, bool]:
 
 @cache
 def _batch_bounds() -> int:
-    """Scratch memory takes at most about a tenth of what was free at first."""
+    """Return the most bounds in a launch, so that they take about a tenth of the free memory."""
     return int(min(BATCH_BOUNDS, _free_bytes() // (20 * SCRATCH_BYTES)))
 
 
-def _search_batch(piece: Piece, queries: Queries, k: int) -> Keys:
-    count, tiles, stream = len(queries.codes), len(piece.tiles), _stream(0)
+def _search_batch(device_rows: DeviceRows, queries: Queries, k: int) -> Keys:
+    """Search with the two launches of `device`, and return the keys."""
+    count, tiles, stream = len(queries.codes), len(device_rows.tiles), _stream(0)
     groups = -(-count // GROUP)
-    sent, pinned = _staged(queries, 0)
+    device_queries, pinned = _staged(queries, 0)
     bounds, todo = _scratch.at_least(groups * GROUP * device.pitch(tiles))
     out, results = _results[0].at_least(count * k)
 
     def launch(stream: Any) -> None:
-        sent.copy_to_device(pinned, stream=stream)  # warps would stall on host memory
-        exact = len(piece.boxes) == 1 or count < BOXES_FROM_QUERIES
+        device_queries.copy_to_device(pinned, stream=stream)  # warps would stall on host memory
+        exact = len(device_rows.boxes) == 1 or count < BOXES_FROM_QUERIES
         if exact:
             grid = blocks_for(tiles * LANES, BOUND_THREADS), -(-groups // GROUPS_IN_BLOCK)
-            device.bound_by_rows[grid, BOUND_THREADS, stream](*piece[:2], sent, count, bounds)
+            device.bound_by_rows[grid, BOUND_THREADS, stream](
+                *device_rows[:2], device_queries, count, bounds
+            )
         else:
             grid = blocks_for(tiles, BOUND_THREADS), groups
-            device.bound_by_boxes[grid, BOUND_THREADS, stream](piece.boxes, sent, bounds)
+            device.bound_by_boxes[grid, BOUND_THREADS, stream](
+                device_rows.boxes, device_queries, bounds
+            )
         visit = device.visit_tiles[blocks_for(count, 1), THREADS, stream, device.SHARED_BYTES]
-        visit(piece.tiles, sent, count, bounds, exact, todo, k, out)
+        visit(device_rows.tiles, device_queries, count, bounds, exact, todo, k, out)
 
     # Buffers are replaced only to grow, so their sizes tell whether a recording still holds.
     shape = count, k, len(bounds), len(out)
-    if SIMULATED or shape not in piece.recent:
-        piece.recent.clear()
-        piece.recent[shape] = None
+    if SIMULATED or shape not in device_rows.recent:
+        device_rows.recent.clear()
+        device_rows.recent[shape] = None
         launch(stream)
     else:
-        replay = piece.recent[shape] = piece.recent[shape] or Recording(launch, stream)
+        replay = device_rows.recent[shape] = device_rows.recent[shape] or Recording(launch, stream)
         replay()
     stream.synchronize()
     return results[: count * k].reshape(count, k)
 
 
-def _staged(queries: Queries, lane: int) -> tuple[Any, Words]:
-    """A buffer on the device, and one on the host that holds the queries for it."""
+def _staged(queries: Queries, stream_id: int) -> tuple[Any, Words]:
+    """Return a device buffer for the queries, and a pinned host buffer that holds them."""
     groups, words = -(-len(queries.codes) // GROUP), _words(queries.codes.shape[1])
-    sent, pinned = _query_buffers(1 << (groups - 1).bit_length(), words, lane)
+    device_queries, pinned = _query_buffers(1 << (groups - 1).bit_length(), words, stream_id)
     _lay_out(*queries, pinned[:groups])
-    return sent, pinned
+    return device_queries, pinned
 
 
 @compiled
 def _lay_out(codes: Codes, weights: Codes, min_wait: Words, groups: Words) -> None:
+    """Write the queries to `groups`, in the layout that `device` describes."""
     words = groups.shape[1] // 2
     groups[:] = 0
     for query in range(len(codes)):
-        own = groups[query // GROUP, :, query % GROUP]
+        query_words = groups[query // GROUP, :, query % GROUP]
         for column in range(codes.shape[1]):
-            own[column // 4] |= codes[query, column] << column % 4 * 8
-            own[words + column // 4] |= weights[query, column] << column % 4 * 8
-        own[2 * words] = min_wait[query]
+            query_words[column // 4] |= codes[query, column] << column % 4 * 8
+            query_words[words + column // 4] |= weights[query, column] << column % 4 * 8
+        query_words[2 * words] = min_wait[query]
 
 
 @cache
-def _query_buffers(groups: int, words: int, lane: int) -> tuple[Any, Words]:
+def _query_buffers(groups: int, words: int, stream_id: int) -> tuple[Any, Words]:
     shape = (groups, 2 * words + 1, GROUP)
     return cuda.device_array(shape, np.uint32), cuda.pinned_array(shape, np.uint32)
 
 
 @cache
-def _stream(lane: int) -> Any:
+def _stream(stream_id: int) -> Any:
     return cuda.stream()
 
 
@@ -288,7 +325,7 @@ def _allocate_order(size: int) -> list[Any]:
 
 
 def _allocate_results(size: int) -> tuple[Any, Any]:
-    """Host memory that the device can reach, as the device and as the host see it."""
+    """Allocate mapped host memory, and return the device's view and the host's view of it."""
     mapped = cuda.mapped_array(size, np.int64)
     return mapped if SIMULATED else cuda.as_cuda_array(mapped), np.asarray(mapped)
 

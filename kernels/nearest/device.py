@@ -1,17 +1,19 @@
-"""The GPU kernels of `nearest`. A search is two launches.
+"""The GPU kernels for few queries, or for rows without boxes. A search takes two launches.
 
-The first gives every pair of query and tile a bound: a key that no row of the tile is below, made
-`_coarse`. It comes from measuring the rows, or from the tile's box. The second gives each query a
-block, which visits the most promising tiles until no bound is below its k-th key. It drops
-candidates only by sorting them, and takes smaller steps if its buffer overflows, so it is exact on
-any data.
+The first computes a bound for every pair of query and tile: a lower bound for the keys in the tile,
+compressed to 32 bits. It measures either the rows (`bound_by_rows`) or the tile's box
+(`bound_by_boxes`).
 
-With `words` words of four codes to a row, the arrays are
+The second (`visit_tiles`) gives each query a block, which visits the most promising tiles until no
+bound is below its k-th key. It drops candidates only after sorting them, and takes smaller steps if
+its buffer overflows, so it is exact on any data.
+
+A word holds four codes. With `words` words in a row, the arrays are:
 
     tiles    uint32[tiles, words + 2, TILE]        codes, rank, wait
-    boxes    uint32[2 + 2 * words, tiles]          first rank, longest wait, low codes, high codes
+    boxes    uint32[2 + 2 * words, tiles]          lowest rank, longest wait, low codes, high codes
     queries  uint32[groups, 2 * words + 1, GROUP]  codes, weights, minimum wait
-    bounds   uint32[queries * pitch(tiles)]
+    bounds   uint32[queries * pad_tile_count(tiles)]
 """
 
 from __future__ import annotations
@@ -21,13 +23,13 @@ from typing import Any
 
 from numba import float32, int32, int64, uint32, uint64
 
-from cbr.kernels.gpu import SIMULATED, cached_kernel, cuda
+from cbr.kernels.gpu import SIMULATED, cached_kernel, cuda, device_function
 
-from .candidates import FOUND, GROUP, HEAD, LISTED, box_bound, device, offer, query_of, trim
+from .candidates import FOUND, GROUP, HEAD, LISTED, box_bound, offer, query_of, trim
 from .ptx import LANES, add_distance, load_four, load_four_if, nth_least, warp_min
 from .rows import FAR, NO_KEY, NO_RANK, TILE
 
-NO_BOUND = FAR << 16  # and any above it
+NO_BOUND = FAR << 16  # this and any larger bound mean that no row qualifies
 GROUPS_IN_BLOCK = 32
 LOADS = TILE // (4 * LANES)  # of four rows each, for a warp to cover a tile
 IN_FLIGHT = 8 if SIMULATED else 28  # bounds that a thread loads at once, four by four
@@ -35,7 +37,7 @@ IN_FLIGHT = 8 if SIMULATED else 28  # bounds that a thread loads at once, four b
 # The simulator starts a thread for each of ours, and small buffers make its tests fill them.
 BOUND_THREADS = 2 if SIMULATED else 128
 THREADS = 4 if SIMULATED else 512
-STEP = 1 if SIMULATED else 8  # tiles visited between two looks at the buffer
+STEP = 1 if SIMULATED else 8  # tiles visited between two checks of the buffer
 PAGE = 32 if SIMULATED else 1024  # keys found at a time
 SLACK = STEP * TILE // 4  # candidates beyond a page that are worth a sort
 BUFFER = 2 * STEP * TILE  # holds a page, the slack and one more step
@@ -43,22 +45,29 @@ SHARED_BYTES = 8 * (1 + BUFFER)
 
 
 def pitch(tiles: int) -> int:
-    """The room for a query's bounds, which are read four at a time."""
+    """Round up to a multiple of four, because a query's bounds are read four at a time."""
     return tiles + 3 & -4
 
 
-_pitch = device(pitch)
+_pitch = device_function(pitch)
 
 
-@device
+@device_function
 def _coarse(key: int) -> int:
-    """A key in 32 bits, in the same order. Its rank's root tells best apart those that win ties."""
+    """Compress a key to 32 bits, preserving order.
+
+    The rank is replaced by its square root, which keeps the most precision for the low ranks that
+    win ties.
+    """
     return key >> 32 << 16 | min(int64(math.sqrt(float32(uint32(key & NO_RANK)))), 0xFFFF)
 
 
 @cached_kernel
 def bound_by_rows(tiles: Any, boxes: Any, queries: Any, count: int, bounds: Any) -> None:
-    """A warp measures a tile, for a group of queries at a time. The bounds' distances are exact."""
+    """Write the exact distance from each query to the nearest row of each tile.
+
+    A warp measures one tile, for a group of queries at a time.
+    """
     tile, lane = cuda.grid(1) // LANES, cuda.threadIdx.x % LANES
     if tile >= len(tiles):
         return
@@ -71,25 +80,26 @@ def bound_by_rows(tiles: Any, boxes: Any, queries: Any, count: int, bounds: Any)
             for i in range(4):
                 head[word, load, i] = rows[i]
     sums, rank = cuda.local.array((GROUP, LOADS, 4), uint32), _coarse(int64(boxes[0, tile]))
-    size, line = queries.shape[1] * GROUP, _pitch(len(tiles))
+    size, stride = queries.shape[1] * GROUP, _pitch(len(tiles))
     first = cuda.blockIdx.y * GROUPS_IN_BLOCK
     stop = uint32(min(first + GROUPS_IN_BLOCK, (count + GROUP - 1) // GROUP) * size)
-    group_at, to = uint32(first * size), first * GROUP * line + tile
+    group_at, to = uint32(first * size), first * GROUP * stride + tile
     while group_at < stop:  # `range` and products of indices would add a fifth to the instructions
         min_wait = load_four(queries, uint32(group_at + 2 * words * GROUP))
-        if words >= HEAD:  # compiled apart, it has no branch to hold its loads up
+        if words >= HEAD:  # with a constant length, no branch delays the loads
             _sum_head(head, HEAD, queries, group_at, sums)
             _sum_tail(tiles, rows_at, queries, group_at, sums)
         else:
             _sum_head(head, words, queries, group_at, sums)
         if min_wait[0] | min_wait[1] | min_wait[2] | min_wait[3]:
             _exclude_short_waits(tiles, rows_at + (words + 1) * TILE, min_wait, sums)
-        _store_least(sums, rank, bounds, to, line)
-        group_at, to = uint32(group_at + size), to + GROUP * line
+        _store_least(sums, rank, bounds, to, stride)
+        group_at, to = uint32(group_at + size), to + GROUP * stride
 
 
-@device
+@device_function
 def _sum_head(head: Any, words: int, queries: Any, group_at: int, sums: Any) -> None:
+    """Set `sums` to the distances over the first words, which `head` holds in registers."""
     weights_at = uint32(group_at + (queries.shape[1] >> 1) * GROUP)
     for member in range(GROUP):
         for load in range(LOADS):
@@ -103,8 +113,9 @@ def _sum_head(head: Any, words: int, queries: Any, group_at: int, sums: Any) -> 
                 _add_distances(head[word, load], codes, weights, sums, load)
 
 
-@device
+@device_function
 def _sum_tail(tiles: Any, rows_at: int, queries: Any, group_at: int, sums: Any) -> None:
+    """Add the distances over the remaining words, which are read from memory."""
     words = tiles.shape[1] - 2
     for word in range(HEAD, words):
         codes = load_four(queries, group_at + word * GROUP)
@@ -114,7 +125,7 @@ def _sum_tail(tiles: Any, rows_at: int, queries: Any, group_at: int, sums: Any) 
             _add_distances(rows, codes, weights, sums, load)
 
 
-@device
+@device_function
 def _add_distances(rows: Any, codes: Any, weights: Any, sums: Any, load: int) -> None:
     for member in range(GROUP):
         for i in range(4):
@@ -122,21 +133,22 @@ def _add_distances(rows: Any, codes: Any, weights: Any, sums: Any, load: int) ->
             sums[member, load, i] = add_distance(rows[i], codes[member], weights[member], total)
 
 
-@device
-def _store_least(sums: Any, rank: int, bounds: Any, to: int, line: int) -> None:
+@device_function
+def _store_least(sums: Any, rank: int, bounds: Any, to: int, stride: int) -> None:
+    """Store the warp's smallest distance as the tile's bound, for each query of the group."""
     least = cuda.local.array(GROUP, uint32)
     for member in range(GROUP):
-        own = sums[member, 0, 0]
+        smallest = sums[member, 0, 0]
         for load in range(LOADS):
             for i in range(4):
-                own = min(own, sums[member, load, i])
-        least[member] = warp_min(own) << 16 | rank
+                smallest = min(smallest, sums[member, load, i])
+        least[member] = warp_min(smallest) << 16 | rank
     if cuda.threadIdx.x % LANES == 0:
         for member in range(GROUP):
-            bounds[uint64(to + member * line)] = least[member]
+            bounds[uint64(to + member * stride)] = least[member]
 
 
-@device
+@device_function
 def _exclude_short_waits(tiles: Any, waits_at: int, min_wait: Any, sums: Any) -> None:
     for load in range(LOADS):
         waits = load_four(tiles, waits_at + load * LANES * 4)
@@ -148,7 +160,7 @@ def _exclude_short_waits(tiles: Any, waits_at: int, min_wait: Any, sums: Any) ->
 
 @cached_kernel
 def bound_by_boxes(boxes: Any, queries: Any, bounds: Any) -> None:
-    """A thread measures a box for a group of queries."""
+    """Write the distance from each query to each box. A thread takes one box and one group."""
     tile, group = cuda.grid(1), cuda.blockIdx.y
     if tile >= boxes.shape[1]:
         return
@@ -162,15 +174,15 @@ def bound_by_boxes(boxes: Any, queries: Any, bounds: Any) -> None:
 def visit_tiles(
     tiles: Any, queries: Any, count: int, bounds: Any, exact: bool, todo: Any, k: int, out: Any
 ) -> None:
-    """A block writes a query's k smallest keys to `out`, a page at a time."""
+    """Write the k smallest keys of each query to `out`, a page at a time, with a block each."""
     # One dynamic allocation, because the simulator's threads race to create static ones.
     keys, counters = cuda.shared.array(0, int64)[1 : 1 + BUFFER], cuda.shared.array(0, int32)
     number, thread = cuda.blockIdx.x, cuda.threadIdx.x
     if number >= count:
         return
     query = query_of(queries, number, cuda.local.array((2, HEAD), uint32))
-    mine = slice(number * _pitch(len(tiles)), (number + 1) * _pitch(len(tiles)))
-    bounds, todo = bounds[mine], todo[mine]
+    span = slice(number * _pitch(len(tiles)), (number + 1) * _pitch(len(tiles)))
+    bounds, todo = bounds[span], todo[span]
     if len(tiles) + thread < len(bounds):
         bounds[len(tiles) + thread] = NO_BOUND
     after = int64(-1)  # the last key of the previous page
@@ -184,13 +196,13 @@ def visit_tiles(
         while near < _reach(limit) and after != NO_KEY:
             least, wanted = _least_bound(bounds, near), THREADS if near else min(page, THREADS)
             bounded = exact and near == 0 and k <= THREADS
-            if bounded:  # k tiles each hold a row that near
+            if bounded:  # k tiles each hold a row within the k-th smallest bound
                 limit = min(limit, ((nth_least(least, k) >> 16) + 1) << 32)
-                wanted = min(2 * k, THREADS)  # those that tie with the k-th save a second round
+                wanted = min(2 * k, THREADS)  # including ties with the k-th saves a second round
             far = nth_least(least, wanted) + 1
             listed = todo[: _list_tiles(bounds, near, min(far, _reach(limit)), todo, counters)]
-            found = keys, counters, page, after
-            limit, near = _visit(tiles, bounds, listed, bounded, query, limit, found), far
+            buffer = keys, counters, page, after
+            limit, near = _visit(tiles, bounds, listed, bounded, query, limit, buffer), far
         cuda.syncthreads()
         filled = counters[FOUND]
         for i in range(thread, page, THREADS):
@@ -199,19 +211,22 @@ def visit_tiles(
         cuda.syncthreads()
 
 
-@device
+@device_function
 def _reach(limit: int) -> int:
-    """Only a tile with a bound below this can hold a key below the limit."""
+    """Return the bound below which a tile may hold a key under the limit."""
     return min(_coarse(limit) + 1, NO_BOUND)
 
 
-@device
+@device_function
 def _visit(
-    tiles: Any, bounds: Any, listed: Any, bounded: bool, query: Any, limit: int, found: Any
+    tiles: Any, bounds: Any, listed: Any, bounded: bool, query: Any, limit: int, buffer: Any
 ) -> int:
-    """Offer the rows of some tiles. Returns the new limit. Under a limit that came from the bounds
-    few rows will pass, so a block with an empty buffer first tries all tiles in one step."""
-    keys, counters, page, after = found
+    """Offer the rows of the listed tiles, and return the new limit.
+
+    If the limit came from exact bounds (`bounded`), few rows will pass it. The block, whose buffer
+    is then empty, first tries all tiles in one step.
+    """
+    keys, counters, page, after = buffer
     start, step = int64(0), int64(len(listed) if bounded else STEP)
     while start < len(listed):
         stop, reach = min(start + step, len(listed)), _reach(limit)
@@ -229,9 +244,9 @@ def _visit(
     return limit
 
 
-@device
+@device_function
 def _overflowed(counters: Any) -> bool:
-    """If so, the buffer is emptied."""
+    """Return whether the buffer has overflowed, and empty it if so."""
     cuda.syncthreads()
     overflowed = counters[FOUND] > BUFFER
     cuda.syncthreads()
@@ -241,9 +256,12 @@ def _overflowed(counters: Any) -> bool:
     return overflowed
 
 
-@device
+@device_function
 def _least_bound(bounds: Any, near: int) -> int:
-    """Among this thread's, from `near` on. At least n tiles reach the n-th least of a block."""
+    """Return the smallest of this thread's bounds that is at least `near`.
+
+    At least n tiles have a bound no larger than the n-th smallest result in the block.
+    """
     least, loaded = uint32(NO_BOUND), cuda.local.array(IN_FLIGHT, uint32)
     for start in range(4 * cuda.threadIdx.x, len(bounds), THREADS * IN_FLIGHT):
         _load_bounds(bounds, start, loaded)
@@ -252,17 +270,17 @@ def _least_bound(bounds: Any, near: int) -> int:
     return least
 
 
-@device
+@device_function
 def _list_tiles(bounds: Any, near: int, far: int, todo: Any, counters: Any) -> int:
-    """Put in `todo` the tiles whose bounds are from `near` to before `far`; say how many."""
+    """Write to `todo` the tiles with `near <= bound < far`, and return their number."""
     if cuda.threadIdx.x == 0:
         counters[LISTED] = 0
     cuda.syncthreads()
     loaded = cuda.local.array(IN_FLIGHT, uint32)
     for start in range(4 * cuda.threadIdx.x, len(bounds), THREADS * IN_FLIGHT):
         _load_bounds(bounds, start, loaded)
-        cuda.threadfence_block()  # or the compiler would put off loads, to save registers
-        wanted = uint32(0)  # a bit for each, which takes fewer instructions than a branch
+        cuda.threadfence_block()  # stops the compiler from delaying loads to save registers
+        wanted = uint32(0)  # a bit for each bound takes fewer instructions than a branch
         for i in range(IN_FLIGHT):
             wanted = uint32(
                 wanted | int64((loaded[i] >= uint32(near)) & (loaded[i] < uint32(far))) << i
@@ -274,9 +292,12 @@ def _list_tiles(bounds: Any, near: int, far: int, todo: Any, counters: Any) -> i
     return int64(counters[LISTED])
 
 
-@device
+@device_function
 def _load_bounds(bounds: Any, start: int, loaded: Any) -> None:
-    """`NO_BOUND` or more past the end. It always loads, so that no branch keeps a load waiting."""
+    """Load this thread's next bounds. Those past the end are `NO_BOUND` or more.
+
+    It always reads memory, so that no branch delays a load.
+    """
     for load in range(IN_FLIGHT // 4):
         at, last = uint32(start + 4 * THREADS * load), uint32(len(bounds) - 4)
         four, past = load_four(bounds, min(at, last)), uint32(0 if at <= last else NO_BOUND)

@@ -1,19 +1,20 @@
-"""The GPU instructions that Numba lacks, with plain twins for the simulator.
+"""GPU instructions that Numba lacks, with plain Python versions for the simulator.
 
-`add_distance(a, b, weights, total)` adds the weighted distance between two words of four codes.
-`load_four(array, at)` reads four words at once, at an aligned offset of the flattened array.
-`load_four_if(wanted, array, at)` does so without a branch, and gives zeros unless `wanted`.
-`warp_min(word)` is the least word among the `LANES` threads of a warp.
-`equal_lanes(key)` counts the threads of a warp with that key of 9 bits: the earlier ones, and all.
-`nth_least(word, n)` is the n-th least word among the threads of a block.
-`sync_warp()` is a barrier for a warp.
+- `add_distance(a, b, weights, total)` adds the weighted distance between two words of four codes.
+- `load_four(array, at)` reads four words at once, at an aligned offset of the flattened array.
+- `load_four_if(wanted, array, at)` does so without a branch, and returns zeros unless `wanted`.
+- `warp_min(word)` returns the smallest word among the `LANES` threads of a warp.
+- `equal_lanes(key)` counts the threads of a warp that have the same 9-bit key. It returns the
+  number of earlier ones, and the number of all.
+- `nth_least(word, n)` returns the n-th smallest word among the threads of a block.
+- `sync_warp()` is a barrier for a warp.
 """
 
 from __future__ import annotations
 
 from typing import Any
 
-from cbr.kernels.gpu import SIMULATED, capability, cuda
+from cbr.kernels.gpu import SIMULATED, capability, cuda, device_function
 
 if SIMULATED:
     LANES = 1  # the simulator has no warps
@@ -40,9 +41,9 @@ if SIMULATED:
     def nth_least(word: int, n: int) -> int:
         _words[cuda.threadIdx.x] = int(word)
         cuda.syncthreads()
-        found = sorted(_words[thread] for thread in range(cuda.blockDim.x))[n - 1]
+        result = sorted(_words[thread] for thread in range(cuda.blockDim.x))[n - 1]
         cuda.syncthreads()
-        return found
+        return result
 
     def sync_warp() -> None:
         pass
@@ -114,25 +115,25 @@ else:
 
         return types.uint32(types.uint32), build
 
-    @cuda.jit(device=True)
+    @device_function
     def _equal_lanes(key: int) -> tuple[int, int]:
         equal = types.uint32(ALL_LANES)
         for bit in range(9):
-            mine = key >> bit & 1 == 1
-            voted = cuda.ballot_sync(ALL_LANES, mine)
-            equal = types.uint32(equal & (voted if mine else ~voted))
+            is_set = key >> bit & 1 == 1
+            voted = cuda.ballot_sync(ALL_LANES, is_set)
+            equal = types.uint32(equal & (voted if is_set else ~voted))
         return cuda.popc(types.uint32(equal & cuda.lanemask_lt())), cuda.popc(equal)
 
-    @cuda.jit(device=True)
+    @device_function
     def _nth_least(word: int, n: int) -> int:
-        found, bit = types.uint32(0), types.uint32(1 << 31)
-        while bit:  # it is the greatest number that fewer than n words are below
-            tried = types.uint32(found | bit)
-            found = tried if cuda.syncthreads_count(types.int32(word < tried)) < n else found
+        result, bit = types.uint32(0), types.uint32(1 << 31)
+        while bit:  # find the largest number that has fewer than n words below it
+            tried = types.uint32(result | bit)
+            result = tried if cuda.syncthreads_count(types.int32(word < tried)) < n else result
             bit = types.uint32(bit >> 1)
-        return types.int64(found)
+        return types.int64(result)
 
-    @cuda.jit(device=True)
+    @device_function
     def _sync_warp() -> None:
         cuda.syncwarp()
 

@@ -1,4 +1,4 @@
-"""What the `nearest` twins share: rows in tiles, queries, and the keys that order results."""
+"""What the twins of `find_nearest` share: tiled rows, queries, and the keys of results."""
 
 from __future__ import annotations
 
@@ -26,15 +26,16 @@ Words = NDArray[np.uint32]
 Keys = NDArray[np.int64]
 
 
-Keep = Callable[
-    [int, Keys], None
-]  # takes the k smallest keys, ascending, of the queries from one on
+# Receives the number of a query, and the sorted k smallest keys of the queries from there on.
+Keep = Callable[[int, Keys], None]
 
 
 class Queries(NamedTuple):
+    """A batch of queries for `find_nearest`."""
+
     codes: Codes  # [queries, columns]
     weights: Codes  # [queries, columns]; a query's weights sum to at most 256
-    min_wait: Words  # [queries]; rows that waited less are passed over
+    min_wait: Words  # [queries]; rows that waited less are skipped
 
     def part(self, share: slice) -> Queries:
         return Queries(self.codes[share], self.weights[share], self.min_wait[share])
@@ -42,10 +43,10 @@ class Queries(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class TiledRows:
-    """Coded rows in column-major tiles of 256. Made by `pack`, or by `TiledRows(**rows.arrays())`.
+    """Coded rows in column-major tiles of 256, from `pack_rows` or `TiledRows(**rows.arrays())`.
 
-    The boxes bound each tile's codes. They are laid out as tiles whose rows are tiles, and are
-    empty in the plain layout.
+    Each tile has a box, which bounds its codes. The boxes are themselves laid out in groups of 256,
+    like the rows of a tile. Rows that were packed without weights have no boxes.
     """
 
     codes: Codes  # [tiles, columns, TILE]
@@ -84,12 +85,13 @@ class TiledRows:
         return len(self.box_low) > 0
 
     def arrays(self) -> dict[str, NDArray[Any]]:
+        """Return the arrays by the names of their fields."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
 
 def frozen(array: NDArray[Any], name: str, dtype: type, shape: tuple[int, ...]) -> NDArray[Any]:
-    """A checked, read-only view."""
+    """Return a read-only view of an array, after checking its type and shape."""
     if array.dtype != dtype or array.shape != shape:
-        wanted, given = f"{np.dtype(dtype)}{list(shape)}", f"{array.dtype}{list(array.shape)}"
-        raise ValueError(f"{name} must be {wanted}, not {given}")
+        wanted, actual = f"{np.dtype(dtype)}{list(shape)}", f"{array.dtype}{list(array.shape)}"
+        raise ValueError(f"{name} must be {wanted}, not {actual}")
     return read_only(array)

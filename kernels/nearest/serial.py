@@ -1,4 +1,4 @@
-"""The baseline: one core measures every row and keeps the best k in a heap."""
+"""The serial twin, and the baseline: one core measures every row and keeps a heap of k."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ from cbr.kernels.compiling import compiled
 from .rows import NO_KEY, NO_RANK, TILE, Codes, Keep, Keys, Queries, TiledRows, Words
 
 
-def search(rows: TiledRows, queries: Queries, k: int, keep: Keep) -> None:
+def search(rows: TiledRows, queries: Queries, k: int, store: Keep) -> None:
+    """Find the k smallest keys of each query, and pass them to `store`."""
     heaps = np.full((len(queries.codes), k), NO_KEY, np.int64)
     _scan(rows.codes, rows.rank, rows.wait, *queries, heaps)
-    keep(0, np.sort(heaps))
+    store(0, np.sort(heaps))
 
 
 @compiled
@@ -25,7 +26,10 @@ def _scan(
     min_wait: Words,
     heaps: Keys,
 ) -> None:
-    """Tiles are the outer loop, so a batch reads memory once; the inner loops vectorise."""
+    """Measure every row against every query.
+
+    Tiles are the outer loop, so that a batch reads memory only once. The inner loops vectorise.
+    """
     distances = np.empty(TILE, np.uint16)
     for tile in range(len(codes)):
         for query in range(len(heaps)):

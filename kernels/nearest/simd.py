@@ -1,7 +1,8 @@
-"""Vector steps of the CPU twin, as portable LLVM code.
+"""The vector operations of the CPU twin, as portable LLVM code.
 
-Numba's own loops keep their sums in memory and cannot turn comparisons into bit masks. These keep
-sums in registers, on any little-endian processor. Offsets count elements of the flattened array.
+Numba's own loops keep their sums in memory, and cannot turn comparisons into bit masks. These
+functions keep sums in registers, on any little-endian processor. Offsets count the elements of the
+flattened array.
 """
 
 from __future__ import annotations
@@ -27,11 +28,12 @@ WEAVE = ir.VectorType(I32, STRIP)([i // 2 + i % 2 * PAIRS.count for i in range(S
 def measure(
     _: Any, low: Any, high: Any, strips: Any, terms: Any, span: Any, out: Any, to: Any
 ) -> Any:
-    """Write to `out[to:]` the distances from a query to a strip of boxes; return the least.
+    """Write the distances from a query to a strip of boxes to `out[to:]`, and return the smallest.
 
-    A row is a box whose `low` and `high` are the same. `strips` are the offsets of this strip and
-    of one to fetch meanwhile. The query is the `span` of `terms`: for each column that counts, its
-    offset in a tile, the code four times and the weight twice.
+    A row is measured as a box whose `low` and `high` are the same. `strips` holds the offset of
+    this strip, and of one to prefetch. The query is the range `span` of `terms`. Each term
+    describes a column with a weight: its offset in a tile, its code repeated four times, and its
+    weight repeated twice.
     """
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -64,7 +66,10 @@ def measure(
 
 @intrinsic
 def below(_: Any, array: Any, at: Any, limit: Any) -> Any:
-    """A bit for each of 64 unsigned elements, set where it is below a limit that fits its type."""
+    """Return a mask of which of the 64 unsigned elements from `at` on are below `limit`.
+
+    The limit must fit in the type of the elements.
+    """
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         data, at, limit = _unbox(context, builder, signature, arguments)
@@ -78,7 +83,7 @@ def below(_: Any, array: Any, at: Any, limit: Any) -> Any:
 
 @intrinsic
 def lowest_bit(_: Any, mask: Any) -> Any:
-    """The position of the lowest set bit of a mask that is not zero."""
+    """Return the position of the lowest set bit of a mask, which must not be zero."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.cttz(arguments[0], cgutils.true_bit)
@@ -87,7 +92,7 @@ def lowest_bit(_: Any, mask: Any) -> Any:
 
 
 def _term(builder: Any, terms: Any, term: Any) -> tuple[Any, Any, Any]:
-    """A column's offset, and its code and its weight in every lane."""
+    """Return a term's offset, and vectors with its code and its weight in every lane."""
     start = builder.mul(term, I64(3))
     offset, code, weight = (
         _load(builder, terms, builder.add(start, I64(i)), I32) for i in range(3)
@@ -105,7 +110,7 @@ def _prefetch(builder: Any, data: Any, at: Any) -> None:
 
 
 def _unbox(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
-    """The arguments, with each array replaced by the pointer to its data."""
+    """Return the arguments, with each array replaced by the pointer to its data."""
     return [
         context.make_array(kind)(context, builder, value).data
         if isinstance(kind, types.Array)
@@ -119,11 +124,13 @@ def _load(builder: Any, data: Any, at: Any, kind: Any) -> Any:
 
 
 def _splat(builder: Any, value: Any, lanes: int) -> Any:
+    """Return a vector with the value in every lane."""
     vector = builder.insert_element(ir.VectorType(value.type, lanes)(None), value, I32(0))
     return builder.shuffle_vector(vector, vector, ir.VectorType(I32, lanes)(None))
 
 
 def _call(builder: Any, name: str, result: Any, *vectors: Any) -> Any:
+    """Call the LLVM intrinsic of this name on vectors."""
     kind = vectors[0].type
     signature = ir.FunctionType(result, [kind] * len(vectors))
     name = f"llvm.{name}.v{kind.count}i{kind.element.width}"

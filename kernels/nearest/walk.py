@@ -1,9 +1,11 @@
-"""The GPU kernel for many queries on rows with boxes: a warp for each query, and boxes over boxes.
+"""The GPU kernel for many queries on rows with boxes, with a warp for each query.
 
-`FAN` tiles in a row make a branch, with a box around their boxes. A warp takes the branches by
-their distance, and within each the tiles by theirs, until no branch is nearer than its k-th key.
-It reads only what it visits. Where the rows outgrow the cache, the queries are first put in the
-order of the branches that they lie in, so that the warps at work read much the same tiles.
+`FAN` consecutive tiles make a branch, which has a box around their boxes. A warp takes the branches
+in order of distance, and likewise the tiles within each, until no branch is nearer than its k-th
+key. It reads only the tiles that it visits.
+
+If the rows outgrow the GPU's cache, the queries are first sorted by their nearest branch, called
+their home, so that the warps that run at the same time read mostly the same tiles.
 """
 
 from __future__ import annotations
@@ -13,14 +15,14 @@ from typing import Any
 
 from numba import int32, int64, uint16, uint32, uint64
 
-from cbr.kernels.gpu import SIMULATED, cached_kernel, cuda
+from cbr.kernels.gpu import SIMULATED, cached_kernel, cuda, device_function
 
-from .candidates import FOUND, HEAD, box_bound, device, offer, query_of, trim, ways_to_ends
+from .candidates import FOUND, HEAD, box_bound, offer, query_of, trim, ways_to_ends
 from .ptx import LANES, sync_warp, warp_min
 from .rows import FAR, NO_KEY, TILE
 
 FAN = 2 if SIMULATED else 32
-MOST_BRANCHES = 1 << 13  # a distance and a place share 29 bits
+MOST_BRANCHES = 1 << 13  # a distance and a branch's index share 29 bits
 MOST_K = 1024
 _PLACE = 13
 _NONE = FAR << _PLACE
@@ -28,18 +30,22 @@ _SLOTS = FAN // LANES  # tiles of a branch for each thread
 
 
 def pool_for(k: int) -> tuple[int, int]:
-    """How many candidates may gather before they are sorted, and the room that they need."""
+    """Return how many candidates may gather before a sort, and the buffer size for them."""
     allowed = k + k // 2 + 8
     return allowed, 1 << (allowed + TILE - 1).bit_length()
 
 
 def shared_bytes(k: int, branches: int) -> int:
+    """Return the shared memory for `walk`: its counter, its buffer and the branches' distances."""
     return 8 * (1 + pool_for(k)[1] + -(-branches // 4))
 
 
 @cached_kernel
 def find_homes(branches: Any, queries: Any, count: int, sizes: Any, homes: Any) -> None:
-    """A warp finds the branch whose ends are nearest its query, and takes a place in it."""
+    """Write each query's home, and its position among the queries with that home.
+
+    The home is the branch whose corners are nearest. `sizes` counts the queries of each branch.
+    """
     number, lane = cuda.blockIdx.x, int64(cuda.threadIdx.x)
     if number >= count:
         return
@@ -54,6 +60,7 @@ def find_homes(branches: Any, queries: Any, count: int, sizes: Any, homes: Any) 
 
 @cached_kernel
 def order_by_homes(homes: Any, count: int, sizes: Any, order: Any) -> None:
+    """Write the numbers of the queries to `order`, sorted by their homes."""
     number = cuda.grid(1)
     if number >= count:
         return
@@ -74,12 +81,13 @@ def walk(
     count: int,
     k: int,
     allowed: int,
-    room: int,
+    buffer_size: int,
     out: Any,
 ) -> None:
+    """Write the k smallest keys of each query to `out`."""
     # One dynamic allocation, because the simulator's threads race to create static ones.
-    keys, counters = cuda.shared.array(0, int64)[1 : 1 + room], cuda.shared.array(0, int32)
-    distances = cuda.shared.array(0, uint16)[4 * (1 + room) :]
+    keys, counters = cuda.shared.array(0, int64)[1 : 1 + buffer_size], cuda.shared.array(0, int32)
+    distances = cuda.shared.array(0, uint16)[4 * (1 + buffer_size) :]
     lane, size = int64(cuda.threadIdx.x), branches.shape[1]
     if cuda.blockIdx.x >= count:
         return
@@ -87,20 +95,20 @@ def walk(
     query = query_of(queries, number, cuda.local.array((2, HEAD), uint32))
     if lane == 0:
         counters[FOUND] = 0
-    mine = uint32(_NONE)  # the nearest of this thread's branches, which lie `LANES` apart
+    thread_best = uint32(_NONE)  # the nearest of this thread's branches, which lie `LANES` apart
     for branch in range(lane, size, LANES):
         distances[branch] = distance = box_bound(branches, branch, query) >> 32
-        mine = min(mine, uint32(distance << _PLACE | branch))
+        thread_best = min(thread_best, uint32(distance << _PLACE | branch))
     sync_warp()
     limit = int64(NO_KEY)  # only keys below it can still be among the best
     while True:
-        best = int64(warp_min(mine))
+        best = int64(warp_min(thread_best))
         nearest, branch = best >> _PLACE, best & MOST_BRANCHES - 1
         if nearest == FAR or nearest > limit >> 32:
             break
         following = _following(distances, size, best)
         if lane == branch % LANES:
-            mine = following
+            thread_best = following
         if nearest << 32 | branches[0, branch] < limit:
             limit = _visit(tiles, boxes, query, branch, k, allowed, limit, keys, counters)
     trim(keys, counters, k, limit, 0)
@@ -108,9 +116,9 @@ def walk(
         out[number * k + i] = keys[i] if i < counters[FOUND] else NO_KEY
 
 
-@device
+@device_function
 def _following(distances: Any, size: int, taken: int) -> int:
-    """The next nearest among the branches of the thread whose nearest was taken."""
+    """Return the next nearest branch of the thread whose nearest branch was just taken."""
     least = uint32(_NONE)
     for branch in range(taken % LANES + cuda.threadIdx.x * LANES, size, LANES * LANES):
         key = uint32(int64(distances[uint64(branch)]) << _PLACE | branch)
@@ -118,7 +126,7 @@ def _following(distances: Any, size: int, taken: int) -> int:
     return warp_min(least)
 
 
-@device
+@device_function
 def _visit(
     tiles: Any,
     boxes: Any,
@@ -130,7 +138,7 @@ def _visit(
     keys: Any,
     counters: Any,
 ) -> int:
-    """Offer the rows of a branch's tiles. Returns the new limit."""
+    """Offer the rows of a branch's tiles, nearest tile first, and return the new limit."""
     lane, first = int64(cuda.threadIdx.x), branch * FAN
     bounds = cuda.local.array(_SLOTS, int64)
     for i in range(_SLOTS):

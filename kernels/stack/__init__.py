@@ -1,9 +1,12 @@
-"""Relations and conformance of a stack of footprints, in one pass (Fauzan et al.).
+"""The alpha+ relations and the conformance of many footprints in one pass (Fauzan et al.).
 
-A footprint is bits, one for each unordered pair of steps a <= b that occurs anywhere in the stack.
-Both directions of a pair take the same bit of two planes, so nothing is transposed, and the alpha+
-relations of 64 pairs are a few logical operations without a branch. Arrays are indexed by plane,
-word and footprint, so that neighbouring footprints fill a vector register or a warp.
+A footprint is the set of links that a group of cases takes. A stack holds many footprints as bits,
+with one bit for each unordered pair of steps a <= b that occurs anywhere in the stack.
+
+The two directions of a pair use the same bit in two separate planes. So nothing needs to be
+transposed, and the relations of 64 pairs take a few logical operations without a branch. Arrays are
+indexed by [plane, word, footprint], so that neighbouring footprints fill a vector register or a
+warp.
 """
 
 from __future__ import annotations
@@ -22,7 +25,11 @@ __all__ = ["TALLIES", "Related", "Stack", "flagged", "pack", "relate"]
 
 
 def pack(links: Ints, triples: Ints, reference: Ints, n: int, size: int) -> Stack:
-    """Stack `size` footprints, from the keys that `count` gives and the keys of a reference."""
+    """Build a stack of `size` footprints over `n` steps.
+
+    `links` and `triples` are keys from `count_pairs`, with a group for each footprint. `reference`
+    has the keys of the links to compare with.
+    """
     known = links % max(n * n, 1)
     if n * n < len(known):  # then a histogram is smaller than the keys, and faster than sorting
         known = np.flatnonzero(np.bincount(known))
@@ -38,13 +45,13 @@ def pack(links: Ints, triples: Ints, reference: Ints, n: int, size: int) -> Stac
 
 
 def flagged(stack: Stack, words: Words) -> Ints:
-    """The pairs whose bits are set in one footprint's words of a plane."""
+    """Return the keys of the pairs whose bits are set in one footprint's words of a plane."""
     bits = np.unpackbits(words.astype("<u8").view(np.uint8), bitorder="little")
     return stack.pairs[np.flatnonzero(bits)]
 
 
 def relate(stack: Stack, backend: Backend = "auto", out: Related | None = None) -> Related:
-    """Each footprint's relations, their tallies, and its cosine to the reference."""
+    """Return each footprint's relations, their totals, and its cosine to the reference."""
     require(backend)
     if backend == "cuda":
         return twin(__name__, "cuda").Resident(stack).relate().fetch()

@@ -1,4 +1,4 @@
-"""The serial and CPU twins of `stack`."""
+"""The serial and CPU twins of `find_relations`."""
 
 from __future__ import annotations
 
@@ -13,13 +13,14 @@ from cbr.kernels.threads import in_threads
 
 from .planes import Related, Stack, Words, alpha_plus
 
-WORDS_PER_THREAD = 100_000  # fewer do not repay waking a thread
+WORDS_PER_THREAD = 100_000  # fewer are not worth waking a thread
 TILE = 1024  # footprints whose tallies stay in the first-level cache
 
 
-def relate(stack: Stack, out: Related, most_threads: int) -> Related:
+def relate(stack: Stack, out: Related, max_threads: int) -> Related:
+    """Fill and return `out`, with a range of footprints for each thread."""
     _, words, size = stack.planes.shape
-    parts = max(1, min(most_threads, words * size // WORDS_PER_THREAD))
+    parts = max(1, min(max_threads, words * size // WORDS_PER_THREAD))
     runs = pairwise(size * part // parts for part in range(parts + 1))
     in_threads(lambda run: _relate(*run, *stack[1:], *out), runs)
     return out
@@ -30,7 +31,7 @@ _alpha_plus = compiled(alpha_plus)
 
 @compiled
 def _ones(word: Any) -> Any:
-    """The compiler turns this into the processor's population count."""
+    """Count the set bits of a word. The compiler turns this into one instruction."""
     word -= (word >> np.uint64(1)) & np.uint64(0x5555555555555555)
     twos = np.uint64(0x3333333333333333)
     word = (word & twos) + ((word >> np.uint64(2)) & twos)

@@ -1,4 +1,7 @@
-"""The CUDA twin of `stack`. A warp reads adjacent words, and all its threads take the same path."""
+"""The CUDA twin of `find_relations`, with a thread for each footprint.
+
+The threads of a warp read adjacent words, and all take the same path.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from cbr.kernels.gpu import SIMULATED, cuda, kernel
+from cbr.kernels.gpu import SIMULATED, cuda, device_function, kernel
 
 from .planes import Related, Stack, alpha_plus, blank
 
@@ -35,12 +38,12 @@ class Resident:
         return Related(*(array.copy_to_host() for array in on_device))
 
 
-_alpha_plus = cuda.jit(device=True)(alpha_plus)
+_alpha_plus = device_function(alpha_plus)
 
 
-@cuda.jit(device=True)
+@device_function
 def _ones(word: Any) -> Any:
-    if SIMULATED:  # which lacks the instruction
+    if SIMULATED:  # the simulator lacks `popc`
         return int(word).bit_count()
     return np.int64(cuda.popc(word))
 

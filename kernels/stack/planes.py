@@ -1,4 +1,4 @@
-"""What the twins of `stack` share: the bit planes in and out, and the logic between them."""
+"""What the twins of `find_relations` share: their bit planes, and the rule of alpha+."""
 
 from __future__ import annotations
 
@@ -14,19 +14,24 @@ TALLIES = ("links", "expected", "causal", "parallel", "loops_one", "loops_two")
 
 
 class Stack(NamedTuple):
+    """Footprints and their reference, as planes of bits."""
+
     pairs: Ints  # the key a * n + b of each bit
-    planes: Words  # b follows a; a follows b; a, b, a occurs; b, a, b occurs
-    model: Words  # by plane and word: the reference has a, b; it has b, a; a is b
+    planes: Words  # four planes: the links ab and ba, and the triples aba and bab
+    model: Words  # [plane, word]: the reference's links ab and ba, and the pairs where a is b
     reference_links: int
 
 
 class Related(NamedTuple):
-    planes: Words  # a causes b; b causes a; they are parallel. The first two make a loop of two.
+    """The relations of each footprint in a stack, with their totals."""
+
+    planes: Words  # a causes b; b causes a; parallel. A loop of length two sets the first two.
     tallies: Codes  # a row for each of `TALLIES`
     cosine: NDArray[np.float64]
 
 
 def blank(stack: Stack, allocate: Any) -> Related:
+    """Return uninitialised results for a stack, from an allocator like `np.empty`."""
     _, words, size = stack.planes.shape
     return Related(
         allocate((3, words, size), np.uint64),
@@ -36,6 +41,9 @@ def blank(stack: Stack, allocate: Any) -> Related:
 
 
 def alpha_plus(ab: Any, ba: Any, aba: Any, bab: Any, same: Any) -> tuple[Any, Any, Any]:
-    """a causes b if b follows it, unless a follows b too and they do not form a loop of two."""
+    """Return the bits for "a causes b", "b causes a" and "a and b are parallel".
+
+    a causes b if b follows a, unless a also follows b and they do not form a loop of length two.
+    """
     parallel = ab & ba & ~(aba & bab)
     return ab & ~parallel & ~same, ba & ~parallel, parallel

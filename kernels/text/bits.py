@@ -20,20 +20,22 @@ def _pointer(context: Any, builder: Any, signature: Any, arguments: Any, kind: A
 
 @intrinsic
 def equal_bits(_: Any, text: Any, at: Any, byte: Any) -> Any:
-    """A bit for each of the 64 bytes from there on: whether it is that byte."""
+    """Return a mask of which of the 64 bytes from `at` on are equal to `byte`."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        some = builder.load(_pointer(context, builder, signature, arguments, _BYTES), align=1)
-        one = builder.insert_element(_BYTES(None), arguments[2], _WORD(0))
-        every = builder.shuffle_vector(one, one, ir.VectorType(ir.IntType(32), LANE)(None))
-        return builder.bitcast(builder.icmp_unsigned("==", some, every), _WORD)
+        loaded = builder.load(_pointer(context, builder, signature, arguments, _BYTES), align=1)
+        first_lane = builder.insert_element(_BYTES(None), arguments[2], _WORD(0))
+        repeated = builder.shuffle_vector(
+            first_lane, first_lane, ir.VectorType(ir.IntType(32), LANE)(None)
+        )
+        return builder.bitcast(builder.icmp_unsigned("==", loaded, repeated), _WORD)
 
     return types.uint64(text, types.int64, types.uint8), build
 
 
 @intrinsic
 def word_at(_: Any, text: Any, at: Any) -> Any:
-    """The eight bytes from there on, the first as the lowest."""
+    """Return the eight bytes from `at` on, as a little-endian number."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(_pointer(context, builder, signature, arguments, _WORD), align=1)
@@ -43,6 +45,8 @@ def word_at(_: Any, text: Any, at: Any) -> Any:
 
 @intrinsic
 def put_word(_: Any, text: Any, at: Any, word: Any) -> Any:
+    """Write a number to the eight bytes from `at` on."""
+
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         builder.store(arguments[2], _pointer(context, builder, signature, arguments, _WORD), 1)
         return context.get_dummy_value()
@@ -52,5 +56,7 @@ def put_word(_: Any, text: Any, at: Any, word: Any) -> Any:
 
 @intrinsic
 def lowest_bit(_: Any, bits: Any) -> Any:
-    """Its place; 64 if there is none."""
-    return types.int64(types.uint64), lambda _, b, __, given: b.cttz(given[0], ir.IntType(1)(0))
+    """Return the position of the lowest set bit, or 64 if there is none."""
+    return types.int64(types.uint64), lambda _, builder, __, arguments: builder.cttz(
+        arguments[0], ir.IntType(1)(0)
+    )

@@ -34,6 +34,7 @@ def quote_values(text: Bytes, target: Bytes) -> tuple[int, int] | None:
 
 @compiled
 def _quote(text: Bytes, target: Bytes, seen_keys: NDArray[np.bool_]) -> tuple[int, int]:
+    """Do the work of `quote_values`. The size is -1 if the text cannot be rewritten."""
     at = size = depth = objects = keys = 0
     is_value, line_is_done, end = False, False, len(text) - PADDING
     while at < end:
@@ -80,6 +81,7 @@ def _quote(text: Bytes, target: Bytes, seen_keys: NDArray[np.bool_]) -> tuple[in
 
 @compiled
 def _string_end(text: Bytes, at: int, end: int) -> int:
+    """Return the position of a string's closing quote, or at least `end` if it has none."""
     while at < end:
         step = lowest_bit(equal_bits(text, at, _QUOTE) | equal_bits(text, at, _BACKSLASH))
         at += step
@@ -92,6 +94,7 @@ def _string_end(text: Bytes, at: int, end: int) -> int:
 
 @compiled
 def _copy(text: Bytes, start: int, stop: int, target: Bytes, size: int) -> int:
+    """Append `text[start:stop]` to the `size` bytes of `target`, and return the new size."""
     for i in range(0, stop - start, 8):
         put_word(target, size + i, word_at(text, start + i))
     return size + stop - start

@@ -25,7 +25,7 @@ Classes = NDArray[np.int8]
 
 
 class Ranks(NamedTuple):
-    """What each rank of a search stands for, and which cases must not be precedents."""
+    """The row that each rank of a search stands for, and the cases that must not be precedents."""
 
     case: NDArray[np.int32]
     position: NDArray[np.int32]
@@ -35,7 +35,7 @@ class Ranks(NamedTuple):
 
 
 class Lists(NamedTuple):
-    """Arrays of [query, k], of which each query has `filled` the first places."""
+    """The precedents of each query, as arrays of [query, k], with `filled` slots in use."""
 
     filled: Grid
     case: Grid
@@ -47,124 +47,158 @@ class Lists(NamedTuple):
 
 
 class Cited(NamedTuple):
-    """Arrays of [query, precedent]. Where `case` is -1 the others mean nothing."""
+    """The precedents that are shown with a verdict, as arrays of [query, precedent].
+
+    Where `case` is -1, the other arrays are undefined.
+    """
 
     case: NDArray[np.int32]
     similarity: Floats
-    delay: Classes  # how it turned out; -1 if it had no label or deadline
+    delay: Classes  # its actual class, or -1 if it had neither a label nor a deadline
     vote: Classes
     duration_s: Floats
 
 
-def place_for(backend: str, queries: int, staying: list[NDArray[Any]]) -> Place:
-    """The GPU, if it searches, the batch is large, and it has room for these arrays."""
+def place_for(backend: str, queries: int, resident: list[NDArray[Any]]) -> Place:
+    """Return the GPU if it does the search, the batch is large, and `resident` fits on it."""
     gpu = twin(__name__, "cuda") if backend == "cuda" else None
-    return gpu.Device() if gpu and queries >= gpu.FROM_QUERIES and gpu.has_room(staying) else HOST
+    return gpu.Device() if gpu and queries >= gpu.FROM_QUERIES and gpu.has_room(resident) else HOST
 
 
-def empty_lists(place: Place, queries: int, k: int, pauses: bool) -> Lists:
+def empty_lists(processor: Place, queries: int, k: int, pauses: bool) -> Lists:
+    """Return an empty list of k slots for each query."""
     lists = Lists(
-        place.empty((queries,), np.int32),
-        *(place.empty((queries, k), kind) for kind in (np.int32, np.int32, np.int32, np.int64)),
-        *(place.empty((queries, k * pauses), np.int64) for _ in range(2)),
+        processor.empty((queries,), np.int32),
+        *(processor.empty((queries, k), kind) for kind in (np.int32, np.int32, np.int32, np.int64)),
+        *(processor.empty((queries, k * pauses), np.int64) for _ in range(2)),
     )
-    place.run(steps.blank, queries, tuple(lists))
+    processor.run(steps.blank, queries, tuple(lists))
     return lists
 
 
 def sift(
     lists: Lists,
     keys: Grid,
-    asked: NDArray[np.int64],
+    requests: NDArray[np.int64],
     ranks: Ranks,
-    most: int,
+    max_cases: int,
     repeats: bool,
-    topping: bool,
+    is_top_up: bool,
 ) -> Flags:
-    """Extend lists to `most` different cases. Gives those that fall short, and whose keys go on.
+    """Extend lists from the keys of a search, until each holds `max_cases` distinct cases.
 
-    `asked` has each list's number and the case that it skips, and `keys` as many for each of them.
-    `repeats` says that a case may have several ranks, and `topping` that distances are `TOP_UP`.
+    Return a flag for each list that is still short, although a wider search might find more.
+
+    Args:
+        keys: The same number of keys for each request, in one flat array.
+        requests: For each list to extend, its number and the case that it must skip.
+        repeats: Whether a case may have several ranks.
+        is_top_up: Whether the keys come from another partition, and so get the distance `TOP_UP`.
     """
-    place, kinds = place_of(lists.case), (np.int32, np.int32, np.int64, np.int64, np.bool_)
-    given = place.sent(keys, np.int64), place.sent(asked, np.int64)
-    rows, short = tuple(map(place.kept, ranks, kinds)), place.empty((len(asked),), np.bool_)
-    place.run(steps.sift, len(asked), *given, rows, (most, repeats, topping), tuple(lists), short)
+    processor, dtypes = place_of(lists.case), (np.int32, np.int32, np.int64, np.int64, np.bool_)
+    inputs = processor.sent(keys, np.int64), processor.sent(requests, np.int64)
+    rows = tuple(map(processor.kept, ranks, dtypes))
+    short = processor.empty((len(requests),), np.bool_)
+    processor.run(
+        steps.sift,
+        len(requests),
+        *inputs,
+        rows,
+        (max_cases, repeats, is_top_up),
+        tuple(lists),
+        short,
+    )
     return np.asarray(short)
 
 
 def similarities(distance: Grid, scale: Floats) -> Grid:
-    """`scale` is each query's distance at which similarity is 0."""
-    place = place_of(distance)
-    given = place.sent(distance, np.int32), place.sent(scale, np.float64)
-    place.run(steps.liken, len(scale), *given, found := place.empty(distance.shape, np.float64))
-    return found
+    """Turn distances into similarities, which reach 0 at each query's distance in `scale`."""
+    processor = place_of(distance)
+    inputs = processor.sent(distance, np.int32), processor.sent(scale, np.float64)
+    processor.run(
+        steps.liken, len(scale), *inputs, out := processor.empty(distance.shape, np.float64)
+    )
+    return out
 
 
 def weights(similarity: Grid, case: Grid) -> Grid:
-    """They grow with similarity, and a query's sum to its number of precedents."""
-    place = place_of(similarity, case)
-    given = place.sent(similarity, np.float64), place.sent(case, np.int32)
-    place.run(steps.weigh, len(case), *given, found := place.empty(case.shape, np.float64))
-    return found
+    """Return weights that grow with similarity, and sum to each query's number of precedents."""
+    processor = place_of(similarity, case)
+    inputs = processor.sent(similarity, np.float64), processor.sent(case, np.int32)
+    processor.run(steps.weigh, len(case), *inputs, out := processor.empty(case.shape, np.float64))
+    return out
 
 
 def proposals(
-    case: Grid, remaining_us: Grid, so_far_us: NDArray[np.int64], going_on: Flags, labels: Classes
+    case: Grid, remaining_us: Grid, so_far_us: NDArray[np.int64], is_open: Flags, labels: Classes
 ) -> tuple[Grid, Grid]:
-    """Each query's whole duration by each precedent, and that one's label, if there are any."""
-    place = place_of(case, remaining_us)
-    found = place.sent(case, np.int32), place.sent(remaining_us, np.int64)
-    cases = place.sent(so_far_us, np.int64), place.sent(going_on, np.bool_)
-    out = place.empty(case.shape, np.float64), place.empty(case.shape, np.int8)
-    place.run(steps.propose, len(case), found, cases, place.kept(labels, np.int8), out)
+    """Return the total duration that each precedent proposes, and its label or -1."""
+    processor = place_of(case, remaining_us)
+    precedents = processor.sent(case, np.int32), processor.sent(remaining_us, np.int64)
+    cases = processor.sent(so_far_us, np.int64), processor.sent(is_open, np.bool_)
+    out = processor.empty(case.shape, np.float64), processor.empty(case.shape, np.int8)
+    processor.run(steps.propose, len(case), precedents, cases, processor.kept(labels, np.int8), out)
     return out
 
 
 def tally(
-    ballots: tuple[Grid, Grid, Grid], elapsed_us: Floats, deadline_us: Floats, limits: Any
+    proposals: tuple[Grid, Grid, Grid], elapsed_us: Floats, deadline_us: Floats, limits: Any
 ) -> tuple[Grid, Classes, Floats]:
-    """From the ballots' weights, durations and labels: the class that each is for; the most severe
-    class that over half of the weight reaches; and the chance of any delay."""
-    place, count = place_of(*ballots), len(elapsed_us)
-    given = tuple(map(place.sent, ballots, (np.float64, np.float64, np.int8)))
-    cases = place.sent(elapsed_us, np.float64), place.sent(deadline_us, np.float64)
-    votes = place.empty(ballots[0].shape, np.int8)
-    delay, p_late = place.empty((count,), np.int8), place.empty((count,), np.float64)
-    place.run(steps.tally, count, given, cases, tuple(map(float, limits)), (votes, delay, p_late))
-    delay, p_late = place.fetched(delay, p_late)
+    """Hold the vote among proposals, which are given as their weights, durations and labels.
+
+    Return the class that each proposal votes for, the most severe class that over half of the
+    weight reaches, and the probability of any delay. `limits` are the boundaries between the
+    classes, as multiples of the deadline.
+    """
+    processor, count = place_of(*proposals), len(elapsed_us)
+    inputs = tuple(map(processor.sent, proposals, (np.float64, np.float64, np.int8)))
+    cases = processor.sent(elapsed_us, np.float64), processor.sent(deadline_us, np.float64)
+    votes = processor.empty(proposals[0].shape, np.int8)
+    delay, p_late = processor.empty((count,), np.int8), processor.empty((count,), np.float64)
+    processor.run(
+        steps.tally, count, inputs, cases, tuple(map(float, limits)), (votes, delay, p_late)
+    )
+    delay, p_late = processor.fetched(delay, p_late)
     return votes, delay, p_late
 
 
 def quantiles(values: Grid, weight: Grid, levels: tuple[float, ...], wanted: Flags) -> Floats:
-    """For each wanted row and each level, the smallest value with that share of the weight at or
-    below it. NaN for the other rows, and for those without weight."""
-    place, shape = place_of(values, weight), (len(wanted), len(levels))
+    """Return weighted quantiles, as an array of [row, level].
+
+    A quantile is the smallest value with that share of the weight at or below it. It is NaN for
+    rows that are not `wanted`, or that have no weight.
+    """
+    processor, shape = place_of(values, weight), (len(wanted), len(levels))
     if not wanted.any():
         return np.full(shape, np.nan)
-    kinds = np.float64, np.float64, np.bool_, np.float64
-    given = map(place.sent, (values, weight, wanted, np.array(levels)), kinds)
-    place.run(steps.quantiles, len(wanted), *given, found := place.empty(shape, np.float64))
-    return np.asarray(found)
+    dtypes = np.float64, np.float64, np.bool_, np.float64
+    inputs = map(processor.sent, (values, weight, wanted, np.array(levels)), dtypes)
+    processor.run(steps.quantiles, len(wanted), *inputs, out := processor.empty(shape, np.float64))
+    return np.asarray(out)
 
 
 def cite(
-    found: tuple[Grid, Grid, Grid, Grid],
+    precedents: tuple[Grid, Grid, Grid, Grid],
     wanted: Flags,
     deadline_us: Floats,
     past: tuple[NDArray[np.int64], Floats, Classes],
     usual_us: float,
     limits: Any,
-    most: int,
+    max_cited: int,
 ) -> Cited:
-    """The nearest precedents of the wanted queries. `found` has their cases, similarities, and
-    ballots' labels and votes; `past` the duration, deadline and label of every case."""
-    place, shape = place_of(*found), (len(wanted), min(most, found[0].shape[1]))
-    given = tuple(map(place.sent, found, (np.int32, np.float64, np.int8, np.int8)))
-    cases = place.sent(wanted, np.bool_), place.sent(deadline_us, np.float64)
-    kept = tuple(map(place.kept, past, (np.int64, np.float64, np.int8)))
-    kinds = np.int32, np.float64, np.int8, np.int8, np.float64
-    out = tuple(place.empty(shape, kind) for kind in kinds)
+    """Return the nearest precedents of the wanted queries, and how each turned out.
+
+    Args:
+        precedents: Their cases, similarities, labels and votes.
+        past: The duration, deadline and label of every case.
+        usual_us: The deadline of a case that has none of its own.
+    """
+    processor, shape = place_of(*precedents), (len(wanted), min(max_cited, precedents[0].shape[1]))
+    inputs = tuple(map(processor.sent, precedents, (np.int32, np.float64, np.int8, np.int8)))
+    cases = processor.sent(wanted, np.bool_), processor.sent(deadline_us, np.float64)
+    history = tuple(map(processor.kept, past, (np.int64, np.float64, np.int8)))
+    dtypes = np.int32, np.float64, np.int8, np.int8, np.float64
+    out = tuple(processor.empty(shape, dtype) for dtype in dtypes)
     rules = float(usual_us), tuple(map(float, limits))
-    place.run(steps.cite, len(wanted), given, cases, kept, rules, out)
-    return Cited._make(place.fetched(*out))
+    processor.run(steps.cite, len(wanted), inputs, cases, history, rules, out)
+    return Cited._make(processor.fetched(*out))

@@ -1,4 +1,4 @@
-"""The GPU as a place for one batch of queries. Batches of several threads overlap on it."""
+"""The GPU as the processor of a batch of queries. Batches of several threads overlap on it."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ from cbr.kernels.nearest import explained
 from . import device
 from .places import Held, Place
 
-FROM_QUERIES = 6 if SIMULATED else 4096  # the host is through with fewer before they are sent
+FROM_QUERIES = 6 if SIMULATED else 4096  # the host finishes fewer before they could be sent
 THREADS = 2 if SIMULATED else 128
 SLAB_BYTES = 128 << 20
 _ALIGN = 256
 
-# Allocating takes longer than a step, and freeing waits for all streams, so both are used again.
+# Allocating takes longer than a step, and freeing waits for all streams, so both are reused.
 _idle_slabs: list[Any] = []
 _idle_streams: list[Any] = []
 _resident: dict[int, Any] = {}
@@ -30,10 +30,11 @@ _sending = threading.Lock()
 
 
 class Device(Place):
-    """Its arrays are cut from slabs, which pass to another batch once none is in use.
+    """The GPU memory and the stream of one batch.
 
+    Arrays are views of large slabs, which pass to another batch once none of the arrays is in use.
     Numba's own allocations and copies would each take a lock and ask the driver for the context,
-    and at every such call the threads queue for the interpreter.
+    and at every such call the threads queue for the GIL.
     """
 
     def __init__(self) -> None:
@@ -58,31 +59,31 @@ class Device(Place):
     def sent(self, array: Any, dtype: type) -> Held:
         if isinstance(array, Held):
             return array
-        held = self.empty(array.shape, dtype)
+        on_gpu = self.empty(array.shape, dtype)
         with explained("cuda"):
-            send(np.ascontiguousarray(array, dtype), held.array, self.stream)
-        return held
+            send(np.ascontiguousarray(array, dtype), on_gpu.array, self.stream)
+        return on_gpu
 
     def kept(self, array: NDArray[Any], dtype: type) -> Held:
         if id(array) not in _resident:
             with _sending, explained("cuda"):
                 if id(array) not in _resident:
-                    sent = cuda.device_array(array.shape, dtype)
-                    send(np.ascontiguousarray(array, dtype), sent, self.stream)
+                    on_gpu = cuda.device_array(array.shape, dtype)
+                    send(np.ascontiguousarray(array, dtype), on_gpu, self.stream)
                     self.stream.synchronize()
-                    _resident[id(array)] = sent
+                    _resident[id(array)] = on_gpu
                     weakref.finalize(array, _resident.pop, id(array)).atexit = False
         return Held(self, _resident[id(array)])
 
     def fetched(self, *arrays: Held) -> list[NDArray[Any]]:
-        # They are filled first, or other threads would wait while the driver touches new pages.
-        found = [np.full(one.shape, 0, one.array.dtype) for one in arrays]
+        # Fill the arrays first, or other threads would wait while the driver touches new pages.
+        copies = [np.full(array.shape, 0, array.array.dtype) for array in arrays]
         with explained("cuda"):
             self.stream.synchronize()
-            for one, target in zip(arrays, found, strict=True):
-                fetch(one.array, target, self.stream)
+            for array, target in zip(arrays, copies, strict=True):
+                fetch(array.array, target, self.stream)
             self.stream.synchronize()
-        return found
+        return copies
 
     def run(self, step: Any, queries: int, *arguments: Any) -> None:
         blocks = 1 if SIMULATED else blocks_for(queries, THREADS)
@@ -91,7 +92,7 @@ class Device(Place):
 
 
 def has_room(arrays: list[NDArray[Any]]) -> bool:
-    """Whether these can stay on the device, and leave the search the most of it."""
+    """Return whether these arrays fit on the device, leaving most of its memory for the search."""
     size = sum(array.nbytes for array in arrays if id(array) not in _resident)
     if not size:
         return True
@@ -100,19 +101,24 @@ def has_room(arrays: list[NDArray[Any]]) -> bool:
 
 
 def _bare(value: Any) -> Any:
+    """Replace each `GpuArray` in nested tuples by its device array."""
     if isinstance(value, tuple):
         return tuple(map(_bare, value))
     return value.array if isinstance(value, Held) else value
 
 
-def _idle(things: list[Any], new: Callable[[], Any]) -> Any:
+def _idle(pool: list[Any], create: Callable[[], Any]) -> Any:
+    """Take an idle item from a pool, or create one if there is none."""
     try:
-        return things.pop()
+        return pool.pop()
     except IndexError:
-        return new()
+        return create()
 
 
 def _give_back(stream: Any, slabs: list[Any]) -> None:
-    """A batch ends by fetching its results, so its stream has nothing left to do."""
+    """Return the stream and the slabs of a finished batch to their pools.
+
+    A batch ends by fetching its results, so its stream has nothing left to do.
+    """
     _idle_streams.append(stream)
     _idle_slabs.extend(slabs)

@@ -1,18 +1,20 @@
-"""The steps as GPU kernels, with a thread for each query."""
+"""The functions of `steps` as GPU kernels, with a thread for each query.
+
+`Gpu.run` finds a kernel by the name of its step, so the names must match.
+"""
 
 from __future__ import annotations
 
 from typing import Any
 
-from cbr.kernels.gpu import cached_kernel, cuda
+from cbr.kernels.gpu import cached_kernel, cuda, device_function
 
 from . import steps
 
-_device = cuda.jit(device=True)
-_blank, _sift = _device(steps.blank.py_func), _device(steps.sift.py_func)
-_liken, _weigh = _device(steps.liken.py_func), _device(steps.weigh.py_func)
-_propose, _tally = _device(steps.propose.py_func), _device(steps.tally.py_func)
-_quantiles, _cite = _device(steps.quantiles.py_func), _device(steps.cite.py_func)
+_blank, _sift = device_function(steps.blank.py_func), device_function(steps.sift.py_func)
+_liken, _weigh = device_function(steps.liken.py_func), device_function(steps.weigh.py_func)
+_propose, _tally = device_function(steps.propose.py_func), device_function(steps.tally.py_func)
+_quantiles, _cite = device_function(steps.quantiles.py_func), device_function(steps.cite.py_func)
 
 
 @cached_kernel

@@ -1,8 +1,8 @@
-"""From the keys of a search to the vote, query by query. The GPU compiles the same functions.
+"""The arithmetic of the vote, which is compiled for both the CPU and the GPU.
 
-Each takes every `stride`-th query from `first` on. Sums run in the order of the ballots, and no
-product is added to anything, since a GPU would round the two as one. So the twins agree in every
-bit.
+Each function handles every `stride`-th query from `first` on, and is documented at its caller in
+the package's `__init__`. The twins agree in every bit, because sums run in the order of the
+proposals, and no product is added to anything: a GPU would fuse the two operations and round once.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from cbr.kernels.nearest.rows import NO_RANK
 TOP_UP = 1 << 29  # the distance of a precedent from another partition: beyond any real one
 ABSENT = 1 << 30
 TOP_UP_SIMILARITY = 0.5
-TIE = 1e-9  # a share must pass one half by more than rounding can
+TIE = 1e-9  # a share must exceed one half by more than a rounding error
 
 
 @compiled
@@ -33,33 +33,41 @@ def blank(first: int, stride: int, lists: Any) -> None:
 
 @compiled
 def sift(
-    first: int, stride: int, keys: Any, asked: Any, rows: Any, how: Any, lists: Any, short: Any
+    first: int,
+    stride: int,
+    keys: Any,
+    requests: Any,
+    rows: Any,
+    options: Any,
+    lists: Any,
+    short: Any,
 ) -> None:
-    (cases, positions, remainders_us, pauses_us, masked), (most, repeats, topping) = rows, how
+    cases, positions, remainders_us, pauses_us, masked = rows
+    max_cases, repeats, is_top_up = options
     filled, case, distance, position, remaining_us, pausing_us, waiting_us = lists
-    width = len(keys) // len(asked)
-    for i in range(first, len(asked), stride):
-        query, own = asked[i, 0], asked[i, 1]
+    width = len(keys) // len(requests)
+    for i in range(first, len(requests), stride):
+        query, skipped_case = requests[i, 0], requests[i, 1]
         count = before = filled[query] + 0
         ended = False
-        for place in range(i * width, (i + 1) * width):
-            rank = keys[place] & NO_RANK
+        for at in range(i * width, (i + 1) * width):
+            rank = keys[at] & NO_RANK
             ended = rank == NO_RANK
-            if ended or count >= most:
+            if ended or count >= max_cases:
                 break
-            one = cases[rank]
-            unfit = one == own or (len(masked) > 0 and masked[one])
+            candidate = cases[rank]
+            rejected = candidate == skipped_case or (len(masked) > 0 and masked[candidate])
             for j in range(count if repeats else before):
-                unfit |= case[query, j] == one
-            if not unfit:
-                case[query, count], position[query, count] = one, positions[rank]
-                distance[query, count] = TOP_UP if topping else keys[place] >> 32
+                rejected |= case[query, j] == candidate
+            if not rejected:
+                case[query, count], position[query, count] = candidate, positions[rank]
+                distance[query, count] = TOP_UP if is_top_up else keys[at] >> 32
                 remaining_us[query, count] = remainders_us[rank]
                 if pausing_us.shape[1]:
                     pausing_us[query, count] = pauses_us[rank, 0]
                     waiting_us[query, count] = pauses_us[rank, 1]
                 count += 1
-        filled[query], short[i] = count, count < most and not ended
+        filled[query], short[i] = count, count < max_cases and not ended
 
 
 @compiled(error_model="numpy")
@@ -75,99 +83,104 @@ def weigh(first: int, stride: int, similarity: Any, case: Any, weight: Any) -> N
     for query in range(first, len(case), stride):
         total, count = 0.0, 0
         for j in range(case.shape[1]):
-            own = 1 / (1.02 - similarity[query, j]) if case[query, j] >= 0 else 0.0
-            weight[query, j] = own
-            total += own
+            raw_weight = 1 / (1.02 - similarity[query, j]) if case[query, j] >= 0 else 0.0
+            weight[query, j] = raw_weight
+            total += raw_weight
             count += case[query, j] >= 0
         for j in range(case.shape[1]):
             weight[query, j] = weight[query, j] * count / max(total, TIE)
 
 
 @compiled
-def propose(first: int, stride: int, found: Any, cases: Any, labels: Any, out: Any) -> None:
-    (case, remaining_us), (so_far_us, going_on), (duration_us, label) = found, cases, out
+def propose(first: int, stride: int, precedents: Any, cases: Any, labels: Any, out: Any) -> None:
+    (case, remaining_us), (so_far_us, is_open), (duration_us, label) = precedents, cases, out
     for query in range(first, len(case), stride):
         for j in range(case.shape[1]):
-            ahead_us = remaining_us[query, j] if going_on[query] else 0
+            ahead_us = remaining_us[query, j] if is_open[query] else 0
             duration_us[query, j] = so_far_us[query] + ahead_us
             label[query, j] = labels[case[query, j]] if len(labels) and case[query, j] >= 0 else -1
 
 
 @compiled(error_model="numpy")
-def tally(first: int, stride: int, ballots: Any, cases: Any, limits: Any, out: Any) -> None:
-    (weight, duration_us, label), (elapsed, deadline), (votes, delay, p_late) = ballots, cases, out
+def tally(first: int, stride: int, proposals: Any, cases: Any, limits: Any, out: Any) -> None:
+    weight, duration_us, label = proposals
+    elapsed, deadline = cases
+    votes, delay, p_late = out
     for query in range(first, len(weight), stride):
         elapsed_us, deadline_us = elapsed[query], deadline[query]
         low, middle = limits[0] * deadline_us, limits[1] * deadline_us
         high = limits[2] * deadline_us
-        total = late = later = latest = 0.0
+        total = minor_or_worse = moderate_or_worse = severe = 0.0
         labelled = False
         for j in range(weight.shape[1]):
-            own, time_us = weight[query, j], max(duration_us[query, j], elapsed_us)
+            vote_weight, time_us = weight[query, j], max(duration_us[query, j], elapsed_us)
             vote = int(time_us > low) + int(time_us > middle) + int(time_us > high)
             vote = label[query, j] if label[query, j] >= 0 else vote
             votes[query, j] = vote
-            labelled |= label[query, j] >= 0 and own > 0
-            total += own
-            late += own if vote >= 1 else 0.0
-            later += own if vote >= 2 else 0.0
-            latest += own if vote >= 3 else 0.0
+            labelled |= label[query, j] >= 0 and vote_weight > 0
+            total += vote_weight
+            minor_or_worse += vote_weight if vote >= 1 else 0.0
+            moderate_or_worse += vote_weight if vote >= 2 else 0.0
+            severe += vote_weight if vote >= 3 else 0.0
         half = total / 2 + TIE  # halving is exact
-        said, chance = int(late > half) + int(later > half) + int(latest > half), nan
+        verdict = int(minor_or_worse > half) + int(moderate_or_worse > half) + int(severe > half)
+        chance = nan
         if total == 0 or (isnan(deadline_us) and not labelled):
-            said = -1
+            verdict = -1
         else:
-            chance = (late + 0.5) / (total + 1)
+            chance = (minor_or_worse + 0.5) / (total + 1)
         if elapsed_us > deadline_us and not labelled:
             already = int(elapsed_us > low) + int(elapsed_us > middle) + int(elapsed_us > high)
-            said, chance = max(said, already), 1.0
-        delay[query], p_late[query] = said, chance
+            verdict, chance = max(verdict, already), 1.0
+        delay[query], p_late[query] = verdict, chance
 
 
 @compiled
 def quantiles(
-    first: int, stride: int, values: Any, weight: Any, wanted: Any, levels: Any, found: Any
+    first: int, stride: int, values: Any, weight: Any, wanted: Any, levels: Any, out: Any
 ) -> None:
-    """Halves the range of the values, which takes about as long as sorting them, and no memory."""
+    """Find each quantile by bisection, which is about as fast as sorting and needs no memory."""
     for query in range(first, len(weight), stride):
-        total, least, most = 0.0, inf, -inf
+        total, smallest, largest = 0.0, inf, -inf
         for j in range(weight.shape[1] if wanted[query] else 0):
             if weight[query, j] > 0:
                 total += weight[query, j]
-                least, most = min(least, values[query, j]), max(most, values[query, j])
+                smallest, largest = min(smallest, values[query, j]), max(largest, values[query, j])
         for level in range(len(levels)):
-            low, high = least, most
+            low, high = smallest, largest
             while low < high:
                 middle = (low + high) / 2
                 middle = middle if middle < high else low
                 share, below, above = 0.0, low, high
                 for j in range(weight.shape[1]):
-                    own, value = weight[query, j], values[query, j]
-                    within = (own > 0) & (value <= middle)
-                    share += own if within else 0.0
+                    value_weight, value = weight[query, j], values[query, j]
+                    within = (value_weight > 0) & (value <= middle)
+                    share += value_weight if within else 0.0
                     below = max(below, value if within else low)
-                    above = min(above, value if (own > 0) & (value > middle) else high)
+                    above = min(above, value if (value_weight > 0) & (value > middle) else high)
                 enough = share + TIE >= levels[level] * total
                 low, high = (low, below) if enough else (above, high)
-            found[query, level] = low if total > 0 else nan
+            out[query, level] = low if total > 0 else nan
 
 
 @compiled(error_model="numpy")
-def cite(first: int, stride: int, found: Any, cases: Any, past: Any, rules: Any, out: Any) -> None:
-    (case, similarity, label, votes), (wanted, deadline) = found, cases
+def cite(
+    first: int, stride: int, precedents: Any, cases: Any, past: Any, rules: Any, out: Any
+) -> None:
+    (case, similarity, label, votes), (wanted, deadline) = precedents, cases
     (durations_us, deadlines_us, labels), (usual_us, limits) = past, rules
-    cited, near, delay, vote, duration_s = out
+    cited, cited_similarity, delay, vote, duration_s = out
     for query in range(first, len(case), stride):
         for j in range(cited.shape[1]):
-            one = cited[query, j] = case[query, j] if wanted[query] else -1
-            if one < 0:
+            precedent = cited[query, j] = case[query, j] if wanted[query] else -1
+            if precedent < 0:
                 continue
-            time_us, own = durations_us[one], labels[one] + 0
-            if own < 0:
-                allowed_us = usual_us if isnan(deadlines_us[one]) else deadlines_us[one]
-                own = -1 if isnan(allowed_us) else 0
+            time_us, outcome = durations_us[precedent], labels[precedent] + 0
+            if outcome < 0:
+                allowed_us = usual_us if isnan(deadlines_us[precedent]) else deadlines_us[precedent]
+                outcome = -1 if isnan(allowed_us) else 0
                 for limit in limits:
-                    own += time_us > limit * allowed_us
+                    outcome += time_us > limit * allowed_us
             undecided = isnan(deadline[query]) and label[query, j] < 0
-            near[query, j], duration_s[query, j] = similarity[query, j], time_us / 1e6
-            delay[query, j], vote[query, j] = own, -1 if undecided else votes[query, j]
+            cited_similarity[query, j], duration_s[query, j] = similarity[query, j], time_us / 1e6
+            delay[query, j], vote[query, j] = outcome, -1 if undecided else votes[query, j]
