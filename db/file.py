@@ -37,7 +37,11 @@ class DamagedError(InputError):
 
 
 def is_case_base(path: str | os.PathLike[str]) -> bool:
-    """Asks SQLite: closing a second handle on the file would drop this process's locks on it."""
+    """Return whether a file is a case base.
+
+    This asks SQLite, because closing a second handle on the file would drop this process's locks on
+    it.
+    """
     if not os.path.isfile(path) or not (stat := os.stat(path)).st_size:
         return False
     return _is_marked(os.path.abspath(path), (stat.st_ino, stat.st_size, stat.st_ctime_ns))
@@ -45,6 +49,7 @@ def is_case_base(path: str | os.PathLike[str]) -> bool:
 
 @lru_cache(32)
 def _is_marked(path: str, version: tuple[int, ...]) -> bool:
+    """Return whether a file has our application id. `version` serves only as a cache key."""
     try:
         with _connected(Path(path), "immutable=1") as connection:
             return _pragma(connection, "application_id") == schema.APPLICATION_ID
@@ -55,40 +60,41 @@ def _is_marked(path: str, version: tuple[int, ...]) -> bool:
 
 
 def is_absent(path: Path) -> bool:
-    """An empty file counts as absent: that is what `mktemp` leaves."""
+    """Return whether there is no file, or only an empty one such as `mktemp` leaves."""
     return not path.exists() or (path.is_file() and not path.stat().st_size)
 
 
 @contextmanager
 def connect(path: Path, wait_s: float = WAIT_S) -> Iterator[Connection]:
-    """A connection to an existing base, migrated if it is older. No transaction is open."""
+    """Connect to an existing base, migrating it if it is older. No transaction is opened."""
     _check_version()
     if is_absent(path):
         raise InputError(f"there is no case base at {path}: create it with `cbr load {path} LOG`")
     if not is_case_base(path):
         raise InputError(f"{path} is not a case base, and was left as it is: name another BASE")
-    # WAL needs files beside the file itself, wherever a link to it lies. Where there are none and
-    # none can be made, nobody is writing.
+    # WAL keeps its files beside the real file, not beside a link to it. If they do not exist and
+    # cannot be created, nobody is writing.
     real = path.resolve()
     frozen = not os.access(real.parent, os.W_OK) and not Path(f"{real}-wal").exists()
     with _connected(path, "immutable=1" if frozen else "mode=rw", wait_s) as connection:
         rows(connection, "PRAGMA synchronous = FULL")
         rows(connection, "PRAGMA journal_size_limit = 67108864")
-        found = _pragma(connection, "user_version")
-        if found > schema.FORMAT:
+        stored_format = _pragma(connection, "user_version")
+        if stored_format > schema.FORMAT:
             raise InputError(
-                f"{path} has format {found}, and this release reads up to {schema.FORMAT}: "
+                f"{path} has format {stored_format}, and this release reads up to {schema.FORMAT}: "
                 "upgrade cbr-monitor"
             )
-        if found < schema.FORMAT and (frozen or not os.access(path, os.W_OK)):
+        if stored_format < schema.FORMAT and (frozen or not os.access(path, os.W_OK)):
             copy = _upgraded_copy(real, "immutable=1" if frozen else "mode=ro", _version(real))
             with _connected(copy, "immutable=1", name=path) as upgraded:
                 yield upgraded
             return
-        if found < schema.FORMAT:
+        if stored_format < schema.FORMAT:
             with transaction(connection, write=True):
                 upgrade(connection)
-            rows(connection, "PRAGMA journal_mode = WAL")  # which a copy by `VACUUM INTO` lacks
+            # A copy made by `VACUUM INTO` is not in this mode.
+            rows(connection, "PRAGMA journal_mode = WAL")
         yield connection
 
 
@@ -106,14 +112,18 @@ def _upgraded_copy(path: Path, mode: str, version: tuple[int, ...]) -> Path:
 
 
 def _version(path: Path) -> tuple[int, ...]:
-    """Return what changes when a base or its journal is written."""
-    files = (each for each in (path, Path(f"{path}-wal")) if each.exists())
-    return tuple(each.stat().st_mtime_ns for each in files)
+    """Return a value that changes whenever a base or its journal is written."""
+    files = (file for file in (path, Path(f"{path}-wal")) if file.exists())
+    return tuple(file.stat().st_mtime_ns for file in files)
 
 
 @contextmanager
 def transaction(connection: Connection, write: bool = False) -> Iterator[Connection]:
-    """All or nothing. A writer locks at once: SQLite does not let a reader wait for the lock."""
+    """Open a transaction, which commits unless an exception is raised.
+
+    A writer takes the lock at once, because SQLite does not let a transaction that has read wait
+    for it.
+    """
     connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
     try:
         yield connection
@@ -146,7 +156,10 @@ def create(path: Path) -> Iterator[Connection]:
 
 @contextmanager
 def flushing(connection: Connection) -> Iterator[None]:
-    """Send what a draft has so far to the disk meanwhile, so that `publish` waits for less."""
+    """Flush a new base to the disk in the background, so that `publish` has less to wait for.
+
+    This does nothing for a base that is already published.
+    """
     if rows(connection, "PRAGMA journal_mode")[0][0] != "off":
         yield
         return
@@ -167,7 +180,10 @@ def copy(path: Path, target: Path) -> None:
 
 @contextmanager
 def replacement(path: Path, source: Path) -> Iterator[Path]:
-    """A draft with the content of `source`. It then takes the place of a base that nobody uses."""
+    """Yield a temporary copy of `source`, and then move it over the base at `path`.
+
+    Nobody may be using that base.
+    """
     path = path.resolve()
     with draft(path) as temporary:
         mode = "mode=ro" if Path(f"{source.resolve()}-wal").exists() else "immutable=1"
@@ -186,17 +202,21 @@ def replacement(path: Path, source: Path) -> Iterator[Path]:
 
 
 def _unseal(copied: Connection) -> None:
+    """Remove the monitor's seal from a copy, and turn its journal on."""
     with transaction(copied, write=True):
         copied.execute(schema.seal.delete())
     copied.exec_driver_sql("PRAGMA journal_mode = WAL")
 
 
 def has_seal(path: Path, number: int) -> bool | None:
-    """Whether the file itself has it, whatever its journal says. None while it is half written."""
+    """Return whether the file itself, ignoring its journal, has this seal.
+
+    Return None while the file is half written.
+    """
     try:
         with _connected(path, "immutable=1") as connection:
-            named = "SELECT 1 FROM sqlite_master WHERE name = 'seal'"
-            sealed = connection.exec_driver_sql(named).first()
+            query = "SELECT 1 FROM sqlite_master WHERE name = 'seal'"
+            sealed = connection.exec_driver_sql(query).first()
             return bool(sealed) and connection.scalar(schema.seal.select()) == number
     except DamagedError:
         return None
@@ -222,8 +242,11 @@ def scrub(connection: Connection, path: Path) -> None:
 
 
 def rows(connection: Connection, query: str, *values: Any) -> list[Any]:
-    """Straight from the driver. A verdict asks a dozen small things, for each of which SQLAlchemy
-    would take ten times as long."""
+    """Run a query directly on the driver, and return its rows.
+
+    Scoring one case takes a dozen small queries, each of which would be ten times as slow through
+    SQLAlchemy.
+    """
     driver = connection.connection.driver_connection
     assert driver
     try:
@@ -233,7 +256,7 @@ def rows(connection: Connection, query: str, *values: Any) -> list[Any]:
 
 
 def most_variables(connection: Connection) -> int:
-    """How many values to bind in one statement. Some builds of SQLite allow only 999."""
+    """Return how many values a statement may bind. Some builds of SQLite allow only 999."""
     driver = connection.connection.driver_connection
     assert driver
     return int(min(30_000, driver.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER)))
@@ -248,7 +271,7 @@ def _check_version() -> None:
 
 
 def _remove_journal(path: Path) -> None:
-    """The journal of a deleted base must not be replayed into a new one of its name."""
+    """Remove the journal of a deleted base, so that it is not replayed into a new one."""
     if is_absent(path):
         for suffix in ("-wal", "-shm"):
             Path(f"{path}{suffix}").unlink(missing_ok=True)
@@ -279,6 +302,11 @@ def _sync(path: Path, mode: int) -> None:
 def _connected(
     path: Path, mode: str, wait_s: float = WAIT_S, name: Path | None = None
 ) -> Iterator[Connection]:
+    """Open a file with these URI parameters, and turn database errors into `InputError`s.
+
+    Messages call the file `name`, if that is given.
+    """
+
     def driver() -> sqlite3.Connection:
         uri = f"{path.resolve().as_uri()}?{mode}"
         return sqlite3.connect(uri, wait_s, uri=True, isolation_level=None, check_same_thread=False)
@@ -299,12 +327,12 @@ _opening = threading.local()
 
 @cache
 def _engine() -> Engine:
-    """One for all bases, since an engine holds the compiled statements."""
+    """Return the engine, which all bases share because it caches the compiled statements."""
     return create_engine("sqlite://", creator=lambda: _opening.driver(), poolclass=NullPool)
 
 
 def explain(error: DBAPIError, path: Path) -> InputError | None:
-    """What a database error means to the user; None if it is a fault of ours."""
+    """Return the error to show the user for a database error, or None if it is a bug."""
     code = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF
     if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
         return BusyError(f"another process is writing to {path}; nothing changed: try again later")

@@ -1,4 +1,4 @@
-"""The inbox: live events, a row each, until a writer folds them into segments."""
+"""The inbox, where live events wait, one in each row, until a writer moves them into segments."""
 
 from __future__ import annotations
 
@@ -20,46 +20,58 @@ from cbr.data.rawtext import from_list
 from . import file
 from .schema import inbox
 
-_ROWS_AT_ONCE = 250  # the driver keeps each statement that it has seen
+_ROWS_AT_ONCE = 250  # kept small, because the driver caches every distinct statement
 _EVERY_ROW = str(select(inbox).order_by(inbox.c.id))
 
 
 def rows_of(tables: Sequence[pa.Table]) -> list[tuple[Any, ...]]:
-    """For tables in the form of `Batch.table`. This is the slow part, and needs no lock."""
+    """Convert tables of events, as a batch holds them, to rows of the inbox.
+
+    This is the slow part of appending, and needs no lock.
+    """
     rows: list[tuple[Any, ...]] = []
     for table in tables:
-        given: list[dict[str, str | None]] = [{} for _ in range(table.num_rows)]
+        attributes: list[dict[str, str | None]] = [{} for _ in range(table.num_rows)]
         for name, cells in zip(table.column_names, table.columns, strict=True):
             if name not in CORE:
                 column = text(cells)
-                places, values = np.flatnonzero(is_given(column)), column.dictionary.to_pylist()
-                codes = column.indices.take(to_arrow(places)).to_pylist()
-                for place, code in zip(places.tolist(), codes, strict=True):
-                    given[place][name] = values[code]
-        columns = [to_numpy(table[n]).tolist() if n == "time" else _values(table[n]) for n in CORE]
-        rows += zip(*columns, (json.dumps(one) if one else None for one in given), strict=True)
+                positions, values = np.flatnonzero(is_given(column)), column.dictionary.to_pylist()
+                codes = column.indices.take(to_arrow(positions)).to_pylist()
+                for position, code in zip(positions.tolist(), codes, strict=True):
+                    attributes[position][name] = values[code]
+        columns = [
+            to_numpy(table[name]).tolist() if name == "time" else _values(table[name])
+            for name in CORE
+        ]
+        encoded = (json.dumps(cells) if cells else None for cells in attributes)
+        rows += zip(*columns, encoded, strict=True)
     return rows
 
 
 def append(connection: Connection, tables: Sequence[pa.Table]) -> None:
+    """Add tables of events from one source."""
     append_rows(connection, rows_of(tables))
 
 
 def append_rows(connection: Connection, rows: Sequence[tuple[Any, ...]]) -> None:
-    """Add the events of one source. A statement for each row would have this thread queue for the
-    interpreter as often."""
+    """Add the rows of one source.
+
+    Each statement inserts many rows, because this thread must wait for the GIL after every
+    statement.
+    """
     source, fields = newest(connection) + 1, [column.name for column in inbox.c][1:]
     marks = f"({', '.join('?' * len(fields))})"
-    most = min(_ROWS_AT_ONCE, file.most_variables(connection) // len(fields))
-    for start in range(0, len(rows), most):
-        some = rows[start : start + most]
-        values = ", ".join([marks] * len(some))
+    batch_size = min(_ROWS_AT_ONCE, file.most_variables(connection) // len(fields))
+    for start in range(0, len(rows), batch_size):
+        batch = rows[start : start + batch_size]
+        values = ", ".join([marks] * len(batch))
         statement = f"INSERT INTO inbox ({', '.join(fields)}) VALUES {values}"
-        connection.exec_driver_sql(statement, tuple(x for row in some for x in (source, *row)))
+        parameters = tuple(value for row in batch for value in (source, *row))
+        connection.exec_driver_sql(statement, parameters)
 
 
 def read(connection: Connection) -> EventLog:
-    """Each event once."""
+    """Return the events in the inbox, without duplicates."""
     rows = file.rows(connection, _EVERY_ROW)
     if not rows:
         return EventLog.empty()
@@ -71,22 +83,23 @@ def read(connection: Connection) -> EventLog:
         "resource": text(from_list(resource)),
         "lifecycle": text(from_list(lifecycle)),
     }
-    given = json.loads(f"[{','.join(one or '{}' for one in attributes)}]")
+    parsed = json.loads(f"[{','.join(encoded or '{}' for encoded in attributes)}]")
     cells: dict[str, dict[int, str]] = defaultdict(dict)  # most may be empty
-    for i, one in enumerate(given):
-        for name, value in one.items():
+    for i, event_attributes in enumerate(parsed):
+        for name, value in event_attributes.items():
             cells[name][i] = value
-    columns |= {name: text(sparse_column(some, len(rows))) for name, some in cells.items()}
+    columns |= {name: text(sparse_column(values, len(rows))) for name, values in cells.items()}
     return merge_rows(pa.table(columns), np.array(source))
 
 
 def size(connection: Connection) -> int:
+    """Return the number of rows in the inbox."""
     first = connection.scalar(select(func.min(inbox.c.id)))
     return 0 if first is None else newest(connection) - first + 1
 
 
 def newest(connection: Connection) -> int:
-    """The number of the last row; 0 if there is none. Numbers are never used again."""
+    """Return the number of the last row, or 0 if there is none. Numbers are never reused."""
     return connection.scalar(select(func.max(inbox.c.id))) or 0
 
 

@@ -28,18 +28,18 @@ from .schema import alerts, cases, outbox, outcomes, revisions, segments, settin
 
 KEPT_OUTCOMES = 20_000
 KEPT_ALERTS = 50_000
-_REMOVED = "monitor:alerts_removed"  # a setting: how many were pruned or forgotten
+_REMOVED = "monitor:alerts_removed"  # the setting that counts pruned and forgotten alerts
 
 
 class Search(NamedTuple):
-    """For a text in some fields of an alert's detail."""
+    """A text to search for, and the fields of an alert's detail to search in."""
 
     text: str
     fields: Sequence[str]
 
 
 def add_verdicts(connection: Connection, rows: Sequence[tuple[Any, ...]]) -> None:
-    """Rows of `verdicts`. The first one for a case, SLA and quarter stands."""
+    """Store rows of `verdicts`. Only the first for each case, SLA and quarter is kept."""
     if rows:
         statement = insert(verdicts).prefix_with("OR IGNORE").compile(connection)
         connection.exec_driver_sql(str(statement), list(rows))
@@ -48,6 +48,7 @@ def add_verdicts(connection: Connection, rows: Sequence[tuple[Any, ...]]) -> Non
 def add_outcomes(
     connection: Connection, sla: str, rows: Sequence[tuple[str, int, bool | None]]
 ) -> None:
+    """Store or replace outcomes, each given as the case, its end, and whether it was late."""
     if rows:
         statement = (
             "INSERT OR REPLACE INTO outcomes (case_id, end_us, late, sla) VALUES (?, ?, ?, ?)"
@@ -56,7 +57,10 @@ def add_outcomes(
 
 
 def add_unseen(connection: Connection, sla: str, rows: Sequence[tuple[str, int]]) -> None:
-    """Finished cases and their ends. One that was never forecast gets an outcome with no score."""
+    """Store an unscored outcome for each of these finished cases that was never forecast.
+
+    A row holds the case and its end.
+    """
     if rows:
         statement = (
             "INSERT OR IGNORE INTO outcomes (case_id, end_us, sla) SELECT ?1, ?2, ?3"
@@ -70,14 +74,14 @@ def count_outcomes(connection: Connection, sla: str) -> int:
 
 
 def reopen(connection: Connection, sla: str, ids: Sequence[str]) -> None:
-    """These cases are open, so any outcome that they had is void."""
+    """Delete the outcomes of cases that are open again."""
     if ids:
         statement = "DELETE FROM outcomes WHERE case_id = ? AND sla = ?"
         connection.exec_driver_sql(statement, [(case, sla) for case in ids])
 
 
 def unresolved(connection: Connection, sla: str) -> pa.StringArray:
-    """The cases with a forecast or an alert, and no outcome yet."""
+    """Return the cases that have a forecast or an alert, but no outcome yet."""
     forecast, alerted, ended = (
         select(table.c.case_id).where(table.c.sla == sla, table.c.case_id.is_not(None))
         for table in (verdicts, alerts, outcomes)
@@ -87,10 +91,13 @@ def unresolved(connection: Connection, sla: str) -> pa.StringArray:
 
 
 def add_alerts(connection: Connection, rows: Sequence[dict[str, Any]]) -> Sequence[Any]:
-    """Gives those that are new: a case has one alert of a kind for each SLA and term."""
+    """Store alerts, and return those that are new.
+
+    A case has at most one alert of each kind for each SLA and deadline (`term_us`).
+    """
     if not rows:
         return []
-    connection.exec_driver_sql(  # an alert of format 1 is taken to be about the present term
+    connection.exec_driver_sql(  # assume that an alert of format 1 is about the current deadline
         "UPDATE alerts SET term_us = ? WHERE case_id = ? AND sla = ? AND kind = ?"
         " AND term_us IS NULL",
         [(row.get("term_us"), row["case_id"], row["sla"], row["kind"]) for row in rows],
@@ -117,38 +124,41 @@ def find_alerts(
     search: Search | None = None,
     **equal: Any,
 ) -> tuple[int, Sequence[Row[Any]]]:
-    """How many match, and a page of them: the newest first, or the oldest `after` a number.
+    """Return the number of matching alerts, and one page of them.
 
-    Those that a digest stands in for are listed only when asked for by id, case or digest.
+    The newest come first, unless `after` is given: then the alerts with higher numbers come oldest
+    first. `equal` maps columns to required values. Alerts that a digest replaces are listed only
+    when asked for by id, case or digest.
     """
-    tests = _alert_tests(search, equal)
+    conditions = _alert_tests(search, equal)
     if after is not None:
-        tests.append(alerts.c.id > after)
+        conditions.append(alerts.c.id > after)
     if acknowledged is not None:
-        tests.append(alerts.c.acknowledged_us.is_(None) != acknowledged)
-    total = connection.scalar(select(func.count()).select_from(alerts).where(*tests)) or 0
+        conditions.append(alerts.c.acknowledged_us.is_(None) != acknowledged)
+    total = connection.scalar(select(func.count()).select_from(alerts).where(*conditions)) or 0
     order = alerts.c.id.desc() if after is None else alerts.c.id
-    page = select(alerts).where(*tests).order_by(order).limit(limit).offset(offset)
+    page = select(alerts).where(*conditions).order_by(order).limit(limit).offset(offset)
     return total, connection.execute(page).all()
 
 
 def _alert_tests(search: Search | None, equal: dict[str, Any]) -> list[Any]:
-    tests = [alerts.c[name] == value for name, value in equal.items() if value is not None]
+    conditions = [alerts.c[name] == value for name, value in equal.items() if value is not None]
     if all(equal.get(name) is None for name in ("id", "case_id", "digest")):
-        tests.append(alerts.c.digest.is_(None))
+        conditions.append(alerts.c.digest.is_(None))
     if search:
         field = func.json_each(alerts.c.detail).table_valued("key", "value")
         holds = field.c.value.op("GLOB", is_comparison=True)(glob_holding(search.text))
-        tests.append(select(field.c.key).where(field.c.key.in_(search.fields), holds).exists())
-    return tests
+        conditions.append(select(field.c.key).where(field.c.key.in_(search.fields), holds).exists())
+    return conditions
 
 
 def newest_alert(connection: Connection) -> int:
+    """Return the number of the newest alert, or 0 if there is none."""
     return connection.scalar(select(func.max(alerts.c.id))) or 0
 
 
 def count_raised(connection: Connection) -> int:
-    """All alerts so far, kept or not. Their ids may have gaps."""
+    """Return the number of alerts ever raised, including deleted ones. Ids may have gaps."""
     return (connection.scalar(select(func.count()).select_from(alerts)) or 0) + _removed(connection)
 
 
@@ -170,7 +180,10 @@ def acknowledge(
     search: Search | None = None,
     **equal: Any,
 ) -> None:
-    """What `find_alerts` lists up to a number, with the alerts that those stand in for."""
+    """Acknowledge the alerts that `find_alerts` would list, up to the number `last`.
+
+    Acknowledging a digest also acknowledges the alerts that it replaces.
+    """
     listed = select(alerts.c.id).where(alerts.c.id <= last, *_alert_tests(search, equal))
     chosen = alerts.c.id.in_(listed.correlate(None)) | alerts.c.digest.in_(listed.correlate(None))
     query = update(alerts).where(chosen, alerts.c.acknowledged_us.is_(None))
@@ -178,26 +191,31 @@ def acknowledge(
 
 
 def enqueue(connection: Connection, channel: str, numbers: Sequence[int]) -> None:
+    """Put alerts in a channel's outbox."""
     if numbers:
         statement = "INSERT INTO outbox VALUES (?, ?, 0, 0)"
         connection.exec_driver_sql(statement, [(channel, number) for number in numbers])
 
 
 def unsent(connection: Connection, channel: str, limit: int) -> Sequence[Row[Any]]:
-    """The oldest first; but an alert that the receiver refuses must not hold up the others."""
+    """Return a channel's waiting alerts: those with the fewest attempts first, then the oldest.
+
+    So an alert that the receiver rejects does not hold up the others.
+    """
     query = select(alerts).join(outbox, outbox.c.alert == alerts.c.id)
     query = query.where(outbox.c.channel == channel, ~outbox.c.refused)
     return connection.execute(query.order_by(outbox.c.attempts, outbox.c.alert).limit(limit)).all()
 
 
 def count_outbox(connection: Connection) -> Counter[tuple[str, bool]]:
-    """By channel, and by whether they were refused."""
+    """Count the alerts in the outbox, by channel and by whether they were refused."""
     keys = outbox.c.channel, outbox.c.refused
     rows = connection.execute(select(*keys, func.count()).group_by(*keys))
     return Counter({(channel, refused): count for channel, refused, count in rows})
 
 
 def note_sent(connection: Connection, channel: str, numbers: Sequence[int]) -> None:
+    """Remove delivered alerts from a channel's outbox."""
     connection.execute(
         delete(outbox).where(outbox.c.channel == channel, outbox.c.alert.in_(numbers))
     )
@@ -206,7 +224,7 @@ def note_sent(connection: Connection, channel: str, numbers: Sequence[int]) -> N
 def note_failed(
     connection: Connection, channel: str, numbers: Sequence[int], give_up_at: int | None
 ) -> None:
-    """With `give_up_at`, those that have had so many attempts count as refused."""
+    """Count a failed attempt, and mark alerts with `give_up_at` attempts as refused."""
     attempts = outbox.c.attempts + 1
     query = update(outbox).where(outbox.c.channel == channel, outbox.c.alert.in_(numbers))
     connection.execute(
@@ -215,10 +233,12 @@ def note_failed(
 
 
 def offer_again(connection: Connection, channel: str) -> None:
+    """Make a channel's refused alerts wait to be sent again."""
     connection.execute(update(outbox).where(outbox.c.channel == channel).values(refused=False))
 
 
 def forecasts_of(connection: Connection, sla: str, case: str) -> Sequence[Row[Any]]:
+    """Return the stored forecasts of a case, oldest first."""
     query = (
         select(verdicts)
         .where(verdicts.c.case_id == case, verdicts.c.sla == sla)
@@ -228,8 +248,11 @@ def forecasts_of(connection: Connection, sla: str, case: str) -> Sequence[Row[An
 
 
 def finished(connection: Connection, sla: str, corrected: bool) -> Sequence[Any]:
-    """Each outcome, newest first, once for each warning, the earliest last. A class that people
-    have given overrules it, if `corrected`, but brings in no case that was never seen open."""
+    """Return the outcomes, newest first, each joined with its warnings, the earliest last.
+
+    If `corrected`, a class that a person has assigned overrides the outcome. That adds no case that
+    was never seen open.
+    """
     late = func.coalesce(
         revisions.c.corrected != "none" if corrected else None, outcomes.c.late
     ).label("late")
@@ -248,7 +271,7 @@ def finished(connection: Connection, sla: str, corrected: bool) -> Sequence[Any]
 
 
 def tested_forecasts(connection: Connection, sla: str) -> Sequence[Row[Any]]:
-    """The forecasts for cases that have since finished."""
+    """Return the forecasts of the cases that have since finished."""
     query = (
         select(verdicts)
         .join(outcomes, _same_clock(verdicts, outcomes))
@@ -280,28 +303,34 @@ def prune(connection: Connection) -> None:
 
 def erase(connection: Connection, ids: pa.StringArray) -> None:
     """Remove every mention of these cases. A digest names its cases only through their alerts."""
-    every = (
-        select(t.c.case_id).where(t.c.case_id.is_not(None)) for t in (verdicts, outcomes, alerts)
+    queries = (
+        select(table.c.case_id).where(table.c.case_id.is_not(None))
+        for table in (verdicts, outcomes, alerts)
     )
-    named = strings(connection.scalars(union(*every)).all())
-    doomed = named.filter(to_arrow(among(named, ids))).to_pylist()
+    named = strings(connection.scalars(union(*queries)).all())
+    erased = named.filter(to_arrow(among(named, ids))).to_pylist()
     raised = count_raised(connection)
     for table in (verdicts, outcomes, alerts):
-        _delete(connection, table, doomed)
+        _delete(connection, table, erased)
     _note_removed(connection, raised - count_raised(connection))
     connection.execute(delete(outbox).where(outbox.c.alert.not_in(select(alerts.c.id))))
     query = select(alerts.c.id, alerts.c.detail).where(alerts.c.case_id.is_not(None))
     details = {number: json.loads(detail) for number, detail in connection.execute(query)}
-    cited = strings(list({one["case"] for d in details.values() for one in d["precedents"]}))
+    cited = strings(
+        list(
+            {precedent["case"] for detail in details.values() for precedent in detail["precedents"]}
+        )
+    )
     gone = set(cited.filter(to_arrow(among(cited, ids))).to_pylist())
     for number, detail in details.items():
-        kept = [one for one in detail["precedents"] if one["case"] not in gone]
+        kept = [precedent for precedent in detail["precedents"] if precedent["case"] not in gone]
         if len(kept) < len(detail["precedents"]):
             text = json.dumps(detail | {"precedents": kept})
             connection.execute(update(alerts).where(alerts.c.id == number).values(detail=text))
 
 
 def _same_clock(a: Table, b: Table) -> Any:
+    """Return the condition that joins two tables on case and SLA."""
     return (a.c.case_id == b.c.case_id) & (a.c.sla == b.c.sla)
 
 

@@ -44,7 +44,7 @@ segments = Table(
 # Segments are listed from this index alone, without reading the pages that hold their data.
 Index("segments_listed", *(x for x in segments.c if x.name not in ("checksum", "data")))
 
-# See `case_rows.view`.
+# The cases of each segment, which the view `cases` shows. See `segments.py`.
 case_rows = Table(
     "case_rows",
     metadata,
@@ -54,7 +54,7 @@ case_rows = Table(
     Column("members", Text, nullable=False),  # JSON
 )
 
-# See `case_rows.id_index`.
+# The segment of each case, by the hash of its id. See `id_index.py`.
 id_index = Table(
     "id_index",
     metadata,
@@ -88,7 +88,8 @@ inbox = Table(
     "inbox",
     metadata,
     Column("id", Integer, primary_key=True),
-    Column("source", Integer, nullable=False),  # events are numbered among equals of one source
+    # Identical events are duplicates only if they come from different sources.
+    Column("source", Integer, nullable=False),
     Column("case_id", Text, nullable=False),
     Column("activity", Text, nullable=False),
     Column("time_us", Integer, nullable=False),
@@ -98,12 +99,12 @@ inbox = Table(
     sqlite_autoincrement=True,
 )
 
-# What `forget` leaves of a case. See `case_rows.tombstones`.
+# What `forget` leaves of a case. See `case_records.py`.
 tombstones = Table(
     "tombstones",
     metadata,
     Column("hash", LargeBinary, primary_key=True),
-    Column("alias_of", LargeBinary),  # the hash of the case's id, if this is of another name
+    Column("alias_of", LargeBinary),  # for another name of a case, the hash of its id
     Column("erasure", Integer, nullable=False),
     Column("erased_us", Integer, nullable=False),
     Column("future_us", Text),  # JSON
@@ -119,12 +120,12 @@ case_sources = Table(
     sqlite_with_rowid=False,
 )
 
-# The tickets that lists have shown as open. See `case_rows.listed`.
+# The tickets that ticket lists have shown as open, and whether they have since gone missing.
 listed = Table(
     "listed",
     metadata,
     Column("case_id", Text, primary_key=True),
-    Column("source", Integer, nullable=False),  # a place in the setting `list_sources`
+    Column("source", Integer, nullable=False),  # an index into the setting `list_sources`
     Column("missing", Boolean, nullable=False),
     sqlite_with_rowid=False,
 )
@@ -134,7 +135,7 @@ unchecked = Table(
     "unchecked", metadata, Column("case_id", Text, primary_key=True), sqlite_with_rowid=False
 )
 
-# The rest is what the monitor remembers. `at_us` is on its clock; `raised_us` is on the wall's.
+# The rest is the monitor's ledger. `at_us` is on the monitor's clock; `raised_us` is real time.
 
 # The first forecast in each quarter of the time that a case was allowed.
 verdicts = Table(
@@ -168,7 +169,7 @@ alerts = Table(
     Column("id", Integer, primary_key=True),
     Column("kind", Text, nullable=False),  # at_risk, overdue, digest or bottleneck
     Column("case_id", Text),
-    Column("digest", Integer),  # the alert that stands in for this one
+    Column("digest", Integer),  # the id of the digest that replaces this alert
     Column("at_us", Integer, nullable=False),
     Column("due_us", Integer),
     Column("raised_us", Integer, nullable=False),
@@ -193,5 +194,5 @@ outbox = Table(
     sqlite_with_rowid=False,
 )
 
-# A number that the last monitor drew, and that no backup has. It tells when the file is replaced.
+# A random number from the last monitor, which no backup has. It shows if the file was replaced.
 seal = Table("seal", metadata, Column("number", Integer, primary_key=True))

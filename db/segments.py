@@ -21,9 +21,9 @@ from cbr.data.rawtext import Bytes
 from .case_rows.view import CaseRows
 
 EVENTS = 16_000
-_FEW = 127  # words, for codes of one byte
+_FEW = 127  # the largest dictionary that gets one-byte codes
 _WRITING = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
-_END_BYTES = 8  # of the mark that ends a stream
+_END_BYTES = 8  # the size of the marker that ends a stream
 
 
 class Segment(NamedTuple):
@@ -40,7 +40,7 @@ class Segment(NamedTuple):
 
 
 class NewSegment(NamedTuple):
-    """A segment with all that is stored beside it. Building one needs no connection."""
+    """A segment with everything that is stored beside it. Building one needs no connection."""
 
     segment: Segment
     rows: CaseRows
@@ -48,12 +48,16 @@ class NewSegment(NamedTuple):
 
 
 def encode(log: EventLog, finished: bool) -> Segment:
+    """Return one segment with all cases of a log."""
     return encode_runs(log, [0, len(log)], finished)[0]
 
 
 def encode_runs(log: EventLog, edges: Sequence[int], finished: bool) -> list[Segment]:
-    """A segment for each run of cases. It has a row for each: its id, and its events as a list of
-    structs. It holds nothing of other cases, which erasing those would miss."""
+    """Return a segment for each range of cases between consecutive `edges`.
+
+    A segment has a row for each case: its id, and its events as a list of structs. It must hold no
+    data of other cases, because erasing those cases would miss it.
+    """
     rows = log.offsets[edges].tolist()
     spans = list(pairwise(rows))
     times = [_cut(single(log.events["time"]), *span) for span in spans]
@@ -62,12 +66,12 @@ def encode_runs(log: EventLog, edges: Sequence[int], finished: bool) -> list[Seg
         for name in log.events.column_names
     }
     last_us = np.maximum.reduceat(seen_us(log.events), rows[:-1]).tolist()
-    offsets, found = log.offsets.astype(np.int32), []
+    offsets, segments = log.offsets.astype(np.int32), []
     for run, (start, stop) in enumerate(pairwise(edges)):
         columns = {
-            name: own[run]
-            for name, own in pieces.items()
-            if name in CORE or own[run].null_count < len(own[run])
+            name: slices[run]
+            for name, slices in pieces.items()
+            if name in CORE or slices[run].null_count < len(slices[run])
         }
         structs = pa.StructArray.from_arrays(list(columns.values()), list(columns))
         events = pa.ListArray.from_arrays(to_arrow(offsets[start : stop + 1] - rows[run]), structs)
@@ -79,7 +83,7 @@ def encode_runs(log: EventLog, edges: Sequence[int], finished: bool) -> list[Seg
             "reserved": [name for name in columns if name in RESERVED],
         }
         counts = stop - start, len(structs), last_us[run]
-        found.append(
+        segments.append(
             Segment(
                 secrets.randbits(63),
                 finished,
@@ -89,43 +93,51 @@ def encode_runs(log: EventLog, edges: Sequence[int], finished: bool) -> list[Seg
                 data,
             )
         )
-    return found
+    return segments
 
 
 def _cut(values: pa.Array, start: int, stop: int) -> pa.Array:
-    """A copy. Arrow would pad a slice with the values that follow it."""
+    """Copy a range of an array. A mere slice would be padded with the values that follow it."""
     return pa.concat_arrays([values[start:stop]])
 
 
 def _texts(column: pa.DictionaryArray, spans: list[tuple[int, int]]) -> list[pa.DictionaryArray]:
-    """Slices with dictionaries of their own. Few words get codes of one byte."""
+    """Slice a text column, and give each slice a dictionary of only the values that it uses.
+
+    Small dictionaries get one-byte codes.
+    """
     names = column.dictionary
     if len(names) > _FEW:
         return [trimmed(column[start:stop]) for start, stop in spans]
     codes = codes_of(column).astype(np.int8)
     whole = pa.DictionaryArray.from_arrays(to_arrow(codes, codes >= 0), names, safe=False)
-    raw, found = codes.tobytes(), []
+    raw, slices = codes.tobytes(), []
     for start, stop in spans:
         piece = raw[start:stop]
         used = bytes(filter(piece.__contains__, range(len(names))))
         if len(used) == len(names):
-            found.append(whole[start:stop])
+            slices.append(whole[start:stop])
             continue
-        own = np.frombuffer(
+        slice_codes = np.frombuffer(
             piece.translate(bytes.maketrans(used, bytes(range(len(used))))), np.int8
         )
-        indices = to_arrow(own, own >= 0 if column.null_count else None)
-        words = names.take(to_arrow(np.frombuffer(used, np.int8)))
-        found.append(pa.DictionaryArray.from_arrays(indices, words, safe=False))
-    return found
+        indices = to_arrow(slice_codes, slice_codes >= 0 if column.null_count else None)
+        dictionary = names.take(to_arrow(np.frombuffer(used, np.int8)))
+        slices.append(pa.DictionaryArray.from_arrays(indices, dictionary, safe=False))
+    return slices
 
 
-def decode(*datas: bytes | Bytes) -> EventLog:
-    """Segments with the same columns are read as one stream, in which each replaces the
-    dictionaries. So threads spend their time in Arrow, and not queueing for the interpreter."""
+def decode(*streams: bytes | Bytes) -> EventLog:
+    """Return the cases of these encoded segments as one log.
+
+    Segments with the same columns are read as one stream, in which each replaces the dictionaries.
+    So threads spend their time in Arrow, and not waiting for the GIL.
+    """
     logs = []
-    for schema, alike in groupby((np.frombuffer(x, np.uint8).data for x in datas), _schema_message):
-        bodies = (data[len(schema) : -_END_BYTES] for data in alike)
+    for schema, same_schema in groupby(
+        (np.frombuffer(stream, np.uint8).data for stream in streams), _schema_message
+    ):
+        bodies = (data[len(schema) : -_END_BYTES] for data in same_schema)
         table = from_stream(b"".join([schema, *bodies]))
         structs = pc.list_flatten(table["events"])
         columns = {
@@ -138,11 +150,12 @@ def decode(*datas: bytes | Bytes) -> EventLog:
 
 
 def _schema_message(data: memoryview) -> bytes:
-    """It comes first: a mark, its length, and itself."""
+    """Return the first message of a stream: a marker, a length, and the schema."""
     return bytes(data[: 8 + int.from_bytes(data[4:8], "little")])
 
 
 def to_stream(table: pa.Table | pa.RecordBatch) -> pa.Buffer:
+    """Serialise a table as a compressed Arrow IPC stream."""
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema, options=_WRITING) as writer:
         writer.write(table)
@@ -150,4 +163,5 @@ def to_stream(table: pa.Table | pa.RecordBatch) -> pa.Buffer:
 
 
 def from_stream(data: bytes | pa.Buffer) -> pa.Table:
+    """Read a table from an Arrow IPC stream."""
     return pa.ipc.open_stream(data, options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()

@@ -1,4 +1,4 @@
-"""A monitor's way to its base: one writer that its threads take turns with."""
+"""A monitor's connection to its base, which its threads take turns to write with."""
 
 from __future__ import annotations
 
@@ -31,6 +31,12 @@ class StorageError(InputError):
 
 
 class SharedWriter:
+    """A monitor's connection to its base, which its threads take turns to write with.
+
+    It keeps other monitors out. It also writes a random number, the seal, into the base, by which
+    it notices if the file is replaced.
+    """
+
     def __init__(self, path: Path) -> None:
         self.path, self._turn = path, threading.Lock()
         with ExitStack() as stack:
@@ -48,7 +54,10 @@ class SharedWriter:
             self._stack = stack.pop_all()
 
     def check(self) -> None:
-        """Refuse to go on with another file: its pages and our journal would make neither base."""
+        """Raise `StorageError` if the file has been replaced or removed.
+
+        Writing on would mix the pages of another file with our journal, and corrupt it.
+        """
         if not self._replaced and (state := _state(self.path)) != self._seen:
             if not state or not self._seen or state[0] != self._seen[0]:
                 self._replaced = True
@@ -64,13 +73,14 @@ class SharedWriter:
 
     @contextmanager
     def reading(self) -> Iterator[Snapshot]:
+        """Yield a snapshot on a separate connection, without waiting for writers."""
         self.check()
         with reading(self.path) as snapshot:
             yield snapshot
 
     @contextmanager
     def writing(self) -> Iterator[Writer]:
-        """When this ends without an error, the change is on the disk."""
+        """Yield a writer. If the block raises no error, the change is on the disk."""
         if not self._turn.acquire(timeout=2 * WAIT_S):
             raise StorageError(f"{self.path} is busy; nothing changed: try again later")
         try:
@@ -88,6 +98,7 @@ class SharedWriter:
 
 
 def _state(path: Path) -> tuple[int, int, int] | None:
+    """Return a file's inode, size and time of change, or None if it is gone."""
     try:
         status = path.stat()
     except OSError:
@@ -97,10 +108,13 @@ def _state(path: Path) -> tuple[int, int, int] | None:
 
 @contextmanager
 def alone(path: Path) -> Iterator[None]:
-    """SQLite's lock on an empty file works on every system, and dies with the process. Where that
-    file can be deleted while it is open, the base's journal is locked too."""
-    taken = InputError(f"a monitor is already running on {path}: stop it first")
-    name, journal = (Path(f"{path.resolve()}{end}") for end in (".lock", "-wal"))
+    """Hold the lock that allows only one monitor on a base, or raise `InputError`.
+
+    It is SQLite's lock on an empty file, which works on every system and ends with the process.
+    Where that file can be deleted while it is open, the base's journal is locked too.
+    """
+    already_running = InputError(f"a monitor is already running on {path}: stop it first")
+    name, journal = (Path(f"{path.resolve()}{suffix}") for suffix in (".lock", "-wal"))
     with ExitStack() as stack:
         try:
             if name.is_file() and name.stat().st_size:
@@ -111,9 +125,9 @@ def alone(path: Path) -> Iterator[None]:
             if sys.platform != "win32" and journal.exists():
                 fcntl.flock(stack.enter_context(journal.open("rb")), fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise taken from None
+            raise already_running from None
         except sqlite3.Error as error:
             if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
-                raise taken from None
+                raise already_running from None
             raise InputError(f"cannot use the lock file {name}: {error}") from None
         yield

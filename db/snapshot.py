@@ -24,7 +24,7 @@ from cbr.data.merge.snapshots import newest_seen_us
 from cbr.data.parallel import in_order
 
 from . import file, inbox, schema, segments
-from .case_rows import id_index, unchecked
+from .case_rows import id_index
 from .file import DamagedError, connect, transaction
 
 T = TypeVar("T")
@@ -48,7 +48,7 @@ class SegmentInfo(NamedTuple):
 
 
 class Catalogue:
-    """The segments of a base, and what follows from their list alone."""
+    """The list of a base's segments, and the facts that follow from that list alone."""
 
     def __init__(self, infos: list[SegmentInfo], names: list[str]) -> None:
         self.infos, self._names = infos, names
@@ -58,11 +58,12 @@ class Catalogue:
 
     @cached_property
     def names(self) -> dict[str, list[str]]:
-        found: dict[str, dict[str, None]] = defaultdict(dict)
-        for one in self._names:
-            for kind, names in json.loads(one).items():
-                found[kind] |= dict.fromkeys(names)
-        return {kind: list(names) for kind, names in found.items()}
+        """The names of the activities and columns in all segments, by kind."""
+        by_kind: dict[str, dict[str, None]] = defaultdict(dict)
+        for encoded in self._names:
+            for kind, names in json.loads(encoded).items():
+                by_kind[kind] |= dict.fromkeys(names)
+        return {kind: list(names) for kind, names in by_kind.items()}
 
     @cached_property
     def finished_stamps(self) -> Ints:
@@ -70,6 +71,7 @@ class Catalogue:
 
     @cached_property
     def finished_digest(self) -> str:
+        """A hash that changes whenever the segments of finished cases change."""
         return hashlib.sha256(self.finished_stamps.tobytes()).hexdigest()
 
 
@@ -77,7 +79,10 @@ _catalogues: dict[int, Catalogue] = {}
 
 
 class Revision(NamedTuple):
-    """What people have said about a case."""
+    """What people have recorded about a case: a corrected class, a note, or a bar.
+
+    A barred case is not used as a precedent.
+    """
 
     corrected: str | None = None
     note: str | None = None
@@ -85,19 +90,25 @@ class Revision(NamedTuple):
 
 
 class Snapshot:
-    """A case is its events in one segment, if it has been folded yet, plus those in the inbox."""
+    """A consistent view of a case base, for the length of one transaction.
+
+    A case consists of its events in one segment, if it has been stored yet, and its events in the
+    inbox.
+    """
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self._catalogue: Catalogue | None = None
 
     def setting(self, key: str) -> Any:
+        """Return the value of a setting, or None if it is not set."""
         text = self.setting_text(key)
         return None if text is None else json.loads(text)
 
     def setting_text(self, key: str) -> str | None:
-        found = file.rows(self.connection, "SELECT value FROM settings WHERE key = ?", key)
-        return found[0][0] if found else None
+        """Return a setting as its JSON text, or None if it is not set."""
+        rows = file.rows(self.connection, "SELECT value FROM settings WHERE key = ?", key)
+        return rows[0][0] if rows else None
 
     def setting_keys(self, prefix: str) -> list[str]:
         """Return the keys that begin with a prefix, without it."""
@@ -105,8 +116,11 @@ class Snapshot:
         return [key.removeprefix(prefix) for (key,) in keys if key.startswith(prefix)]
 
     def catalogue(self) -> Catalogue:
-        """Listing thousands of segments takes longer than a verdict, so it is done once for each
-        state of them, which a random stamp names."""
+        """Return the list of segments.
+
+        Listing thousands of segments takes longer than scoring a case. So the list is cached in the
+        process, by a random stamp that changes whenever the segments do.
+        """
         if self._catalogue is None:
             stamp = self.setting(SEGMENTS_STAMP)
             self._catalogue = _catalogues.get(stamp) or self._read_catalogue()
@@ -119,9 +133,9 @@ class Snapshot:
     def _read_catalogue(self) -> Catalogue:
         column = schema.segments.c
         query = select(*(column[name] for name in SegmentInfo._fields), column.names)
-        found = self.connection.execute(query.order_by(column.id)).all()
+        rows = self.connection.execute(query.order_by(column.id)).all()
         return Catalogue(
-            [SegmentInfo(*row[:-1]) for row in found], list(dict.fromkeys(row[-1] for row in found))
+            [SegmentInfo(*row[:-1]) for row in rows], list(dict.fromkeys(row[-1] for row in rows))
         )
 
     def segment_infos(self) -> list[SegmentInfo]:
@@ -131,7 +145,10 @@ class Snapshot:
         return bool(self.segment_infos())
 
     def names(self, kind: str) -> list[str]:
-        """The segments' "activities", "attributes" or "reserved" columns, as they first appear."""
+        """Return the "activities", "attributes" or "reserved" columns of all segments.
+
+        They are in order of first appearance.
+        """
         return self.catalogue().names.get(kind, [])
 
     def revisions(self) -> dict[str, Revision]:
@@ -139,25 +156,30 @@ class Snapshot:
         return {case: Revision(delay, note, bool(barred)) for case, delay, note, barred in rows}
 
     def blobs(self, numbers: Sequence[int]) -> list[Blob]:
-        """Segments' numbers, checksums and bytes; `unpack` reads them, in any thread. One plain
-        statement, since this thread must queue for the interpreter after each call of SQLite."""
-        among_them = ",".join(str(int(number)) for number in numbers)
-        query = f"SELECT id, checksum, data FROM segments WHERE id IN ({among_them})"
-        found = {row[0]: (row[0], row[1], row[2]) for row in self.connection.exec_driver_sql(query)}
-        if lost := set(numbers) - set(found):
+        """Return the numbers, checksums and bytes of segments, for `unpack` in any thread.
+
+        This takes a single statement, because the thread must wait for the GIL after each call to
+        SQLite.
+        """
+        number_list = ",".join(str(int(number)) for number in numbers)
+        query = f"SELECT id, checksum, data FROM segments WHERE id IN ({number_list})"
+        blobs = {row[0]: (row[0], row[1], row[2]) for row in self.connection.exec_driver_sql(query)}
+        if lost := set(numbers) - set(blobs):
             raise DamagedError(f"segment {min(lost)} of the case base is missing: restore a backup")
-        return [found[number] for number in numbers]
+        return [blobs[number] for number in numbers]
 
     def segment(self, number: int) -> EventLog:
+        """Return the cases of one segment."""
         return unpack(self.blobs([number])[0])
 
     def first_start_us(self) -> int | None:
+        """Return the start of the earliest case in any segment."""
         return self.connection.scalar(select(func.min(schema.case_rows.c.first_start_us)))
 
     def faults(self) -> list[str]:
-        """The first things that SQLite finds wrong with the file."""
-        said = self.connection.exec_driver_sql("PRAGMA integrity_check(10)").scalars()
-        return [line for line in said if line != "ok"]
+        """Return the first problems that SQLite's integrity check finds."""
+        lines = self.connection.exec_driver_sql("PRAGMA integrity_check(10)").scalars()
+        return [line for line in lines if line != "ok"]
 
     def homes(self, ids: pa.StringArray) -> dict[int, pa.StringArray]:
         """Return the segments that may hold any of these cases, each with the ids in question."""
@@ -167,53 +189,58 @@ class Snapshot:
         known = np.flatnonzero(are_among(hashes, entries["hash"]))
         known = known[np.argsort(hashes[known])]
         entries = entries[np.argsort(entries["segment"], kind="stable")]
-        first, stop = (hashes[known].searchsorted(entries["hash"], x) for x in ("left", "right"))
+        first, stop = (
+            hashes[known].searchsorted(entries["hash"], side) for side in ("left", "right")
+        )
         ids = ids.take(to_arrow(known[ranges(first, stop - first)]))
         numbers, starts = np.unique(np.repeat(entries["segment"], stop - first), return_index=True)
         spans = pairwise([*starts.tolist(), len(ids)])
-        return {n: ids[a:b] for n, (a, b) in zip(numbers.tolist(), spans, strict=True)}
+        return {
+            number: ids[start:end]
+            for number, (start, end) in zip(numbers.tolist(), spans, strict=True)
+        }
 
     def each_segment(
         self, numbers: Sequence[int], work: Callable[[int, EventLog], T]
     ) -> Iterator[T]:
         """Call `work` with the number and the cases of each of these segments, on all cores."""
 
-        def unpacked(blobs: list[Blob]) -> list[T]:
+        def unpack_and_work(blobs: list[Blob]) -> list[T]:
             return [work(blob[0], unpack(blob)) for blob in blobs]
 
         step = _SEGMENTS_AT_ONCE
         blobs = (self.blobs(numbers[i : i + step]) for i in range(0, len(numbers), step))
-        return chain.from_iterable(in_order(unpacked, blobs))
+        return chain.from_iterable(in_order(unpack_and_work, blobs))
 
     def stored(self, ids: pa.StringArray) -> EventLog:
-        """Those of these cases that are in segments, without their events in the inbox."""
+        """Return those of these cases that are in segments, without their inbox events."""
         homes = self.homes(ids)
         logs = self.each_segment(list(homes), lambda number, log: only(log, homes[number]))
         return EventLog.concat(list(logs))
 
     @cached_property
-    def _arrived(self) -> EventLog:
+    def _inbox_events(self) -> EventLog:
         return inbox.read(self.connection)
 
     @cached_property
     def pending(self) -> EventLog:
-        """The cases that have events in the inbox, whole."""
-        new = self._arrived
+        """The cases that have events in the inbox, with their stored events too."""
+        new = self._inbox_events
         return extend(self.stored(new.ids), new) if len(new) else new
 
     def find(self, ids: pa.StringArray) -> EventLog:
-        """Those of these cases that exist, whole."""
-        return extend(self.stored(ids), only(self._arrived, ids))
+        """Return those of these cases that exist, with all their events."""
+        return extend(self.stored(ids), only(self._inbox_events, ids))
 
     def current(self, segment_infos: Sequence[SegmentInfo]) -> Iterator[EventLog]:
-        """The cases of these segments and of the inbox, whole, some segments at a time."""
-        for chunk in chunks(segment_infos):
-            log = unpack(*self.blobs([info.id for info in chunk]))
+        """Yield the complete cases of these segments and of the inbox, a batch at a time."""
+        for batch in chunks(segment_infos):
+            log = unpack(*self.blobs([info.id for info in batch]))
             yield without(log, self.pending.ids)
         yield self.pending
 
     def newest_us(self, now_us: int) -> int | None:
-        """The time of the last event that is not in the future."""
+        """Return the time of the last event that is not in the future."""
         catalogue = self.catalogue()
         past_us, future = catalogue.last_us, []
         if past_us is not None and past_us > now_us:
@@ -231,13 +258,15 @@ class Reader:
         self._connection = connection
 
     def version(self) -> int:
+        """Return a number that changes whenever another connection commits."""
         return int(self._connection.exec_driver_sql("PRAGMA data_version").scalar_one())
 
     def inbox_size(self) -> int:
         return inbox.size(self._connection)
 
     def has_unchecked(self) -> bool:
-        return unchecked.exist(self._connection)
+        """Return whether the monitor has cases left to check for breaches."""
+        return self._connection.scalar(select(schema.unchecked.c.case_id).limit(1)) is not None
 
     @contextmanager
     def snapshot(self) -> Iterator[Snapshot]:
@@ -247,11 +276,13 @@ class Reader:
 
 @contextmanager
 def reading(path: Path) -> Iterator[Snapshot]:
+    """Open a base, and yield a snapshot of it."""
     with connect(path) as connection, transaction(connection):
         yield Snapshot(connection)
 
 
 def unpack(*blobs: Blob) -> EventLog:
+    """Verify the checksums of segments, and return their cases as one log."""
     for number, checksum, data in blobs:
         if zlib.crc32(data) != checksum:
             raise DamagedError(f"segment {number} of the case base is damaged: restore a backup")
@@ -259,20 +290,22 @@ def unpack(*blobs: Blob) -> EventLog:
 
 
 def chunks(segment_infos: Iterable[SegmentInfo]) -> Iterator[list[SegmentInfo]]:
-    """Runs of segments that are worth one pass of array code."""
-    chunk: list[SegmentInfo] = []
+    """Group segments into batches that are large enough for efficient array code."""
+    batch: list[SegmentInfo] = []
     for info in segment_infos:
-        chunk.append(info)
-        if sum(one.events for one in chunk) >= CHUNK_EVENTS:
-            yield chunk
-            chunk = []
-    if chunk:
-        yield chunk
+        batch.append(info)
+        if sum(member.events for member in batch) >= CHUNK_EVENTS:
+            yield batch
+            batch = []
+    if batch:
+        yield batch
 
 
 def only(log: EventLog, ids: pa.StringArray) -> EventLog:
+    """Return the cases of a log that have these ids."""
     return log.take(among(log.ids, ids))
 
 
 def without(log: EventLog, ids: pa.StringArray) -> EventLog:
+    """Return the cases of a log that do not have these ids."""
     return log.take(~among(log.ids, ids)) if len(ids) else log

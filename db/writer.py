@@ -28,7 +28,10 @@ _INSERT_SEGMENT = f"INSERT INTO segments VALUES (?{', ?' * len(Segment._fields)}
 
 
 class Writer(Snapshot):
-    """Cases are stored whole. One that changes leaves its segment, and goes into a new one."""
+    """A snapshot that can also change the base, within one write transaction.
+
+    Cases are stored whole. A case that changes leaves its segment, and goes into a new one.
+    """
 
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
@@ -44,13 +47,16 @@ class Writer(Snapshot):
             )
 
     def forget_settings(self, prefix: str) -> None:
+        """Delete the settings whose keys begin with a prefix."""
         named = schema.settings.c.key.startswith(prefix, autoescape=True)
         self.connection.execute(delete(schema.settings).where(named))
 
     def expect_bulk(self) -> None:
+        """Enlarge SQLite's page cache, for a large load."""
         self.connection.exec_driver_sql("PRAGMA cache_size = -200000")
 
     def expect_erasing(self) -> None:
+        """Make SQLite overwrite the content that it deletes."""
         self.connection.exec_driver_sql("PRAGMA secure_delete = ON")
 
     def release(self, ids: pa.StringArray) -> None:
@@ -59,7 +65,7 @@ class Writer(Snapshot):
 
     def put(self, batches: Iterable[Sequence[NewSegment]]) -> None:
         """Store segments of new or released cases, and drop the released copies."""
-        self.catalogue()  # from here on it is outdated, but it must not be read half-way
+        self.catalogue()  # read it now, or it might be read in the middle of the change
         added = [entries for batch in filter(None, batches) for entries in self._insert(batch)]
         if self._released:
             self._drop_released()
@@ -75,29 +81,29 @@ class Writer(Snapshot):
     ) -> None:
         """Replace segments by those that `build` makes of their cases."""
 
-        def rebuilt(blobs: list[Blob]) -> tuple[list[NewSegment], Hashes]:
+        def rebuild(blobs: list[Blob]) -> tuple[list[NewSegment], Hashes]:
             log = unpack(*blobs)
             return build(log), stable_hash(log.ids)
 
-        def replacements() -> Iterator[list[NewSegment]]:
+        def iter_replacements() -> Iterator[list[NewSegment]]:
             groups = list(chunks(infos))
             blobs = (self.blobs([info.id for info in group]) for group in groups)
-            for group, (new, hashes) in zip(groups, in_order(rebuilt, blobs), strict=True):
+            for group, (new, hashes) in zip(groups, in_order(rebuild, blobs), strict=True):
                 parts = np.split(hashes, np.cumsum([info.cases for info in group[:-1]], dtype=int))
                 for info, part in zip(group, parts, strict=True):
                     self._removed_entries.append(id_index.entries_of(part, info.id))
                     self._delete(info.id)
                 yield new
 
-        self.put(replacements())
+        self.put(iter_replacements())
 
     def replace_events(self, number: int, segment: Segment) -> None:
-        """Replace a segment by one with the same cases. The caller must `refile` it afterwards."""
+        """Replace a segment by one with the same cases. Call `refile` on it next."""
         self._update(number, segment)
         self._note_change()
 
     def remove(self, ids: pa.StringArray) -> None:
-        """Delete cases altogether."""
+        """Delete cases, and everything that is recorded about them."""
         ledger.erase(self.connection, ids)
         for table in _CASE_TABLES:
             if self.connection.scalar(select(table.c.case_id).limit(1)) is not None:
@@ -124,11 +130,11 @@ class Writer(Snapshot):
 
     def clear_inbox(self) -> None:
         self.connection.execute(delete(schema.inbox))
-        for known in ("pending", "_arrived"):
-            self.__dict__.pop(known, None)
+        for cached in ("pending", "_inbox_events"):
+            self.__dict__.pop(cached, None)
 
     def revise(self, case: str, **changes: Any) -> bool:
-        """Set fields of `Revision`, and return False if no segment has such a case."""
+        """Set fields of a case's `Revision`. Return False if no segment holds the case."""
         if is_stored := bool(len(self.stored(strings([case])))):
             self._revise(case, changes)
         return is_stored
@@ -154,13 +160,13 @@ class Writer(Snapshot):
         homes, self._released = self.homes(pa.concat_arrays(self._released)), []
         is_finished = {info.id: info.finished for info in self.segment_infos()}
 
-        def shrunk(number: int, log: EventLog) -> tuple[Any, ...]:
+        def shrink(number: int, log: EventLog) -> tuple[Any, ...]:
             is_gone = among(log.ids, homes[number])
             kept, hashes = log.take(~is_gone), stable_hash(log.ids)
             segment = segments.encode(kept, is_finished[number]) if len(kept) else None
             return number, segment, kept.ids, hashes[~are_among(hashes, hashes[~is_gone])]
 
-        for number, segment, ids, gone in self.each_segment(list(homes), shrunk):
+        for number, segment, ids, gone in self.each_segment(list(homes), shrink):
             self._removed_entries.append(id_index.entries_of(gone, number))
             if segment is None:
                 self._delete(number)
@@ -177,12 +183,13 @@ class Writer(Snapshot):
             self.connection.execute(delete(column.table).where(column == number))
 
     def _note_change(self) -> None:
+        """Renew the stamp of the segments, which invalidates cached catalogues."""
         self.remember(SEGMENTS_STAMP, secrets.randbits(63))
         self._catalogue = None
 
 
 def write(path: Path, work: Callable[[Writer], T], create: bool = False) -> T:
-    """Do some work in one write transaction, on a base that it may `create` first."""
+    """Call `work` in one write transaction. With `create`, a missing base is created first."""
     if create and file.is_absent(path):
         try:
             with file.create(path) as connection:

@@ -29,6 +29,7 @@ _MOST_SINGLE_BLOCKS = 10_000  # for more hashes than this, it is quicker to read
 
 
 def entries_of(hashes: Hashes, segment: int) -> Entries:
+    """Return the entries that point from these hashes to a segment."""
     entries = np.empty(len(hashes), ENTRY)
     entries["hash"], entries["segment"] = hashes, segment
     return entries
@@ -49,11 +50,13 @@ def segments_up_to(connection: Connection, limit: int) -> set[int]:
 
 
 def holds_exactly(connection: Connection, entries: Entries) -> bool:
+    """Return whether the index holds these entries and no others."""
     stored = _joined(file.rows(connection, "SELECT block, entries FROM id_index"))
     return np.array_equal(np.unique(_keys(stored)), np.unique(_keys(entries)))
 
 
 def add(connection: Connection, entries: Entries) -> None:
+    """Store entries in the lowest level that has room for them."""
     if not len(entries):
         return
     for level in range(_LEVELS):
@@ -75,6 +78,7 @@ def add(connection: Connection, entries: Entries) -> None:
 
 
 def remove(connection: Connection, entries: Entries) -> None:
+    """Delete these entries, rewriting only the blocks that held them."""
     if not len(entries):
         return
     blocks = _blocks(connection, entries["hash"])
@@ -114,6 +118,7 @@ def _blocks(connection: Connection, hashes: Hashes) -> list[Any]:
 
 
 def _joined(blocks: list[Any]) -> Entries:
+    """Return the entries of these blocks as one array."""
     data = b"".join(data for _, data in blocks)
     if len(data) % ENTRY.itemsize:
         raise file.DamagedError("the index of case ids is damaged: restore a backup")

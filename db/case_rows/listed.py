@@ -12,12 +12,13 @@ Rows = Mapping[str, tuple[int, bool]]  # by case: its source, and whether it is 
 
 
 def read(connection: Connection) -> Rows:
+    """Return the source of each listed ticket, and whether the ticket is missing."""
     rows = file.rows(connection, "SELECT case_id, source, missing FROM listed")
     return {case: (source, bool(missing)) for case, source, missing in rows}
 
 
 def update(connection: Connection, old: Rows, new: Rows) -> None:
-    """Write only the rows that differ."""
+    """Change the listed tickets from `old` to `new`, writing only the rows that differ."""
     if gone := [(case,) for case in old if case not in new]:
         connection.exec_driver_sql("DELETE FROM listed WHERE case_id = ?", gone)
     if changed := [(case, *row) for case, row in new.items() if old.get(case) != row]:

@@ -14,10 +14,13 @@ from cbr.db.snapshot import Snapshot
 def finished_holding(
     connection: Connection, search: str, offset: int, limit: int
 ) -> tuple[int, list[str]]:
-    """How many finished cases have this in their id or note, and some ids, the latest first.
-    Those with events in the inbox are left out."""
+    """Search the ids and notes of finished cases for a text.
+
+    Return the number of matches, and one page of their ids, the latest first. Cases with events in
+    the inbox are left out.
+    """
     pattern = glob_holding(search)
-    # Cutting a segment's JSON into rows is slow, so look at its text first.
+    # Expanding a segment's JSON into rows is slow, so search its text first.
     in_json = glob_holding(json.dumps(search, ensure_ascii=False)[1:-1])
     query = """WITH matches AS (
         SELECT id, end_us FROM cases WHERE id GLOB ?1 AND status = 'finished'
@@ -33,10 +36,15 @@ def finished_holding(
 
 
 def glob_holding(search: str) -> str:
-    """A pattern for any letter case, which LIKE and lower() know only in ASCII."""
+    """Return a GLOB pattern that matches any text containing `search`, in any letter case.
 
-    def either(sign: str) -> str:
-        forms = "".join(one for one in (sign, sign.lower(), sign.upper()) if len(one) == 1)
-        return f"[{forms}]" if sign.isalpha() or sign in "*?[" else sign
+    SQLite's LIKE and lower() ignore case only in ASCII.
+    """
 
-    return f"*{''.join(map(either, search))}*"
+    def to_pattern(character: str) -> str:
+        forms = "".join(
+            form for form in (character, character.lower(), character.upper()) if len(form) == 1
+        )
+        return f"[{forms}]" if character.isalpha() or character in "*?[" else character
+
+    return f"*{''.join(map(to_pattern, search))}*"

@@ -16,6 +16,8 @@ _KEY = "tombstone_key"
 
 
 class Tombstone(NamedTuple):
+    """What remains of a forgotten case, so that its old events are not loaded again."""
+
     erasure: int  # the number of the erasure that left it, counted from 1
     erased_us: int
     future_us: list[int]  # the times of erased events that were dated after the erasure
@@ -51,10 +53,10 @@ def find(snapshot: Snapshot, ids: Sequence[str]) -> dict[str, Tombstone]:
     """Return the tombstones of those of these ids that have one."""
     if not exist(snapshot):
         return {}
-    tombstones, most = {}, file.most_variables(snapshot.connection)
-    for start in range(0, len(ids), most):
-        some = ids[start : start + most]
-        cases = dict(zip(_hashes(snapshot, some), some, strict=True))
+    tombstones, batch_size = {}, file.most_variables(snapshot.connection)
+    for start in range(0, len(ids), batch_size):
+        batch = ids[start : start + batch_size]
+        cases = dict(zip(_hashes(snapshot, batch), batch, strict=True))
         query = f"SELECT * FROM tombstones WHERE hash IN ({','.join('?' * len(cases))})"
         for digest, _, erasure, erased_us, future in file.rows(snapshot.connection, query, *cases):
             tombstones[cases[digest]] = Tombstone(erasure, erased_us, json.loads(future or "[]"))
@@ -71,6 +73,7 @@ def remove(writer: Writer, names: Sequence[str]) -> None:
 
 
 def read_all(snapshot: Snapshot) -> TombstoneTable:
+    """Return all tombstones, with the key of their hashes."""
     key = snapshot.setting(_KEY)
     return TombstoneTable(
         key, file.rows(snapshot.connection, "SELECT * FROM tombstones") if key else []
@@ -78,7 +81,7 @@ def read_all(snapshot: Snapshot) -> TombstoneTable:
 
 
 def replace_all(writer: Writer, table: TombstoneTable) -> bool:
-    """Replace the tombstones by these, and return True; or False if they are another base's."""
+    """Replace all tombstones by these. Return False instead if they belong to another base."""
     if not table.key or writer.setting(_KEY) not in (None, table.key):
         return False
     writer.remember(_KEY, table.key)

@@ -10,17 +10,14 @@ from cbr.db.schema import unchecked
 
 
 def add(connection: Connection, ids: pa.StringArray) -> None:
+    """Record that the monitor has yet to check these cases for breaches."""
     if len(ids):
         rows = [(case,) for case in ids.to_pylist()]
         connection.exec_driver_sql("INSERT OR IGNORE INTO unchecked VALUES (?)", rows)
 
 
-def exist(connection: Connection) -> bool:
-    return connection.scalar(select(unchecked.c.case_id).limit(1)) is not None
-
-
 def pop(connection: Connection, limit: int) -> pa.StringArray:
-    """Remove up to `limit` ids and return them. Check them in the same transaction."""
+    """Remove and return up to `limit` unchecked ids. Check them in the same transaction."""
     first = select(unchecked.c.case_id).order_by(unchecked.c.case_id).limit(limit)
     ids = connection.scalars(first).all()
     if ids:

@@ -1,8 +1,4 @@
-"""The rows behind the view `cases`: a JSON object for each segment, with a member for each case.
-
-A member is `"ID": [start_us, duration_us, label]`, and an open case has no duration. Workers write
-this text, so that the one writer has nothing to do for a single case.
-"""
+"""The rows behind the view `cases`."""
 
 from __future__ import annotations
 
@@ -38,7 +34,10 @@ def encode(
     labels: pa.DictionaryArray,
     edges: Sequence[int],
 ) -> list[CaseRows]:
-    """Return the rows of each run of cases. Either all of them have an end, or none has."""
+    """Return the rows for each range of cases between consecutive `edges`.
+
+    Either all cases have an end, or none has.
+    """
     text = unpack(ids)[1]
     if ((text < ord(" ")) | (text == ord('"')) | (text == ord("\\"))).any():
         special = matching(ids, _NEEDS_ESCAPING)
@@ -64,13 +63,14 @@ def encode(
 
 
 def insert(connection: Connection, segments: Sequence[int], rows: Sequence[CaseRows]) -> None:
+    """Store the rows of these segments."""
     statement = "INSERT INTO case_rows VALUES (?, ?, ?, '{' || CAST(? AS TEXT) || '}')"
     values = [(number, *row) for number, row in zip(segments, rows, strict=True)]
     connection.exec_driver_sql(statement, values)
 
 
 def read(connection: Connection, segment: int) -> dict[str, list[int | str | None]]:
-    """Return the members of a segment's object."""
+    """Return the start, duration and label of each case in a segment, by id."""
     rows = file.rows(connection, "SELECT members FROM case_rows WHERE segment = ?", segment)
     try:
         return dict(json.loads(rows[0][0]))
@@ -81,7 +81,7 @@ def read(connection: Connection, segment: int) -> dict[str, list[int | str | Non
 
 
 def keep_only(connection: Connection, segment: int, ids: Sequence[str]) -> None:
-    """Drop the rows of a segment's other cases."""
+    """Remove all cases but these from the rows of a segment."""
     members = read(connection, segment)
     kept = {case: members[case] for case in ids if case in members}
     start_us = np.array([row[0] for row in kept.values()], np.int64)

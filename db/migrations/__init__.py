@@ -19,9 +19,9 @@ def upgrade(connection: Connection) -> None:
 
     folder = Path(__file__).parent
     scripts = ScriptDirectory(folder, version_locations=[folder])
-    found = connection.exec_driver_sql("PRAGMA user_version").scalar_one()
+    stored_format = connection.exec_driver_sql("PRAGMA user_version").scalar_one()
     with Operations.context(MigrationContext.configure(connection)):
         for script in reversed(list(scripts.walk_revisions())):
-            if int(script.revision) > found:
+            if int(script.revision) > stored_format:
                 script.module.upgrade()
                 connection.exec_driver_sql(f"PRAGMA user_version = {int(script.revision)}")

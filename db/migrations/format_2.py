@@ -1,6 +1,6 @@
 """Format 2: the monitor's ledger has rows for each SLA, deadline and channel.
 
-Those of format 1 are the default SLA's and the webhook's.
+The rows of format 1 are assigned to the default SLA and to the webhook.
 """
 
 import sqlalchemy as sa

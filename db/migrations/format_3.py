@@ -45,7 +45,7 @@ def upgrade() -> None:
     _create_tables()
     _replace_table_of_cases(op.get_bind())
     _record_sources(op.get_bind())
-    # These fits lack fields that are now required. New ones are learned on first use.
+    # These models lack fields that are now required. New ones are trained on first use.
     op.execute("DELETE FROM settings WHERE key LIKE 'fit:%'")
     # The stored events do not say whether their times had an offset.
     op.execute("INSERT INTO settings VALUES ('unmarked_zones', '[]')")
