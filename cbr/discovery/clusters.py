@@ -14,7 +14,7 @@ _BATCH = 20_000
 
 
 def cluster(group: Ints, link: Ints, counts: Ints, cases: Ints) -> Ints:
-    """Each group's cluster, numbered by falling cases."""
+    """Return each group's cluster. Clusters are numbered by their cases, the largest first."""
     if len(cases) < 2 or not len(link):
         return np.zeros(len(cases), np.int64)
     labels = _labels(_profiles(group, link, counts, np.bincount(group, counts, len(cases))))
@@ -22,25 +22,32 @@ def cluster(group: Ints, link: Ints, counts: Ints, cases: Ints) -> Ints:
 
 
 def _profiles(group: Ints, link: Ints, counts: Ints, totals: Any) -> Any:
-    """Unit vectors of the roots of the links' shares: their cosine is Bhattacharyya's overlap."""
+    """Return a unit vector for each group: the square roots of the shares of its links.
+
+    The cosine of two such vectors is their Bhattacharyya coefficient.
+    """
     from scipy.sparse import csr_array
 
     column = np.searchsorted(np.unique(link), link)
-    silent = np.flatnonzero(totals == 0)  # groups without links resemble each other alone
-    values = np.append(np.sqrt(counts / totals[group]), np.ones(len(silent)))
-    columns = np.append(column + 1, np.zeros_like(silent))
-    return csr_array((values, (np.append(group, silent), columns)))
+    without_links = np.flatnonzero(totals == 0)  # these resemble only each other
+    values = np.append(np.sqrt(counts / totals[group]), np.ones(len(without_links)))
+    columns = np.append(column + 1, np.zeros_like(without_links))
+    return csr_array((values, (np.append(group, without_links), columns)))
 
 
-def _labels(profiles: Any) -> Ints:
-    """Average linkage takes quadratic time, so most of a large stack joins the nearest cluster."""
+def _labels(vectors: Any) -> Ints:
+    """Cluster the vectors by average linkage.
+
+    That takes quadratic time, so with many groups only a sample is clustered, and each group then
+    joins the nearest cluster.
+    """
     from scipy.sparse import csr_array
     from sklearn.cluster import AgglomerativeClustering
 
-    size = profiles.shape[0]
-    strangest = np.argsort(profiles @ profiles.mean(axis=0), kind="stable")[:SAMPLE]
+    size = vectors.shape[0]
+    strangest = np.argsort(vectors @ vectors.mean(axis=0), kind="stable")[:SAMPLE]
     chosen = np.union1d(strangest, np.linspace(0, size - 1, 2 * SAMPLE).round().astype(np.int64))
-    sample = profiles[chosen]
+    sample = vectors[chosen]
     linkage = AgglomerativeClustering(
         None, metric="precomputed", linkage="average", distance_threshold=APART
     )
@@ -51,5 +58,5 @@ def _labels(profiles: Any) -> Ints:
     centres = (csr_array((shares, (labels, np.arange(len(labels))))) @ sample).T
     if centres.shape[0] * centres.shape[1] < 1 << 24:  # a dense product is much faster
         centres = centres.toarray()
-    batches = (profiles[first : first + _BATCH] for first in range(0, size, _BATCH))
+    batches = (vectors[first : first + _BATCH] for first in range(0, size, _BATCH))
     return np.concatenate([(batch @ centres).argmax(axis=1) for batch in batches])

@@ -19,11 +19,14 @@ from .relations import Link, as_objects
 
 @dataclass(frozen=True)
 class Reference:
+    """The links that a log is expected to take, with a name for messages."""
+
     name: str
     links: frozenset[Link]
 
     @staticmethod
     def frequent(counts: Counts) -> Reference:
+        """Return a reference made of a log's own frequent links."""
         keys = counts.flow.keys[frequent(counts.flow.counts)]
         return Reference("the log's own frequent links", frozenset(named(keys, counts.steps)))
 
@@ -32,7 +35,10 @@ class Reference:
         return {step for link in self.links for step in link}
 
     def keyed(self, steps: list[str]) -> tuple[Ints, list[str]]:
-        """The sorted keys of the links, in a list of names that begins with `steps`."""
+        """Return the sorted keys of the links, and the step names that the keys refer to.
+
+        The names are `steps`, followed by the steps that only the reference has.
+        """
         names = steps + sorted(self.steps.difference(steps))
         code = {name: i for i, name in enumerate(names)}
         keys = sorted(code[a] * len(names) + code[b] for a, b in self.links)
@@ -41,7 +47,7 @@ class Reference:
 
 @dataclass(frozen=True)
 class Conformance:
-    """A footprint beside its reference."""
+    """How well the links of a log or a group agree with a reference."""
 
     cosine: float
     fitness: float | None  # the share of the links' occurrences that the reference expects
@@ -50,6 +56,7 @@ class Conformance:
 
     @staticmethod
     def of(links: dict[Link, int], reference: Reference) -> Conformance:
+        """Compare links, given with their counts, with a reference."""
         ranked = sorted(links.items(), key=lambda item: -item[1])
         unexpected = {link: total for link, total in ranked if link not in reference.links}
         shared, total = len(links) - len(unexpected), sum(links.values())
@@ -73,7 +80,7 @@ class Conformance:
 
 
 def of_cases(log: EventLog, codes: Codes, steps: list[str], reference: Reference) -> pa.Table:
-    """A row for each case: its `cosine`, and its `unexpected` links in the order they arose."""
+    """Return each case's `cosine`, and its `unexpected` links in order of occurrence."""
     keys, names = reference.keyed(steps)
     running = prefix.links(log.offsets, codes, keys, len(names))
     expected, unexpected = (figure[log.offsets[1:] - 1] for figure in running)

@@ -29,7 +29,11 @@ _OF_RESOURCES = ("handover", "together")
 
 @dataclass(frozen=True, eq=False)
 class Counts:
-    """Pairs are keyed `a * len(names) + b`, in the sorted names of steps or of resources."""
+    """How often each step, link and pair of resources occurs in a log.
+
+    A pair has the key `a * len(names) + b`, where `names` is the sorted list of steps or of
+    resources.
+    """
 
     steps: list[str]
     resources: list[str]
@@ -45,24 +49,27 @@ class Counts:
     def of(
         log: EventLog, with_lifecycle: bool, backend: Backend = "auto", clock: Clock | None = None
     ) -> Counts:
+        """Count a log. Waits are measured on `clock`."""
         codes, names = steps(log, with_lifecycle)
-        people, resources = labels(log, "resource")
-        work = Events(log.offsets, codes, len(names))
-        staff = Events(log.offsets, people, len(resources))
+        resource_codes, resources = labels(log, "resource")
+        step_events = Events(log.offsets, codes, len(names))
+        resource_events = Events(log.offsets, resource_codes, len(resources))
         chosen = (codes, codes[log.offsets[:-1]], codes[log.offsets[1:] - 1])
-        occurrences, starts, ends = (np.bincount(some, minlength=len(names)) for some in chosen)
-        timed = work._replace(time_us=(clock or Clock()).read(log.time_us))
+        occurrences, starts, ends = (
+            np.bincount(step_codes, minlength=len(names)) for step_codes in chosen
+        )
+        timed = step_events._replace(time_us=(clock or Clock()).read(log.time_us))
         return Counts(
             names, resources, occurrences, starts, ends,
             flow=count("flow", timed, backend),
-            triples=count("triple", work, backend),
-            handover=count("handover", staff, backend),
-            together=count("together", staff, backend),
+            triples=count("triple", step_events, backend),
+            handover=count("handover", resource_events, backend),
+            together=count("together", resource_events, backend),
         )  # fmt: skip
 
     @staticmethod
     def merge(parts: Iterable[Counts]) -> Counts:
-        """The counts of all the parts' cases together."""
+        """Add up the counts of disjoint sets of cases."""
         tables = [SCHEMA.empty_table(), *(part.to_rows() for part in parts)]
         return Counts.from_rows(pa.concat_tables(tables))
 
@@ -71,7 +78,7 @@ class Counts:
         return int(self.starts.sum())
 
     def table(self, kind: str) -> pa.Table:
-        """One kind of pair by name, commonest first. The flow has its `mean_wait_s` too."""
+        """Return one kind of pair with names, commonest first. The flow also has `mean_wait_s`."""
         pairs: Pairs = getattr(self, kind)
         columns = {**self._ends(kind), "count": to_arrow(pairs.counts)}
         if kind == "flow":
@@ -79,9 +86,12 @@ class Counts:
         return pa.table(columns).take(to_arrow(np.argsort(-pairs.counts, kind="stable")))
 
     def to_rows(self) -> pa.Table:
-        """A table of `SCHEMA`. Rows that agree in kind, from and to may be summed by any engine."""
-        names, none = strings(self.steps), np.zeros(len(self.steps), np.int64)
-        parts = [(kind, names, names, getattr(self, kind), none, none) for kind in _OF_STEPS]
+        """Return all counts as one table with `SCHEMA`.
+
+        Any engine can merge such tables, by summing the rows that agree in kind, from and to.
+        """
+        names, zeros = strings(self.steps), np.zeros(len(self.steps), np.int64)
+        parts = [(kind, names, names, getattr(self, kind), zeros, zeros) for kind in _OF_STEPS]
         for kind in _OF_LINKS + _OF_RESOURCES:
             ends, pairs = self._ends(kind), getattr(self, kind)
             parts.append(
@@ -94,32 +104,34 @@ class Counts:
 
     @staticmethod
     def from_rows(rows: pa.Table) -> Counts:
-        """The reverse of `to_rows`, which adds up repeated rows."""
+        """Read a table from `to_rows`, adding up repeated rows."""
         rows = rows.select(SCHEMA.names).cast(SCHEMA)
-        of = {
+        by_kind = {
             kind: rows.filter(pc.equal(rows["kind"], kind))
             for kind in _OF_STEPS + _OF_LINKS + _OF_RESOURCES
         }
-        names, resources = _names(of["occurrences"]), _names(of["handover"])
-        occurrences, starts, ends = (_pairs(of[kind], names).counts for kind in _OF_STEPS)
+        names, resources = _names(by_kind["occurrences"]), _names(by_kind["handover"])
+        occurrences, starts, ends = (_pairs(by_kind[kind], names).counts for kind in _OF_STEPS)
         return Counts(
             names.to_pylist(), resources.to_pylist(), occurrences, starts, ends,
-            *(_pairs(of[kind], names) for kind in _OF_LINKS),
-            *(_pairs(of[kind], resources) for kind in _OF_RESOURCES),
+            *(_pairs(by_kind[kind], names) for kind in _OF_LINKS),
+            *(_pairs(by_kind[kind], resources) for kind in _OF_RESOURCES),
         )  # fmt: skip
 
     def _ends(self, kind: str) -> dict[str, pa.StringArray]:
+        """Return the `from` and `to` names of one kind of pair."""
         names = strings(self.resources if kind in _OF_RESOURCES else self.steps)
         a, b = np.divmod(getattr(self, kind).keys, max(len(names), 1))
         return {"from": names.take(to_arrow(a)), "to": names.take(to_arrow(b))}
 
 
 def mean_wait_s(flow: Pairs) -> np.ndarray:
+    """Return the mean wait on each link."""
     return (flow.wait_s + flow.wait_us / SECOND) / flow.counts
 
 
 def named(keys: Ints, names: list[str]) -> list[tuple[str, str]]:
-    """Keys of pairs as pairs of names."""
+    """Convert keys of pairs to pairs of names."""
     return [(names[key // len(names)], names[key % len(names)]) for key in keys.tolist()]
 
 
@@ -129,4 +141,6 @@ def _names(rows: pa.Table) -> pa.StringArray:
 
 def _pairs(rows: pa.Table, names: pa.StringArray) -> Pairs:
     a, b = (places(single(rows[end]), names).astype(np.int64) for end in ("from", "to"))
-    return summed([Pairs(a * len(names) + b, *(to_numpy(rows[sum]) for sum in SCHEMA.names[3:]))])
+    return summed(
+        [Pairs(a * len(names) + b, *(to_numpy(rows[column]) for column in SCHEMA.names[3:]))]
+    )

@@ -11,16 +11,22 @@ import numpy as np
 from cbr.data.columns import Codes, Flags, Floats, Ints
 from cbr.data.log import EventLog
 
-FEW_CASES = 10  # a group of fewer differs by chance
-SHOWN_GAP, ODD_GAP = 0.05, 0.2
-CHANCE = 0.01  # that any group of a uniform log is odd
+FEW_CASES = 10  # smaller groups differ by chance
+SHOWN_GAP, ODD_GAP = 0.05, 0.2  # the gaps in share that are listed, and that can make a group odd
+CHANCE = 0.01  # the chance that any group of a uniform log is called odd
 MANY_GROUPS = 10  # enough to tell how much groups usually vary
-STANDS_OUT = 2  # times as far from the typical group as four in five groups are
+STANDS_OUT = 2  # an odd group's gap is this many times the 80th percentile of all gaps
 MOST_LINKS = 500
 
 
 class Difference(NamedTuple):
-    """Of a group's cases, so many take a link."""
+    """A link that a group takes more or less often than the other groups do.
+
+    Attributes:
+        cases: The group's finished cases that take the link.
+        of: All finished cases of the group.
+        others_share: The share of all other finished cases that take the link.
+    """
 
     source: str
     target: str
@@ -29,6 +35,7 @@ class Difference(NamedTuple):
     others_share: float
 
     def words(self, group: str) -> str:
+        """Return the difference as a sentence about the group with this name."""
         shares = f"{self.cases / self.of:.0%} of cases, the others in {self.others_share:.0%}"
         return f"{group} goes {self.source} → {self.target} in {shares}"
 
@@ -44,99 +51,121 @@ class Difference(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Takers:
-    """For each group and link that occur together, in that order, the cases that take it."""
+    """How many cases of each group take each link.
+
+    `group`, `link` and `counts` have an element for each group and link that occur together, sorted
+    by group and then by link.
+    """
 
     names: list[str]
     links: Ints  # the sorted keys
     group: Ints
-    link: Ints  # places in `links`
+    link: Ints  # indexes into `links`
     counts: Ints
     cases: Ints  # of each group
 
     @staticmethod
     def of(
-        log: EventLog, codes: Codes, names: list[str], of_case: Codes, counted: Flags, size: int
+        log: EventLog, codes: Codes, names: list[str], case_group: Codes, counted: Flags, size: int
     ) -> Takers:
-        """A case counts once for a link, so that one that loops does not speak for its group."""
+        """Count the links of the `counted` cases, in `size` groups.
+
+        A case counts only once for a link, so that one that loops does not dominate its group.
+        """
         space, case = len(names) ** 2, log.case
         moves = np.flatnonzero((case[1:] == case[:-1]) & counted[case[1:]])
         keys = codes[moves].astype(np.int64) * len(names) + codes[moves + 1]
         keys = np.sort(keys + space * case[moves].astype(np.int64))
         case, key = np.divmod(keys[np.diff(keys, prepend=-1) > 0], space)
-        keys, counts = np.unique(space * of_case[case].astype(np.int64) + key, return_counts=True)
+        keys, counts = np.unique(
+            space * case_group[case].astype(np.int64) + key, return_counts=True
+        )
         links, link = np.unique(keys % space, return_inverse=True)
-        cases = np.bincount(of_case[counted], minlength=size)
+        cases = np.bincount(case_group[counted], minlength=size)
         return Takers(names, links, keys // space, link, counts, cases)
 
     @cached_property
     def _totals(self) -> tuple[Any, int]:
+        """The number of cases that take each link, and the number of all cases."""
         return np.bincount(self.link, self.counts, len(self.links)), int(self.cases.sum())
 
-    def differences(self, group: int, most: int = 5) -> list[Difference]:
-        """From all other cases, the largest first; of two alike, what the group does more."""
-        (totals, everyone), cases = self._totals, int(self.cases[group])
-        if cases in (0, everyone):
+    def differences(self, group: int, limit: int = 5) -> list[Difference]:
+        """Return how a group differs from all other cases, the largest difference first.
+
+        Of two equally large differences, the link that the group takes more often comes first.
+        """
+        (totals, all_cases), cases = self._totals, int(self.cases[group])
+        if cases in (0, all_cases):
             return []
-        rows, own = slice(*self.group.searchsorted([group, group + 1])), np.zeros(len(totals))
-        own[self.link[rows]] = self.counts[rows]
-        others = (totals - own) / (everyone - cases)
-        gap = (own / cases - others).round(9)
+        rows, taking = slice(*self.group.searchsorted([group, group + 1])), np.zeros(len(totals))
+        taking[self.link[rows]] = self.counts[rows]
+        others = (totals - taking) / (all_cases - cases)
+        gap = (taking / cases - others).round(9)
         large = np.flatnonzero(np.abs(gap) >= SHOWN_GAP)
         return [
-            Difference(self.names[a], self.names[b], int(own[i]), cases, float(others[i]))
-            for i in large[np.lexsort((-gap[large], -np.abs(gap[large])))][:most]
+            Difference(self.names[a], self.names[b], int(taking[i]), cases, float(others[i]))
+            for i in large[np.lexsort((-gap[large], -np.abs(gap[large])))][:limit]
             for a, b in [divmod(int(self.links[i]), len(self.names))]
         ]
 
     def judged(self, fitness: Floats) -> tuple[Floats, Flags]:
-        """Each group's largest difference, NaN for one that is too small; and whether it is odd."""
+        """Return each group's largest difference, and whether the group is odd.
+
+        The difference is NaN for a group that is too small. A group is odd if, for some link, it
+        differs both from all other cases and from the typical group, by a wide margin and by more
+        than chance.
+        """
         from scipy.special import ndtri
 
-        (totals, everyone), large = self._totals, self.cases >= FEW_CASES
+        (totals, all_cases), large = self._totals, self.cases >= FEW_CASES
         largest, odd = np.full(len(large), np.nan), np.zeros(len(large), np.bool_)
-        if not (large & (self.cases < everyone)).any():
+        if not (large & (self.cases < all_cases)).any():
             return largest, odd
-        cases, place, largest[large] = self.cases[large], np.cumsum(large) - 1, 0
-        rest, by_link = everyone - cases, np.argsort(self.link, kind="stable")
-        edges, telling = (
-            self.link[by_link].searchsorted(np.arange(len(totals) + 1)),
-            self._telling(),
-        )
-        least_z = -ndtri(CHANCE / (2 * len(cases) * max(len(telling), 1)))
-        for link in telling:
-            rows, own = by_link[edges[link] : edges[link + 1]], np.zeros(len(cases))
+        cases, position, largest[large] = self.cases[large], np.cumsum(large) - 1, 0
+        rest, by_link = all_cases - cases, np.argsort(self.link, kind="stable")
+        edges = self.link[by_link].searchsorted(np.arange(len(totals) + 1))
+        common_links = self._telling()
+        min_z = -ndtri(CHANCE / (2 * len(cases) * max(len(common_links), 1)))
+        for link in common_links:
+            rows, taking = by_link[edges[link] : edges[link + 1]], np.zeros(len(cases))
             rows = rows[large[self.group[rows]]]
-            own[place[self.group[rows]]] = self.counts[rows]
-            others, error = totals[link] - own, np.sqrt(1 / cases + 1 / rest)
-            gap, angle = np.abs(own / cases - others / rest), _angle(own, cases)
+            taking[position[self.group[rows]]] = self.counts[rows]
+            others, error = totals[link] - taking, np.sqrt(1 / cases + 1 / rest)
+            gap, angle = np.abs(taking / cases - others / rest), _angle(taking, cases)
             largest[large] = np.maximum(largest[large], gap)
-            apart = (gap >= ODD_GAP) & (np.abs(angle - _angle(others, rest)) > least_z * error)
+            apart = (gap >= ODD_GAP) & (np.abs(angle - _angle(others, rest)) > min_z * error)
             if apart.any():
-                odd[large] |= apart & _untypical(own, cases, rest, least_z * error)
-        if self.cases[odd].sum() > 0.6 * everyone:  # two camps, between which the reference decides
+                odd[large] |= apart & _untypical(taking, cases, rest, min_z * error)
+        if self.cases[odd].sum() > 0.6 * all_cases:  # two camps: the reference decides
             odd &= (fitness < fitness[odd].max() - 0.02) | (np.ptp(fitness[odd]) <= 0.02)
         return largest, odd
 
     def _telling(self) -> Ints:
-        """The links that a good share of some large group takes."""
-        cases, most = self.cases[self.group], np.zeros(len(self.links))
-        np.maximum.at(most, self.link, self.counts / cases * (cases >= FEW_CASES))
-        return np.argsort(-most, kind="stable")[: min(MOST_LINKS, (most >= SHOWN_GAP).sum())]
+        """Return the links that a noticeable share of some large group takes."""
+        cases, max_share = self.cases[self.group], np.zeros(len(self.links))
+        np.maximum.at(max_share, self.link, self.counts / cases * (cases >= FEW_CASES))
+        return np.argsort(-max_share, kind="stable")[
+            : min(MOST_LINKS, (max_share >= SHOWN_GAP).sum())
+        ]
 
 
-def _angle(some: Floats, cases: Ints) -> Floats:
-    """Anscombe's transform: its variance is about one over the cases, whatever the share."""
-    return 2 * np.arcsin(np.sqrt((some + 3 / 8) / (cases + 3 / 4)))
+def _angle(taking: Floats, cases: Ints) -> Floats:
+    """Apply Anscombe's transform, whose variance is about 1 / cases for any share."""
+    return 2 * np.arcsin(np.sqrt((taking + 3 / 8) / (cases + 3 / 4)))
 
 
-def _untypical(own: Floats, cases: Ints, rest: Ints, by_chance: Floats) -> Flags:
-    """The typical group is that of the median case, so that one stray makes no other look odd."""
+def _untypical(taking: Floats, cases: Ints, rest: Ints, by_chance: Floats) -> Flags:
+    """Flag the groups whose share for a link is far from that of the typical group.
+
+    The typical group is that of the median case, so that one outlier does not make the others look
+    odd.
+    """
     if len(cases) == 1:  # all others are small, and count as one
         return cases < rest
-    share, angle = own / cases, _angle(own, cases)
+    share, angle = taking / cases, _angle(taking, cases)
     order = np.argsort(share, kind="stable")
     low, high = order[np.cumsum(cases[order]).searchsorted(np.array([0.4, 0.6]) * cases.sum())]
-    # Of two camps of like size, the one that keeps to one way is typical; if both do, neither is.
+    # Of two camps of similar size, the more consistent is typical. If they are equal, neither is.
     lead = abs(share[high] - 0.5) - abs(share[low] - 0.5)
     typical = np.where(share > (share[low] + share[high]) / 2, low, high)
     typical = typical if abs(lead) < SHOWN_GAP else np.full(len(cases), high if lead > 0 else low)

@@ -17,11 +17,11 @@ def frequent(counts: Ints) -> Flags:
         return np.zeros(0, np.bool_)
     ranked = np.sort(counts)[::-1]
     covered = np.cumsum(ranked)
-    least = ranked[np.searchsorted(100 * covered, COVERED_PERCENT * covered[-1])]
-    return (counts >= least) | (100 * counts >= COMMON_PERCENT * ranked[0])
+    min_count = ranked[np.searchsorted(100 * covered, COVERED_PERCENT * covered[-1])]
+    return (counts >= min_count) | (100 * counts >= COMMON_PERCENT * ranked[0])
 
 
 def frequent_links(offsets: Ints, codes: Codes, n: int) -> Ints:
-    """The sorted keys `a * n + b` of the frequent links: a `reference` for `kernels.prefix`."""
+    """Return the sorted keys `a * n + b` of the frequent links, to serve as a reference."""
     keys, counts = link_counts(offsets, codes, n)
     return keys[frequent(counts)]

@@ -27,17 +27,19 @@ from .counts import named
 from .differences import Takers
 from .relations import Relations, Threshold, as_objects, relate
 
-STACK_BITS = 1 << 30  # of one plane; a larger stack is related in parts
+STACK_BITS = 1 << 30  # the most bits in one plane; more groups are processed in parts
 _MONDAY_US = 4 * DAY
 
 
 class Grouping(NamedTuple):
+    """The group of each case, and the labels of the groups."""
+
     of_case: Codes
     labels: pa.Table  # a row for each group: `group`, `window`, or both
 
 
 def grouping(log: EventLog, by: str | None, window: str | None) -> Grouping:
-    """Group cases by their last value in a column, and by the window in which they began."""
+    """Group cases by their last value in a column, by the window in which they began, or both."""
     axes = {}
     if by is not None:
         axes["group"] = _by_column(log, by)
@@ -75,7 +77,10 @@ def _by_window(log: EventLog, window: str) -> tuple[Ints, pa.Array]:
 
 @dataclass(frozen=True, eq=False)
 class Groups:
-    """`table` has a row for each group; the links behind a row are named only on demand."""
+    """The footprints of all groups, and how they compare.
+
+    `table` has a row for each group. The links behind a row are converted to names only on demand.
+    """
 
     table: pa.Table
     reference: Reference
@@ -86,24 +91,28 @@ class Groups:
 
     @staticmethod
     def of(
-        log: EventLog, codes: Codes, steps: list[str], groups: Grouping, reference: Reference,
-        threshold: Threshold, finished: Flags, backend: Backend = "auto",
+        log: EventLog, codes: Codes, steps: list[str], groups: Grouping,
+        reference: Reference, threshold: Threshold, finished: Flags,
+        backend: Backend = "auto",
     ) -> Groups:  # fmt: skip
-        """Only `finished` cases tell how groups differ: the others have links yet to take."""
+        """Count the links of each group, and compare the groups with the reference and each other.
+
+        Only `finished` cases show how groups differ, since the others have links yet to take.
+        """
         keys, names = reference.keyed(steps)
         n, size = len(names), groups.labels.num_rows
         events = Events(log.offsets, codes, n, groups=groups.of_case, n_groups=size)
         cases = np.bincount(groups.of_case, minlength=size)
-        least = threshold.least(cases)
-        links = _kept(count("flow", events, backend), n, least)
-        triples = _kept(count("triple", events, backend), n, least)
+        min_counts = threshold.least(cases)
+        links = _kept(count("flow", events, backend), n, min_counts)
+        triples = _kept(count("triple", events, backend), n, min_counts)
         tallies, cosine = _relate_all(links.keys, triples.keys, keys, n, size, backend)
         group, link = np.divmod(links.keys, n * n)
         total = np.bincount(group, links.counts, size)
         fitting = np.bincount(group, links.counts * np.isin(link, keys), size)
         fitness = fitting / np.maximum(total, 1)
-        takers = Takers.of(log, codes, names, groups.of_case, finished, size)
-        largest, odd = takers.judged(fitness)
+        link_counts = Takers.of(log, codes, names, groups.of_case, finished, size)
+        largest, odd = link_counts.judged(fitness)
         expected = tallies.pop("expected")
         columns = {
             "cases": to_arrow(cases),
@@ -117,57 +126,68 @@ class Groups:
             "difference": to_arrow(largest, ~np.isnan(largest)),
         }
         labels = {name: groups.labels[name] for name in groups.labels.column_names}
-        return Groups(pa.table(labels | columns), reference, names, links, triples, takers)
+        return Groups(pa.table(labels | columns), reference, names, links, triples, link_counts)
 
     def conformance(self, group: int) -> Conformance:
+        """Compare one group with the reference."""
         keys, counts = self._share(self.links, group)
         links = dict(zip(named(keys, self.names), counts.tolist(), strict=True))
         return Conformance.of(links, self.reference)
 
     def relations(self, group: int) -> Relations:
-        """Without the steps that start and end cases, which are not counted by group."""
+        """Return one group's relations, without starts and ends, which are not counted by group."""
         links, triples = (self._share(pairs, group)[0] for pairs in (self.links, self.triples))
         return relate(self.names, links, triples, links[:0], links[:0], "serial")
 
     def to_dicts(self) -> list[dict[str, Any]]:
-        """The rows of `table`, with lists of links in place of their counts."""
+        """Return the rows of `table`, with lists of links in place of their counts."""
         rows = to_python(self.table)
         for group, row in enumerate(rows):
             relations = self.relations(group)
             row |= self.conformance(group).to_dict()
             row |= {
-                k: as_objects(getattr(relations, k)) for k in ("causal", "parallel", "loops_two")
+                kind: as_objects(getattr(relations, kind))
+                for kind in ("causal", "parallel", "loops_two")
             }
-            row["differences"] = [one.to_dict() for one in self.takers.differences(group)]
+            row["differences"] = [
+                difference.to_dict() for difference in self.takers.differences(group)
+            ]
             row["loops_one"] = relations.loops_one
             if "window" in row:
                 row["window"] = plain(row["window"])
         return rows
 
     def _share(self, pairs: Pairs, group: int) -> tuple[Ints, Ints]:
+        """Return the keys and counts of one group's pairs."""
         space = len(self.names) ** 2
         rows = _rows(pairs.keys, space, group, group + 1)
         return pairs.keys[rows] - group * space, pairs.counts[rows]
 
 
-def _kept(pairs: Pairs, n: int, least: Ints) -> Pairs:
-    keep = pairs.counts >= least[pairs.keys // (n * n)]
+def _kept(pairs: Pairs, n: int, min_counts: Ints) -> Pairs:
+    """Drop the pairs that occur less often than their group's minimum count."""
+    keep = pairs.counts >= min_counts[pairs.keys // (n * n)]
     return pairs if keep.all() else Pairs(*(column[keep] for column in pairs))
 
 
 def _rows(keys: Ints, space: int, first: int, last: int) -> slice:
-    """Where the keys of a range of groups stand."""
+    """Return the slice of the sorted keys that belongs to a range of groups."""
     return slice(*np.searchsorted(keys, [first * space, last * space]))
 
 
 def _relate_all(
     links: Ints, triples: Ints, reference: Ints, n: int, size: int, backend: Backend
 ) -> tuple[dict[str, Codes], np.ndarray]:
+    """Return the totals of each group's relations, and its cosine to the reference."""
     tallies, cosine = np.empty((len(stack.TALLIES), size), np.int32), np.empty(size)
     step = max(1, STACK_BITS // (min(n * n, len(links) + len(reference)) + 64))
     for first in range(0, size, step):
         last = min(first + step, size)
-        own, loops = (k[_rows(k, n * n, first, last)] - first * n * n for k in (links, triples))
-        related = stack.relate(stack.pack(own, loops, reference, n, last - first), backend)
+        part_links, part_triples = (
+            keys[_rows(keys, n * n, first, last)] - first * n * n for keys in (links, triples)
+        )
+        related = stack.relate(
+            stack.pack(part_links, part_triples, reference, n, last - first), backend
+        )
         tallies[:, first:last], cosine[first:last] = related.tallies, related.cosine
     return dict(zip(stack.TALLIES, tallies, strict=True)), cosine

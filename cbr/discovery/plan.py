@@ -1,4 +1,4 @@
-"""`Plan`: from a log to a `Discovery`."""
+"""Run discovery on a log: choose what counts as a step, count, and choose the reference."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ STEP_KINDS = ("auto", "activity", "lifecycle", "complete")
 
 
 class Footprint(NamedTuple):
-    """A reference that is no log."""
+    """A reference that was read from a saved footprint or a model, and not from a log."""
 
     reference: Reference
     steps: str | None  # the kind of step that it was saved with; None for a model
@@ -47,37 +47,49 @@ class Footprint(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    """What is asked of a log, whether one machine counts it or many."""
+    """The options of a discovery, whether it runs on one machine or on a cluster."""
 
     steps: str = "auto"
     threshold: Threshold = field(default_factory=Threshold)
     given: Footprint | EventLog | None = None
-    name: str = ""  # of a reference that is a log
+    name: str = ""  # if the reference is a log
     backend: Backend = "auto"
-    rules: Rules = field(default_factory=Rules)  # given with the request; they tell the open cases
+    rules: Rules = field(default_factory=Rules)  # from the request; they show which cases are open
     noise: float = 0.0
-    own_rules: Rules = field(default_factory=Rules)  # of a base; they tell them for the model
+    own_rules: Rules = field(default_factory=Rules)  # a base's rules, used only for the model
 
     def on(self, log: EventLog, clock: Clock, by: str | None, window: str | None) -> Discovery:
+        """Discover the process in a log, with groups if `by` or `window` is given."""
         kind = self.step_kind(stepping.lifecycle_varies(log))
         whole, log = log, counted_events(log, kind)
         groups = None if by is None and window is None else grouping(log, by, window)
         backend = choose(self.backend, log.offsets)
         at_us = int(log.time_us.max(initial=0))
         counts = self.counts(log, kind, backend, clock, at_us)
-        model, stacked = self.reference(counts, kind), None
+        reference, footprints = self.reference(counts, kind), None
         if groups is not None:
             codes, names = stepping.steps(log, kind == "lifecycle")
             finished = has_finished(log, self.rules, at_us) | (not self.rules.has_ends)
-            stacked = Groups.of(log, codes, names, groups, model, self.threshold, finished, backend)
-        least = int(self.threshold.least(len(log)))
+            footprints = Groups.of(
+                log, codes, names, groups, reference, self.threshold, finished, backend
+            )
+        min_count = int(self.threshold.least(len(log)))
         variants = partial(self.variants, whole, kind, at_us)
         return Discovery(
-            counts, kind, backend, least, model, log, stacked, clock, variants, self.noise
+            counts,
+            kind,
+            backend,
+            min_count,
+            reference,
+            log,
+            footprints,
+            clock,
+            variants,
+            self.noise,
         )
 
     def variants(self, log: EventLog, kind: str, at_us: int) -> Variants:
-        """Of the finished cases, with all their counted events. The model is mined from these."""
+        """Return the variants of the finished cases, from which the model is mined."""
         rules = self.rules if self.rules.has_ends else self.own_rules
         kept = has_finished(log, rules, at_us) | (not rules.has_ends)
         if self.own_rules.start:
@@ -87,7 +99,7 @@ class Plan:
     def counts(
         self, log: EventLog, kind: str, backend: Backend, clock: Clock, at_us: int
     ) -> Counts:
-        """Of counted events. Where an open case stands is no end of the process."""
+        """Count a log from `select_step_events`. The last step of an open case is not an end."""
         counts = Counts.of(log, kind == "lifecycle", backend, clock)
         if not self.rules.has_ends:
             return counts
@@ -95,29 +107,33 @@ class Plan:
         codes = stepping.steps(log, kind == "lifecycle")[0][last]
         return replace(counts, ends=np.bincount(codes, minlength=len(counts.steps)))
 
-    def step_kind(self, ours_vary: bool) -> str:
-        """Lifecycles tell steps apart where they vary, unless the reference knows none."""
-        given = self.given
-        if isinstance(given, Footprint) and given.steps:
-            if self.steps not in ("auto", given.steps):
+    def step_kind(self, log_varies: bool) -> str:
+        """Return what counts as a step: "activity", "lifecycle" or "complete".
+
+        By default, lifecycles tell steps apart if they vary, unless the reference has none.
+        """
+        source = self.given
+        if isinstance(source, Footprint) and source.steps:
+            if self.steps not in ("auto", source.steps):
                 raise InputError(
                     "the reference was saved with ",
-                    Option("steps", given.steps),
+                    Option("steps", source.steps),
                     ": give the same",
                 )
-            return given.steps
+            return source.steps
         if self.steps != "auto":
             return self.steps
-        theirs_vary = ours_vary
-        if given is not None:
-            theirs_vary = isinstance(given, EventLog) and stepping.lifecycle_varies(given)
-        if not ours_vary and not theirs_vary:
+        reference_varies = log_varies
+        if source is not None:
+            reference_varies = isinstance(source, EventLog) and stepping.lifecycle_varies(source)
+        if not log_varies and not reference_varies:
             return "activity"
-        kind = "lifecycle" if ours_vary and theirs_vary else "complete"
+        kind = "lifecycle" if log_varies and reference_varies else "complete"
         _notice.info(Message(_KINDS_SAID[kind], "; ", Option("steps"), " chooses otherwise"))
         return kind
 
     def reference(self, counts: Counts, kind: str) -> Reference:
+        """Return the reference that was given, or else the log's own frequent links."""
         if not counts.cases:
             raise InputError(
                 "no event has the lifecycle 'complete': give ", Option("steps", "activity")
@@ -125,15 +141,15 @@ class Plan:
         if self.given is None:
             return Reference.frequent(counts)
         if isinstance(self.given, EventLog):
-            model = Reference(self.name, _links(self.given, kind, self.threshold))
+            reference = Reference(self.name, _links(self.given, kind, self.threshold))
         else:
-            model = self.given.reference
-        _check(model, counts.steps)
-        return model
+            reference = self.given.reference
+        _check(reference, counts.steps)
+        return reference
 
 
 def counted_events(log: EventLog, kind: str) -> EventLog:
-    """Return the events that are steps of this kind. An update of values is no step."""
+    """Return the events that are steps of this kind. An update of values is not a step."""
     if (is_no_step := is_activity(log, [UPDATE, NO_LONGER_LISTED])).any():
         log = log.filter(~is_no_step)
     if kind != "complete":
@@ -144,6 +160,7 @@ def counted_events(log: EventLog, kind: str) -> EventLog:
 
 
 def _links(log: EventLog, kind: str, threshold: Threshold) -> frozenset[Any]:
+    """Return the links of a reference log that reach the threshold."""
     log = counted_events(log, kind)
     codes, names = stepping.steps(log, kind == "lifecycle")
     flow = count("flow", Events(log.offsets, codes, len(names)), "cpu")
@@ -151,7 +168,10 @@ def _links(log: EventLog, kind: str, threshold: Threshold) -> frozenset[Any]:
 
 
 def _check(reference: Reference, steps: list[str]) -> None:
-    """Names that differ only in spelling would pass for a log that does not conform."""
+    """Reject an empty reference, and warn of its steps that the log lacks.
+
+    Names that differ only in spelling would otherwise look like a log that does not conform.
+    """
     name, absent = printable(reference.name), sorted(reference.steps.difference(steps))
     if not reference.links:
         raise InputError(

@@ -1,4 +1,4 @@
-"""The alpha+ relations between steps, from counts alone."""
+"""The alpha+ relations between steps, which follow from the counts alone."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ Link = tuple[str, str]
 
 @dataclass(frozen=True)
 class Threshold:
-    """What occurs under `min_count` times, or under `min_share` times a case, is noise."""
+    """The noise threshold: at least `min_count` times, and `min_share` times per case."""
 
     min_count: int = 1
     min_share: float = 0.0
@@ -35,7 +35,7 @@ class Threshold:
             )
 
     def least(self, cases: Any) -> Any:
-        """The least count that is kept among so many cases."""
+        """Return the smallest count that is kept among this many cases."""
         # Rounded first, because 0.07 * 100 is just over 7.
         share = np.ceil(np.round(self.min_share * np.asarray(cases), 6)).astype(np.int64)
         return np.maximum(self.min_count, share)
@@ -43,7 +43,10 @@ class Threshold:
 
 @dataclass(frozen=True)
 class Relations:
-    """A footprint. Each of `parallel` and `loops_two` names an unordered pair once."""
+    """The alpha+ relations between the steps of a log.
+
+    `parallel` and `loops_two` list each unordered pair once.
+    """
 
     steps: list[str]
     starts: list[str]
@@ -55,12 +58,14 @@ class Relations:
     loops_two: list[Link]
 
     @staticmethod
-    def of(counts: Counts, least: int = 1, backend: Backend = "auto") -> Relations:
-        """The relations among what occurs at least `least` times."""
+    def of(counts: Counts, min_count: int = 1, backend: Backend = "auto") -> Relations:
+        """Return the relations among the links that occur at least `min_count` times."""
         links, triples = (
-            pairs.keys[pairs.counts >= least] for pairs in (counts.flow, counts.triples)
+            pairs.keys[pairs.counts >= min_count] for pairs in (counts.flow, counts.triples)
         )
-        starts, ends = (np.flatnonzero(cases >= least) for cases in (counts.starts, counts.ends))
+        starts, ends = (
+            np.flatnonzero(cases >= min_count) for cases in (counts.starts, counts.ends)
+        )
         return relate(counts.steps, links, triples, starts, ends, backend)
 
     @property
@@ -70,11 +75,15 @@ class Relations:
 
     @property
     def outputs(self) -> dict[str, list[str]]:
+        """For each step, the steps that directly follow it."""
         return self._lists(self.follows)
 
     @property
     def unrelated(self) -> int:
-        """How many pairs of different steps never follow each other. They are most pairs."""
+        """The number of pairs of different steps that never follow each other.
+
+        They are too many to list.
+        """
         related = len(self.causal) - len(self.loops_two) + len(self.parallel)
         return len(self.steps) * (len(self.steps) - 1) // 2 - related
 
@@ -101,11 +110,11 @@ class Relations:
 def relate(
     names: list[str], links: Ints, triples: Ints, starts: Ints, ends: Ints, backend: Backend
 ) -> Relations:
-    """Relate one footprint, given as keys: a stack of one."""
+    """Return the relations of one footprint, whose links and triples are given as keys."""
     packed = stack.pack(links, triples, links[:0], len(names), 1)
     forward, backward, parallel = stack.relate(packed, backend).planes[:, :, 0]
 
-    def pairs(words: stack.Words) -> list[Link]:
+    def decode(words: stack.Words) -> list[Link]:
         return named(stack.flagged(packed, words), names)
 
     follows = named(links, names)
@@ -115,12 +124,13 @@ def relate(
         starts=first,
         ends=last,
         follows=follows,
-        causal=sorted([*pairs(forward), *((b, a) for a, b in pairs(backward))]),
-        parallel=pairs(parallel),
+        causal=sorted([*decode(forward), *((b, a) for a, b in decode(backward))]),
+        parallel=decode(parallel),
         loops_one=[a for a, b in follows if a == b],
-        loops_two=pairs(forward & backward),
+        loops_two=decode(forward & backward),
     )
 
 
 def as_objects(links: list[Link]) -> list[dict[str, str]]:
+    """Convert links to dictionaries with `from` and `to`, for JSON."""
     return [{"from": a, "to": b} for a, b in links]

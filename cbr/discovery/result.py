@@ -1,4 +1,4 @@
-"""`Discovery`: what was found, and the forms in which it is written."""
+"""`Discovery`, the result of process discovery, and the formats in which it is saved."""
 
 from __future__ import annotations
 
@@ -36,9 +36,30 @@ SUFFIXES = (".svg", ".dot", ".pnml", ".bpmn", ".json")
 
 
 class Discovery:
-    """The result of `cbr.discover`. Tables are Arrow tables.
+    """What `cbr.discover` found in a log: its flow, handovers, relations and conformance.
 
-    All but `cases`, `groups` and the model follows from the counts alone, when it is first used.
+    Tables are Arrow tables. Most results are computed from the counts when they are first used.
+    Only `cases`, `groups` and the process model need the events themselves.
+
+    Attributes:
+        case_count: The number of cases.
+        event_count: The number of events that count as steps.
+        step_kind: What a step is: "activity", "lifecycle" or "complete".
+        min_count: How often a link must occur to count in the relations, the map and the
+            conformance.
+        reference: The name of the reference that conformance is measured against.
+        backend: The backend that counted the log.
+
+    Example:
+        >>> paths = cbr.generate("orders.csv", 200)
+        >>> discovery = cbr.discover("orders.csv")
+        >>> discovery.case_count
+        200
+        >>> discovery.flow.column_names
+        ['from', 'to', 'count', 'mean_wait_s']
+        >>> discovery.relations.ends
+        ['Deliver']
+        >>> discovery.save("orders.json")
     """
 
     def __init__(
@@ -81,30 +102,32 @@ class Discovery:
 
     @property
     def handover(self) -> pa.Table:
-        """How often work passes `from` a resource `to` the next, which may be the same."""
+        """How often work passes `from` one resource `to` the next, which may be the same."""
         return self._counts.table("handover")
 
     @property
     def together(self) -> pa.Table:
-        """In how many cases two resources both work; each pair once."""
+        """In how many cases two resources both work. Each pair is listed once."""
         return self._counts.table("together")
 
     @cached_property
     def relations(self) -> Relations:
+        """The alpha+ relations between the steps: causal, parallel, and short loops."""
         return Relations.of(self._counts, self.min_count, "serial")
 
     @property
     def gateways(self) -> list[Gateway]:
+        """The exclusive and parallel splits and joins that follow from the relations."""
         return self._net.gateways
 
     @property
     def gateways_complete(self) -> bool:
-        """False if there were too many to list them all."""
+        """Whether `gateways` lists them all. It is False if there were too many."""
         return self._net.complete
 
     @cached_property
     def conformance(self) -> Conformance:
-        """The whole log beside the reference."""
+        """How well the whole log agrees with the reference."""
         flow = self._counts.flow
         kept = flow.counts >= self.min_count
         links = zip(
@@ -114,7 +137,10 @@ class Discovery:
 
     @cached_property
     def cases(self) -> pa.Table | None:
-        """Each `case` with its `cosine` to the reference and its `unexpected` links."""
+        """Each `case`, with its `cosine` to the reference and its `unexpected` links.
+
+        It is None if the log was counted on Spark.
+        """
         if self._log is None:
             return None
         codes, names = steps.steps(self._log, self.step_kind == "lifecycle")
@@ -122,16 +148,26 @@ class Discovery:
 
     @property
     def groups(self) -> pa.Table | None:
-        """A row for each group, if `by` or `window` was given."""
+        """A row for each group, or None unless `by` or `window` was given."""
         return self._groups.table if self._groups else None
 
     def group_conformance(self, row: int) -> Conformance:
-        """The unexpected and missing links of one row of `groups`."""
+        """Return how well one group agrees with the reference.
+
+        Args:
+            row: The index of the group's row in `groups`.
+        """
         groups = self._grouped()
         return groups.conformance(range(groups.table.num_rows)[row])
 
     def group_differences(self, row: int) -> list[Difference]:
-        """The links that one row of `groups` takes more or less often than the others do."""
+        """Return the links that one group takes more or less often than the others.
+
+        There are at most five, the largest difference first.
+
+        Args:
+            row: The index of the group's row in `groups`.
+        """
         groups = self._grouped()
         return groups.takers.differences(range(groups.table.num_rows)[row])
 
@@ -141,7 +177,11 @@ class Discovery:
         return self._groups
 
     def to_dict(self, cases: bool = False) -> dict[str, Any]:
-        """Plain data, as in the JSON. It lists each case only if asked."""
+        """Return the results as plain data, in the form of the JSON file.
+
+        Args:
+            cases: Whether to include the conformance of each case.
+        """
         conformance = {"reference": self.reference, **self.conformance.to_dict()}
         if cases and self.cases is not None:
             conformance["cases"] = self.cases.to_pylist()
@@ -157,30 +197,49 @@ class Discovery:
                 for kind in ("flow", "triples", "handover", "together")
             },
             "relations": self.relations.to_dict(),
-            "places": [{"from": list(a), "to": list(b)} for a, b in self._net.places],
-            "gateways": [{"kind": k, "from": list(a), "to": list(b)} for k, a, b in self.gateways],
+            "places": [
+                {"from": list(sources), "to": list(targets)}
+                for sources, targets in self._net.places
+            ],
+            "gateways": [
+                {"kind": kind, "from": list(sources), "to": list(targets)}
+                for kind, sources, targets in self.gateways
+            ],
             "gateways_complete": self.gateways_complete,
             "conformance": conformance,
             "groups": self._groups.to_dicts() if self._groups else [],
         }
 
     def to_svg(self, open_cases: Mapping[str, int] | None = None) -> str:
-        """The process map. `open_cases` puts a number on each step that it names."""
+        """Return the process map as SVG. A large map leaves out rare steps and links.
+
+        Args:
+            open_cases: Numbers to show as badges, by the name of their step.
+        """
         return to_svg(self._counts, self.min_count, open_cases, self._clock)
 
     def to_dot(self) -> str:
+        """Return the whole process map in Graphviz's DOT language."""
         return to_dot(self._counts, self.min_count, self._clock)
 
     def to_pnml(self) -> str:
-        """The model that inductive mining finds in the finished cases, as a sound Petri net."""
+        """Return the process model as a sound Petri net in PNML.
+
+        The model is found by inductive mining, from the finished cases.
+        """
         return to_pnml(self._tree, self.step_kind)
 
     def to_bpmn(self) -> str:
-        """The same model in BPMN 2.0, with a diagram."""
+        """Return the same model as `to_pnml` in BPMN 2.0, with a diagram."""
         return to_bpmn(self._tree, self.step_kind)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write .svg, .dot, .pnml, .bpmn or .json. The last three can be a reference."""
+        """Write the map, the model or all results to a file.
+
+        Args:
+            path: The file, whose suffix chooses the format: .svg or .dot for the map, .pnml or
+                .bpmn for the model, or .json. The last three can serve as a `reference` later.
+        """
         kind = kind_of(path)
         if kind == "json":
             text = json.dumps(self.to_dict(), indent=2) + "\n"
@@ -215,6 +274,7 @@ class Discovery:
 
 
 def kind_of(path: str | os.PathLike[str]) -> str:
+    """Return the format that a file's suffix names, or raise `InputError`."""
     suffix = Path(path).suffix.lower()
     if suffix not in SUFFIXES:
         name = printable(os.fspath(path))

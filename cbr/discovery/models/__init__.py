@@ -1,1 +1,1 @@
-"""Process models: the net that is discovered, and BPMN models as references."""
+"""Process models: those that are mined from a log, and those that are read as references."""

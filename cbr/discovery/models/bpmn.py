@@ -8,7 +8,7 @@ from typing import Any
 
 from .tokens import Move, Playable, Tokens, UnusableError
 
-OURS = "urn:cbr:model"  # the namespace of what we add to a model
+OURS = "urn:cbr:model"  # the namespace of the attributes that cbr adds to a model
 _TASKS = {
     "task", "userTask", "serviceTask", "manualTask", "scriptTask", "sendTask", "receiveTask",
     "businessRuleTask", "callActivity",
@@ -24,12 +24,14 @@ _UNSUPPORTED = {
 
 
 def bpmn_moves(root: Any) -> Playable:
+    """Convert a BPMN 2.0 document to a token game."""
     process = _process(root)
     _refuse_unsupported(process)
     return Playable(*_moves(process), process.get(f"{{{OURS}}}steps"))
 
 
 def _process(root: Any) -> Any:
+    """Return the document's only process that has tasks."""
     processes = [
         process
         for process in root.iterfind("{*}process")
@@ -45,31 +47,38 @@ def _tag(node: Any) -> str:
 
 
 def _name(node: Any) -> str:
-    """Modellers break lines inside names. Ours are those of the log, to the letter."""
+    """Return a node's name, without the line breaks that modelling tools put in it.
+
+    In a model that cbr wrote, the names are exactly those of the log, and stay as they are.
+    """
     if node.getparent() is not None and node.getparent().get(f"{{{OURS}}}steps"):
         return node.get("name", "")
     return " ".join(node.get("name", "").split())
 
 
 def _refuse_unsupported(process: Any) -> None:
-    def shown(what: str, node: Any) -> str:
+    def describe(what: str, node: Any) -> str:
         return f"{what} {_name(node) or node.get('id')!r}"
 
-    found = [shown(_tag(node), node) for node in process.iter() if _tag(node) in _UNSUPPORTED]
-    found += [shown("unnamed task", n) for n in process if _tag(n) in _TASKS and not _name(n)]
+    problems = [describe(_tag(node), node) for node in process.iter() if _tag(node) in _UNSUPPORTED]
+    problems += [
+        describe("unnamed task", node)
+        for node in process
+        if _tag(node) in _TASKS and not _name(node)
+    ]
     choices = {node.get("id") for node in process if _tag(node) in _CHOICES}
-    found += [
-        shown("a condition without an exclusive gateway on the flow", flow)
+    problems += [
+        describe("a condition without an exclusive gateway on the flow", flow)
         for flow in process.iterfind("{*}sequenceFlow")
         if flow.findtext("{*}conditionExpression", "").strip()
         and flow.get("sourceRef") not in choices
     ]
-    if found:
-        raise UnusableError(f"uses what is not supported ({', '.join(found)})")
+    if problems:
+        raise UnusableError(f"uses what is not supported ({', '.join(problems)})")
 
 
 def _moves(process: Any) -> tuple[list[Tokens], list[Move]]:
-    """The states in which a case can begin, and what each node does to tokens."""
+    """Return the states in which a case can begin, and the moves of all nodes."""
     nodes = {node.get("id"): node for node in process if _tag(node) in _NODES}
     inflows: dict[str, Tokens] = defaultdict(tuple)
     outflows: dict[str, Tokens] = defaultdict(tuple)
@@ -82,7 +91,7 @@ def _moves(process: Any) -> tuple[list[Tokens], list[Move]]:
     if not starts:
         raise UnusableError("has no start event")
     moves = (_node_moves(node, inflows[key], outflows[key]) for key, node in nodes.items())
-    return starts, [move for some in moves for move in some if move.takes]
+    return starts, [move for node_moves in moves for move in node_moves if move.takes]
 
 
 def _node_moves(node: Any, inflows: Tokens, outflows: Tokens) -> Iterator[Move]:

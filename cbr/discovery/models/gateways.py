@@ -13,13 +13,15 @@ MOST_WORK = 3_000_000  # operations on sets of steps: a few seconds
 
 
 class Place(NamedTuple):
-    """After any one of `sources`, one of `targets` follows."""
+    """A place of a Petri net: after any one of `sources`, one of `targets` follows."""
 
     sources: tuple[str, ...]
     targets: tuple[str, ...]
 
 
 class Gateway(NamedTuple):
+    """A point at which the process splits into `targets`, or joins from `sources`."""
+
     kind: str  # "exclusive" or "parallel", then "split" or "join"
     sources: tuple[str, ...]
     targets: tuple[str, ...]
@@ -27,18 +29,21 @@ class Gateway(NamedTuple):
 
 @dataclass(frozen=True)
 class Net:
+    """The Petri net that the alpha+ algorithm finds."""
+
     places: list[Place]
     side_loops: dict[str, Place]  # steps that repeat, or are skipped, between these steps
     complete: bool  # False if the search for places stopped at its bound
 
     @staticmethod
-    def of(relations: Relations, most_places: int = MOST_PLACES) -> Net:
+    def of(relations: Relations, max_places: int = MOST_PLACES) -> Net:
+        """Find the places of the net, stopping at `max_places`."""
         side_loops = _side_loops(relations)
         steps = [step for step in relations.steps if step not in side_loops]
         places: list[Place] = []
         complete = True
         for members in _cliques(_graph(steps, relations)):
-            if members is None or len(places) == most_places:
+            if members is None or len(places) == max_places:
                 complete = False
                 break
             sides = members & ((1 << len(steps)) - 1), members >> len(steps)
@@ -47,56 +52,61 @@ class Net:
 
     @property
     def gateways(self) -> list[Gateway]:
-        """A place with several steps on a side is a choice; a step with several places forks."""
-        found = []
+        """The splits and joins of the net.
+
+        A place with several steps on one side is exclusive. A step with several places on one side
+        is parallel.
+        """
+        gateways = []
         after: dict[str, list[Place]] = {}
         before: dict[str, list[Place]] = {}
         for place in self.places:
             if len(place.targets) > 1:
-                found.append(Gateway("exclusive split", *place))
+                gateways.append(Gateway("exclusive split", *place))
             if len(place.sources) > 1:
-                found.append(Gateway("exclusive join", *place))
+                gateways.append(Gateway("exclusive join", *place))
             for step in place.sources:
                 after.setdefault(step, []).append(place)
             for step in place.targets:
                 before.setdefault(step, []).append(place)
         for step, places in after.items():
             if targets := _branches([place.targets for place in places]):
-                found.append(Gateway("parallel split", (step,), targets))
+                gateways.append(Gateway("parallel split", (step,), targets))
         for step, places in before.items():
             if sources := _branches([place.sources for place in places]):
-                found.append(Gateway("parallel join", sources, (step,)))
-        return found
+                gateways.append(Gateway("parallel join", sources, (step,)))
+        return gateways
 
 
 def _branches(sides: list[tuple[str, ...]]) -> tuple[str, ...]:
-    """The steps of all these sides; none if one side has them all, as then nothing forks."""
+    """Return the steps of all these sides, or none if one side has them all, so nothing forks."""
     steps = tuple(sorted({step for side in sides for step in side}))
     return () if steps in sides else steps
 
 
 def _side_loops(relations: Relations) -> dict[str, Place]:
-    """The loops of length one that alpha+ takes out of the log, and attaches to a place later.
+    """Return the loops of length one that alpha+ removes from the log, each with its place.
 
-    Counts cannot show what follows what once a step is gone, so a step is taken out only if the
-    links that bypass it occur already. Any other stays in the net as a step that may repeat.
+    Counts cannot show what follows what once a step is gone, so a step is removed only if the links
+    that bypass it already occur. Any other stays in the net, as a step that may repeat.
     """
     inputs, outputs, follows = relations.inputs, relations.outputs, set(relations.follows)
     loops, outer = set(relations.loops_one), {*relations.starts, *relations.ends}
-    found = {}
+    side_loops = {}
     for step in sorted(loops - outer):
         before, after = set(inputs[step]), set(outputs[step])
         sources, targets = sorted(before - after), sorted(after - before)
         bypassed = all((a, b) in follows for a in sources for b in targets)
         if sources and targets and bypassed and loops.isdisjoint(sources + targets):
-            found[step] = Place(tuple(sources), tuple(targets))
-    return found
+            side_loops[step] = Place(tuple(sources), tuple(targets))
+    return side_loops
 
 
 def _graph(steps: list[str], relations: Relations) -> list[int]:
-    """Each step as a source, then as a target, with the set of those that may share its place.
+    """Return the graph whose maximal cliques are the places, with a bit set for each vertex.
 
-    Sets are the bits of an integer. Steps on one side must be unrelated, and causal across.
+    Each step has two vertices: one as a source, and one as a target. Two vertices may share a place
+    if they are unrelated steps on the same side, or causally related steps on opposite sides.
     """
     n, number = len(steps), {step: i for i, step in enumerate(steps)}
     unrelated = [((1 << n) - 1) ^ (1 << i) for i in range(n)]
@@ -113,7 +123,10 @@ def _graph(steps: list[str], relations: Relations) -> list[int]:
 
 
 def _cliques(graph: list[int]) -> Iterator[int | None]:
-    """The maximal cliques with a source and a target, by Bron and Kerbosch; None at the bound."""
+    """Yield the maximal cliques that have a source and a target, by Bron and Kerbosch.
+
+    Yield None and stop if the work exceeds `MAX_WORK`.
+    """
     n, work = len(graph) // 2, 0
     for a in range(n):
         for b in _bits(graph[a] >> n << n):
@@ -136,6 +149,7 @@ def _cliques(graph: list[int]) -> Iterator[int | None]:
 
 
 def _bits(members: int) -> Iterator[int]:
+    """Yield the positions of the set bits."""
     while members:
         lowest = members & -members
         yield lowest.bit_length() - 1

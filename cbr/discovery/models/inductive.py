@@ -19,14 +19,14 @@ from .cuts import CHOICE, LOOP, PARALLEL, SEQUENCE, Follows, find_cut
 from .variants import Variants
 
 STEP, SILENT = "step", "silent"
-# Past these, steps may come in any order: the model stays sound and fitting, and says less.
+# Beyond these limits, steps may come in any order. The model still fits, but is less precise.
 MOST_STEPS = 1000
 MOST_DEPTH = 100
-MOST_TRIALS = 20_000_000  # events and links to look at, for one step that runs beside the others
+MOST_TRIALS = 20_000_000  # events and links to examine in the search for one parallel step
 
 
 class Tree(NamedTuple):
-    """A loop has two children: its body, and the way back."""
+    """A node of a process tree. A loop has two children: its body, and the way back."""
 
     kind: str
     children: tuple[Tree, ...] = ()
@@ -38,7 +38,10 @@ SKIP = Tree(SILENT)
 
 @dataclass(frozen=True, eq=False)
 class _Traces:
-    """For each event its step, whether it begins a trace, and how many cases took that."""
+    """A set of traces, as arrays with an element for each event.
+
+    They hold the event's step, whether it begins a trace, and how many cases took that trace.
+    """
 
     step: Ints
     begins: Flags
@@ -47,39 +50,48 @@ class _Traces:
 
     @cached_property
     def count(self) -> int:
+        """The number of cases that have events here."""
         return int(self.cases[self.begins].sum())
 
     @cached_property
     def trace(self) -> Ints:
+        """The number of each event's trace."""
         return np.cumsum(self.begins) - 1
 
     @cached_property
     def steps(self) -> Ints:
+        """The distinct steps, in ascending order."""
         return np.flatnonzero(np.bincount(self.step))
 
     @cached_property
     def own(self) -> Ints:
-        """Each event's place in `steps`."""
+        """The index of each event's step in `steps`."""
         return self.steps.searchsorted(self.step)
 
     @cached_property
     def follows(self) -> Follows:
-        size, own, later = len(self.steps), self.own, np.flatnonzero(~self.begins)
-        links = np.bincount(own[later - 1] * size + own[later], self.cases[later], size * size)
+        size, index, later = len(self.steps), self.own, np.flatnonzero(~self.begins)
+        links = np.bincount(index[later - 1] * size + index[later], self.cases[later], size * size)
         edges = self.begins, np.roll(self.begins, -1)
-        starts, ends = (np.bincount(own[at], self.cases[at], size) for at in edges)
+        starts, ends = (np.bincount(index[at], self.cases[at], size) for at in edges)
         return Follows(links.reshape(size, size), starts, ends)
 
-    def only(self, kept: Flags, or_empty: bool = True) -> _Traces:
+    def only(self, kept: Flags, count_empty: bool = True) -> _Traces:
+        """Return the traces with only the `kept` events.
+
+        Traces that lose all their events are counted in `empty`, if `count_empty`.
+        """
         begins, cases = np.diff(self.trace[kept], prepend=-1) > 0, self.cases[kept]
         empty = self.count - int(cases[begins].sum())
-        return _Traces(self.step[kept], begins, cases, empty * or_empty)
+        return _Traces(self.step[kept], begins, cases, empty * count_empty)
 
     def cut_before(self, events: Flags) -> _Traces:
+        """Return the traces, split so that a new one begins at each flagged event."""
         return _Traces(self.step, self.begins | events, self.cases)
 
 
 def mine(variants: Variants, noise: float) -> Tree:
+    """Return the process tree of these variants, ignoring what is rarer than the share `noise`."""
     begins = np.zeros(len(variants.step), np.bool_)
     begins[offsets_of(variants.lengths)[:-1]] = True
     traces = _Traces(
@@ -93,6 +105,7 @@ class _Miner(NamedTuple):
     noise: float
 
     def tree(self, traces: _Traces, depth: int) -> Tree:
+        """Return the tree of these traces, which is optional if enough of them are empty."""
         if not len(traces.step):
             return SKIP
         tree = self._filled(traces, depth + 1)
@@ -100,6 +113,7 @@ class _Miner(NamedTuple):
         return _node(CHOICE, [tree, SKIP]) if optional else tree
 
     def _filled(self, traces: _Traces, depth: int) -> Tree:
+        """Return the tree of the traces that are not empty."""
         leaves = [Tree(STEP, step=self.names[step]) for step in traces.steps]
         if len(leaves) == 1:
             again = int(traces.cases.sum()) - traces.count
@@ -113,38 +127,45 @@ class _Miner(NamedTuple):
 
 
 def _node(kind: str, children: list[Tree]) -> Tree:
+    """Return a node with these children, flattening those of the same kind."""
     if kind == LOOP:
         return Tree(LOOP, (*children, SKIP)[:2])
     flat = [
-        one for child in children for one in (child.children if child.kind == kind else [child])
+        grandchild
+        for child in children
+        for grandchild in (child.children if child.kind == kind else [child])
     ]
-    flat = list(dict.fromkeys(flat))  # only silence can stand twice
+    flat = list(dict.fromkeys(flat))  # only a silent child can occur twice
     return Tree(kind, tuple(flat)) if len(flat) > 1 else flat[0]
 
 
 def _split(traces: _Traces, kind: str, part: Ints) -> tuple[str, list[_Traces]]:
-    of_event, parts = part[traces.own], int(part.max()) + 1
+    """Split the traces by a cut, and return its kind and the traces of each part."""
+    event_part, parts = part[traces.own], int(part.max()) + 1
     if kind == LOOP:
-        runs = traces.cut_before(of_event != np.roll(of_event, 1))
-        return kind, [runs.only(of_event == i, or_empty=False) for i in range(2)]
+        runs = traces.cut_before(event_part != np.roll(event_part, 1))
+        return kind, [runs.only(event_part == i, count_empty=False) for i in range(2)]
     if kind == SEQUENCE:
-        of_event = _skipped_together(_events_in(traces, of_event, parts) > 0)[of_event]
+        event_part = _skipped_together(_events_in(traces, event_part, parts) > 0)[event_part]
     if kind == CHOICE:  # a noisy trace goes where most of its events do
-        chosen = _events_in(traces, of_event, parts).argmax(axis=1)[traces.trace]
-        of_event = np.where(of_event == chosen, of_event, -1)
-    used = np.unique(of_event[of_event >= 0])
-    return kind, [traces.only(of_event == i, or_empty=kind != CHOICE) for i in used]
+        chosen = _events_in(traces, event_part, parts).argmax(axis=1)[traces.trace]
+        event_part = np.where(event_part == chosen, event_part, -1)
+    used = np.unique(event_part[event_part >= 0])
+    return kind, [traces.only(event_part == i, count_empty=kind != CHOICE) for i in used]
 
 
 def _events_in(traces: _Traces, part: Ints, parts: int) -> Ints:
-    """[trace, part]"""
+    """Count the events of each trace in each part, as an array of [trace, part]."""
     size = (int(traces.trace[-1]) + 1) * parts
     return np.bincount(traces.trace * parts + part, minlength=size).reshape(-1, parts)
 
 
 def _skipped_together(present: Flags) -> Ints:
-    """Neighbouring parts of a sequence become one, if none occurs without an optional one of them.
-    So `a (b c)? d` does not turn into `a b? c? d`."""
+    """Merge neighbouring parts of a sequence that are skipped together, and return their numbers.
+
+    Parts are merged with an optional part if none of them occurs without it. So `a (b c)? d` does
+    not turn into `a b? c? d`.
+    """
     together = present.T.astype(np.float64) @ present
     needs = together == together.diagonal()[:, None]  # [part, what it never occurs without]
     spans = []
@@ -159,15 +180,15 @@ def _skipped_together(present: Flags) -> Ints:
 
 
 def _fall_through(traces: _Traces) -> tuple[str, list[_Traces]] | None:
-    """Where no cut applies: take out one step to run beside the rest, or find repetition."""
-    own, size = traces.own, len(traces.steps)
-    in_traces = np.bincount(np.unique(traces.trace * size + own) % size)
-    once = (np.bincount(own) == in_traces) & (in_traces == traces.trace[-1] + 1)
-    tried = range(size if size * (len(own) + size * size) <= MOST_TRIALS else 0)
-    freeing = (i for i in tried if size > 2 and find_cut(traces.only(own != i).follows))
+    """Split traces that have no cut: run one step in parallel to the rest, or find a loop."""
+    index, size = traces.own, len(traces.steps)
+    in_traces = np.bincount(np.unique(traces.trace * size + index) % size)
+    once = (np.bincount(index) == in_traces) & (in_traces == traces.trace[-1] + 1)
+    tried = range(size if size * (len(index) + size * size) <= MOST_TRIALS else 0)
+    freeing = (i for i in tried if size > 2 and find_cut(traces.only(index != i).follows))
     for step in chain(np.flatnonzero(once), freeing):
-        return PARALLEL, [traces.only(own == step), traces.only(own != step)]
-    starts, ends = traces.follows.starts[own] > 0, traces.follows.ends[own] > 0
+        return PARALLEL, [traces.only(index == step), traces.only(index != step)]
+    starts, ends = traces.follows.starts[index] > 0, traces.follows.ends[index] > 0
     for again in (starts & np.roll(ends, 1), starts):
         if (again & ~traces.begins).any():
             return LOOP, [traces.cut_before(again)]

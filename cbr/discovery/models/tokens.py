@@ -10,28 +10,33 @@ from typing import Any, NamedTuple
 from cbr.discovery.relations import Link
 
 MOST_STATES = 100_000
-FEW_STATES = 2000  # a model of ours with more is read from its structure
+FEW_STATES = 2000  # a model that cbr wrote is read from its structure if it has more
 
-Tokens = tuple[int, ...]  # the numbers of the flows or places that hold one, sorted
+Tokens = tuple[int, ...]  # the sorted numbers of the flows or places that hold a token
 
 
 class Move(NamedTuple):
+    """One way in which a node or transition can fire. `task` is None if it is silent."""
+
     takes: Tokens
     gives: Tokens
     task: str | None
 
 
 class Playable(NamedTuple):
+    """A process model, reduced to the moves that its tokens can make."""
+
     starts: list[Tokens]  # the states in which a case can begin
     moves: list[Move]
-    steps: str | None  # what a step is, in a model that we wrote
+    steps: str | None  # the kind of step, in a model that cbr wrote
 
 
 class UnusableError(Exception):
-    """Why a model cannot be a reference."""
+    """A model cannot serve as a reference. The message continues the name of its file."""
 
 
 def parsed(path: Path) -> Any:
+    """Parse an XML file without resolving entities, and return its root."""
     from lxml import etree
 
     parser = etree.XMLParser(resolve_entities=False, no_network=True)
@@ -42,15 +47,19 @@ def parsed(path: Path) -> Any:
 
 
 def links_of(model: Playable) -> set[Link]:
-    """The pairs of tasks that can directly follow each other."""
+    """Return the pairs of tasks that can directly follow each other."""
     links = play(model, FEW_STATES if model.steps else MOST_STATES)
     if links is None and not model.steps:
         raise UnusableError(f"has too many parallel branches (over {MOST_STATES:,} states)")
     return by_structure(model.moves) if links is None else links
 
 
-def play(model: Playable, most_states: int) -> set[Link] | None:
-    """Carry to each state the tasks that may have been the last, until nothing is added."""
+def play(model: Playable, max_states: int) -> set[Link] | None:
+    """Find the links by visiting every state. Return None if there are over `max_states`.
+
+    Each state collects the tasks that may have been the last before it, until nothing more is
+    added.
+    """
     by_flow = defaultdict(list)
     for move in model.moves:
         by_flow[move.takes[0]].append(move)
@@ -69,12 +78,13 @@ def play(model: Playable, most_states: int) -> set[Link] | None:
                 if reached not in waiting:
                     waiting.add(reached)
                     pending.append(reached)
-        if len(last) > most_states:
+        if len(last) > max_states:
             return None
     return {(a, b) for b, tasks in before.items() for a in tasks}
 
 
 def _successors(state: Tokens, by_flow: dict[int, list[Move]]) -> Iterator[tuple[Move, Tokens]]:
+    """Yield each move that a state enables, with the state that it leads to."""
     held = set(state)
     for move in (move for flow in held for move in by_flow[flow] if held.issuperset(move.takes)):
         tokens = list(state)
@@ -87,18 +97,25 @@ def _successors(state: Tokens, by_flow: dict[int, list[Move]]) -> Iterator[tuple
 
 
 def by_structure(moves: list[Move]) -> set[Link]:
-    """For a sound model of nested blocks. After a task, tokens lie on its outflows and anywhere in
-    the branches beside it; silent moves spread them, and the tasks that they enable may follow."""
+    """Find the links of a sound, block-structured model, without visiting its states.
+
+    After a task, tokens lie on its outflows and anywhere in the branches parallel to it. Silent
+    moves spread them, and every task that they enable may follow.
+    """
     by_flow = defaultdict(list)
     for move in moves:
         for flow in move.takes:
             by_flow[flow].append(move)
-    beside, links = _beside(moves, by_flow), set()
+    concurrent, links = _beside(moves, by_flow), set()
     for before in (move for move in moves if move.task):
-        held = _beside_move(before, beside) | set(before.gives)
+        held = _beside_move(before, concurrent) | set(before.gives)
         pending = list(held)
         while pending:
-            for move in (one for one in by_flow[pending.pop()] if held.issuperset(one.takes)):
+            for move in (
+                candidate
+                for candidate in by_flow[pending.pop()]
+                if held.issuperset(candidate.takes)
+            ):
                 if move.task and before.task:
                     links.add((before.task, move.task))
                 else:
@@ -108,18 +125,24 @@ def by_structure(moves: list[Move]) -> set[Link]:
 
 
 def _beside(moves: list[Move], by_flow: dict[int, list[Move]]) -> dict[int, set[int]]:
-    """Which flows can hold tokens at once, by the fixed point of Kovalyov and Esparza."""
-    beside: dict[int, set[int]] = defaultdict(set)
+    """Return the flows that can hold a token at the same time as each flow.
+
+    This is the fixed-point algorithm of Kovalyov and Esparza.
+    """
+    concurrent: dict[int, set[int]] = defaultdict(set)
     pending = [(a, b) for move in moves for a in move.gives for b in move.gives if a != b]
     while pending:
         a, b = pending.pop()
-        if b not in beside[a]:
-            beside[a].add(b)
+        if b not in concurrent[a]:
+            concurrent[a].add(b)
             pending.append((b, a))
-            for move in (one for one in by_flow[b] if beside[a].issuperset(one.takes)):
+            for move in (
+                candidate for candidate in by_flow[b] if concurrent[a].issuperset(candidate.takes)
+            ):
                 pending += [(a, flow) for flow in move.gives]
-    return beside
+    return concurrent
 
 
-def _beside_move(move: Move, beside: dict[int, set[int]]) -> set[int]:
-    return set.intersection(*(beside[flow] for flow in move.takes))
+def _beside_move(move: Move, concurrent: dict[int, set[int]]) -> set[int]:
+    """Return the flows that can hold a token while a move fires."""
+    return set.intersection(*(concurrent[flow] for flow in move.takes))

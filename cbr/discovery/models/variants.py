@@ -1,4 +1,4 @@
-"""`Variants`: the distinct sequences of steps that finished cases took. Those of parts add up."""
+"""The variants of a log: the distinct sequences of steps that its cases took."""
 
 from __future__ import annotations
 
@@ -14,6 +14,11 @@ from cbr.model.steps import steps
 
 
 class Variants(NamedTuple):
+    """Sequences of steps, each with the number of cases that took it.
+
+    `step` holds the steps of all sequences one after another, as indexes into `names`.
+    """
+
     names: list[str]  # sorted
     step: Codes
     lengths: Ints
@@ -21,18 +26,22 @@ class Variants(NamedTuple):
 
     @staticmethod
     def of(log: EventLog, with_lifecycle: bool) -> Variants:
+        """Return the variants of a log."""
         codes, names = steps(log, with_lifecycle)
         return Variants(names, codes, log.lengths, np.ones(len(log), np.int64)).distinct()
 
     @staticmethod
     def merge(parts: Sequence[Variants]) -> Variants:
+        """Add up the variants of disjoint sets of cases."""
         names = sorted({name for part in parts for name in part.names})
         columns = [
-            (places(strings(own), strings(names))[step], *rest) for own, step, *rest in parts
+            (places(strings(part_names), strings(names))[step], *rest)
+            for part_names, step, *rest in parts
         ]
         return Variants(names, *map(np.concatenate, zip(*columns, strict=True))).distinct()
 
     def distinct(self) -> Variants:
+        """Merge equal sequences, and add up their cases."""
         offsets, step = offsets_of(self.lengths), np.ascontiguousarray(self.step, np.int32)
         buffers = [None, pa.py_buffer(4 * offsets), pa.py_buffer(step)]
         columns = {
@@ -40,7 +49,9 @@ class Variants(NamedTuple):
             "place": to_arrow(np.arange(len(self.cases))),
             "cases": to_arrow(self.cases),
         }
-        found = pa.table(columns).group_by("steps").aggregate([("place", "min"), ("cases", "sum")])
-        place, cases = (to_numpy(single(found[name])) for name in ("place_min", "cases_sum"))
-        lengths = self.lengths[place]
-        return Variants(self.names, step[ranges(offsets[place], lengths)], lengths, cases)
+        grouped = (
+            pa.table(columns).group_by("steps").aggregate([("place", "min"), ("cases", "sum")])
+        )
+        first, cases = (to_numpy(single(grouped[name])) for name in ("place_min", "cases_sum"))
+        lengths = self.lengths[first]
+        return Variants(self.names, step[ranges(offsets[first], lengths)], lengths, cases)

@@ -1,1 +1,1 @@
-"""Findings as files: the map as SVG and DOT, and the net as PNML."""
+"""Write the results of discovery: the process map as SVG or DOT, and the model as BPMN or PNML."""

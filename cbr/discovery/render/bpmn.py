@@ -31,6 +31,7 @@ _MOST_ORTHOGONAL = 100  # nodes; routing more at right angles takes from seconds
 
 
 def to_bpmn(tree: Tree, step_kind: str) -> str:
+    """Return a tree as a BPMN 2.0 document, with a diagram that runs from left to right."""
     root = Element("definitions", _NAMESPACES, id="model", targetNamespace=OURS, exporter="cbr")
     element = add(root, "process", id="process", isExecutable="false", **{"cbr:steps": step_kind})
     process = _Process(element)
@@ -41,7 +42,7 @@ def to_bpmn(tree: Tree, step_kind: str) -> str:
 
 
 class _Process:
-    """The nodes and flows of a process. A node is known by its place in `nodes`."""
+    """The nodes and flows of a BPMN process. A node is identified by its index in `nodes`."""
 
     def __init__(self, element: Element) -> None:
         self._element = element
@@ -75,7 +76,9 @@ class _Process:
         first = len(self.flows)
         self._connect(self.append_tree(split, way_back), join, is_detour=True)
         # The way back runs against the direction of the body.
-        self.flows[first:] = [f._replace(backward=not f.backward) for f in self.flows[first:]]
+        self.flows[first:] = [
+            flow._replace(backward=not flow.backward) for flow in self.flows[first:]
+        ]
         return split
 
     def append(self, previous: int, tag: str, **attributes: str) -> int:
@@ -98,6 +101,7 @@ class _Process:
 
 
 def _draw(process: _Process, plane: Element) -> None:
+    """Lay the process out with Graphviz, and add its shapes and edges to the diagram."""
     shapes = {number: _SHAPES[node.tag] for number, node in enumerate(process.nodes)}
     splines = "ortho" if len(shapes) <= _MOST_ORTHOGONAL else "polyline"
     layout = lay_out(shapes, process.flows, _GAPS, rankdir="LR", splines=splines)

@@ -1,4 +1,4 @@
-"""XML in which users' text stays text."""
+"""Build XML documents that are safe for any text from users."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\u
 
 
 def printable(text: str) -> str:
-    """XML has no way to write most control characters."""
+    """Replace the control characters that XML cannot represent."""
     return _NOT_XML.sub("\ufffd", text)
 
 
 def add(parent: Element, tag: str, text: str | None = None, **attributes: Any) -> Element:
-    """Append a child. Underscores in the names of attributes become hyphens."""
+    """Append and return a child element. Underscores in attribute names become hyphens."""
     child = SubElement(parent, tag)
     for name, value in attributes.items():
         child.set(
@@ -26,5 +26,6 @@ def add(parent: Element, tag: str, text: str | None = None, **attributes: Any) -
 
 
 def document(root: Element) -> str:
+    """Return a tree as an indented XML document."""
     indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, "unicode")}\n'

@@ -16,7 +16,7 @@ from .elements import printable
 START, END = -1, -2
 MOST_WANTED = 80
 Detail = Literal["least", "usual", "more", "most"]
-# The most steps, the share of the cases under which a step is rare, and the links for each step.
+# The maximum number of steps, the share of cases below which a step is rare, and links per step.
 _DETAILS = {
     "least": (12, 0.05, 0),
     "usual": (36, 0.002, 2),
@@ -26,47 +26,61 @@ _DETAILS = {
 
 
 class Arrow(NamedTuple):
+    """A link on the map, with how often it occurs and its mean wait."""
+
     source: int  # the code of a step, or START
     target: int  # or END
     total: int
     wait_s: float | None = None
 
 
-def arrows(counts: Counts, least: int) -> list[Arrow]:
-    """The links, starts and ends that occur at least `least` times, commonest first."""
+def arrows(counts: Counts, min_count: int) -> list[Arrow]:
+    """Return the links, starts and ends that occur at least `min_count` times, commonest first."""
     a, b = np.divmod(counts.flow.keys, max(len(counts.steps), 1))
     columns = a, b, counts.flow.counts, mean_wait_s(counts.flow)
-    found = list(map(Arrow, *(column[counts.flow.counts >= least].tolist() for column in columns)))
-    found += [Arrow(START, step, n) for step, n in enumerate(counts.starts.tolist()) if n >= least]
-    found += [Arrow(step, END, n) for step, n in enumerate(counts.ends.tolist()) if n >= least]
-    return sorted(found, key=lambda arrow: -arrow.total)
+    result = list(
+        map(Arrow, *(column[counts.flow.counts >= min_count].tolist() for column in columns))
+    )
+    result += [
+        Arrow(START, step, total)
+        for step, total in enumerate(counts.starts.tolist())
+        if total >= min_count
+    ]
+    result += [
+        Arrow(step, END, total)
+        for step, total in enumerate(counts.ends.tolist())
+        if total >= min_count
+    ]
+    return sorted(result, key=lambda arrow: -arrow.total)
 
 
 def steps_of(shown: list[Arrow]) -> list[int]:
+    """Return the steps that these arrows touch, in ascending order."""
     return sorted({end for arrow in shown for end in arrow[:2]} - {START, END})
 
 
 def readable(
-    counts: Counts, every: list[Arrow], wanted: Container[str], detail: Detail = "usual"
+    counts: Counts, all_arrows: list[Arrow], wanted: Container[str], detail: Detail = "usual"
 ) -> list[Arrow]:
-    """As many arrows as can be read: each step's main way in, its way out, then the commonest.
+    """Choose as many arrows as a reader can follow.
 
-    Rare steps are left out, unless they are `wanted`.
+    Each step's main way in and main way out come first, and then the commonest arrows. Rare steps
+    are left out, unless they are `wanted`.
     """
-    most_steps, rare_share, links_a_step = _DETAILS[detail]
+    max_steps, rare_share, links_per_step = _DETAILS[detail]
     rare = counts.occurrences < rare_share * min(counts.cases, counts.occurrences.max(initial=0))
-    ranked = sorted(steps_of(every), key=lambda step: -counts.occurrences[step])
-    steps = {step for step in ranked[:most_steps] if not rare[step]}
+    ranked = sorted(steps_of(all_arrows), key=lambda step: -counts.occurrences[step])
+    steps = {step for step in ranked[:max_steps] if not rare[step]}
     steps.update([step for step in ranked if counts.steps[step] in wanted][:MOST_WANTED])
     ends = {START, END, *steps}
-    among = [arrow for arrow in every if arrow.source in ends and arrow.target in ends]
-    backbone = dict.fromkeys(_spanning(among, START, 0) + _spanning(among, END, 1))
-    budget = max(len(backbone), links_a_step * min(max(13, len(steps)), most_steps))
-    return list(backbone | dict.fromkeys(among[:budget]))[:budget]
+    candidates = [arrow for arrow in all_arrows if arrow.source in ends and arrow.target in ends]
+    backbone = dict.fromkeys(_spanning(candidates, START, 0) + _spanning(candidates, END, 1))
+    budget = max(len(backbone), links_per_step * min(max(13, len(steps)), max_steps))
+    return list(backbone | dict.fromkeys(candidates[:budget]))[:budget]
 
 
 def _spanning(ranked: list[Arrow], root: int, side: int) -> list[Arrow]:
-    """The heaviest arrows that lead from the root to each step (side 0), or the other way."""
+    """Return a tree of the heaviest arrows from the root (`side` 0), or to the root (1)."""
     reached = {root}
     tree: list[Arrow] = []
     while True:
@@ -93,12 +107,13 @@ def backward_arrows(shown: list[Arrow]) -> set[Arrow]:
 
 
 def show_wait(wait_s: float, clock: Clock) -> str:
+    """Format a wait for a label."""
     return "<1s" if 0 < wait_s < 1 else clock.show(wait_s * SECOND)
 
 
-def to_dot(counts: Counts, least: int = 1, clock: Clock | None = None) -> str:
-    """The whole map: Graphviz, unlike a reader of the SVG, can take every link."""
-    shown, clock = arrows(counts, least), clock or Clock()
+def to_dot(counts: Counts, min_count: int = 1, clock: Clock | None = None) -> str:
+    """Return the map in Graphviz's DOT. Unlike the SVG, it includes every link."""
+    shown, clock = arrows(counts, min_count), clock or Clock()
     key = {START: "start", END: "end"} | {step: f"s{step}" for step in steps_of(shown)}
     lines = [
         "digraph process {",
@@ -118,5 +133,6 @@ def to_dot(counts: Counts, least: int = 1, clock: Clock | None = None) -> str:
 
 
 def _quoted(text: str) -> str:
+    """Escape a text for a quoted string in DOT."""
     text = " ".join(printable(text).split())
     return text.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")

@@ -27,6 +27,8 @@ _PROGRAM = (
 
 
 class Node(NamedTuple):
+    """The size in pixels and the shape of a node to place."""
+
     width: float
     height: float
     shape: str = "box"
@@ -34,6 +36,8 @@ class Node(NamedTuple):
 
 
 class Edge(NamedTuple):
+    """An edge to route, between the keys of two nodes."""
+
     source: int
     target: int
     weight: int = 1  # a heavier edge is kept shorter and straighter
@@ -42,7 +46,10 @@ class Edge(NamedTuple):
 
 
 class EdgePath(NamedTuple):
-    """`points` are the start and then three for each cubic Bézier curve, from source to target."""
+    """The route of an edge, from source to target.
+
+    `points` holds the start, and then three points for each cubic Bézier curve.
+    """
 
     points: list[Point]
     arrow_tip: Point
@@ -50,6 +57,8 @@ class EdgePath(NamedTuple):
 
 
 class Layout(NamedTuple):
+    """The size of a laid-out graph, and the positions of its nodes and edges."""
+
     width: float
     height: float
     centres: dict[int, Point]

@@ -16,6 +16,7 @@ _GRAMMAR = "http://www.pnml.org/version-2009/grammar/ptnet"
 
 
 def to_pnml(tree: Tree, step_kind: str) -> str:
+    """Return a tree as a workflow net in PNML."""
     root = Element("pnml", xmlns=_NAMESPACE)
     model = add(root, "net", id="net", type=_GRAMMAR)
     net = _Net(add(model, "page", id="page"))
@@ -31,12 +32,17 @@ def to_pnml(tree: Tree, step_kind: str) -> str:
 
 
 class _Net:
+    """The places, transitions and arcs of a Petri net, as they are added to a page."""
+
     def __init__(self, page: Element) -> None:
         self.page, self._numbers = page, count(1)
         self.arcs: list[tuple[str, str]] = []
 
     def draw(self, tree: Tree, before: str, after: str) -> None:
-        """It gives no token to `before`, and takes none from `after`."""
+        """Add the net of a tree between two places.
+
+        It never puts a token on `before`, or takes one from `after`.
+        """
         children = tree.children
         if tree.kind == CHOICE:
             starts, ends = [before] * len(children), [after] * len(children)
@@ -62,8 +68,8 @@ class _Net:
         add(add(node, "name"), "text", name or key)
         return node
 
-    def _places(self, many: int) -> list[str]:
-        return [self.named("place", f"p{next(self._numbers)}").attrib["id"] for _ in range(many)]
+    def _places(self, number: int) -> list[str]:
+        return [self.named("place", f"p{next(self._numbers)}").attrib["id"] for _ in range(number)]
 
     def _transition(self, leaf: Tree, inputs: list[str], outputs: list[str]) -> None:
         key = f"t{next(self._numbers)}"

@@ -1,7 +1,4 @@
-"""The process map as SVG. It has no script, style sheet or id, so a page can embed it as it is.
-
-A page may give other colours to the classes `paper`, `halo`, `ink`, `faint` and `pale`.
-"""
+"""The process map as SVG."""
 
 from __future__ import annotations
 
@@ -31,19 +28,23 @@ SLOW = ("#8fa1b8", "#e8a23a", "#d1382c")  # a link's colour, from no wait to the
 
 def to_svg(
     counts: Counts,
-    least: int = 1,
+    min_count: int = 1,
     open_cases: Mapping[str, int] | None = None,
     clock: Clock | None = None,
     detail: Detail = "usual",
 ) -> str:
-    """Map what occurs at least `least` times. `open_cases` puts a badge on the steps it names,
-    and none of those is left out."""
-    every = arrows(counts, least)
-    shown = readable(counts, every, open_cases or {}, detail)
-    return _Map(counts, shown, open_cases or {}, clock or Clock()).draw(every)
+    """Return the map of the links that occur at least `min_count` times, as SVG.
+
+    `open_cases` puts a badge on each step that it names, and none of those steps is left out.
+    """
+    all_arrows = arrows(counts, min_count)
+    shown = readable(counts, all_arrows, open_cases or {}, detail)
+    return _Map(counts, shown, open_cases or {}, clock or Clock()).draw(all_arrows)
 
 
 class _Map:
+    """Draws the chosen arrows and their steps into an SVG element."""
+
     def __init__(
         self, counts: Counts, shown: list[Arrow], open_cases: Mapping[str, int], clock: Clock
     ) -> None:
@@ -58,9 +59,9 @@ class _Map:
         self.lines = {step: _wrapped(counts.steps[step]) for step in linked + self.unlinked}
         self.root = Element("svg", xmlns="http://www.w3.org/2000/svg", role="img")
 
-    def draw(self, every: list[Arrow]) -> str:
+    def draw(self, all_arrows: list[Arrow]) -> str:
         layout = self._shelve(self._lay_out())
-        self._frame(layout, every)
+        self._frame(layout, all_arrows)
         links = list(zip(self.shown, layout.paths, strict=True))
         for arrow, path in reversed(links):  # the commonest lie on top
             self._link(arrow, path)
@@ -102,16 +103,19 @@ class _Map:
             x += node.width + MARGIN
         return Layout(width, height, centres, layout.paths)
 
-    def _frame(self, layout: Layout, every: list[Arrow]) -> None:
+    def _frame(self, layout: Layout, all_arrows: list[Arrow]) -> None:
         """Size the picture, centre the layout in it, and write the legend under that."""
         legend = ["Width: how often. Colour: mean wait, from grey to red."]
         if self.open_cases:
             legend.append("Badges: the open cases at a step.")
         if self.unlinked:
             legend.append("The steps at the bottom have open cases, but only rare links.")
-        if len(self.shown) < len(every):
-            shown, total = (sum(a.wait_s is not None for a in some) for some in (self.shown, every))
-            steps = f"{len(self.lines)} of {len({*steps_of(every), *self.lines}):,} steps"
+        if len(self.shown) < len(all_arrows):
+            shown, total = (
+                sum(arrow.wait_s is not None for arrow in subset)
+                for subset in (self.shown, all_arrows)
+            )
+            steps = f"{len(self.lines)} of {len({*steps_of(all_arrows), *self.lines}):,} steps"
             legend.append(f"Showing {steps} and {shown} of {total:,} links.")
         width = round(max(layout.width, *(_width(line, 11) for line in legend)) + 2 * MARGIN)
         height = round(layout.height + LINE * len(legend) + 2.5 * MARGIN)
@@ -151,7 +155,7 @@ class _Map:
     def _link(self, arrow: Arrow, path: EdgePath) -> None:
         colour = _blend(SLOW, ((arrow.wait_s or 0) / self.longest_s) ** 0.6)
         group = add(self.root, "g", fill=colour)
-        name = {START: "Start", END: "End"} | {s: self.counts.steps[s] for s in self.lines}
+        name = {START: "Start", END: "End"} | {step: self.counts.steps[step] for step in self.lines}
         figures = " times, mean wait ".join(self._texts(arrow))
         add(group, "title", f"{name[arrow.source]} → {name[arrow.target]}: {figures}")
         thickness = self._thickness(arrow)
@@ -221,10 +225,12 @@ def _xy(point: Point) -> str:
 
 
 def _paint(kind: str) -> dict[str, str]:
+    """Return the class and the default fill of a colour that a page may override."""
     return {"class": kind, "fill": {"paper": PAPER, "ink": INK, "faint": FAINT}[kind]}
 
 
 def _node(lines: list[str]) -> Node:
+    """Return the box of a step whose name has these lines."""
     return Node(max(88, *(_width(line, 13) + 28 for line in lines)), LINE * len(lines) + 30)
 
 
@@ -234,13 +240,14 @@ def _wrapped(name: str) -> list[str]:
 
 
 def _width(text: str, size: int) -> float:
-    """A generous guess, since the reader's font is not known."""
+    """Estimate the width of a text generously, since the reader's font is not known."""
     wide = sum(east_asian_width(letter) in "WF" for letter in text)
     capitals = sum(letter.isupper() or letter in "mw" for letter in text)
     return size * (0.57 * len(text) + 0.14 * capitals + 0.45 * wide)
 
 
 def _blend(colours: tuple[str, ...], share: float) -> str:
+    """Return the colour at a position from 0 to 1 along a gradient."""
     channels = np.array([list(bytes.fromhex(colour[1:])) for colour in colours]).T
     stops = np.linspace(0, 1, len(colours))
     return "#" + bytes(round(np.interp(share, stops, channel)) for channel in channels).hex()
