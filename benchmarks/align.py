@@ -19,16 +19,16 @@ from timing import once
 
 from cbr.cases.cases import Cases
 from cbr.data.reading.read import read_log
-from cbr.kernels.align import Chains, Costs, align, group, lay_out
-from cbr.kernels.backends import gpu_name, has_cuda
-from cbr.kernels.threads import in_threads, threads
+from cbr.kernels.align import EditCosts, StepChains, find_nearest_chains, group_rows, lay_out_chains
+from cbr.kernels.backends import get_gpu_name, has_cuda
+from cbr.kernels.threads import count_threads, map_in_threads
 from cbr.measures.graph import train_graph
 from cbr.sla.clock import FOREVER
 from cbr.sla.rules import Rules
 
 K = 15
 ROUNDS = 3
-UNTIMED, TIMED = Costs(255, 255, 255, 0), Costs(255, 255, 255, 255)
+UNTIMED, TIMED = EditCosts(255, 255, 255, 0), EditCosts(255, 255, 255, 255)
 BATCH = 250  # queries in one call of cdist, whose answer has a byte for each pair
 BEARABLE_S = 5
 
@@ -46,17 +46,19 @@ def drawn(source, count, noise, rng):
     steps[other] = rng.choice(source.steps, len(other))
     times = np.minimum(255, np.rint(times * np.sqrt(rng.lognormal(0, 0.4, len(times)))))
     times[offsets[:-1]] = 0
-    return Chains(offsets, steps, times.astype(np.uint8))
+    return StepChains(offsets, steps, times.astype(np.uint8))
 
 
 def indexed(past):
     rank = np.arange(len(past.offsets) - 1)
     first, length, waits = past.offsets[:-1], np.diff(past.offsets), np.zeros(len(rank), np.uint32)
-    return group(*lay_out(past, rank), first, length, rank.astype(np.uint32), waits)
+    return group_rows(*lay_out_chains(past, rank), first, length, rank.astype(np.uint32), waits)
 
 
 def search(index, asked, costs, backend):
-    return align(index, asked, np.zeros(len(asked.offsets) - 1, np.uint32), costs, K, backend)
+    return find_nearest_chains(
+        index, asked, np.zeros(len(asked.offsets) - 1, np.uint32), costs, K, backend
+    )
 
 
 def texts(chains):
@@ -77,11 +79,11 @@ def by_rapidfuzz(past, asked):
                 past,
                 scorer=distance.Levenshtein.distance,
                 dtype=np.uint8,
-                workers=threads(),
+                workers=count_threads(),
             )
         )
         spent_ms += ms
-        least[some] = in_threads(lambda row: np.sort(row, kind="stable")[:K].copy(), table)
+        least[some] = map_in_threads(lambda row: np.sort(row, kind="stable")[:K].copy(), table)
     return spent_ms, least
 
 
@@ -124,7 +126,7 @@ def main(options):
     print(
         f"{options.cases:,} cases, {len(past.steps):,} events, {len(index.heads):,} distinct "
         f"sequences, indexed in {index_ms / 1e3:.1f} s; {options.queries:,} queries, "
-        f"{threads()} threads"
+        f"{count_threads()} threads"
     )
     ours, found = timed(index, asked, UNTIMED, "cpu")
     print(f"times ignored: cpu {ours:.4f} ms a query")
@@ -141,7 +143,7 @@ def main(options):
     if has_cuda():
         gpu, same = timed(index, asked, TIMED, "cuda")
         assert all(map(np.array_equal, found, same))
-        print(f"{gpu_name()}: {gpu:.5f} ms a query, the same cases: {ours / gpu:.1f} times")
+        print(f"{get_gpu_name()}: {gpu:.5f} ms a query, the same cases: {ours / gpu:.1f} times")
     if find_spec("cbrkit"):
         beside_cbrkit(past, asked.take(np.arange(10)))
 

@@ -15,9 +15,9 @@ from cbr.cases.steps import encode_column
 from cbr.data.log import EventLog
 from cbr.data.samples import retail
 from cbr.kernels.backends import has_cuda
-from cbr.kernels.count import count
-from cbr.kernels.count.pairs import Events
-from cbr.kernels.threads import threads
+from cbr.kernels.count import count_pairs
+from cbr.kernels.count.pairs import CodedEvents
+from cbr.kernels.threads import count_threads
 
 
 def timed(work, repeats=5):
@@ -31,15 +31,15 @@ def timed(work, repeats=5):
 
 
 def twins(title, kind, events):
-    serial_ms, wanted = timed(partial(count, kind, events, "serial"), 3)
-    cpu_ms, found = timed(partial(count, kind, events, "cpu"))
+    serial_ms, wanted = timed(partial(count_pairs, kind, events, "serial"), 3)
+    cpu_ms, found = timed(partial(count_pairs, kind, events, "cpu"))
     assert all(map(np.array_equal, found, wanted))
     line = f"{title:22} {len(wanted.keys):7,} pairs  serial {serial_ms:7.1f} ms"
     line += f"  cpu {cpu_ms:6.1f} ms {serial_ms / cpu_ms:4.1f}x"
     if has_cuda():
-        from cbr.kernels.count.cuda import Resident
+        from cbr.kernels.count.cuda import DeviceEvents
 
-        transfer_ms, resident = timed(partial(Resident, events), 3)
+        transfer_ms, resident = timed(partial(DeviceEvents, events), 3)
         gpu_ms, found = timed(partial(resident.count, kind), 21)
         assert all(map(np.array_equal, found, wanted))
         line += f"  cuda {gpu_ms:6.2f} ms {serial_ms / gpu_ms:4.0f}x  transfer {transfer_ms:.0f} ms"
@@ -52,7 +52,7 @@ def against_pm4py(log):
 
     def ours(kind, column, time_us):
         codes, names = encode_column(log, column)
-        pairs = count(kind, Events(log.offsets, codes, len(names), time_us), "cpu")
+        pairs = count_pairs(kind, CodedEvents(log.offsets, codes, len(names), time_us), "cpu")
         ends = zip(*np.divmod(pairs.keys, len(names)), pairs.counts, strict=True)
         return {(names[a], names[b]): int(total) for a, b, total in ends}
 
@@ -81,17 +81,17 @@ def main():
     parser.add_argument("--cases", type=int, default=1_000_000)
     parser.add_argument("--pm4py", action="store_true")
     options = parser.parse_args()
-    log = EventLog.concat(list(retail.orders(options.cases)))
-    print(f"{len(log):,} cases, {log.offsets[-1]:,} events, {threads()} threads")
+    log = EventLog.concat(list(retail.generate_orders(options.cases)))
+    print(f"{len(log):,} cases, {log.offsets[-1]:,} events, {count_threads()} threads")
     codes, names = encode_column(log, "activity")
-    twins("flow, with waits", "flow", Events(log.offsets, codes, len(names), log.time_us))
-    twins("flow", "flow", Events(log.offsets, codes, len(names)))
+    twins("flow, with waits", "flow", CodedEvents(log.offsets, codes, len(names), log.time_us))
+    twins("flow", "flow", CodedEvents(log.offsets, codes, len(names)))
     codes, names = encode_column(log, "resource")
     # The same staff at 25 sites: as many names as exhausted the GPU of Ferreira and Santos.
     site = np.random.default_rng(0).integers(0, 25, len(log), np.int32)[log.case]
     for people, n in [(codes, len(names)), (codes + site * len(names), 25 * len(names))]:
         for kind in ("handover", "together"):
-            twins(f"{kind}, {n} names", kind, Events(log.offsets, people, n))
+            twins(f"{kind}, {n} names", kind, CodedEvents(log.offsets, people, n))
     if options.pm4py:
         against_pm4py(log)
 

@@ -16,9 +16,9 @@ import numba
 import numpy as np
 from discover_counts import timed
 
-from cbr.kernels import stack
+from cbr.kernels import footprints as stack
 from cbr.kernels.backends import has_cuda
-from cbr.kernels.threads import threads
+from cbr.kernels.threads import count_threads
 
 FOLLOWS, TRIPLE = 1, 2
 
@@ -95,24 +95,26 @@ def compare(size, n):
 
     follows, triples, model = footprints(size, n)
     keys = [np.flatnonzero(flags) for flags in (follows, triples, model)]
-    stack.pack(keys[0][:1], keys[1][:0], keys[2], n, size)
+    stack.build_stack(keys[0][:1], keys[1][:0], keys[2], n, size)
     start = time.perf_counter()
-    packed = stack.pack(*keys, n, size)
+    packed = stack.build_stack(*keys, n, size)
     print(f"{size:,} logs x {n} activities; packed in {time.perf_counter() - start:.2f} s")
     serial_ms, wanted = timed(
-        partial(stack.relate, packed, "serial", stack.blank(packed, np.empty))
+        partial(stack.find_relations, packed, "serial", stack.allocate_relations(packed, np.empty))
     )
     report("stacked, serial", serial_ms, *wanted[1:])
-    cpu_ms, found = timed(partial(stack.relate, packed, "cpu", stack.blank(packed, np.empty)))
-    report(f"stacked, {threads()} threads", cpu_ms, *found[1:])
+    cpu_ms, found = timed(
+        partial(stack.find_relations, packed, "cpu", stack.allocate_relations(packed, np.empty))
+    )
+    report(f"stacked, {count_threads()} threads", cpu_ms, *found[1:])
 
     cells = follows.view(np.uint8) + TRIPLE * triples.view(np.uint8)
     results = np.empty_like(cells), np.empty_like(wanted.tallies), np.empty(size)
     arguments = cells, model.view(np.uint8), len(keys[2]), *results
     if has_cuda():
-        from cbr.kernels.stack.cuda import Resident
+        from cbr.kernels.footprints.cuda import DeviceStack
 
-        up_ms, resident = timed(partial(Resident, packed), 3)
+        up_ms, resident = timed(partial(DeviceStack, packed), 3)
         gpu_ms, _ = timed(resident.relate, 21)
         down_ms, found = timed(resident.fetch, 3)
         assert np.array_equal(found.planes, wanted.planes)
@@ -121,7 +123,7 @@ def compare(size, n):
         lap_ms, found = rival_on_gpu(*arguments)
         report("a log a thread, cuda", lap_ms, *found)
     lap_ms, found = rival_on_cpu(*arguments)
-    report(f"a log a thread, {threads()} threads", lap_ms, *found)
+    report(f"a log a thread, {count_threads()} threads", lap_ms, *found)
 
 
 if __name__ == "__main__":

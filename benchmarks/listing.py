@@ -38,7 +38,7 @@ ASKED = {
 
 def prepare(folder, running):
     """A desk's history, and tickets that were opened in its last two days."""
-    base, past = cbr.CaseBase(folder / "desk.db"), desk.tickets(60)
+    base, past = cbr.CaseBase(folder / "desk.db"), desk.generate_tickets(60)
     now_us, rng = past.time_us.max(), np.random.default_rng(0)
     columns = {
         "case": [f"INC{number:07}" for number in range(running)],

@@ -34,7 +34,7 @@ PEERS = {
         ),
         "cbr with expat": (
             OURS[0],
-            f"cbr.data.formats.xes.read.read_events = lambda _: None; {OURS[1]}",
+            f"cbr.data.formats.xes.read_events = lambda _: None; {OURS[1]}",
         ),
         "r4pm": ("import r4pm, polars", "r4pm.df.import_xes(log)"),
     },

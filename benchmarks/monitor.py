@@ -33,7 +33,9 @@ def prepare(folder, options):
     base = cbr.CaseBase(folder / "base.db")
     daily = options.running / MEAN_DAYS
     days = 20 + (options.events + options.rate * options.seconds) / 9 / daily
-    orders = retail.arrivals(int(daily * days), retail.NOW_S - 20 * DAY_S, int(days * DAY_S), 1)
+    orders = retail.generate_arrivals(
+        int(daily * days), retail.NOW_S - 20 * DAY_S, int(days * DAY_S), 1
+    )
     past = orders.time_us <= retail.NOW_S * 10**6
     files = cbr.generate(folder / "orders.csv", options.cases)
     counts = base.load(files, orders.filter(past).to_table(), end=retail.END, label=retail.LABEL)

@@ -12,8 +12,8 @@ from nearest_inputs import retail_index, uniform
 from scipy.spatial import KDTree
 from timing import once, race
 
-from cbr.kernels.nearest import nearest, pack
-from cbr.kernels.threads import in_threads, threads
+from cbr.kernels.nearest import find_nearest, pack_rows
+from cbr.kernels.threads import count_threads, map_in_threads
 
 K = 100
 FLAT_QUERIES = 32  # a flat scan takes as long for any query, so a few are enough to time it
@@ -36,7 +36,7 @@ def tree_search(work):
     build = partial(KDTree, leafsize=100, balanced_tree=False)
     points, queries = scaled(work, work.codes), scaled(work, work.queries.codes)
     tree = build(points[build(points).indices])
-    return lambda: tree.query(queries, K, p=1, workers=threads())[0]
+    return lambda: tree.query(queries, K, p=1, workers=count_threads())[0]
 
 
 def on_uniform_codes(rows):
@@ -45,7 +45,7 @@ def on_uniform_codes(rows):
     print(f"uniform, {rows:,} x 16; ms a query")
     for count in (1, 128):
         rivals = {
-            backend: partial(nearest, work.rows, work.first(count), K, backend)
+            backend: partial(find_nearest, work.rows, work.first(count), K, backend)
             for backend in ("cpu", "serial")
         }
         assert np.array_equal(rivals["cpu"]().distance, peer(count))
@@ -55,11 +55,11 @@ def on_uniform_codes(rows):
             f"  faiss {ms['faiss'] / count:.2f} ({ms['faiss'] / ms['cpu']:.1f}x)"
             f"  {count * work.codes.size / ms['cpu'] / 1e6:.0f}G codes/s"
         )
-    shares = np.array_split(work.rows.codes.reshape(-1), threads())
-    read_ms = race({"read": partial(in_threads, np.max, shares)})["read"]
+    shares = np.array_split(work.rows.codes.reshape(-1), count_threads())
+    read_ms = race({"read": partial(map_in_threads, np.max, shares)})["read"]
     print(f"reading the codes alone: {read_ms:.3f} ms")
     rank, wait = np.arange(rows, dtype=np.uint32), np.zeros(rows, np.uint32)
-    pack_ms, _ = once(partial(pack, work.codes, rank, wait, work.guide))
+    pack_ms, _ = once(partial(pack_rows, work.codes, rank, wait, work.guide))
     print(f"packing them in k-d order: {pack_ms:.0f} ms")
 
 
@@ -72,11 +72,11 @@ def on_a_real_index(measure, cases, queries):
             continue
         few = min(count, FLAT_QUERIES)
         rivals = {
-            "cpu": partial(nearest, work.rows, work.unfiltered(), K, "cpu"),
+            "cpu": partial(find_nearest, work.rows, work.unfiltered(), K, "cpu"),
             "tree": tree_search(work),
             "faiss": partial(faiss_search(work), few),
-            "serial": partial(nearest, work.rows, work.first(few), K, "serial"),
-            "own": partial(nearest, work.rows, work.queries, K, "cpu"),
+            "serial": partial(find_nearest, work.rows, work.first(few), K, "serial"),
+            "own": partial(find_nearest, work.rows, work.queries, K, "cpu"),
         }
         assert np.array_equal(rivals["cpu"]().distance, rivals["tree"]())
         for name, ms in race(rivals, rounds=3).items():
@@ -95,8 +95,8 @@ def main():
     parser.add_argument("--size", type=int, default=1_000_000, help="rows, or retail cases")
     parser.add_argument("--queries", type=int, default=2000, help="for a real index")
     options = parser.parse_args()
-    faiss.omp_set_num_threads(threads())
-    print(f"{threads()} cores, top {K}")
+    faiss.omp_set_num_threads(count_threads())
+    print(f"{count_threads()} cores, top {K}")
     for name in options.inputs:
         if name == "uniform":
             on_uniform_codes(options.size)

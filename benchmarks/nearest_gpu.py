@@ -11,9 +11,9 @@ from nearest_inputs import retail_index, uniform
 from timing import once, race
 
 from cbr.kernels.gpu import cuda
-from cbr.kernels.nearest import TiledRows, nearest, pack
+from cbr.kernels.nearest import TiledRows, find_nearest, pack_rows
 from cbr.kernels.nearest.ptx import add_distance
-from cbr.kernels.threads import threads
+from cbr.kernels.threads import count_threads
 
 K, BATCH, TORCH_BATCH = 100, 1024, 64  # torch holds every distance of its batch at once
 
@@ -42,8 +42,8 @@ def against_torch(work):
     """Gives our milliseconds for a query, alone and in a batch."""
     peer, ours_ms = torch_search(work), []
     for count, peer_count in ((1, 1), (BATCH, TORCH_BATCH)):
-        ours = partial(nearest, work.rows, work.first(count), K, "cuda")
-        cpu = partial(nearest, work.rows, work.first(count), K, "cpu")
+        ours = partial(find_nearest, work.rows, work.first(count), K, "cuda")
+        cpu = partial(find_nearest, work.rows, work.first(count), K, "cpu")
         assert all(map(np.array_equal, ours(), cpu()))
         assert np.array_equal(ours().distance[:peer_count], peer(peer_count)[0])
         ms = race({"cuda": ours, "torch": partial(peer, peer_count), "cpu": cpu}, rounds=3)
@@ -96,7 +96,9 @@ def limits(work, single_ms, batched_ms):
 def packing(work):
     """The k-d order, the tiles and their boxes."""
     rank = np.arange(len(work.codes), dtype=np.uint32)
-    rivals = {on: partial(pack, work.codes, rank, rank, work.guide, on) for on in ("cuda", "cpu")}
+    rivals = {
+        on: partial(pack_rows, work.codes, rank, rank, work.guide, on) for on in ("cuda", "cpu")
+    }
     np.testing.assert_equal(*(rival().arrays() for rival in rivals.values()))
     print("packing, ms:", "  ".join(f"{on} {ms:.0f}" for on, ms in race(rivals, rounds=3).items()))
 
@@ -110,9 +112,9 @@ def skipping_tiles(measure, cases, queries):
             **{name: a[:0] if name.startswith("box") else a for name, a in tiles.items()}
         )
         rivals = {
-            "cuda": partial(nearest, work.rows, work.queries, K, "cuda"),
-            "cuda without boxes": partial(nearest, plain, work.queries, K, "cuda"),
-            "cpu": partial(nearest, work.rows, work.queries, K, "cpu"),
+            "cuda": partial(find_nearest, work.rows, work.queries, K, "cuda"),
+            "cuda without boxes": partial(find_nearest, plain, work.queries, K, "cuda"),
+            "cpu": partial(find_nearest, work.rows, work.queries, K, "cpu"),
         }
         wanted = rivals["cpu"]()
         assert all(all(map(np.array_equal, rival(), wanted)) for rival in rivals.values())
@@ -120,7 +122,9 @@ def skipping_tiles(measure, cases, queries):
             total[name] += ms / queries
     figures = "  ".join(f"{name} {ms:.5f}" for name, ms in total.items())
     print(f"{measure}, {cases:,} cases, {queries:,} queries, ms each: {figures}")
-    print(f"  cuda is {total['cpu'] / total['cuda']:.1f} times as fast as {threads()} threads")
+    print(
+        f"  cuda is {total['cpu'] / total['cuda']:.1f} times as fast as {count_threads()} threads"
+    )
 
 
 def main():
@@ -130,10 +134,12 @@ def main():
     parser.add_argument("--queries", type=int, default=100_000, help="to the real indexes")
     options = parser.parse_args()
     tiny = uniform(1, 1)
-    start_ms, _ = once(partial(nearest, tiny.rows, tiny.queries, K, "cuda"))
-    print(f"{cuda.get_current_device().name}, {threads()} cores, {options.rows:,} x 16, top {K}")
+    start_ms, _ = once(partial(find_nearest, tiny.rows, tiny.queries, K, "cuda"))
+    print(
+        f"{cuda.get_current_device().name}, {count_threads()} cores, {options.rows:,} x 16, top {K}"
+    )
     work = uniform(options.rows, BATCH)
-    transfer_ms, _ = once(partial(nearest, work.rows, work.first(1), K, "cuda"))
+    transfer_ms, _ = once(partial(find_nearest, work.rows, work.first(1), K, "cuda"))
     print(
         f"starting the GPU: {start_ms:.0f} ms; a first search, with transfer: {transfer_ms:.0f} ms"
     )

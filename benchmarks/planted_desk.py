@@ -32,7 +32,7 @@ def asked(log, truth, since, until):
     world = Cases.at(log, rules, FOREVER)
     known = [Cases.at(log, rules, since_us)]
     rows = log.offsets[:-1][(start_us > since_us) & (start_us < until_us)]
-    new, model = Cases.running(log.prefixes(rows), rules), train(known, rules)
+    new, model = Cases.running(log.take_prefixes(rows), rules), train(known, rules)
     moment = Moment(None, Deadline.parse(rules, None), active_cases=world)
     result = forecast(model, LocalIndex.build(model.encoder, known), new, moment)
     predictor = TargetPredictor(draw_sample(known, rules), "reaches:Reopened", {})

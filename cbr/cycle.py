@@ -20,10 +20,10 @@ from cbr.cases.progress import CaseProgress
 from cbr.cases.verdicts import SHOWN
 from cbr.data.columns import Ints
 from cbr.data.log import EventLog
-from cbr.db.snapshot import Revision
+from cbr.db.snapshot import CaseRevision
 from cbr.kernels.backends import Backend
-from cbr.kernels.nearest import or_on_cpu
-from cbr.kernels.vote import Grid
+from cbr.kernels.nearest import run_with_cpu_fallback
+from cbr.kernels.vote import AnyArray
 from cbr.measures.measure import Encoder, Measure
 from cbr.measures.queries import EncodedQueries, encode
 from cbr.retrieve.search import Index
@@ -61,7 +61,7 @@ class Moment:
 
     time_us: int | None
     deadline: Deadline
-    revisions: Mapping[str, Revision] = field(default_factory=dict)
+    revisions: Mapping[str, CaseRevision] = field(default_factory=dict)
     active_cases: Cases | None = None
     silence_us: Ints | None = None
 
@@ -83,7 +83,7 @@ class SearchOptions:
 
     k: int | None = None
     backend: Backend = "auto"
-    rerank: Callable[[EventLog, Precedents, Grid], tuple[Precedents, Grid]] | None = None
+    rerank: Callable[[EventLog, Precedents, AnyArray], tuple[Precedents, AnyArray]] | None = None
 
 
 class Retrieval(NamedTuple):
@@ -91,7 +91,7 @@ class Retrieval(NamedTuple):
 
     queries: EncodedQueries
     precedents: Precedents
-    similarity: Grid
+    similarity: AnyArray
     backend: str
 
 
@@ -131,14 +131,14 @@ def forecast(
             adjustment, proposals, outcome, state, cited,
         )  # fmt: skip
 
-    return or_on_cpu(options.backend, run)
+    return run_with_cpu_fallback(options.backend, run)
 
 
 def retrieve(
     model: Model,
     index: Index,
     progress: CaseProgress,
-    revisions: Mapping[str, Revision],
+    revisions: Mapping[str, CaseRevision],
     options: SearchOptions,
     keep_on_device: bool = False,
 ) -> Retrieval:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .text import printable
+from .text import sanitize
 
 
 class Option(NamedTuple):
@@ -24,7 +24,7 @@ class Option(NamedTuple):
 Spelling = Callable[[Option], str]
 
 
-def as_flag(option: Option) -> str:
+def to_flag(option: Option) -> str:
     """Spell an option for the command line, like `--time-format day-first`."""
     name, value = option
     flag = "-" * min(2, len(name)) + name.replace("_", "-")
@@ -32,7 +32,7 @@ def as_flag(option: Option) -> str:
     return " ".join(f"{flag} {shlex.quote(item)}" for item in values) or flag
 
 
-def as_keyword(option: Option) -> str:
+def to_keyword(option: Option) -> str:
     """Spell an option for Python, like `time_format='day-first'`."""
     name, value = option
     if value is not None and not isinstance(value, str):
@@ -44,13 +44,13 @@ def as_keyword(option: Option) -> str:
 class Message:
     """A sequence of text and options. `str` spells the options for Python, so it can be logged."""
 
-    parts: tuple[Part, ...]
+    parts: tuple[MessagePart, ...]
 
-    def __init__(self, *parts: Part) -> None:
+    def __init__(self, *parts: MessagePart) -> None:
         self.parts = parts
 
     def __str__(self) -> str:
-        return self.spelled(as_keyword)
+        return self.spell(to_keyword)
 
     @property
     def options(self) -> list[str]:
@@ -62,15 +62,15 @@ class Message:
         inner = (part.flat() if isinstance(part, Message) else [part] for part in self.parts)
         return [part for parts in inner for part in parts]
 
-    def spelled(self, spelling: Spelling, unavailable: Collection[str] = ()) -> str:
+    def spell(self, spelling: Spelling, unavailable: Collection[str] = ()) -> str:
         """Return the message on one line, without advice about `unavailable` options."""
 
-        def render_part(part: Part) -> str:
+        def render_part(part: MessagePart) -> str:
             if isinstance(part, Advice) and any(name in unavailable for name in part.options):
                 return ""
             if isinstance(part, Message):
-                return part.spelled(spelling, unavailable)
-            return printable(part if isinstance(part, str) else spelling(part))
+                return part.spell(spelling, unavailable)
+            return sanitize(part if isinstance(part, str) else spelling(part))
 
         return "".join(map(render_part, self.parts))
 
@@ -79,10 +79,10 @@ class Advice(Message):
     """A part of a message that is left out if the interface does not offer its options."""
 
 
-Part = str | Option | Message
+MessagePart = str | Option | Message
 
 
-def joined(separator: str, parts: Collection[Part]) -> Message:
+def join_messages(separator: str, parts: Collection[MessagePart]) -> Message:
     """Join parts into one message, as `str.join` joins text."""
     return Message(*[item for part in parts for item in (separator, part)][1:])
 
@@ -90,7 +90,7 @@ def joined(separator: str, parts: Collection[Part]) -> Message:
 class InputError(ValueError):
     """Input that cannot be used. The message is one line that names the cause and the remedy."""
 
-    def __init__(self, *parts: Part) -> None:
+    def __init__(self, *parts: MessagePart) -> None:
         self.message = Message(*parts)
         super().__init__(str(self.message))
 

@@ -11,7 +11,7 @@ ACTIVITIES = 100_000
 DOCUMENT_BYTES = 512 << 20
 
 # Rows times columns of one chunk, in formats where each event names its own attributes.
-BLOCK_CELLS = 200_000_000
+CHUNK_CELLS = 200_000_000
 
 # Compressed data may grow by this factor, once it is past this size. Real logs grow 10 to 60 times.
 EXPANSION = 300

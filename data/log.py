@@ -18,14 +18,14 @@ from .columns import (
     Codes,
     Flags,
     Ints,
-    codes_of,
+    combine_chunks,
     from_codes,
     has_column,
-    single,
-    strings,
     to_arrow,
+    to_codes,
     to_numpy,
-    trimmed,
+    to_strings,
+    trim_dictionary,
 )
 
 CORE = ("case", "activity", "time", "resource", "lifecycle")
@@ -39,7 +39,7 @@ RESERVED = (STATED, CATEGORY, SNAPSHOT, LOCAL)
 UPDATE = "(update)"  # changes values, but is not a step
 NO_LONGER_LISTED = "(no longer listed)"
 CLEARED = "none"  # the value of a field that an update emptied
-_RUN_CASES = 1000  # runs of this many cases are quicker to slice than to gather
+_MIN_SLICE_CASES = 1000  # runs of this many cases are quicker to slice than to gather
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +61,7 @@ class EventLog:
     @cache
     def empty() -> EventLog:
         columns = {name: pa.nulls(0, TIME if name == "time" else TEXT) for name in CORE[1:]}
-        return EventLog(strings([]), np.zeros(1, np.int64), pa.table(columns))
+        return EventLog(to_strings([]), np.zeros(1, np.int64), pa.table(columns))
 
     @staticmethod
     def concat(
@@ -74,8 +74,8 @@ class EventLog:
         events = pa.concat_tables([log.events for log in logs], promote_options="default")
         return EventLog(
             pa.concat_arrays([log.ids for log in logs]),
-            offsets_of(np.concatenate([log.lengths for log in logs])),
-            pa.table(list(map_columns(single, events.columns)), events.column_names),
+            to_offsets(np.concatenate([log.lengths for log in logs])),
+            pa.table(list(map_columns(combine_chunks, events.columns)), events.column_names),
         )
 
     def __len__(self) -> int:
@@ -107,18 +107,18 @@ class EventLog:
         """Return a text column, which is all null if the log lacks it."""
         if not has_column(self.events, name):
             return pa.nulls(self.events.num_rows, TEXT)
-        return single(self.events[name])
+        return combine_chunks(self.events[name])
 
     def codes(self, name: str) -> Codes:
         """Return a text column as positions in `names(name)`, with -1 for a missing value."""
         column = self.column(name)
-        return codes_of(column) if len(column.dictionary) else np.full(len(column), -1, np.int32)
+        return to_codes(column) if len(column.dictionary) else np.full(len(column), -1, np.int32)
 
     def names(self, name: str) -> pa.StringArray:
         """Return the dictionary of a text column. It is unsorted and may hold unused entries."""
         return self.column(name).dictionary
 
-    def latest(self, name: str) -> Codes:
+    def latest_codes(self, name: str) -> Codes:
         """Return for each event the code of its case's latest value so far, or -1 if none.
 
         An event from a ticket list has all the values of its row, so an empty cell there clears a
@@ -145,28 +145,28 @@ class EventLog:
     def take(self, cases: NDArray[Any]) -> EventLog:
         """Return the cases with these numbers, or those flagged in a mask."""
         if cases.dtype == np.bool_:
-            parts = [self] if cases.all() else self.parts(cases)
+            parts = [self] if cases.all() else self.take_slices(cases)
             return parts[0] if len(parts) == 1 else EventLog.concat(parts)
         lengths = self.lengths[cases]
-        rows = ranges(self.offsets[cases], lengths)
+        rows = concat_ranges(self.offsets[cases], lengths)
         events = self.events.take(to_arrow(rows))
-        return EventLog(self.ids.take(to_arrow(cases)), offsets_of(lengths), events)
+        return EventLog(self.ids.take(to_arrow(cases)), to_offsets(lengths), events)
 
-    def parts(self, flags: Flags) -> list[EventLog]:
+    def take_slices(self, flags: Flags) -> list[EventLog]:
         """Return the flagged cases as slices if they lie in long runs, or else as one copy."""
-        if np.count_nonzero(~flags) * _RUN_CASES >= len(flags):
+        if np.count_nonzero(~flags) * _MIN_SLICE_CASES >= len(flags):
             return [self.take(np.flatnonzero(flags))]
         edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
         return [self.slice(*run) for run in edges.reshape(-1, 2).tolist()]
 
-    def prefixes(self, rows: Ints) -> EventLog:
+    def take_prefixes(self, rows: Ints) -> EventLog:
         """Return each event's case up to and including that event. Ids may then repeat."""
         case = self.case[rows]
         lengths = rows - self.offsets[case] + 1
-        events = self.events.take(to_arrow(ranges(self.offsets[case], lengths)))
-        return EventLog(self.ids.take(to_arrow(case)), offsets_of(lengths), events)
+        events = self.events.take(to_arrow(concat_ranges(self.offsets[case], lengths)))
+        return EventLog(self.ids.take(to_arrow(case)), to_offsets(lengths), events)
 
-    def after(self, skipped: Ints) -> EventLog:
+    def drop_first(self, skipped: Ints) -> EventLog:
         """Drop the first `skipped[i]` events of each case `i`.
 
         The attribute values of the dropped events carry over to the first event that remains.
@@ -176,7 +176,7 @@ class EventLog:
         events, first = self.events, self.offsets[:-1] + skipped
         for name in self.attributes:
             codes = self.codes(name).copy()
-            codes[first] = self.latest(name)[first]
+            codes[first] = self.latest_codes(name)[first]
             column = from_codes(codes, self.names(name))
             events = events.set_column(events.column_names.index(name), name, column)
         kept = np.arange(len(self.case)) >= first[self.case]
@@ -200,13 +200,14 @@ class EventLog:
             return self
         lengths = np.bincount(self.case[keep], minlength=len(self))
         ids = self.ids.filter(to_arrow(lengths > 0))
-        return EventLog(ids, offsets_of(lengths[lengths > 0]), self.events.filter(to_arrow(keep)))
+        return EventLog(ids, to_offsets(lengths[lengths > 0]), self.events.filter(to_arrow(keep)))
 
-    def trimmed(self) -> EventLog:
+    def trim_dictionaries(self) -> EventLog:
         """Return the log without the dictionary entries that its events do not use."""
         names = self.events.column_names
         columns = [
-            self.events[name] if name == "time" else trimmed(self.column(name)) for name in names
+            self.events[name] if name == "time" else trim_dictionary(self.column(name))
+            for name in names
         ]
         return EventLog(self.ids, self.offsets, pa.table(columns, names))
 
@@ -221,14 +222,14 @@ class EventLog:
         return self.to_table().select(names).cast(schema)
 
 
-def offsets_of(lengths: NDArray[Any]) -> Ints:
+def to_offsets(lengths: NDArray[Any]) -> Ints:
     """Return where runs of these lengths begin, followed by where the last one ends."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
 
 
-def ranges(starts: NDArray[Any], lengths: NDArray[Any]) -> Ints:
+def concat_ranges(starts: NDArray[Any], lengths: NDArray[Any]) -> Ints:
     """Concatenate `range(starts[i], starts[i] + lengths[i])` for every `i`."""
-    offsets = offsets_of(lengths)
+    offsets = to_offsets(lengths)
     return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)

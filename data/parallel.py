@@ -12,23 +12,25 @@ from itertools import count, islice
 from multiprocessing import Pipe
 from typing import Any, TypeVar
 
-from cbr.kernels.threads import threads
+from cbr.kernels.threads import count_threads
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
-_PAGES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 0
-MEMORY_BYTES = max(1 << 30, _PAGES // 8)  # for the events that a load holds at once
-_MOST_WORKERS = 16  # more would wait for the single threads that split the input and store results
-_WAVES = {"return_as": "generator", "batch_size": 1, "pre_dispatch": "all"}
+_PHYSICAL_BYTES = (
+    os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 0
+)
+MEMORY_BYTES = max(1 << 30, _PHYSICAL_BYTES // 8)  # for the events that a load holds at once
+_MAX_WORKERS = 16  # more would wait for the single threads that split the input and store results
+_WAVE_OPTIONS = {"return_as": "generator", "batch_size": 1, "pre_dispatch": "all"}
 
 
-def worker_count(jobs: int | None) -> int:
+def count_workers(jobs: int | None) -> int:
     """Return how many workers to use: `jobs` if it is given, or else one for each core."""
-    return jobs or min(threads(), _MOST_WORKERS)
+    return jobs or min(count_threads(), _MAX_WORKERS)
 
 
-def in_order(
+def map_in_order(
     work: Callable[[Job], Result],
     jobs: Iterable[Job],
     workers: int | None = None,
@@ -40,7 +42,7 @@ def in_order(
     each worker. Two waves are under way at a time, so that no worker waits for the slowest job of a
     wave. A wave runs in processes if all its jobs need one, and otherwise in threads.
     """
-    jobs, workers = iter(jobs), worker_count(workers)
+    jobs, workers = iter(jobs), count_workers(workers)
     wave = list(islice(jobs, workers))
     if len(wave) < 2:
         yield from map(work, wave)
@@ -56,8 +58,8 @@ def in_order(
 
     @cache
     def get_pool(in_processes: bool, parity: int) -> Any:
-        backend = _process_options() if in_processes else {"backend": "threading"}
-        return pools.enter_context(Parallel(workers, **backend, **_WAVES))
+        backend = _get_process_options() if in_processes else {"backend": "threading"}
+        return pools.enter_context(Parallel(workers, **backend, **_WAVE_OPTIONS))
 
     with ExitStack() as pools:
         try:
@@ -101,17 +103,17 @@ def _start_worker(read_pipe: Callable[[], object]) -> None:
     process_executor._MAX_MEMORY_LEAK_SIZE = MEMORY_BYTES
 
 
-def _process_options() -> dict[str, Any]:
+def _get_process_options() -> dict[str, Any]:
     return {
         "backend": "loky",
         "initializer": _start_worker,
-        "initargs": (_parent_pipe()[0].recv_bytes,),
+        "initargs": (_get_parent_pipe()[0].recv_bytes,),
         "idle_worker_timeout": 30,  # idle workers hold their memory, by default for five minutes
         "max_nbytes": None,  # joblib would pass large arrays through named files
     }
 
 
 @cache
-def _parent_pipe() -> tuple[Any, Any]:
+def _get_parent_pipe() -> tuple[Any, Any]:
     """Return the two ends of a pipe that stays open for as long as this process lives."""
     return Pipe(duplex=False)

@@ -17,8 +17,7 @@ from sqlalchemy import Connection, Engine, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
 from cbr.data.errors import InputError
-from cbr.data.files.permissions import copy_permissions
-from cbr.data.files.temporary import draft, temporary_folder
+from cbr.data.files import copy_permissions, draft_file, temporary_folder
 
 from . import schema
 from .migrations import upgrade
@@ -51,8 +50,8 @@ def is_case_base(path: str | os.PathLike[str]) -> bool:
 def _is_marked(path: str, version: tuple[int, ...]) -> bool:
     """Return whether a file has our application id. `version` serves only as a cache key."""
     try:
-        with _connected(Path(path), "immutable=1") as connection:
-            return _pragma(connection, "application_id") == schema.APPLICATION_ID
+        with _open(Path(path), "immutable=1") as connection:
+            return _read_pragma(connection, "application_id") == schema.APPLICATION_ID
     except DamagedError:
         return True
     except InputError:
@@ -67,7 +66,7 @@ def is_absent(path: Path) -> bool:
 @contextmanager
 def connect(path: Path, wait_s: float = WAIT_S) -> Iterator[Connection]:
     """Connect to an existing base, migrating it if it is older. No transaction is opened."""
-    _check_version()
+    _check_sqlite_version()
     if is_absent(path):
         raise InputError(f"there is no case base at {path}: create it with `cbr load {path} LOG`")
     if not is_case_base(path):
@@ -76,42 +75,44 @@ def connect(path: Path, wait_s: float = WAIT_S) -> Iterator[Connection]:
     # cannot be created, nobody is writing.
     real = path.resolve()
     frozen = not os.access(real.parent, os.W_OK) and not Path(f"{real}-wal").exists()
-    with _connected(path, "immutable=1" if frozen else "mode=rw", wait_s) as connection:
-        rows(connection, "PRAGMA synchronous = FULL")
-        rows(connection, "PRAGMA journal_size_limit = 67108864")
-        stored_format = _pragma(connection, "user_version")
+    with _open(path, "immutable=1" if frozen else "mode=rw", wait_s) as connection:
+        fetch_rows(connection, "PRAGMA synchronous = FULL")
+        fetch_rows(connection, "PRAGMA journal_size_limit = 67108864")
+        stored_format = _read_pragma(connection, "user_version")
         if stored_format > schema.FORMAT:
             raise InputError(
                 f"{path} has format {stored_format}, and this release reads up to {schema.FORMAT}: "
                 "upgrade cbr-monitor"
             )
         if stored_format < schema.FORMAT and (frozen or not os.access(path, os.W_OK)):
-            copy = _upgraded_copy(real, "immutable=1" if frozen else "mode=ro", _version(real))
-            with _connected(copy, "immutable=1", name=path) as upgraded:
+            copy = _make_upgraded_copy(
+                real, "immutable=1" if frozen else "mode=ro", _get_file_version(real)
+            )
+            with _open(copy, "immutable=1", name=path) as upgraded:
                 yield upgraded
             return
         if stored_format < schema.FORMAT:
             with transaction(connection, write=True):
                 upgrade(connection)
             # A copy made by `VACUUM INTO` is not in this mode.
-            rows(connection, "PRAGMA journal_mode = WAL")
+            fetch_rows(connection, "PRAGMA journal_mode = WAL")
         yield connection
 
 
 @cache
-def _upgraded_copy(path: Path, mode: str, version: tuple[int, ...]) -> Path:
+def _make_upgraded_copy(path: Path, mode: str, version: tuple[int, ...]) -> Path:
     """Migrate a private copy of a base that cannot be written. It lasts as long as this process."""
     folder = ExitStack()
     atexit.register(folder.close)
     target = folder.enter_context(temporary_folder()) / "base.db"
-    with _connected(path, mode) as connection:
+    with _open(path, mode) as connection:
         connection.exec_driver_sql("VACUUM INTO ?", (str(target),))
-    with _connected(target, "mode=rw") as copied, transaction(copied, write=True):
+    with _open(target, "mode=rw") as copied, transaction(copied, write=True):
         upgrade(copied)
     return target
 
 
-def _version(path: Path) -> tuple[int, ...]:
+def _get_file_version(path: Path) -> tuple[int, ...]:
     """Return a value that changes whenever a base or its journal is written."""
     files = (file for file in (path, Path(f"{path}-wal")) if file.exists())
     return tuple(file.stat().st_mtime_ns for file in files)
@@ -139,10 +140,10 @@ def create(path: Path) -> Iterator[Connection]:
 
     Raises `FileExistsError` if another process got there first.
     """
-    _check_version()
+    _check_sqlite_version()
     _remove_journal(path)
-    with draft(path) as temporary:
-        with _connected(temporary, "mode=rw", name=path) as connection:
+    with draft_file(path) as temporary:
+        with _open(temporary, "mode=rw", name=path) as connection:
             for pragma in (f"page_size = {PAGE_BYTES}", "journal_mode = OFF", "synchronous = OFF"):
                 connection.exec_driver_sql(f"PRAGMA {pragma}")
             with transaction(connection, write=True):
@@ -155,39 +156,39 @@ def create(path: Path) -> Iterator[Connection]:
 
 
 @contextmanager
-def flushing(connection: Connection) -> Iterator[None]:
+def flush_in_background(connection: Connection) -> Iterator[None]:
     """Flush a new base to the disk in the background, so that `publish` has less to wait for.
 
     This does nothing for a base that is already published.
     """
-    if rows(connection, "PRAGMA journal_mode")[0][0] != "off":
+    if fetch_rows(connection, "PRAGMA journal_mode")[0][0] != "off":
         yield
         return
     with ThreadPoolExecutor(1) as thread:
-        thread.submit(_sync, Path(rows(connection, "PRAGMA database_list")[0][2]), os.O_RDWR)
+        thread.submit(_sync, Path(fetch_rows(connection, "PRAGMA database_list")[0][2]), os.O_RDWR)
         yield
 
 
 def copy(path: Path, target: Path) -> None:
     """Copy a base with its permissions. Raises `FileExistsError` rather than replace a file."""
     _remove_journal(target)
-    with connect(path) as connection, draft(target, path) as temporary:
+    with connect(path) as connection, draft_file(target, path) as temporary:
         connection.exec_driver_sql("VACUUM INTO ?", (str(temporary.resolve()),))
-        with _connected(temporary, "mode=rw", name=target) as copied:
+        with _open(temporary, "mode=rw", name=target) as copied:
             _unseal(copied)
         publish(temporary, target)
 
 
 @contextmanager
-def replacement(path: Path, source: Path) -> Iterator[Path]:
+def replace_base(path: Path, source: Path) -> Iterator[Path]:
     """Yield a temporary copy of `source`, and then move it over the base at `path`.
 
     Nobody may be using that base.
     """
     path = path.resolve()
-    with draft(path) as temporary:
+    with draft_file(path) as temporary:
         mode = "mode=ro" if Path(f"{source.resolve()}-wal").exists() else "immutable=1"
-        with _connected(source, mode) as connection:
+        with _open(source, mode) as connection:
             connection.exec_driver_sql("VACUUM INTO ?", (str(temporary),))
         with connect(temporary) as copied:
             _unseal(copied)
@@ -214,7 +215,7 @@ def has_seal(path: Path, number: int) -> bool | None:
     Return None while the file is half written.
     """
     try:
-        with _connected(path, "immutable=1") as connection:
+        with _open(path, "immutable=1") as connection:
             query = "SELECT 1 FROM sqlite_master WHERE name = 'seal'"
             sealed = connection.exec_driver_sql(query).first()
             return bool(sealed) and connection.scalar(schema.seal.select()) == number
@@ -241,7 +242,7 @@ def scrub(connection: Connection, path: Path) -> None:
         )
 
 
-def rows(connection: Connection, query: str, *values: Any) -> list[Any]:
+def fetch_rows(connection: Connection, query: str, *values: Any) -> list[Any]:
     """Run a query directly on the driver, and return its rows.
 
     Scoring one case takes a dozen small queries, each of which would be ten times as slow through
@@ -255,14 +256,14 @@ def rows(connection: Connection, query: str, *values: Any) -> list[Any]:
         raise DBAPIError(query, values, error) from error
 
 
-def most_variables(connection: Connection) -> int:
+def get_max_variables(connection: Connection) -> int:
     """Return how many values a statement may bind. Some builds of SQLite allow only 999."""
     driver = connection.connection.driver_connection
     assert driver
     return int(min(30_000, driver.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER)))
 
 
-def _check_version() -> None:
+def _check_sqlite_version() -> None:
     if sqlite3.sqlite_version_info < tuple(map(int, OLDEST_SQLITE.split("."))):
         raise InputError(
             f"a case base needs SQLite {OLDEST_SQLITE} or later, and this Python has "
@@ -299,7 +300,7 @@ def _sync(path: Path, mode: int) -> None:
 
 
 @contextmanager
-def _connected(
+def _open(
     path: Path, mode: str, wait_s: float = WAIT_S, name: Path | None = None
 ) -> Iterator[Connection]:
     """Open a file with these URI parameters, and turn database errors into `InputError`s.
@@ -313,10 +314,10 @@ def _connected(
 
     try:
         _opening.driver = driver
-        with _engine().connect() as connection:
+        with _get_engine().connect() as connection:
             yield connection
     except DBAPIError as error:
-        explained = explain(error, name or path)
+        explained = translate_error(error, name or path)
         if explained is None:
             raise
         raise explained from error
@@ -326,12 +327,12 @@ _opening = threading.local()
 
 
 @cache
-def _engine() -> Engine:
+def _get_engine() -> Engine:
     """Return the engine, which all bases share because it caches the compiled statements."""
     return create_engine("sqlite://", creator=lambda: _opening.driver(), poolclass=NullPool)
 
 
-def explain(error: DBAPIError, path: Path) -> InputError | None:
+def translate_error(error: DBAPIError, path: Path) -> InputError | None:
     """Return the error to show the user for a database error, or None if it is a bug."""
     code = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF
     if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
@@ -345,5 +346,5 @@ def explain(error: DBAPIError, path: Path) -> InputError | None:
     return None
 
 
-def _pragma(connection: Connection, name: str) -> int:
-    return int(rows(connection, f"PRAGMA {name}")[0][0])
+def _read_pragma(connection: Connection, name: str) -> int:
+    return int(fetch_rows(connection, f"PRAGMA {name}")[0][0])

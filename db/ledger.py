@@ -21,17 +21,17 @@ from sqlalchemy import (
     update,
 )
 
-from cbr.data.columns import among, strings, to_arrow
+from cbr.data.columns import is_in, to_arrow, to_strings
 
-from .case_rows.search import glob_holding
 from .schema import alerts, cases, outbox, outcomes, revisions, segments, settings, verdicts
+from .snapshot import make_glob
 
 KEPT_OUTCOMES = 20_000
 KEPT_ALERTS = 50_000
 _REMOVED = "monitor:alerts_removed"  # the setting that counts pruned and forgotten alerts
 
 
-class Search(NamedTuple):
+class AlertSearch(NamedTuple):
     """A text to search for, and the fields of an alert's detail to search in."""
 
     text: str
@@ -80,14 +80,14 @@ def reopen(connection: Connection, sla: str, ids: Sequence[str]) -> None:
         connection.exec_driver_sql(statement, [(case, sla) for case in ids])
 
 
-def unresolved(connection: Connection, sla: str) -> pa.StringArray:
+def find_unresolved(connection: Connection, sla: str) -> pa.StringArray:
     """Return the cases that have a forecast or an alert, but no outcome yet."""
     forecast, alerted, ended = (
         select(table.c.case_id).where(table.c.sla == sla, table.c.case_id.is_not(None))
         for table in (verdicts, alerts, outcomes)
     )
     named = union(forecast, alerted).subquery()
-    return strings(connection.scalars(select(named).where(named.c.case_id.not_in(ended))).all())
+    return to_strings(connection.scalars(select(named).where(named.c.case_id.not_in(ended))).all())
 
 
 def add_alerts(connection: Connection, rows: Sequence[dict[str, Any]]) -> Sequence[Any]:
@@ -103,7 +103,7 @@ def add_alerts(connection: Connection, rows: Sequence[dict[str, Any]]) -> Sequen
         [(row.get("term_us"), row["case_id"], row["sla"], row["kind"]) for row in rows],
     )
     new = select(alerts.c.id, alerts.c.kind, alerts.c.case_id, alerts.c.sla, alerts.c.detail)
-    new = new.where(alerts.c.id > newest_alert(connection))
+    new = new.where(alerts.c.id > get_last_alert_number(connection))
     names = list(rows[0])
     connection.exec_driver_sql(  # an insert that is ignored would still use up an id
         f"INSERT INTO alerts ({', '.join(names)}) SELECT :{', :'.join(names)}"
@@ -121,7 +121,7 @@ def find_alerts(
     *,
     after: int | None = None,
     acknowledged: bool | None = None,
-    search: Search | None = None,
+    search: AlertSearch | None = None,
     **equal: Any,
 ) -> tuple[int, Sequence[Row[Any]]]:
     """Return the number of matching alerts, and one page of them.
@@ -130,7 +130,7 @@ def find_alerts(
     first. `equal` maps columns to required values. Alerts that a digest replaces are listed only
     when asked for by id, case or digest.
     """
-    conditions = _alert_tests(search, equal)
+    conditions = _build_alert_conditions(search, equal)
     if after is not None:
         conditions.append(alerts.c.id > after)
     if acknowledged is not None:
@@ -141,34 +141,36 @@ def find_alerts(
     return total, connection.execute(page).all()
 
 
-def _alert_tests(search: Search | None, equal: dict[str, Any]) -> list[Any]:
+def _build_alert_conditions(search: AlertSearch | None, equal: dict[str, Any]) -> list[Any]:
     conditions = [alerts.c[name] == value for name, value in equal.items() if value is not None]
     if all(equal.get(name) is None for name in ("id", "case_id", "digest")):
         conditions.append(alerts.c.digest.is_(None))
     if search:
         field = func.json_each(alerts.c.detail).table_valued("key", "value")
-        holds = field.c.value.op("GLOB", is_comparison=True)(glob_holding(search.text))
+        holds = field.c.value.op("GLOB", is_comparison=True)(make_glob(search.text))
         conditions.append(select(field.c.key).where(field.c.key.in_(search.fields), holds).exists())
     return conditions
 
 
-def newest_alert(connection: Connection) -> int:
+def get_last_alert_number(connection: Connection) -> int:
     """Return the number of the newest alert, or 0 if there is none."""
     return connection.scalar(select(func.max(alerts.c.id))) or 0
 
 
 def count_raised(connection: Connection) -> int:
     """Return the number of alerts ever raised, including deleted ones. Ids may have gaps."""
-    return (connection.scalar(select(func.count()).select_from(alerts)) or 0) + _removed(connection)
+    return (connection.scalar(select(func.count()).select_from(alerts)) or 0) + _count_removed(
+        connection
+    )
 
 
-def _removed(connection: Connection) -> int:
+def _count_removed(connection: Connection) -> int:
     return int(connection.scalar(select(settings.c.value).where(settings.c.key == _REMOVED)) or 0)
 
 
-def _note_removed(connection: Connection, count: int) -> None:
+def _record_removed(connection: Connection, count: int) -> None:
     if count:
-        row = {"key": _REMOVED, "value": str(_removed(connection) + count)}
+        row = {"key": _REMOVED, "value": str(_count_removed(connection) + count)}
         connection.execute(insert(settings).prefix_with("OR REPLACE"), row)
 
 
@@ -177,14 +179,14 @@ def acknowledge(
     last: int,
     time_us: int,
     by: str | None,
-    search: Search | None = None,
+    search: AlertSearch | None = None,
     **equal: Any,
 ) -> None:
     """Acknowledge the alerts that `find_alerts` would list, up to the number `last`.
 
     Acknowledging a digest also acknowledges the alerts that it replaces.
     """
-    listed = select(alerts.c.id).where(alerts.c.id <= last, *_alert_tests(search, equal))
+    listed = select(alerts.c.id).where(alerts.c.id <= last, *_build_alert_conditions(search, equal))
     chosen = alerts.c.id.in_(listed.correlate(None)) | alerts.c.digest.in_(listed.correlate(None))
     query = update(alerts).where(chosen, alerts.c.acknowledged_us.is_(None))
     connection.execute(query.values(acknowledged_us=time_us, acknowledged_by=by))
@@ -197,7 +199,7 @@ def enqueue(connection: Connection, channel: str, numbers: Sequence[int]) -> Non
         connection.exec_driver_sql(statement, [(channel, number) for number in numbers])
 
 
-def unsent(connection: Connection, channel: str, limit: int) -> Sequence[Row[Any]]:
+def find_unsent(connection: Connection, channel: str, limit: int) -> Sequence[Row[Any]]:
     """Return a channel's waiting alerts: those with the fewest attempts first, then the oldest.
 
     So an alert that the receiver rejects does not hold up the others.
@@ -214,14 +216,14 @@ def count_outbox(connection: Connection) -> Counter[tuple[str, bool]]:
     return Counter({(channel, refused): count for channel, refused, count in rows})
 
 
-def note_sent(connection: Connection, channel: str, numbers: Sequence[int]) -> None:
+def mark_sent(connection: Connection, channel: str, numbers: Sequence[int]) -> None:
     """Remove delivered alerts from a channel's outbox."""
     connection.execute(
         delete(outbox).where(outbox.c.channel == channel, outbox.c.alert.in_(numbers))
     )
 
 
-def note_failed(
+def mark_failed(
     connection: Connection, channel: str, numbers: Sequence[int], give_up_at: int | None
 ) -> None:
     """Count a failed attempt, and mark alerts with `give_up_at` attempts as refused."""
@@ -232,12 +234,12 @@ def note_failed(
     )
 
 
-def offer_again(connection: Connection, channel: str) -> None:
+def retry_refused(connection: Connection, channel: str) -> None:
     """Make a channel's refused alerts wait to be sent again."""
     connection.execute(update(outbox).where(outbox.c.channel == channel).values(refused=False))
 
 
-def forecasts_of(connection: Connection, sla: str, case: str) -> Sequence[Row[Any]]:
+def read_forecasts(connection: Connection, sla: str, case: str) -> Sequence[Row[Any]]:
     """Return the stored forecasts of a case, oldest first."""
     query = (
         select(verdicts)
@@ -247,7 +249,7 @@ def forecasts_of(connection: Connection, sla: str, case: str) -> Sequence[Row[An
     return connection.execute(query).all()
 
 
-def finished(connection: Connection, sla: str, corrected: bool) -> Sequence[Any]:
+def read_outcomes(connection: Connection, sla: str, corrected: bool) -> Sequence[Any]:
     """Return the outcomes, newest first, each joined with its warnings, the earliest last.
 
     If `corrected`, a class that a person has assigned overrides the outcome. That adds no case that
@@ -256,8 +258,10 @@ def finished(connection: Connection, sla: str, corrected: bool) -> Sequence[Any]
     late = func.coalesce(
         revisions.c.corrected != "none" if corrected else None, outcomes.c.late
     ).label("late")
-    was_forecast = select(verdicts.c.case_id).where(_same_clock(verdicts, outcomes)).exists()
-    warning = _same_clock(alerts, outcomes) & (alerts.c.kind == "at_risk")
+    was_forecast = (
+        select(verdicts.c.case_id).where(_match_case_and_sla(verdicts, outcomes)).exists()
+    )
+    warning = _match_case_and_sla(alerts, outcomes) & (alerts.c.kind == "at_risk")
     query = (
         select(outcomes.c.case_id, outcomes.c.end_us, late, alerts.c.at_us, alerts.c.due_us)
         .add_columns(func.json_extract(alerts.c.detail, "$.p_late").label("p_late"))
@@ -270,11 +274,11 @@ def finished(connection: Connection, sla: str, corrected: bool) -> Sequence[Any]
     return connection.execute(query.order_by(*order)).all()
 
 
-def tested_forecasts(connection: Connection, sla: str) -> Sequence[Row[Any]]:
+def read_resolved_forecasts(connection: Connection, sla: str) -> Sequence[Row[Any]]:
     """Return the forecasts of the cases that have since finished."""
     query = (
         select(verdicts)
-        .join(outcomes, _same_clock(verdicts, outcomes))
+        .join(outcomes, _match_case_and_sla(verdicts, outcomes))
         .where(verdicts.c.sla == sla)
     )
     return connection.execute(query).all()
@@ -291,12 +295,12 @@ def prune(connection: Connection) -> None:
     open_cases = select(cases.c.id).where(cases.c.segment.in_(open_segments))
     pruned = connection.execute(
         delete(alerts).where(
-            alerts.c.id <= newest_alert(connection) - KEPT_ALERTS,
+            alerts.c.id <= get_last_alert_number(connection) - KEPT_ALERTS,
             alerts.c.id.not_in(select(outbox.c.alert).where(~outbox.c.refused)),
             alerts.c.case_id.is_(None) | alerts.c.case_id.not_in(open_cases),
         )
     )
-    _note_removed(connection, pruned.rowcount)
+    _record_removed(connection, pruned.rowcount)
     is_kept = select(alerts.c.id).where(alerts.c.id == outbox.c.alert).exists()
     connection.execute(delete(outbox).where(outbox.c.refused, ~is_kept))
 
@@ -307,21 +311,21 @@ def erase(connection: Connection, ids: pa.StringArray) -> None:
         select(table.c.case_id).where(table.c.case_id.is_not(None))
         for table in (verdicts, outcomes, alerts)
     )
-    named = strings(connection.scalars(union(*queries)).all())
-    erased = named.filter(to_arrow(among(named, ids))).to_pylist()
+    named = to_strings(connection.scalars(union(*queries)).all())
+    erased = named.filter(to_arrow(is_in(named, ids))).to_pylist()
     raised = count_raised(connection)
     for table in (verdicts, outcomes, alerts):
         _delete(connection, table, erased)
-    _note_removed(connection, raised - count_raised(connection))
+    _record_removed(connection, raised - count_raised(connection))
     connection.execute(delete(outbox).where(outbox.c.alert.not_in(select(alerts.c.id))))
     query = select(alerts.c.id, alerts.c.detail).where(alerts.c.case_id.is_not(None))
     details = {number: json.loads(detail) for number, detail in connection.execute(query)}
-    cited = strings(
+    cited = to_strings(
         list(
             {precedent["case"] for detail in details.values() for precedent in detail["precedents"]}
         )
     )
-    gone = set(cited.filter(to_arrow(among(cited, ids))).to_pylist())
+    gone = set(cited.filter(to_arrow(is_in(cited, ids))).to_pylist())
     for number, detail in details.items():
         kept = [precedent for precedent in detail["precedents"] if precedent["case"] not in gone]
         if len(kept) < len(detail["precedents"]):
@@ -329,7 +333,7 @@ def erase(connection: Connection, ids: pa.StringArray) -> None:
             connection.execute(update(alerts).where(alerts.c.id == number).values(detail=text))
 
 
-def _same_clock(a: Table, b: Table) -> Any:
+def _match_case_and_sla(a: Table, b: Table) -> Any:
     """Return the condition that joins two tables on case and SLA."""
     return (a.c.case_id == b.c.case_id) & (a.c.sla == b.c.sla)
 

@@ -1,25 +1,40 @@
-"""Change a case base, within one write transaction."""
+"""Change a case base: within one write transaction, or through a monitor's shared connection."""
 
 from __future__ import annotations
 
 import json
+import os
 import secrets
+import sqlite3
+import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 from sqlalchemy import Connection, delete, func, insert, select, update
+from sqlalchemy.exc import DBAPIError
 
-from cbr.data.columns import Hashes, among, are_among, stable_hash, strings
+from cbr.data.columns import Hashes, is_in, is_in_hashes, stable_hash, to_strings
+from cbr.data.errors import InputError
 from cbr.data.log import EventLog
-from cbr.data.parallel import in_order
+from cbr.data.parallel import map_in_order
 
-from . import file, ledger, schema, segments
-from .case_rows import id_index, view
+from . import file, id_index, ledger, schema, segments
 from .segments import NewSegment, Segment
-from .snapshot import SEGMENTS_STAMP, Blob, Revision, SegmentInfo, Snapshot, chunks, unpack
+from .snapshot import (
+    SEGMENTS_STAMP,
+    Blob,
+    CaseRevision,
+    SegmentInfo,
+    Snapshot,
+    batch_segments,
+    open_snapshot,
+    unpack,
+)
 
 T = TypeVar("T")
 
@@ -38,7 +53,7 @@ class Writer(Snapshot):
         self._released: list[pa.StringArray] = []
         self._removed_entries: list[id_index.Entries] = []
 
-    def remember(self, key: str, value: Any) -> None:
+    def set_setting(self, key: str, value: Any) -> None:
         """Store a setting; None removes it."""
         self.connection.execute(delete(schema.settings).where(schema.settings.c.key == key))
         if value is not None:
@@ -46,16 +61,16 @@ class Writer(Snapshot):
                 insert(schema.settings), {"key": key, "value": json.dumps(value)}
             )
 
-    def forget_settings(self, prefix: str) -> None:
+    def delete_settings(self, prefix: str) -> None:
         """Delete the settings whose keys begin with a prefix."""
         named = schema.settings.c.key.startswith(prefix, autoescape=True)
         self.connection.execute(delete(schema.settings).where(named))
 
-    def expect_bulk(self) -> None:
+    def enlarge_cache(self) -> None:
         """Enlarge SQLite's page cache, for a large load."""
         self.connection.exec_driver_sql("PRAGMA cache_size = -200000")
 
-    def expect_erasing(self) -> None:
+    def enable_secure_delete(self) -> None:
         """Make SQLite overwrite the content that it deletes."""
         self.connection.exec_driver_sql("PRAGMA secure_delete = ON")
 
@@ -65,18 +80,18 @@ class Writer(Snapshot):
 
     def put(self, batches: Iterable[Sequence[NewSegment]]) -> None:
         """Store segments of new or released cases, and drop the released copies."""
-        self.catalogue()  # read it now, or it might be read in the middle of the change
+        self.get_catalogue()  # read it now, or it might be read in the middle of the change
         added = [entries for batch in filter(None, batches) for entries in self._insert(batch)]
         if self._released:
             self._drop_released()
         if added or self._removed_entries:
-            with file.flushing(self.connection):
-                id_index.remove(self.connection, _joined(self._removed_entries))
-                id_index.add(self.connection, _joined(added))
+            with file.flush_in_background(self.connection):
+                id_index.remove(self.connection, _join_entries(self._removed_entries))
+                id_index.add(self.connection, _join_entries(added))
             self._removed_entries = []
-            self._note_change()
+            self._renew_stamp()
 
-    def refile(
+    def rebuild_segments(
         self, infos: Sequence[SegmentInfo], build: Callable[[EventLog], list[NewSegment]]
     ) -> None:
         """Replace segments by those that `build` makes of their cases."""
@@ -86,21 +101,21 @@ class Writer(Snapshot):
             return build(log), stable_hash(log.ids)
 
         def iter_replacements() -> Iterator[list[NewSegment]]:
-            groups = list(chunks(infos))
-            blobs = (self.blobs([info.id for info in group]) for group in groups)
-            for group, (new, hashes) in zip(groups, in_order(rebuild, blobs), strict=True):
+            groups = list(batch_segments(infos))
+            blobs = (self.read_blobs([info.id for info in group]) for group in groups)
+            for group, (new, hashes) in zip(groups, map_in_order(rebuild, blobs), strict=True):
                 parts = np.split(hashes, np.cumsum([info.cases for info in group[:-1]], dtype=int))
                 for info, part in zip(group, parts, strict=True):
-                    self._removed_entries.append(id_index.entries_of(part, info.id))
+                    self._removed_entries.append(id_index.make_entries(part, info.id))
                     self._delete(info.id)
                 yield new
 
         self.put(iter_replacements())
 
     def replace_events(self, number: int, segment: Segment) -> None:
-        """Replace a segment by one with the same cases. Call `refile` on it next."""
+        """Replace a segment by one with the same cases. Call `rebuild_segments` on it next."""
         self._update(number, segment)
-        self._note_change()
+        self._renew_stamp()
 
     def remove(self, ids: pa.StringArray) -> None:
         """Delete cases, and everything that is recorded about them."""
@@ -117,8 +132,8 @@ class Writer(Snapshot):
 
         The caller stores the events under the new id.
         """
-        if (revisions := self.revisions()).keys() >= {old, new}:
-            pairs = zip(Revision._fields, revisions[new], revisions[old], strict=True)
+        if (revisions := self.read_revisions()).keys() >= {old, new}:
+            pairs = zip(CaseRevision._fields, revisions[new], revisions[old], strict=True)
             self._revise(new, {name: first or second or None for name, first, second in pairs})
         for table in (*_CASE_TABLES, schema.verdicts, schema.outcomes, schema.alerts):
             is_old = table.c.case_id == old
@@ -126,7 +141,7 @@ class Writer(Snapshot):
             self.connection.execute(renaming.prefix_with("OR IGNORE"))
             if table is not schema.alerts:
                 self.connection.execute(delete(table).where(is_old))
-        self.release(strings([old]))
+        self.release(to_strings([old]))
 
     def clear_inbox(self) -> None:
         self.connection.execute(delete(schema.inbox))
@@ -134,8 +149,8 @@ class Writer(Snapshot):
             self.__dict__.pop(cached, None)
 
     def revise(self, case: str, **changes: Any) -> bool:
-        """Set fields of a case's `Revision`. Return False if no segment holds the case."""
-        if is_stored := bool(len(self.stored(strings([case])))):
+        """Set fields of a case's `CaseRevision`. Return False if no segment holds the case."""
+        if is_stored := bool(len(self.read_stored_cases(to_strings([case])))):
             self._revise(case, changes)
         return is_stored
 
@@ -144,7 +159,7 @@ class Writer(Snapshot):
         is_this = table.c.case_id == case
         self.connection.execute(insert(table).prefix_with("OR IGNORE").values(case_id=case))
         self.connection.execute(update(table).where(is_this).values(changes))
-        are_empty = (table.c[name].is_(None) for name in Revision._fields)
+        are_empty = (table.c[name].is_(None) for name in CaseRevision._fields)
         self.connection.execute(delete(table).where(is_this, *are_empty))
 
     def _insert(self, batch: Sequence[NewSegment]) -> Iterator[id_index.Entries]:
@@ -152,27 +167,27 @@ class Writer(Snapshot):
         numbers = range(first, first + len(batch))
         rows = [(number, *new.segment) for number, new in zip(numbers, batch, strict=True)]
         self.connection.exec_driver_sql(_INSERT_SEGMENT, rows)
-        view.insert(self.connection, numbers, [new.rows for new in batch])
-        return map(id_index.entries_of, (new.hashes for new in batch), numbers)
+        segments.insert_case_rows(self.connection, numbers, [new.rows for new in batch])
+        return map(id_index.make_entries, (new.hashes for new in batch), numbers)
 
     def _drop_released(self) -> None:
         """Rewrite the segments that hold released cases. The index lists no newer ones yet."""
-        homes, self._released = self.homes(pa.concat_arrays(self._released)), []
-        is_finished = {info.id: info.finished for info in self.segment_infos()}
+        homes, self._released = self.locate_cases(pa.concat_arrays(self._released)), []
+        is_finished = {info.id: info.finished for info in self.list_segments()}
 
         def shrink(number: int, log: EventLog) -> tuple[Any, ...]:
-            is_gone = among(log.ids, homes[number])
+            is_gone = is_in(log.ids, homes[number])
             kept, hashes = log.take(~is_gone), stable_hash(log.ids)
             segment = segments.encode(kept, is_finished[number]) if len(kept) else None
-            return number, segment, kept.ids, hashes[~are_among(hashes, hashes[~is_gone])]
+            return number, segment, kept.ids, hashes[~is_in_hashes(hashes, hashes[~is_gone])]
 
-        for number, segment, ids, gone in self.each_segment(list(homes), shrink):
-            self._removed_entries.append(id_index.entries_of(gone, number))
+        for number, segment, ids, gone in self.map_segments(list(homes), shrink):
+            self._removed_entries.append(id_index.make_entries(gone, number))
             if segment is None:
                 self._delete(number)
             else:
                 self._update(number, segment)
-                view.keep_only(self.connection, number, ids.to_pylist())
+                segments.keep_case_rows(self.connection, number, ids.to_pylist())
 
     def _update(self, number: int, segment: Segment) -> None:
         statement = _INSERT_SEGMENT.replace("INSERT", "REPLACE")
@@ -182,9 +197,9 @@ class Writer(Snapshot):
         for column in (schema.segments.c.id, schema.case_rows.c.segment):
             self.connection.execute(delete(column.table).where(column == number))
 
-    def _note_change(self) -> None:
+    def _renew_stamp(self) -> None:
         """Renew the stamp of the segments, which invalidates cached catalogues."""
-        self.remember(SEGMENTS_STAMP, secrets.randbits(63))
+        self.set_setting(SEGMENTS_STAMP, secrets.randbits(63))
         self._catalogue = None
 
 
@@ -200,5 +215,118 @@ def write(path: Path, work: Callable[[Writer], T], create: bool = False) -> T:
         return work(Writer(connection))
 
 
-def _joined(entries: list[id_index.Entries]) -> id_index.Entries:
+def _join_entries(entries: list[id_index.Entries]) -> id_index.Entries:
     return np.concatenate([np.empty(0, id_index.ENTRY), *entries])
+
+
+if sys.platform != "win32":
+    import fcntl
+
+SHARED_WAIT_S = 5.0
+
+
+class StorageError(InputError):
+    """Nothing was stored, and the same request may succeed later."""
+
+
+class SharedWriter:
+    """A monitor's connection to its base, which its threads take turns to write with.
+
+    It keeps other monitors out. It also writes a random number, the seal, into the base, by which
+    it notices if the file is replaced.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._lock = path, threading.Lock()
+        with ExitStack() as stack:
+            self._connection: Connection = stack.enter_context(file.connect(path, SHARED_WAIT_S))
+            stack.enter_context(hold_monitor_lock(path))
+            self._seal, self._sealed, self._replaced = secrets.randbits(62), False, False
+            self._last_state = _get_file_state(path)
+            # A base that is locked or full just now can be served all the same.
+            with suppress(StorageError):
+                with self.writing() as writer:
+                    writer.connection.execute(schema.seal.delete())
+                    writer.connection.execute(schema.seal.insert().values(number=self._seal))
+                self._connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)")
+                self._sealed = bool(file.has_seal(path, self._seal))
+            self._stack = stack.pop_all()
+
+    def check(self) -> None:
+        """Raise `StorageError` if the file has been replaced or removed.
+
+        Writing on would mix the pages of another file with our journal, and corrupt it.
+        """
+        if not self._replaced and (state := _get_file_state(self.path)) != self._last_state:
+            if not state or not self._last_state or state[0] != self._last_state[0]:
+                self._replaced = True
+            elif (sealed := file.has_seal(self.path, self._seal)) is not None:
+                self._replaced = self._sealed and not sealed and state == _get_file_state(self.path)
+                if sealed:
+                    self._sealed, self._last_state = True, state
+        if self._replaced:
+            raise StorageError(
+                f"{self.path.name} was replaced or removed under the monitor: stop it, "
+                "and put a copy in place with `cbr restore`"
+            )
+
+    @contextmanager
+    def reading(self) -> Iterator[Snapshot]:
+        """Yield a snapshot on a separate connection, without waiting for writers."""
+        self.check()
+        with open_snapshot(self.path) as snapshot:
+            yield snapshot
+
+    @contextmanager
+    def writing(self) -> Iterator[Writer]:
+        """Yield a writer. If the block raises no error, the change is on the disk."""
+        if not self._lock.acquire(timeout=2 * SHARED_WAIT_S):
+            raise StorageError(f"{self.path} is busy; nothing changed: try again later")
+        try:
+            self.check()
+            with file.transaction(self._connection, write=True):
+                yield Writer(self._connection)
+        except DBAPIError as error:
+            raise StorageError(str(file.translate_error(error, self.path) or error.orig)) from error
+        finally:
+            self._lock.release()
+
+    def close(self) -> None:
+        with self._lock:
+            self._stack.close()
+
+
+def _get_file_state(path: Path) -> tuple[int, int, int] | None:
+    """Return a file's inode, size and time of change, or None if it is gone."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_ctime_ns
+
+
+@contextmanager
+def hold_monitor_lock(path: Path) -> Iterator[None]:
+    """Hold the lock that allows only one monitor on a base, or raise `InputError`.
+
+    It is SQLite's lock on an empty file, which works on every system and ends with the process.
+    Where that file can be deleted while it is open, the base's journal is locked too.
+    """
+    already_running = InputError(f"a monitor is already running on {path}: stop it first")
+    name, journal = (Path(f"{path.resolve()}{suffix}") for suffix in (".lock", "-wal"))
+    with ExitStack() as stack:
+        try:
+            if name.is_file() and name.stat().st_size:
+                os.truncate(name, 0)
+            lock = stack.enter_context(closing(sqlite3.connect(name, 0, check_same_thread=False)))
+            lock.execute("PRAGMA journal_mode = OFF")
+            lock.execute("BEGIN EXCLUSIVE")
+            if sys.platform != "win32" and journal.exists():
+                fcntl.flock(stack.enter_context(journal.open("rb")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise already_running from None
+        except sqlite3.Error as error:
+            if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+                raise already_running from None
+            raise InputError(f"cannot use the lock file {name}: {error}") from None
+        yield

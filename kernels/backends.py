@@ -16,7 +16,7 @@ class BackendError(RuntimeError):
     """The backend that was asked for cannot run here."""
 
 
-def require(backend: str) -> None:
+def require_backend(backend: str) -> None:
     """Raise `BackendError` unless the backend can run."""
     if backend not in BACKENDS:
         raise BackendError(f"unknown backend {backend!r}: choose {', '.join(BACKENDS)}")
@@ -35,14 +35,14 @@ def has_cuda() -> bool:
     The first call starts the driver, which is slow.
     """
     try:
-        gpu = twin(__package__, "gpu")
+        gpu = load_twin(__package__, "gpu")
         return bool(gpu.cuda.is_available()) and gpu.capability() >= OLDEST_GPU
     except Exception:  # a missing driver or library fails in many ways
         return False
 
 
 @cache
-def twin(package: str, backend: str) -> ModuleType:
+def load_twin(package: str, backend: str) -> ModuleType:
     """Import and return the module of `package` that implements a backend.
 
     Modules are imported on first use, because CUDA is optional.
@@ -50,6 +50,6 @@ def twin(package: str, backend: str) -> ModuleType:
     return import_module(f"{package}.{backend}")
 
 
-def gpu_name() -> str:
-    gpu = twin(__package__, "gpu")
+def get_gpu_name() -> str:
+    gpu = load_twin(__package__, "gpu")
     return "CUDA simulator" if gpu.SIMULATED else str(gpu.cuda.get_current_device().name)

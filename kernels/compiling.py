@@ -25,7 +25,7 @@ def compiled(function: Callable[..., Any] | None = None, **options: Any) -> Any:
         return numba.njit(nogil=True, **options)(function)
 
 
-def read_only(array: Any, dtype: type | None = None) -> NDArray[Any]:
+def to_read_only(array: Any, dtype: type | None = None) -> NDArray[Any]:
     """Return a contiguous, read-only view of an array.
 
     Numba compiles a kernel separately for writable and read-only arrays. With this view,
@@ -36,11 +36,11 @@ def read_only(array: Any, dtype: type | None = None) -> NDArray[Any]:
     return view
 
 
-def cached_kernels() -> set[tuple[Path, int]]:
+def list_cached_kernels() -> set[tuple[Path, int]]:
     """Return the files in Numba's disk cache, with their modification times.
 
     The result changes whenever any process compiles a kernel.
     """
-    folder = compiled(cached_kernels).stats.cache_path  # all others lie under its parent
+    folder = compiled(list_cached_kernels).stats.cache_path  # all others lie under its parent
     files = Path(folder).parent.rglob("*.nbc") if folder else ()
     return {(path, path.stat().st_mtime_ns) for path in files}

@@ -18,7 +18,7 @@ from numba import cuda as _target
 SIMULATED = bool(config.ENABLE_CUDASIM)
 
 
-class _Launched:
+class _SimulatorProxy:
     """A stand-in for `numba.cuda` that lets device functions of any module run in the simulator.
 
     The simulator replaces `cuda` only in the module of the kernel that it launches. So all kernels
@@ -29,28 +29,28 @@ class _Launched:
         return getattr(_target, name)
 
 
-cuda: Any = _Launched() if SIMULATED else _target
+cuda: Any = _SimulatorProxy() if SIMULATED else _target
 
 device_function = cuda.jit(device=True)
-one_at_a_time = threading.Lock()  # searches share buffers, and packing needs much memory
+gpu_lock = threading.Lock()  # searches share buffers, and packing needs much memory
 
 __all__ = [
     "SIMULATED",
-    "Recording",
-    "blocks_for",
+    "CudaGraph",
     "cached_kernel",
     "capability",
+    "count_blocks",
     "cuda",
-    "cut_from",
     "device_function",
     "fetch",
+    "gpu_lock",
     "kernel",
-    "one_at_a_time",
     "send",
+    "view_slab",
 ]
 
 
-def blocks_for(items: int, per_block: int) -> int:
+def count_blocks(items: int, per_block: int) -> int:
     """Return the number of blocks to launch for `items`, with `per_block` in each.
 
     It is at least 128, because Numba warns of smaller grids. Spare blocks must return at once.
@@ -73,12 +73,12 @@ def cached_kernel(function: Callable[..., None], **options: Any) -> Any:
     if SIMULATED:
         return kernel(function)
     try:
-        return InTurn(cuda.jit(cache=True, **options)(function))
+        return LockedKernel(cuda.jit(cache=True, **options)(function))
     except RuntimeError:  # no writable cache folder
         return cuda.jit(**options)(function)
 
 
-class InTurn:
+class LockedKernel:
     """A kernel that only one thread launches at a time.
 
     A kernel from the disk cache is bound to the device at its first launch, which fails if two
@@ -86,17 +86,17 @@ class InTurn:
     """
 
     def __init__(self, kernel: Any) -> None:
-        self._kernel, self._turn = kernel, threading.Lock()
+        self._kernel, self._lock = kernel, threading.Lock()
 
     def __getitem__(self, configuration: Any) -> Callable[..., None]:
         def launch(*arguments: Any) -> None:
-            with self._turn:
+            with self._lock:
                 self._kernel[configuration](*arguments)
 
         return launch
 
 
-def cut_from(slab: Any, start: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+def view_slab(slab: Any, start: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
     """Return a device array that is a view of the bytes of `slab`, from `start` on."""
     strides = tuple(prod(shape[i + 1 :]) * dtype.itemsize for i in range(len(shape)))
     memory = slab.gpu_data.view(start, start + shape[0] * strides[0])
@@ -111,7 +111,7 @@ def send(array: Any, target: Any, stream: Any) -> None:
     if array.size and SIMULATED:
         target.copy_to_device(array)
     elif array.size:
-        _copy("cuMemcpyHtoDAsync", _address(target), array.ctypes.data, array.nbytes, stream)
+        _copy("cuMemcpyHtoDAsync", _get_address(target), array.ctypes.data, array.nbytes, stream)
 
 
 def fetch(array: Any, target: Any, stream: Any) -> None:
@@ -119,20 +119,20 @@ def fetch(array: Any, target: Any, stream: Any) -> None:
     if target.size and SIMULATED:
         array.copy_to_host(target)
     elif target.size:
-        _copy("cuMemcpyDtoHAsync", target.ctypes.data, _address(array), target.nbytes, stream)
+        _copy("cuMemcpyDtoHAsync", target.ctypes.data, _get_address(array), target.nbytes, stream)
 
 
-def _address(array: Any) -> int:
+def _get_address(array: Any) -> int:
     return array.__cuda_array_interface__["data"][0]
 
 
 def _copy(call: str, target: int, source: int, size: int, stream: Any) -> None:
     from cuda.bindings import driver
 
-    _checked(*getattr(driver, call)(target, source, size, stream.__cuda_stream__()[1]))
+    _check_status(*getattr(driver, call)(target, source, size, stream.__cuda_stream__()[1]))
 
 
-class Recording:
+class CudaGraph:
     """A recorded series of kernel launches, which is replayed on `stream` when called.
 
     `launch` makes the launches on the stream that it is given. Replaying is worthwhile because
@@ -143,23 +143,23 @@ class Recording:
         from cuda.bindings import driver
 
         self._replay, self._stream = driver.cuGraphLaunch, stream.__cuda_stream__()[1]
-        capture = _stream_apart()
+        capture = _get_capture_stream()
         mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-        _checked(*driver.cuStreamBeginCapture(capture.__cuda_stream__()[1], mode))
+        _check_status(*driver.cuStreamBeginCapture(capture.__cuda_stream__()[1], mode))
         try:
             launch(capture)
         finally:
-            graph = _checked(*driver.cuStreamEndCapture(capture.__cuda_stream__()[1]))
-        self._graph = _checked(*driver.cuGraphInstantiate(graph, 0))
+            graph = _check_status(*driver.cuStreamEndCapture(capture.__cuda_stream__()[1]))
+        self._graph = _check_status(*driver.cuGraphInstantiate(graph, 0))
         driver.cuGraphDestroy(graph)
         weakref.finalize(self, driver.cuGraphExecDestroy, self._graph).atexit = False
 
     def __call__(self) -> None:
-        _checked(*self._replay(self._graph, self._stream))
+        _check_status(*self._replay(self._graph, self._stream))
 
 
 @cache
-def _stream_apart() -> Any:
+def _get_capture_stream() -> Any:
     """Return a non-blocking stream to record on.
 
     Numba's own streams wait for the default stream, so any thread that used it would spoil a
@@ -168,10 +168,10 @@ def _stream_apart() -> Any:
     from cuda.bindings import driver
 
     flags = driver.CUstream_flags.CU_STREAM_NON_BLOCKING.value
-    return cuda.external_stream(int(_checked(*driver.cuStreamCreate(flags))))
+    return cuda.external_stream(int(_check_status(*driver.cuStreamCreate(flags))))
 
 
-def _checked(status: Any, value: Any = None) -> Any:
+def _check_status(status: Any, value: Any = None) -> Any:
     """Return the value of a driver call, or raise an error if its status is a failure."""
     if status:
         raise RuntimeError(f"the CUDA driver answered {status!r}")

@@ -13,7 +13,7 @@ R = TypeVar("R")
 
 
 @cache
-def threads() -> int:
+def count_threads() -> int:
     """Return `NUMBA_NUM_THREADS` if it is set, or else the cores that this process may use."""
     if limit := os.environ.get("NUMBA_NUM_THREADS"):
         return max(1, int(limit))
@@ -22,7 +22,7 @@ def threads() -> int:
     return os.cpu_count() or 1
 
 
-def in_threads(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+def map_in_threads(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """Apply a function that releases the GIL to all items in parallel, and return the results.
 
     The calling thread takes the first item, and any item that no other thread has started. So calls
@@ -40,7 +40,7 @@ def in_threads(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
     ]
 
 
-def begun(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def start_in_threads(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """Start work on all items in the background, and return an iterator over the results.
 
     If the iterator reaches an item that no thread has started, the caller does it itself.
@@ -52,17 +52,17 @@ def begun(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     )
 
 
-def together(*functions: Callable[[], Any]) -> list[Any]:
+def run_together(*functions: Callable[[], Any]) -> list[Any]:
     """Call the functions in parallel, on as many threads as are free, and return their results."""
-    return in_threads(lambda function: function(), functions)
+    return map_in_threads(lambda function: function(), functions)
 
 
 def submit(work: Callable[[], R]) -> Future[R]:
     """Run a function in the pool, and return its future."""
-    return _pool(os.getpid()).submit(work)
+    return _get_pool(os.getpid()).submit(work)
 
 
 @cache
-def _pool(process: int) -> ThreadPoolExecutor:
+def _get_pool(process: int) -> ThreadPoolExecutor:
     """Return the pool of a process. Each has its own, since threads do not survive a fork."""
-    return ThreadPoolExecutor(threads(), "cbr")
+    return ThreadPoolExecutor(count_threads(), "cbr")

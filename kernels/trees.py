@@ -8,16 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .compiling import compiled
-from .threads import in_threads, threads
+from .threads import count_threads, map_in_threads
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 
 LEAF, AHEAD = -1, -2  # values of `column` for a leaf, and for a test of the horizon
-_QUERIES_FOR_A_THREAD = 500
+_QUERIES_PER_THREAD = 500
 
 
-class Trees(NamedTuple):
+class TreeArrays(NamedTuple):
     """The nodes of all trees, as parallel arrays.
 
     An inner node sends values up to its `number` to `left`, and larger ones to `right`. A leaf adds
@@ -31,16 +31,16 @@ class Trees(NamedTuple):
     right: Ints
 
 
-def sums(trees: Trees, values: Floats, offsets: Floats, horizons: Floats) -> Floats:
+def sum_trees(trees: TreeArrays, values: Floats, offsets: Floats, horizons: Floats) -> Floats:
     """Return the sum of the trees' leaves, as an array of [query, horizon].
 
     A node whose column is `AHEAD - j` tests the horizon plus `offsets[query, j]`. The horizons are
     in ascending order, so such a node divides a range of them in two.
     """
     deltas = np.zeros((len(values), len(horizons) + 1))
-    parts = max(1, min(threads(), len(values) // _QUERIES_FOR_A_THREAD))
+    parts = max(1, min(count_threads(), len(values) // _QUERIES_PER_THREAD))
     shares = [slice(len(values) * i // parts, len(values) * (i + 1) // parts) for i in range(parts)]
-    in_threads(
+    map_in_threads(
         lambda share: _walk(*trees, values[share], offsets[share], horizons, deltas[share]), shares
     )
     return deltas.cumsum(axis=1)[:, :-1]

@@ -53,9 +53,7 @@ def test_a_function_imports_only_libraries():
         for module in imports(name, node)
     }
     light = {"cbr", *sys.stdlib_module_names} - {"resource"}  # which Windows lacks
-    inside = {
-        pair for pair in inside if pair[1] != "cbr.kernels.text.json_values"
-    }  # which loads Numba
+    inside = {pair for pair in inside if pair[1] != "cbr.kernels.json_values"}  # which loads Numba
     assert inside and not {pair for pair in inside if pair[1].partition(".")[0] in light}
 
 

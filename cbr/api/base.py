@@ -11,11 +11,11 @@ from typing import Annotated, Any, Self, TypeVar, Unpack
 import pyarrow as pa
 
 from cbr.data.errors import InputError, Option
-from cbr.data.files.temporary import temporary_folder
-from cbr.data.infer.mapping.memory import HeaderMemory
+from cbr.data.files import temporary_folder
+from cbr.data.infer.mapping.headers import HeaderMemory
 from cbr.data.reading.pipeline import Progress
 from cbr.db import file
-from cbr.db.snapshot import Reader, reading
+from cbr.db.snapshot import PersistentReader, open_snapshot
 from cbr.retain import upkeep
 from cbr.retain.forget import CasesToForget, forget
 from cbr.retain.history import SqliteHistory
@@ -49,7 +49,7 @@ class CaseBase(Reasoner):
     <Verdicts on 5 cases at ...>
     """
 
-    _reader: Reader | None = None  # set only on the copy that `_connected` gives
+    _reader: PersistentReader | None = None  # set only on the copy that `_connected` gives
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
@@ -240,7 +240,7 @@ class CaseBase(Reasoner):
         # Opening the file takes a tenth of the time of a verdict.
         connected = copy(self)
         with nullcontext() if file.is_absent(self.path) else file.connect(self.path) as connection:
-            connected._reader = Reader(connection) if connection else None
+            connected._reader = PersistentReader(connection) if connection else None
             yield connected
 
     def _rules_and_headers(self) -> tuple[Rules, HeaderMemory]:
@@ -250,7 +250,7 @@ class CaseBase(Reasoner):
             return read_rules(snapshot), read_headers(snapshot)
 
     def _read(self, work: Callable[[SqliteHistory], T]) -> T:
-        with self._reader.snapshot() if self._reader else reading(self.path) as snapshot:
+        with self._reader.snapshot() if self._reader else open_snapshot(self.path) as snapshot:
             try:
                 return work(SqliteHistory(snapshot, self._cache))
             except DamagedCacheError:

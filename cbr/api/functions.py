@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 from typing import Annotated, Any, Unpack
 
-from cbr.data.sources.locate import flat
-from cbr.db.snapshot import reading
+from cbr.data.sources.locate import flatten_logs
+from cbr.db.snapshot import open_snapshot
 from cbr.discovery.result import Discovery
 from cbr.evaluate.backtest import run
 from cbr.evaluate.backtest.run import Backtest
@@ -52,7 +52,7 @@ def discover(*sources: Any, **keywords: Unpack[DiscoverKeywords]) -> Discovery:
     ['Deliver']
     """
     keywords["reference"] = _path_of_base(keywords["reference"])
-    return discovery.discover([_path_of_base(source) for source in flat(sources)], keywords)
+    return discovery.discover([_path_of_base(source) for source in flatten_logs(sources)], keywords)
 
 
 @defaults_from_config
@@ -69,11 +69,11 @@ def backtest(*logs: Any, **keywords: Unpack[BacktestKeywords]) -> Backtest:
     >>> 0 <= result.at_events["learned"].brier <= 1
     True
     """
-    return run.backtest(flat(logs), keywords)
+    return run.backtest(flatten_logs(logs), keywords)
 
 
 def _path_of_base(source: Any) -> Any:
     if not isinstance(source, CaseBase):
         return source
-    with reading(source.path):  # refuses a file that is not a base
+    with open_snapshot(source.path):  # refuses a file that is not a base
         return source.path

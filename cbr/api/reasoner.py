@@ -9,9 +9,9 @@ from typing import Annotated, Any, Self, TypeVar, Unpack
 import pyarrow as pa
 
 from cbr.cases.verdicts import Verdicts
-from cbr.data.infer.mapping.memory import HeaderMemory
+from cbr.data.infer.mapping.headers import HeaderMemory
 from cbr.data.log import EventLog
-from cbr.kernels.backends import Backend, require
+from cbr.kernels.backends import Backend, require_backend
 from cbr.reuse.explain import Explanation
 from cbr.service import outlook, questions
 from cbr.service.options import (
@@ -142,7 +142,7 @@ class Reasoner(ABC):
         return nullcontext(self)
 
     def _require(self, backend: Backend) -> None:
-        require(backend)
+        require_backend(backend)
 
     @abstractmethod
     def _rules_and_headers(self) -> tuple[Rules, HeaderMemory]:

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Annotated, Any, Self, TypeVar, Unpack
 
-from cbr.data.infer.mapping.memory import HeaderMemory
-from cbr.data.sources.locate import flat
+from cbr.data.infer.mapping.headers import HeaderMemory
+from cbr.data.sources.locate import flatten_logs
 from cbr.kernels.backends import Backend
 from cbr.retrieve.cache import DamagedCacheError
 from cbr.service.options import File, Help, LoadKeywords, SparkOption, takes
@@ -40,7 +40,7 @@ class SparkHistory(Reasoner):
         Args:
             *history: Files, folders, or one Spark DataFrame, which brings its own session.
         """
-        self._history = open_history(flat(history), keywords, spark, partitions, keep)
+        self._history = open_history(flatten_logs(history), keywords, spark, partitions, keep)
 
     def close(self) -> None:
         """Free the executors' memory, and stop the session if this object started it."""

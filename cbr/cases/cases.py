@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from cbr.data.columns import Flags, Ints
 from cbr.data.errors import InputError, Option
-from cbr.data.infer.roles import column_named
+from cbr.data.infer.roles import match_column
 from cbr.data.log import SNAPSHOT, EventLog
-from cbr.data.merge.snapshots import NO_VERSION, Versions
+from cbr.data.merge.snapshots import NO_VERSION, SnapshotVersions
 from cbr.sla.calendars import CaseClocks
 from cbr.sla.clock import FOREVER
 from cbr.sla.conditions import all_hold, latest_values
@@ -78,7 +78,7 @@ class Cases:
         log = _cut_after(log, np.where(stop < 0, self.last, stop))
         applies = (first >= 0) & all_hold(sla.conditions, partial(latest_values, log), len(log))
         cases = replace(self, log=log, finished=self.finished | (stop >= 0)).take(applies)
-        return replace(cases, log=cases.log.after((first - self.first)[applies]))
+        return replace(cases, log=cases.log.drop_first((first - self.first)[applies]))
 
     @staticmethod
     def running(log: EventLog, rules: Rules) -> Cases:
@@ -109,7 +109,7 @@ class Cases:
 
     def trimmed(self) -> Cases:
         """Drop the text values that none of these cases uses."""
-        return replace(self, log=self.log.trimmed())
+        return replace(self, log=self.log.trim_dictionaries())
 
     def slice(self, start: int, stop: int) -> Cases:
         log = self.log.slice(start, stop)
@@ -142,7 +142,7 @@ class Cases:
             return np.zeros(len(log.case), np.bool_)
         by_value = has_paused_value(log, names)
         if SNAPSHOT in log.events.column_names:  # a milestone may lie before its row's values
-            version_us = Versions.of(log.column(SNAPSHOT)).time_us
+            version_us = SnapshotVersions.from_column(log.column(SNAPSHOT)).time_us
             by_value &= np.where(version_us == NO_VERSION, log.codes(SNAPSHOT) < 0, True)
             by_value &= version_us <= log.time_us
         return is_activity(log, names) | by_value
@@ -232,10 +232,10 @@ def is_label(text: str) -> bool:
 
 def read_labels(log: EventLog, rules: Rules) -> NDArray[np.int8]:
     """Return each case's latest label as a position in `CLASSES`, or -1."""
-    column = column_named(rules.label, log.attributes) if rules.label else None
+    column = match_column(rules.label, log.attributes) if rules.label else None
     if column is None:
         return np.full(len(log), -1, np.int8)
-    codes, names = log.latest(column)[log.offsets[1:] - 1], log.names(column).to_pylist()
+    codes, names = log.latest_codes(column)[log.offsets[1:] - 1], log.names(column).to_pylist()
     classes = [_LABELS.get(name.strip().lower(), -2) for name in names]
     label = np.array([*classes, -1], np.int8)[codes]
     if len(wrong := np.flatnonzero(label == -2)):

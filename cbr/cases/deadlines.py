@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cbr.data.columns import Flags, Floats, Ints, codes_of, from_codes, trimmed
+from cbr.data.columns import Flags, Floats, Ints, from_codes, to_codes, trim_dictionary
 from cbr.data.errors import InputError, Option
-from cbr.data.infer.roles import column_named
+from cbr.data.infer.roles import match_column
 from cbr.data.log import EventLog
-from cbr.data.text import nearest_name, quoted
+from cbr.data.text import quote_text, suggest_name
 from cbr.sla.calendars import CalendarSettings
 from cbr.sla.clock import Clock
 from cbr.sla.due_values import check_map, mapped_us, parse_due_values, parse_duration_us, values_in
@@ -93,7 +93,7 @@ class Deadline:
             raise InputError(
                 Option("deadline"),
                 f" {self.column!r} is neither a duration like 5d nor a column",
-                nearest_name(self.column, attributes),
+                suggest_name(self.column, attributes),
             )
 
     def allowed_us(self, cases: Cases, rows: Ints | None = None) -> Floats:
@@ -127,9 +127,10 @@ class Deadline:
         if name is None or self.by_value:
             return {}
         bad = cases.take(replace(self, lenient=True).stated(cases).unread)
-        values = from_codes(bad.log.latest(name)[bad.last], bad.log.names(name)).to_pylist()
+        values = from_codes(bad.log.latest_codes(name)[bad.last], bad.log.names(name)).to_pylist()
         return {
-            case: f"the column {quoted(name)} holds {quoted(value)}: no duration or clear date"
+            case: f"the column {quote_text(name)} holds {quote_text(value)}: "
+            "no duration or clear date"
             for case, value in zip(bad.log.ids.to_pylist(), values, strict=True)
         }
 
@@ -163,8 +164,8 @@ class Deadline:
         name = self._column(log.attributes)
         if name is None:
             return StatedDeadlines(np.full(len(rows), np.nan), undated, undated)
-        column = trimmed(from_codes(log.latest(name)[rows], log.names(name)))
-        codes, values = codes_of(column), column.dictionary
+        column = trim_dictionary(from_codes(log.latest_codes(name)[rows], log.names(name)))
+        codes, values = to_codes(column), column.dictionary
         if self.by_value:
             length_us = np.append(mapped_us(values, self.by_value), np.nan)[codes]
             return StatedDeadlines(length_us, undated, undated)
@@ -191,7 +192,7 @@ class Deadline:
         if not self.column:
             return None
         whole = f"{self.column} in {self.unit}"  # a column may itself be named "SLA in hours"
-        return column_named(whole, attributes) or column_named(self.column, attributes)
+        return match_column(whole, attributes) or match_column(self.column, attributes)
 
 
 def _parse_positive_us(text: str, clock: Clock) -> int:

@@ -9,15 +9,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cbr.data.columns import Flags, Ints, by_value
+from cbr.data.columns import Flags, Ints, map_values
 from cbr.data.log import CATEGORY, NO_LONGER_LISTED, SNAPSHOT, UPDATE, EventLog
-from cbr.data.merge.snapshots import Versions, is_change
+from cbr.data.merge.snapshots import SnapshotVersions, is_change
 from cbr.data.profiles.vocabulary import (
     Category,
-    category_of,
+    classify_milestone,
+    classify_status,
     is_usual_status,
-    marked_category,
-    milestone_category,
+    parse_category,
 )
 from cbr.sla.rules import Rules
 
@@ -100,7 +100,7 @@ def _signals(log: EventLog, rules: Rules) -> _Signals:
     if not rules.profile and CATEGORY not in log.events.column_names:
         return _Signals(named, reopens)
 
-    marks = _categories(log, CATEGORY, marked_category)
+    marks = _categories(log, CATEGORY, parse_category)
     in_list = log.codes(SNAPSHOT) >= 0
     is_milestone = in_list & ~is_change(log.column(SNAPSHOT))
     is_status = ~is_milestone & (in_list | bool(rules.profile))
@@ -108,7 +108,7 @@ def _signals(log: EventLog, rules: Rules) -> _Signals:
     by_name = _categories(log, "activity", partial(_status_category, rules))
     category = np.where(is_status, np.where(marks > 0, marks, by_name), Category.NEUTRAL)
     if is_milestone.any():
-        by_milestone = _categories(log, "activity", milestone_category)
+        by_milestone = _categories(log, "activity", classify_milestone)
         category = np.where(is_milestone, by_milestone, category)
     if rules.ends_are_inferred:
         named = named & ~(is_status & (marks == Category.OPEN))
@@ -139,7 +139,7 @@ def _signals(log: EventLog, rules: Rules) -> _Signals:
 
 
 def _categories(log: EventLog, column: str, classify: Callable[[str], Category]) -> Categories:
-    return by_value(log.column(column), classify, Category.UNKNOWN).astype(np.int8)
+    return map_values(log.column(column), classify, Category.UNKNOWN).astype(np.int8)
 
 
 def _status_category(rules: Rules, status: str) -> Category:
@@ -147,7 +147,7 @@ def _status_category(rules: Rules, status: str) -> Category:
         return Category.DISCARDED
     if status == UPDATE:
         return Category.NEUTRAL
-    category = category_of(status)
+    category = classify_status(status)
     return Category.DONE if not category and status in rules.inferred_end else category
 
 
@@ -155,9 +155,9 @@ def _least_end(rules: Rules) -> Category:
     """Return the earliest category that ends a ticket: `--end Closed` leaves resolved ones open."""
 
     def category(name: str) -> Category:
-        if is_usual_status(name) or milestone_category(name) == Category.NEUTRAL:
-            return max(category_of(name) or Category.DONE, Category.RESOLVED)
-        return milestone_category(name)
+        if is_usual_status(name) or classify_milestone(name) == Category.NEUTRAL:
+            return max(classify_status(name) or Category.DONE, Category.RESOLVED)
+        return classify_milestone(name)
 
     if rules.ends_are_inferred:
         return Category.RESOLVED
@@ -192,6 +192,6 @@ def _is_untimed(log: EventLog, is_listed_status: Flags) -> Flags:
     """Flag the statuses of rows that name no update, where no earlier list bounds their time."""
     if not is_listed_status.any():
         return is_listed_status
-    versions = Versions.of(log.column(SNAPSHOT))
+    versions = SnapshotVersions.from_column(log.column(SNAPSHOT))
     is_first = versions.time_us == versions.time_us[log.offsets[:-1]][log.case]
     return is_listed_status & ~versions.dated & is_first

@@ -9,35 +9,34 @@ from cbr.data.columns import (
     TEXT,
     TIME,
     Ints,
-    by_value,
-    codes_of,
     from_codes,
-    is_given,
-    matching,
-    repeated_text,
-    strings,
+    is_not_null,
+    map_values,
+    match_pattern,
+    repeat_text,
     to_arrow,
+    to_codes,
     to_numpy,
-    trimmed,
+    to_strings,
+    trim_dictionary,
     with_values,
 )
-from cbr.data.infer.cells import recoded
-from cbr.data.infer.missing import is_placeholder
-from cbr.data.infer.time_formats import lack_clocks
-from cbr.data.infer.times import readings
+from cbr.data.infer.cells import is_placeholder, with_dictionary
+from cbr.data.infer.time_formats import is_date_only
+from cbr.data.infer.times import parse_in_layouts
 from cbr.data.infer.zones import DAY
-from cbr.data.log import CATEGORY, RESERVED, SNAPSHOT, UPDATE, EventLog, offsets_of
-from cbr.data.merge.snapshots import NO_VERSION, Versions, is_snapshot
+from cbr.data.log import CATEGORY, RESERVED, SNAPSHOT, UPDATE, EventLog, to_offsets
+from cbr.data.merge.snapshots import NO_VERSION, SnapshotVersions, is_snapshot
 from cbr.data.profiles.profile import Profile
 from cbr.data.profiles.vocabulary import (
     COLUMNS,
     Category,
-    category_of,
-    first_of,
-    marked_category,
-    status_column,
+    classify_status,
+    find_first_column,
+    find_status_column,
+    parse_category,
 )
-from cbr.data.text import folded
+from cbr.data.text import fold_case
 from cbr.sla.rules import Rules
 
 from .steps import has_listed_status, has_paused_value, is_activity, pause_conditions
@@ -49,7 +48,7 @@ def with_implied_events(log: EventLog, rules: Rules) -> EventLog:
     """Return the same cases with their creation, their first listed status, and no bare update."""
     if not len(log):
         return log
-    if rules.profile and (column := rules.profile.created_column(log.attributes)):
+    if rules.profile and (column := rules.profile.find_created_column(log.attributes)):
         log = _with_creation(log, column, rules.zone)
     if rules.profile and rules.profile.labels:
         log = _with_named_statuses(log, rules.profile, rules)
@@ -61,25 +60,29 @@ def with_implied_events(log: EventLog, rules: Rules) -> EventLog:
 def _with_creation(log: EventLog, column: str, zone: str) -> EventLog:
     """Begin each history at the creation time that its first row names, if that is earlier."""
     first = log.offsets[:-1]
-    created = trimmed(log.column(column).take(to_arrow(first)))
-    values, codes = created.dictionary, codes_of(created)
+    created = trim_dictionary(log.column(column).take(to_arrow(first)))
+    values, codes = created.dictionary, to_codes(created)
     if not len(values):
         return log
-    reading = readings(values, ("year-first",), zone)["year-first"]
-    is_time = reading.ok & matching(values, r"^\d{4}-") & ~is_placeholder(reading.us, reading.ok)
+    reading = parse_in_layouts(values, ("year-first",), zone)["year-first"]
+    is_time = (
+        reading.ok & match_pattern(values, r"^\d{4}-") & ~is_placeholder(reading.us, reading.ok)
+    )
     # A date alone tells no more than a first event on that day does.
-    latest_us = reading.us + lack_clocks(values) * (DAY - 1)
+    latest_us = reading.us + is_date_only(values) * (DAY - 1)
     is_earlier = (codes >= 0) & is_time[codes] & (latest_us[codes] < log.time_us[first])
     cases = np.flatnonzero(is_earlier & ~is_snapshot(log))
     if not len(cases):
         return log
-    rows, steps = first[cases], repeated_text(CREATED, len(cases))
-    if previous := first_of(COLUMNS["previous_status"], log.attributes):
-        statuses = trimmed(log.column(previous).take(to_arrow(rows)))
+    rows, steps = first[cases], repeat_text(CREATED, len(cases))
+    if previous := find_first_column(COLUMNS["previous_status"], log.attributes):
+        statuses = trim_dictionary(log.column(previous).take(to_arrow(rows)))
         names = statuses.dictionary.to_pylist()
         # A ticket is not created finished, and a status code says nothing without its table.
-        usable = [category_of(name) < Category.RESOLVED and not name.isdigit() for name in names]
-        known = np.flatnonzero(np.array([*usable, False])[codes_of(statuses)])
+        usable = [
+            classify_status(name) < Category.RESOLVED and not name.isdigit() for name in names
+        ]
+        known = np.flatnonzero(np.array([*usable, False])[to_codes(statuses)])
         steps = with_values(steps, known, statuses.take(to_arrow(known)))
     cleared = {"resource", "lifecycle", previous or "", *RESERVED}.intersection(
         log.events.column_names
@@ -92,12 +95,14 @@ def _with_named_statuses(log: EventLog, profile: Profile, rules: Rules) -> Event
     """Spell the open statuses as the rules do, where exports have both codes and labels."""
     steps = [*rules.pause, *((*rules.scope.begin, *rules.scope.to) if rules.scope else ())]
     steps = [step.rpartition("=")[2].strip() for step in steps]
-    spelling = {folded(other): step for step in steps for other in profile.synonyms(step)}
-    for name in filter(None, ("activity", status_column(log.attributes))) if spelling else ():
-        renamed = [spelling.get(folded(status), status) for status in log.names(name).to_pylist()]
+    spelling = {fold_case(other): step for step in steps for other in profile.synonyms(step)}
+    for name in filter(None, ("activity", find_status_column(log.attributes))) if spelling else ():
+        renamed = [
+            spelling.get(fold_case(status), status) for status in log.names(name).to_pylist()
+        ]
         # The code of an open status in one table may be that of a closed one in another.
-        rows = np.flatnonzero(by_value(log.column(CATEGORY), marked_category, 0) <= Category.OPEN)
-        values = recoded(log.column(name), strings(renamed)).take(to_arrow(rows))
+        rows = np.flatnonzero(map_values(log.column(CATEGORY), parse_category, 0) <= Category.OPEN)
+        values = with_dictionary(log.column(name), to_strings(renamed)).take(to_arrow(rows))
         log = log.with_column(name, with_values(log.column(name), rows, values))
     return log
 
@@ -115,7 +120,7 @@ def _with_first_status(log: EventLog, rules: Rules) -> EventLog:
     is_wanted = has_listed_status(log, steps) | has_paused_value(log, rules.pause)
     if not is_wanted.any():
         return log
-    versions, first = Versions.of(log.column(SNAPSHOT)), log.offsets[:-1]
+    versions, first = SnapshotVersions.from_column(log.column(SNAPSHOT)), log.offsets[:-1]
     version_us = np.where(versions.time_us == NO_VERSION, np.iinfo(np.int64).max, versions.time_us)
     in_first = versions.time_us == np.minimum.reduceat(version_us, first)[log.case]
     is_shown = versions.is_change | is_activity(log, rules.end)
@@ -124,14 +129,16 @@ def _with_first_status(log: EventLog, rules: Rules) -> EventLog:
     rows = rows[np.diff(log.case[rows], append=-1) != 0]
     if not len(rows):
         return log
-    activity = repeated_text(UPDATE, len(rows))
-    if column := status_column(log.attributes):
+    activity = repeat_text(UPDATE, len(rows))
+    if column := find_status_column(log.attributes):
         statuses = log.column(column).take(to_arrow(rows))
-        known = np.flatnonzero(is_given(statuses))
+        known = np.flatnonzero(is_not_null(statuses))
         activity = with_values(activity, known, statuses.drop_null())
-    marks = Versions(versions.time_us[rows], versions.dated[rows], np.ones(len(rows), np.bool_))
+    marks = SnapshotVersions(
+        versions.time_us[rows], versions.dated[rows], np.ones(len(rows), np.bool_)
+    )
     time_us = np.maximum(versions.time_us[rows], log.time_us[first[log.case[rows]]])
-    values = {"activity": trimmed(activity), SNAPSHOT: marks.to_column()}
+    values = {"activity": trim_dictionary(activity), SNAPSHOT: marks.to_column()}
     return _with_copies(log, rows, time_us, values, before=False)
 
 
@@ -152,7 +159,7 @@ def _with_copies(
     events = log.events.take(to_arrow(np.insert(np.arange(count), places, rows)))
     added = places + np.arange(len(rows))
     result = EventLog(
-        log.ids, offsets_of(log.lengths + np.bincount(cases, minlength=len(log))), events
+        log.ids, to_offsets(log.lengths + np.bincount(cases, minlength=len(log))), events
     )
     times_us = to_numpy(events["time"]).copy()
     times_us[added] = time_us
@@ -163,7 +170,7 @@ def _with_copies(
 
 def _with_steps_for_updates(log: EventLog, rules: Rules) -> EventLog:
     """Let each update repeat the step before it, since it changes neither status nor pause."""
-    if not matching(log.names("activity"), r"^\(update\)$").any():
+    if not match_pattern(log.names("activity"), r"^\(update\)$").any():
         return log
     is_update = is_activity(log, [UPDATE])
     is_update[log.offsets[:-1]] = False
@@ -171,7 +178,9 @@ def _with_steps_for_updates(log: EventLog, rules: Rules) -> EventLog:
         return log
     rows = np.arange(len(log.case))
     step_rows = np.maximum.accumulate(np.where(is_update, 0, rows))
-    log = log.with_column("activity", trimmed(log.column("activity").take(to_arrow(step_rows))))
+    log = log.with_column(
+        "activity", trim_dictionary(log.column("activity").take(to_arrow(step_rows)))
+    )
     in_history = is_update & (log.codes(SNAPSHOT) < 0)  # a row of a list has all its values
     columns = {CATEGORY, *(column for column, _ in pause_conditions(log, rules.pause))}
     for name in columns.intersection([CATEGORY, *log.attributes]) & {*log.events.column_names}:

@@ -8,21 +8,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cbr.data.columns import Flags, Ints, by_value, newest_until, stable_hash
-from cbr.data.errors import InputError, Message, Option, joined
-from cbr.data.infer.mapping.ends import Evidence, usual_ends
-from cbr.data.infer.mapping.memory import HeaderMemory
+from cbr.data.columns import Flags, Ints, find_newest_until, map_values, stable_hash
+from cbr.data.errors import InputError, Message, Option, join_messages
+from cbr.data.infer.mapping.ends import EndEvidence, find_usual_ends
+from cbr.data.infer.mapping.headers import HeaderMemory
 from cbr.data.log import CATEGORY, SNAPSHOT, UPDATE, EventLog
 from cbr.data.merge.snapshots import is_change
 from cbr.data.profiles.profile import OTHER
 from cbr.data.profiles.vocabulary import (
     Category,
-    category_of,
+    classify_status,
     is_closing,
     is_reopening,
-    marked_category,
+    parse_category,
 )
-from cbr.data.text import folded, listed
+from cbr.data.text import fold_case, quote_all
 from cbr.sla.clock import now_us
 from cbr.sla.rules import Rules
 
@@ -51,7 +51,7 @@ def with_inferred_ends(
     stored: Rules,
     changes: Mapping[str, Any],
     memory: HeaderMemory,
-    evidence: Callable[[], Evidence],
+    evidence: Callable[[], EndEvidence],
     sample: Callable[[], EventLog],
     may_refuse: bool = True,
     quiet: bool = False,
@@ -79,13 +79,13 @@ def with_inferred_ends(
     if rules.inferred_end or not is_needed:
         return {**changes, **added}
 
-    seen = evidence() if has_tickets or memory.products else Evidence()
-    ends, reopens = usual_ends(memory.products, seen, has_tickets)
+    seen = evidence() if has_tickets or memory.products else EndEvidence()
+    ends, reopens = find_usual_ends(memory.products, seen, has_tickets)
     if has_tickets:
         ends = sorted({*ends, *_own_statuses(sample(), has_usual_ends=bool(ends))})
     elif not ends:
         ends, reopens = _ends_of_running_log(sample(), may_refuse)
-    ends = [name for name in ends if folded(name) not in map(folded, rules.reopen)]
+    ends = [name for name in ends if fold_case(name) not in map(fold_case, rules.reopen)]
     if has_tickets or ends:
         added["inferred_end"] = ends
     if ends and not rules.end:
@@ -105,7 +105,7 @@ def shows_ends(sample: EventLog) -> bool:
 
 
 def _announce(taken: dict[str, tuple[str, ...]], systems: list[str], has_tickets: bool) -> None:
-    options = joined(" ", [Option(rule, names) for rule, names in taken.items()])
+    options = join_messages(" ", [Option(rule, names) for rule, names in taken.items()])
     if systems or has_tickets:
         reason = f"took the usual ends for {' and '.join(systems) or 'tickets'}: "
     else:
@@ -133,7 +133,7 @@ class _Stops(NamedTuple):
 
     @staticmethod
     def of(log: EventLog) -> _Stops:
-        marks = by_value(log.column(CATEGORY), marked_category, Category.UNKNOWN)
+        marks = map_values(log.column(CATEGORY), parse_category, Category.UNKNOWN)
         is_listed_status = is_change(log.column(SNAPSHOT))
         is_given_up = last_flagged(log, is_listed_status & (marks >= Category.RESOLVED)) >= 0
         log = log.filter(~is_listed_status & ~is_given_up[log.case] & ~is_activity(log, [UPDATE]))
@@ -143,7 +143,7 @@ class _Stops(NamedTuple):
         wait_us[last] = 0
         longest_us = np.maximum.reduceat(wait_us, log.offsets[:-1]) if len(log) else wait_us
         usual_us = np.quantile(longest_us[longest_us > 0], _USUAL_WAIT) if longest_us.any() else 0
-        is_idle = (newest_until(log.time_us, now_us()) or 0) - log.time_us[last] > usual_us
+        is_idle = (find_newest_until(log.time_us, now_us()) or 0) - log.time_us[last] > usual_us
         goes_on = np.diff(codes, append=-1) != 0
         goes_on[last] = False
         if (under_way := is_under_way(log)) is not None:
@@ -159,7 +159,7 @@ class _Stops(NamedTuple):
 
     def likely_ends(self) -> Flags:
         """Flag the activities at which cases mostly stop. An open status must always do so."""
-        category = np.array([category_of(name) for name in self.names], np.int64)
+        category = np.array([classify_status(name) for name in self.names], np.int64)
         is_finishing = (category >= Category.RESOLVED) | self._named(is_closing)
         lasts = np.bincount(self.last, minlength=len(self.names))
         never_followed = (self.followed == 0) & (lasts > np.where(is_finishing, 0, 1))
@@ -178,9 +178,9 @@ class _Stops(NamedTuple):
 def _own_statuses(sample: EventLog, has_usual_ends: bool) -> list[str]:
     """Return the statuses with names of a desk's own that tickets hardly ever leave."""
     in_history = sample.codes(SNAPSHOT) < 0
-    marked = by_value(sample.column(CATEGORY), marked_category, Category.UNKNOWN) > 0
+    marked = map_values(sample.column(CATEGORY), parse_category, Category.UNKNOWN) > 0
     stops = _Stops.of(sample.filter(in_history))
-    is_unknown = np.array([category_of(name) <= Category.NEUTRAL for name in stops.names], bool)
+    is_unknown = np.array([classify_status(name) <= Category.NEUTRAL for name in stops.names], bool)
     is_unknown[np.unique(sample.codes("activity")[marked & in_history])] = False
     if not has_usual_ends:
         return stops.chosen(is_unknown & stops.likely_ends())
@@ -200,7 +200,7 @@ def _ends_of_running_log(sample: EventLog, may_refuse: bool) -> tuple[list[str],
     if closing.any() and (first_flagged(log, closing[log.codes("activity")]) < 0).any():
         return stops.chosen(closing), []
 
-    category = np.array([category_of(name) for name in stops.names])
+    category = np.array([classify_status(name) for name in stops.names])
     # A status says by its name that a case is open, where other cases end in a finished one.
     says_open = (category == Category.OPEN) & ~is_end & (is_end & (category > Category.OPEN)).any()
     goes_on = ~is_end & (stops.stop_share <= 1 - _ALMOST_ALWAYS) & (stops.followed > 1)
@@ -221,8 +221,8 @@ def _ends_of_running_log(sample: EventLog, may_refuse: bool) -> tuple[list[str],
     if may_refuse and recent >= max(_FEW_CASES, _MANY_RUNNING * len(log)):
         likeliest = tuple(stops.chosen(is_end)[:6]) or "ACTIVITY"
         raise InputError(
-            f"some cases are still running, at {listed(stops.chosen(goes_on), 3)}, but it is not "
-            "clear which steps end a case: name them, as in ",
+            f"some cases are still running, at {quote_all(stops.chosen(goes_on), 3)}, but it is "
+            "not clear which steps end a case: name them, as in ",
             Option("end", likeliest),
         )
     return [], []

@@ -20,24 +20,23 @@ import pyarrow as pa
 from cbr.data.columns import (
     TEXT,
     TIME,
-    among,
-    are_among,
-    are_in_sorted,
-    by_value,
-    places,
-    repeated,
-    repeated_text,
+    find_duplicates,
+    find_positions,
+    is_in,
+    is_in_hashes,
+    is_in_sorted,
+    map_values,
+    repeat_text,
     stable_hash,
-    strings,
     to_arrow,
+    to_strings,
 )
 from cbr.data.errors import InputError, Option
 from cbr.data.log import CATEGORY, NO_LONGER_LISTED, SNAPSHOT, EventLog
-from cbr.data.merge import Batch, merge
-from cbr.data.merge.listings import Listing
-from cbr.data.merge.snapshots import is_change, last_seen_us
-from cbr.data.profiles.vocabulary import COLUMNS, Category, first_of, is_closing
-from cbr.data.text import listed, printable
+from cbr.data.merge import EventBatch, merge
+from cbr.data.merge.snapshots import TicketListing, find_last_seen_us, is_change
+from cbr.data.profiles.vocabulary import COLUMNS, Category, find_first_column, is_closing
+from cbr.data.text import quote_all, sanitize
 from cbr.sla.conditions import latest_values
 
 from .steps import is_activity
@@ -92,36 +91,36 @@ class MissingChanges(NamedTuple):
 
     @property
     def ids(self) -> pa.StringArray:
-        return strings(sorted({*self.ended_us, *self.restored}))
+        return to_strings(sorted({*self.ended_us, *self.restored}))
 
     def events(self) -> pa.Table:
         count = len(self.ended_us)
         return pa.table(
             {
-                "case": strings(list(self.ended_us)),
-                "activity": repeated_text(NO_LONGER_LISTED, count),
+                "case": to_strings(list(self.ended_us)),
+                "activity": repeat_text(NO_LONGER_LISTED, count),
                 "time": to_arrow(np.array(list(self.ended_us.values()), np.int64)).view(TIME),
                 "resource": pa.nulls(count, TEXT),
                 "lifecycle": pa.nulls(count, TEXT),
-                CATEGORY: repeated_text(Category.DISCARDED.name.lower(), count),
+                CATEGORY: repeat_text(Category.DISCARDED.name.lower(), count),
             }
         )
 
     def applied_to(self, log: EventLog) -> EventLog:
         """Return the log with the changes to those of its cases that they concern."""
-        if not (concerned := among(log.ids, self.ids)).any():
+        if not (concerned := is_in(log.ids, self.ids)).any():
             return log
         some, events = log.take(concerned), self.events()
         some = some.filter(~is_activity(some, [NO_LONGER_LISTED]))
-        events = events.filter(to_arrow(among(strings(list(self.ended_us)), some.ids)))
-        changed = merge([Batch(0, some.to_table()), Batch(1, events)])
+        events = events.filter(to_arrow(is_in(to_strings(list(self.ended_us)), some.ids)))
+        changed = merge([EventBatch(0, some.to_table()), EventBatch(1, events)])
         both = EventLog.concat([log.take(~concerned), changed])
-        return both.take(places(log.ids, both.ids).astype(np.int64))
+        return both.take(find_positions(log.ids, both.ids).astype(np.int64))
 
 
 def reconcile(
     listed_tickets: ListedTickets,
-    listings: Sequence[Listing],
+    listings: Sequence[TicketListing],
     stored: StoredCases,
     missing: str | None,
     is_followed: bool = False,
@@ -142,17 +141,17 @@ def reconcile(
     return lists.changes
 
 
-def _rounds(listings: Sequence[Listing]) -> Iterator[list[Listing]]:
+def _rounds(listings: Sequence[TicketListing]) -> Iterator[list[TicketListing]]:
     """Order lists by time, and group those without a common ticket, as the pages of an export."""
     times_us, hashes = [x.newest_us for x in listings], [stable_hash(x.ids) for x in listings]
-    twice = repeated(np.concatenate(hashes))
-    shared = [some[are_in_sorted(some, twice)] for some in hashes]
+    twice = find_duplicates(np.concatenate(hashes))
+    shared = [some[is_in_sorted(some, twice)] for some in hashes]
     for i in range(1, len(listings)):  # the newest ticket may be the one that has gone
-        if np.count_nonzero(are_among(shared[i], shared[i - 1])) == len(hashes[i]):
+        if np.count_nonzero(is_in_hashes(shared[i], shared[i - 1])) == len(hashes[i]):
             times_us[i] = max(times_us[i], times_us[i - 1])
     pages: list[int] = []
     for i in np.argsort(times_us, kind="stable").tolist():
-        if any(are_among(shared[i], shared[page]).any() for page in pages):
+        if any(is_in_hashes(shared[i], shared[page]).any() for page in pages):
             yield [listings[page] for page in pages]
             pages = []
         pages.append(i)
@@ -168,16 +167,16 @@ class _Reconciler:
         self.changes = MissingChanges({}, set())
         ids = stored.open.ids.to_pylist()
         known.missing.difference_update(ids)  # a newer row has brought them back
-        self.seen_us = dict(zip(ids, last_seen_us(stored.open).tolist(), strict=True))
-        column = first_of(COLUMNS["team"], stored.open.attributes)
+        self.seen_us = dict(zip(ids, find_last_seen_us(stored.open).tolist(), strict=True))
+        column = find_first_column(COLUMNS["team"], stored.open.attributes)
         teams = latest_values(stored.open, column).to_pylist() if column else [None] * len(ids)
         self.team_of = dict(zip(ids, teams, strict=True))
 
-    def add_round(self, pages: list[Listing]) -> None:
+    def add_round(self, pages: list[TicketListing]) -> None:
         """Add lists that have no ticket in common. A ticket is missing only if all lack it."""
-        watched = strings(list({*self.seen_us, *self.known.source_of}))
+        watched = to_strings(list({*self.seen_us, *self.known.source_of}))
         shown = [
-            set(page.ids.filter(to_arrow(among(page.ids, watched))).to_pylist()) for page in pages
+            set(page.ids.filter(to_arrow(is_in(page.ids, watched))).to_pylist()) for page in pages
         ]
         places_of_sources = list(map(self._source_of, pages, shown))
         anywhere = set().union(*shown)
@@ -219,7 +218,7 @@ class _Reconciler:
         is_open = case in self.seen_us or case in self.changes.restored
         return is_open and case not in self.known.missing
 
-    def _source_of(self, page: Listing, shown: set[str]) -> int | None:
+    def _source_of(self, page: TicketListing, shown: set[str]) -> int | None:
         """Find the source whose tickets a list repeats, unless it has more that were never its."""
         sources, source_of = self.known.sources, self.known.source_of
         counts = Counter(source_of[case] for case in shown if case in source_of)
@@ -244,7 +243,7 @@ class _Reconciler:
                 return place
         return None
 
-    def _is_older(self, page: Listing, shown: set[str], source: ListSource) -> bool:
+    def _is_older(self, page: TicketListing, shown: set[str], source: ListSource) -> bool:
         """Whether a list was exported before the source's newest, as its own rows show."""
         if self.is_followed or page.newest_us >= source.newest_us:
             return False
@@ -253,23 +252,25 @@ class _Reconciler:
         rows = zip(page.ids.to_pylist(), page.version_us.tolist(), strict=True)
         if any(version_us < self.seen_us.get(case, version_us) for case, version_us in rows):
             return True
-        return any((last_seen_us(log) > page.newest_us).any() for log in self._finished_cases(page))
+        return any(
+            (find_last_seen_us(log) > page.newest_us).any() for log in self._finished_cases(page)
+        )
 
-    def _finished_cases(self, page: Listing) -> Iterator[EventLog]:
+    def _finished_cases(self, page: TicketListing) -> Iterator[EventLog]:
         """Yield the list's tickets that have finished by now, in parts."""
         ids = page.ids.filter(
-            to_arrow(~among(page.ids, strings([*self.seen_us, *self.known.missing])))
+            to_arrow(~is_in(page.ids, to_strings([*self.seen_us, *self.known.missing])))
         )
         for start in range(0, len(ids), _IDS_AT_ONCE):
             yield self.stored.find(ids[start : start + _IDS_AT_ONCE])
 
-    def _shows_finished(self, page: Listing) -> bool:
+    def _shows_finished(self, page: TicketListing) -> bool:
         return any(
-            (last_seen_us(log) <= page.newest_us).any() for log in self._finished_cases(page)
+            (find_last_seen_us(log) <= page.newest_us).any() for log in self._finished_cases(page)
         )
 
     def _is_wider(
-        self, page: Listing, shown: set[str], lacking: list[str], source: ListSource
+        self, page: TicketListing, shown: set[str], lacking: list[str], source: ListSource
     ) -> bool:
         """Whether a list with finished tickets comes between lists of the open ones."""
         if self.answer or not any(other.missing for other in self.known.sources):
@@ -282,7 +283,7 @@ class _Reconciler:
             return True
         return any(map(_has_closing_time, self._finished_cases(page)))
 
-    def _add_wider(self, page: Listing, shown: set[str]) -> None:
+    def _add_wider(self, page: TicketListing, shown: set[str]) -> None:
         """Note a wider list. Tickets stay with a source for which an answer has been given."""
         sources, source_of = self.known.sources, self.known.source_of
         if _WIDER not in (names := [source.name_hash for source in sources]):
@@ -308,23 +309,25 @@ class _Reconciler:
             logging.getLogger("cbr").info(notice)
         return [case for case in lacking if case not in others]
 
-    def _answer_for(self, page: Listing, lacking: list[str], remembered: str | None) -> str | None:
+    def _answer_for(
+        self, page: TicketListing, lacking: list[str], remembered: str | None
+    ) -> str | None:
         """Return what to do with the lacking tickets, or refuse a list that leaves it open."""
         if self.answer or remembered:
             return self.answer or remembered
         if self._shows_finished(page):
             return None  # it would show these tickets too if they had finished
         raise InputError(
-            f"{printable(page.name)} has no finished tickets, and lacks {len(lacking):,} that "
+            f"{sanitize(page.name)} has no finished tickets, and lacks {len(lacking):,} that "
             f"{'was' if len(lacking) == 1 else 'were'} open in an earlier list, like "
-            f"{listed(lacking[:3])}. Give ",
+            f"{quote_all(lacking[:3])}. Give ",
             Option("missing", CLOSED),
             " if it lists all open tickets, or ",
             Option("missing", "keep"),
             " if it lists only some",
         )
 
-    def _claim(self, page: Listing, shown: set[str], place: int) -> None:
+    def _claim(self, page: TicketListing, shown: set[str], place: int) -> None:
         known = self.known
         is_newer = self.is_followed or page.newest_us >= known.sources[place].newest_us
         for case in shown:
@@ -342,8 +345,8 @@ class _Reconciler:
 
 def _has_closing_time(log: EventLog) -> bool:
     is_milestone = (log.codes(SNAPSHOT) >= 0) & ~is_change(log.column(SNAPSHOT))
-    return bool((is_milestone & by_value(log.column("activity"), is_closing, False)).any())
+    return bool((is_milestone & map_values(log.column("activity"), is_closing, False)).any())
 
 
-def _hash(page: Listing) -> str:
+def _hash(page: TicketListing) -> str:
     return hashlib.sha256(page.name.encode(errors="replace")).hexdigest()[:16]

@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from cbr.data.columns import Floats, Ints, to_arrow
-from cbr.kernels.vote import ABSENT, TOP_UP, Grid, place_of
+from cbr.kernels.vote import ABSENT, TOP_UP, AnyArray, get_processor
 
 from .cases import Cases
 from .deadlines import Deadline
@@ -54,16 +54,18 @@ class Precedents(NamedTuple):
     """
 
     finished: FinishedCases
-    case: Grid  # a place in `finished`; -1 if unfilled
-    distance: Grid
-    position: Grid
-    remaining_us: Grid
-    pausing_us: Grid  # the pause that the precedent was in at that event; no columns without pauses
-    waiting_us: Grid  # its later pauses
+    case: AnyArray  # a place in `finished`; -1 if unfilled
+    distance: AnyArray
+    position: AnyArray
+    remaining_us: AnyArray
+    pausing_us: (
+        AnyArray  # the pause that the precedent was in at that event; no columns without pauses
+    )
+    waiting_us: AnyArray  # its later pauses
 
     def on_host(self) -> Precedents:
         """Return the same with all arrays in main memory."""
-        return Precedents(self.finished, *place_of(self.case).fetched(*self[1:]))
+        return Precedents(self.finished, *get_processor(self.case).fetch(*self[1:]))
 
     def reordered(self, order: Ints) -> Precedents:
         """Rearrange each query's precedents by a row of `order`."""

@@ -11,7 +11,7 @@ import pyarrow as pa
 from cbr.data.columns import TIME, Flags, Floats, Ints, to_arrow
 from cbr.data.infer.zones import SECOND
 from cbr.data.log import SNAPSHOT
-from cbr.data.merge.snapshots import Versions
+from cbr.data.merge.snapshots import SnapshotVersions
 
 from .cases import Cases
 from .deadlines import Deadline
@@ -109,7 +109,7 @@ class CaseProgress:
         needs_history = cases.rules.pause or (scope and (scope.begin or scope.to))
         if not (needs_history and len(cases) and SNAPSHOT in log.events.column_names):
             return True
-        version_us = Versions.of(log.column(SNAPSHOT)).time_us
+        version_us = SnapshotVersions.from_column(log.column(SNAPSHOT)).time_us
         first_us, last_us = (x.reduceat(version_us, cases.first) for x in (np.minimum, np.maximum))
         start_us = log.time_us[cases.first]
         is_unseen = (

@@ -11,12 +11,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from cbr.data.columns import trimmed
-from cbr.data.errors import InputError, Message, Option, Part
-from cbr.data.infer.roles import column_named
+from cbr.data.columns import trim_dictionary
+from cbr.data.errors import InputError, Message, MessagePart, Option
+from cbr.data.infer.roles import match_column
 from cbr.data.log import SNAPSHOT, EventLog
-from cbr.data.profiles.vocabulary import is_closing, is_usual_status, status_column
-from cbr.data.text import folded, listed, near_miss, nearest_name, quoted
+from cbr.data.profiles.vocabulary import find_status_column, is_closing, is_usual_status
+from cbr.data.text import find_near_miss, fold_case, quote_all, quote_text, suggest_name
 from cbr.sla.calendars import OTHERS
 from cbr.sla.conditions import Condition, require_column
 from cbr.sla.rules import Rules, naming_sla_in_errors
@@ -56,13 +56,13 @@ class LogContents(NamedTuple):
 
 def distinct_values(columns: list[str], log: EventLog) -> Values:
     """Return the distinct values of each of these columns."""
-    return {name: set(trimmed(log.column(name)).dictionary.to_pylist()) for name in columns}
+    return {name: set(trim_dictionary(log.column(name)).dictionary.to_pylist()) for name in columns}
 
 
 class _NamingRule(NamedTuple):
     """A rule that names steps or values. A step is a condition without a column."""
 
-    option: Part
+    option: MessagePart
     names: list[Condition]
     may_match_nothing: bool = False
 
@@ -90,9 +90,10 @@ def _check_columns(rules: Rules, old: Rules, contents: LogContents, has_finished
     columns = contents.columns
     if rules.deadline != old.deadline:
         due = Deadline.parse(rules, None).column or ""
-        if column_named(due, contents.steps) and not column_named(due, columns):
+        if match_column(due, contents.steps) and not match_column(due, columns):
             raise InputError(
-                f"{quoted(due)} was read as a step: load a new base with ", Option("deadline", due)
+                f"{quote_text(due)} was read as a step: load a new base with ",
+                Option("deadline", due),
             )
         Deadline.parse(rules, None).check(columns)
     wanted = [
@@ -104,9 +105,9 @@ def _check_columns(rules: Rules, old: Rules, contents: LogContents, has_finished
     if rules.label and rules.label != old.label and has_finished:
         wanted.append(("label", rules.label))
     for rule, name in wanted:
-        if not column_named(name, ["resource", *columns]):
+        if not match_column(name, ["resource", *columns]):
             raise InputError(
-                Option(rule), f" {name!r} is no column; there are {listed(columns) or 'none'}"
+                Option(rule), f" {name!r} is no column; there are {quote_all(columns) or 'none'}"
             )
     for name in set(rules.show) - set(old.show):
         require_column(Option("show"), name, columns)
@@ -142,12 +143,12 @@ def _check_names(rule: _NamingRule, new: list[Condition], contents: LogContents)
     matched = [name for name in rule.names if _occurs(name, occurring[column_of[name]])]
     for name in (name for name in new if name not in matched):
         values = sorted(occurring[column_of[name]])
-        where = f" in {quoted(name.column)}" if name.column else ""
-        absent = Message(rule.option, f" {quoted(name.value)} never occurs{where}")
-        if not is_usual_status(name.value) and (meant := near_miss(name.value, values)):
-            raise InputError(absent, f": did you mean {quoted(meant)}?")
+        where = f" in {quote_text(name.column)}" if name.column else ""
+        absent = Message(rule.option, f" {quote_text(name.value)} never occurs{where}")
+        if not is_usual_status(name.value) and (meant := find_near_miss(name.value, values)):
+            raise InputError(absent, f": did you mean {quote_text(meant)}?")
         if not (matched or rule.may_match_nothing or _is_yet_to_end(rule, contents)):
-            raise InputError(absent, nearest_name(name.value, values))
+            raise InputError(absent, suggest_name(name.value, values))
         logging.getLogger("cbr").warning(Message(absent, "; it is kept, since it may occur later"))
 
 
@@ -170,14 +171,14 @@ def _column(rule: _NamingRule, name: Condition, contents: LogContents, is_new: b
 
 
 def _occurs(name: Condition, values: set[str]) -> bool:
-    spellings = {folded(name.value), folded(f"{name.column}={name.value}")}
-    return not name.value or not spellings.isdisjoint(map(folded, values))
+    spellings = {fold_case(name.value), fold_case(f"{name.column}={name.value}")}
+    return not name.value or not spellings.isdisjoint(map(fold_case, values))
 
 
 def _occurring(column_of: dict[Condition, str], contents: LogContents) -> Values:
     """Collect the values of these columns, but only until all the names have turned up."""
     occurring: Values = defaultdict(set, {_STEP: set(contents.steps)})
-    status = status_column(contents.columns) if contents.has_lists else None
+    status = find_status_column(contents.columns) if contents.has_lists else None
 
     def lacking() -> list[str]:
         columns = (x for name, x in column_of.items() if not _occurs(name, occurring[x]))

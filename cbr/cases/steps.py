@@ -8,11 +8,11 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from cbr.data.columns import Codes, Flags, Ints, by_value
+from cbr.data.columns import Codes, Flags, Ints, map_values
 from cbr.data.errors import Option
 from cbr.data.log import SNAPSHOT, EventLog
-from cbr.data.profiles.vocabulary import status_column
-from cbr.data.text import folded, key
+from cbr.data.profiles.vocabulary import find_status_column
+from cbr.data.text import fold_case, to_key
 from cbr.sla.conditions import Condition, find_column
 
 # An event in one of these phases says that its activity is not over, so it ends no case.
@@ -81,7 +81,9 @@ def is_activity(log: EventLog, names: Sequence[str]) -> Flags:
 
 def is_under_way(log: EventLog) -> Flags | None:
     """Flag the events whose lifecycle says that the activity is not over; None if none can."""
-    phases = [bool(_UNDER_WAY.fullmatch(key(name))) for name in log.names("lifecycle").to_pylist()]
+    phases = [
+        bool(_UNDER_WAY.fullmatch(to_key(name))) for name in log.names("lifecycle").to_pylist()
+    ]
     return np.array([*phases, False])[log.codes("lifecycle")] if any(phases) else None
 
 
@@ -93,11 +95,11 @@ def is_completed(log: EventLog, names: Sequence[str]) -> Flags:
 
 def has_listed_status(log: EventLog, names: Sequence[str]) -> Flags:
     """Flag the events from lists whose row had one of these statuses."""
-    column = status_column(log.attributes)
+    column = find_status_column(log.attributes)
     if not column or SNAPSHOT not in log.events.column_names:
         return np.zeros(len(log.case), np.bool_)
-    wanted = set(map(folded, names))
-    is_wanted = by_value(log.column(column), lambda status: folded(status) in wanted, False)
+    wanted = set(map(fold_case, names))
+    is_wanted = map_values(log.column(column), lambda status: fold_case(status) in wanted, False)
     return is_wanted & (log.codes(SNAPSHOT) >= 0)
 
 
@@ -133,7 +135,7 @@ def last_flagged(log: EventLog, flags: Flags) -> Ints:
 
 
 def _are_named(activities: pa.StringArray, names: Sequence[str]) -> Flags:
-    wanted = set(map(folded, names))
+    wanted = set(map(fold_case, names))
     if not wanted:
         return np.zeros(len(activities), np.bool_)
-    return np.array([folded(name) in wanted for name in activities.to_pylist()], np.bool_)
+    return np.array([fold_case(name) in wanted for name in activities.to_pylist()], np.bool_)

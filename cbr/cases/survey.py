@@ -10,7 +10,7 @@ import numpy as np
 from cbr.data.columns import Ints
 from cbr.data.errors import Message, Option
 from cbr.data.log import EventLog
-from cbr.data.text import listed
+from cbr.data.text import quote_all
 from cbr.sla.clock import FOREVER
 from cbr.sla.rules import Rules
 
@@ -61,7 +61,7 @@ class CaseSurvey:
         count = sum(self.firsts[name] for name in odd)
         return Message(
             f"{count:,} {'case begins' if count == 1 else 'cases begin'} with an unusual step "
-            f"({listed(odd, 3)}); if the export cut off their starts, ",
+            f"({quote_all(odd, 3)}); if the export cut off their starts, ",
             usual,
             " keeps them out of the precedents",
         )

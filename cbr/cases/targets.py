@@ -8,7 +8,7 @@ import numpy as np
 
 from cbr.data.columns import Codes, Flags
 from cbr.data.errors import InputError, Option
-from cbr.data.text import nearest_name, quoted, spaced
+from cbr.data.text import quote_text, replace_no_break_spaces, suggest_name
 from cbr.sla.conditions import find_column
 
 from .cases import Cases
@@ -35,14 +35,14 @@ class Target:
         if text == NEXT:
             return Target(NEXT)
         if text.lower().startswith(REACHES):
-            step = spaced(text[len(REACHES) :]).strip()
+            step = replace_no_break_spaces(text[len(REACHES) :]).strip()
             known = encode_column(past.log, "activity")[1]
             if matches := [step] * (step in known) or [
                 x for x in known if x.lower() == step.lower()
             ]:
                 return Target(REACHES + matches[0], step=matches[0])
             raise InputError(
-                f"no finished case has the step {quoted(step)}{nearest_name(step, known)}; "
+                f"no finished case has the step {quote_text(step)}{suggest_name(step, known)}; "
                 "one that comes after an end counts only as a ",
                 Option("reopen", "step"),
             )
@@ -52,15 +52,15 @@ class Target:
             return Target(NEXT)
         raise InputError(
             Option("target"),
-            f" is next, reaches:STEP or a column of finished cases, not {quoted(text)}",
-            nearest_name(text, [NEXT, *attributes]),
+            f" is next, reaches:STEP or a column of finished cases, not {quote_text(text)}",
+            suggest_name(text, [NEXT, *attributes]),
         )
 
     def select_examples(self, past: Cases) -> Cases:
         """Select the finished cases that have an answer, up to the event that gives it."""
         log = past.log
         if self.column:
-            return past.take(log.latest(self.column)[past.last] >= 0)
+            return past.take(log.latest_codes(self.column)[past.last] >= 0)
         if self.step:
             hits = is_activity(log, [self.step])
             earlier = hits.cumsum() - hits
@@ -76,7 +76,7 @@ class Target:
             codes = np.roll(log.codes("activity"), -1)
             codes[past.last] = log.codes("activity")[past.last]
         else:
-            codes = log.latest(self.column)[past.last][log.case]
+            codes = log.latest_codes(self.column)[past.last][log.case]
         used, place = np.unique(codes, return_inverse=True)
         names = np.array(log.names(self.column or "activity").to_pylist(), object)[used]
         return np.argsort(np.argsort(names))[place].astype(np.int32), sorted(names)
@@ -90,6 +90,6 @@ class Target:
         """Return the target's column if cases show its final value from the start."""
         if not self.column:
             return {}
-        latest = past.log.latest(self.column)
+        latest = past.log.latest_codes(self.column)
         stamped = (latest[past.first] == latest[past.last]).mean() > 0.98
         return {self.column: "the target"} if stamped else {}

@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from cbr.data.columns import Floats, single, strings, to_arrow, to_numpy, to_python
-from cbr.kernels.ordered import rows_before
-from cbr.kernels.threads import in_threads, threads, together
+from cbr.data.columns import Floats, combine_chunks, to_arrow, to_numpy, to_python, to_strings
+from cbr.kernels.sorted_search import count_rows_before
+from cbr.kernels.threads import count_threads, map_in_threads, run_together
 from cbr.sla.rules import DEFAULT, STATES
 
 SHOWN = 5
@@ -23,7 +23,7 @@ URGENCY = ["state", "p_late", "due", "case"]  # the fields that `urgency_order` 
 SPAN_ROWS = 32_000
 _SAMPLED = 200  # rows for each span
 _COMPARED = 1000
-_STATES = strings(STATES)
+_STATES = to_strings(STATES)
 
 
 @dataclass(frozen=True)
@@ -153,12 +153,12 @@ def sort_by_urgency(table: pa.Table) -> pa.Table:
 
     A large table is cut into spans of that order, which threads sort side by side.
     """
-    spans = min(len(table) // SPAN_ROWS, 4 * threads(), 256)
+    spans = min(len(table) // SPAN_ROWS, 4 * count_threads(), 256)
     if spans < 2:
         table = decode_dictionaries(table)
         return table.take(urgency_order(table)) if len(table) > 1 else table
-    columns, span = together(
-        partial(in_threads, _concat_chunks, [column.chunks for column in table.columns]),
+    columns, span = run_together(
+        partial(map_in_threads, _concat_chunks, [column.chunks for column in table.columns]),
         partial(_spans, table.select(URGENCY[:-1]), spans),
     )
     whole = pa.table(columns, table.column_names)
@@ -169,7 +169,7 @@ def sort_by_urgency(table: pa.Table) -> pa.Table:
             whole.take(rows.take(urgency_order(whole.select(URGENCY).take(rows))))
         )
 
-    return pa.concat_tables(in_threads(in_order, range(spans)))
+    return pa.concat_tables(map_in_threads(in_order, range(spans)))
 
 
 def decode_dictionaries(table: pa.Table) -> pa.Table:
@@ -192,7 +192,7 @@ def _decoded_type(kind: pa.DataType) -> pa.DataType:
 
 
 def _state_ranks(table: pa.Table | pa.RecordBatch) -> pa.Array:
-    state = single(table["state"])
+    state = combine_chunks(table["state"])
     if pa.types.is_dictionary(state.type):
         return pc.index_in(state.dictionary, value_set=_STATES).take(state.indices)
     return pc.index_in(state, value_set=_STATES)
@@ -200,12 +200,14 @@ def _state_ranks(table: pa.Table | pa.RecordBatch) -> pa.Array:
 
 def _spans(table: pa.Table, count: int) -> NDArray[np.uint8]:
     """Assign each row to one of `count` consecutive spans of the order of urgency."""
-    keys = in_threads(_urgency_keys, table.to_batches(2 * SPAN_ROWS))
+    keys = map_in_threads(_urgency_keys, table.to_batches(2 * SPAN_ROWS))
     sample = np.concatenate(
         [batch_keys[:: len(table) // (count * _SAMPLED) + 1] for batch_keys in keys]
     )
     edges = sample[np.lexsort(sample.T[::-1])[np.arange(1, count) * len(sample) // count]]
-    return np.concatenate(in_threads(lambda batch_keys: rows_before(batch_keys, edges), keys))
+    return np.concatenate(
+        map_in_threads(lambda batch_keys: count_rows_before(batch_keys, edges), keys)
+    )
 
 
 def _urgency_keys(rows: pa.RecordBatch) -> Floats:
@@ -224,7 +226,7 @@ def _concat_chunks(chunks: Sequence[pa.Array]) -> pa.Array:
     np.concatenate([np.diff(to_numpy(chunk.offsets)) for chunk in chunks], out=offsets[1:])
     fields = zip(*(chunk.flatten().flatten() for chunk in chunks), strict=True)
     names = [field.name for field in chunks[0].type.value_type]
-    values = pa.StructArray.from_arrays(in_threads(_concat_chunks, fields), names)
+    values = pa.StructArray.from_arrays(map_in_threads(_concat_chunks, fields), names)
     return pa.ListArray.from_arrays(to_arrow(np.cumsum(offsets, out=offsets)), values)
 
 
@@ -236,7 +238,7 @@ def _concat_dictionaries(chunks: Sequence[pa.DictionaryArray]) -> pa.Array:
     if all(_same(chunk.dictionary, chunks[0].dictionary) for chunk in chunks):
         codes = pa.concat_arrays([chunk.indices for chunk in chunks])
         return pa.DictionaryArray.from_arrays(codes, chunks[0].dictionary, safe=False)
-    return pa.concat_arrays(in_threads(pa.DictionaryArray.dictionary_decode, chunks))
+    return pa.concat_arrays(map_in_threads(pa.DictionaryArray.dictionary_decode, chunks))
 
 
 def _same(first: pa.Array, second: pa.Array) -> bool:

@@ -14,7 +14,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from cbr.data.errors import InputError, as_flag
+from cbr.data.errors import InputError, to_flag
 from cbr.kernels.backends import BackendError
 
 from .output import print_error, show_notices
@@ -88,7 +88,7 @@ def main(arguments: list[str] | None = None) -> None:
             command = [word for word in words if not word.startswith("-")][:1]
             build_application(command)(arguments, prog_name="cbr")
         except InputError as error:
-            print_error(error.message.spelled(as_flag))
+            print_error(error.message.spell(to_flag))
             sys.exit(2)
         except BackendError as error:
             print_error(str(error))

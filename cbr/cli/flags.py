@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal, cast, get_args, get_origin
 
 import typer
 
-from cbr.data.errors import InputError, Option, as_flag
-from cbr.data.text import quoted
+from cbr.data.errors import InputError, Option, to_flag
+from cbr.data.text import quote_text
 from cbr.service.options import (
     Help,
     ReadKeywords,
@@ -100,7 +100,7 @@ def _to_flag(parameter: inspect.Parameter, described: Help) -> inspect.Parameter
         kind = cast(Any, StrEnum)(name, get_args(kind))  # Typer lists an enum's choices
     is_config = name == "config"
     option = typer.Option(
-        as_flag(Option(name)),
+        to_flag(Option(name)),
         help=described.text,
         metavar="FILE" if is_config else described.metavar,
         envvar=described.envvar,
@@ -133,7 +133,7 @@ def _take_defaults(context: typer.Context, path: str | None) -> str | None:
             if key in settings and key not in (RULE_KEYS | {"notify"}) - {"show", "timezone"}:
                 value = settings[key]
                 if isinstance(value, list) and not flag.multiple:
-                    raise InputError(f"{path}: {quoted(key)} takes one value, and no list")
+                    raise InputError(f"{path}: {quote_text(key)} takes one value, and no list")
                 defaults[flag.name] = list(as_names(value)) if flag.multiple else str(value)
     context.default_map = defaults
     return path

@@ -10,22 +10,22 @@ from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
 
-from cbr.data.errors import Message, as_flag
-from cbr.data.text import printable, to_json
+from cbr.data.errors import Message, to_flag
+from cbr.data.text import sanitize, to_json
 
 Cell = str | tuple[str, str]  # text, or text and its style
 
 
 def print_error(message: str) -> None:
-    print(f"error: {printable(message)}", file=sys.stderr)
+    print(f"error: {sanitize(message)}", file=sys.stderr)
 
 
 def print_notice(message: str) -> None:
-    print(printable(message), file=sys.stderr)
+    print(sanitize(message), file=sys.stderr)
 
 
 def print_line(line: str = "") -> None:
-    print(printable(line))
+    print(sanitize(line))
 
 
 class _NoticeHandler(logging.Handler):
@@ -34,9 +34,7 @@ class _NoticeHandler(logging.Handler):
     stamped = False
 
     def emit(self, record: logging.LogRecord) -> None:
-        text = (
-            record.msg.spelled(as_flag) if isinstance(record.msg, Message) else record.getMessage()
-        )
+        text = record.msg.spell(to_flag) if isinstance(record.msg, Message) else record.getMessage()
         if not self.stamped:
             return print_notice(("warning: " if record.levelno >= logging.WARNING else "") + text)
         time = datetime.fromtimestamp(record.created).astimezone().isoformat(timespec="seconds")
@@ -111,7 +109,7 @@ def print_table(
 
     styled = [[(h, "bold") for h in headers]] if any(headers) else []
     styled += [[(c, "") if isinstance(c, str) else c for c in row] for row in rows]
-    cells = [[(printable(text), style) for text, style in row] for row in styled]
+    cells = [[(sanitize(text), style) for text, style in row] for row in styled]
     widths = [max(cell_len(text) for text, _ in column) for column in zip(*cells, strict=True)]
     console = Console(soft_wrap=True, highlight=False)
     for row in cells:

@@ -13,10 +13,10 @@ import pyarrow as pa
 
 import cbr
 from cbr.cases.targets import REACHES
-from cbr.data.columns import strings, to_python
-from cbr.data.infer.formulas import guard
-from cbr.data.infer.zones import zone_named
-from cbr.data.text import plain, printable
+from cbr.data.columns import to_python, to_strings
+from cbr.data.infer.cells import guard_formulas
+from cbr.data.infer.zones import get_zone
+from cbr.data.text import sanitize, to_jsonable
 from cbr.measures.graph import Alignment
 from cbr.sla.rules import STATES, Rules
 
@@ -210,7 +210,7 @@ def _time_range(low: datetime, high: datetime, at: datetime, zone: str) -> str:
 
 def _in_zone(time: datetime, zone: str) -> datetime:
     """Convert a time to a zone. The end of 9999 stays in UTC, since it may have no local time."""
-    return time.astimezone(zone_named(zone)) if time.year < 9999 else time
+    return time.astimezone(get_zone(zone)) if time.year < 9999 else time
 
 
 def _percent(chance: float) -> str:
@@ -224,7 +224,7 @@ def flatten_verdicts(verdicts: cbr.Verdicts) -> Any:
     ids = [
         "; ".join(precedent["case"] for precedent in row) for row in table["precedents"].to_pylist()
     ]
-    return table.set_column(table.column_names.index("precedents"), "precedents", strings(ids))
+    return table.set_column(table.column_names.index("precedents"), "precedents", to_strings(ids))
 
 
 def print_predictions(predictions: Sequence[cbr.Prediction], most: int) -> None:
@@ -262,12 +262,12 @@ def flatten_predictions(predictions: Sequence[cbr.Prediction]) -> pa.Table:
 
 def print_csv(table: pa.Table) -> None:
     """Print a flat Arrow table, guarding text that a spreadsheet would take for a formula."""
-    columns = [guard(c) if c.type == pa.string() else c for c in table.columns]
+    columns = [guard_formulas(c) if c.type == pa.string() else c for c in table.columns]
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(guard(strings(table.column_names)).to_pylist())
-    shown = printable if sys.stdout.isatty() else str
+    writer.writerow(guard_formulas(to_strings(table.column_names)).to_pylist())
+    shown = sanitize if sys.stdout.isatty() else str
     for row in to_python(pa.table(columns, table.column_names)):
         writer.writerow(
-            plain(v) if isinstance(v, datetime) else shown(v) if isinstance(v, str) else v
+            to_jsonable(v) if isinstance(v, datetime) else shown(v) if isinstance(v, str) else v
             for v in row.values()
         )

@@ -8,33 +8,34 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from cbr.data.columns import Codes, Ints, strings, to_arrow
-from cbr.data.log import EventLog, offsets_of
-from cbr.kernels import prefix
+from cbr.data.columns import Codes, Ints, to_arrow, to_strings
+from cbr.data.log import EventLog, to_offsets
+from cbr.kernels.count import prefix
 
-from .counts import Counts, named
-from .frequent import frequent
-from .relations import Link, as_objects
+from .counts import LogCounts, decode_keys, flag_frequent
+from .relations import Link, to_link_dicts
 
 
 @dataclass(frozen=True)
-class Reference:
+class ReferenceFootprint:
     """The links that a log is expected to take, with a name for messages."""
 
     name: str
     links: frozenset[Link]
 
     @staticmethod
-    def frequent(counts: Counts) -> Reference:
+    def from_frequent_links(counts: LogCounts) -> ReferenceFootprint:
         """Return a reference made of a log's own frequent links."""
-        keys = counts.flow.keys[frequent(counts.flow.counts)]
-        return Reference("the log's own frequent links", frozenset(named(keys, counts.steps)))
+        keys = counts.flow.keys[flag_frequent(counts.flow.counts)]
+        return ReferenceFootprint(
+            "the log's own frequent links", frozenset(decode_keys(keys, counts.steps))
+        )
 
     @property
     def steps(self) -> set[str]:
         return {step for link in self.links for step in link}
 
-    def keyed(self, steps: list[str]) -> tuple[Ints, list[str]]:
+    def encode_links(self, steps: list[str]) -> tuple[Ints, list[str]]:
         """Return the sorted keys of the links, and the step names that the keys refer to.
 
         The names are `steps`, followed by the steps that only the reference has.
@@ -46,7 +47,7 @@ class Reference:
 
 
 @dataclass(frozen=True)
-class Conformance:
+class ConformanceResult:
     """How well the links of a log or a group agree with a reference."""
 
     cosine: float
@@ -55,13 +56,15 @@ class Conformance:
     missing: list[Link]
 
     @staticmethod
-    def of(links: dict[Link, int], reference: Reference) -> Conformance:
+    def from_links(links: dict[Link, int], reference: ReferenceFootprint) -> ConformanceResult:
         """Compare links, given with their counts, with a reference."""
         ranked = sorted(links.items(), key=lambda item: -item[1])
         unexpected = {link: total for link, total in ranked if link not in reference.links}
         shared, total = len(links) - len(unexpected), sum(links.values())
-        cosine = prefix.cosine(np.array([shared]), np.array([len(links)]), len(reference.links))
-        return Conformance(
+        cosine = prefix.compute_cosine(
+            np.array([shared]), np.array([len(links)]), len(reference.links)
+        )
+        return ConformanceResult(
             float(cosine[0]),
             (total - sum(unexpected.values())) / total if total else None,
             unexpected,
@@ -75,22 +78,24 @@ class Conformance:
             "unexpected": [
                 {"from": a, "to": b, "count": total} for (a, b), total in self.unexpected.items()
             ],
-            "missing": as_objects(self.missing),
+            "missing": to_link_dicts(self.missing),
         }
 
 
-def of_cases(log: EventLog, codes: Codes, steps: list[str], reference: Reference) -> pa.Table:
+def compute_case_conformance(
+    log: EventLog, codes: Codes, steps: list[str], reference: ReferenceFootprint
+) -> pa.Table:
     """Return each case's `cosine`, and its `unexpected` links in order of occurrence."""
-    keys, names = reference.keyed(steps)
-    running = prefix.links(log.offsets, codes, keys, len(names))
+    keys, names = reference.encode_links(steps)
+    running = prefix.compare_links(log.offsets, codes, keys, len(names))
     expected, unexpected = (figure[log.offsets[1:] - 1] for figure in running)
     events = np.flatnonzero(np.diff(running.unexpected, prepend=0) > 0)
-    ends = [strings(names).take(to_arrow(codes[side])) for side in (events - 1, events)]
+    ends = [to_strings(names).take(to_arrow(codes[side])) for side in (events - 1, events)]
     links = pa.StructArray.from_arrays(ends, ["from", "to"])
     return pa.table(
         {
             "case": log.ids,
-            "cosine": to_arrow(prefix.cosine(expected, expected + unexpected, len(keys))),
-            "unexpected": pa.LargeListArray.from_arrays(to_arrow(offsets_of(unexpected)), links),
+            "cosine": to_arrow(prefix.compute_cosine(expected, expected + unexpected, len(keys))),
+            "unexpected": pa.LargeListArray.from_arrays(to_arrow(to_offsets(unexpected)), links),
         }
     )

@@ -14,22 +14,22 @@ from cbr.cases.endings import has_finished
 from cbr.cases.steps import is_activity
 from cbr.data.errors import InputError, Message, Option
 from cbr.data.log import NO_LONGER_LISTED, UPDATE, EventLog
-from cbr.data.text import listed, printable
+from cbr.data.text import quote_all, sanitize
 from cbr.kernels.backends import Backend
-from cbr.kernels.count import choose, count
-from cbr.kernels.count.pairs import Events
+from cbr.kernels.count import choose_count_backend, count_pairs
+from cbr.kernels.count.pairs import CodedEvents
 from cbr.sla.clock import Clock
 from cbr.sla.rules import Rules
 
-from .conformance import Reference
-from .counts import Counts, named
-from .groups import Groups, grouping
+from .conformance import ReferenceFootprint
+from .counts import LogCounts, decode_keys
+from .groups import GroupFootprints, group_cases
 from .models.variants import Variants
-from .relations import Threshold
+from .relations import NoiseThreshold
 from .result import Discovery
 
-_notice = logging.getLogger("cbr")
-_KINDS_SAID = {
+_logger = logging.getLogger("cbr")
+_STEP_KIND_NOTICES = {
     "lifecycle": "a step is an activity with its lifecycle",
     "complete": "only completions count, to match the reference",
 }
@@ -38,43 +38,43 @@ _KINDS_SAID = {
 STEP_KINDS = ("auto", "activity", "lifecycle", "complete")
 
 
-class Footprint(NamedTuple):
+class StoredReference(NamedTuple):
     """A reference that was read from a saved footprint or a model, and not from a log."""
 
-    reference: Reference
+    reference: ReferenceFootprint
     steps: str | None  # the kind of step that it was saved with; None for a model
 
 
 @dataclass(frozen=True)
-class Plan:
+class DiscoveryPlan:
     """The options of a discovery, whether it runs on one machine or on a cluster."""
 
     steps: str = "auto"
-    threshold: Threshold = field(default_factory=Threshold)
-    given: Footprint | EventLog | None = None
-    name: str = ""  # if the reference is a log
+    threshold: NoiseThreshold = field(default_factory=NoiseThreshold)
+    reference_source: StoredReference | EventLog | None = None
+    reference_name: str = ""  # if the reference is a log
     backend: Backend = "auto"
     rules: Rules = field(default_factory=Rules)  # from the request; they show which cases are open
     noise: float = 0.0
-    own_rules: Rules = field(default_factory=Rules)  # a base's rules, used only for the model
+    base_rules: Rules = field(default_factory=Rules)  # a base's rules, used only for the model
 
-    def on(self, log: EventLog, clock: Clock, by: str | None, window: str | None) -> Discovery:
+    def run(self, log: EventLog, clock: Clock, by: str | None, window: str | None) -> Discovery:
         """Discover the process in a log, with groups if `by` or `window` is given."""
-        kind = self.step_kind(stepping.lifecycle_varies(log))
-        whole, log = log, counted_events(log, kind)
-        groups = None if by is None and window is None else grouping(log, by, window)
-        backend = choose(self.backend, log.offsets)
+        kind = self.choose_step_kind(stepping.lifecycle_varies(log))
+        whole, log = log, select_step_events(log, kind)
+        groups = None if by is None and window is None else group_cases(log, by, window)
+        backend = choose_count_backend(self.backend, log.offsets)
         at_us = int(log.time_us.max(initial=0))
-        counts = self.counts(log, kind, backend, clock, at_us)
-        reference, footprints = self.reference(counts, kind), None
+        counts = self.count(log, kind, backend, clock, at_us)
+        reference, footprints = self.choose_reference(counts, kind), None
         if groups is not None:
             codes, names = stepping.encode_steps(log, kind == "lifecycle")
             finished = has_finished(log, self.rules, at_us) | (not self.rules.has_ends)
-            footprints = Groups.of(
+            footprints = GroupFootprints.from_log(
                 log, codes, names, groups, reference, self.threshold, finished, backend
             )
-        min_count = int(self.threshold.least(len(log)))
-        variants = partial(self.variants, whole, kind, at_us)
+        min_count = int(self.threshold.compute_min_count(len(log)))
+        variants = partial(self.find_variants, whole, kind, at_us)
         return Discovery(
             counts,
             kind,
@@ -88,32 +88,32 @@ class Plan:
             self.noise,
         )
 
-    def variants(self, log: EventLog, kind: str, at_us: int) -> Variants:
+    def find_variants(self, log: EventLog, kind: str, at_us: int) -> Variants:
         """Return the variants of the finished cases, from which the model is mined."""
-        rules = self.rules if self.rules.has_ends else self.own_rules
+        rules = self.rules if self.rules.has_ends else self.base_rules
         kept = has_finished(log, rules, at_us) | (not rules.has_ends)
-        if self.own_rules.start:
-            kept &= is_activity(log, self.own_rules.start)[log.offsets[:-1]]
-        return Variants.of(counted_events(log.take(kept), kind), kind == "lifecycle")
+        if self.base_rules.start:
+            kept &= is_activity(log, self.base_rules.start)[log.offsets[:-1]]
+        return Variants.from_log(select_step_events(log.take(kept), kind), kind == "lifecycle")
 
-    def counts(
+    def count(
         self, log: EventLog, kind: str, backend: Backend, clock: Clock, at_us: int
-    ) -> Counts:
+    ) -> LogCounts:
         """Count a log from `select_step_events`. The last step of an open case is not an end."""
-        counts = Counts.of(log, kind == "lifecycle", backend, clock)
+        counts = LogCounts.from_log(log, kind == "lifecycle", backend, clock)
         if not self.rules.has_ends:
             return counts
         last = log.offsets[1:][has_finished(log, self.rules, at_us)] - 1
         codes = stepping.encode_steps(log, kind == "lifecycle")[0][last]
         return replace(counts, ends=np.bincount(codes, minlength=len(counts.steps)))
 
-    def step_kind(self, log_varies: bool) -> str:
+    def choose_step_kind(self, log_varies: bool) -> str:
         """Return what counts as a step: "activity", "lifecycle" or "complete".
 
         By default, lifecycles tell steps apart if they vary, unless the reference has none.
         """
-        source = self.given
-        if isinstance(source, Footprint) and source.steps:
+        source = self.reference_source
+        if isinstance(source, StoredReference) and source.steps:
             if self.steps not in ("auto", source.steps):
                 raise InputError(
                     "the reference was saved with ",
@@ -129,26 +129,29 @@ class Plan:
         if not log_varies and not reference_varies:
             return "activity"
         kind = "lifecycle" if log_varies and reference_varies else "complete"
-        _notice.info(Message(_KINDS_SAID[kind], "; ", Option("steps"), " chooses otherwise"))
+        _logger.info(Message(_STEP_KIND_NOTICES[kind], "; ", Option("steps"), " chooses otherwise"))
         return kind
 
-    def reference(self, counts: Counts, kind: str) -> Reference:
+    def choose_reference(self, counts: LogCounts, kind: str) -> ReferenceFootprint:
         """Return the reference that was given, or else the log's own frequent links."""
         if not counts.cases:
             raise InputError(
                 "no event has the lifecycle 'complete': give ", Option("steps", "activity")
             )
-        if self.given is None:
-            return Reference.frequent(counts)
-        if isinstance(self.given, EventLog):
-            reference = Reference(self.name, _links(self.given, kind, self.threshold))
+        if self.reference_source is None:
+            return ReferenceFootprint.from_frequent_links(counts)
+        if isinstance(self.reference_source, EventLog):
+            reference = ReferenceFootprint(
+                self.reference_name,
+                _find_reference_links(self.reference_source, kind, self.threshold),
+            )
         else:
-            reference = self.given.reference
-        _check(reference, counts.steps)
+            reference = self.reference_source.reference
+        _check_reference(reference, counts.steps)
         return reference
 
 
-def counted_events(log: EventLog, kind: str) -> EventLog:
+def select_step_events(log: EventLog, kind: str) -> EventLog:
     """Return the events that are steps of this kind. An update of values is not a step."""
     if (is_no_step := is_activity(log, [UPDATE, NO_LONGER_LISTED])).any():
         log = log.filter(~is_no_step)
@@ -159,23 +162,25 @@ def counted_events(log: EventLog, kind: str) -> EventLog:
     return log.filter(completes[codes])
 
 
-def _links(log: EventLog, kind: str, threshold: Threshold) -> frozenset[Any]:
+def _find_reference_links(log: EventLog, kind: str, threshold: NoiseThreshold) -> frozenset[Any]:
     """Return the links of a reference log that reach the threshold."""
-    log = counted_events(log, kind)
+    log = select_step_events(log, kind)
     codes, names = stepping.encode_steps(log, kind == "lifecycle")
-    flow = count("flow", Events(log.offsets, codes, len(names)), "cpu")
-    return frozenset(named(flow.keys[flow.counts >= threshold.least(len(log))], names))
+    flow = count_pairs("flow", CodedEvents(log.offsets, codes, len(names)), "cpu")
+    return frozenset(
+        decode_keys(flow.keys[flow.counts >= threshold.compute_min_count(len(log))], names)
+    )
 
 
-def _check(reference: Reference, steps: list[str]) -> None:
+def _check_reference(reference: ReferenceFootprint, steps: list[str]) -> None:
     """Reject an empty reference, and warn of its steps that the log lacks.
 
     Names that differ only in spelling would otherwise look like a log that does not conform.
     """
-    name, absent = printable(reference.name), sorted(reference.steps.difference(steps))
+    name, absent = sanitize(reference.name), sorted(reference.steps.difference(steps))
     if not reference.links:
         raise InputError(
             f"{name} has no links: give another ", Option("reference"), ", or a lower threshold"
         )
     if absent:
-        _notice.warning("steps of %s that the log never shows: %s", name, listed(absent))
+        _logger.warning("steps of %s that the log never shows: %s", name, quote_all(absent))

@@ -9,16 +9,16 @@ import numpy as np
 
 from cbr.data.columns import Ints
 from cbr.data.errors import InputError, Option
-from cbr.kernels import stack
+from cbr.kernels import footprints
 from cbr.kernels.backends import Backend
 
-from .counts import Counts, named
+from .counts import LogCounts, decode_keys
 
 Link = tuple[str, str]
 
 
 @dataclass(frozen=True)
-class Threshold:
+class NoiseThreshold:
     """The noise threshold: at least `min_count` times, and `min_share` times per case."""
 
     min_count: int = 1
@@ -34,7 +34,7 @@ class Threshold:
                 f"{self.min_share} is no share: give ", Option("min_share"), " between 0 and 1"
             )
 
-    def least(self, cases: Any) -> Any:
+    def compute_min_count(self, cases: Any) -> Any:
         """Return the smallest count that is kept among this many cases."""
         # Rounded first, because 0.07 * 100 is just over 7.
         share = np.ceil(np.round(self.min_share * np.asarray(cases), 6)).astype(np.int64)
@@ -58,7 +58,7 @@ class Relations:
     loops_two: list[Link]
 
     @staticmethod
-    def of(counts: Counts, min_count: int = 1, backend: Backend = "auto") -> Relations:
+    def from_counts(counts: LogCounts, min_count: int = 1, backend: Backend = "auto") -> Relations:
         """Return the relations among the links that occur at least `min_count` times."""
         links, triples = (
             pairs.keys[pairs.counts >= min_count] for pairs in (counts.flow, counts.triples)
@@ -66,17 +66,17 @@ class Relations:
         starts, ends = (
             np.flatnonzero(cases >= min_count) for cases in (counts.starts, counts.ends)
         )
-        return relate(counts.steps, links, triples, starts, ends, backend)
+        return build_relations(counts.steps, links, triples, starts, ends, backend)
 
     @property
     def inputs(self) -> dict[str, list[str]]:
         """For each step, the steps that it directly follows."""
-        return self._lists([(b, a) for a, b in self.follows])
+        return self._group_by_source([(b, a) for a, b in self.follows])
 
     @property
     def outputs(self) -> dict[str, list[str]]:
         """For each step, the steps that directly follow it."""
-        return self._lists(self.follows)
+        return self._group_by_source(self.follows)
 
     @property
     def unrelated(self) -> int:
@@ -93,31 +93,31 @@ class Relations:
             "ends": self.ends,
             "inputs": self.inputs,
             "outputs": self.outputs,
-            "causal": as_objects(self.causal),
-            "parallel": as_objects(self.parallel),
+            "causal": to_link_dicts(self.causal),
+            "parallel": to_link_dicts(self.parallel),
             "loops_one": self.loops_one,
-            "loops_two": as_objects(self.loops_two),
+            "loops_two": to_link_dicts(self.loops_two),
             "unrelated": self.unrelated,
         }
 
-    def _lists(self, links: list[Link]) -> dict[str, list[str]]:
+    def _group_by_source(self, links: list[Link]) -> dict[str, list[str]]:
         lists: dict[str, list[str]] = {step: [] for step in self.steps}
         for a, b in links:
             lists[a].append(b)
         return lists
 
 
-def relate(
+def build_relations(
     names: list[str], links: Ints, triples: Ints, starts: Ints, ends: Ints, backend: Backend
 ) -> Relations:
     """Return the relations of one footprint, whose links and triples are given as keys."""
-    packed = stack.pack(links, triples, links[:0], len(names), 1)
-    forward, backward, parallel = stack.relate(packed, backend).planes[:, :, 0]
+    packed = footprints.build_stack(links, triples, links[:0], len(names), 1)
+    forward, backward, parallel = footprints.find_relations(packed, backend).planes[:, :, 0]
 
-    def decode(words: stack.Words) -> list[Link]:
-        return named(stack.flagged(packed, words), names)
+    def decode(words: footprints.Words) -> list[Link]:
+        return decode_keys(footprints.decode_pairs(packed, words), names)
 
-    follows = named(links, names)
+    follows = decode_keys(links, names)
     first, last = ([names[code] for code in codes.tolist()] for codes in (starts, ends))
     return Relations(
         steps=sorted({*first, *last, *(step for link in follows for step in link)}),
@@ -131,6 +131,6 @@ def relate(
     )
 
 
-def as_objects(links: list[Link]) -> list[dict[str, str]]:
+def to_link_dicts(links: list[Link]) -> list[dict[str, str]]:
     """Convert links to dictionaries with `from` and `to`, for JSON."""
     return [{"from": a, "to": b} for a, b in links]

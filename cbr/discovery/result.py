@@ -14,23 +14,20 @@ import pyarrow as pa
 
 from cbr.cases import steps
 from cbr.data.errors import InputError, Message, Option
-from cbr.data.export.write import write_text
+from cbr.data.export import write_text
 from cbr.data.log import EventLog
-from cbr.data.text import printable
+from cbr.data.text import sanitize
 from cbr.sla.clock import Clock
 
-from .conformance import Conformance, Reference, of_cases
-from .counts import Counts, named
-from .differences import Difference
-from .groups import Groups
-from .models.gateways import Gateway, Net
-from .models.inductive import Tree, mine
+from .conformance import ConformanceResult, ReferenceFootprint, compute_case_conformance
+from .counts import LogCounts, decode_keys
+from .groups import GroupFootprints, LinkDifference
+from .models.gateways import AlphaNet, Gateway
+from .models.inductive import ProcessTree, mine_tree
 from .models.variants import Variants
 from .relations import Relations
-from .render.bpmn import to_bpmn
-from .render.graph import to_dot
-from .render.pnml import to_pnml
-from .render.svg import to_svg
+from .render.model_files import to_bpmn, to_pnml
+from .render.process_map import to_dot, to_svg
 
 SUFFIXES = (".svg", ".dot", ".pnml", ".bpmn", ".json")
 
@@ -64,20 +61,21 @@ class Discovery:
 
     def __init__(
         self,
-        counts: Counts,
+        counts: LogCounts,
         step_kind: str,
         backend: str = "serial",
         min_count: int = 1,
-        reference: Reference | None = None,
+        reference: ReferenceFootprint | None = None,
         log: EventLog | None = None,
-        groups: Groups | None = None,
+        groups: GroupFootprints | None = None,
         clock: Clock | None = None,
         variants: Callable[[], Variants] | None = None,
         noise: float = 0.0,
     ) -> None:
         self._variants, self._noise = variants, noise
         self._counts, self._log, self._groups = counts, log, groups
-        self._reference, self._clock = reference or Reference.frequent(counts), clock or Clock()
+        self._reference = reference or ReferenceFootprint.from_frequent_links(counts)
+        self._clock = clock or Clock()
         self.step_kind, self.backend, self.min_count = step_kind, backend, min_count
         self.reference = self._reference.name
         self.case_count, self.event_count = counts.cases, int(counts.occurrences.sum())
@@ -93,27 +91,27 @@ class Discovery:
     @property
     def flow(self) -> pa.Table:
         """Which step directly follows which: `from`, `to`, `count` and `mean_wait_s`."""
-        return self._counts.table("flow")
+        return self._counts.to_table("flow")
 
     @property
     def triples(self) -> pa.Table:
         """How often a case goes `from` a step `to` another and straight back."""
-        return self._counts.table("triples")
+        return self._counts.to_table("triples")
 
     @property
     def handover(self) -> pa.Table:
         """How often work passes `from` one resource `to` the next, which may be the same."""
-        return self._counts.table("handover")
+        return self._counts.to_table("handover")
 
     @property
     def together(self) -> pa.Table:
         """In how many cases two resources both work. Each pair is listed once."""
-        return self._counts.table("together")
+        return self._counts.to_table("together")
 
     @cached_property
     def relations(self) -> Relations:
         """The alpha+ relations between the steps: causal, parallel, and short loops."""
-        return Relations.of(self._counts, self.min_count, "serial")
+        return Relations.from_counts(self._counts, self.min_count, "serial")
 
     @property
     def gateways(self) -> list[Gateway]:
@@ -126,14 +124,16 @@ class Discovery:
         return self._net.complete
 
     @cached_property
-    def conformance(self) -> Conformance:
+    def conformance(self) -> ConformanceResult:
         """How well the whole log agrees with the reference."""
         flow = self._counts.flow
         kept = flow.counts >= self.min_count
         links = zip(
-            named(flow.keys[kept], self._counts.steps), flow.counts[kept].tolist(), strict=True
+            decode_keys(flow.keys[kept], self._counts.steps),
+            flow.counts[kept].tolist(),
+            strict=True,
         )
-        return Conformance.of(dict(links), self._reference)
+        return ConformanceResult.from_links(dict(links), self._reference)
 
     @cached_property
     def cases(self) -> pa.Table | None:
@@ -144,23 +144,23 @@ class Discovery:
         if self._log is None:
             return None
         codes, names = steps.encode_steps(self._log, self.step_kind == "lifecycle")
-        return of_cases(self._log, codes, names, self._reference)
+        return compute_case_conformance(self._log, codes, names, self._reference)
 
     @property
     def groups(self) -> pa.Table | None:
         """A row for each group, or None unless `by` or `window` was given."""
         return self._groups.table if self._groups else None
 
-    def group_conformance(self, row: int) -> Conformance:
+    def group_conformance(self, row: int) -> ConformanceResult:
         """Return how well one group agrees with the reference.
 
         Args:
             row: The index of the group's row in `groups`.
         """
-        groups = self._grouped()
-        return groups.conformance(range(groups.table.num_rows)[row])
+        groups = self._require_groups()
+        return groups.compute_conformance(range(groups.table.num_rows)[row])
 
-    def group_differences(self, row: int) -> list[Difference]:
+    def group_differences(self, row: int) -> list[LinkDifference]:
         """Return the links that one group takes more or less often than the others.
 
         There are at most five, the largest difference first.
@@ -168,10 +168,10 @@ class Discovery:
         Args:
             row: The index of the group's row in `groups`.
         """
-        groups = self._grouped()
-        return groups.takers.differences(range(groups.table.num_rows)[row])
+        groups = self._require_groups()
+        return groups.link_counts.find_differences(range(groups.table.num_rows)[row])
 
-    def _grouped(self) -> Groups:
+    def _require_groups(self) -> GroupFootprints:
         if self._groups is None:
             raise InputError("there are no groups: give ", Option("by"), " or ", Option("window"))
         return self._groups
@@ -193,7 +193,7 @@ class Discovery:
             "min_count": self.min_count,
             "steps": self.steps,
             **{
-                kind: self._counts.table(kind).to_pylist()
+                kind: self._counts.to_table(kind).to_pylist()
                 for kind in ("flow", "triples", "handover", "together")
             },
             "relations": self.relations.to_dict(),
@@ -240,7 +240,7 @@ class Discovery:
             path: The file, whose suffix chooses the format: .svg or .dot for the map, .pnml or
                 .bpmn for the model, or .json. The last three can serve as a `reference` later.
         """
-        kind = kind_of(path)
+        kind = _get_format(path)
         if kind == "json":
             text = json.dumps(self.to_dict(), indent=2) + "\n"
         else:
@@ -248,18 +248,18 @@ class Discovery:
         write_text(path, text)
 
     @cached_property
-    def _tree(self) -> Tree:
+    def _tree(self) -> ProcessTree:
         if self._variants is None:
             raise InputError("the cases take too many different paths to be mined on one machine")
         variants = self._variants()
         if not len(variants.cases):
             raise InputError("no case has finished, so there is no model: see ", Option("end"))
         logging.getLogger("cbr").info("mining %s finished cases", f"{variants.cases.sum():,}")
-        return mine(variants, self._noise)
+        return mine_tree(variants, self._noise)
 
     @cached_property
-    def _net(self) -> Net:
-        net = Net.of(self.relations)
+    def _net(self) -> AlphaNet:
+        net = AlphaNet.from_relations(self.relations)
         if not net.complete:
             logging.getLogger("cbr").warning(
                 Message(
@@ -273,10 +273,10 @@ class Discovery:
         return net
 
 
-def kind_of(path: str | os.PathLike[str]) -> str:
+def _get_format(path: str | os.PathLike[str]) -> str:
     """Return the format that a file's suffix names, or raise `InputError`."""
     suffix = Path(path).suffix.lower()
     if suffix not in SUFFIXES:
-        name = printable(os.fspath(path))
+        name = sanitize(os.fspath(path))
         raise InputError(f"cannot write {name}: give a name ending in {', '.join(SUFFIXES)}")
     return suffix[1:]

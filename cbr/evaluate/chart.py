@@ -7,7 +7,7 @@ from math import log10
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, tostring
 
-from cbr.discovery.render.elements import add
+from cbr.discovery.render.elements import add_element
 
 WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 480, 340, 62, 20, 58, 48
 COLOURS = ("#1d4f91", "#d97706", "#0f8a6a", "#b3365f", "#64748b", "#7c3aed", "#78350f")
@@ -38,19 +38,21 @@ def chart(
     root = Element("svg", xmlns="http://www.w3.org/2000/svg", role="img", fill="#1e293b")
     root.attrib |= {"width": str(WIDTH), "height": str(HEIGHT), "aria-label": title}
     root.attrib |= {"font-family": "system-ui, sans-serif", "font-size": "12"}
-    add(root, "rect", width=WIDTH, height=HEIGHT, fill="#ffffff")
-    add(root, "text", title, x=LEFT, y=20, font_weight=600, font_size=14)
+    add_element(root, "rect", width=WIDTH, height=HEIGHT, fill="#ffffff")
+    add_element(root, "text", title, x=LEFT, y=20, font_weight=600, font_size=14)
     for value, label in x.ticks.items():
         at = across(value)
-        add(root, "line", x1=at, x2=at, y1=TOP, y2=HEIGHT - BOTTOM, stroke="#e2e8f0")
-        add(root, "text", label, x=at, y=HEIGHT - BOTTOM + 18, text_anchor="middle")
+        add_element(root, "line", x1=at, x2=at, y1=TOP, y2=HEIGHT - BOTTOM, stroke="#e2e8f0")
+        add_element(root, "text", label, x=at, y=HEIGHT - BOTTOM + 18, text_anchor="middle")
     for value, label in y.ticks.items():
         at = down(value)
-        add(root, "line", x1=LEFT, x2=WIDTH - RIGHT, y1=at, y2=at, stroke="#e2e8f0")
-        add(root, "text", label, x=LEFT - 8, y=at + 4, text_anchor="end")
-    add(root, "text", x.title, x=(WIDTH + LEFT - RIGHT) / 2, y=HEIGHT - 8, text_anchor="middle")
+        add_element(root, "line", x1=LEFT, x2=WIDTH - RIGHT, y1=at, y2=at, stroke="#e2e8f0")
+        add_element(root, "text", label, x=LEFT - 8, y=at + 4, text_anchor="end")
+    add_element(
+        root, "text", x.title, x=(WIDTH + LEFT - RIGHT) / 2, y=HEIGHT - 8, text_anchor="middle"
+    )
     turn = f"translate(13 {(HEIGHT + TOP - BOTTOM) // 2}) rotate(-90)"
-    add(root, "text", y.title, transform=turn, text_anchor="middle")
+    add_element(root, "text", y.title, transform=turn, text_anchor="middle")
     for i, (name, points) in enumerate(lines.items()):
         pen: dict[str, Any] = {
             "stroke": COLOURS[i % len(COLOURS)],
@@ -58,12 +60,12 @@ def chart(
             "stroke_dasharray": DASHES[i % len(DASHES)],
         }
         path = " ".join(f"{across(a):.1f},{down(b):.1f}" for a, b in points)
-        add(root, "polyline", points=path, fill="none", **pen)
+        add_element(root, "polyline", points=path, fill="none", **pen)
         for a, b in points:
-            add(root, "circle", cx=across(a), cy=down(b), r=2.5, fill=pen["stroke"])
+            add_element(root, "circle", cx=across(a), cy=down(b), r=2.5, fill=pen["stroke"])
         left, top = LEFT + 120 * (i % LEGEND_COLUMNS), 30 + 14 * (i // LEGEND_COLUMNS)
-        add(root, "line", x1=left, x2=left + 20, y1=top, y2=top, **pen)
-        add(root, "text", name, x=left + 24, y=top + 4)
+        add_element(root, "line", x1=left, x2=left + 20, y1=top, y2=top, **pen)
+        add_element(root, "text", name, x=left + 24, y=top + 4)
     return root
 
 

@@ -13,8 +13,8 @@ from cbr.cases.steps import encode_steps, lifecycle_varies
 from cbr.data.columns import Flags, Floats, Ints
 from cbr.data.errors import InputError, Option
 from cbr.data.infer.zones import SECOND
-from cbr.data.log import offsets_of, ranges
-from cbr.kernels.align import Chains, Costs
+from cbr.data.log import concat_ranges, to_offsets
+from cbr.kernels.align import EditCosts, StepChains
 from cbr.kernels.align.sequences import MAX_COST, MAX_STEPS, NO_STEP
 
 from .learned.encoder import PastStates
@@ -42,9 +42,9 @@ class NamedChains(NamedTuple):
     """
 
     names: list[str]
-    chains: Chains
+    chains: StepChains
 
-    def recode(self, names: list[str]) -> Chains:
+    def recode(self, names: list[str]) -> StepChains:
         """Return the chains with codes into `names`. All other steps share one more code."""
         place = {name: code for code, name in enumerate(names)}
         codes = np.array([place.get(name, len(names)) for name in self.names], np.uint16)
@@ -55,7 +55,9 @@ class NamedChains(NamedTuple):
         names = _within_limit(sorted({name for part in parts for name in part.names}))
         offsets, codes, times = zip(*(part.recode(names) for part in parts), strict=True)
         lengths = np.concatenate([np.diff(part_offsets) for part_offsets in offsets])
-        return NamedChains(names, Chains(offsets_of(lengths), *map(np.concatenate, (codes, times))))
+        return NamedChains(
+            names, StepChains(to_offsets(lengths), *map(np.concatenate, (codes, times)))
+        )
 
 
 class ChainQueries(NamedTuple):
@@ -64,7 +66,7 @@ class ChainQueries(NamedTuple):
     block: int
     cases: Ints
     chains: NamedChains
-    costs: Costs
+    costs: EditCosts
 
     @property
     def scale(self) -> Floats:
@@ -84,7 +86,9 @@ class GraphEncoder:
     with_lifecycle: bool
     scale_us: int
     dormant_us: int | None
-    costs: Costs = field(default=Costs(*[MAX_COST] * 4))  # of queries: no index depends on them
+    costs: EditCosts = field(
+        default=EditCosts(*[MAX_COST] * 4)
+    )  # of queries: no index depends on them
 
     def typical_weights(self) -> list[Bytes | None]:
         return [None, None]
@@ -94,10 +98,11 @@ class GraphEncoder:
         codes, names = encode_steps(cases.log, self.with_lifecycle)
         unit = np.sqrt(np.minimum(1, np.roll(cases.wait_us, 1) / self.scale_us))
         lengths = np.minimum(cases.log.lengths, MAX_STEPS)
-        rows = ranges(cases.first, lengths) if is_too_long(cases).any() else slice(None)
+        rows = concat_ranges(cases.first, lengths) if is_too_long(cases).any() else slice(None)
         times = np.rint(255 * unit[rows]).astype(np.uint8)
         return NamedChains(
-            _within_limit(names), Chains(offsets_of(lengths), codes[rows].astype(np.uint16), times)
+            _within_limit(names),
+            StepChains(to_offsets(lengths), codes[rows].astype(np.uint16), times),
         )
 
     def encode_precedents(self, cases: Cases) -> list[States]:
@@ -139,14 +144,14 @@ class GraphEncoder:
 
     def with_weights(self, weights: Weights) -> GraphEncoder:
         """Return a copy with the user's edit costs."""
-        wanted = weights.resolve(Costs._fields, "cost", np.ones(4))
+        wanted = weights.resolve(EditCosts._fields, "cost", np.ones(4))
         if wanted.max() > MOST_RATIO * wanted[wanted > 0].min():
             raise InputError(
                 Option("weights"),
                 f": a cost may be at most {MOST_RATIO} times another, or rounding would decide",
             )
         costs = np.rint(MAX_COST * wanted / wanted.max())
-        return replace(self, costs=Costs(*costs.astype(int).tolist()))
+        return replace(self, costs=EditCosts(*costs.astype(int).tolist()))
 
     def to_data(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "costs"}
@@ -228,7 +233,9 @@ def align_with_precedents(encoder: GraphEncoder, cases: Cases, rows: Ints) -> tu
     return tuple(results)
 
 
-def _pairing_costs(steps: Any, times: Any, its_steps: Any, its_times: Any, costs: Costs) -> Ints:
+def _pairing_costs(
+    steps: Any, times: Any, its_steps: Any, its_times: Any, costs: EditCosts
+) -> Ints:
     """Return the cost of pairing each step of the case with each step of the precedent."""
     same = steps[:, None] == its_steps
     prices = np.where(same, 0, costs.replace)
@@ -237,7 +244,7 @@ def _pairing_costs(steps: Any, times: Any, its_steps: Any, its_times: Any, costs
     return prices
 
 
-def _cheapest_path(prices: Ints, costs: Costs) -> list[tuple[int | None, int | None, int]]:
+def _cheapest_path(prices: Ints, costs: EditCosts) -> list[tuple[int | None, int | None, int]]:
     """Find the cheapest alignment, as each move's two positions and its cost."""
     i, j = prices.shape
     inserted = np.arange(j + 1) * costs.insert

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from cbr.cases.cases import Cases
 from cbr.cases.steps import encode_steps, lifecycle_varies
 from cbr.data.columns import Flags, Ints
-from cbr.kernels.coding.links import Links, LinkTimes
-from cbr.kernels.count import link_counts
+from cbr.kernels.coding import LinkCoder, LinkTimes
+from cbr.kernels.count import count_links
 
 from .features.prefixes import link_name
 from .measure import (
@@ -134,23 +134,23 @@ class IgslEncoder:
     def _times(self, courses: CaseTimings, all_spent: bool = False) -> LinkTimes:
         codes, names = courses.phased if self.with_lifecycle else courses.plain
         step = np.array([self._places.get(name, -1) for name in names], np.int32)
-        return self._links.times(courses.offsets, codes, step, courses.reading_us, all_spent)
+        return self._links.encode(courses.offsets, codes, step, courses.reading_us, all_spent)
 
     @cached_property
     def _places(self) -> dict[str, int]:
         return {name: place for place, name in enumerate(self.steps)}
 
     @cached_property
-    def _links(self) -> Links:
+    def _links(self) -> LinkCoder:
         floor = np.where(self.optional, 128, 0)
-        return Links.of(self.links, len(self.steps), floor, self.scale_us)
+        return LinkCoder.from_keys(self.links, len(self.steps), floor, self.scale_us)
 
 
 def train_igsl(sample: Cases) -> IgslEncoder:
     """Choose the commonest links, and the scale of their times."""
     with_lifecycle = lifecycle_varies(sample.log)
     step, names = encode_steps(sample.log, with_lifecycle)
-    keys, counts = link_counts(sample.log.offsets, step, len(names))
+    keys, counts = count_links(sample.log.offsets, step, len(names))
     links = np.sort(keys[np.argsort(-counts, kind="stable")[:MAX_LINKS]]).tolist()
     scale_us = max(1, int(np.quantile(sample.duration_us, 0.999))) if len(sample) else 1
     draft = IgslEncoder(

@@ -86,7 +86,7 @@ class Encoder(Protocol):
         """Describe the features that matter to the first case, for all these cases."""
 
     def to_data(self) -> dict[str, Any]:
-        """Return the JSON data that `Measure.from_data` reads."""
+        """Return the JSON data that `Measure.decode_cursor` reads."""
 
 
 @runtime_checkable
@@ -102,7 +102,7 @@ class Measure:
 
     Attributes:
         train: Trains the encoder on a sample of cases.
-        from_data: Restores an encoder from its `to_data`.
+        from_data: Restores an encoder from its `encode_cursor`.
         compares_states: Whether rows are the states that cases went through, which tell the time
             left. Otherwise they are whole cases, which tell their own duration and class.
         k: The default number of precedents.

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from cbr.cases.cases import Cases
 from cbr.data.columns import Ints
-from cbr.kernels.vote import Grid, similarities
+from cbr.kernels.vote import AnyArray, compute_similarities
 
 from .graph import ChainQueries
 from .measure import BlockQueries, Encoder, Measure, whole_seconds
@@ -27,12 +27,12 @@ class EncodedQueries(NamedTuple):
     min_precedents: int
     top_up_block: int
 
-    def similarity(self, distance: Grid) -> Grid:
+    def similarity(self, distance: AnyArray) -> AnyArray:
         """Convert distances of [query, k] to similarities from 0 to 1."""
         scale = np.ones(len(self.ids))
         for block in self.blocks:
             scale[block.cases] = block.scale
-        return similarities(distance, scale)
+        return compute_similarities(distance, scale)
 
 
 def encode(

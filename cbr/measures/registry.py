@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from cbr.cases.cases import Cases
 from cbr.data.errors import InputError, Option
-from cbr.kernels.align import Costs
+from cbr.kernels.align import EditCosts
 
 from .graph import GraphEncoder, train_graph
 from .igsl import IgslEncoder, train_igsl
@@ -87,7 +87,7 @@ class MeasureChoice:
 def _guess_measure(weights: Weights) -> str:
     """Guess the measure for weights that are not in a measure's table."""
     names = [name for name, _ in weights.given if name != OTHERS]
-    if any(name.lower() in Costs._fields for name in names):
+    if any(name.lower() in EditCosts._fields for name in names):
         return GRAPH.name
     links = all(is_link(name) and not name.startswith("times ") for name in names)
     return IGSL.name if names and links else LEARNED.name

@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 
 from cbr.data.columns import Floats
 from cbr.data.errors import InputError, Option
-from cbr.data.sources.locate import blamed
-from cbr.data.text import first_line, nearest_name, quoted
+from cbr.data.sources.locate import prefix_errors
+from cbr.data.text import error_text, quote_text, suggest_name
 from cbr.kernels.nearest.rows import MAX_WEIGHT_SUM
 
 WeightsArgument = str | os.PathLike[str] | Mapping[Any, Any] | None
@@ -45,10 +45,10 @@ class Weights:
                 continue
             name = written if written in known else spellings.get(_key(written))
             if name is None:
-                advice = nearest_name(_ARROW.sub(" → ", written), list(known))
-                raise InputError(Option("weights"), f": {quoted(written)} is no {kind}{advice}")
+                advice = suggest_name(_ARROW.sub(" → ", written), list(known))
+                raise InputError(Option("weights"), f": {quote_text(written)} is no {kind}{advice}")
             if name in weights:
-                raise InputError(Option("weights"), f": {quoted(name)} stands twice")
+                raise InputError(Option("weights"), f": {quote_text(name)} stands twice")
             weights[name] = weight
         return weights
 
@@ -84,12 +84,12 @@ def read_weights(source: WeightsArgument, measures: Sequence[str]) -> dict[str |
     """Read weights from a file or a dict. Those outside any measure's table get None."""
     if source is None:
         return {}
-    with blamed(Option("weights")):
+    with prefix_errors(Option("weights")):
         if isinstance(source, Mapping):
             return _parse_tables(source, measures)
         if not isinstance(source, str | os.PathLike):
             raise InputError(f"give a file or a dict, and no {type(source).__name__}")
-        with blamed(os.fspath(source)):
+        with prefix_errors(os.fspath(source)):
             return _parse_tables(_read_file(Path(source)), measures)
 
 
@@ -108,12 +108,12 @@ def _read_file(path: Path) -> Any:
             else tomllib.loads(text)
         )
     except OSError as error:
-        raise InputError(f"cannot read it: {first_line(error)}") from None
+        raise InputError(f"cannot read it: {error_text(error)}") from None
     except InputError:
         raise
     except (ValueError, RecursionError) as error:
         raise InputError(
-            f'it is no TOML or JSON with lines like "a -> b" = 2: {first_line(error)}'
+            f'it is no TOML or JSON with lines like "a -> b" = 2: {error_text(error)}'
         ) from None
 
 
@@ -121,7 +121,7 @@ def _without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     table: dict[str, Any] = {}
     for name, value in pairs:
         if name in table:
-            raise InputError(f"{quoted(name)} stands twice")
+            raise InputError(f"{quote_text(name)} stands twice")
         table[name] = value
     return table
 
@@ -133,10 +133,10 @@ def _parse_tables(data: Any, measures: Sequence[str]) -> dict[str | None, Weight
         return {None: _parse_table(data)}
     for name, value in data.items():
         if not isinstance(value, Mapping):
-            raise InputError(f"{quoted(str(name))} stands in no measure's table")
+            raise InputError(f"{quote_text(str(name))} stands in no measure's table")
         if name not in measures:
             raise InputError(
-                f"{quoted(str(name))} is no measure{nearest_name(str(name), measures)}"
+                f"{quote_text(str(name))} is no measure{suggest_name(str(name), measures)}"
             )
     return {name: _parse_table(value) for name, value in data.items()}
 
@@ -147,8 +147,12 @@ def _parse_table(table: Mapping[Any, Any]) -> Weights:
         name = " → ".join(map(str, key)) if isinstance(key, tuple) else str(key)
         number: Any = value if isinstance(value, Real) and not isinstance(value, bool) else math.nan
         if not 0 <= number <= 1e12:
-            key = f"the text {quoted(value)}" if isinstance(value, str) else quoted(str(value))
-            raise InputError(f"{quoted(name)} takes a number from 0 up, not {key}")
+            key = (
+                f"the text {quote_text(value)}"
+                if isinstance(value, str)
+                else quote_text(str(value))
+            )
+            raise InputError(f"{quote_text(name)} takes a number from 0 up, not {key}")
         pairs.append((name, float(number)))
     return Weights(tuple(sorted(pairs)))
 

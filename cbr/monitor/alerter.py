@@ -8,13 +8,12 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from cbr.cases.cases import Cases
 from cbr.cases.deadlines import Deadline
-from cbr.data.columns import among, strings
+from cbr.data.columns import is_in, to_strings
 from cbr.data.infer.zones import DAY
 from cbr.data.log import EventLog
-from cbr.db import ledger
-from cbr.db.case_rows import unchecked
-from cbr.db.shared import SharedWriter
-from cbr.db.snapshot import without
+from cbr.db import case_records, ledger
+from cbr.db.snapshot import without_cases
+from cbr.db.writer import SharedWriter
 from cbr.measures.features.bottlenecks import BEFORE_US, LATELY_US, find_bottlenecks
 from cbr.measures.features.queues import team_columns
 from cbr.retain.history import SqliteHistory
@@ -67,8 +66,10 @@ class Alerter:
         with self._shared.writing() as writer:
             history = SqliteHistory(writer, cache)
             at_us = moment_us(history)
-            stored = writer.stored(unchecked.pop(writer.connection, UNCHECKED_CASES))
-            changed = EventLog.concat([writer.pending, without(stored, writer.pending.ids)])
+            stored = writer.read_stored_cases(
+                case_records.pop_unchecked(writer.connection, UNCHECKED_CASES)
+            )
+            changed = EventLog.concat([writer.pending, without_cases(stored, writer.pending.ids)])
             for rules in history.rules.for_slas():
                 ended = Cases.at(changed, rules, at_us).ended_since(self.since_us + 1)
                 deadline = stored_deadline(history, rules)
@@ -77,7 +78,7 @@ class Alerter:
                 ledger.add_unseen(writer.connection, rules.name, list_ends(ended))
             compact_inbox(writer, at_us, checked=True)
             ledger.prune(writer.connection)
-            newest = ledger.newest_alert(writer.connection)
+            newest = ledger.get_last_alert_number(writer.connection)
         self.newest_alert, self._breached = newest, set()
 
     def _record_sla(self, sla: str, result: ScoringResult) -> bool:
@@ -91,15 +92,15 @@ class Alerter:
                 recorder.write(writer, news, update.board.log, result.at_us)
                 recorder.write_breaches(writer, breaches, result.at_us)
                 ledger.add_outcomes(writer.connection, sla, update.outcomes)
-                newest = ledger.newest_alert(writer.connection)
+                newest = ledger.get_last_alert_number(writer.connection)
             self.newest_alert = newest
         recorder.remember(news, update.closed)
         self._breached.update((sla, verdict["case"]) for verdict in breaches.verdicts)
         return True
 
     def _new_breaches(self, cases: Cases, deadline: Deadline, attributes: list[str]) -> Breaches:
-        reported = strings([case for sla, case in self._breached if sla == cases.rules.name])
-        return Breaches.find(cases.take(~among(cases.log.ids, reported)), deadline, attributes)
+        reported = to_strings([case for sla, case in self._breached if sla == cases.rules.name])
+        return Breaches.find(cases.take(~is_in(cases.log.ids, reported)), deadline, attributes)
 
     def _recorder(self, sla: str) -> AlertRecorder:
         if sla not in self._recorders:
@@ -111,13 +112,13 @@ class Alerter:
     def _watching_since_us(self) -> int:
         """Return the time that was stored at the base's first start, or choose it now."""
         with self._shared.reading() as snapshot:
-            since_us, newest_us = snapshot.setting(WATCHING), snapshot.newest_us(now_us())
+            since_us, newest_us = snapshot.get_setting(WATCHING), snapshot.find_newest_us(now_us())
         if since_us is None:
             since_us = min(newest_us or now_us(), now_us() - DAY)
             if newest_us is None and self._options.clock == "events":
                 since_us = 0
             with self._shared.writing() as writer:
-                writer.remember(WATCHING, since_us)
+                writer.set_setting(WATCHING, since_us)
         return int(since_us)
 
 
@@ -162,7 +163,7 @@ class BottleneckAlerter:
         with self._shared.reading() as snapshot:
             store = SqliteHistory(snapshot, cache).current_stores(at_us).cases
             cases = Cases.concat([store.open, store.finished_since(at_us - BEFORE_US)], store.rules)
-            raised_us = snapshot.setting(_RAISED_BOTTLENECKS) or {}
+            raised_us = snapshot.get_setting(_RAISED_BOTTLENECKS) or {}
         current = {
             repr((column, bottleneck.group, bottleneck.step)): (column, bottleneck)
             for column in (None, *team_columns(cases.log.attributes))
@@ -175,8 +176,8 @@ class BottleneckAlerter:
             with self._shared.writing() as writer:
                 new = ledger.add_alerts(writer.connection, rows)
                 enqueue(writer.connection, self._routes, new, EventLog.empty())
-                writer.remember(_RAISED_BOTTLENECKS, recent | dict.fromkeys(current, at_us))
-                newest = ledger.newest_alert(writer.connection)
+                writer.set_setting(_RAISED_BOTTLENECKS, recent | dict.fromkeys(current, at_us))
+                newest = ledger.get_last_alert_number(writer.connection)
         self._next_us, took_s = at_us + BOTTLENECK_INTERVAL_US, time.monotonic() - start_s
         self._rest_until_s = time.monotonic() + BOTTLENECK_REST * max(0, took_s - 0.05)
         return newest

@@ -17,14 +17,14 @@ from cbr.cases.verdicts import FIELDS
 from cbr.data.columns import (
     TIME,
     Flags,
-    microseconds,
-    moment,
-    places,
-    single,
-    strings,
+    combine_chunks,
+    find_positions,
     to_arrow,
+    to_datetime,
+    to_microseconds,
     to_numpy,
     to_python,
+    to_strings,
 )
 from cbr.data.log import EventLog
 from cbr.data.text import to_json
@@ -65,7 +65,7 @@ class Breaches(NamedTuple):
         delay = delay_class(end.elapsed_us, end.deadline_us, late.rules)
         columns = {
             "case": log.ids,
-            "delay": strings(CLASSES).take(to_arrow(delay)),
+            "delay": to_strings(CLASSES).take(to_arrow(delay)),
             "due": end.time_after(end.due_in_us, started_us),
             "started": to_arrow(started_us).view(TIME),
             "last_activity": latest_values(log, "activity").cast(pa.string()),
@@ -133,7 +133,7 @@ class AlertRecorder:
                 to_python(public_columns(alerted)), alerted[TERM].to_pylist(), strict=True
             )
         ]
-        started = writer.setting(self._started)
+        started = writer.get_setting(self._started)
         digest = None if started else self._digest(writer, raised, len(log), at_us)
         rows = [
             _row(self._sla, kind, at_us, _message(kind, verdict), verdict, term_us, digest)
@@ -182,12 +182,12 @@ class AlertRecorder:
         is_news = open_cases or (writer.has_cases() and not self._follows)
         routes = [route for route in self._routes if is_news or not route.for_people]
         enqueue(writer.connection, routes, new, EventLog.empty())
-        writer.remember(self._started, True)
-        return ledger.newest_alert(writer.connection)
+        writer.set_setting(self._started, True)
+        return ledger.get_last_alert_number(writer.connection)
 
 
 def _in_state(verdicts: pa.Table, *states: str) -> Flags:
-    return places(single(verdicts["state"]), strings(states)) >= 0
+    return find_positions(combine_chunks(verdicts["state"]), to_strings(states)) >= 0
 
 
 def _keys(verdicts: pa.Table) -> list[tuple[str, int]]:
@@ -203,11 +203,11 @@ def as_alert(row: Any) -> dict[str, Any]:
         "case": row.case_id,
         "sla": row.sla,
         "message": row.message,
-        "at": moment(row.at_us),
-        "raised": moment(row.raised_us),
+        "at": to_datetime(row.at_us),
+        "raised": to_datetime(row.raised_us),
         "acknowledged": row.acknowledged_us is not None,
         "acknowledged_by": row.acknowledged_by,
-        "acknowledged_at": row.acknowledged_us and moment(row.acknowledged_us),
+        "acknowledged_at": row.acknowledged_us and to_datetime(row.acknowledged_us),
         "counts": detail if row.kind == "digest" else None,
         "verdict": detail if row.kind in _KINDS else None,
         "bottleneck": detail if row.kind == "bottleneck" else None,
@@ -242,7 +242,7 @@ def _row(
         "term_us": term_us,
         "digest": digest,
         "at_us": at_us,
-        "due_us": due and microseconds(due),
+        "due_us": due and to_microseconds(due),
         "raised_us": now_us(),
         "message": message if sla == DEFAULT else f"{sla}: {message}",
         "detail": to_json(detail),

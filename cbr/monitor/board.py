@@ -10,10 +10,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cbr.cases.verdicts import URGENCY, urgency_order
-from cbr.data.columns import Flags, among, places, single, strings, to_arrow, to_numpy
-from cbr.data.log import EventLog, offsets_of
-from cbr.db.case_rows import tombstones
-from cbr.db.snapshot import Snapshot, without
+from cbr.data.columns import (
+    Flags,
+    combine_chunks,
+    find_positions,
+    is_in,
+    to_arrow,
+    to_numpy,
+    to_strings,
+)
+from cbr.data.log import EventLog, to_offsets
+from cbr.db import case_records
+from cbr.db.snapshot import Snapshot, without_cases
 from cbr.retain.settings import count_erasures
 from cbr.service.verdict_table import INNER, ScoredCases
 from cbr.sla.rules import DEFAULT, STATES, Rules
@@ -55,9 +63,9 @@ class BoardChanges(NamedTuple):
     @staticmethod
     def compare(old: ScoredCases, log: EventLog, number: int) -> BoardChanges:
         """Compare the open cases in `log` with the board, in the round with this number."""
-        on_board = single(old.table["case"])
+        on_board = combine_chunks(old.table["case"])
         rows = old.table.select([_SEEN, _ROUND]).take(pc.index_in(log.ids, on_board))
-        closed = on_board.filter(to_arrow(~among(on_board, log.ids)))
+        closed = on_board.filter(to_arrow(~is_in(on_board, log.ids)))
         return BoardChanges(
             to_numpy(rows[_SEEN], -1) != log.lengths, to_numpy(rows[_ROUND], -1) < number, closed
         )
@@ -67,9 +75,9 @@ def merge_verdicts(
     old: ScoredCases | None, new: ScoredCases, log: EventLog, number: int
 ) -> ScoredCases:
     """Merge new verdicts into the old ones, and keep those of the open cases in `log`."""
-    ids = single(new.table["case"])
-    earlier = ids[:0] if old is None else single(old.table["case"])
-    in_log = places(pa.concat_arrays([ids, earlier]), log.ids)
+    ids = combine_chunks(new.table["case"])
+    earlier = ids[:0] if old is None else combine_chunks(old.table["case"])
+    in_log = find_positions(pa.concat_arrays([ids, earlier]), log.ids)
     fresh, stale = in_log[: len(ids)], in_log[len(ids) :]
     table = new.table.append_column(_SEEN, to_arrow(log.lengths[fresh]))
     table = table.append_column(_ROUND, to_arrow(np.full(len(ids), number)))
@@ -100,10 +108,12 @@ class Publication:
             return self
         erased = {
             case
-            for case, tombstone in tombstones.find(snapshot, self._named_cases()).items()
+            for case, tombstone in case_records.find_tombstones(
+                snapshot, self._named_cases()
+            ).items()
             if tombstone.erasure > self.erasures
         }
-        board, ids = self.board, strings(list(erased))
+        board, ids = self.board, to_strings(list(erased))
         slas = {name: _verdicts_without(scored, ids) for name, scored in board.slas.items()}
         return Publication(
             replace(board, slas=slas, version=board.version + 1, changed=None),
@@ -124,16 +134,20 @@ class Publication:
 
 
 def _verdicts_without(scored: ScoredCases, erased: pa.StringArray) -> ScoredCases:
-    table = scored.table.filter(to_arrow(places(single(scored.table["case"]), erased) < 0))
-    lists, precedents = single(table["precedents"]), _precedents(table)
-    kept = places(precedents.field("case"), erased) < 0
+    table = scored.table.filter(
+        to_arrow(find_positions(combine_chunks(scored.table["case"]), erased) < 0)
+    )
+    lists, precedents = combine_chunks(table["precedents"]), _precedents(table)
+    kept = find_positions(precedents.field("case"), erased) < 0
     rows = np.repeat(np.arange(len(table)), to_numpy(pc.list_value_length(lists)))
-    offsets = offsets_of(np.bincount(rows[kept], minlength=len(table))).astype(np.int32)
+    offsets = to_offsets(np.bincount(rows[kept], minlength=len(table))).astype(np.int32)
     cited = pa.ListArray.from_arrays(to_arrow(offsets), precedents.filter(to_arrow(kept)))
     table = table.set_column(table.column_names.index("precedents"), "precedents", cited)
-    log = without(scored.log, erased)
-    return scored._replace(table=table, log=log, in_log=places(single(table["case"]), log.ids))
+    log = without_cases(scored.log, erased)
+    return scored._replace(
+        table=table, log=log, in_log=find_positions(combine_chunks(table["case"]), log.ids)
+    )
 
 
 def _precedents(verdicts: pa.Table) -> pa.StructArray:
-    return pc.list_flatten(single(verdicts["precedents"]))
+    return pc.list_flatten(combine_chunks(verdicts["precedents"]))

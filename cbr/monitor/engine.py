@@ -11,8 +11,8 @@ import time
 
 import pyarrow as pa
 
-from cbr.db.shared import SharedWriter
-from cbr.db.snapshot import Reader
+from cbr.db.snapshot import PersistentReader
+from cbr.db.writer import SharedWriter
 from cbr.retain.history import SqliteHistory
 from cbr.retrieve.cache import Cache
 from cbr.sla.clock import now_us
@@ -39,7 +39,9 @@ class Engine:
         backlog: The number of events in the inbox.
     """
 
-    def __init__(self, shared: SharedWriter, options: MonitorOptions, reader: Reader) -> None:
+    def __init__(
+        self, shared: SharedWriter, options: MonitorOptions, reader: PersistentReader
+    ) -> None:
         self._shared, self._reader = shared, reader
         self._event_clock = EventClock() if options.clock == "events" else None
         self._scheduler = Scheduler(is_real_time=options.clock == "wall")

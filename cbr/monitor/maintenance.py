@@ -8,11 +8,11 @@ import threading
 from datetime import UTC, datetime
 from pathlib import Path
 
-from cbr.data.columns import microseconds, moment
+from cbr.data.columns import to_datetime, to_microseconds
 from cbr.data.errors import InputError
 from cbr.data.infer.zones import DAY, SECOND
-from cbr.data.text import first_line
-from cbr.db.shared import SharedWriter
+from cbr.data.text import error_text
+from cbr.db.writer import SharedWriter
 from cbr.retain import upkeep
 from cbr.retain.forget import CasesToForget, forget
 from cbr.retrieve.cache import Cache
@@ -47,7 +47,7 @@ class Maintenance:
                     self.errors.pop(name, None)
                 except Exception as error:  # it must be shown and stop nothing else
                     self.errors[name] = (
-                        str(error) if isinstance(error, InputError) else first_line(error)
+                        str(error) if isinstance(error, InputError) else error_text(error)
                     )
                     _log.warning("%s failed: %s", name, self.errors[name])
             stop.wait(RETRY_S if self.errors else CHECK_S)
@@ -70,7 +70,7 @@ class Maintenance:
         ):
             return
         self._shared.check()
-        target = folder / f"{path.stem}-{moment(at_us):{_STAMP}}{path.suffix}"
+        target = folder / f"{path.stem}-{to_datetime(at_us):{_STAMP}}{path.suffix}"
         upkeep.backup(path, target)
         for _, old in sorted(self._backups(folder).items())[: -self._options.backup_keep]:
             old.unlink()
@@ -82,7 +82,7 @@ class Maintenance:
         path = self._shared.path
         pattern = rf"{re.escape(path.stem)}-(\d{{8}}T\d{{6}}Z){re.escape(path.suffix)}"
         return {
-            microseconds(datetime.strptime(named[1], _STAMP).replace(tzinfo=UTC)): entry
+            to_microseconds(datetime.strptime(named[1], _STAMP).replace(tzinfo=UTC)): entry
             for entry in folder.iterdir()
             if (named := re.fullmatch(pattern, entry.name))
         }

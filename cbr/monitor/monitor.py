@@ -15,14 +15,14 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from cbr.cases.survey import no_end_advice
-from cbr.data.columns import moment
+from cbr.data.columns import to_datetime
 from cbr.data.errors import InputError, Option
-from cbr.data.infer.mapping.memory import HeaderMemory
+from cbr.data.infer.mapping.headers import HeaderMemory
 from cbr.data.infer.zones import DAY
-from cbr.data.text import first_line
+from cbr.data.text import error_text
 from cbr.db import file, ledger
-from cbr.db.shared import SharedWriter, StorageError
-from cbr.db.snapshot import Reader
+from cbr.db.snapshot import PersistentReader
+from cbr.db.writer import SharedWriter, StorageError
 from cbr.retain.history import SqliteHistory
 from cbr.retrieve.cache import DamagedCacheError
 from cbr.sla.rules import Rules
@@ -63,7 +63,7 @@ class Monitor:
             self.shared = SharedWriter(self.path)
             stack.callback(self.shared.close)
             self.engine = Engine(
-                self.shared, options, Reader(stack.enter_context(file.connect(self.path)))
+                self.shared, options, PersistentReader(stack.enter_context(file.connect(self.path)))
             )
             if not self.rules().has_ends:
                 raise InputError(no_end_advice(self.read(SqliteHistory.sample_events)))
@@ -77,7 +77,7 @@ class Monitor:
                 )
             if options.branch_ids:
                 with self.shared.writing() as writer:
-                    writer.remember(BRANCH_IDS, options.branch_ids)
+                    writer.set_setting(BRANCH_IDS, options.branch_ids)
             self.chores = Maintenance(self.shared, options)
             self.couriers = [
                 Courier(self.shared, route, open_channel(route, self.shared, self.engine, options))
@@ -182,7 +182,7 @@ class Monitor:
             "error": error,
             "base": self.path.name,
             "clock": self.options.clock,
-            "at": moment(board.at_us),
+            "at": to_datetime(board.at_us),
             "version": board.version,
             "advice": self.advice(),
             "rules": board.rules.to_dict(),
@@ -197,7 +197,7 @@ class Monitor:
             "refits": engine.retrainer.count,
             "alerts": self._raised,
             "upkeep_error": upkeep_error,
-            "backed_up": self.chores.backed_up_us and moment(self.chores.backed_up_us),
+            "backed_up": self.chores.backed_up_us and to_datetime(self.chores.backed_up_us),
             "channels": channels,
             "set_aside": set_aside[:NAMED_CASES],
             "ahead": ahead[:NAMED_CASES],
@@ -224,9 +224,9 @@ class Monitor:
             except Exception as error:  # events are still taken, and the next tick tries again
                 if isinstance(error, DamagedCacheError):
                     self.engine.cache.distrust()
-                if first_line(error) != self.error:
-                    _log.warning("cannot score the cases: %s", first_line(error))
-                self.error = first_line(error)
+                if error_text(error) != self.error:
+                    _log.warning("cannot score the cases: %s", error_text(error))
+                self.error = error_text(error)
                 self.stop.wait(1)
             else:
                 self._arrived.wait(0 if busy else IDLE_S)

@@ -13,8 +13,8 @@ from urllib.parse import quote
 from cbr.data.errors import InputError, Option
 from cbr.data.infer.zones import SECOND
 from cbr.data.options import ReadOptions
-from cbr.data.text import quoted
-from cbr.kernels.backends import require
+from cbr.data.text import quote_text
+from cbr.kernels.backends import require_backend
 from cbr.measures.registry import MeasureChoice
 from cbr.retain.settings import id_prefix
 from cbr.service.options import AlertAtOption, BackendOption, Help
@@ -117,7 +117,7 @@ class MonitorOptions:
         return self.ticket_url and self.ticket_url.replace("{case}", quote(case, safe=""))
 
     def __post_init__(self) -> None:
-        require(self.backend)
+        require_backend(self.backend)
         _ = self.poll_s, self.retain_us, *map(self.duration_us, ("look_back", "backup_every"))
         if not is_loopback(self.host) and not self.token:
             raise InputError(
@@ -140,7 +140,8 @@ class MonitorOptions:
             except ValueError:
                 raise InputError(
                     Option("trusted_proxy"),
-                    f" takes an IP address or a network like 10.0.0.0/24, not {quoted(address)}",
+                    " takes an IP address or a network like 10.0.0.0/24, "
+                    f"not {quote_text(address)}",
                 ) from None
         if self.public_url:
             check_url("public_url", self.public_url)

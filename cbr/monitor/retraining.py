@@ -19,10 +19,9 @@ import numpy as np
 import pyarrow as pa
 
 from cbr.data.infer.zones import DAY
-from cbr.data.text import first_line
-from cbr.db.shared import SharedWriter
-from cbr.db.snapshot import Snapshot, reading
-from cbr.db.writer import Writer
+from cbr.data.text import error_text
+from cbr.db.snapshot import Snapshot, open_snapshot
+from cbr.db.writer import SharedWriter, Writer
 from cbr.kernels.backends import Backend
 from cbr.measures.measure import Encoder, Measure
 from cbr.retain.cases import SqliteCases
@@ -187,10 +186,10 @@ class Retrainer:
 
     def _is_due(self, history: SqliteHistory) -> bool:
         snapshot, finished = history.snapshot, history.count_finished()
-        trained_cases = snapshot.setting(TRAINED_CASES) or 0
+        trained_cases = snapshot.get_setting(TRAINED_CASES) or 0
         if self.is_replay:  # retraining for every week of a long log would take hours
             return finished > REPLAY_GROWTH * trained_cases
-        is_old = (history.newest_us() or 0) - (snapshot.setting(_TRAINED_AT) or 0) > MAX_AGE_US
+        is_old = (history.newest_us() or 0) - (snapshot.get_setting(_TRAINED_AT) or 0) > MAX_AGE_US
         has_rested = time.monotonic() - self._trained_s > finished / CASES_PER_REST_S
         return finished > GROWTH * trained_cases or (is_old and has_rested)
 
@@ -218,7 +217,7 @@ class Retrainer:
     def _work(self, cache: Cache, retrain: bool) -> None:
         """Rebuild the index in this cache, with `retrain` for newly trained models."""
         try:
-            with reading(self._shared.path) as snapshot:
+            with open_snapshot(self._shared.path) as snapshot:
                 history, pins = SqliteHistory(snapshot, cache), []
                 for stores in _stores_of_slas(history):
                     models = stores.models
@@ -230,7 +229,7 @@ class Retrainer:
                 self._result = _TrainingResult(cache, pins, replaces, finished)
             self.error = None
         except Exception as error:
-            self.error = first_line(error)
+            self.error = error_text(error)
             logging.getLogger("cbr").exception("retraining failed, so the old model stays in use")
             time.sleep(RETRY_S)
         _release_memory()
@@ -261,8 +260,8 @@ def _state_of_pins(snapshot: Snapshot) -> list[Any]:
 def _pin(writer: Writer, pins: list[_Pin], finished_cases: int) -> None:
     for name, part in pins:
         pin_model(writer, name, part.value.to_data(), part.key)
-    writer.remember(TRAINED_CASES, finished_cases)
-    writer.remember(_TRAINED_AT, writer.newest_us(now_us()))
+    writer.set_setting(TRAINED_CASES, finished_cases)
+    writer.set_setting(_TRAINED_AT, writer.find_newest_us(now_us()))
 
 
 def _release_memory() -> None:

@@ -13,8 +13,8 @@ import pyarrow as pa
 
 from cbr.cases.cases import Cases
 from cbr.cases.deadlines import Deadline
-from cbr.data.columns import among, strings, to_arrow
-from cbr.data.text import quoted
+from cbr.data.columns import is_in, to_arrow, to_strings
+from cbr.data.text import quote_text
 from cbr.db import ledger
 from cbr.db.snapshot import Snapshot
 from cbr.retain.cases import SqliteCases
@@ -130,7 +130,7 @@ class Scorer:
         for name, update in result.slas.items():
             earlier = self.last and self.last.slas.get(name)
             for case in update.set_aside.keys() - (earlier.set_aside if earlier else {}).keys():
-                notice = f"case {quoted(case)} is set aside, as {update.set_aside[case]}"
+                notice = f"case {quote_text(case)} is set aside, as {update.set_aside[case]}"
                 logging.getLogger("cbr").warning(notice)
         self.last = result
 
@@ -146,8 +146,8 @@ class Scorer:
         open_cases = choose_open_cases(history, stores, store.at_us, self._options)
         log, deadline = open_cases.cases.log, open_cases.deadline
         if old is None:
-            watched = ledger.unresolved(snapshot.connection, store.rules.name)
-            closed = watched.filter(to_arrow(~among(watched, log.ids)))
+            watched = ledger.find_unresolved(snapshot.connection, store.rules.name)
+            closed = watched.filter(to_arrow(~is_in(watched, log.ids)))
             changed = chosen = waiting = np.ones(len(log), np.bool_)
             _warm_up(snapshot, open_cases)
         else:
@@ -162,7 +162,7 @@ class Scorer:
         gone = store.find(closed) if len(closed) else Cases.concat([], store.rules)
         unseen = store.unindexed.ended_since(self._since_us + 1)
         ids = unseen.log.ids
-        unseen = unseen.take(among(ids, snapshot.pending.ids) & ~among(ids, closed))
+        unseen = unseen.take(is_in(ids, snapshot.pending.ids) & ~is_in(ids, closed))
         set_aside = deadline.find_unreadable(cases)
         if old and old.set_aside:
             settled = {*cases.log.ids.to_pylist(), *closed.to_pylist()}
@@ -188,7 +188,7 @@ class Scorer:
         if history.default_deadline_us() is None:
             self._without_deadline += [case for case, _, late in update.outcomes if late is None]
         elif self._without_deadline:
-            cases = store.find(strings(sorted(set(self._without_deadline))))
+            cases = store.find(to_strings(sorted(set(self._without_deadline))))
             self._without_deadline = []
             return update._replace(outcomes=list_outcomes(cases, update.deadline) + update.outcomes)
         return update
@@ -196,8 +196,8 @@ class Scorer:
 
 def _warm_up(snapshot: Snapshot, open_cases: CasesToScore) -> None:
     """Score some past states, so that no live event has to wait for a kernel to compile."""
-    for info in snapshot.segment_infos()[:1]:
-        log = snapshot.segment(info.id)
-        states = log.prefixes(np.arange(min(len(log.case), WARM_UP_STATES)))
+    for info in snapshot.list_segments()[:1]:
+        log = snapshot.read_segment(info.id)
+        states = log.take_prefixes(np.arange(min(len(log.case), WARM_UP_STATES)))
         cases = Cases.running(states, open_cases.cases.rules)
         open_cases._replace(cases=cases, options=replace(open_cases.options, at=LAST_EVENT)).score()

@@ -11,8 +11,8 @@ import numpy as np
 from cbr.cases.cases import Cases
 from cbr.cases.deadlines import Deadline
 from cbr.cases.progress import CaseProgress
-from cbr.data.columns import Floats, moment, places, strings, to_arrow
-from cbr.data.infer.zones import zone_named
+from cbr.data.columns import Floats, find_positions, to_arrow, to_datetime, to_strings
+from cbr.data.infer.zones import get_zone
 from cbr.db import ledger
 from cbr.evaluate.alerting import MEANINGS, Alerting, Looks, alerting, rules_in_words, summary
 from cbr.evaluate.scoring import Tested, alert_scores
@@ -51,10 +51,10 @@ def list_ends(cases: Cases) -> list[tuple[str, int]]:
 def track_record(store: SqliteHistory, rules: Rules, base: str, alert_at: float) -> dict[str, Any]:
     """Score the forecasts and alerts for the latest cases that the monitor saw finish."""
     connection, sla = store.snapshot.connection, rules.name
-    ended = {row.case_id: row for row in ledger.finished(connection, sla, sla == DEFAULT)}
+    ended = {row.case_id: row for row in ledger.read_outcomes(connection, sla, sla == DEFAULT)}
     warned = [row for row in ended.values() if row.at_us is not None]
     right, raised_us, due_us = _columns([(row.late, row.at_us, row.due_us) for row in warned], 3)
-    kept = [row for row in ledger.tested_forecasts(connection, sla) if row.case_id in ended]
+    kept = [row for row in ledger.read_resolved_forecasts(connection, sla) if row.case_id in ended]
     late, end_us = _columns(
         [(ended[row.case_id].late, ended[row.case_id].end_us) for row in kept], 2
     )
@@ -100,11 +100,11 @@ def _alerting(
     alert_at: float,
 ) -> Alerting:
     """Compare the alerts with a timer, using the share of its time that each case had used."""
-    cases = Cases.at(store.snapshot.find(strings(list(ended))), rules, FOREVER)
+    cases = Cases.at(store.snapshot.read_cases(to_strings(list(ended))), rules, FOREVER)
     end = CaseProgress.at(cases, None, stored_deadline(store, rules))
     late = np.array([ended[case].late for case in cases.log.ids.to_pylist()], np.bool_)
     rows = [*warned, *kept]
-    case = places(strings([row.case_id for row in rows]), cases.log.ids).astype(np.int64)
+    case = find_positions(to_strings([row.case_id for row in rows]), cases.log.ids).astype(np.int64)
     at_us = np.array([row.at_us for row in rows], np.int64)[case >= 0]
     p_late = np.array([row.p_late for row in rows], np.float64)[case >= 0]
     raised, case = (np.arange(len(rows)) < len(warned))[case >= 0], case[case >= 0]
@@ -122,7 +122,8 @@ def _scope(
     """Yield sentences that say which cases the record covers."""
     if ended:
         first, last = (
-            moment(row.end_us).astimezone(zone_named(rules.zone)) for row in (ended[-1], ended[0])
+            to_datetime(row.end_us).astimezone(get_zone(rules.zone))
+            for row in (ended[-1], ended[0])
         )
         yield (
             f"These are cbr's own alerts in {base}, on the {len(ended):,} cases that it saw open "

@@ -10,12 +10,12 @@ from typing import TypeVar
 import pyarrow as pa
 
 from cbr.cases.cases import Cases
-from cbr.data.columns import among, stable_hash, to_arrow
+from cbr.data.columns import is_in, stable_hash, to_arrow
 from cbr.data.infer.zones import DAY
 from cbr.data.log import EventLog
-from cbr.data.parallel import in_order
-from cbr.db.case_rows import id_index
-from cbr.db.snapshot import Blob, SegmentInfo, Snapshot, chunks, unpack, without
+from cbr.data.parallel import map_in_order
+from cbr.db import id_index
+from cbr.db.snapshot import Blob, SegmentInfo, Snapshot, batch_segments, unpack, without_cases
 from cbr.retrieve.cache import Cache, digest
 from cbr.sla.clock import FOREVER, now_us
 from cbr.sla.rules import Rules
@@ -34,7 +34,7 @@ class SqliteCases:
 
     def __init__(self, snapshot: Snapshot, rules: Rules, at_us: int, cache: Cache) -> None:
         self.snapshot, self.rules, self.at_us, self.cache = snapshot, rules, at_us, cache
-        self.revisions, self.catalogue = snapshot.revisions(), snapshot.catalogue()
+        self.revisions, self.catalogue = snapshot.read_revisions(), snapshot.get_catalogue()
 
     @cached_property
     def unindexed(self) -> Cases:
@@ -50,8 +50,8 @@ class SqliteCases:
         name, key = storage_name("sample", self.rules), self._finished_key
         if (finished := self.cache.recall(name, key)) is None:
             finished = self.cache.hold(name, key, self._sample_finished())
-        at_us = self.snapshot.newest_us(now_us()) or 0
-        logs = (self.snapshot.segment(info.id) for info in self.catalogue.open)
+        at_us = self.snapshot.find_newest_us(now_us()) or 0
+        logs = (self.snapshot.read_segment(info.id) for info in self.catalogue.open)
         others = (Cases.at(log, self.rules, at_us) for log in logs)
         return draw_sample(chain([finished], others), self.rules)
 
@@ -62,7 +62,7 @@ class SqliteCases:
         return self._finished_key
 
     def find(self, ids: pa.StringArray) -> Cases:
-        return Cases.at(self.snapshot.find(ids), self.rules, self.at_us)
+        return Cases.at(self.snapshot.read_cases(ids), self.rules, self.at_us)
 
     def finished_since(self, since_us: int) -> Cases:
         stored = self._without_inbox(self._read_finished_since(since_us))
@@ -104,19 +104,19 @@ class SqliteCases:
             log = log.take(stable_hash(log.ids) <= max_hash) if max_hash else log
             return work(Cases.at(log, self.rules, FOREVER), log.ids, segments)
 
-        read = self.snapshot.blobs
-        jobs = ((chunk, read([info.id for info in chunk])) for chunk in chunks(infos))
-        return in_order(run, jobs)
+        read = self.snapshot.read_blobs
+        jobs = ((chunk, read([info.id for info in chunk])) for chunk in batch_segments(infos))
+        return map_in_order(run, jobs)
 
     @cached_property
     def _unindexed_log(self) -> EventLog:
         # The open segments stay decoded, since a monitor asks for them many times a second.
         if (stored := self.cache.recall("open", self._open_key)) is None:
-            numbers = ([info.id for info in chunk] for chunk in chunks(self.catalogue.open))
-            logs = [unpack(*self.snapshot.blobs(chunk)) for chunk in numbers]
+            numbers = ([info.id for info in chunk] for chunk in batch_segments(self.catalogue.open))
+            logs = [unpack(*self.snapshot.read_blobs(chunk)) for chunk in numbers]
             stored = self.cache.hold("open", self._open_key, EventLog.concat(logs))
         pending = self.snapshot.pending
-        return EventLog.concat([without(stored, pending.ids), pending])
+        return EventLog.concat([without_cases(stored, pending.ids), pending])
 
     @cached_property
     def _open_key(self) -> str:
@@ -130,7 +130,7 @@ class SqliteCases:
         """Sample the finished segments, reading only the likely ones if that gives enough cases."""
         infos = self.catalogue.finished
         if max_hash := likely_bound(sum(info.cases for info in infos)):
-            numbers = id_index.segments_up_to(self.snapshot.connection, max_hash)
+            numbers = id_index.find_segments_up_to(self.snapshot.connection, max_hash)
             likely = [info for info in infos if info.id in numbers]
             batches = list(self.map_finished(lambda cases, *_: cases, likely, max_hash))
             if sum(len(cases.precedents()) for cases in batches) >= POOL_CASES:
@@ -144,4 +144,4 @@ class SqliteCases:
 
     def _without_inbox(self, cases: Cases) -> Cases:
         """Drop the cases that have newer events in the inbox."""
-        return cases.take(~among(cases.log.ids, self.snapshot.pending.ids))
+        return cases.take(~is_in(cases.log.ids, self.snapshot.pending.ids))

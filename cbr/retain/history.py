@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from cbr.cases.cases import Cases
-from cbr.data.columns import latest
+from cbr.data.columns import max_time
 from cbr.data.log import EventLog
 from cbr.db.snapshot import Snapshot
 from cbr.retrieve.cache import Cache
@@ -64,26 +64,26 @@ class SqliteHistory:
         return read_rules(self.snapshot)
 
     def attributes(self) -> list[str]:
-        names = [*self.snapshot.names("attributes"), *self.snapshot.pending.attributes]
+        names = [*self.snapshot.list_names("attributes"), *self.snapshot.pending.attributes]
         return list(dict.fromkeys(names))
 
     def default_deadline_us(self) -> int | None:
-        return self.snapshot.setting("default_deadline_us")
+        return self.snapshot.get_setting("default_deadline_us")
 
     def newest_us(self) -> int | None:
-        return self.snapshot.newest_us(now_us())
+        return self.snapshot.find_newest_us(now_us())
 
     def sample_events(self) -> EventLog:
-        return next(self.snapshot.current(self.snapshot.segment_infos()))
+        return next(self.snapshot.iter_cases(self.snapshot.list_segments()))
 
     def stores_at(self, rules: Rules, at_us: int) -> Stores:
         snapshot = self.snapshot
-        present_us = latest(self.newest_us(), snapshot.setting("judged_us"))
+        present_us = max_time(self.newest_us(), snapshot.get_setting("judged_us"))
         if present_us is None or present_us <= at_us:
             return self._stores(rules, at_us)
-        logs = snapshot.current(snapshot.segment_infos())
+        logs = snapshot.iter_cases(snapshot.list_segments())
         batches = [Cases.at(log, rules, at_us) for log in logs]
-        return stores_in_memory(batches, rules, snapshot.revisions())
+        return stores_in_memory(batches, rules, snapshot.read_revisions())
 
     def current_stores(self, at_us: int | None = None, sla: str | None = None) -> SqliteStores:
         """Return the base's own stores for an SLA, by default as of the newest event."""
@@ -92,7 +92,7 @@ class SqliteHistory:
 
     def count_finished(self) -> int:
         """Count the cases in finished segments."""
-        return sum(info.cases for info in self.snapshot.segment_infos() if info.finished)
+        return sum(info.cases for info in self.snapshot.list_segments() if info.finished)
 
     def _stores(self, rules: Rules, at_us: int) -> SqliteStores:
         cases = SqliteCases(self.snapshot, rules, at_us, self.cache)

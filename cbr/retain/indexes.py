@@ -15,8 +15,8 @@ import numpy as np
 import pyarrow as pa
 
 from cbr.cases.cases import Cases
-from cbr.data.columns import Flags, Ints, among
-from cbr.data.log import offsets_of
+from cbr.data.columns import Flags, Ints, is_in
+from cbr.data.log import to_offsets
 from cbr.db.snapshot import SegmentInfo
 from cbr.kernels.backends import Backend
 from cbr.measures.measure import Encoder
@@ -94,7 +94,7 @@ class SqliteIndexes:
             past = cases.precedents()
             counts = np.array([info.cases for info in segments], np.int64)
             if len(past) < len(ids):
-                counts = np.diff(offsets_of(among(ids, past.log.ids))[offsets_of(counts)])
+                counts = np.diff(to_offsets(is_in(ids, past.log.ids))[to_offsets(counts)])
             return EncodedCases.from_cases(encoder, past), counts
 
         if not (pieces := list(self._cases.map_finished(encode, infos))):

@@ -6,12 +6,12 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from cbr.data.errors import InputError, Option
-from cbr.data.infer.mapping.memory import HeaderMemory
+from cbr.data.infer.mapping.headers import HeaderMemory
 from cbr.data.log import EventLog
-from cbr.data.merge.listings import Listing
 from cbr.data.merge.local_times import LocalMark
-from cbr.data.text import quoted
-from cbr.db.case_rows import unchecked
+from cbr.data.merge.snapshots import TicketListing
+from cbr.data.text import quote_text
+from cbr.db import case_records
 from cbr.db.writer import Writer
 from cbr.sla.rules import CLASSES
 
@@ -42,14 +42,14 @@ def compact_inbox(writer: Writer, at_us: int | None = None, checked: bool = Fals
         return
     builder = make_builder(writer, at_us, until_us=at_us)
     if not checked:
-        unchecked.add(writer.connection, pending.ids)
+        case_records.add_unchecked(writer.connection, pending.ids)
     writer.release(pending.ids)
     writer.clear_inbox()
     writer.put([builder.segments(pending)])
     tidy_segments(writer, builder)
     if can_move(builder, pending.attributes):
         join_moved_tickets(writer, builder, set(pending.ids.to_pylist()))
-    segment_infos = writer.segment_infos()
+    segment_infos = writer.list_segments()
     finished = sum(info.cases for info in segment_infos if info.finished)
     if finished >= max(_LIVE_CASES, sum(info.cases for info in segment_infos) / 2):
         settle_deadline(writer, builder, None, live=True)
@@ -66,8 +66,8 @@ def align_zones(
     if clashes.changes_base:
         compact_inbox(writer)
         correct_stored(writer, clashes)
-        writer.remember("judged_us", None)
-        writer.refile(writer.segment_infos(), make_builder(writer).segments)
+        writer.set_setting("judged_us", None)
+        writer.rebuild_segments(writer.list_segments(), make_builder(writer).segments)
         unpin_models(writer)
     return clashes.new
 
@@ -78,7 +78,7 @@ def adopt_ticket_system(writer: Writer, memory: HeaderMemory) -> None:
     adopt_rules(writer, with_ends_of_load(writer, None, memory, {}))
 
 
-def add_followed_list(writer: Writer, listing: Listing, missing: str | None) -> None:
+def add_followed_list(writer: Writer, listing: TicketListing, missing: str | None) -> None:
     """Compare a followed list, whose events are in the inbox, with its source's earlier lists."""
     compact_inbox(writer)
     builder = make_builder(writer)
@@ -106,7 +106,7 @@ def revise(
     """
     if delay not in (None, "", *CLASSES):
         raise InputError(
-            Option("delay"), f" is one of {', '.join(CLASSES)}, not {quoted(str(delay))}"
+            Option("delay"), f" is one of {', '.join(CLASSES)}, not {quote_text(str(delay))}"
         )
     if note and len(note) > MAX_NOTE:
         raise InputError(f"a note may have at most {MAX_NOTE:,} characters")
@@ -124,4 +124,4 @@ def revise(
     if not writer.revise(case, **changes):
         compact_inbox(writer)  # it may be only in the inbox so far
         if not writer.revise(case, **changes):
-            raise InputError(f"there is no case {quoted(case)}")
+            raise InputError(f"there is no case {quote_text(case)}")

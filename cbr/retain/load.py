@@ -16,17 +16,17 @@ import pyarrow as pa
 
 from cbr.cases.deadlines import Deadline
 from cbr.cases.survey import CaseSurvey
-from cbr.data.columns import among, to_arrow
+from cbr.data.columns import is_in, to_arrow
 from cbr.data.errors import Message, Option
-from cbr.data.files.spool import Spool
-from cbr.data.infer.mapping.memory import InformedOptions
+from cbr.data.files import Spool
+from cbr.data.infer.mapping.headers import OptionsWithMemory
 from cbr.data.log import EventLog
-from cbr.data.merge import differs, extend
-from cbr.data.merge.listings import Listing
-from cbr.data.parallel import in_order, worker_count
+from cbr.data.merge import extend, flag_changed_cases
+from cbr.data.merge.snapshots import TicketListing
+from cbr.data.parallel import count_workers, map_in_order
 from cbr.data.reading.pipeline import Progress, read_chunks
-from cbr.data.sources.locate import expand
-from cbr.db.case_rows import tombstones, unchecked
+from cbr.data.sources.locate import expand_sources
+from cbr.db import case_records
 from cbr.db.segments import NewSegment
 from cbr.db.writer import Writer, write
 from cbr.sla.clock import now_us
@@ -62,7 +62,7 @@ class LoadRequest(NamedTuple):
     """
 
     logs: Sequence[Any]
-    options: InformedOptions
+    options: OptionsWithMemory
     rules: Rules
     changes: Mapping[str, Any]
     replace_cases: bool = False
@@ -71,18 +71,18 @@ class LoadRequest(NamedTuple):
 
 def load(path: Path, request: LoadRequest, progress: Progress | None = None) -> None:
     """Create or extend a base. The write lock is taken only when all logs have been read."""
-    options, listings = request.options, list[Listing]()
+    options, listings = request.options, list[TicketListing]()
     with closing(Spool(path.parent)) as spool:
         # Split, parse, map and partition: a worker takes each chunk as far as it can alone.
         stager = ChunkStager(request.rules, request.changes, now_us())
-        sources = expand(request.logs, options.case_attributes, warn=True)
+        sources = expand_sources(request.logs, options.case_attributes, warn=True)
         chunks = read_chunks(sources, options, stager, spool, progress, listings)
-        staged = StagedCases(chunks, spool, worker_count(options.jobs))
+        staged = StagedCases(chunks, spool, count_workers(options.jobs))
 
         def store(writer: Writer) -> None:
-            writer.expect_bulk()
+            writer.enlarge_cache()
             compact_inbox(writer)
-            old_rules, old_segments = read_rules(writer), writer.segment_infos()
+            old_rules, old_segments = read_rules(writer), writer.list_segments()
             keep_headers(writer, options.memory.headers)
             staged.gather_shared(writer)
             changes = with_ends_of_load(writer, staged, options.memory, request.changes)
@@ -100,7 +100,7 @@ def load(path: Path, request: LoadRequest, progress: Progress | None = None) -> 
             )
             lists = list(map(corrections.applied_to, listings))
             has_missing = end_missing_tickets(writer, builder, lists, options.missing)
-            if old_segments != writer.segment_infos():
+            if old_segments != writer.list_segments():
                 unpin_models(writer)
             survey = None if old_segments or has_moved or has_missing else merger.survey
             check_new_rules(writer, old_rules, survey)
@@ -134,10 +134,10 @@ class _Merger:
     def _of_chunks(self, staged: StagedCases) -> Iterator[BuiltCases]:
         """Yield the cases that are new to the base, mostly as their workers have built them."""
         is_screened = (
-            tombstones.exist(self.writer)
+            case_records.has_tombstones(self.writer)
             or self.corrections.zones
-            or self.writer.setting(WATCHING)
-            or self._follows_moves(self.writer.names("attributes"))
+            or self.writer.get_setting(WATCHING)
+            or self._follows_moves(self.writer.list_names("attributes"))
         )
         unseen = []
         for part in staged.whole:
@@ -147,12 +147,12 @@ class _Merger:
                 yield built
 
         def screened() -> Iterator[Callable[[], BuiltCases]]:
-            for part, log in zip(unseen, in_order(WholeCases.log, unseen), strict=True):
+            for part, log in zip(unseen, map_in_order(WholeCases.log, unseen), strict=True):
                 self._note(kept := self._screened(log))
                 is_same = kept is log and part.built().builder.agrees_with(self.builder)
                 yield part.built if is_same else partial(self.builder.build, kept)
 
-        yield from in_order(call, screened(), staged.jobs)
+        yield from map_in_order(call, screened(), staged.jobs)
 
     def _of_buckets(self, buckets: Buckets) -> Iterator[BuiltCases]:
         """Yield the cases of the buckets, with their stored events, unless nothing has changed."""
@@ -164,13 +164,13 @@ class _Merger:
                 old = buckets.log(bucket, stored=True)
                 if len(old):
                     log = extend(old, log)
-                    log = log.take(differs(old, log))
-                outdated = log.ids.filter(to_arrow(among(log.ids, old.ids)))
+                    log = log.take(flag_changed_cases(old, log))
+                outdated = log.ids.filter(to_arrow(is_in(log.ids, old.ids)))
             return log, outdated, self.builder.build(log)
 
-        logs = in_order(buckets.log, range(len(buckets)), buckets.workers)
+        logs = map_in_order(buckets.log, range(len(buckets)), buckets.workers)
         jobs = enumerate(map(self._screened, logs))
-        for log, outdated, built in in_order(merged, jobs, buckets.workers):
+        for log, outdated, built in map_in_order(merged, jobs, buckets.workers):
             self.writer.release(outdated)
             self._note(log)
             yield built
@@ -186,10 +186,12 @@ class _Merger:
     def _note(self, changed: EventLog) -> None:
         if self._follows_moves(changed.attributes):
             self.arrived.update(changed.ids.to_pylist())
-        if watching_us := self.writer.setting(WATCHING):
+        if watching_us := self.writer.get_setting(WATCHING):
             # A case may have finished late since the monitor's first start.
             is_recent = changed.time_us[changed.offsets[1:] - 1] > watching_us
-            unchecked.add(self.writer.connection, changed.ids.filter(to_arrow(is_recent)))
+            case_records.add_unchecked(
+                self.writer.connection, changed.ids.filter(to_arrow(is_recent))
+            )
 
     def _follows_moves(self, attributes: list[str]) -> bool:
         return not self.is_first and can_move(self.builder, attributes)
@@ -210,6 +212,8 @@ def _advise(writer: Writer, merger: _Merger, old: Rules) -> None:
                 survey.suggest_ends(),
             )
         )
-    knows_starts = rules.profile and rules.profile.created_column(writer.names("attributes"))
+    knows_starts = rules.profile and rules.profile.find_created_column(
+        writer.list_names("attributes")
+    )
     if not (rules.start or knows_starts) and (advice := survey.odd_starts()):
         _log.warning(advice)

@@ -13,11 +13,10 @@ from cbr.cases.deadlines import Deadline
 from cbr.cases.endings import find_endings
 from cbr.cases.implied_events import with_implied_events
 from cbr.cases.survey import CaseSurvey
-from cbr.data.columns import Hashes, from_codes, stable_hash, strings
+from cbr.data.columns import Hashes, from_codes, stable_hash, to_strings
 from cbr.data.log import EventLog
 from cbr.data.reading.read import check_cases
 from cbr.db import segments
-from cbr.db.case_rows import view
 from cbr.db.segments import NewSegment
 from cbr.sla.rules import CLASSES, Rules, naming_sla_in_errors
 
@@ -68,12 +67,12 @@ class SegmentBuilder(NamedTuple):
         for chosen, is_finished in groups:
             if chosen.any():
                 group, group_hashes = log.take(chosen), hashes[chosen]
-                edges, names = _edges(group), from_codes(label[chosen], strings(CLASSES))
+                edges, names = _edges(group), from_codes(label[chosen], to_strings(CLASSES))
                 times_us = start_us[chosen], end_us[chosen] if is_finished else None
                 new += map(
                     NewSegment,
-                    segments.encode_runs(group, edges, is_finished),
-                    view.encode(group.ids, *times_us, names, edges),
+                    segments.encode_ranges(group, edges, is_finished),
+                    segments.encode_case_rows(group.ids, *times_us, names, edges),
                     (group_hashes[start:stop] for start, stop in pairwise(edges)),
                 )
         return new

@@ -18,19 +18,18 @@ import pyarrow as pa
 
 from cbr.cases.inferred_ends import SAMPLE_PARTS, sample_of, sampled_parts, with_inferred_ends
 from cbr.data import parallel
-from cbr.data.columns import Hashes, are_in_sorted, latest, repeated, stable_hash
+from cbr.data.columns import Hashes, find_duplicates, is_in_sorted, max_time, stable_hash
 from cbr.data.errors import InputError
-from cbr.data.files.spool import Spool
-from cbr.data.infer.mapping.ends import Evidence, evidence
-from cbr.data.infer.mapping.memory import HeaderMemory
+from cbr.data.files import Spool
+from cbr.data.infer.mapping.ends import EndEvidence, count_end_evidence
+from cbr.data.infer.mapping.headers import HeaderMemory
 from cbr.data.log import SNAPSHOT, EventLog
-from cbr.data.merge import Batch, merge, scatter
-from cbr.data.merge.local_times import LocalMark, marks_in
-from cbr.data.merge.partition import Partition, hashes_in, loosened
-from cbr.data.merge.snapshots import newest_seen_us
-from cbr.data.parallel import in_order
-from cbr.db import segments
-from cbr.db.case_rows import id_index
+from cbr.data.merge import EventBatch, merge, split_into_buckets
+from cbr.data.merge.local_times import LocalMark, collect_marks
+from cbr.data.merge.partition import PartitionedBatch, hash_case_ids, to_loose_events
+from cbr.data.merge.snapshots import find_newest_seen_us
+from cbr.data.parallel import map_in_order
+from cbr.db import id_index, segments
 from cbr.db.segments import from_stream, to_stream
 from cbr.db.snapshot import Snapshot
 from cbr.sla.rules import Rules
@@ -43,17 +42,19 @@ SMALL_EVENTS = 1_000_000  # up to here, there is one bucket
 STORED = -1  # the source of the events that the base has already
 
 
-class EndEvidence(NamedTuple):
+class EndSummary(NamedTuple):
     """What some cases show about their ends: counts of the usual ones, and a sample."""
 
-    evidence: Evidence
+    evidence: EndEvidence
     sample: EventLog
 
     @staticmethod
-    def from_log(log: EventLog, memory: HeaderMemory, parts: int) -> EndEvidence:
+    def from_log(log: EventLog, memory: HeaderMemory, parts: int) -> EndSummary:
         if memory.ticket_system and not log.column(SNAPSHOT).null_count:
-            return EndEvidence(Evidence(), EventLog.empty())  # a list's rows have said it all
-        return EndEvidence(evidence(memory.products, log), sample_of(parts, log).trimmed())
+            return EndSummary(EndEvidence(), EventLog.empty())  # a list's rows have said it all
+        return EndSummary(
+            count_end_evidence(memory.products, log), sample_of(parts, log).trim_dictionaries()
+        )
 
 
 class StagedChunk(NamedTuple):
@@ -62,7 +63,7 @@ class StagedChunk(NamedTuple):
     source: int
     before: pa.Table
     built: BuiltCases | None
-    ends: EndEvidence | None
+    ends: EndSummary | None
     after: pa.Table
     events: int
     newest_us: int | None
@@ -77,29 +78,29 @@ class ChunkStager:
     changes: Mapping[str, Any]
     now_us: int
 
-    def __call__(self, batch: Batch, memory: HeaderMemory) -> StagedChunk:
-        source, before, whole, after = Partition.of(batch)
-        built = signs = None
+    def __call__(self, batch: EventBatch, memory: HeaderMemory) -> StagedChunk:
+        source, before, whole, after = PartitionedBatch.from_batch(batch)
+        built = ends_seen = None
         if len(whole):
             with suppress(InputError):  # it counts only if the cases are really whole
-                rules, signs = self._likely_rules(whole, memory)
+                rules, ends_seen = self._likely_rules(whole, memory)
                 built = SegmentBuilder(rules, self.now_us).build(whole)
         if not built:
             before, after = batch.table, after[:0]
-        newest_us = newest_seen_us(batch.table, self.now_us)
-        summary = len(batch.table), newest_us, marks_in(batch.table)
-        return StagedChunk(source, before, built, signs, after, *summary)
+        newest_us = find_newest_seen_us(batch.table, self.now_us)
+        summary = len(batch.table), newest_us, collect_marks(batch.table)
+        return StagedChunk(source, before, built, ends_seen, after, *summary)
 
-    def _likely_rules(
-        self, log: EventLog, memory: HeaderMemory
-    ) -> tuple[Rules, EndEvidence | None]:
+    def _likely_rules(self, log: EventLog, memory: HeaderMemory) -> tuple[Rules, EndSummary | None]:
         """Return the rules with the ends that these cases show. Mostly the whole load agrees."""
-        signs = cache(partial(EndEvidence.from_log, log, memory, _KEPT_PARTS))
-        looks = (lambda: signs().evidence), (lambda: signs().sample)
+        ends_seen = cache(partial(EndSummary.from_log, log, memory, _KEPT_PARTS))
+        looks = (lambda: ends_seen().evidence), (lambda: ends_seen().sample)
         changes = with_inferred_ends(
             self.rules, self.changes, memory, *looks, may_refuse=False, quiet=True
         )
-        return self.rules.with_changes(changes), signs() if signs.cache_info().currsize else None
+        return self.rules.with_changes(
+            changes
+        ), ends_seen() if ends_seen.cache_info().currsize else None
 
 
 class WholeCases(NamedTuple):
@@ -108,7 +109,7 @@ class WholeCases(NamedTuple):
     arrival: Arrival
     hashes: Hashes
     built: Callable[[], BuiltCases]
-    ends: Callable[[], EndEvidence | None] = lambda: None
+    ends: Callable[[], EndSummary | None] = lambda: None
 
     def log(self) -> EventLog:
         return segments.decode(*(new.segment.data for new in self.built().segments))
@@ -136,19 +137,21 @@ class StagedCases:
         hashes = np.concatenate([self.buckets.hashes(), *(part.hashes for part in self.whole)])
         if snapshot.has_cases():
             self._stored_hashes = np.sort(id_index.find(snapshot.connection, hashes)["hash"])
-        shared = np.union1d(repeated(hashes), self._stored_hashes)
+        shared = np.union1d(find_duplicates(hashes), self._stored_hashes)
 
         def split(part: WholeCases) -> tuple[WholeCases | None, pa.Table | None]:
-            if not (is_shared := are_in_sorted(part.hashes, shared)).any():
+            if not (is_shared := is_in_sorted(part.hashes, shared)).any():
                 return part, None
             log, kept = part.log(), None
             if not is_shared.all():
                 built = part.built().builder.build(log.take(~is_shared))
                 kept = WholeCases(part.arrival, built.hashes, self._spool.hold(built))
-            return kept, loosened(log.take(is_shared))
+            return kept, to_loose_events(log.take(is_shared))
 
         def taken_out(parts: list[WholeCases]) -> Iterator[tuple[Arrival, pa.Table]]:
-            for part, (kept, table) in zip(parts, in_order(split, parts, self.jobs), strict=True):
+            for part, (kept, table) in zip(
+                parts, map_in_order(split, parts, self.jobs), strict=True
+            ):
                 self.whole += [kept] if kept else []
                 if table is not None:
                     yield part.arrival, table
@@ -162,42 +165,42 @@ class StagedCases:
         hashes = self._stored_hashes
 
         def shared_events(number: int, log: EventLog) -> tuple[Arrival, pa.Table]:
-            shared = log.take(are_in_sorted(stable_hash(log.ids), hashes))
+            shared = log.take(is_in_sorted(stable_hash(log.ids), hashes))
             return Arrival(STORED, number), shared.to_table()
 
         # New rules may have moved the cases to other segments since they were gathered.
         numbers = np.unique(id_index.find(snapshot.connection, hashes)["segment"]).tolist()
-        self.buckets.add(snapshot.each_segment(numbers, shared_events))
+        self.buckets.add(snapshot.map_segments(numbers, shared_events))
 
     def logs(self) -> Iterator[EventLog]:
         """Yield the new events of all cases, some whole cases at a time."""
-        yield from in_order(WholeCases.log, self.whole, self.jobs)
-        yield from in_order(self.buckets.log, range(len(self.buckets)), self.buckets.workers)
+        yield from map_in_order(WholeCases.log, self.whole, self.jobs)
+        yield from map_in_order(self.buckets.log, range(len(self.buckets)), self.buckets.workers)
 
-    def end_signs(self, memory: HeaderMemory) -> EndEvidence:
+    def summarise_ends(self, memory: HeaderMemory) -> EndSummary:
         """Return what the new cases show about their ends, however they were chunked."""
         parts = sampled_parts(self.events)
 
-        def of_chunk(part: WholeCases) -> EndEvidence:
-            if not (signs := part.ends()) or parts > _KEPT_PARTS:
-                return EndEvidence.from_log(part.log(), memory, parts)
-            return signs._replace(sample=sample_of(parts, signs.sample).trimmed())
+        def of_chunk(part: WholeCases) -> EndSummary:
+            if not (ends_seen := part.ends()) or parts > _KEPT_PARTS:
+                return EndSummary.from_log(part.log(), memory, parts)
+            return ends_seen._replace(sample=sample_of(parts, ends_seen.sample).trim_dictionaries())
 
-        def of_bucket(number: int) -> EndEvidence:
-            return EndEvidence.from_log(self.buckets.log(number), memory, parts)
+        def of_bucket(number: int) -> EndSummary:
+            return EndSummary.from_log(self.buckets.log(number), memory, parts)
 
         numbers = range(len(self.buckets))[: None if memory.products else parts]
-        signs = [*in_order(of_chunk, self.whole, self.jobs)]
-        signs += in_order(of_bucket, numbers, self.buckets.workers)
-        counts = sum((part.evidence for part in signs), Evidence())
-        return EndEvidence(counts, EventLog.concat([part.sample for part in signs]))
+        ends_seen = [*map_in_order(of_chunk, self.whole, self.jobs)]
+        ends_seen += map_in_order(of_bucket, numbers, self.buckets.workers)
+        counts = sum((part.evidence for part in ends_seen), EndEvidence())
+        return EndSummary(counts, EventLog.concat([part.sample for part in ends_seen]))
 
     def _loose_events(
         self, chunks: Iterable[Callable[[], StagedChunk]]
     ) -> Iterator[tuple[Arrival, pa.Table]]:
         for number, held in enumerate(chunks):
             source, before, built, _, after, events, newest_us, marks = held()
-            self.events, self.newest_us = self.events + events, latest(self.newest_us, newest_us)
+            self.events, self.newest_us = self.events + events, max_time(self.newest_us, newest_us)
             self.marks |= marks
             if built:
                 parts = partial(_field, held, "built"), partial(_field, held, "ends")
@@ -242,7 +245,7 @@ class Buckets:
                 return
             pieces = chain(self._pieces[0], pieces)  # type: ignore[assignment]
             self._pieces = [[] for _ in range(COUNT)]
-        for scattered in in_order(self._scattered, pieces, self._jobs):
+        for scattered in map_in_order(self._scattered, pieces, self._jobs):
             for bucket, piece in scattered.items():
                 self._pieces[bucket].append(piece)
 
@@ -250,7 +253,7 @@ class Buckets:
         """Return a bucket's new events, or else its stored ones, each once."""
         pieces = sorted(self._pieces[bucket], key=lambda piece: piece[0])
         return merge(
-            Batch(arrival.source, table())
+            EventBatch(arrival.source, table())
             for arrival, table in pieces
             if (arrival.source == STORED) == stored
         )
@@ -259,10 +262,10 @@ class Buckets:
         """Return the distinct hashes of the cases."""
 
         def of_bucket(pieces: list[_Piece]) -> Hashes:
-            hashes = (hashes_in(table()) for _, table in pieces)
+            hashes = (hash_case_ids(table()) for _, table in pieces)
             return np.unique(np.concatenate([np.empty(0, np.uint64), *hashes]))
 
-        return np.concatenate(list(in_order(of_bucket, self._pieces, self._jobs)))
+        return np.concatenate(list(map_in_order(of_bucket, self._pieces, self._jobs)))
 
     @property
     def workers(self) -> int:
@@ -277,7 +280,9 @@ class Buckets:
 
     def _scattered(self, piece: _Piece) -> dict[int, _Piece]:
         arrival, table = piece
-        return {n: (arrival, self._held(part)) for n, part in scatter(table(), COUNT).items()}
+        return {
+            n: (arrival, self._held(part)) for n, part in split_into_buckets(table(), COUNT).items()
+        }
 
     def _held(self, table: pa.Table) -> Callable[[], pa.Table]:
         data = self._spool.hold(to_stream(table).to_pybytes())

@@ -10,11 +10,10 @@ from cbr.cases.cases import Cases
 from cbr.cases.deadlines import Deadline
 from cbr.data.columns import stable_hash
 from cbr.data.errors import InputError
-from cbr.data.text import quoted
-from cbr.db import file, inbox
-from cbr.db.case_rows import id_index, view
-from cbr.db.shared import alone
-from cbr.db.snapshot import Snapshot, reading
+from cbr.data.text import quote_text
+from cbr.db import file, id_index, inbox, segments
+from cbr.db.snapshot import Snapshot, open_snapshot
+from cbr.db.writer import hold_monitor_lock
 from cbr.retrieve.cache import Cache
 from cbr.sla.clock import now_us
 
@@ -27,15 +26,15 @@ def check(path: Path, cache: Cache) -> list[str]:
     cache.drop_damaged()
     if problems := _find_damage(path):
         return problems
-    with reading(path) as snapshot:
+    with open_snapshot(path) as snapshot:
         return _find_unreadable_deadlines(snapshot)
 
 
 def _find_damage(path: Path) -> list[str]:
     problems: list[str] = []
     try:
-        with reading(path) as snapshot:
-            problems += [f"SQLite: {line}" for line in snapshot.faults()]
+        with open_snapshot(path) as snapshot:
+            problems += [f"SQLite: {line}" for line in snapshot.check_integrity()]
             problems += _find_mismatches(snapshot)
     except file.DamagedError as error:
         problems.append(str(error))
@@ -47,24 +46,25 @@ def _find_unreadable_deadlines(snapshot: Snapshot) -> list[str]:
     for rules in read_rules(snapshot).for_slas():
         deadline = Deadline.parse(rules, None)
         if deadline.column and not deadline.by_value:
-            for log in snapshot.current(snapshot.segment_infos()):
+            for log in snapshot.iter_cases(snapshot.list_segments()):
                 reasons |= deadline.find_unreadable(Cases.at(log, rules, now_us()))
-    return [f"case {quoted(case)} is set aside, as {why}" for case, why in reasons.items()]
+    return [f"case {quote_text(case)} is set aside, as {why}" for case, why in reasons.items()]
 
 
 def _find_mismatches(snapshot: Snapshot) -> list[str]:
     problems, entries = [], [np.empty(0, id_index.ENTRY)]
-    for info in snapshot.segment_infos():
+    for info in snapshot.list_segments():
         try:
-            log, rows = snapshot.segment(info.id), view.read(snapshot.connection, info.id)
+            log = snapshot.read_segment(info.id)
+            rows = segments.read_case_rows(snapshot.connection, info.id)
         except file.DamagedError as error:
             problems.append(str(error))
             continue
-        entries.append(id_index.entries_of(stable_hash(log.ids), info.id))
+        entries.append(id_index.make_entries(stable_hash(log.ids), info.id))
         counts = len(log), log.events.num_rows
         if set(log.ids.to_pylist()) != rows.keys() or counts != (info.cases, info.events):
             problems.append(f"segment {info.id} and the table of cases disagree")
-    if not problems and not id_index.holds_exactly(snapshot.connection, np.concatenate(entries)):
+    if not problems and not id_index.has_exactly(snapshot.connection, np.concatenate(entries)):
         problems.append("the segments and the index of case ids disagree")
     try:
         read_rules(snapshot)
@@ -96,7 +96,7 @@ def restore(path: Path, cache: Cache, copy: Path, lift_tombstones: bool = False)
         raise InputError(f"{path} is not a case base, and was left as it is: delete it first")
     if path.exists() and path.samefile(copy):
         raise InputError(f"{copy} is the base itself: name a backup")
-    with alone(path), file.replacement(path, copy) as draft:
+    with hold_monitor_lock(path), file.replace_base(path, copy) as draft:
         if problems := _find_damage(draft):
             raise InputError(f"{copy} is damaged ({problems[0]}); {path} was left as it is")
         if not lift_tombstones:

@@ -24,9 +24,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cbr.data.errors import InputError
-from cbr.data.files.permissions import copy_permissions, mode_like
-from cbr.data.files.temporary import atomic_write
-from cbr.kernels.threads import in_threads
+from cbr.data.files import atomic_write, copy_permissions, derive_mode
+from cbr.kernels.threads import map_in_threads
 
 VERSION = 8  # raise it whenever the same cases would give another fit or index
 _HEAD = struct.Struct("<8sQI")  # mark, size and checksum of the header
@@ -132,7 +131,7 @@ class Cache:
             return
         with suppress(OSError):  # there is no index yet, or no base
             folder, base = self.folder.stat(), self._base.stat()
-            wanted = mode_like(self._base, is_folder=True), base.st_uid, base.st_gid
+            wanted = derive_mode(self._base, is_folder=True), base.st_uid, base.st_gid
             if (stat.S_IMODE(folder.st_mode), folder.st_uid, folder.st_gid) != wanted:
                 for path in (self.folder, *self.folder.iterdir()):
                     copy_permissions(self._base, path)
@@ -188,7 +187,7 @@ class _MappedArrays(Arrays):
 def _checksum(data: memoryview) -> int:
     """Return a checksum of the checksums of the pieces, which threads compute."""
     pieces = (data[at : at + _PIECE] for at in range(0, len(data), _PIECE))
-    return zlib.crc32(np.array(in_threads(zlib.crc32, pieces), "<u4").tobytes())
+    return zlib.crc32(np.array(map_in_threads(zlib.crc32, pieces), "<u4").tobytes())
 
 
 def _bytes(array: NDArray[Any]) -> memoryview:

@@ -18,16 +18,16 @@ from numpy.typing import NDArray
 from cbr.cases.cases import Cases
 from cbr.cases.deadlines import Deadline
 from cbr.cases.precedents import FinishedCases
-from cbr.data import rawtext
+from cbr.data import columns as rawtext
 from cbr.data.columns import Codes, Flags, Ints, stable_hash
-from cbr.data.log import offsets_of
-from cbr.kernels.align import Sequences, group, lay_out
-from cbr.kernels.align.sequences import Events
+from cbr.data.log import to_offsets
+from cbr.kernels.align import SequenceIndex, group_rows, lay_out_chains
+from cbr.kernels.align.sequences import ChainEvents
 from cbr.kernels.backends import Backend
-from cbr.kernels.compiling import read_only
-from cbr.kernels.nearest import TiledRows, pack
-from cbr.kernels.ordered import find_texts
-from cbr.kernels.threads import begun, together
+from cbr.kernels.compiling import to_read_only
+from cbr.kernels.nearest import TiledRows, pack_rows
+from cbr.kernels.sorted_search import find_texts
+from cbr.kernels.threads import run_together, start_in_threads
 from cbr.measures.graph import GraphEncoder, NamedChains
 from cbr.measures.measure import Bytes, Encoder, States
 from cbr.sla.rules import Rules
@@ -43,7 +43,7 @@ _ROWS = ("codes", "rank", "wait", "box_low", "box_high", "box_rank", "box_wait")
 class IndexBlock(NamedTuple):
     """The rows that the kernel searches, and by rank, the state that each stands for."""
 
-    rows: TiledRows | Sequences
+    rows: TiledRows | SequenceIndex
     case: Codes
     position: Codes
     remaining_us: Ints
@@ -73,7 +73,7 @@ class IndexPart:
 
     def __init__(self, arrays: Arrays) -> None:
         self.arrays = arrays
-        ids = rawtext.pack(arrays["id_offsets"], arrays["id_text"])
+        ids = rawtext.pack_strings(arrays["id_offsets"], arrays["id_text"])
         self.finished = FinishedCases(ids, *(arrays[name] for name in FinishedCases._fields[1:]))
         self._blocks: dict[int, IndexBlock] = {}
 
@@ -86,9 +86,11 @@ class IndexPart:
 
     def find(self, ids: pa.StringArray) -> Ints:
         """Return the positions of these cases in the part; -1 for any that it lacks."""
-        keys, positions = read_only(self.arrays["id_keys"], np.uint64), np.empty(len(ids), np.int64)
-        stored, asked = (self.arrays["id_offsets"], self.arrays["id_text"]), rawtext.unpack(ids)
-        texts = (tuple(map(read_only, text, (np.int32, np.uint8))) for text in (stored, asked))
+        keys = to_read_only(self.arrays["id_keys"], np.uint64)
+        positions = np.empty(len(ids), np.int64)
+        stored = (self.arrays["id_offsets"], self.arrays["id_text"])
+        asked = rawtext.unpack_strings(ids)
+        texts = (tuple(map(to_read_only, text, (np.int32, np.uint8))) for text in (stored, asked))
         find_texts(keys, *texts, positions)
         return positions
 
@@ -134,12 +136,12 @@ def build_arrays(
 ) -> Iterator[Arrays]:
     """Yield a part's arrays in groups, while threads work on the next ones."""
     ids, *columns = zip(*(piece.finished for piece in pieces), strict=True)
-    ids, *columns = together(
+    ids, *columns = run_together(
         partial(pa.concat_arrays, ids), *(partial(concatenate_in_threads, c) for c in columns)
     )
     arrays = dict(zip(FinishedCases._fields[1:], columns, strict=True))
-    arrays["id_offsets"], arrays["id_text"] = rawtext.unpack(ids)
-    starts = offsets_of(np.array([len(piece.hashes) for piece in pieces])).tolist()
+    arrays["id_offsets"], arrays["id_text"] = rawtext.unpack_strings(ids)
+    starts = to_offsets(np.array([len(piece.hashes) for piece in pieces])).tolist()
     weights, chains = encoder.typical_weights(), [piece.chains for piece in pieces if piece.chains]
 
     def block(number: int) -> dict[str, NDArray[Any]]:
@@ -149,12 +151,12 @@ def build_arrays(
         rows = layout.rows(states) if layout else _pack_tiles(states, weights[number], backend)
         return {f"{number}.{name}": array for name, array in (rows | states.by_rank).items()}
 
-    case_rank, arrays["id_keys"] = together(
+    case_rank, arrays["id_keys"] = run_together(
         partial(_case_ranks, arrays["end_us"], ids), partial(_id_keys, pieces)
     )
     if layout := ChainLayout.from_chains(chains, case_rank.astype(np.int64)) if chains else None:
         arrays |= layout.arrays()
-    blocks = begun(block, range(len(weights)))
+    blocks = start_in_threads(block, range(len(weights)))
     yield arrays
     yield from blocks
 
@@ -178,7 +180,7 @@ def _pack_tiles(
     states: RankedStates, typical_weights: Bytes | None, backend: Backend
 ) -> dict[str, NDArray[Any]]:
     backend = backend if len(states.rank) >= _GPU_FROM_ROWS else "cpu"
-    return pack(states.codes, states.rank, states.wait_s, typical_weights, backend).arrays()
+    return pack_rows(states.codes, states.rank, states.wait_s, typical_weights, backend).arrays()
 
 
 class ChainLayout(NamedTuple):
@@ -186,13 +188,13 @@ class ChainLayout(NamedTuple):
 
     names: list[str]
     offsets: Ints
-    events: Events
+    events: ChainEvents
     begins: Flags
 
     @staticmethod
     def from_chains(pieces: Sequence[NamedChains], case_rank: Ints) -> ChainLayout:
         names, chains = NamedChains.concat(pieces)
-        return ChainLayout(names, chains.offsets, *lay_out(chains, case_rank))
+        return ChainLayout(names, chains.offsets, *lay_out_chains(chains, case_rank))
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         names = np.frombuffer(json.dumps(self.names).encode(), np.uint8)
@@ -202,14 +204,16 @@ class ChainLayout(NamedTuple):
         """Return the arrays of one block, with its rows grouped by their sequence of steps."""
         rank, by_rank = states.rank, states.by_rank
         first, length = self.offsets[by_rank["case"][rank]], by_rank["position"][rank] + 1
-        arrays = group(self.events, self.begins, first, length, rank, states.wait_s).arrays()
-        return {name: array for name, array in arrays.items() if name not in Events._fields}
+        arrays = group_rows(self.events, self.begins, first, length, rank, states.wait_s).arrays()
+        return {name: array for name, array in arrays.items() if name not in ChainEvents._fields}
 
 
-def sequences_in(arrays: Arrays, block: int) -> Sequences:
+def sequences_in(arrays: Arrays, block: int) -> SequenceIndex:
     """Return one block of a part under `graph`."""
-    names = (field.name for field in fields(Sequences))
-    return Sequences(*(arrays[n if n in Events._fields else f"{block}.{n}"] for n in names))
+    names = (field.name for field in fields(SequenceIndex))
+    return SequenceIndex(
+        *(arrays[n if n in ChainEvents._fields else f"{block}.{n}"] for n in names)
+    )
 
 
 def step_names_in(arrays: Arrays) -> list[str]:

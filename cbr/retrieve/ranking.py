@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from cbr.data.columns import Ints, to_arrow, to_numpy
-from cbr.data.log import offsets_of
-from cbr.kernels.coding.order import count_rows, rank_rows
-from cbr.kernels.threads import in_threads, threads
+from cbr.data.log import to_offsets
+from cbr.kernels.coding import count_rows, rank_rows
+from cbr.kernels.threads import count_threads, map_in_threads
 from cbr.measures.measure import Bytes, States
 
 _ROWS_FOR_A_THREAD = 200_000
@@ -34,7 +34,7 @@ class RankedStates(NamedTuple):
     ) -> RankedStates:
         """Join and rank pieces of a block. `starts` has the number of each piece's first case."""
         ends, places = np.zeros(len(case_rank), np.uint32), range(len(pieces))
-        edges = offsets_of(np.array([len(piece.case) for piece in pieces])).tolist()
+        edges = to_offsets(np.array([len(piece.case) for piece in pieces])).tolist()
         _run_in_parallel(
             lambda i: count_rows(pieces[i].case, case_rank[starts[i] :], ends), places, edges[-1]
         )
@@ -63,14 +63,14 @@ class RankedStates(NamedTuple):
 
 def _run_in_parallel(work: Callable[[int], Any], places: range, rows: int) -> None:
     """Call `work` for each position, on as many threads as the number of rows justifies."""
-    parts = max(1, min(threads(), rows // _ROWS_FOR_A_THREAD))
+    parts = max(1, min(count_threads(), rows // _ROWS_FOR_A_THREAD))
     spans = pairwise(len(places) * part // parts for part in range(parts + 1))
-    in_threads(lambda span: [work(i) for i in places[span[0] : span[1]]], spans)
+    map_in_threads(lambda span: [work(i) for i in places[span[0] : span[1]]], spans)
 
 
 def concatenate_in_threads(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
     """Concatenate arrays on several threads, which share the cost of touching new memory."""
-    edges = offsets_of(np.array([len(array) for array in arrays])).tolist()
+    edges = to_offsets(np.array([len(array) for array in arrays])).tolist()
     out = np.empty(edges[-1], arrays[0].dtype)
     _run_in_parallel(
         lambda i: np.copyto(out[edges[i] : edges[i + 1]], arrays[i]), range(len(arrays)), len(out)
@@ -80,7 +80,7 @@ def concatenate_in_threads(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
 
 def newest_first(end_us: Ints, ids: pa.StringArray) -> Ints:
     """Return the order that breaks ties between cases: the later end, then the id."""
-    if (parts := min(threads(), len(ids) // _ROWS_FOR_A_THREAD)) < 2:
+    if (parts := min(count_threads(), len(ids) // _ROWS_FOR_A_THREAD)) < 2:
         return _newest_first(end_us, ids)
     sampled = np.sort(end_us[:: len(ids) // 1000 + 1])
     edges = [np.iinfo(np.int64).min, *sampled[np.arange(1, parts) * len(sampled) // parts], None]
@@ -89,7 +89,7 @@ def newest_first(end_us: Ints, ids: pa.StringArray) -> Ints:
         at = np.flatnonzero((end_us >= span[0]) & (span[1] is None or end_us < span[1]))
         return at[_newest_first(end_us[at], ids.take(to_arrow(at)))]
 
-    return np.concatenate(in_threads(period, pairwise(edges))[::-1])
+    return np.concatenate(map_in_threads(period, pairwise(edges))[::-1])
 
 
 def _newest_first(end_us: Ints, ids: pa.StringArray) -> Ints:

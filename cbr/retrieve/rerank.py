@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from cbr.cases.precedents import Precedents
-from cbr.data.columns import Floats, places
+from cbr.data.columns import Floats, find_positions
 from cbr.data.errors import InputError, Option
 from cbr.data.log import EventLog
-from cbr.data.text import first_line, quoted
+from cbr.data.text import error_text, quote_text
 from cbr.kernels.vote import ABSENT
 
 
@@ -34,7 +34,7 @@ def apply_rerank(
 ) -> tuple[Precedents, Floats]:
     """Reorder precedents by the function's similarities. `past` holds their events."""
     query_events = _split_by_case(queries)
-    past_events = _split_by_case(past.take(places(precedents.finished.ids, past.ids)))
+    past_events = _split_by_case(past.take(find_positions(precedents.finished.ids, past.ids)))
     ids, scores = precedents.finished.ids.to_pylist(), np.full(similarity.shape, np.nan)
     for query, name in enumerate(queries.ids.to_pylist()):
         columns = (x[query].tolist() for x in (precedents.case, similarity, precedents.position))
@@ -64,7 +64,7 @@ def _check_scores(returned: Iterable[float | None], count: int, case: str) -> Fl
             list(returned.to_pylist() if hasattr(returned, "to_pylist") else returned), float
         )
     except (TypeError, ValueError) as error:
-        fault = first_line(error)
+        fault = error_text(error)
     else:
         outside = scores[(scores < 0) | (scores > 1)]
         if scores.shape == (count,) and not len(outside):
@@ -73,5 +73,5 @@ def _check_scores(returned: Iterable[float | None], count: int, case: str) -> Fl
     raise InputError(
         Option("rerank"),
         " must give each candidate a similarity from 0 to 1, or None to drop it; ",
-        f"for case {quoted(case)}, {fault}",
+        f"for case {quote_text(case)}, {fault}",
     )

@@ -12,30 +12,30 @@ import pyarrow as pa
 
 from cbr.cases.cases import Cases
 from cbr.cases.precedents import FinishedCases, Precedents
-from cbr.data.columns import Flags, Ints, strings
-from cbr.data.parallel import in_order
-from cbr.db.snapshot import Revision
-from cbr.kernels.align import Chains, Costs, align
+from cbr.data.columns import Flags, Ints, to_strings
+from cbr.data.parallel import map_in_order
+from cbr.db.snapshot import CaseRevision
+from cbr.kernels.align import EditCosts, StepChains, find_nearest_chains
 from cbr.kernels.backends import Backend
 from cbr.kernels.nearest import (
-    Nearest,
-    Queries,
-    nearest,
-    nearest_into,
-    start_if_repaid,
-    with_best_twin,
+    NearestRows,
+    QueryBatch,
+    find_nearest,
+    find_nearest_on_device,
+    run_on_best_backend,
+    start_gpu_if_worthwhile,
 )
 from cbr.kernels.vote import (
     ABSENT,
     HOST,
     TOP_UP,
-    Grid,
-    Lists,
-    Place,
-    Ranks,
-    empty_lists,
-    place_for,
-    sift,
+    AnyArray,
+    PrecedentLists,
+    Processor,
+    RankTable,
+    choose_processor,
+    create_lists,
+    extend_lists,
 )
 from cbr.measures.graph import ChainQueries
 from cbr.measures.measure import Encoder
@@ -47,7 +47,9 @@ from .ranking import newest_first
 _CELLS = 4_000_000  # rows fetched in one call of the kernel
 _NO_MASK = np.empty(0, np.bool_)
 
-Kernel = Callable[[Any, Ints, int], Grid]  # the keys of some queries among rows, so many for each
+Kernel = Callable[
+    [Any, Ints, int], AnyArray
+]  # the keys of some queries among rows, so many for each
 
 
 class Index(Protocol):
@@ -69,7 +71,7 @@ class LocalIndex:
     @staticmethod
     def build(encoder: Encoder, batches: Sequence[Cases]) -> LocalIndex:
         """Index the precedents among one or more batches of cases, in memory."""
-        pieces = in_order(
+        pieces = map_in_order(
             lambda cases: EncodedCases.from_cases(encoder, cases.precedents()), batches
         )
         part = build_part(encoder, list(pieces))
@@ -85,13 +87,13 @@ class LocalIndex:
             parts.append((part, masked))
         return LocalIndex(parts)
 
-    def without_barred(self, revisions: Mapping[str, Revision]) -> LocalIndex:
+    def without_barred(self, revisions: Mapping[str, CaseRevision]) -> LocalIndex:
         """Return an index that also skips the cases that people have barred as precedents."""
         barred = [case for case, revision in revisions.items() if revision.barred]
-        return self.without(strings(barred)) if barred else self
+        return self.without(to_strings(barred)) if barred else self
 
     def search(self, queries: EncodedQueries, backend: Backend) -> tuple[Precedents, str]:
-        results, backend_used = with_best_twin(
+        results, backend_used = run_on_best_backend(
             backend,
             self._size,
             len(queries.ids),
@@ -100,7 +102,7 @@ class LocalIndex:
         return merge_results(results, queries), backend_used
 
     def expect_queries(self, count: int, backend: Backend) -> None:
-        start_if_repaid(backend, self._size, count)
+        start_gpu_if_worthwhile(backend, self._size, count)
 
     @property
     def _size(self) -> int:
@@ -114,9 +116,9 @@ def search_part(
     query_blocks = encoded.blocks if len(part) else []
     blocks = [part.block(asked.block) for asked in query_blocks]
     resident = [*part.finished[1:], *(array for block in blocks for array in block[1:-1])]
-    place = place_for(backend, len(encoded.ids), resident)
+    place = choose_processor(backend, len(encoded.ids), resident)
     pauses = any(block.pause_us.shape[1] for block in blocks)
-    lists = empty_lists(place, len(encoded.ids), encoded.k, pauses)
+    lists = create_lists(place, len(encoded.ids), encoded.k, pauses)
     masked = masked if any(masked.strides) or masked[:1].any() else _NO_MASK
     query_and_own_case = np.column_stack([np.arange(len(encoded.ids)), part.find(encoded.ids)])
     for asked, block in zip(query_blocks, blocks, strict=True):
@@ -125,7 +127,7 @@ def search_part(
             chains = asked.chains.recode(step_names_in(part.arrays))
             kernel = partial(_search_chains, chains, min_wait_s, asked.costs, backend)
         else:
-            queries = Queries(asked.codes, asked.weights, min_wait_s)
+            queries = QueryBatch(asked.codes, asked.weights, min_wait_s)
             kernel = partial(_search_codes, queries, backend, place)
         _fill(
             lists, query_and_own_case.take(asked.cases, 0), block, masked, kernel, encoded.k, False
@@ -138,7 +140,7 @@ def search_part(
     ):
         blank = np.zeros((np.count_nonzero(few), 1), np.uint8)
         kernel = partial(
-            _search_codes, Queries(blank, blank, encoded.min_wait_s[few]), backend, place
+            _search_codes, QueryBatch(blank, blank, encoded.min_wait_s[few]), backend, place
         )
         block = part.block(encoded.top_up_block)
         _fill(lists, query_and_own_case[few], block, masked, kernel, encoded.min_precedents, True)
@@ -172,7 +174,7 @@ def merge_results(results: Sequence[Precedents], encoded: EncodedQueries) -> Pre
 
 
 def _fill(
-    lists: Lists,
+    lists: PrecedentLists,
     asked: Ints,
     block: IndexBlock,
     masked: Flags,
@@ -185,7 +187,7 @@ def _fill(
     Rows of masked, repeated or the query's own cases take up places in the kernel's answer, so a
     query that falls short is searched again for more rows.
     """
-    ranks = Ranks(block.case, block.position, block.remaining_us, block.pause_us, masked)
+    ranks = RankTable(block.case, block.position, block.remaining_us, block.pause_us, masked)
     width = round(most * min(block.repeats, 4)) + 1 + most * is_top_up
     todo = np.arange(len(asked) if len(block.rows) else 0)
     while len(todo):
@@ -193,30 +195,38 @@ def _fill(
         for start in range(0, len(todo), step := -(-_CELLS // width)):
             batch = todo[start : start + step]
             keys, repeats = kernel(block.rows, batch, width), block.repeats > 1
-            short = sift(lists, keys, asked.take(batch, 0), ranks, most, repeats, is_top_up)
+            short = extend_lists(lists, keys, asked.take(batch, 0), ranks, most, repeats, is_top_up)
             again.append(batch[short])
         todo = np.concatenate(again) if width < len(block.rows) else todo[:0]
         width *= 3
 
 
 def _search_codes(
-    queries: Queries, backend: Backend, place: Place, rows: Any, chosen: Ints, k: int
-) -> Grid:
+    queries: QueryBatch, backend: Backend, place: Processor, rows: Any, chosen: Ints, k: int
+) -> AnyArray:
     if len(chosen) < len(queries.codes):
-        queries = Queries._make(x[chosen] for x in queries)
+        queries = QueryBatch._make(x[chosen] for x in queries)
     if place is not HOST:
         keys = place.empty((len(chosen) * k,), np.int64)
-        if nearest_into(rows, queries, k, keys.array):
+        if find_nearest_on_device(rows, queries, k, keys.array):
             return keys
-    return _keys(nearest(rows, queries, k, backend))
+    return _keys(find_nearest(rows, queries, k, backend))
 
 
 def _search_chains(
-    chains: Chains, min_wait_s: Any, costs: Costs, backend: Backend, rows: Any, chosen: Ints, k: int
+    chains: StepChains,
+    min_wait_s: Any,
+    costs: EditCosts,
+    backend: Backend,
+    rows: Any,
+    chosen: Ints,
+    k: int,
 ) -> Ints:
-    return _keys(align(rows, chains.take(chosen), min_wait_s[chosen], costs, k, backend))
+    return _keys(
+        find_nearest_chains(rows, chains.take(chosen), min_wait_s[chosen], costs, k, backend)
+    )
 
 
-def _keys(near: Nearest) -> Ints:
+def _keys(near: NearestRows) -> Ints:
     keys = np.left_shift(near.distance, 32, dtype=np.int64)
     return np.bitwise_or(keys, near.rank, out=keys).ravel()

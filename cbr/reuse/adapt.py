@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from cbr.cases.precedents import Precedents
 from cbr.cases.progress import CaseProgress
-from cbr.data.columns import Flags, Floats, Ints, places, strings
+from cbr.data.columns import Flags, Floats, Ints, find_positions, to_strings
 from cbr.data.infer.zones import SECOND
-from cbr.db.snapshot import Revision
-from cbr.kernels.vote import Grid, proposals, weights
+from cbr.db.snapshot import CaseRevision
+from cbr.kernels.vote import AnyArray, compute_weights, make_proposals
 from cbr.measures.measure import Measure
 from cbr.sla.rules import CLASSES
 
@@ -27,7 +27,7 @@ def adapt(
     progress: CaseProgress,
     measure: Measure,
     precedents: Precedents,
-    similarity: Grid,
+    similarity: AnyArray,
     trees: SurvivalTrees | None,
     queue_shifts: Floats,
 ) -> Proposals:
@@ -36,7 +36,7 @@ def adapt(
     A precedent proposes the case's time so far plus the time that it had left itself.
     `queue_shifts` is what the queues add to each case's log odds of lasting longer.
     """
-    cases, weight = progress.cases, weights(similarity, precedents.case)
+    cases, weight = progress.cases, compute_weights(similarity, precedents.case)
     if measure.compares_states:
         course = cases.duration_us, ~cases.finished, _UNLABELLED
     else:
@@ -45,7 +45,7 @@ def adapt(
             np.ones(len(cases), np.bool_),
             precedents.finished.label,
         )
-    duration_us, label = proposals(precedents.case, precedents.remaining_us, *course)
+    duration_us, label = make_proposals(precedents.case, precedents.remaining_us, *course)
     if trees and trees.nodes:
         left_us, chance = trees.predict_time_left(progress)
         share = trees.blend.share * ~cases.finished[:, None]
@@ -127,12 +127,14 @@ def _cycle_values(values: Ints, usable: Flags, width: int) -> Ints:
     return np.take_along_axis(values, np.take_along_axis(order, turns, 1), 1)
 
 
-def has_corrections(revisions: Mapping[str, Revision]) -> bool:
+def has_corrections(revisions: Mapping[str, CaseRevision]) -> bool:
     """Return whether anyone has corrected the class of any case."""
     return any(revision.corrected for revision in revisions.values())
 
 
-def with_corrected_labels(precedents: Precedents, revisions: Mapping[str, Revision]) -> Precedents:
+def with_corrected_labels(
+    precedents: Precedents, revisions: Mapping[str, CaseRevision]
+) -> Precedents:
     """Return the precedents with people's corrections in place of their labels."""
     classes = _corrections(precedents, revisions)
     if classes is None:
@@ -145,7 +147,7 @@ def with_corrected_proposals(
     proposals: Proposals,
     progress: CaseProgress,
     precedents: Precedents,
-    revisions: Mapping[str, Revision],
+    revisions: Mapping[str, CaseRevision],
 ) -> Proposals:
     """Move the proposal of each corrected precedent into its corrected class."""
     classes = _corrections(precedents, revisions)
@@ -164,7 +166,7 @@ def with_corrected_proposals(
 
 
 def _corrections(
-    precedents: Precedents, revisions: Mapping[str, Revision]
+    precedents: Precedents, revisions: Mapping[str, CaseRevision]
 ) -> NDArray[np.int8] | None:
     """Return each finished case's corrected class as a position in `CLASSES`, or -1."""
     corrections = {
@@ -173,4 +175,4 @@ def _corrections(
     if not corrections:
         return None
     classes = np.array([*(CLASSES.index(name) for name in corrections.values()), -1], np.int8)
-    return classes[places(precedents.finished.ids, strings(list(corrections)))]
+    return classes[find_positions(precedents.finished.ids, to_strings(list(corrections)))]

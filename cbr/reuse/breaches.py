@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from cbr.data.columns import Floats, Ints, to_numpy
-from cbr.kernels.vote import quantiles
+from cbr.kernels.vote import compute_quantiles
 from cbr.sla.clock import FOREVER
 
 from .forecast import Forecast
@@ -33,7 +33,7 @@ def breach_times(forecast: Forecast) -> list[pa.TimestampArray]:
     late = proposals.weight * (forecast.outcome.votes > 0)
     weight = np.where(late.any(axis=1, keepdims=True), late, proposals.weight)
     lags_us = proposals.pauses.present_us + before * proposals.pauses.later_us
-    lag_us = np.nan_to_num(quantiles(lags_us, weight, LEVELS, ~progress.cases.finished))
+    lag_us = np.nan_to_num(compute_quantiles(lags_us, weight, LEVELS, ~progress.cases.finished))
     return [progress.time_after(progress.due_in_us + lag, start_us) for lag in lag_us.T]
 
 

@@ -12,9 +12,9 @@ import numpy as np
 from cbr.cases.cases import Cases
 from cbr.cases.steps import encode_steps, lifecycle_varies
 from cbr.cases.verdicts import SHOWN, Precedent, Verdict, Verdicts
-from cbr.data.columns import Flags, Ints, places, strings
+from cbr.data.columns import Flags, Ints, find_positions, to_strings
 from cbr.data.infer.zones import SECOND
-from cbr.db.snapshot import Revision
+from cbr.db.snapshot import CaseRevision
 from cbr.measures.graph import TOO_LONG, Alignment, GraphEncoder, align_with_precedents, is_too_long
 from cbr.measures.learned.encoder import LearnedEncoder
 from cbr.measures.measure import Encoder
@@ -93,7 +93,7 @@ def explain(
     forecast: Forecast,
     verdicts: Verdicts,
     past: Cases,
-    revisions: Mapping[str, Revision],
+    revisions: Mapping[str, CaseRevision],
 ) -> Explanation:
     """Explain a forecast for one case. `past` holds its precedents, in any order."""
     verdict, encoder = verdicts[0], forecast.encoder
@@ -105,8 +105,8 @@ def explain(
     listed = precedent_lists(every, retrieved.finished, revisions)[0].as_py()
     precedents = tuple(Precedent(**fields) for fields in listed)
     count = len(precedents)
-    ids = strings([precedent.case for precedent in precedents])
-    past = past.take(places(ids, past.log.ids))
+    ids = to_strings([precedent.case for precedent in precedents])
+    past = past.take(find_positions(ids, past.log.ids))
     position = forecast.precedents.position[0, :count]
     votes, weight = forecast.outcome.votes[0], forecast.proposals.weight[0]
     late = votes[:count] > 0

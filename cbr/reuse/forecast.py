@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 
 from cbr.cases.precedents import FinishedCases, Precedents
 from cbr.cases.progress import CaseProgress
-from cbr.data.columns import TIME, Floats, places, strings, to_arrow
+from cbr.data.columns import TIME, Floats, find_positions, to_arrow, to_strings
 from cbr.data.infer.zones import SECOND
-from cbr.data.log import offsets_of
-from cbr.db.snapshot import Revision
-from cbr.kernels.vote import Cited, Grid
+from cbr.data.log import to_offsets
+from cbr.db.snapshot import CaseRevision
+from cbr.kernels.vote import AnyArray, CitedPrecedents
 from cbr.measures.measure import Encoder, Measure
 from cbr.measures.queries import EncodedQueries
 from cbr.sla.rules import CLASSES, STATES
@@ -37,16 +37,16 @@ class Forecast:
     trees: SurvivalTrees | None
     queries: EncodedQueries
     precedents: Precedents
-    similarity: Grid  # [case, precedent]
+    similarity: AnyArray  # [case, precedent]
     backend: str  # on which the search ran
     queue_adjustment: QueueAdjustment
     proposals: Proposals
     outcome: VoteResult
     state: NDArray[np.int8]  # positions in STATES
-    shown: Cited  # the precedents that a verdict names
+    shown: CitedPrecedents  # the precedents that a verdict names
 
 
-def tabulate(forecast: Forecast, revisions: Mapping[str, Revision]) -> pa.Table:
+def tabulate(forecast: Forecast, revisions: Mapping[str, CaseRevision]) -> pa.Table:
     """Return the fields of `Verdict` for the forecast's cases, in their order.
 
     Text columns are still dictionary codes, which are quicker to sort.
@@ -80,27 +80,27 @@ def tabulate(forecast: Forecast, revisions: Mapping[str, Revision]) -> pa.Table:
 
 
 def precedent_lists(
-    cited: Cited, finished: FinishedCases, revisions: Mapping[str, Revision]
+    cited: CitedPrecedents, finished: FinishedCases, revisions: Mapping[str, CaseRevision]
 ) -> pa.ListArray:
     """Return a list of precedents for each case, with the fields of `Precedent`."""
     shown = cited.case >= 0
     if shown.all():
         offsets, flat = np.arange(0, shown.size + 1, shown.shape[1]), [x.ravel() for x in cited]
     else:
-        offsets, flat = offsets_of(shown.sum(axis=1)), [x[shown] for x in cited]
+        offsets, flat = to_offsets(shown.sum(axis=1)), [x[shown] for x in cited]
     case, similarity, delay, vote, duration_s = flat
     ids = pa.DictionaryArray.from_arrays(to_arrow(case), finished.ids, safe=False)
     notes = {case: revision.note for case, revision in revisions.items() if revision.note}
     noted = np.full(len(ids), -1, np.int32 if notes else np.int8)
     if notes:
-        noted[:] = places(ids.dictionary_decode(), strings(list(notes)))
+        noted[:] = find_positions(ids.dictionary_decode(), to_strings(list(notes)))
     fields = {
         "case": ids,
         "similarity": to_arrow(similarity),
         "delay": _named_codes(delay, CLASSES),
         "vote": _named_codes(vote, CLASSES),
         "duration_s": to_arrow(duration_s),
-        "note": _to_dictionary(noted, strings(list(notes.values()))),
+        "note": _to_dictionary(noted, to_strings(list(notes.values()))),
     }
     return pa.ListArray.from_arrays(
         to_arrow(offsets.astype(np.int32)),
@@ -116,7 +116,7 @@ def _to_dictionary(codes: Any, names: pa.StringArray) -> pa.DictionaryArray:
     return pa.DictionaryArray.from_arrays(to_arrow(codes, codes >= 0), names, safe=False)
 
 
-_names = cache(strings)
+_names = cache(to_strings)
 
 
 def _numbers(values: Floats) -> pa.Array:

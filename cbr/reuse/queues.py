@@ -12,7 +12,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from cbr.cases.cases import Cases
-from cbr.data.columns import Floats, Ints, places, strings
+from cbr.data.columns import Floats, Ints, find_positions, to_strings
 from cbr.measures.features.queues import Queues
 
 FEW = 3  # waiting cases, more or less, mean little
@@ -45,12 +45,12 @@ class QueueModel:
         """
         log, columns = cases.log, []
         for j, (name, usual) in enumerate(zip(self.queues.columns, self.usual, strict=True)):
-            place = np.append(places(log.names(name), strings(list(usual))), -1)
-            place = place[log.latest(name)[rows]]
+            place = np.append(find_positions(log.names(name), to_strings(list(usual))), -1)
+            place = place[log.latest_codes(name)[rows]]
             away = queue_figures(queued, j) - np.array([*usual.values(), [0, 0, 0]])[place]
             away = away.clip(-2, 2) * (place >= 0)[:, None]
             columns += [*away.T, *np.maximum(away[:, ::2] - NOISE, 0).T]
-        activity = places(log.names("activity"), strings(self.activities))[
+        activity = find_positions(log.names("activity"), to_strings(self.activities))[
             log.codes("activity")[rows]
         ]
         shared = np.column_stack(columns)

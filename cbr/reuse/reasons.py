@@ -14,7 +14,7 @@ from cbr.cases.cases import Cases
 from cbr.cases.steps import encode_steps, lifecycle_varies
 from cbr.data.columns import Flags, Floats, Ints
 from cbr.data.infer.zones import SECOND
-from cbr.data.log import ranges
+from cbr.data.log import concat_ranges
 from cbr.measures.learned.encoder import LearnedEncoder
 
 from .forecast import Forecast
@@ -65,7 +65,7 @@ def _describe_queues(forecast: Forecast) -> list[tuple[float, str]]:
         .sum((0, 2))
     )
     j = int(np.argmax(shares * shift))
-    name = cases.log.names(columns[j])[int(cases.log.latest(columns[j])[-1])].as_py()
+    name = cases.log.names(columns[j])[int(cases.log.latest_codes(columns[j])[-1])].as_py()
     (waiting, _, pace), (length, _, usual) = (
         adjustment.queued[0, j],
         adjustment.model.usual[j][name],
@@ -106,7 +106,7 @@ def find_lost_time(past: Cases, rows: Ints, late: Flags) -> LostTime | None:
 def find_waiting_step(past: Cases, rows: Ints, late: Flags, before: str) -> str:
     """Return the step at which late precedents waited longest before the step `before`."""
     step, names = encode_steps(past.log, lifecycle_varies(past.log))
-    later = ranges(rows[late] + 1, (past.last - rows)[late])
+    later = concat_ranges(rows[late] + 1, (past.last - rows)[late])
     waits = later[step[later] == names.index(before)] - 1
     return names[int(np.bincount(step[waits], past.wait_us[waits]).argmax())]
 
@@ -145,7 +145,7 @@ def describe_later_steps(past: Cases, rows: Ints, late: Flags) -> list[str]:
 def _later_steps(past: Cases, rows: Ints) -> tuple[list[str], Floats, Flags]:
     """Return the step names, and as [case, step] the wait before it and whether it came."""
     step, names = encode_steps(past.log, lifecycle_varies(past.log))
-    later = ranges(rows + 1, past.last - rows)
+    later = concat_ranges(rows + 1, past.last - rows)
     cell, size = past.log.case[later] * len(names) + step[later], len(past) * len(names)
     waited_s = np.bincount(cell, past.wait_us[later - 1] / SECOND, size).reshape(len(past), -1)
     return (

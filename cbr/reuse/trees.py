@@ -16,7 +16,7 @@ from cbr.cases.cases import Cases
 from cbr.cases.progress import CaseProgress
 from cbr.data.columns import Floats, Ints
 from cbr.data.infer.zones import DAY
-from cbr.kernels.trees import Trees, sums
+from cbr.kernels.trees import TreeArrays, sum_trees
 from cbr.measures.features.prefixes import Feature, PrefixFeatures, Vocabulary
 from cbr.measures.features.target_encoding import FeatureSet
 from cbr.sla.clock import since_monday_us
@@ -77,7 +77,7 @@ class SurvivalTrees(FeatureSet):
         columns = [self.values(prefixes, j, cases.last) for j in range(len(self.features))]
         shifts = horizon_offsets(self.features, columns, cases, cases.last, progress.idle_us)
         values = with_moment_features(columns, cases, cases.last, progress.idle_us)
-        score = self.baseline + sums(self._trees, values, shifts, horizons_us)
+        score = self.baseline + sum_trees(self._trees, values, shifts, horizons_us)
         running = np.minimum.accumulate(1 / (1 + np.exp(-score)), axis=1)
         edges = np.append(0, horizons_us)
         # No example reached beyond the last horizon. There, the chance falls as one over the time.
@@ -100,8 +100,8 @@ class SurvivalTrees(FeatureSet):
         return super().from_data(data | parts | {"blend": VoteBlend(*data["blend"])})
 
     @cached_property
-    def _trees(self) -> Trees:
-        return Trees._make(map(np.array, self.nodes))
+    def _trees(self) -> TreeArrays:
+        return TreeArrays._make(map(np.array, self.nodes))
 
 
 NO_TREES = SurvivalTrees(Vocabulary(False, [], [], {}), [], [], [], 0.0, [])

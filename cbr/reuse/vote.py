@@ -11,7 +11,14 @@ from cbr.cases.deadlines import delay_class
 from cbr.cases.precedents import Precedents
 from cbr.cases.progress import CaseProgress
 from cbr.data.columns import Floats, Ints
-from cbr.kernels.vote import TIE, Cited, Grid, cite, quantiles, tally
+from cbr.kernels.vote import (
+    TIE,
+    AnyArray,
+    CitedPrecedents,
+    cite_precedents,
+    compute_quantiles,
+    tally_votes,
+)
 from cbr.measures.measure import Measure
 from cbr.sla.rules import STATES
 
@@ -29,9 +36,9 @@ class FuturePauses(NamedTuple):
 class Proposals(NamedTuple):
     """Proposed outcomes, as arrays of [query, proposal]. An empty entry has the weight 0."""
 
-    weight: Grid  # a query's weights sum to its number of precedents
-    duration_us: Grid  # of the whole case, if it goes on as the precedent did
-    label: Grid  # where it is not -1, this class is voted for instead
+    weight: AnyArray  # a query's weights sum to its number of precedents
+    duration_us: AnyArray  # of the whole case, if it goes on as the precedent did
+    label: AnyArray  # where it is not -1, this class is voted for instead
     pauses: FuturePauses | None = None
     levels: tuple[float, ...] = LEVELS  # the quantiles for the middle, and for the range
 
@@ -43,19 +50,21 @@ class VoteResult(NamedTuple):
     p_late: Floats
     remaining_us: Floats  # [query, 3]: the middle, then the two ends of the range
     finish_in_us: Floats  # the same, with the pauses to come
-    votes: Grid  # [query, ballot]: the class that each ballot is for
+    votes: AnyArray  # [query, ballot]: the class that each ballot is for
 
 
 def vote(progress: CaseProgress, measure: Measure, proposals: Proposals) -> VoteResult:
     """Count the proposals. The class is the most severe one that over half the weight reaches."""
     elapsed_us, deadline_us, cases = progress.elapsed_us, progress.deadline_us, progress.cases
-    votes, delay, p_late = tally(proposals[:3], elapsed_us, deadline_us, cases.rules.limits)
+    votes, delay, p_late = tally_votes(proposals[:3], elapsed_us, deadline_us, cases.rules.limits)
     if measure.compares_states and (known := cases.finished & ~np.isnan(deadline_us)).any():
         actual = delay_class(elapsed_us, deadline_us, cases.rules)[known]
         delay[known], p_late[known] = actual, actual > 0  # how a case turned out is no estimate
 
-    def ahead_us(duration_us: Grid) -> Floats:
-        whole_us = quantiles(duration_us, proposals.weight, proposals.levels, ~cases.finished)
+    def ahead_us(duration_us: AnyArray) -> Floats:
+        whole_us = compute_quantiles(
+            duration_us, proposals.weight, proposals.levels, ~cases.finished
+        )
         return np.where(cases.finished[:, None], 0, np.maximum(whole_us - elapsed_us[:, None], 0))
 
     remaining_us = finish_in_us = ahead_us(proposals.duration_us)
@@ -83,12 +92,12 @@ def assign_states(
 def select_cited(
     progress: CaseProgress,
     precedents: Precedents,
-    similarity: Grid,
+    similarity: AnyArray,
     proposals: Proposals,
     outcome: VoteResult,
     state: NDArray[np.int8],
     most: int,
-) -> Cited:
+) -> CitedPrecedents:
     """Select the `most` nearest precedents of each case that is not dormant, with their votes."""
     past = (
         precedents.finished.duration_us,
@@ -97,4 +106,4 @@ def select_cited(
     )
     rules = progress.deadline.usual_us or np.nan, progress.cases.rules.limits
     votes, awake = (precedents.case, similarity, proposals.label, outcome.votes), state != _DORMANT
-    return cite(votes, awake, progress.deadline_us, past, *rules, most)
+    return cite_precedents(votes, awake, progress.deadline_us, past, *rules, most)

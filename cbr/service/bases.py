@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from cbr.cases.deadlines import Deadline, check_deadlines
-from cbr.data.columns import moment, trimmed
+from cbr.data.columns import to_datetime, trim_dictionary
 from cbr.data.errors import InputError
-from cbr.data.infer.mapping.memory import HeaderMemory
+from cbr.data.infer.mapping.headers import HeaderMemory
 from cbr.data.infer.zones import SECOND
 from cbr.data.reading.pipeline import Progress
-from cbr.data.sources.locate import flat
+from cbr.data.sources.locate import flatten_logs
 from cbr.db import file
-from cbr.db.snapshot import Snapshot, reading
+from cbr.db.snapshot import Snapshot, open_snapshot
 from cbr.db.writer import write
 from cbr.retain import forget as erasing
 from cbr.retain import live
@@ -63,7 +63,7 @@ class Info(Counts):
 
 def stored_rules(path: Path) -> Rules:
     """Return the rules of a base."""
-    with reading(path) as snapshot:
+    with open_snapshot(path) as snapshot:
         return read_rules(snapshot)
 
 
@@ -71,7 +71,7 @@ def read_rules_and_headers(path: Path) -> tuple[Rules, HeaderMemory]:
     """Return what decides how logs are read for a base, which need not exist yet."""
     if file.is_absent(path):
         return Rules(), HeaderMemory()
-    with reading(path) as snapshot:
+    with open_snapshot(path) as snapshot:
         return read_rules(snapshot), read_headers(snapshot)
 
 
@@ -87,11 +87,11 @@ def load(
     rules, headers = read_rules_and_headers(path)
     options, changes = split_options(with_settings(keywords, LoadKeywords), rules, headers)
     check_deadlines(rules.with_changes(changes))
-    if not (logs := flat(logs)):
+    if not (logs := flatten_logs(logs)):
         raise InputError("name at least one log to load")
     request = pipeline.LoadRequest(logs, options, rules, changes, replace_cases, lift_tombstones)
     pipeline.load(path, request, progress)
-    with reading(path) as snapshot:
+    with open_snapshot(path) as snapshot:
         return count(snapshot)
 
 
@@ -115,15 +115,17 @@ def lift_tombstones(path: Path, ids: Sequence[str]) -> int:
 
 def count(snapshot: Snapshot) -> Counts:
     """Count what a base holds, including its inbox."""
-    infos, pending = snapshot.segment_infos(), snapshot.pending
-    replaced = snapshot.stored(pending.ids)  # the inbox's cases include these stored events
+    infos, pending = snapshot.list_segments(), snapshot.pending
+    replaced = snapshot.read_stored_cases(
+        pending.ids
+    )  # the inbox's cases include these stored events
     cases = SqliteHistory(snapshot, Cache(None)).current_stores().cases
-    activities = trimmed(pending.column("activity")).dictionary.to_pylist()
+    activities = trim_dictionary(pending.column("activity")).dictionary.to_pylist()
     return Counts(
         sum(info.cases for info in infos) + len(pending) - len(replaced),
         cases.count_unfinished() if cases.rules.has_ends else 0,
         sum(info.events for info in infos) + len(pending.events) - len(replaced.events),
-        len({*snapshot.names("activities"), *activities}),
+        len({*snapshot.list_names("activities"), *activities}),
     )
 
 
@@ -134,7 +136,7 @@ def describe(history: SqliteHistory) -> Info:
     usual_us = Deadline.parse(history.rules, history.default_deadline_us()).usual_us
     return Info(
         **vars(count(history.snapshot)),
-        newest_event=None if newest_us is None else moment(newest_us),
+        newest_event=None if newest_us is None else to_datetime(newest_us),
         rules=history.rules.to_dict(),
         deadline_s=usual_us / SECOND if usual_us else None,
         features=encoder.importance(),

@@ -15,23 +15,27 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cbr.cases.rule_checks import LogContents, check_rules
-from cbr.data.columns import from_codes, strings
+from cbr.data.columns import from_codes, to_strings
 from cbr.data.errors import InputError, Option
 from cbr.data.log import EventLog
-from cbr.data.merge import Batch, merge
+from cbr.data.merge import EventBatch, merge
 from cbr.data.options import ReadOptions
-from cbr.data.reading.read import check_cases, read_batches, read_log, source_names
-from cbr.data.text import first_line, printable
+from cbr.data.reading.read import check_cases, list_source_names, read_batches, read_log
+from cbr.data.text import error_text, sanitize
 from cbr.db.file import is_case_base
-from cbr.db.snapshot import reading
-from cbr.discovery.conformance import Reference
-from cbr.discovery.models.bpmn import bpmn_moves
-from cbr.discovery.models.petri import petri_moves
-from cbr.discovery.models.tokens import UnusableError, links_of, parsed
-from cbr.discovery.plan import STEP_KINDS, Footprint, Plan
-from cbr.discovery.relations import Threshold
+from cbr.db.snapshot import open_snapshot
+from cbr.discovery.conformance import ReferenceFootprint
+from cbr.discovery.models.references import (
+    UnusableModelError,
+    find_model_links,
+    parse_xml,
+    read_bpmn,
+    read_pnml,
+)
+from cbr.discovery.plan import STEP_KINDS, DiscoveryPlan, StoredReference
+from cbr.discovery.relations import NoiseThreshold
 from cbr.discovery.result import Discovery
-from cbr.kernels.backends import require
+from cbr.kernels.backends import require_backend
 from cbr.retain.settings import read_rules
 from cbr.sla.rules import Rules
 from cbr.spark.discovery import discover_on
@@ -45,13 +49,11 @@ FILE = "file"
 def discover(sources: Sequence[Any], keywords: DiscoverKeywords) -> Discovery:
     """Discover the process of logs or of one base. `keywords` must include the defaults."""
     spark, backend, reference = keywords["spark"], keywords["backend"], keywords["reference"]
-    steps, noise, by, window = (
-        keywords["steps"],
-        keywords["noise"],
-        keywords["by"],
-        keywords["window"],
-    )
-    require("cpu" if spark and backend == "cuda" else backend)
+    steps = keywords["steps"]
+    noise = keywords["noise"]
+    by = keywords["by"]
+    window = keywords["window"]
+    require_backend("cpu" if spark and backend == "cuda" else backend)
     if steps not in STEP_KINDS:
         raise InputError(Option("steps"), f" is one of {', '.join(STEP_KINDS)}, not {steps!r}")
     if not 0 <= noise <= 1:
@@ -62,8 +64,8 @@ def discover(sources: Sequence[Any], keywords: DiscoverKeywords) -> Discovery:
     expected = None if reference is None else read_reference(reference, options)
     is_path = isinstance(reference, str | os.PathLike) and os.path.exists(reference)
     name = os.fspath(reference) if is_path else "the reference log"
-    threshold = Threshold(keywords["min_count"], keywords["min_share"])
-    plan = Plan(steps, threshold, expected, name, backend, rules, noise)
+    threshold = NoiseThreshold(keywords["min_count"], keywords["min_share"])
+    plan = DiscoveryPlan(steps, threshold, expected, name, backend, rules, noise)
     if spark is not None:
         if by or window:
             left_out = Option("by"), " and ", Option("window")
@@ -75,7 +77,7 @@ def discover(sources: Sequence[Any], keywords: DiscoverKeywords) -> Discovery:
         system = options.memory.ticket_system or stored_rules.ticket_system
         rules = replace(rules, ticket_system=system)
     clock = rules.clock if rules.hours or rules.holidays else stored_rules.clock
-    return replace(plan, rules=rules, own_rules=stored_rules).on(log, clock, by, window)
+    return replace(plan, rules=rules, base_rules=stored_rules).run(log, clock, by, window)
 
 
 def _read_sources(
@@ -88,7 +90,7 @@ def _read_sources(
         return _read_base(sources[0])
     if not by_file:
         return read_log(sources, options), Rules()
-    names = source_names(sources, options)
+    names = list_source_names(sources, options)
     log = merge(
         _with_file_name(batch, names[batch.source]) for batch in read_batches(sources, options)
     )
@@ -96,7 +98,7 @@ def _read_sources(
     return log, Rules()
 
 
-def read_reference(source: Any, options: ReadOptions) -> Footprint | EventLog:
+def read_reference(source: Any, options: ReadOptions) -> StoredReference | EventLog:
     """Read a reference: a BPMN or PNML model, a saved footprint, a log or a base."""
     if isinstance(source, str | os.PathLike) and os.path.isfile(source):
         path = Path(source)
@@ -106,7 +108,7 @@ def read_reference(source: Any, options: ReadOptions) -> Footprint | EventLog:
             if saved := _read_saved(path):
                 return saved
         except OSError as error:
-            raise InputError(printable(f"cannot read {path}: {first_line(error)}")) from None
+            raise InputError(sanitize(f"cannot read {path}: {error_text(error)}")) from None
     return _read_sources([source], options)[0]
 
 
@@ -115,21 +117,24 @@ def _is_base(source: Any) -> bool:
 
 
 def _read_base(source: Any) -> tuple[EventLog, Rules]:
-    with reading(Path(source)) as snapshot:
-        log = EventLog.concat(list(snapshot.current(snapshot.segment_infos())))
+    with open_snapshot(Path(source)) as snapshot:
+        log = EventLog.concat(list(snapshot.iter_cases(snapshot.list_segments())))
         rules = read_rules(snapshot)
     if not len(log):
         raise InputError("the case base is empty: fill it with cbr load")
     return log, rules
 
 
-def _with_file_name(batch: Batch, name: str) -> Batch:
+def _with_file_name(batch: EventBatch, name: str) -> EventBatch:
     """Add a column with the file's name, and prefix the ids, since branches may share them."""
-    table, name = batch.table, printable(name)
+    table, name = batch.table, sanitize(name)
     ids = pc.binary_replace_slice(table["case"].cast(pa.string()), 0, 0, f"{name}: ")
     columns = dict(zip(table.column_names, table.columns, strict=True))
-    columns |= {"case": ids, FILE: from_codes(np.zeros(table.num_rows, np.int32), strings([name]))}
-    return Batch(batch.source, pa.table(columns))
+    columns |= {
+        "case": ids,
+        FILE: from_codes(np.zeros(table.num_rows, np.int32), to_strings([name])),
+    }
+    return EventBatch(batch.source, pa.table(columns))
 
 
 def _is_model(path: Path) -> bool:
@@ -139,23 +144,23 @@ def _is_model(path: Path) -> bool:
         return bool(re.search(rb"omg\.org/spec/BPMN|<pnml\b", file.read(4096)))
 
 
-def _read_model(path: Path) -> Footprint:
+def _read_model(path: Path) -> StoredReference:
     try:
-        root = parsed(path)
+        root = parse_xml(path)
         is_net = root.tag.endswith("pnml") or path.suffix.lower() == ".pnml"
-        model = petri_moves(root) if is_net else bpmn_moves(root)
-        links = links_of(model)
-    except UnusableError as error:
+        model = read_pnml(root) if is_net else read_bpmn(root)
+        links = find_model_links(model)
+    except UnusableModelError as error:
         raise InputError(
             f"{path.name} {error}: give ",
             Option("reference"),
             " a model of named tasks with exclusive and parallel gateways, or a log",
         ) from None
     steps = model.steps if model.steps in STEP_KINDS[1:] else None
-    return Footprint(Reference(str(path), frozenset(links)), steps)
+    return StoredReference(ReferenceFootprint(str(path), frozenset(links)), steps)
 
 
-def _read_saved(path: Path) -> Footprint | None:
+def _read_saved(path: Path) -> StoredReference | None:
     """Read a footprint from our own JSON. Return None for any other file, which may be a log."""
     if path.suffix.lower() != ".json":
         return None
@@ -172,5 +177,5 @@ def _read_saved(path: Path) -> Footprint | None:
     except (KeyError, TypeError):
         sound = False
     if not sound or steps not in (None, *STEP_KINDS[1:]):
-        raise InputError(f"{printable(path.name)} is a damaged footprint: save it again")
-    return Footprint(Reference(str(path), frozenset(links)), steps)
+        raise InputError(f"{sanitize(path.name)} is a damaged footprint: save it again")
+    return StoredReference(ReferenceFootprint(str(path), frozenset(links)), steps)

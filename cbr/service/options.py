@@ -24,9 +24,9 @@ from typing import (
     is_typeddict,
 )
 
-from cbr.data.infer.mapping.memory import HeaderMemory, InformedOptions, informed
+from cbr.data.infer.mapping.headers import HeaderMemory, OptionsWithMemory, with_memory
 from cbr.data.options import ReadOptions
-from cbr.data.text import nearest_name
+from cbr.data.text import suggest_name
 from cbr.kernels.backends import Backend
 from cbr.measures.registry import MEASURES
 from cbr.measures.weights import WeightsArgument
@@ -326,7 +326,7 @@ def takes(keywords: type | None = None) -> Callable[[Function], Function]:
                     called = function.__qualname__.removesuffix(".__init__")
                     if called.startswith("Reasoner."):
                         called = f"{type(arguments[0]).__name__}.{function.__name__}"
-                    advice = nearest_name(name, known)
+                    advice = suggest_name(name, known)
                     raise TypeError(f"{called}() has no keyword {name!r}{advice}")
             return function(*arguments, **defaults | values)
 
@@ -352,7 +352,7 @@ def select_keywords(values: Mapping[str, Any], keywords: type) -> dict[str, Any]
 
 def split_options(
     values: Mapping[str, Any], rules: Rules, memory: HeaderMemory | None = None
-) -> tuple[InformedOptions, dict[str, Any]]:
+) -> tuple[OptionsWithMemory, dict[str, Any]]:
     """Split `LoadKeywords` into the way to read logs, and the changes to the rules.
 
     Logs are read in the rules' zone, unless another is given. That zone also becomes a rule if the
@@ -369,4 +369,4 @@ def split_options(
         reading["timezone"] = usual_zone
     slas = [*rules.with_changes(changes).for_slas(), *rules.for_slas()]
     due = tuple(sla.deadline for sla in slas if sla.deadline)
-    return replace(informed(ReadOptions(**reading), memory, usual_zone), due=due), changes
+    return replace(with_memory(ReadOptions(**reading), memory, usual_zone), due=due), changes

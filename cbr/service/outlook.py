@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from cbr.cases.cases import Cases
 from cbr.cases.progress import CaseProgress
-from cbr.data.columns import Flags, codes_of, to_numpy
+from cbr.data.columns import Flags, to_codes, to_numpy
 from cbr.data.errors import InputError, Option
 from cbr.data.infer.zones import DAY
 from cbr.data.log import EventLog
@@ -116,7 +116,7 @@ def count_outlook(
     group = np.zeros(len(keep), np.int64)
     if by:
         coded = pc.dictionary_encode(values(by), null_encoding="encode")
-        names, group = coded.dictionary.to_pylist(), codes_of(coded).astype(np.int64)
+        names, group = coded.dictionary.to_pylist(), to_codes(coded).astype(np.int64)
 
     def count(flags: Flags | bool, part: slice = slice(is_open)) -> list[int]:
         return np.bincount(group[part][keep[part] & flags], minlength=len(names)).tolist()

@@ -19,15 +19,15 @@ from cbr import cycle
 from cbr.cases.cases import Cases
 from cbr.cases.progress import CaseProgress
 from cbr.cases.verdicts import SHOWN, Verdicts
-from cbr.data.columns import among, places, single, strings, to_arrow
+from cbr.data.columns import combine_chunks, find_positions, is_in, to_arrow, to_strings
 from cbr.data.errors import InputError
-from cbr.data.infer.mapping.memory import HeaderMemory
+from cbr.data.infer.mapping.headers import HeaderMemory
 from cbr.data.infer.zones import SECOND
 from cbr.data.log import EventLog
 from cbr.data.reading.read import read_log
-from cbr.data.sources.locate import flat
-from cbr.data.text import listed, quoted
-from cbr.kernels.nearest import or_on_cpu
+from cbr.data.sources.locate import flatten_logs
+from cbr.data.text import quote_all, quote_text
+from cbr.kernels.nearest import run_with_cpu_fallback
 from cbr.reuse.explain import Explanation
 from cbr.sla.moments import resolve_moment_us
 from cbr.sla.rules import ALL, Rules
@@ -90,7 +90,7 @@ def read_logs(
     deadlines = {key: options.file_rules.get(key) for key in ("deadline", "sla")}
     rules = rules.with_changes(deadlines).with_changes({"deadline": options.deadline})
     reading, _ = split_options(select_keywords(keywords, ReadKeywords), rules, headers)
-    return read_log(flat(logs), reading)
+    return read_log(flatten_logs(logs), reading)
 
 
 def classify(
@@ -108,8 +108,8 @@ def explain(
     chosen = chosen.only_case(str(case_id), or_finished=log is None)
     if not len(chosen.cases):
         when = f" at {chosen.at}" if options.at and chosen.at else ""
-        under = f" under the SLA {quoted(options.sla)}" if options.sla else ""
-        raise InputError(f"there is no case {quoted(case_id)}{when}{under}")
+        under = f" under the SLA {quote_text(options.sla)}" if options.sla else ""
+        raise InputError(f"there is no case {quote_text(case_id)}{when}{under}")
     return chosen.explain()[0]
 
 
@@ -124,7 +124,7 @@ def predict(
     if (column := predictor.target.column) in predictor.barred:
         _log.warning(
             "past cases show their final %s from the start, so a case's present value is withheld",
-            quoted(column or ""),
+            quote_text(column or ""),
         )
     cases, predictions = chosen.cases.take(~chosen.cases.finished), list[Prediction]()
     size = _MAX_CELLS // max(options.k or 100, len(predictor.classes))
@@ -153,16 +153,16 @@ def similar(
         chosen = choose_cases_of_one_sla(history, log, options)
     known = chosen.cases.log.ids
     ids = known.sort() if ids is None else ids
-    if unknown := ids.filter(to_arrow(~among(ids, known))).to_pylist():
+    if unknown := ids.filter(to_arrow(~is_in(ids, known))).to_pylist():
         when = f" at {chosen.at}" if options.at and chosen.at else ""
-        raise InputError(f"there is no case {listed(unknown)}{when}")
-    chosen = chosen._replace(cases=chosen.cases.take(among(known, ids)))
+        raise InputError(f"there is no case {quote_all(unknown)}{when}")
+    chosen = chosen._replace(cases=chosen.cases.take(is_in(known, ids)))
     chosen.warn_of_long_cases()
     jobs = chosen.prepare_jobs(with_trees=False)
     tables, backends = zip(*map(_nearest_cases, jobs), strict=True)
     _log.info("backend %s", backends[-1])
     table = pa.concat_tables(tables)
-    return table.take(pc.sort_indices(to_arrow(places(single(table["case"]), ids))))
+    return table.take(pc.sort_indices(to_arrow(find_positions(combine_chunks(table["case"]), ids))))
 
 
 def _to_predictions(
@@ -187,7 +187,7 @@ def _distinct_ids(cases: Any) -> pa.StringArray:
     """Convert one id, or any collection of ids, to distinct texts."""
     cases = cases.to_pylist() if hasattr(cases, "to_pylist") else cases
     is_collection = isinstance(cases, Iterable) and not isinstance(cases, str)
-    return strings(list(dict.fromkeys(map(str, cases if is_collection else [cases]))))
+    return to_strings(list(dict.fromkeys(map(str, cases if is_collection else [cases]))))
 
 
 def _nearest_cases(job: ForecastJob) -> tuple[pa.Table, str]:
@@ -195,7 +195,7 @@ def _nearest_cases(job: ForecastJob) -> tuple[pa.Table, str]:
     model, cases, options = job.model, job.cases, job.options
     progress = job.moment.progress_of(cases)
     retrieve = partial(cycle.retrieve, model, job.index, progress, job.moment.revisions, options)
-    _, precedents, similarity, backend = or_on_cpu(options.backend, retrieve)
+    _, precedents, similarity, backend = run_with_cpu_fallback(options.backend, retrieve)
     query, rank = filled = np.nonzero(precedents.case >= 0)
     past = precedents.finished.take(precedents.case[filled])
     columns = {
@@ -205,6 +205,6 @@ def _nearest_cases(job: ForecastJob) -> tuple[pa.Table, str]:
         "similarity": to_arrow(similarity[filled]),
         "position": to_arrow(precedents.position[filled].astype(np.int64)),
         "duration_s": to_arrow(past.duration_us / SECOND),
-        "measure": strings([model.measure.name]).take(to_arrow(np.zeros_like(query))),
+        "measure": to_strings([model.measure.name]).take(to_arrow(np.zeros_like(query))),
     }
     return pa.table(columns), backend

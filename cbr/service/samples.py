@@ -8,7 +8,7 @@ from itertools import groupby
 from pathlib import Path
 
 from cbr.data.errors import InputError, Option
-from cbr.data.export.write import write_log
+from cbr.data.export import write_log
 from cbr.data.log import EventLog
 from cbr.data.samples import retail
 
@@ -29,7 +29,7 @@ def generate(
             Option("files"),
             " needs an order",
         )
-    orders = retail.orders(cases, running, seed)
+    orders = retail.generate_orders(cases, running, seed)
     if out.name.lower().endswith((".csv", ".parquet", ".xes", ".gz")):
         if files > 1:
             raise InputError(Option("files"), f" {files} needs a folder, not {out}")

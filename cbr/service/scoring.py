@@ -19,16 +19,16 @@ from cbr.cases.progress import CaseProgress
 from cbr.cases.survey import no_end_advice
 from cbr.cases.verdicts import Verdicts, decode_dictionaries, sort_by_urgency
 from cbr.cycle import Model, Moment, SearchOptions
-from cbr.data.columns import among, moment, strings, to_arrow
+from cbr.data.columns import is_in, to_arrow, to_datetime, to_strings
 from cbr.data.errors import InputError, Message, Option
 from cbr.data.log import EventLog
 from cbr.data.merge import extend, is_snapshot
-from cbr.data.text import listed
-from cbr.db.snapshot import only, without
+from cbr.data.text import quote_all
+from cbr.db.snapshot import select_cases, without_cases
 from cbr.kernels.backends import Backend
-from cbr.kernels.runs import case_runs
-from cbr.kernels.threads import in_threads
-from cbr.kernels.vote import Grid
+from cbr.kernels.events import split_cases
+from cbr.kernels.threads import map_in_threads
+from cbr.kernels.vote import AnyArray
 from cbr.measures.features.bottlenecks import BEFORE_US
 from cbr.measures.graph import TOO_LONG, is_too_long
 from cbr.measures.registry import GRAPH, MeasureChoice
@@ -114,12 +114,12 @@ class CasesToScore(NamedTuple):
 
     @property
     def at(self) -> datetime | None:
-        return None if self.now_us is None else moment(self.now_us)
+        return None if self.now_us is None else to_datetime(self.now_us)
 
     def only_case(self, case: str, or_finished: bool) -> CasesToScore:
         """Keep only this case. With `or_finished`, it may also be any other stored case."""
-        ids = strings([case])
-        cases = self.cases.take(among(self.cases.log.ids, ids))
+        ids = to_strings([case])
+        cases = self.cases.take(is_in(self.cases.log.ids, ids))
         if or_finished and not cases:
             cases = self.stores.cases.find(ids)
         return self._replace(cases=cases)
@@ -129,7 +129,7 @@ class CasesToScore(NamedTuple):
         if self.options.measure.name == GRAPH.name:
             too_long = self.cases.log.ids.filter(to_arrow(is_too_long(self.cases))).to_pylist()
             if too_long:
-                _log.warning("no precedents for %s: %s", listed(too_long), TOO_LONG)
+                _log.warning("no precedents for %s: %s", quote_all(too_long), TOO_LONG)
 
     def prepare_jobs(self, with_trees: bool = True) -> list[ForecastJob]:
         """Load or train what the cases need, and cut them into one or more jobs.
@@ -137,7 +137,7 @@ class CasesToScore(NamedTuple):
         Jobs do not use the stores, except to rerank, so any thread may run them.
         """
         size = min(max(-(-len(self.cases) // JOBS), JOB_CASES[0]), JOB_CASES[1])
-        batches = in_threads(self.options.measure.split_cases, _cut(self.cases, size))
+        batches = map_in_threads(self.options.measure.split_cases, _cut(self.cases, size))
         groups = [group for batch in batches for group in batch if len(group[1])] or batches[0][:1]
         k, backend = self.options.k, self.options.backend
         search = SearchOptions(k, backend, self._rerank if self.options.rerank else None)
@@ -164,7 +164,7 @@ class CasesToScore(NamedTuple):
             return verdict_rows(forecast, job.moment.revisions, shown, inner), forecast.backend
 
         jobs = self.prepare_jobs()
-        results = map(run, jobs) if self.options.rerank else in_threads(run, jobs)
+        results = map(run, jobs) if self.options.rerank else map_in_threads(run, jobs)
         tables, backends = zip(*results, strict=True)
         table = sort_by_urgency(pa.concat_tables(tables))
         return ScoredCases(table, self.cases.log, self.attributes, self.at_us, backends[-1])
@@ -192,8 +192,8 @@ class CasesToScore(NamedTuple):
         return Moment(self.now_us, self.deadline, store.revisions, active)
 
     def _rerank(
-        self, queries: EventLog, precedents: Precedents, similarity: Grid
-    ) -> tuple[Precedents, Grid]:
+        self, queries: EventLog, precedents: Precedents, similarity: AnyArray
+    ) -> tuple[Precedents, AnyArray]:
         assert self.options.rerank
         past = self.stores.cases.find(precedents.finished.ids).log
         return apply_rerank(self.options.rerank, queries, precedents, similarity, past)
@@ -279,7 +279,7 @@ def _check_deadline(
     lenient = stored_deadline(history, cases.rules)
     if log is None and not is_new:
         if reasons := lenient.find_unreadable(cases):
-            names, example = listed(list(reasons)), min(reasons.values())
+            names, example = quote_all(list(reasons)), min(reasons.values())
             _log.warning("set aside, without a deadline: %s (%s)", names, example)
         return lenient
     strict = replace(lenient, lenient=False)
@@ -301,26 +301,28 @@ def _with_stored_events(
     stored = EventLog.empty()
     if history.rules.has_ends:
         store = (stores or history.stores_at(history.rules, at_us)).cases
-        stored = only(store.open.log, log.ids) if len(store.open) else stored
+        stored = select_cases(store.open.log, log.ids) if len(store.open) else stored
         if (is_listed := is_snapshot(log)).any():
             # A stored row of a list may be the later one, even if it has finished its case.
             rows = store.find(log.ids.filter(to_arrow(is_listed))).log
-            stored = EventLog.concat([stored, without(rows.take(is_snapshot(rows)), stored.ids)])
+            stored = EventLog.concat(
+                [stored, without_cases(rows.take(is_snapshot(rows)), stored.ids)]
+            )
     return extend(stored, log)
 
 
 def _warn_of_later_cases(log: EventLog, at_us: int) -> None:
     if later := np.count_nonzero(log.time_us[log.offsets[:-1]] > at_us):
-        notice = f"left out {later:,} of the cases, which begin after {moment(at_us)}: see "
+        notice = f"left out {later:,} of the cases, which begin after {to_datetime(at_us)}: see "
         _log.warning(Message(notice, Option("at")))
 
 
 def _cases_at(log: EventLog, rules: Rules, at_us: int) -> Cases:
     """Run `Cases.at` on all cores, treating a case without an end as open."""
-    if len(runs := case_runs(log.offsets)) == 1:
+    if len(runs := split_cases(log.offsets)) == 1:
         return Cases.at(log, rules, at_us, running=True)
     pieces = [log.slice(*run) for run in runs]
-    parts = in_threads(lambda piece: Cases.at(piece, rules, at_us, running=True), pieces)
+    parts = map_in_threads(lambda piece: Cases.at(piece, rules, at_us, running=True), pieces)
     if any(part.log is not piece for part, piece in zip(parts, pieces, strict=True)):
         return Cases.concat(parts, rules)
     columns = zip(*(part.columns for part in parts), strict=True)

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, cast
 
 from cbr.data.errors import InputError
-from cbr.data.sources.locate import blamed
-from cbr.data.text import first_line, listed, nearest_name, quoted
+from cbr.data.sources.locate import prefix_errors
+from cbr.data.text import error_text, quote_all, quote_text, suggest_name
 from cbr.sla.rules import Rules
 
 from .options import (
@@ -45,15 +45,15 @@ def read_settings(source: Settings) -> dict[str, Any]:
     """Read and check a settings file or dict. Dashes in keys become underscores."""
     if source is None or isinstance(source, Mapping):
         return _check_settings(source or {})
-    with blamed(os.fspath(source)):
+    with prefix_errors(os.fspath(source)):
         try:
             return _check_settings(tomllib.loads(Path(source).read_text(encoding="utf-8-sig")))
         except OSError as error:
-            raise InputError(f"cannot read it: {first_line(error)}") from None
+            raise InputError(f"cannot read it: {error_text(error)}") from None
         except (ValueError, RecursionError) as error:
             if isinstance(error, InputError):
                 raise
-            raise InputError(f"it is no TOML in UTF-8: {first_line(error)}") from None
+            raise InputError(f"it is no TOML in UTF-8: {error_text(error)}") from None
 
 
 def with_settings(values: Mapping[str, Any], keywords: type) -> dict[str, Any]:
@@ -93,12 +93,12 @@ def _check_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
         name = key.replace("-", "_")
         if name not in KEYS:
             known = sorted(key.replace("_", "-") for key in KEYS)
-            raise InputError(f"unknown key {quoted(key)}{nearest_name(key, known)}")
+            raise InputError(f"unknown key {quote_text(key)}{suggest_name(key, known)}")
         if name in checked:
-            raise InputError(f"the key {quoted(key)} stands twice")
+            raise InputError(f"the key {quote_text(key)} stands twice")
         inner = value if isinstance(value, list) else [value]
         if name not in _TABLES and any(isinstance(item, Mapping | list) for item in inner):
-            raise InputError(f"{quoted(key)} takes text, a number or a list, and no table")
+            raise InputError(f"{quote_text(key)} takes text, a number or a list, and no table")
         checked[name] = value
     Rules().with_changes({name: checked[name] for name in RULE_KEYS & checked.keys()})
     return checked
@@ -128,8 +128,8 @@ def apply_file_rules(stored: Rules, changes: Mapping[str, Any], sla: str | None)
     for rules in wanted:
         if keys := _conflicts(rules, known.get(rules.name)):
             raise InputError(
-                f"the settings file and the base differ in {listed(keys)}: store the file's rules "
-                "with `cbr config BASE --config FILE`, or remove them from the file"
+                f"the settings file and the base differ in {quote_all(keys)}: store the file's "
+                "rules with `cbr config BASE --config FILE`, or remove them from the file"
             )
     return wanted
 

@@ -13,14 +13,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cbr.cases.cases import Cases
-from cbr.data.columns import TIME, among, from_codes, places, strings, to_arrow, to_numpy
+from cbr.data.columns import TIME, find_positions, from_codes, is_in, to_arrow, to_numpy, to_strings
 from cbr.data.errors import InputError
-from cbr.data.export.graphs import node_links
-from cbr.data.export.write import write_log
+from cbr.data.export import to_node_links, write_log
 from cbr.data.infer.zones import SECOND
 from cbr.data.log import CATEGORY, SNAPSHOT, EventLog
-from cbr.data.sources.locate import flat
-from cbr.data.text import listed
+from cbr.data.sources.locate import flatten_logs
+from cbr.data.text import quote_all
 from cbr.db import file
 from cbr.db.snapshot import Snapshot
 from cbr.measures.features.prefixes import CATEGORIES, DATES, PrefixFeatures
@@ -42,19 +41,23 @@ def export(
     if file.is_case_base(path):
         raise InputError(f"{path} is a case base, and was left as it is: name another file")
     snapshot = history.snapshot
-    reserved = {*snapshot.names("reserved"), *snapshot.pending.events.column_names}
+    reserved = {*snapshot.list_names("reserved"), *snapshot.pending.events.column_names}
     attributes = history.attributes() + [name for name in (CATEGORY, SNAPSHOT) if name in reserved]
-    logs = [find_cases(snapshot, flat(ids))] if ids else snapshot.current(snapshot.segment_infos())
+    logs = (
+        [find_cases(snapshot, flatten_logs(ids))]
+        if ids
+        else snapshot.iter_cases(snapshot.list_segments())
+    )
     write_log(logs, path, attributes, base)
 
 
 def find_cases(snapshot: Snapshot, case_ids: Sequence[Any]) -> EventLog:
     """Return these cases in this order, or raise an error if any is unknown."""
-    ids = strings(list(dict.fromkeys(map(str, case_ids))))
-    log = snapshot.find(ids)
-    if unknown := ids.filter(to_arrow(~among(ids, log.ids))).to_pylist():
-        raise InputError(f"there is no case {listed(unknown)}")
-    return log.take(places(ids, log.ids))
+    ids = to_strings(list(dict.fromkeys(map(str, case_ids))))
+    log = snapshot.read_cases(ids)
+    if unknown := ids.filter(to_arrow(~is_in(ids, log.ids))).to_pylist():
+        raise InputError(f"there is no case {quote_all(unknown)}")
+    return log.take(find_positions(ids, log.ids))
 
 
 def to_graph(log: EventLog) -> Any:
@@ -63,7 +66,7 @@ def to_graph(log: EventLog) -> Any:
         import networkx
     except ImportError:
         raise InputError("graphs need networkx: pip install 'cbr-monitor[graphs]'") from None
-    return networkx.node_link_graph(next(node_links([log])), edges="edges")
+    return networkx.node_link_graph(next(to_node_links([log])), edges="edges")
 
 
 def compute_features(history: SqliteHistory, sla: str | None) -> pa.Table:
@@ -89,10 +92,12 @@ def compute_features(history: SqliteHistory, sla: str | None) -> pa.Table:
     for j, feature in enumerate(encoder.features if len(cases) else ()):
         title, vocabulary = encoder.vocabulary.title(feature), encoder.vocabulary
         if feature.kind in ("step", "previous"):
-            add(title, from_codes(prefixes[feature], strings(vocabulary.steps)).cast(pa.string()))
+            add(
+                title, from_codes(prefixes[feature], to_strings(vocabulary.steps)).cast(pa.string())
+            )
         elif feature.kind in CATEGORIES:
             name = feature.of or "resource"
-            add(title, from_codes(log.latest(name), log.names(name)).cast(pa.string()))
+            add(title, from_codes(log.latest_codes(name), log.names(name)).cast(pa.string()))
         elif feature.kind == "word" and title in columns:
             continue
         elif feature.kind != "text":  # whose score has seen the answers
@@ -110,5 +115,5 @@ def compute_features(history: SqliteHistory, sla: str | None) -> pa.Table:
 
 def _read_all(history: SqliteHistory) -> EventLog:
     """Return all cases, ordered by id."""
-    log = EventLog.concat(list(history.snapshot.current(history.snapshot.segment_infos())))
+    log = EventLog.concat(list(history.snapshot.iter_cases(history.snapshot.list_segments())))
     return log.take(to_numpy(pc.sort_indices(log.ids)).astype(np.int64))

@@ -12,12 +12,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cbr.cases.verdicts import FIELDS, URGENCY, urgency_order
-from cbr.data.columns import Codes, Flags, Floats, Ints, places, single, strings, to_arrow, to_numpy
+from cbr.data.columns import (
+    Codes,
+    Flags,
+    Floats,
+    Ints,
+    combine_chunks,
+    find_positions,
+    to_arrow,
+    to_numpy,
+    to_strings,
+)
 from cbr.data.errors import InputError, Option
-from cbr.data.infer.roles import column_named
+from cbr.data.infer.roles import match_column
 from cbr.data.log import EventLog
-from cbr.data.text import nearest_name, quoted
-from cbr.db.snapshot import Revision
+from cbr.data.text import quote_text, suggest_name
+from cbr.db.snapshot import CaseRevision
 from cbr.reuse.breaches import LEVELS, breach_chance_by, breach_times
 from cbr.reuse.forecast import Forecast, tabulate
 from cbr.sla.clock import FOREVER, Clock
@@ -71,10 +81,10 @@ class ScoredCases(NamedTuple):
         names = [name for name in public_columns(self.table).column_names if name != "precedents"]
         if wanted not in names and (column := find_column(wanted, self.attributes)):
             return self.latest(column)
-        if name := column_named(wanted, names):
-            return single(self.table[name])
-        advice = nearest_name(wanted, [*self.attributes, "resource", *names])
-        raise InputError(Option(option), f" {quoted(wanted)} is no column{advice}")
+        if name := match_column(wanted, names):
+            return combine_chunks(self.table[name])
+        advice = suggest_name(wanted, [*self.attributes, "resource", *names])
+        raise InputError(Option(option), f" {quote_text(wanted)} is no column{advice}")
 
     def with_shown(self, wanted: Sequence[str]) -> ScoredCases:
         """Return a copy that shows these columns in place of the present ones."""
@@ -87,12 +97,12 @@ class ScoredCases(NamedTuple):
     def latest(self, column: str) -> pa.DictionaryArray:
         """Return each row's latest value in a column of the log."""
         at = self.in_log
-        at = places(single(self.table["case"]), self.log.ids) if at is None else at
+        at = find_positions(combine_chunks(self.table["case"]), self.log.ids) if at is None else at
         return latest_values(self.log, column).take(to_arrow(at))
 
     def in_state(self, *states: str) -> Flags:
         """Flag the rows that are in one of these states."""
-        return places(single(self.table["state"]), strings(states)) >= 0
+        return find_positions(combine_chunks(self.table["state"]), to_strings(states)) >= 0
 
     def breach_chance_by(self, until_us: int) -> Floats:
         """Return each case's chance of breaching by a time, if it is not yet overdue."""
@@ -101,7 +111,7 @@ class ScoredCases(NamedTuple):
 
 
 def verdict_rows(
-    forecast: Forecast, revisions: Mapping[str, Revision], shown: Mapping[str, str], inner: bool
+    forecast: Forecast, revisions: Mapping[str, CaseRevision], shown: Mapping[str, str], inner: bool
 ) -> pa.Table:
     """Convert a forecast to rows of `ScoredCases.table`.
 
@@ -255,7 +265,7 @@ def parse_period_us(duration: str | timedelta, option: str) -> int:
     length_us = Clock().duration_us(as_text(duration))
     if length_us is None:
         raise InputError(
-            Option(option), f" takes a duration like 2d or 12h, not {quoted(str(duration))}"
+            Option(option), f" takes a duration like 2d or 12h, not {quote_text(str(duration))}"
         )
     return length_us
 
@@ -275,7 +285,7 @@ def _as_text(values: pa.Array) -> pa.Array:
 def _sortable(name: str, values: pa.Array) -> pa.Array:
     """Return sort keys: states and classes by rank, numbers by size, text in lower case."""
     if name in _RANKED:
-        return pc.index_in(values, value_set=strings(_RANKED[name]))
+        return pc.index_in(values, value_set=to_strings(_RANKED[name]))
     if not pa.types.is_string(values.type):
         return values
     try:

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from cbr.data.columns import Ints
 from cbr.data.errors import InputError, Option
-from cbr.data.infer.zones import zone_named
+from cbr.data.infer.zones import get_zone
 from cbr.data.log import EventLog
-from cbr.data.text import quoted
+from cbr.data.text import quote_text
 
 from .clock import Clock, clock_for, local_us
 from .conditions import Condition, latest_values
@@ -38,7 +38,7 @@ class SettingByValue(NamedTuple):
         column = text.split("=")[0].rpartition(":")[0]
         if not column.strip():
             raise InputError(
-                f"cannot read {quoted(text)}: give ",
+                f"cannot read {quote_text(text)}: give ",
                 Option(option),
                 " like 'COLUMN: VALUE=..., *=...'",
             )
@@ -105,7 +105,7 @@ class Calendars(NamedTuple):
         for i, part in enumerate(self.parts):
             for place in range(len(part.settings)):
                 name = self._choose([place if j == i else -1 for j in range(len(self.parts))])
-                zone_named(name.timezone)
+                get_zone(name.timezone)
                 clock_for(name.timezone or "UTC", name.hours, name.holidays)
 
     def assign(self, log: EventLog) -> tuple[Ints, list[CalendarSettings]]:

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cbr.data.columns import Ints, moment
+from cbr.data.columns import Ints, to_datetime
 from cbr.data.errors import InputError, Option
-from cbr.data.infer.zones import DAY, SECOND, zone_named
+from cbr.data.infer.zones import DAY, SECOND, get_zone
 
 FOREVER = 2**62
 YEARS = range(1970, 2100)  # a calendar covers these
@@ -75,7 +75,7 @@ class Calendar(Clock):
     """
 
     def __init__(self, zone: str, hours: str, holidays: tuple[str, ...]) -> None:
-        self._week, self._zone, self._holidays = _parse_hours(hours), zone_named(zone), holidays
+        self._week, self._zone, self._holidays = _parse_hours(hours), get_zone(zone), holidays
         for name in holidays:
             _closed_days(name, range(0))  # refuses an unknown name
         daily_us = [sum(closes - opens for opens, closes in spans) for spans in self._week]
@@ -167,7 +167,7 @@ def local_us(time_us: Ints, zone: str) -> Ints:
     if zone == "UTC":
         return time_us
     days, day = np.unique(np.clip(time_us // DAY, -700_000, 2_900_000), return_inverse=True)
-    noons = (moment(d * DAY + DAY // 2).astimezone(zone_named(zone)) for d in days.tolist())
+    noons = (to_datetime(d * DAY + DAY // 2).astimezone(get_zone(zone)) for d in days.tolist())
     offsets: NDArray[Any] = np.array([noon.utcoffset() for noon in noons], "m8[us]")
     return time_us + offsets.astype(np.int64)[day]
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from cbr.data.columns import Flags, codes_of, from_codes, text, trimmed
-from cbr.data.errors import InputError, Part
-from cbr.data.infer.roles import column_named, usual_role
+from cbr.data.columns import Flags, encode_text, from_codes, to_codes, trim_dictionary
+from cbr.data.errors import InputError, MessagePart
+from cbr.data.infer.roles import find_usual_role, match_column
 from cbr.data.log import EventLog
-from cbr.data.text import folded, key, nearest_name, quoted
+from cbr.data.text import fold_case, quote_text, suggest_name, to_key
 
 _CORE = ("activity", "resource", "lifecycle")
 _STEP_NAMES = ("status", "state", "incidentstate", "ticketstatus")
@@ -29,26 +29,26 @@ class Condition(NamedTuple):
     negated: bool = False
 
     @staticmethod
-    def parse(written: str, option: Part) -> Condition:
+    def parse(written: str, option: MessagePart) -> Condition:
         """Parse `COLUMN=VALUE` or `COLUMN!=VALUE`. An error names `option`."""
         column, sign, value = written.partition("=")
         if not sign or not column.removesuffix("!").strip():
             raise InputError(
-                option, f" takes COLUMN=VALUE, like 'Team=Network', not {quoted(written)}"
+                option, f" takes COLUMN=VALUE, like 'Team=Network', not {quote_text(written)}"
             )
         return Condition(column.removesuffix("!").strip(), value.strip(), column.endswith("!"))
 
     def holds(self, values: pa.Array) -> Flags:
         """Flag the values that satisfy the condition."""
-        values = text(values)
-        wanted = folded(self.value)
-        equal = [folded(value) == wanted for value in values.dictionary.to_pylist()]
-        return np.array([*equal, not wanted])[codes_of(values)] != self.negated
+        values = encode_text(values)
+        wanted = fold_case(self.value)
+        equal = [fold_case(value) == wanted for value in values.dictionary.to_pylist()]
+        return np.array([*equal, not wanted])[to_codes(values)] != self.negated
 
     def describe_mismatch(self, holder: str, values: Iterable[str]) -> str:
         """Return a message that none of `values` matches, with the nearest one."""
-        advice = nearest_name(self.value, sorted(values))
-        return f"no {holder} has {quoted(self.value)} in {quoted(self.column)}{advice}"
+        advice = suggest_name(self.value, sorted(values))
+        return f"no {holder} has {quote_text(self.value)} in {quote_text(self.column)}{advice}"
 
 
 def all_hold(
@@ -59,8 +59,8 @@ def all_hold(
     Several values for one column are alternatives. `values` returns a column by its name.
     """
     flags = np.ones(size, np.bool_)
-    for column in dict.fromkeys(key(condition.column) for condition in conditions):
-        on_column = [condition for condition in conditions if key(condition.column) == column]
+    for column in dict.fromkeys(to_key(condition.column) for condition in conditions):
+        on_column = [condition for condition in conditions if to_key(condition.column) == column]
         column_values = values(on_column[0].column)
         if alternatives := [
             condition.holds(column_values) for condition in on_column if not condition.negated
@@ -78,19 +78,23 @@ def find_column(wanted: str, attributes: Sequence[str]) -> str | None:
     Loading turns an export's `Assignee` into the resource and its `Status` into the activity, so
     those names are still accepted.
     """
-    column = column_named(wanted, attributes) or column_named(wanted, _CORE)
-    return column or ("activity" if key(wanted) in _STEP_NAMES else usual_role(wanted, _CORE))
+    column = match_column(wanted, attributes) or match_column(wanted, _CORE)
+    return column or (
+        "activity" if to_key(wanted) in _STEP_NAMES else find_usual_role(wanted, _CORE)
+    )
 
 
-def require_column(option: Part, wanted: str, attributes: Sequence[str]) -> str:
+def require_column(option: MessagePart, wanted: str, attributes: Sequence[str]) -> str:
     """Return the log's column for a name that a user gave, or raise an error."""
     if column := find_column(wanted, attributes):
         return column
-    advice = nearest_name(wanted, [*attributes, *_CORE[:2]])
-    raise InputError(option, f" {quoted(wanted)} is no column{advice}")
+    advice = suggest_name(wanted, [*attributes, *_CORE[:2]])
+    raise InputError(option, f" {quote_text(wanted)} is no column{advice}")
 
 
 def latest_values(log: EventLog, wanted: str) -> pa.DictionaryArray:
     """Return each case's latest value in a column; all null if the log lacks it."""
     column = find_column(wanted, log.attributes) or wanted
-    return trimmed(from_codes(log.latest(column)[log.offsets[1:] - 1], log.names(column)))
+    return trim_dictionary(
+        from_codes(log.latest_codes(column)[log.offsets[1:] - 1], log.names(column))
+    )

@@ -11,14 +11,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cbr.data.columns import Flags, Floats, Ints, strings, to_arrow, to_numpy, trimmed
+from cbr.data.columns import Flags, Floats, Ints, to_arrow, to_numpy, to_strings, trim_dictionary
 from cbr.data.errors import InputError, Message, Option
-from cbr.data.infer.missing import is_missing, is_no_time, is_placeholder
-from cbr.data.infer.time_formats import lack_clocks
-from cbr.data.infer.times import parse_times, readings
-from cbr.data.infer.zones import DAY, LATEST, SECOND, to_utc, zone_named
+from cbr.data.infer.cells import is_missing, is_no_time, is_placeholder
+from cbr.data.infer.time_formats import is_date_only
+from cbr.data.infer.times import parse_in_layouts, parse_times
+from cbr.data.infer.zones import DAY, LATEST, SECOND, get_zone, to_utc
 from cbr.data.log import EventLog
-from cbr.data.text import folded, listed, near_miss, nearest_name, quoted
+from cbr.data.text import find_near_miss, fold_case, quote_all, quote_text, suggest_name
 
 from .clock import Clock, now_us
 
@@ -95,7 +95,7 @@ def _orders(values: pa.StringArray, all_values: pa.StringArray) -> dict[str, Fla
     A value that fits two orders follows the other values, if those agree.
     """
     orders = "day-first", "month-first", "year-first"
-    by_order = readings(pa.concat_arrays([values, all_values]), orders, None)
+    by_order = parse_in_layouts(pa.concat_arrays([values, all_values]), orders, None)
     day, month, year = (by_order[order] for order in orders)
     either = day.ok & month.ok & (day.us != month.us)
     by_day, by_month = (day.ok & ~month.ok).any(), (month.ok & ~day.ok).any()
@@ -115,9 +115,9 @@ def _due_times_us(dates: pa.StringArray, zone: str, order: str | None) -> tuple[
     time_us = to_numpy(parse_times(dates, zone, order)).copy()
     with_today = np.append(time_us, now_us())  # beside which 1970 is a placeholder
     real = ~is_placeholder(with_today, np.ones(len(with_today), np.bool_))[:-1]
-    if (days := lack_clocks(dates) & real).any():
+    if (days := is_date_only(dates) & real).any():
         wall_us = to_numpy(parse_times(dates, None, order))[days] + DAY
-        time_us[days] = to_utc(wall_us.clip(max=LATEST - DAY), zone_named(zone))[0]
+        time_us[days] = to_utc(wall_us.clip(max=LATEST - DAY), get_zone(zone))[0]
     return time_us, real
 
 
@@ -153,13 +153,13 @@ def _length_us(value: str, column: str, unit: str | None, clock: Clock) -> int:
 
 def mapped_us(values: pa.StringArray, by_value: Mapping[str, int]) -> Floats:
     """Return each value's duration in a deadline map, or NaN if it has none."""
-    lengths = {folded(value): length_us for value, length_us in by_value.items()}
-    return np.array([lengths.get(folded(value), np.nan) for value in values.to_pylist()], float)
+    lengths = {fold_case(value): length_us for value, length_us in by_value.items()}
+    return np.array([lengths.get(fold_case(value), np.nan) for value in values.to_pylist()], float)
 
 
 def values_in(log: EventLog, column: str | None) -> set[str]:
     """Return the distinct values of a column."""
-    return set(trimmed(log.column(column)).dictionary.to_pylist()) if column else set()
+    return set(trim_dictionary(log.column(column)).dictionary.to_pylist()) if column else set()
 
 
 def check_map(
@@ -167,25 +167,26 @@ def check_map(
 ) -> None:
     """Report the values that a deadline map lacks. If `strict`, refuse likely typos."""
     mapped, values = sorted(mapped), sorted(values)
-    mapped_keys, keys = set(map(folded, mapped)), set(map(folded, values))
-    gaps = is_missing(strings(values))
+    mapped_keys, keys = set(map(fold_case, mapped)), set(map(fold_case, values))
+    gaps = is_missing(to_strings(values))
     unmapped = (x for x, gap in zip(values, gaps, strict=True) if not gap)
-    if not (missed := [value for value in unmapped if folded(value) not in mapped_keys]):
+    if not (missed := [value for value in unmapped if fold_case(value) not in mapped_keys]):
         return
     if strict and mapped_keys.isdisjoint(keys):
         raise InputError(
             Option("deadline"),
-            f" names {listed(mapped)}, but the column {column!r} holds {listed(missed)}",
-            nearest_name(mapped[0], missed),
+            f" names {quote_all(mapped)}, but the column {column!r} holds {quote_all(missed)}",
+            suggest_name(mapped[0], missed),
         )
     for value in mapped if strict else ():
-        if folded(value) not in keys and (meant := near_miss(value, missed)):
+        if fold_case(value) not in keys and (meant := find_near_miss(value, missed)):
             raise InputError(
                 Option("deadline"),
-                f" {quoted(value)} never occurs in {quoted(column)}: did you mean {quoted(meant)}?",
+                f" {quote_text(value)} never occurs in {quote_text(column)}: "
+                f"did you mean {quote_text(meant)}?",
             )
     if strict or not has_rest:
         serves = "'*' serves" if has_rest else "the default deadline serves"
-        message = f" gives no duration for {listed(missed)} in {column!r}, so {serves}"
+        message = f" gives no duration for {quote_all(missed)} in {column!r}, so {serves}"
         level = logging.INFO if has_rest and mapped_keys <= keys else logging.WARNING
         logging.getLogger("cbr").log(level, Message(Option("deadline"), message))

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from datetime import date, datetime
 
-from cbr.data.columns import latest, microseconds, strings, to_numpy
+from cbr.data.columns import max_time, to_microseconds, to_numpy, to_strings
 from cbr.data.errors import InputError, Message, Option
 from cbr.data.infer.times import parse_times
-from cbr.data.infer.zones import zone_named
+from cbr.data.infer.zones import get_zone
 from cbr.data.log import EventLog
-from cbr.data.merge.snapshots import newest_seen_us
+from cbr.data.merge.snapshots import find_newest_seen_us
 
 from .clock import now_us
 from .rules import Rules
@@ -30,7 +30,7 @@ def resolve_moment_us(
         return now_us()
     if at is None or at == LAST_EVENT:
         if log is not None:
-            newest_us = latest(newest_us, newest_seen_us(log.events, now_us()))
+            newest_us = max_time(newest_us, find_newest_seen_us(log.events, now_us()))
         return now_us() if newest_us is None else newest_us
     hint = Message(Option("at"), " takes a time like 2024-05-06T12:00, now or last-event")
     return parse_time_us(at, rules, hint)
@@ -42,7 +42,7 @@ def parse_time_us(at: str | datetime | date, rules: Rules, hint: Message) -> int
         when = datetime.fromisoformat(at if isinstance(at, str) else at.isoformat())
     except ValueError:
         try:
-            return int(to_numpy(parse_times(strings([str(at)]), rules.zone), None)[0])
+            return int(to_numpy(parse_times(to_strings([str(at)]), rules.zone), None)[0])
         except (InputError, TypeError):
             raise InputError(f"cannot read the time {at!r}: ", hint) from None
-    return microseconds(when if when.tzinfo else when.replace(tzinfo=zone_named(rules.zone)))
+    return to_microseconds(when if when.tzinfo else when.replace(tzinfo=get_zone(rules.zone)))

@@ -9,8 +9,8 @@ from datetime import timedelta
 from typing import Any
 
 from cbr.data.errors import InputError, Option
-from cbr.data.profiles.profile import PROFILES, Profile, ticket_system
-from cbr.data.text import folded, nearest_name, quoted
+from cbr.data.profiles.profile import PROFILES, Profile, get_ticket_profile
+from cbr.data.text import fold_case, quote_text, suggest_name
 
 from .calendars import Calendars
 from .clock import Clock
@@ -44,14 +44,14 @@ class Sla:
     @staticmethod
     def from_settings(name: str, settings: Any) -> Sla:
         """Check and parse an SLA's table in a settings file."""
-        owner = f"the SLA {quoted(name)}"
+        owner = f"the SLA {quote_text(name)}"
         if name.strip().lower() in ("", DEFAULT, ALL):
             raise InputError(f"{owner} needs another name: {DEFAULT!r} and {ALL!r} are taken")
         if not isinstance(settings, Mapping):
             raise InputError(f"{owner} needs a table of settings, as under [sla.response]")
         if unknown := [key for key in settings if key not in _KEYS]:
             raise InputError(
-                f"{owner} has no key {quoted(unknown[0])}{nearest_name(unknown[0], _KEYS)}"
+                f"{owner} has no key {quote_text(unknown[0])}{suggest_name(unknown[0], _KEYS)}"
             )
         values: dict[str, Any] = {
             "begin" if key == "from" else key: as_names(value) if key in _LISTS else as_text(value)
@@ -99,8 +99,8 @@ def naming_sla_in_errors(sla: Sla | None) -> Iterator[None]:
     except InputError as error:
         if sla is None:
             raise
-        message = error.message.spelled(lambda option: option.name)
-        raise InputError(f"the SLA {quoted(sla.name)}: {message}") from None
+        message = error.message.spell(lambda option: option.name)
+        raise InputError(f"the SLA {quote_text(sla.name)}: {message}") from None
 
 
 @dataclass(frozen=True)
@@ -159,7 +159,9 @@ class Rules:
         sla = next((sla for sla in self.sla if sla.name == name), None)
         if sla is None:
             known = [DEFAULT, *(sla.name for sla in self.sla)]
-            raise InputError(Option("sla"), f" {quoted(name)} is no SLA{nearest_name(name, known)}")
+            raise InputError(
+                Option("sla"), f" {quote_text(name)} is no SLA{suggest_name(name, known)}"
+            )
         overrides = {
             key: getattr(sla, key) for key in ("deadline", "pause", "hours", "holidays", "timezone")
         }
@@ -237,7 +239,7 @@ class Rules:
     @property
     def profile(self) -> Profile | None:
         """The ticket system's profile, if the steps are the statuses of tickets."""
-        return ticket_system(self.ticket_system) if self.ticket_system else None
+        return get_ticket_profile(self.ticket_system) if self.ticket_system else None
 
     @property
     def quiet_us(self) -> int | None:
@@ -256,11 +258,11 @@ class Rules:
             )
         if self.ticket_system and not self.profile:
             known = [name for name, profile in PROFILES.items() if profile.has_tickets]
-            advice = nearest_name(self.ticket_system, known)
+            advice = suggest_name(self.ticket_system, known)
             raise InputError(
-                Option("ticket_system"), f" {quoted(self.ticket_system)} is not known{advice}"
+                Option("ticket_system"), f" {quote_text(self.ticket_system)} is not known{advice}"
             )
-        if both := {name for name in self.end if folded(name) in map(folded, self.reopen)}:
+        if both := {name for name in self.end if fold_case(name) in map(fold_case, self.reopen)}:
             raise InputError(
                 f"{min(both)!r} cannot be both an ",
                 Option("end"),

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cbr.data.errors import InputError, Option
-from cbr.data.text import first_line
+from cbr.data.text import error_text
 from cbr.kernels.backends import BackendError
 from cbr.retrieve.cache import Cache, digest
 
@@ -83,7 +83,7 @@ def importing_errors() -> Iterator[None]:
 
 def _cause(error: Exception) -> str:
     causes = re.findall(r"^(?:: )?[\w.]*(?:Error|Exception): (.*)$", str(error), re.MULTILINE)
-    return first_line(Exception(causes[-1]) if causes else error)
+    return error_text(Exception(causes[-1]) if causes else error)
 
 
 @dataclass

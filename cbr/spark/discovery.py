@@ -10,19 +10,21 @@ from cbr.cases.steps import lifecycles
 from cbr.data.errors import InputError
 from cbr.data.log import EventLog
 from cbr.data.options import ReadOptions
-from cbr.discovery.counts import Counts
+from cbr.discovery.counts import LogCounts
 from cbr.discovery.models.variants import Variants
-from cbr.discovery.plan import Plan, counted_events
+from cbr.discovery.plan import DiscoveryPlan, select_step_events
 from cbr.discovery.result import Discovery
 
 from .cluster import Cluster, exporting_errors, importing_errors
 from .grouping import group_by_case
 
 MOST_EVENTS = 20_000_000  # of the distinct paths, which the driver mines
-_Summary = tuple[Counts, Variants | None]
+_Summary = tuple[LogCounts, Variants | None]
 
 
-def discover_on(spark: Any, sources: Sequence[Any], options: ReadOptions, plan: Plan) -> Discovery:
+def discover_on(
+    spark: Any, sources: Sequence[Any], options: ReadOptions, plan: DiscoveryPlan
+) -> Discovery:
     """Run discovery on a cluster. Only counts and distinct paths reach the driver."""
     with closing(Cluster(spark)) as cluster, importing_errors():
         logs, backend = group_by_case(cluster, sources, options, None).filter(len), plan.backend
@@ -31,18 +33,18 @@ def discover_on(spark: Any, sources: Sequence[Any], options: ReadOptions, plan: 
             raise InputError("the logs have no events")
         phases, ends_us = zip(*seen, strict=True)
         clock, at_us = plan.rules.clock, max(ends_us)
-        kind = plan.step_kind(len(set().union(*phases)) > 1)
+        kind = plan.choose_step_kind(len(set().union(*phases)) > 1)
 
         def count(log: EventLog) -> _Summary:
             with exporting_errors():
-                counts = plan.counts(counted_events(log, kind), kind, backend, clock, at_us)
-                return counts, _if_few(plan.variants(log, kind, at_us))
+                counts = plan.count(select_step_events(log, kind), kind, backend, clock, at_us)
+                return counts, _if_few(plan.find_variants(log, kind, at_us))
 
         counts, variants = logs.map(count).treeReduce(_joined)
-    least = int(plan.threshold.least(counts.cases))
+    least = int(plan.threshold.compute_min_count(counts.cases))
     return Discovery(
-        counts, kind, "spark", least, plan.reference(counts, kind), clock=clock,
-        variants=variants.distinct if variants else None, noise=plan.noise,
+        counts, kind, "spark", least, plan.choose_reference(counts, kind), clock=clock,
+        variants=variants.deduplicate if variants else None, noise=plan.noise,
     )  # fmt: skip
 
 
@@ -52,4 +54,4 @@ def _if_few(variants: Variants) -> Variants | None:
 
 def _joined(a: _Summary, b: _Summary) -> _Summary:
     variants = _if_few(Variants.merge([a[1], b[1]])) if a[1] and b[1] else None
-    return Counts.merge([a[0], b[0]]), variants
+    return LogCounts.merge([a[0], b[0]]), variants

@@ -17,17 +17,17 @@ from typing import Any
 import pyarrow as pa
 
 from cbr.data.errors import InputError, Option
-from cbr.data.infer.mapping.memory import informed
-from cbr.data.infer.roles import usual_roles
+from cbr.data.infer.mapping.headers import with_memory
+from cbr.data.infer.roles import try_find_roles
 from cbr.data.log import EventLog
-from cbr.data.merge import Batch, merge, scatter
-from cbr.data.merge.listings import Listing
-from cbr.data.merge.moved import renamed
+from cbr.data.merge import EventBatch, merge, split_into_buckets
+from cbr.data.merge.moved_tickets import rename_cases
+from cbr.data.merge.snapshots import TicketListing
 from cbr.data.options import ReadOptions
-from cbr.data.profiles.profile import recognised
-from cbr.data.reading.read import check_cases, look_ahead, read_batches
-from cbr.data.sources.folders import files_in, size_of
-from cbr.data.sources.locate import blamed
+from cbr.data.profiles.profile import recognise_profile
+from cbr.data.reading.read import check_cases, read_batches, remember_mapping
+from cbr.data.sources.folders import find_log_files, measure_size
+from cbr.data.sources.locate import prefix_errors
 from cbr.db import segments
 
 from .cluster import Cluster, exporting_errors
@@ -55,8 +55,8 @@ def list_files(sources: Sequence[Any], options: ReadOptions) -> list[Path]:
                 Option("spark"),
                 " reads files that the driver and all executors see at one path",
             )
-        with blamed(os.fspath(source)):
-            files += files_in(Path(source).resolve(), options.case_attributes, warn=True)
+        with prefix_errors(os.fspath(source)):
+            files += find_log_files(Path(source).resolve(), options.case_attributes, warn=True)
     return files
 
 
@@ -77,21 +77,21 @@ def group_by_case(
         )
     if count is not None and count < 1:
         raise InputError(Option("partitions"), " must be at least 1")
-    options, least = replace(informed(options), jobs=1), cluster.context.defaultParallelism
+    options, least = replace(with_memory(options), jobs=1), cluster.context.defaultParallelism
     if len(sources) == 1 and is_frame(sources[0]):
         count = count or max(least, sources[0].rdd.getNumPartitions())
         names = tuple(sources[0].columns)
-        if recognised(names) or not usual_roles(
+        if recognise_profile(names) or not try_find_roles(
             names, options
         ):  # a partition cannot tell the shape
-            look_ahead([sources[0].limit(_SAMPLE_ROWS).toArrow()], options)
+            remember_mapping([sources[0].limit(_SAMPLE_ROWS).toArrow()], options)
         schema = "part int, place long, events binary"
         rows = sources[0].mapInArrow(partial(_frame_blocks, options, count), schema).rdd
         blocks = rows.map(lambda row: (row.part, (0, row.place, bytes(row.events))))
     else:
         files = list_files(sources, options)
-        look_ahead(files, options)
-        size = sum(size_of(f) * (1 if f.suffix == ".csv" else 5) for f in files)
+        remember_mapping(files, options)
+        size = sum(measure_size(f) * (1 if f.suffix == ".csv" else 5) for f in files)
         count = count or max(least, -(-size // PARTITION_BYTES))
         numbered = cluster.context.parallelize(enumerate(files), min(len(files), 4 * count))
         blocks = numbered.flatMap(partial(_file_blocks, options, count))
@@ -100,15 +100,17 @@ def group_by_case(
     return blocks.partitionBy(count, int).mapPartitions(_merged)
 
 
-def read_listings(cluster: Cluster, files: Sequence[Path], options: ReadOptions) -> list[Listing]:
+def read_listings(
+    cluster: Cluster, files: Sequence[Path], options: ReadOptions
+) -> list[TicketListing]:
     """Return which cases each of the files shows that is a list."""
-    read = partial(_listings, replace(informed(options), jobs=1))
+    read = partial(_listings, replace(with_memory(options), jobs=1))
     return cluster.context.parallelize(files, len(files)).flatMap(read).collect()
 
 
 @exporting_errors()
-def _listings(options: ReadOptions, file: Path) -> list[Listing]:
-    listings: list[Listing] = []
+def _listings(options: ReadOptions, file: Path) -> list[TicketListing]:
+    listings: list[TicketListing] = []
     deque(read_batches([file], options, may_be_empty=True, listings=listings), maxlen=0)
     return listings
 
@@ -117,7 +119,9 @@ def _renamed_blocks(
     renames: Mapping[str, str], count: int, block: ShuffledEvents
 ) -> Iterator[ShuffledEvents]:
     source, place, data = block[1]
-    for part, piece in scatter(renamed(segments.from_stream(data), renames), count).items():
+    for part, piece in split_into_buckets(
+        rename_cases(segments.from_stream(data), renames), count
+    ).items():
         yield part, (source, place, segments.to_stream(piece).to_pybytes())
 
 
@@ -133,11 +137,11 @@ def unpack_log(blobs: Iterable[bytes]) -> EventLog:
 
 
 def _blocks(
-    batches: Iterable[Batch], count: int, file: int, first: int
+    batches: Iterable[EventBatch], count: int, file: int, first: int
 ) -> Iterator[ShuffledEvents]:
     with exporting_errors():
         for place, (member, table) in enumerate(batches, first):
-            for part, piece in scatter(table, count).items():
+            for part, piece in split_into_buckets(table, count).items():
                 yield part, (file << 32 | member, place, segments.to_stream(piece).to_pybytes())
 
 
@@ -168,6 +172,8 @@ def _merged(blocks: Iterable[ShuffledEvents]) -> list[EventLog]:
     """Merge a partition's blocks in their original order, which decides between equal times."""
     ordered = sorted(block for _, block in blocks)
     sources = {source: i for i, source in enumerate(dict.fromkeys(b[0] for b in ordered))}
-    log = merge(Batch(sources[source], segments.from_stream(data)) for source, _, data in ordered)
+    log = merge(
+        EventBatch(sources[source], segments.from_stream(data)) for source, _, data in ordered
+    )
     check_cases(log)
     return [log]

@@ -18,15 +18,15 @@ from cbr.cases.inferred_ends import sample_of, sampled_parts, with_inferred_ends
 from cbr.cases.missing_tickets import ListedTickets, MissingChanges, StoredCases, reconcile
 from cbr.cases.rule_checks import LogContents, Values, check_rules, distinct_values
 from cbr.cases.survey import CaseSurvey
-from cbr.data.columns import Ints, latest
+from cbr.data.columns import Ints, max_time
 from cbr.data.errors import InputError
-from cbr.data.infer.mapping.ends import Evidence, evidence
-from cbr.data.infer.mapping.memory import HeaderMemory, InformedOptions
+from cbr.data.infer.mapping.ends import EndEvidence, count_end_evidence
+from cbr.data.infer.mapping.headers import HeaderMemory, OptionsWithMemory
 from cbr.data.log import EventLog
-from cbr.data.merge.moved import new_keys, ticket_keys
-from cbr.data.merge.snapshots import newest_seen_us
-from cbr.data.profiles.profile import ticket_system
-from cbr.db.snapshot import only
+from cbr.data.merge.moved_tickets import find_ticket_keys, map_moved_keys
+from cbr.data.merge.snapshots import find_newest_seen_us
+from cbr.data.profiles.profile import get_ticket_profile
+from cbr.db.snapshot import select_cases
 from cbr.retrieve.cache import Cache, digest
 from cbr.sla.clock import now_us
 from cbr.sla.rules import Rules, naming_sla_in_errors
@@ -49,7 +49,7 @@ class ClusterHistory:
         self,
         cluster: Cluster,
         sources: Sequence[Any],
-        options: InformedOptions,
+        options: OptionsWithMemory,
         changes: Mapping[str, Any],
         partitions: int | None,
         keep: Path | None,
@@ -96,12 +96,12 @@ class ClusterHistory:
         self.logs, self.count = self._held[-1].map(unpack_log), self._held[-1].getNumPartitions()
 
     def _new_keys(self, memory: HeaderMemory) -> dict[str, str]:
-        profile = ticket_system(memory.ticket_system or "")
+        profile = get_ticket_profile(memory.ticket_system or "")
         if not profile or "permanent_id" not in profile.columns:
             return {}
-        return new_keys(self.logs.flatMap(partial(ticket_keys, profile)).collect())
+        return map_moved_keys(self.logs.flatMap(partial(find_ticket_keys, profile)).collect())
 
-    def _missing_tickets(self, files: list[Path], options: InformedOptions) -> dict[str, int]:
+    def _missing_tickets(self, files: list[Path], options: OptionsWithMemory) -> dict[str, int]:
         """Return the tickets that a later list lacks, each with the time at which it ends."""
         if len(files) < 2:
             return {}
@@ -110,7 +110,7 @@ class ClusterHistory:
         running = logs.map(lambda log: log.take(~has_finished(log, rules, at_us)))
         cases = StoredCases(
             EventLog.concat(running.collect()),
-            lambda ids: EventLog.concat(logs.map(lambda log: only(log, ids)).collect()),
+            lambda ids: EventLog.concat(logs.map(lambda log: select_cases(log, ids)).collect()),
         )
         listings = read_listings(self.cluster, files, options)
         return reconcile(ListedTickets(), listings, cases, options.missing).ended_us
@@ -118,8 +118,8 @@ class ClusterHistory:
     def _with_ends(self, changes: Mapping[str, Any], memory: HeaderMemory) -> dict[str, Any]:
         """Return the rules that the history implies."""
 
-        def counted() -> Evidence:
-            return self.logs.map(partial(evidence, memory.products)).treeReduce(add)
+        def counted() -> EndEvidence:
+            return self.logs.map(partial(count_end_evidence, memory.products)).treeReduce(add)
 
         rules = with_inferred_ends(Rules(), changes, memory, counted, self._sample)
         return {name: value for name, value in rules.items() if value is not changes.get(name)}
@@ -221,7 +221,7 @@ class ClusterHistory:
 
 def _summarise(now_us: int, log: EventLog) -> dict[str, Any]:
     return {
-        "newest_us": newest_seen_us(log.events, now_us),
+        "newest_us": find_newest_seen_us(log.events, now_us),
         "future": bool((log.time_us > now_us).any()),
         "activities": log.names("activity").to_pylist(),
         "attributes": log.attributes,
@@ -229,7 +229,7 @@ def _summarise(now_us: int, log: EventLog) -> dict[str, Any]:
 
 
 def _joined(a: dict[str, Any], b: dict[str, Any]) -> dict[str, Any]:
-    newest_us = latest(a["newest_us"], b["newest_us"])
+    newest_us = max_time(a["newest_us"], b["newest_us"])
     names = {kind: sorted({*a[kind], *b[kind]}) for kind in ("activities", "attributes")}
     return {"newest_us": newest_us, "future": a["future"] or b["future"], **names}
 

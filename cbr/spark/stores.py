@@ -15,11 +15,11 @@ import pyarrow as pa
 
 from cbr.cases.cases import Cases
 from cbr.cases.precedents import Precedents
-from cbr.data.columns import among
+from cbr.data.columns import is_in
 from cbr.data.log import EventLog
-from cbr.db.snapshot import CHUNK_EVENTS, Revision
+from cbr.db.snapshot import CHUNK_EVENTS, CaseRevision
 from cbr.kernels.backends import Backend
-from cbr.kernels.nearest import or_on_cpu
+from cbr.kernels.nearest import run_with_cpu_fallback
 from cbr.measures.measure import Encoder
 from cbr.measures.queries import EncodedQueries
 from cbr.retrieve.cache import Arrays, Cache, DamagedCacheError, digest
@@ -46,7 +46,7 @@ class SparkCases:
     def __init__(self, partitions: Partitions, rules: Rules, at_us: int, sample_us: int) -> None:
         self.partitions, self.rules = partitions, rules
         self.at_us, self.sample_us = at_us, sample_us
-        self.revisions: dict[str, Revision] = {}
+        self.revisions: dict[str, CaseRevision] = {}
         self.rdd = partitions.logs.map(partial(_cases_at, rules, at_us))
         self._key = digest(partitions.key, rules.training_settings())
 
@@ -74,7 +74,7 @@ class SparkCases:
         return digest(self._key, self.sample_us)
 
     def find(self, ids: pa.StringArray) -> Cases:
-        return self._collect(lambda cases: cases.take(among(cases.log.ids, ids)))
+        return self._collect(lambda cases: cases.take(is_in(cases.log.ids, ids)))
 
     def finished_since(self, since_us: int) -> Cases:
         return self._collect(lambda cases: cases.ended_since(since_us))
@@ -190,7 +190,7 @@ def _search(
         precedents, backend_used = index.search(queries, backend)
         return precedents.compact(), {backend_used}
 
-    return or_on_cpu(backend, run)
+    return run_with_cpu_fallback(backend, run)
 
 
 @dataclass(frozen=True)

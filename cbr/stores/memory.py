@@ -9,8 +9,8 @@ from functools import cached_property
 import pyarrow as pa
 
 from cbr.cases.cases import Cases
-from cbr.data.columns import among
-from cbr.db.snapshot import Revision
+from cbr.data.columns import is_in
+from cbr.db.snapshot import CaseRevision
 from cbr.kernels.backends import Backend
 from cbr.measures.measure import Encoder
 from cbr.retrieve.cache import Cache
@@ -23,7 +23,7 @@ from .protocols import Stores, TrainedPart
 
 
 def stores_in_memory(
-    batches: Sequence[Cases], rules: Rules, revisions: Mapping[str, Revision]
+    batches: Sequence[Cases], rules: Rules, revisions: Mapping[str, CaseRevision]
 ) -> Stores:
     """Return stores for these cases. Models and indexes are made on first use."""
     cases = MemoryCases(batches or [Cases.concat([], rules)], rules, revisions)
@@ -36,7 +36,7 @@ class MemoryCases:
 
     batches: Sequence[Cases]
     rules: Rules
-    revisions: Mapping[str, Revision]
+    revisions: Mapping[str, CaseRevision]
 
     @cached_property
     def open(self) -> Cases:
@@ -50,7 +50,7 @@ class MemoryCases:
         return "memory"  # the cases never change
 
     def find(self, ids: pa.StringArray) -> Cases:
-        matches = [cases.take(among(cases.log.ids, ids)) for cases in self.batches]
+        matches = [cases.take(is_in(cases.log.ids, ids)) for cases in self.batches]
         return Cases.concat(matches, self.rules)
 
     def finished_since(self, since_us: int) -> Cases:

@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any, TypeVar
 
-from cbr.kernels.threads import submit, threads
+from cbr.kernels.threads import count_threads, submit
 from cbr.retrieve.cache import Cache, digest
 from cbr.sla.rules import Rules
 from cbr.training.boosting import import_learners
@@ -36,7 +36,7 @@ class CachedModels:
         return self._loaded[part.name]
 
     def start_training(self, part: ModelPart[T]) -> None:
-        if part.name in self._loaded or part.name in self._training or threads() == 1:
+        if part.name in self._loaded or part.name in self._training or count_threads() == 1:
             return
         if stored := self._load(part):
             self._loaded[part.name] = stored

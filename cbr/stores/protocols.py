@@ -15,7 +15,7 @@ import pyarrow as pa
 from cbr.cases.cases import Cases
 from cbr.cycle import Model
 from cbr.data.log import EventLog
-from cbr.db.snapshot import Revision
+from cbr.db.snapshot import CaseRevision
 from cbr.kernels.backends import Backend
 from cbr.measures.measure import Encoder, Measure
 from cbr.retrieve.search import Index
@@ -32,7 +32,7 @@ class CaseStore(Protocol):
     def rules(self) -> Rules: ...
 
     @property
-    def revisions(self) -> Mapping[str, Revision]:
+    def revisions(self) -> Mapping[str, CaseRevision]:
         """What people have said about cases, by id."""
 
     @property

@@ -9,7 +9,7 @@ import numpy as np
 
 from cbr.cases.cases import Cases
 from cbr.data.columns import Flags, Floats, Ints
-from cbr.data.infer.roles import column_named
+from cbr.data.infer.roles import match_column
 from cbr.kernels.trees import AHEAD, LEAF
 from cbr.measures.columns.candidates import CandidateFeatures
 from cbr.measures.columns.screening import reveals_date
@@ -142,7 +142,7 @@ def _group(sample: Cases, feature: Feature) -> str:
     """Return the group of features that a feature belongs to."""
     if feature.kind not in ("category", "number"):
         return DATED if feature.kind in DATES else TEXT if feature.kind in TEXTS else COURSE
-    if any(column_named(name, [feature.of]) for name in sample.rules.use):
+    if any(match_column(name, [feature.of]) for name in sample.rules.use):
         return COURSE
     return DATING if reveals_date(sample, feature.of) else COLUMNS
 

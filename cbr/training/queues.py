@@ -33,7 +33,7 @@ def train_queue_model(
 
     log, rows, usual = cases.log, examples.rows, []
     for j, column in enumerate(queues.columns):
-        queue = log.latest(column)[rows]
+        queue = log.latest_codes(column)[rows]
         names = log.names(column)
         observed = queue_figures(queued, j)
         known = [

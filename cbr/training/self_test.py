@@ -18,8 +18,8 @@ from cbr.cases.cases import Cases
 from cbr.cases.deadlines import Deadline
 from cbr.cases.progress import CaseProgress
 from cbr.data.columns import Floats, Ints
-from cbr.kernels.threads import in_threads, together
-from cbr.kernels.vote import weights
+from cbr.kernels.threads import map_in_threads, run_together
+from cbr.kernels.vote import compute_weights
 from cbr.measures.columns.candidates import find_features
 from cbr.measures.features.target_encoding import mid_rank
 from cbr.measures.learned.encoder import LearnedEncoder
@@ -82,7 +82,7 @@ def train_trees(pool: Cases) -> SurvivalTrees:
     if len(np.unique(trainer.examples.outlasted)) < 2:
         return NO_TREES
     # The test mostly keeps the usual groups, so their trees grow meanwhile.
-    chosen, model = together(
+    chosen, model = run_together(
         lambda: _run_self_test(sample, candidates.left_out, world),
         lambda: trainer.grow(USUAL, ROUNDS),
     )
@@ -127,17 +127,17 @@ def _run_self_test(
     groups = USUAL
     tried = [group for group in (COLUMNS, TEXT, DATED, DATING) if group in trainer.groups]
     doubted = tried if case.max() >= 2 * LEAST_TESTED else []
-    encoder, queued, (_, by_elapsed), _ = together(
+    encoder, queued, (_, by_elapsed), _ = run_together(
         lambda: train_on_features(past, candidates, with_contrasts=False),
         lambda: trainer.measure_queues(observed.cases, moments.rows, moments.at_us),
         lambda: grown(frozenset({TIME})),
-        lambda: in_threads(grown, [USUAL, *(USUAL ^ {group} for group in doubted[:1])]),
+        lambda: map_in_threads(grown, [USUAL, *(USUAL ^ {group} for group in doubted[:1])]),
     )
     for group in doubted:
         if _gain(grown(groups ^ {group})[1], grown(groups)[1], asked, case) > SURE:
             groups ^= {group}
     model, by_trees = grown(groups)
-    queue_model, (left_us, weight) = together(
+    queue_model, (left_us, weight) = run_together(
         lambda: trainer.train_queue_model(model),
         lambda: _propose(encoder, past, trainer.export(model), observed.cases, moments),
     )
@@ -197,10 +197,10 @@ def _propose(
     encoder: LearnedEncoder, past: Cases, trees: SurvivalTrees, cases: Cases, moments: Examples
 ) -> tuple[Floats, Floats]:
     """Return the times left that precedents and then trees propose, and their weights."""
-    asked = Cases.running(cases.log.prefixes(moments.rows), cases.rules)
+    asked = Cases.running(cases.log.take_prefixes(moments.rows), cases.rules)
     queries = encode(LEARNED, encoder, asked, moments.idle_us)
     precedents, _ = LocalIndex.build(encoder, [past]).search(queries, "cpu")
-    weight = weights(queries.similarity(precedents.distance), precedents.case)
+    weight = compute_weights(queries.similarity(precedents.distance), precedents.case)
     near_us = np.maximum(precedents.remaining_us - moments.idle_us[:, None], 0)
     left_us, chance = trees.predict_time_left(CaseProgress(asked, moments.idle_us, Deadline(None)))
     weight[~weight.any(axis=1), 0] = 1  # no past case waited as long

@@ -12,12 +12,12 @@ import pyarrow as pa
 from cbr.cases.cases import Cases
 from cbr.cases.precedents import Precedents
 from cbr.cases.targets import Target
-from cbr.data.columns import Codes, Floats, Ints, places, to_arrow
+from cbr.data.columns import Codes, Floats, Ints, find_positions, to_arrow
 from cbr.data.errors import InputError, Option
-from cbr.db.snapshot import Revision
+from cbr.db.snapshot import CaseRevision
 from cbr.kernels.backends import Backend
-from cbr.kernels.nearest import or_on_cpu
-from cbr.kernels.vote import TOP_UP, weights
+from cbr.kernels.nearest import run_with_cpu_fallback
+from cbr.kernels.vote import TOP_UP, compute_weights
 from cbr.measures.columns.candidates import CandidateFeatures, barred_columns, find_features
 from cbr.measures.features.prefixes import Feature
 from cbr.measures.features.text import term_effects, term_matrix
@@ -47,7 +47,7 @@ class TargetPredictor:
         self,
         sample: Cases,
         target: str,
-        revisions: Mapping[str, Revision],
+        revisions: Mapping[str, CaseRevision],
         measure: Measure = LEARNED,
     ) -> None:
         if not measure.compares_states:
@@ -87,13 +87,15 @@ class TargetPredictor:
         few = (precedents.distance[:, max(0, queries.min_precedents - 1)] >= TOP_UP) & (idle_us > 0)
         if few.any():
             queries, precedents = self._nearest(cases, idle_us * ~few, k, backend)
-        case = np.append(places(precedents.finished.ids, self.ids), -1)[precedents.case]
+        case = np.append(find_positions(precedents.finished.ids, self.ids), -1)[precedents.case]
         outcomes = self._answers[
             np.where(case < 0, 0, self._past.first[case] + precedents.position)
         ]
         similarity, width = queries.similarity(precedents.distance), len(self.classes)
         cell = np.arange(len(cases))[:, None] * width + outcomes
-        votes = np.bincount(cell.ravel(), weights(similarity, case).ravel(), len(cases) * width)
+        votes = np.bincount(
+            cell.ravel(), compute_weights(similarity, case).ravel(), len(cases) * width
+        )
         chances = votes.reshape(-1, width) + self.prior
         chances /= chances.sum(axis=1, keepdims=True)
         if self.target.step:
@@ -110,7 +112,7 @@ class TargetPredictor:
             precedents, self.backend_used = self._index.search(queries, backend)
             return precedents.compact()
 
-        return queries, or_on_cpu(backend, search)
+        return queries, run_with_cpu_fallback(backend, search)
 
 
 def _with_class_words(
@@ -119,7 +121,7 @@ def _with_class_words(
     """Add a feature for each text and common class: the terms that predict it."""
     topics, rows = list(candidates.vocabulary.topics), np.maximum(past.last - 1, past.first)
     for column, terms in candidates.vocabulary.terms.items():
-        codes = past.log.latest(column)[rows]
+        codes = past.log.latest_codes(column)[rows]
         matrix = term_matrix(past.log.names(column).take(to_arrow(codes[codes >= 0])), terms)[:-1]
         true_classes = answers[rows][codes >= 0]
         classes = commonest_classes(true_classes)

@@ -11,7 +11,7 @@ from typing import Any, Generic, Protocol, TypeVar
 from cbr.cases.cases import Cases
 from cbr.cycle import Model
 from cbr.data.errors import Message, Option
-from cbr.data.text import quoted
+from cbr.data.text import quote_text
 from cbr.measures.columns.hindsight import HINDSIGHT
 from cbr.measures.learned.encoder import LearnedEncoder, WeightedEncoder, apply_user_weights
 from cbr.measures.learned.training import train_learned
@@ -77,9 +77,8 @@ def _train_learned(sample: Cases) -> LearnedEncoder:
     encoder = train_learned(Cases.concat([past, sample.take(~sample.finished)], sample.rules))
     for name, reason in encoder.left_out.items():
         if reason.startswith(HINDSIGHT):
-            notice = (
-                f"{quoted(name)} may have been filled in afterwards, and is left out ({reason}); "
-            )
+            notice = f"{quote_text(name)} may have been filled in afterwards, "
+            notice += f"and is left out ({reason}); "
             logging.getLogger("cbr").warning(Message(notice, Option("use", name), " overrules"))
     return encoder
 

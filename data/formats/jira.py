@@ -6,13 +6,19 @@ from collections.abc import Iterator
 from typing import Any
 
 from cbr.data.log import CATEGORY, CLEARED, UPDATE
-from cbr.data.profiles.vocabulary import Category, category_of
-from cbr.data.text import key
+from cbr.data.profiles.vocabulary import Category, classify_status
+from cbr.data.text import to_key
 
 _DISPLAY_KEYS = ("displayName", "name", "value")
 # These describe the issue at export. The events carry the same facts, each at its proper time.
-_AT_EXPORT = ("status", "updated", "resolutiondate", "statuscategorychangedate", "lastViewed")
-_DISPLAY_KEY_OF = {"assignee": "displayName", "reporter": "displayName", "resolution": "name"}
+_EXPORT_TIME_FIELDS = (
+    "status",
+    "updated",
+    "resolutiondate",
+    "statuscategorychangedate",
+    "lastViewed",
+)
+_DEFAULT_DISPLAY_KEYS = {"assignee": "displayName", "reporter": "displayName", "resolution": "name"}
 
 
 def has_changelog(item: dict[str, Any]) -> bool:
@@ -22,7 +28,7 @@ def has_changelog(item: dict[str, Any]) -> bool:
     return has_histories and isinstance(fields, dict) and "key" in item
 
 
-def incompleteness(issue: dict[str, Any]) -> str | None:
+def explain_incomplete(issue: dict[str, Any]) -> str | None:
     """Return why the issue's history cannot be rebuilt, or None if it can."""
     total, count = str(issue["changelog"].get("total")), len(issue["changelog"]["histories"])
     if total.isdigit() and int(total) > count:
@@ -32,30 +38,30 @@ def incompleteness(issue: dict[str, Any]) -> str | None:
     return None
 
 
-def events(issue: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def to_events(issue: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """Yield the creation and each later change, with the values that the fields then had."""
     fields = issue["fields"]
-    histories = sorted(_objects(issue["changelog"]["histories"]), key=_arrival)
+    histories = sorted(_keep_objects(issue["changelog"]["histories"]), key=_get_sort_key)
     changes = [
-        (history.get("created"), [(_field_of(item, fields), item) for item in items])
+        (history.get("created"), [(_find_field(item, fields), item) for item in items])
         for history in histories
-        if (items := _objects(history.get("items")))
+        if (items := _keep_objects(history.get("items")))
     ]
-    values = {name: _displayed(value) for name, value in fields.items()}
+    values = {name: _get_display_value(value) for name, value in fields.items()}
     for _, pairs in reversed(changes):
-        values |= {name: _changed_value(name, item, "from") for name, item in reversed(pairs)}
-    yield _event(issue, fields["created"], values.get("status") or "Created", values)
+        values |= {name: _get_changed_value(name, item, "from") for name, item in reversed(pairs)}
+    yield _build_event(issue, fields["created"], values.get("status") or "Created", values)
     for time, pairs in changes:
-        changed = {name: _changed_value(name, item, "to") for name, item in pairs}
+        changed = {name: _get_changed_value(name, item, "to") for name, item in pairs}
         values |= {name: value or CLEARED for name, value in changed.items()}
-        yield _event(issue, time, changed.get("status") or UPDATE, values)
+        yield _build_event(issue, time, changed.get("status") or UPDATE, values)
 
 
-def _objects(items: Any) -> list[dict[str, Any]]:
+def _keep_objects(items: Any) -> list[dict[str, Any]]:
     return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
 
 
-def _arrival(history: dict[str, Any]) -> tuple[str, str]:
+def _get_sort_key(history: dict[str, Any]) -> tuple[str, str]:
     """Return the key that sorts changes from oldest to newest.
 
     Jira lists them in either order. The id comes first, because the times may differ in their
@@ -64,45 +70,49 @@ def _arrival(history: dict[str, Any]) -> tuple[str, str]:
     return str(history.get("id", "")).zfill(20), str(history.get("created"))
 
 
-def _field_of(item: dict[str, Any], fields: dict[str, Any]) -> str:
+def _find_field(item: dict[str, Any], fields: dict[str, Any]) -> str:
     """Return the name of the issue's field that a change refers to."""
     name = str(item.get("fieldId") or item.get("field"))
-    if key(name) == "status":
+    if to_key(name) == "status":
         return "status"
-    return next((field for field in fields if key(field) == key(name)), name)
+    return next((field for field in fields if to_key(field) == to_key(name)), name)
 
 
-def _changed_value(name: str, item: dict[str, Any], side: str) -> Any:
+def _get_changed_value(name: str, item: dict[str, Any], side: str) -> Any:
     return item.get(side) if name == "duedate" else item.get(f"{side}String")
 
 
-def _displayed(value: Any) -> Any:
+def _get_display_value(value: Any) -> Any:
     if isinstance(value, dict):
         return next((value[name] for name in _DISPLAY_KEYS if name in value), None)
     return value
 
 
-def _event(issue: dict[str, Any], time: Any, step: str, values: dict[str, Any]) -> dict[str, Any]:
+def _build_event(
+    issue: dict[str, Any], time: Any, step: str, values: dict[str, Any]
+) -> dict[str, Any]:
     """Build one event. Fields keep the dotted names that they have without a changelog."""
     fields = issue["fields"]
     event = {"key": issue["key"], "id": issue.get("id"), "Status": step, "timestamp": time}
     for name, value in values.items():
-        if name in fields and name not in _AT_EXPORT:
+        if name in fields and name not in _EXPORT_TIME_FIELDS:
             keys = fields[name] if isinstance(fields[name], dict) else ()
             part = next(
                 (display_key for display_key in _DISPLAY_KEYS if display_key in keys),
-                _DISPLAY_KEY_OF.get(name),
+                _DEFAULT_DISPLAY_KEYS.get(name),
             )
             event[f"fields.{name}.{part}" if part else f"fields.{name}"] = value
-    if step == _displayed(fields.get("status")) and (category := _present_category(fields)):
+    if step == _get_display_value(fields.get("status")) and (
+        category := _find_current_category(fields)
+    ):
         event[CATEGORY] = category.name.lower()
     return event
 
 
-def _present_category(fields: dict[str, Any]) -> Category | None:
+def _find_current_category(fields: dict[str, Any]) -> Category | None:
     """Return the category of the present status, where Jira's differs from what its name says."""
     status = fields["status"] if isinstance(fields["status"], dict) else {}
-    by_name, stated = category_of(str(status.get("name"))), status.get("statusCategory")
+    by_name, stated = classify_status(str(status.get("name"))), status.get("statusCategory")
     if isinstance(stated, dict) and "key" in stated:
         is_done = stated["key"] == "done"
     elif by_name == Category.UNKNOWN:

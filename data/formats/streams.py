@@ -1,18 +1,24 @@
-"""Byte streams that can be looked into and unpacked as they are read."""
+"""Byte streams, and their division into blocks of whole lines."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 from typing import IO, NamedTuple
 
 from cbr.data import limits
+from cbr.data.columns import count_byte
 from cbr.data.errors import InputError
-from cbr.data.text import first_line
+from cbr.data.text import error_text
 
 _READ_BYTES = 16 << 20
+FIRST_BLOCK_BYTES = 256 << 10  # the first block is parsed before the others, to map the columns
+MAX_HELD_BYTES = 16 << 20
+_WINDOW_BYTES = 64 << 10
 
 
 class PlainFile(NamedTuple):
@@ -27,7 +33,7 @@ class PlainFile(NamedTuple):
         try:
             file = self.path.open("rb")
         except OSError as error:
-            raise InputError(f"cannot read it: {first_line(error)}") from None
+            raise InputError(f"cannot read it: {error_text(error)}") from None
         status = os.fstat(file.fileno())
         if status.st_ino != self.inode or status.st_size < self.size:
             file.close()
@@ -42,7 +48,7 @@ class PlainFile(NamedTuple):
         return data
 
 
-class Stream:
+class ByteStream:
     """A stream of bytes that can peek and unread, and whose reads are short only at its end."""
 
     def __init__(self, read: Callable[[int], bytes], notes: list[str]) -> None:
@@ -93,9 +99,9 @@ class Stream:
         return self._ahead[:size]
 
 
-def unpacked(
+def limit_expansion(
     read: Callable[[int], bytes], compressed_size: Callable[[], int], notes: list[str]
-) -> Stream:
+) -> ByteStream:
     """Wrap a decompressor's `read` in a stream that refuses a decompression bomb.
 
     `compressed_size` returns the number of compressed bytes with which the output is compared.
@@ -109,12 +115,12 @@ def unpacked(
         except InputError:
             raise
         except Exception as error:  # each decompressor has errors of its own
-            raise InputError(f"the archive is damaged or cut off: {first_line(error)}") from None
+            raise InputError(f"the archive is damaged or cut off: {error_text(error)}") from None
         total += len(data)
         check_expansion(total, compressed_size())
         return data
 
-    return Stream(read_checked, notes)
+    return ByteStream(read_checked, notes)
 
 
 def check_expansion(size: int, compressed_size: int) -> None:
@@ -124,3 +130,101 @@ def check_expansion(size: int, compressed_size: int) -> None:
             f"it expands over {limits.EXPANSION} times when decompressed, which is the limit; "
             "if it is a real log, unpack it first"
         )
+
+
+class OpenQuoteError(Exception):
+    """A block ends inside a quoted cell, so it must be parsed together with the next."""
+
+
+class TextBlock(NamedTuple):
+    """A range of whole lines of UTF-8, either in bytes that are in memory or in a file.
+
+    Attributes:
+        line: The number of the first line of `source`.
+        is_last: Whether the text ends with this block.
+    """
+
+    source: bytes | PlainFile
+    start: int
+    stop: int
+    line: int = 1
+    is_last: bool = False
+
+    @property
+    def size(self) -> int:
+        return self.stop - self.start
+
+    def part(self, start: int, size: int) -> TextBlock:
+        """Return up to `size` bytes of this block, from the offset `start` on."""
+        stop = min(self.stop, self.start + start + size)
+        is_last = self.is_last and stop == self.stop
+        return self._replace(start=self.start + start, stop=stop, is_last=is_last)
+
+    def read(self) -> bytes:
+        if isinstance(self.source, bytes):
+            return self.source[self.start : self.stop]
+        return self.source.read(self.start, self.stop)
+
+    def find_first_line(self) -> int:
+        """Return the number of the block's first line. This is slow, and only for errors."""
+        if isinstance(self.source, bytes):
+            counts = [_count_line_ends(self.source[: self.start])]
+        else:
+            edges = [*range(0, self.start, MAX_HELD_BYTES), self.start]
+            counts = [_count_line_ends_in_file(self.source, *span) for span in pairwise(edges)]
+        return self.line + (sum(feeds for feeds, _ in counts) or sum(ends for _, ends in counts))
+
+    def concat(self, later: TextBlock) -> TextBlock:
+        """Return this block extended by the next one."""
+        if not isinstance(self.source, bytes):
+            return later._replace(start=self.start)
+        data = self.read() + later.read()
+        return TextBlock(data, 0, len(data), self.line, later.is_last)
+
+
+def split_text_blocks(
+    stream: ByteStream, size: int, record_start: Callable[[bytes], int], line: int = 1
+) -> Iterator[TextBlock]:
+    """Yield blocks of whole records, of about `size` bytes each.
+
+    Of a plain file, only the text around the cuts is read. `record_start` returns where the first
+    record begins in text from anywhere in the file, or 0 if none does.
+    """
+    size = size if stream.file else min(size, MAX_HELD_BYTES)
+    wanted = min(size, FIRST_BLOCK_BYTES)
+    while stream.peek(1):
+        if stream.file:
+            block = TextBlock(stream.file, *stream.skip(wanted))
+        else:
+            block = TextBlock(data := stream.read(wanted), 0, len(data), line)
+        rest = stream.read(_measure_rest_of_record(stream, record_start, block))
+        if not stream.file:
+            block = block._replace(source=(data := data + rest))
+            line += count_byte(data, b"\n") or count_byte(data, b"\r")
+        yield block._replace(stop=block.stop + len(rest), is_last=not stream.peek(1))
+        wanted = size
+
+
+def _measure_rest_of_record(
+    stream: ByteStream, record_start: Callable[[bytes], int], block: TextBlock
+) -> int:
+    """Return how many more bytes belong to the record in which a block ends."""
+    size = _WINDOW_BYTES
+    while not (start := record_start(window := stream.peek(size))) and len(window) == size:
+        if size >= limits.LINE_BYTES:
+            line = block.find_first_line() + block.read().count(b"\n")
+            raise InputError(f"line {line}: a row longer than the limit of {size >> 20} MB")
+        size *= 4
+    # Keep an unterminated last line with the lines before it, which show whether it is cut off.
+    rest = stream.peek(start + _WINDOW_BYTES)[start:]
+    is_last_line = len(rest) < _WINDOW_BYTES and b"\n" not in rest and b"\r" not in rest
+    return start + len(rest) * is_last_line if start else len(window)
+
+
+def _count_line_ends(data: bytes) -> tuple[int, int]:
+    return count_byte(data, b"\n"), count_byte(data, b"\r")
+
+
+@lru_cache(maxsize=4096)
+def _count_line_ends_in_file(file: PlainFile, start: int, stop: int) -> tuple[int, int]:
+    return _count_line_ends(file.read(start, stop))

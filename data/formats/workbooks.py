@@ -14,25 +14,24 @@ from typing import IO, Any
 
 import pyarrow as pa
 
+from cbr.data.columns import to_nullable_strings
 from cbr.data.errors import InputError, Option
-from cbr.data.infer.cells import render
-from cbr.data.infer.mapping.header import HEADER_WITHIN, Header, find_header
-from cbr.data.infer.mapping.memory import memory_of
+from cbr.data.infer.cells import render_value
+from cbr.data.infer.mapping.headers import HEADER_SEARCH_ROWS, HeaderRow, find_header, get_memory
 from cbr.data.options import ReadOptions
-from cbr.data.rawtext import from_list
-from cbr.data.text import first_line, listed, quoted
+from cbr.data.text import error_text, quote_all, quote_text
 
-from .raw import Piece, RawTable, check_size, column_names
+from .chunks import ParsedChunk, RawChunk, check_size, name_columns
 
-_BLOCK_ROWS = 20_000
+_CHUNK_ROWS = 20_000
 _SHEET_ROWS = 1_048_576  # Excel's own limit
 
 Row = tuple[int, list[str | None]]  # its number and its cells
 
 
-def pieces(
+def split_workbook(
     file: IO[bytes], notes: list[str], options: ReadOptions, has_events: bool
-) -> Iterator[Piece]:
+) -> Iterator[RawChunk]:
     """Split the sheet that holds the log into chunks, and add its name to `notes`."""
     try:
         from openpyxl import load_workbook
@@ -43,13 +42,13 @@ def pieces(
         with warnings.catch_warnings(action="ignore"):  # about styles, which do not concern us
             book = load_workbook(file, read_only=True, data_only=True, keep_links=False)
         with closing(book):
-            sheet = _sheet(book, options, has_events)
-            notes.append(f"sheet {quoted(sheet.title)}")
-            yield from _sheet_pieces(sheet, options)
+            sheet = _choose_sheet(book, options, has_events)
+            notes.append(f"sheet {quote_text(sheet.title)}")
+            yield from _split_sheet(sheet, options)
     except InputError:
         raise
     except Exception as error:  # openpyxl lets any error of a damaged file through
-        raise InputError(f"not a readable xlsx workbook: {first_line(error)}") from None
+        raise InputError(f"not a readable xlsx workbook: {error_text(error)}") from None
 
 
 def _refuse_entities(archive: zipfile.ZipFile) -> None:
@@ -62,35 +61,39 @@ def _refuse_entities(archive: zipfile.ZipFile) -> None:
                     raise InputError("the workbook declares XML entities, which are never expanded")
 
 
-def _sheet(book: Any, options: ReadOptions, has_events: bool) -> Any:
+def _choose_sheet(book: Any, options: ReadOptions, has_events: bool) -> Any:
     """Choose the sheet that is named, or else the one whose header looks most like a log's."""
     sheets = {sheet.title: sheet for sheet in book.worksheets}
     if options.sheet:
         if options.sheet not in sheets:
             raise InputError(
-                Option("sheet"), f" {quoted(options.sheet)} is not among {listed(list(sheets))}"
+                Option("sheet"),
+                f" {quote_text(options.sheet)} is not among {quote_all(list(sheets))}",
             )
         return sheets[options.sheet]
-    tops = {title: list(islice(_rows(sheet), HEADER_WITHIN)) for title, sheet in sheets.items()}
-    scores = {title: _header(top, options).score for title, top in tops.items() if top}
+    tops = {
+        title: list(islice(_read_rows(sheet), HEADER_SEARCH_ROWS))
+        for title, sheet in sheets.items()
+    }
+    scores = {title: _find_sheet_header(top, options).score for title, top in tops.items() if top}
     if not scores:
         raise InputError("the workbook is empty")
     best = [title for title, score in scores.items() if score == max(scores.values())]
-    best = [title for title in memory_of(options).values("sheet") if title in best][:1] or best
+    best = [title for title in get_memory(options).values("sheet") if title in best][:1] or best
     if len(best) > 1 and has_events:
         raise InputError(
-            f"the log may be in any of the sheets {listed(best)}; choose with ", Option("sheet")
+            f"the log may be in any of the sheets {quote_all(best)}; choose with ", Option("sheet")
         )
     return sheets[best[0]]
 
 
-def _rows(sheet: Any) -> Iterator[Row]:
+def _read_rows(sheet: Any) -> Iterator[Row]:
     """Yield the rows that are not empty."""
     sheet.reset_dimensions()  # some writers state too small a size, which would cut the sheet off
     for number, row in enumerate(sheet.iter_rows(), 1):
         if number > _SHEET_ROWS:
             raise InputError(f"the sheet has more than {_SHEET_ROWS:,} rows")
-        cells = [_text(cell) for cell in row]
+        cells = [_to_text(cell) for cell in row]
         while cells and not cells[-1]:
             cells.pop()
         if cells:
@@ -98,7 +101,7 @@ def _rows(sheet: Any) -> Iterator[Row]:
             yield number, cells
 
 
-def _text(cell: Any) -> str | None:
+def _to_text(cell: Any) -> str | None:
     value = cell.value
     if isinstance(value, str):
         # Excel spells control characters, and the underscore of such a spelling, like _x000D_.
@@ -107,31 +110,31 @@ def _text(cell: Any) -> str | None:
         return str(value).zfill(len(cell.number_format))  # an id that is shown as 007
     is_midnight = isinstance(value, datetime) and value.time() == time()
     if is_midnight and not re.search("h", cell.number_format, re.I):
-        return render(value.date())  # shown without a clock, so it means the whole day
-    return render(value)
+        return render_value(value.date())  # shown without a clock, so it means the whole day
+    return render_value(value)
 
 
-def _header(top: list[Row], options: ReadOptions) -> Header:
+def _find_sheet_header(top: list[Row], options: ReadOptions) -> HeaderRow:
     header = find_header((cells for _, cells in top), options)
     assert header
     return header
 
 
-def _sheet_pieces(sheet: Any, options: ReadOptions) -> Iterator[Piece]:
-    rows = _rows(sheet)
-    top = list(islice(rows, HEADER_WITHIN))
+def _split_sheet(sheet: Any, options: ReadOptions) -> Iterator[RawChunk]:
+    rows = _read_rows(sheet)
+    top = list(islice(rows, HEADER_SEARCH_ROWS))
     if not top:
         raise InputError("the sheet is empty")
-    header, *below = top[_header(top, options).place :]
+    header, *below = top[_find_sheet_header(top, options).place :]
     rows = chain(below, rows)
-    while chunk_rows := list(islice(rows, _BLOCK_ROWS)):
-        yield Piece(partial(_table, header[1], chunk_rows))
+    while chunk_rows := list(islice(rows, _CHUNK_ROWS)):
+        yield RawChunk(partial(_parse_rows, header[1], chunk_rows))
 
 
-def _table(header: list[str | None], rows: list[Row]) -> RawTable:
+def _parse_rows(header: list[str | None], rows: list[Row]) -> ParsedChunk:
     width = max(len(cells) for _, cells in rows)
     columns = {
-        name: from_list([cells[i] if i < len(cells) else None for _, cells in rows])
-        for i, name in enumerate(column_names(header + [None] * (width - len(header))))
+        name: to_nullable_strings([cells[i] if i < len(cells) else None for _, cells in rows])
+        for i, name in enumerate(name_columns(header + [None] * (width - len(header))))
     }
-    return RawTable(pa.table(columns), lambda: [number for number, _ in rows], "row")
+    return ParsedChunk(pa.table(columns), lambda: [number for number, _ in rows], "row")

@@ -16,15 +16,15 @@ import numpy as np
 
 from cbr.data.columns import Ints
 from cbr.data.errors import InputError, Option
-from cbr.data.text import quoted
+from cbr.data.text import quote_text
 
-from .time_formats import ORDERS, Moments, Shape, looks_like_date, read_shape
+from .time_formats import ORDERS, TimeShape, WrittenTimes, looks_like_date, parse_shape
 from .zones import DAY
 
 SWAPPED, AS_WRITTEN = "swapped", "as-written"  # values of the option `time_format`
 ALL_TIMES = ""  # stands for the columns of event times together
 _NUMERIC_DATE = re.compile(r"(00?)[-/.] ?(00?)[-/.] ?(0000|00)")
-_SAMPLE = 256
+_SAMPLE_SIZE = 256
 _1980, _2099 = 3_652 * DAY, 47_117 * DAY  # other years are placeholders
 
 
@@ -37,32 +37,32 @@ class DateStyles(Flag):
     UNSWAPPABLE = auto()  # like 2024-03-25
 
 
-def styles_of_shape(shape: Shape) -> DateStyles:
+def find_shape_styles(shape: TimeShape) -> DateStyles:
     """Return the styles of date among the values of one shape."""
     if date := _NUMERIC_DATE.match(shape.form):
         first, second, year = (shape.digits(*date.span(field)) for field in (1, 2, 3))
         is_real = (year < 100) | ((year >= 1980) & (year < 2099))
         has_late_day = (is_real & (np.maximum(first, second) > 12)).any()
         return DateStyles.UNCONVERTED if has_late_day else DateStyles.NONE
-    written = converted_dates(shape)
-    return styles_of_times(written.us[written.ok]) if written else DateStyles.NONE
+    written = parse_converted_dates(shape)
+    return find_time_styles(written.us[written.ok]) if written else DateStyles.NONE
 
 
-def converted_dates(shape: Shape) -> Moments | None:
+def parse_converted_dates(shape: TimeShape) -> WrittenTimes | None:
     """Parse values that a spreadsheet may have converted, or return None for others.
 
     Converted dates leave no doubt about their month, and have no offset.
     """
     if _NUMERIC_DATE.match(shape.form) or not looks_like_date(shape.form):
         return None
-    written = read_shape(shape, ORDERS[0], guessing=False)
+    written = parse_shape(shape, ORDERS[0], guessing=False)
     return written if written and not written.zoned else None
 
 
-def styles_of_times(wall_us: Ints) -> DateStyles:
+def find_time_styles(wall_us: Ints) -> DateStyles:
     """Return the style of dates whose month is unambiguous. A sample mostly settles it."""
-    for part_us in (wall_us[:: len(wall_us) // _SAMPLE + 1], wall_us):
-        day, month = _day_and_month(part_us[(part_us >= _1980) & (part_us < _2099)])
+    for part_us in (wall_us[:: len(wall_us) // _SAMPLE_SIZE + 1], wall_us):
+        day, month = _split_day_and_month(part_us[(part_us >= _1980) & (part_us < _2099)])
         if (day > 12).any():
             return DateStyles.UNSWAPPABLE
     return DateStyles.SWAPPABLE if (day != month).any() else DateStyles.NONE
@@ -70,14 +70,14 @@ def styles_of_times(wall_us: Ints) -> DateStyles:
 
 def swap_day_and_month(wall_us: Ints) -> Ints:
     """Return the times with day and month exchanged, where the day can be a month."""
-    day, month = _day_and_month(wall_us)
+    day, month = _split_day_and_month(wall_us)
     years = wall_us.astype("datetime64[us]").astype("datetime64[Y]")
     first_days = (years.astype("datetime64[M]") + (day - 1)).astype("datetime64[D]")
     swapped_us = (first_days.view(np.int64) + month - 1) * DAY + wall_us % DAY
     return np.where(day <= 12, swapped_us, wall_us)
 
 
-def note_styles(styles: Counter[tuple[str, DateStyles]], column: str, new: DateStyles) -> None:
+def count_styles(styles: Counter[tuple[str, DateStyles]], column: str, new: DateStyles) -> None:
     """Count a chunk's styles for a column, so that chunks can be added up."""
     styles.update((column, style) for style in new)
 
@@ -91,7 +91,7 @@ def check_not_swapped(styles: Iterable[tuple[str, DateStyles]]) -> None:
         if by_column[column] == DateStyles.UNCONVERTED | DateStyles.SWAPPABLE:
             raise InputError(
                 f"a spreadsheet seems to have swapped day and month in "
-                f"{quoted(column) if column else 'the times'}: only the dates up to the 12th "
+                f"{quote_text(column) if column else 'the times'}: only the dates up to the 12th "
                 "are converted to a form like 2024-04-03. Give ",
                 Option("time_format", SWAPPED),
                 " to swap them back, or ",
@@ -100,7 +100,7 @@ def check_not_swapped(styles: Iterable[tuple[str, DateStyles]]) -> None:
             )
 
 
-def _day_and_month(wall_us: Ints) -> tuple[Ints, Ints]:
+def _split_day_and_month(wall_us: Ints) -> tuple[Ints, Ints]:
     days = (wall_us // DAY).astype("datetime64[D]")
     months = days.astype("datetime64[M]")
     return (days - months).astype(np.int64) + 1, months.view(np.int64) % 12 + 1

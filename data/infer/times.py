@@ -14,24 +14,34 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from cbr.data.columns import TIME, Flags, Ints, is_given, single, to_arrow, to_numpy
+from cbr.data.columns import (
+    TIME,
+    Bytes,
+    Flags,
+    Ints,
+    combine_chunks,
+    is_not_null,
+    pack_strings,
+    to_arrow,
+    to_numpy,
+    unpack_strings,
+)
 from cbr.data.errors import InputError, Option
 from cbr.data.options import ReadOptions
-from cbr.data.rawtext import Bytes, pack, unpack
-from cbr.data.text import quoted
+from cbr.data.text import quote_text
 
-from .swapped_dates import AS_WRITTEN, SWAPPED, DateStyles, styles_of_shape, styles_of_times
-from .time_formats import ORDERS, UNITS, read_shape, shapes, strptime_pattern
+from .swapped_dates import AS_WRITTEN, SWAPPED, DateStyles, find_shape_styles, find_time_styles
+from .time_formats import ORDERS, UNITS, compile_strptime, group_by_shape, parse_shape
 from .zones import (
     DAY,
     EARLIEST,
     LATEST,
     SECOND,
-    Kinds,
     TimeKind,
-    kinds_of_changes,
+    TimeKinds,
+    classify_local_times,
+    get_zone,
     to_utc,
-    zone_named,
 )
 
 NO_ZONE = "no zone"
@@ -39,7 +49,7 @@ SKIPPED_HOUR = "skipped hour"
 REPEATED_HOUR = "repeated hour"
 
 
-class Reading(NamedTuple):
+class ParsedTimes(NamedTuple):
     """A column of times, parsed in one layout.
 
     Attributes:
@@ -51,7 +61,7 @@ class Reading(NamedTuple):
     us: Ints
     ok: Flags
     remarks: Counter[str]
-    kinds: Kinds
+    kinds: TimeKinds
     styles: DateStyles = DateStyles.NONE
 
     def to_arrow(self) -> pa.TimestampArray:
@@ -70,22 +80,24 @@ def parse_times(
     Nulls stay null. An unreadable value is an error if `strict`, and otherwise null. It is always
     an error if day and month cannot be told apart.
     """
-    column = single(column)
+    column = combine_chunks(column)
     values = column.cast(pa.string())
-    by_layout = readings(values, layouts_for(ReadOptions(time_format=time_format)), timezone)
+    by_layout = parse_in_layouts(
+        values, list_layouts(ReadOptions(time_format=time_format)), timezone
+    )
     best = max(by_layout.values(), key=lambda reading: reading.ok.sum())
-    if strict and (bad := is_given(values) & ~best.ok).any():
-        value = quoted(values[int(bad.argmax())].as_py())
+    if strict and (bad := is_not_null(values) & ~best.ok).any():
+        value = quote_text(values[int(bad.argmax())].as_py())
         raise InputError(f"cannot read {value} as a time; write it like 2024-05-06T08:00:00Z")
     for layout, other in by_layout.items():
         differs = best.ok & (other.us != best.us)
         if layout != "year-first" and (other.ok == best.ok).all() and differs.any():
-            value = quoted(values[int(differs.argmax())].as_py())
+            value = quote_text(values[int(differs.argmax())].as_py())
             raise InputError(f"{value} may be day-first or month-first; write it like 2024-05-06")
     return best.to_arrow()
 
 
-def layouts_for(options: ReadOptions) -> tuple[str, ...]:
+def list_layouts(options: ReadOptions) -> tuple[str, ...]:
     """Return the layouts that the options allow."""
     if options.time_unit:
         if options.time_unit not in UNITS:
@@ -95,63 +107,65 @@ def layouts_for(options: ReadOptions) -> tuple[str, ...]:
         return ("s",)
     if options.time_format and options.time_format not in (SWAPPED, AS_WRITTEN):
         if options.time_format not in ORDERS:
-            strptime_pattern(options.time_format)
+            compile_strptime(options.time_format)
         return (options.time_format,)
-    return (*filter(None, [pattern_of(options)]), *ORDERS, *UNITS)
+    return (*filter(None, [get_time_pattern(options)]), *ORDERS, *UNITS)
 
 
-def pattern_of(options: ReadOptions) -> str | None:
+def get_time_pattern(options: ReadOptions) -> str | None:
     """Return the strptime pattern that is given, or else the one that was given before."""
     pattern = options.time_format or getattr(options, "usual_format", None) or ""
     return pattern if "%" in pattern.replace("%s", "") else None
 
 
-def readings(
+def parse_in_layouts(
     values: pa.Array, layouts: tuple[str, ...], timezone: str | None, next_day: Flags | None = None
-) -> dict[str, Reading]:
+) -> dict[str, ParsedTimes]:
     """Parse strings or timestamps in each layout. Layouts that agree share one result object.
 
     The values flagged in `next_day` belong to the day after their date.
     """
-    timestamps = values if pa.types.is_timestamp(values.type) else _iso(values, layouts[0])
+    timestamps = values if pa.types.is_timestamp(values.type) else _parse_iso(values, layouts[0])
     if timestamps is not None:
         kind = pa.timestamp("us", timestamps.type.tz)
         us = to_numpy(timestamps if timestamps.type == kind else timestamps.cast(kind, safe=False))
-        ok = is_given(timestamps) & (us >= EARLIEST) & (us <= LATEST)
+        ok = is_not_null(timestamps) & (us >= EARLIEST) & (us <= LATEST)
         local = ok & (timestamps.type.tz is None)
-        styles = DateStyles.NONE if timestamps.type.tz else styles_of_times(us)
-        reading = _in_utc(us, ok, local, timezone, next_day)
+        styles = DateStyles.NONE if timestamps.type.tz else find_time_styles(us)
+        reading = _convert_to_utc(us, ok, local, timezone, next_day)
         return dict.fromkeys(layouts, reading._replace(styles=styles))
-    return _by_shape(values, layouts, timezone, next_day)
+    return _parse_by_shape(values, layouts, timezone, next_day)
 
 
-def _by_shape(
+def _parse_by_shape(
     values: pa.StringArray, layouts: tuple[str, ...], timezone: str | None, next_day: Flags | None
-) -> dict[str, Reading]:
+) -> dict[str, ParsedTimes]:
     size = len(values)
     parts = {
         layout: (np.zeros(size, np.int64), np.zeros(size, bool), np.zeros(size, bool))
         for layout in layouts
     }
     styles = DateStyles.NONE
-    for shape in shapes(values):
-        styles |= styles_of_shape(shape)
+    for shape in group_by_shape(values):
+        styles |= find_shape_styles(shape)
         for layout, (us, ok, local) in parts.items():
-            if written := read_shape(shape, layout, guessing=len(layouts) > 1):
+            if written := parse_shape(shape, layout, guessing=len(layouts) > 1):
                 us[shape.rows], ok[shape.rows] = written.us * written.ok, written.ok
                 local[shape.rows] = written.ok & (not written.zoned)
-    by_layout: dict[str, Reading] = {}
+    by_layout: dict[str, ParsedTimes] = {}
     for layout, part in parts.items():
         twin = next(
             (seen for seen in by_layout if all(map(np.array_equal, parts[seen], part))), None
         )
         by_layout[layout] = (
-            by_layout[twin] if twin else _in_utc(*part, timezone, next_day)._replace(styles=styles)
+            by_layout[twin]
+            if twin
+            else _convert_to_utc(*part, timezone, next_day)._replace(styles=styles)
         )
     return by_layout
 
 
-def _iso(values: pa.StringArray, layout: str) -> pa.TimestampArray | None:
+def _parse_iso(values: pa.StringArray, layout: str) -> pa.TimestampArray | None:
     """Parse with Arrow if all values are ISO 8601, all with a zone or all without; else None."""
     if "%" in layout:
         return None
@@ -165,9 +179,9 @@ def _iso(values: pa.StringArray, layout: str) -> pa.TimestampArray | None:
     return None
 
 
-def _in_utc(
+def _convert_to_utc(
     us: Ints, ok: Flags, local: Flags, timezone: str | None, next_day: Flags | None
-) -> Reading:
+) -> ParsedTimes:
     """Convert the times flagged as `local` to UTC, and count those at a change of the clocks."""
     remarks: Counter[str] = Counter()
     kinds = local.astype(np.int8)
@@ -177,13 +191,13 @@ def _in_utc(
         remarks[NO_ZONE] = int(np.count_nonzero(local))
     elif local.any():
         us = us.copy()
-        us[local], change_us = to_utc(us[local], zone_named(timezone))
+        us[local], change_us = to_utc(us[local], get_zone(timezone))
         if change_us.any():
-            kinds[local] = kinds_of_changes(change_us)
+            kinds[local] = classify_local_times(change_us)
             remarks[SKIPPED_HOUR] = int(np.count_nonzero(kinds == TimeKind.SKIPPED))
             remarks[REPEATED_HOUR] = int(np.count_nonzero(kinds == TimeKind.REPEATED))
         us = us.clip(EARLIEST, LATEST)
-    return Reading(us, ok, remarks, kinds)
+    return ParsedTimes(us, ok, remarks, kinds)
 
 
 def format_times(
@@ -197,53 +211,57 @@ def format_times(
         return pa.nulls(0, pa.string())
     day, rest = np.divmod(us if valid is None else us * valid, DAY)
     second, micro = np.divmod(rest, SECOND)
-    max_decimals = decimals_needed(micro) if decimals is None else decimals
+    max_decimals = count_decimals(micro) if decimals is None else decimals
     fraction = [("dot", "S1"), ("milli", "S3"), ("micro", "S3")][
         : max_decimals // 3 + bool(max_decimals)
     ]
     cells = np.empty(len(us), [("date", "S11"), ("clock", "S8"), *fraction, ("zone", "S1")])
-    cells["date"], cells["clock"], cells["zone"] = _dates(day), _clocks()[second], b"Z"
+    cells["date"], cells["clock"], cells["zone"] = (
+        _format_dates(day),
+        _get_clock_texts()[second],
+        b"Z",
+    )
     if max_decimals:
-        cells["dot"], cells["milli"] = b".", _thousand()[micro // 1000]
+        cells["dot"], cells["milli"] = b".", _get_digit_texts()[micro // 1000]
     if max_decimals > 3:
-        cells["micro"] = _thousand()[micro % 1000]
+        cells["micro"] = _get_digit_texts()[micro % 1000]
     data = cells.view(np.uint8)
     if decimals is None and max_decimals:
-        return _shortened(data.reshape(len(us), -1), micro, valid)
-    return pack(np.arange(len(us) + 1) * cells.itemsize, data, valid)
+        return _drop_zero_decimals(data.reshape(len(us), -1), micro, valid)
+    return pack_strings(np.arange(len(us) + 1) * cells.itemsize, data, valid)
 
 
-def decimals_needed(us: Ints) -> int:
+def count_decimals(us: Ints) -> int:
     """Return how many decimals of a second these times need: 0, 3 or 6."""
     return 0 if not (us % SECOND).any() else 6 if (us % 1000).any() else 3
 
 
-def _shortened(cells: Bytes, micro: Ints, valid: Flags | None) -> pa.StringArray:
+def _drop_zero_decimals(cells: Bytes, micro: Ints, valid: Flags | None) -> pa.StringArray:
     """Remove the groups of decimals that are zero from times of a fixed width."""
     keep = np.ones(cells.shape, np.bool_)
     keep[micro % 1000 == 0, 23:-1] = False
     keep[micro == 0, 19:-1] = False
-    return pack(np.append(0, keep.sum(axis=1).cumsum()), cells[keep], valid)
+    return pack_strings(np.append(0, keep.sum(axis=1).cumsum()), cells[keep], valid)
 
 
-def _dates(day: Ints) -> np.ndarray:
+def _format_dates(day: Ints) -> np.ndarray:
     first, last = int(day.min()), int(day.max())
     if last - first < len(day):
         days, place = np.arange(first, last + 1), day - first
     else:
         days, place = day, np.arange(len(day))
-    _, data = unpack(to_arrow(days.astype(np.int32)).view(pa.date32()).cast(pa.string()))
+    _, data = unpack_strings(to_arrow(days.astype(np.int32)).view(pa.date32()).cast(pa.string()))
     return np.char.add(data.view("S10"), b"T")[place]
 
 
 @cache
-def _clocks() -> np.ndarray:
+def _get_clock_texts() -> np.ndarray:
     """Return the text of each second of a day."""
     seconds = to_arrow(np.arange(86_400, dtype=np.int32)).view(pa.time32("s"))
-    return unpack(seconds.cast(pa.string()))[1].view("S8")
+    return unpack_strings(seconds.cast(pa.string()))[1].view("S8")
 
 
 @cache
-def _thousand() -> np.ndarray:
+def _get_digit_texts() -> np.ndarray:
     """Return the numbers below 1,000 as text of three digits."""
     return np.array([b"%03d" % number for number in range(1000)])

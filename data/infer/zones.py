@@ -11,9 +11,9 @@ from zoneinfo import ZoneInfo, available_timezones
 import numpy as np
 from numpy.typing import NDArray
 
-from cbr.data.columns import Ints, moment
+from cbr.data.columns import Ints, to_datetime
 from cbr.data.errors import InputError, Option
-from cbr.data.text import quoted
+from cbr.data.text import quote_text
 
 SECOND = 1_000_000
 MINUTE = 60 * SECOND
@@ -23,7 +23,7 @@ DAY = 86_400 * SECOND
 EARLIEST = -719_160 * DAY
 LATEST = 2_932_897 * DAY - 1
 
-Kinds = NDArray[np.int8]  # of `TimeKind`
+TimeKinds = NDArray[np.int8]  # of `TimeKind`
 
 
 class TimeKind(IntEnum):
@@ -39,7 +39,7 @@ class TimeKind(IntEnum):
 
 
 @cache
-def zone_named(name: str | None) -> tzinfo:
+def get_zone(name: str | None) -> tzinfo:
     """Return the zone with this IANA name or fixed offset, or UTC for None."""
     if name is None or name.upper() in ("UTC", "Z"):
         return UTC
@@ -54,7 +54,7 @@ def zone_named(name: str | None) -> tzinfo:
             "Europe/Berlin",
         )
         raise InputError(
-            f"unknown time zone {quoted(name)}; ",
+            f"unknown time zone {quote_text(name)}; ",
             Option("timezone"),
             f" takes a name like {suggestion}",
         ) from None
@@ -70,11 +70,12 @@ def to_utc(wall_us: Ints, zone: tzinfo) -> tuple[Ints, Ints]:
     if isinstance(zone, timezone):
         return wall_us - zone.utcoffset(None) // timedelta(microseconds=1), change_us
     days, day = np.unique(wall_us // DAY, return_inverse=True)
-    morning, night = _offsets(days * DAY, zone, 0), _offsets((days + 1) * DAY - 1, zone, 1)
+    morning = _find_offsets_at_wall(days * DAY, zone, 0)
+    night = _find_offsets_at_wall((days + 1) * DAY - 1, zone, 1)
     offsets = morning[day]
     changing = np.flatnonzero((morning != night)[day])
     minutes, minute = np.unique(wall_us[changing] // MINUTE * MINUTE, return_inverse=True)
-    before, after = _offsets(minutes, zone, 0), _offsets(minutes, zone, 1)
+    before, after = _find_offsets_at_wall(minutes, zone, 0), _find_offsets_at_wall(minutes, zone, 1)
     offsets[changing], change_us[changing] = before[minute], (before - after)[minute]
     return wall_us - offsets, change_us
 
@@ -82,38 +83,39 @@ def to_utc(wall_us: Ints, zone: tzinfo) -> tuple[Ints, Ints]:
 def to_wall(time_us: Ints, zone: tzinfo) -> Ints:
     """Return what the zone's clocks showed at these instants."""
     days, day = np.unique(time_us // DAY, return_inverse=True)
-    morning, night = _offsets_at(days * DAY, zone), _offsets_at((days + 1) * DAY - 1, zone)
+    morning = _find_offsets_at_utc(days * DAY, zone)
+    night = _find_offsets_at_utc((days + 1) * DAY - 1, zone)
     offsets = morning[day]
     changing = np.flatnonzero((morning != night)[day])
     minutes, minute = np.unique(time_us[changing] // MINUTE * MINUTE, return_inverse=True)
-    offsets[changing] = _offsets_at(minutes, zone)[minute]
+    offsets[changing] = _find_offsets_at_utc(minutes, zone)[minute]
     return (time_us + offsets).clip(EARLIEST, LATEST)
 
 
-def in_other_zone(time_us: Ints, old: str, new: str) -> Ints:
+def reinterpret_in_zone(time_us: Ints, old: str, new: str) -> Ints:
     """Return the instants at which the new zone's clocks show what the old zone's did at these."""
-    return to_utc(to_wall(time_us, zone_named(old)), zone_named(new))[0]
+    return to_utc(to_wall(time_us, get_zone(old)), get_zone(new))[0]
 
 
-def repeated_length_us(time_us: Ints, zone: tzinfo) -> Ints:
+def measure_repeat_us(time_us: Ints, zone: tzinfo) -> Ints:
     """Return how far apart the two passes are, for instants in a repeated hour."""
     return to_utc(to_wall(time_us, zone), zone)[1]
 
 
-def kinds_of_changes(change_us: Ints) -> Kinds:
+def classify_local_times(change_us: Ints) -> TimeKinds:
     """Return the kinds of local times, given the changes that `to_utc` returns."""
     kinds = np.full(len(change_us), TimeKind.LOCAL, np.int8)
     kinds[change_us < 0], kinds[change_us > 0] = TimeKind.SKIPPED, TimeKind.REPEATED
     return kinds
 
 
-def _offsets_at(time_us: Ints, zone: tzinfo) -> Ints:
-    moments = map(moment, time_us.clip(EARLIEST, LATEST - 2 * DAY).tolist())
+def _find_offsets_at_utc(time_us: Ints, zone: tzinfo) -> Ints:
+    moments = map(to_datetime, time_us.clip(EARLIEST, LATEST - 2 * DAY).tolist())
     sizes = [instant.astimezone(zone).utcoffset() for instant in moments]
     return np.array(sizes, "timedelta64[us]").view(np.int64)
 
 
-def _offsets(wall_us: Ints, zone: tzinfo, fold: int) -> Ints:
+def _find_offsets_at_wall(wall_us: Ints, zone: tzinfo, fold: int) -> Ints:
     moments = wall_us.astype("datetime64[us]").tolist()
     sizes = [zone.utcoffset(datetime.replace(wall, fold=fold)) for wall in moments]
     return np.array(sizes, "timedelta64[us]").view(np.int64)

@@ -1,6 +1,14 @@
 """Merge batches of events into an `EventLog`, with each event once and in order."""
 
-from .events import Batch, differs, extend, merge, merge_rows, scatter
+from .events import EventBatch, extend, flag_changed_cases, merge, merge_rows, split_into_buckets
 from .snapshots import is_snapshot
 
-__all__ = ["Batch", "differs", "extend", "is_snapshot", "merge", "merge_rows", "scatter"]
+__all__ = [
+    "EventBatch",
+    "extend",
+    "flag_changed_cases",
+    "is_snapshot",
+    "merge",
+    "merge_rows",
+    "split_into_buckets",
+]

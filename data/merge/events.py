@@ -16,32 +16,31 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from cbr.data.columns import (
-    FEW,
+    FEW_VALUES,
     TEXT,
     Codes,
     Flags,
     Ints,
-    codes_of,
+    combine_chunks,
+    encode_text,
+    find_positions,
     flag_run_starts,
     from_codes,
-    places,
-    single,
     stable_hash,
-    strings,
-    text,
     to_arrow,
+    to_codes,
     to_numpy,
-    trimmed,
+    to_strings,
+    trim_dictionary,
 )
-from cbr.data.log import CORE, LOCAL, RESERVED, SNAPSHOT, EventLog, offsets_of
+from cbr.data.log import CORE, LOCAL, RESERVED, SNAPSHOT, EventLog, to_offsets
 
 from .list_history import with_list_history
-from .repeated_hour import with_passes_settled
+from .ordering import break_ties, with_passes_settled
 from .snapshots import ROW_BEGINS
-from .ties import by_sorting_column
 
 
-class Batch(NamedTuple):
+class EventBatch(NamedTuple):
     """Consecutive events of one source: a file, a table or a request. Later sources are newer.
 
     `table` has the columns of `CORE`, then attributes. Time is `TIME`; the others are strings or
@@ -52,14 +51,14 @@ class Batch(NamedTuple):
     table: pa.Table
 
 
-def merge(batches: Iterable[Batch]) -> EventLog:
+def merge(batches: Iterable[EventBatch]) -> EventLog:
     """Merge batches into one log, sorted by case id. If an event recurs, its newest values win."""
     batches = [batch for batch in batches if batch.table.num_rows]
     if not batches:
         return EventLog.empty()
-    few = sum(batch.table.num_rows for batch in batches) <= FEW
+    few = sum(batch.table.num_rows for batch in batches) <= FEW_VALUES
     table = pa.concat_tables(
-        [_encoded(batch.table, few) for batch in batches], promote_options="default"
+        [_encode_columns(batch.table, few) for batch in batches], promote_options="default"
     )
     sources = np.array([batch.source for batch in batches], np.int32)
     if (sources == sources[0]).all():
@@ -72,18 +71,20 @@ def merge_rows(table: pa.Table, source: NDArray[Any], is_grouped: bool = False) 
 
     Pass `is_grouped` if the rows of each case lie together, which saves sorting the ids.
     """
-    runs = _coded_ids(single(table["case"])) if is_grouped else None
-    ids, case = (runs.dictionary, codes_of(runs)) if runs else _cases(table["case"])
+    runs = _encode_ids(combine_chunks(table["case"])) if is_grouped else None
+    ids, case = (runs.dictionary, to_codes(runs)) if runs else _number_cases(table["case"])
     table = with_passes_settled(table, case, source)
     if SNAPSHOT in table.column_names:
         table, case, source = with_list_history(table.drop_columns("case"), case, source)
     time_us = to_numpy(table["time"])
-    order = _order(case, time_us)
+    order = _sort_rows(case, time_us)
     excluded = ("case", "time", ROW_BEGINS)
-    columns = {name: text(table[name]) for name in table.column_names if name not in excluded}
+    columns = {
+        name: encode_text(table[name]) for name in table.column_names if name not in excluded
+    }
     if source.strides[0] and source.min() != source.max():
-        order = _once(order, case, time_us, source, columns)
-    order = by_sorting_column(order, case, time_us, columns)
+        order = _drop_copies(order, case, time_us, source, columns)
+    order = break_ties(order, case, time_us, columns)
     columns["time"] = to_arrow(time_us).view(table["time"].type)
     names = [*CORE[1:], *(name for name in columns if name not in CORE)]
     events = pa.table({name: columns[name] for name in names})
@@ -98,12 +99,12 @@ def extend(old: EventLog, new: EventLog) -> EventLog:
     """Return the events of both logs, each once."""
     if not len(old):
         return new
-    return merge([Batch(0, old.to_table()), Batch(1, new.to_table())])
+    return merge([EventBatch(0, old.to_table()), EventBatch(1, new.to_table())])
 
 
-def differs(old: EventLog, merged: EventLog) -> Flags:
+def flag_changed_cases(old: EventLog, merged: EventLog) -> Flags:
     """Flag the cases of `merged`, an extension of `old`, that are new or have changed."""
-    before = places(merged.ids, old.ids)
+    before = find_positions(merged.ids, old.ids)
     changed = np.append(old.lengths, 0)[before] != merged.lengths
     same_length = np.flatnonzero(~changed)
     if len(same_length):
@@ -113,7 +114,7 @@ def differs(old: EventLog, merged: EventLog) -> Flags:
             names = [*names, "activity", "resource"]
         changed[same_length[new_cases.case[old_cases.time_us != new_cases.time_us]]] = True
         for name in names:
-            recode = np.append(places(old_cases.names(name), new_cases.names(name)), -1)
+            recode = np.append(find_positions(old_cases.names(name), new_cases.names(name)), -1)
             is_added_or_gone = (old_cases.codes(name) >= 0) != (new_cases.codes(name) >= 0)
             is_other = recode[old_cases.codes(name)] != new_cases.codes(name)
             # The same local time from another file is no change.
@@ -123,7 +124,7 @@ def differs(old: EventLog, merged: EventLog) -> Flags:
     return changed
 
 
-def _encoded(table: pa.Table, few: bool) -> pa.Table:
+def _encode_columns(table: pa.Table, few: bool) -> pa.Table:
     """Dictionary-encode the text columns, so that all batches have the same types.
 
     The case ids stay plain strings if there are only `few` events.
@@ -133,37 +134,37 @@ def _encoded(table: pa.Table, few: bool) -> pa.Table:
         if name == "case" and few:
             columns[name] = column.cast(pa.string())
         elif name == "case":
-            columns[name] = pa.chunked_array(map(_coded_ids, column.chunks), TEXT)
+            columns[name] = pa.chunked_array(map(_encode_ids, column.chunks), TEXT)
         elif name != "time" and not pa.types.is_dictionary(column.type):
             columns[name] = pc.dictionary_encode(column)
     return pa.table(columns)
 
 
-def _coded_ids(ids: pa.Array) -> pa.DictionaryArray:
+def _encode_ids(ids: pa.Array) -> pa.DictionaryArray:
     """Encode ids with an entry for each run of equal ones. Most are too rare to repay hashing."""
     if ids.type == TEXT:
-        return ids if len(ids.dictionary) <= len(ids) else trimmed(ids)
+        return ids if len(ids.dictionary) <= len(ids) else trim_dictionary(ids)
     ids = ids.cast(pa.string())
     begins = np.append(True, to_numpy(pc.not_equal(ids[1:], ids[:-1])))[: len(ids)]
     return from_codes(np.cumsum(begins, dtype=np.int32) - 1, ids.filter(to_arrow(begins)))
 
 
-def _cases(column: pa.ChunkedArray) -> tuple[pa.StringArray, Codes]:
+def _number_cases(column: pa.ChunkedArray) -> tuple[pa.StringArray, Codes]:
     """Return the sorted ids, some of which may be unused, and each row's position among them."""
-    if len(column) <= FEW:
+    if len(column) <= FEW_VALUES:
         ids = sorted(set(named := column.to_pylist()))
-        return strings(ids), np.array([ids.index(name) for name in named], np.int32)
-    chunks = [_coded_ids(chunk) for chunk in column.chunks if len(chunk)]
+        return to_strings(ids), np.array([ids.index(name) for name in named], np.int32)
+    chunks = [_encode_ids(chunk) for chunk in column.chunks if len(chunk)]
     names = pa.concat_arrays([chunk.dictionary for chunk in chunks])
     if pc.less(names[1:], names[:-1]).true_count:
         encoded = pc.dictionary_encode(names)
         order = pc.sort_indices(encoded.dictionary)
         place = np.empty(len(order), np.int32)
         place[to_numpy(order)] = np.arange(len(order), dtype=np.int32)
-        ids, place = encoded.dictionary.take(order), place[codes_of(encoded)]
+        ids, place = encoded.dictionary.take(order), place[to_codes(encoded)]
     else:
-        runs = _coded_ids(names)
-        ids, place = runs.dictionary, codes_of(runs)
+        runs = _encode_ids(names)
+        ids, place = runs.dictionary, to_codes(runs)
     chunk_places = np.split(
         place, np.cumsum([len(chunk.dictionary) for chunk in chunks[:-1]], dtype=int)
     )
@@ -174,7 +175,7 @@ def _cases(column: pa.ChunkedArray) -> tuple[pa.StringArray, Codes]:
     return ids, to_numpy(pa.chunked_array(row_places))
 
 
-def _order(case: Codes, time_us: Ints) -> Ints:
+def _sort_rows(case: Codes, time_us: Ints) -> Ints:
     """Return the rows by case, time and arrival. Only cases out of time order are sorted twice."""
     order = np.arange(len(case))
     if (case[1:] < case[:-1]).any():
@@ -191,7 +192,7 @@ def _order(case: Codes, time_us: Ints) -> Ints:
     return order
 
 
-def _once(
+def _drop_copies(
     order: Ints, case: Codes, time_us: Ints, source: NDArray[Any], columns: dict[str, pa.Array]
 ) -> Ints:
     """Drop the later copies of each event from `order`, and give their attributes to the first.
@@ -206,7 +207,7 @@ def _once(
         return order
     rows = order[positions]
     identity: list[NDArray[Any]] = [np.cumsum(starts)[positions]]
-    identity += [codes_of(columns[name])[rows] for name in ("activity", "lifecycle", "resource")]
+    identity += [to_codes(columns[name])[rows] for name in ("activity", "lifecycle", "resource")]
     by_source = np.lexsort((source[rows], *identity[::-1]))
     positions = positions[by_source]
     rows = rows[by_source]
@@ -223,7 +224,7 @@ def _once(
         return order
     event, kept = np.cumsum(first) - 1, rows[first]
     for name in columns.keys() - set(CORE):
-        codes = codes_of(columns[name]).copy()
+        codes = to_codes(columns[name]).copy()
         filled = np.flatnonzero(codes[rows] >= 0)
         newest = filled[np.diff(event[filled], append=-1) != 0]
         codes[kept[event[newest]]] = codes[rows[newest]]
@@ -231,22 +232,22 @@ def _once(
     return np.delete(order, positions[~first])
 
 
-def scatter(table: pa.Table, count: int) -> dict[int, pa.Table]:
+def split_into_buckets(table: pa.Table, count: int) -> dict[int, pa.Table]:
     """Distribute events over `count` buckets by a hash of their case id, keeping their order."""
     table = table.combine_chunks()
-    bucket = stable_hash(single(table["case"]).cast(pa.string())) % np.uint64(count)
+    bucket = stable_hash(combine_chunks(table["case"]).cast(pa.string())) % np.uint64(count)
     bucket = bucket.astype(np.min_scalar_type(count))  # a small type sorts by radix
     table = table.take(to_arrow(np.argsort(bucket, kind="stable")))
-    edges = offsets_of(np.bincount(bucket, minlength=count)).tolist()
+    edges = to_offsets(np.bincount(bucket, minlength=count)).tolist()
     return {
-        i: _lean(table.slice(edges[i], edges[i + 1] - edges[i]))
+        i: _trim_large_dictionaries(table.slice(edges[i], edges[i + 1] - edges[i]))
         for i in np.flatnonzero(np.diff(edges)).tolist()
     }
 
 
-def _lean(table: pa.Table) -> pa.Table:
+def _trim_large_dictionaries(table: pa.Table) -> pa.Table:
     """Trim large dictionaries, so that a slice does not carry the whole batch's rare values."""
     for i, column in enumerate(table.columns):
         if pa.types.is_dictionary(column.type) and len(column.chunk(0).dictionary) > len(column):
-            table = table.set_column(i, table.field(i), trimmed(column.chunk(0)))
+            table = table.set_column(i, table.field(i), trim_dictionary(column.chunk(0)))
     return table

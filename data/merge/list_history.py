@@ -20,26 +20,26 @@ from cbr.data.columns import (
     Codes,
     Flags,
     Ints,
-    by_value,
-    codes_of,
+    encode_text,
     flag_run_starts,
     from_codes,
-    is_given,
-    repeated_text,
-    strings,
-    text,
+    is_not_null,
+    map_values,
+    repeat_text,
     to_arrow,
+    to_codes,
     to_numpy,
-    trimmed,
+    to_strings,
+    trim_dictionary,
     with_values,
 )
 from cbr.data.log import CATEGORY, LOCAL, NO_LONGER_LISTED, SNAPSHOT, STATED, UPDATE
-from cbr.data.profiles.vocabulary import Category, is_closing, marked_category, status_column
+from cbr.data.profiles.vocabulary import Category, find_status_column, is_closing, parse_category
 
-from .snapshots import NO_VERSION, ROW_BEGINS, Versions, is_change, states
+from .snapshots import NO_VERSION, ROW_BEGINS, SnapshotVersions, had_column, is_change
 
 Columns = dict[str, pa.DictionaryArray]
-_NO_VALUES = ("activity", SNAPSHOT, STATED, ROW_BEGINS)
+_NON_VALUE_COLUMNS = ("activity", SNAPSHOT, STATED, ROW_BEGINS)
 
 
 class ListEvents(NamedTuple):
@@ -52,11 +52,11 @@ class ListEvents(NamedTuple):
     case: NDArray[Any]
     origin: Ints
     time_us: Ints
-    versions: Versions
+    versions: SnapshotVersions
     columns: Columns
 
 
-class Snapshots(NamedTuple):
+class CaseSnapshots(NamedTuple):
     """The versions of each case's row in order of time, each with all the values known by then."""
 
     case: Ints
@@ -64,24 +64,26 @@ class Snapshots(NamedTuple):
     dated: Flags
     columns: Columns
 
-    def take(self, rows: Ints) -> Snapshots:
+    def take(self, rows: Ints) -> CaseSnapshots:
         columns = {name: column.take(to_arrow(rows)) for name, column in self.columns.items()}
-        return Snapshots(self.case[rows], self.time_us[rows], self.dated[rows], columns)
+        return CaseSnapshots(self.case[rows], self.time_us[rows], self.dated[rows], columns)
 
 
 def with_list_history(
     table: pa.Table, case: Codes, source: NDArray[Any]
 ) -> tuple[pa.Table, Codes, NDArray[Any]]:
     """Replace the events that come from lists by the history that they add up to."""
-    columns = {name: text(table[name]) for name in table.column_names if name != "time"}
+    columns = {name: encode_text(table[name]) for name in table.column_names if name != "time"}
     time_us = to_numpy(table["time"])
-    rows, origin = _rows_to_rebuild(columns, case, source)
+    rows, origin = _find_rows_to_rebuild(columns, case, source)
     if not len(rows):
         return table, case, source
     chosen = {name: column.take(to_arrow(rows)) for name, column in columns.items()}
-    events = ListEvents(case[rows], origin, time_us[rows], Versions.of(chosen[SNAPSHOT]), chosen)
+    events = ListEvents(
+        case[rows], origin, time_us[rows], SnapshotVersions.from_column(chosen[SNAPSHOT]), chosen
+    )
     snapshots, milestones = _combine(events)
-    history, history_case = _history(events, snapshots, milestones)
+    history, history_case = _build_history(events, snapshots, milestones)
     kept = ~_is_listed_again(columns["activity"], case, time_us, snapshots)
     kept[rows] = False
     others = pa.table(columns | {"time": table["time"]}).filter(to_arrow(kept))
@@ -90,35 +92,35 @@ def with_list_history(
     return table, np.append(case[kept], history_case), np.append(source[kept], newest_source)
 
 
-def _categories(columns: Columns, count: int) -> Ints:
+def _get_categories(columns: Columns, count: int) -> Ints:
     column = columns.get(CATEGORY, pa.nulls(count, TEXT))
-    return by_value(column, marked_category, Category.UNKNOWN)
+    return map_values(column, parse_category, Category.UNKNOWN)
 
 
-def _ends(*keys: NDArray[Any]) -> Flags:
+def _flag_run_ends(*keys: NDArray[Any]) -> Flags:
     """Flag the last row of each run of equal keys."""
     return np.roll(flag_run_starts(*keys), -1)
 
 
-def _rows_to_rebuild(columns: Columns, case: Codes, source: NDArray[Any]) -> tuple[Ints, Ints]:
+def _find_rows_to_rebuild(columns: Columns, case: Codes, source: NDArray[Any]) -> tuple[Ints, Ints]:
     """Return the list events of the cases that need more than milestones, and their origins."""
-    rows = np.flatnonzero(is_given(columns[SNAPSHOT]))
+    rows = np.flatnonzero(is_not_null(columns[SNAPSHOT]))
     rows = rows[np.lexsort((source[rows], case[rows]))]
     begins, owner = flag_run_starts(case[rows], source[rows]), case[rows]
     wanted = np.zeros(case.max(initial=0) + 1, np.bool_)
     if ROW_BEGINS in columns:
-        is_new = is_given(columns[ROW_BEGINS])[rows]
+        is_new = is_not_null(columns[ROW_BEGINS])[rows]
         begins |= is_new
         closed = np.zeros_like(wanted)
-        closed[owner[by_value(columns["activity"], is_closing, False)[rows]]] = True
-        category = _categories(columns, len(case))[rows]
+        closed[owner[map_values(columns["activity"], is_closing, False)[rows]]] = True
+        category = _get_categories(columns, len(case))[rows]
         contradicts = np.where(closed[owner], category == Category.OPEN, category > Category.OPEN)
         wanted[owner[is_new & (contradicts | is_change(columns[SNAPSHOT])[rows])]] = True
     wanted |= np.bincount(owner[begins], minlength=len(wanted)) > 1
     return rows[wanted[owner]].astype(np.int64), np.cumsum(begins, dtype=np.int64)[wanted[owner]]
 
 
-def _version_times(events: ListEvents) -> Ints:
+def _find_version_times(events: ListEvents) -> Ints:
     """Return each event's version. Of rows that name no update, the later arrival is the newer."""
     version_us, origin = events.versions.time_us, events.origin
     firsts = np.flatnonzero(flag_run_starts(origin))
@@ -135,40 +137,48 @@ def _version_times(events: ListEvents) -> Ints:
     return np.where(events.versions.dated, version_us, np.maximum(version_us, before_us[place]))
 
 
-def _combine(events: ListEvents) -> tuple[Snapshots, Ints]:
+def _combine(events: ListEvents) -> tuple[CaseSnapshots, Ints]:
     """Return the snapshots of each case, and the events that are its milestones now."""
-    version_us = _version_times(events)
+    version_us = _find_version_times(events)
     order = np.lexsort((events.versions.time_us, events.origin, version_us, events.case))
     case, origin, version_us = events.case[order], events.origin[order], version_us[order]
     stated = events.columns.get(STATED, pa.nulls(len(order), TEXT)).take(to_arrow(order))
-    states_all = ~is_given(stated)  # as in an export of ours, which has every value on every event
+    states_all = ~is_not_null(
+        stated
+    )  # as in an export of ours, which has every value on every event
     activity = events.columns["activity"].take(to_arrow(order))
-    step = np.where(events.versions.is_change[order], -1, codes_of(activity))
+    step = np.where(events.versions.is_change[order], -1, to_codes(activity))
     is_milestone = np.zeros(len(order), np.bool_)
     for code in np.unique(step[step >= 0]).tolist():
-        is_stated = states_all | states(stated, activity.dictionary[code].as_py()) | (step == code)
-        newest = np.flatnonzero(is_stated)[_ends(case[is_stated])]
+        is_stated = (
+            states_all | had_column(stated, activity.dictionary[code].as_py()) | (step == code)
+        )
+        newest = np.flatnonzero(is_stated)[_flag_run_ends(case[is_stated])]
         is_milestone |= (step == code) & np.isin(origin, origin[newest])
 
-    last = np.flatnonzero(_ends(case, version_us))
-    columns = {STATED: _all_stated(stated, np.cumsum(flag_run_starts(case, version_us)) - 1)}
+    last = np.flatnonzero(_flag_run_ends(case, version_us))
+    columns = {
+        STATED: _unite_stated_columns(stated, np.cumsum(flag_run_starts(case, version_us)) - 1)
+    }
     case_begins = flag_run_starts(case)
-    for name in events.columns.keys() - _NO_VALUES:
-        codes, is_stated = codes_of(events.columns[name])[order], states(stated, name)
+    for name in events.columns.keys() - _NON_VALUE_COLUMNS:
+        codes, is_stated = to_codes(events.columns[name])[order], had_column(stated, name)
         # A column that was added while reading is in no list's `STATED`, so any value counts.
         is_stated |= states_all | case_begins | ((codes >= 0) & ~np.isin(case, case[is_stated]))
         latest = np.maximum.accumulate(np.where(is_stated, np.arange(len(order)), 0))
         columns[name] = from_codes(codes[latest[last]], events.columns[name].dictionary)
     columns = {name: columns[name] for name in (*events.columns, STATED) if name in columns}
-    snapshots = Snapshots(case[last], version_us[last], events.versions.dated[order[last]], columns)
-    values = [codes_of(column) for name, column in columns.items() if name not in (STATED, LOCAL)]
+    snapshots = CaseSnapshots(
+        case[last], version_us[last], events.versions.dated[order[last]], columns
+    )
+    values = [to_codes(column) for name, column in columns.items() if name not in (STATED, LOCAL)]
     is_informative = snapshots.dated | flag_run_starts(snapshots.case, *values)
     return snapshots.take(np.flatnonzero(is_informative)), np.sort(order[is_milestone])
 
 
-def _all_stated(stated: pa.DictionaryArray, snapshot: Ints) -> pa.DictionaryArray:
+def _unite_stated_columns(stated: pa.DictionaryArray, snapshot: Ints) -> pa.DictionaryArray:
     """Return for each snapshot the union of the columns that its copies have."""
-    codes, names = codes_of(stated), stated.dictionary.to_pylist()
+    codes, names = to_codes(stated), stated.dictionary.to_pylist()
     union_codes = codes[flag_run_starts(snapshot)].copy()
     while len(differing := np.flatnonzero((codes != union_codes[snapshot]) & (codes >= 0))):
         first, second = int(union_codes[snapshot[differing[0]]]), int(codes[differing[0]])
@@ -180,10 +190,12 @@ def _all_stated(stated: pa.DictionaryArray, snapshot: Ints) -> pa.DictionaryArra
         union_codes[snapshot[alike]] = names.index(union)
         codes = codes.copy()
         codes[alike] = -1
-    return from_codes(union_codes, strings(names))
+    return from_codes(union_codes, to_strings(names))
 
 
-def _history(events: ListEvents, snapshots: Snapshots, milestones: Ints) -> tuple[pa.Table, Ints]:
+def _build_history(
+    events: ListEvents, snapshots: CaseSnapshots, milestones: Ints
+) -> tuple[pa.Table, Ints]:
     """Return the events of the history, ordered by case, and the case of each.
 
     They are the milestones, and the snapshots that no milestone shows.
@@ -191,11 +203,11 @@ def _history(events: ListEvents, snapshots: Snapshots, milestones: Ints) -> tupl
     milestones = milestones[np.lexsort((events.time_us[milestones], events.case[milestones]))]
     case, time_us = events.case[milestones], events.time_us[milestones]
     steps = events.columns["activity"].take(to_arrow(milestones))
-    closes = by_value(steps, is_closing, False)
-    shown = _snapshot_shown(case, time_us, closes, snapshots)
+    closes = map_values(steps, is_closing, False)
+    shown = _choose_snapshots(case, time_us, closes, snapshots)
 
     count = len(snapshots.case)
-    is_first, category = flag_run_starts(snapshots.case), _categories(snapshots.columns, count)
+    is_first, category = flag_run_starts(snapshots.case), _get_categories(snapshots.columns, count)
     is_finished, is_open = category > Category.OPEN, category == Category.OPEN
     on_milestone, on_closing = (
         np.isin(np.arange(count), indexes) for indexes in (shown, shown[closes])
@@ -207,30 +219,32 @@ def _history(events: ListEvents, snapshots: Snapshots, milestones: Ints) -> tupl
     start_us[case[flag_run_starts(case)]] = time_us[flag_run_starts(case)]
     change_us = np.maximum(change_us, start_us[snapshots.case])
 
-    activity, is_step = repeated_text(UPDATE, count), np.zeros(count, np.bool_)
-    value_names = [name for name in snapshots.columns if name not in _NO_VALUES]
-    if name := status_column(value_names):
+    activity, is_step = repeat_text(UPDATE, count), np.zeros(count, np.bool_)
+    value_names = [name for name in snapshots.columns if name not in _NON_VALUE_COLUMNS]
+    if name := find_status_column(value_names):
         status = snapshots.columns[name]
-        is_step = is_given(status) & (
-            flag_run_starts(snapshots.case, codes_of(status)) | on_closing
+        is_step = is_not_null(status) & (
+            flag_run_starts(snapshots.case, to_codes(status)) | on_closing
         )
         activity = with_values(activity, np.flatnonzero(is_step), status.filter(to_arrow(is_step)))
     at_milestone = np.isin(np.arange(count), shown[time_us == snapshots.time_us[shown]])
     is_implied |= at_milestone & ~is_step & ~is_first
     changes = np.flatnonzero(~is_implied | (on_closing & is_open))
-    activity = text(pa.chunked_array([steps, activity.take(to_arrow(changes))]))
+    activity = encode_text(pa.chunked_array([steps, activity.take(to_arrow(changes))]))
     shown, time_us = np.append(shown, changes), np.append(time_us, change_us[changes])
     order = np.lexsort((shown, time_us, snapshots.case[shown]))
     values = snapshots.take(shown[order])
     columns = values.columns | {
-        "activity": trimmed(activity.take(to_arrow(order))),
+        "activity": trim_dictionary(activity.take(to_arrow(order))),
         "time": to_arrow(time_us[order]).view(TIME),
-        SNAPSHOT: Versions(values.time_us, values.dated, order >= len(milestones)).to_column(),
+        SNAPSHOT: SnapshotVersions(
+            values.time_us, values.dated, order >= len(milestones)
+        ).to_column(),
     }
     return pa.table(columns), values.case
 
 
-def _snapshot_shown(case: Ints, time_us: Ints, closes: Flags, snapshots: Snapshots) -> Ints:
+def _choose_snapshots(case: Ints, time_us: Ints, closes: Flags, snapshots: CaseSnapshots) -> Ints:
     """Choose for each milestone the snapshot whose values it shows.
 
     That is the last one before it, or else the case's first. A closing milestone shows the first
@@ -245,13 +259,13 @@ def _snapshot_shown(case: Ints, time_us: Ints, closes: Flags, snapshots: Snapsho
 
 
 def _is_listed_again(
-    activity: pa.DictionaryArray, case: Codes, time_us: Ints, snapshots: Snapshots
+    activity: pa.DictionaryArray, case: Codes, time_us: Ints, snapshots: CaseSnapshots
 ) -> Flags:
     """Flag the `NO_LONGER_LISTED` events of cases that a list has shown again since."""
-    flags = by_value(activity, NO_LONGER_LISTED.__eq__, False)
+    flags = map_values(activity, NO_LONGER_LISTED.__eq__, False)
     rows = np.flatnonzero(flags)
     newest = snapshots.case.searchsorted(case[rows], "right") - 1
-    is_finished = _categories(snapshots.columns, len(snapshots.case))[newest] > Category.OPEN
+    is_finished = _get_categories(snapshots.columns, len(snapshots.case))[newest] > Category.OPEN
     is_later = snapshots.time_us[newest] > time_us[rows]
     flags[rows] = (snapshots.case[newest] == case[rows]) & (is_finished | is_later)
     return flags

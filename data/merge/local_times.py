@@ -1,4 +1,4 @@
-"""The column `LOCAL`, which says how the times of an event were read that had no offset.
+"""The column `LOCAL`, which records how an event's times without an offset were read.
 
 With it, stored times can be read again in another zone, and the two passes of the hour that the
 clocks repeat can be told apart once the events of a case come together.
@@ -20,32 +20,33 @@ from cbr.data.columns import (
     TIME,
     Flags,
     Ints,
-    by_value,
-    codes_of,
+    encode_text,
     from_codes,
-    matching,
-    strings,
-    text,
+    map_values,
+    match_pattern,
     to_arrow,
+    to_codes,
     to_numpy,
-    trimmed,
+    to_strings,
+    trim_dictionary,
     with_values,
 )
-from cbr.data.infer.cells import recoded
+from cbr.data.infer.cells import with_dictionary
+from cbr.data.infer.mapping.headers import OptionsWithMemory
 from cbr.data.infer.times import format_times
 from cbr.data.infer.zones import (
     DAY,
-    Kinds,
     TimeKind,
-    in_other_zone,
-    kinds_of_changes,
+    TimeKinds,
+    classify_local_times,
+    get_zone,
+    reinterpret_in_zone,
     to_utc,
     to_wall,
-    zone_named,
 )
 from cbr.data.log import LOCAL, SNAPSHOT
 
-from .snapshots import NO_VERSION, Versions
+from .snapshots import NO_VERSION, SnapshotVersions
 
 _REWRITTEN_TIME = r"^[12]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{3}|\.\d{6})?Z$"
 
@@ -81,59 +82,65 @@ def parse_mark(value: str) -> LocalMark:
     return LocalMark(zone, is_given, source, TimeKind(kind), tuple(attributes))
 
 
-def source_hash(name: str) -> str:
+def hash_source_name(name: str) -> str:
     """Return the short hash by which a mark identifies its source."""
     return hashlib.sha256(name.encode(errors="replace")).hexdigest()[:8]
 
 
-def marks_in(table: pa.Table) -> set[LocalMark]:
+def collect_marks(table: pa.Table) -> set[LocalMark]:
     """Return the marks in a table's dictionaries, without reading its rows."""
     chunks = table[LOCAL].chunks if LOCAL in table.column_names else []
-    return {parse_mark(value) for chunk in chunks for value in text(chunk).dictionary.to_pylist()}
+    return {
+        parse_mark(value) for chunk in chunks for value in encode_text(chunk).dictionary.to_pylist()
+    }
 
 
 def has_repeated_hour(table: pa.Table) -> bool:
     """Return whether any event may lie in an hour that the clocks repeated."""
-    return any(mark.kind >= TimeKind.REPEATED for mark in marks_in(table))
+    return any(mark.kind >= TimeKind.REPEATED for mark in collect_marks(table))
 
 
-def kinds_in(table: pa.Table) -> Kinds:
+def get_time_kinds(table: pa.Table) -> TimeKinds:
     """Return the kind of each event's time."""
-    column = text(table[LOCAL]) if LOCAL in table.column_names else pa.nulls(len(table), TEXT)
-    kinds = by_value(column, lambda value: parse_mark(value).kind, TimeKind.ABSOLUTE)
+    column = (
+        encode_text(table[LOCAL]) if LOCAL in table.column_names else pa.nulls(len(table), TEXT)
+    )
+    kinds = map_values(column, lambda value: parse_mark(value).kind, TimeKind.ABSOLUTE)
     return kinds.astype(np.int8)
 
 
-def in_repeated_hour(table: pa.Table) -> Flags:
+def is_in_repeated_hour(table: pa.Table) -> Flags:
     """Flag the events that lie in an hour that the clocks repeated."""
     if not has_repeated_hour(table):
         return np.zeros(len(table), np.bool_)
-    return kinds_in(table) >= TimeKind.REPEATED
+    return get_time_kinds(table) >= TimeKind.REPEATED
 
 
-def with_times(table: pa.Table, time_us: Ints, kinds: Kinds) -> pa.Table:
+def with_times(table: pa.Table, time_us: Ints, kinds: TimeKinds) -> pa.Table:
     """Return the table with new times, and with new kinds in the marks that it has."""
-    column, kind_count = text(table[LOCAL]), len(TimeKind)
-    marks, codes = column.dictionary.to_pylist(), codes_of(column)
+    column, kind_count = encode_text(table[LOCAL]), len(TimeKind)
+    marks, codes = column.dictionary.to_pylist(), to_codes(column)
     pairs, place = np.unique(codes * kind_count + kinds, return_inverse=True)
     names = [
         parse_mark(marks[code])._replace(kind=TimeKind(kind)).to_text() if code >= 0 else ""
         for code, kind in (divmod(pair, kind_count) for pair in pairs.tolist())
     ]
-    column = trimmed(
-        recoded(from_codes(np.where(codes >= 0, place, -1), strings(names)), strings(names))
+    column = trim_dictionary(
+        with_dictionary(
+            from_codes(np.where(codes >= 0, place, -1), to_strings(names)), to_strings(names)
+        )
     )
     return _with_columns(table, {"time": to_arrow(time_us).view(TIME), LOCAL: column})
 
 
-def wall_times(table: pa.Table) -> Ints:
+def to_wall_times(table: pa.Table) -> Ints:
     """Return each event's time as it was written in its source."""
     wall_us = to_numpy(table["time"]).copy()
     if LOCAL in table.column_names:
-        column, kinds = text(table[LOCAL]), kinds_in(table)
-        zones = by_value(column, lambda value: parse_mark(value).zone, "")
-        for name in {mark.zone for mark in marks_in(table)}:
-            rows, zone = np.flatnonzero((zones == name) & (kinds > 0)), zone_named(name)
+        column, kinds = encode_text(table[LOCAL]), get_time_kinds(table)
+        zones = map_values(column, lambda value: parse_mark(value).zone, "")
+        for name in {mark.zone for mark in collect_marks(table)}:
+            rows, zone = np.flatnonzero((zones == name) & (kinds > 0)), get_zone(name)
             time_us = wall_us[rows]
             wall_us[rows] = to_wall(time_us, zone)
             # A time that the clocks skipped was read with the offset from before the change.
@@ -142,56 +149,88 @@ def wall_times(table: pa.Table) -> Ints:
     return wall_us
 
 
-def reread(table: pa.Table, choose_zone: ZoneChoice) -> pa.Table:
+def reread_in_zones(table: pa.Table, choose_zone: ZoneChoice) -> pa.Table:
     """Return events as if their local times had been read in other zones. They are not sorted."""
-    if not any(map(choose_zone, marks_in(table))):
+    if not any(map(choose_zone, collect_marks(table))):
         return table
-    column, kinds = text(table[LOCAL]), kinds_in(table)
-    marks, codes = column.dictionary.to_pylist(), codes_of(column)
-    time_us, wall_us = to_numpy(table["time"]).copy(), wall_times(table)
+    column, kinds = encode_text(table[LOCAL]), get_time_kinds(table)
+    marks, codes = column.dictionary.to_pylist(), to_codes(column)
+    time_us, wall_us = to_numpy(table["time"]).copy(), to_wall_times(table)
     is_listed = np.zeros(len(table), np.bool_)
     if SNAPSHOT in table.column_names:
-        is_listed = codes_of(text(table[SNAPSHOT])) >= 0
+        is_listed = to_codes(encode_text(table[SNAPSHOT])) >= 0
     for code, mark in enumerate(map(parse_mark, list(marks))):
         rows = np.flatnonzero(codes == code)
         if not len(rows) or not (zone := choose_zone(mark)):
             continue
         marks[code] = mark._replace(zone=zone).to_text()
         names = [name for name in mark.attributes if name in table.column_names]
-        columns = {name: _reread_dates(text(table[name]), rows, mark.zone, zone) for name in names}
+        columns = {
+            name: _reread_dates(encode_text(table[name]), rows, mark.zone, zone) for name in names
+        }
         if mark.kind != TimeKind.ABSOLUTE:
-            time_us[rows], change_us = to_utc(wall_us[rows], zone_named(zone))
-            kinds[rows] = np.where(is_listed[rows], TimeKind.LOCAL, kinds_of_changes(change_us))
+            time_us[rows], change_us = to_utc(wall_us[rows], get_zone(zone))
+            kinds[rows] = np.where(is_listed[rows], TimeKind.LOCAL, classify_local_times(change_us))
             if len(list_rows := rows[is_listed[rows]]):
                 columns[SNAPSHOT] = _reread_versions(
-                    text(table[SNAPSHOT]), list_rows, mark.zone, zone
+                    encode_text(table[SNAPSHOT]), list_rows, mark.zone, zone
                 )
         table = _with_columns(table, columns)
-    table = _with_columns(table, {LOCAL: from_codes(codes, strings(marks))})
+    table = _with_columns(table, {LOCAL: from_codes(codes, to_strings(marks))})
     return with_times(table, time_us, kinds)
 
 
 def _reread_dates(column: pa.DictionaryArray, rows: Ints, old: str, new: str) -> pa.DictionaryArray:
     """Shift the times in these rows of an attribute. Dates without a clock time stay."""
     rows = rows[
-        np.append(matching(column.dictionary, _REWRITTEN_TIME), False)[codes_of(column)[rows]]
+        np.append(match_pattern(column.dictionary, _REWRITTEN_TIME), False)[to_codes(column)[rows]]
     ]
     if not len(rows):
         return column
-    dates = trimmed(column.take(to_arrow(rows)))
-    time_us = in_other_zone(to_numpy(dates.dictionary.cast(TIME)), old, new)
-    return with_values(column, rows, recoded(dates, format_times(time_us)))
+    dates = trim_dictionary(column.take(to_arrow(rows)))
+    time_us = reinterpret_in_zone(to_numpy(dates.dictionary.cast(TIME)), old, new)
+    return with_values(column, rows, with_dictionary(dates, format_times(time_us)))
 
 
 def _reread_versions(
     column: pa.DictionaryArray, rows: Ints, old: str, new: str
 ) -> pa.DictionaryArray:
-    versions = Versions.of(column)
+    versions = SnapshotVersions.from_column(column)
     rows = rows[versions.time_us[rows] != NO_VERSION]
-    time_us = in_other_zone(versions.time_us[rows], old, new)
-    shifted = Versions(time_us, versions.dated[rows], versions.is_change[rows])
+    time_us = reinterpret_in_zone(versions.time_us[rows], old, new)
+    shifted = SnapshotVersions(time_us, versions.dated[rows], versions.is_change[rows])
     return with_values(column, rows, shifted.to_column()) if len(rows) else column
 
 
 def _with_columns(table: pa.Table, columns: dict[str, pa.Array]) -> pa.Table:
     return pa.table(dict(zip(table.column_names, table.columns, strict=True)) | columns)
+
+
+def build_local_marks(
+    kinds: TimeKinds, attributes: dict[str, Flags | None], source: str, options: OptionsWithMemory
+) -> pa.DictionaryArray | None:
+    """Build the column `LOCAL` for a chunk's events, or return None if no time was local.
+
+    `attributes` has the attributes with local times. If some of an attribute's times had an offset,
+    its value flags the events with local ones.
+    """
+    if not attributes and not kinds.any():
+        return None
+    mixed = {name: flags for name, flags in attributes.items() if flags is not None}
+    if mixed:
+        patterns, codes = np.unique(
+            np.column_stack([kinds, *mixed.values()]), axis=0, return_inverse=True
+        )
+    elif kinds.min() == kinds.max():
+        patterns, codes = kinds[:1, None], np.zeros(len(kinds), np.int32)
+    else:
+        distinct = np.flatnonzero(np.bincount(kinds))
+        patterns, codes = distinct[:, None], distinct.searchsorted(kinds)
+    zone, marks = options.timezone or "UTC", []
+    for kind, *are_local in patterns.tolist():
+        is_local = dict(zip(mixed, are_local, strict=True))
+        names = tuple(sorted(name for name in attributes if is_local.get(name, True)))
+        marks.append(
+            LocalMark(zone, options.has_own_zone, hash_source_name(source), TimeKind(kind), names)
+        )
+    return from_codes(codes.ravel(), to_strings([mark.to_text() for mark in marks]))

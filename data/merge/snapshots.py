@@ -1,7 +1,6 @@
-"""The marks on events that come from a list, which has a row for each case.
+"""The marks on events that come from a ticket list, and a summary of the cases that a list showed.
 
-Such a row is a snapshot of its case. Each of its events has all the row's values, and:
-
+A row of a list is a snapshot of its case. Each of its events has all the row's values, and:
 - in `SNAPSHOT`, the row's *version*: the time as of which those values are known;
 - in `STATED`, the columns that the row had, so that an empty cell differs from a missing column;
 - until it is merged, a mark in `ROW_BEGINS` if it is the row's first event.
@@ -9,7 +8,9 @@ Such a row is a snapshot of its case. Each of its events has all the row's value
 
 from __future__ import annotations
 
+import json
 import threading
+from collections.abc import Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -20,30 +21,32 @@ from cbr.data.columns import (
     TIME,
     Flags,
     Ints,
-    codes_of,
+    combine_chunks,
+    encode_text,
+    find_newest_until,
     from_codes,
-    latest,
-    matching,
-    newest_until,
-    strings,
-    text,
+    match_pattern,
+    max_time,
     to_arrow,
+    to_codes,
     to_numpy,
-    trimmed,
+    to_strings,
+    trim_dictionary,
     with_values,
 )
 from cbr.data.errors import InputError
 from cbr.data.infer.times import format_times
 from cbr.data.log import SNAPSHOT, EventLog
-from cbr.data.text import key
+from cbr.data.text import to_key
 
 ROW_BEGINS = "cbr:row"
 NO_VERSION = np.iinfo(np.int64).min
 _UPDATED, _LISTED, _CHANGE = "updated ", "listed ", " change"
 _last_parsed = threading.local()
+_SKIPPED = b"cbr:skipped"
 
 
-class Versions(NamedTuple):
+class SnapshotVersions(NamedTuple):
     """The parsed values of the column `SNAPSHOT`.
 
     Attributes:
@@ -57,31 +60,31 @@ class Versions(NamedTuple):
     is_change: Flags
 
     @staticmethod
-    def of(column: pa.DictionaryArray) -> Versions:
-        column = trimmed(column) if len(column.dictionary) > 2 * len(column) else column
-        codes = codes_of(column)
-        return Versions._make(values[codes] for values in _parsed(column.dictionary))
+    def from_column(column: pa.DictionaryArray) -> SnapshotVersions:
+        column = trim_dictionary(column) if len(column.dictionary) > 2 * len(column) else column
+        codes = to_codes(column)
+        return SnapshotVersions._make(values[codes] for values in _parse_marks(column.dictionary))
 
     def to_column(self) -> pa.DictionaryArray:
         packed = self.time_us * 4 + self.dated * 2 + self.is_change
         distinct = pc.dictionary_encode(to_arrow(packed))
         packed = to_numpy(distinct.dictionary)
         marks = pc.binary_join_element_wise(
-            strings([_LISTED, _UPDATED]).take(to_arrow(packed >> 1 & 1)),
+            to_strings([_LISTED, _UPDATED]).take(to_arrow(packed >> 1 & 1)),
             format_times(packed >> 2, decimals=6),
-            strings(["", _CHANGE]).take(to_arrow(packed & 1)),
-            strings([""])[0],
+            to_strings(["", _CHANGE]).take(to_arrow(packed & 1)),
+            to_strings([""])[0],
         )
-        return from_codes(codes_of(distinct), marks)
+        return from_codes(to_codes(distinct), marks)
 
 
-def _parsed(marks: pa.StringArray) -> Versions:
+def _parse_marks(marks: pa.StringArray) -> SnapshotVersions:
     """Parse distinct marks, and append an entry that stands for a missing mark.
 
     Each thread caches its last result, since every stage of a load asks about the same marks.
     """
     if (last := getattr(_last_parsed, "marks", None)) is not None and last.equals(marks):
-        return cast(Versions, _last_parsed.versions)
+        return cast(SnapshotVersions, _last_parsed.versions)
     dated = to_numpy(pc.starts_with(marks, _UPDATED))
     timed = dated | to_numpy(pc.starts_with(marks, _LISTED))
     written = marks if timed.all() else marks.filter(to_arrow(timed))
@@ -92,14 +95,14 @@ def _parsed(marks: pa.StringArray) -> Versions:
     except pa.ArrowInvalid:
         raise InputError(f"the column {SNAPSHOT!r} is not as cbr exported it") from None
     changes = to_numpy(pc.ends_with(marks, _CHANGE))
-    versions = Versions(time_us, np.append(dated, False), np.append(changes, False))
+    versions = SnapshotVersions(time_us, np.append(dated, False), np.append(changes, False))
     _last_parsed.marks, _last_parsed.versions = marks, versions
     return versions
 
 
 def is_change(column: pa.DictionaryArray) -> Flags:
     """Flag the marks in `SNAPSHOT` whose event stands for a snapshot, and not a milestone."""
-    return np.append(to_numpy(pc.ends_with(column.dictionary, _CHANGE)), False)[codes_of(column)]
+    return np.append(to_numpy(pc.ends_with(column.dictionary, _CHANGE)), False)[to_codes(column)]
 
 
 def is_snapshot(log: EventLog) -> Flags:
@@ -109,18 +112,18 @@ def is_snapshot(log: EventLog) -> Flags:
     return np.bincount(log.case[log.codes(SNAPSHOT) >= 0], minlength=len(log)) > 0
 
 
-def seen_us(events: pa.Table) -> Ints:
+def find_seen_us(events: pa.Table) -> Ints:
     """Return each event's time or the last update of its row, whichever is later."""
     time_us = to_numpy(events["time"])
     if SNAPSHOT not in events.column_names:
         return time_us
-    versions = Versions.of(text(events[SNAPSHOT]))
+    versions = SnapshotVersions.from_column(encode_text(events[SNAPSHOT]))
     return np.where(versions.dated, np.maximum(time_us, versions.time_us), time_us)
 
 
-def last_seen_us(log: EventLog) -> Ints:
+def find_last_seen_us(log: EventLog) -> Ints:
     """Return the time of each case's last event or newest snapshot, whichever is later."""
-    time_us = np.maximum(log.time_us, Versions.of(log.column(SNAPSHOT)).time_us)
+    time_us = np.maximum(log.time_us, SnapshotVersions.from_column(log.column(SNAPSHOT)).time_us)
     return np.maximum.reduceat(time_us, log.offsets[:-1]) if len(log) else time_us
 
 
@@ -128,32 +131,87 @@ def without_later_updates(log: EventLog) -> EventLog:
     """Return the log without update times that lie after their events, as a replay needs it."""
     if SNAPSHOT not in log.events.column_names:
         return log
-    versions = Versions.of(log.column(SNAPSHOT))
+    versions = SnapshotVersions.from_column(log.column(SNAPSHOT))
     rows = np.flatnonzero(versions.dated & (versions.time_us > log.time_us))
-    undated = Versions(versions.time_us[rows], np.zeros(len(rows), bool), versions.is_change[rows])
+    undated = SnapshotVersions(
+        versions.time_us[rows], np.zeros(len(rows), bool), versions.is_change[rows]
+    )
     return log.with_column(SNAPSHOT, with_values(log.column(SNAPSHOT), rows, undated.to_column()))
 
 
-def newest_seen_us(events: pa.Table, now_us: int) -> int | None:
+def find_newest_seen_us(events: pa.Table, now_us: int) -> int | None:
     """Return the newest time of an event or of a row's update that is not in the future."""
-    newest_us = newest_until(to_numpy(events["time"]), now_us)
+    newest_us = find_newest_until(to_numpy(events["time"]), now_us)
     if SNAPSHOT in events.column_names:
-        return latest(newest_us, newest_until(seen_us(events), now_us))
+        return max_time(newest_us, find_newest_until(find_seen_us(events), now_us))
     return newest_us
 
 
-def row_beginnings(rows: Ints) -> pa.DictionaryArray:
+def mark_row_beginnings(rows: Ints) -> pa.DictionaryArray:
     """Return the column `ROW_BEGINS` for events that come from these rows."""
-    return from_codes((np.diff(rows, prepend=-1) != 0).astype(np.int32) - 1, strings(["1"]))
+    return from_codes((np.diff(rows, prepend=-1) != 0).astype(np.int32) - 1, to_strings(["1"]))
 
 
-def stated_key(name: str) -> str:
+def to_stated_key(name: str) -> str:
     """Spell a column's name as it stands in `STATED`."""
-    return ".".join(map(key, name.split(".")))
+    return ".".join(map(to_key, name.split(".")))
 
 
-def states(stated: pa.DictionaryArray, name: str) -> Flags:
+def had_column(stated: pa.DictionaryArray, name: str) -> Flags:
     """Flag the events whose row had this column, or the JSON object around it."""
-    parts = stated_key(name).split(".")
+    parts = to_stated_key(name).split(".")
     keys = "|".join(r"\.".join(parts[: count + 1]) for count in range(len(parts)))
-    return np.append(matching(stated.dictionary, f"(^| )({keys})( |$)"), False)[codes_of(stated)]
+    return np.append(match_pattern(stated.dictionary, f"(^| )({keys})( |$)"), False)[
+        to_codes(stated)
+    ]
+
+
+class TicketListing(NamedTuple):
+    """The cases that one ticket list showed, so that missing cases can be detected.
+
+    Attributes:
+        created_us: The first time in each row.
+        version_us: The version of each row.
+        unread: The text of the bad rows that were skipped.
+        is_cut_off: Whether the last of those was the end of a file that is incomplete.
+    """
+
+    name: str
+    ids: pa.StringArray
+    created_us: Ints
+    version_us: Ints
+    unread: str = ""
+    is_cut_off: bool = False
+
+    @staticmethod
+    def from_events(name: str, table: pa.Table) -> TicketListing:
+        """Summarise the events of a list, which come row by row."""
+        ids = combine_chunks(table["case"]).cast(pa.string())
+        firsts = np.flatnonzero(np.append(True, to_numpy(pc.not_equal(ids[1:], ids[:-1]))))
+        created_us = np.minimum.reduceat(to_numpy(table["time"]), firsts)
+        version_us = np.maximum.reduceat(
+            SnapshotVersions.from_column(encode_text(table[SNAPSHOT])).time_us, firsts
+        )
+        skipped = json.loads((table.schema.metadata or {}).get(_SKIPPED, "[]"))
+        return TicketListing(name, ids.take(to_arrow(firsts)), created_us, version_us, *skipped)
+
+    @staticmethod
+    def concat(parts: Sequence[TicketListing]) -> TicketListing:
+        names, ids, created_us, version_us, unread, are_cut_off = zip(*parts, strict=True)
+        times_us = np.concatenate(created_us), np.concatenate(version_us)
+        text = "\n".join(filter(None, unread))
+        return TicketListing(names[0], pa.concat_arrays(ids), *times_us, text, any(are_cut_off))
+
+    @property
+    def newest_us(self) -> int:
+        return int(self.version_us.max())
+
+
+def with_skipped_rows(table: pa.Table, rows: Sequence[str], is_cut_off: bool) -> pa.Table:
+    """Attach the skipped rows to a list's events, so that their cases do not count as missing."""
+    return table.replace_schema_metadata({_SKIPPED: json.dumps(["\n".join(rows), is_cut_off])})
+
+
+def is_from_ticket_list(table: pa.Table) -> bool:
+    """Return whether these events were read from a ticket list, and not from our own export."""
+    return ROW_BEGINS in table.column_names and bool(table.num_rows)

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from importlib.resources import files
 
-from cbr.data.text import key
+from cbr.data.text import to_key
 
-from .vocabulary import COLUMNS, Category, first_of
+from .vocabulary import COLUMNS, Category, find_first_column
 
 OTHER = "other"
 
@@ -38,27 +38,29 @@ class Profile:
     labels: dict[str, list[str]] = field(default_factory=dict)
     codes: list[dict[str, list[str]]] = field(default_factory=list)
 
-    def column(self, role: str, names: Sequence[str]) -> str | None:
+    def find_column(self, role: str, names: Sequence[str]) -> str | None:
         """Return the column that has this role, if there is one."""
-        return first_of(self.columns.get(role, ()), names)
+        return find_first_column(self.columns.get(role, ()), names)
 
-    def created_column(self, names: Sequence[str]) -> str | None:
+    def find_created_column(self, names: Sequence[str]) -> str | None:
         """Return the column that holds the ticket's creation time, if there is one."""
-        return first_of([*COLUMNS["created"], *self.columns.get("created", ())], names)
+        return find_first_column([*COLUMNS["created"], *self.columns.get("created", ())], names)
 
     def synonyms(self, status: str) -> list[str]:
         """Return the code of a status's label, or the labels of its code."""
-        codes = [code for code, names in self.labels.items() if key(status) in map(key, names)]
+        codes = [
+            code for code, names in self.labels.items() if to_key(status) in map(to_key, names)
+        ]
         return codes or self.labels.get(status, [])
 
-    def table_number(self, table_or_id: str) -> int:
+    def find_table_number(self, table_or_id: str) -> int:
         """Return the index in `codes` for a table's name or a ticket's prefix, or -1."""
         for number, table in enumerate(self.codes):
-            if key(table_or_id) in map(key, table["tables"] + table["prefixes"]):
+            if to_key(table_or_id) in map(to_key, table["tables"] + table["prefixes"]):
                 return number
         return -1
 
-    def code_category(self, table_number: int, status: str) -> Category:
+    def classify_code(self, table_number: int, status: str) -> Category:
         """Classify a status code. Anything but a whole number is `UNKNOWN`."""
         if not re.fullmatch(r"-?\d+", status):
             return Category.UNKNOWN
@@ -79,17 +81,17 @@ def _read_profiles() -> dict[str, Profile]:
 PROFILES = _read_profiles()
 
 
-def recognised(names: Sequence[str]) -> Profile | None:
+def recognise_profile(names: Sequence[str]) -> Profile | None:
     """Return the profile of the system that exports these columns, if there is one.
 
     If several match, the one that knows most of the columns wins.
     """
-    keys = set(map(key, names))
+    keys = set(map(to_key, names))
     matches = [
         profile
         for profile in PROFILES.values()
         if any(
-            all(not keys.isdisjoint(map(key, choices)) for choices in signature)
+            all(not keys.isdisjoint(map(to_key, choices)) for choices in signature)
             for signature in profile.recognised_by
         )
     ]
@@ -99,13 +101,13 @@ def recognised(names: Sequence[str]) -> Profile | None:
         known += [
             name for signature in profile.recognised_by for names in signature for name in names
         ]
-        return 0 if profile.name == OTHER else len(keys.intersection(map(key, known)))
+        return 0 if profile.name == OTHER else len(keys.intersection(map(to_key, known)))
 
     return max(matches, key=count_known_columns, default=None)
 
 
 @lru_cache(maxsize=64)
-def ticket_system(name: str) -> Profile | None:
+def get_ticket_profile(name: str) -> Profile | None:
     """Return the profile of the ticket system with this name, in any letter case."""
     systems = (profile for profile in PROFILES.values() if profile.has_tickets)
-    return next((profile for profile in systems if key(profile.name) == key(name)), None)
+    return next((profile for profile in systems if to_key(profile.name) == to_key(name)), None)

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cbr.data.columns import TIME, Floats, Ints, from_codes, strings, to_arrow
+from cbr.data.columns import TIME, Floats, Ints, from_codes, to_arrow, to_strings
 from cbr.data.infer.zones import SECOND
-from cbr.data.log import EventLog, offsets_of
+from cbr.data.log import EventLog, to_offsets
 
 TEAMS = ("Access", "Apps", "Hardware", "Network")
 CHANNELS = ("Portal", "Mail", "Phone")
@@ -39,7 +39,7 @@ _STEPS = (
 )
 
 
-def tickets(days: int, seed: int = 0) -> EventLog:
+def generate_tickets(days: int, seed: int = 0) -> EventLog:
     """Generate the tickets that are opened in `days` working days, each up to its end."""
     rng, count = np.random.default_rng(seed), days * TICKETS_A_DAY
     team, channel = rng.integers(len(TEAMS), size=count), rng.integers(len(CHANNELS), size=count)
@@ -59,22 +59,24 @@ def tickets(days: int, seed: int = 0) -> EventLog:
     taken = np.column_stack([always, always, asks, asks, always, reopens, reopens])
     ticket, step = np.nonzero(taken)
     names = sorted(set(_STEPS))
-    agents = strings([f"{name.lower()}-{i}" for name in TEAMS for i in (1, 2, 3)])
+    agents = to_strings([f"{name.lower()}-{i}" for name in TEAMS for i in (1, 2, 3)])
     agent = 3 * team + rng.integers(3, size=count)
     columns = {
-        "activity": from_codes(np.searchsorted(names, _STEPS)[step], strings(names)),
-        "time": to_arrow(after_working(np.column_stack(before_h).cumsum(axis=1)[taken])).view(TIME),
+        "activity": from_codes(np.searchsorted(names, _STEPS)[step], to_strings(names)),
+        "time": to_arrow(from_working_hours(np.column_stack(before_h).cumsum(axis=1)[taken])).view(
+            TIME
+        ),
         "resource": from_codes(np.where(step > 0, agent[ticket], -1), agents),
-        "lifecycle": from_codes(np.full(len(step), -1), strings([])),
-        "Team": from_codes(team[ticket], strings(TEAMS)),
-        "Priority": from_codes(priority[ticket], strings(list(ALLOWED_H))),
-        "Channel": from_codes(channel[ticket], strings(CHANNELS)),
+        "lifecycle": from_codes(np.full(len(step), -1), to_strings([])),
+        "Team": from_codes(team[ticket], to_strings(TEAMS)),
+        "Priority": from_codes(priority[ticket], to_strings(list(ALLOWED_H))),
+        "Channel": from_codes(channel[ticket], to_strings(CHANNELS)),
     }
     ids = pc.binary_replace_slice(to_arrow(1000 + np.arange(count)).cast(pa.string()), 0, 0, "SD-")
-    return EventLog(ids, offsets_of(taken.sum(axis=1)), pa.table(columns))
+    return EventLog(ids, to_offsets(taken.sum(axis=1)), pa.table(columns))
 
 
-def after_working(hours: Floats) -> Ints:
+def from_working_hours(hours: Floats) -> Ints:
     """Convert working hours since `FIRST_DAY` to times in microseconds."""
     day = (
         np.busday_offset(FIRST_DAY, (hours // 8).astype(np.int64)).astype("M8[s]").astype(np.int64)

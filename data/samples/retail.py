@@ -17,8 +17,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from cbr.data.columns import TIME, Flags, Floats, Ints, from_codes, strings, to_arrow
-from cbr.data.log import EventLog, offsets_of
+from cbr.data.columns import TIME, Flags, Floats, Ints, from_codes, to_arrow, to_strings
+from cbr.data.log import EventLog, to_offsets
 
 TEAMS = {
     "New order": "shop",
@@ -60,31 +60,33 @@ class _Orders(NamedTuple):
     attributes: NDArray[Any]  # [order, attribute]: indexes into VALUES
 
 
-def orders(cases: int, running: int = 0, seed: int = 0, chunk: int = CHUNK) -> Iterator[EventLog]:
+def generate_orders(
+    cases: int, running: int = 0, seed: int = 0, chunk: int = CHUNK
+) -> Iterator[EventLog]:
     """Generate `cases` delivered orders, then `running` ones open at `NOW_S`, in several logs."""
     for first in range(0, cases, chunk):
         rng = np.random.default_rng([seed, 0, first])
-        drawn = _draw(rng, min(chunk, cases - first))
+        drawn = _draw_orders(rng, min(chunk, cases - first))
         share = (first + np.arange(len(drawn.taken))) / cases
         start_s = NOW_S - YEAR_S + (share * YEAR_S).astype(np.int64) - drawn.offset_s[:, -1]
-        yield _log(rng, drawn, start_s, f"order-{seed}-", first)
+        yield _to_log(rng, drawn, start_s, f"order-{seed}-", first)
     for first in range(0, running, chunk):
         rng = np.random.default_rng([seed, 1, first])
-        drawn, age_s = _under_way(rng, min(chunk, running - first))
+        drawn, age_s = _draw_open_orders(rng, min(chunk, running - first))
         drawn.taken[drawn.offset_s > age_s[:, None]] = False
         drawn.attributes[:, -1] = -1
-        yield _log(rng, drawn, NOW_S - age_s, f"order-{seed}-", cases + first)
+        yield _to_log(rng, drawn, NOW_S - age_s, f"order-{seed}-", cases + first)
 
 
-def arrivals(cases: int, start_s: int, span_s: int, seed: int) -> EventLog:
+def generate_arrivals(cases: int, start_s: int, span_s: int, seed: int) -> EventLog:
     """Generate whole orders that are placed evenly over a span of time, to feed a monitor."""
     rng = np.random.default_rng([seed, 2])
-    drawn = _draw(rng, cases)
+    drawn = _draw_orders(rng, cases)
     drawn.attributes[:, -1] = -1
-    return _log(rng, drawn, start_s + np.arange(cases) * span_s // cases, f"order-{seed}-", 0)
+    return _to_log(rng, drawn, start_s + np.arange(cases) * span_s // cases, f"order-{seed}-", 0)
 
 
-def _draw(rng: np.random.Generator, count: int) -> _Orders:
+def _draw_orders(rng: np.random.Generator, count: int) -> _Orders:
     def draw_hours(mean: float, shape: float = 6.0) -> Floats:
         return rng.gamma(shape, mean / shape, count)
 
@@ -117,31 +119,31 @@ def _draw(rng: np.random.Generator, count: int) -> _Orders:
     return _Orders(offset_s, taken, attributes)
 
 
-def _under_way(rng: np.random.Generator, count: int) -> tuple[_Orders, Ints]:
+def _draw_open_orders(rng: np.random.Generator, count: int) -> tuple[_Orders, Ints]:
     """Draw orders that are open at one moment, and their ages. Long orders are likelier."""
-    pool = _draw(rng, 8 * count)
+    pool = _draw_orders(rng, 8 * count)
     duration_s = pool.offset_s[:, -1]
     caught = rng.choice(8 * count, count, replace=False, p=duration_s / duration_s.sum())
     return _Orders._make(part[caught] for part in pool), rng.integers(0, duration_s[caught])
 
 
-def _log(
+def _to_log(
     rng: np.random.Generator, drawn: _Orders, start_s: Ints, prefix: str, first: int
 ) -> EventLog:
     order, step = np.nonzero(drawn.taken)
     teams = sorted(set(TEAMS.values()))
-    staff = strings([f"{team}-{i + 1}" for team in teams for i in range(_TEAM_SIZE)])
+    staff = to_strings([f"{team}-{i + 1}" for team in teams for i in range(_TEAM_SIZE)])
     team = np.array([teams.index(TEAMS[name]) for name in STEPS])[step]
     # Each warehouse has two members of each team.
     member = 2 * drawn.attributes[order, 0] + rng.integers(0, 2, len(order))
     columns = {
-        "activity": from_codes(step, strings(STEPS)),
+        "activity": from_codes(step, to_strings(STEPS)),
         "time": to_arrow((start_s[order] + drawn.offset_s[order, step]) * 1_000_000).view(TIME),
         "resource": from_codes(team * _TEAM_SIZE + member, staff),
-        "lifecycle": from_codes(np.full(len(order), -1), strings([])),
+        "lifecycle": from_codes(np.full(len(order), -1), to_strings([])),
     }
     for j, (name, values) in enumerate(VALUES.items()):
-        columns[name] = from_codes(drawn.attributes[order, j], strings(values))
+        columns[name] = from_codes(drawn.attributes[order, j], to_strings(values))
     numbers = to_arrow(first + 1 + np.arange(len(start_s))).cast(pa.string())
     ids = pc.binary_replace_slice(numbers, 0, 0, prefix)
-    return EventLog(ids, offsets_of(drawn.taken.sum(axis=1)), pa.table(columns))
+    return EventLog(ids, to_offsets(drawn.taken.sum(axis=1)), pa.table(columns))

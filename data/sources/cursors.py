@@ -10,12 +10,12 @@ from typing import Any
 import sqlalchemy as sa
 
 from cbr.data.errors import InputError, Option
-from cbr.data.formats.raw import column_names
-from cbr.data.infer.roles import column_named
+from cbr.data.formats.chunks import name_columns
+from cbr.data.infer.roles import match_column
 from cbr.data.options import ReadOptions
-from cbr.data.text import nearest_name, quoted
+from cbr.data.text import quote_text, suggest_name
 
-from .databases import connected, engine_for, statement_for
+from .databases import build_statement, create_source_engine, open_connection
 
 PAGE_ROWS = 20_000
 Rows = list[tuple[Any, ...]]
@@ -28,19 +28,20 @@ class CursorTable:
     """
 
     def __init__(self, url: str, options: ReadOptions, cursor: str) -> None:
-        self._engine, self._options = engine_for(url), options
-        with connected(self._engine, options) as connection:
-            statement = statement_for(connection, options).rstrip("; \t\r\n")
+        self._engine, self._options = create_source_engine(url), options
+        with open_connection(self._engine, options) as connection:
+            statement = build_statement(connection, options).rstrip("; \t\r\n")
             # The line end closes any trailing comment. An unescaped colon would begin a parameter.
             inner = sa.text(statement.replace(":", "\\:") + "\n").columns().subquery("followed")
-            self._all: sa.Select[Any] = sa.select(sa.text("*")).select_from(inner)
-            columns = list(connection.execute(self._all.where(sa.false())).keys())
-        if (name := column_named(cursor, columns)) is None:
+            self._select_all: sa.Select[Any] = sa.select(sa.text("*")).select_from(inner)
+            columns = list(connection.execute(self._select_all.where(sa.false())).keys())
+        if (name := match_column(cursor, columns)) is None:
             raise InputError(
-                Option("cursor"), f" {quoted(cursor)} is no column{nearest_name(cursor, columns)}"
+                Option("cursor"),
+                f" {quote_text(cursor)} is no column{suggest_name(cursor, columns)}",
             )
         self._cursor: sa.ColumnClause[Any] = sa.column(name)
-        self._found, self.names, self.place = columns, column_names(columns), columns.index(name)
+        self._columns, self.names, self.place = columns, name_columns(columns), columns.index(name)
 
     def pages(self, low: Any, with_nulls: bool) -> Iterator[Rows]:
         """Yield pages of the rows whose cursor is at least `low`, or of all if it is None.
@@ -48,32 +49,36 @@ class CursorTable:
         Rows with equal values share a page. With `with_nulls`, the rows without a value come first.
         """
         cursor = self._cursor
-        if with_nulls and (rows := self._rows(self._all.where(cursor.is_(None)))):
+        if with_nulls and (rows := self._fetch(self._select_all.where(cursor.is_(None)))):
             yield rows
         condition = cursor.is_not(None) if low is None else cursor >= low
-        while rows := self._rows(self._all.where(condition).order_by(cursor).limit(PAGE_ROWS)):
+        while rows := self._fetch(
+            self._select_all.where(condition).order_by(cursor).limit(PAGE_ROWS)
+        ):
             if len(rows) < PAGE_ROWS:
                 yield rows
                 return
             last = rows[-1][self.place]
             rows = [row for row in rows if row[self.place] != last]
-            yield rows + self._rows(self._all.where(cursor == last))
+            yield rows + self._fetch(self._select_all.where(cursor == last))
             condition = cursor > last
 
     def before(self, value: Any, count: int) -> Rows:
         """Return the last `count` rows whose cursor is below `value`, in order."""
-        query = self._all.where(self._cursor < value).order_by(self._cursor.desc()).limit(count)
-        return self._rows(query)[::-1]
+        query = (
+            self._select_all.where(self._cursor < value).order_by(self._cursor.desc()).limit(count)
+        )
+        return self._fetch(query)[::-1]
 
-    def _rows(self, query: sa.Select[Any]) -> Rows:
-        with connected(self._engine, self._options) as connection:
+    def _fetch(self, query: sa.Select[Any]) -> Rows:
+        with open_connection(self._engine, self._options) as connection:
             result = connection.execute(query)
-            if list(result.keys()) != self._found:
+            if list(result.keys()) != self._columns:
                 raise InputError("the columns have changed, and will be read anew")
             return list(map(tuple, result))
 
 
-def to_data(value: Any) -> list[Any]:
+def encode_cursor(value: Any) -> list[Any]:
     """Convert a cursor's value to a pair of type and value that JSON can hold."""
     if isinstance(value, bytes | memoryview):
         return ["bytes", value.hex()]
@@ -84,8 +89,8 @@ def to_data(value: Any) -> list[Any]:
     raise InputError(Option("cursor"), f" needs numbers or times, not {type(value).__name__}")
 
 
-def from_data(data: list[Any]) -> Any:
-    """Restore a cursor's value from the result of `to_data`."""
+def decode_cursor(data: list[Any]) -> Any:
+    """Restore a cursor's value from the result of `encode_cursor`."""
     parsers: dict[str, Any] = {"bytes": bytes.fromhex, "Decimal": Decimal}
     parsers |= {"datetime": datetime.fromisoformat, "date": date.fromisoformat}
     return parsers[data[0]](data[1]) if data[0] in parsers else data[1]

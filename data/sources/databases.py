@@ -11,32 +11,32 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from cbr.data.columns import to_nullable_strings
 from cbr.data.errors import InputError, Option
 from cbr.data.formats import ocel
-from cbr.data.formats.raw import Piece, RawTable, column_names
-from cbr.data.infer.cells import render
-from cbr.data.infer.mapping.memory import memory_of
+from cbr.data.formats.chunks import ParsedChunk, RawChunk, name_columns
+from cbr.data.infer.cells import render_value
+from cbr.data.infer.mapping.headers import get_memory
 from cbr.data.options import ReadOptions
-from cbr.data.rawtext import from_list
-from cbr.data.text import first_line, listed, quoted
+from cbr.data.text import error_text, quote_all, quote_text
 
 if TYPE_CHECKING:
     import sqlalchemy as sa
 
-_BLOCK_ROWS = 50_000
+_CHUNK_ROWS = 50_000
 
 
-def file_pieces(path: str, options: ReadOptions) -> Iterator[Piece]:
+def split_sqlite_file(path: str, options: ReadOptions) -> Iterator[RawChunk]:
     """Split the log in a SQLite file into chunks. The file is opened read-only."""
-    return _pieces(_file_engine(path), options)
+    return _split(_create_file_engine(path), options)
 
 
-def pieces(url: str, options: ReadOptions) -> Iterator[Piece]:
+def split_database(url: str, options: ReadOptions) -> Iterator[RawChunk]:
     """Split the log in the database at a SQLAlchemy URL into chunks."""
-    return _pieces(engine_for(url), options)
+    return _split(create_source_engine(url), options)
 
 
-def _file_engine(path: str) -> sa.Engine:
+def _create_file_engine(path: str) -> sa.Engine:
     import sqlalchemy as sa
 
     if not Path(path).is_file():
@@ -46,25 +46,25 @@ def _file_engine(path: str) -> sa.Engine:
     return sa.create_engine("sqlite://", creator=connect, poolclass=sa.NullPool)
 
 
-def engine_for(url: str) -> sa.Engine:
+def create_source_engine(url: str) -> sa.Engine:
     """Create an engine without a connection pool. A SQLite file is opened read-only."""
     import sqlalchemy as sa
 
     try:
         address = sa.make_url(url)
         if address.get_backend_name() == "sqlite":
-            return _file_engine(address.database or "")
+            return _create_file_engine(address.database or "")
         return sa.create_engine(address, poolclass=sa.NullPool)
     except InputError:
         raise
     except ImportError as error:
-        raise InputError(f"install the database's driver: {first_line(error)}") from None
+        raise InputError(f"install the database's driver: {error_text(error)}") from None
     except (sa.exc.SQLAlchemyError, ValueError):
         raise InputError("not an HTTP URL, nor one of a database that SQLAlchemy knows") from None
 
 
 @contextmanager
-def connected(engine: sa.Engine, options: ReadOptions) -> Iterator[sa.Connection]:
+def open_connection(engine: sa.Engine, options: ReadOptions) -> Iterator[sa.Connection]:
     """Open a connection, and report the database's errors as `InputError`."""
     import sqlalchemy as sa
 
@@ -75,48 +75,48 @@ def connected(engine: sa.Engine, options: ReadOptions) -> Iterator[sa.Connection
             yield connection
     except (sa.exc.SQLAlchemyError, UnicodeError) as error:
         raise InputError(
-            f"the database says: {first_line(getattr(error, 'orig', None) or error)}"
+            f"the database says: {error_text(getattr(error, 'orig', None) or error)}"
         ) from None
 
 
-def statement_for(connection: sa.Connection, options: ReadOptions) -> str:
+def build_statement(connection: sa.Connection, options: ReadOptions) -> str:
     """Return the SQL that selects the log: the user's query, or else a whole table."""
     if options.query:
         return options.query
-    tables = _tables(connection)
-    return _select_all(connection, _table_name(tables, options), tables)
+    tables = _list_tables(connection)
+    return _select_all(connection, _choose_table(tables, options), tables)
 
 
-def piece_of(names: list[str], rows: Sequence[Sequence[Any]], first: int = 1) -> Piece:
+def rows_to_chunk(names: list[str], rows: Sequence[Sequence[Any]], first: int = 1) -> RawChunk:
     """Wrap database rows as a chunk. `first` is the number of the first row, for messages."""
-    return Piece(partial(_table, names, rows, first))
+    return RawChunk(partial(_parse_rows, names, rows, first))
 
 
-def _pieces(engine: sa.Engine, options: ReadOptions) -> Iterator[Piece]:
-    with connected(engine, options) as connection:
+def _split(engine: sa.Engine, options: ReadOptions) -> Iterator[RawChunk]:
+    with open_connection(engine, options) as connection:
         chosen = options.query or options.table
-        if not chosen and {"event_map_type", "event_object"} <= set(_tables(connection)):
-            yield from ocel.database_pieces(partial(_records, connection), options)
+        if not chosen and {"event_map_type", "event_object"} <= set(_list_tables(connection)):
+            yield from ocel.split_database(partial(_fetch_records, connection), options)
             return
-        statement = statement_for(connection, options)
+        statement = build_statement(connection, options)
         streaming = connection.execution_options(stream_results=True, no_parameters=True)
         result = streaming.exec_driver_sql(statement)
-        names, first = column_names(result.keys()), 1
-        for rows in result.partitions(_BLOCK_ROWS):
-            yield piece_of(names, rows, first)
+        names, first = name_columns(result.keys()), 1
+        for rows in result.partitions(_CHUNK_ROWS):
+            yield rows_to_chunk(names, rows, first)
             first += len(rows)
 
 
-def _tables(connection: sa.Connection) -> list[str]:
+def _list_tables(connection: sa.Connection) -> list[str]:
     import sqlalchemy as sa
 
     inspector = sa.inspect(connection)
     return inspector.get_table_names() + inspector.get_view_names()
 
 
-def _table_name(tables: list[str], options: ReadOptions) -> str:
+def _choose_table(tables: list[str], options: ReadOptions) -> str:
     """Choose the table that is named, the one that was named before, or the only one."""
-    remembered = [name for name in memory_of(options).values("table") if name in tables]
+    remembered = [name for name in get_memory(options).values("table") if name in tables]
     if options.table is None and len(remembered) == 1:
         return remembered[0]
     if options.table is None and len(tables) != 1:
@@ -125,10 +125,12 @@ def _table_name(tables: list[str], options: ReadOptions) -> str:
             Option("table"),
             " or ",
             Option("query"),
-            f"; the tables are {listed(tables) or 'none'}",
+            f"; the tables are {quote_all(tables) or 'none'}",
         )
     if options.table and options.table not in tables and "." not in options.table:
-        raise InputError(Option("table"), f" {quoted(options.table)} is not among {listed(tables)}")
+        raise InputError(
+            Option("table"), f" {quote_text(options.table)} is not among {quote_all(tables)}"
+        )
     return options.table or tables[0]
 
 
@@ -137,11 +139,16 @@ def _select_all(connection: sa.Connection, name: str, tables: Sequence[str]) -> 
     return "SELECT * FROM " + ".".join(map(connection.dialect.identifier_preparer.quote, parts))
 
 
-def _records(connection: sa.Connection, table: str) -> list[dict[str, str | None]]:
+def _fetch_records(connection: sa.Connection, table: str) -> list[dict[str, str | None]]:
     rows = connection.exec_driver_sql(_select_all(connection, table, [table])).mappings()
-    return [{name: render(value) for name, value in row.items()} for row in rows]
+    return [{name: render_value(value) for name, value in row.items()} for row in rows]
 
 
-def _table(names: list[str], rows: Sequence[Sequence[Any]], first: int) -> RawTable:
-    columns = [from_list([render(value) for value in column]) for column in zip(*rows, strict=True)]
-    return RawTable(pa.table(columns, names=names), partial(range, first, first + len(rows)), "row")
+def _parse_rows(names: list[str], rows: Sequence[Sequence[Any]], first: int) -> ParsedChunk:
+    columns = [
+        to_nullable_strings([render_value(value) for value in column])
+        for column in zip(*rows, strict=True)
+    ]
+    return ParsedChunk(
+        pa.table(columns, names=names), partial(range, first, first + len(rows)), "row"
+    )

@@ -13,16 +13,14 @@ from tempfile import TemporaryFile
 from typing import IO, cast
 
 from cbr.data.errors import InputError, Option
-from cbr.data.files.temporary import temporary_folder
-from cbr.data.formats import delimited, json, ocel, tables, workbooks
-from cbr.data.formats.encodings import as_utf8, checked_utf8, marked_encoding
-from cbr.data.formats.graphs import read as graphs
-from cbr.data.formats.raw import Piece
-from cbr.data.formats.streams import Stream, check_expansion, unpacked
-from cbr.data.formats.xes import read as xes
-from cbr.data.infer.mapping.memory import memory_of
+from cbr.data.files import temporary_folder
+from cbr.data.formats import delimited, graphs, json, ocel, tables, workbooks, xes
+from cbr.data.formats.chunks import RawChunk
+from cbr.data.formats.encodings import detect_bom_encoding, require_utf8, to_utf8
+from cbr.data.formats.streams import ByteStream, check_expansion, limit_expansion
+from cbr.data.infer.mapping.headers import get_memory
 from cbr.data.options import ReadOptions
-from cbr.data.text import first_line
+from cbr.data.text import error_text
 
 from . import databases
 from .delta import DELTA_LOG
@@ -30,7 +28,7 @@ from .folders import is_graphml, is_hidden, is_log
 
 _COMPRESSORS = {b"\x1f\x8b": "gzip", b"BZh91AY&SY": "bz2", b"\xfd7zXZ\0": "lzma"}
 _NEED_A_FILE = (b"PAR1", b"PK\3\4", b"PK\5\6", b"SQLite format 3\0")
-_FOREIGN = {
+_UNSUPPORTED = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected workbook; save it as a plain .xlsx or .csv",
     b"%PDF-": "a PDF document, not an event log",
     b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it first",
@@ -39,74 +37,76 @@ _FOREIGN = {
 _XML = re.compile(rb"<[?!]|<[\w:.-]+(\s+[\w:.-]+\s*=|\s*/?>\s*(<|$))")
 _OCEL = re.compile(rb"<(object-types|event-types|events|objects)\s*/?>")
 _JSON = re.compile(rb'\{\s*["}]|\[\s*([\[{\]"\d]|$)')
-_DEEPEST = 2  # archives within archives
+_MAX_DEPTH = 2  # archives within archives
 
 
-def stream_pieces(
-    stream: Stream, options: ReadOptions, has_events: bool = True, depth: int = 0
-) -> Iterator[Piece]:
+def split_stream(
+    stream: ByteStream, options: ReadOptions, has_events: bool = True, depth: int = 0
+) -> Iterator[RawChunk]:
     """Split a stream of any format into chunks, decompressing it if necessary.
 
     Args:
         has_events: False for a table of cases, whose header need not name the roles of a log.
         depth: The number of archives around the stream.
     """
-    if depth > _DEEPEST:
+    if depth > _MAX_DEPTH:
         raise InputError("archives are nested too deeply; unpack it first")
     head = stream.peek(512)
     start = re.sub(rb"^BZh\d", b"BZh9", head)
     module = next((name for mark, name in _COMPRESSORS.items() if start.startswith(mark)), None)
-    refusal = next((text for mark, text in _FOREIGN.items() if head.startswith(mark)), None)
+    refusal = next((text for mark, text in _UNSUPPORTED.items() if head.startswith(mark)), None)
     if module:
-        yield from stream_pieces(_decompressed(stream, module), options, has_events, depth + 1)
+        yield from split_stream(_decompress(stream, module), options, has_events, depth + 1)
     elif head.startswith(_NEED_A_FILE):
-        with _named_file() if head.startswith(b"SQLite") else TemporaryFile() as file:
+        with _open_named_file() if head.startswith(b"SQLite") else TemporaryFile() as file:
             while data := stream.read(1 << 20):
                 file.write(data)
             file.flush()
-            yield from _binary_pieces(head, file, stream.notes, options, has_events, depth)
+            yield from _split_binary(head, file, stream.notes, options, has_events, depth)
     elif refusal:
         raise InputError(f"it is {refusal}")
     elif head[257:262] == b"ustar" and b"\0" in head:
         raise InputError("it is a tar archive; unpack it first")
     else:
-        yield from text_pieces(stream, options, has_events)
+        yield from split_text(stream, options, has_events)
 
 
-def file_pieces(
-    stream: Stream, file: IO[bytes], options: ReadOptions, has_events: bool
-) -> Iterator[Piece]:
+def split_file(
+    stream: ByteStream, file: IO[bytes], options: ReadOptions, has_events: bool
+) -> Iterator[RawChunk]:
     """Split a seekable file into chunks. Formats that need random access are not copied."""
     head = stream.peek(512)
     if head.startswith(b"PAR1") and stream.file:
         stream.notes.append("Parquet")
-        return tables.parquet_pieces(file, stream.file)
+        return tables.split_parquet(file, stream.file)
     if head.startswith(_NEED_A_FILE):
-        return _binary_pieces(head, file, stream.notes, options, has_events, 0)
-    return stream_pieces(stream, options, has_events)
+        return _split_binary(head, file, stream.notes, options, has_events, 0)
+    return split_stream(stream, options, has_events)
 
 
-def text_pieces(stream: Stream, options: ReadOptions, has_events: bool = True) -> Iterator[Piece]:
+def split_text(
+    stream: ByteStream, options: ReadOptions, has_events: bool = True
+) -> Iterator[RawChunk]:
     """Split a stream of XML, JSON or CSV into chunks."""
-    stream = as_utf8(stream, options.encoding, memory_of(options).encoding(stream.peek(1 << 16)))
+    stream = to_utf8(stream, options.encoding, get_memory(options).encoding(stream.peek(1 << 16)))
     head = stream.peek(1 << 16).lstrip()
     if _XML.match(head):
-        stream = checked_utf8(stream)
+        stream = require_utf8(stream)
         if graphs.GRAPHML.search(head) and not re.search(rb"(?i)<(trace|processinstance)\b", head):
-            return graphs.graphml_pieces(stream, options)
+            return graphs.split_graphml(stream, options)
         if _OCEL.search(head) and b"<trace" not in head:
-            return ocel.xml_pieces(stream, options)
-        return xes.pieces(stream, options)
+            return ocel.split_xml(stream, options)
+        return xes.split_xes(stream, options)
     if _JSON.match(head):
-        return json.pieces(stream, options)
+        return json.split_json(stream, options)
     if b"\0" in head[:4096].partition(b"\n")[0] or head[:4096].count(0) > 8:
         raise InputError(
             "not an event log: it is binary (if it is text, give ", Option("encoding"), ")"
         )
-    return delimited.pieces(stream, options, has_events)
+    return delimited.split_csv(stream, options, has_events)
 
 
-def header_of(head: bytes, options: ReadOptions) -> bytes | None:
+def extract_header(head: bytes, options: ReadOptions) -> bytes | None:
     """Return the header that later lines of a growing log need in order to be read alone.
 
     It is empty for JSON Lines, and None for a format that cannot be read line by line.
@@ -121,21 +121,21 @@ def header_of(head: bytes, options: ReadOptions) -> bytes | None:
 
 def without_unfinished_line(data: bytes, options: ReadOptions) -> bytes:
     """Cut a growing CSV or JSON Lines log in UTF-16 or UTF-32 after its last line end."""
-    if not (encoding := marked_encoding(data)):
+    if not (encoding := detect_bom_encoding(data)):
         return data
     text = data.decode(encoding, "replace")
-    if header_of(text[: 1 << 20].encode(), options) is None:
+    if extract_header(text[: 1 << 20].encode(), options) is None:
         return data
     return data[: len(text[: text.rfind("\n") + 1].encode(encoding))]
 
 
 @contextmanager
-def _named_file() -> Iterator[IO[bytes]]:
+def _open_named_file() -> Iterator[IO[bytes]]:
     with temporary_folder() as folder, open(folder / "log.db", "w+b") as file:
         yield file
 
 
-def _decompressed(stream: Stream, module: str) -> Stream:
+def _decompress(stream: ByteStream, module: str) -> ByteStream:
     compressed_bytes = 0
 
     def read(size: int) -> bytes:
@@ -144,36 +144,36 @@ def _decompressed(stream: Stream, module: str) -> Stream:
         compressed_bytes += len(data)
         return data
 
-    file = importlib.import_module(module).open(cast(IO[bytes], Stream(read, stream.notes)))
-    return unpacked(file.read, lambda: compressed_bytes, stream.notes)
+    file = importlib.import_module(module).open(cast(IO[bytes], ByteStream(read, stream.notes)))
+    return limit_expansion(file.read, lambda: compressed_bytes, stream.notes)
 
 
-def _binary_pieces(
+def _split_binary(
     head: bytes,
     file: IO[bytes],
     notes: list[str],
     options: ReadOptions,
     has_events: bool,
     depth: int,
-) -> Iterator[Piece]:
+) -> Iterator[RawChunk]:
     """Split a Parquet file, a SQLite file, a workbook or a ZIP archive into chunks."""
     size = file.seek(0, os.SEEK_END)
     if head.startswith(b"PAR1"):
         notes.append("Parquet")
-        yield from tables.parquet_pieces(file)
+        yield from tables.split_parquet(file)
     elif head.startswith(b"SQLite"):
-        yield from databases.file_pieces(file.name, options)
+        yield from databases.split_sqlite_file(file.name, options)
     else:
         archive = open_zip(file)
         if is_workbook(archive):
-            yield from workbooks.pieces(file, notes, options, has_events)
+            yield from workbooks.split_workbook(file, notes, options, has_events)
             return
-        members = logs_in(archive)
+        members = find_archived_logs(archive)
         if len(members) > 1:
             raise InputError("the archive holds several logs; save it as a file of its own first")
         with open_member(archive, members[0]) as content:
-            stream = unpacked(content.read, lambda: size, notes)
-            yield from stream_pieces(stream, options, has_events, depth + 1)
+            stream = limit_expansion(content.read, lambda: size, notes)
+            yield from split_stream(stream, options, has_events, depth + 1)
 
 
 def open_zip(file: IO[bytes]) -> zipfile.ZipFile:
@@ -181,7 +181,7 @@ def open_zip(file: IO[bytes]) -> zipfile.ZipFile:
     try:
         archive = zipfile.ZipFile(file)
     except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
-        raise InputError(f"the archive is damaged or cut off: {first_line(error)}") from None
+        raise InputError(f"the archive is damaged or cut off: {error_text(error)}") from None
     check_expansion(
         sum(member.file_size for member in archive.infolist()), file.seek(0, os.SEEK_END)
     )
@@ -195,7 +195,7 @@ def open_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]:
     try:
         return archive.open(member)
     except (zipfile.BadZipFile, RuntimeError, ValueError) as error:
-        raise InputError(f"cannot unpack the archive: {first_line(error)}") from None
+        raise InputError(f"cannot unpack the archive: {error_text(error)}") from None
 
 
 def is_workbook(archive: zipfile.ZipFile) -> bool:
@@ -204,10 +204,10 @@ def is_workbook(archive: zipfile.ZipFile) -> bool:
 
 def _is_drawing(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bool:
     with open_member(archive, member) as content:
-        return graphs.is_drawing(unpacked(content.read, lambda: member.file_size, []).read)
+        return graphs.is_drawing(limit_expansion(content.read, lambda: member.file_size, []).read)
 
 
-def logs_in(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
+def find_archived_logs(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
     """Return an archive's logs, sorted by name. A file that is alone may have any name."""
     if "mimetype" in archive.namelist():
         raise InputError("it is an OpenDocument file; save it as .xlsx or .csv")

@@ -12,14 +12,14 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from cbr.data.columns import from_codes, strings
+from cbr.data.columns import from_codes, to_strings
 from cbr.data.errors import InputError, Message
-from cbr.data.formats.graphs.read import is_drawing
-from cbr.data.formats.raw import Piece, RawTable
-from cbr.data.formats.text_blocks import TextBlock
-from cbr.data.infer.roles import LITERAL, usual_roles
+from cbr.data.formats.chunks import ParsedChunk, RawChunk
+from cbr.data.formats.graphs import is_drawing
+from cbr.data.formats.streams import TextBlock
+from cbr.data.infer.roles import LITERAL, try_find_roles
 from cbr.data.options import ReadOptions
-from cbr.data.text import key, listed
+from cbr.data.text import quote_all, to_key
 
 from .delta import DELTA_LOG, is_delta_table
 
@@ -46,7 +46,7 @@ def is_graphml(path: str) -> bool:
     return bool(re.search(r"\.graphml(\.(gz|bz2|xz))?$", path, re.I)) and not is_hidden(path)
 
 
-def files_in(path: Path, excluded: str | None, warn: bool = False) -> list[Path]:
+def find_log_files(path: Path, excluded: str | None, warn: bool = False) -> list[Path]:
     """Return the logs in a folder, or the path itself if it is a file or a Delta table.
 
     The file `excluded` is left out. So are GraphML drawings beside other logs, with a warning if
@@ -73,8 +73,9 @@ def files_in(path: Path, excluded: str | None, warn: bool = False) -> list[Path]
     graphs = [file for file, name in names.items() if is_graphml(name) and file.is_file()]
     drawings = list(filter(_is_drawing, graphs)) if files else []
     if drawings and warn:
-        say(
-            path, f"passed over GraphML without times: {listed([names[file] for file in drawings])}"
+        _warn(
+            path,
+            f"passed over GraphML without times: {quote_all([names[file] for file in drawings])}",
         )
     files = sorted({*files, *graphs} - {*drawings})
     if not files:
@@ -82,7 +83,7 @@ def files_in(path: Path, excluded: str | None, warn: bool = False) -> list[Path]
     return files
 
 
-def size_of(path: Path) -> int:
+def measure_size(path: Path) -> int:
     """Return the bytes of a file, or of all the files of a Delta table."""
     return sum(file.stat().st_size for file in (path.rglob("*") if path.is_dir() else [path]))
 
@@ -99,11 +100,13 @@ def _refuse_part_of_delta_table(path: Path) -> None:
         )
 
 
-def say(path: Path, warning: str) -> None:
+def _warn(path: Path, warning: str) -> None:
     logging.getLogger("cbr").warning(Message(f"{path}: {warning}"))
 
 
-def partitioned(chunks: Iterator[Piece], path: PurePath, options: ReadOptions) -> Iterator[Piece]:
+def with_partition_columns(
+    chunks: Iterator[RawChunk], path: PurePath, options: ReadOptions
+) -> Iterator[RawChunk]:
     """Add a column to the chunks for each Hive partition folder `name=value` above the file.
 
     This applies only to files such as Spark writes.
@@ -116,26 +119,26 @@ def partitioned(chunks: Iterator[Piece], path: PurePath, options: ReadOptions) -
                 break
             values = {name: None if value == _NULL else value} | values
     for chunk in chunks:
-        parser = partial(_with_columns, chunk.parser, values, options)
+        parser = partial(_parse_with_columns, chunk.parser, values, options)
         yield chunk._replace(parser=parser) if values else chunk
 
 
-def _with_columns(
-    parser: Callable[..., RawTable],
+def _parse_with_columns(
+    parser: Callable[..., ParsedChunk],
     values: dict[str, str | None],
     options: ReadOptions,
     *text: TextBlock,
-) -> RawTable:
+) -> ParsedChunk:
     rows = parser(*text)
     table, file_columns = rows.table, tuple(rows.table.column_names)
-    roles = usual_roles(file_columns, options)
+    roles = try_find_roles(file_columns, options)
     for name, value in values.items():
-        if key(name) not in map(key, file_columns):
+        if to_key(name) not in map(to_key, file_columns):
             # A folder for each `date` must not take the place of the file's own `created_at`.
             changes_roles = (
-                roles and roles[:3] != (usual_roles((*file_columns, name), options) or ())[:3]
+                roles and roles[:3] != (try_find_roles((*file_columns, name), options) or ())[:3]
             )
             codes = np.full(table.num_rows, -1 if value is None else 0, np.int32)
-            column = from_codes(codes, strings([] if value is None else [value]))
+            column = from_codes(codes, to_strings([] if value is None else [value]))
             table = table.append_column(LITERAL + name if changes_roles else name, column)
     return replace(rows, table=table)

@@ -15,25 +15,25 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from cbr.data.errors import InputError, Option
-from cbr.data.formats.graphs import read as graphs
-from cbr.data.formats.raw import Piece
-from cbr.data.formats.streams import Stream, unpacked
-from cbr.data.formats.tables import is_table, table_pieces
+from cbr.data.formats import graphs
+from cbr.data.formats.chunks import RawChunk
+from cbr.data.formats.streams import ByteStream, limit_expansion
+from cbr.data.formats.tables import is_table, split_table
 from cbr.data.options import ReadOptions
-from cbr.data.text import first_line
+from cbr.data.text import error_text
 
 from . import databases
-from .delta import delta_pieces, is_delta_table
-from .detect import file_pieces, is_workbook, logs_in, open_member, open_zip, stream_pieces
-from .folders import files_in, partitioned
+from .delta import is_delta_table, split_delta_table
+from .detect import find_archived_logs, is_workbook, open_member, open_zip, split_file, split_stream
+from .folders import find_log_files, with_partition_columns
 from .web import request, require_success
 
 _TIMEOUT_S = 60
-_PACKING = 6
+_COMPRESSION_RATIO = 6
 
 
 @dataclass
-class Source:
+class InputSource:
     """One file, table or graph to be read.
 
     Attributes:
@@ -42,37 +42,37 @@ class Source:
     """
 
     name: str
-    open: Callable[[Source, ReadOptions, bool], Iterator[Piece]]
+    open: Callable[[InputSource, ReadOptions, bool], Iterator[RawChunk]]
     size: int | None = None
-    done: int = 0
+    bytes_read: int = 0
     notes: list[str] = field(default_factory=list)  # what was detected, to tell the user
 
     @property
     def text_size(self) -> int:
         """The approximate size as uncompressed text, or 0 if that is unknown."""
         is_compressed = re.search(r"\.(gz|bz2|xz|parquet)$|\.zip/", self.name, re.IGNORECASE)
-        return (self.size or 0) * (_PACKING if is_compressed else 1)
+        return (self.size or 0) * (_COMPRESSION_RATIO if is_compressed else 1)
 
-    def pieces(self, options: ReadOptions, has_events: bool = True) -> Iterator[Piece]:
+    def split_chunks(self, options: ReadOptions, has_events: bool = True) -> Iterator[RawChunk]:
         """Split the source into chunks. Without `has_events`, it is a table of cases."""
         try:
             yield from self.open(self, options, has_events)
         except OSError as error:
-            raise InputError(f"cannot read it: {first_line(error)}") from None
+            raise InputError(f"cannot read it: {error_text(error)}") from None
 
-    def counted(self, read_bytes: Callable[[int], bytes]) -> Stream:
+    def open_stream(self, read_bytes: Callable[[int], bytes]) -> ByteStream:
         """Return a stream that reads through `read_bytes` and counts the source's progress."""
 
         def read(size: int) -> bytes:
             data = read_bytes(size)
-            self.done += len(data)
+            self.bytes_read += len(data)
             return data
 
-        return Stream(read, self.notes)
+        return ByteStream(read, self.notes)
 
 
 @contextmanager
-def blamed(name: str | Option) -> Iterator[None]:
+def prefix_errors(name: str | Option) -> Iterator[None]:
     """Put `name` before the message of any `InputError` that the block raises."""
     try:
         yield
@@ -80,38 +80,40 @@ def blamed(name: str | Option) -> Iterator[None]:
         raise InputError(name, ": ", error.message) from None
 
 
-def flat(logs: Sequence[Any]) -> list[Any]:
+def flatten_logs(logs: Sequence[Any]) -> list[Any]:
     """Flatten logs that were given one by one or in lists."""
     return [item for log in logs for item in (log if isinstance(log, list | tuple) else [log])]
 
 
-def expand(sources: Sequence[Any], excluded: str | None = None, warn: bool = False) -> list[Source]:
+def expand_sources(
+    sources: Sequence[Any], excluded: str | None = None, warn: bool = False
+) -> list[InputSource]:
     """Return a source for each file, table and graph, in order.
 
     The file `excluded` is not taken from folders. `warn` reports the files that are passed over.
     """
     if isinstance(sources, str | os.PathLike) or is_table(sources) or graphs.is_graph(sources):
         sources = [sources]
-    expanded: list[Source] = []
+    expanded: list[InputSource] = []
     is_graph = [not is_table(source) and graphs.is_graph(source) for source in sources]
     graphs.check_names(list(compress(sources, is_graph)))
     for source, graph in zip(sources, is_graph, strict=True):
         if is_table(source):
-            expanded.append(Source(f"table {len(expanded) + 1}", partial(_table, source)))
+            expanded.append(InputSource(f"table {len(expanded) + 1}", partial(_open_table, source)))
         elif graph:
-            expanded.append(Source(f"graph {len(expanded) + 1}", partial(_graph, source)))
+            expanded.append(InputSource(f"graph {len(expanded) + 1}", partial(_open_graph, source)))
         elif not isinstance(source, str | os.PathLike):
             raise InputError(
                 f"a {type(source).__name__} is no log; give a path, a URL, a table or a graph"
             )
         elif source == "-":
-            expanded.append(Source("standard input", _standard_input))
+            expanded.append(InputSource("standard input", _open_standard_input))
         elif isinstance(source, str) and re.match(r"[\w+]{2,}://", source):
-            opener = _download if re.match("https?:", source, re.I) else _database
-            expanded.append(Source(without_secrets(source), partial(opener, source)))
+            opener = _open_url if re.match("https?:", source, re.I) else _open_database
+            expanded.append(InputSource(without_secrets(source), partial(opener, source)))
         else:
-            with blamed(os.fspath(source)):
-                expanded += _on_disk(Path(source), excluded, warn)
+            with prefix_errors(os.fspath(source)):
+                expanded += _expand_path(Path(source), excluded, warn)
     return expanded
 
 
@@ -120,68 +122,82 @@ def without_secrets(url: str) -> str:
     return re.sub(r"(?<=://).*@", "", url).partition("?")[0]
 
 
-def _on_disk(path: Path, excluded: str | None, warn: bool) -> list[Source]:
+def _expand_path(path: Path, excluded: str | None, warn: bool) -> list[InputSource]:
     try:
-        return [source for file in files_in(path, excluded, warn) for source in _in_file(file)]
+        return [
+            source for file in find_log_files(path, excluded, warn) for source in _expand_file(file)
+        ]
     except FileNotFoundError:
         raise InputError("no such file or folder") from None
     except OSError as error:
-        raise InputError(f"cannot read it: {first_line(error)}") from None
+        raise InputError(f"cannot read it: {error_text(error)}") from None
 
 
-def _in_file(path: Path) -> list[Source]:
+def _expand_file(path: Path) -> list[InputSource]:
     """Return the source for a file, or one for each log in a ZIP archive."""
     if is_delta_table(path):
-        return [Source(str(path), partial(_delta_table, path))]
+        return [InputSource(str(path), partial(_open_delta_table, path))]
     size = path.stat().st_size
     if not path.is_file():  # a pipe, which can be read only once
-        return [Source(str(path), partial(_file, path))]
+        return [InputSource(str(path), partial(_open_file, path))]
     with path.open("rb") as file:
-        members = _members(file) if file.read(4) == b"PK\3\4" else []
+        members = _list_members(file) if file.read(4) == b"PK\3\4" else []
     return [
-        Source(f"{path}/{member.filename}", partial(_member, path, member), member.compress_size)
+        InputSource(
+            f"{path}/{member.filename}",
+            partial(_open_archived_file, path, member),
+            member.compress_size,
+        )
         for member in members
-    ] or [Source(str(path), partial(_file, path), size)]
+    ] or [InputSource(str(path), partial(_open_file, path), size)]
 
 
-def _members(file: IO[bytes]) -> list[zipfile.ZipInfo]:
+def _list_members(file: IO[bytes]) -> list[zipfile.ZipInfo]:
     archive = open_zip(file)
-    return [] if is_workbook(archive) else logs_in(archive)
+    return [] if is_workbook(archive) else find_archived_logs(archive)
 
 
-def _file(path: Path, source: Source, options: ReadOptions, has_events: bool) -> Iterator[Piece]:
+def _open_file(
+    path: Path, source: InputSource, options: ReadOptions, has_events: bool
+) -> Iterator[RawChunk]:
     with path.open("rb", buffering=0) as file:
-        stream = source.counted(file.read)
+        stream = source.open_stream(file.read)
         if file.seekable():
             stream.note_file(file, path)
             chunks = (
-                graphs.in_file(chunk, path)
-                for chunk in file_pieces(stream, file, options, has_events)
+                graphs.with_file_name(chunk, path)
+                for chunk in split_file(stream, file, options, has_events)
             )
-            for chunk in partitioned(chunks, path.parent.resolve() / path.name, options):
-                source.done = file.tell()
+            for chunk in with_partition_columns(chunks, path.parent.resolve() / path.name, options):
+                source.bytes_read = file.tell()
                 yield chunk
         else:
-            yield from stream_pieces(stream, options, has_events)
+            yield from split_stream(stream, options, has_events)
 
 
-def _member(
-    path: Path, member: zipfile.ZipInfo, source: Source, options: ReadOptions, has_events: bool
-) -> Iterator[Piece]:
+def _open_archived_file(
+    path: Path, member: zipfile.ZipInfo, source: InputSource, options: ReadOptions, has_events: bool
+) -> Iterator[RawChunk]:
     with path.open("rb") as file, open_member(open_zip(file), member) as content:
-        stream = unpacked(content.read, lambda: member.compress_size, source.notes)
-        chunks = stream_pieces(stream, options, has_events, depth=1)
+        stream = limit_expansion(content.read, lambda: member.compress_size, source.notes)
+        chunks = split_stream(stream, options, has_events, depth=1)
         name = PurePosixPath(member.filename)
-        for chunk in partitioned((graphs.in_file(chunk, name) for chunk in chunks), name, options):
-            source.done = member.compress_size * content.tell() // max(1, member.file_size)
+        for chunk in with_partition_columns(
+            (graphs.with_file_name(chunk, name) for chunk in chunks), name, options
+        ):
+            source.bytes_read = member.compress_size * content.tell() // max(1, member.file_size)
             yield chunk
 
 
-def _standard_input(source: Source, options: ReadOptions, has_events: bool) -> Iterator[Piece]:
-    return stream_pieces(source.counted(sys.stdin.buffer.read), options, has_events)
+def _open_standard_input(
+    source: InputSource, options: ReadOptions, has_events: bool
+) -> Iterator[RawChunk]:
+    return split_stream(source.open_stream(sys.stdin.buffer.read), options, has_events)
 
 
-def _download(url: str, source: Source, options: ReadOptions, has_events: bool) -> Iterator[Piece]:
+def _open_url(
+    url: str, source: InputSource, options: ReadOptions, has_events: bool
+) -> Iterator[RawChunk]:
     headers = {"Accept-Encoding": "identity"}  # we decompress it ourselves, within our limits
     try:
         with request(
@@ -190,24 +206,24 @@ def _download(url: str, source: Source, options: ReadOptions, has_events: bool) 
             require_success(response)
             parts = response.iter_raw()
             options = replace(options, encoding=options.encoding or response.charset_encoding)
-            yield from stream_pieces(
-                source.counted(lambda _: next(parts, b"")), options, has_events
+            yield from split_stream(
+                source.open_stream(lambda _: next(parts, b"")), options, has_events
             )
     except ConnectionError as error:
         raise InputError(f"cannot download it: {error}") from None
 
 
-def _database(url: str, _: Source, options: ReadOptions, __: bool) -> Iterator[Piece]:
-    return databases.pieces(url, options)
+def _open_database(url: str, _: InputSource, options: ReadOptions, __: bool) -> Iterator[RawChunk]:
+    return databases.split_database(url, options)
 
 
-def _delta_table(path: Path, *_: object) -> Iterator[Piece]:
-    return delta_pieces(path)
+def _open_delta_table(path: Path, *_: object) -> Iterator[RawChunk]:
+    return split_delta_table(path)
 
 
-def _graph(graph: Any, _: Source, options: ReadOptions, __: bool) -> Iterator[Piece]:
-    return graphs.pieces([graph], options)
+def _open_graph(graph: Any, _: InputSource, options: ReadOptions, __: bool) -> Iterator[RawChunk]:
+    return graphs.split_graphs([graph], options)
 
 
-def _table(table: Any, *_: object) -> Iterator[Piece]:
-    return table_pieces(table)
+def _open_table(table: Any, *_: object) -> Iterator[RawChunk]:
+    return split_table(table)

@@ -11,25 +11,25 @@ from functools import cache
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
-from cbr.data.text import first_line, printable
+from cbr.data.text import error_text, sanitize
 
 if TYPE_CHECKING:
     import httpx
 
-_LONGEST_WAIT_S = 3600.0
-_system_trust = cache(ssl.create_default_context)  # httpx's default omits company certificates
+_MAX_WAIT_S = 3600.0
+_get_ssl_context = cache(ssl.create_default_context)  # httpx's default omits company certificates
 
 
 class StatusError(ConnectionError):
     """An HTTP response that reports a failure. `wait_s` is what its `Retry-After` asks for."""
 
     def __init__(self, message: str, status: int, wait_s: float = 0.0) -> None:
-        super().__init__(printable(message))
+        super().__init__(sanitize(message))
         self.status, self.wait_s = status, wait_s
 
 
 @cache
-def user_agent() -> str:
+def get_user_agent() -> str:
     return f"cbr-monitor/{version('cbr-monitor')}"
 
 
@@ -41,14 +41,14 @@ def request(method: str, url: str, **options: Any) -> Iterator[httpx.Response]:
     """
     import httpx
 
-    options["headers"] = {"User-Agent": user_agent(), **options.get("headers", {})}
+    options["headers"] = {"User-Agent": get_user_agent(), **options.get("headers", {})}
     try:
-        with httpx.stream(method, url, verify=_system_trust(), **options) as response:
+        with httpx.stream(method, url, verify=_get_ssl_context(), **options) as response:
             yield response
     except (httpx.InvalidURL, UnicodeError):
         raise ConnectionError("the URL is malformed") from None
     except (httpx.HTTPError, ImportError) as error:  # a SOCKS proxy needs a further package
-        raise ConnectionError(first_line(error)) from None
+        raise ConnectionError(error_text(error)) from None
 
 
 def require_success(response: httpx.Response) -> None:
@@ -56,12 +56,12 @@ def require_success(response: httpx.Response) -> None:
     if not response.is_success:
         message = f"HTTP {response.status_code} {response.reason_phrase}"
         raise StatusError(
-            message, response.status_code, _wait_s(response.headers.get("Retry-After"))
+            message, response.status_code, _parse_retry_after(response.headers.get("Retry-After"))
         )
 
 
-def _wait_s(retry_after: str | None) -> float:
+def _parse_retry_after(retry_after: str | None) -> float:
     if retry_after and retry_after.isdecimal():
-        return min(float(retry_after), _LONGEST_WAIT_S)
+        return min(float(retry_after), _MAX_WAIT_S)
     date = parsedate_tz(retry_after)
-    return min(max(0.0, mktime_tz(date) - time.time()), _LONGEST_WAIT_S) if date else 0.0
+    return min(max(0.0, mktime_tz(date) - time.time()), _MAX_WAIT_S) if date else 0.0

@@ -52,10 +52,10 @@ def upgrade() -> None:
         sa.Column("attributes", sa.Text),
         sqlite_autoincrement=True,
     )
-    _monitor_tables()
+    _create_monitor_tables()
 
 
-def _monitor_tables() -> None:
+def _create_monitor_tables() -> None:
     op.create_table(
         "verdicts",
         sa.Column("case_id", sa.Text, primary_key=True),

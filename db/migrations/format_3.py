@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 from alembic import op
 
-from cbr.data.columns import stable_hash, strings
+from cbr.data.columns import stable_hash, to_strings
 
 revision = "3"
 down_revision = "2"
@@ -86,7 +86,7 @@ def _replace_table_of_cases(connection: sa.Connection) -> None:
     cursor, parts = connection.exec_driver_sql("SELECT id, segment FROM cases"), []
     for rows in cursor.partitions(100_000):
         ids, segments = zip(*rows, strict=True)
-        parts.append(np.rec.fromarrays([stable_hash(strings(ids)), segments], "<u8,<u4"))
+        parts.append(np.rec.fromarrays([stable_hash(to_strings(ids)), segments], "<u8,<u4"))
     if parts:
         entries = np.concatenate(parts)
         level = next((n for n in range(6) if len(entries) <= 1024 * 8**n), 6)
@@ -112,12 +112,12 @@ def _record_sources(connection: sa.Connection) -> None:
     pairs = {(case, branch) for case, branch in connection.exec_driver_sql(in_inbox)}
     for names, data in connection.exec_driver_sql("SELECT names, data FROM segments"):
         if "branch" in json.loads(names)["attributes"]:
-            pairs.update(_branches_in(data))
+            pairs.update(_read_branches(data))
     if rows := [(case, branch) for case, branch in pairs if branch in followed]:
         connection.exec_driver_sql("INSERT INTO case_sources VALUES (?, ?)", rows)
 
 
-def _branches_in(segment: bytes) -> set[tuple[str, str]]:
+def _read_branches(segment: bytes) -> set[tuple[str, str]]:
     """Return the pairs of case and branch. A damaged segment is left for `cbr check` to report."""
     try:
         batch = pa.ipc.open_stream(segment).read_next_batch()

@@ -21,45 +21,52 @@ from __future__ import annotations
 
 import numpy as np
 
-from cbr.kernels.backends import Backend, twin
-from cbr.kernels.nearest import Nearest, choose, explained
+from cbr.kernels.backends import Backend, load_twin
+from cbr.kernels.nearest import NearestRows, choose_search_backend, translate_gpu_errors
 from cbr.kernels.nearest.rows import Words
 
 from .sequences import (
     MAX_COST,
     MAX_STEPS,
-    Chains,
-    Costs,
-    Sequences,
-    group,
-    lay_out,
+    EditCosts,
+    SequenceIndex,
+    StepChains,
+    group_rows,
+    lay_out_chains,
 )
 
-__all__ = ["Chains", "Costs", "Sequences", "align", "group", "lay_out"]
+__all__ = [
+    "EditCosts",
+    "SequenceIndex",
+    "StepChains",
+    "find_nearest_chains",
+    "group_rows",
+    "lay_out_chains",
+]
 
 
-def align(
-    rows: Sequences,
-    chains: Chains,
+def find_nearest_chains(
+    rows: SequenceIndex,
+    chains: StepChains,
     min_wait: Words,
-    costs: Costs,
+    costs: EditCosts,
     k: int,
     backend: Backend = "auto",
-) -> Nearest:
+) -> NearestRows:
     """Return, for each chain, the k nearest of the rows that waited at least its `min_wait`."""
     lengths = np.diff(chains.offsets)
     if k < 1 or not all(0 <= cost <= MAX_COST for cost in costs):
         raise ValueError(f"k must be at least 1, and each cost from 0 to {MAX_COST}")
     if not lengths.all() or max(lengths.max(initial=0), len(rows.by_length) - 2) > MAX_STEPS:
         raise ValueError(f"a query or a row has from 1 to {MAX_STEPS} steps")
-    chosen = choose(backend, len(rows), len(lengths), boxes=False)
+    chosen = choose_search_backend(backend, len(rows), len(lengths), boxes=False)
     max_results = min(int(k), len(rows))
-    result = Nearest(*np.empty((2, len(lengths), 0), np.int32))
+    result = NearestRows(*np.empty((2, len(lengths), 0), np.int32))
     if max_results and len(lengths):
-        with explained(chosen):
-            result = twin(__name__, chosen).search(rows, chains, min_wait, costs, max_results)
+        with translate_gpu_errors(chosen):
+            result = load_twin(__name__, chosen).search(rows, chains, min_wait, costs, max_results)
     if (spare := k - result.rank.shape[1]) > 0:
-        result = Nearest._make(
+        result = NearestRows._make(
             np.pad(array, [(0, 0), (0, spare)], constant_values=-1) for array in result
         )
     return result

@@ -14,7 +14,7 @@ from numpy import int32, int64, uint32, uint64
 from .sequences import FAR, LETTERS, NO_STEP
 
 
-def least_cost(edits: int, n: int, m: int, costs: Any) -> int:
+def bound_cost(edits: int, n: int, m: int, costs: Any) -> int:
     """Return a lower bound on the cost of an alignment with at least this many edits."""
     edit_cost = min(costs[0], costs[1], costs[2])
     return (edits - abs(m - n)) * edit_cost + ((m - n) * costs[0] if m > n else (n - m) * costs[1])
@@ -62,7 +62,7 @@ def count_edits(
     return edits
 
 
-def cost_of(query: Any, events: Any, row: Any, costs: Any, limits: Any, scratch: Any) -> Any:
+def compute_cost(query: Any, events: Any, row: Any, costs: Any, limits: Any, scratch: Any) -> Any:
     """Return the cost of the best alignment, by dynamic programming in a band.
 
     `limits` holds a lower bound on the cost, and the highest cost that matters. Above that, any

@@ -16,9 +16,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from cbr.kernels.compiling import compiled, read_only
+from cbr.kernels.compiling import compiled, to_read_only
+from cbr.kernels.events import Ints
 from cbr.kernels.nearest.rows import NO_RANK, TILE, Codes, Words
-from cbr.kernels.runs import Ints
 
 MAX_STEPS = 1000  # of one row or query; a pair then costs a million cells at most
 MAX_COST = 255
@@ -34,7 +34,7 @@ NO_KEY = FAR << 32
 Steps = NDArray[np.uint16]
 
 
-class Costs(NamedTuple):
+class EditCosts(NamedTuple):
     """The costs of the edits that turn a query into a row, each from 0 to `MAX_COST`."""
 
     insert: int
@@ -43,18 +43,18 @@ class Costs(NamedTuple):
     time: int  # the cost of the largest gap between two time codes
 
 
-class Chains(NamedTuple):
+class StepChains(NamedTuple):
     """Cases as steps, each with a code for the time since the previous step, or 0 for the first."""
 
     offsets: Ints
     steps: Steps
     times: Codes
 
-    def take(self, cases: Ints) -> Chains:
+    def take(self, cases: Ints) -> StepChains:
         lengths = np.diff(self.offsets)[cases]
         offsets = np.append(0, np.cumsum(lengths))
         events = np.arange(offsets[-1]) + np.repeat(self.offsets[cases] - offsets[:-1], lengths)
-        return Chains(offsets, self.steps[events], self.times[events])
+        return StepChains(offsets, self.steps[events], self.times[events])
 
 
 class ChainBatch(NamedTuple):
@@ -66,14 +66,14 @@ class ChainBatch(NamedTuple):
     min_wait: Words  # rows that waited less are skipped
 
     @staticmethod
-    def of(chains: Chains, min_wait: Words) -> ChainBatch:
+    def from_chains(chains: StepChains, min_wait: Words) -> ChainBatch:
         links = np.left_shift(chains.steps, 16, dtype=np.uint32)
         links[1:] |= chains.steps[:-1]
         links[chains.offsets[:-1]] |= NO_STEP
-        return ChainBatch(*map(read_only, (chains.offsets, links, chains.times, min_wait)))
+        return ChainBatch(*map(to_read_only, (chains.offsets, links, chains.times, min_wait)))
 
 
-class Events(NamedTuple):
+class ChainEvents(NamedTuple):
     """The events of the stored cases, laid out for the search."""
 
     steps: Steps  # case by case
@@ -82,7 +82,7 @@ class Events(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Sequences:
+class SequenceIndex:
     """The index: the distinct sequences, shortest first, and their rows. See `group_rows`."""
 
     steps: Steps
@@ -101,10 +101,10 @@ class Sequences:
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         """Return the arrays by name. They are read-only, so that kernels are compiled only once."""
-        return {field.name: read_only(getattr(self, field.name)) for field in fields(self)}
+        return {field.name: to_read_only(getattr(self, field.name)) for field in fields(self)}
 
 
-def lay_out(chains: Chains, case_rank: Ints) -> tuple[Events, NDArray[np.bool_]]:
+def lay_out_chains(chains: StepChains, case_rank: Ints) -> tuple[ChainEvents, NDArray[np.bool_]]:
     """Lay out the events of the cases for the search.
 
     Also return a flag for each position in `times`, which is set where a new sequence begins.
@@ -115,17 +115,22 @@ def lay_out(chains: Chains, case_rank: Ints) -> tuple[Events, NDArray[np.bool_]]
     ranks = pa.Array.from_buffers(pa.int64(), len(case_rank), [None, pa.py_buffer(case_rank)])
     order = pc.sort_indices(pa.table([texts, ranks], "ab"), [(name, "ascending") for name in "ab"])
     at_depth = np.bincount(np.diff(offsets), minlength=1)[::-1].cumsum()[::-1][1:]
-    events = Events(steps, np.empty(len(steps), np.uint32), np.empty_like(times))
+    events = ChainEvents(steps, np.empty(len(steps), np.uint32), np.empty_like(times))
     begins = np.empty(len(steps), np.bool_)
     cases = np.frombuffer(order.buffers()[1] or b"", np.int64, len(order))
-    inputs = read_only(offsets), read_only(steps), read_only(times), read_only(cases)
-    _lay_out(*inputs, at_depth.cumsum() - at_depth, events.place, events.times, begins)
+    inputs = to_read_only(offsets), to_read_only(steps), to_read_only(times), to_read_only(cases)
+    _lay_out_times(*inputs, at_depth.cumsum() - at_depth, events.place, events.times, begins)
     return events, begins
 
 
-def group(
-    events: Events, begins: NDArray[np.bool_], first: Ints, length: Any, rank: Words, wait: Words
-) -> Sequences:
+def group_rows(
+    events: ChainEvents,
+    begins: NDArray[np.bool_],
+    first: Ints,
+    length: Any,
+    rank: Words,
+    wait: Words,
+) -> SequenceIndex:
     """Group rows by their sequences. A row is given by its `first` event and its `length`."""
     row_at = np.full(len(begins), -1, np.int64)
     row_at[events.place[first + length - 1]] = np.arange(len(first))
@@ -144,14 +149,14 @@ def group(
     heads[:, WAIT] = np.maximum.reduceat(waits, rows[:-1])
     letters = min(LETTERS, int(events.steps.max(initial=0)) + 1)
     counts = np.zeros((letters, len(leads)), np.uint8)
-    _count(read_only(events.steps), heads, counts)
+    _count_letters(to_read_only(events.steps), heads, counts)
     by_length = heads[:, LENGTH].searchsorted(np.arange(heads[:, LENGTH].max(initial=0) + 2))
     tile_rank = np.minimum.reduceat(ranks, np.arange(0, len(ranks), TILE))
-    return Sequences(*events, by_length, heads, counts, rows, ranks, waits, tile_rank)
+    return SequenceIndex(*events, by_length, heads, counts, rows, ranks, waits, tile_rank)
 
 
 @compiled(_nrt=False)
-def _lay_out(
+def _lay_out_times(
     offsets: Ints,
     steps: Steps,
     times: Codes,
@@ -178,7 +183,7 @@ def _lay_out(
 
 
 @compiled(_nrt=False)
-def _count(steps: Steps, heads: Words, counts: Codes) -> None:
+def _count_letters(steps: Steps, heads: Words, counts: Codes) -> None:
     """Count the letters in each sequence, up to 255."""
     for sequence in range(len(heads)):
         first = heads[sequence, FIRST]

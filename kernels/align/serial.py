@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from cbr.kernels.compiling import compiled
-from cbr.kernels.nearest import Nearest, split_keys
+from cbr.kernels.events import Ints
+from cbr.kernels.nearest import NearestRows, split_keys
 from cbr.kernels.nearest.rows import NO_RANK, TILE, Keys, Words
 from cbr.kernels.nearest.serial import replace_largest
-from cbr.kernels.nearest.simd import MASK, below, lowest_bit
-from cbr.kernels.runs import Ints
+from cbr.kernels.nearest.simd import MASK_BITS, find_lowest_bit, mask_below
 
 from . import pair
 from .sequences import (
@@ -31,45 +31,49 @@ from .sequences import (
     WAIT,
     WORDS,
     ChainBatch,
-    Chains,
-    Costs,
-    Sequences,
+    EditCosts,
+    SequenceIndex,
+    StepChains,
 )
 
 LAST_LEVEL = 254  # includes all sequences with higher bounds
 STRETCH = 4096  # sequences whose bounds fit in the first-level cache
-TOGETHER = 12  # this many rows of one sequence are aligned together, in vector registers
+MIN_VECTOR_ROWS = 12  # this many rows of one sequence are aligned together, in vector registers
 
 # These allocate nothing. `_nrt=False` drops the reference counts, which threads would fight over.
 _kernel = compiled(_nrt=False)
-_least_cost, _count_edits, _cost_of = map(
-    _kernel, (pair.least_cost, pair.count_edits, pair.cost_of)
+_bound_cost, _count_edits, _compute_cost = map(
+    _kernel, (pair.bound_cost, pair.count_edits, pair.compute_cost)
 )
 
 
-def search(rows: Sequences, chains: Chains, min_wait: Words, costs: Costs, k: int) -> Nearest:
+def search(
+    rows: SequenceIndex, chains: StepChains, min_wait: Words, costs: EditCosts, k: int
+) -> NearestRows:
     """Return the k nearest rows of each chain."""
     heaps = np.full((len(min_wait), k), NO_KEY, np.int64)
-    fill(rows, ChainBatch.of(chains, min_wait), costs, heaps, np.arange(len(heaps)))
-    return in_order(heaps)
+    fill_heaps(rows, ChainBatch.from_chains(chains, min_wait), costs, heaps, np.arange(len(heaps)))
+    return sort_heaps(heaps)
 
 
-def in_order(heaps: Keys) -> Nearest:
+def sort_heaps(heaps: Keys) -> NearestRows:
     """Sort the heaps in place, and return their costs and ranks."""
     heaps.sort()
-    result = Nearest(np.empty(heaps.shape, np.int32), np.empty(heaps.shape, np.int64))
+    result = NearestRows(np.empty(heaps.shape, np.int32), np.empty(heaps.shape, np.int64))
     split_keys(heaps, 0, *result, NO_KEY)
     return result
 
 
-def fill(rows: Sequences, queries: ChainBatch, costs: Costs, heaps: Keys, numbers: Ints) -> None:
+def fill_heaps(
+    rows: SequenceIndex, queries: ChainBatch, costs: EditCosts, heaps: Keys, numbers: Ints
+) -> None:
     """Search for the queries with these numbers, and leave the best keys of each in its heap."""
     steps, place, times, by_length, heads, counts, *members = rows.arrays().values()
     scratch = (
-        np.empty(len(heads) + MASK, np.uint8),
+        np.empty(len(heads) + MASK_BITS, np.uint8),
         np.empty(LETTERS, np.uint8),
         np.empty((LETTERS + 2) * WORDS, np.uint64),
-        np.empty(STRETCH + MASK, np.int64),
+        np.empty(STRETCH + MASK_BITS, np.int64),
         (np.empty(MAX_STEPS + 1, np.int32), np.zeros(MAX_STEPS, np.uint8)),
         np.empty((2, MAX_STEPS + 2, TILE), np.int32),
     )
@@ -104,7 +108,7 @@ def _search(
     for q in numbers:
         n, request = offsets[q + 1] - offsets[q], (heaps, q, min_wait[q])
         query = links[offsets[q] : offsets[q + 1]], times[offsets[q] : offsets[q + 1]], n
-        _describe(query[0], query_counts, masks)
+        _describe_query(query[0], query_counts, masks)
         for level in range(min(max(n, longest), LAST_LEVEL) + 1):
             if level * edit_cost > heaps[q, 0] >> 32:
                 break
@@ -112,21 +116,21 @@ def _search(
             shortest, over = min(max(n - reach, 0), longest + 1), min(n + reach, longest) + 1
             for size in range(shortest, over):
                 if abs(size - n) >= level:
-                    _bound(
+                    _bound_edits(
                         counts, query_counts, size - n, by_length[size], by_length[size + 1], bounds
                     )
             for start in range(by_length[shortest], by_length[over], STRETCH):
                 stop, count = min(start + STRETCH, by_length[over]), 0
-                for at in range(start, stop, MASK):
-                    mask = below(bounds, at, level + 1) & ~below(bounds, at, level)
-                    while mask and at + lowest_bit(mask) < stop:
-                        listed[count] = at + lowest_bit(mask)
+                for at in range(start, stop, MASK_BITS):
+                    mask = mask_below(bounds, at, level + 1) & ~mask_below(bounds, at, level)
+                    while mask and at + find_lowest_bit(mask) < stop:
+                        listed[count] = at + find_lowest_bit(mask)
                         count, mask = count + 1, mask & (mask - 1)
-                count = _sift(listed, count, events[0], heads, min_wait[q])
+                count = _filter_by_wait(listed, count, events[0], heads, min_wait[q])
                 for s in listed[:count]:
                     first, m = np.int64(heads[s, FIRST]), np.int64(heads[s, LENGTH])
                     max_cost = (heaps[q, 0] - 1 - heads[s, RANK]) >> 32
-                    if _least_cost(max(level, abs(m - n)), n, m, costs) > max_cost:
+                    if _bound_cost(max(level, abs(m - n)), n, m, costs) > max_cost:
                         continue
                     edits = _count_edits(
                         masks,
@@ -137,10 +141,10 @@ def _search(
                         max_cost // edit_cost if edit_cost else FAR,
                         carries,
                     )
-                    bound = _least_cost(edits, n, m, costs)
+                    bound = _bound_cost(edits, n, m, costs)
                     if bound <= max_cost:
                         sequence = s, first, m, bound
-                        _align(
+                        _offer_rows(
                             query,
                             events,
                             members,
@@ -154,7 +158,7 @@ def _search(
 
 
 @_kernel
-def _describe(links: Any, query_counts: Any, masks: Any) -> None:
+def _describe_query(links: Any, query_counts: Any, masks: Any) -> None:
     """Fill the query's counts of letters, and its bit masks."""
     words = (len(links) + 63) >> 6
     for letter in range(LETTERS):
@@ -168,7 +172,7 @@ def _describe(links: Any, query_counts: Any, masks: Any) -> None:
 
 
 @_kernel
-def _bound(
+def _bound_edits(
     counts: Any, query_counts: Any, surplus: int, start: int, stop: int, bounds: Any
 ) -> None:
     """Write a lower bound on the edits for a range of sequences of equal length.
@@ -194,7 +198,7 @@ def _bound(
 
 
 @_kernel
-def _sift(listed: Ints, count: int, steps: Any, heads: Any, min_wait: int) -> int:
+def _filter_by_wait(listed: Ints, count: int, steps: Any, heads: Any, min_wait: int) -> int:
     """Keep the listed sequences that have a row that waited long enough, and return their number.
 
     The test of their first step always passes. It has no branch, and so fetches all their steps
@@ -208,7 +212,7 @@ def _sift(listed: Ints, count: int, steps: Any, heads: Any, min_wait: int) -> in
 
 
 @_kernel
-def _align(
+def _offer_rows(
     query: Any,
     events: Any,
     members: Any,
@@ -225,7 +229,7 @@ def _align(
     heaps, q, min_wait = request
     n = query[2]
     if not costs[3] and not cost_is_edits:
-        cost = _cost_of(
+        cost = _compute_cost(
             query, events, (first, m, np.int64(0)), costs, (cost, heaps[q, 0] >> 32), cells
         )
     for tile in range(rows[s] // TILE, (rows[s + 1] - 1) // TILE + 1):
@@ -233,17 +237,17 @@ def _align(
         if cost > max_cost:
             continue
         start, stop = max(rows[s], tile * TILE), min(rows[s + 1], (tile + 1) * TILE)
-        vectorise = costs[3] > 0 and stop - start >= TOGETHER
+        vectorise = costs[3] > 0 and stop - start >= MIN_VECTOR_ROWS
         if vectorise:
             row = first, m, start - rows[s]
-            if _costs_of(query, events, row, stop - start, costs, max_cost, planes) > max_cost:
+            if _compute_costs(query, events, row, stop - start, costs, max_cost, planes) > max_cost:
                 continue
         for at in range(start, stop):
             row_cost = np.int64(planes[m & 1, n, at - start]) if vectorise else cost
             limit = min(max_cost, (heaps[q, 0] - 1 - rank[at]) >> 32)
             if row_cost <= limit and wait[at] >= min_wait and rank[at] != NO_RANK:
                 if costs[3] and not vectorise:
-                    row_cost = _cost_of(
+                    row_cost = _compute_cost(
                         query, events, (first, m, at - rows[s]), costs, (cost, limit), cells
                     )
                 if row_cost <= limit:
@@ -251,7 +255,7 @@ def _align(
 
 
 @_kernel
-def _costs_of(
+def _compute_costs(
     query: Any, events: Any, row: Any, count: int, costs: Any, max_cost: int, planes: Any
 ) -> Any:
     """Do as `compute_cost` for `count` adjacent rows at once, and return the smallest cost.

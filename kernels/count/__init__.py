@@ -14,38 +14,46 @@ if there are few possible keys, and is a hash table otherwise. The kinds of pair
 
 from __future__ import annotations
 
-from cbr.kernels.backends import Backend, require, twin
-from cbr.kernels.runs import Codes, Ints, case_runs
+from cbr.kernels.backends import Backend, load_twin, require_backend
+from cbr.kernels.events import Codes, Ints, split_cases
 
 from . import cpu
-from .pairs import KINDS, Events, Kind, Pairs
+from .pairs import KINDS, CodedEvents, PairCounts, PairKind
 
-__all__ = ["KINDS", "Events", "Kind", "Pairs", "choose", "count", "link_counts"]
+__all__ = [
+    "KINDS",
+    "CodedEvents",
+    "PairCounts",
+    "PairKind",
+    "choose_count_backend",
+    "count_links",
+    "count_pairs",
+]
 
 
-def count(kind: Kind, events: Events, backend: Backend = "auto") -> Pairs:
+def count_pairs(kind: PairKind, events: CodedEvents, backend: Backend = "auto") -> PairCounts:
     """Return the pairs of one kind, and how often each occurs."""
-    backend = choose(backend, events.offsets)
+    backend = choose_count_backend(backend, events.offsets)
     if backend == "cuda":
-        return twin(__name__, "cuda").Resident(events).count(kind)
-    runs = case_runs(events.offsets) if backend == "cpu" else [(0, len(events.offsets) - 1)]
-    return cpu.count(kind, events, runs)
+        return load_twin(__name__, "cuda").DeviceEvents(events).count(kind)
+    runs = split_cases(events.offsets) if backend == "cpu" else [(0, len(events.offsets) - 1)]
+    return cpu.count_pairs(kind, events, runs)
 
 
-def choose(backend: Backend, offsets: Ints) -> Backend:
+def choose_count_backend(backend: Backend, offsets: Ints) -> Backend:
     """Return the backend to count with.
 
     `auto` never chooses the GPU, because threads count a log faster than it can be copied there.
     """
-    require(backend)
+    require_backend(backend)
     if backend != "auto":
         return backend
-    return "cpu" if len(case_runs(offsets)) > 1 else "serial"
+    return "cpu" if len(split_cases(offsets)) > 1 else "serial"
 
 
-def link_counts(offsets: Ints, codes: Codes, n: int) -> tuple[Ints, Ints]:
+def count_links(offsets: Ints, codes: Codes, n: int) -> tuple[Ints, Ints]:
     """Return the sorted keys `a * n + b` of the directly-follows links, and their counts.
 
     A link to or from an unknown step (-1) is left out.
     """
-    return count("flow", Events(offsets, codes, n))[:2]
+    return count_pairs("flow", CodedEvents(offsets, codes, n))[:2]

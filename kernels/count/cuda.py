@@ -10,10 +10,19 @@ from typing import Any
 
 import numpy as np
 
+from cbr.kernels.events import Ints
 from cbr.kernels.gpu import SIMULATED, cached_kernel, cuda, device_function
-from cbr.kernels.runs import Ints
 
-from .pairs import GOLDEN, KINDS, PROBES, SECOND_US, Events, Kind, Pairs, tally
+from .pairs import (
+    HASH_MULTIPLIER,
+    KINDS,
+    MAX_PROBES,
+    SECOND_US,
+    CodedEvents,
+    PairCounts,
+    PairKind,
+    count_in_table,
+)
 
 FLOW, TRIPLE, HANDOVER, TOGETHER = range(len(KINDS))
 # Numba warns the user of a launch with fewer than 128 blocks.
@@ -21,10 +30,10 @@ THREADS, FEWEST_BLOCKS, MOST_BLOCKS, CACHE = (4, 1, 2, 8) if SIMULATED else (256
 WORD = 1 << 32
 
 
-class Resident:
+class DeviceEvents:
     """A log's column on the device, which can be counted any number of times."""
 
-    def __init__(self, events: Events) -> None:
+    def __init__(self, events: CodedEvents) -> None:
         self.events = events
         self.size = int(events.offsets[-1])
         self.codes = _upload(events.codes)
@@ -33,11 +42,11 @@ class Resident:
         self.case = cuda.device_array(max(self.size, 1), np.int32)
         self.first = cuda.device_array(max(self.size, 1), np.bool_)
         offsets = _upload(events.offsets)
-        _number_cases[_blocks(len(events.offsets)), THREADS](offsets, self.case)
+        _number_cases[_count_blocks(len(events.offsets)), THREADS](offsets, self.case)
         cuda.synchronize()
 
-    def count(self, kind: Kind) -> Pairs:
-        launch = _blocks(self.size), THREADS
+    def count(self, kind: PairKind) -> PairCounts:
+        launch = _count_blocks(self.size), THREADS
         timed = kind == "flow" and len(self.events.time_us) > 0
         grouped = len(self.events.groups) > 0
         if kind == "together":
@@ -46,15 +55,15 @@ class Resident:
         def fill(shape: tuple[int, int], hashed: bool) -> Ints | None:
             # An extra last row flags a full table, so that one copy fetches the flag too.
             table = cuda.device_array((shape[0] + 1, shape[1]), np.int64)
-            _clear[_blocks(shape[0] + 1), THREADS](table)
-            _count[launch](
+            _clear[_count_blocks(shape[0] + 1), THREADS](table)
+            _count_kernel[launch](
                 KINDS.index(kind), self.size, self.events.n, self.case, self.codes, self.first,
                 self.time_us, timed, self.groups, grouped, table, hashed,
             )  # fmt: skip
             filled = table.copy_to_host()
             return None if filled[-1, 0] else filled[:-1]
 
-        return tally(fill, self.events.key_space, self.size, timed)
+        return count_in_table(fill, self.events.key_space, self.size, timed)
 
 
 def _upload(array: Any) -> Any:
@@ -66,7 +75,7 @@ def _upload(array: Any) -> Any:
     return device
 
 
-def _blocks(items: int) -> int:
+def _count_blocks(items: int) -> int:
     return max(FEWEST_BLOCKS, min(MOST_BLOCKS, items // THREADS + 1))
 
 
@@ -99,7 +108,7 @@ def _mark_first(size: int, case: Any, codes: Any, first: Any) -> None:
 
 @device_function
 def _hash(key: int) -> Any:
-    return np.int64((np.uint64(key) * GOLDEN) >> np.uint64(32))
+    return np.int64((np.uint64(key) * HASH_MULTIPLIER) >> np.uint64(32))
 
 
 @device_function
@@ -109,7 +118,7 @@ def _add_to_table(table: Any, hashed: bool, key: int, column: int, amount: int) 
         return
     size, last = table.shape[0] - 1, table.shape[1] - 1
     row = _hash(key)
-    for _ in range(PROBES):
+    for _ in range(MAX_PROBES):
         row = (row + 1) & (size - 1)
         owner = table[row, last]
         if owner == 0:
@@ -123,7 +132,7 @@ def _add_to_table(table: Any, hashed: bool, key: int, column: int, amount: int) 
 
 
 @device_function
-def _cached(owners: Any, key: int) -> int:
+def _find_cache_slot(owners: Any, key: int) -> int:
     """Find or claim a key's slot in the block's cache. Return -1 if both its slots are taken."""
     slot = _hash(key) & (CACHE - 1)
     for _ in range(2):
@@ -152,7 +161,7 @@ def _add(
 
 
 @device_function
-def _source(kind: int, case: Any, codes: Any, event: int) -> int:
+def _find_source(kind: int, case: Any, codes: Any, event: int) -> int:
     """Return the `a` of the pair (a, b) that ends at this event, or -1 if there is none."""
     before = event - 1
     if kind == HANDOVER:
@@ -168,7 +177,7 @@ def _source(kind: int, case: Any, codes: Any, event: int) -> int:
 
 
 @cached_kernel
-def _count(
+def _count_kernel(
     kind: int, size: int, n: int, case: Any, codes: Any, first: Any,
     time_us: Any, timed: bool, groups: Any, grouped: bool, table: Any, hashed: bool,
 ) -> None:  # fmt: skip
@@ -189,13 +198,13 @@ def _count(
                 if first[before]:
                     a = int(codes[before])
                     key = base + min(a, b) * n + max(a, b)
-                    _add(sums, _cached(owners, key), table, hashed, key, 0, 1)
+                    _add(sums, _find_cache_slot(owners, key), table, hashed, key, 0, 1)
                 before -= 1
             continue
-        a = _source(kind, case, codes, event) if b >= 0 else -1
+        a = _find_source(kind, case, codes, event) if b >= 0 else -1
         if a >= 0:
             key = base + (b * n + a if kind == TRIPLE else a * n + b)
-            slot = _cached(owners, key)
+            slot = _find_cache_slot(owners, key)
             _add(sums, slot, table, hashed, key, 0, 1)
             if timed:
                 wait_us = time_us[event] - time_us[event - 1]

@@ -7,18 +7,18 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from cbr.kernels.runs import Codes, Ints
+from cbr.kernels.events import Codes, Ints
 
 SECOND_US = 1_000_000
-PROBES = 128  # a hash table in which a key must search further than this counts as full
-GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+MAX_PROBES = 128  # a hash table in which a key must search further than this counts as full
+HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
-Kind = Literal["flow", "triple", "handover", "together"]
-KINDS: tuple[Kind, ...] = ("flow", "triple", "handover", "together")
+PairKind = Literal["flow", "triple", "handover", "together"]
+KINDS: tuple[PairKind, ...] = ("flow", "triple", "handover", "together")
 
 
-class Events(NamedTuple):
+class CodedEvents(NamedTuple):
     """One column of a log, as codes below `n`, or -1 where a value is missing.
 
     Case `i` owns `codes[offsets[i]:offsets[i + 1]]`. If `time_us` is given, which must ascend
@@ -39,7 +39,7 @@ class Events(NamedTuple):
         return self.n_groups * self.n**2
 
 
-class Pairs(NamedTuple):
+class PairCounts(NamedTuple):
     """The pairs that occur and their counts, sorted by the key `(group * n + a) * n + b`.
 
     A pair's waits add up to `wait_s` seconds plus `wait_us` microseconds, which are under a
@@ -52,18 +52,18 @@ class Pairs(NamedTuple):
     wait_us: Ints
 
 
-def summed(parts: Sequence[Pairs]) -> Pairs:
+def sum_pairs(parts: Sequence[PairCounts]) -> PairCounts:
     """Add up the counts of equal keys. The parts may be unsorted, and may repeat keys."""
     keys, *sums = (np.concatenate(column) for column in zip(*parts, strict=True))
     order = np.argsort(keys, kind="stable")
     keys = keys[order]
     first = np.flatnonzero(np.diff(keys, prepend=-1))
-    return _carried(keys[first], *(np.add.reduceat(column[order], first) for column in sums))
+    return _carry_seconds(keys[first], *(np.add.reduceat(column[order], first) for column in sums))
 
 
-def tally(
+def count_in_table(
     fill: Callable[[tuple[int, int], bool], Ints | None], key_space: int, events: int, timed: bool
-) -> Pairs:
+) -> PairCounts:
     """Count into a table, enlarging it until all pairs fit, and return the pairs.
 
     `fill(shape, hashed)` returns the filled table, or None if it was too small. A row holds a count
@@ -83,11 +83,11 @@ def tally(
         rows = rows[np.argsort(table[rows, -1])]
         keys = table[rows, -1] - 1
     if timed:
-        return _carried(keys, table[rows, 0], table[rows, 1], table[rows, 2])
+        return _carry_seconds(keys, table[rows, 0], table[rows, 1], table[rows, 2])
     zeros = np.broadcast_to(np.int64(0), len(keys))
-    return Pairs(keys, table[:, 0][rows], zeros, zeros)
+    return PairCounts(keys, table[:, 0][rows], zeros, zeros)
 
 
-def _carried(keys: Ints, counts: Ints, wait_s: Ints, wait_us: Ints) -> Pairs:
+def _carry_seconds(keys: Ints, counts: Ints, wait_s: Ints, wait_us: Ints) -> PairCounts:
     carry, wait_us = np.divmod(wait_us, SECOND_US)
-    return Pairs(keys, counts, wait_s + carry, wait_us)
+    return PairCounts(keys, counts, wait_s + carry, wait_us)

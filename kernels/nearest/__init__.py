@@ -31,9 +31,9 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from cbr.kernels.backends import Backend, BackendError, has_cuda, require, twin
+from cbr.kernels.backends import Backend, BackendError, has_cuda, load_twin, require_backend
 from cbr.kernels.compiling import compiled
-from cbr.kernels.threads import in_threads, threads
+from cbr.kernels.threads import count_threads, map_in_threads
 
 from .rows import (
     MAX_COLUMNS,
@@ -42,22 +42,30 @@ from .rows import (
     NO_RANK,
     Codes,
     Keys,
-    Queries,
+    QueryBatch,
     TiledRows,
     Words,
-    frozen,
+    check_array,
 )
 
-__all__ = ["Nearest", "Queries", "TiledRows", "choose", "nearest", "pack", "with_best_twin"]
+__all__ = [
+    "NearestRows",
+    "QueryBatch",
+    "TiledRows",
+    "choose_search_backend",
+    "find_nearest",
+    "pack_rows",
+    "run_on_best_backend",
+]
 
 T = TypeVar("T")
 Twin = Literal["serial", "cpu", "cuda"]
-_KEYS_FOR_A_THREAD = 100_000
+_KEYS_PER_THREAD = 100_000
 _failed: set[Twin] = set()  # the twins that `auto` no longer tries
 _forgone_s = 0.0  # the time that a running GPU would have saved on all searches so far
 
 
-class Nearest(NamedTuple):
+class NearestRows(NamedTuple):
     """The nearest rows of each query, sorted by distance and then by rank.
 
     Both arrays are padded with -1 where fewer than k rows qualify.
@@ -67,43 +75,47 @@ class Nearest(NamedTuple):
     rank: NDArray[np.int64]  # [queries, k]
 
 
-def nearest(rows: TiledRows, queries: Queries, k: int, backend: Backend = "auto") -> Nearest:
+def find_nearest(
+    rows: TiledRows, queries: QueryBatch, k: int, backend: Backend = "auto"
+) -> NearestRows:
     """Return, for each query, the k nearest of the rows that waited at least its `min_wait`."""
     if k < 1:
         raise ValueError(f"k must be at least 1, not {k}")
-    queries = _checked(queries, rows.columns)
+    queries = _check_queries(queries, rows.columns)
     count, max_results = len(queries.codes), min(int(k), len(rows))
-    chosen = choose(backend, len(rows), count, rows.has_boxes)
-    result = Nearest(np.empty((count, k), np.int32), np.empty((count, k), np.int64))
+    chosen = choose_search_backend(backend, len(rows), count, rows.has_boxes)
+    result = NearestRows(np.empty((count, k), np.int32), np.empty((count, k), np.int64))
 
     def store(start: int, keys: Keys) -> None:
-        if chosen == "serial" or keys.size < 2 * _KEYS_FOR_A_THREAD:
+        if chosen == "serial" or keys.size < 2 * _KEYS_PER_THREAD:
             return split_keys(keys, start, *result, NO_KEY)
-        parts = min(threads(), keys.size // _KEYS_FOR_A_THREAD)
+        parts = min(count_threads(), keys.size // _KEYS_PER_THREAD)
         spans = pairwise(len(keys) * part // parts for part in range(parts + 1))
-        in_threads(
+        map_in_threads(
             lambda span: split_keys(keys[span[0] : span[1]], start + span[0], *result, NO_KEY),
             spans,
         )
 
     if count and max_results:
-        with explained(chosen):
-            twin(__name__, chosen).search(rows, queries, max_results, store)
+        with translate_gpu_errors(chosen):
+            load_twin(__name__, chosen).search(rows, queries, max_results, store)
     else:
         store(0, np.empty((count, 0), np.int64))
     return result
 
 
-def nearest_into(rows: TiledRows, queries: Queries, k: int, out: Any) -> bool:
+def find_nearest_on_device(rows: TiledRows, queries: QueryBatch, k: int, out: Any) -> bool:
     """Search on the GPU, and leave the keys in the flat device array `out`.
 
     Return False if that is not possible, in which case the caller must use `find_nearest`.
     """
-    with explained("cuda"):
-        return twin(__name__, "cuda").search_into(rows, _checked(queries, rows.columns), k, out)
+    with translate_gpu_errors("cuda"):
+        return load_twin(__name__, "cuda").search_into(
+            rows, _check_queries(queries, rows.columns), k, out
+        )
 
 
-def pack(
+def pack_rows(
     codes: Codes, rank: Words, wait: Words, weights: Codes | None = None, backend: Backend = "cpu"
 ) -> TiledRows:
     """Lay rows out in tiles for `find_nearest`. Ranks must be distinct and below 2**32 - 1.
@@ -115,23 +127,23 @@ def pack(
     count, columns = codes.shape
     if not 1 <= columns <= MAX_COLUMNS:
         raise ValueError(f"rows need 1 to {MAX_COLUMNS} columns, not {columns}")
-    codes = frozen(codes, "codes", np.uint8, (count, columns))
-    rank = frozen(rank, "rank", np.uint32, (count,))
-    wait = frozen(wait, "wait", np.uint32, (count,))
-    guide = None if weights is None else frozen(weights, "weights", np.uint8, (columns,))
+    codes = check_array(codes, "codes", np.uint8, (count, columns))
+    rank = check_array(rank, "rank", np.uint32, (count,))
+    wait = check_array(wait, "wait", np.uint32, (count,))
+    guide = None if weights is None else check_array(weights, "weights", np.uint8, (columns,))
     if count and rank.max() == NO_RANK:
         raise ValueError(f"ranks must be below {NO_RANK}")
     ordered = 0 if guide is None else count  # the GPU has nothing to do for rows without an order
 
     def work(chosen: Twin) -> TiledRows:
         chosen = "cuda" if chosen == "cuda" and ordered else "cpu"
-        with explained(chosen):
-            return twin(f"{__name__}.packing", chosen).pack(codes, rank, wait, guide)
+        with translate_gpu_errors(chosen):
+            return load_twin(f"{__name__}.packing", chosen).pack(codes, rank, wait, guide)
 
-    return _on_best_twin(backend, _saved_by_packing_s(ordered), work)[0]
+    return _run_on_best_backend(backend, _estimate_packing_saving_s(ordered), work)[0]
 
 
-def with_best_twin(
+def run_on_best_backend(
     backend: Backend, rows: int, queries: int, work: Callable[[Twin], T]
 ) -> tuple[T, Twin]:
     """Call `work` with the best backend for a search of this size.
@@ -139,21 +151,23 @@ def with_best_twin(
     Return its result, and the backend. If `auto` chose a GPU that fails, the work is repeated on
     the CPU.
     """
-    return _on_best_twin(backend, _saved_by_searching_s(rows, queries, True), work)
+    return _run_on_best_backend(backend, _estimate_search_saving_s(rows, queries, True), work)
 
 
-def _on_best_twin(backend: Backend, saved_s: float, work: Callable[[Twin], T]) -> tuple[T, Twin]:
+def _run_on_best_backend(
+    backend: Backend, saved_s: float, work: Callable[[Twin], T]
+) -> tuple[T, Twin]:
     def attempt() -> tuple[T, Twin]:
         global _forgone_s
-        chosen = _choose(backend, saved_s)
+        chosen = _choose_backend(backend, saved_s)
         if backend == "auto" and chosen == "cpu":
             _forgone_s += max(0.0, saved_s)
         return work(chosen), chosen
 
-    return or_on_cpu(backend, attempt)
+    return run_with_cpu_fallback(backend, attempt)
 
 
-def or_on_cpu(backend: Backend, work: Callable[[], T]) -> T:
+def run_with_cpu_fallback(backend: Backend, work: Callable[[], T]) -> T:
     """Call `work`. If the GPU fails under `auto`, stop using it and call `work` again."""
     try:
         return work()
@@ -166,17 +180,17 @@ def or_on_cpu(backend: Backend, work: Callable[[], T]) -> T:
         return work()
 
 
-def start_if_repaid(backend: Backend, rows: int, queries: int) -> None:
+def start_gpu_if_worthwhile(backend: Backend, rows: int, queries: int) -> None:
     """Start the GPU if a batch of this size is worth its start-up time.
 
     A large batch arrives as many searches, none of which would start the GPU by itself.
     """
-    if choose(backend, rows, queries) == "cuda":
-        twin(__name__, "cuda")
+    if choose_search_backend(backend, rows, queries) == "cuda":
+        load_twin(__name__, "cuda")
 
 
 @contextmanager
-def explained(chosen: Twin) -> Iterator[None]:
+def translate_gpu_errors(chosen: Twin) -> Iterator[None]:
     """Turn any error of the CUDA twin into a `BackendError` with a short message."""
     try:
         yield
@@ -205,13 +219,13 @@ def split_keys(
             rank[start + query, slot] = -1 if key == no_key else key & NO_RANK
 
 
-def choose(backend: Backend, rows: int, queries: int, boxes: bool = True) -> Twin:
+def choose_search_backend(backend: Backend, rows: int, queries: int, boxes: bool = True) -> Twin:
     """Return the twin that will run: the one named, or for `auto` the fastest at this size."""
-    return _choose(backend, _saved_by_searching_s(rows, queries, boxes))
+    return _choose_backend(backend, _estimate_search_saving_s(rows, queries, boxes))
 
 
-def _choose(backend: Backend, saved_s: float) -> Twin:
-    require(backend)
+def _choose_backend(backend: Backend, saved_s: float) -> Twin:
+    require_backend(backend)
     if backend != "auto":
         return backend
     started = any(f"{__name__}.{name}" in sys.modules for name in ("cuda", "packing.cuda"))
@@ -221,31 +235,31 @@ def _choose(backend: Backend, saved_s: float) -> Twin:
 
 
 # These rough figures come from benchmarks/nearest_cpu.py and nearest_gpu.py.
-def _saved_by_searching_s(rows: int, queries: int, boxes: bool) -> float:
+def _estimate_search_saving_s(rows: int, queries: int, boxes: bool) -> float:
     """Estimate the seconds that the GPU saves on a search for 100 rows of 16 columns."""
     cpu_s = 15e-6 + (65e-9 * rows**0.5 if boxes else 0.6e-9 * rows)
     cuda_s = 0.3e-6 + (0.7e-9 * rows**0.5 if boxes else 0.8e-12 * rows)
-    return queries * (cpu_s / threads() - cuda_s) - 10e-9 * rows - 0.2e-3
+    return queries * (cpu_s / count_threads() - cuda_s) - 10e-9 * rows - 0.2e-3
 
 
-def _saved_by_packing_s(rows: int) -> float:
-    return rows * (10e-9 + 320e-9 / threads() - 7e-9) - 15e-3
+def _estimate_packing_saving_s(rows: int) -> float:
+    return rows * (10e-9 + 320e-9 / count_threads() - 7e-9) - 15e-3
 
 
-def _checked(queries: Queries, columns: int) -> Queries:
+def _check_queries(queries: QueryBatch, columns: int) -> QueryBatch:
     shape = (len(queries.codes), columns)
-    weights = frozen(queries.weights, "weights", np.uint8, shape)
-    if _greatest_sum(weights) > MAX_WEIGHT_SUM:
+    weights = check_array(queries.weights, "weights", np.uint8, shape)
+    if _find_max_weight_sum(weights) > MAX_WEIGHT_SUM:
         raise ValueError(f"a query's weights must sum to at most {MAX_WEIGHT_SUM}")
-    return Queries(
-        frozen(queries.codes, "codes", np.uint8, shape),
+    return QueryBatch(
+        check_array(queries.codes, "codes", np.uint8, shape),
         weights,
-        frozen(queries.min_wait, "min_wait", np.uint32, shape[:1]),
+        check_array(queries.min_wait, "min_wait", np.uint32, shape[:1]),
     )
 
 
 @compiled
-def _greatest_sum(weights: Codes) -> int:
+def _find_max_weight_sum(weights: Codes) -> int:
     """Return the largest sum of a query's weights.
 
     This is compiled because NumPy is slow on short rows, and a single search takes only

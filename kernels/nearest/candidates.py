@@ -21,7 +21,7 @@ FOUND, LISTED = 0, 1  # a block's counters
 
 
 @device_function
-def query_of(queries: Any, number: int, head: Any) -> Any:
+def load_query(queries: Any, number: int, head: Any) -> Any:
     """Return a query in the form that `offer_rows` and `bound_box` take.
 
     `head` is a local uint32[2, HEAD], which is filled with the first codes and weights.
@@ -34,7 +34,7 @@ def query_of(queries: Any, number: int, head: Any) -> Any:
 
 
 @device_function
-def offer(
+def offer_rows(
     tiles: Any, tile: int, slot: int, query: Any, after: int, limit: int, keys: Any, counters: Any
 ) -> None:
     """Measure four rows, and add those with `after < key < limit` to the buffer.
@@ -67,7 +67,7 @@ def offer(
 
 
 @device_function
-def trim(keys: Any, counters: Any, page: int, limit: int, allowed: int) -> int:
+def trim_buffer(keys: Any, counters: Any, page: int, limit: int, allowed: int) -> int:
     """If the buffer holds over `allowed` keys, sort it and keep `page`. Return the new limit."""
     cuda.syncthreads()
     count = int64(counters[FOUND])
@@ -84,7 +84,7 @@ def trim(keys: Any, counters: Any, page: int, limit: int, allowed: int) -> int:
             size *= 2
         for i in range(count + cuda.threadIdx.x, size, int64(cuda.blockDim.x)):
             keys[i] = 2**63 - 1
-        _sort(keys, size)
+        _sort_bitonic(keys, size)
     return keys[page - 1] if count >= page else limit
 
 
@@ -105,7 +105,7 @@ def _sort_by_counting(keys: Any, count: int) -> None:
 
 
 @device_function
-def _sort(keys: Any, size: int) -> None:
+def _sort_bitonic(keys: Any, size: int) -> None:
     """Sort the keys with the whole block, by bitonic sort. `size` is a power of two."""
     cuda.syncthreads()
     run = 2
@@ -126,15 +126,15 @@ def _sort(keys: Any, size: int) -> None:
 
 
 @device_function
-def box_bound(boxes: Any, box: int, query: Any) -> int:
+def bound_box(boxes: Any, box: int, query: Any) -> int:
     """Return a lower bound for the keys in a box, or `NO_KEY` if no row waited long enough."""
     first, longest = boxes[0, uint64(box)], boxes[1, uint64(box)]
-    ends, width = ways_to_ends(boxes, box, query)
+    ends, width = measure_corners(boxes, box, query)
     return int64(ends - width) >> 1 << 32 | first if longest >= query[2] else NO_KEY
 
 
 @device_function
-def ways_to_ends(boxes: Any, box: int, query: Any) -> tuple[int, int]:
+def measure_corners(boxes: Any, box: int, query: Any) -> tuple[int, int]:
     """Return the sum of a query's distances to both corners of a box, and the box's width.
 
     Their difference is twice the distance from the query to the box.
@@ -142,14 +142,20 @@ def ways_to_ends(boxes: Any, box: int, query: Any) -> tuple[int, int]:
     (head, query_words, _), words = query, len(boxes) // 2 - 1
     sums = uint32(0), uint32(0)
     for word in range(HEAD):
-        sums = _add_ways(boxes, box, min(word, words - 1), head[0, word], head[1, word], sums)
+        sums = _add_corner_distances(
+            boxes, box, min(word, words - 1), head[0, word], head[1, word], sums
+        )
     for word in range(HEAD, words):
-        sums = _add_ways(boxes, box, word, query_words[word], query_words[words + word], sums)
+        sums = _add_corner_distances(
+            boxes, box, word, query_words[word], query_words[words + word], sums
+        )
     return sums
 
 
 @device_function
-def _add_ways(boxes: Any, box: int, word: int, code: int, weight: int, sums: Any) -> Any:
+def _add_corner_distances(
+    boxes: Any, box: int, word: int, code: int, weight: int, sums: Any
+) -> Any:
     low = boxes[uint64(2 + word), uint64(box)]  # unsigned indices skip a check for negatives
     high = boxes[uint64(len(boxes) // 2 + 1 + word), uint64(box)]
     ends = add_distance(low, code, weight, add_distance(high, code, weight, sums[0]))

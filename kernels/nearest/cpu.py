@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cbr.kernels.compiling import compiled
-from cbr.kernels.threads import in_threads, threads
+from cbr.kernels.threads import count_threads, map_in_threads
 
-from .rows import FAR, NO_KEY, NO_RANK, TILE, Codes, Keep, Keys, Queries, TiledRows, Words
-from .simd import MASK, STRIP, below, lowest_bit, measure
+from .rows import FAR, NO_KEY, NO_RANK, TILE, Codes, Keys, QueryBatch, StoreKeys, TiledRows, Words
+from .simd import MASK_BITS, STRIP, find_lowest_bit, mask_below, measure_strip
 
-BYTES_FOR_A_THREAD = 1 << 21  # scanning less takes no longer than waking a thread
+BYTES_PER_THREAD = 1 << 21  # scanning less takes no longer than waking a thread
 QUERIES_AT_ONCE = 64  # this many queries and a tile stay in the first-level cache
 
 Distances = NDArray[np.uint16]
@@ -38,30 +38,32 @@ class SearchState(NamedTuple):
     distances: Distances  # of the current tile
 
 
-def search(rows: TiledRows, queries: Queries, k: int, store: Keep) -> None:
+def search(rows: TiledRows, queries: QueryBatch, k: int, store: StoreKeys) -> None:
     """Find the k smallest keys of each query, and pass them to `store`."""
     count = len(queries.codes)
-    parts = max(1, min(threads(), count * rows.codes.size // BYTES_FOR_A_THREAD))
+    parts = max(1, min(count_threads(), count * rows.codes.size // BYTES_PER_THREAD))
     if count < 4 * parts and not rows.has_boxes:
-        return store(0, _share_tiles(rows, queries, k, parts))
-    _share_queries(rows, queries, k, min(parts, count), store)
+        return store(0, _search_by_tiles(rows, queries, k, parts))
+    _search_by_queries(rows, queries, k, min(parts, count), store)
 
 
-def _share_tiles(rows: TiledRows, queries: Queries, k: int, parts: int) -> Keys:
+def _search_by_tiles(rows: TiledRows, queries: QueryBatch, k: int, parts: int) -> Keys:
     """Divide the tiles among the threads, and merge their results. This suits few queries."""
 
     def work(part: int) -> Keys:
         share = slice(len(rows.codes) * part // parts, len(rows.codes) * (part + 1) // parts)
-        state = _begin(queries, k)
+        state = _create_state(queries, k)
         _scan((rows.codes[share], rows.rank[share], rows.wait[share]), state)
         return state.pools[:, :k]
 
-    keys = np.concatenate(in_threads(work, range(parts)), axis=1)
+    keys = np.concatenate(map_in_threads(work, range(parts)), axis=1)
     keys.sort()
     return keys[:, :k]
 
 
-def _share_queries(rows: TiledRows, queries: Queries, k: int, parts: int, store: Keep) -> None:
+def _search_by_queries(
+    rows: TiledRows, queries: QueryBatch, k: int, parts: int, store: StoreKeys
+) -> None:
     """Let threads take blocks of queries as they become free, since queries differ in cost."""
     count = len(queries.codes)
     block = min(QUERIES_AT_ONCE, -(-count // parts))
@@ -72,18 +74,18 @@ def _share_queries(rows: TiledRows, queries: Queries, k: int, parts: int, store:
     def work(_: int) -> None:
         for start in starts:
             share = slice(start, start + block)
-            state = _begin(queries.part(share), k)
+            state = _create_state(queries.take(share), k)
             if rows.has_boxes:
                 scratch = (np.empty(rows.box_rank.size, dtype) for dtype in (np.uint16, np.uint32))
-                _skip(tiles, boxes, state, *scratch)
+                _search_with_boxes(tiles, boxes, state, *scratch)
             else:
                 _scan(tiles, state)
             store(start, np.sort(state.pools[:, :k]))
 
-    in_threads(work, range(parts))
+    map_in_threads(work, range(parts))
 
 
-def _begin(queries: Queries, k: int) -> SearchState:
+def _create_state(queries: QueryBatch, k: int) -> SearchState:
     count = len(queries.codes)
     terms, starts = np.empty((queries.codes.size, 3), np.uint32), np.zeros(count + 1, np.int64)
     _fill_terms(queries.codes, queries.weights, terms, starts)
@@ -92,7 +94,7 @@ def _begin(queries: Queries, k: int) -> SearchState:
         terms,
         starts,
         queries.min_wait,
-        pools=np.full((count, 2 * k + MASK), NO_KEY, np.int64),
+        pools=np.full((count, 2 * k + MASK_BITS), NO_KEY, np.int64),
         sizes=np.zeros(count, np.int64),
         limits=np.full(count, NO_KEY, np.int64),
         distances=np.empty(TILE, np.uint16),
@@ -119,13 +121,15 @@ def _scan(tiles: Tiles, state: SearchState) -> None:
     """Visit every tile for every query."""
     for tile in range(len(tiles[0])):
         for query in range(len(state.pools)):
-            _visit(tiles, tile, tile + 1, state, query)
+            _visit_tile(tiles, tile, tile + 1, state, query)
     for query in range(len(state.pools)):
-        _trim(state, query)
+        _trim_pool(state, query)
 
 
 @compiled(_nrt=False)
-def _skip(tiles: Tiles, boxes: Boxes, state: SearchState, bounds: Distances, todo: Words) -> None:
+def _search_with_boxes(
+    tiles: Tiles, boxes: Boxes, state: SearchState, bounds: Distances, todo: Words
+) -> None:
     """Visit tiles in rounds of growing distance to their boxes, until the rest cannot matter."""
     first_rank, longest_wait = boxes[2:]
     for query in range(len(state.pools)):
@@ -139,12 +143,12 @@ def _skip(tiles: Tiles, boxes: Boxes, state: SearchState, bounds: Distances, tod
                 best = np.int64(bounds[tile]) << 32 | first_rank[group, slot]
                 waited = longest_wait[group, slot] >= state.min_wait[query]
                 if best < state.limits[query] and waited and tile < len(tiles[0]):
-                    _visit(tiles, tile, following, state, query)
+                    _visit_tile(tiles, tile, following, state, query)
             if state.limits[query] == NO_KEY or 4 * state.sizes[query] >= 5 * state.k:
-                _trim(state, query)
+                _trim_pool(state, query)
             reach = (state.limits[query] >> 32) + 1
             near, far = far, min(reach, 2 * far + 8 if reach > FAR else far + reach // 8 + 1)
-        _trim(state, query)
+        _trim_pool(state, query)
 
 
 @compiled(inline="always")
@@ -154,7 +158,7 @@ def _measure_boxes(boxes: Boxes, state: SearchState, query: int, bounds: Distanc
     least, span = FAR, (state.starts[query], state.starts[query + 1])
     for at in range(0, len(bounds), STRIP):
         strip = at // TILE * low.shape[1] * TILE + at % TILE
-        least = min(least, measure(low, high, (strip, strip), state.terms, span, bounds, at))
+        least = min(least, measure_strip(low, high, (strip, strip), state.terms, span, bounds, at))
     return least
 
 
@@ -162,17 +166,17 @@ def _measure_boxes(boxes: Boxes, state: SearchState, query: int, bounds: Distanc
 def _list_tiles(bounds: Distances, near: int, far: int, todo: Words) -> int:
     """Write to `todo` the tiles with `near <= bound < far`, and return their number."""
     listed = 0
-    for at in range(0, len(bounds), MASK):
-        mask = below(bounds, at, far) & ~below(bounds, at, near)
+    for at in range(0, len(bounds), MASK_BITS):
+        mask = mask_below(bounds, at, far) & ~mask_below(bounds, at, near)
         while mask:
-            todo[listed] = at + lowest_bit(mask)
+            todo[listed] = at + find_lowest_bit(mask)
             listed += 1
             mask &= mask - 1
     return listed
 
 
 @compiled(_nrt=False, forceinline=True)
-def _visit(tiles: Tiles, tile: int, following: int, state: SearchState, query: int) -> None:
+def _visit_tile(tiles: Tiles, tile: int, following: int, state: SearchState, query: int) -> None:
     """Add the rows of a tile that are under a query's limit to its pool.
 
     The tile `following` is prefetched meanwhile.
@@ -182,19 +186,19 @@ def _visit(tiles: Tiles, tile: int, following: int, state: SearchState, query: i
     least, span = FAR, (state.starts[query], state.starts[query + 1])
     for at in range(0, TILE, STRIP):
         strips = tile * stride + at, following * stride + at
-        least = min(least, measure(codes, codes, strips, state.terms, span, distances, at))
+        least = min(least, measure_strip(codes, codes, strips, state.terms, span, distances, at))
     if least > state.limits[query] >> 32:
         return
-    for at in range(0, TILE, MASK):
+    for at in range(0, TILE, MASK_BITS):
         limit, size = state.limits[query], state.sizes[query]
-        mask = below(distances, at, (limit >> 32) + 1)
+        mask = mask_below(distances, at, (limit >> 32) + 1)
         if mask and state.min_wait[query]:
-            mask &= ~below(wait, tile * TILE + at, state.min_wait[query])
+            mask &= ~mask_below(wait, tile * TILE + at, state.min_wait[query])
         if mask & (mask - 1):  # there may be many ties, most of which lose by rank
-            nearer = below(distances, at, limit >> 32)
-            mask &= nearer | below(rank, tile * TILE + at, limit & NO_RANK)
+            nearer = mask_below(distances, at, limit >> 32)
+            mask &= nearer | mask_below(rank, tile * TILE + at, limit & NO_RANK)
         while mask:
-            slot = at + lowest_bit(mask)
+            slot = at + find_lowest_bit(mask)
             mask &= mask - 1
             key = np.int64(distances[slot]) << 32 | rank[tile, slot]
             if key < limit and rank[tile, slot] != NO_RANK:
@@ -202,11 +206,11 @@ def _visit(tiles: Tiles, tile: int, following: int, state: SearchState, query: i
                 size += 1
         state.sizes[query] = size
         if size >= 2 * state.k:
-            _trim(state, query)
+            _trim_pool(state, query)
 
 
 @compiled(_nrt=False)
-def _trim(state: SearchState, query: int) -> None:
+def _trim_pool(state: SearchState, query: int) -> None:
     """Reduce a pool to its best k keys, if it has that many. The keys are distinct."""
     pool, last = state.pools[query], state.k - 1
     start, stop = 0, state.sizes[query]

@@ -13,14 +13,14 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from cbr.kernels.compiling import compiled
-from cbr.kernels.gpu import SIMULATED, Recording, blocks_for, cuda, one_at_a_time
-from cbr.kernels.threads import in_threads, threads
+from cbr.kernels.gpu import SIMULATED, CudaGraph, count_blocks, cuda, gpu_lock
+from cbr.kernels.threads import count_threads, map_in_threads
 
 from . import device, walk
 from .candidates import GROUP
 from .device import BOUND_THREADS, GROUPS_IN_BLOCK, THREADS
 from .ptx import LANES
-from .rows import TILE, Codes, Keep, Keys, Queries, TiledRows, Words
+from .rows import TILE, Codes, Keys, QueryBatch, StoreKeys, TiledRows, Words
 
 BATCH_QUERIES = 4096
 WALK_KEYS = 1 << 21  # in one launch of `walk`
@@ -39,42 +39,42 @@ class DeviceRows(NamedTuple):
     tiles: Any
     boxes: Any
     branches: Any  # boxes around the boxes, for `walk`; None if the rows have no boxes
-    recent: dict[tuple[int, ...], Recording | None]  # a repeated search is recorded
+    recent: dict[tuple[int, ...], CudaGraph | None]  # a repeated search is recorded
 
 
 _resident: WeakKeyDictionary[TiledRows, DeviceRows] = WeakKeyDictionary()
-_under_way: list[int] = []  # streams that `search_into` may still be using, the latest last
+_busy_streams: list[int] = []  # streams that `search_into` may still be using, the latest last
 
 
-def search(rows: TiledRows, queries: Queries, k: int, store: Keep) -> None:
+def search(rows: TiledRows, queries: QueryBatch, k: int, store: StoreKeys) -> None:
     """Find the k smallest keys of each query, and pass them to `store`."""
-    with one_at_a_time:
-        while _under_way:
-            _stream(_under_way.pop()).synchronize()
+    with gpu_lock:
+        while _busy_streams:
+            _get_stream(_busy_streams.pop()).synchronize()
         if rows not in _resident:
-            tile_bytes = 4 * (_words(rows.columns) + 2) * (TILE + 2) + GROUP * SCRATCH_BYTES
+            tile_bytes = 4 * (_count_words(rows.columns) + 2) * (TILE + 2) + GROUP * SCRATCH_BYTES
             room = _free_bytes() // tile_bytes
             if len(rows.codes) > room * 0.8:
                 return store(0, _search_in_pieces(rows, queries, k, max(1, int(room * 0.4))))
             _resident[rows] = _upload(rows, slice(0, len(rows.codes)))
-        for start, keys in _batches(_resident[rows], queries, k):
+        for start, keys in _search_in_batches(_resident[rows], queries, k):
             store(start, keys)
 
 
-def search_into(rows: TiledRows, queries: Queries, k: int, out: Any) -> bool:
+def search_into(rows: TiledRows, queries: QueryBatch, k: int, out: Any) -> bool:
     """Leave the keys in the flat device array `out`, or return False if `walk` cannot be used.
 
     The searches of several threads alternate between the two streams.
     """
     device_rows = _resident.get(rows)
-    if device_rows is None or not _may_walk(device_rows, len(queries.codes), k):
+    if device_rows is None or not _can_walk(device_rows, len(queries.codes), k):
         return False
-    with one_at_a_time:
-        stream_id = 1 - _under_way[-1] if _under_way else 0
-        _under_way[:] = [*_under_way[-1:], stream_id]
-        _stream(stream_id).synchronize()
+    with gpu_lock:
+        stream_id = 1 - _busy_streams[-1] if _busy_streams else 0
+        _busy_streams[:] = [*_busy_streams[-1:], stream_id]
+        _get_stream(stream_id).synchronize()
         _launch_walk(device_rows, queries, k, stream_id, out)
-    _stream(stream_id).synchronize()
+    _get_stream(stream_id).synchronize()
     return True
 
 
@@ -82,19 +82,22 @@ def _free_bytes() -> float:
     return min(cuda.current_context().get_memory_info().free, 2.0**60)  # the simulator's is inf
 
 
-def _search_in_pieces(rows: TiledRows, queries: Queries, k: int, tiles: int) -> Keys:
+def _search_in_pieces(rows: TiledRows, queries: QueryBatch, k: int, tiles: int) -> Keys:
     """Search rows that do not fit on the device, by uploading `tiles` tiles at a time."""
     keys = np.empty((len(queries.codes), 0), np.int64)
     for start in range(0, len(rows.codes), tiles):
         share = slice(start, min(start + tiles, len(rows.codes)))
         more = np.concatenate(
-            [batch_keys.copy() for _, batch_keys in _batches(_upload(rows, share), queries, k)]
+            [
+                batch_keys.copy()
+                for _, batch_keys in _search_in_batches(_upload(rows, share), queries, k)
+            ]
         )
         keys = np.sort(np.concatenate([keys, more], axis=1))[:, :k]
     return keys
 
 
-def _words(columns: int) -> int:
+def _count_words(columns: int) -> int:
     """Return the number of 32-bit words that hold the codes of a row."""
     return -(-columns // 4)
 
@@ -102,21 +105,21 @@ def _words(columns: int) -> int:
 def _upload(rows: TiledRows, share: slice) -> DeviceRows:
     """Copy a range of tiles and their boxes to the device."""
     codes, rank, wait = rows.codes[share], rows.rank[share], rows.wait[share]
-    tiles = np.zeros((len(codes), _words(rows.columns) + 2, TILE), np.uint32)
+    tiles = np.zeros((len(codes), _count_words(rows.columns) + 2, TILE), np.uint32)
 
     def fill(part: slice) -> None:
         _interleave(codes[part], tiles[part])
         tiles[part, -2], tiles[part, -1] = rank[part], wait[part]
 
-    step = max(TILE, -(-len(codes) // threads()))
-    in_threads(fill, [slice(start, start + step) for start in range(0, len(codes), step)])
-    boxes = _boxes(rows)[:, share] if rows.has_boxes else rank.min(axis=1).reshape(1, -1)
+    step = max(TILE, -(-len(codes) // count_threads()))
+    map_in_threads(fill, [slice(start, start + step) for start in range(0, len(codes), step)])
+    boxes = _lay_out_boxes(rows)[:, share] if rows.has_boxes else rank.min(axis=1).reshape(1, -1)
     boxes = np.ascontiguousarray(boxes)
-    branches = cuda.to_device(_branches(boxes)) if rows.has_boxes else None
+    branches = cuda.to_device(_build_branches(boxes)) if rows.has_boxes else None
     return DeviceRows(cuda.to_device(tiles), cuda.to_device(boxes), branches, {})
 
 
-def _branches(boxes: Words) -> Words:
+def _build_branches(boxes: Words) -> Words:
     """Return a box around every `FAN` consecutive boxes."""
     starts, words = np.arange(0, boxes.shape[1], walk.FAN), (len(boxes) - 2) // 2
     low, high = (corner.view(np.uint8).reshape(words, -1, 4) for corner in np.split(boxes[2:], 2))
@@ -135,9 +138,9 @@ def _interleave(codes: Codes, words: Words) -> None:
         as_bytes[:, : columns.shape[1], byte::4] = columns
 
 
-def _boxes(rows: TiledRows) -> Words:
+def _lay_out_boxes(rows: TiledRows) -> Words:
     """Return the boxes in the layout that `device` describes."""
-    words = _words(rows.columns)
+    words = _count_words(rows.columns)
     boxes = np.zeros((len(rows.box_low), 2 + 2 * words, TILE), np.uint32)
     boxes[:, 0], boxes[:, 1] = rows.box_rank, rows.box_wait
     _interleave(rows.box_low, boxes[:, 2:])
@@ -145,116 +148,123 @@ def _boxes(rows: TiledRows) -> Words:
     return boxes.transpose(1, 0, 2).reshape(2 + 2 * words, -1)
 
 
-def _batches(device_rows: DeviceRows, queries: Queries, k: int) -> Iterable[tuple[int, Keys]]:
+def _search_in_batches(
+    device_rows: DeviceRows, queries: QueryBatch, k: int
+) -> Iterable[tuple[int, Keys]]:
     """Search in batches, and return the first query and the keys of each.
 
     The keys are a view of a buffer that the next batch overwrites.
     """
-    if _may_walk(device_rows, len(queries.codes), k):
-        return _walks(device_rows, queries, k)
-    batch = min(BATCH_QUERIES, _batch_bounds() // len(device_rows.tiles), BATCH_KEYS // k)
+    if _can_walk(device_rows, len(queries.codes), k):
+        return _search_by_walking(device_rows, queries, k)
+    batch = min(BATCH_QUERIES, _get_max_bounds() // len(device_rows.tiles), BATCH_KEYS // k)
     if len(queries.codes) <= batch:
         return [(0, _search_batch(device_rows, queries, k))]
-    return ((start, _search_batch(device_rows, part, k)) for start, part in _parts(queries, batch))
+    return (
+        (start, _search_batch(device_rows, part, k))
+        for start, part in _split_queries(queries, batch)
+    )
 
 
-def _may_walk(device_rows: DeviceRows, count: int, k: int) -> bool:
-    walks = device_rows.branches is not None and device_rows.branches.shape[1] <= walk.MOST_BRANCHES
-    return walks and count >= WALK_FROM_QUERIES and k <= walk.MOST_K
+def _can_walk(device_rows: DeviceRows, count: int, k: int) -> bool:
+    walks = device_rows.branches is not None and device_rows.branches.shape[1] <= walk.MAX_BRANCHES
+    return walks and count >= WALK_FROM_QUERIES and k <= walk.MAX_K
 
 
-def _parts(queries: Queries, size: int) -> Iterator[tuple[int, Queries]]:
+def _split_queries(queries: QueryBatch, size: int) -> Iterator[tuple[int, QueryBatch]]:
     size = max(1, size // GROUP) * GROUP
     for start in range(0, len(queries.codes), size):
-        yield start, queries.part(slice(start, start + size))
+        yield start, queries.take(slice(start, start + size))
 
 
-def _walks(device_rows: DeviceRows, queries: Queries, k: int) -> Iterator[tuple[int, Keys]]:
+def _search_by_walking(
+    device_rows: DeviceRows, queries: QueryBatch, k: int
+) -> Iterator[tuple[int, Keys]]:
     """Search with `walk` on alternating streams, so the GPU works while the host reads keys."""
     previous = None
-    for turn, (start, part) in enumerate(_parts(queries, WALK_KEYS // k)):
+    for turn, (start, part) in enumerate(_split_queries(queries, WALK_KEYS // k)):
         launched = start, _launch_walk(device_rows, part, k, turn % 2)
         if previous:
-            _stream(1 - turn % 2).synchronize()
+            _get_stream(1 - turn % 2).synchronize()
             yield previous
         previous = launched
-    _stream(turn % 2).synchronize()
+    _get_stream(turn % 2).synchronize()
     yield launched
 
 
 def _launch_walk(
-    device_rows: DeviceRows, queries: Queries, k: int, stream_id: int, out: Any = None
+    device_rows: DeviceRows, queries: QueryBatch, k: int, stream_id: int, out: Any = None
 ) -> Keys:
     """Start `walk` on a stream. Return the host buffer that it fills, unless `out` is given."""
     count = len(queries.codes)
-    device_queries, pinned = _staged(queries, stream_id)
-    device_queries.copy_to_device(pinned, stream=_stream(stream_id))
+    device_queries, pinned = _stage_queries(queries, stream_id)
+    device_queries.copy_to_device(pinned, stream=_get_stream(stream_id))
     out, results = (
-        _results[stream_id].at_least(count * k) if out is None else (out, np.empty(0, np.int64))
+        _results[stream_id].reserve(count * k) if out is None else (out, np.empty(0, np.int64))
     )
     launch = walk.walk[
-        blocks_for(count, 1),
+        count_blocks(count, 1),
         LANES,
-        _stream(stream_id),
-        walk.shared_bytes(k, device_rows.branches.shape[1]),
+        _get_stream(stream_id),
+        walk.count_shared_bytes(k, device_rows.branches.shape[1]),
     ]
     launch(
         *device_rows[:3],
         device_queries,
-        *_order(device_rows, device_queries, count, stream_id),
+        *_order_queries(device_rows, device_queries, count, stream_id),
         count,
         k,
-        *walk.pool_for(k),
+        *walk.choose_buffer_size(k),
         out,
     )
     return results[: count * k].reshape(-1, k)
 
 
-def _order(
+def _order_queries(
     device_rows: DeviceRows, device_queries: Any, count: int, stream_id: int
 ) -> tuple[Any, bool]:
     """Sort the queries by their nearest branch, if that is worthwhile.
 
     Return the buffer for the order, and whether it will be filled.
     """
-    (sizes, homes, order), stream = _orders[stream_id].at_least(count), _stream(stream_id)
+    (sizes, homes, order), stream = _orders[stream_id].reserve(count), _get_stream(stream_id)
     if ordered := count >= ORDER_FROM_QUERIES and len(device_rows.tiles) >= ORDER_FROM_TILES:
         sizes.copy_to_device(np.zeros(len(sizes), np.int32), stream=stream)
-        walk.find_homes[blocks_for(count, 1), LANES, stream](
+        walk.find_homes[count_blocks(count, 1), LANES, stream](
             device_rows.branches, device_queries, count, sizes, homes
         )
-        walk.order_by_homes[blocks_for(count, LANES), LANES, stream](homes, count, sizes, order)
+        walk.order_by_homes[count_blocks(count, LANES), LANES, stream](homes, count, sizes, order)
     return order, ordered
 
 
 @cache
-def _batch_bounds() -> int:
+def _get_max_bounds() -> int:
     """Return the most bounds in a launch, so that they take about a tenth of the free memory."""
     return int(min(BATCH_BOUNDS, _free_bytes() // (20 * SCRATCH_BYTES)))
 
 
-def _search_batch(device_rows: DeviceRows, queries: Queries, k: int) -> Keys:
+def _search_batch(device_rows: DeviceRows, queries: QueryBatch, k: int) -> Keys:
     """Search with the two launches of `device`, and return the keys."""
-    count, tiles, stream = len(queries.codes), len(device_rows.tiles), _stream(0)
+    count, tiles, stream = len(queries.codes), len(device_rows.tiles), _get_stream(0)
     groups = -(-count // GROUP)
-    device_queries, pinned = _staged(queries, 0)
-    bounds, todo = _scratch.at_least(groups * GROUP * device.pitch(tiles))
-    out, results = _results[0].at_least(count * k)
+    device_queries, pinned = _stage_queries(queries, 0)
+    bounds, todo = _scratch.reserve(groups * GROUP * device.pad_tile_count(tiles))
+    out, results = _results[0].reserve(count * k)
 
     def launch(stream: Any) -> None:
         device_queries.copy_to_device(pinned, stream=stream)  # warps would stall on host memory
         exact = len(device_rows.boxes) == 1 or count < BOXES_FROM_QUERIES
         if exact:
-            grid = blocks_for(tiles * LANES, BOUND_THREADS), -(-groups // GROUPS_IN_BLOCK)
+            grid = count_blocks(tiles * LANES, BOUND_THREADS), -(-groups // GROUPS_IN_BLOCK)
             device.bound_by_rows[grid, BOUND_THREADS, stream](
                 *device_rows[:2], device_queries, count, bounds
             )
         else:
-            grid = blocks_for(tiles, BOUND_THREADS), groups
+            grid = count_blocks(tiles, BOUND_THREADS), groups
             device.bound_by_boxes[grid, BOUND_THREADS, stream](
                 device_rows.boxes, device_queries, bounds
             )
-        visit = device.visit_tiles[blocks_for(count, 1), THREADS, stream, device.SHARED_BYTES]
+        visit = device.visit_tiles[count_blocks(count, 1), THREADS, stream, device.SHARED_BYTES]
         visit(device_rows.tiles, device_queries, count, bounds, exact, todo, k, out)
 
     # Buffers are replaced only to grow, so their sizes tell whether a recording still holds.
@@ -264,22 +274,22 @@ def _search_batch(device_rows: DeviceRows, queries: Queries, k: int) -> Keys:
         device_rows.recent[shape] = None
         launch(stream)
     else:
-        replay = device_rows.recent[shape] = device_rows.recent[shape] or Recording(launch, stream)
+        replay = device_rows.recent[shape] = device_rows.recent[shape] or CudaGraph(launch, stream)
         replay()
     stream.synchronize()
     return results[: count * k].reshape(count, k)
 
 
-def _staged(queries: Queries, stream_id: int) -> tuple[Any, Words]:
+def _stage_queries(queries: QueryBatch, stream_id: int) -> tuple[Any, Words]:
     """Return a device buffer for the queries, and a pinned host buffer that holds them."""
-    groups, words = -(-len(queries.codes) // GROUP), _words(queries.codes.shape[1])
-    device_queries, pinned = _query_buffers(1 << (groups - 1).bit_length(), words, stream_id)
-    _lay_out(*queries, pinned[:groups])
+    groups, words = -(-len(queries.codes) // GROUP), _count_words(queries.codes.shape[1])
+    device_queries, pinned = _get_query_buffers(1 << (groups - 1).bit_length(), words, stream_id)
+    _lay_out_queries(*queries, pinned[:groups])
     return device_queries, pinned
 
 
 @compiled
-def _lay_out(codes: Codes, weights: Codes, min_wait: Words, groups: Words) -> None:
+def _lay_out_queries(codes: Codes, weights: Codes, min_wait: Words, groups: Words) -> None:
     """Write the queries to `groups`, in the layout that `device` describes."""
     words = groups.shape[1] // 2
     groups[:] = 0
@@ -292,23 +302,23 @@ def _lay_out(codes: Codes, weights: Codes, min_wait: Words, groups: Words) -> No
 
 
 @cache
-def _query_buffers(groups: int, words: int, stream_id: int) -> tuple[Any, Words]:
+def _get_query_buffers(groups: int, words: int, stream_id: int) -> tuple[Any, Words]:
     shape = (groups, 2 * words + 1, GROUP)
     return cuda.device_array(shape, np.uint32), cuda.pinned_array(shape, np.uint32)
 
 
 @cache
-def _stream(stream_id: int) -> Any:
+def _get_stream(stream_id: int) -> Any:
     return cuda.stream()
 
 
-class _Growing:
+class _GrowingBuffers:
     """Buffers that are kept between searches, since allocating takes longer than a search."""
 
     def __init__(self, allocate: Any) -> None:
         self._allocate, self._size, self._buffers = allocate, 0, ()
 
-    def at_least(self, size: int) -> Any:
+    def reserve(self, size: int) -> Any:
         if size > self._size:
             self._size, self._buffers = 0, ()  # make room first
             size = 1 << (size - 1).bit_length()
@@ -321,7 +331,7 @@ def _allocate_scratch(size: int) -> tuple[Any, Any]:
 
 
 def _allocate_order(size: int) -> list[Any]:
-    return [cuda.device_array(shape, np.int32) for shape in (walk.MOST_BRANCHES, (size, 2), size)]
+    return [cuda.device_array(shape, np.int32) for shape in (walk.MAX_BRANCHES, (size, 2), size)]
 
 
 def _allocate_results(size: int) -> tuple[Any, Any]:
@@ -330,6 +340,6 @@ def _allocate_results(size: int) -> tuple[Any, Any]:
     return mapped if SIMULATED else cuda.as_cuda_array(mapped), np.asarray(mapped)
 
 
-_scratch = _Growing(_allocate_scratch)
-_orders = [_Growing(_allocate_order) for _ in range(2)]
-_results = [_Growing(_allocate_results) for _ in range(2)]
+_scratch = _GrowingBuffers(_allocate_scratch)
+_orders = [_GrowingBuffers(_allocate_order) for _ in range(2)]
+_results = [_GrowingBuffers(_allocate_results) for _ in range(2)]

@@ -25,7 +25,7 @@ from numba import float32, int32, int64, uint32, uint64
 
 from cbr.kernels.gpu import SIMULATED, cached_kernel, cuda, device_function
 
-from .candidates import FOUND, GROUP, HEAD, LISTED, box_bound, offer, query_of, trim
+from .candidates import FOUND, GROUP, HEAD, LISTED, bound_box, load_query, offer_rows, trim_buffer
 from .ptx import LANES, add_distance, load_four, load_four_if, nth_least, warp_min
 from .rows import FAR, NO_KEY, NO_RANK, TILE
 
@@ -44,16 +44,16 @@ BUFFER = 2 * STEP * TILE  # holds a page, the slack and one more step
 SHARED_BYTES = 8 * (1 + BUFFER)
 
 
-def pitch(tiles: int) -> int:
+def pad_tile_count(tiles: int) -> int:
     """Round up to a multiple of four, because a query's bounds are read four at a time."""
     return tiles + 3 & -4
 
 
-_pitch = device_function(pitch)
+_pad_tile_count = device_function(pad_tile_count)
 
 
 @device_function
-def _coarse(key: int) -> int:
+def _compress_key(key: int) -> int:
     """Compress a key to 32 bits, preserving order.
 
     The rank is replaced by its square root, which keeps the most precision for the low ranks that
@@ -79,8 +79,8 @@ def bound_by_rows(tiles: Any, boxes: Any, queries: Any, count: int, bounds: Any)
             rows = load_four_if(word < words, tiles, rows_at + word * TILE + load * LANES * 4)
             for i in range(4):
                 head[word, load, i] = rows[i]
-    sums, rank = cuda.local.array((GROUP, LOADS, 4), uint32), _coarse(int64(boxes[0, tile]))
-    size, stride = queries.shape[1] * GROUP, _pitch(len(tiles))
+    sums, rank = cuda.local.array((GROUP, LOADS, 4), uint32), _compress_key(int64(boxes[0, tile]))
+    size, stride = queries.shape[1] * GROUP, _pad_tile_count(len(tiles))
     first = cuda.blockIdx.y * GROUPS_IN_BLOCK
     stop = uint32(min(first + GROUPS_IN_BLOCK, (count + GROUP - 1) // GROUP) * size)
     group_at, to = uint32(first * size), first * GROUP * stride + tile
@@ -166,8 +166,8 @@ def bound_by_boxes(boxes: Any, queries: Any, bounds: Any) -> None:
         return
     head = cuda.local.array((2, HEAD), uint32)
     for number in range(group * GROUP, (group + 1) * GROUP):
-        key = box_bound(boxes, tile, query_of(queries, number, head))
-        bounds[number * _pitch(boxes.shape[1]) + tile] = _coarse(key)
+        key = bound_box(boxes, tile, load_query(queries, number, head))
+        bounds[number * _pad_tile_count(boxes.shape[1]) + tile] = _compress_key(key)
 
 
 @cached_kernel
@@ -180,8 +180,8 @@ def visit_tiles(
     number, thread = cuda.blockIdx.x, cuda.threadIdx.x
     if number >= count:
         return
-    query = query_of(queries, number, cuda.local.array((2, HEAD), uint32))
-    span = slice(number * _pitch(len(tiles)), (number + 1) * _pitch(len(tiles)))
+    query = load_query(queries, number, cuda.local.array((2, HEAD), uint32))
+    span = slice(number * _pad_tile_count(len(tiles)), (number + 1) * _pad_tile_count(len(tiles)))
     bounds, todo = bounds[span], todo[span]
     if len(tiles) + thread < len(bounds):
         bounds[len(tiles) + thread] = NO_BOUND
@@ -193,16 +193,16 @@ def visit_tiles(
         if thread == 0:
             counters[FOUND] = 0
         cuda.syncthreads()
-        while near < _reach(limit) and after != NO_KEY:
-            least, wanted = _least_bound(bounds, near), THREADS if near else min(page, THREADS)
+        while near < _get_cutoff(limit) and after != NO_KEY:
+            least, wanted = _find_least_bound(bounds, near), THREADS if near else min(page, THREADS)
             bounded = exact and near == 0 and k <= THREADS
             if bounded:  # k tiles each hold a row within the k-th smallest bound
                 limit = min(limit, ((nth_least(least, k) >> 16) + 1) << 32)
                 wanted = min(2 * k, THREADS)  # including ties with the k-th saves a second round
             far = nth_least(least, wanted) + 1
-            listed = todo[: _list_tiles(bounds, near, min(far, _reach(limit)), todo, counters)]
+            listed = todo[: _list_tiles(bounds, near, min(far, _get_cutoff(limit)), todo, counters)]
             buffer = keys, counters, page, after
-            limit, near = _visit(tiles, bounds, listed, bounded, query, limit, buffer), far
+            limit, near = _visit_listed(tiles, bounds, listed, bounded, query, limit, buffer), far
         cuda.syncthreads()
         filled = counters[FOUND]
         for i in range(thread, page, THREADS):
@@ -212,13 +212,13 @@ def visit_tiles(
 
 
 @device_function
-def _reach(limit: int) -> int:
+def _get_cutoff(limit: int) -> int:
     """Return the bound below which a tile may hold a key under the limit."""
-    return min(_coarse(limit) + 1, NO_BOUND)
+    return min(_compress_key(limit) + 1, NO_BOUND)
 
 
 @device_function
-def _visit(
+def _visit_listed(
     tiles: Any, bounds: Any, listed: Any, bounded: bool, query: Any, limit: int, buffer: Any
 ) -> int:
     """Offer the rows of the listed tiles, and return the new limit.
@@ -229,23 +229,25 @@ def _visit(
     keys, counters, page, after = buffer
     start, step = int64(0), int64(len(listed) if bounded else STEP)
     while start < len(listed):
-        stop, reach = min(start + step, len(listed)), _reach(limit)
+        stop, reach = min(start + step, len(listed)), _get_cutoff(limit)
         at = start * TILE + cuda.threadIdx.x * 4
         while at < stop * TILE:
             tile = listed[uint64(at // TILE)]
             if step > STEP or bounds[tile] < reach:
-                offer(tiles, int64(tile), at % TILE, query, after, limit, keys, counters)
+                offer_rows(tiles, int64(tile), at % TILE, query, after, limit, keys, counters)
             at += THREADS * 4
-        if step > STEP and _overflowed(counters):
+        if step > STEP and _reset_if_overflowed(counters):
             step = STEP
         else:
-            limit = trim(keys, counters, page, limit, page + SLACK if stop < len(listed) else 0)
+            limit = trim_buffer(
+                keys, counters, page, limit, page + SLACK if stop < len(listed) else 0
+            )
             start = stop
     return limit
 
 
 @device_function
-def _overflowed(counters: Any) -> bool:
+def _reset_if_overflowed(counters: Any) -> bool:
     """Return whether the buffer has overflowed, and empty it if so."""
     cuda.syncthreads()
     overflowed = counters[FOUND] > BUFFER
@@ -257,7 +259,7 @@ def _overflowed(counters: Any) -> bool:
 
 
 @device_function
-def _least_bound(bounds: Any, near: int) -> int:
+def _find_least_bound(bounds: Any, near: int) -> int:
     """Return the smallest of this thread's bounds that is at least `near`.
 
     At least n tiles have a bound no larger than the n-th smallest result in the block.

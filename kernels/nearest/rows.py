@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cbr.kernels.compiling import read_only
+from cbr.kernels.compiling import to_read_only
 
 TILE = 256
 MAX_COLUMNS = 256
@@ -27,18 +27,18 @@ Keys = NDArray[np.int64]
 
 
 # Receives the number of a query, and the sorted k smallest keys of the queries from there on.
-Keep = Callable[[int, Keys], None]
+StoreKeys = Callable[[int, Keys], None]
 
 
-class Queries(NamedTuple):
+class QueryBatch(NamedTuple):
     """A batch of queries for `find_nearest`."""
 
     codes: Codes  # [queries, columns]
     weights: Codes  # [queries, columns]; a query's weights sum to at most 256
     min_wait: Words  # [queries]; rows that waited less are skipped
 
-    def part(self, share: slice) -> Queries:
-        return Queries(self.codes[share], self.weights[share], self.min_wait[share])
+    def take(self, share: slice) -> QueryBatch:
+        return QueryBatch(self.codes[share], self.weights[share], self.min_wait[share])
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +66,7 @@ class TiledRows:
             length = groups if name.startswith("box") else tiles
             words = name.endswith(("rank", "wait"))
             shape = (length, TILE) if words else (length, columns, TILE)
-            checked = frozen(array, name, np.uint32 if words else np.uint8, shape)
+            checked = check_array(array, name, np.uint32 if words else np.uint8, shape)
             object.__setattr__(self, name, checked)
 
     def __len__(self) -> int:
@@ -89,9 +89,11 @@ class TiledRows:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
 
-def frozen(array: NDArray[Any], name: str, dtype: type, shape: tuple[int, ...]) -> NDArray[Any]:
+def check_array(
+    array: NDArray[Any], name: str, dtype: type, shape: tuple[int, ...]
+) -> NDArray[Any]:
     """Return a read-only view of an array, after checking its type and shape."""
     if array.dtype != dtype or array.shape != shape:
         wanted, actual = f"{np.dtype(dtype)}{list(shape)}", f"{array.dtype}{list(array.shape)}"
         raise ValueError(f"{name} must be {wanted}, not {actual}")
-    return read_only(array)
+    return to_read_only(array)

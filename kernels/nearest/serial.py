@@ -6,10 +6,10 @@ import numpy as np
 
 from cbr.kernels.compiling import compiled
 
-from .rows import NO_KEY, NO_RANK, TILE, Codes, Keep, Keys, Queries, TiledRows, Words
+from .rows import NO_KEY, NO_RANK, TILE, Codes, Keys, QueryBatch, StoreKeys, TiledRows, Words
 
 
-def search(rows: TiledRows, queries: Queries, k: int, store: Keep) -> None:
+def search(rows: TiledRows, queries: QueryBatch, k: int, store: StoreKeys) -> None:
     """Find the k smallest keys of each query, and pass them to `store`."""
     heaps = np.full((len(queries.codes), k), NO_KEY, np.int64)
     _scan(rows.codes, rows.rank, rows.wait, *queries, heaps)

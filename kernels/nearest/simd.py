@@ -15,17 +15,17 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 STRIP = 128  # rows whose sums fit in eight 256-bit registers
-MASK = 64  # bits in a mask
+MASK_BITS = 64  # bits in a mask
 CACHE_LINE = 64
 
 I8, I16, I32, I64 = map(ir.IntType, (8, 16, 32, 64))
 BYTES, PAIRS = ir.VectorType(I8, STRIP), ir.VectorType(I16, STRIP // 2)
 EIGHTS = PAIRS([8] * PAIRS.count)
-WEAVE = ir.VectorType(I32, STRIP)([i // 2 + i % 2 * PAIRS.count for i in range(STRIP)])
+INTERLEAVE = ir.VectorType(I32, STRIP)([i // 2 + i % 2 * PAIRS.count for i in range(STRIP)])
 
 
 @intrinsic
-def measure(
+def measure_strip(
     _: Any, low: Any, high: Any, strips: Any, terms: Any, span: Any, out: Any, to: Any
 ) -> Any:
     """Write the distances from a query to a strip of boxes to `out[to:]`, and return the smallest.
@@ -44,7 +44,7 @@ def measure(
         # `both` sums even + 256 * odd, and the odd rows' share is taken out at the end.
         both, odd = (cgutils.alloca_once_value(builder, PAIRS(None)) for _ in range(2))
         with cgutils.for_range_slice(builder, first, last, I64(1)) as (term, _):
-            offset, code, weight = _term(builder, terms, term)
+            offset, code, weight = _load_term(builder, terms, term)
             for line in range(0, STRIP, CACHE_LINE):
                 _prefetch(builder, low, builder.add(builder.add(ahead, I64(line)), offset))
             column = builder.add(at, offset)
@@ -55,7 +55,7 @@ def measure(
                 builder.store(builder.add(builder.load(total), builder.mul(part, weight)), total)
         odd = builder.load(odd)
         even = builder.sub(builder.load(both), builder.shl(odd, EIGHTS))
-        sums = builder.shuffle_vector(even, odd, WEAVE)
+        sums = builder.shuffle_vector(even, odd, INTERLEAVE)
         builder.store(sums, builder.bitcast(builder.gep(out, [to]), sums.type.as_pointer()), 1)
         least = _call(builder, "vector.reduce.umin", I16, _call(builder, "umin", PAIRS, even, odd))
         return builder.zext(least, I64)
@@ -65,7 +65,7 @@ def measure(
 
 
 @intrinsic
-def below(_: Any, array: Any, at: Any, limit: Any) -> Any:
+def mask_below(_: Any, array: Any, at: Any, limit: Any) -> Any:
     """Return a mask of which of the 64 unsigned elements from `at` on are below `limit`.
 
     The limit must fit in the type of the elements.
@@ -74,15 +74,15 @@ def below(_: Any, array: Any, at: Any, limit: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         data, at, limit = _unbox(context, builder, signature, arguments)
         element = ir.IntType(array.dtype.bitwidth)
-        values = _load(builder, data, at, ir.VectorType(element, MASK))
-        limits = _splat(builder, builder.trunc(limit, element), MASK)
-        return builder.bitcast(builder.icmp_unsigned("<", values, limits), ir.IntType(MASK))
+        values = _load(builder, data, at, ir.VectorType(element, MASK_BITS))
+        limits = _splat(builder, builder.trunc(limit, element), MASK_BITS)
+        return builder.bitcast(builder.icmp_unsigned("<", values, limits), ir.IntType(MASK_BITS))
 
     return types.int64(array, types.int64, types.int64), build
 
 
 @intrinsic
-def lowest_bit(_: Any, mask: Any) -> Any:
+def find_lowest_bit(_: Any, mask: Any) -> Any:
     """Return the position of the lowest set bit of a mask, which must not be zero."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -91,7 +91,7 @@ def lowest_bit(_: Any, mask: Any) -> Any:
     return types.int64(types.int64), build
 
 
-def _term(builder: Any, terms: Any, term: Any) -> tuple[Any, Any, Any]:
+def _load_term(builder: Any, terms: Any, term: Any) -> tuple[Any, Any, Any]:
     """Return a term's offset, and vectors with its code and its weight in every lane."""
     start = builder.mul(term, I64(3))
     offset, code, weight = (

@@ -17,27 +17,27 @@ from numba import int32, int64, uint16, uint32, uint64
 
 from cbr.kernels.gpu import SIMULATED, cached_kernel, cuda, device_function
 
-from .candidates import FOUND, HEAD, box_bound, offer, query_of, trim, ways_to_ends
+from .candidates import FOUND, HEAD, bound_box, load_query, measure_corners, offer_rows, trim_buffer
 from .ptx import LANES, sync_warp, warp_min
 from .rows import FAR, NO_KEY, TILE
 
 FAN = 2 if SIMULATED else 32
-MOST_BRANCHES = 1 << 13  # a distance and a branch's index share 29 bits
-MOST_K = 1024
-_PLACE = 13
-_NONE = FAR << _PLACE
+MAX_BRANCHES = 1 << 13  # a distance and a branch's index share 29 bits
+MAX_K = 1024
+_INDEX_BITS = 13
+_NONE = FAR << _INDEX_BITS
 _SLOTS = FAN // LANES  # tiles of a branch for each thread
 
 
-def pool_for(k: int) -> tuple[int, int]:
+def choose_buffer_size(k: int) -> tuple[int, int]:
     """Return how many candidates may gather before a sort, and the buffer size for them."""
     allowed = k + k // 2 + 8
     return allowed, 1 << (allowed + TILE - 1).bit_length()
 
 
-def shared_bytes(k: int, branches: int) -> int:
+def count_shared_bytes(k: int, branches: int) -> int:
     """Return the shared memory for `walk`: its counter, its buffer and the branches' distances."""
-    return 8 * (1 + pool_for(k)[1] + -(-branches // 4))
+    return 8 * (1 + choose_buffer_size(k)[1] + -(-branches // 4))
 
 
 @cached_kernel
@@ -49,11 +49,13 @@ def find_homes(branches: Any, queries: Any, count: int, sizes: Any, homes: Any) 
     number, lane = cuda.blockIdx.x, int64(cuda.threadIdx.x)
     if number >= count:
         return
-    query = query_of(queries, number, cuda.local.array((2, HEAD), uint32))
+    query = load_query(queries, number, cuda.local.array((2, HEAD), uint32))
     best = uint32(0xFFFFFFFF)
     for branch in range(lane, branches.shape[1], LANES):
-        best = min(best, uint32(ways_to_ends(branches, branch, query)[0] << _PLACE | branch))
-    home = warp_min(best) & MOST_BRANCHES - 1
+        best = min(
+            best, uint32(measure_corners(branches, branch, query)[0] << _INDEX_BITS | branch)
+        )
+    home = warp_min(best) & MAX_BRANCHES - 1
     if lane == 0:
         homes[number, 0], homes[number, 1] = home, cuda.atomic.add(sizes, home, 1)
 
@@ -92,42 +94,42 @@ def walk(
     if cuda.blockIdx.x >= count:
         return
     number = int64(order[cuda.blockIdx.x] if ordered else cuda.blockIdx.x)
-    query = query_of(queries, number, cuda.local.array((2, HEAD), uint32))
+    query = load_query(queries, number, cuda.local.array((2, HEAD), uint32))
     if lane == 0:
         counters[FOUND] = 0
     thread_best = uint32(_NONE)  # the nearest of this thread's branches, which lie `LANES` apart
     for branch in range(lane, size, LANES):
-        distances[branch] = distance = box_bound(branches, branch, query) >> 32
-        thread_best = min(thread_best, uint32(distance << _PLACE | branch))
+        distances[branch] = distance = bound_box(branches, branch, query) >> 32
+        thread_best = min(thread_best, uint32(distance << _INDEX_BITS | branch))
     sync_warp()
     limit = int64(NO_KEY)  # only keys below it can still be among the best
     while True:
         best = int64(warp_min(thread_best))
-        nearest, branch = best >> _PLACE, best & MOST_BRANCHES - 1
+        nearest, branch = best >> _INDEX_BITS, best & MAX_BRANCHES - 1
         if nearest == FAR or nearest > limit >> 32:
             break
-        following = _following(distances, size, best)
+        following = _find_next_branch(distances, size, best)
         if lane == branch % LANES:
             thread_best = following
         if nearest << 32 | branches[0, branch] < limit:
-            limit = _visit(tiles, boxes, query, branch, k, allowed, limit, keys, counters)
-    trim(keys, counters, k, limit, 0)
+            limit = _visit_branch(tiles, boxes, query, branch, k, allowed, limit, keys, counters)
+    trim_buffer(keys, counters, k, limit, 0)
     for i in range(lane, k, LANES):
         out[number * k + i] = keys[i] if i < counters[FOUND] else NO_KEY
 
 
 @device_function
-def _following(distances: Any, size: int, taken: int) -> int:
+def _find_next_branch(distances: Any, size: int, taken: int) -> int:
     """Return the next nearest branch of the thread whose nearest branch was just taken."""
     least = uint32(_NONE)
     for branch in range(taken % LANES + cuda.threadIdx.x * LANES, size, LANES * LANES):
-        key = uint32(int64(distances[uint64(branch)]) << _PLACE | branch)
+        key = uint32(int64(distances[uint64(branch)]) << _INDEX_BITS | branch)
         least = min(least, key if key > taken else least)
     return warp_min(least)
 
 
 @device_function
-def _visit(
+def _visit_branch(
     tiles: Any,
     boxes: Any,
     query: Any,
@@ -143,20 +145,20 @@ def _visit(
     bounds = cuda.local.array(_SLOTS, int64)
     for i in range(_SLOTS):
         tile = first + lane * _SLOTS + i
-        bounds[i] = box_bound(boxes, tile, query) if tile < len(tiles) else NO_KEY
+        bounds[i] = bound_box(boxes, tile, query) if tile < len(tiles) else NO_KEY
     while True:
         best = uint32(_NONE)
         for i in range(_SLOTS):
             if bounds[i] < limit:
-                best = min(best, uint32(bounds[i] >> 32 << _PLACE | lane * _SLOTS + i))
+                best = min(best, uint32(bounds[i] >> 32 << _INDEX_BITS | lane * _SLOTS + i))
         best = warp_min(best)
         if best == _NONE:
             return limit
-        slot = int64(best) & MOST_BRANCHES - 1
+        slot = int64(best) & MAX_BRANCHES - 1
         for i in range(_SLOTS):
             if slot == lane * _SLOTS + i:
                 bounds[i] = NO_KEY
         for load in range(TILE // (4 * LANES)):
             row = 4 * (load * LANES + lane)
-            offer(tiles, first + slot, row, query, int64(-1), limit, keys, counters)
-        limit = trim(keys, counters, k, limit, k - 1 if limit == NO_KEY else allowed)
+            offer_rows(tiles, first + slot, row, query, int64(-1), limit, keys, counters)
+        limit = trim_buffer(keys, counters, k, limit, k - 1 if limit == NO_KEY else allowed)

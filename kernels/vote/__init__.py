@@ -1,7 +1,13 @@
-"""What follows a search: lists of precedents, their ballots, and the vote.
+"""What follows a search: the lists of precedents, their proposals, and the vote.
 
-Each step runs where its arrays of [query, place] lie. For a large batch on the GPU they stay
-there, and only what is known of each query comes back.
+The keys that a search returns become a list of up to k precedents for each query. Their distances
+become similarities, and then weights. Each precedent proposes a duration, and the weighted
+proposals decide the query's class of delay and the quantiles of its duration.
+
+Most arrays have the shape [query, precedent], and a case of -1 marks an empty slot. `steps` has the
+arithmetic, which is compiled for both the CPU and the GPU. Each function here runs its step on the
+`Processor` that holds its arrays. Those of a large batch stay on the GPU, and only the results for
+each query are copied back.
 """
 
 from __future__ import annotations
@@ -11,20 +17,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cbr.kernels.backends import twin
+from cbr.kernels.backends import load_twin
+from cbr.kernels.compiling import to_read_only
 
 from . import steps
-from .places import HOST, Grid, Held, Place, place_of
 from .steps import ABSENT, TIE, TOP_UP
 
-__all__ = ["ABSENT", "HOST", "TIE", "TOP_UP", "Grid", "Held", "Place", "place_of"]
+__all__ = ["ABSENT", "HOST", "TIE", "TOP_UP", "AnyArray", "GpuArray", "Processor", "get_processor"]
 
 Flags = NDArray[np.bool_]
 Floats = NDArray[np.float64]
 Classes = NDArray[np.int8]
+AnyArray = Any  # [query, ...], as a NumPy array or `GpuArray`
 
 
-class Ranks(NamedTuple):
+class RankTable(NamedTuple):
     """The row that each rank of a search stands for, and the cases that must not be precedents."""
 
     case: NDArray[np.int32]
@@ -34,19 +41,19 @@ class Ranks(NamedTuple):
     masked: Flags  # for each case, or empty
 
 
-class Lists(NamedTuple):
+class PrecedentLists(NamedTuple):
     """The precedents of each query, as arrays of [query, k], with `filled` slots in use."""
 
-    filled: Grid
-    case: Grid
-    distance: Grid
-    position: Grid
-    remaining_us: Grid
-    pausing_us: Grid  # no columns without pauses
-    waiting_us: Grid
+    filled: AnyArray
+    case: AnyArray
+    distance: AnyArray
+    position: AnyArray
+    remaining_us: AnyArray
+    pausing_us: AnyArray  # no columns without pauses
+    waiting_us: AnyArray
 
 
-class Cited(NamedTuple):
+class CitedPrecedents(NamedTuple):
     """The precedents that are shown with a verdict, as arrays of [query, precedent].
 
     Where `case` is -1, the other arrays are undefined.
@@ -59,28 +66,28 @@ class Cited(NamedTuple):
     duration_s: Floats
 
 
-def place_for(backend: str, queries: int, resident: list[NDArray[Any]]) -> Place:
+def choose_processor(backend: str, queries: int, resident: list[NDArray[Any]]) -> Processor:
     """Return the GPU if it does the search, the batch is large, and `resident` fits on it."""
-    gpu = twin(__name__, "cuda") if backend == "cuda" else None
-    return gpu.Device() if gpu and queries >= gpu.FROM_QUERIES and gpu.has_room(resident) else HOST
+    gpu = load_twin(__name__, "cuda") if backend == "cuda" else None
+    return gpu.Gpu() if gpu and queries >= gpu.FROM_QUERIES and gpu.has_room(resident) else HOST
 
 
-def empty_lists(processor: Place, queries: int, k: int, pauses: bool) -> Lists:
+def create_lists(processor: Processor, queries: int, k: int, pauses: bool) -> PrecedentLists:
     """Return an empty list of k slots for each query."""
-    lists = Lists(
+    lists = PrecedentLists(
         processor.empty((queries,), np.int32),
         *(processor.empty((queries, k), kind) for kind in (np.int32, np.int32, np.int32, np.int64)),
         *(processor.empty((queries, k * pauses), np.int64) for _ in range(2)),
     )
-    processor.run(steps.blank, queries, tuple(lists))
+    processor.run(steps.clear_lists, queries, tuple(lists))
     return lists
 
 
-def sift(
-    lists: Lists,
-    keys: Grid,
+def extend_lists(
+    lists: PrecedentLists,
+    keys: AnyArray,
     requests: NDArray[np.int64],
-    ranks: Ranks,
+    ranks: RankTable,
     max_cases: int,
     repeats: bool,
     is_top_up: bool,
@@ -95,12 +102,13 @@ def sift(
         repeats: Whether a case may have several ranks.
         is_top_up: Whether the keys come from another partition, and so get the distance `TOP_UP`.
     """
-    processor, dtypes = place_of(lists.case), (np.int32, np.int32, np.int64, np.int64, np.bool_)
-    inputs = processor.sent(keys, np.int64), processor.sent(requests, np.int64)
-    rows = tuple(map(processor.kept, ranks, dtypes))
+    processor = get_processor(lists.case)
+    dtypes = (np.int32, np.int32, np.int64, np.int64, np.bool_)
+    inputs = processor.send(keys, np.int64), processor.send(requests, np.int64)
+    rows = tuple(map(processor.send_once, ranks, dtypes))
     short = processor.empty((len(requests),), np.bool_)
     processor.run(
-        steps.sift,
+        steps.extend_lists,
         len(requests),
         *inputs,
         rows,
@@ -111,81 +119,104 @@ def sift(
     return np.asarray(short)
 
 
-def similarities(distance: Grid, scale: Floats) -> Grid:
+def compute_similarities(distance: AnyArray, scale: Floats) -> AnyArray:
     """Turn distances into similarities, which reach 0 at each query's distance in `scale`."""
-    processor = place_of(distance)
-    inputs = processor.sent(distance, np.int32), processor.sent(scale, np.float64)
+    processor = get_processor(distance)
+    inputs = processor.send(distance, np.int32), processor.send(scale, np.float64)
     processor.run(
-        steps.liken, len(scale), *inputs, out := processor.empty(distance.shape, np.float64)
+        steps.compute_similarities,
+        len(scale),
+        *inputs,
+        out := processor.empty(distance.shape, np.float64),
     )
     return out
 
 
-def weights(similarity: Grid, case: Grid) -> Grid:
+def compute_weights(similarity: AnyArray, case: AnyArray) -> AnyArray:
     """Return weights that grow with similarity, and sum to each query's number of precedents."""
-    processor = place_of(similarity, case)
-    inputs = processor.sent(similarity, np.float64), processor.sent(case, np.int32)
-    processor.run(steps.weigh, len(case), *inputs, out := processor.empty(case.shape, np.float64))
+    processor = get_processor(similarity, case)
+    inputs = processor.send(similarity, np.float64), processor.send(case, np.int32)
+    processor.run(
+        steps.compute_weights, len(case), *inputs, out := processor.empty(case.shape, np.float64)
+    )
     return out
 
 
-def proposals(
-    case: Grid, remaining_us: Grid, so_far_us: NDArray[np.int64], is_open: Flags, labels: Classes
-) -> tuple[Grid, Grid]:
+def make_proposals(
+    case: AnyArray,
+    remaining_us: AnyArray,
+    so_far_us: NDArray[np.int64],
+    is_open: Flags,
+    labels: Classes,
+) -> tuple[AnyArray, AnyArray]:
     """Return the total duration that each precedent proposes, and its label or -1."""
-    processor = place_of(case, remaining_us)
-    precedents = processor.sent(case, np.int32), processor.sent(remaining_us, np.int64)
-    cases = processor.sent(so_far_us, np.int64), processor.sent(is_open, np.bool_)
+    processor = get_processor(case, remaining_us)
+    precedents = processor.send(case, np.int32), processor.send(remaining_us, np.int64)
+    cases = processor.send(so_far_us, np.int64), processor.send(is_open, np.bool_)
     out = processor.empty(case.shape, np.float64), processor.empty(case.shape, np.int8)
-    processor.run(steps.propose, len(case), precedents, cases, processor.kept(labels, np.int8), out)
+    processor.run(
+        steps.make_proposals,
+        len(case),
+        precedents,
+        cases,
+        processor.send_once(labels, np.int8),
+        out,
+    )
     return out
 
 
-def tally(
-    proposals: tuple[Grid, Grid, Grid], elapsed_us: Floats, deadline_us: Floats, limits: Any
-) -> tuple[Grid, Classes, Floats]:
+def tally_votes(
+    proposals: tuple[AnyArray, AnyArray, AnyArray],
+    elapsed_us: Floats,
+    deadline_us: Floats,
+    limits: Any,
+) -> tuple[AnyArray, Classes, Floats]:
     """Hold the vote among proposals, which are given as their weights, durations and labels.
 
     Return the class that each proposal votes for, the most severe class that over half of the
     weight reaches, and the probability of any delay. `limits` are the boundaries between the
     classes, as multiples of the deadline.
     """
-    processor, count = place_of(*proposals), len(elapsed_us)
-    inputs = tuple(map(processor.sent, proposals, (np.float64, np.float64, np.int8)))
-    cases = processor.sent(elapsed_us, np.float64), processor.sent(deadline_us, np.float64)
+    processor, count = get_processor(*proposals), len(elapsed_us)
+    inputs = tuple(map(processor.send, proposals, (np.float64, np.float64, np.int8)))
+    cases = processor.send(elapsed_us, np.float64), processor.send(deadline_us, np.float64)
     votes = processor.empty(proposals[0].shape, np.int8)
     delay, p_late = processor.empty((count,), np.int8), processor.empty((count,), np.float64)
     processor.run(
-        steps.tally, count, inputs, cases, tuple(map(float, limits)), (votes, delay, p_late)
+        steps.tally_votes, count, inputs, cases, tuple(map(float, limits)), (votes, delay, p_late)
     )
-    delay, p_late = processor.fetched(delay, p_late)
+    delay, p_late = processor.fetch(delay, p_late)
     return votes, delay, p_late
 
 
-def quantiles(values: Grid, weight: Grid, levels: tuple[float, ...], wanted: Flags) -> Floats:
+def compute_quantiles(
+    values: AnyArray, weight: AnyArray, levels: tuple[float, ...], wanted: Flags
+) -> Floats:
     """Return weighted quantiles, as an array of [row, level].
 
     A quantile is the smallest value with that share of the weight at or below it. It is NaN for
     rows that are not `wanted`, or that have no weight.
     """
-    processor, shape = place_of(values, weight), (len(wanted), len(levels))
+    processor, shape = get_processor(values, weight), (len(wanted), len(levels))
     if not wanted.any():
         return np.full(shape, np.nan)
     dtypes = np.float64, np.float64, np.bool_, np.float64
-    inputs = map(processor.sent, (values, weight, wanted, np.array(levels)), dtypes)
-    processor.run(steps.quantiles, len(wanted), *inputs, out := processor.empty(shape, np.float64))
+    inputs = map(processor.send, (values, weight, wanted, np.array(levels)), dtypes)
+    processor.run(
+        steps.compute_quantiles, len(wanted), *inputs, out := processor.empty(shape, np.float64)
+    )
     return np.asarray(out)
 
 
-def cite(
-    precedents: tuple[Grid, Grid, Grid, Grid],
+def cite_precedents(
+    precedents: tuple[AnyArray, AnyArray, AnyArray, AnyArray],
     wanted: Flags,
     deadline_us: Floats,
     past: tuple[NDArray[np.int64], Floats, Classes],
     usual_us: float,
     limits: Any,
     max_cited: int,
-) -> Cited:
+) -> CitedPrecedents:
     """Return the nearest precedents of the wanted queries, and how each turned out.
 
     Args:
@@ -193,12 +224,64 @@ def cite(
         past: The duration, deadline and label of every case.
         usual_us: The deadline of a case that has none of its own.
     """
-    processor, shape = place_of(*precedents), (len(wanted), min(max_cited, precedents[0].shape[1]))
-    inputs = tuple(map(processor.sent, precedents, (np.int32, np.float64, np.int8, np.int8)))
-    cases = processor.sent(wanted, np.bool_), processor.sent(deadline_us, np.float64)
-    history = tuple(map(processor.kept, past, (np.int64, np.float64, np.int8)))
+    processor = get_processor(*precedents)
+    shape = (len(wanted), min(max_cited, precedents[0].shape[1]))
+    inputs = tuple(map(processor.send, precedents, (np.int32, np.float64, np.int8, np.int8)))
+    cases = processor.send(wanted, np.bool_), processor.send(deadline_us, np.float64)
+    history = tuple(map(processor.send_once, past, (np.int64, np.float64, np.int8)))
     dtypes = np.int32, np.float64, np.int8, np.int8, np.float64
     out = tuple(processor.empty(shape, dtype) for dtype in dtypes)
     rules = float(usual_us), tuple(map(float, limits))
-    processor.run(steps.cite, len(wanted), inputs, cases, history, rules, out)
-    return Cited._make(processor.fetched(*out))
+    processor.run(steps.cite_precedents, len(wanted), inputs, cases, history, rules, out)
+    return CitedPrecedents._make(processor.fetch(*out))
+
+
+class Processor:
+    """Holds the arrays of a vote and runs its steps. This is the CPU; `cuda.Gpu` overrides it."""
+
+    def empty(self, shape: tuple[int, ...], dtype: type) -> AnyArray:
+        return np.empty(shape, dtype)
+
+    def send(self, array: AnyArray, dtype: type) -> AnyArray:
+        """Return an array in the form in which a step reads it.
+
+        It is read-only, or Numba would compile the step for each mixture of writable and read-only
+        arguments.
+        """
+        return to_read_only(array, dtype)
+
+    def send_once(self, array: AnyArray, dtype: type) -> AnyArray:
+        """Do as `send`, for an array that never changes and so is copied only once."""
+        return self.send(array, dtype)
+
+    def fetch(self, *arrays: AnyArray) -> list[NDArray[Any]]:
+        """Return the arrays as NumPy arrays."""
+        return list(arrays)
+
+    def run(self, step: Any, queries: int, *arguments: Any) -> None:
+        """Run a function of `steps` for all queries."""
+        step(0, 1, *arguments)
+
+
+HOST = Processor()
+
+
+class GpuArray:
+    """An array in GPU memory. `np.asarray` copies it to the host."""
+
+    def __init__(self, processor: Any, array: Any) -> None:
+        self.processor, self.array, self.shape = processor, array, array.shape
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self.processor.fetch(self)[0], dtype)
+
+
+def get_processor(*arrays: AnyArray) -> Processor:
+    """Return the GPU if it holds all these arrays, and otherwise the host.
+
+    Arrays that the host has worked on are not sent back.
+    """
+    return arrays[0].processor if all(isinstance(array, GpuArray) for array in arrays) else HOST

@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cbr.kernels.gpu import SIMULATED, blocks_for, cuda, cut_from, fetch, send
-from cbr.kernels.nearest import explained
+from cbr.kernels.gpu import SIMULATED, count_blocks, cuda, fetch, send, view_slab
+from cbr.kernels.nearest import translate_gpu_errors
 
-from . import device
-from .places import Held, Place
+from . import GpuArray, Processor, device
 
 FROM_QUERIES = 6 if SIMULATED else 4096  # the host finishes fewer before they could be sent
 THREADS = 2 if SIMULATED else 128
@@ -26,10 +25,10 @@ _ALIGN = 256
 _idle_slabs: list[Any] = []
 _idle_streams: list[Any] = []
 _resident: dict[int, Any] = {}
-_sending = threading.Lock()
+_send_lock = threading.Lock()
 
 
-class Device(Place):
+class Gpu(Processor):
     """The GPU memory and the stream of one batch.
 
     Arrays are views of large slabs, which pass to another batch once none of the arrays is in use.
@@ -38,47 +37,49 @@ class Device(Place):
     """
 
     def __init__(self) -> None:
-        with explained("cuda"):
+        with translate_gpu_errors("cuda"):
             cuda.current_context()  # for this thread
-            self.stream = _idle(_idle_streams, cuda.stream)
+            self.stream = _take_or_create(_idle_streams, cuda.stream)
         self._slabs: list[Any] = []
         self._left = 0
-        weakref.finalize(self, _give_back, self.stream, self._slabs).atexit = False
+        weakref.finalize(self, _release, self.stream, self._slabs).atexit = False
 
-    def empty(self, shape: tuple[int, ...], dtype: type) -> Held:
+    def empty(self, shape: tuple[int, ...], dtype: type) -> GpuArray:
         size = prod(shape) * np.dtype(dtype).itemsize
-        with explained("cuda"):
+        with translate_gpu_errors("cuda"):
             if SIMULATED or not 0 < size <= SLAB_BYTES:
-                return Held(self, cuda.device_array(shape, dtype))
+                return GpuArray(self, cuda.device_array(shape, dtype))
             if size > self._left:
-                self._slabs.append(_idle(_idle_slabs, lambda: cuda.device_array(SLAB_BYTES, "u1")))
+                self._slabs.append(
+                    _take_or_create(_idle_slabs, lambda: cuda.device_array(SLAB_BYTES, "u1"))
+                )
                 self._left = SLAB_BYTES
             self._left = (self._left - size) // _ALIGN * _ALIGN
-            return Held(self, cut_from(self._slabs[-1], self._left, shape, np.dtype(dtype)))
+            return GpuArray(self, view_slab(self._slabs[-1], self._left, shape, np.dtype(dtype)))
 
-    def sent(self, array: Any, dtype: type) -> Held:
-        if isinstance(array, Held):
+    def send(self, array: Any, dtype: type) -> GpuArray:
+        if isinstance(array, GpuArray):
             return array
         on_gpu = self.empty(array.shape, dtype)
-        with explained("cuda"):
+        with translate_gpu_errors("cuda"):
             send(np.ascontiguousarray(array, dtype), on_gpu.array, self.stream)
         return on_gpu
 
-    def kept(self, array: NDArray[Any], dtype: type) -> Held:
+    def send_once(self, array: NDArray[Any], dtype: type) -> GpuArray:
         if id(array) not in _resident:
-            with _sending, explained("cuda"):
+            with _send_lock, translate_gpu_errors("cuda"):
                 if id(array) not in _resident:
                     on_gpu = cuda.device_array(array.shape, dtype)
                     send(np.ascontiguousarray(array, dtype), on_gpu, self.stream)
                     self.stream.synchronize()
                     _resident[id(array)] = on_gpu
                     weakref.finalize(array, _resident.pop, id(array)).atexit = False
-        return Held(self, _resident[id(array)])
+        return GpuArray(self, _resident[id(array)])
 
-    def fetched(self, *arrays: Held) -> list[NDArray[Any]]:
+    def fetch(self, *arrays: GpuArray) -> list[NDArray[Any]]:
         # Fill the arrays first, or other threads would wait while the driver touches new pages.
         copies = [np.full(array.shape, 0, array.array.dtype) for array in arrays]
-        with explained("cuda"):
+        with translate_gpu_errors("cuda"):
             self.stream.synchronize()
             for array, target in zip(arrays, copies, strict=True):
                 fetch(array.array, target, self.stream)
@@ -86,9 +87,9 @@ class Device(Place):
         return copies
 
     def run(self, step: Any, queries: int, *arguments: Any) -> None:
-        blocks = 1 if SIMULATED else blocks_for(queries, THREADS)
-        with explained("cuda"):
-            getattr(device, step.__name__)[blocks, THREADS, self.stream](_bare(arguments))
+        blocks = 1 if SIMULATED else count_blocks(queries, THREADS)
+        with translate_gpu_errors("cuda"):
+            getattr(device, step.__name__)[blocks, THREADS, self.stream](_unwrap(arguments))
 
 
 def has_room(arrays: list[NDArray[Any]]) -> bool:
@@ -96,18 +97,18 @@ def has_room(arrays: list[NDArray[Any]]) -> bool:
     size = sum(array.nbytes for array in arrays if id(array) not in _resident)
     if not size:
         return True
-    with explained("cuda"):
+    with translate_gpu_errors("cuda"):
         return 4 * size + 16 * SLAB_BYTES < cuda.current_context().get_memory_info().free
 
 
-def _bare(value: Any) -> Any:
+def _unwrap(value: Any) -> Any:
     """Replace each `GpuArray` in nested tuples by its device array."""
     if isinstance(value, tuple):
-        return tuple(map(_bare, value))
-    return value.array if isinstance(value, Held) else value
+        return tuple(map(_unwrap, value))
+    return value.array if isinstance(value, GpuArray) else value
 
 
-def _idle(pool: list[Any], create: Callable[[], Any]) -> Any:
+def _take_or_create(pool: list[Any], create: Callable[[], Any]) -> Any:
     """Take an idle item from a pool, or create one if there is none."""
     try:
         return pool.pop()
@@ -115,7 +116,7 @@ def _idle(pool: list[Any], create: Callable[[], Any]) -> Any:
         return create()
 
 
-def _give_back(stream: Any, slabs: list[Any]) -> None:
+def _release(stream: Any, slabs: list[Any]) -> None:
     """Return the stream and the slabs of a finished batch to their pools.
 
     A batch ends by fetching its results, so its stream has nothing left to do.

@@ -11,47 +11,51 @@ from cbr.kernels.gpu import cached_kernel, cuda, device_function
 
 from . import steps
 
-_blank, _sift = device_function(steps.blank.py_func), device_function(steps.sift.py_func)
-_liken, _weigh = device_function(steps.liken.py_func), device_function(steps.weigh.py_func)
-_propose, _tally = device_function(steps.propose.py_func), device_function(steps.tally.py_func)
-_quantiles, _cite = device_function(steps.quantiles.py_func), device_function(steps.cite.py_func)
+_clear_lists = device_function(steps.clear_lists.py_func)
+_extend_lists = device_function(steps.extend_lists.py_func)
+_compute_similarities = device_function(steps.compute_similarities.py_func)
+_compute_weights = device_function(steps.compute_weights.py_func)
+_make_proposals = device_function(steps.make_proposals.py_func)
+_tally_votes = device_function(steps.tally_votes.py_func)
+_compute_quantiles = device_function(steps.compute_quantiles.py_func)
+_cite_precedents = device_function(steps.cite_precedents.py_func)
 
 
 @cached_kernel
-def blank(arguments: Any) -> None:
-    _blank(cuda.grid(1), cuda.gridsize(1), *arguments)
+def clear_lists(arguments: Any) -> None:
+    _clear_lists(cuda.grid(1), cuda.gridsize(1), *arguments)
 
 
 @cached_kernel
-def sift(arguments: Any) -> None:
-    _sift(cuda.grid(1), cuda.gridsize(1), *arguments)
+def extend_lists(arguments: Any) -> None:
+    _extend_lists(cuda.grid(1), cuda.gridsize(1), *arguments)
 
 
 @cached_kernel
-def liken(arguments: Any) -> None:
-    _liken(cuda.grid(1), cuda.gridsize(1), *arguments)
+def compute_similarities(arguments: Any) -> None:
+    _compute_similarities(cuda.grid(1), cuda.gridsize(1), *arguments)
 
 
 @cached_kernel
-def weigh(arguments: Any) -> None:
-    _weigh(cuda.grid(1), cuda.gridsize(1), *arguments)
+def compute_weights(arguments: Any) -> None:
+    _compute_weights(cuda.grid(1), cuda.gridsize(1), *arguments)
 
 
 @cached_kernel
-def propose(arguments: Any) -> None:
-    _propose(cuda.grid(1), cuda.gridsize(1), *arguments)
+def make_proposals(arguments: Any) -> None:
+    _make_proposals(cuda.grid(1), cuda.gridsize(1), *arguments)
 
 
 @cached_kernel
-def tally(arguments: Any) -> None:
-    _tally(cuda.grid(1), cuda.gridsize(1), *arguments)
+def tally_votes(arguments: Any) -> None:
+    _tally_votes(cuda.grid(1), cuda.gridsize(1), *arguments)
 
 
 @cached_kernel
-def quantiles(arguments: Any) -> None:
-    _quantiles(cuda.grid(1), cuda.gridsize(1), *arguments)
+def compute_quantiles(arguments: Any) -> None:
+    _compute_quantiles(cuda.grid(1), cuda.gridsize(1), *arguments)
 
 
 @cached_kernel
-def cite(arguments: Any) -> None:
-    _cite(cuda.grid(1), cuda.gridsize(1), *arguments)
+def cite_precedents(arguments: Any) -> None:
+    _cite_precedents(cuda.grid(1), cuda.gridsize(1), *arguments)

@@ -20,7 +20,7 @@ TIE = 1e-9  # a share must exceed one half by more than a rounding error
 
 
 @compiled
-def blank(first: int, stride: int, lists: Any) -> None:
+def clear_lists(first: int, stride: int, lists: Any) -> None:
     filled, case, distance, position, remaining_us, pausing_us, waiting_us = lists
     for query in range(first, len(case), stride):
         filled[query] = 0
@@ -32,7 +32,7 @@ def blank(first: int, stride: int, lists: Any) -> None:
 
 
 @compiled
-def sift(
+def extend_lists(
     first: int,
     stride: int,
     keys: Any,
@@ -71,7 +71,9 @@ def sift(
 
 
 @compiled(error_model="numpy")
-def liken(first: int, stride: int, distance: Any, scale: Any, similarity: Any) -> None:
+def compute_similarities(
+    first: int, stride: int, distance: Any, scale: Any, similarity: Any
+) -> None:
     for query in range(first, len(distance), stride):
         for j in range(distance.shape[1]):
             near = max(0.0, 1 - distance[query, j] / scale[query])
@@ -79,7 +81,7 @@ def liken(first: int, stride: int, distance: Any, scale: Any, similarity: Any) -
 
 
 @compiled(error_model="numpy")
-def weigh(first: int, stride: int, similarity: Any, case: Any, weight: Any) -> None:
+def compute_weights(first: int, stride: int, similarity: Any, case: Any, weight: Any) -> None:
     for query in range(first, len(case), stride):
         total, count = 0.0, 0
         for j in range(case.shape[1]):
@@ -92,7 +94,9 @@ def weigh(first: int, stride: int, similarity: Any, case: Any, weight: Any) -> N
 
 
 @compiled
-def propose(first: int, stride: int, precedents: Any, cases: Any, labels: Any, out: Any) -> None:
+def make_proposals(
+    first: int, stride: int, precedents: Any, cases: Any, labels: Any, out: Any
+) -> None:
     (case, remaining_us), (so_far_us, is_open), (duration_us, label) = precedents, cases, out
     for query in range(first, len(case), stride):
         for j in range(case.shape[1]):
@@ -102,7 +106,7 @@ def propose(first: int, stride: int, precedents: Any, cases: Any, labels: Any, o
 
 
 @compiled(error_model="numpy")
-def tally(first: int, stride: int, proposals: Any, cases: Any, limits: Any, out: Any) -> None:
+def tally_votes(first: int, stride: int, proposals: Any, cases: Any, limits: Any, out: Any) -> None:
     weight, duration_us, label = proposals
     elapsed, deadline = cases
     votes, delay, p_late = out
@@ -136,7 +140,7 @@ def tally(first: int, stride: int, proposals: Any, cases: Any, limits: Any, out:
 
 
 @compiled
-def quantiles(
+def compute_quantiles(
     first: int, stride: int, values: Any, weight: Any, wanted: Any, levels: Any, out: Any
 ) -> None:
     """Find each quantile by bisection, which is about as fast as sorting and needs no memory."""
@@ -164,7 +168,7 @@ def quantiles(
 
 
 @compiled(error_model="numpy")
-def cite(
+def cite_precedents(
     first: int, stride: int, precedents: Any, cases: Any, past: Any, rules: Any, out: Any
 ) -> None:
     (case, similarity, label, votes), (wanted, deadline) = precedents, cases

@@ -8,8 +8,9 @@ import pytest
 from making import table, tickets
 from twins import CUDA, simulated
 
+from cbr.kernels import vote
 from cbr.kernels.backends import BackendError
-from cbr.kernels.vote import Held, places
+from cbr.kernels.vote import GpuArray
 from cbr.retrieve import search
 
 GPU = pytest.param("cuda", marks=CUDA)
@@ -30,8 +31,8 @@ def test_jobs_and_spans_change_no_verdict(base, monkeypatch, how):
     monkeypatch.setattr("cbr.service.scoring.JOB_CASES", (17, 17))
     monkeypatch.setattr("cbr.cases.verdicts.SPAN_ROWS", 7)
     monkeypatch.setattr("cbr.cases.verdicts._COMPARED", 9)
-    monkeypatch.setattr("cbr.kernels.runs.EVENTS_PER_THREAD", 10)
-    monkeypatch.setattr("cbr.kernels.runs.threads", lambda: 3)
+    monkeypatch.setattr("cbr.kernels.events.EVENTS_PER_THREAD", 10)
+    monkeypatch.setattr("cbr.kernels.events.count_threads", lambda: 3)
     assert len(whole) > 20 and base.classify(asked(90), **how).to_arrow().equals(whole)
     assert not any(map(pa.types.is_dictionary, whole.schema.types))
 
@@ -41,10 +42,10 @@ def on_gpu(monkeypatch):
     """Even a few queries stay on the device. The simulator would take minutes for the search."""
     monkeypatch.setattr("cbr.kernels.vote.cuda.FROM_QUERIES", 2)
     if simulated("cuda"):
-        for name, real in (("nearest", search.nearest), ("align", search.align)):
+        for name, real in (("nearest", search.find_nearest), ("align", search.find_nearest_chains)):
             monkeypatch.setattr(search, name, lambda *given, real=real: real(*given[:-1], "cpu"))
-        monkeypatch.setattr(search, "nearest_into", lambda *_: False)
-        monkeypatch.setattr("cbr.service.scoring.in_threads", map)  # it bears one thread
+        monkeypatch.setattr(search, "find_nearest_on_device", lambda *_: False)
+        monkeypatch.setattr("cbr.service.scoring.map_in_threads", map)  # it bears one thread
 
 
 @pytest.mark.parametrize("backend", [GPU])
@@ -54,13 +55,13 @@ def test_a_batch_on_the_gpu_gets_the_same_verdicts(base, on_gpu, monkeypatch, ba
     log, tallied = asked(14 if simulated(backend) else 900), []
     ask = partial(base.classify, log, at="last-event")
     base.revise(ask()[0].precedents[0].case, barred=True)
-    real = places.place_of
-    monkeypatch.setattr("cbr.kernels.vote.place_of", lambda *x: tallied.append(x) or real(*x))
+    real = vote.get_processor
+    monkeypatch.setattr("cbr.kernels.vote.get_processor", lambda *x: tallied.append(x) or real(*x))
     for measure in ("igsl", "learned", "graph"):
         ask(measure=measure, backend=backend)  # sends the index
         on_cpu = ask(measure=measure, backend="cpu").to_arrow()
         assert ask(measure=measure, backend=backend).to_arrow().equals(on_cpu)
-    assert any(len(x) == 3 and isinstance(x[0], Held) for x in tallied) == (not pause)
+    assert any(len(x) == 3 and isinstance(x[0], GpuArray) for x in tallied) == (not pause)
     assert base.similar(None, log, backend=backend).equals(base.similar(None, log, backend="cpu"))
 
 
@@ -69,9 +70,9 @@ def test_auto_goes_on_with_the_cpu_when_the_vote_fails(base, on_gpu, monkeypatch
     base.load(table(*tickets(30)), end="close", deadline="20h")
     ask = partial(base.classify, table(*tickets(8)), measure="igsl")
     monkeypatch.setattr("cbr.kernels.nearest._failed", set())
-    monkeypatch.setattr("cbr.kernels.nearest._saved_by_searching_s", lambda *_: 9)
+    monkeypatch.setattr("cbr.kernels.nearest._estimate_search_saving_s", lambda *_: 9)
     assert ask().backend == "cuda"
-    monkeypatch.setattr("cbr.kernels.vote.device.tally", None)
+    monkeypatch.setattr("cbr.kernels.vote.device.tally_votes", None)
     with pytest.raises(BackendError, match="the GPU failed"):
         ask(backend=backend)
     assert ask().to_arrow().equals(ask(backend="cpu").to_arrow())

@@ -6,7 +6,7 @@ import pytest
 from making import read
 
 from cbr import InputError
-from cbr.data.formats import raw
+from cbr.data.formats import chunks
 
 LAST = datetime(2024, 11, 23, 22, 45, 37, 123000, UTC)
 STYLES = {
@@ -38,7 +38,7 @@ def test_a_time_that_is_cut_anywhere_is_refused_and_a_whole_one_loads(style, tmp
 
 def test_the_cut_line_shows_wherever_the_blocks_end(tmp_path, monkeypatch):
     for size in range(60, 90):
-        monkeypatch.setattr(raw, "BLOCK_BYTES", size)
+        monkeypatch.setattr(chunks, "CHUNK_BYTES", size)
         with pytest.raises(InputError, match="line 10: the text is cut off inside the time"):
             read(tmp_path, log_text("ISO")[:-3], jobs=1)
 

@@ -14,8 +14,8 @@ from making import at, events_of
 from saving import as_json, as_json_lines, as_mxml, as_xlsx, ocel_json
 
 from cbr import InputError
-from cbr.data.export.write import write_log
-from cbr.data.formats.xes import read as xes
+from cbr.data.export import write_log
+from cbr.data.formats import xes
 from cbr.data.options import ReadOptions
 from cbr.data.reading.read import read_log
 

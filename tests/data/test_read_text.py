@@ -7,7 +7,7 @@ import pytest
 from making import read
 
 from cbr import InputError
-from cbr.data.formats import raw
+from cbr.data.formats import chunks
 
 PLAIN = "case,activity,time\n007,prüfen,2024-03-04 05:06:07\nNA,close,2024-03-25 08:00:00\n"
 FIRST, SECOND = datetime(2024, 3, 4, 5, 6, 7, tzinfo=UTC), datetime(2024, 3, 25, 8, tzinfo=UTC)
@@ -71,7 +71,7 @@ def test_one_format_is_chosen_on_all_values(times, tmp_path):
 
 
 def test_the_last_row_of_a_large_file_can_settle_day_and_month(tmp_path, monkeypatch):
-    monkeypatch.setattr(raw, "BLOCK_BYTES", 256)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 256)
     found = read(tmp_path, timed(*["04/03/2024 05:06:07"] * 200, "25/03/2024 08:00"))
     assert set(times_of(found)) == {FIRST, SECOND}
 
@@ -111,7 +111,7 @@ def test_start_and_completion_become_two_events(tmp_path):
 
 @pytest.mark.parametrize("jobs", [1, 2])
 def test_quoted_line_ends_survive_any_cut_into_blocks(jobs, tmp_path, monkeypatch):
-    monkeypatch.setattr(raw, "BLOCK_BYTES", 64)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 64)
     notes = {f"c{i:03}": f'one\n"two",\r\n{"x" * (i % 50)}.' for i in range(150)}
     with open(tmp_path / "notes.csv", "w", newline="") as file:
         lines = [[case, "a", "2024-01-01", note] for case, note in notes.items()]
@@ -132,7 +132,7 @@ def test_quoted_line_ends_survive_any_cut_into_blocks(jobs, tmp_path, monkeypatc
     ],
 )
 def test_a_bad_row_stops_the_load_or_goes_to_the_rejects(row, cause, tmp_path, monkeypatch):
-    monkeypatch.setattr(raw, "BLOCK_BYTES", 100)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 100)
     good = [f"c{i},x,2024-01-01\n" for i in range(40)]
     text = "".join(["case,activity,time\n", *good[:30], row + "\n", *good[30:]])
     with pytest.raises(InputError, match=f"log.csv: line 32: {cause}"):

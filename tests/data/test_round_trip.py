@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from making import events_of
 from saving import FIELDS, as_json, as_json_lines, as_mxml, as_xlsx, grouped
 
-from cbr.data.export.write import write_log
+from cbr.data.export import write_log
 from cbr.data.reading.read import read_log
 
 

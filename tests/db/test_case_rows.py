@@ -8,8 +8,7 @@ import pytest
 from making import at, table
 from sqlalchemy import create_engine
 
-from cbr.db import schema
-from cbr.db.case_rows import id_index
+from cbr.db import id_index, schema
 
 
 def rows_of(base, query="SELECT id, start_us, end_us, status, label FROM cases"):
@@ -20,13 +19,13 @@ def rows_of(base, query="SELECT id, start_us, end_us, status, label FROM cases")
 @pytest.mark.parametrize("seed", range(4))
 def test_the_index_finds_what_was_added_and_not_removed(seed, monkeypatch):
     monkeypatch.setattr(id_index, "BLOCK_ENTRIES", 2)
-    monkeypatch.setattr(id_index, "_MOST_SINGLE_BLOCKS", 100)
+    monkeypatch.setattr(id_index, "_MAX_SINGLE_BLOCKS", 100)
     rng, stored = np.random.default_rng(seed), set()
     pool = rng.integers(2**64, size=400, dtype=np.uint64)
     with create_engine("sqlite://").begin() as connection:
         schema.id_index.create(connection)
         for segment in range(1, 40):
-            new = id_index.entries_of(rng.choice(pool, rng.choice([1, 5, 150]), False), segment)
+            new = id_index.make_entries(rng.choice(pool, rng.choice([1, 5, 150]), False), segment)
             id_index.add(connection, new)
             stored |= set(new.tolist())
             gone = [entry for entry in sorted(stored) if rng.random() < 0.1]
@@ -35,7 +34,7 @@ def test_the_index_finds_what_was_added_and_not_removed(seed, monkeypatch):
             asked = rng.choice(pool, rng.choice([1, 30, 200]), False)
             wanted = sorted(entry for entry in stored if entry[0] in set(asked.tolist()))
             assert sorted(id_index.find(connection, asked).tolist()) == wanted
-        assert id_index.holds_exactly(connection, np.array(list(stored), id_index.ENTRY))
+        assert id_index.has_exactly(connection, np.array(list(stored), id_index.ENTRY))
 
 
 def test_the_view_has_each_case_whatever_its_id(base):

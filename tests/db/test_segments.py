@@ -2,7 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from cbr.data.columns import TIME, from_codes, strings, to_arrow
+from cbr.data.columns import TIME, from_codes, to_arrow, to_strings
 from cbr.data.log import EventLog
 from cbr.db import segments
 
@@ -14,7 +14,7 @@ def drawn(rng, cases):
         codes = (
             rng.integers(-missing, count, offsets[-1]).clip(-1) if count else -np.ones(offsets[-1])
         )
-        return from_codes(codes, strings([f"<{name} {n}>" for n in range(count)]))
+        return from_codes(codes, to_strings([f"<{name} {n}>" for n in range(count)]))
 
     columns = {
         "activity": words("step", 3, 0),
@@ -24,18 +24,18 @@ def drawn(rng, cases):
         "note": words("note", 128, 0),
         "rare": words("rare", 40, 2000),
     }
-    return EventLog(strings([f"<case {n}>" for n in range(cases)]), offsets, pa.table(columns))
+    return EventLog(to_strings([f"<case {n}>" for n in range(cases)]), offsets, pa.table(columns))
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_segments_hold_their_own_cases_and_no_trace_of_others(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     log, edges = drawn(rng, 300), [0, 1, *sorted(rng.choice(range(2, 300), 9, replace=False)), 300]
-    whole = segments.decode(*(one.data for one in segments.encode_runs(log, edges, True)))
+    whole = segments.decode(*(one.data for one in segments.encode_ranges(log, edges, True)))
     assert whole.to_plain_table().select(log.to_plain_table().column_names) == log.to_plain_table()
-    monkeypatch.setattr(segments, "_WRITING", pa.ipc.IpcWriteOptions())  # so that bytes show
+    monkeypatch.setattr(segments, "_WRITE_OPTIONS", pa.ipc.IpcWriteOptions())  # so that bytes show
     every = {x for column in log.to_plain_table().drop_columns("time") for x in column.to_pylist()}
-    for start, stop, one in zip(edges, edges[1:], segments.encode_runs(log, edges, True)):  # noqa: B905
+    for start, stop, one in zip(edges, edges[1:], segments.encode_ranges(log, edges, True)):  # noqa: B905
         own = log.slice(start, stop)
         used = {x for column in own.to_plain_table() for x in column.to_pylist()}
         assert {x for x in every if x and x.encode() in bytes(one.data)} == every & used - {None}

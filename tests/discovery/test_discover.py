@@ -15,7 +15,7 @@ from cbr import discover
 from cbr.data.errors import InputError
 from cbr.data.reading.read import read_log
 from cbr.discovery import groups
-from cbr.discovery.counts import Counts
+from cbr.discovery.counts import LogCounts
 from cbr.discovery.models import gateways
 from cbr.discovery.result import Discovery
 
@@ -70,7 +70,9 @@ def test_relations_and_places_follow_the_definitions(traces):
     assert set(found.relations.causal) == causal
     assert set(found.relations.parallel) == {(a, b) for a, b in follows - causal if a < b}
 
-    steps = sorted(set("".join(traces)) - set(gateways.Net.of(found.relations).side_loops))
+    steps = sorted(
+        set("".join(traces)) - set(gateways.AlphaNet.from_relations(found.relations).side_loops)
+    )
     sides = [
         set(side)
         for size in range(1, 6)
@@ -88,7 +90,7 @@ def test_exploding_gateways_stop_at_a_bound_and_say_so(caplog):
         table([["s", f"{a}{i}", f"{b}{i}"] for i in range(30) for a, b in ("ab", "ba")])
     )
     assert not found.gateways_complete
-    assert len(found.to_dict()["places"]) == gateways.MOST_PLACES
+    assert len(found.to_dict()["places"]) == gateways.MAX_PLACES
     assert "min_count=" in caplog.text
 
 
@@ -104,8 +106,8 @@ def test_a_threshold_drops_noise_from_relations_but_not_from_counts():
 def test_counts_of_partitions_add_up_to_the_whole(traces, cut):
     log = read_log([staffed(traces, [trace[::-1].replace("e", "-") for trace in traces])])
     first = np.arange(len(log)) < cut
-    merged = Counts.merge(Counts.of(log.take(part), False) for part in (~first, first))
-    whole = Counts.of(log, False)
+    merged = LogCounts.merge(LogCounts.from_log(log.take(part), False) for part in (~first, first))
+    whole = LogCounts.from_log(log, False)
     assert merged.to_rows() == whole.to_rows()
     assert Discovery(merged, "activity").to_dict() == Discovery(whole, "activity").to_dict()
 
@@ -124,10 +126,8 @@ def test_conformance_of_cases_and_groups(traces, model):
         assert [tuple(link.values()) for link in row["unexpected"]] == strays
     for i, row in enumerate(found.groups.to_pylist()):
         own = [t for t, branch in zip(traces, branches, strict=True) if branch == row["group"]]
-        links, detail = (
-            Counter(link for t in own for link in pairwise(t)),
-            found.group_conformance(i),
-        )
+        links = Counter(link for t in own for link in pairwise(t))
+        detail = found.group_conformance(i)
         assert row["cases"] == len(own)
         assert row["cosine"] == detail.cosine == cosine(set(links))
         assert row["fitness"] == detail.fitness

@@ -11,7 +11,7 @@ from traces import table
 
 from cbr import discover
 from cbr.discovery.render import layout
-from cbr.discovery.render.svg import to_svg
+from cbr.discovery.render.process_map import to_svg
 
 
 @pytest.fixture(autouse=True)

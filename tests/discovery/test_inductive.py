@@ -10,9 +10,13 @@ import pytest
 from traces import table
 
 import cbr
-from cbr.discovery.models.bpmn import bpmn_moves
-from cbr.discovery.models.petri import petri_moves
-from cbr.discovery.models.tokens import by_structure, parsed, play
+from cbr.discovery.models.references import (
+    find_links_by_playing,
+    find_links_by_structure,
+    parse_xml,
+    read_bpmn,
+    read_pnml,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -88,10 +92,10 @@ def test_any_log_gives_a_sound_model_that_replays_it_and_is_its_reference(seed, 
         net = Net(found.to_pnml())
         assert net.is_sound() and (noise or all(map(net.replays, traces))), traces
         links = []
-        for name, read in {"m.pnml": petri_moves, "m.bpmn": bpmn_moves}.items():
+        for name, read in {"m.pnml": read_pnml, "m.bpmn": read_bpmn}.items():
             found.save(tmp_path / name)
-            model = read(parsed(tmp_path / name))
-            links += [play(model, 10**6), by_structure(model.moves)]
+            model = read(parse_xml(tmp_path / name))
+            links += [find_links_by_playing(model, 10**6), find_links_by_structure(model.moves)]
         assert all(some == links[0] for some in links), traces
         assert noise or links[0] >= {link for trace in traces for link in pairwise(trace)}
     assert cbr.discover(table(traces[::-1]), noise=noise).to_pnml() == found.to_pnml()

@@ -31,7 +31,7 @@ def test_each_stage_is_timed_beside_serial_and_one_thread(run, tmp_path):
 
 
 def test_no_case_of_a_log_votes_on_itself(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(compare, "cached_kernels", set)
+    monkeypatch.setattr(compare, "list_cached_kernels", set)
     events = tickets(300)
     coins = {
         case: np.random.default_rng(i).choice(["none", "minor"])
@@ -83,7 +83,7 @@ def test_a_run_that_compiles_a_kernel_is_repeated(run, monkeypatch):
         return timed(job, name, size) | {"total_s": 9.0 if cold else 1.0, "verdicts": ""}
 
     monkeypatch.setattr(compare, "_run", compiling)
-    monkeypatch.setattr(compare, "cached_kernels", cache.copy)
+    monkeypatch.setattr(compare, "list_cached_kernels", cache.copy)
     monkeypatch.setattr(compare, "_accuracy", lambda *_: [])
     found = json.loads(run("evaluate", "--sizes=20", "--backend=cpu", "--format=json").out)
     assert names == ["serial", "cpu", "cpu", "one-thread"]
@@ -92,13 +92,13 @@ def test_a_run_that_compiles_a_kernel_is_repeated(run, monkeypatch):
 
 def test_compiling_shows_in_the_cache_and_loading_does_not(tmp_path):
     code = (
-        "import numpy; from cbr.kernels import compiling; from cbr.kernels.coding import order;"
-        "order.longest_rows(numpy.zeros(2, 'i4'), numpy.zeros(2, 'u4'));"
-        "print(compiling.cached_kernels())"
+        "import numpy; from cbr.kernels import coding, compiling;"
+        "coding.find_longest_waits(numpy.zeros(2, 'i4'), numpy.zeros(2, 'u4'));"
+        "print(compiling.list_cached_kernels())"
     )
     env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
     first, second = (subprocess.check_output([sys.executable, "-c", code], env=env) for _ in "12")
-    assert b"longest_rows" in first and first == second
+    assert b"find_longest_waits" in first and first == second
 
 
 def test_it_fails_when_a_backend_differs(run, monkeypatch):

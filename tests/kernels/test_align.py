@@ -5,17 +5,17 @@ import pytest
 from aligning import cost
 from twins import BACKENDS, simulated
 
-from cbr.kernels.align import Chains, Costs, align, group, lay_out
+from cbr.kernels.align import EditCosts, StepChains, find_nearest_chains, group_rows, lay_out_chains
 
 pytestmark = pytest.mark.filterwarnings("ignore:overflow")  # the simulator warns of carries
 
 COSTS = [
-    Costs(255, 255, 255, 255),
-    Costs(255, 255, 255, 0),
-    Costs(40, 255, 120, 200),
-    Costs(90, 10, 255, 0),
-    Costs(0, 30, 7, 255),
-    Costs(0, 0, 0, 255),
+    EditCosts(255, 255, 255, 255),
+    EditCosts(255, 255, 255, 0),
+    EditCosts(40, 255, 120, 200),
+    EditCosts(90, 10, 255, 0),
+    EditCosts(0, 30, 7, 255),
+    EditCosts(0, 0, 0, 255),
 ]
 
 
@@ -37,7 +37,7 @@ def drawn(rng, kinds, count, letters, noise):
 def chains(cases):
     steps, times = np.array([event for case in cases for event in case]).T
     offsets = np.cumsum([0, *map(len, cases)])
-    return Chains(offsets, steps.astype(np.uint16), times.astype(np.uint8))
+    return StepChains(offsets, steps.astype(np.uint16), times.astype(np.uint8))
 
 
 def check(rng, past, asked, costs, k, prefixes, backend):
@@ -47,9 +47,9 @@ def check(rng, past, asked, costs, k, prefixes, backend):
     rank, wait = rng.permutation(len(rows)).astype(np.uint32), rng.integers(0, 9, len(rows))
     min_wait = rng.choice([0, 0, 4, 8, 9], len(asked)).astype(np.uint32)
     all_of = chains(past)
-    laid = lay_out(all_of, rng.permutation(len(past)))
-    index = group(*laid, all_of.offsets[case], length, rank, wait.astype(np.uint32))
-    found = align(index, chains(asked), min_wait, costs, k, backend)
+    laid = lay_out_chains(all_of, rng.permutation(len(past)))
+    index = group_rows(*laid, all_of.offsets[case], length, rank, wait.astype(np.uint32))
+    found = find_nearest_chains(index, chains(asked), min_wait, costs, k, backend)
     for q, query in enumerate(asked):
         each = [cost(query, one, *costs) for one in past]
         fit = [(each[c][n - 1], rank[r]) for r, (c, n) in enumerate(rows) if wait[r] >= min_wait[q]]
@@ -93,17 +93,19 @@ def test_thousands_of_rows_with_the_same_steps(backend):
     times, rank = rng.integers(0, 3, count), np.arange(count, dtype=np.uint32)
     rank[[0, -2]], times[-2] = rank[[-2, 0]], 0  # the first by rank lies far back
     codes = np.column_stack([0 * times, times]).astype(np.uint8).ravel()
-    past = Chains(2 * np.arange(count + 1), np.tile(np.uint16([0, 1]), count), codes)
-    laid, zero = lay_out(past, np.arange(count)), np.zeros(count, np.uint32)
-    index = group(*laid, past.offsets[:-1], np.full(count, 2), rank, zero)
-    found = align(index, chains([[(0, 0), (1, 0)]]), zero[:1], COSTS[0], 3, backend)
+    past = StepChains(2 * np.arange(count + 1), np.tile(np.uint16([0, 1]), count), codes)
+    laid, zero = lay_out_chains(past, np.arange(count)), np.zeros(count, np.uint32)
+    index = group_rows(*laid, past.offsets[:-1], np.full(count, 2), rank, zero)
+    found = find_nearest_chains(index, chains([[(0, 0), (1, 0)]]), zero[:1], COSTS[0], 3, backend)
     assert found.rank[0].tolist() == sorted(rank[times == 0])[:3]
     times = rng.integers(256, size=count)
     past.times[1::2], wait = times, rng.integers(2, size=count, dtype=np.uint32)
-    index = group(
-        *lay_out(past, np.arange(count)), past.offsets[:-1], np.full(count, 2), rank, wait
+    index = group_rows(
+        *lay_out_chains(past, np.arange(count)), past.offsets[:-1], np.full(count, 2), rank, wait
     )
-    found = align(index, chains([[(0, 0), (1, 77)]]), zero[:1] + 1, COSTS[2], 9, backend)
+    found = find_nearest_chains(
+        index, chains([[(0, 0), (1, 77)]]), zero[:1] + 1, COSTS[2], 9, backend
+    )
     each = np.array([cost([(0, 0), (1, 77)], [(0, 0), (1, t)], *COSTS[2])[1] for t in range(256)])
     best = np.lexsort((rank, each[times], 1 - wait))[:9]
     assert found.rank[0].tolist() == rank[best].tolist()
@@ -113,7 +115,10 @@ def test_thousands_of_rows_with_the_same_steps(backend):
 def test_a_query_over_the_limit_is_refused():
     one = chains([[(0, 0)]])
     zero = np.zeros(1, np.uint32)
-    index = group(*lay_out(one, np.arange(1)), np.array([0]), np.array([1]), zero, zero)
-    assert align(index, chains([[(0, 0)] * 1000]), zero, COSTS[0], 1).distance == 999 * 255
+    index = group_rows(*lay_out_chains(one, np.arange(1)), np.array([0]), np.array([1]), zero, zero)
+    assert (
+        find_nearest_chains(index, chains([[(0, 0)] * 1000]), zero, COSTS[0], 1).distance
+        == 999 * 255
+    )
     with pytest.raises(ValueError, match="1000 steps"):
-        align(index, chains([[(0, 0)] * 1001]), zero, COSTS[0], 1)
+        find_nearest_chains(index, chains([[(0, 0)] * 1001]), zero, COSTS[0], 1)

@@ -3,8 +3,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from cbr.kernels.coding.links import Links
-from cbr.kernels.coding.order import count_rows, longest_rows, rank_rows
+from cbr.kernels.coding import LinkCoder, count_rows, find_longest_waits, rank_rows
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -15,7 +14,7 @@ def test_a_link_has_the_time_of_all_its_passes(seed):
     offsets = np.cumsum([4, *rng.integers(1, 30, 40)])
     codes = rng.integers(len(step), size=offsets[-1]).astype(np.uint8)
     time_us = rng.integers(0, 900, offsets[-1]).cumsum()
-    found = Links.of(keys, n, floor, 1000).times(offsets, codes, step, time_us, True)
+    found = LinkCoder.from_keys(keys, n, floor, 1000).encode(offsets, codes, step, time_us, True)
     for case, (start, stop) in enumerate(pairwise(offsets)):
         spent = {}
         for a, b in pairwise(range(start, stop)):
@@ -25,7 +24,7 @@ def test_a_link_has_the_time_of_all_its_passes(seed):
             code = round(min(1, spent.get(link, 0) / 1000) ** 0.5 * (255 - floor[j]) + floor[j])
             wanted = (code, True, spent[link]) if link in spent else (0, False, 0)
             assert tuple(one[case, j] for one in found) == wanted
-    again = Links.of(keys, n, floor, 1000).times(offsets, codes, step, time_us, False)
+    again = LinkCoder.from_keys(keys, n, floor, 1000).encode(offsets, codes, step, time_us, False)
     assert np.array_equal(again.codes, found.codes)
 
 
@@ -39,4 +38,4 @@ def test_rows_rank_by_their_case_and_then_by_their_place(seed):
     assert rank.argsort().tolist() == sorted(range(len(case)), key=lambda i: case_rank[case[i]])
     wait = rng.integers(0, 3, len(case)).astype(np.uint32)
     wanted = [max(np.flatnonzero(case == c), key=wait.__getitem__) for c in np.unique(case)]
-    assert longest_rows(case, wait).tolist() == wanted
+    assert find_longest_waits(case, wait).tolist() == wanted

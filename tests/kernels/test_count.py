@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 from twins import BACKENDS, simulated
 
-from cbr.kernels.count import count
-from cbr.kernels.count.pairs import KINDS, Events
+from cbr.kernels.count import count_pairs
+from cbr.kernels.count.pairs import KINDS, CodedEvents
 
 
 @pytest.fixture(autouse=True)
 def several_runs(monkeypatch):
-    monkeypatch.setattr("cbr.kernels.runs.EVENTS_PER_THREAD", 10)
-    monkeypatch.setattr("cbr.kernels.runs.threads", lambda: 3)
+    monkeypatch.setattr("cbr.kernels.events.EVENTS_PER_THREAD", 10)
+    monkeypatch.setattr("cbr.kernels.events.count_threads", lambda: 3)
 
 
 def random_events(seed, cases, n, groups=0, longest=12):
@@ -23,7 +23,7 @@ def random_events(seed, cases, n, groups=0, longest=12):
     codes[rng.random(len(codes)) < 0.15] = -1
     time_us = rng.integers(0, 10**12, len(codes)).cumsum() - 10**13
     group = rng.integers(0, max(groups, 1), cases if groups else 0).astype(np.int32)
-    return Events(offsets, codes, n, time_us, group, max(groups, 1))
+    return CodedEvents(offsets, codes, n, time_us, group, max(groups, 1))
 
 
 def oracle(kind, events):
@@ -57,7 +57,7 @@ def rows(pairs):
 @pytest.mark.parametrize(("n", "groups"), [(4, 0), (5, 3), (1400, 0), (20_000, 1_000_000)])
 def test_counts_equal_a_plain_count(backend, kind, n, groups):
     events = random_events(n, 12 if simulated(backend) else 3000, n, groups)
-    assert rows(count(kind, events, backend)) == oracle(kind, events)
+    assert rows(count_pairs(kind, events, backend)) == oracle(kind, events)
 
 
 @pytest.mark.filterwarnings("ignore:overflow")
@@ -66,8 +66,10 @@ def test_waits_add_up_exactly_beyond_64_bits(backend):
     cases = 60 if simulated(backend) else 100_000
     waits = np.resize([3 * 10**17 + 999_999, 4 * 10**15 + 999_998], cases)
     time_us = np.column_stack([np.zeros(cases, np.int64), waits]).ravel()
-    events = Events(np.arange(0, 2 * cases + 1, 2), np.zeros(2 * cases, np.int32), 1, time_us)
-    assert rows(count("flow", events, backend)) == [(0, cases, *divmod(sum(waits.tolist()), 10**6))]
+    events = CodedEvents(np.arange(0, 2 * cases + 1, 2), np.zeros(2 * cases, np.int32), 1, time_us)
+    assert rows(count_pairs("flow", events, backend)) == [
+        (0, cases, *divmod(sum(waits.tolist()), 10**6))
+    ]
 
 
 @pytest.mark.filterwarnings("ignore:overflow")
@@ -76,12 +78,17 @@ def test_waits_add_up_exactly_beyond_64_bits(backend):
 def test_one_long_case_outgrows_the_first_table(backend, kind):
     length, people = (30, 26) if simulated(backend) else (10_000, 400)
     codes = (np.arange(length) * 7 % people * 50).astype(np.int32)
-    events = Events(np.array([0, length]), codes, 20_000)
-    assert rows(count(kind, events, backend)) == oracle(kind, events)
+    events = CodedEvents(np.array([0, length]), codes, 20_000)
+    assert rows(count_pairs(kind, events, backend)) == oracle(kind, events)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("kind", KINDS)
 def test_nothing_to_count(backend, kind):
-    assert rows(count(kind, Events(np.array([0]), np.empty(0, np.int32), 0), backend)) == []
-    assert rows(count(kind, Events(np.array([0, 3]), np.full(3, -1, np.int32), 0), backend)) == []
+    assert (
+        rows(count_pairs(kind, CodedEvents(np.array([0]), np.empty(0, np.int32), 0), backend)) == []
+    )
+    assert (
+        rows(count_pairs(kind, CodedEvents(np.array([0, 3]), np.full(3, -1, np.int32), 0), backend))
+        == []
+    )

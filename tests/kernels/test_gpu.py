@@ -1,7 +1,7 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from cbr.kernels.gpu import InTurn
+from cbr.kernels.gpu import LockedKernel
 
 
 def test_threads_launch_a_kernel_in_turn():
@@ -13,5 +13,5 @@ def test_threads_launch_a_kernel_in_turn():
         seen.append(number)
 
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(InTurn({(1, 32): launch})[1, 32], range(12)))
+        list(pool.map(LockedKernel({(1, 32): launch})[1, 32], range(12)))
     assert seen[::2] == seen[1::2] and len(seen) == 24

@@ -14,7 +14,14 @@ import pytest
 
 from cbr.kernels import nearest as nearest_module
 from cbr.kernels.backends import BackendError, has_cuda
-from cbr.kernels.nearest import Queries, TiledRows, choose, nearest, pack, with_best_twin
+from cbr.kernels.nearest import (
+    QueryBatch,
+    TiledRows,
+    choose_search_backend,
+    find_nearest,
+    pack_rows,
+    run_on_best_backend,
+)
 from cbr.kernels.nearest import cpu as nearest_cpu
 from cbr.kernels.nearest.packing import cpu as nearest_pack
 
@@ -65,15 +72,15 @@ def draw_queries(rng, count, columns):
     weights = rng.multinomial(256, rng.dirichlet(np.ones(columns), count)).clip(max=255)
     min_wait = rng.integers(0, 2**32, count) * (np.arange(count) % 2)
     codes = rng.integers(0, 256, (count, columns), np.uint8)
-    return Queries(codes, weights.astype(np.uint8), min_wait.astype(np.uint32))
+    return QueryBatch(codes, weights.astype(np.uint8), min_wait.astype(np.uint32))
 
 
 def packed(data, boxed):
-    return pack(*data, np.ones(data[0].shape[1], np.uint8) if boxed else None)
+    return pack_rows(*data, np.ones(data[0].shape[1], np.uint8) if boxed else None)
 
 
 def check(rows, data, queries, k, backend):
-    found = nearest(rows, queries, k, backend)
+    found = find_nearest(rows, queries, k, backend)
     distances, ranks = oracle(*data, queries, k)
     assert (found.distance.dtype, found.rank.dtype) == (np.int32, np.int64)
     np.testing.assert_array_equal(found.distance, distances)
@@ -114,7 +121,7 @@ def test_k_above_the_number_of_rows_leaves_slots_unfilled(backend, rng, boxed, c
 
 
 def test_no_queries(backend, rng):
-    found = nearest(packed(draw_rows(rng, 9, 3), True), draw_queries(rng, 0, 3), 4, backend)
+    found = find_nearest(packed(draw_rows(rng, 9, 3), True), draw_queries(rng, 0, 3), 4, backend)
     assert found.distance.shape == found.rank.shape == (0, 4)
 
 
@@ -131,8 +138,8 @@ def test_ties_go_to_the_smaller_rank(backend, rng, boxed):
     rows, queries = packed(data, boxed), draw_queries(rng, 3, 2)
     queries.weights[0] = 0
     check(rows, data, queries, sized(100, 6), backend)
-    repeated = Queries(*(np.concatenate([array] * sized(12, 2)) for array in queries))
-    found, once = (nearest(rows, some, sized(100, 6), backend) for some in (repeated, queries))
+    repeated = QueryBatch(*(np.concatenate([array] * sized(12, 2)) for array in queries))
+    found, once = (find_nearest(rows, some, sized(100, 6), backend) for some in (repeated, queries))
     np.testing.assert_array_equal(found.rank[-3:], once.rank)
 
 
@@ -142,7 +149,7 @@ def test_sorted_rows(backend, rng, boxed, direction):
     """Farthest first, every row displaces an earlier one."""
     codes, rank, wait = draw_rows(rng, sized(300_000, 1300), 1)
     data = np.sort(codes, axis=0)[::direction], np.sort(rank)[::direction], wait
-    query = Queries(np.uint8([[0]]), np.uint8([[255]]), np.uint32([0]))
+    query = QueryBatch(np.uint8([[0]]), np.uint8([[255]]), np.uint32([0]))
     check(packed(data, boxed), data, query, sized(700, 5), backend)
 
 
@@ -150,8 +157,8 @@ def test_sorted_rows(backend, rng, boxed, direction):
 def test_the_greatest_distance_rank_and_wait(backend, boxed):
     data = np.uint8([[255, 255]] * 2), np.uint32([2**32 - 2, 0]), np.uint32([2**32 - 1, 0])
     weights = np.uint8([[255, 1]] * 2)
-    queries = Queries(np.zeros((2, 2), np.uint8), weights, np.uint32([0, 2**32 - 1]))
-    found = nearest(packed(data, boxed), queries, 2, backend)
+    queries = QueryBatch(np.zeros((2, 2), np.uint8), weights, np.uint32([0, 2**32 - 1]))
+    found = find_nearest(packed(data, boxed), queries, 2, backend)
     assert found.distance.tolist() == [[65280, 65280], [65280, -1]]
     assert found.rank.tolist() == [[0, 2**32 - 2], [2**32 - 2, -1]]
 
@@ -173,7 +180,10 @@ def test_rows_reopen_from_read_only_files(backend, rng, tmp_path):
             np.save(path := tmp_path / f"{name}-{boxed}.npy", array)
             arrays[name] = np.load(path, mmap_mode="r")
         check(TiledRows(**arrays), data, draw_queries(rng, 2, 3), 3, backend)
-    assert len(nearest_cpu._skip.signatures) <= 1 and len(nearest_cpu._scan.signatures) <= 1
+    assert (
+        len(nearest_cpu._search_with_boxes.signatures) <= 1
+        and len(nearest_cpu._scan.signatures) <= 1
+    )
 
 
 def test_threads_can_pack_and_search_at_once(backend):
@@ -190,9 +200,9 @@ def test_threads_can_pack_and_search_at_once(backend):
 @pytest.mark.parametrize("count", [1, 3, 200])
 def test_results_do_not_depend_on_the_number_of_threads(rng, monkeypatch, boxed, count):
     for module in (nearest_cpu, nearest_pack):
-        monkeypatch.setattr(module, "threads", lambda: 7)
-    monkeypatch.setattr(nearest_cpu, "BYTES_FOR_A_THREAD", 1)
-    monkeypatch.setattr(nearest_pack, "ROWS_FOR_A_THREAD", 1)
+        monkeypatch.setattr(module, "count_threads", lambda: 7)
+    monkeypatch.setattr(nearest_cpu, "BYTES_PER_THREAD", 1)
+    monkeypatch.setattr(nearest_pack, "ROWS_PER_THREAD", 1)
     for rows in (700, 20_000):
         data = draw_rows(rng, rows, 5, 4)
         check(packed(data, boxed), data, draw_queries(rng, count, 5), 300, "cpu")
@@ -216,7 +226,7 @@ def test_boxes_separate_few_valued_columns(rng):
 def test_the_gpu_packs_the_same_bytes(gpu, rng, count, columns, levels):
     data = *draw_rows(rng, count, columns, levels), rng.integers(1, 9, columns, np.uint8)
     with ThreadPoolExecutor(4) as pool:
-        wanted, *packings = pool.map(partial(pack, *data), ["cpu", *[gpu] * sized(3, 1)])
+        wanted, *packings = pool.map(partial(pack_rows, *data), ["cpu", *[gpu] * sized(3, 1)])
     for rows in packings:
         np.testing.assert_equal(rows.arrays(), wanted.arrays())
 
@@ -228,7 +238,7 @@ def test_rows_larger_than_the_gpu_pass_through_in_pieces(gpu, rng, monkeypatch, 
 
     data = draw_rows(rng, sized(200_000, 600), 4, 9)
     rows = packed(data, boxed)
-    nearest_cuda._batch_bounds()
+    nearest_cuda._get_max_bounds()
     monkeypatch.setattr(nearest_cuda, "_free_bytes", lambda: rows.codes.nbytes * 2)
     check(rows, data, draw_queries(rng, sized(40, 5), 4), sized(1500, 3), gpu)
     assert rows not in nearest_cuda._resident
@@ -264,9 +274,9 @@ def test_the_device_copy_lives_as_long_as_the_rows(gpu, rng):
     from cbr.kernels.nearest import cuda as nearest_cuda
 
     rows, queries = packed(draw_rows(rng, 9, 2), False), draw_queries(rng, 1, 2)
-    nearest(rows, queries, 1, gpu)
+    find_nearest(rows, queries, 1, gpu)
     copy = weakref.ref(nearest_cuda._resident[rows].tiles)
-    nearest(rows, queries, 1, gpu)
+    find_nearest(rows, queries, 1, gpu)
     assert nearest_cuda._resident[rows].tiles is copy()
     del rows
     gc.collect()
@@ -277,25 +287,27 @@ def test_bad_arguments_are_refused(rng):
     codes, rank, wait = data = draw_rows(rng, 9, 2)
     rows, queries = packed(data, True), draw_queries(rng, 1, 2)
     refusals = {
-        "k must": lambda: nearest(rows, queries, 0, "cpu"),
-        "sum to": lambda: nearest(rows, queries._replace(weights=np.uint8([[255, 2]])), 1, "cpu"),
-        r"uint8\[1, 2\]": lambda: nearest(rows, draw_queries(rng, 1, 3), 1, "cpu"),
-        "codes must": lambda: pack(codes.astype(int), rank, wait),
-        "wait must": lambda: pack(codes, rank, wait[1:]),
-        "ranks must": lambda: pack(codes, np.full(9, 2**32 - 1, np.uint32), wait),
-        "1 to 256": lambda: pack(np.zeros((9, 257), np.uint8), rank, wait),
+        "k must": lambda: find_nearest(rows, queries, 0, "cpu"),
+        "sum to": lambda: find_nearest(
+            rows, queries._replace(weights=np.uint8([[255, 2]])), 1, "cpu"
+        ),
+        r"uint8\[1, 2\]": lambda: find_nearest(rows, draw_queries(rng, 1, 3), 1, "cpu"),
+        "codes must": lambda: pack_rows(codes.astype(int), rank, wait),
+        "wait must": lambda: pack_rows(codes, rank, wait[1:]),
+        "ranks must": lambda: pack_rows(codes, np.full(9, 2**32 - 1, np.uint32), wait),
+        "1 to 256": lambda: pack_rows(np.zeros((9, 257), np.uint8), rank, wait),
         "rank must": lambda: TiledRows(**rows.arrays() | {"rank": rows.rank[:0]}),
     }
     for message, call in refusals.items():
         with pytest.raises(ValueError, match=message):
             call()
     with pytest.raises(BackendError, match="unknown backend"):
-        choose("gpu", 1, 1)
+        choose_search_backend("gpu", 1, 1)
 
 
 def test_small_work_does_not_import_cuda():
     script = (
-        "import sys; from cbr.kernels.nearest import choose;"
+        "import sys; from cbr.kernels.nearest import choose_search_backend as choose;"
         "print(choose('auto', 10**6, 100), 'cbr.kernels.gpu' in sys.modules)"
     )
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
@@ -322,8 +334,8 @@ def test_keys_may_stay_on_the_device(gpu, rng):
 
     data, count = draw_rows(rng, sized(70_001, 300), 3), sized(20_000, 7)
     rows, queries = packed(data, True), draw_queries(rng, count, 3)
-    found, out = nearest(rows, queries, 2, gpu), cuda.device_array(2 * count, np.int64)
-    assert nearest_module.nearest_into(rows, queries, 2, out)
+    found, out = find_nearest(rows, queries, 2, gpu), cuda.device_array(2 * count, np.int64)
+    assert nearest_module.find_nearest_on_device(rows, queries, 2, out)
     keys = out.copy_to_host().reshape(-1, 2)[found.rank >= 0]
     assert np.array_equal(
         keys, (found.distance.astype(np.int64) << 32 | found.rank)[found.rank >= 0]
@@ -334,19 +346,22 @@ def test_auto_goes_on_with_the_cpu_when_the_gpu_fails(rng, monkeypatch, caplog):
     def full(*_):
         raise RuntimeError("[2] Call to cuMemAlloc results in CUDA_ERROR_OUT_OF_MEMORY")
 
-    home, real = "cbr.kernels.nearest", nearest_module.twin
+    home, real = "cbr.kernels.nearest", nearest_module.load_twin
     monkeypatch.setattr(
-        f"{home}.twin", lambda *a: SimpleNamespace(search=full) if a[1] == "cuda" else real(*a)
+        f"{home}.load_twin", lambda *a: SimpleNamespace(search=full) if a[1] == "cuda" else real(*a)
     )
     for module in (home, "cbr.kernels.backends"):
         monkeypatch.setattr(f"{module}.has_cuda", lambda: True)
     monkeypatch.setattr(f"{home}._failed", set())
     rows, queries = packed(draw_rows(rng, 9, 2), True), draw_queries(rng, 1, 2)
-    work = partial(nearest, rows, queries, 3)
+    work = partial(find_nearest, rows, queries, 3)
     with pytest.raises(BackendError, match="the GPU is out of memory"):
-        with_best_twin("cuda", 10**7, 10**7, work)
-    found, used = with_best_twin("auto", 10**7, 10**7, work)
-    assert used == choose("auto", 10**7, 10**7) == "cpu" and "the CPU goes on" in caplog.text
+        run_on_best_backend("cuda", 10**7, 10**7, work)
+    found, used = run_on_best_backend("auto", 10**7, 10**7, work)
+    assert (
+        used == choose_search_backend("auto", 10**7, 10**7) == "cpu"
+        and "the CPU goes on" in caplog.text
+    )
     assert np.array_equal(found.rank, work("serial").rank)
 
 
@@ -354,19 +369,19 @@ def test_auto_packs_many_rows_on_a_gpu_and_goes_on_when_it_is_full(rng, monkeypa
     def full(*_):
         raise MemoryError
 
-    home, real = "cbr.kernels.nearest", nearest_module.twin
+    home, real = "cbr.kernels.nearest", nearest_module.load_twin
     monkeypatch.setattr(
-        f"{home}.twin", lambda *a: SimpleNamespace(pack=full) if a[1] == "cuda" else real(*a)
+        f"{home}.load_twin", lambda *a: SimpleNamespace(pack=full) if a[1] == "cuda" else real(*a)
     )
     for module in (home, "cbr.kernels.backends"):
         monkeypatch.setattr(f"{module}.has_cuda", lambda: True)
-    for name, value in (("_failed", set()), ("_forgone_s", 9.0), ("threads", lambda: 1)):
+    for name, value in (("_failed", set()), ("_forgone_s", 9.0), ("count_threads", lambda: 1)):
         monkeypatch.setattr(f"{home}.{name}", value)
     few, many = ((*draw_rows(rng, count, 2), np.uint8([1, 1])) for count in (1000, 100_000))
     with pytest.raises(BackendError, match="the GPU is out of memory"):
-        pack(*few, "cuda")
-    assert len(pack(*few, "auto")) == 1000 and not caplog.text
-    np.testing.assert_equal(pack(*many, "auto").arrays(), pack(*many).arrays())
+        pack_rows(*few, "cuda")
+    assert len(pack_rows(*few, "auto")) == 1000 and not caplog.text
+    np.testing.assert_equal(pack_rows(*many, "auto").arrays(), pack_rows(*many).arrays())
     assert "the CPU goes on" in caplog.text
 
 
@@ -375,16 +390,16 @@ def test_a_gpu_too_old_for_our_instructions_is_not_used(gpu, monkeypatch):
     monkeypatch.setattr("cbr.kernels.gpu.capability", lambda: (6, 0))
     monkeypatch.setattr("cbr.kernels.backends.has_cuda", has_cuda.__wrapped__)
     with pytest.raises(BackendError, match=r"compute capability 6\.1 or later"):
-        choose("cuda", 1, 1)
+        choose_search_backend("cuda", 1, 1)
 
 
 def test_auto_starts_the_gpu_once_many_searches_have_cost_as_much(monkeypatch):
     monkeypatch.setattr("cbr.kernels.nearest.has_cuda", lambda: True)
-    monkeypatch.setattr("cbr.kernels.nearest.threads", lambda: 16)
+    monkeypatch.setattr("cbr.kernels.nearest.count_threads", lambda: 16)
     monkeypatch.setattr("cbr.kernels.nearest._forgone_s", 0.0)
     monkeypatch.setattr("cbr.kernels.nearest._failed", set())
     for name in ("cuda", "packing.cuda"):
         monkeypatch.delitem(sys.modules, f"cbr.kernels.nearest.{name}", raising=False)
-    assert {with_best_twin("auto", 10**7, 1, str)[1] for _ in range(1000)} == {"cpu"}
-    used = [with_best_twin("auto", 10**7, 20_000, str)[1] for _ in range(50)]
+    assert {run_on_best_backend("auto", 10**7, 1, str)[1] for _ in range(1000)} == {"cpu"}
+    used = [run_on_best_backend("auto", 10**7, 20_000, str)[1] for _ in range(50)]
     assert used[0] == "cpu" and set(used[20:]) == {"cuda"}

@@ -4,13 +4,13 @@ from math import sqrt
 import numpy as np
 import pytest
 
-from cbr.discovery.frequent import frequent, frequent_links
-from cbr.kernels import prefix
+from cbr.discovery.counts import find_frequent_links, flag_frequent
+from cbr.kernels.count import prefix
 
 
 @pytest.mark.parametrize(("n", "longest"), [(1, 4), (5, 15), (40, 700), (50_000, 20)])
 def test_running_figures_equal_those_of_each_prefix_alone(monkeypatch, n, longest):
-    monkeypatch.setattr("cbr.kernels.runs.EVENTS_PER_THREAD", 10)
+    monkeypatch.setattr("cbr.kernels.events.EVENTS_PER_THREAD", 10)
     rng = np.random.default_rng(n)
     offsets = np.append(0, rng.integers(1, longest, 3000 // longest).cumsum())
     codes = rng.integers(-1, n, offsets[-1]).astype(np.int32)
@@ -29,17 +29,17 @@ def test_running_figures_equal_those_of_each_prefix_alone(monkeypatch, n, longes
                 len(links & model) / (sqrt(len(links) * len(model)) or 1),
             ))  # fmt: skip
     found = (
-        prefix.loops(offsets, codes),
-        prefix.distinct(offsets, codes),
-        prefix.handovers(offsets, codes),
-        prefix.unexpected(offsets, codes, reference, n),
-        prefix.conformance(offsets, codes, reference, n),
+        prefix.count_loops(offsets, codes),
+        prefix.count_distinct(offsets, codes),
+        prefix.count_handovers(offsets, codes),
+        prefix.count_unexpected(offsets, codes, reference, n),
+        prefix.compute_conformance(offsets, codes, reference, n),
     )
     assert list(zip(*found, strict=True)) == wanted
 
 
 def test_frequent_links_leave_out_the_rare_and_keep_ties():
-    assert frequent(np.array([1, 60, 38, 1])).tolist() == [False, True, True, False]
-    assert frequent(np.ones(200, np.int64)).all()
+    assert flag_frequent(np.array([1, 60, 38, 1])).tolist() == [False, True, True, False]
+    assert flag_frequent(np.ones(200, np.int64)).all()
     codes = np.array([0, 1] * 99 + [1, 0], np.int32)
-    assert frequent_links(np.arange(0, 201, 2), codes, 2).tolist() == [1]
+    assert find_frequent_links(np.arange(0, 201, 2), codes, 2).tolist() == [1]

@@ -3,7 +3,7 @@ from bisect import bisect_left
 import numpy as np
 import pytest
 
-from cbr.kernels.coding.ranks import Cells, Scales
+from cbr.kernels.coding import CodeBuffer, QuantileScales
 
 
 def scale(rng, count):
@@ -20,7 +20,7 @@ def plainly(value, edges, below):
 def test_a_value_gets_the_code_of_its_place_among_the_edges_of_its_block(count):
     rng = np.random.default_rng(count)
     own = {2: (1, *scale(rng, count)), 0: (2, *scale(rng, 9))}
-    scales = Scales.of(3, [(block, *one) for block, one in own.items()])
+    scales = QuantileScales.from_edges(3, [(block, *one) for block, one in own.items()])
     values = np.array([*np.arange(-302, 302, 0.5), -np.inf, np.inf])
     rows = np.tile(rng.permutation(len(values)), 3)
     block = np.repeat(np.int32([2, 1, 0]), len(values))
@@ -29,9 +29,9 @@ def test_a_value_gets_the_code_of_its_place_among_the_edges_of_its_block(count):
         column, *rule = own[block[i]]
         wanted[i, column] = plainly(values[rows[i]], *rule)
     coded, looked_up = (
-        Cells(rows, block, 3 * np.arange(len(rows)), np.full(wanted.size, 7, np.uint8))
+        CodeBuffer(rows, block, 3 * np.arange(len(rows)), np.full(wanted.size, 7, np.uint8))
         for _ in range(2)
     )
-    scales.code(values, coded)
-    scales.look_up(scales.table(values), np.append(np.arange(len(values) - 1), -1), looked_up)
+    scales.encode(values, coded)
+    scales.look_up(scales.build_table(values), np.append(np.arange(len(values) - 1), -1), looked_up)
     assert coded.codes.tolist() == looked_up.codes.tolist() == wanted.ravel().tolist()

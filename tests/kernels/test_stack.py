@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from twins import BACKENDS, simulated
 
-from cbr.kernels import stack
+from cbr.kernels import footprints
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize(("n", "density"), [(1, 0.5), (4, 0.0), (12, 0.5), (30, 0.1)])
 def test_relations_of_a_stack_follow_the_definitions(monkeypatch, backend, n, density):
-    monkeypatch.setattr("cbr.kernels.stack.cpu.WORDS_PER_THREAD", 1)
+    monkeypatch.setattr("cbr.kernels.footprints.cpu.WORDS_PER_THREAD", 1)
     size = 6 if simulated(backend) else 2500 if n < 20 else 100
     rng = np.random.default_rng(n)
     follows = rng.random((size, n, n)) < density
@@ -21,8 +21,8 @@ def test_relations_of_a_stack_follow_the_definitions(monkeypatch, backend, n, de
     parallel = both & ~loop
     causal = (follows & ~follows.mT) | loop
 
-    packed = stack.pack(*map(np.flatnonzero, (follows, triples, model)), n, size)
-    related = stack.relate(packed, backend)
+    packed = footprints.build_stack(*map(np.flatnonzero, (follows, triples, model)), n, size)
+    related = footprints.find_relations(packed, backend)
 
     sets = [follows, follows & model, causal, np.triu(parallel), follows * np.eye(n), np.triu(loop)]
     tallies = [flags.sum(axis=(1, 2)).tolist() for flags in sets]
@@ -33,5 +33,5 @@ def test_relations_of_a_stack_follow_the_definitions(monkeypatch, backend, n, de
     for i in range(0, size, size // 6):
         for plane, flags in zip(related.planes, (causal[i], causal[i].T, parallel[i]), strict=True):
             assert np.array_equal(
-                stack.flagged(packed, plane[:, i]), np.flatnonzero(np.triu(flags))
+                footprints.decode_pairs(packed, plane[:, i]), np.flatnonzero(np.triu(flags))
             )

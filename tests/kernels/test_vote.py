@@ -11,7 +11,7 @@ LIMITS = (1.0, 1.25, 2.0)
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=CUDA)])
 def place(request):
-    place = vote.place_for(request.param, 10**6, [])
+    place = vote.choose_processor(request.param, 10**6, [])
     assert (place is vote.HOST) == (request.param == "cpu")
     return place
 
@@ -26,7 +26,7 @@ def test_the_vote_follows_its_definition(place):
     weight *= 9 / weight.sum(axis=1, keepdims=True)
     elapsed = rng.integers(0, 130, n).astype(float)
     ballots = map(place.sent, (weight, duration, np.full((n, 9), -1)), (float, float, np.int8))
-    _, delay, p_late = vote.tally(tuple(ballots), elapsed, np.full(n, 100.0), LIMITS)
+    _, delay, p_late = vote.tally_votes(tuple(ballots), elapsed, np.full(n, 100.0), LIMITS)
     for i in range(n):
         total = np.maximum(duration[i], elapsed[i])
         shares = [weight[i][total > limit].sum() / 9 for limit in (100, 125, 200)]
@@ -45,7 +45,9 @@ def test_a_quantile_is_the_least_value_with_that_share_of_the_weight(place, kind
     }[kind]
     weight, wanted = rng.integers(0, 3, shape).astype(float), np.arange(shape[0]) != 1
     weight[0] = 0
-    found = vote.quantiles(place.sent(values, float), place.sent(weight, float), levels, wanted)
+    found = vote.compute_quantiles(
+        place.sent(values, float), place.sent(weight, float), levels, wanted
+    )
     assert np.isnan(found[:2]).all()
     for own, shares, said in zip(values[2:], weight[2:], found[2:], strict=True):
         for level, value in zip(levels, said, strict=True):
@@ -58,10 +60,10 @@ def test_the_twins_agree_with_plain_arithmetic_in_every_bit(place):
     distance, scale = rng.integers(0, 3000, (n, 15)), 255.0 * rng.integers(1, 20, n)
     case = np.where(np.arange(15) < rng.integers(1, 30, (n, 1)), 1, -1)
     label = rng.integers(0, 4, (n, 15))
-    similarity = vote.similarities(place.sent(distance, np.int32), scale)
-    weight = vote.weights(similarity, place.sent(case, np.int32))
+    similarity = vote.compute_similarities(place.sent(distance, np.int32), scale)
+    weight = vote.compute_weights(similarity, place.sent(case, np.int32))
     ballots = weight, place.sent(np.zeros((n, 15)), float), place.sent(label, np.int8)
-    p_late = vote.tally(ballots, np.zeros(n), np.full(n, np.nan), LIMITS)[2]
+    p_late = vote.tally_votes(ballots, np.zeros(n), np.full(n, np.nan), LIMITS)[2]
 
     def summed(x):
         return x.cumsum(axis=1)[:, -1]

@@ -3,7 +3,7 @@
 import pytest
 from making import at, read, table, tickets
 
-from cbr.data.columns import strings
+from cbr.data.columns import to_strings
 from cbr.measures.features.values import parse_numbers
 
 
@@ -21,7 +21,7 @@ from cbr.measures.features.values import parse_numbers
 def test_amounts_are_numbers_and_names_are_not(cells, wanted, tmp_path):
     rows = "".join(f"c{i};x;2024-01-01;{cell}\n" for i, cell in enumerate(cells))
     cases = read(tmp_path, "case;activity;time;amount\n" + rows)
-    values, found = parse_numbers(strings([event["amount"] for [event] in cases.values()]))
+    values, found = parse_numbers(to_strings([event["amount"] for [event] in cases.values()]))
     assert [value if ok else None for value, ok in zip(values, found, strict=True)] == wanted
 
 

@@ -12,7 +12,7 @@ from monitoring import alerts, as_json, channels, eventually, post, running, set
 from serving import served
 
 import cbr
-from cbr.data.export.write import write_log
+from cbr.data.export import write_log
 from cbr.data.reading.read import read_log
 from cbr.measures.registry import MeasureChoice
 from cbr.monitor.channels.routes import routes_of

@@ -6,7 +6,7 @@ import pytest
 from making import table
 
 from cbr.db import ledger
-from cbr.db.shared import SharedWriter
+from cbr.db.writer import SharedWriter
 from cbr.monitor.alerter import Alerter
 from cbr.monitor.options import MonitorOptions
 from cbr.monitor.scheduler import Scheduler

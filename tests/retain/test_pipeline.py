@@ -176,9 +176,9 @@ def test_the_same_events_give_the_same_cases(
 def test_an_irregular_row_slows_only_its_own_part(base, tmp_path, monkeypatch):
     (path,) = written(tmp_path, FILES["a short row"])
     in_small_chunks(monkeypatch, 9000)
-    careful, sizes = delimited._parse_carefully, []
+    careful, sizes = delimited._parse_slowly, []
     monkeypatch.setattr(
-        delimited, "_parse_carefully", lambda text, *x: sizes.append(len(text)) or careful(text, *x)
+        delimited, "_parse_slowly", lambda text, *x: sizes.append(len(text)) or careful(text, *x)
     )
     assert base.load(path, end="close").events == len(ROWS)
     assert len(sizes) == 1 and sizes[0] < 4000

@@ -13,10 +13,10 @@ from monitoring import alerts, running
 from sqlalchemy import create_engine
 
 import cbr
-from cbr.data.columns import strings
+from cbr.data.columns import to_strings
 from cbr.db import file, inbox, schema, segments
 from cbr.db.migrations import upgrade
-from cbr.db.snapshot import reading
+from cbr.db.snapshot import open_snapshot
 from cbr.retain import staging
 from cbr.retain.history import SqliteHistory
 from cbr.retrieve.cache import Cache
@@ -74,7 +74,7 @@ def test_any_mix_of_loads_and_live_events_keeps_each_event_once(deliveries):
         assert len(found.pop("first")) == 3
         assert found == expected
         assert base.check() == []
-        with reading(base.path) as snapshot:
+        with open_snapshot(base.path) as snapshot:
             counts = bases.counts(snapshot)
     traces = ["".join(e["activity"][0] for e in events) for events in expected.values()]
     assert (counts.cases, counts.events) == (len(expected) + 1, len(notes) + 3)
@@ -217,18 +217,18 @@ def test_a_fit_that_skips_most_cases_has_the_same_sample(base, monkeypatch, whol
     events = [(f"c{i}", "cut" if i % whole else "open", i) for i in range(400)]
     events += [(f"c{i}", "close", i + 5) for i in range(400)]
     base.load(table(*events), end="close", start="open")
-    with reading(base.path) as snapshot:
+    with open_snapshot(base.path) as snapshot:
         source = SqliteHistory(snapshot, Cache(None)).current_stores().cases
-        every = [source.find(strings([f"c{i}" for i in range(400)]))]
+        every = [source.find(to_strings([f"c{i}" for i in range(400)]))]
         assert source.sample.log.ids == draw_sample(every, source.rules).log.ids
         assert len(source.sample) == 20
 
 
 def test_threads_order_cases_as_one_does(monkeypatch):
     monkeypatch.setattr("cbr.retrieve.ranking._ROWS_FOR_A_THREAD", 10)
-    monkeypatch.setattr("cbr.retrieve.ranking.threads", lambda: 7)
+    monkeypatch.setattr("cbr.retrieve.ranking.count_threads", lambda: 7)
     rng = np.random.default_rng(0)
     for values in (1, 3, 500):
         ends, ids = rng.integers(-values, values, 300), [f"c{n}" for n in rng.permutation(300)]
         wanted = sorted(range(300), key=lambda n: (-ends[n], ids[n]))
-        assert newest_first(ends, strings(ids)).tolist() == wanted
+        assert newest_first(ends, to_strings(ids)).tolist() == wanted

@@ -11,7 +11,7 @@ import pytest
 from making import exported
 
 import cbr
-from cbr.data.infer.zones import to_utc, to_wall, zone_named
+from cbr.data.infer.zones import get_zone, to_utc, to_wall
 
 HEADER = "case,activity,time,due\n"
 LIST = "Issue key,Status,Created,Updated,Resolved,Due\n"
@@ -48,9 +48,9 @@ def test_conversions_agree_with_zoneinfo(name):
     draw, zone = random.Random(3), ZoneInfo(name)
     seconds = [1_704_067_200 + 900 * draw.randrange(35_000) for _ in range(20_000)]
     walls = [datetime.fromtimestamp(second, zone) for second in seconds]
-    wall_us = to_wall(np.array(seconds) * 10**6, zone_named(name))
+    wall_us = to_wall(np.array(seconds) * 10**6, get_zone(name))
     assert wall_us.astype("datetime64[us]").tolist() == [x.replace(tzinfo=None) for x in walls]
-    first_us, change_us = to_utc(wall_us, zone_named(name))
+    first_us, change_us = to_utc(wall_us, get_zone(name))
     assert ((first_us + change_us * [wall.fold for wall in walls]) // 10**6).tolist() == seconds
 
 

@@ -6,8 +6,7 @@ from making import table, tickets
 
 from cbr.cases.cases import Cases
 from cbr.cases.precedents import FinishedCases
-from cbr.data.columns import stable_hash, strings
-from cbr.data.rawtext import unpack
+from cbr.data.columns import stable_hash, to_strings, unpack_strings
 from cbr.data.reading.read import read_log
 from cbr.measures.queries import encode
 from cbr.measures.registry import MEASURES
@@ -55,7 +54,7 @@ def plainly(fit, past, masked, question, query):
 def test_any_split_into_parts_finds_what_a_plain_sort_finds(past, measure, seed, k):
     rng, fit = np.random.default_rng(seed), MEASURES[measure].learn(draw_sample([past], RULES))
     rows = rng.choice(len(past.log.case), 25, replace=False)
-    log = past.log.prefixes(rows[np.unique(past.log.case[rows], return_index=True)[1]])
+    log = past.log.take_prefixes(rows[np.unique(past.log.case[rows], return_index=True)[1]])
     asked = Cases.running(log, RULES)
     idle_us = rng.choice([0, 5, 20, 30, 500], len(log)) * 3_600_000_000
     question = encode(MEASURES[measure], fit, asked, idle_us, k)
@@ -80,12 +79,12 @@ def test_any_split_into_parts_finds_what_a_plain_sort_finds(past, measure, seed,
 @pytest.mark.parametrize("size", [0, 1, 150_000])  # so many that some share half of a hash
 def test_a_part_finds_its_own_cases_and_no_others(size):
     ids = ["", "é" * 8, "x" * 17, *(f"order-{i}" for i in range(2 * size))]
-    own = strings(ids[:size])
+    own = to_strings(ids[:size])
     keys = np.sort(stable_hash(own) >> 32 << 32 | np.arange(size, dtype=np.uint64))
-    arrays = dict(zip(("id_offsets", "id_text"), unpack(own), strict=True), id_keys=keys)
+    arrays = dict(zip(("id_offsets", "id_text"), unpack_strings(own), strict=True), id_keys=keys)
     part = IndexPart(dict.fromkeys(FinishedCases._fields) | arrays)
-    assert part.find(strings(ids)[1:]).tolist() == [*range(size), *[-1] * (size + 3)][1:]
-    assert part.find(strings([""])).tolist() == [0 if size else -1]
+    assert part.find(to_strings(ids)[1:]).tolist() == [*range(size), *[-1] * (size + 3)][1:]
+    assert part.find(to_strings([""])).tolist() == [0 if size else -1]
 
 
 def test_the_time_left_is_a_quantile_of_the_ballots_and_agrees_with_the_class():

@@ -9,5 +9,7 @@ SETTINGS = desk.SETTINGS
 
 def desk_events(days=14):
     """As they stand two hours before the last of those days ends."""
-    log = desk.tickets(days)
-    return log.filter(log.time_us <= desk.after_working(np.array([8.0 * days - 2]))[0]).to_table()
+    log = desk.generate_tickets(days)
+    return log.filter(
+        log.time_us <= desk.from_working_hours(np.array([8.0 * days - 2]))[0]
+    ).to_table()

@@ -49,7 +49,7 @@ def precedents(base):
     from cbr.sla.clock import FOREVER
 
     def read(store):
-        logs = store.snapshot.current(store.snapshot.segment_infos())
+        logs = store.snapshot.iter_cases(store.snapshot.list_segments())
         cases = (Cases.at(log, store.rules, FOREVER).precedents() for log in logs)
         return {case for some in cases for case in some.log.ids.to_pylist()}
 

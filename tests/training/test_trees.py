@@ -7,7 +7,7 @@ import pytest
 from making import table, tickets, until
 
 import cbr
-from cbr.kernels.trees import Trees, sums
+from cbr.kernels.trees import TreeArrays, sum_trees
 from cbr.training.boosting import export_trees, train_booster
 
 
@@ -28,9 +28,9 @@ def examples(count, seed):
 def kernel_scores(model, values, horizons):
     used = np.flatnonzero(model.feature_importance("split")[:3]).tolist()
     nodes = export_trees(model, [*used, 3, 4], 2)
-    trees = Trees._make(map(np.array, json.loads(json.dumps(nodes, allow_nan=False))))
+    trees = TreeArrays._make(map(np.array, json.loads(json.dumps(nodes, allow_nan=False))))
     own = np.ascontiguousarray(values[:, [*used, 3, 4]])
-    return used, sums(trees, own, np.column_stack([values[:, 4], 0 * values[:, 4]]), horizons)
+    return used, sum_trees(trees, own, np.column_stack([values[:, 4], 0 * values[:, 4]]), horizons)
 
 
 @pytest.mark.parametrize(("count", "seed"), [(3000, 0), (3000, 1), (3000, 2), (500, 1), (300, 1)])

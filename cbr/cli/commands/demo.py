@@ -11,7 +11,7 @@ import cbr
 from cbr.cli.flags import with_flags
 from cbr.cli.output import print_line, print_notice
 from cbr.cli.results import print_explanation, print_outlook, print_verdicts
-from cbr.data.files.temporary import temporary_folder
+from cbr.data.files import temporary_folder
 from cbr.data.infer.zones import DAY, SECOND
 from cbr.data.log import EventLog
 from cbr.data.samples import desk as invented
@@ -68,8 +68,8 @@ def demo(
 
 def _desk(folder: Path, port: int | None, backend: Backend) -> None:
     base = cbr.CaseBase(folder / "desk.db")
-    tickets = invented.tickets(DESK_DAYS + DESK_DAYS_TO_COME)
-    past = tickets.time_us <= invented.after_working(np.array([8 * DESK_DAYS - 11.0]))[0]
+    tickets = invented.generate_tickets(DESK_DAYS + DESK_DAYS_TO_COME)
+    past = tickets.time_us <= invented.from_working_hours(np.array([8 * DESK_DAYS - 11.0]))[0]
     print_notice(
         describe_counts(base.load(tickets.filter(past).to_table(), config=invented.SETTINGS))
     )
@@ -110,7 +110,9 @@ def retail_base(folder: Path, running: int) -> cbr.CaseBase:
 def _serve_orders(base: cbr.CaseBase, port: int, backend: Backend) -> None:
     day_s = DAY // SECOND
     start_s = retail.NOW_S - HEAD_START_DAYS * day_s
-    orders = retail.arrivals(ORDERS_PER_DAY * ORDER_DAYS, start_s, ORDER_DAYS * day_s, seed=1)
+    orders = retail.generate_arrivals(
+        ORDERS_PER_DAY * ORDER_DAYS, start_s, ORDER_DAYS * day_s, seed=1
+    )
     is_past = orders.time_us <= retail.NOW_S * SECOND
     base.load(orders.filter(is_past).to_table())
     _serve_events(base, orders.filter(~is_past), port, backend)

@@ -12,7 +12,7 @@ from cbr.cli.flags import RowsFlag, RowsFormat, check_output_path, with_flags
 from cbr.cli.output import Cell, print_json, print_line, print_notice, print_table
 from cbr.cli.results import print_csv
 from cbr.data.columns import to_python
-from cbr.discovery.render.graph import show_wait
+from cbr.discovery.render.process_map import format_wait
 from cbr.discovery.result import SUFFIXES
 
 ROWS = 12
@@ -63,7 +63,7 @@ def _print_summary(discovery: cbr.Discovery, each_case: bool) -> None:
     print_line(f"{counts}, {len(discovery.steps):,} steps")
     flow, clock = discovery.flow, discovery._clock
     rows = [
-        [link["from"], link["to"], f"{link['count']:,}", show_wait(link["mean_wait_s"], clock)]
+        [link["from"], link["to"], f"{link['count']:,}", format_wait(link["mean_wait_s"], clock)]
         for link in flow[:ROWS].to_pylist()
     ]
     _section("Flow", ["from", "to", "count", "mean wait"], rows, len(flow))
@@ -141,7 +141,7 @@ def _print_groups(discovery: cbr.Discovery, groups: Any) -> None:
         if group["odd"]:
             name = " ".join(_label(group[label]) for label in labels)
             sentences += [
-                difference.words(name) for difference in discovery.group_differences(number)[:1]
+                difference.describe(name) for difference in discovery.group_differences(number)[:1]
             ]
     headers = [*labels, "cases", "cosine", "fitness", "cluster", "missing", "unexpected links"]
     _section("Groups, the odd and most different first", headers, rows, len(groups))

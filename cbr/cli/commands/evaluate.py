@@ -10,7 +10,7 @@ import typer
 import cbr
 from cbr.cli.flags import Logs, ReportFlag, ReportFormat, check_output_path, with_flags
 from cbr.cli.output import print_error, print_json, print_line, print_notice, print_table
-from cbr.data.export.write import write_text
+from cbr.data.export import write_text
 from cbr.evaluate.backtest import report, wording
 from cbr.evaluate.speed import compare
 from cbr.service.options import DiscoverKeywords, LoadKeywords

@@ -66,7 +66,7 @@ def serve(
     reading = select_keywords(loading, ReadKeywords)
     rules = with_settings(loading, ConfigKeywords)
     informed, changes = split_options(rules | reading, *bases.read_rules_and_headers(base))
-    reading["timezone"] = informed.timezone if informed.own_zone else None
+    reading["timezone"] = informed.timezone if informed.has_own_zone else None
     monitor_options = MonitorOptions(
         **options,
         measure=MeasureChoice.parse(measure_options.get("measure"), measure_options.get("weights")),

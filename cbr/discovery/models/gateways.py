@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from cbr.discovery.relations import Relations
 
-MOST_PLACES = 1000
-MOST_WORK = 3_000_000  # operations on sets of steps: a few seconds
+MAX_PLACES = 1000
+MAX_WORK = 3_000_000  # operations on sets of steps: a few seconds
 
 
-class Place(NamedTuple):
+class NetPlace(NamedTuple):
     """A place of a Petri net: after any one of `sources`, one of `targets` follows."""
 
     sources: tuple[str, ...]
@@ -28,27 +28,27 @@ class Gateway(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Net:
+class AlphaNet:
     """The Petri net that the alpha+ algorithm finds."""
 
-    places: list[Place]
-    side_loops: dict[str, Place]  # steps that repeat, or are skipped, between these steps
+    places: list[NetPlace]
+    side_loops: dict[str, NetPlace]  # steps that repeat, or are skipped, between these steps
     complete: bool  # False if the search for places stopped at its bound
 
     @staticmethod
-    def of(relations: Relations, max_places: int = MOST_PLACES) -> Net:
+    def from_relations(relations: Relations, max_places: int = MAX_PLACES) -> AlphaNet:
         """Find the places of the net, stopping at `max_places`."""
-        side_loops = _side_loops(relations)
+        side_loops = _find_side_loops(relations)
         steps = [step for step in relations.steps if step not in side_loops]
-        places: list[Place] = []
+        places: list[NetPlace] = []
         complete = True
-        for members in _cliques(_graph(steps, relations)):
+        for members in _iter_cliques(_build_graph(steps, relations)):
             if members is None or len(places) == max_places:
                 complete = False
                 break
             sides = members & ((1 << len(steps)) - 1), members >> len(steps)
-            places.append(Place(*(tuple(steps[i] for i in _bits(side)) for side in sides)))
-        return Net(sorted(places), side_loops, complete)
+            places.append(NetPlace(*(tuple(steps[i] for i in _iter_bits(side)) for side in sides)))
+        return AlphaNet(sorted(places), side_loops, complete)
 
     @property
     def gateways(self) -> list[Gateway]:
@@ -58,8 +58,8 @@ class Net:
         is parallel.
         """
         gateways = []
-        after: dict[str, list[Place]] = {}
-        before: dict[str, list[Place]] = {}
+        after: dict[str, list[NetPlace]] = {}
+        before: dict[str, list[NetPlace]] = {}
         for place in self.places:
             if len(place.targets) > 1:
                 gateways.append(Gateway("exclusive split", *place))
@@ -70,21 +70,21 @@ class Net:
             for step in place.targets:
                 before.setdefault(step, []).append(place)
         for step, places in after.items():
-            if targets := _branches([place.targets for place in places]):
+            if targets := _find_branches([place.targets for place in places]):
                 gateways.append(Gateway("parallel split", (step,), targets))
         for step, places in before.items():
-            if sources := _branches([place.sources for place in places]):
+            if sources := _find_branches([place.sources for place in places]):
                 gateways.append(Gateway("parallel join", sources, (step,)))
         return gateways
 
 
-def _branches(sides: list[tuple[str, ...]]) -> tuple[str, ...]:
+def _find_branches(sides: list[tuple[str, ...]]) -> tuple[str, ...]:
     """Return the steps of all these sides, or none if one side has them all, so nothing forks."""
     steps = tuple(sorted({step for side in sides for step in side}))
     return () if steps in sides else steps
 
 
-def _side_loops(relations: Relations) -> dict[str, Place]:
+def _find_side_loops(relations: Relations) -> dict[str, NetPlace]:
     """Return the loops of length one that alpha+ removes from the log, each with its place.
 
     Counts cannot show what follows what once a step is gone, so a step is removed only if the links
@@ -98,11 +98,11 @@ def _side_loops(relations: Relations) -> dict[str, Place]:
         sources, targets = sorted(before - after), sorted(after - before)
         bypassed = all((a, b) in follows for a in sources for b in targets)
         if sources and targets and bypassed and loops.isdisjoint(sources + targets):
-            side_loops[step] = Place(tuple(sources), tuple(targets))
+            side_loops[step] = NetPlace(tuple(sources), tuple(targets))
     return side_loops
 
 
-def _graph(steps: list[str], relations: Relations) -> list[int]:
+def _build_graph(steps: list[str], relations: Relations) -> list[int]:
     """Return the graph whose maximal cliques are the places, with a bit set for each vertex.
 
     Each step has two vertices: one as a source, and one as a target. Two vertices may share a place
@@ -122,14 +122,14 @@ def _graph(steps: list[str], relations: Relations) -> list[int]:
     return graph
 
 
-def _cliques(graph: list[int]) -> Iterator[int | None]:
+def _iter_cliques(graph: list[int]) -> Iterator[int | None]:
     """Yield the maximal cliques that have a source and a target, by Bron and Kerbosch.
 
     Yield None and stop if the work exceeds `MAX_WORK`.
     """
     n, work = len(graph) // 2, 0
     for a in range(n):
-        for b in _bits(graph[a] >> n << n):
+        for b in _iter_bits(graph[a] >> n << n):
             # A clique is found once: from its first source and its first target.
             common, earlier = graph[a] & graph[b], ((1 << a) - 1) | ((1 << b) - (1 << n))
             pending = [(1 << a | 1 << b, common & ~earlier, common & earlier)]
@@ -139,16 +139,16 @@ def _cliques(graph: list[int]) -> Iterator[int | None]:
                     yield members
                     continue
                 work += (candidates | tried).bit_count()
-                if work > MOST_WORK:
+                if work > MAX_WORK:
                     yield None
                     return
-                left = (candidates & ~graph[pivot] for pivot in _bits(candidates | tried))
-                for i in _bits(min(left, key=int.bit_count)):
+                left = (candidates & ~graph[pivot] for pivot in _iter_bits(candidates | tried))
+                for i in _iter_bits(min(left, key=int.bit_count)):
                     pending.append((members | 1 << i, candidates & graph[i], tried & graph[i]))
                     candidates, tried = candidates ^ 1 << i, tried | 1 << i
 
 
-def _bits(members: int) -> Iterator[int]:
+def _iter_bits(members: int) -> Iterator[int]:
     """Yield the positions of the set bits."""
     while members:
         lowest = members & -members

@@ -26,7 +26,7 @@ _PROGRAM = (
 )
 
 
-class Node(NamedTuple):
+class LayoutNode(NamedTuple):
     """The size in pixels and the shape of a node to place."""
 
     width: float
@@ -35,7 +35,7 @@ class Node(NamedTuple):
     rank: str | None = None  # `source` puts it before all others, and `sink` after them
 
 
-class Edge(NamedTuple):
+class LayoutEdge(NamedTuple):
     """An edge to route, between the keys of two nodes."""
 
     source: int
@@ -56,7 +56,7 @@ class EdgePath(NamedTuple):
     label_centre: Point | None
 
 
-class Layout(NamedTuple):
+class GraphLayout(NamedTuple):
     """The size of a laid-out graph, and the positions of its nodes and edges."""
 
     width: float
@@ -66,8 +66,11 @@ class Layout(NamedTuple):
 
 
 def lay_out(
-    nodes: Mapping[int, Node], edges: Sequence[Edge], gaps: tuple[float, float], **attributes: Any
-) -> Layout:
+    nodes: Mapping[int, LayoutNode],
+    edges: Sequence[LayoutEdge],
+    gaps: tuple[float, float],
+    **attributes: Any,
+) -> GraphLayout:
     """Place the nodes and route the edges.
 
     `gaps` are the pixels between the nodes of a layer, and between layers. `attributes` are
@@ -75,10 +78,10 @@ def lay_out(
     """
     nodesep, ranksep = (gap / _PIXELS_PER_INCH for gap in gaps)
     statements = [
-        f"graph {_attribute_list(nodesep=nodesep, ranksep=ranksep, **_EFFORT, **attributes)}",
+        f"graph {_format_attributes(nodesep=nodesep, ranksep=ranksep, **_EFFORT, **attributes)}",
         'node [label="" fixedsize=true]',
-        *(_node_statement(key, node) for key, node in nodes.items()),
-        *(_edge_statement(number, edge) for number, edge in enumerate(edges)),
+        *(_format_node(key, node) for key, node in nodes.items()),
+        *(_format_edge(number, edge) for number, edge in enumerate(edges)),
     ]
     return _read_layout(json.loads(_run_graphviz(f"digraph {{{';'.join(statements)}}}")), edges)
 
@@ -94,17 +97,17 @@ def _run_graphviz(dot: str) -> bytes:
     return subprocess.run(command, input=dot.encode(), stdout=subprocess.PIPE, check=True).stdout
 
 
-def _attribute_list(**attributes: Any) -> str:
+def _format_attributes(**attributes: Any) -> str:
     return "[" + " ".join(f'{name}="{value}"' for name, value in attributes.items()) + "]"
 
 
-def _node_statement(key: int, node: Node) -> str:
+def _format_node(key: int, node: LayoutNode) -> str:
     width, height = node.width / _PIXELS_PER_INCH, node.height / _PIXELS_PER_INCH
-    statement = f"{key} {_attribute_list(width=width, height=height, shape=node.shape)}"
+    statement = f"{key} {_format_attributes(width=width, height=height, shape=node.shape)}"
     return f"{{rank={node.rank}; {statement}}}" if node.rank else statement
 
 
-def _edge_statement(number: int, edge: Edge) -> str:
+def _format_edge(number: int, edge: LayoutEdge) -> str:
     statement = f"{edge.source} -> {edge.target}"
     if edge.backward:
         statement = f"{edge.target} -> {edge.source} [dir=back]"
@@ -112,10 +115,10 @@ def _edge_statement(number: int, edge: Edge) -> str:
         width, height = map(ceil, edge.label_size)
         size = f'FIXEDSIZE="TRUE" WIDTH="{width}" HEIGHT="{height}"'
         statement += f" [label=<<TABLE {size}><TR><TD></TD></TR></TABLE>>]"
-    return f"{statement} {_attribute_list(id=number, weight=edge.weight)}"
+    return f"{statement} {_format_attributes(id=number, weight=edge.weight)}"
 
 
-def _read_layout(graph: dict[str, Any], edges: Sequence[Edge]) -> Layout:
+def _read_layout(graph: dict[str, Any], edges: Sequence[LayoutEdge]) -> GraphLayout:
     left, bottom, right, top = map(float, graph["bb"].split(","))
 
     def point(text: str) -> Point:
@@ -130,4 +133,4 @@ def _read_layout(graph: dict[str, Any], edges: Sequence[Edge]) -> Layout:
         paths.append(EdgePath(points[::-1] if edge.backward else points, tip, label_centre))
     nodes = graph["objects"][graph["_subgraph_cnt"] :]
     centres = {int(node["name"]): point(node["pos"]) for node in nodes}
-    return Layout(right - left, top - bottom, centres, paths)
+    return GraphLayout(right - left, top - bottom, centres, paths)

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from typing import Any
 
-from cbr.data.text import plain
+from cbr.data.text import to_jsonable
 from cbr.evaluate.alerting import Alerting
 from cbr.sla.rules import DEFAULT
 
@@ -49,5 +49,5 @@ class Figures:
     measure: str = "learned"  # the method that the report is about
 
     def to_dict(self) -> dict[str, Any]:
-        folds = [asdict(fold) | {"cutoff": plain(fold.cutoff)} for fold in self.rolling]
-        return asdict(self) | {"cutoff": plain(self.cutoff), "rolling": folds}
+        folds = [asdict(fold) | {"cutoff": to_jsonable(fold.cutoff)} for fold in self.rolling]
+        return asdict(self) | {"cutoff": to_jsonable(self.cutoff), "rolling": folds}

@@ -10,31 +10,30 @@ from cbr.cases.endings import has_finished
 from cbr.cases.inferred_ends import with_inferred_ends
 from cbr.cases.missing_tickets import ListedTickets, StoredCases, reconcile
 from cbr.cases.rule_checks import LogContents, check_rules
-from cbr.data.infer.mapping.ends import evidence
-from cbr.data.infer.mapping.memory import InformedOptions
+from cbr.data.infer.mapping.ends import count_end_evidence
+from cbr.data.infer.mapping.headers import OptionsWithMemory
 from cbr.data.log import EventLog
-from cbr.data.merge.listings import Listing
-from cbr.data.merge.snapshots import newest_seen_us
+from cbr.data.merge.snapshots import TicketListing, find_newest_seen_us
 from cbr.data.reading.read import read_log
-from cbr.db.snapshot import only
+from cbr.db.snapshot import select_cases
 from cbr.sla.clock import now_us
 from cbr.sla.rules import Rules
 
 
 def read_history(
-    logs: Sequence[Any], options: InformedOptions, changes: Mapping[str, Any]
+    logs: Sequence[Any], options: OptionsWithMemory, changes: Mapping[str, Any]
 ) -> tuple[EventLog, Rules]:
     """Return the events, and the given rules with any inferred ends."""
-    listings, memory = list[Listing](), options.memory
+    listings, memory = list[TicketListing](), options.memory
     log = read_log(logs, options, listings=listings)
-    counted = partial(evidence, memory.products, log)
+    counted = partial(count_end_evidence, memory.products, log)
     contents = LogContents.from_log(log, memory.milestones)
     rules = Rules().with_changes(
         with_inferred_ends(Rules(), changes, memory, counted, contents.sample)
     )
     check_rules(rules, Rules(), contents)
     if len(listings) > 1 and rules.has_ends:
-        at_us = newest_seen_us(log.events, now_us()) or now_us()
-        cases = StoredCases(log.take(~has_finished(log, rules, at_us)), partial(only, log))
+        at_us = find_newest_seen_us(log.events, now_us()) or now_us()
+        cases = StoredCases(log.take(~has_finished(log, rules, at_us)), partial(select_cases, log))
         log = reconcile(ListedTickets(), listings, cases, options.missing).applied_to(log)
     return log, rules

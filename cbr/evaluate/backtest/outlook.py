@@ -9,10 +9,10 @@ import numpy as np
 from cbr.cases.cases import Cases
 from cbr.cases.progress import CaseProgress
 from cbr.cycle import Moment
-from cbr.data.columns import among, codes_of, stable_hash, to_arrow
+from cbr.data.columns import is_in, stable_hash, to_arrow, to_codes
 from cbr.data.infer.zones import SECOND
 from cbr.data.log import EventLog
-from cbr.db.snapshot import only
+from cbr.db.snapshot import select_cases
 from cbr.reuse.breaches import breach_chance_by, breach_counts, breach_times
 from cbr.sla.conditions import latest_values
 
@@ -53,12 +53,12 @@ def check_outlook(
         undecided = now.elapsed_us <= now.deadline_us
         p_late = np.nan_to_num(said.outcome.p_late) * undecided
         chance = breach_chance_by(p_late, breach_times(said), at_us + within_us)
-        later = Cases.at(only(log, cases.log.ids), rules, at_us + within_us)
+        later = Cases.at(select_cases(log, cases.log.ids), rules, at_us + within_us)
         then = CaseProgress.at(later, at_us + within_us, past.deadline)
-        breached = among(
+        breached = is_in(
             cases.log.ids, later.log.ids.filter(to_arrow(then.elapsed_us > then.deadline_us))
         )
-        group = codes_of(latest_values(cases.log, by)) + 1 if by else np.zeros(len(cases), np.int32)
+        group = to_codes(latest_values(cases.log, by)) + 1 if by else np.zeros(len(cases), np.int32)
         groups = int(group.max(initial=0)) + 1
         late = np.bincount(group, breached & undecided, groups)
         counts = np.column_stack([*breach_counts(chance, group.astype(np.int64), groups), late])

@@ -64,7 +64,7 @@ class Trial:
     @cached_property
     def seen(self) -> Cases:
         """For each moment, its case with the events up to then and no others."""
-        return Cases.running(self.cases.log.prefixes(self.moments.rows), self.cases.rules)
+        return Cases.running(self.cases.log.take_prefixes(self.moments.rows), self.cases.rules)
 
     @cached_property
     def _dated(self) -> Flags:

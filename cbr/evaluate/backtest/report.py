@@ -8,7 +8,7 @@ from pathlib import PurePath
 from xml.etree.ElementTree import Element, tostring
 
 from cbr.data.infer.zones import SECOND
-from cbr.discovery.render.elements import add
+from cbr.discovery.render.elements import add_element
 from cbr.evaluate.alerting import Alerting, per_100
 from cbr.evaluate.chart import Axis, chart
 from cbr.sla.clock import Clock
@@ -103,45 +103,45 @@ def confusion_rows(scores: Scores) -> TextTable:
 
 def to_html(found: Figures) -> str:
     page = Element("html", lang="en")
-    head, body = add(page, "head"), add(add(page, "body"), "main")
-    add(head, "meta", charset="utf-8")
-    add(head, "meta", name="viewport", content="width=device-width, initial-scale=1")
+    head, body = add_element(page, "head"), add_element(add_element(page, "body"), "main")
+    add_element(head, "meta", charset="utf-8")
+    add_element(head, "meta", name="viewport", content="width=device-width, initial-scale=1")
     title = f"cbr backtest of {named([PurePath(log).name for log in found.logs], 2)}"
-    add(head, "title", title)
-    add(head, "style", _STYLE)
-    add(body, "h1", title)
+    add_element(head, "title", title)
+    add_element(head, "style", _STYLE)
+    add_element(body, "h1", title)
     for line in opening(found):
-        add(body, "p", line).set("class", "opening")
+        add_element(body, "p", line).set("class", "opening")
     for warning in found.warnings:
-        add(body, "p", f"Warning: {warning}.").set("class", "warning")
-    add(body, "h2", "What was tested")
+        add_element(body, "p", f"Warning: {warning}.").set("class", "warning")
+    add_element(body, "h2", "What was tested")
     for line in introduction(found):
-        add(body, "p", line)
+        add_element(body, "p", line)
     for title, tables in sections(found).items():
-        add(body, "h2", title)
+        add_element(body, "h2", title)
         for rows in tables:
             _table(body, rows)
         if found.alerting and (methods := _scores(found).get(title)):
             drawn = {name: methods[name] for name in (found.measure, *_DRAWN)}
             _scrolling(body).extend([_calibration(drawn), _earliness(drawn)])
-    add(body, "h2", "What the words mean")
-    terms = add(body, "dl")
+    add_element(body, "h2", "What the words mean")
+    terms = add_element(body, "dl")
     for term, text in (meanings(found) | (OF_CHARTS if found.alerting else {})).items():
-        add(terms, "dt", term)
-        add(terms, "dd", text)
+        add_element(terms, "dt", term)
+        add_element(terms, "dd", text)
     return "<!doctype html>\n" + tostring(page, "unicode", method="html") + "\n"
 
 
 def _scrolling(parent: Element) -> Element:
-    return add(parent, "div", tabindex=0)
+    return add_element(parent, "div", tabindex=0)
 
 
 def _table(parent: Element, rows: TextTable) -> None:
-    table = add(_scrolling(parent), "table")
+    table = add_element(_scrolling(parent), "table")
     for number, cells in enumerate(rows):
-        row = add(table, "tr", **({"class": "ours"} if cells[0].endswith(_MARK) else {}))
+        row = add_element(table, "tr", **({"class": "ours"} if cells[0].endswith(_MARK) else {}))
         for cell in cells:
-            add(row, "td" if number else "th", cell)
+            add_element(row, "td" if number else "th", cell)
 
 
 def _calibration(methods: dict[str, Scores]) -> Element:

@@ -12,15 +12,15 @@ import numpy as np
 
 from cbr.cases.cases import Cases
 from cbr.cases.deadlines import Deadline, check_deadlines
-from cbr.data.columns import moment
+from cbr.data.columns import to_datetime
 from cbr.data.errors import InputError, Option
-from cbr.data.export.write import write_text
-from cbr.data.infer.roles import column_named
+from cbr.data.export import write_text
+from cbr.data.infer.roles import match_column
 from cbr.data.infer.zones import SECOND
 from cbr.data.sources.locate import without_secrets
-from cbr.data.text import quoted
+from cbr.data.text import quote_text
 from cbr.evaluate.alerting import Alerting
-from cbr.kernels.backends import require
+from cbr.kernels.backends import require_backend
 from cbr.measures.columns.hindsight import duration_concordance
 from cbr.measures.learned.encoder import LearnedEncoder
 from cbr.measures.measure import Encoder
@@ -59,13 +59,11 @@ class Backtest(Figures):
 def backtest(logs: Sequence[Any], keywords: BacktestKeywords) -> Backtest:
     """Run the backtest of `cbr.backtest`. `keywords` must include the defaults."""
     alert_at, queries, rolling = keywords["alert_at"], keywords["queries"], keywords["rolling"]
-    sla, by, target, backend = (
-        keywords["sla"],
-        keywords["by"],
-        keywords["target"],
-        keywords["backend"],
-    )
-    require(backend)
+    sla = keywords["sla"]
+    by = keywords["by"]
+    target = keywords["target"]
+    backend = keywords["backend"]
+    require_backend(backend)
     if not 0 < alert_at <= 1 or queries < 1:
         raise InputError(
             Option("alert_at"),
@@ -91,7 +89,10 @@ def backtest(logs: Sequence[Any], keywords: BacktestKeywords) -> Backtest:
     folds: list[Asked] = []
     for number, past in enumerate(splits(log, rules, rolling), 1):
         _log.info(
-            "cutoff %s of %s, %s: training", number, rolling, f"{moment(past.cutoff_us):%Y-%m-%d}"
+            "cutoff %s of %s, %s: training",
+            number,
+            rolling,
+            f"{to_datetime(past.cutoff_us):%Y-%m-%d}",
         )
         size = -(-queries // rolling)
         folds.append(
@@ -115,13 +116,13 @@ def backtest(logs: Sequence[Any], keywords: BacktestKeywords) -> Backtest:
         else _suspects(past, first.forecasters[LEARNED.name].model.encoder, scores["at_events"])
     )
     warnings += [
-        f"{quoted(n)} looks like {why}, and was left out" for n, why in first.barred.items()
+        f"{quote_text(n)} looks like {why}, and was left out" for n, why in first.barred.items()
     ]
     for warning in warnings:
         _log.warning("%s", warning)
     each = [
         Fold(
-            moment(one.past.cutoff_us),
+            to_datetime(one.past.cutoff_us),
             len(one.past.known.precedents()),
             len(one.past.test),
             **pooled_scores([one], alert_at),
@@ -130,7 +131,7 @@ def backtest(logs: Sequence[Any], keywords: BacktestKeywords) -> Backtest:
     ]
     return Backtest(
         **scores,
-        cutoff=moment(past.cutoff_us),
+        cutoff=to_datetime(past.cutoff_us),
         history_cases=len(past.known.precedents()),
         open_at_cutoff=int((~past.known.finished).sum()),
         test_cases=len(past.test),
@@ -206,18 +207,19 @@ def _suspects(past: Split, fit: Encoder, scores: dict[str, Scores]) -> list[str]
     best = max(auc or 0 for auc in (*aucs, scores[LEARNED.name].earliness[0]))
     if best > TOO_GOOD:
         said, weights = f"an AUC of {best:.3f} looks too good to be true", fit.importance()
-        forced = {column_named(name, list(kinds)) for name in cases.rules.use}
+        forced = {match_column(name, list(kinds)) for name in cases.rules.use}
         if chief := next((name for name in weights if name in forced), None):
-            return [f"{said}; is {quoted(chief)}, which is used by request, known in time?"]
+            return [f"{said}; is {quote_text(chief)}, which is used by request, known in time?"]
         suspect = max(shares, key=lambda n: (shares[n] - 0.5) * weights.get(n, 0), default=None)
         if suspect and shares[suspect] > 0.7:
-            return [
-                f"{said}, and {quoted(suspect)} like hindsight: {advice.format(shares[suspect])}"
-            ]
+            advice = advice.format(shares[suspect])
+            return [f"{said}, and {quote_text(suspect)} like hindsight: {advice}"]
         if weights:
-            return [f"{said}; is {quoted(next(iter(weights)))}, the chief feature, known in time?"]
+            return [
+                f"{said}; is {quote_text(next(iter(weights)))}, the chief feature, known in time?"
+            ]
     return [
-        f"{quoted(name)} looks like hindsight: {advice.format(share)}"
+        f"{quote_text(name)} looks like hindsight: {advice.format(share)}"
         for name, share in shares.items()
         if share > SUSPECT and kinds[name] == "number"
     ]

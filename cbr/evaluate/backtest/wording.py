@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from cbr.data.text import printable
+from cbr.data.text import sanitize
 from cbr.evaluate.alerting import FEW_CASES, MEANINGS, long_form, per_100, rules_in_words, summary
 from cbr.sla.clock import Calendar, Clock
 from cbr.sla.rules import Rules
@@ -91,9 +91,7 @@ def introduction(found: Figures) -> list[str]:
 
 
 def named(logs: list[str], most: int) -> str:
-    return printable(", ".join(logs[:most])) + f" and {len(logs) - most:,} more" * (
-        len(logs) > most
-    )
+    return sanitize(", ".join(logs[:most])) + f" and {len(logs) - most:,} more" * (len(logs) > most)
 
 
 def meanings(found: Figures) -> dict[str, str]:

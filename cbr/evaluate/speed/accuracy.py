@@ -41,7 +41,7 @@ class _Known(NamedTuple):
 
 
 def finished(store: SqliteHistory) -> Iterator[Cases]:
-    for log in store.snapshot.current(store.snapshot.segment_infos()):
+    for log in store.snapshot.iter_cases(store.snapshot.list_segments()):
         yield Cases.at(log, store.rules, now_us()).precedents()
 
 

@@ -16,14 +16,14 @@ from pathlib import Path
 from typing import Any, cast
 
 from cbr.data.errors import InputError, Option
-from cbr.data.files.temporary import temporary_folder
+from cbr.data.files import temporary_folder
 from cbr.data.reading.read import read_log
 from cbr.data.samples import retail
-from cbr.db.snapshot import reading
+from cbr.db.snapshot import open_snapshot
 from cbr.evaluate.chart import Axis, chart, side_by_side
-from cbr.kernels.backends import Backend, BackendError, gpu_name, has_cuda, require
-from cbr.kernels.compiling import cached_kernels
-from cbr.kernels.threads import threads
+from cbr.kernels.backends import Backend, BackendError, get_gpu_name, has_cuda, require_backend
+from cbr.kernels.compiling import list_cached_kernels
+from cbr.kernels.threads import count_threads
 from cbr.retain.history import SqliteHistory
 from cbr.retrieve.cache import Cache
 from cbr.service import bases
@@ -79,7 +79,7 @@ def evaluate(
 
     Serial always runs. Beside it runs the backend named, or for `auto` each that can.
     """
-    require(backend)
+    require_backend(backend)
     if not sizes or min(sizes) < 1 or not 1 <= queries <= MOST_QUERIES:
         raise InputError(
             "each of ",
@@ -94,7 +94,7 @@ def evaluate(
     names += ["cuda"] if backend == "auto" and has_cuda() else []
     names = list(dict.fromkeys([*names, *["spark"] * bool(spark)]))
     names += [ONE_THREAD] if backend != "serial" else []
-    machine = f"{platform.machine()}, {threads()} cores" + _gpu("cuda" in names)
+    machine = f"{platform.machine()}, {count_threads()} cores" + _gpu("cuda" in names)
     found = Evaluation([], {}, queries, machine, [])
     for size in [0] if logs else sorted(set(sizes)):
         with temporary_folder() as folder:
@@ -107,8 +107,8 @@ def evaluate(
             runs: list[dict[str, Any]] = []
             earlier, found = found.runs, replace(found, queries=len(job.queries))
             for one in names:
-                before, run = cached_kernels(), _run(_as(one, job, spark), one, size)
-                if cached_kernels() != before:
+                before, run = list_cached_kernels(), _run(_as(one, job, spark), one, size)
+                if list_cached_kernels() != before:
                     _log.info("  repeating that run, since it spent time on compiling")
                     run = _run(_as(one, job, spark), one, size)
                 runs.append(run)
@@ -130,7 +130,7 @@ def _on_log(
 ) -> tuple[Job, int]:
     base = folder / "base.db"
     counts = bases.load(base, logs, options)
-    with reading(base) as snapshot:
+    with open_snapshot(base) as snapshot:
         asked = some_finished(SqliteHistory(snapshot, Cache(None)), queries)
     if len(asked) < 2 <= queries or not len(asked):
         raise InputError("the log has too few finished cases to leave one out: see ", Option("end"))
@@ -147,7 +147,7 @@ def _as(name: str, job: Job, spark: str | None) -> Job:
 
 
 def _accuracy(job: Job, unseen: bool) -> list[dict[str, Any]]:
-    with reading(base := Path(job.base)) as snapshot:
+    with open_snapshot(base := Path(job.base)) as snapshot:
         return accuracy(SqliteHistory(snapshot, Cache(base)), job.queries, unseen)
 
 
@@ -207,7 +207,7 @@ def _break_even(runs: list[dict[str, Any]], backend: str, ratio: str) -> int | N
 def _gpu(used: bool) -> str:
     if not used:
         return ""
-    return f", {gpu_name()}"
+    return f", {get_gpu_name()}"
 
 
 def _decades(title: str, values: list[float]) -> Axis:

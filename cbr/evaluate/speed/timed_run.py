@@ -20,9 +20,9 @@ from cbr.cases.cases import Cases
 from cbr.cases.precedents import Precedents
 from cbr.data.log import EventLog
 from cbr.data.parallel import exit_with_parent
-from cbr.db.snapshot import reading
+from cbr.db.snapshot import open_snapshot
 from cbr.kernels.backends import Backend
-from cbr.kernels.nearest import start_if_repaid
+from cbr.kernels.nearest import start_gpu_if_worthwhile
 from cbr.measures.queries import EncodedQueries
 from cbr.measures.registry import IGSL, MeasureChoice
 from cbr.retain.history import SqliteHistory
@@ -56,9 +56,9 @@ def run(job: Job) -> dict[str, Any]:
             memory = sum(map(_peak_mb, ["self", *_children()]))
         return figures | {"load_s": start_s + load_s, "peak_memory_mb": memory}
     base = Path(job.base)
-    start_s, _ = _timed(lambda: start_if_repaid(job.backend, 0, 0))
+    start_s, _ = _timed(lambda: start_gpu_if_worthwhile(job.backend, 0, 0))
     load_s, _ = _timed(lambda: bases.load(base, job.history, job.options))
-    with reading(base) as snapshot:
+    with open_snapshot(base) as snapshot:
         figures = _time_queries(SqliteHistory(snapshot, Cache(base)), job)
     return figures | {"load_s": start_s + load_s, "peak_memory_mb": _peak_mb("self")}
 

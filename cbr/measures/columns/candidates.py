@@ -12,11 +12,11 @@ import pyarrow.compute as pc
 from cbr.cases.cases import Cases
 from cbr.cases.steps import encode_steps, lifecycle_varies
 from cbr.data.columns import Floats, Ints, to_arrow, to_numpy
-from cbr.data.infer.roles import column_named
+from cbr.data.infer.roles import match_column
 from cbr.data.infer.zones import DAY, SECOND
-from cbr.data.profiles.vocabulary import is_named, stage_of
-from cbr.discovery.frequent import frequent_links
-from cbr.kernels.count import link_counts
+from cbr.data.profiles.vocabulary import find_stage, is_named
+from cbr.discovery.counts import find_frequent_links
+from cbr.kernels.count import count_links
 from cbr.measures.features import text
 from cbr.measures.features.prefixes import Feature, PrefixFeatures, Vocabulary
 from cbr.measures.features.target_encoding import mid_rank
@@ -59,7 +59,7 @@ def _basic_features(sample: Cases, barred: Mapping[str, str]) -> CandidateFeatur
     log = sample.log
     with_lifecycle = lifecycle_varies(log)
     step, names = encode_steps(log, with_lifecycle)
-    keys, counts = link_counts(log.offsets, step, len(names))
+    keys, counts = count_links(log.offsets, step, len(names))
     kinds = ["elapsed", "gap", "length", "step", "previous", "weekday"]
     left_out, values = {}, {}
     # Local midnights fall on a few times of day in UTC, with daylight saving.
@@ -68,7 +68,7 @@ def _basic_features(sample: Cases, barred: Mapping[str, str]) -> CandidateFeatur
     else:
         left_out["hour"] = "the log has only dates"
     kinds += ["loops", "unexpected", "conformance"] + ["paused"] * bool(sample.rules.pause)
-    ignored = (column_named(name, ["resource", *log.attributes]) for name in sample.rules.ignore)
+    ignored = (match_column(name, ["resource", *log.attributes]) for name in sample.rules.ignore)
     barred = {**barred, **{name: "--ignore" for name in ignored if name}}
     if "resource" in barred:
         left_out["resource"] = barred["resource"]
@@ -88,7 +88,7 @@ def _basic_features(sample: Cases, barred: Mapping[str, str]) -> CandidateFeatur
             left_out[name] = kind
     features += [Feature("count", code) for code in _top(np.bincount(step), MAX_STEPS).tolist()]
     features += [Feature("link", key) for key in keys[_top(counts, MAX_LINKS)].tolist()]
-    reference = frequent_links(log.offsets, step, len(names)).tolist()
+    reference = find_frequent_links(log.offsets, step, len(names)).tolist()
     return CandidateFeatures(
         Vocabulary(with_lifecycle, names, reference, values), features, left_out
     )
@@ -97,7 +97,7 @@ def _basic_features(sample: Cases, barred: Mapping[str, str]) -> CandidateFeatur
 def _kind(sample: Cases, name: str) -> str:
     """Return `number`, `category`, or the reason to leave the attribute out."""
     log, rules = sample.log, sample.rules
-    if rules.label and name == column_named(rules.label, log.attributes):
+    if rules.label and name == match_column(rules.label, log.attributes):
         return "the label"
     words, texts = name_words(name), used_values(log, name)
     if len(texts) + bool((log.codes(name)[sample.first] < 0).any()) < 2:
@@ -112,7 +112,7 @@ def _kind(sample: Cases, name: str) -> str:
             return f"repeats the {core}"
     if are_numbers(texts) and not words.endswith((" id", " key")) and words != "id":
         return "number"
-    wanted = name in {column_named(used, log.attributes) for used in rules.use}
+    wanted = name in {match_column(used, log.attributes) for used in rules.use}
     return "category" if wanted or len(texts) < max(3, len(sample) / 2) else ID
 
 
@@ -178,10 +178,10 @@ def _was_known(past: Cases, name: str, rows: Ints, dates_us: Floats) -> bool:
 
     What happens to a case happens before its end, but a case that is early ends before its plan.
     """
-    is_wanted = name in {column_named(column, past.log.attributes) for column in past.rules.use}
+    is_wanted = name in {match_column(column, past.log.attributes) for column in past.rules.use}
     if is_wanted or is_named("due", name) or is_named("planned", name):
         return True
-    if stage_of(name) is not None or is_named("updated", name) or is_named("no_step", name):
+    if find_stage(name) is not None or is_named("updated", name) or is_named("no_step", name):
         return False
     ends_us = past.log.time_us[past.last[past.log.case[rows]]]
     slack_us = 0 if _has_clock(past, name) else DAY
@@ -204,7 +204,7 @@ def _with_texts(past: Cases, candidates: CandidateFeatures) -> CandidateFeatures
         if is_prose(used_values(log, name), name not in vocabulary.values)
     ]
     for name in prose[:MOST_TEXTS]:
-        codes = log.latest(name)[np.maximum(past.last - 1, past.first)]
+        codes = log.latest_codes(name)[np.maximum(past.last - 1, past.first)]
         texts = log.names(name).take(to_arrow(codes[codes >= 0]))
         if not (known := text.choose_terms(texts)):
             continue

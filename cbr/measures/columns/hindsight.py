@@ -15,9 +15,9 @@ import numpy as np
 import pyarrow as pa
 
 from cbr.cases.cases import Cases
-from cbr.data.columns import Flags, Floats, Ints, matching, to_arrow
-from cbr.data.infer.missing import is_missing
-from cbr.data.infer.roles import column_named
+from cbr.data.columns import Flags, Floats, Ints, match_pattern, to_arrow
+from cbr.data.infer.cells import is_missing
+from cbr.data.infer.roles import match_column
 from cbr.data.merge import is_snapshot
 from cbr.data.profiles.vocabulary import is_named, is_usual_status
 from cbr.measures.features.values import (
@@ -53,7 +53,7 @@ def find_hindsight(sample: Cases, skipped: Collection[str] = ()) -> dict[str, st
     """Return the hindsight columns with reasons, apart from those in `use` or `ignore`."""
     rules, names = sample.rules, ["resource", *sorted(sample.log.attributes)]
     settled = {
-        column_named(name, names) for name in (*rules.use, *rules.ignore, rules.label) if name
+        match_column(name, names) for name in (*rules.use, *rules.ignore, rules.label) if name
     }
     place = np.where(sample.finished, sample.finished.cumsum(), (~sample.finished).cumsum())
     evidence = _HindsightTests(sample.take(place <= MOST_CASES))
@@ -120,13 +120,13 @@ class _HindsightTests:
 
     def _is_stamped(self, name: str, first: Ints) -> bool:
         """Whether nearly all finished cases show their last value from the start."""
-        is_same = self.log.latest(name)[self.cases.last] == first
+        is_same = self.log.latest_codes(name)[self.cases.last] == first
         is_same = is_same[(first >= 0) & self.ended]
         return bool(len(is_same) and is_same.mean() > 0.95)
 
     def _is_final_count(self, name: str, values: pa.StringArray, first: Ints) -> bool:
         """Whether a whole number is named like a count of work done, or is low in young cases."""
-        if len(values) < 2 or not matching(values[:1000], r"^\d+(\.0+)?$").mean() > 0.9:
+        if len(values) < 2 or not match_pattern(values[:1000], r"^\d+(\.0+)?$").mean() > 0.9:
             return False
         if not self._is_stamped(name, first):
             return False

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from cbr.cases.cases import Cases
 from cbr.data.columns import Floats, Ints, stable_hash, to_arrow
-from cbr.data.infer.roles import column_named
+from cbr.data.infer.roles import match_column
 from cbr.data.log import EventLog
 from cbr.measures.features.target_encoding import group_positions, mid_rank
 from cbr.measures.features.values import are_dates, are_numbers, is_prose, parse_numbers
@@ -35,7 +35,7 @@ def weak_columns(past: Cases, names: list[str]) -> dict[str, str]:
     left_us = cases.duration_us - cases.elapsed_us[rows]
     for at in group_positions(log.codes("activity")[rows]):
         target[at] = mid_rank(left_us[at]) - 0.5
-    kept, strength = {column_named(name, names) for name in past.rules.use}, {}
+    kept, strength = {match_column(name, names) for name in past.rules.use}, {}
     for name in names:
         group, values, binned = _groups(log, name, rows)
         if not binned and (are_dates(values) or is_prose(values, len(values) > len(cases) / 2)):
@@ -48,7 +48,7 @@ def reveals_date(sample: Cases, name: str) -> bool:
     """Return whether a column reveals when a case began, as a version number does."""
     rows = np.maximum(sample.last - 1, sample.first)[:MOST_CASES]
     began = mid_rank(sample.log.time_us[sample.first[:MOST_CASES]])
-    known = sample.log.latest(name)[rows] >= 0
+    known = sample.log.latest_codes(name)[rows] >= 0
     group, _, binned = _groups(sample.log, name, rows)
     if binned:  # a number tells the date by growing with it
         return 2 * concordance(group[known].astype(float), began[known]) - 1 > DATING
@@ -64,7 +64,7 @@ def _groups(log: EventLog, name: str, rows: Ints) -> tuple[Ints, pa.StringArray,
 
     Returns each event's group, the distinct values, and whether those are numbers that were binned.
     """
-    used, group = np.unique(log.latest(name)[rows], return_inverse=True)
+    used, group = np.unique(log.latest_codes(name)[rows], return_inverse=True)
     values = log.names(name).take(to_arrow(used[used >= 0]))
     if len(values) <= BINS or not are_numbers(values):
         return group, values, False

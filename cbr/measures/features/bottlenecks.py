@@ -50,7 +50,7 @@ def find_bottlenecks(cases: Cases, column: str | None, at_us: int) -> list[Bottl
     if not len(cases):
         return []
     log, results = cases.log, []
-    group = log.latest(column) if column else np.zeros(len(log.case), np.int32)
+    group = log.latest_codes(column) if column else np.zeros(len(log.case), np.int32)
     came_us, left_us = log.time_us, np.roll(log.time_us, -1)
     left_us[cases.last] = np.where(cases.finished, came_us[cases.last], 2**62)
     # Before cases begin to end, a queue only fills.

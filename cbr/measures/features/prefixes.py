@@ -16,15 +16,15 @@ from cbr.data.columns import (
     Flags,
     Floats,
     Ints,
-    codes_of,
+    find_positions,
     from_codes,
-    places,
-    strings,
-    trimmed,
+    to_codes,
+    to_strings,
+    trim_dictionary,
 )
 from cbr.data.infer.zones import DAY
 from cbr.data.log import EventLog
-from cbr.kernels import prefix
+from cbr.kernels.count import prefix
 from cbr.sla.clock import since_midnight_us, since_monday_us
 
 from .text import PART, term_matrix
@@ -113,7 +113,9 @@ class PrefixFeatures:
             codes = codes if kind == "step" else self._before(codes)
         elif kind in ("resource", "category", "number", "text", "topic"):
             column = self.vocabulary.title(feature) if kind != "resource" else kind
-            return from_codes(self.log.latest(column)[rows], self.log.names(column)).to_pylist()
+            return from_codes(
+                self.log.latest_codes(column)[rows], self.log.names(column)
+            ).to_pylist()
         elif kind in ("elapsed", "gap", *DATES):
             show = self.cases.rules.clock.format_duration
             return [None if x == MISSING else "-" * int(x < 0) + show(abs(x)) for x in values]
@@ -132,17 +134,17 @@ class PrefixFeatures:
         if column not in self._texts:
             texts = self._latest(column)
             terms = self.vocabulary.terms[column]
-            self._texts[column] = codes_of(texts), term_matrix(texts.dictionary, terms)
+            self._texts[column] = to_codes(texts), term_matrix(texts.dictionary, terms)
         return self._texts[column]
 
     def dates_us(self, column: str) -> Floats:
         dates = self._latest(column)
         return np.append(parse_dates_us(dates.dictionary, self.cases.rules.zone), MISSING)[
-            codes_of(dates)
+            to_codes(dates)
         ]
 
     def _latest(self, column: str) -> Any:
-        return trimmed(from_codes(self.log.latest(column), self.log.names(column)))
+        return trim_dictionary(from_codes(self.log.latest_codes(column), self.log.names(column)))
 
     @cached_property
     def step(self) -> Codes:
@@ -153,10 +155,12 @@ class PrefixFeatures:
         return self.cases.clocks.local_us(self.log.time_us, self.log)
 
     @cached_property
-    def _links(self) -> prefix.Links:
+    def _links(self) -> prefix.PrefixLinks:
         known = self.vocabulary
         reference = np.array(known.reference, np.int64)
-        return prefix.links(self.log.offsets, self.step, reference, max(1, len(known.steps)))
+        return prefix.compare_links(
+            self.log.offsets, self.step, reference, max(1, len(known.steps))
+        )
 
     def _compute(self, kind: str, of: Any) -> NDArray[Any]:
         log, cases = self.log, self.cases
@@ -179,10 +183,12 @@ class PrefixFeatures:
                 return self._before(self.step)
             case "resource" | "category":
                 column = of or "resource"
-                recode = places(log.names(column), strings(self.vocabulary.values[column]))
-                return np.append(recode, np.int32(-1))[log.latest(column)]
+                recode = find_positions(
+                    log.names(column), to_strings(self.vocabulary.values[column])
+                )
+                return np.append(recode, np.int32(-1))[log.latest_codes(column)]
             case "number":
-                return np.append(parse_numbers(log.names(of))[0], MISSING)[log.latest(of)]
+                return np.append(parse_numbers(log.names(of))[0], MISSING)[log.latest_codes(of)]
             case "until":
                 date_us = self.dates_us(of)
                 known = date_us != MISSING
@@ -193,7 +199,7 @@ class PrefixFeatures:
             case "span":
                 spans = self._latest(of)
                 length_us = parse_durations_us(spans.dictionary, cases.rules.clock)
-                return np.append(length_us, MISSING)[codes_of(spans)]
+                return np.append(length_us, MISSING)[to_codes(spans)]
             case "text":
                 return self.text(of)[0]
             case "word" | "topic":
@@ -207,16 +213,18 @@ class PrefixFeatures:
                 source, target = divmod(of, len(self.vocabulary.steps))
                 return self._so_far((self[Feature("previous")] == source) & (self.step == target))
             case "loops":
-                return prefix.loops(log.offsets, self.step)
+                return prefix.count_loops(log.offsets, self.step)
             case "handovers":
-                return prefix.handovers(log.offsets, np.array(log.codes("resource"), np.int32))
+                return prefix.count_handovers(
+                    log.offsets, np.array(log.codes("resource"), np.int32)
+                )
             case "resources":
-                return prefix.distinct(log.offsets, np.array(log.codes("resource"), np.int32))
+                return prefix.count_distinct(log.offsets, np.array(log.codes("resource"), np.int32))
             case "unexpected":
                 return self._links.unexpected
             case "conformance":
                 expected, unexpected = self._links
-                return prefix.cosine(
+                return prefix.compute_cosine(
                     expected, expected + unexpected, len(self.vocabulary.reference)
                 )
         raise ValueError(f"unknown feature {kind!r}")

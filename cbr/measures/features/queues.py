@@ -13,7 +13,7 @@ import numpy as np
 
 from cbr.cases.cases import Cases
 from cbr.cases.steps import is_completed
-from cbr.data.columns import Codes, Flags, Floats, Ints, places, strings
+from cbr.data.columns import Codes, Flags, Floats, Ints, find_positions, to_strings
 from cbr.data.infer.zones import DAY, MINUTE, SECOND
 from cbr.sla.rules import Rules
 
@@ -88,7 +88,7 @@ class Queues:
             stops = around.rules.scope.to if around.rules.scope else ()
             left_us[around.last[~is_completed(log, stops)[around.last]]] = 2**62
         usual_us = np.append(np.array(list(self.usual_us.values()), float), np.nan)
-        usual_us = usual_us[places(log.names("activity"), strings(list(self.usual_us)))]
+        usual_us = usual_us[find_positions(log.names("activity"), to_strings(list(self.usual_us)))]
         ratio = np.log((around.wait_us + MINUTE) / (usual_us[log.codes("activity")] + MINUTE))
         moved &= waits & ~np.isnan(ratio)
         slowness = np.rint(100 * np.nan_to_num(ratio).clip(-3, 3)).astype(np.int64)
@@ -97,9 +97,11 @@ class Queues:
         ends = [(np.flatnonzero(waits), time_us[waits]) for time_us in (came_us, gone_us)]
         moves = [_sort_by_time(moved & kind, left_us) for kind in (is_new, ~is_new)]
         for column in self.columns:
-            queue = log.latest(column)
-            case_queue = np.append(places(cases.log.names(column), log.names(column)), np.int32(-1))
-            case_queue = case_queue[cases.log.latest(column)[rows]]
+            queue = log.latest_codes(column)
+            case_queue = np.append(
+                find_positions(cases.log.names(column), log.names(column)), np.int32(-1)
+            )
+            case_queue = case_queue[cases.log.latest_codes(column)[rows]]
             now = _keys(case_queue, at_us)
             asked = np.argsort(now)  # keys in order are found several times sooner
             now, then = now[asked], _keys(case_queue, at_us - self.window_us)[asked]

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cbr.data.columns import Floats, Ints, codes_of, places, strings, to_arrow, to_numpy
+from cbr.data.columns import Floats, Ints, find_positions, to_arrow, to_codes, to_numpy, to_strings
 
 from .values import UNSPACED
 
@@ -43,9 +43,9 @@ def choose_terms(texts: pa.StringArray) -> list[str]:
 
 def term_matrix(texts: pa.StringArray, known: list[str]) -> csr_array:
     """Return a matrix of [text, term] with 1 where a term occurs, and a last empty row."""
-    word_of, words = _words(pa.concat_arrays([texts, strings([""])]))
+    word_of, words = _words(pa.concat_arrays([texts, to_strings([""])]))
     term_of, terms = _terms(words)
-    place = places(terms, strings(known))
+    place = find_positions(terms, to_strings(known))
     kept = np.flatnonzero(place >= 0)
     matrix = word_of @ (term_of @ _ones(kept, place[kept], (len(terms), len(known))))
     matrix.data[:] = 1
@@ -98,7 +98,7 @@ def _words(texts: pa.StringArray) -> tuple[csr_array, pa.StringArray]:
     texts = pc.replace_substring_regex(texts, r"[^\pL\pM\pN]+", " ")
     lists = pc.split_pattern(pc.replace_substring_regex(texts, f"([{UNSPACED}]+)", r" \1 "), " ")
     coded = pc.dictionary_encode(lists.flatten())
-    word, text = codes_of(coded), to_numpy(pc.list_parent_indices(lists))
+    word, text = to_codes(coded), to_numpy(pc.list_parent_indices(lists))
     real = to_numpy(pc.match_substring_regex(coded.dictionary, r"\pL"))[word]
     return _ones(text[real], word[real], (len(texts), len(coded.dictionary))), coded.dictionary
 
@@ -118,7 +118,7 @@ def _terms(words: pa.StringArray) -> tuple[csr_array, pa.StringArray]:
             terms.append(pc.utf8_replace_slice(run, size, size, mark))
     coded = pc.dictionary_encode(pa.concat_arrays(terms))
     shape = len(words), len(coded.dictionary)
-    return _ones(np.concatenate(owners), codes_of(coded), shape), coded.dictionary
+    return _ones(np.concatenate(owners), to_codes(coded), shape), coded.dictionary
 
 
 def _ones(rows: Ints, columns: Ints | np.ndarray, shape: tuple[int, int]) -> csr_array:

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cbr.data.columns import Flags, Floats, matching, to_arrow, to_numpy
-from cbr.data.infer.attributes import AFTER, BEFORE
-from cbr.data.infer.missing import is_missing, is_no_time
+from cbr.data.columns import Flags, Floats, match_pattern, to_arrow, to_numpy
+from cbr.data.infer.attributes import AMOUNT_PREFIX, AMOUNT_SUFFIX
+from cbr.data.infer.cells import is_missing, is_no_time
 from cbr.data.infer.times import parse_times
 from cbr.data.infer.zones import DAY
 from cbr.data.log import EventLog
@@ -20,8 +20,8 @@ from cbr.sla.due_values import parse_duration_us
 MISSING = -1e300  # sorts before every number
 _PLAIN = r"^[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d{1,2})?$"
 _GROUPED = "[1-9]\\d{0,2}((,\\d\\d)*(,\\d{3})+|([ '\u2019]\\d{3})+)"
-_WITH_POINT = rf"{BEFORE}(0|[1-9]\d*|{_GROUPED})(\.\d+)?{AFTER}"
-_WITH_COMMA = rf"{BEFORE}((0|[1-9]\d*|[1-9]\d{{0,2}}([. ]\d{{3}})+),\d+){AFTER}"
+_WITH_POINT = rf"{AMOUNT_PREFIX}(0|[1-9]\d*|{_GROUPED})(\.\d+)?{AMOUNT_SUFFIX}"
+_WITH_COMMA = rf"{AMOUNT_PREFIX}((0|[1-9]\d*|[1-9]\d{{0,2}}([. ]\d{{3}})+),\d+){AMOUNT_SUFFIX}"
 _DATE = r"^\d{4}-\d\d-\d\d|^\d\d?[./]\d\d?[./]\d{2,4}"
 _ISO_DATE = r"^(19[89]|20[0-8])\d-\d\d-\d\d"  # as loading writes them, and no placeholder
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
@@ -39,17 +39,17 @@ def used_values(log: EventLog, name: str) -> pa.StringArray:
 
 def parse_numbers(values: pa.StringArray) -> tuple[Floats, Flags]:
     """Parse text as numbers, and flag the successes. `$1,250.50` is one, but not `007`."""
-    result, is_number = np.full(len(values), MISSING), matching(values, _PLAIN)
+    result, is_number = np.full(len(values), MISSING), match_pattern(values, _PLAIN)
     plain = values if is_number.all() else values.filter(to_arrow(is_number))
     result[is_number] = to_numpy(plain.cast(pa.float64()))
     for pattern, mark in ((_WITH_POINT, "."), (_WITH_COMMA, ",")):
         if is_number.all():
             break
-        if (amounts := matching(values, pattern) & ~is_number).any():
+        if (amounts := match_pattern(values, pattern) & ~is_number).any():
             written = values.filter(to_arrow(amounts))
             digits = pc.replace_substring_regex(written, f"[^0-9{mark}]", "")
             size = to_numpy(pc.replace_substring(digits, ",", ".").cast(pa.float64()))
-            result[amounts] = np.where(matching(written, "[-\u2212]|^\\(.*\\)$"), -size, size)
+            result[amounts] = np.where(match_pattern(written, "[-\u2212]|^\\(.*\\)$"), -size, size)
             is_number = is_number | amounts
     return result, is_number
 
@@ -61,13 +61,13 @@ def are_numbers(values: pa.StringArray) -> bool:
 
 
 def are_dates(values: pa.StringArray) -> bool:
-    is_date = matching(values, _DATE)
+    is_date = match_pattern(values, _DATE)
     return bool(is_date.any() and (is_date | is_no_time(values)).all())
 
 
 def parse_dates_us(values: pa.StringArray, zone: str) -> Floats:
     """Parse ISO dates, each on its own. A date without a time means the end of that day."""
-    result, is_date = np.full(len(values), MISSING), matching(values, _ISO_DATE)
+    result, is_date = np.full(len(values), MISSING), match_pattern(values, _ISO_DATE)
     days = to_numpy(pc.binary_length(values)) == len("2024-05-06")
     for chosen, more_us in ((is_date & days, DAY), (is_date & ~days, 0)):
         if chosen.any():
@@ -80,7 +80,7 @@ def parse_dates_us(values: pa.StringArray, zone: str) -> Floats:
 
 def parse_durations_us(values: pa.StringArray, clock: Clock) -> Floats:
     """Parse durations like `4h` or `48:00:00`."""
-    result, may_be_duration = np.full(len(values), MISSING), matching(values, r"^\d.{0,20}$")
+    result, may_be_duration = np.full(len(values), MISSING), match_pattern(values, r"^\d.{0,20}$")
     written = values.filter(to_arrow(may_be_duration)).to_pylist()
     result[may_be_duration] = [parse_duration_us(value, clock) or MISSING for value in written]
     return result

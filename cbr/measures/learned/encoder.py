@@ -19,10 +19,9 @@ from cbr.cases.cases import Cases
 from cbr.cases.steps import is_completed
 from cbr.data.columns import Codes, Floats, Ints
 from cbr.data.errors import InputError, Option
-from cbr.data.log import offsets_of
-from cbr.data.text import quoted
-from cbr.kernels.coding.order import longest_rows
-from cbr.kernels.coding.ranks import Cells, Scales
+from cbr.data.log import to_offsets
+from cbr.data.text import quote_text
+from cbr.kernels.coding import CodeBuffer, QuantileScales, find_longest_waits
 from cbr.measures.features.prefixes import CATEGORIES, Feature, PrefixFeatures
 from cbr.measures.features.target_encoding import FeatureSet
 from cbr.measures.measure import (
@@ -54,7 +53,7 @@ class FeatureCoding(NamedTuple):
         return FeatureCoding(feature, 0, edges.tolist(), [*below.tolist(), 255])
 
     def code(self, values: Floats) -> Bytes:
-        return Scales.of(1, [(0, 0, self.edges, self.below)]).table(values)[0]
+        return QuantileScales.from_edges(1, [(0, 0, self.edges, self.below)]).build_table(values)[0]
 
 
 class PastStates(NamedTuple):
@@ -109,7 +108,7 @@ class LearnedEncoder(FeatureSet):
         order, codes = self._codes(prefixes, past.rows)
         edges = np.cumsum([len(block_codes) for block_codes in codes])[:-1]
         blocks = map(States, codes, *(np.split(column[order], edges) for column in columns))
-        longest = longest_rows(case, wait_s)
+        longest = find_longest_waits(case, wait_s)
         blank = np.zeros((len(longest), 1), np.uint8)
         return [*blocks, States(blank, *(column[longest] for column in columns))]
 
@@ -183,29 +182,32 @@ class LearnedEncoder(FeatureSet):
         """
         block, order, counts = self._partitions(prefixes, rows)
         widths = np.array([len(columns) for columns in self.columns])
-        start, edges = np.empty(len(rows), np.int64), offsets_of(counts * widths)
-        start[order] = offsets_of(widths.repeat(counts))[:-1]
-        cells = Cells(np.array(rows, np.int64), block, start, np.empty(edges[-1], np.uint8))
+        start, edges = np.empty(len(rows), np.int64), to_offsets(counts * widths)
+        start[order] = to_offsets(widths.repeat(counts))[:-1]
+        cells = CodeBuffer(np.array(rows, np.int64), block, start, np.empty(edges[-1], np.uint8))
         for j in {column.feature for used in counts.nonzero()[0] for column in self.columns[used]}:
             scales, table = self._scales[j]
             if table is None:
-                scales.code(self.values(prefixes, j, slice(None)), cells)
+                scales.encode(self.values(prefixes, j, slice(None)), cells)
             else:
                 scales.look_up(table, prefixes[self.features[j]], cells)
         spans = zip(pairwise(edges.tolist()), widths.tolist(), strict=True)
         return order, [cells.codes[start:stop].reshape(-1, width) for (start, stop), width in spans]
 
     @cached_property
-    def _scales(self) -> dict[int, tuple[Scales, Bytes | None]]:
+    def _scales(self) -> dict[int, tuple[QuantileScales, Bytes | None]]:
         """The scales of each feature in use, and for a category its values' codes."""
         by_feature, result = defaultdict(list), {}
         for block, columns in enumerate(self.columns):
             for place, column in enumerate(columns):
                 by_feature[column.feature].append((block, place, column.edges, column.below))
         for j, uses in by_feature.items():
-            scales = Scales.of(len(self.columns), uses)
+            scales = QuantileScales.from_edges(len(self.columns), uses)
             is_category = self.features[j].kind in CATEGORIES
-            result[j] = scales, scales.table(np.array(self.effects[j])) if is_category else None
+            result[j] = (
+                scales,
+                scales.build_table(np.array(self.effects[j])) if is_category else None,
+            )
         return result
 
     @classmethod
@@ -233,7 +235,7 @@ def apply_user_weights(encoder: LearnedEncoder, past: Cases, weights: Weights) -
     for name, weight in named.items():
         if weight and name not in titles:
             raise InputError(
-                Option("weights"), f": {quoted(name)} is left out ({encoder.left_out[name]})"
+                Option("weights"), f": {quote_text(name)} is left out ({encoder.left_out[name]})"
             )
     if not any(named.values()) and (not weights.others or named.keys() >= set(titles)):
         raise InputError(Option("weights"), ": at least one feature must be above 0")

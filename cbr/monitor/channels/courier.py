@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 from cbr.data.sources.web import StatusError
-from cbr.data.text import first_line
+from cbr.data.text import error_text
 from cbr.db import ledger
-from cbr.db.shared import SharedWriter
+from cbr.db.writer import SharedWriter
 from cbr.monitor.alerts import as_alert
 
 from .routes import Route
@@ -75,7 +75,7 @@ class Courier:
                 pause_s, wait_s = LOOK_S, 0.0
             except Exception as error:  # whatever it is, it must be shown and stop nothing else
                 ours = not isinstance(error, ConnectionError)  # as with a base that is locked
-                said = first_line(error) if ours else str(error)
+                said = error_text(error) if ours else str(error)
                 if said != self._error:
                     logging.getLogger("cbr").warning("%s: %s", self.route.name, said)
                 self._error, pause_s = said, min(2 * pause_s, LONGEST_PAUSE_S)
@@ -87,12 +87,14 @@ class Courier:
         """Give refused alerts another attempt at the start, and once the channel takes others."""
         if self._may_be_mended and time.monotonic() >= self._offer_at_s:
             with self._shared.writing() as writer:
-                ledger.offer_again(writer.connection, self.route.key)
+                ledger.retry_refused(writer.connection, self.route.key)
             self._offer_at_s, self._may_be_mended = time.monotonic() + OFFER_AGAIN_S, False
 
     def _unsent(self, limit: int) -> list[dict[str, Any]]:
         with self._shared.reading() as snapshot:
-            return list(map(as_alert, ledger.unsent(snapshot.connection, self.route.key, limit)))
+            return list(
+                map(as_alert, ledger.find_unsent(snapshot.connection, self.route.key, limit))
+            )
 
     def _deliver(self, stop: threading.Event) -> bool:
         if not (alerts := self._unsent(20)) or stop.wait(self._channel.gather_s):
@@ -113,6 +115,6 @@ class Courier:
         finally:
             self._sending_s = None
             with self._shared.writing() as writer:
-                ledger.note_sent(writer.connection, self.route.key, sent)
-                ledger.note_failed(writer.connection, self.route.key, failed, give_up_at)
+                ledger.mark_sent(writer.connection, self.route.key, sent)
+                ledger.mark_failed(writer.connection, self.route.key, failed, give_up_at)
         return True

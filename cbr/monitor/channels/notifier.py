@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from cbr.data.columns import moment, to_arrow, to_python
+from cbr.data.columns import to_arrow, to_datetime, to_python
 from cbr.data.infer.zones import DAY
-from cbr.db.shared import SharedWriter
+from cbr.db.writer import SharedWriter
 from cbr.measures.features.queues import team_columns
 from cbr.measures.registry import MeasureChoice
 from cbr.monitor.engine import Engine
@@ -37,7 +37,7 @@ class Notifier:
             self._wording = replace(self._wording, guard=str)
         self._key = f"monitor:digest:{route.key}"
         with shared.reading() as snapshot:
-            self._listed_us: int | None = snapshot.setting(self._key)
+            self._listed_us: int | None = snapshot.get_setting(self._key)
 
     def send(self, alerts: Sequence[dict[str, Any]]) -> None:
         self._service.send(self._wording.alerts(alerts))
@@ -61,7 +61,7 @@ class Notifier:
     def _listed(self, due_us: int) -> None:
         self._listed_us = due_us
         with self._shared.writing() as writer:
-            writer.remember(self._key, due_us)
+            writer.set_setting(self._key, due_us)
 
     def _morning(self) -> Note:
         board, where = self._engine.publication().board, self._route.where
@@ -81,7 +81,7 @@ class Notifier:
         if (whole := outlook[0].bottleneck) and not (where and queues):
             queues.insert(0, f"{'These' if where else 'All'} cases: {whole}.")
         verdicts = to_python(table.take(to_arrow(rows[:MOST_CASES])))
-        return self._wording.morning(moment(board.at_us), outlook, queues, verdicts, len(rows))
+        return self._wording.morning(to_datetime(board.at_us), outlook, queues, verdicts, len(rows))
 
 
 def main_reason(

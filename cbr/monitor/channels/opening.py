@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 
-from cbr.db.shared import SharedWriter
+from cbr.db.writer import SharedWriter
 from cbr.monitor.engine import Engine
 from cbr.monitor.options import MonitorOptions
 from cbr.retain.history import SqliteHistory

@@ -13,10 +13,10 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote
 
-from cbr.data.columns import strings, to_arrow
+from cbr.data.columns import to_arrow, to_strings
 from cbr.data.errors import InputError, Option
 from cbr.data.log import EventLog
-from cbr.data.text import key, nearest_name, quoted
+from cbr.data.text import quote_text, suggest_name, to_key
 from cbr.db import ledger
 from cbr.measures.features.queues import team_columns
 from cbr.retain.history import SqliteHistory
@@ -69,10 +69,10 @@ class Route:
         if alert.kind != "bottleneck":
             return True
         found = json.loads(alert.detail)
-        own = [one for one in self.where if key(one.column) == key(found["column"] or "")]
+        own = [one for one in self.where if to_key(one.column) == to_key(found["column"] or "")]
         if not own:
             return not team_columns([one.column for one in self.where])
-        return bool(all_hold(own, lambda _: strings([found["group"] or ""]), 1)[0])
+        return bool(all_hold(own, lambda _: to_strings([found["group"] or ""]), 1)[0])
 
 
 def _checksum(where: Sequence[Condition]) -> str:
@@ -102,17 +102,17 @@ def routes_of(given: Any, webhook: str | None = None) -> tuple[Route, ...]:
             raise InputError(origin, ": ", error.message) from None
     names = Counter(route.name for route in routes)
     if twice := [name for name, count in names.items() if count > 1]:
-        raise InputError(f"the channel's name {quoted(twice[0])} is taken")
+        raise InputError(f"the channel's name {quote_text(twice[0])} is taken")
     return tuple(routes)
 
 
 def _route(table: Mapping[str, Any], services: Counter[str]) -> Route:
     if unknown := [key for key in table if key not in _KEYS]:
-        raise InputError(f"unknown key {quoted(unknown[0])}{nearest_name(unknown[0], _KEYS)}")
+        raise InputError(f"unknown key {quote_text(unknown[0])}{suggest_name(unknown[0], _KEYS)}")
     service, url = _service_and_url(table)
     kinds = as_names(table.get("kinds", KINDS))
     if unknown := [kind for kind in kinds if kind not in KINDS]:
-        raise InputError(f"{quoted(unknown[0])} is no kind{nearest_name(unknown[0], KINDS)}")
+        raise InputError(f"{quote_text(unknown[0])} is no kind{suggest_name(unknown[0], KINDS)}")
     if not (name := str(table.get("name", ""))):
         services[service] += 1
         name = service if services[service] == 1 else f"{service} {services[service]}"

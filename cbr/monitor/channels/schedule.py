@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple
 
 from cbr.data.errors import InputError
-from cbr.data.text import quoted
+from cbr.data.text import quote_text
 from cbr.sla.clock import Calendar, clock_for
 
 
@@ -15,7 +15,9 @@ class Schedule(NamedTuple):
 
     @staticmethod
     def parse(said: str) -> Schedule:
-        wrong = InputError(f"digest takes days and a time like 'Mon-Fri 08:00', not {quoted(said)}")
+        wrong = InputError(
+            f"digest takes days and a time like 'Mon-Fri 08:00', not {quote_text(said)}"
+        )
         found = re.fullmatch(r"(?:(\D*?)\s+)?([01]?\d|2[0-3])[:.]([0-5]\d)", said.strip())
         if not found:
             raise wrong

@@ -6,7 +6,7 @@ import logging
 import re
 
 from cbr.data.errors import InputError
-from cbr.data.text import printable
+from cbr.data.text import sanitize
 from cbr.monitor.sources.addresses import Address, masked
 
 from .courier import RefusedError, is_final
@@ -55,7 +55,7 @@ class Service:
             ]
         said = " ".join(lines) or "it could not be sent"
         http, smtp = _HTTP_STATUS.search(said), _SMTP_STATUS.search(said)
-        said = printable(masked(said, self._secrets)[:400])
+        said = sanitize(masked(said, self._secrets)[:400])
         if (http and is_final(int(http[1]))) or (smtp and smtp[1].startswith("5")):
             raise RefusedError(f"refused: {said}")
         raise ConnectionError(said)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from cbr.data.sources.web import request, require_success
-from cbr.data.text import printable, to_json
+from cbr.data.text import sanitize, to_json
 from cbr.db.writer import Writer
 from cbr.monitor.sources.addresses import Address, masked
 
@@ -44,7 +44,7 @@ class Webhook:
             if is_final(answer.status_code):
                 reply = masked(next(answer.iter_text(2000), ""), self._hidden)
                 raise RefusedError(
-                    f"refused with HTTP {answer.status_code}: {printable(reply[:200])}"
+                    f"refused with HTTP {answer.status_code}: {sanitize(reply[:200])}"
                 )
             require_success(answer)
 
@@ -57,6 +57,6 @@ def send_test(url: str, secret: str, message: str) -> None:
 
 def stored_secret(writer: Writer) -> str:
     """Return the base's own key for signatures, which is made on first use."""
-    if not (secret := writer.setting(_SECRET)):
-        writer.remember(_SECRET, secret := secrets.token_hex(16))
+    if not (secret := writer.get_setting(_SECRET)):
+        writer.set_setting(_SECRET, secret := secrets.token_hex(16))
     return str(secret)

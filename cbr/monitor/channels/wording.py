@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from cbr.cases.verdicts import FIELDS
-from cbr.data.infer.zones import zone_named
-from cbr.data.text import printable
+from cbr.data.infer.zones import get_zone
+from cbr.data.text import sanitize
 from cbr.service.outlook import Outlook
 from cbr.sla.rules import DEFAULT
 
@@ -118,7 +118,7 @@ class Wording:
         return list(filter(None, lines))
 
     def _text(self, text: str, most: int = _LONGEST_VALUE) -> str:
-        return self.guard(printable(" ".join(text[:most].split()))) + "…" * (len(text) > most)
+        return self.guard(sanitize(" ".join(text[:most].split()))) + "…" * (len(text) > most)
 
     def _sla(self, name: str) -> str:
         return "" if name == DEFAULT else f"{self._text(name)} SLA, "
@@ -126,7 +126,7 @@ class Wording:
     def _time(self, time: datetime | str) -> str:
         time = datetime.fromisoformat(time) if isinstance(time, str) else time
         if time.year < 9999:  # or else it may have no local time
-            time = time.astimezone(zone_named(self.zone()))
+            time = time.astimezone(get_zone(self.zone()))
         return f"{time:%a %Y-%m-%d %H:%M %Z}"
 
     def _link(self, page: str) -> str:

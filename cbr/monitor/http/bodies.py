@@ -11,12 +11,12 @@ from typing import Annotated, Any
 from fastapi import Depends, HTTPException, Query, Request, Response
 from starlette.requests import ClientDisconnect
 
-from cbr.data.errors import InputError, Option, as_flag
-from cbr.data.infer.mapping.memory import InformedOptions
+from cbr.data.errors import InputError, Option, to_flag
+from cbr.data.infer.mapping.headers import OptionsWithMemory
 from cbr.data.options import ReadOptions
 from cbr.data.text import to_json
 from cbr.db.file import BusyError, DamagedError
-from cbr.db.shared import StorageError
+from cbr.db.writer import StorageError
 from cbr.monitor.monitor import Monitor
 from cbr.monitor.sources.intake import BODY_BYTES, BacklogError
 from cbr.retain.settings import informed_by
@@ -109,7 +109,7 @@ def _reading(
     time_column: Columns = None,
     resource_column: str | None = None,
     milestone_column: Columns = None,
-) -> InformedOptions:
+) -> OptionsWithMemory:
     """No option that names a file or a URL can come from a request."""
     declared = Message()
     declared["Content-Type"] = request.headers.get("content-type", "")
@@ -120,7 +120,7 @@ def _reading(
     return informed_by(monitor.path, replace(options, milestone=milestone_column))
 
 
-Reading = Annotated[InformedOptions, Depends(_reading)]
+Reading = Annotated[OptionsWithMemory, Depends(_reading)]
 
 
 async def refusal(_: Request, error: Exception) -> Response:
@@ -129,13 +129,13 @@ async def refusal(_: Request, error: Exception) -> Response:
         status = 429 if isinstance(error, BacklogError) else 503
         return Json({"detail": str(error)}, status, {"Retry-After": "1"})
     assert isinstance(error, InputError)
-    return Json({"detail": error.message.spelled(_as_parameter, ["skip_bad_rows"])}, 422)
+    return Json({"detail": error.message.spell(_as_parameter, ["skip_bad_rows"])}, 422)
 
 
 def _as_parameter(option: Option) -> str:
     """What no request can set is a flag of `cbr serve`."""
     if option.name not in _PARAMETERS:
-        return as_flag(option)
+        return to_flag(option)
     name, values = _PARAMETERS[option.name], option.value or ()
     values = (values,) if isinstance(values, str) else values
     return "&".join(f"{name}={value}" for value in values) or name

@@ -6,10 +6,10 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Response
 from pydantic import BaseModel, ConfigDict, ValidationError
 from starlette.convertors import PathConvertor, register_url_convertor
 
-from cbr.data.columns import moment, strings, to_python
+from cbr.data.columns import to_datetime, to_python, to_strings
 from cbr.data.errors import InputError
-from cbr.data.text import quoted
-from cbr.db.snapshot import Revision
+from cbr.data.text import quote_text
+from cbr.db.snapshot import CaseRevision
 from cbr.monitor.views.case import as_revision, case_view
 from cbr.monitor.views.listing import Listing, columns_view
 from cbr.monitor.views.outlook import OutlookWithTrend, outlook_on
@@ -75,7 +75,7 @@ Listed = Annotated[Listing, Depends(_listing)]
 def list_cases(listing: Listed, limit: Limit = 100, offset: Number = 0) -> Json:
     """The open cases, most urgent first. `search` looks in the id, last step and shown columns."""
     (total, page), first = listing.page(offset, limit), listing.parts[0]
-    at = moment(first.at_us)
+    at = to_datetime(first.at_us)
     return Json({"total": total, "at": at, "shown": first.shown, "cases": to_python(page)})
 
 
@@ -137,7 +137,7 @@ def get_case(monitor: Running, case: str, named: Id = "", sla: str | None = None
         return case_view(store, case, sla or None, at_us, monitor.options)
 
     if (found := monitor.read(view)) is None:
-        raise HTTPException(404, f"there is no case {quoted(case)}")
+        raise HTTPException(404, f"there is no case {quote_text(case)}")
     return Json(found)
 
 
@@ -160,9 +160,11 @@ def revise_case(monitor: Running, case: str, body: Body, named: Id = "") -> Json
         raise InputError(f"{', '.join(map(str, first['loc'])) or 'body'}: {first['msg']}") from None
     changes = given.model_dump(exclude_none=True, exclude={"expected"})
     with monitor.shared.writing() as writer:
-        if not len(writer.find(strings([case]))):
-            raise HTTPException(404, f"there is no case {quoted(case)}")
-        stored = as_revision(writer.revisions().get(case, Revision())) if given.expected else {}
+        if not len(writer.read_cases(to_strings([case]))):
+            raise HTTPException(404, f"there is no case {quote_text(case)}")
+        stored = (
+            as_revision(writer.read_revisions().get(case, CaseRevision())) if given.expected else {}
+        )
         for name, seen in given.expected.items():
             harmless = seen or None, changes.get(name, stored[name]) or None
             if (stored[name] or None) not in harmless:

@@ -9,10 +9,10 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 from prometheus_client import generate_latest
 
-from cbr.data.columns import moment
+from cbr.data.columns import to_datetime
 from cbr.data.text import to_json
 from cbr.db import ledger
-from cbr.discovery.render.graph import Detail
+from cbr.discovery.render.process_map import Detail
 from cbr.monitor.alerts import as_alert
 from cbr.monitor.monitor import Monitor
 from cbr.monitor.track_record import track_record
@@ -69,7 +69,7 @@ async def stream(
             board = (await run_in_threadpool(engine.publication)).board  # without forgotten cases
             changed = board.changed if version == board.version - 1 else None
             version = board.version
-            data = {"at": moment(board.at_us), "states": board.counts(), "changed": changed}
+            data = {"at": to_datetime(board.at_us), "states": board.counts(), "changed": changed}
             yield ServerSentEvent(event="verdicts", id=str(after), raw_data=to_json(data))
         if after < newest:
             alerts = await run_in_threadpool(_alerts, monitor, after)

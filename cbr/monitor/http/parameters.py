@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from fastapi import Depends, HTTPException, Query, Request
 
-from cbr.data.text import nearest_name, quoted
+from cbr.data.text import quote_text, suggest_name
 from cbr.service.options import find_help, list_parameters, text_type
 
 
@@ -36,8 +36,8 @@ async def check_parameters(request: Request) -> None:
     schemas = {entry["name"]: entry["schema"] for entry in described if entry["in"] == "query"}
     for name in request.query_params:
         if name not in schemas:
-            hint = nearest_name(name, list(schemas))
-            raise HTTPException(422, f"unknown parameter {quoted(name)}{hint}")
+            hint = suggest_name(name, list(schemas))
+            raise HTTPException(422, f"unknown parameter {quote_text(name)}{hint}")
         is_list = any(s.get("type") == "array" for s in schemas[name].get("anyOf", [schemas[name]]))
         if not is_list and len(set(request.query_params.getlist(name))) > 1:
-            raise HTTPException(422, f"the parameter {quoted(name)} takes one value")
+            raise HTTPException(422, f"the parameter {quote_text(name)} takes one value")

@@ -10,9 +10,9 @@ from cbr.data.errors import InputError
 from cbr.data.log import EventLog
 from cbr.data.merge import merge
 from cbr.data.reading.read import read_bytes
-from cbr.data.text import quoted
+from cbr.data.text import quote_text
 from cbr.db import ledger
-from cbr.db.snapshot import reading
+from cbr.db.snapshot import open_snapshot
 from cbr.measures.registry import MeasureChoice
 from cbr.monitor.alerts import as_alert
 from cbr.service import questions
@@ -142,7 +142,7 @@ def _alert_filter(
     board = monitor.board()
     board.for_slas(sla)
     fields = ["case", "last_activity", "group", "step", *board.shown]
-    found = ledger.Search(search.strip(), fields) if search.strip() else None
+    found = ledger.AlertSearch(search.strip(), fields) if search.strip() else None
     sla = None if sla == ALL else sla
     return {"kind": kind, "case_id": case, "sla": sla, "digest": digest, "search": found}
 
@@ -161,7 +161,7 @@ def list_alerts(
 ) -> Json:
     """The newest first, or the oldest `after` an id. `digest` lists those that one stands for.
     `search` looks in the case's id, its last step and its shown columns."""
-    with reading(monitor.path) as snapshot:
+    with open_snapshot(monitor.path) as snapshot:
         total, rows = ledger.find_alerts(
             snapshot.connection, limit, offset, after=after, acknowledged=acknowledged, **wanted
         )
@@ -186,7 +186,7 @@ def acknowledge(
     for name, value in request.query_params.items():
         if name != "by" and not value.strip():
             raise InputError(
-                f"the parameter {quoted(name)} is empty: give a value, or leave it out"
+                f"the parameter {quote_text(name)} is empty: give a value, or leave it out"
             )
     if body.strip() not in (b"", b"{}", b"null"):
         raise InputError("this route takes its filters as query parameters, and no body")

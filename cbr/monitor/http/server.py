@@ -18,7 +18,7 @@ from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 
 from cbr.data.errors import InputError, Option
-from cbr.data.text import first_line
+from cbr.data.text import error_text
 from cbr.monitor.monitor import Monitor
 from cbr.monitor.options import MonitorOptions
 
@@ -110,7 +110,7 @@ def _check_certificate(options: MonitorOptions) -> None:
             Option("tls_cert"),
             " and ",
             Option("tls_key"),
-            f" take PEM files that belong together, without a password ({first_line(error)})",
+            f" take PEM files that belong together, without a password ({error_text(error)})",
         ) from None
 
 
@@ -136,7 +136,7 @@ def bound(options: MonitorOptions) -> socket.socket:
     except (OSError, OverflowError) as error:
         listener.close()
         raise InputError(
-            f"cannot listen on {options.host}:{options.port} ({first_line(error)}): see ",
+            f"cannot listen on {options.host}:{options.port} ({error_text(error)}): see ",
             Option("host"),
             " and ",
             Option("port"),

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cbr.data.columns import Flags, strings, to_arrow
+from cbr.data.columns import Flags, to_arrow, to_strings
 from cbr.data.errors import InputError, Option
 from cbr.data.log import CORE, EventLog
-from cbr.data.text import listed, quoted
-from cbr.db.case_rows import sources
-from cbr.db.snapshot import Snapshot, only
+from cbr.data.text import quote_all, quote_text
+from cbr.db import case_records
+from cbr.db.snapshot import Snapshot, select_cases
 from cbr.db.writer import Writer
 from cbr.retain.settings import id_prefix
 from cbr.retain.tombstones import without_erased
@@ -36,9 +36,11 @@ class BranchIds:
         if self.mode != "prefixed":
             log = without_erased(snapshot, log)
         ids = log.ids.to_pylist()
-        owners = sources.find(snapshot.connection, ids)
+        owners = case_records.find_sources(snapshot.connection, ids)
         unknown = [case for case in ids if self.branch not in owners.get(case, ())]
-        prefixed = sources.find(snapshot.connection, [prefix + case for case in unknown])
+        prefixed = case_records.find_sources(
+            snapshot.connection, [prefix + case for case in unknown]
+        )
         renamed = {case for case in unknown if self.branch in prefixed.get(prefix + case, ())}
         new = set(unknown) - renamed
         if self.mode == "prefixed":
@@ -50,7 +52,7 @@ class BranchIds:
             if self.other_branches:
                 self._refuse_second_starts(snapshot, log, new - taken)
         if renamed:
-            log = replace(log, ids=strings([prefix * (case in renamed) + case for case in ids]))
+            log = replace(log, ids=to_strings([prefix * (case in renamed) + case for case in ids]))
         return log, np.array([case in new for case in ids], np.bool_)
 
     def claim(self, writer: Writer, ids: Sequence[str]) -> None:
@@ -58,12 +60,12 @@ class BranchIds:
 
         Another source may have claimed one since `assign`, so that is checked again.
         """
-        owners = sources.find(writer.connection, ids)
+        owners = case_records.find_sources(writer.connection, ids)
         new = [case for case in ids if self.branch not in owners.get(case, ())]
         if self.mode != "shared":
             rivals = {case: owners[case] & self.other_branches for case in owners.keys() & new}
             self._refuse({case: names for case, names in rivals.items() if names})
-        sources.add(writer.connection, self.branch, new)
+        case_records.add_source(writer.connection, self.branch, new)
 
     def _already_stored(
         self, snapshot: Snapshot, log: EventLog, ids: set[str], owners: Mapping[str, set[str]]
@@ -73,13 +75,15 @@ class BranchIds:
         free = [case for case in ids if self.other_branches.isdisjoint(owners.get(case, ()))]
         if not free:
             return set()
-        stored = snapshot.find(strings(free))
-        return {case for case, *_ in _events(stored) & _events(only(log, stored.ids))}
+        stored = snapshot.read_cases(to_strings(free))
+        return {case for case, *_ in _events(stored) & _events(select_cases(log, stored.ids))}
 
     def _refuse_second_starts(self, snapshot: Snapshot, log: EventLog, ids: set[str]) -> None:
         """Refuse to start a loaded or posted case again, since it may be another source's."""
-        stored = snapshot.find(strings(list(ids)))
-        restarted = {case for case, _ in _first_steps(stored) & _first_steps(only(log, stored.ids))}
+        stored = snapshot.read_cases(to_strings(list(ids)))
+        restarted = {
+            case for case, _ in _first_steps(stored) & _first_steps(select_cases(log, stored.ids))
+        }
         if clashes := restarted - self._already_stored(snapshot, log, restarted, {}):
             raise self._clash("a loaded or posted log", sorted(clashes))
 
@@ -87,12 +91,12 @@ class BranchIds:
         if clashes:
             rival = min(clashes[min(clashes)])
             cases = sorted(case for case, names in clashes.items() if rival in names)
-            raise self._clash(quoted(rival), cases)
+            raise self._clash(quote_text(rival), cases)
 
     def _clash(self, holder: str, cases: list[str]) -> InputError:
         return InputError(
-            f"{quoted(self.branch)} is held, because {holder} also has the "
-            f"case{'s' * (len(cases) != 1)} {listed(cases, 3)}. Give ",
+            f"{quote_text(self.branch)} is held, because {holder} also has the "
+            f"case{'s' * (len(cases) != 1)} {quote_all(cases, 3)}. Give ",
             Option("branch_ids", "shared"),
             " if an id means the same case in every source, or ",
             Option("branch_ids", "prefixed"),

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 
 from cbr.data.errors import InputError
-from cbr.data.text import quoted
+from cbr.data.text import quote_text
 from cbr.monitor.options import is_url
 
 from .specs import SourceSpec
@@ -47,8 +47,8 @@ def _variable(kind: str, spec: SourceSpec, followed: Sequence[SourceSpec]) -> st
     for other in elsewhere:
         if os.environ[name] and _variable_name(kind, other) == name:
             raise InputError(
-                f"{name} would go to the servers of both {quoted(spec.branch)} and "
-                f"{quoted(other.branch)}: rename one of these sources"
+                f"{name} would go to the servers of both {quote_text(spec.branch)} and "
+                f"{quote_text(other.branch)}: rename one of these sources"
             )
     return os.environ[name]
 

@@ -21,11 +21,11 @@ import numpy as np
 from cbr.data.columns import Ints
 from cbr.data.errors import InputError
 from cbr.data.log import EventLog
-from cbr.data.merge import Batch, merge
+from cbr.data.merge import EventBatch, merge
 from cbr.data.reading.read import read_live
 from cbr.data.sources import locate
-from cbr.data.sources.cursors import CursorTable, Rows, from_data, to_data
-from cbr.data.sources.databases import piece_of
+from cbr.data.sources.cursors import CursorTable, Rows, decode_cursor, encode_cursor
+from cbr.data.sources.databases import rows_to_chunk
 
 from .source import Polled, Sieve
 
@@ -51,16 +51,16 @@ class DatabaseSource:
         table = table or CursorTable(self._url, options, self._cursor)
         what = zlib.crc32(repr((self.shown, options.table, options.query, self._cursor)).encode())
         if not isinstance(position, dict) or position.get("of") != what:
-            position = {"of": what, "marks": [[0, to_data(None)]], "top": to_data(None)}
+            position = {"of": what, "marks": [[0, encode_cursor(None)]], "top": encode_cursor(None)}
         marks, top = position["marks"], position["top"]
         kept = np.frombuffer(b64decode(position.get("seen", "")), "<i8")
         self._seen = self._seen if len(self._seen) else np.sort(kept)
         looks_back, spent_s = time.monotonic() >= self._rest_until_s, 0.0
         start_s, seen = time.monotonic(), [self._seen[:0] if looks_back else self._seen]
-        for rows in table.pages(from_data(marks[0][1] if looks_back else top), looks_back):
+        for rows in table.pages(decode_cursor(marks[0][1] if looks_back else top), looks_back):
             seen.append(hashes := _hashes(rows))
             if rows[-1][table.place] is not None:
-                top = to_data(rows[-1][table.place])
+                top = encode_cursor(rows[-1][table.place])
             is_fresh = ~self._has_seen(hashes)
             if fresh := [rows[i] for i in np.flatnonzero(is_fresh)]:
                 storing_s, kept = time.monotonic(), np.append(kept, hashes[is_fresh])[-KEPT_HASHES:]
@@ -85,8 +85,10 @@ class DatabaseSource:
         return self._seen.searchsorted(hashes, "right") > self._seen.searchsorted(hashes)
 
     def _news(self, table: CursorTable, fresh: Rows, page: Rows, sieve: Sieve) -> EventLog:
-        def read(rows: Rows) -> list[Batch]:
-            source = locate.Source(self.shown, lambda *_: iter([piece_of(table.names, rows)]))
+        def read(rows: Rows) -> list[EventBatch]:
+            source = locate.InputSource(
+                self.shown, lambda *_: iter([rows_to_chunk(table.names, rows)])
+            )
             return read_live(source, sieve.options)
 
         if (news := sieve.tail(lambda: read(fresh))) is not None:

@@ -10,15 +10,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from cbr.data.columns import moment
-from cbr.data.errors import InputError, Option, as_flag
-from cbr.data.infer.mapping.memory import informed
+from cbr.data.columns import to_datetime
+from cbr.data.errors import InputError, Option, to_flag
+from cbr.data.infer.mapping.headers import with_memory
 from cbr.data.infer.zones import SECOND
 from cbr.data.log import EventLog
 from cbr.data.sources.web import StatusError
-from cbr.data.text import first_line, printable
-from cbr.db.shared import SharedWriter
-from cbr.db.writer import Writer
+from cbr.data.text import error_text, sanitize
+from cbr.db.writer import SharedWriter, Writer
 from cbr.monitor.options import MonitorOptions, is_url
 from cbr.retain.live import add_followed_list
 from cbr.retain.settings import POSITION, read_headers, read_rules
@@ -83,12 +82,12 @@ class Follower:
             error = f"no answer for {silent_s:.0f} s"
         return {
             "branch": self.branch,
-            "source": printable(self._source.shown),
+            "source": sanitize(self._source.shown),
             "ok": error is None,
             "error": error,
             "events": self.events,
             "unfinished_line": self._source.open_line,
-            "polled": self.polled_us and moment(self.polled_us),
+            "polled": self.polled_us and to_datetime(self.polled_us),
         }
 
     def run(self, stop: threading.Event) -> None:
@@ -101,9 +100,9 @@ class Follower:
                 self.error = gap
             except Exception as error:  # whatever it is, it must be shown and stop nothing else
                 said = (
-                    error.message.spelled(as_flag)
+                    error.message.spell(to_flag)
                     if isinstance(error, InputError)
-                    else first_line(error)
+                    else error_text(error)
                 )
                 if (said := masked(said, self._secrets)) != self.error:
                     logging.getLogger("cbr").warning("--follow %s: %s", self.branch, said)
@@ -115,9 +114,9 @@ class Follower:
 
     def poll(self, stop: threading.Event) -> None:
         with self._shared.reading() as snapshot:
-            position, rules = snapshot.setting(self._key), read_rules(snapshot)
-            options = informed(self._options.reading, read_headers(snapshot), rules.given_zone)
-            mode = self._options.branch_ids or snapshot.setting(BRANCH_IDS)
+            position, rules = snapshot.get_setting(self._key), read_rules(snapshot)
+            options = with_memory(self._options.reading, read_headers(snapshot), rules.given_zone)
+            mode = self._options.branch_ids or snapshot.get_setting(BRANCH_IDS)
         others = frozenset(spec.branch for spec in self._followed) - {self.branch}
         ids = BranchIds(self.branch, others, mode)
         sieve = Sieve(self._shared, ids, rules, options, self._options.retain_us)

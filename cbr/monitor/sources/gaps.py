@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from cbr.data.columns import moment
+from cbr.data.columns import to_datetime
 from cbr.data.infer.zones import DAY
 from cbr.sla.clock import now_us
 
@@ -13,4 +13,4 @@ def describe_gap(noticed_us: int | None, cause: str) -> str | None:
     """Return the message for a gap, or None if there is none or it is a week old."""
     if noticed_us is None or now_us() - noticed_us > SHOWN_US:
         return None
-    return f"rows from before {moment(noticed_us):%Y-%m-%d %H:%M} UTC may be missing: {cause}"
+    return f"rows from before {to_datetime(noticed_us):%Y-%m-%d %H:%M} UTC may be missing: {cause}"

@@ -13,19 +13,18 @@ import pyarrow as pa
 from cbr.cases.cases import Cases, is_label
 from cbr.cases.deadlines import Deadline
 from cbr.data import limits
-from cbr.data.columns import among, codes_of, strings, text
+from cbr.data.columns import encode_text, is_in, to_codes, to_strings
 from cbr.data.errors import InputError, Message, Option
-from cbr.data.infer.mapping.memory import HeaderMemory
-from cbr.data.infer.roles import column_named
+from cbr.data.infer.mapping.headers import HeaderMemory
+from cbr.data.infer.roles import match_column
 from cbr.data.log import CORE, RESERVED
-from cbr.data.merge import Batch, extend, merge
-from cbr.data.merge.local_times import marks_in, reread
+from cbr.data.merge import EventBatch, extend, merge
+from cbr.data.merge.local_times import collect_marks, reread_in_zones
 from cbr.data.merge.snapshots import ROW_BEGINS
-from cbr.data.text import listed, quoted
+from cbr.data.text import quote_all, quote_text
 from cbr.db import inbox
-from cbr.db.shared import SharedWriter
 from cbr.db.snapshot import Snapshot
-from cbr.db.writer import Writer
+from cbr.db.writer import SharedWriter, Writer
 from cbr.retain.live import adopt_ticket_system, align_zones
 from cbr.retain.settings import keep_headers, read_rules
 from cbr.retain.tombstones import tables_without_erased
@@ -59,9 +58,9 @@ class Intake:
         `claim` gets the ids of the cases within the transaction, and may refuse them.
         `conclude` runs there once the events are stored, and may refuse them too.
         """
-        rows, names = inbox.rows_of(tables), {n for table in tables for n in table.column_names}
+        rows, names = inbox.to_rows(tables), {n for table in tables for n in table.column_names}
         with self._shared.writing() as writer:
-            if inbox.size(writer.connection) >= BACKLOG_EVENTS:
+            if inbox.count_rows(writer.connection) >= BACKLOG_EVENTS:
                 raise BacklogError(f"{BACKLOG_EVENTS:,} events are waiting; try again shortly")
             for row, reason in faults(tables, read_rules(writer)).items():
                 raise InputError(f"row {row + 1}: ", reason)
@@ -71,17 +70,17 @@ class Intake:
             if (count := sum(table.num_rows for table in kept)) < len(
                 rows
             ) or aligned is not tables:
-                rows = inbox.rows_of(kept)
+                rows = inbox.to_rows(kept)
             if claim:
                 claim(writer, list({row[0] for row in rows}))
             inbox.append_rows(writer.connection, rows)
-            keep_headers(writer, memory.new_shapes() if memory else [])
+            keep_headers(writer, memory.get_new_headers() if memory else [])
             if memory and memory.ticket_system and not read_rules(writer).profile:
                 adopt_ticket_system(writer, memory)
             if conclude:
                 conclude(writer)
             for key, value in (settings or {}).items():
-                writer.remember(key, value)
+                writer.set_setting(key, value)
             self._columns = columns
         self.events += count
         self._arrived.set()
@@ -89,21 +88,26 @@ class Intake:
 
     def known(self, tables: Sequence[pa.Table]) -> int:
         """How many of these events the base has already."""
-        new = merge([Batch(0, table) for table in tables])
+        new = merge([EventBatch(0, table) for table in tables])
         with self._shared.reading() as snapshot:
-            old = snapshot.find(new.ids)
+            old = snapshot.read_cases(new.ids)
         return max(0, len(old.case) + len(new.case) - len(extend(old, new).case))
 
     def _with_columns(self, snapshot: Snapshot, names: set[str]) -> set[str]:
         """A base must never have more columns than its export can be loaded with."""
         if (names := names - {ROW_BEGINS}) <= self._columns:
             return self._columns
-        known = {*CORE, *RESERVED, *snapshot.names("attributes"), *self._columns}
+        known = {*CORE, *RESERVED, *snapshot.list_names("attributes"), *self._columns}
         if not self._columns or len(known | names) > limits.COLUMNS:
-            known = {*CORE, *RESERVED, *snapshot.names("attributes"), *snapshot.pending.attributes}
+            known = {
+                *CORE,
+                *RESERVED,
+                *snapshot.list_names("attributes"),
+                *snapshot.pending.attributes,
+            }
         if names - known and len(known | names) > limits.COLUMNS:
             raise InputError(
-                f"with {listed(sorted(names - known), 3)} the base would have over "
+                f"with {quote_all(sorted(names - known), 3)} the base would have over "
                 f"{limits.COLUMNS:,} columns, which is the limit: send ids as values, not as keys"
             )
         return known | names
@@ -111,11 +115,13 @@ class Intake:
 
 def _in_stored_zones(writer: Writer, tables: Sequence[pa.Table]) -> Sequence[pa.Table]:
     """Bring new events and the stored ones that they repeat into one zone."""
-    if not (marks := {mark for table in tables for mark in marks_in(table)}):
+    if not (marks := {mark for table in tables for mark in collect_marks(table)}):
         return tables
-    logs = map(merge, [[Batch(0, table) for table in tables]])  # merged only if it is needed
+    logs = map(merge, [[EventBatch(0, table) for table in tables]])  # merged only if it is needed
     corrections = align_zones(writer, marks, logs, is_live=True)
-    return [reread(table, corrections) for table in tables] if corrections.zones else tables
+    return (
+        [reread_in_zones(table, corrections) for table in tables] if corrections.zones else tables
+    )
 
 
 def faults(tables: Sequence[pa.Table], rules: Rules) -> dict[int, Message]:
@@ -135,22 +141,22 @@ def _bad_dues(table: pa.Table, rules: Rules) -> Iterator[tuple[int, Message]]:
         deadline = Deadline.parse(one, None)
         if not deadline.reads_dues(table.column_names[len(CORE) :]):
             continue
-        rows = strings(list(map(str, range(table.num_rows))))
-        cases = Cases.running(merge([Batch(0, table.set_column(0, "case", rows))]), one)
+        rows = to_strings(list(map(str, range(table.num_rows))))
+        cases = Cases.running(merge([EventBatch(0, table.set_column(0, "case", rows))]), one)
         reasons = {int(row): Message(why) for row, why in deadline.find_unreadable(cases).items()}
         if reasons:
             try:  # for a message with advice
-                deadline.stated(cases.take(among(cases.log.ids, strings([str(min(reasons))]))))
+                deadline.stated(cases.take(is_in(cases.log.ids, to_strings([str(min(reasons))]))))
             except InputError as error:
                 reasons[min(reasons)] = error.message
         yield from reasons.items()
 
 
 def _bad_labels(table: pa.Table, rules: Rules) -> Iterator[tuple[int, Message]]:
-    if name := rules.label and column_named(rules.label, table.column_names[len(CORE) :]):
-        column = text(table[name])
-        values, codes = column.dictionary.to_pylist(), codes_of(column)
+    if name := rules.label and match_column(rules.label, table.column_names[len(CORE) :]):
+        column = encode_text(table[name])
+        values, codes = column.dictionary.to_pylist(), to_codes(column)
         bad = np.array([*(not is_label(value) for value in values), False])
         for row in np.flatnonzero(bad[codes]).tolist():
             said = f" column {name!r} may hold only {', '.join(CLASSES)}, not "
-            yield row, Message("the ", Option("label"), said, quoted(values[codes[row]]))
+            yield row, Message("the ", Option("label"), said, quote_text(values[codes[row]]))

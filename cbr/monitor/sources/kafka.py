@@ -9,11 +9,11 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote
 
 from cbr.data.errors import InputError
-from cbr.data.formats.raw import BadRow
-from cbr.data.merge import Batch
+from cbr.data.formats.chunks import BadRow
+from cbr.data.merge import EventBatch
 from cbr.data.reading.read import read_bytes
-from cbr.data.reading.rejects import Rejects
-from cbr.data.sources.web import user_agent
+from cbr.data.reading.reports import RejectedRows
+from cbr.data.sources.web import get_user_agent
 from cbr.sla.clock import now_us
 
 from .addresses import Address, masked
@@ -40,7 +40,10 @@ class KafkaSource:
         servers, _, topic = place.partition("/")
         if not servers or not topic.strip("/"):
             raise InputError(f"{address.shown} needs a server and a topic, as kafka://HOST/TOPIC")
-        settings: dict[str, Any] = {"group.id": "cbr", "client.id": user_agent().replace("/", "-")}
+        settings: dict[str, Any] = {
+            "group.id": "cbr",
+            "client.id": get_user_agent().replace("/", "-"),
+        }
         if address.login:
             settings |= {"security.protocol": "SASL_SSL", "sasl.mechanism": "PLAIN"}
             settings |= zip(("sasl.username", "sasl.password"), address.login, strict=True)
@@ -101,12 +104,12 @@ class KafkaSource:
                     return True
         return False
 
-    def _read(self, messages: list[Any], sieve: Sieve) -> list[Batch]:
+    def _read(self, messages: list[Any], sieve: Sieve) -> list[EventBatch]:
         """A message that is sent twice counts once, however the messages are batched."""
         bodies = {body.strip(): one for one in messages if (body := one.value())}
         strict = replace(sieve.options, skip_bad_rows=False)
 
-        def read(some: list[bytes]) -> list[Batch]:
+        def read(some: list[bytes]) -> list[EventBatch]:
             if len(some) == 1 or all(body[:1] + body[-1:] == b"{}" for body in some):
                 lines = some if len(some) == 1 else [b" ".join(body.splitlines()) for body in some]
                 try:
@@ -118,9 +121,9 @@ class KafkaSource:
                         rejects.add(self.shown, f"partition {one.partition()}, offset", [bad])
                         return []
             first, second = read(some[: len(some) // 2]), read(some[len(some) // 2 :])
-            return first + [Batch(batch.source + len(some), batch.table) for batch in second]
+            return first + [EventBatch(batch.source + len(some), batch.table) for batch in second]
 
-        with closing(Rejects(sieve.options)) as rejects:
+        with closing(RejectedRows(sieve.options)) as rejects:
             return read(list(bodies)) if bodies else []
 
     def close(self) -> None:

@@ -17,14 +17,13 @@ from typing import IO, Any, NamedTuple
 
 from cbr.data import limits
 from cbr.data.errors import InputError
-from cbr.data.formats.delimited import find_header
-from cbr.data.formats.records import records
-from cbr.data.infer.mapping.memory import HeaderMemory
+from cbr.data.formats.delimited import find_header, parse_records
+from cbr.data.infer.mapping.headers import HeaderMemory
 from cbr.data.log import SNAPSHOT, EventLog
-from cbr.data.merge import Batch
+from cbr.data.merge import EventBatch
 from cbr.data.options import ReadOptions
 from cbr.data.reading.read import read_bytes
-from cbr.data.sources.detect import header_of, without_unfinished_line
+from cbr.data.sources.detect import extract_header, without_unfinished_line
 from cbr.data.sources.web import request, require_success
 from cbr.sla.clock import now_us
 
@@ -61,7 +60,7 @@ class LogSource:
         (offset, mark), options = (position or (0, 0))[:2], sieve.options
         file.seek(0)
         head = file.read(1 << 20)
-        if (header := header_of(head, options)) is None:
+        if (header := extract_header(head, options)) is None:
             written = head + file.read()
             data = written if ended else without_unfinished_line(written, options)
             self.open_line = len(data) < len(written)
@@ -85,7 +84,7 @@ class LogSource:
             tail = self._whole(read_bytes(file.read(size), self.shown, options, packed=True), sieve)
         yield tail, [size, _checksum_until(file, size, options.memory), size <= len(header)]
 
-    def _whole(self, batches: list[Batch], sieve: Sieve) -> EventLog:
+    def _whole(self, batches: list[EventBatch], sieve: Sieve) -> EventLog:
         """Return the news in a log that was read from its start."""
         self._needs_overlap = self._needs_overlap and not sieve.overlaps(batches)
         sieve.note_list(batches)
@@ -97,8 +96,8 @@ class LogSource:
         quotes = lines.count(b'"')
         if not header or not quotes or (len(lines) > 1 << 20 and not quotes % 2):
             return lines
-        rows = records(lines, find_header(header, options)[0])
-        if (start := next((row.start for row in rows if row.runs_on), None)) is None:
+        rows = parse_records(lines, find_header(header, options)[0])
+        if (start := next((row.start for row in rows if row.ends_inside_quotes), None)) is None:
             return lines
         since_s = waiting[1] if waiting and waiting[0] == offset + start else time.monotonic()
         self._open_quote = offset + start, since_s

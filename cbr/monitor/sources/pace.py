@@ -8,7 +8,7 @@ import numpy as np
 
 from cbr.cases.cases import Cases
 from cbr.cases.deadlines import Deadline
-from cbr.data.columns import Ints, places
+from cbr.data.columns import Ints, find_positions
 from cbr.data.log import EventLog
 from cbr.sla.clock import FOREVER
 from cbr.sla.rules import Rules
@@ -34,7 +34,7 @@ def score_before_us(log: EventLog, rules: Rules) -> Ints:
         start_us, end_us = cases.log.time_us[cases.first], cases.log.time_us[cases.last]
         # A case that ends as it begins can never be seen open.
         seen_us = np.where(end_us > start_us, np.minimum(end_us, start_us + interval_us), FOREVER)
-        case = places(log.ids, cases.log.ids)[log.case]
+        case = find_positions(log.ids, cases.log.ids)[log.case]
         runs = (case >= 0) & (log.time_us >= start_us[case]) & (log.time_us < end_us[case])
         limit_us = np.where(log.time_us == start_us[case], seen_us[case], FOREVER)
         limit_us = np.minimum(limit_us, log.time_us + max(1, int(np.median(interval_us))))

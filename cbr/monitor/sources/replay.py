@@ -12,16 +12,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from cbr.data.columns import Ints, microseconds, to_arrow, to_numpy
+from cbr.data.columns import Ints, to_arrow, to_microseconds, to_numpy
 from cbr.data.errors import InputError, Option
 from cbr.data.infer.times import format_times
 from cbr.data.infer.zones import SECOND
-from cbr.data.log import CORE, EventLog, ranges
+from cbr.data.log import CORE, EventLog, concat_ranges
 from cbr.data.merge import is_snapshot
 from cbr.data.merge.snapshots import without_later_updates
 from cbr.data.sources.locate import without_secrets
 from cbr.data.sources.web import request
-from cbr.data.text import first_line, printable
+from cbr.data.text import error_text, sanitize
 from cbr.monitor.options import check_url
 from cbr.sla.rules import Rules
 
@@ -88,7 +88,7 @@ def play(
             rows = order[done:stop]
             if len(again := rows[whole[case[done:stop]]]):
                 first = log.offsets[log.case[again]]
-                rows = np.union1d(rows, ranges(first, again - first))
+                rows = np.union1d(rows, concat_ranges(first, again - first))
             events = table.take(to_arrow(rows))
             send(events.set_column(0, "case", events["case"].cast(pa.string())))
         elif pause(0.05):
@@ -137,7 +137,7 @@ class _Receiver:
     def plan(self, log: EventLog) -> Ints:
         """When each event must have been judged. Pauses are of no use before the monitor's time."""
         health = self._ask("GET", "healthz")
-        at_us = microseconds(datetime.fromisoformat(health["at"]))
+        at_us = to_microseconds(datetime.fromisoformat(health["at"]))
         if (past := int((log.time_us < at_us).sum())) and not self.known:
             _log.warning(
                 "the base has later events, so its clock is past %s of these: their cases cannot "
@@ -161,10 +161,10 @@ class _Receiver:
                         is_json = "json" in answer.headers.get("content-type", "")
                         return dict(json.loads(answer.read())) if is_json else {}
                     said = next(answer.iter_text(500), "")
-                cause = f"{answer.status_code} {printable(said)}"
+                cause = f"{answer.status_code} {sanitize(said)}"
                 patience_s = PATIENCE_S if answer.status_code in (429, 503) else 0
             except (OSError, ValueError) as error:
-                cause = first_line(error)
+                cause = error_text(error)
             if time.monotonic() - start_s >= patience_s:
                 raise InputError(
                     f"{without_secrets(self._url)} took no more events ({cause}): see ",

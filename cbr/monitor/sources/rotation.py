@@ -17,8 +17,8 @@ from typing import IO, Any, NamedTuple
 import pyarrow as pa
 
 from cbr.data.errors import InputError
-from cbr.data.formats.streams import unpacked
-from cbr.data.sources.detect import logs_in, open_member, open_zip
+from cbr.data.formats.streams import limit_expansion
+from cbr.data.sources.detect import find_archived_logs, open_member, open_zip
 
 _SECOND_NS = 1_000_000_000
 _STAMP = r"[._-]\d[\dTZ._:-]*"  # a number or a date in a name
@@ -26,7 +26,7 @@ _STAMP = r"[._-]\d[\dTZ._:-]*"  # a number or a date in a name
 
 def _zip_member(file: IO[bytes]) -> IO[bytes]:
     archive = open_zip(file)
-    return open_member(archive, logs_in(archive)[0])
+    return open_member(archive, find_archived_logs(archive)[0])
 
 
 _DECOMPRESSORS: dict[str, Callable[[Any], Any]] = {
@@ -56,7 +56,9 @@ class RotatedFile(NamedTuple):
         if self.path.suffix not in _DECOMPRESSORS:
             return self.path.open("rb")
         with self.path.open("rb") as file:
-            stream = unpacked(_DECOMPRESSORS[self.path.suffix](file).read, lambda: self.size, [])
+            stream = limit_expansion(
+                _DECOMPRESSORS[self.path.suffix](file).read, lambda: self.size, []
+            )
             return io.BytesIO(b"".join(iter(partial(stream.read, 1 << 24), b"")))
 
     def is_readable(self) -> bool:

@@ -11,18 +11,18 @@ import numpy as np
 import pyarrow as pa
 
 from cbr.cases.endings import has_finished
-from cbr.data.columns import from_codes, moment, places, strings
-from cbr.data.errors import Advice, InputError, Option, as_flag
-from cbr.data.formats.raw import BadRow
-from cbr.data.infer.mapping.memory import InformedOptions
+from cbr.data.columns import find_positions, from_codes, to_datetime, to_strings
+from cbr.data.errors import Advice, InputError, Option, to_flag
+from cbr.data.formats.chunks import BadRow
+from cbr.data.infer.mapping.headers import OptionsWithMemory
 from cbr.data.log import EventLog
-from cbr.data.merge import Batch, differs, extend, is_snapshot, merge
-from cbr.data.merge.listings import Listing, is_list
+from cbr.data.merge import EventBatch, extend, flag_changed_cases, is_snapshot, merge
 from cbr.data.merge.local_times import has_repeated_hour
-from cbr.data.reading.rejects import Rejects
-from cbr.data.text import quoted
-from cbr.db.shared import SharedWriter
-from cbr.db.snapshot import only
+from cbr.data.merge.snapshots import TicketListing, is_from_ticket_list
+from cbr.data.reading.reports import RejectedRows
+from cbr.data.text import quote_text
+from cbr.db.snapshot import select_cases
+from cbr.db.writer import SharedWriter
 from cbr.sla.clock import now_us
 from cbr.sla.rules import Rules
 
@@ -52,20 +52,20 @@ class Sieve:
     shared: SharedWriter
     ids: BranchIds
     rules: Rules
-    options: InformedOptions
+    options: OptionsWithMemory
     retain_us: int | None
-    listings: list[Listing] = field(default_factory=list)  # read, and yet to be compared
+    listings: list[TicketListing] = field(default_factory=list)  # read, and yet to be compared
 
     @property
     def branch(self) -> str:
         return self.ids.branch
 
-    def overlaps(self, batches: list[Batch]) -> bool:
+    def overlaps(self, batches: list[EventBatch]) -> bool:
         """Return whether a log leaves no gap after the stored events: it repeats some of them,
         or it is a list of cases, which stands for all earlier lists."""
         return bool(is_snapshot(merge(batches)).any()) or self._news(batches)[1]
 
-    def tail(self, read: Callable[[], list[Batch]]) -> EventLog | None:
+    def tail(self, read: Callable[[], list[EventBatch]]) -> EventLog | None:
         """None where the end of a source cannot be judged alone: its times need earlier rows, or
         it holds a stored event, which may be a true repeat."""
         try:
@@ -75,17 +75,21 @@ class Sieve:
         needs_earlier_rows = repeats or has_repeated_hour(log.events)
         return None if needs_earlier_rows or faults([log.to_table()], self.rules) else log
 
-    def note_list(self, batches: list[Batch]) -> None:
+    def note_list(self, batches: list[EventBatch]) -> None:
         """Note which cases a file shows, if it is a list, under the ids that the base has."""
-        if any(is_list(batch.table) for batch in batches):
+        if any(is_from_ticket_list(batch.table) for batch in batches):
             with self.shared.reading() as snapshot:
                 log = self.ids.assign(snapshot, merge(batches))[0]
-            listing = Listing.concat([Listing.of(self.branch, batch.table) for batch in batches])
-            listed = Listing.of(self.branch, log.to_table())
+            listing = TicketListing.concat(
+                [TicketListing.from_events(self.branch, batch.table) for batch in batches]
+            )
+            listed = TicketListing.from_events(self.branch, log.to_table())
             listed = listed._replace(unread=listing.unread, is_cut_off=listing.is_cut_off)
             self.listings[:] = [listed] if len(log) else []
 
-    def whole(self, batches: list[Batch], cases_wanted: pa.StringArray | None = None) -> EventLog:
+    def whole(
+        self, batches: list[EventBatch], cases_wanted: pa.StringArray | None = None
+    ) -> EventLog:
         """Return the news in the batches: for all cases, or for these ids of the source."""
         log = self._news(batches, cases_wanted)[0]
         if not (bad := faults([log.to_table()], self.rules)):
@@ -93,34 +97,36 @@ class Sieve:
         cases = {row: log.ids[int(log.case[row])].as_py() for row in bad}
         if not self.options.skip_bad_rows:
             advice = Advice("; ", Option("skip_bad_rows"), " sets such rows aside")
-            raise InputError(f"case {quoted(cases[min(bad)])}: ", bad[min(bad)], advice)
+            raise InputError(f"case {quote_text(cases[min(bad)])}: ", bad[min(bad)], advice)
         rows = [
             BadRow(
-                row + 1, why.spelled(as_flag), f"{cases[row]} at {moment(int(log.time_us[row]))}"
+                row + 1, why.spell(to_flag), f"{cases[row]} at {to_datetime(int(log.time_us[row]))}"
             )
             for row, why in bad.items()
         ]
-        with closing(Rejects(self.options)) as rejects:
+        with closing(RejectedRows(self.options)) as rejects:
             rejects.add(self.branch, "event", rows)
         return log.filter(~np.isin(np.arange(len(log.case)), list(bad)))
 
     def _news(
-        self, batches: list[Batch], cases_wanted: pa.StringArray | None = None
+        self, batches: list[EventBatch], cases_wanted: pa.StringArray | None = None
     ) -> tuple[EventLog, bool]:
-        log = merge(batches) if cases_wanted is None else only(merge(batches), cases_wanted)
+        log = merge(batches) if cases_wanted is None else select_cases(merge(batches), cases_wanted)
         with self.shared.reading() as snapshot:
             log, is_unclaimed = self.ids.assign(snapshot, log)
-            old = snapshot.find(log.ids)
+            old = snapshot.read_cases(log.ids)
         if not len(log):
             return log, False
         if BRANCH not in log.attributes:
-            tag = from_codes(np.zeros(len(log.case), np.int32), strings([self.branch]))
+            tag = from_codes(np.zeros(len(log.case), np.int32), to_strings([self.branch]))
             log = replace(log, events=log.events.append_column(BRANCH, tag))
         both = extend(old, log)
         repeats = not is_snapshot(log).all() and len(both.case) < len(old.case) + len(log.case)
-        wanted = differs(old, both)[places(log.ids, both.ids)] | is_unclaimed
+        wanted = flag_changed_cases(old, both)[find_positions(log.ids, both.ids)] | is_unclaimed
         if self.retain_us:  # what retention has erased must not come back
             expired = log.time_us[log.offsets[1:] - 1] < now_us() - self.retain_us
-            expired &= has_finished(log, self.rules, now_us()) & (places(log.ids, old.ids) < 0)
+            expired &= has_finished(log, self.rules, now_us()) & (
+                find_positions(log.ids, old.ids) < 0
+            )
             wanted &= ~expired
         return log.take(wanted), repeats

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from cbr.data.text import printable
+from cbr.data.text import sanitize
 
 from .addresses import Address
 
@@ -23,4 +23,4 @@ class SourceSpec(NamedTuple):
         location = named[2] if named else text
         address = Address.parse(location) if re.match(r"[\w+]{2,}://", location) else None
         stem = Path(address.shown if address else location).name.partition(".")[0]
-        return SourceSpec(printable(named[1] if named else stem), location, address)
+        return SourceSpec(sanitize(named[1] if named else stem), location, address)

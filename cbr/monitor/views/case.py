@@ -11,11 +11,11 @@ import pyarrow as pa
 from cbr.cases.cases import Cases
 from cbr.cases.deadlines import delay_class
 from cbr.cases.progress import CaseProgress
-from cbr.data.columns import moment, places, strings, to_arrow, to_python
+from cbr.data.columns import find_positions, to_arrow, to_datetime, to_python, to_strings
 from cbr.data.infer.zones import SECOND
 from cbr.data.log import CORE, EventLog
 from cbr.db import ledger
-from cbr.db.snapshot import Revision
+from cbr.db.snapshot import CaseRevision
 from cbr.monitor.alerts import as_alert
 from cbr.monitor.options import MonitorOptions
 from cbr.retain.history import SqliteHistory
@@ -36,7 +36,9 @@ def case_view(
     """The verdict under one SLA, judged now, with all that stands behind it, and in `slas` those
     under each that applies. None if there is no such case."""
     snapshot, sla = store.snapshot, store.rules.for_sla(None if sla == ALL else sla).name
-    if len(own := snapshot.find(strings([case]))):  # one that is yet to begin stands at its start
+    if len(
+        own := snapshot.read_cases(to_strings([case]))
+    ):  # one that is yet to begin stands at its start
         at_us = max(at_us, int(own.time_us[0]))
     under = {
         one.name: choose_open_cases(
@@ -53,13 +55,13 @@ def case_view(
         if len(one.cases)
     ]
     nearest = found.verdict.precedents
-    events = _events(snapshot.find(strings([case, *(one.case for one in nearest)])))
+    events = _events(snapshot.read_cases(to_strings([case, *(one.case for one in nearest)])))
     return found.verdict.to_dict() | {
         "ticket_url": options.ticket_link(case),
         "slas": slas,
         "at": found.at,
         "events": events[case],
-        "revision": as_revision(source.revisions.get(case, Revision())),
+        "revision": as_revision(source.revisions.get(case, CaseRevision())),
         "sla_outcomes": {
             name: _outcome(one) for name, one in under.items() if one.cases.finished.any()
         },
@@ -67,8 +69,8 @@ def case_view(
         "likely_next": _likely_next(past, found),
         "alerts": list(map(as_alert, ledger.find_alerts(snapshot.connection, 50, case_id=case)[1])),
         "forecasts": [
-            {"at": moment(row.at_us), "p_late": row.p_late}
-            for row in ledger.forecasts_of(snapshot.connection, sla, case)
+            {"at": to_datetime(row.at_us), "p_late": row.p_late}
+            for row in ledger.read_forecasts(snapshot.connection, sla, case)
         ],
         "explanation": {k: v for k, v in vars(found).items() if k not in ("verdict", "at")},
         "timelines": _timelines(past, found, events),
@@ -78,7 +80,7 @@ def case_view(
 def _timelines(past: Cases, found: Explanation, events: Events) -> list[dict[str, Any]]:
     """A position counts from where the SLA begins, and a timeline has the earlier events too."""
     ids = [one.case for one in found.verdict.precedents]
-    past = past.take(places(strings(ids), past.log.ids))
+    past = past.take(find_positions(to_strings(ids), past.log.ids))
     starts = past.log.to_table().select(CORE[:3]).take(to_arrow(past.first))
     skipped = {}
     for start in to_python(starts):
@@ -90,7 +92,7 @@ def _timelines(past: Cases, found: Explanation, events: Events) -> list[dict[str
     ]
 
 
-def as_revision(said: Revision) -> dict[str, Any]:
+def as_revision(said: CaseRevision) -> dict[str, Any]:
     return {"delay": said.corrected, "note": said.note, "barred": bool(said.barred)}
 
 
@@ -116,8 +118,8 @@ def _pauses(cases: Cases) -> list[dict[str, Any]]:
     return [
         {
             "step": step,
-            "start": moment(time_us[start]),
-            "end": moment(time_us[stop]) if stop < len(time_us) else None,
+            "start": to_datetime(time_us[start]),
+            "end": to_datetime(time_us[stop]) if stop < len(time_us) else None,
         }
         for step, (start, stop) in zip(steps, edges.reshape(-1, 2), strict=True)
     ][-SHOWN_EVENTS:]
@@ -127,8 +129,8 @@ def _likely_next(past: Cases, found: Explanation) -> list[dict[str, Any]]:
     """What the precedents did next; only those that stood at the case's own step, if any did."""
     if found.verdict.state == "finished" or not found.precedents:
         return []
-    ids = strings([one.case for one in found.precedents])
-    past = past.take(places(ids, past.log.ids))
+    ids = to_strings([one.case for one in found.precedents])
+    past = past.take(find_positions(ids, past.log.ids))
     rows = past.first + found.positions
     rows, activity = rows[rows < past.last], past.log.column("activity")
     before, after = (activity.take(to_arrow(rows + ahead)).to_pylist() for ahead in (0, 1))

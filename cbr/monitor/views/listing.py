@@ -13,9 +13,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from cbr.data.columns import TIME, Flags, places, single, strings, to_arrow, to_numpy
+from cbr.data.columns import (
+    TIME,
+    Flags,
+    combine_chunks,
+    find_positions,
+    to_arrow,
+    to_numpy,
+    to_strings,
+)
 from cbr.data.errors import Option
-from cbr.data.infer.formulas import guard
+from cbr.data.infer.cells import guard_formulas
 from cbr.data.infer.times import format_times
 from cbr.measures.features.queues import team_columns
 from cbr.service.verdict_table import ScoredCases, Selection, public_columns, shown_columns
@@ -49,14 +57,17 @@ class Listing(NamedTuple):
     def csv(self) -> bytes:
         """The mark tells a spreadsheet that it is UTF-8."""
         table, file = self.page()[1].drop_columns("precedents"), io.BytesIO()
-        names = guard(strings(table.column_names)).to_pylist()
+        names = guard_formulas(to_strings(table.column_names)).to_pylist()
         pyarrow.csv.write_csv(pa.table(list(map(_for_sheets, table.columns)), names), file)
         return codecs.BOM_UTF8 + file.getvalue()
 
     def _matching(self, part: ScoredCases) -> Flags:
         table, keep = part.table, np.ones(len(part.table), np.bool_)
         if self.delay:
-            keep &= places(single(table["delay"]), strings(self.delay.split(","))) >= 0
+            keep &= (
+                find_positions(combine_chunks(table["delay"]), to_strings(self.delay.split(",")))
+                >= 0
+            )
         if self.min_p_late is not None:
             keep &= to_numpy(table["p_late"], -1) >= self.min_p_late
         if self.search and self.search.strip():
@@ -67,7 +78,7 @@ class Listing(NamedTuple):
 
 def holding(values: pa.Array, search: str) -> Flags:
     """In any letter case. Arrow's `ignore_case` takes several times as long."""
-    wanted = pc.utf8_lower(strings([search.strip()]))[0].as_py()
+    wanted = pc.utf8_lower(to_strings([search.strip()]))[0].as_py()
     return to_numpy(pc.match_substring(pc.utf8_lower(values), wanted), False)
 
 
@@ -76,7 +87,7 @@ def columns_view(judged: ScoredCases, column: str | None) -> dict[str, Any]:
     titles = shown_columns([*judged.attributes, "resource"], judged.attributes)
     team = _team(judged.attributes, [titles.get(title) for title in judged.shown])
     column = require_column(Option("by"), column, judged.attributes) if column else team
-    counted = pc.value_counts(judged.latest(column).cast(pa.string()) if column else strings([]))
+    counted = pc.value_counts(judged.latest(column).cast(pa.string()) if column else to_strings([]))
     order = np.argsort(-to_numpy(counted.field("counts")), kind="stable")[:MOST_VALUES]
     values = counted.field("values").take(to_arrow(order)).to_pylist()
     return {
@@ -99,4 +110,4 @@ def _team(attributes: list[str], shown: list[str | None]) -> str | None:
 def _for_sheets(column: pa.ChunkedArray) -> pa.Array:
     if column.type == TIME:
         return format_times(to_numpy(column), 0, to_numpy(column.is_valid()))
-    return guard(column) if column.type == pa.string() else column
+    return guard_formulas(column) if column.type == pa.string() else column

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from cbr.cases.cases import Cases
-from cbr.data.columns import codes_of
+from cbr.data.columns import to_codes
 from cbr.data.infer.zones import DAY
 from cbr.monitor.board import Board
 from cbr.retain.history import SqliteHistory
@@ -60,7 +60,7 @@ def _trends(cases: Cases, by: str | None, at_us: int) -> dict[str | None, list[i
     group = np.zeros(len(cases), np.int64)
     if by:
         values = latest_values(cases.log, by)
-        names, group = [None, *values.dictionary.to_pylist()], codes_of(values) + group + 1
+        names, group = [None, *values.dictionary.to_pylist()], to_codes(values) + group + 1
     days_us, time_us = at_us - DAY * np.arange(TREND_DAYS, -1, -1), cases.log.time_us
     change = np.zeros((len(names), len(days_us) + 1), np.int64)
     np.add.at(change, (group, days_us.searchsorted(time_us[cases.first])), 1)

@@ -13,10 +13,9 @@ from cbr.cases.steps import encode_steps, lifecycle_varies
 from cbr.data.columns import to_python
 from cbr.data.log import EventLog
 from cbr.db.snapshot import Snapshot
-from cbr.discovery.counts import Counts
-from cbr.discovery.plan import Plan
-from cbr.discovery.render.graph import Detail
-from cbr.discovery.render.svg import to_svg
+from cbr.discovery.counts import LogCounts
+from cbr.discovery.plan import DiscoveryPlan
+from cbr.discovery.render.process_map import Detail, to_svg
 from cbr.retain.history import SqliteHistory
 
 RECENT_EVENTS = 300_000
@@ -27,7 +26,7 @@ def process_map(store: SqliteHistory, at_us: int, detail: Detail) -> str:
     with_lifecycle, clock = lifecycle_varies(log), store.rules.clock
     codes, names = encode_steps(running.log, with_lifecycle)
     badges = Counter(names[code] for code in codes[running.last].tolist())
-    counts = Counts.of(log, with_lifecycle, "cpu", clock)
+    counts = LogCounts.from_log(log, with_lifecycle, "cpu", clock)
     ends = counts.ends - [badges[name] for name in counts.steps]  # an open case has not ended
     return to_svg(replace(counts, ends=ends.clip(0)), 1, badges, clock, detail)
 
@@ -42,8 +41,10 @@ def conformance(
     view |= {"total": 0, "odd": 0, "groups": []}
     if not len(log):
         return view
-    plan = Plan("lifecycle" if lifecycle_varies(log) else "activity", backend="cpu", rules=rules)
-    found = plan.on(log, rules.clock, by, window)
+    plan = DiscoveryPlan(
+        "lifecycle" if lifecycle_varies(log) else "activity", backend="cpu", rules=rules
+    )
+    found = plan.run(log, rules.clock, by, window)
     view |= found.conformance.to_dict()
     if (groups := found.groups) is not None:
         first = ("odd", "difference", "window" if window else "cases")
@@ -62,8 +63,8 @@ def conformance(
 def _recent(snapshot: Snapshot) -> EventLog:
     """The open cases, and the segments of finished ones that were active last."""
     segment_infos = sorted(
-        snapshot.segment_infos(), key=lambda info: (info.finished, -info.last_us)
+        snapshot.list_segments(), key=lambda info: (info.finished, -info.last_us)
     )
     before = np.cumsum([0, *(info.events * info.finished for info in segment_infos)])
     chosen = [info for info, n in zip(segment_infos, before, strict=False) if n < RECENT_EVENTS]
-    return EventLog.concat(list(snapshot.current(chosen)))
+    return EventLog.concat(list(snapshot.iter_cases(chosen)))

@@ -7,9 +7,8 @@ from typing import Any, Literal
 import numpy as np
 
 from cbr.cases.cases import Cases
-from cbr.data.columns import moment, strings, to_arrow
-from cbr.db.case_rows.search import finished_holding
-from cbr.db.snapshot import Revision
+from cbr.data.columns import to_arrow, to_datetime, to_strings
+from cbr.db.snapshot import CaseRevision, search_finished_cases
 from cbr.retain.cases import SqliteCases
 
 from .case import as_revision
@@ -30,17 +29,17 @@ def search_view(
         ids = [case for case in sorted(said) if getattr(said[case], _FIELDS[among])]
         ids = _matching(source, ids, search)
         total, ids = len(ids), ids[offset:][:limit]
-    cases = source.find(strings(ids))
+    cases = source.find(to_strings(ids))
     log, last = cases.log, cases.last
     steps = log.column("activity").take(to_arrow(last)).to_pylist()
     rows = {
         case: {
             "case": case,
             "finished": bool(cases.finished[i]),
-            "started": moment(log.time_us[cases.first[i]]),
+            "started": to_datetime(log.time_us[cases.first[i]]),
             "last_activity": steps[i],
-            "last_event": moment(log.time_us[last[i]]),
-            "revision": as_revision(source.revisions.get(case, Revision())),
+            "last_event": to_datetime(log.time_us[last[i]]),
+            "revision": as_revision(source.revisions.get(case, CaseRevision())),
         }
         for i, case in enumerate(log.ids.to_pylist())
     }
@@ -55,13 +54,13 @@ def _finished(source: SqliteCases, search: str, offset: int, limit: int) -> tupl
     order = np.argsort(-fresh.log.time_us[fresh.last], kind="stable")
     lately = _matching(source, fresh.log.ids.take(to_arrow(order)).to_pylist(), search)
     first = lately[offset:][:limit]
-    total, filed = finished_holding(
+    total, filed = search_finished_cases(
         source.snapshot.connection, search, max(0, offset - len(lately)), limit - len(first)
     )
     return len(lately) + total, first + filed
 
 
 def _matching(source: SqliteCases, ids: list[str], search: str) -> list[str]:
-    notes = [source.revisions.get(case, Revision()).note or "" for case in ids]
-    hits = holding(strings(ids), search) | holding(strings(notes), search)
+    notes = [source.revisions.get(case, CaseRevision()).note or "" for case in ids]
+    hits = holding(to_strings(ids), search) | holding(to_strings(notes), search)
     return [case for case, hit in zip(ids, hits, strict=True) if hit]

@@ -12,15 +12,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cbr.data.columns import Flags, strings, to_arrow, to_numpy
-from cbr.data.infer.cells import coded_text, plain_text
-from cbr.data.infer.missing import is_missing, is_no_time
+from cbr.data.columns import Flags, to_arrow, to_numpy, to_strings
+from cbr.data.infer.cells import is_missing, is_no_time, to_coded_text, to_plain_text
 from cbr.data.infer.time_formats import looks_like_date
-from cbr.data.infer.times import format_times, readings
+from cbr.data.infer.times import format_times, parse_in_layouts
 from cbr.data.infer.zones import DAY, SECOND
-from cbr.data.text import key
+from cbr.data.text import to_key
 
-from .sample import Sample
+from .sample import RowSample
 
 NO_CLOCK = "no clock"
 _DATE_WORD = "date|datum|dato|data|fecha|jour|day|tag|dat|dt"
@@ -39,7 +38,7 @@ _DAY_ZERO = (
 _SERIAL = r"^\d{5}$"
 
 
-class Join(NamedTuple):
+class DateClockPair(NamedTuple):
     """A date column and a clock column that are read as one, under the `name` of either."""
 
     name: str
@@ -47,24 +46,30 @@ class Join(NamedTuple):
     clock: str
 
 
-def find_join(name: str, sample: Sample, taken: Sequence[str | None] = ()) -> Join | None:
+def find_date_clock_pair(
+    name: str, sample: RowSample, taken: Sequence[str | None] = ()
+) -> DateClockPair | None:
     """Find the other half of a column that holds only dates or only clock times.
 
     The other half is recognised by its name, and must not be one of the `taken` columns.
     """
     others = [other for other in sample.names if other != name and other not in taken]
-    stem = _stem(name, _DATE_WORD)
+    stem = _find_stem(name, _DATE_WORD)
     clocks = [
-        other for other in others if stem is not None and _stem(other, _CLOCK_WORD) in _akin(stem)
+        other
+        for other in others
+        if stem is not None and _find_stem(other, _CLOCK_WORD) in _get_matching_stems(stem)
     ]
-    clocks += [other for other in others if _stem(other, _CLOCK_WORD) == key(name)]
+    clocks += [other for other in others if _find_stem(other, _CLOCK_WORD) == to_key(name)]
     if clocks and holds_dates(sample, name):
         clock = next((other for other in clocks if holds_clocks(sample, other, named=True)), None)
-        return Join(name, name, clock) if clock else None
-    stem = _stem(name, _CLOCK_WORD)
-    wanted = key(name) if stem is None else stem
+        return DateClockPair(name, name, clock) if clock else None
+    stem = _find_stem(name, _CLOCK_WORD)
+    wanted = to_key(name) if stem is None else stem
     dates = [
-        other for other in others if _stem(other, _DATE_WORD) == wanted or key(other) == wanted
+        other
+        for other in others
+        if _find_stem(other, _DATE_WORD) == wanted or to_key(other) == wanted
     ]
     named = bool(dates) and stem is not None
     if not holds_clocks(sample, name, named):
@@ -72,37 +77,37 @@ def find_join(name: str, sample: Sample, taken: Sequence[str | None] = ()) -> Jo
     dates = [other for other in dates if holds_dates(sample, other)] or [
         other
         for other in others
-        if _stem(other, _DATE_WORD) in _GENERAL and holds_dates(sample, other)
+        if _find_stem(other, _DATE_WORD) in _GENERAL_STEMS and holds_dates(sample, other)
     ]
-    return Join(name, dates[0], name) if dates else None
+    return DateClockPair(name, dates[0], name) if dates else None
 
 
-_GENERAL = ("", "event", "activity", "log")
+_GENERAL_STEMS = ("", "event", "activity", "log")
 
 
-def _akin(stem: str) -> tuple[str, ...]:
+def _get_matching_stems(stem: str) -> tuple[str, ...]:
     """Return the stems that match this one. General stems like 'event' all match each other."""
-    return (stem, *_GENERAL) if stem in _GENERAL else (stem,)
+    return (stem, *_GENERAL_STEMS) if stem in _GENERAL_STEMS else (stem,)
 
 
 @lru_cache(maxsize=8192)
-def _stem(name: str, word_pattern: str) -> str | None:
+def _find_stem(name: str, word_pattern: str) -> str | None:
     """Return a name without its word for a date or a clock time, or None if it has none."""
-    match = re.fullmatch(f"(.*?)(?:{word_pattern})|(?:{word_pattern})(.*)", key(name))
+    match = re.fullmatch(f"(.*?)(?:{word_pattern})|(?:{word_pattern})(.*)", to_key(name))
     return (match[1] or match[2] or "") if match else None
 
 
-def holds_dates(sample: Sample, name: str) -> bool:
+def holds_dates(sample: RowSample, name: str) -> bool:
     """Return whether a column is empty or mostly holds dates, none with a time of day."""
     values = sample.values(name)
     if any(":" in re.sub(_MIDNIGHT, "", value) for value in values.to_pylist()):
         return False
-    days = _days(values).to_pylist()
+    days = _normalize_dates(values).to_pylist()
     dates = [day for day in days if looks_like_date(day) or re.fullmatch(r"\d{8}", day)]
     return 2 * len(dates) >= len(days)
 
 
-def holds_clocks(sample: Sample, name: str, named: bool = False) -> bool:
+def holds_clocks(sample: RowSample, name: str, named: bool = False) -> bool:
     """Return whether a column mostly holds times of day.
 
     Bare digits, or no values at all, count only if the column is `named` like one of clock times.
@@ -113,15 +118,17 @@ def holds_clocks(sample: Sample, name: str, named: bool = False) -> bool:
     return 2 * len(clocks) > len(values) if values else named
 
 
-def joined(table: pa.Table, joins: Sequence[Join], remarks: Counter[str]) -> pa.Table:
+def join_dates_and_clocks(
+    table: pa.Table, joins: Sequence[DateClockPair], remarks: Counter[str]
+) -> pa.Table:
     """Join each pair of columns into one, and count the dates that lack a clock time."""
     joined_columns = {}
     for name, date, clock in joins:
-        days = _days(_column(table, date))
-        clocks = _clocks(_column(table, clock))
+        days = _normalize_dates(_get_text(table, date))
+        clocks = _normalize_clocks(_get_text(table, clock))
         has_day = to_numpy(days.is_valid()) & ~is_no_time(days)
         has_clock = to_numpy(clocks.is_valid())
-        with_clock = pc.binary_join_element_wise(days, clocks, strings([" "])[0])
+        with_clock = pc.binary_join_element_wise(days, clocks, to_strings([" "])[0])
         joined_columns[name] = pc.if_else(
             to_arrow(has_day & has_clock & ~_matches(days, ":")), with_clock, days
         )
@@ -134,11 +141,13 @@ def joined(table: pa.Table, joins: Sequence[Join], remarks: Counter[str]) -> pa.
     return pa.table(kept | joined_columns)
 
 
-def past_midnight(table: pa.Table, start: Join, end: Join) -> Flags:
+def flag_past_midnight(table: pa.Table, start: DateClockPair, end: DateClockPair) -> Flags:
     """Flag the rows with one date and two clock times that end on the next day."""
     first, last = (
-        readings(
-            pc.binary_replace_slice(_clocks(_column(table, join.clock)), 0, 0, "2000-01-01 "),
+        parse_in_layouts(
+            pc.binary_replace_slice(
+                _normalize_clocks(_get_text(table, join.clock)), 0, 0, "2000-01-01 "
+            ),
             ("day-first",),
             None,
         )["day-first"]
@@ -152,30 +161,30 @@ def without_midnight(values: pa.StringArray) -> pa.StringArray:
     return pc.replace_substring_regex(values, _MIDNIGHT, "")
 
 
-def _column(table: pa.Table, name: str) -> pa.StringArray:
+def _get_text(table: pa.Table, name: str) -> pa.StringArray:
     if name not in table.column_names:
         return pa.nulls(len(table), pa.string())
-    return plain_text(table[name])
+    return to_plain_text(table[name])
 
 
 def _matches(values: pa.StringArray, pattern: str) -> Flags:
     return to_numpy(pc.match_substring_regex(values, pattern, ignore_case=True), False)
 
 
-def _days(values: pa.StringArray) -> pa.StringArray:
+def _normalize_dates(values: pa.StringArray) -> pa.StringArray:
     """Normalize dates to text to which a clock time can be appended."""
-    column = coded_text(values)
+    column = to_coded_text(values)
     days = without_midnight(column.dictionary)
     if (serial := _matches(days, _SERIAL)).any():
-        us = readings(days.filter(to_arrow(serial)), ("excel",), None)["excel"].us
+        us = parse_in_layouts(days.filter(to_arrow(serial)), ("excel",), None)["excel"].us
         written = pc.utf8_slice_codeunits(format_times(us), 0, 10)
         days = pc.replace_with_mask(days, to_arrow(serial), written)
     return days.take(column.indices)
 
 
-def _clocks(values: pa.StringArray) -> pa.StringArray:
+def _normalize_clocks(values: pa.StringArray) -> pa.StringArray:
     """Normalize clock times to text with colons. Digits like 93000 may have lost a zero."""
-    column = coded_text(values)
+    column = to_coded_text(values)
     clocks = pc.replace_substring_regex(column.dictionary, _DAY_ZERO, "")
     if (digits := _matches(clocks, r"^\d{1,6}$")).any():
         bare = clocks.filter(to_arrow(digits))

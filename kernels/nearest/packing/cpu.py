@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from cbr.kernels.compiling import compiled
 from cbr.kernels.nearest.rows import NO_RANK, TILE, Codes, TiledRows, Words
-from cbr.kernels.threads import in_threads, threads
+from cbr.kernels.threads import count_threads, map_in_threads
 
 SAMPLE = 64  # rows that choose the column of a split
-ROWS_FOR_A_THREAD = 1 << 15
+ROWS_PER_THREAD = 1 << 15
 CACHED_ROWS = 1 << 14
 CLEAN_CUT_ROWS = 8 * TILE  # larger nodes are cut between two values, smaller ones between tiles
 
@@ -39,13 +39,15 @@ def pack(codes: Codes, rank: Words, wait: Words, weights: Codes | None) -> Tiled
         starts, guide = np.arange(0, count, CACHED_ROWS), codes[:0].reshape(-1)
         nodes = np.column_stack([starts, np.minimum(starts + CACHED_ROWS, count)])
     else:
-        nodes, guide = _top_of_the_tree(codes, rank, weights, order), weights
-    _in_shares(partial(_finish_nodes, codes, rank, wait, guide, order, *tiled), nodes)
+        nodes, guide = _split_top_levels(codes, rank, weights, order), weights
+    _map_nodes(partial(_finish_nodes, codes, rank, wait, guide, order, *tiled), nodes)
     if last := count % TILE:  # pad with copies of the last row, which do not widen the box
         for array in tiled:
             array[-1, ..., last:] = array[-1, ..., last - 1 : last]
         tiled[1][-1, last:] = NO_RANK
-    return with_boxes(tiled, _boxes(*(array[: 0 if weights is None else tiles] for array in tiled)))
+    return with_boxes(
+        tiled, _compute_boxes(*(array[: 0 if weights is None else tiles] for array in tiled))
+    )
 
 
 def grow_tree(rows: int, split: Callable[[Nodes], Nodes], leaf_rows: int = 0) -> Nodes:
@@ -65,7 +67,7 @@ def grow_tree(rows: int, split: Callable[[Nodes], Nodes], leaf_rows: int = 0) ->
         nodes = np.column_stack([nodes[:, 0], cuts, cuts, nodes[:, 1]]).reshape(-1, 2)
 
 
-def empty_boxes(tiles: int, columns: int) -> Boxes:
+def create_boxes(tiles: int, columns: int) -> Boxes:
     """Return boxes for whole groups of tiles, with values that no query matches."""
     lines = -(-tiles // TILE) * TILE
     low, high = np.zeros((2, lines, columns), np.uint8)
@@ -79,21 +81,23 @@ def with_boxes(tiled: Sequence[NDArray[Any]], boxes: Boxes) -> TiledRows:
     return TiledRows(tiled[0], tiled[1], tiled[2], low, high, first, longest)
 
 
-def shares_of(length: int, rows: int) -> list[slice]:
+def divide_among_threads(length: int, rows: int) -> list[slice]:
     """Divide `length` items among as many threads as `rows` rows can keep busy."""
-    parts = max(1, min(threads(), rows // ROWS_FOR_A_THREAD))
+    parts = max(1, min(count_threads(), rows // ROWS_PER_THREAD))
     return [slice(length * part // parts, length * (part + 1) // parts) for part in range(parts)]
 
 
-def _in_shares(work: Callable[[Nodes], Any], nodes: Nodes) -> list[Any]:
+def _map_nodes(work: Callable[[Nodes], Any], nodes: Nodes) -> list[Any]:
     """Divide the nodes among the threads by their number of rows, and call `work` on each part."""
     sizes = nodes[:, 1] - nodes[:, 0]
-    edges = [share.stop for share in shares_of(sizes.sum(), sizes.sum())[:-1]]
-    return in_threads(work, np.split(nodes, np.searchsorted(sizes.cumsum() - sizes // 2, edges)))
+    edges = [share.stop for share in divide_among_threads(sizes.sum(), sizes.sum())[:-1]]
+    return map_in_threads(
+        work, np.split(nodes, np.searchsorted(sizes.cumsum() - sizes // 2, edges))
+    )
 
 
-def _boxes(codes: Codes, rank: Words, wait: Words) -> Boxes:
-    low, high, first, longest = boxes = empty_boxes(*codes.shape[:2])
+def _compute_boxes(codes: Codes, rank: Words, wait: Words) -> Boxes:
+    low, high, first, longest = boxes = create_boxes(*codes.shape[:2])
 
     def fill(share: slice) -> None:
         codes[share].min(axis=2, out=low[share])
@@ -101,18 +105,18 @@ def _boxes(codes: Codes, rank: Words, wait: Words) -> Boxes:
         rank[share].min(axis=1, out=first[share])
         wait[share].max(axis=1, out=longest[share])
 
-    in_threads(fill, shares_of(len(codes), rank.size))
+    map_in_threads(fill, divide_among_threads(len(codes), rank.size))
     return boxes
 
 
-def _top_of_the_tree(codes: Codes, rank: Words, weights: Codes, order: Words) -> Nodes:
+def _split_top_levels(codes: Codes, rank: Words, weights: Codes, order: Words) -> Nodes:
     """Split the rows until each node fits in the cache, and return those nodes."""
     keys, spare = np.empty(len(order), np.uint8), np.empty_like(order)
 
     def split_nodes(nodes: Nodes) -> Nodes:
         counts = np.empty(256, np.int64)
         cuts = [
-            _split(
+            _split_node(
                 codes,
                 rank,
                 weights,
@@ -127,7 +131,7 @@ def _top_of_the_tree(codes: Codes, rank: Words, weights: Codes, order: Words) ->
         return np.array(cuts, np.int64)
 
     return grow_tree(
-        len(order), lambda nodes: np.concatenate(_in_shares(split_nodes, nodes)), CACHED_ROWS
+        len(order), lambda nodes: np.concatenate(_map_nodes(split_nodes, nodes)), CACHED_ROWS
     )
 
 
@@ -162,7 +166,7 @@ def _finish_nodes(
             stop = stops[depth]
             if (first + start) // TILE < (first + stop - 1) // TILE:
                 subset, depth = rows[start:stop], depth + 1
-                at = _split(
+                at = _split_node(
                     node_codes, node_rank, weights, subset, keys, spare, counts, first + start
                 )
                 stops[depth] = at - first
@@ -176,7 +180,7 @@ def _finish_nodes(
 
 
 @compiled
-def _split(
+def _split_node(
     codes: Codes,
     rank: Words,
     weights: Codes,
@@ -187,18 +191,18 @@ def _split(
     start: int,
 ) -> int:
     """Sort a node by its widest column, and return where to cut it."""
-    column, keys = widest_column(codes, weights, rows), keys[: len(rows)]
+    column, keys = find_widest_column(codes, weights, rows), keys[: len(rows)]
     if column >= 0:
         for i in range(len(rows)):
             keys[i] = codes[rows[i], unsigned(column)]
     else:
         _code_ranks(rank, rows, keys)
     _counting_sort(rows, keys, spare, counts)
-    return cut(start, start + len(rows), counts)
+    return choose_cut(start, start + len(rows), counts)
 
 
 @compiled(inline="always")
-def widest_column(codes: Codes, weights: Codes, rows: Words) -> int:
+def find_widest_column(codes: Codes, weights: Codes, rows: Words) -> int:
     """Return the column of greatest weighted variance in a sample, or -1 if none varies."""
     step = len(rows) // SAMPLE + 1
     widest, greatest = -1, 0
@@ -249,7 +253,7 @@ def _counting_sort(rows: Words, keys: Codes, spare: Words, ends: NDArray[np.int6
 
 
 @compiled(inline="always")
-def cut(start: int, stop: int, ends: NDArray[np.int64]) -> int:
+def choose_cut(start: int, stop: int, ends: NDArray[np.int64]) -> int:
     """Return where to cut a sorted node: near its middle, between two values or two tiles.
 
     A cut through a run of one value would widen the boxes on both sides.

@@ -19,25 +19,26 @@ from numba import int64, uint8, uint32
 
 from cbr.kernels.gpu import (
     SIMULATED,
-    blocks_for,
     cached_kernel,
+    count_blocks,
     cuda,
     device_function,
-    one_at_a_time,
+    gpu_lock,
 )
 from cbr.kernels.nearest.ptx import LANES, equal_lanes, sync_warp, warp_min
 from cbr.kernels.nearest.rows import NO_RANK, TILE, Codes, TiledRows, Words
-from cbr.kernels.threads import in_threads
+from cbr.kernels.threads import map_in_threads
 
 from . import cpu
-from .cpu import Nodes, empty_boxes, grow_tree, shares_of, with_boxes
+from .cpu import Nodes, create_boxes, divide_among_threads, grow_tree, with_boxes
 
 KEYS = 256
 STRETCH = 300 if SIMULATED else 4096
 SHARED_BYTES = 4 * KEYS
-_EACH = TILE // LANES  # rows of a tile for a thread
+_ROWS_PER_LANE = TILE // LANES  # rows of a tile for a thread
 
-_widest_column, _cut = device_function(cpu.widest_column.py_func), device_function(cpu.cut.py_func)
+_find_widest_column = device_function(cpu.find_widest_column.py_func)
+_choose_cut = device_function(cpu.choose_cut.py_func)
 
 THREADS = 2 if SIMULATED else KEYS  # the simulator starts a thread for each of ours
 PAGE_BYTES = 4096
@@ -47,27 +48,27 @@ def pack(codes: Codes, rank: Words, wait: Words, weights: Codes) -> TiledRows:
     """Return the rows in tiles, in k-d order."""
     tiles, columns = -(-len(codes) // TILE), codes.shape[1]
     tiled = [np.empty((tiles, columns, TILE), np.uint8), *np.empty((2, tiles, TILE), np.uint32)]
-    boxes = empty_boxes(tiles, columns)
+    boxes = create_boxes(tiles, columns)
 
     def touch(share: slice) -> None:
         for array in tiled:
             array[share].reshape(-1)[:: PAGE_BYTES // array.itemsize] = 0
 
     # Touch the pages in parallel, or the driver would fault them in one by one.
-    in_threads(touch, shares_of(tiles, len(codes)))
-    with one_at_a_time:
+    map_in_threads(touch, divide_among_threads(tiles, len(codes)))
+    with gpu_lock:
         rows = [cuda.to_device(array) for array in (codes, rank, wait)]
-        order = _order_like_a_tree(rows[0], rows[1], cuda.to_device(weights))
+        order = _order_rows(rows[0], rows[1], cuda.to_device(weights))
         outputs = [cuda.device_array(array.shape, array.dtype) for array in tiled] + [
             *map(cuda.to_device, boxes)
         ]
-        fill_tiles[blocks_for(tiles, 1), LANES](*rows, order, *outputs)
+        fill_tiles[count_blocks(tiles, 1), LANES](*rows, order, *outputs)
         for on_device, on_host in zip(outputs, (*tiled, *boxes), strict=True):
             on_device.copy_to_host(on_host)
     return with_boxes(tiled, boxes)
 
 
-def _order_like_a_tree(codes: Any, rank: Any, weights: Any) -> Any:
+def _order_rows(codes: Any, rank: Any, weights: Any) -> Any:
     """Return the k-d order of the rows, as a device array."""
     count = len(codes)
     max_nodes = count // TILE + 1  # in one level, since each node spans two tiles or more
@@ -82,15 +83,15 @@ def _order_like_a_tree(codes: Any, rank: Any, weights: Any) -> Any:
         last = np.cumsum(lengths)
         nodes = cuda.to_device(np.column_stack([spans, last - lengths, last]))
         owners = cuda.to_device(np.repeat(np.arange(len(spans)), lengths))
-        warps = blocks_for(len(owners), 1), LANES, 0, SHARED_BYTES
-        choose_columns[blocks_for(len(spans), LANES), LANES](codes, weights, order, nodes, plans)
-        span_ranks[warps](rank, order, nodes, owners, plans)
+        warps = count_blocks(len(owners), 1), LANES, 0, SHARED_BYTES
+        choose_columns[count_blocks(len(spans), LANES), LANES](codes, weights, order, nodes, plans)
+        find_rank_ranges[warps](rank, order, nodes, owners, plans)
         count_keys[warps](codes, rank, order, nodes, owners, plans, spare, keys, counts)
-        cut_nodes[blocks_for(len(spans), 1), THREADS](nodes, counts, ends, cuts)
+        cut_nodes[count_blocks(len(spans), 1), THREADS](nodes, counts, ends, cuts)
         move_rows[warps](spare, keys, nodes, owners, counts, ends, order)
         return cuts.copy_to_host()[: len(spans)]
 
-    number_rows[blocks_for(count, STRETCH), LANES](order)
+    number_rows[count_blocks(count, STRETCH), LANES](order)
     grow_tree(count, split)
     return order
 
@@ -107,16 +108,16 @@ def choose_columns(codes: Any, weights: Any, order: Any, nodes: Any, plans: Any)
     """Write the column by which to sort each node to `plans`."""
     node = cuda.grid(1)
     if node < len(nodes):
-        plans[node, 0] = _widest_column(codes, weights, order[nodes[node, 0] : nodes[node, 1]])
+        plans[node, 0] = _find_widest_column(codes, weights, order[nodes[node, 0] : nodes[node, 1]])
         plans[node, 1], plans[node, 2] = NO_RANK, 0
 
 
 @cached_kernel
-def span_ranks(rank: Any, order: Any, nodes: Any, owners: Any, plans: Any) -> None:
+def find_rank_ranges(rank: Any, order: Any, nodes: Any, owners: Any, plans: Any) -> None:
     """Write the lowest and highest rank to `plans`, for nodes that are sorted by rank."""
     if cuda.blockIdx.x >= len(owners):
         return
-    node, start, stop = _stretch(nodes, owners)
+    node, start, stop = _get_stretch(nodes, owners)
     if plans[node, 0] < 0:
         first, last = uint32(NO_RANK), uint32(0)
         for at in range(start + cuda.threadIdx.x, stop, LANES):
@@ -142,7 +143,7 @@ def count_keys(
     """Count the sort keys of each stretch. Copy each row to `spare`, and its key to `keys`."""
     if cuda.blockIdx.x >= len(owners):
         return
-    (node, start, stop), histogram = _stretch(nodes, owners), cuda.shared.array(0, uint32)
+    (node, start, stop), histogram = _get_stretch(nodes, owners), cuda.shared.array(0, uint32)
     column, first, last = plans[node, 0], plans[node, 1], plans[node, 2]
     scale = 255 / (last - first + 1)
     for key in range(cuda.threadIdx.x, KEYS, LANES):
@@ -173,7 +174,7 @@ def cut_nodes(nodes: Any, counts: Any, ends: Any, cuts: Any) -> None:
         total = int64(0)
         for key in range(KEYS):
             ends[node, key] = total = total + ends[node, key]
-        cuts[node] = _cut(nodes[node, 0], nodes[node, 1], ends[node])
+        cuts[node] = _choose_cut(nodes[node, 0], nodes[node, 1], ends[node])
 
 
 @cached_kernel
@@ -183,7 +184,7 @@ def move_rows(
     """Move the rows to their sorted positions. Rows with the same key keep their order."""
     if cuda.blockIdx.x >= len(owners):
         return
-    (node, start, stop), places = _stretch(nodes, owners), cuda.shared.array(0, uint32)
+    (node, start, stop), places = _get_stretch(nodes, owners), cuda.shared.array(0, uint32)
     for key in range(cuda.threadIdx.x, KEYS, LANES):
         run = nodes[node, 0] + (int64(ends[node, key - 1]) if key else 0)
         places[key] = run + counts[cuda.blockIdx.x, key]
@@ -220,9 +221,9 @@ def fill_tiles(
     tile, lane = cuda.blockIdx.x, int64(cuda.threadIdx.x)
     if tile >= len(tiled_codes):
         return
-    rows = cuda.local.array(_EACH, uint32)
+    rows = cuda.local.array(_ROWS_PER_LANE, uint32)
     least, greatest = uint32(NO_RANK), uint32(0)
-    for i in range(_EACH):
+    for i in range(_ROWS_PER_LANE):
         slot = i * LANES + lane
         rows[i] = order[min(tile * TILE + slot, len(order) - 1)]
         row_rank = rank[rows[i]] if tile * TILE + slot < len(order) else uint32(NO_RANK)
@@ -231,14 +232,14 @@ def fill_tiles(
     first[tile], longest[tile] = warp_min(least), _warp_max(greatest)
     for column in range(codes.shape[1]):
         least, greatest = uint32(255), uint32(0)
-        for i in range(_EACH):
+        for i in range(_ROWS_PER_LANE):
             tiled_codes[tile, column, i * LANES + lane] = code = codes[rows[i], column]
             least, greatest = min(least, uint32(code)), max(greatest, uint32(code))
         low[tile, column], high[tile, column] = warp_min(least), _warp_max(greatest)
 
 
 @device_function
-def _stretch(nodes: Any, owners: Any) -> tuple[int, int, int]:
+def _get_stretch(nodes: Any, owners: Any) -> tuple[int, int, int]:
     """Return this block's node, and the start and stop of its stretch of rows."""
     node = owners[cuda.blockIdx.x]
     start = nodes[node, 0] + (cuda.blockIdx.x - nodes[node, 2]) * STRETCH

@@ -8,8 +8,8 @@ from chunking import in_small_chunks
 from making import exported, read
 
 from cbr import InputError
-from cbr.data.formats import encodings, raw
-from cbr.data.formats.streams import Stream
+from cbr.data.formats import chunks, encodings
+from cbr.data.formats.streams import ByteStream
 
 WORDS = {"cp1252": "prüfen", "cp1250": "příjem", "cp1251": "Приём", "shift_jis": "受付ポ表"}
 HEADER = "case,activity,time\n"
@@ -22,7 +22,7 @@ TRACE = (
 
 def decoded(data, encoding=None, remembered=None):
     parts = iter([data])
-    stream = encodings.as_utf8(Stream(lambda _: next(parts, b""), []), encoding, remembered)
+    stream = encodings.to_utf8(ByteStream(lambda _: next(parts, b""), []), encoding, remembered)
     return stream.read_all(1 << 30).decode()
 
 
@@ -42,8 +42,8 @@ def log_text(kind, last_activity, rows=300):
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(encodings, "_CHUNK_BYTES", 101)
-    monkeypatch.setattr(raw, "BLOCK_BYTES", 1000)
+    monkeypatch.setattr(encodings, "_READ_BYTES", 101)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 1000)
 
 
 @pytest.mark.parametrize("kind", ["csv", "xes", "jsonl", "json"])

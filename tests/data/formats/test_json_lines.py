@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cbr.data.formats import json as json_format
-from cbr.data.formats.text_blocks import TextBlock
-from cbr.data.infer.cells import plain_text
+from cbr.data.formats.streams import TextBlock
+from cbr.data.infer.cells import to_plain_text
 from cbr.data.options import ReadOptions
 
 NUMBERS = st.sampled_from(["0", "-0", "1.50", "12.0", "1E+3", "9" * 30, "true", "false", "null"])
@@ -34,7 +34,7 @@ def cells(rows):
     """Return each column's text, and which rows have its key."""
     columns = zip(rows.table.column_names, rows.table.columns, strict=True)
     return {
-        name: (plain_text(column).to_pylist(), column.is_valid().to_pylist())
+        name: (to_plain_text(column).to_pylist(), column.is_valid().to_pylist())
         for name, column in columns
     }
 
@@ -42,7 +42,7 @@ def cells(rows):
 @given(st.lists(LINES, min_size=1, max_size=6), st.sampled_from(["\n", "\r\n", "\n\n"]))
 def test_both_parsers_give_the_same_cells_and_lines(lines, line_end):
     block = block_of(line_end.join(lines))
-    by_arrow = json_format._parse_by_arrow(block)
+    by_arrow = json_format._parse_with_arrow(block)
     by_python = json_format._parse_lines(ReadOptions(), False, block)
     assert cells(by_arrow) == cells(by_python)
     assert by_arrow.numbers() == by_python.numbers()
@@ -65,4 +65,4 @@ def test_both_parsers_give_the_same_cells_and_lines(lines, line_end):
     ids=lambda line: line[:30],
 )
 def test_anything_unusual_is_left_to_python(line):
-    assert json_format._parse_by_arrow(block_of(f'{{"a": 1}}\n{line}\n')) is None
+    assert json_format._parse_with_arrow(block_of(f'{{"a": 1}}\n{line}\n')) is None

@@ -6,7 +6,7 @@ import pytest
 from making import at, exported, read, table
 
 import cbr
-from cbr.data.formats import raw
+from cbr.data.formats import chunks
 from cbr.db import segments, snapshot
 
 
@@ -23,7 +23,7 @@ def trace(name, *events):
 @pytest.fixture(params=[("", 1 << 20), ("", 300), ("<!-- for expat -->", 1 << 20), ("<!---->", 9)])
 def log(request, monkeypatch):
     between, size = request.param
-    monkeypatch.setattr(raw, "BLOCK_BYTES", size)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", size)
     return lambda *traces: f"<log>{between.join(traces)}</log>"
 
 

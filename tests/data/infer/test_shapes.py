@@ -7,7 +7,7 @@ from listing import HEADER, MONDAY, TUESDAY, saved
 from making import events_of, exported, read
 
 from cbr import InputError
-from cbr.data.formats import raw
+from cbr.data.formats import chunks
 from cbr.data.reading.read import read_log
 
 A, B, C = "2024-03-14 09:00", "2024-03-15 09:00", "2024-03-16 09:00"
@@ -110,7 +110,7 @@ def history(count):
 
 
 def test_a_history_is_no_list_though_its_first_blocks_look_like_one(tmp_path, monkeypatch):
-    monkeypatch.setattr(raw, "BLOCK_BYTES", 300)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 300)
     assert set(map(tuple, activities(read(tmp_path, history(30))).values())) == {("Open", "Done")}
 
 

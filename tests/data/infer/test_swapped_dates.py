@@ -8,7 +8,7 @@ from chunking import in_small_chunks
 from making import exported, read
 
 from cbr import InputError
-from cbr.data.formats import raw
+from cbr.data.formats import chunks
 
 TIMES = [datetime(2024, 3, 1, 9) + timedelta(hours=7 * number) for number in range(120)]
 REFUSAL = "swapped day and month.*time_format='swapped'"
@@ -33,7 +33,7 @@ def times_in(cases):
 def test_a_swap_is_refused_until_the_flag_undoes_it(
     original, saved, block_bytes, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(raw, "BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", block_bytes)
     cells = (opened(time, original) for time in TIMES)
     text = log_text(cell if isinstance(cell, str) else f"{cell:{saved}}" for cell in cells)
     with pytest.raises(InputError, match=REFUSAL):

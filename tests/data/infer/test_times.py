@@ -9,7 +9,7 @@ from babel.dates import format_date
 from making import events_of, read
 
 from cbr import InputError
-from cbr.data.formats import raw
+from cbr.data.formats import chunks
 from cbr.data.reading.read import read_log
 
 MOMENT = datetime(2024, 3, 14, 9, 30, tzinfo=UTC)
@@ -120,7 +120,7 @@ def test_a_simulated_log_may_begin_in_1970(tmp_path):
 
 
 def test_a_column_of_dates_may_have_gaps_in_any_block(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(raw, "BLOCK_BYTES", 100)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 100)
     values = ["?"] * 20 + ["01/02/2024 09:00", "13/02/2024"]
     text = "case,activity,time,due,land\n" + "".join(
         f"c{i:02},x,2024-01-01,{value},NA\n" for i, value in enumerate(values)

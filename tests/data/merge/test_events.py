@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from cbr.data.columns import TIME, stable_hash
 from cbr.data.log import EventLog
-from cbr.data.merge import Batch, merge
+from cbr.data.merge import EventBatch, merge
 
 NAMES = ["case", "activity", "time", "resource", "lifecycle", "note"]
 event = st.tuples(
@@ -40,13 +40,13 @@ def test_each_event_is_kept_once_in_order_with_its_newest_attributes(files):
             identity = (*key, seen[tuple(key)])
             notes[identity] = note or notes.get(identity)
     expected = sorted(((*k[:5], v) for k, v in notes.items()), key=lambda r: (r[0], r[2]))
-    halves = [Batch(i, table(h)) for i, rows in enumerate(files) for h in (rows[:3], rows[3:])]
+    halves = [EventBatch(i, table(h)) for i, rows in enumerate(files) for h in (rows[:3], rows[3:])]
     assert rows_of(merge(halves)) == expected
 
 
 @given(st.lists(event, max_size=20), st.integers(1, 6))
 def test_splitting_and_joining_a_log_changes_nothing(rows, size):
-    log = merge([Batch(0, table(rows))])
+    log = merge([EventBatch(0, table(rows))])
     assert rows_of(EventLog.concat(log.split(size))) == rows_of(log)
 
 

@@ -9,7 +9,7 @@ from chunking import in_small_chunks
 from making import exported, read
 
 import cbr
-from cbr.data.formats import raw
+from cbr.data.formats import chunks
 
 CHANGES = {
     "Europe/Berlin": datetime(2024, 10, 27, 1, tzinfo=UTC),
@@ -67,7 +67,7 @@ ORDERS = {
 def test_the_order_of_a_file_gives_the_right_instants(
     zone, order, block_bytes, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(raw, "BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", block_bytes)
     for seed in range(3):
         events = night(zone, seed)
         text = log_text(ORDERS[order](events), zone, "sequence" in order)

@@ -12,9 +12,9 @@ from listing import HEADER, HISTORY, MONDAY, TUESDAY, past, saved, steps
 from making import events_of, exported, table
 
 import cbr
-from cbr.data.columns import strings
-from cbr.data.merge import differs, extend, is_snapshot, merge
-from cbr.data.merge.snapshots import NO_VERSION, Versions
+from cbr.data.columns import to_strings
+from cbr.data.merge import extend, flag_changed_cases, is_snapshot, merge
+from cbr.data.merge.snapshots import NO_VERSION, SnapshotVersions
 from cbr.data.options import ReadOptions
 from cbr.data.reading.read import read_bytes, read_log
 
@@ -133,15 +133,17 @@ def test_lists_add_up_to_one_history_in_any_order_and_however_often(rows, data):
     for some in data.draw(st.permutations(batches)):
         log = extend(log, merge([some]))
     assert events_of(log) == events_of(merge(batches))
-    assert not differs(log, extend(log, merge([data.draw(st.sampled_from(batches))]))).any()
+    assert not flag_changed_cases(
+        log, extend(log, merge([data.draw(st.sampled_from(batches))]))
+    ).any()
     for case, day, status, team in rows:
         known = [event for event in events_of(log)[case] if event["time"].day <= day]
         assert (known[-1]["Status"], known[-1].get("Team", "")) == (status, team)
 
 
 def test_the_versions_that_format_2_stored_are_read():
-    versions = Versions.of(
-        strings(["undated", "updated 1970-01-01T00:00:01.000000Z"]).dictionary_encode()
+    versions = SnapshotVersions.from_column(
+        to_strings(["undated", "updated 1970-01-01T00:00:01.000000Z"]).dictionary_encode()
     )
     assert versions.time_us.tolist() == [NO_VERSION, 10**6]
     assert versions.dated.tolist() == [False, True]

@@ -3,7 +3,7 @@
 import pytest
 from making import exported, read
 
-from cbr.data.formats import raw
+from cbr.data.formats import chunks
 
 STEPS = ["open", "assign", "resolve", "close"]
 
@@ -23,7 +23,7 @@ def rows(cases):
 @pytest.mark.parametrize("by_time", [True, False])
 @pytest.mark.parametrize("direction", [1, -1])
 def test_ties_run_as_the_file_does_across_blocks(by_time, direction, tmp_path, monkeypatch):
-    monkeypatch.setattr(raw, "BLOCK_BYTES", 700)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 700)
     lines = sorted(rows(40), key=lambda row: row.split(",")[2]) if by_time else rows(40)
     text = "case,activity,time\n" + "".join(lines[::direction])
     assert orders(read(tmp_path, text)) == {tuple(STEPS)}

@@ -15,7 +15,7 @@ from monitoring import alerts, channels, eventually, post, process, running, set
 from serving import served
 
 import cbr
-from cbr.data.columns import microseconds
+from cbr.data.columns import to_microseconds
 from cbr.data.log import EventLog
 from cbr.monitor.channels.routes import routes_of
 from cbr.monitor.channels.schedule import Schedule
@@ -168,8 +168,10 @@ def test_the_morning_list_goes_out_once_across_a_restart(desk):
     [("Mon-Fri 08:00", 4 * 24 + 7), ("8:00", 6 * 24 + 7), ("Mon,Wed 23:59", 70 + 59 / 60)],
 )
 def test_a_schedule_is_in_the_desks_zone(said, hours):
-    sunday_noon_us = microseconds(at(6 * 24 + 12))
-    assert Schedule.parse(said).last_us(sunday_noon_us, "Europe/Berlin") == microseconds(at(hours))
+    sunday_noon_us = to_microseconds(at(6 * 24 + 12))
+    assert Schedule.parse(said).last_us(sunday_noon_us, "Europe/Berlin") == to_microseconds(
+        at(hours)
+    )
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from monitoring import activities, eventually, running, sources
 from postgres import postgres
 
 from cbr.data.options import ReadOptions
-from cbr.db.snapshot import reading
+from cbr.db.snapshot import open_snapshot
 
 HISTORY = "CREATE TABLE history (id integer, ticket text, activity text, time timestamp)"
 
@@ -120,8 +120,8 @@ def test_a_transaction_that_commits_late_is_read_but_not_for_ever(desk, server):
 
 
 def lowest_mark(base):
-    with reading(base.path) as snapshot:
-        return snapshot.setting("monitor:follow:db")["marks"][0][1][1]
+    with open_snapshot(base.path) as snapshot:
+        return snapshot.get_setting("monitor:follow:db")["marks"][0][1][1]
 
 
 def test_a_database_needs_a_cursor(desk, run):

@@ -15,7 +15,7 @@ from monitoring import activities, eventually, running, sources
 from serving import served
 
 from cbr.data.options import ReadOptions
-from cbr.db.shared import SharedWriter
+from cbr.db.writer import SharedWriter
 from cbr.monitor.options import MonitorOptions
 from cbr.monitor.sources.addresses import Address
 from cbr.monitor.sources.follow import Follower

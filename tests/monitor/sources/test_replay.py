@@ -41,7 +41,7 @@ def test_every_case_is_scored_alike_however_the_monitor_s_timers_fall(tmp_path, 
 
 
 def test_under_each_sla_a_batch_ends_while_each_case_is_open():
-    log, batches = invented.tickets(5), []
+    log, batches = invented.generate_tickets(5), []
     play(log, 0, batches.append, time.sleep, score_before_us(log, Rules().with_changes(SETTINGS)))
     seen = {}
     for number, batch in enumerate(batches):

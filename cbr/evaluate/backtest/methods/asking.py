@@ -12,9 +12,9 @@ import numpy as np
 
 from cbr.cases.cases import Cases
 from cbr.cycle import Model, Moment, SearchOptions, forecast
-from cbr.data.columns import places, strings
+from cbr.data.columns import find_positions, to_strings
 from cbr.data.errors import InputError, Option
-from cbr.data.text import quoted
+from cbr.data.text import quote_text
 from cbr.evaluate.backtest.protocol import Estimates, Method, Split, Trial, Trials
 from cbr.evaluate.backtest.scores import score
 from cbr.kernels.backends import Backend
@@ -73,13 +73,13 @@ def check_rivals(given: Mapping[str, Any], target: str | None) -> None:
 
     for name, one in given.items():
         if name in _OURS:
-            raise InputError(Option("rivals"), f": the name {quoted(name)} is taken")
+            raise InputError(Option("rivals"), f": the name {quote_text(name)} is taken")
         fits = isinstance(one, BaseEstimator) and (
             is_classifier(one) or (is_regressor(one) and not target)
         )
         if not fits:
             kind = "classifier" if target else "classifier or regressor"
-            raise InputError(Option("rivals"), f": {quoted(name)} is no scikit-learn {kind}")
+            raise InputError(Option("rivals"), f": {quote_text(name)} is no scikit-learn {kind}")
 
 
 def ask(
@@ -129,7 +129,9 @@ def ask_target(
     question, said = ours[0], {}
     known, test = (question.target.select_examples(x) for x in (past.known.precedents(), past.test))
     if not known.duration_us.any() or not test.duration_us.any():
-        raise InputError(f"the log is too short to backtest: too few cases answer {quoted(target)}")
+        raise InputError(
+            f"the log is too short to backtest: too few cases answer {quote_text(target)}"
+        )
     trials = past._replace(known=known, test=test).trials(size)
     for kind, (train, asked, _) in trials.items():
         methods = said_of_target(ours, past, train, asked, given, backend)
@@ -162,8 +164,8 @@ def _of_target(questions: list[TargetPredictor], test: Trial, said: list[Any]) -
     classes = sorted({*true_classes, *(name for one in questions for name in one.classes)})
     chances = [np.zeros((len(some), len(classes))) for some in said]
     for wide, some, one in zip(chances, said, questions, strict=True):
-        wide[:, places(strings(one.classes), strings(classes))] = some
-    true = places(strings(true_classes), strings(classes))[answers[test.moments.rows]]
+        wide[:, find_positions(to_strings(one.classes), to_strings(classes))] = some
+    true = find_positions(to_strings(true_classes), to_strings(classes))[answers[test.moments.rows]]
     return score_target(test.case, true.astype(np.int64), np.vstack(chances), classes)
 
 

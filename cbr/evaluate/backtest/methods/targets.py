@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cbr.data.columns import Floats, Ints, places, strings
+from cbr.data.columns import Floats, Ints, find_positions, to_strings
 from cbr.evaluate.backtest.protocol import Split, Trial
 from cbr.evaluate.backtest.scores import RESAMPLES, Scores, interval
 from cbr.evaluate.scoring import auc
@@ -30,7 +30,9 @@ def said_of_target(
     """For each method, what gives its chances: [query, class]."""
     question = ours[0]  # they differ only in their measures
     answers, classes = question.target.answers(train.cases)
-    answers = places(strings(classes), strings(question.classes))[answers[train.moments.rows]]
+    answers = find_positions(to_strings(classes), to_strings(question.classes))[
+        answers[train.moments.rows]
+    ]
     common = np.argsort(-np.bincount(answers[answers >= 0]), kind="stable")[:MOST_CLASSES]
     usable = np.isin(answers, common)
 

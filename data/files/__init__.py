@@ -1,1 +1,0 @@
-"""Write files that keep case data private, and that a kill does not leave behind."""

@@ -1,1 +1,0 @@
-"""Cases as node-link graphs: a node for each step, and a link with its time to the next."""

@@ -1,1 +1,0 @@
-"""XES and MXML."""

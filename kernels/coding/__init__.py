@@ -1,1 +1,0 @@
-"""From cases to the rows of an index: a byte for each feature, and a rank for each row."""

@@ -1,1 +1,0 @@
-"""Kernels that prepare large text files for their parsers."""
