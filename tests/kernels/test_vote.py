@@ -46,7 +46,7 @@ def test_a_quantile_is_the_least_value_with_that_share_of_the_weight(place, kind
     weight, wanted = rng.integers(0, 3, shape).astype(float), np.arange(shape[0]) != 1
     weight[0] = 0
     found = vote.compute_quantiles(
-        place.sent(values, float), place.sent(weight, float), levels, wanted
+        place.send(values, float), place.send(weight, float), levels, wanted
     )
     assert np.isnan(found[:2]).all()
     for own, shares, said in zip(values[2:], weight[2:], found[2:], strict=True):
@@ -60,9 +60,9 @@ def test_the_twins_agree_with_plain_arithmetic_in_every_bit(place):
     distance, scale = rng.integers(0, 3000, (n, 15)), 255.0 * rng.integers(1, 20, n)
     case = np.where(np.arange(15) < rng.integers(1, 30, (n, 1)), 1, -1)
     label = rng.integers(0, 4, (n, 15))
-    similarity = vote.compute_similarities(place.sent(distance, np.int32), scale)
-    weight = vote.compute_weights(similarity, place.sent(case, np.int32))
-    ballots = weight, place.sent(np.zeros((n, 15)), float), place.sent(label, np.int8)
+    similarity = vote.compute_similarities(place.send(distance, np.int32), scale)
+    weight = vote.compute_weights(similarity, place.send(case, np.int32))
+    ballots = weight, place.send(np.zeros((n, 15)), float), place.send(label, np.int8)
     p_late = vote.tally_votes(ballots, np.zeros(n), np.full(n, np.nan), LIMITS)[2]
 
     def summed(x):

@@ -27,7 +27,7 @@ HEADER_SEARCH_ROWS = 50  # rows
 _SURE_SCORE = 3
 _VALUE = re.compile(r"^[\W\d]*$|\d[-/.:]\w+[-/.]\d|\d:\d\d")  # empty, a number or a time
 
-Separator = TypeVar("Way")
+Separator = TypeVar("Separator")
 Cells = Sequence[str | None]
 REMEMBERED_OPTIONS += ("sheet", "table")
 _MAX_HEADERS = 100
