@@ -13,17 +13,17 @@ from cbr.sla.clock import Calendar, Clock
 from cbr.sla.rules import DEFAULT, Rules
 
 THRESHOLDS = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
-USUAL_TIMER = 0.75  # of the time allowed
-FEW_CASES = 30  # late ones, or on-time ones
+USUAL_TIMER = 0.75  # as a share of the time allowed
+FEW_CASES = 30  # both of late and of on-time cases, for scores to be trusted
 FEW_ALERTS = 10
-WORTH = 2  # of a flagged case, in false alarms
+WORTH = 2  # a flagged late case makes up for this many false alarms
 
 MEANINGS = {
-    "Flagged": "A late case that drew an alert before its deadline.",
-    "False alarm": "A case that drew an alert, and still finished in time.",
-    "The simple rule": "A timer, which needs no forecast. It rings at the share of the time "
-    "allowed at which cbr usually warned, or at 75% if cbr flagged nothing.",
-    "AUC": "How often a late case was given a higher chance than an on-time one: 0.5 is a coin's "
+    "Flagged": "A late case that raised an alert before its deadline.",
+    "False alarm": "A case that raised an alert, but finished on time.",
+    "The simple rule": "A timer, which needs no forecast. It goes off when a case has used as much "
+    "of its time as when cbr usually warned, or 75% if cbr flagged nothing.",
+    "AUC": "How often a late case was given a higher chance than an on-time one: 0.5 is a coin "
     "toss, and 1 is perfect.",
 }
 
@@ -62,7 +62,7 @@ class Alerting:
     ours: Catch
     timer: Catch
     thresholds: list[Catch]
-    suggested: float | None  # the threshold of most worth that beats the timer, if cases can tell
+    suggested: float | None  # the best threshold that beats the timer, given enough cases
 
     def flagged_per_100(self, catch: Catch) -> int:
         return per_100(catch.flagged, self.late)
@@ -95,9 +95,8 @@ class Looks(NamedTuple):
         right = rows[late[self.case[rows]]]
         left_us = np.maximum(self.allowed_us - self.elapsed_us, 0)[right]
         shares = left_us / np.maximum(self.allowed_us[right], 1)
-        return Catch(
-            alert_at, len(right), len(rows) - len(right), _median(shares), _median(left_us / SECOND)
-        )
+        medians = _median(shares), _median(left_us / SECOND)
+        return Catch(alert_at, len(right), len(rows) - len(right), *medians)
 
 
 def alerting(
@@ -113,12 +112,11 @@ def alerting(
         ours if least == alert_at else looks.catch(looks.p_late >= least, late, least)
         for least in sorted({*THRESHOLDS, alert_at})
     ]
-    good = [
-        one for one in others if one.alerts >= FEW_ALERTS and one.worth > 0 and one.beats(timer)
-    ]
+    frequent = [counts for counts in others if counts.alerts >= FEW_ALERTS]
+    good = [counts for counts in frequent if counts.worth > 0 and counts.beats(timer)]
     suggested = max(good, key=lambda one: one.worth).alert_at if good else None
-    counts = int(late.sum()), int((~late).sum())
-    return Alerting(*counts, ours, timer, others, suggested if min(counts) >= FEW_CASES else None)
+    totals = int(late.sum()), int((~late).sum())
+    return Alerting(*totals, ours, timer, others, suggested if min(totals) >= FEW_CASES else None)
 
 
 def summary(found: Alerting, clock: Clock, doubt: str | None = None) -> list[str]:
@@ -126,8 +124,8 @@ def summary(found: Alerting, clock: Clock, doubt: str | None = None) -> list[str
     late, ours, timer = found.late, found.ours, found.timer
     if not late:
         return [
-            f"None of the {found.on_time:,} cases ran late, and {ours.false_alarms:,} drew a false "
-            "alarm. Without late cases, it is too soon to tell whether to rely on the alerts."
+            f"None of the {found.on_time:,} cases ran late, and {ours.false_alarms:,} raised a "
+            "false alarm. Without late cases, it is too soon to tell whether to rely on the alerts."
         ]
 
     def early(one: Catch) -> str:
@@ -157,7 +155,7 @@ def _reliance(found: Alerting) -> str:
     if min(found.late, found.on_time) < FEW_CASES:
         return (
             f"It is too soon to rely on this: it takes {FEW_CASES} late and {FEW_CASES} on-time "
-            "cases to judge by."
+            "cases to tell."
         )
     if ours.alerts < FEW_ALERTS:
         return "Do not rely on the alerts at this threshold: there were hardly any."
@@ -170,7 +168,7 @@ def _reliance(found: Alerting) -> str:
     if ours.right < 0.5:
         return f"Take the alerts as hints only: {right}, so most were false alarms."
     if ours.flagged < found.late / 2:
-        return f"Rely on an alert, but not on silence: {right}, yet most late cases drew none."
+        return f"Rely on an alert, but not on silence: {right}, yet most late cases had none."
     return f"You can rely on the alerts as an early warning: {right}."
 
 

@@ -48,9 +48,8 @@ def chart(
         at = down(value)
         add_element(root, "line", x1=LEFT, x2=WIDTH - RIGHT, y1=at, y2=at, stroke="#e2e8f0")
         add_element(root, "text", label, x=LEFT - 8, y=at + 4, text_anchor="end")
-    add_element(
-        root, "text", x.title, x=(WIDTH + LEFT - RIGHT) / 2, y=HEIGHT - 8, text_anchor="middle"
-    )
+    middle = (WIDTH + LEFT - RIGHT) / 2
+    add_element(root, "text", x.title, x=middle, y=HEIGHT - 8, text_anchor="middle")
     turn = f"translate(13 {(HEIGHT + TOP - BOTTOM) // 2}) rotate(-90)"
     add_element(root, "text", y.title, transform=turn, text_anchor="middle")
     for i, (name, points) in enumerate(lines.items()):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from cbr.data.columns import Flags, Floats
 from cbr.data.infer.zones import SECOND
 
-BINS = 10  # of the chance
+BINS = 10  # of the calibration
 
 
 class Tested(NamedTuple):
@@ -18,9 +18,9 @@ class Tested(NamedTuple):
 
     late: Flags
     p_late: Floats
-    undecided: Flags  # made before the deadline, so that `p_late` foretold something
+    undecided: Flags  # made before the deadline, when lateness was still uncertain
     true_us: NDArray[Any]
-    foretold_us: Floats  # [forecast, 3]: the middle, then the ends of the 80% range
+    foretold_us: Floats  # [forecast, 3]: the median, then the ends of the 80% range
 
     def scores(self, weight: Floats | None = None) -> dict[str, Any]:
         """The AUC, the Brier score, the mean error, and how often the range held."""
@@ -57,7 +57,7 @@ def alert_scores(right: Flags, lead_us: Floats, late_cases: int) -> dict[str, An
 def auc(late: Flags, p_late: Floats, weight: Floats) -> float | None:
     if not (weight[late].any() and weight[~late].any()):
         return None
-    from sklearn.metrics import roc_auc_score  # here, or every monitor would wait for it to start
+    from sklearn.metrics import roc_auc_score  # imported late, so that a monitor starts quickly
 
     return float(roc_auc_score(late, p_late, sample_weight=weight))
 

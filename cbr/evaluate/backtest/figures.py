@@ -45,7 +45,7 @@ class Figures:
     rolling: list[Fold] = field(default_factory=list)
     logs: list[str] = field(default_factory=list)
     rules: dict[str, Any] = field(default_factory=dict)  # as `cbr config` gives them
-    alerting: Alerting | None = None  # of the measure, looked at from start to deadline
+    alerting: Alerting | None = None  # the alerts of `measure`, checked from start to deadline
     measure: str = "learned"  # the method that the report is about
 
     def to_dict(self) -> dict[str, Any]:

@@ -2,28 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from cbr.cases.deadlines import check_deadlines
 from cbr.cases.endings import has_finished
 from cbr.cases.inferred_ends import with_inferred_ends
 from cbr.cases.missing_tickets import ListedTickets, StoredCases, reconcile
 from cbr.cases.rule_checks import LogContents, check_rules
 from cbr.data.infer.mapping.ends import count_end_evidence
-from cbr.data.infer.mapping.headers import OptionsWithMemory
 from cbr.data.log import EventLog
 from cbr.data.merge.snapshots import TicketListing, find_newest_seen_us
 from cbr.data.reading.read import read_log
 from cbr.db.snapshot import select_cases
+from cbr.service.options import BacktestKeywords, LoadKeywords, split_options
+from cbr.service.settings_file import with_settings
 from cbr.sla.clock import now_us
 from cbr.sla.rules import Rules
 
 
-def read_history(
-    logs: Sequence[Any], options: OptionsWithMemory, changes: Mapping[str, Any]
-) -> tuple[EventLog, Rules]:
-    """Return the events, and the given rules with any inferred ends."""
+def read_history(logs: Sequence[Any], keywords: BacktestKeywords) -> tuple[EventLog, Rules]:
+    """Read the logs into memory, with the events and the rules that a new base would have."""
+    values = with_settings({**keywords, "sla": None}, LoadKeywords)  # here `sla` is only a name
+    options, changes = split_options(values, Rules())
+    check_deadlines(Rules().with_changes(changes).for_sla(keywords["sla"]))
     listings, memory = list[TicketListing](), options.memory
     log = read_log(logs, options, listings=listings)
     counted = partial(count_end_evidence, memory.products, log)

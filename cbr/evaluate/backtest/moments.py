@@ -9,7 +9,7 @@ import numpy as np
 from cbr.cases.cases import Cases
 from cbr.data.columns import Floats, Ints
 
-LOOKS = 20
+LOOKS = 20  # of a watched case, between its start and its deadline
 
 
 class Moments(NamedTuple):

@@ -20,7 +20,7 @@ from .methods.asking import Forecaster
 from .protocol import Split
 
 MOMENTS = 20
-MOST_CASES = 1000  # at one moment; of more, a sample
+MOST_CASES = 1000  # at one moment; more are sampled
 
 
 @dataclass(frozen=True)
@@ -42,9 +42,8 @@ def check_outlook(
     """At even steps from the cutoff, while the log still shows what came next."""
     rules, found = past.known.rules, []
     last_us = int(log.time_us[log.offsets[:-1]].max()) - within_us
-    for at_us in np.linspace(
-        past.cutoff_us, last_us, MOMENTS * (last_us > past.cutoff_us), dtype=np.int64
-    ).tolist():
+    count = MOMENTS if last_us > past.cutoff_us else 0
+    for at_us in np.linspace(past.cutoff_us, last_us, count, dtype=np.int64).tolist():
         cases = Cases.at(log, rules, at_us)
         cases = cases.take(~cases.finished)
         cases = cases.take(np.sort(np.argsort(stable_hash(cases.log.ids))[:MOST_CASES]))
@@ -55,12 +54,10 @@ def check_outlook(
         chance = breach_chance_by(p_late, breach_times(said), at_us + within_us)
         later = Cases.at(select_cases(log, cases.log.ids), rules, at_us + within_us)
         then = CaseProgress.at(later, at_us + within_us, past.deadline)
-        breached = is_in(
-            cases.log.ids, later.log.ids.filter(to_arrow(then.elapsed_us > then.deadline_us))
-        )
+        overdue_ids = later.log.ids.filter(to_arrow(then.elapsed_us > then.deadline_us))
         group = to_codes(latest_values(cases.log, by)) + 1 if by else np.zeros(len(cases), np.int32)
         groups = int(group.max(initial=0)) + 1
-        late = np.bincount(group, breached & undecided, groups)
+        late = np.bincount(group, is_in(cases.log.ids, overdue_ids) & undecided, groups)
         counts = np.column_stack([*breach_counts(chance, group.astype(np.int64), groups), late])
         found.append(counts[(np.bincount(group, chance, groups) > 0) | (late > 0)])
     expected, low, high, late = np.vstack([np.empty((0, 4)), *found]).T

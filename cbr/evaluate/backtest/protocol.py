@@ -25,8 +25,8 @@ from cbr.sla.rules import Rules
 from .moments import Moments, at_events, at_moments, each_event, regular_looks
 
 HISTORY_SHARE = 0.7
-RIVAL_STATES = 50_000
-RIVAL_MOMENTS = 20_000  # at least
+RIVAL_STATES = 50_000  # about as many events train the rivals
+RIVAL_MOMENTS = 20_000  # and at least as many arbitrary moments
 WATCHED_CASES = 500
 
 
@@ -34,7 +34,7 @@ class Estimates(NamedTuple):
     """A method's answers. NaN where it has none."""
 
     p_late: Floats
-    remaining_us: Floats  # [query, 3]: the middle, then the ends of the 80% range
+    remaining_us: Floats  # [query, 3]: the median, then the ends of the 80% range
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,16 +103,16 @@ Method = Callable[[Trial], Estimates]
 
 
 class Trials(NamedTuple):
-    train: Trial  # for the rivals
+    train: Trial  # what the rivals are trained on
     test: Trial
-    watch: Trial  # some cases from start to deadline, for alerts
+    watch: Trial  # some test cases from start to deadline, to score alerts
 
 
 class Split(NamedTuple):
     cutoff_us: int
     known: Cases  # the log at the cutoff, open cases included
     test: Cases  # the later cases that finished
-    unfinished: int  # later cases that did not, so that their outcome is unknown
+    unfinished: int  # the later cases that did not, whose outcome is unknown
     deadline: Deadline
     world: Cases  # the whole log, in which queues are counted as of each moment
 
@@ -156,11 +156,10 @@ def split(log: EventLog, rules: Rules, share: float = HISTORY_SHARE, until: floa
     since_us = np.ceil(np.quantile(start_us - start_us.min(), [share, until])).astype(np.int64)
     cutoff_us, until_us = (since_us + start_us.min()).tolist()
     known = Cases.at(log, rules, cutoff_us - 1)
-    known = replace(known, label=np.full(len(known), -1, np.int8))  # the truth here is the clock's
+    known = replace(known, label=np.full(len(known), -1, np.int8))  # lateness goes by time alone
     end_us = int(log.time_us.max()) if rules.quiet_after else FOREVER
-    later = Cases.at(
-        log.take((start_us >= cutoff_us) & ((start_us < until_us) | (until == 1))), rules, end_us
-    )
+    is_later = (start_us >= cutoff_us) & ((start_us < until_us) | (until == 1))
+    later = Cases.at(log.take(is_later), rules, end_us)
     past, test = known.precedents(), later.precedents()
     if not past.duration_us.any() or not test.duration_us.any():
         raise InputError(

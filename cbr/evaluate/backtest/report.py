@@ -34,7 +34,7 @@ th:first-child, td:first-child { text-align: left }
 _PERCENT = {i / 5: f"{i / 5:.0%}" for i in range(6)}
 _DRAWN = ("learned", "igsl", "elapsed", "boosting")  # more lines would hide each other
 _MARK = " (cbr)"
-_FEW = 20  # queries in a bin; fewer would only draw noise
+_FEW = 20  # in a bin of the calibration; fewer would only draw noise
 
 
 def sections(found: Figures) -> dict[str, list[TextTable]]:
@@ -42,8 +42,8 @@ def sections(found: Figures) -> dict[str, list[TextTable]]:
     if found.alerting:
         tables["With another threshold"] = [_threshold_rows(found.alerting, clock)]
     for title, methods in _scores(found).items():
-        tables[title] = [score_rows(methods, ours, clock), confusion_rows(methods[ours])]
-        tables[title][1:1] = [_alert_rows(methods, ours, clock)] if found.alerting else []
+        alerts = [_alert_rows(methods, ours, clock)] if found.alerting else []
+        tables[title] = [score_rows(methods, ours, clock), *alerts, confusion_rows(methods[ours])]
     return tables
 
 
@@ -98,7 +98,7 @@ def confusion_rows(scores: Scores) -> TextTable:
     rows = [
         [f"was {true}", *(f"{n:,}" for n in row.values())] for true, row in scores.confusion.items()
     ]
-    return [["foretold", *scores.confusion], *rows]
+    return [["predicted", *scores.confusion], *rows]
 
 
 def to_html(found: Figures) -> str:
@@ -162,9 +162,8 @@ def _earliness(methods: dict[str, Scores]) -> Element:
     }
     lowest = min([0.5, *(auc for line in lines.values() for _, auc in line)])
     ticks = {i / 10: f"{i / 10:.1f}" for i in range(int(10 * lowest), 11)}
-    return chart(
-        "Earliness", Axis("share of the deadline used", _PERCENT), Axis("AUC", ticks), lines
-    )
+    axes = Axis("share of the deadline used", _PERCENT), Axis("AUC", ticks)
+    return chart("Earliness", *axes, lines)
 
 
 def _time(seconds: float | None, clock: Clock) -> str:

@@ -5,28 +5,28 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from cbr.cases.cases import Cases
-from cbr.cases.deadlines import Deadline, check_deadlines
+from cbr.cases.deadlines import Deadline
 from cbr.data.columns import to_datetime
 from cbr.data.errors import InputError, Option
 from cbr.data.export import write_text
 from cbr.data.infer.roles import match_column
 from cbr.data.infer.zones import SECOND
+from cbr.data.log import EventLog
 from cbr.data.sources.locate import without_secrets
 from cbr.data.text import quote_text
-from cbr.evaluate.alerting import Alerting
+from cbr.evaluate.alerting import FEW_CASES
 from cbr.kernels.backends import require_backend
 from cbr.measures.columns.hindsight import duration_concordance
 from cbr.measures.learned.encoder import LearnedEncoder
 from cbr.measures.measure import Encoder
 from cbr.measures.registry import LEARNED, MeasureChoice
-from cbr.service.options import BacktestKeywords, LoadKeywords, split_options
-from cbr.service.settings_file import with_settings
+from cbr.service.options import BacktestKeywords
 from cbr.service.verdict_table import parse_period_us
 from cbr.sla.conditions import require_column
 from cbr.sla.rules import ALL, Rules
@@ -40,10 +40,9 @@ from .protocol import Split, Trial, splits
 from .report import to_html
 from .scores import Scores, watched_alerts
 
-SUSPECT = 0.85  # an attribute that orders this share of the pairs of cases by duration
-TOO_GOOD = 0.97  # an AUC, at the first events or at all
+SUSPECT = 0.85  # a column that orders more pairs of cases by duration looks like hindsight
+TOO_GOOD = 0.97  # a higher AUC is suspect, overall or early in the cases
 MOST_CUTOFFS = 50
-FEW_CASES = 30
 _log = logging.getLogger("cbr")
 
 
@@ -58,98 +57,77 @@ class Backtest(Figures):
 
 def backtest(logs: Sequence[Any], keywords: BacktestKeywords) -> Backtest:
     """Run the backtest of `cbr.backtest`. `keywords` must include the defaults."""
-    alert_at, queries, rolling = keywords["alert_at"], keywords["queries"], keywords["rolling"]
-    sla = keywords["sla"]
-    by = keywords["by"]
-    target = keywords["target"]
-    backend = keywords["backend"]
-    require_backend(backend)
-    if not 0 < alert_at <= 1 or queries < 1:
-        raise InputError(
-            Option("alert_at"),
-            " is a chance above 0 and up to 1, and ",
-            Option("queries"),
-            " at least 1",
-        )
-    if not 1 <= rolling <= MOST_CUTOFFS:
-        raise InputError(Option("rolling"), f" must be from 1 to {MOST_CUTOFFS}")
-    check_rivals(rivals := dict(keywords["rivals"] or {}), target)
+    _check_keywords(keywords)
     choice = MeasureChoice.parse(keywords["measure"], keywords["weights"])
-    values = with_settings({**keywords, "sla": None}, LoadKeywords)  # here `sla` is only a name
-    reading, changes = split_options(values, Rules())
-    if sla == ALL:
-        raise InputError("a backtest is for one SLA: name it with ", Option("sla"))
-    rules, within_us = Rules().with_changes(changes), parse_period_us(keywords["within"], "within")
-    check_deadlines(rules.for_sla(sla))
-    log, rules = read_history(logs, reading, changes)
-    given = rules.to_dict()
-    rules, by = rules.for_sla(sla), by and require_column(Option("by"), by, log.attributes)
+    measure, alert_at = choice.measure().name, keywords["alert_at"]
+    within_us = parse_period_us(keywords["within"], "within")
+    log, all_rules = read_history(logs, keywords)
+    rules = all_rules.for_sla(keywords["sla"])
+    by = keywords["by"] and require_column(Option("by"), keywords["by"], log.attributes)
     deadline = Deadline.parse(rules, None)
     deadline.check_values(deadline.values(log), strict=True)
-    folds: list[Asked] = []
-    for number, past in enumerate(splits(log, rules, rolling), 1):
-        _log.info(
-            "cutoff %s of %s, %s: training",
-            number,
-            rolling,
-            f"{to_datetime(past.cutoff_us):%Y-%m-%d}",
-        )
-        size = -(-queries // rolling)
-        folds.append(
-            ask_target(past, target, size, rivals, backend, choice)
-            if target
-            else ask(past, size, rivals, backend, choice)
-        )
+
+    folds = _predict_folds(log, rules, choice, keywords)
     first, scores = folds[0], pooled_scores(folds, alert_at)
-    past = first.past._replace(
-        test=Cases.concat([one.past.test for one in folds], rules),
-        unfinished=sum(one.past.unfinished for one in folds),
+    pooled = first.past._replace(  # the first cutoff, with the test cases of all
+        test=Cases.concat([fold.past.test for fold in folds], rules),
+        unfinished=sum(fold.past.unfinished for fold in folds),
     )
-    warnings = (
-        []
-        if target
-        else _doubts(past, Trial.concat([one.trials["at_events"].test for one in folds]))
-    )
-    warnings += (
-        _too_good(scores["at_events"])
-        if target
-        else _suspects(past, first.forecasters[LEARNED.name].model.encoder, scores["at_events"])
-    )
-    warnings += [
-        f"{quote_text(n)} looks like {why}, and was left out" for n, why in first.barred.items()
-    ]
-    for warning in warnings:
-        _log.warning("%s", warning)
-    each = [
-        Fold(
-            to_datetime(one.past.cutoff_us),
-            len(one.past.known.precedents()),
-            len(one.past.test),
-            **pooled_scores([one], alert_at),
-        )
-        for one in (folds if rolling > 1 else ())
-    ]
-    return Backtest(
+    result = Backtest(
         **scores,
-        cutoff=to_datetime(past.cutoff_us),
-        history_cases=len(past.known.precedents()),
-        open_at_cutoff=int((~past.known.finished).sum()),
-        test_cases=len(past.test),
-        deadline_s=float(np.median(past.deadline.allowed_us(past.test))) / SECOND,
+        cutoff=to_datetime(pooled.cutoff_us),
+        history_cases=len(pooled.known.precedents()),
+        open_at_cutoff=int((~pooled.known.finished).sum()),
+        test_cases=len(pooled.test),
+        deadline_s=float(np.median(pooled.deadline.allowed_us(pooled.test))) / SECOND,
         alert_at=alert_at,
         backend=first.backend,
-        warnings=warnings,
+        warnings=_warn(folds, pooled, scores["at_events"]),
         sla=rules.name,
-        outlook=None
-        if target
-        else check_outlook(log, past, first.forecasters[choice.measure().name], by, within_us),
-        target=first.target,
-        rolling=each,
-        measure=choice.measure().name,
+        rolling=[_score_fold(fold, alert_at) for fold in folds] if len(folds) > 1 else [],
+        measure=measure,
         logs=list(map(_named, logs)),
-        rules=given,
-        alerting=None if target else _alerting(choice.measure().name, folds, alert_at),
+        rules=all_rules.to_dict(),
     )
+    if first.question:
+        return replace(result, target=first.question.target.name)
+    watch = Trial.concat([fold.trials["at_moments"].watch for fold in folds])
+    p_late = np.concatenate([fold.said["at_moments"][measure][1] for fold in folds])
+    outlook = check_outlook(log, pooled, first.forecasters[measure], by, within_us)
+    return replace(result, outlook=outlook, alerting=watched_alerts(watch, p_late, alert_at))
+
+
+def _check_keywords(keywords: BacktestKeywords) -> None:
+    require_backend(keywords["backend"])
+    if not 0 < keywords["alert_at"] <= 1:
+        raise InputError(Option("alert_at"), " is a chance above 0 and up to 1, like 0.8")
+    if keywords["queries"] < 1:
+        raise InputError(Option("queries"), " must be at least 1")
+    if not 1 <= keywords["rolling"] <= MOST_CUTOFFS:
+        raise InputError(Option("rolling"), f" must be from 1 to {MOST_CUTOFFS}")
+    check_rivals(dict(keywords["rivals"] or {}), keywords["target"])
+    if keywords["sla"] == ALL:
+        raise InputError("a backtest is for one SLA: name it with ", Option("sla"))
+
+
+def _predict_folds(
+    log: EventLog, rules: Rules, choice: MeasureChoice, keywords: BacktestKeywords
+) -> list[Asked]:
+    """Train and run all methods at each cutoff. The cutoffs share the queries evenly."""
+    count, target, folds = keywords["rolling"], keywords["target"], []
+    queries = -(-keywords["queries"] // count)
+    options = queries, dict(keywords["rivals"] or {}), keywords["backend"], choice
+    for number, split in enumerate(splits(log, rules, count), 1):
+        day = f"{to_datetime(split.cutoff_us):%Y-%m-%d}"
+        _log.info("cutoff %s of %s, %s: training", number, count, day)
+        folds.append(ask_target(split, target, *options) if target else ask(split, *options))
+    return folds
+
+
+def _score_fold(fold: Asked, alert_at: float) -> Fold:
+    split, scores = fold.past, pooled_scores([fold], alert_at)
+    cutoff = to_datetime(split.cutoff_us)
+    return Fold(cutoff, len(split.known.precedents()), len(split.test), **scores)
 
 
 def _named(log: Any) -> str:
@@ -157,16 +135,23 @@ def _named(log: Any) -> str:
     return without_secrets(os.fspath(log)) if is_path else "a table in memory"
 
 
-def _alerting(measure: str, folds: list[Asked], alert_at: float) -> Alerting:
-    watch = Trial.concat([one.trials["at_moments"].watch for one in folds])
-    p_late = np.concatenate([one.said["at_moments"][measure][1] for one in folds])
-    return watched_alerts(watch, p_late, alert_at)
-
-
-def _too_good(scores: dict[str, Scores]) -> list[str]:
-    auc = scores[LEARNED.name].auc or 0
-    said = f"an AUC of {auc:.3f} is very high: unless the answer follows from the steps, "
-    return [said + "a column may have been filled in afterwards"] * (auc > TOO_GOOD)
+def _warn(folds: list[Asked], pooled: Split, scores: dict[str, Scores]) -> list[str]:
+    """Log and return the reasons to doubt the scores, and the columns that were left out."""
+    first, warnings = folds[0], []
+    if not first.question:
+        test = Trial.concat([fold.trials["at_events"].test for fold in folds])
+        encoder = first.forecasters[LEARNED.name].model.encoder
+        warnings = _doubts(pooled, test) + _suspects(pooled, encoder, scores)
+    elif (auc := scores[LEARNED.name].auc or 0) > TOO_GOOD:
+        warnings.append(
+            f"an AUC of {auc:.3f} is very high: unless the answer follows from the steps, "
+            "a column may have been filled in afterwards"
+        )
+    for name, reason in first.barred.items():
+        warnings.append(f"{quote_text(name)} looks like {reason}, and was left out")
+    for warning in warnings:
+        _log.warning("%s", warning)
+    return warnings
 
 
 def _doubts(past: Split, trial: Trial) -> list[str]:
@@ -175,13 +160,13 @@ def _doubts(past: Split, trial: Trial) -> list[str]:
     on_time = len(np.unique(trial.case)) - late
     if len(history) < MIN_CASES or min(late, on_time) < FEW_CASES:
         doubts.append(
-            f"the log is too short to judge by: {len(history):,} cases to learn from, and "
-            f"{late:,} late and {on_time:,} on-time ones to test on; mind the intervals"
+            f"the log is too short for reliable scores: {len(history):,} cases to train on, and "
+            f"{late:,} late and {on_time:,} on-time ones to test on; see the intervals"
         )
     running, later = int((~past.known.finished).sum()), len(test) + past.unfinished
     if running > len(past.known) / 4:
         doubts.append(
-            f"the log is too censored to judge by: {running:,} of {len(past.known):,} cases were "
+            f"too many cases are unfinished: {running:,} of {len(past.known):,} were "
             "still open at the cutoff, so the history favours short ones"
         )
     end_us = np.full(len(test), test.log.time_us.max())
@@ -189,8 +174,8 @@ def _doubts(past: Split, trial: Trial) -> list[str]:
     hurried = int((watched_us < past.deadline.allowed_us(test)).sum())
     if past.unfinished > later / 5 or hurried > len(test) / 4:
         doubts.append(
-            f"the log is too censored to judge by: of {later:,} later cases, {past.unfinished:,} "
-            f"are still open and {hurried:,} began too near its end to run late"
+            f"too many cases are unfinished: of {later:,} later cases, {past.unfinished:,} "
+            f"are still open and {hurried:,} began too near the end of the log to run late"
         )
     return doubts
 
@@ -213,11 +198,10 @@ def _suspects(past: Split, fit: Encoder, scores: dict[str, Scores]) -> list[str]
         suspect = max(shares, key=lambda n: (shares[n] - 0.5) * weights.get(n, 0), default=None)
         if suspect and shares[suspect] > 0.7:
             advice = advice.format(shares[suspect])
-            return [f"{said}, and {quote_text(suspect)} like hindsight: {advice}"]
+            return [f"{said}, and {quote_text(suspect)} looks like hindsight: {advice}"]
         if weights:
-            return [
-                f"{said}; is {quote_text(next(iter(weights)))}, the chief feature, known in time?"
-            ]
+            chief = next(iter(weights))
+            return [f"{said}; is {quote_text(chief)}, the main feature, known in time?"]
     return [
         f"{quote_text(name)} looks like hindsight: {advice.format(share)}"
         for name, share in shares.items()

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from cbr.cases.deadlines import delay_class
-from cbr.data.columns import Flags, Floats
+from cbr.data.columns import Flags, Floats, Ints
 from cbr.evaluate.alerting import Alerting, Looks, alerting
 from cbr.evaluate.scoring import Tested, alert_scores, auc
 from cbr.sla.rules import CLASSES
@@ -16,7 +17,8 @@ from cbr.sla.rules import CLASSES
 from .protocol import Estimates, Trial
 
 RESAMPLES = 200
-BANDS = 5  # of the time allowed
+BANDS = 5  # parts of the time allowed, each with its own AUC
+MOST_CLASSES = 20  # only the commonest classes of a target count in the AUC, and train rivals
 FEW_QUERIES = 10  # with fewer late or on-time ones, a band's AUC is noise
 
 
@@ -29,13 +31,13 @@ class Scores:
     mae_s: float | None
     coverage: float | None
     intervals: dict[str, list[float] | None]  # 95%, of the four above, by resampling cases
-    confusion: dict[str, dict[str, int]]  # the true class, then the one foretold
-    precision: float | None  # of the cases that drew an alert, the share that ran late
-    recall: float | None  # of the late cases, the share that drew an alert in time
-    lead_s: float | None  # from those alerts to the deadline; the median
+    confusion: dict[str, dict[str, int]]  # the true class, then the predicted one
+    precision: float | None  # of the cases that raised an alert, the share that ran late
+    recall: float | None  # of the late cases, the share that raised an alert in time
+    lead_s: float | None  # the median time from those alerts to the deadline
     calibration: list[dict[str, float]]  # bins of `p_late`, with their `late` share and `queries`
     earliness: list[float | None]  # the AUC in each fifth of the time allowed
-    accuracy: float | None = None  # of the likeliest class, for another target than lateness
+    accuracy: float | None = None  # of the likeliest class, for a target other than lateness
     queries: int = 0
     alerts: int = 0  # the cases behind `precision`
     late_cases: int = 0  # and behind `recall`
@@ -47,23 +49,49 @@ def score(
     """`watched` is the chance of lateness that was given at each moment of `watch`."""
     p_late, late, undecided = forecast.p_late, test.late, test.undecided
     tested = Tested(late, p_late, undecided, test.left_us, forecast.remaining_us)
-    rng, case = np.random.default_rng(0), np.unique(test.case, return_inverse=True)[1]
-    size, main = case.max() + 1, tested.scores()
-    again = [
-        tested.scores(
-            np.bincount(rng.integers(size, size=size), minlength=size)[case].astype(float)
-        )
-        for _ in range(RESAMPLES)
-    ]
+    true, predicted = (
+        delay_class(duration_us, test.deadline_us, test.cases.rules)
+        for duration_us in (test.duration_us, test.elapsed_us + forecast.remaining_us[:, 0])
+    )
     band = np.minimum(BANDS - 1, BANDS * test.elapsed_us // test.deadline_us)
     return Scores(
-        **main,
-        intervals={name: interval([one[name] for one in again]) for name in main},
-        confusion=_confusion(test, forecast.remaining_us[:, 0]),
+        **_bootstrap(tested.scores, test.case, RESAMPLES),
+        confusion=_count_confusion(true, predicted, {name: i for i, name in enumerate(CLASSES)}),
         **_alerts(watch, watched >= alert_at),
         queries=len(test),
         calibration=tested.calibration(),
         earliness=[_band_auc(late, p_late, undecided & (band == b)) for b in range(BANDS)],
+    )
+
+
+def score_target(case: Ints, true: Ints, chances: Floats, classes: list[str]) -> Scores:
+    """Score the chances of each class, for a target other than lateness.
+
+    With over two classes, the AUC is the mean of each class against the rest, weighted by how often
+    it is true. The Brier score is half the sum over the classes.
+    """
+    hits, predicted = true[:, None] == np.arange(len(classes)), chances.argmax(axis=1)
+    errors = ((chances - hits) ** 2).sum(axis=1) / 2
+    common = np.argsort(-hits.sum(axis=0), kind="stable")[:MOST_CLASSES]
+    ranked, shown = common if len(classes) > 2 else common[:1], np.sort(common)
+
+    def weighted_scores(weight: Floats) -> dict[str, Any]:
+        pairs = [(auc(hits[:, i], chances[:, i], weight), weight[hits[:, i]].sum()) for i in ranked]
+        known = np.array([pair for pair in pairs if pair[0] is not None])
+        return {
+            "auc": float(np.average(known[:, 0], weights=known[:, 1])) if len(known) else None,
+            "brier": float(np.average(errors, weights=weight)),
+            "accuracy": float(np.average(predicted == true, weights=weight)),
+        }
+
+    absent: Any = dict.fromkeys(("mae_s", "coverage", "precision", "recall", "lead_s"))
+    return Scores(
+        **_bootstrap(weighted_scores, case, max(RESAMPLES // len(ranked), 40)),
+        **absent,
+        confusion=_count_confusion(true, predicted, {classes[i]: i for i in shown}),
+        calibration=[],
+        earliness=[],
+        queries=len(true),
     )
 
 
@@ -72,19 +100,25 @@ def _band_auc(late: Flags, p_late: Floats, inside: Flags) -> float | None:
     return None if few else auc(late, p_late, inside.astype(float))
 
 
-def interval(values: list[float | None]) -> list[float] | None:
-    known = [value for value in values if value is not None]
-    return np.quantile(known, [0.025, 0.975]).tolist() if known else None
+def _bootstrap(score: Callable[[Floats], dict[str, Any]], case: Ints, draws: int) -> dict[str, Any]:
+    """Return the scores with their 95% `intervals`, which come from resampling whole cases.
+
+    `score` takes a weight for each query, and `case` gives each query's case.
+    """
+    rng, case = np.random.default_rng(0), np.unique(case, return_inverse=True)[1]
+    size, scores, intervals = case.max() + 1, score(np.ones(len(case))), {}
+    counts = (np.bincount(rng.integers(size, size=size), minlength=size) for _ in range(draws))
+    samples = [score(count[case].astype(float)) for count in counts]
+    for name in scores:
+        values = [sample[name] for sample in samples if sample[name] is not None]
+        intervals[name] = np.quantile(values, [0.025, 0.975]).tolist() if values else None
+    return scores | {"intervals": intervals}
 
 
-def _confusion(test: Trial, middle_us: Floats) -> dict[str, dict[str, int]]:
-    true, said = (
-        delay_class(duration_us, test.deadline_us, test.cases.rules)
-        for duration_us in (test.duration_us, test.elapsed_us + middle_us)
-    )
+def _count_confusion(true: Any, predicted: Any, codes: dict[str, int]) -> dict[str, dict[str, int]]:
     return {
-        row: {name: int(((true == i) & (said == j)).sum()) for j, name in enumerate(CLASSES)}
-        for i, row in enumerate(CLASSES)
+        row: {column: int(((true == i) & (predicted == j)).sum()) for column, j in codes.items()}
+        for row, i in codes.items()
     }
 
 

@@ -11,38 +11,38 @@ from .figures import Figures, Fold
 from .outlook import OutlookCheck
 
 _METHODS = {
-    "learned": "cbr as it ships.",
+    "learned": "cbr with its default measure.",
     "igsl": "cbr with the plain measure of its paper, in place of a learned one.",
     "graph": "cbr with the measure that aligns whole sequences of steps.",
     "elapsed": "A forecast from the share of the time used, and nothing else.",
     "prior": "Always the answer that was commonest in the past.",
-    "boosting": "Gradient boosting, a usual way of machine learning.",
+    "boosting": "Gradient boosting, a common method of machine learning.",
     "precedents": "cbr's past cases alone, without its trees.",
     "boosting_plus": "Boosting that also knows the queues and the texts.",
 }
 _MOMENTS = {
-    "At events": "Each case is asked about right after one of its steps, and at no other time.",
-    "At arbitrary moments": "Cases are asked about at any time while they wait, as a monitor does.",
-    "Brackets": "Where the figure would fall, 19 times in 20, with other cases like these.",
+    "At events": "Each forecast is made right after one of the case's steps.",
+    "At arbitrary moments": "Forecasts are made at any time while a case waits, as in the monitor.",
+    "Brackets": "The 95% interval: where the figure would probably fall with similar cases.",
     "Brier": "The mean squared error of the chances: 0 is perfect, and lower is better.",
 }
 _OF_LATENESS = {
     "Error": "How far the expected finish lay from the true one, on average.",
     "In range": "How often the finish fell within the 80% range. Near 80% is right.",
-    "Precision": "Of the cases that drew an alert, those that ran late.",
-    "Recall": "Of the late cases, those that were flagged.",
-    "Lead": "The median time from a right alert to the deadline.",
-    "Foretold": "How often each class of delay was foretold, for each true class.",
+    "Precision": "Of the cases that raised an alert, the share that ran late.",
+    "Recall": "Of the late cases, the share that was flagged.",
+    "Lead": "The median time from a correct alert to the deadline.",
+    "Predicted": "How often each class of delay was predicted, for each true class.",
 }
 _OF_TARGET = {
-    "AUC": "How often the true answer was given a higher chance than where it was not true: 0.5 "
-    "is a coin's toss, and 1 is perfect.",
+    "AUC": "How often an answer was given a higher chance when it was true than when it was not: "
+    "0.5 is a coin toss, and 1 is perfect.",
     "Accuracy": "How often the likeliest answer was the true one.",
-    "Foretold": "How often each answer was foretold, for each true one.",
+    "Predicted": "How often each answer was predicted, for each true one.",
 }
 OF_CHARTS = {
-    "Calibration": "Of the forecasts that gave a chance, the share that ran late. The diagonal "
-    "is right.",
+    "Calibration": "For each chance that was forecast, the share that ran late. A perfect "
+    "forecast lies on the diagonal.",
     "Earliness": "The AUC, by how much of its time a case had used.",
 }
 
@@ -55,7 +55,7 @@ def opening(found: Figures) -> list[str]:
         return summary(found.alerting, rules_of(found).clock, doubt)
     ours, prior = (found.at_events[name] for name in (found.measure, "prior"))
     clear = (ours.intervals["accuracy"] or [0])[0] > (prior.intervals["accuracy"] or [1])[-1]
-    reliance = "It is clearly better than that rule: rely on it as far as that figure goes."
+    reliance = "It is clearly better than that rule: expect it to be right about that often."
     if not clear:
         reliance = "Do not rely on its likeliest answer over that rule: it is not clearly better."
     if found.test_cases < FEW_CASES:
@@ -63,8 +63,8 @@ def opening(found: Figures) -> list[str]:
     right, by_rule = (round((one.accuracy or 0) * one.queries) for one in (ours, prior))
     return [
         f"Of 100 questions about “{found.target}”, cbr answered {per_100(right, ours.queries)} "
-        f"rightly ({right:,} of {ours.queries:,}).",
-        "A simple rule, always to give the commonest answer, gets "
+        f"correctly ({right:,} of {ours.queries:,}).",
+        "A simple rule that always gives the commonest answer gets "
         f"{per_100(by_rule, ours.queries)} of 100 right ({by_rule:,} of {ours.queries:,}).",
         f"Do not rely on these figures yet: {doubt}." if doubt else reliance,
     ]
@@ -74,7 +74,7 @@ def introduction(found: Figures) -> list[str]:
     """What was tested, and how."""
     rules = rules_of(found)
     lines = [
-        f"The log is {named(found.logs, 5)}. cbr learned from it as of "
+        f"The log is {named(found.logs, 5)}. cbr was trained on it as of "
         f"{found.cutoff:%Y-%m-%d %H:%M} UTC: {found.history_cases:,} finished cases and "
         f"{found.open_at_cutoff:,} open. It was tested on {found.test_cases:,} later ones.",
         rules_in_words(rules, timed=not found.target),
@@ -99,9 +99,8 @@ def meanings(found: Figures) -> dict[str, str]:
     methods[found.measure] += " This is the row to look at; the others are for comparison."
     if found.target:
         return methods | _MOMENTS | _OF_TARGET
-    working = (
-        {"d, h": "Working days and hours."} if isinstance(rules_of(found).clock, Calendar) else {}
-    )
+    has_calendar = isinstance(rules_of(found).clock, Calendar)
+    working = {"d, h": "Working days and hours."} if has_calendar else {}
     return methods | MEANINGS | _MOMENTS | _OF_LATENESS | working
 
 
@@ -113,7 +112,7 @@ def _fold(fold: Fold, measure: str) -> str:
     aucs = (fold.at_events[name].auc for name in (measure, "boosting"))
     ours, theirs = ("-" if auc is None else f"{auc:.3f}" for auc in aucs)
     return (
-        f"Refitted on {fold.cutoff:%Y-%m-%d}, and tested on {fold.test_cases:,} cases: "
+        f"Trained on {fold.cutoff:%Y-%m-%d}, and tested on {fold.test_cases:,} cases: "
         f"an AUC of {ours} at events, and {theirs} for boosting."
     )
 

@@ -33,11 +33,11 @@ Timed = tuple[NDArray[np.uint64], Ints]  # keys and times
 class _Known(NamedTuple):
     """Finished cases, as the simple rules see them. A class is -1 where nothing gives one."""
 
-    key: NDArray[np.uint64]  # of its id
+    key: NDArray[np.uint64]  # the hash of its id
     duration_us: Ints
     elapsed_us: Ints  # at the event after which the case is cut
-    label: Classes  # or else the class by the deadline
-    delay: Classes  # by the deadline
+    label: Classes  # its label, or else `delay`
+    delay: Classes  # its class by the deadline
 
 
 def finished(store: SqliteHistory) -> Iterator[Cases]:

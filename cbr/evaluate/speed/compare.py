@@ -35,9 +35,9 @@ from .timed_run import Job
 SIZES = (20, 1000, 10_000, 100_000, 1_000_000)
 FILES = 16
 MOST_QUERIES = 10_000
-ONE_THREAD = "one-thread"  # the algorithm of `cpu`, which skips tiles, without its threads
+ONE_THREAD = "one-thread"  # the search of `cpu`, which skips tiles, on a single thread
 _ONE_CORE = dict.fromkeys(("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "LOKY_MAX_CPU_COUNT"), "1")
-_NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}  # or a load might order its index there
+_NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}  # otherwise a load might build its index on the GPU
 _log = logging.getLogger("cbr")
 
 
@@ -61,9 +61,8 @@ class Evaluation:
             lines: dict[str, list[tuple[float, float]]] = {}
             for run in self.runs:
                 lines.setdefault(run["backend"], []).append((run["cases"], run[stage]))
-            charts.append(
-                chart(title, x, _decades("seconds", [r[stage] for r in self.runs]), lines)
-            )
+            y = _decades("seconds", [run[stage] for run in self.runs])
+            charts.append(chart(title, x, y, lines))
         return side_by_side(charts)
 
 
@@ -80,29 +79,25 @@ def evaluate(
     Serial always runs. Beside it runs the backend named, or for `auto` each that can.
     """
     require_backend(backend)
-    if not sizes or min(sizes) < 1 or not 1 <= queries <= MOST_QUERIES:
-        raise InputError(
-            "each of ",
-            Option("sizes"),
-            " is at least 1, and ",
-            Option("queries"),
-            f" from 1 to {MOST_QUERIES:,}",
-        )
+    if not sizes or min(sizes) < 1:
+        raise InputError("each of ", Option("sizes"), " must be at least 1")
+    if not 1 <= queries <= MOST_QUERIES:
+        raise InputError(Option("queries"), f" must be from 1 to {MOST_QUERIES:,}")
     if "-" in logs:
-        raise InputError("each run reads the log anew: name a file, and not standard input")
+        raise InputError("each run reads the log again, so name a file, not standard input")
     names: list[str] = ["serial", "cpu" if backend == "auto" else backend]
     names += ["cuda"] if backend == "auto" and has_cuda() else []
     names = list(dict.fromkeys([*names, *["spark"] * bool(spark)]))
     names += [ONE_THREAD] if backend != "serial" else []
-    machine = f"{platform.machine()}, {count_threads()} cores" + _gpu("cuda" in names)
+    machine = f"{platform.machine()}, {count_threads()} cores"
+    machine += f", {get_gpu_name()}" if "cuda" in names else ""
     found = Evaluation([], {}, queries, machine, [])
     for size in [0] if logs else sorted(set(sizes)):
         with temporary_folder() as folder:
-            job, size = (
-                _on_log(folder, logs, dict(options or {}), queries)
-                if logs
-                else (_on_orders(folder, size, queries), size)
-            )
+            if logs:
+                job, size = _on_log(folder, logs, dict(options or {}), queries)
+            else:
+                job = _on_orders(folder, size, queries)
             _log.info("%s cases", f"{size:,}")
             runs: list[dict[str, Any]] = []
             earlier, found = found.runs, replace(found, queries=len(job.queries))
@@ -178,7 +173,7 @@ def _run(job: Job, name: str, size: int) -> dict[str, Any]:
         )
     if ran.returncode:
         said = ran.stderr.decode(errors="replace").strip().splitlines()
-        cause = (said or ["it was killed; is memory short?"])[-1]
+        cause = (said or ["it was killed, perhaps for lack of memory"])[-1]
         raise BackendError(f"{name} failed at {size:,} cases: {cause}")
     run = json.loads(ran.stdout.splitlines()[-1])
     stages = {stage: run.pop(stage) for stage in ("load_s", "index_s")}
@@ -202,12 +197,6 @@ def _break_even(runs: list[dict[str, Any]], backend: str, ratio: str) -> int | N
     own = [run for run in runs if run["backend"] == backend]
     behind = max((run["cases"] for run in own if run[ratio] <= 1), default=0)
     return min((run["cases"] for run in own if run["cases"] > behind), default=None)
-
-
-def _gpu(used: bool) -> str:
-    if not used:
-        return ""
-    return f", {get_gpu_name()}"
 
 
 def _decades(title: str, values: list[float]) -> Axis:

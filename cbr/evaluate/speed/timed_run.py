@@ -39,7 +39,7 @@ from .accuracy import share_right
 
 class Job(NamedTuple):
     history: Sequence[str]
-    options: dict[str, Any]  # how to read it, and its rules
+    options: dict[str, Any]  # how to read the history, and its rules
     queries: EventLog  # finished cases
     base: str
     backend: Backend

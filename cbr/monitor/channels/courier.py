@@ -19,10 +19,10 @@ from .routes import Route
 
 LOOK_S = 0.25
 LONGEST_PAUSE_S = 60
-SLOW_S = 5.0  # an answer that takes longer shows in the health
-REFUSALS = 3  # attempts at an alert, before a refusal is taken as final
-OFFER_AGAIN_S = 3600.0  # the least time between further attempts at refused alerts
-_READ = 900
+SLOW_S = 5.0  # a slower answer is reported in the monitor's health
+REFUSALS = 3  # after this many attempts, a refused alert is set aside
+OFFER_AGAIN_S = 3600.0  # the minimum time between retries of the alerts that were set aside
+_READ = 900  # alerts in one message
 
 
 class RefusedError(ConnectionError):
@@ -36,7 +36,7 @@ def is_final(status: int) -> bool:
 class Channel(Protocol):
     """Its methods raise an `OSError` that holds no secret."""
 
-    gather_s: float  # how long alerts are gathered into one message; with 0, each goes alone
+    gather_s: float  # how long to gather alerts into one message; 0 sends each on its own
 
     def send(self, alerts: Sequence[dict[str, Any]]) -> None: ...
 
@@ -73,14 +73,14 @@ class Courier:
                 if (not stop.is_set() and self._channel.send_scheduled()) or ours:
                     self._error, ours = None, False
                 pause_s, wait_s = LOOK_S, 0.0
-            except Exception as error:  # whatever it is, it must be shown and stop nothing else
-                ours = not isinstance(error, ConnectionError)  # as with a base that is locked
+            except Exception as error:  # any failure is reported, and the thread carries on
+                ours = not isinstance(error, ConnectionError)  # a locked base, say
                 said = error_text(error) if ours else str(error)
                 if said != self._error:
                     logging.getLogger("cbr").warning("%s: %s", self.route.name, said)
                 self._error, pause_s = said, min(2 * pause_s, LONGEST_PAUSE_S)
                 wait_s = error.wait_s if isinstance(error, StatusError) else 0.0
-                if isinstance(error, RefusedError):  # the receiver is up, and may take the others
+                if isinstance(error, RefusedError):  # the receiver is up, and may take other alerts
                     pause_s = min(pause_s, 1.0)
 
     def _offer_refused_again(self) -> None:
@@ -92,14 +92,13 @@ class Courier:
 
     def _unsent(self, limit: int) -> list[dict[str, Any]]:
         with self._shared.reading() as snapshot:
-            return list(
-                map(as_alert, ledger.find_unsent(snapshot.connection, self.route.key, limit))
-            )
+            rows = ledger.find_unsent(snapshot.connection, self.route.key, limit)
+            return list(map(as_alert, rows))
 
     def _deliver(self, stop: threading.Event) -> bool:
         if not (alerts := self._unsent(20)) or stop.wait(self._channel.gather_s):
             return False
-        messages = [self._unsent(_READ)] if self._channel.gather_s else [[one] for one in alerts]
+        messages = [self._unsent(_READ)] if self._channel.gather_s else [[a] for a in alerts]
         sent: list[int] = []
         failed: list[int] = []
         give_up_at = None

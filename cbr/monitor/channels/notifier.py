@@ -10,11 +10,9 @@ from cbr.data.columns import to_arrow, to_datetime, to_python
 from cbr.data.infer.zones import DAY
 from cbr.db.writer import SharedWriter
 from cbr.measures.features.queues import team_columns
-from cbr.measures.registry import MeasureChoice
 from cbr.monitor.engine import Engine
 from cbr.monitor.views.outlook import outlook_on
 from cbr.retain.history import SqliteHistory
-from cbr.service.scoring import ScoringOptions, choose_open_cases
 from cbr.service.verdict_table import Selection
 
 from .courier import RefusedError
@@ -23,7 +21,7 @@ from .service import Service
 from .wording import MOST_CASES, Note, Wording
 
 GATHER_S = 3.0
-STALE_US = DAY // 2  # a list that is later than this is left out
+STALE_US = DAY // 2  # a morning list that is overdue by more than this is skipped
 
 
 class Notifier:
@@ -33,7 +31,7 @@ class Notifier:
         self._route, self._shared, self._engine = route, shared, engine
         self._service, self.gather_s = Service(route), GATHER_S
         self._wording = replace(wording, room=self._service.room)
-        if self._service.is_mail:  # which pings nobody, and where addresses get copied
+        if self._service.is_mail:  # mail has no mentions, and people copy addresses out of it
             self._wording = replace(self._wording, guard=str)
         self._key = f"monitor:digest:{route.key}"
         with shared.reading() as snapshot:
@@ -65,36 +63,19 @@ class Notifier:
 
     def _morning(self) -> Note:
         board, where = self._engine.publication().board, self._route.where
-        names = self._route.slas or list(board.slas)
-        wanted = Selection(("at_risk", "overdue"), where=where)
-        table, rows = wanted.rows([board.slas[name] for name in names])
+        slas, selection = self._route.slas or list(board.slas), Selection(where=where)
+        urgent = Selection(("at_risk", "overdue"), where=where)
+        table, rows = urgent.rows([board.slas[name] for name in slas])
         with self._shared.reading() as snapshot:
-            store = SqliteHistory(snapshot, self._engine.cache.fork(), may_rebuild=False)
-            ours = Selection(where=where)
-            outlook = outlook_on(board, store, names, None, 7 * DAY, ours)
+            history = SqliteHistory(snapshot, self._engine.cache.fork(), may_rebuild=False)
+            outlook = outlook_on(board, history, slas, None, 7 * DAY, selection)
             queues = [
                 f"{column} {row.group}: {row.bottleneck}."
-                for column in team_columns(store.attributes())
-                for row in outlook_on(board, store, names[:1], column, 7 * DAY, ours)
+                for column in team_columns(history.attributes())
+                for row in outlook_on(board, history, slas[:1], column, 7 * DAY, selection)
                 if row.bottleneck
             ]
-        if (whole := outlook[0].bottleneck) and not (where and queues):
-            queues.insert(0, f"{'These' if where else 'All'} cases: {whole}.")
+        if (overall := outlook[0].bottleneck) and not (where and queues):
+            queues.insert(0, f"{'These' if where else 'All'} cases: {overall}.")
         verdicts = to_python(table.take(to_arrow(rows[:MOST_CASES])))
         return self._wording.morning(to_datetime(board.at_us), outlook, queues, verdicts, len(rows))
-
-
-def main_reason(
-    store: SqliteHistory, at_us: int, case: str, sla: str, measure: MeasureChoice
-) -> str | None:
-    """None if the case is no longer open."""
-    if sla not in (one.name for one in store.rules.for_slas()):
-        return None
-    options = ScoringOptions(measure=measure, backend="cpu")
-    running = choose_open_cases(store, store.current_stores(at_us, sla), at_us, options)
-    running = running.only_case(case, False)
-    if not len(running.cases):
-        return None
-    found, _ = running.explain()
-    where = f" They lost most time before “{found.lost_time.step}”." if found.lost_time else ""
-    return found.reasons[0] + where

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import logging
+from functools import partial
 
 from cbr.db.writer import SharedWriter
 from cbr.monitor.engine import Engine
 from cbr.monitor.options import MonitorOptions
 from cbr.retain.history import SqliteHistory
+from cbr.service.scoring import ScoringOptions, choose_open_cases
 
 from .courier import Channel
-from .notifier import Notifier, main_reason
+from .notifier import Notifier
 from .routes import Route
 from .webhook import Webhook, stored_secret
 from .wording import Wording
@@ -20,18 +22,32 @@ def open_channel(
     route: Route, shared: SharedWriter, engine: Engine, options: MonitorOptions
 ) -> Channel:
     """Check a route against the base, and return the channel that sends its alerts."""
-
-    def reason(case: str, sla: str) -> str | None:
-        with shared.reading() as snapshot:
-            store = SqliteHistory(snapshot, engine.cache.fork(), may_rebuild=False)
-            return main_reason(store, engine.board.at_us, case, sla, options.measure)
-
     with shared.reading() as snapshot:
         route.check(SqliteHistory(snapshot, engine.cache))
-    wording = Wording(lambda: engine.board.rules.zone, reason, options.public_url)
+    scoring = ScoringOptions(measure=options.measure, backend="cpu")
+    find_reason = partial(_find_reason, shared, engine, scoring)
+    formatter = Wording(lambda: engine.board.rules.zone, find_reason, options.public_url)
     if route.for_people:
-        return Notifier(route, shared, engine, wording)
-    return Webhook(route.url, options.webhook_secret or _base_secret(shared), wording.line)
+        return Notifier(route, shared, engine, formatter)
+    return Webhook(route.url, options.webhook_secret or _base_secret(shared), formatter.line)
+
+
+def _find_reason(
+    shared: SharedWriter, engine: Engine, options: ScoringOptions, case: str, sla: str
+) -> str | None:
+    """Return the main reason for a case's forecast, or None if the case is no longer open."""
+    with shared.reading() as snapshot:
+        history = SqliteHistory(snapshot, engine.cache.fork(), may_rebuild=False)
+        if sla not in (rules.name for rules in history.rules.for_slas()):
+            return None
+        at_us = engine.board.at_us
+        to_score = choose_open_cases(history, history.current_stores(at_us, sla), at_us, options)
+        to_score = to_score.only_case(case, False)
+        if not len(to_score.cases):
+            return None
+        explanation, _ = to_score.explain()
+    reason, lost = explanation.reasons[0], explanation.lost_time
+    return f"{reason} They lost most time before “{lost.step}”." if lost else reason
 
 
 def _base_secret(shared: SharedWriter) -> str:

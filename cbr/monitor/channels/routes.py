@@ -37,14 +37,15 @@ class Route:
     url: str
     where: tuple[Condition, ...] = ()
     kinds: tuple[str, ...] = KINDS
-    slas: tuple[str, ...] = ()  # none stands for all
+    slas: tuple[str, ...] = ()  # empty for all
     digest: Schedule | None = None
-    for_people: bool = True  # or else for a program, which gets each alert as JSON
+    for_people: bool = True  # False for a webhook, which gets each alert as JSON
 
     @property
     def key(self) -> str:
         """Of its outbox. A mended URL keeps it; what waits for one team never goes to another."""
-        return f"{self.name} {_checksum(self.where)}" if self.where else self.name
+        checksum = zlib.crc32(repr(sorted(map(tuple, self.where))).encode())
+        return f"{self.name} {checksum:08x}" if self.where else self.name
 
     def check(self, store: SqliteHistory) -> None:
         """Refuse an SLA or a column that the base does not have."""
@@ -65,18 +66,14 @@ class Route:
         return [alert.id for alert in alerts]
 
     def _minds(self, alert: Any) -> bool:
-        """Any but a bottleneck that `where` leaves out. A team hears only of its own."""
+        """Return False for a bottleneck that `where` excludes, such as another team's."""
         if alert.kind != "bottleneck":
             return True
-        found = json.loads(alert.detail)
-        own = [one for one in self.where if to_key(one.column) == to_key(found["column"] or "")]
-        if not own:
-            return not team_columns([one.column for one in self.where])
-        return bool(all_hold(own, lambda _: to_strings([found["group"] or ""]), 1)[0])
-
-
-def _checksum(where: Sequence[Condition]) -> str:
-    return f"{zlib.crc32(repr(sorted(map(tuple, where))).encode()):08x}"
+        detail = json.loads(alert.detail)
+        column, group = to_key(detail["column"] or ""), detail["group"] or ""
+        if relevant := [rule for rule in self.where if to_key(rule.column) == column]:
+            return bool(all_hold(relevant, lambda _: to_strings([group]), 1)[0])
+        return not team_columns([rule.column for rule in self.where])
 
 
 def enqueue(connection: Any, routes: Sequence[Route], alerts: Sequence[Any], log: EventLog) -> None:
@@ -112,7 +109,7 @@ def _route(table: Mapping[str, Any], services: Counter[str]) -> Route:
     service, url = _service_and_url(table)
     kinds = as_names(table.get("kinds", KINDS))
     if unknown := [kind for kind in kinds if kind not in KINDS]:
-        raise InputError(f"{quote_text(unknown[0])} is no kind{suggest_name(unknown[0], KINDS)}")
+        raise InputError(f"{quote_text(unknown[0])} is not a kind{suggest_name(unknown[0], KINDS)}")
     if not (name := str(table.get("name", ""))):
         services[service] += 1
         name = service if services[service] == 1 else f"{service} {services[service]}"
@@ -138,7 +135,7 @@ def _service_and_url(table: Mapping[str, Any]) -> tuple[str, str]:
     if "url" in table:
         raise InputError("give either a url or a webhook")
     if table.get("digest"):
-        raise InputError("a digest is written for people, so a webhook takes none")
+        raise InputError("a webhook cannot have a digest, which is written for people")
     if not re.match(r"https?://[^/\s]", url, re.IGNORECASE):
         raise InputError("a webhook's URL begins with http:// or https://")
     return "webhook", url
@@ -147,7 +144,6 @@ def _service_and_url(table: Mapping[str, Any]) -> tuple[str, str]:
 def _from_environment(named: re.Match[str]) -> str:
     if named[1] not in os.environ:
         raise InputError(f"the environment has no {named[1]}")
-    in_login = "://" in named.string[: named.start()] and re.match(
-        "[^/?]*@", named.string[named.end() :]
-    )
+    before, after = named.string[: named.start()], named.string[named.end() :]
+    in_login = "://" in before and re.match("[^/?]*@", after)
     return quote(os.environ[named[1]], safe="") if in_login else os.environ[named[1]]

@@ -11,7 +11,7 @@ from cbr.sla.clock import Calendar, clock_for
 
 
 class Schedule(NamedTuple):
-    hours: str  # working hours of one minute, whose openings are the times
+    hours: str  # as working hours that last a minute, so that a calendar can find the times
 
     @staticmethod
     def parse(said: str) -> Schedule:

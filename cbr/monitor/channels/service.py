@@ -23,14 +23,14 @@ class Service:
         import apprise
 
         log = logging.getLogger("apprise")
-        log.propagate = False  # its lines hold URLs
-        log.setLevel(logging.DEBUG)  # and only this level has a service's reply
+        log.propagate = False  # its messages contain URLs
+        log.setLevel(logging.DEBUG)  # a service's reply is only logged at this level
         address = Address.parse(route.url)
         self._secrets = address.secrets(in_path=True)
         asset = apprise.AppriseAsset(app_id="cbr", app_desc="cbr monitor", async_mode=False)
         asset.image_url_mask = asset.image_url_logo = ""
         self.is_mail = address.scheme.lower().startswith("mailto")
-        # A mail's password may hold signs as they are. Elsewhere an `@` may end no login.
+        # A mail password may need escaping. In other URLs, an `@` does not always end a login.
         url = address.with_login if self.is_mail else route.url
         plugin = apprise.Apprise.instantiate(url, asset)
         if plugin is None:

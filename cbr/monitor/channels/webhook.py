@@ -39,13 +39,11 @@ class Webhook:
             "X-CBR-Signature": "sha256=" + hmac.new(self._secret, body, "sha256").hexdigest(),
         }
         url = self._address.with_login
-        # No redirect is followed: it would turn the POST into a GET, whose success is no delivery.
+        # Redirects are not followed: they would turn the POST into a GET, which delivers nothing.
         with request("POST", url, content=body, headers=headers, timeout=TIMEOUT_S) as answer:
             if is_final(answer.status_code):
-                reply = masked(next(answer.iter_text(2000), ""), self._hidden)
-                raise RefusedError(
-                    f"refused with HTTP {answer.status_code}: {sanitize(reply[:200])}"
-                )
+                reply = sanitize(masked(next(answer.iter_text(2000), ""), self._hidden)[:200])
+                raise RefusedError(f"refused with HTTP {answer.status_code}: {reply}")
             require_success(answer)
 
 

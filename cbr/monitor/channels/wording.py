@@ -34,10 +34,10 @@ def inert(text: str) -> str:
 @dataclass(frozen=True)
 class Wording:
     zone: Callable[[], str]
-    reason: Callable[[str, str], str | None]  # for a case under an SLA
+    reason: Callable[[str, str], str | None]  # takes a case and an SLA
     public_url: str | None = None
     guard: Callable[[str], str] = inert
-    room: int = 4000  # characters
+    room: int = 4000
 
     def line(self, alert: dict[str, Any]) -> str:
         """On one line, and without the cost of a reason."""
@@ -57,7 +57,7 @@ class Wording:
         if count := kinds["bottleneck"]:
             parts.append(f"{count:,} bottleneck{'s' * (count > 1)}")
         title = ", ".join(parts)
-        alerts = sorted(alerts, key=lambda one: bool(one["case"]))  # or a burst would hide them
+        alerts = sorted(alerts, key=lambda one: bool(one["case"]))  # summaries go first
         if len(alerts) == 1 and alerts[0]["case"]:
             title = f"{self._text(alerts[0]['case'])}: {_state(alerts[0]['verdict'])}"
         return Note(title, self._fitted("", map(entry, alerts), len(alerts), "alerts"))
@@ -70,21 +70,21 @@ class Wording:
         verdicts: Sequence[dict[str, Any]],
         total: int,
     ) -> Note:
-        head = "\n".join(
-            f"{self._sla(row.sla)}{row.open:,} open, "
-            f"{'' if row.exact else 'at most '}{row.overdue + row.dormant:,} overdue, "
-            f"{row.at_risk:,} at risk. Expect {row.expected_late:.0f} more to breach within 7 days "
-            f"({row.low} to {row.high})."
-            + f" There is no estimate for {row.no_estimate:,}."
-            * bool(row.no_estimate)
-            for row in outlook
-        )
+        head = "\n".join(map(self._format_outlook, outlook))
         listed = bottlenecks[: max(1, min(_MOST_QUEUES, self.room // 500))]
         head += "".join(f"\n{self._text(one, 400)}" for one in listed)
         if rest := len(bottlenecks) - len(listed):
             head += f"\nAnd {rest:,} more with a bottleneck. {self._link('outlook')}"
         body = self._fitted(head, map(self._entry, verdicts), total, "cases?sla=all")
         return Note(f"Outlook for {self._time(at)}", body)
+
+    def _format_outlook(self, row: Outlook) -> str:
+        return (
+            f"{self._sla(row.sla)}{row.open:,} open, "
+            f"{'' if row.exact else 'at most '}{row.overdue + row.dormant:,} overdue, "
+            f"{row.at_risk:,} at risk. Expect {row.expected_late:.0f} more to breach within 7 days "
+            f"({row.low} to {row.high})."
+        ) + (f" There is no estimate for {row.no_estimate:,}." if row.no_estimate else "")
 
     def _fitted(self, head: str, entries: Iterable[str], total: int, page: str) -> str:
         """As many entries as the service has room for, and a count of the rest."""
@@ -125,7 +125,7 @@ class Wording:
 
     def _time(self, time: datetime | str) -> str:
         time = datetime.fromisoformat(time) if isinstance(time, str) else time
-        if time.year < 9999:  # or else it may have no local time
+        if time.year < 9999:  # converting a later time could overflow
             time = time.astimezone(get_zone(self.zone()))
         return f"{time:%a %Y-%m-%d %H:%M %Z}"
 

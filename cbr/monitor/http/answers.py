@@ -14,17 +14,17 @@ from pydantic.json_schema import SkipJsonSchema
 from cbr.cases import verdicts
 from cbr.evaluate.alerting import Alerting
 
-Responses = dict[int | str, dict[str, Any]]  # FastAPI's further responses of a route
+Responses = dict[int | str, dict[str, Any]]  # the `responses` argument of a FastAPI route
 
 _REASONS = {
     401: "The token is missing or wrong.",
-    403: "The host or origin is foreign, or the token may only read.",
+    403: "The host or origin is not allowed, or the token is read-only.",
     404: "There is no such case or alert.",
     408: "The body stalled.",
-    409: "Someone else has changed a field since it was as `expected`.",
+    409: "A field no longer has its `expected` value, because someone else has changed it.",
     413: "The body is too large.",
     422: "The body or a parameter is bad, or a parameter is unknown.",
-    429: "Try later.",
+    429: "The monitor is busy. Try again shortly.",
     503: "The base is locked, full or replaced.",
 }
 ANY_ROUTE = 401, 403, 422, 503
@@ -53,7 +53,7 @@ class Refusal(BaseModel):
 
 class Accepted(BaseModel):
     accepted: int
-    known: int | None = None  # if paced
+    known: int | None = None  # for a paced batch: the events that the base already had
     warnings: list[str] = []
 
 

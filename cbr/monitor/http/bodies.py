@@ -24,19 +24,20 @@ from cbr.retain.settings import informed_by
 BYTES_AT_ONCE = 32 * BODY_BYTES
 STALL_S = 30.0
 LARGEST = 2**62
+# The query parameter that sets each option, for error messages.
 _PARAMETERS = {
     role: f"{role}_column" for role in ("case", "activity", "time", "resource", "milestone")
 }
-_PARAMETERS |= {
-    name: name for name in (
-"time_format", "time_unit", "timezone", "encoding", "at", "deadline", "measure", "k",
-"state", "delay", "note", "barred", "by", "window",
-"sla", "show", "where", "sort", "due_within", "within", "target")
-}  # fmt: skip
+_PARAMETERS |= {name: name for name in (
+    "time_format", "time_unit", "timezone", "encoding", "at", "deadline", "measure", "k", "state",
+    "delay", "note", "barred", "by", "window", "sla", "show", "where", "sort", "due_within",
+    "within", "target",
+)}  # fmt: skip
+
 LOG_BODY = {
     "requestBody": {
         "required": True,
-        "description": "Events as a JSON list, NDJSON, CSV, XES or MXML; told by their content.",
+        "description": "Events as a JSON list, NDJSON, CSV, XES or MXML. The format is detected.",
         "content": {
             "application/json": {
                 "schema": {"type": ["array", "object"], "items": {"type": "object"}},
@@ -70,7 +71,7 @@ async def _body(request: Request) -> AsyncIterator[bytes]:
     if int(request.headers.get("content-length", 0)) > BODY_BYTES:
         raise too_large
     parts = request.stream()
-    try:  # An upload holds only the bytes that it has sent, so a stalled one is in nobody's way.
+    try:  # Only bytes that have arrived are counted, so a stalled upload blocks no other.
         while part := await asyncio.wait_for(anext(parts, b""), STALL_S):
             data += part
             state.body_bytes += len(part)
@@ -80,9 +81,8 @@ async def _body(request: Request) -> AsyncIterator[bytes]:
                 raise BacklogError("too many bodies are being read; try again shortly")
         yield bytes(data)
     except (TimeoutError, ClientDisconnect):
-        raise HTTPException(
-            408, "the body stalled; send it again", {"Connection": "close"}
-        ) from None
+        headers = {"Connection": "close"}
+        raise HTTPException(408, "the body stalled; send it again", headers) from None
     finally:
         state.body_bytes -= len(data)
 
@@ -92,9 +92,10 @@ Body = Annotated[bytes, Depends(_body)]
 Columns = Annotated[list[str] | None, Query()]
 Limit = Annotated[int, Query(ge=0, le=100_000)]
 Number = Annotated[int, Query(ge=0, le=LARGEST)]
+AlertId = Annotated[int | None, Query(ge=0, le=LARGEST)]
 SlaName = Annotated[str | None, Query(description="The name of an SLA, or `all`.")]
-Several = Annotated[list[str] | None, Query(description="Repeat it for several.")]
-Text = Annotated[str, Query(max_length=500, description="In any letter case.")]
+Several = Annotated[list[str] | None, Query(description="May be repeated.")]
+Text = Annotated[str, Query(max_length=500, description="Letter case is ignored.")]
 
 
 def _reading(

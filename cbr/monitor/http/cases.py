@@ -9,7 +9,6 @@ from starlette.convertors import PathConvertor, register_url_convertor
 from cbr.data.columns import to_datetime, to_python, to_strings
 from cbr.data.errors import InputError
 from cbr.data.text import quote_text
-from cbr.db.snapshot import CaseRevision
 from cbr.monitor.views.case import as_revision, case_view
 from cbr.monitor.views.listing import Listing, columns_view
 from cbr.monitor.views.outlook import OutlookWithTrend, outlook_on
@@ -59,12 +58,12 @@ def _listing(
     due_within: str | None = None,
 ) -> Listing:
     parts = monitor.board().for_slas(sla)
-    parts = [one.with_shown(list(filter(None, show))) if show else one for one in parts]
+    parts = [part.with_shown(list(filter(None, show))) if show else part for part in parts]
     selection = Selection.parse(
         {"state": state, "where": where, "sort": sort, "due_within": due_within or None}
     )
     if sort and all(key.removeprefix("-") in parts[0].shown for key in sort):
-        selection = selection._replace(sort=sort)  # a title may hold a comma
+        selection = selection._replace(sort=sort)  # not split, since a title may hold a comma
     return Listing(parts, selection, delay, search, min_p_late)
 
 
@@ -122,9 +121,9 @@ def outlook(
     board = monitor.board()
     within_us = parse_period_us(within, "within")
     wanted = Selection.parse({"where": where})
-    names = [one.name for one in board.rules.for_slas(sla)]
-    asked = names, by or None, within_us, wanted, trend
-    return Json(monitor.read(lambda store: outlook_on(board, store, *asked)))
+    slas = [rules.name for rules in board.rules.for_slas(sla)]
+    arguments = slas, by or None, within_us, wanted, trend
+    return Json(monitor.read(lambda store: outlook_on(board, store, *arguments)))
 
 
 @router.get("/cases/{case:text}", response_model=answers.CaseDetails, responses=refusals(404))
@@ -162,9 +161,7 @@ def revise_case(monitor: Running, case: str, body: Body, named: Id = "") -> Json
     with monitor.shared.writing() as writer:
         if not len(writer.read_cases(to_strings([case]))):
             raise HTTPException(404, f"there is no case {quote_text(case)}")
-        stored = (
-            as_revision(writer.read_revisions().get(case, CaseRevision())) if given.expected else {}
-        )
+        stored = as_revision(writer.read_revisions(), case) if given.expected else {}
         for name, seen in given.expected.items():
             harmless = seen or None, changes.get(name, stored[name]) or None
             if (stored[name] or None) not in harmless:

@@ -36,13 +36,13 @@ class Guard:
     def _refusal(self, scope: Scope) -> Response | None:
         headers, token, path = Headers(scope=scope), self._options.token, scope["path"]
         host = headers.get("host", "").lower()
-        # Elsewhere the machine's names are unknown, and the token defeats a rebound name.
+        # Beyond loopback the machine's names are unknown, but the token defeats DNS rebinding.
         checked = is_loopback(self._options.host) or self._named
         if checked and not is_loopback(_name(host)) and _name(host) not in self._named:
-            return _refused(403, "a foreign Host header; see --allow-host")
+            return _refused(403, "the Host header is not allowed; see --allow-host")
         origin = headers.get("origin", f"//{host}").lower().partition("//")[2]
         if origin != host and _name(origin) not in self._named:
-            return _refused(403, "a foreign Origin header; see --allow-host")
+            return _refused(403, "the Origin header is not allowed; see --allow-host")
         reader = self._options.read_token
         given = headers.get("authorization", "").encode("latin-1")
         if not token or hmac.compare_digest(given, f"Bearer {token}".encode()):
@@ -50,7 +50,7 @@ class Guard:
         if reader and hmac.compare_digest(given, f"Bearer {reader}".encode()):
             reads = scope["method"] in ("GET", "HEAD") or path in ("/classify", "/predict")
             return None if reads else _refused(403, "this token may only read")
-        if path == "/" or path.startswith("/static/"):  # the page holds no data, and asks for it
+        if path == "/" or path.startswith("/static/"):  # the page has no data in it
             return None
         if path == "/healthz" and not given:
             scope.setdefault("state", {})["anonymous"] = True  # the route gives only the status
@@ -63,6 +63,5 @@ def _name(host: str) -> str:
 
 
 def _refused(status: int, detail: str) -> Response:
-    return JSONResponse(
-        {"detail": detail}, status, {"WWW-Authenticate": "Bearer"} if status == 401 else None
-    )
+    headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
+    return JSONResponse({"detail": detail}, status, headers)

@@ -19,20 +19,20 @@ class Metrics:
         health = self.health
         yield Counter("cbr_events", "Events accepted since the start.", health["events"])
         yield Counter("cbr_alerts", "Alerts raised on this base.", health["alerts"])
-        yield Counter("cbr_refits", "Refits since the start.", health["refits"])
+        yield Counter("cbr_refits", "Retrainings since the start.", health["refits"])
         yield Gauge("cbr_backlog_events", "Events in the inbox.", health["backlog"])
         yield Gauge("cbr_finished_cases", "Cases retained in segments.", health["finished"])
         unsent = sum(channel["unsent"] for channel in health["channels"])
         yield Gauge("cbr_unsent_alerts", "Alerts in the outboxes.", unsent)
-        yield Gauge("cbr_engine_up", "Whether cases are being judged.", not health["error"])
-        yield Gauge("cbr_healthy", "Whether the health's status is ok.", health["status"] == "ok")
+        yield Gauge("cbr_engine_up", "Whether cases are being scored.", not health["error"])
+        yield Gauge("cbr_healthy", "Whether /healthz reports ok.", health["status"] == "ok")
         cases = Gauge("cbr_open_cases", "Open cases by state.", labels=["state"])
         for state, count in health["slas"][DEFAULT].items():
             cases.add_metric([state], count)
         up = Gauge("cbr_source_up", "Whether a source's last poll succeeded.", labels=["branch"])
         for source in health["sources"]:
             up.add_metric([source["branch"]], source["ok"])
-        sent = Gauge("cbr_channel_up", "Whether a channel takes its alerts.", labels=["channel"])
+        sent = Gauge("cbr_channel_up", "Whether a channel accepts alerts.", labels=["channel"])
         for channel in health["channels"]:
             sent.add_metric([channel["name"]], channel["ok"])
         yield from (cases, up, sent)

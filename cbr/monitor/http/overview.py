@@ -21,7 +21,7 @@ from cbr.sla.rules import ALL
 
 from . import answers
 from .answers import Health, HealthStatus, stream_refusals, text_answer
-from .bodies import Json, Number, Running
+from .bodies import LARGEST, Json, Number, Running
 from .metrics import Metrics
 
 LOOK_S = 0.05
@@ -32,7 +32,7 @@ router = APIRouter()
 @router.get(
     "/healthz",
     response_model=Health | HealthStatus,
-    responses={503: {"model": Health | HealthStatus, "description": "Cases cannot be judged."}},
+    responses={503: {"model": Health | HealthStatus, "description": "Cases cannot be scored."}},
     openapi_extra={"security": [{}]},  # the token is optional
 )
 def health(request: Request) -> Json:
@@ -51,7 +51,7 @@ def metrics(request: Request) -> Response:
 
 
 async def _last_seen(
-    monitor: Running, last_event_id: Annotated[int | None, Header(ge=0, le=2**62)] = None
+    monitor: Running, last_event_id: Annotated[int | None, Header(ge=0, le=LARGEST)] = None
 ) -> int:
     """Fixed before the answer begins, so that no alert raised after that is missed."""
     return monitor.engine.alerter.newest_alert if last_event_id is None else last_event_id
@@ -103,9 +103,8 @@ def conformance(
 @router.get("/record", response_model=answers.Record | list[answers.Record])
 def record(monitor: Running, sla: str | None = None) -> Json:
     """How the monitor's own forecasts and alerts turned out. For `all` SLAs, a list."""
-    board, about = monitor.board(), (monitor.path.name, monitor.options.alert_at)
-    slas = board.rules.for_slas(sla)
-    records = monitor.read(lambda store: [track_record(store, one, *about) for one in slas])
+    slas, about = monitor.board().rules.for_slas(sla), (monitor.path.name, monitor.options.alert_at)
+    records = monitor.read(lambda store: [track_record(store, rules, *about) for rules in slas])
     return Json(records if sla == ALL else records[0])
 
 

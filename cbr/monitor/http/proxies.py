@@ -35,5 +35,5 @@ class TrustedProxies:
         peer = (isinstance(peer, IPv6Address) and peer.ipv4_mapped) or peer
         if not any(peer in network for network in self._networks):
             return None
-        # A proxy that adds its header to the client's puts it last.
+        # If the client sent this header too, the proxy's value is the last.
         return names[-1].encode("latin-1").decode(errors="replace")[:MAX_NAME]

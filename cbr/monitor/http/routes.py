@@ -28,6 +28,7 @@ from .answers import WITH_BODY, refusals
 from .bodies import (
     LARGEST,
     LOG_BODY,
+    AlertId,
     Body,
     Json,
     Limit,
@@ -45,7 +46,7 @@ _CLASSIFY = ("at", "deadline", "measure", "k", "sla", "show", "where", "sort", "
 ClassifyQuery = Annotated[dict[str, Any], query_options(ClassifyKeywords, _CLASSIFY)]
 PredictQuery = Annotated[dict[str, Any], query_options(PredictKeywords, ("at", "k"))]
 
-_SKEW_US = 60_000_000  # between a sender's clock and ours
+_SKEW_US = 60_000_000  # how far a client's clock may be ahead of ours
 
 
 @router.post(
@@ -62,18 +63,18 @@ def post_events(
 ) -> Json:
     """Store a batch, whole or not at all. The answer comes once it is on the disk; if paced, as
     in a replay, once every open case is judged too."""
-    batches = read_bytes(body, "the batch", options)
+    tables = [batch.table for batch in read_bytes(body, "the batch", options)]
     if paced:
-        count, known = monitor.accept_paced([batch.table for batch in batches], options.memory)
+        count, known = monitor.accept_paced(tables, options.memory)
         return Json({"accepted": count, "known": known})
-    count = monitor.intake.accept([batch.table for batch in batches], memory=options.memory)
+    count = monitor.intake.accept(tables, memory=options.memory)
     monitor.note_write()
     soon_us, warnings = now_us() + _SKEW_US, []
-    if ahead := sum(int((to_numpy(batch.table["time"]) > soon_us).sum()) for batch in batches):
+    if ahead := sum(int((to_numpy(table["time"]) > soon_us).sum()) for table in tables):
         warnings.append(
             f"{ahead:,} of the events lie in the future, and count only once their time has come"
         )
-    if blocked := sum(batch.table.num_rows for batch in batches) - count:
+    if blocked := sum(table.num_rows for table in tables) - count:
         warnings.append(f"{blocked:,} of the events belong to forgotten cases, and were left out")
     return Json({"accepted": count} | ({"warnings": warnings} if warnings else {}))
 
@@ -135,12 +136,12 @@ def _alert_filter(
     kind: Literal["at_risk", "overdue", "digest", "bottleneck"] | None = None,
     case: str | None = None,
     sla: SlaName = None,
-    digest: Annotated[int | None, Query(ge=0, le=LARGEST)] = None,
+    digest: AlertId = None,
     search: Text = "",
 ) -> dict[str, Any]:
     """As the ledger takes it."""
     board = monitor.board()
-    board.for_slas(sla)
+    board.for_slas(sla)  # refuses an unknown SLA
     fields = ["case", "last_activity", "group", "step", *board.shown]
     found = ledger.AlertSearch(search.strip(), fields) if search.strip() else None
     sla = None if sla == ALL else sla
@@ -155,7 +156,7 @@ def list_alerts(
     monitor: Running,
     wanted: AlertFilter,
     acknowledged: bool | None = None,
-    after: Annotated[int | None, Query(ge=0, le=LARGEST)] = None,
+    after: AlertId = None,
     limit: Limit = 100,
     offset: Number = 0,
 ) -> Json:
@@ -178,7 +179,7 @@ def acknowledge(
     body: Body,
     number: int,
     earlier: bool = False,
-    by: Annotated[str | None, Query(max_length=MAX_NAME, description="Who does so.")] = None,
+    by: Annotated[str | None, Query(max_length=MAX_NAME, description="Who acknowledges.")] = None,
 ) -> Json:
     """Acknowledge an alert, or with `earlier` all up to it, as far as the filters list them. A
     filter may not be empty. The user whom a trusted proxy names is recorded, or else `by`, or else

@@ -30,14 +30,15 @@ from .parameters import check_parameters
 from .proxies import TrustedProxies
 
 _STATIC = Path(__file__).parents[1] / "static"
+_log = logging.getLogger("cbr")
 
 
 def application(monitor: Monitor) -> FastAPI:
-    # Windows takes these from its registry, where programs leave wrong ones.
+    # Windows reads media types from its registry, where other programs may have left wrong ones.
     for suffix, kind in {".js": "javascript", ".css": "css", ".html": "html"}.items():
         mimetypes.add_type(f"text/{kind}", suffix)
     dependencies = [Depends(check_parameters)]
-    if monitor.options.token:  # only for the description: `Guard` checks the token
+    if monitor.options.token:  # only for the OpenAPI document: `Guard` checks the token
         dependencies.append(Depends(HTTPBearer(scheme_name="bearer", auto_error=False)))
     # FastAPI's own documentation pages would load scripts from elsewhere.
     app = FastAPI(
@@ -71,20 +72,12 @@ def serve(
     with bound(options) as listener, Monitor(path, options) as monitor:
         host, port = listener.getsockname()[:2]
         listener.listen()
-        shown = f"[{host}]" if ":" in host else host
-        logging.getLogger("cbr").info(
-            "monitoring %s at %s://%s:%d (clock %s; backend %s); Ctrl-C stops it",
-            *(
-                path,
-                "https" if options.tls_cert else "http",
-                shown,
-                port,
-                options.clock,
-                monitor.engine.last_result.backend,
-            ),
-        )
+        scheme = "https" if options.tls_cert else "http"
+        url = f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
+        settings = f"clock {options.clock}; backend {monitor.engine.last_result.backend}"
+        _log.info("monitoring %s at %s (%s); Ctrl-C stops it", path, url, settings)
         if advice := monitor.advice():
-            logging.getLogger("cbr").warning("%s", advice)
+            _log.warning("%s", advice)
         if ready:
             ready(monitor)
         config = uvicorn.Config(
@@ -106,12 +99,8 @@ def _check_certificate(options: MonitorOptions) -> None:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(options.tls_cert, options.tls_key, password="")
     except OSError as error:
-        raise InputError(
-            Option("tls_cert"),
-            " and ",
-            Option("tls_key"),
-            f" take PEM files that belong together, without a password ({error_text(error)})",
-        ) from None
+        need = f" take PEM files that belong together, without a password ({error_text(error)})"
+        raise InputError(Option("tls_cert"), " and ", Option("tls_key"), need) from None
 
 
 class _Server(uvicorn.Server):
@@ -135,10 +124,6 @@ def bound(options: MonitorOptions) -> socket.socket:
         listener.bind((options.host, options.port))
     except (OSError, OverflowError) as error:
         listener.close()
-        raise InputError(
-            f"cannot listen on {options.host}:{options.port} ({error_text(error)}): see ",
-            Option("host"),
-            " and ",
-            Option("port"),
-        ) from None
+        problem = f"cannot listen on {options.host}:{options.port} ({error_text(error)})"
+        raise InputError(f"{problem}: see ", Option("host"), " and ", Option("port")) from None
     return listener

@@ -46,7 +46,7 @@ class Address(NamedTuple):
 
 
 def masked(text: str, secrets: list[str]) -> str:
-    spellings = {x for one in secrets for x in (one, unquote(one), quote(one, safe="")) if x}
+    spellings = {*secrets, *map(unquote, secrets), *(quote(raw, safe="") for raw in secrets)} - {""}
     for secret in sorted(spellings, key=len, reverse=True):
         edge = r"\b" if len(secret) < 6 and secret.isalnum() else ""
         text = re.sub(edge + re.escape(secret) + edge, "***", text)

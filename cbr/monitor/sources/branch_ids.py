@@ -25,7 +25,7 @@ class BranchIds:
     """The case ids of one source. A stored case keeps its id, whatever the mode is later."""
 
     branch: str
-    other_branches: frozenset[str]  # those that are followed now
+    other_branches: frozenset[str]  # the other sources that are being followed
     mode: str | None  # `shared`, `prefixed`, or None if a clash is an error
 
     def assign(self, snapshot: Snapshot, log: EventLog) -> tuple[EventLog, Flags]:
@@ -38,9 +38,8 @@ class BranchIds:
         ids = log.ids.to_pylist()
         owners = case_records.find_sources(snapshot.connection, ids)
         unknown = [case for case in ids if self.branch not in owners.get(case, ())]
-        prefixed = case_records.find_sources(
-            snapshot.connection, [prefix + case for case in unknown]
-        )
+        prefixed_ids = [prefix + case for case in unknown]
+        prefixed = case_records.find_sources(snapshot.connection, prefixed_ids)
         renamed = {case for case in unknown if self.branch in prefixed.get(prefix + case, ())}
         new = set(unknown) - renamed
         if self.mode == "prefixed":
@@ -81,9 +80,8 @@ class BranchIds:
     def _refuse_second_starts(self, snapshot: Snapshot, log: EventLog, ids: set[str]) -> None:
         """Refuse to start a loaded or posted case again, since it may be another source's."""
         stored = snapshot.read_cases(to_strings(list(ids)))
-        restarted = {
-            case for case, _ in _first_steps(stored) & _first_steps(select_cases(log, stored.ids))
-        }
+        repeated_starts = _first_steps(stored) & _first_steps(select_cases(log, stored.ids))
+        restarted = {case for case, _ in repeated_starts}
         if clashes := restarted - self._already_stored(snapshot, log, restarted, {}):
             raise self._clash("a loaded or posted log", sorted(clashes))
 

@@ -29,10 +29,10 @@ from cbr.data.sources.databases import rows_to_chunk
 
 from .source import Polled, Sieve
 
-REST = 10  # between looks back, as a multiple of the time that the last one took
-CONTEXT_ROWS = 2000
-KEPT_HASHES = 10_000  # the position is written with every batch
-_MARKS = 10
+REST = 10  # the pause between look-backs, as a multiple of the time that the last one took
+CONTEXT_ROWS = 2000  # earlier rows that are read if new ones cannot be interpreted alone
+KEPT_HASHES = 10_000  # limited, since the position is written with every batch
+_MARKS = 10  # in one look-back period
 
 
 class DatabaseSource:
@@ -42,12 +42,12 @@ class DatabaseSource:
     def __init__(self, url: str, shown: str, cursor: str, look_back_s: float) -> None:
         self._url, self.shown, self._cursor, self._look_back_s = url, shown, cursor, look_back_s
         self._table: CursorTable | None = None
-        self._seen: Ints = np.empty(0, np.int64)  # sorted hashes of the rows in the look back
+        self._seen: Ints = np.empty(0, np.int64)  # sorted hashes of the rows in the look-back
         self._rest_until_s = 0.0
 
     def poll(self, position: Any, sieve: Sieve) -> Polled:
         options, began_s = sieve.options, time.time()
-        table, self._table = self._table, None  # after a failure, all is looked up again
+        table, self._table = self._table, None  # so that a failed poll opens it again
         table = table or CursorTable(self._url, options, self._cursor)
         what = zlib.crc32(repr((self.shown, options.table, options.query, self._cursor)).encode())
         if not isinstance(position, dict) or position.get("of") != what:
@@ -71,10 +71,9 @@ class DatabaseSource:
         if looks_back:
             kept = np.concatenate(seen)[-KEPT_HASHES:]
             self._rest_until_s = time.monotonic() + REST * (time.monotonic() - start_s - spent_s)
-            # Whatever had not committed when this poll began lies above the marks of long before.
-            marks = marks[
-                max(0, sum(at_s <= began_s - self._look_back_s for at_s, _ in marks) - 1) :
-            ]
+            # Rows that were uncommitted when this poll began lie above the last expired mark.
+            expired = sum(at_s <= began_s - self._look_back_s for at_s, _ in marks)
+            marks = marks[max(0, expired - 1) :]
         if top != marks[-1][1] and began_s - marks[-1][0] >= self._look_back_s / _MARKS:
             marks = [*marks, [time.time(), top]]
         if (marks, _as_text(kept)) != (position["marks"], position.get("seen", "")):
@@ -96,7 +95,7 @@ class DatabaseSource:
         if (first := page[0][table.place]) is not None:
             page = table.before(first, CONTEXT_ROWS) + page
         cases = None
-        with suppress(InputError):  # the other rows were taken before, and may be forgotten by now
+        with suppress(InputError):  # the other rows' cases may have been forgotten since
             cases = merge(read(fresh)).ids
         return sieve.whole(read(page), cases)
 

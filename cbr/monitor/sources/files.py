@@ -13,7 +13,7 @@ from cbr.data.log import EventLog
 from cbr.sla.clock import now_us
 
 from .gaps import describe_gap
-from .logs import LogSource, begins_with
+from .logs import LogSource
 from .rotation import RotatedFile, UnreadFiles, rotated_files, unread_files
 from .source import Polled, Sieve
 
@@ -24,8 +24,8 @@ class Position(NamedTuple):
     offset: int = 0
     checksum: int = 0
     inode: int = 0
-    bare_ns: int = 0  # `read_ns`, if the file had only a header, which every generation has
-    read_ns: int = 0  # when the followed file had last changed
+    bare_ns: int = 0  # equals `read_ns` if the file had only a header, which all rotations share
+    read_ns: int = 0  # the followed file's modification time at the last read
     gap_us: int | None = None  # when rows were noticed to be missing
     gap_at: Any = None  # the position from which they are missing
 
@@ -34,17 +34,18 @@ class FileSource(LogSource):
     def __init__(self, path: str) -> None:
         super().__init__(path)
         self._path = Path(path)
-        self._held: IO[bytes] | None = None  # open between polls, so that it can be deleted
-        self._searched: list[RotatedFile] | None = None  # for the rows of a gap
+        self._held: IO[bytes] | None = None  # kept open, to be readable even if it is deleted
+        self._searched: list[RotatedFile] | None = None  # the files last searched for a gap's rows
 
     def poll(self, position: Any, sieve: Sieve) -> Polled:
+        self._filter = sieve
         was_watching, self._watching, self._needs_overlap = self._watching, False, False
         position = Position(*position) if isinstance(position, list) else Position()
-        position = self._before_gap(position, sieve) or position
+        position = self._before_gap(position) or position
         with ExitStack() as stack:
             file = stack.enter_context(self._path.open("rb")) if self._path.exists() else None
             if (state := self._state(file, position)) != self._unchanged:
-                position = yield from self._read(file, position, sieve, was_watching)
+                position = yield from self._read(file, position, was_watching)
                 self._unchanged = None if self._open_quote else state
         self.gap = describe_gap(
             position.gap_us,
@@ -70,33 +71,33 @@ class FileSource(LogSource):
         return held_size, rotated_files(self._path, position.inode)
 
     def _read(
-        self, file: IO[bytes] | None, start: Position, sieve: Sieve, was_watching: bool
+        self, file: IO[bytes] | None, start: Position, was_watching: bool
     ) -> Generator[tuple[EventLog, Any], None, Position]:
         """Yield the new rows of any rotated files and then of the file; return the position."""
         status = os.fstat(file.fileno()) if file else self._path.parent.stat()
-        begun, position = bool(file and status.st_size), start
-        is_same = bool(file and start.inode in (0, status.st_ino) and _holds(file, start, sieve))
+        begun, position, may_overlap = bool(file and status.st_size), start, False
+        is_same = bool(file and start.inode in (0, status.st_ino) and self._has_prefix(file, start))
+
+        # If the file may have been rotated, finish the old one and read any that came between.
         if (start.offset or start.read_ns) and (start.bare_ns or not is_same):
             held = self._held if self._held and _inode(self._held) != status.st_ino else None
-            if held and (not start.offset or not _holds(held, start, sieve)):
+            if held and (not start.offset or not self._has_prefix(held, start)):
                 held = None
-            unread = self._unread(start, sieve, search_all=not was_watching)
+            unread = self._unread(start, search_all=not was_watching)
             is_lost = bool(start.offset and not (is_same or held or unread.resumed))
             if not was_watching and (unread.has_holes or (is_lost and start.inode)):
                 position = start._replace(gap_us=now_us(), gap_at=start[:5])
             if held:
-                position = yield from self._read_rotated(held, _inode(held), position, sieve, begun)
+                position = yield from self._read_rotated(held, _inode(held), position, begun)
             for rotated in filter(None, [None if held else unread.resumed, *unread.later]):
                 with rotated.open() as old:
-                    position = yield from self._read_rotated(
-                        old, rotated.inode, position, sieve, begun
-                    )
+                    position = yield from self._read_rotated(old, rotated.inode, position, begun)
             may_overlap = position.gap_us != start.gap_us and not unread.has_holes
-        else:
-            may_overlap = False
+
+        # Then read the current file. If it repeats stored events, there was no gap after all.
         if file and begun:
             self._needs_overlap = may_overlap
-            for news, (offset, checksum, is_bare) in self._take(file, position, sieve):
+            for news, (offset, checksum, is_bare) in self._take(file, position):
                 gap = start if may_overlap and not self._needs_overlap else position
                 times = status.st_mtime_ns * is_bare, status.st_mtime_ns
                 position = Position(offset, checksum, status.st_ino, *times, *gap[5:])
@@ -104,7 +105,8 @@ class FileSource(LogSource):
             if os.name == "posix":  # elsewhere an open file cannot be renamed
                 self.close()
                 self._held = os.fdopen(os.dup(file.fileno()), "rb", buffering=0)
-        # No row was read, but a restart must know of a gap, and of when the file was still empty.
+
+        # Even if no row was read, a restart must know of a gap, and when the file was still empty.
         if position == Position() or (position != start and position[:3] == start[:3]):
             if not is_same:
                 position = Position(0, 0, 0, 0, status.st_mtime_ns, *position[5:])
@@ -112,14 +114,14 @@ class FileSource(LogSource):
         return position
 
     def _read_rotated(
-        self, file: IO[bytes], inode: int, position: Position, sieve: Sieve, ended: bool
+        self, file: IO[bytes], inode: int, position: Position, ended: bool
     ) -> Generator[tuple[EventLog, Any], None, Position]:
-        for news, (offset, checksum, is_bare) in self._take(file, position, sieve, ended):
+        for news, (offset, checksum, is_bare) in self._take(file, position, ended):
             position = Position(offset, checksum, inode, position.read_ns * is_bare, *position[4:])
             yield news, position
         return position
 
-    def _unread(self, position: Position, sieve: Sieve, search_all: bool) -> UnreadFiles:
+    def _unread(self, position: Position, search_all: bool) -> UnreadFiles:
         """Find the rotated file that holds the position, and those after it.
 
         Files that are older than the last read are opened only with `search_all`.
@@ -131,27 +133,23 @@ class FileSource(LogSource):
             candidates += [file for file in reversed(files) if not file.modified_since(read_ns)]
         for candidate in sorted(candidates, key=lambda file: file.inode != position.inode):
             with suppress(InputError, OSError), candidate.open() as file:
-                if _holds(file, position, sieve):
+                if self._has_prefix(file, position):
                     return unread_files(self._path, files, candidate, read_ns)
         return unread_files(self._path, files, None, read_ns)
 
-    def _before_gap(self, position: Position, sieve: Sieve) -> Position | None:
+    def _before_gap(self, position: Position) -> Position | None:
         """Return the position before a gap, once the missing files are back."""
         if not position.gap_at or not describe_gap(position.gap_us, ""):
             return None
         before = Position(*position.gap_at)
         if (files := rotated_files(self._path, before.inode)) == self._searched:
             return None
-        unread = self._unread(before, sieve, search_all=True)
+        unread = self._unread(before, search_all=True)
         if unread.has_holes or not unread.resumed:
             self._searched = files
             return None
         self._unchanged = None
         return before
-
-
-def _holds(file: IO[bytes], position: Position, sieve: Sieve) -> bool:
-    return begins_with(file, position.offset, position.checksum, sieve)
 
 
 def _inode(file: IO[bytes]) -> int:

@@ -23,7 +23,7 @@ from cbr.retain.live import add_followed_list
 from cbr.retain.settings import POSITION, read_headers, read_rules
 from cbr.sla.clock import now_us
 
-from .addresses import Address, masked
+from .addresses import masked
 from .branch_ids import BRANCH_IDS, BranchIds
 from .credentials import headers_for, login_for
 from .database import DatabaseSource
@@ -34,7 +34,7 @@ from .logs import WebSource
 from .source import Sieve, Source
 from .specs import SourceSpec
 
-SILENT_S = 60.0  # a poll that hangs for longer shows in the health
+SILENT_S = 60.0  # a poll that hangs for longer is reported in the monitor's health
 _PIECE_EVENTS = 20_000
 
 
@@ -47,9 +47,7 @@ class Follower:
         spec, self._followed = SourceSpec.parse(text), list(map(SourceSpec.parse, options.follow))
         self.branch = spec.branch
         self._secrets: list[str] = []
-        self._source = (
-            self._connect(spec, spec.address) if spec.address else FileSource(spec.location)
-        )
+        self._source = self._open(spec)
         self._key = POSITION + self.branch
         self.has_polled = threading.Event()
         self.events = 0
@@ -57,7 +55,9 @@ class Follower:
         self.polled_us: int | None = None
         self._asked_s: float | None = None
 
-    def _connect(self, spec: SourceSpec, address: Address) -> Source:
+    def _open(self, spec: SourceSpec) -> Source:
+        if not (address := spec.address):
+            return FileSource(spec.location)
         address = address._replace(login=address.login or login_for(spec, self._followed))
         self._secrets = address.secrets(in_path=False)
         if is_url(address.url):
@@ -72,9 +72,8 @@ class Follower:
                 "row, as in ",
                 Option("cursor", "id"),
             )
-        url = address.with_login
         look_back_s = self._options.duration_us("look_back") / SECOND
-        return DatabaseSource(url, address.shown, self._options.cursor, look_back_s)
+        return DatabaseSource(address.with_login, address.shown, self._options.cursor, look_back_s)
 
     def status(self) -> dict[str, Any]:
         error, silent_s = self.error, time.monotonic() - (self._asked_s or time.monotonic())
@@ -91,23 +90,19 @@ class Follower:
         }
 
     def run(self, stop: threading.Event) -> None:
+        """Poll until `stop` is set. A failure or a gap is logged once, and kept in `error`."""
         while not stop.is_set():
             wait_s, self._asked_s = 0.0, time.monotonic()
             try:
                 self.poll(stop)
-                if (gap := self._source.gap) and gap != self.error:
-                    logging.getLogger("cbr").warning("--follow %s: %s", self.branch, gap)
-                self.error = gap
-            except Exception as error:  # whatever it is, it must be shown and stop nothing else
-                said = (
-                    error.message.spell(to_flag)
-                    if isinstance(error, InputError)
-                    else error_text(error)
-                )
-                if (said := masked(said, self._secrets)) != self.error:
-                    logging.getLogger("cbr").warning("--follow %s: %s", self.branch, said)
-                self.error, wait_s = said, error.wait_s if isinstance(error, StatusError) else 0.0
-            self.polled_us, self._asked_s = now_us(), None
+                problem = self._source.gap
+            except Exception as error:  # any failure is reported, and the thread carries on
+                message = error.message.spell(to_flag) if isinstance(error, InputError) else None
+                problem = masked(message or error_text(error), self._secrets)
+                wait_s = error.wait_s if isinstance(error, StatusError) else 0.0
+            if problem is not None and problem != self.error:
+                logging.getLogger("cbr").warning("--follow %s: %s", self.branch, problem)
+            self.error, self.polled_us, self._asked_s = problem, now_us(), None
             self.has_polled.set()
             stop.wait(max(self._options.poll_s, wait_s))
         self._source.close()

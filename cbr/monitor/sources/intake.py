@@ -42,7 +42,7 @@ class Intake:
     def __init__(self, shared: SharedWriter, arrived: threading.Event) -> None:
         self._shared, self._arrived = shared, arrived
         self.events = 0  # accepted since the start
-        self._columns: set[str] = set()  # that the base is known to have
+        self._columns: set[str] = set()  # those that the base is known to have
 
     def accept(
         self,
@@ -67,9 +67,8 @@ class Intake:
             columns = self._with_columns(Snapshot(writer.connection), names)
             aligned = _in_stored_zones(Writer(writer.connection), tables)
             kept = tables_without_erased(writer, aligned)
-            if (count := sum(table.num_rows for table in kept)) < len(
-                rows
-            ) or aligned is not tables:
+            count = sum(table.num_rows for table in kept)
+            if count < len(rows) or aligned is not tables:
                 rows = inbox.to_rows(kept)
             if claim:
                 claim(writer, list({row[0] for row in rows}))
@@ -97,14 +96,10 @@ class Intake:
         """A base must never have more columns than its export can be loaded with."""
         if (names := names - {ROW_BEGINS}) <= self._columns:
             return self._columns
-        known = {*CORE, *RESERVED, *snapshot.list_names("attributes"), *self._columns}
-        if not self._columns or len(known | names) > limits.COLUMNS:
-            known = {
-                *CORE,
-                *RESERVED,
-                *snapshot.list_names("attributes"),
-                *snapshot.pending.attributes,
-            }
+        stored = {*CORE, *RESERVED, *snapshot.list_names("attributes")}
+        known = stored | self._columns
+        if not self._columns or len(known | names) > limits.COLUMNS:  # the inbox is slower to ask
+            known = {*stored, *snapshot.pending.attributes}
         if names - known and len(known | names) > limits.COLUMNS:
             raise InputError(
                 f"with {quote_all(sorted(names - known), 3)} the base would have over "
@@ -119,9 +114,9 @@ def _in_stored_zones(writer: Writer, tables: Sequence[pa.Table]) -> Sequence[pa.
         return tables
     logs = map(merge, [[EventBatch(0, table) for table in tables]])  # merged only if it is needed
     corrections = align_zones(writer, marks, logs, is_live=True)
-    return (
-        [reread_in_zones(table, corrections) for table in tables] if corrections.zones else tables
-    )
+    if not corrections.zones:
+        return tables
+    return [reread_in_zones(table, corrections) for table in tables]
 
 
 def faults(tables: Sequence[pa.Table], rules: Rules) -> dict[int, Message]:
@@ -145,7 +140,7 @@ def _bad_dues(table: pa.Table, rules: Rules) -> Iterator[tuple[int, Message]]:
         cases = Cases.running(merge([EventBatch(0, table.set_column(0, "case", rows))]), one)
         reasons = {int(row): Message(why) for row, why in deadline.find_unreadable(cases).items()}
         if reasons:
-            try:  # for a message with advice
+            try:  # this raises an error with advice, which is worth showing for the first row
                 deadline.stated(cases.take(is_in(cases.log.ids, to_strings([str(min(reasons))]))))
             except InputError as error:
                 reasons[min(reasons)] = error.message

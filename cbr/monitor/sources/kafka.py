@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any
 from urllib.parse import parse_qsl, unquote
@@ -23,8 +23,8 @@ from .source import Polled, Sieve
 TIMEOUT_S = 5.0
 WAIT_S = 0.2
 MESSAGES = 5000
-_GAP = ":gap_us"  # a key of the position, which no topic can have as its name
-_QUIET = logging.Logger("librdkafka", logging.CRITICAL + 1)  # a failure shows in the poll
+_GAP = ":gap_us"  # a key in the position that cannot be a topic's name
+_QUIET = logging.Logger("librdkafka", logging.CRITICAL + 1)  # the poll reports any failure
 
 
 class KafkaSource:
@@ -40,10 +40,8 @@ class KafkaSource:
         servers, _, topic = place.partition("/")
         if not servers or not topic.strip("/"):
             raise InputError(f"{address.shown} needs a server and a topic, as kafka://HOST/TOPIC")
-        settings: dict[str, Any] = {
-            "group.id": "cbr",
-            "client.id": get_user_agent().replace("/", "-"),
-        }
+        client_id = get_user_agent().replace("/", "-")
+        settings: dict[str, Any] = {"group.id": "cbr", "client.id": client_id}
         if address.login:
             settings |= {"security.protocol": "SASL_SSL", "sasl.mechanism": "PLAIN"}
             settings |= zip(("sasl.username", "sasl.password"), address.login, strict=True)
@@ -56,10 +54,9 @@ class KafkaSource:
         try:
             self._consumer = confluent_kafka.Consumer(settings)
         except confluent_kafka.KafkaException as error:
-            raise InputError(
-                f"{self.shown}: {masked(error.args[0].str(), address.secrets(False))}"
-            ) from None
-        self._at: dict[str, int] | None = None  # where the consumer stands, if that is committed
+            reason = masked(error.args[0].str(), address.secrets(False))
+            raise InputError(f"{self.shown}: {reason}") from None
+        self._at: dict[str, int] | None = None  # the consumer's offsets, if the base has them too
 
     def poll(self, position: Any, sieve: Sieve) -> Polled:
         try:
@@ -105,26 +102,31 @@ class KafkaSource:
         return False
 
     def _read(self, messages: list[Any], sieve: Sieve) -> list[EventBatch]:
-        """A message that is sent twice counts once, however the messages are batched."""
-        bodies = {body.strip(): one for one in messages if (body := one.value())}
+        """Parse the messages together, and split them in halves to find any bad ones.
+
+        A message that was sent twice counts once, however the messages are batched.
+        """
+        by_body = {body.strip(): message for message in messages if (body := message.value())}
         strict = replace(sieve.options, skip_bad_rows=False)
 
-        def read(some: list[bytes]) -> list[EventBatch]:
-            if len(some) == 1 or all(body[:1] + body[-1:] == b"{}" for body in some):
-                lines = some if len(some) == 1 else [b" ".join(body.splitlines()) for body in some]
+        def read(bodies: list[bytes]) -> list[EventBatch]:
+            if len(bodies) == 1:
                 try:
-                    return read_bytes(b"\n".join(lines), self.shown, strict)
+                    return read_bytes(bodies[0], self.shown, strict)
                 except InputError as error:
-                    if len(some) == 1:
-                        one = bodies[some[0]]
-                        bad = BadRow(one.offset(), error.message, some[0].decode(errors="replace"))
-                        rejects.add(self.shown, f"partition {one.partition()}, offset", [bad])
-                        return []
-            first, second = read(some[: len(some) // 2]), read(some[len(some) // 2 :])
-            return first + [EventBatch(batch.source + len(some), batch.table) for batch in second]
+                    message, text = by_body[bodies[0]], bodies[0].decode(errors="replace")
+                    row = BadRow(message.offset(), error.message, text)
+                    rejects.add(self.shown, f"partition {message.partition()}, offset", [row])
+                    return []
+            if all(body[:1] + body[-1:] == b"{}" for body in bodies):
+                with suppress(InputError):
+                    lines = b"\n".join(b" ".join(body.splitlines()) for body in bodies)
+                    return read_bytes(lines, self.shown, strict)
+            first, second = read(bodies[: len(bodies) // 2]), read(bodies[len(bodies) // 2 :])
+            return first + [EventBatch(batch.source + len(bodies), batch.table) for batch in second]
 
         with closing(RejectedRows(sieve.options)) as rejects:
-            return read(list(bodies)) if bodies else []
+            return read(list(by_body)) if by_body else []
 
     def close(self) -> None:
         self._consumer.close()

@@ -18,10 +18,7 @@ from typing import IO, Any, NamedTuple
 from cbr.data import limits
 from cbr.data.errors import InputError
 from cbr.data.formats.delimited import find_header, parse_records
-from cbr.data.infer.mapping.headers import HeaderMemory
 from cbr.data.log import SNAPSHOT, EventLog
-from cbr.data.merge import EventBatch
-from cbr.data.options import ReadOptions
 from cbr.data.reading.read import read_bytes
 from cbr.data.sources.detect import extract_header, without_unfinished_line
 from cbr.data.sources.web import request, require_success
@@ -44,64 +41,90 @@ class LogSource:
     def __init__(self, shown: str) -> None:
         self.shown, self.open_line = shown, False
         self.gap: str | None = None
-        self._unchanged: Any = None  # what shows that the source is as it was
-        self._open_quote: tuple[int, float] | None = None  # where it begins, and since when
+        self._filter: Sieve  # set by each poll
+        self._unchanged: Any = None  # the ETag or file status at the last complete read
+        self._open_quote: tuple[int, float] | None = None  # the row's offset, and when it was seen
         self._watching = False  # whether the previous poll succeeded
-        self._needs_overlap = False  # whether rows are missing, unless the log repeats old ones
+        self._needs_overlap = False  # whether there is a gap, unless the log repeats stored events
 
     def close(self) -> None:
         pass
 
-    def _take(self, file: IO[bytes], position: Any, sieve: Sieve, ended: bool = False) -> Polled:
-        """Yield any new rows with their offset, its checksum, and whether there is only a header.
+    def _take(self, file: IO[bytes], position: Any, is_final: bool = False) -> Polled:
+        """Yield any new events, with the new offset, its checksum, and whether that is all header.
 
-        Once a file has `ended`, its last line counts without a line end.
+        In a file that `is_final`, the last line counts even without a line end.
         """
-        (offset, mark), options = (position or (0, 0))[:2], sieve.options
+        offset, checksum, options = position.offset, position.checksum, self._filter.options
         file.seek(0)
         head = file.read(1 << 20)
-        if (header := extract_header(head, options)) is None:
+        if (header := extract_header(head, options)) is None:  # the format can only be read whole
             written = head + file.read()
-            data = written if ended else without_unfinished_line(written, options)
+            data = written if is_final else without_unfinished_line(written, options)
             self.open_line = len(data) < len(written)
-            if data and (len(data), zlib.crc32(data)) != (offset, mark):
-                news = self._whole(read_bytes(data, self.shown, options, packed=True), sieve)
-                yield news, [len(data), zlib.crc32(data), False]
+            if data and (len(data), zlib.crc32(data)) != (offset, checksum):
+                yield self._whole(data), [len(data), zlib.crc32(data), False]
             return
-        offset = offset if _checksum_until(file, offset, options.memory) == mark else 0
+
+        offset = offset if self._checksum(file, offset) == checksum else 0
         file.seek(offset)
         lines = data = file.read()
-        if not ended:
+        if not is_final:
             lines = data[: data.rfind(b"\n") + 1 or data.rfind(b"\r") + 1]
-            lines = self._whole_rows(lines, offset, header, options)
+            lines = self._whole_rows(lines, offset, header)
         self.open_line, size = len(lines) < len(data), offset + len(lines)
         if not lines:
             return
-        tail = offset and sieve.tail(lambda: read_bytes(header + lines, self.shown, options))
-        # A list is read whole, since the rows that it lacks matter too.
-        if not isinstance(tail, EventLog) or SNAPSHOT in tail.events.column_names:
+        log = offset and self._filter.tail(lambda: read_bytes(header + lines, self.shown, options))
+        # A ticket list is read whole, since the rows that it lacks matter too.
+        if not isinstance(log, EventLog) or SNAPSHOT in log.events.column_names:
             file.seek(0)
-            tail = self._whole(read_bytes(file.read(size), self.shown, options, packed=True), sieve)
-        yield tail, [size, _checksum_until(file, size, options.memory), size <= len(header)]
+            log = self._whole(file.read(size))
+        yield log, [size, self._checksum(file, size), size <= len(header)]
 
-    def _whole(self, batches: list[EventBatch], sieve: Sieve) -> EventLog:
-        """Return the news in a log that was read from its start."""
-        self._needs_overlap = self._needs_overlap and not sieve.overlaps(batches)
-        sieve.note_list(batches)
-        return sieve.whole(batches)
+    def _whole(self, data: bytes) -> EventLog:
+        """Read a log from its start, and return the cases with new events."""
+        batches = read_bytes(data, self.shown, self._filter.options, packed=True)
+        self._needs_overlap = self._needs_overlap and not self._filter.overlaps(batches)
+        self._filter.note_list(batches)
+        return self._filter.whole(batches)
 
-    def _whole_rows(self, lines: bytes, offset: int, header: bytes, options: ReadOptions) -> bytes:
+    def _whole_rows(self, lines: bytes, offset: int, header: bytes) -> bytes:
         """Without a last row whose quoted cell goes on past a line end."""
         waiting, self._open_quote = self._open_quote, None
         quotes = lines.count(b'"')
         if not header or not quotes or (len(lines) > 1 << 20 and not quotes % 2):
             return lines
-        rows = parse_records(lines, find_header(header, options)[0])
+        rows = parse_records(lines, find_header(header, self._filter.options)[0])
         if (start := next((row.start for row in rows if row.ends_inside_quotes), None)) is None:
             return lines
         since_s = waiting[1] if waiting and waiting[0] == offset + start else time.monotonic()
         self._open_quote = offset + start, since_s
         return lines if time.monotonic() - since_s > OPEN_QUOTE_S else lines[:start]
+
+    def _has_prefix(self, file: IO[bytes], position: Any) -> bool:
+        """Return whether a file begins with the content that was read up to a position."""
+        if not position.offset:
+            return False
+        if self._checksum(file, position.offset) == position.checksum:
+            return True
+        if file.seek(0, io.SEEK_END) != position.offset:
+            return False
+        file.seek(0)
+        return bool(zlib.crc32(file.read()) == position.checksum)  # for formats that are read whole
+
+    def _checksum(self, file: IO[bytes], offset: int) -> int:
+        """Return a checksum of the content before an offset, to tell replacement from growth.
+
+        It covers only both ends, except in a ticket list, which can change anywhere.
+        """
+        file.seek(0)
+        headers = self._filter.options.memory.headers
+        if any(header.milestones or "milestone" in header.given for header in headers):
+            return zlib.crc32(file.read(offset))
+        head = file.read(min(offset, _MARK_BYTES))
+        file.seek(max(0, offset - _MARK_BYTES))
+        return zlib.crc32(head + file.read(min(offset, _MARK_BYTES)))
 
 
 class _WebPosition(NamedTuple):
@@ -131,17 +154,16 @@ class WebSource(LogSource):
                 if file.tell() > limits.DOCUMENT_BYTES:
                     raise InputError(f"it is over the limit of {limits.DOCUMENT_BYTES >> 20} MB")
         options = replace(sieve.options, encoding=sieve.options.encoding or answer.charset_encoding)
-        sieve = replace(sieve, options=options)
+        self._filter = replace(sieve, options=options)
         self._needs_overlap = bool(position.offset and not (was_watching or position.is_bare))
-        self._needs_overlap &= not begins_with(file, position.offset, position.checksum, sieve)
-        for news, (offset, checksum, is_bare) in self._take(file, position, sieve):
+        self._needs_overlap &= not self._has_prefix(file, position)
+        for news, (offset, checksum, is_bare) in self._take(file, position):
             gap_us = now_us() if self._needs_overlap else position.gap_us
             yield news, _WebPosition(offset, checksum, is_bare, gap_us)
             self.gap, self._needs_overlap = describe_gap(gap_us, _REPLACED), False
-        self._watching = not self._needs_overlap  # an empty answer does not settle it
-        self._unchanged = (
-            answer.headers.get("ETag") if self._watching and not self._open_quote else None
-        )
+        self._watching = not self._needs_overlap  # an empty response leaves the gap undecided
+        is_complete = self._watching and not self._open_quote
+        self._unchanged = answer.headers.get("ETag") if is_complete else None
 
     @contextmanager
     def _answer(self) -> Iterator[Any]:
@@ -161,26 +183,3 @@ class WebSource(LogSource):
             if now.netloc != was.netloc or now.scheme not in (was.scheme, "https"):
                 login, secret = None, {}
         raise ConnectionError("too many redirects")
-
-
-def begins_with(file: IO[bytes], offset: int, checksum: int, sieve: Sieve) -> bool:
-    """Return whether a file begins with the content that was read up to an offset."""
-    if not offset:
-        return False
-    if _checksum_until(file, offset, sieve.options.memory) == checksum:
-        return True
-    if file.seek(0, io.SEEK_END) != offset:
-        return False
-    file.seek(0)
-    return zlib.crc32(file.read()) == checksum  # a document, which is read whole
-
-
-def _checksum_until(file: IO[bytes], offset: int, memory: HeaderMemory) -> int:
-    """A checksum of both ends of what has been read, to tell a replaced file from a grown one.
-    A list of cases can change anywhere, so then it covers everything."""
-    file.seek(0)
-    if any(known.milestones or "milestone" in known.given for known in memory.headers):
-        return zlib.crc32(file.read(offset))
-    head = file.read(min(offset, _MARK_BYTES))
-    file.seek(max(0, offset - _MARK_BYTES))
-    return zlib.crc32(head + file.read(min(offset, _MARK_BYTES)))

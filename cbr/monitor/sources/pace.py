@@ -13,7 +13,7 @@ from cbr.data.log import EventLog
 from cbr.sla.clock import FOREVER
 from cbr.sla.rules import Rules
 
-CHECKS = 4  # at least, within the time that a case is allowed
+CHECKS = 4  # how often a case is scored, at least, within its allowed time
 
 
 def score_before_us(log: EventLog, rules: Rules) -> Ints:
@@ -26,9 +26,8 @@ def score_before_us(log: EventLog, rules: Rules) -> Ints:
         cases = Cases.at(log, sla_rules, FOREVER)
         if not len(cases):
             continue
-        allowed_us = replace(Deadline.parse(sla_rules, None), lenient=True).allowed_us(
-            cases, cases.first
-        )
+        deadline = replace(Deadline.parse(sla_rules, None), lenient=True)
+        allowed_us = deadline.allowed_us(cases, cases.first)
         allowed_us = np.nan_to_num(allowed_us, nan=np.quantile(cases.duration_us, 0.75))
         interval_us = np.maximum(allowed_us // CHECKS, 1).astype(np.int64)
         start_us, end_us = cases.log.time_us[cases.first], cases.log.time_us[cases.last]

@@ -29,10 +29,10 @@ from .pace import score_before_us
 
 BATCH_EVENTS = 1000
 PATIENCE_S = 60.0
-STEP_S = 600.0  # an answer may have to wait for a fit
+STEP_S = 600.0  # a response may have to wait until a model is trained
 REPORT_S = 10.0
 _log = logging.getLogger("cbr")
-_FIRST_PATIENCE_S = 3.0  # a monitor that never answered is more likely a wrong address
+_FIRST_PATIENCE_S = 3.0  # if nothing has answered yet, the address is probably wrong
 
 
 def replay(log: EventLog, url: str, speed: float = 0, token: str | None = None) -> int:
@@ -44,7 +44,7 @@ def replay(log: EventLog, url: str, speed: float = 0, token: str | None = None) 
         return 0
     monitor = _Receiver(url, token)
     monitor.check_clock()
-    before_us = log.time_us + 1  # the first moment goes alone, and starts an empty base's clock
+    before_us = log.time_us + 1  # the earliest events go alone, to start an empty base's clock
 
     def send(events: pa.Table) -> None:
         first = not monitor.sent
@@ -86,6 +86,7 @@ def play(
         if stop > done:
             stop = int(cuts[cuts.searchsorted(stop)])
             rows = order[done:stop]
+            # A snapshot replaces the one before it, so the case's earlier steps are sent again.
             if len(again := rows[whole[case[done:stop]]]):
                 first = log.offsets[log.case[again]]
                 rows = np.union1d(rows, concat_ranges(first, again - first))
@@ -118,11 +119,11 @@ class _Receiver:
         """Refuse a monitor on the wall's clock, before anything is sent to it."""
         health = self._ask("GET", "healthz")
         if "status" not in health:
-            raise InputError(Option("to"), " names a server that is no cbr monitor")
+            raise InputError(Option("to"), " names a server that is not a cbr monitor")
         if health.get("clock") == "wall":
             raise InputError(
-                "the monitor is on the wall's clock, where replayed cases would raise false "
-                "alerts: serve with --clock events, or add the log with `cbr load`"
+                "the monitor runs in real time, so replayed cases would raise false alerts: "
+                "serve with --clock events, or add the log with `cbr load`"
             )
 
     def post(self, events: pa.Table) -> None:
@@ -141,7 +142,7 @@ class _Receiver:
         if (past := int((log.time_us < at_us).sum())) and not self.known:
             _log.warning(
                 "the base has later events, so its clock is past %s of these: their cases cannot "
-                "be forecast in their time",
+                "be forecast as they stood then",
                 f"{past:,}",
             )
         return np.maximum(score_before_us(log, Rules().with_changes(health["rules"])), at_us + 1)
@@ -166,8 +167,6 @@ class _Receiver:
             except (OSError, ValueError) as error:
                 cause = error_text(error)
             if time.monotonic() - start_s >= patience_s:
-                raise InputError(
-                    f"{without_secrets(self._url)} took no more events ({cause}): see ",
-                    Option("to"),
-                )
+                url = without_secrets(self._url)
+                raise InputError(f"{url} took no more events ({cause}): see ", Option("to"))
             time.sleep(0.25)

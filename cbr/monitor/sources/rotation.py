@@ -56,9 +56,8 @@ class RotatedFile(NamedTuple):
         if self.path.suffix not in _DECOMPRESSORS:
             return self.path.open("rb")
         with self.path.open("rb") as file:
-            stream = limit_expansion(
-                _DECOMPRESSORS[self.path.suffix](file).read, lambda: self.size, []
-            )
+            content = _DECOMPRESSORS[self.path.suffix](file)
+            stream = limit_expansion(content.read, lambda: self.size, [])
             return io.BytesIO(b"".join(iter(partial(stream.read, 1 << 24), b"")))
 
     def is_readable(self) -> bool:
@@ -76,7 +75,7 @@ class UnreadFiles(NamedTuple):
     """The rotated files that may hold rows which have not been read."""
 
     resumed: RotatedFile | None  # the file in which reading stopped
-    later: list[RotatedFile]  # the oldest first
+    later: list[RotatedFile]  # oldest first
     has_holes: bool  # whether a later file is missing or damaged
 
 

@@ -34,7 +34,7 @@ Polled = Iterator[tuple[EventLog, Any]]
 
 
 class Source(Protocol):
-    shown: str  # without secrets
+    shown: str  # its location, without secrets
     open_line: bool  # whether it ends in a row that is still being written
     gap: str | None  # a message, if rows were gone before they could be read
 
@@ -54,7 +54,7 @@ class Sieve:
     rules: Rules
     options: OptionsWithMemory
     retain_us: int | None
-    listings: list[TicketListing] = field(default_factory=list)  # read, and yet to be compared
+    listings: list[TicketListing] = field(default_factory=list)  # read, but not yet compared
 
     @property
     def branch(self) -> str:
@@ -98,12 +98,8 @@ class Sieve:
         if not self.options.skip_bad_rows:
             advice = Advice("; ", Option("skip_bad_rows"), " sets such rows aside")
             raise InputError(f"case {quote_text(cases[min(bad)])}: ", bad[min(bad)], advice)
-        rows = [
-            BadRow(
-                row + 1, why.spell(to_flag), f"{cases[row]} at {to_datetime(int(log.time_us[row]))}"
-            )
-            for row, why in bad.items()
-        ]
+        texts = {row: f"{cases[row]} at {to_datetime(int(log.time_us[row]))}" for row in bad}
+        rows = [BadRow(row + 1, reason.spell(to_flag), texts[row]) for row, reason in bad.items()]
         with closing(RejectedRows(self.options)) as rejects:
             rejects.add(self.branch, "event", rows)
         return log.filter(~np.isin(np.arange(len(log.case)), list(bad)))
@@ -125,8 +121,6 @@ class Sieve:
         wanted = flag_changed_cases(old, both)[find_positions(log.ids, both.ids)] | is_unclaimed
         if self.retain_us:  # what retention has erased must not come back
             expired = log.time_us[log.offsets[1:] - 1] < now_us() - self.retain_us
-            expired &= has_finished(log, self.rules, now_us()) & (
-                find_positions(log.ids, old.ids) < 0
-            )
-            wanted &= ~expired
+            is_absent = find_positions(log.ids, old.ids) < 0
+            wanted &= ~(expired & is_absent & has_finished(log, self.rules, now_us()))
         return log.take(wanted), repeats

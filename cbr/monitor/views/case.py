@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -24,48 +25,46 @@ from cbr.service.scoring import CasesToScore, choose_open_cases, collect_verdict
 from cbr.service.verdict_table import Selection
 from cbr.sla.rules import ALL, CLASSES
 
-SHOWN_EVENTS = 1000  # of one case
+SHOWN_EVENTS = 1000  # for each case
 SHOWN_STEPS = 3
 
-Events = dict[str, list[dict[str, Any]]]  # for each case
+Events = dict[str, list[dict[str, Any]]]  # by case id
 
 
 def case_view(
-    store: SqliteHistory, case: str, sla: str | None, at_us: int, options: MonitorOptions
+    history: SqliteHistory, case: str, sla: str | None, at_us: int, options: MonitorOptions
 ) -> Any:
-    """The verdict under one SLA, judged now, with all that stands behind it, and in `slas` those
-    under each that applies. None if there is no such case."""
-    snapshot, sla = store.snapshot, store.rules.for_sla(None if sla == ALL else sla).name
-    if len(
-        own := snapshot.read_cases(to_strings([case]))
-    ):  # one that is yet to begin stands at its start
-        at_us = max(at_us, int(own.time_us[0]))
-    under = {
-        one.name: choose_open_cases(
-            store, store.current_stores(at_us, one.name), at_us, options.scoring
-        ).only_case(case, True)
-        for one in store.rules.for_slas()
-    }
-    if not len(under[sla].cases):
+    """Score a case under each SLA, and explain one verdict. Return None for an unknown case."""
+    snapshot, sla = history.snapshot, history.rules.for_sla(None if sla == ALL else sla).name
+    log = snapshot.read_cases(to_strings([case]))
+    if len(log):  # a case that begins in the future is scored at its start
+        at_us = max(at_us, int(log.time_us[0]))
+    by_sla = {}
+    for rules in history.rules.for_slas():
+        stores = history.current_stores(at_us, rules.name)
+        open_cases = choose_open_cases(history, stores, at_us, options.scoring)
+        by_sla[rules.name] = open_cases.only_case(case, True)
+    if not len(by_sla[sla].cases):
         return None
-    (found, past), source = under[sla].explain(), under[sla].stores.cases
+    found, past = by_sla[sla].explain()
+    verdict = found.verdict
     slas = [
-        found.verdict if name == sla else collect_verdicts([one], Selection())[0]
-        for name, one in under.items()
-        if len(one.cases)
+        verdict if name == sla else collect_verdicts([to_score], Selection())[0]
+        for name, to_score in by_sla.items()
+        if len(to_score.cases)
     ]
-    nearest = found.verdict.precedents
-    events = _events(snapshot.read_cases(to_strings([case, *(one.case for one in nearest)])))
-    return found.verdict.to_dict() | {
+    ids = [case, *(precedent.case for precedent in verdict.precedents)]
+    events = _events(snapshot.read_cases(to_strings(ids)))
+    return verdict.to_dict() | {
         "ticket_url": options.ticket_link(case),
         "slas": slas,
         "at": found.at,
         "events": events[case],
-        "revision": as_revision(source.revisions.get(case, CaseRevision())),
+        "revision": as_revision(by_sla[sla].stores.cases.revisions, case),
         "sla_outcomes": {
-            name: _outcome(one) for name, one in under.items() if one.cases.finished.any()
+            name: _outcome(part) for name, part in by_sla.items() if part.cases.finished.any()
         },
-        "sla_pauses": _pauses(under[sla].cases),
+        "sla_pauses": _pauses(by_sla[sla].cases),
         "likely_next": _likely_next(past, found),
         "alerts": list(map(as_alert, ledger.find_alerts(snapshot.connection, 50, case_id=case)[1])),
         "forecasts": [
@@ -92,8 +91,10 @@ def _timelines(past: Cases, found: Explanation, events: Events) -> list[dict[str
     ]
 
 
-def as_revision(said: CaseRevision) -> dict[str, Any]:
-    return {"delay": said.corrected, "note": said.note, "barred": bool(said.barred)}
+def as_revision(revisions: Mapping[str, CaseRevision], case: str) -> dict[str, Any]:
+    """Return what people have said about a case, under the field names of the HTTP interface."""
+    revision = revisions.get(case, CaseRevision())
+    return {"delay": revision.corrected, "note": revision.note, "barred": bool(revision.barred)}
 
 
 def _outcome(running: CasesToScore) -> dict[str, Any]:
@@ -134,7 +135,8 @@ def _likely_next(past: Cases, found: Explanation) -> list[dict[str, Any]]:
     rows = past.first + found.positions
     rows, activity = rows[rows < past.last], past.log.column("activity")
     before, after = (activity.take(to_arrow(rows + ahead)).to_pylist() for ahead in (0, 1))
-    alike = [b for a, b in zip(before, after, strict=True) if a == found.verdict.last_activity]
+    last_step = found.verdict.last_activity
+    alike = [b for a, b in zip(before, after, strict=True) if a == last_step]
     steps = Counter(alike or after)
     return [
         {"step": step, "precedents": count, "of": steps.total()}

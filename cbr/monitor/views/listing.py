@@ -45,7 +45,7 @@ class Listing(NamedTuple):
         kept = [self.selection.matches(part) & self._matching(part) for part in self.parts]
         first = self.selection._replace(top=None if limit is None else offset + limit)
         rows = first.rows(self.parts, kept)[1][offset:]
-        # Taking from the parts' joint table would copy all of it first.
+        # Rows are taken from each part, since taking them from a joint table would copy all of it.
         ascending, start, pieces = np.sort(rows), 0, []
         for part in self.parts:
             own = ascending[(ascending >= start) & (ascending < start + len(part.table))]
@@ -64,10 +64,8 @@ class Listing(NamedTuple):
     def _matching(self, part: ScoredCases) -> Flags:
         table, keep = part.table, np.ones(len(part.table), np.bool_)
         if self.delay:
-            keep &= (
-                find_positions(combine_chunks(table["delay"]), to_strings(self.delay.split(",")))
-                >= 0
-            )
+            delays = to_strings(self.delay.split(","))
+            keep &= find_positions(combine_chunks(table["delay"]), delays) >= 0
         if self.min_p_late is not None:
             keep &= to_numpy(table["p_late"], -1) >= self.min_p_late
         if self.search and self.search.strip():

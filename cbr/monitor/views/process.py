@@ -62,9 +62,7 @@ def conformance(
 
 def _recent(snapshot: Snapshot) -> EventLog:
     """The open cases, and the segments of finished ones that were active last."""
-    segment_infos = sorted(
-        snapshot.list_segments(), key=lambda info: (info.finished, -info.last_us)
-    )
-    before = np.cumsum([0, *(info.events * info.finished for info in segment_infos)])
-    chosen = [info for info, n in zip(segment_infos, before, strict=False) if n < RECENT_EVENTS]
+    segments = sorted(snapshot.list_segments(), key=lambda info: (info.finished, -info.last_us))
+    before = np.cumsum([0, *(info.events * info.finished for info in segments)])
+    chosen = [info for info, n in zip(segments, before, strict=False) if n < RECENT_EVENTS]
     return EventLog.concat(list(snapshot.iter_cases(chosen)))

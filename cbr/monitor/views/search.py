@@ -39,7 +39,7 @@ def search_view(
             "started": to_datetime(log.time_us[cases.first[i]]),
             "last_activity": steps[i],
             "last_event": to_datetime(log.time_us[last[i]]),
-            "revision": as_revision(source.revisions.get(case, CaseRevision())),
+            "revision": as_revision(source.revisions, case),
         }
         for i, case in enumerate(log.ids.to_pylist())
     }

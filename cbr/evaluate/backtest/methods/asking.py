@@ -16,7 +16,7 @@ from cbr.data.columns import find_positions, to_strings
 from cbr.data.errors import InputError, Option
 from cbr.data.text import quote_text
 from cbr.evaluate.backtest.protocol import Estimates, Method, Split, Trial, Trials
-from cbr.evaluate.backtest.scores import score
+from cbr.evaluate.backtest.scores import score, score_target
 from cbr.kernels.backends import Backend
 from cbr.measures.columns.hindsight import HINDSIGHT
 from cbr.measures.learned.encoder import LearnedEncoder
@@ -29,7 +29,7 @@ from cbr.training.sample import draw_sample
 from cbr.training.targets import TargetPredictor
 
 from . import rivals
-from .targets import said_of_target, score_target
+from .targets import said_of_target
 
 _OURS = {*MEASURES, "elapsed", "boosting", "precedents", "boosting_plus", "prior"}
 
@@ -58,14 +58,10 @@ class Asked(NamedTuple):
     past: Split
     forecasters: dict[str, Forecaster]  # by measure; empty for a target
     trials: dict[str, Trials]
-    said: dict[str, dict[str, Any]]
-    barred: dict[str, str]  # the columns of hindsight, which no method sees
+    said: dict[str, dict[str, Any]]  # by kind of trial, and then by method
+    barred: dict[str, str]  # the columns that look like hindsight, which no method sees
     backend: str
-    question: TargetPredictor | None = None
-
-    @property
-    def target(self) -> str | None:
-        return self.question.target.name if self.question else None
+    question: TargetPredictor | None = None  # None for lateness
 
 
 def check_rivals(given: Mapping[str, Any], target: str | None) -> None:
@@ -74,12 +70,10 @@ def check_rivals(given: Mapping[str, Any], target: str | None) -> None:
     for name, one in given.items():
         if name in _OURS:
             raise InputError(Option("rivals"), f": the name {quote_text(name)} is taken")
-        fits = isinstance(one, BaseEstimator) and (
-            is_classifier(one) or (is_regressor(one) and not target)
-        )
-        if not fits:
+        is_estimator = isinstance(one, BaseEstimator)
+        if not (is_estimator and (is_classifier(one) or (is_regressor(one) and not target))):
             kind = "classifier" if target else "classifier or regressor"
-            raise InputError(Option("rivals"), f": {quote_text(name)} is no scikit-learn {kind}")
+            raise InputError(Option("rivals"), f": {quote_text(name)} is not a scikit-learn {kind}")
 
 
 def ask(
@@ -133,13 +127,11 @@ def ask_target(
             f"the log is too short to backtest: too few cases answer {quote_text(target)}"
         )
     trials = past._replace(known=known, test=test).trials(size)
-    for kind, (train, asked, _) in trials.items():
-        methods = said_of_target(ours, past, train, asked, given, backend)
+    for kind in trials:
+        methods = said_of_target(ours, past.world, trials[kind], given, backend)
         said[kind] = {name: method() for name, method in _in_turn(kind, methods)}
-    barred = _hindsight(question.barred)
-    return Asked(
-        past._replace(test=test), {}, trials, said, barred, question.backend_used, question
-    )
+    past, barred = past._replace(test=test), _hindsight(question.barred)
+    return Asked(past, {}, trials, said, barred, question.backend_used, question)
 
 
 def pooled_scores(folds: Sequence[Asked], alert_at: float) -> dict[str, Any]:
@@ -172,7 +164,7 @@ def _of_target(questions: list[TargetPredictor], test: Trial, said: list[Any]) -
 def _in_turn(kind: str, methods: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     for number, (name, method) in enumerate(methods.items(), 1):
         logging.getLogger("cbr").info(
-            "asking %s: %s (%s of %s)", kind.replace("_", " "), name, number, len(methods)
+            "predicting %s: %s (%s of %s)", kind.replace("_", " "), name, number, len(methods)
         )
         yield name, method
 

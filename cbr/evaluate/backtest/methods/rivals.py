@@ -52,20 +52,20 @@ def elapsed(train: Trial) -> Method:
 def boosting(train: Trial, barred: Mapping[str, str], world: Cases | None = None) -> Method:
     """A classifier for this deadline, and a regressor for each quantile of the remaining time.
     They choose their size on held-out cases."""
-    from sklearn.ensemble import HistGradientBoostingRegressor
+    from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
     design = Design(train, barred, world)
-    x = design.matrix(train)
     late, every = train.late[train.undecided], np.ones(len(train), np.bool_)
     classifier = None
     if 0 < late.sum() < len(late):
-        classifier = tuned_classifier(train, design, x, train.undecided, train.late)
+        classifier = fit_tuned(
+            HistGradientBoostingClassifier(), design, train.undecided, train.late
+        )
     losses: list[dict[str, Any]] = [{"loss": "absolute_error"}]
     losses += [{"loss": "quantile", "quantile": level} for level in LEVELS[1:]]
     days = train.left_us / DAY
     regressors = [
-        _tuned(HistGradientBoostingRegressor(**loss), train, design, x, every, days)
-        for loss in losses
+        fit_tuned(HistGradientBoostingRegressor(**loss), design, every, days) for loss in losses
     ]
 
     def forecast(test: Trial) -> Estimates:
@@ -84,7 +84,7 @@ def estimator(given: Any, train: Trial, barred: Mapping[str, str], world: Cases)
     from sklearn.base import clone, is_classifier
 
     design, naive = Design(train, barred, world), elapsed(train)
-    x, days = design.matrix(train), train.left_us / DAY
+    x, held, days = design.x, design.held_out, train.left_us / DAY
     if is_classifier(given):
         if len(np.unique(late := train.late[train.undecided])) < 2:
             return naive
@@ -92,7 +92,6 @@ def estimator(given: Any, train: Trial, barred: Mapping[str, str], world: Cases)
         return lambda test: naive(test)._replace(
             p_late=chances_of(model, design.matrix(test))[:, 1]
         )
-    held = _held_out(train)
     held = held if 0 < held.sum() < len(held) else np.arange(len(held)) % 2 == 0
     errors = np.sort(days[held] - clone(given).fit(x[~held], days[~held]).predict(x[held]))
     model = clone(given).fit(x, days)
@@ -116,20 +115,11 @@ def chances_of(classifier: Any, x: NDArray[Any]) -> Floats:
     return softmax(scores if scores.ndim > 1 else np.column_stack([0 * scores, scores]), axis=1)
 
 
-def tuned_classifier(
-    train: Trial, design: Design, x: NDArray[Any], rows: Flags, y: NDArray[Any]
-) -> Any:
-    from sklearn.ensemble import HistGradientBoostingClassifier
-
-    return _tuned(HistGradientBoostingClassifier(), train, design, x, rows, y)
-
-
-def _tuned(
-    model: Any, train: Trial, design: Design, x: NDArray[Any], rows: Flags, y: NDArray[Any]
-) -> Any:
+def fit_tuned(model: Any, design: Design, rows: Flags, y: NDArray[Any]) -> Any:
+    """Train a boosting model on some rows, after choosing its size on the held-out cases."""
     model.set_params(categorical_features=design.categorical, early_stopping=False, **TUNED)
-    inner, outer = rows & ~_held_out(train), rows & _held_out(train)
-    if y.dtype.kind != "f":  # a class that it has not learned cannot be scored
+    x, inner, outer = design.x, rows & ~design.held_out, rows & design.held_out
+    if y.dtype.kind != "f":  # a class that is absent from training cannot be scored
         outer &= np.isin(y, y[inner])
     if len(np.unique(y[inner])) > 1 and len(np.unique(y[outer])) > 1:
         model.set_params(early_stopping=True, max_iter=300, n_iter_no_change=15)
@@ -139,19 +129,14 @@ def _tuned(
     return model.fit(x[rows], y[rows])
 
 
-def _held_out(train: Trial) -> Flags:
-    return np.random.default_rng(0).random(len(train.cases))[train.case] < 0.2
-
-
 class Design:
     """Features as a matrix. A category is its rank by frequency, with the rare ones pooled.
     With a `world` to count queues in, it has those too, and dates and text."""
 
     def __init__(self, train: Trial, barred: Mapping[str, str], world: Cases | None) -> None:
         history, self._idle, self._world = train.cases, bool(train.moments.idle_us.any()), world
-        self.vocabulary, features, _ = (_basic_features if world is None else find_features)(
-            history, barred
-        )
+        find = _basic_features if world is None else find_features
+        self.vocabulary, features, _ = find(history, barred)
         self.features = [feature for feature in features if feature.kind != "text"]
         self._queues = Queues.from_cases(history, self.vocabulary, self.features, 1)
         prefixes = PrefixFeatures(history, self.vocabulary)
@@ -162,6 +147,8 @@ class Design:
             counts = np.bincount(prefixes[self.features[j]] % size, minlength=size)
             rank = np.argsort(np.argsort(-counts, kind="stable"))
             self._ranks[j] = np.minimum(rank, min(250, int((counts >= 20).sum())))
+        self.x = self.matrix(train)
+        self.held_out: Flags = np.random.default_rng(0).random(len(history))[train.case] < 0.2
 
     def matrix(self, trial: Trial) -> NDArray[np.float32]:
         prefixes, (rows, idle_us) = PrefixFeatures(trial.cases, self.vocabulary), trial.moments
@@ -176,8 +163,7 @@ class Design:
             columns += [trial.deadline_us, trial.deadline_us - trial.elapsed_us]
         if self._world is not None:
             at_us = moments_us(trial.cases, rows, idle_us)
-            columns += list(
-                self._queues.measure(self._world, trial.cases, rows, at_us).reshape(len(rows), -1).T
-            )
+            queues = self._queues.measure(self._world, trial.cases, rows, at_us)
+            columns += list(queues.reshape(len(rows), -1).T)
         matrix = np.column_stack(columns).astype(np.float64)
         return np.clip(np.where(matrix == MISSING, -1, matrix), -1e30, 1e30).astype(np.float32)
