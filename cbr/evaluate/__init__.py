@@ -1,1 +1,1 @@
-"""Measure the product: its speed against the serial baseline, and its accuracy on a log."""
+"""Measure cbr's accuracy on a log, and its speed against the serial baseline."""

@@ -30,7 +30,7 @@ MEANINGS = {
 
 @dataclass(frozen=True)
 class Catch:
-    """What one way to alert did. The time left and the lead are medians over the flagged cases."""
+    """The results of one way to alert. Time left and lead are medians over the flagged cases."""
 
     alert_at: float  # a chance; for the timer, a share of the time allowed
     flagged: int
@@ -51,12 +51,14 @@ class Catch:
         return self.flagged / max(self.alerts, 1)
 
     def beats(self, other: Catch) -> bool:
-        """Whether more of its alerts were right, beyond chance."""
+        """Return whether its precision is higher, by more than chance would explain."""
         return _at_least(self.flagged, self.alerts) > other.right
 
 
 @dataclass(frozen=True)
 class Alerting:
+    """The results of cbr's alerts, of a simple timer, and of other thresholds."""
+
     late: int
     on_time: int
     ours: Catch
@@ -64,23 +66,23 @@ class Alerting:
     thresholds: list[Catch]
     suggested: float | None  # the best threshold that beats the timer, given enough cases
 
-    def flagged_per_100(self, catch: Catch) -> int:
-        return per_100(catch.flagged, self.late)
+    def flagged_per_100(self, counts: Catch) -> int:
+        return per_100(counts.flagged, self.late)
 
-    def alarms_per_100(self, catch: Catch) -> str:
-        count = round(100 * catch.false_alarms / self.late)
-        said = "almost no" if catch.false_alarms and not count else f"{count:,}"
-        return f"{said} false alarm{'s' * (count != 1)}"
+    def alarms_per_100(self, counts: Catch) -> str:
+        count = round(100 * counts.false_alarms / self.late)
+        number = "almost no" if counts.false_alarms and not count else f"{count:,}"
+        return f"{number} false alarm{'s' * (count != 1)}"
 
 
-def per_100(some: int, of: int) -> int:
-    """Halves round up, but rounding never makes it all or none."""
-    part = int(0 < some < of)
-    return min(max((200 * some + of) // max(2 * of, 1), part), 100 - part)
+def per_100(count: int, total: int) -> int:
+    """Return a percentage. Halves round up, but rounding never makes it 0 or 100."""
+    margin = int(0 < count < total)
+    return min(max((200 * count + total) // max(2 * total, 1), margin), 100 - margin)
 
 
 class Looks(NamedTuple):
-    """Chances that were given to cases before their deadlines."""
+    """The forecasts that cases were given when they were checked before their deadlines."""
 
     case: Ints
     p_late: Floats
@@ -88,7 +90,7 @@ class Looks(NamedTuple):
     allowed_us: Floats
 
     def catch(self, raised: Flags, late: Flags, alert_at: float) -> Catch:
-        """A case draws one alert, at the first of these looks."""
+        """Count the alerts. A case has at most one, at the first of its checks that is `raised`."""
         rows = np.flatnonzero(raised)
         rows = rows[np.argsort(self.elapsed_us[rows], kind="stable")]
         rows = rows[np.unique(self.case[rows], return_index=True)[1]]
@@ -100,62 +102,67 @@ class Looks(NamedTuple):
 
 
 def alerting(
-    late: Flags, took_us: Floats, allowed_us: Floats, looks: Looks, raised: Flags, alert_at: float
+    late: Flags, took_us: Floats, allowed_us: Floats, checks: Looks, raised: Flags, alert_at: float
 ) -> Alerting:
-    """Of finished cases, the `looks` at them, and which of those `raised` an alert."""
-    ours = looks.catch(raised, late, alert_at)
+    """Compare the alerts with a timer, and suggest a threshold.
+
+    The first three arguments have a value for each finished case, and `raised` one for each check.
+    """
+    ours = checks.catch(raised, late, alert_at)
     share = USUAL_TIMER if ours.time_left is None else round(1 - ours.time_left, 2)
-    rung = np.flatnonzero(took_us > share * allowed_us)
-    rings = Looks(rung, np.ones(len(rung)), share * allowed_us[rung], allowed_us[rung])
-    timer = rings.catch(rings.p_late > 0, late, share)
+    timed_out = np.flatnonzero(took_us > share * allowed_us)
+    timers = Looks(
+        timed_out, np.ones(len(timed_out)), share * allowed_us[timed_out], allowed_us[timed_out]
+    )
+    timer = timers.catch(timers.p_late > 0, late, share)
     others = [
-        ours if least == alert_at else looks.catch(looks.p_late >= least, late, least)
-        for least in sorted({*THRESHOLDS, alert_at})
+        ours if cut == alert_at else checks.catch(checks.p_late >= cut, late, cut)
+        for cut in sorted({*THRESHOLDS, alert_at})
     ]
     frequent = [counts for counts in others if counts.alerts >= FEW_ALERTS]
     good = [counts for counts in frequent if counts.worth > 0 and counts.beats(timer)]
-    suggested = max(good, key=lambda one: one.worth).alert_at if good else None
+    suggested = max(good, key=lambda counts: counts.worth).alert_at if good else None
     totals = int(late.sum()), int((~late).sum())
     return Alerting(*totals, ours, timer, others, suggested if min(totals) >= FEW_CASES else None)
 
 
-def summary(found: Alerting, clock: Clock, doubt: str | None = None) -> list[str]:
-    """For a manager. A `doubt` is a reason to trust none of it."""
-    late, ours, timer = found.late, found.ours, found.timer
+def summary(result: Alerting, clock: Clock, doubt: str | None = None) -> list[str]:
+    """Return the sentences that a manager reads first. A `doubt` is a reason to trust none."""
+    late, ours, timer = result.late, result.ours, result.timer
     if not late:
         return [
-            f"None of the {found.on_time:,} cases ran late, and {ours.false_alarms:,} raised a "
+            f"None of the {result.on_time:,} cases ran late, and {ours.false_alarms:,} raised a "
             "false alarm. Without late cases, it is too soon to tell whether to rely on the alerts."
         ]
 
-    def early(one: Catch) -> str:
-        if one.lead_s is None:
+    def lead(alerts: Catch) -> str:
+        if alerts.lead_s is None:
             return ""
-        return f", usually {long_form(one.lead_s, clock)} before the deadline"
+        return f", usually {long_form(alerts.lead_s, clock)} before the deadline"
 
-    def counts(one: Catch) -> str:
+    def totals(alerts: Catch) -> str:
         return (
-            f"In actual cases, that is {one.flagged:,} of the {late:,} late ones, and "
-            f"{one.false_alarms:,} of the {found.on_time:,} on-time ones."
+            f"In actual cases, that is {alerts.flagged:,} of the {late:,} late ones, and "
+            f"{alerts.false_alarms:,} of the {result.on_time:,} on-time ones."
         )
 
     return [
-        f"Of 100 late cases, cbr flagged {found.flagged_per_100(ours)} in time{early(ours)}, "
-        f"and raised {found.alarms_per_100(ours)} per 100 late cases. {counts(ours)}",
+        f"Of 100 late cases, cbr flagged {result.flagged_per_100(ours)} in time{lead(ours)}, "
+        f"and raised {result.alarms_per_100(ours)} per 100 late cases. {totals(ours)}",
         f"A simple rule, to flag every case that has used {timer.alert_at:.0%} of its time, flags "
-        f"{found.flagged_per_100(timer)} of 100{early(timer)}, with "
-        f"{found.alarms_per_100(timer)} per 100 late cases. {counts(timer)}",
-        f"Do not rely on these figures yet: {doubt}." if doubt else _reliance(found),
-        _suggestion(found),
+        f"{result.flagged_per_100(timer)} of 100{lead(timer)}, with "
+        f"{result.alarms_per_100(timer)} per 100 late cases. {totals(timer)}",
+        f"Do not rely on these figures yet: {doubt}." if doubt else _reliance(result),
+        _suggestion(result),
     ]
 
 
-def _reliance(found: Alerting) -> str:
-    ours, timer = found.ours, found.timer
-    if min(found.late, found.on_time) < FEW_CASES:
+def _reliance(result: Alerting) -> str:
+    ours, timer = result.ours, result.timer
+    if min(result.late, result.on_time) < FEW_CASES:
         return (
-            f"It is too soon to rely on this: it takes {FEW_CASES} late and {FEW_CASES} on-time "
-            "cases to tell."
+            f"It is too soon to rely on this: it takes {FEW_CASES} late and "
+            f"{FEW_CASES} on-time cases to tell."
         )
     if ours.alerts < FEW_ALERTS:
         return "Do not rely on the alerts at this threshold: there were hardly any."
@@ -167,32 +174,32 @@ def _reliance(found: Alerting) -> str:
         return f"Do not rely on the alerts over that rule, as they are not clearly better: {right}."
     if ours.right < 0.5:
         return f"Take the alerts as hints only: {right}, so most were false alarms."
-    if ours.flagged < found.late / 2:
+    if ours.flagged < result.late / 2:
         return f"Rely on an alert, but not on silence: {right}, yet most late cases had none."
     return f"You can rely on the alerts as an early warning: {right}."
 
 
-def _suggestion(found: Alerting) -> str:
-    best = next((one for one in found.thresholds if one.alert_at == found.suggested), None)
+def _suggestion(result: Alerting) -> str:
+    best = next((row for row in result.thresholds if row.alert_at == result.suggested), None)
     why = "does best, if a late case that is flagged is worth two false alarms"
-    if min(found.late, found.on_time) < FEW_CASES:
-        return f"Keep --alert-at {found.ours.alert_at:g} until there are more cases."
+    if min(result.late, result.on_time) < FEW_CASES:
+        return f"Keep --alert-at {result.ours.alert_at:g} until there are more cases."
     if best is None:
         return (
             "No --alert-at would help: each gave hardly any alerts, or mostly false ones, or was "
             "not clearly better than the simple rule."
         )
-    if best is found.ours:
+    if best is result.ours:
         return f"Keep --alert-at {best.alert_at:g}: it {why}."
     return (
-        f"Try --alert-at {best.alert_at:g} in place of {found.ours.alert_at:g}: it flags "
-        f"{found.flagged_per_100(best)} of 100, with {found.alarms_per_100(best)} per 100 late "
+        f"Try --alert-at {best.alert_at:g} in place of {result.ours.alert_at:g}: it flags "
+        f"{result.flagged_per_100(best)} of 100, with {result.alarms_per_100(best)} per 100 late "
         f"cases. That {why}."
     )
 
 
 def rules_in_words(rules: Rules, timed: bool = True) -> str:
-    """Those of one SLA; unless `timed`, without those about its time."""
+    """Describe one SLA's rules in a sentence. Unless `timed`, leave out those about its time."""
 
     def either(names: tuple[str, ...]) -> str:
         return " or ".join(f"“{name}”" for name in names)
@@ -220,17 +227,17 @@ def rules_in_words(rules: Rules, timed: bool = True) -> str:
 
 
 def long_form(seconds: float, clock: Clock) -> str:
-    """`3.5 working days`."""
+    """Spell out a duration, like `3.5 working days`."""
     short = clock.format_duration(seconds * SECOND)
     unit = {"d": "day", "h": "hour", "m": "minute", "s": "second"}[short[-1]]
     working = "working " * isinstance(clock, Calendar)
     return f"{short[:-1]} {working}{unit}{'s' * (short[:-1] != '1')}"
 
 
-def _at_least(some: int, of: int, z: float = 1.645) -> float:
-    """What a share is at least, 19 times in 20, by Wilson's interval."""
-    spread = z * np.sqrt(some * (of - some) / of + z * z / 4)
-    return float((some + z * z / 2 - spread) / (of + z * z))
+def _at_least(count: int, total: int, z: float = 1.645) -> float:
+    """Return the one-sided 95% lower bound of a share, by Wilson's interval."""
+    spread = z * np.sqrt(count * (total - count) / total + z * z / 4)
+    return float((count + z * z / 2 - spread) / (total + z * z))
 
 
 def _median(values: Floats) -> float | None:

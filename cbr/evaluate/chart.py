@@ -21,6 +21,7 @@ class Axis(NamedTuple):
     log: bool = False
 
     def share(self, value: float) -> float:
+        """Return where a value lies, from 0 at the lowest tick to 1 at the highest."""
         scale = log10 if self.log else float
         low, high = scale(min(self.ticks)), scale(max(self.ticks))
         return (scale(value) - low) / (high - low)
@@ -29,10 +30,12 @@ class Axis(NamedTuple):
 def chart(
     title: str, x: Axis, y: Axis, lines: Mapping[str, Sequence[tuple[float, float]]]
 ) -> Element:
-    def across(value: float) -> float:
+    """Draw named lines of (x, y) points, with a legend."""
+
+    def to_x(value: float) -> float:
         return LEFT + x.share(value) * (WIDTH - LEFT - RIGHT)
 
-    def down(value: float) -> float:
+    def to_y(value: float) -> float:
         return HEIGHT - BOTTOM - y.share(value) * (HEIGHT - TOP - BOTTOM)
 
     root = Element("svg", xmlns="http://www.w3.org/2000/svg", role="img", fill="#1e293b")
@@ -41,11 +44,11 @@ def chart(
     add_element(root, "rect", width=WIDTH, height=HEIGHT, fill="#ffffff")
     add_element(root, "text", title, x=LEFT, y=20, font_weight=600, font_size=14)
     for value, label in x.ticks.items():
-        at = across(value)
+        at = to_x(value)
         add_element(root, "line", x1=at, x2=at, y1=TOP, y2=HEIGHT - BOTTOM, stroke="#e2e8f0")
         add_element(root, "text", label, x=at, y=HEIGHT - BOTTOM + 18, text_anchor="middle")
     for value, label in y.ticks.items():
-        at = down(value)
+        at = to_y(value)
         add_element(root, "line", x1=LEFT, x2=WIDTH - RIGHT, y1=at, y2=at, stroke="#e2e8f0")
         add_element(root, "text", label, x=LEFT - 8, y=at + 4, text_anchor="end")
     middle = (WIDTH + LEFT - RIGHT) / 2
@@ -58,10 +61,10 @@ def chart(
             "stroke_width": 2,
             "stroke_dasharray": DASHES[i % len(DASHES)],
         }
-        path = " ".join(f"{across(a):.1f},{down(b):.1f}" for a, b in points)
+        path = " ".join(f"{to_x(a):.1f},{to_y(b):.1f}" for a, b in points)
         add_element(root, "polyline", points=path, fill="none", **pen)
         for a, b in points:
-            add_element(root, "circle", cx=across(a), cy=down(b), r=2.5, fill=pen["stroke"])
+            add_element(root, "circle", cx=to_x(a), cy=to_y(b), r=2.5, fill=pen["stroke"])
         left, top = LEFT + 120 * (i % LEGEND_COLUMNS), 30 + 14 * (i // LEGEND_COLUMNS)
         add_element(root, "line", x1=left, x2=left + 20, y1=top, y2=top, **pen)
         add_element(root, "text", name, x=left + 24, y=top + 4)
@@ -71,7 +74,7 @@ def chart(
 def side_by_side(charts: Sequence[Element]) -> str:
     root = Element("svg", xmlns="http://www.w3.org/2000/svg")
     root.attrib |= {"width": str(WIDTH * len(charts)), "height": str(HEIGHT)}
-    for i, one in enumerate(charts):
-        one.set("x", str(WIDTH * i))
-        root.append(one)
+    for i, element in enumerate(charts):
+        element.set("x", str(WIDTH * i))
+        root.append(element)
     return tostring(root, "unicode") + "\n"

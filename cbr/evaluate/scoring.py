@@ -14,7 +14,7 @@ BINS = 10  # of the calibration
 
 
 class Tested(NamedTuple):
-    """Forecasts beside what happened. NaN where a forecast gave no time."""
+    """Forecasts together with what really happened. A forecast's times are NaN if it gave none."""
 
     late: Flags
     p_late: Floats
@@ -23,7 +23,7 @@ class Tested(NamedTuple):
     foretold_us: Floats  # [forecast, 3]: the median, then the ends of the 80% range
 
     def scores(self, weight: Floats | None = None) -> dict[str, Any]:
-        """The AUC, the Brier score, the mean error, and how often the range held."""
+        """Return the AUC, the Brier score, the mean error, and how often the range held."""
         weight = np.ones(len(self.late)) if weight is None else weight
         middle_us, low_us, high_us = self.foretold_us.T
         timed = weight * ~np.isnan(middle_us)
@@ -36,6 +36,7 @@ class Tested(NamedTuple):
         }
 
     def calibration(self) -> list[dict[str, float]]:
+        """Bin the forecasts by their chance, and return the share of each bin that ran late."""
         late, p_late = self.late[self.undecided], self.p_late[self.undecided]
         bins = np.minimum(BINS - 1, (p_late * BINS).astype(int))
         return [
@@ -45,7 +46,7 @@ class Tested(NamedTuple):
 
 
 def alert_scores(right: Flags, lead_us: Floats, late_cases: int) -> dict[str, Any]:
-    """For each alert, whether its case ran late, and how long before the deadline it came."""
+    """Score alerts, given whether each one's case ran late and how early each one came."""
     leads_s = lead_us[right & ~np.isnan(lead_us)] / SECOND
     return {
         "precision": float(right.mean()) if len(right) else None,
@@ -55,6 +56,7 @@ def alert_scores(right: Flags, lead_us: Floats, late_cases: int) -> dict[str, An
 
 
 def auc(late: Flags, p_late: Floats, weight: Floats) -> float | None:
+    """Return the weighted area under the ROC curve, or None unless both outcomes occur."""
     if not (weight[late].any() and weight[~late].any()):
         return None
     from sklearn.metrics import roc_auc_score  # imported late, so that a monitor starts quickly

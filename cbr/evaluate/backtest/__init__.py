@@ -1,1 +1,1 @@
-"""Accuracy on a log's own past, beside simpler methods."""
+"""Measure accuracy on a log's own past, and compare it with simpler methods."""

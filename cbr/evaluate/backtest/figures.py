@@ -27,7 +27,7 @@ class Fold:
 
 @dataclass(frozen=True)
 class Figures:
-    """`at_events` and `at_moments` hold the scores of each method, over all cutoffs."""
+    """A backtest's results. The two kinds of scores are by method, over all cutoffs."""
 
     at_events: dict[str, Scores]
     at_moments: dict[str, Scores]

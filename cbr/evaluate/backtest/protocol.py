@@ -1,4 +1,4 @@
-"""Replay a log's past without a leak from its future.
+"""Split a log into a past to train on and later cases to test on, without leaking the future.
 
 The cutoff is the 70th percentile of case starts. A method knows the log as it stood then, and is
 asked about the cases that began afterwards: at their events, and at arbitrary moments.
@@ -31,7 +31,7 @@ WATCHED_CASES = 500
 
 
 class Estimates(NamedTuple):
-    """A method's answers. NaN where it has none."""
+    """A method's answers, with NaN where it has none."""
 
     p_late: Floats
     remaining_us: Floats  # [query, 3]: the median, then the ends of the 80% range
@@ -47,11 +47,11 @@ class Trial:
 
     @staticmethod
     def concat(trials: Sequence[Trial]) -> Trial:
-        """Of different cases, under one deadline."""
-        starts = np.cumsum([0, *(len(one.cases.log.case) for one in trials)])
-        rows = [one.moments.rows + start for one, start in zip(trials, starts, strict=False)]
-        idle_us = np.concatenate([one.moments.idle_us for one in trials])
-        cases = Cases.concat([one.cases for one in trials], trials[0].cases.rules)
+        """Join trials that have different cases and the same deadline."""
+        starts = np.cumsum([0, *(len(part.cases.log.case) for part in trials)])
+        rows = [part.moments.rows + start for part, start in zip(trials, starts, strict=False)]
+        idle_us = np.concatenate([part.moments.idle_us for part in trials])
+        cases = Cases.concat([part.cases for part in trials], trials[0].cases.rules)
         return Trial(cases, Moments(np.concatenate(rows), idle_us), trials[0].deadline)
 
     def __len__(self) -> int:
@@ -72,7 +72,10 @@ class Trial:
 
     @cached_property
     def elapsed_us(self) -> Ints:
-        """Against the deadline, like all times here: without pauses, unless it is a date."""
+        """The time used.
+
+        Like all times here it leaves out pauses, unless the deadline is a date.
+        """
         rows, idle_us = self.moments
         return self.cases.elapsed_us[rows] + idle_us + self.cases.paused_us[rows] * self._dated
 
@@ -95,7 +98,7 @@ class Trial:
 
     @cached_property
     def undecided(self) -> Flags:
-        """Once the deadline has passed there is nothing to predict about lateness."""
+        """Whether the deadline is still ahead, so that lateness is worth predicting."""
         return self.elapsed_us <= self.deadline_us
 
 
@@ -103,12 +106,16 @@ Method = Callable[[Trial], Estimates]
 
 
 class Trials(NamedTuple):
+    """The three trials for one kind of moment."""
+
     train: Trial  # what the rivals are trained on
     test: Trial
     watch: Trial  # some test cases from start to deadline, to score alerts
 
 
 class Split(NamedTuple):
+    """A log, divided at a cutoff."""
+
     cutoff_us: int
     known: Cases  # the log at the cutoff, open cases included
     test: Cases  # the later cases that finished
@@ -117,6 +124,7 @@ class Split(NamedTuple):
     world: Cases  # the whole log, in which queues are counted as of each moment
 
     def trials(self, size: int) -> dict[str, Trials]:
+        """Draw the moments for both kinds of trial, with up to `size` test queries in each."""
         rng, past, test = np.random.default_rng(0), self.known.precedents(), self.test
         share = RIVAL_STATES / (len(past.log.case) - len(past))
         past = past.take(rng.random(len(past)) < share)
@@ -142,16 +150,16 @@ class Split(NamedTuple):
 
 
 def splits(log: EventLog, rules: Rules, count: int) -> Iterator[Split]:
-    """Cutoffs that share the later cases evenly. All have the first one's deadline."""
+    """Yield splits that share the later cases evenly. All have the first one's deadline."""
     shares, first = np.linspace(HISTORY_SHARE, 1, count + 1).tolist(), None
     for share, until in pairwise(shares):
-        one = split(log, rules, share, until)
-        first = first or one
-        yield one._replace(deadline=first.deadline)
+        current = split(log, rules, share, until)
+        first = first or current
+        yield current._replace(deadline=first.deadline)
 
 
 def split(log: EventLog, rules: Rules, share: float = HISTORY_SHARE, until: float = 1) -> Split:
-    """At one quantile of the cases' starts, to test on those that began before another."""
+    """Split at the quantile `share` of the case starts, and test up to the quantile `until`."""
     start_us = log.time_us[log.offsets[:-1]]
     since_us = np.ceil(np.quantile(start_us - start_us.min(), [share, until])).astype(np.int64)
     cutoff_us, until_us = (since_us + start_us.min()).tolist()

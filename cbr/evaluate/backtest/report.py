@@ -37,33 +37,34 @@ _MARK = " (cbr)"
 _FEW = 20  # in a bin of the calibration; fewer would only draw noise
 
 
-def sections(found: Figures) -> dict[str, list[TextTable]]:
-    clock, ours, tables = rules_of(found).clock, found.measure, {}
-    if found.alerting:
-        tables["With another threshold"] = [_threshold_rows(found.alerting, clock)]
-    for title, methods in _scores(found).items():
-        alerts = [_alert_rows(methods, ours, clock)] if found.alerting else []
+def sections(result: Figures) -> dict[str, list[TextTable]]:
+    """Return the tables of the report, under the title of each section."""
+    clock, ours, tables = rules_of(result).clock, result.measure, {}
+    if result.alerting:
+        tables["With another threshold"] = [_threshold_rows(result.alerting, clock)]
+    for title, methods in _scores(result).items():
+        alerts = [_alert_rows(methods, ours, clock)] if result.alerting else []
         tables[title] = [score_rows(methods, ours, clock), *alerts, confusion_rows(methods[ours])]
     return tables
 
 
-def _scores(found: Figures) -> dict[str, dict[str, Scores]]:
-    kinds = {"At events": found.at_events, "At arbitrary moments": found.at_moments}
+def _scores(result: Figures) -> dict[str, dict[str, Scores]]:
+    kinds = {"At events": result.at_events, "At arbitrary moments": result.at_moments}
     return {
-        f"{kind}: {some[found.measure].queries:,} questions": some for kind, some in kinds.items()
+        f"{kind}: {rows[result.measure].queries:,} questions": rows for kind, rows in kinds.items()
     }
 
 
-def _threshold_rows(found: Alerting, clock: Clock) -> TextTable:
+def _threshold_rows(result: Alerting, clock: Clock) -> TextTable:
     rows = [["--alert-at", "late cases flagged", "false alarms", "alerts that were right", "lead"]]
-    for one in [*found.thresholds, found.timer]:
-        marks = " in use" * (one is found.ours) + " suggested" * (one.alert_at == found.suggested)
+    for row in [*result.thresholds, result.timer]:
+        marks = " in use" * (row is result.ours) + " suggested" * (row.alert_at == result.suggested)
         rows.append([
-            "the simple rule" if one is found.timer else f"{one.alert_at:g}{marks}",
-            _out_of(one.flagged, found.late),
-            f"{one.false_alarms:,}",
-            _out_of(one.flagged, one.alerts),
-            _time(one.lead_s, clock),
+            "the simple rule" if row is result.timer else f"{row.alert_at:g}{marks}",
+            _out_of(row.flagged, result.late),
+            f"{row.false_alarms:,}",
+            _out_of(row.flagged, row.alerts),
+            _time(row.lead_s, clock),
         ])  # fmt: skip
     return rows
 
@@ -87,10 +88,10 @@ def score_rows(methods: dict[str, Scores], ours: str, clock: Clock) -> TextTable
 
 def _alert_rows(methods: dict[str, Scores], ours: str, clock: Clock) -> TextTable:
     rows = [["method", "precision", "recall", "lead"]]
-    for method, one in methods.items():
-        right = round((one.precision or 0) * one.alerts)
-        shares = _out_of(right, one.alerts), _out_of(right, one.late_cases)
-        rows.append([method + _MARK * (method == ours), *shares, _time(one.lead_s, clock)])
+    for method, scores in methods.items():
+        right = round((scores.precision or 0) * scores.alerts)
+        shares = _out_of(right, scores.alerts), _out_of(right, scores.late_cases)
+        rows.append([method + _MARK * (method == ours), *shares, _time(scores.lead_s, clock)])
     return rows
 
 
@@ -101,32 +102,33 @@ def confusion_rows(scores: Scores) -> TextTable:
     return [["predicted", *scores.confusion], *rows]
 
 
-def to_html(found: Figures) -> str:
+def to_html(result: Figures) -> str:
+    """Return the whole report as one page, with its charts."""
     page = Element("html", lang="en")
     head, body = add_element(page, "head"), add_element(add_element(page, "body"), "main")
     add_element(head, "meta", charset="utf-8")
     add_element(head, "meta", name="viewport", content="width=device-width, initial-scale=1")
-    title = f"cbr backtest of {named([PurePath(log).name for log in found.logs], 2)}"
+    title = f"cbr backtest of {named([PurePath(log).name for log in result.logs], 2)}"
     add_element(head, "title", title)
     add_element(head, "style", _STYLE)
     add_element(body, "h1", title)
-    for line in opening(found):
+    for line in opening(result):
         add_element(body, "p", line).set("class", "opening")
-    for warning in found.warnings:
+    for warning in result.warnings:
         add_element(body, "p", f"Warning: {warning}.").set("class", "warning")
     add_element(body, "h2", "What was tested")
-    for line in introduction(found):
+    for line in introduction(result):
         add_element(body, "p", line)
-    for title, tables in sections(found).items():
+    for title, tables in sections(result).items():
         add_element(body, "h2", title)
         for rows in tables:
             _table(body, rows)
-        if found.alerting and (methods := _scores(found).get(title)):
-            drawn = {name: methods[name] for name in (found.measure, *_DRAWN)}
+        if result.alerting and (methods := _scores(result).get(title)):
+            drawn = {name: methods[name] for name in (result.measure, *_DRAWN)}
             _scrolling(body).extend([_calibration(drawn), _earliness(drawn)])
     add_element(body, "h2", "What the words mean")
     terms = add_element(body, "dl")
-    for term, text in (meanings(found) | (OF_CHARTS if found.alerting else {})).items():
+    for term, text in (meanings(result) | (OF_CHARTS if result.alerting else {})).items():
         add_element(terms, "dt", term)
         add_element(terms, "dd", text)
     return "<!doctype html>\n" + tostring(page, "unicode", method="html") + "\n"
@@ -146,7 +148,7 @@ def _table(parent: Element, rows: TextTable) -> None:
 
 def _calibration(methods: dict[str, Scores]) -> Element:
     lines = {
-        name: [(one["p_late"], one["late"]) for one in scores.calibration if one["queries"] >= _FEW]
+        name: [(row["p_late"], row["late"]) for row in scores.calibration if row["queries"] >= _FEW]
         for name, scores in methods.items()
     }
     axes = Axis("chance given", _PERCENT), Axis("share that ran late", _PERCENT)
@@ -170,8 +172,8 @@ def _time(seconds: float | None, clock: Clock) -> str:
     return "-" if seconds is None else clock.format_duration(seconds * SECOND)
 
 
-def _out_of(some: int, total: int) -> str:
-    return f"{per_100(some, total)}% ({some:,} of {total:,})" if total else "-"
+def _out_of(count: int, total: int) -> str:
+    return f"{per_100(count, total)}% ({count:,} of {total:,})" if total else "-"
 
 
 def _share(share: float | None) -> str:

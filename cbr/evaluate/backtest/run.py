@@ -1,4 +1,4 @@
-"""`backtest`: how well each method would have done on a log's own past."""
+"""Run a backtest, to show how well each method would have done on a log's own past."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ _log = logging.getLogger("cbr")
 
 @dataclass(frozen=True)
 class Backtest(Figures):
-    """The figures of `backtest`, which can write their report."""
+    """The results of `backtest`, which can be saved as a report."""
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the report as one HTML file."""
@@ -154,8 +154,9 @@ def _warn(folds: list[Asked], pooled: Split, scores: dict[str, Scores]) -> list[
     return warnings
 
 
-def _doubts(past: Split, trial: Trial) -> list[str]:
-    history, test, doubts = past.known.precedents(), past.test, []
+def _doubts(split: Split, trial: Trial) -> list[str]:
+    """Warn if the log has too few cases, or too many whose outcome is not known yet."""
+    history, test, doubts = split.known.precedents(), split.test, []
     late = len(np.unique(trial.case[trial.late]))
     on_time = len(np.unique(trial.case)) - late
     if len(history) < MIN_CASES or min(late, on_time) < FEW_CASES:
@@ -163,45 +164,45 @@ def _doubts(past: Split, trial: Trial) -> list[str]:
             f"the log is too short for reliable scores: {len(history):,} cases to train on, and "
             f"{late:,} late and {on_time:,} on-time ones to test on; see the intervals"
         )
-    running, later = int((~past.known.finished).sum()), len(test) + past.unfinished
-    if running > len(past.known) / 4:
+    still_open, later = int((~split.known.finished).sum()), len(test) + split.unfinished
+    if still_open > len(split.known) / 4:
         doubts.append(
-            f"too many cases are unfinished: {running:,} of {len(past.known):,} were "
+            f"too many cases are unfinished: {still_open:,} of {len(split.known):,} were "
             "still open at the cutoff, so the history favours short ones"
         )
     end_us = np.full(len(test), test.log.time_us.max())
     watched_us = test.clocks.read(end_us) - test.worked_us[test.first]
-    hurried = int((watched_us < past.deadline.allowed_us(test)).sum())
-    if past.unfinished > later / 5 or hurried > len(test) / 4:
+    too_recent = int((watched_us < split.deadline.allowed_us(test)).sum())
+    if split.unfinished > later / 5 or too_recent > len(test) / 4:
         doubts.append(
-            f"too many cases are unfinished: of {later:,} later cases, {past.unfinished:,} "
-            f"are still open and {hurried:,} began too near the end of the log to run late"
+            f"too many cases are unfinished: of {later:,} later cases, {split.unfinished:,} "
+            f"are still open and {too_recent:,} began too near the end of the log to run late"
         )
     return doubts
 
 
-def _suspects(past: Split, fit: Encoder, scores: dict[str, Scores]) -> list[str]:
-    """Columns in use that know too much, and the likeliest one if the scores are too good."""
-    assert isinstance(fit, LearnedEncoder)
-    cases = past.known.precedents()
-    kinds = {f.of: f.kind for f in fit.features if f.kind in ("number", "category")}
+def _suspects(split: Split, encoder: Encoder, scores: dict[str, Scores]) -> list[str]:
+    """Warn of columns that look like hindsight. If the scores are too good, name the likeliest."""
+    assert isinstance(encoder, LearnedEncoder)
+    cases = split.known.precedents()
+    kinds = {f.of: f.kind for f in encoder.features if f.kind in ("number", "category")}
     shares = {name: duration_concordance(cases, name) for name in kinds}
     advice = "from the first event on it orders {:.0%} of case pairs by duration; "
     advice += "if it is filled in later, ignore it"
     aucs = [scores[name].auc for name in (LEARNED.name, "boosting")]
     best = max(auc or 0 for auc in (*aucs, scores[LEARNED.name].earliness[0]))
     if best > TOO_GOOD:
-        said, weights = f"an AUC of {best:.3f} looks too good to be true", fit.importance()
+        warning, weights = f"an AUC of {best:.3f} looks too good to be true", encoder.importance()
         forced = {match_column(name, list(kinds)) for name in cases.rules.use}
         if chief := next((name for name in weights if name in forced), None):
-            return [f"{said}; is {quote_text(chief)}, which is used by request, known in time?"]
+            return [f"{warning}; is {quote_text(chief)}, which is used by request, known in time?"]
         suspect = max(shares, key=lambda n: (shares[n] - 0.5) * weights.get(n, 0), default=None)
         if suspect and shares[suspect] > 0.7:
             advice = advice.format(shares[suspect])
-            return [f"{said}, and {quote_text(suspect)} looks like hindsight: {advice}"]
+            return [f"{warning}, and {quote_text(suspect)} looks like hindsight: {advice}"]
         if weights:
             chief = next(iter(weights))
-            return [f"{said}; is {quote_text(chief)}, the main feature, known in time?"]
+            return [f"{warning}; is {quote_text(chief)}, the main feature, known in time?"]
     return [
         f"{quote_text(name)} looks like hindsight: {advice.format(share)}"
         for name, share in shares.items()

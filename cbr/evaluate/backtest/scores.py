@@ -1,4 +1,4 @@
-"""How good a method's forecasts were."""
+"""Score one method's predictions in a backtest."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ FEW_QUERIES = 10  # with fewer late or on-time ones, a band's AUC is noise
 
 @dataclass(frozen=True)
 class Scores:
-    """A score is None where the log cannot give it, as an AUC without late cases."""
+    """A method's scores. One is None if the log cannot give it, like an AUC without late cases."""
 
     auc: float | None
     brier: float | None
@@ -46,20 +46,20 @@ class Scores:
 def score(
     test: Trial, forecast: Estimates, watch: Trial, watched: Floats, alert_at: float
 ) -> Scores:
-    """`watched` is the chance of lateness that was given at each moment of `watch`."""
+    """Score forecasts of lateness. `watched` holds the chance given at each moment of `watch`."""
     p_late, late, undecided = forecast.p_late, test.late, test.undecided
-    tested = Tested(late, p_late, undecided, test.left_us, forecast.remaining_us)
+    outcomes = Tested(late, p_late, undecided, test.left_us, forecast.remaining_us)
     true, predicted = (
         delay_class(duration_us, test.deadline_us, test.cases.rules)
         for duration_us in (test.duration_us, test.elapsed_us + forecast.remaining_us[:, 0])
     )
     band = np.minimum(BANDS - 1, BANDS * test.elapsed_us // test.deadline_us)
     return Scores(
-        **_bootstrap(tested.scores, test.case, RESAMPLES),
+        **_bootstrap(outcomes.scores, test.case, RESAMPLES),
         confusion=_count_confusion(true, predicted, {name: i for i, name in enumerate(CLASSES)}),
         **_alerts(watch, watched >= alert_at),
         queries=len(test),
-        calibration=tested.calibration(),
+        calibration=outcomes.calibration(),
         earliness=[_band_auc(late, p_late, undecided & (band == b)) for b in range(BANDS)],
     )
 
@@ -123,7 +123,7 @@ def _count_confusion(true: Any, predicted: Any, codes: dict[str, int]) -> dict[s
 
 
 def _alerts(watch: Trial, high: Flags) -> dict[str, Any]:
-    """A case draws one alert, at the first moment before its deadline with a high chance."""
+    """Score the alerts. A case has at most one, at its first high chance before the deadline."""
     raised = np.flatnonzero(high & watch.undecided)
     first = raised[np.unique(watch.case[raised], return_index=True)[1]]
     lead_us = (watch.deadline_us - watch.elapsed_us)[first]
@@ -132,10 +132,10 @@ def _alerts(watch: Trial, high: Flags) -> dict[str, Any]:
 
 
 def watched_alerts(watch: Trial, p_late: Floats, alert_at: float) -> Alerting:
-    """A case is late or not by the deadline that it had at its last look."""
+    """Compare the alerts with a timer. A case is late by the deadline at its last check."""
     _, from_end, case = np.unique(watch.case[::-1], return_index=True, return_inverse=True)
-    last, open_ = len(watch) - 1 - from_end, watch.undecided
+    last, undecided = len(watch) - 1 - from_end, watch.undecided
     columns = case[::-1], p_late, watch.elapsed_us, watch.deadline_us
-    looks = Looks._make(column[open_] for column in columns)
+    checks = Looks._make(column[undecided] for column in columns)
     ends = watch.late[last], watch.duration_us[last].astype(float), watch.deadline_us[last]
-    return alerting(*ends, looks, looks.p_late >= alert_at, alert_at)
+    return alerting(*ends, checks, checks.p_late >= alert_at, alert_at)

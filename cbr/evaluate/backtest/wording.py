@@ -47,22 +47,22 @@ OF_CHARTS = {
 }
 
 
-def opening(found: Figures) -> list[str]:
-    """What a manager needs to decide by."""
-    grave = [one for one in found.warnings if not one.endswith("was left out")]
-    doubt = grave[0].split(":")[0].split(";")[0] if grave else None
-    if found.alerting:
-        return summary(found.alerting, rules_of(found).clock, doubt)
-    ours, prior = (found.at_events[name] for name in (found.measure, "prior"))
+def opening(result: Figures) -> list[str]:
+    """Return the report's first sentences, which say whether to rely on cbr."""
+    serious = [warning for warning in result.warnings if not warning.endswith("was left out")]
+    doubt = serious[0].split(":")[0].split(";")[0] if serious else None
+    if result.alerting:
+        return summary(result.alerting, rules_of(result).clock, doubt)
+    ours, prior = (result.at_events[name] for name in (result.measure, "prior"))
     clear = (ours.intervals["accuracy"] or [0])[0] > (prior.intervals["accuracy"] or [1])[-1]
     reliance = "It is clearly better than that rule: expect it to be right about that often."
     if not clear:
         reliance = "Do not rely on its likeliest answer over that rule: it is not clearly better."
-    if found.test_cases < FEW_CASES:
-        doubt = f"only {found.test_cases:,} cases were tested"
-    right, by_rule = (round((one.accuracy or 0) * one.queries) for one in (ours, prior))
+    if result.test_cases < FEW_CASES:
+        doubt = f"only {result.test_cases:,} cases were tested"
+    right, by_rule = (round((scores.accuracy or 0) * scores.queries) for scores in (ours, prior))
     return [
-        f"Of 100 questions about “{found.target}”, cbr answered {per_100(right, ours.queries)} "
+        f"Of 100 questions about “{result.target}”, cbr answered {per_100(right, ours.queries)} "
         f"correctly ({right:,} of {ours.queries:,}).",
         "A simple rule that always gives the commonest answer gets "
         f"{per_100(by_rule, ours.queries)} of 100 right ({by_rule:,} of {ours.queries:,}).",
@@ -70,42 +70,45 @@ def opening(found: Figures) -> list[str]:
     ]
 
 
-def introduction(found: Figures) -> list[str]:
-    """What was tested, and how."""
-    rules = rules_of(found)
+def introduction(result: Figures) -> list[str]:
+    """Return the sentences that say what was tested, and how."""
+    rules = rules_of(result)
     lines = [
-        f"The log is {named(found.logs, 5)}. cbr was trained on it as of "
-        f"{found.cutoff:%Y-%m-%d %H:%M} UTC: {found.history_cases:,} finished cases and "
-        f"{found.open_at_cutoff:,} open. It was tested on {found.test_cases:,} later ones.",
-        rules_in_words(rules, timed=not found.target),
+        f"The log is {named(result.logs, 5)}. cbr was trained on it as of "
+        f"{result.cutoff:%Y-%m-%d %H:%M} UTC: {result.history_cases:,} finished cases and "
+        f"{result.open_at_cutoff:,} open. It was tested on {result.test_cases:,} later ones.",
+        rules_in_words(rules, timed=not result.target),
     ]
-    if watched := found.alerting:
+    if watched := result.alerting:
         lines.append(
-            f"The usual deadline is {long_form(found.deadline_s, rules.clock)}. An alert is raised "
-            f"at a chance of {found.alert_at:.0%}. For the alerts, "
+            f"The usual deadline is {long_form(result.deadline_s, rules.clock)}. "
+            f"An alert is raised at a chance of {result.alert_at:.0%}. For the alerts, "
             f"{watched.late + watched.on_time:,} of the cases were watched from start to deadline."
         )
-    lines += (_fold(fold, found.measure) for fold in found.rolling)
-    lines += [_outlook(found.outlook)] if found.outlook else []
-    return [*lines, f"In the tables, cbr is the row “{found.measure}”."]
+    lines += (_fold(fold, result.measure) for fold in result.rolling)
+    lines += [_outlook(result.outlook)] if result.outlook else []
+    return [*lines, f"In the tables, cbr is the row “{result.measure}”."]
 
 
-def named(logs: list[str], most: int) -> str:
-    return sanitize(", ".join(logs[:most])) + f" and {len(logs) - most:,} more" * (len(logs) > most)
+def named(logs: list[str], limit: int) -> str:
+    return sanitize(", ".join(logs[:limit])) + f" and {len(logs) - limit:,} more" * (
+        len(logs) > limit
+    )
 
 
-def meanings(found: Figures) -> dict[str, str]:
-    methods = {name: _METHODS.get(name, "A rival that you gave.") for name in found.at_events}
-    methods[found.measure] += " This is the row to look at; the others are for comparison."
-    if found.target:
+def meanings(result: Figures) -> dict[str, str]:
+    """Return the glossary of the report's methods and terms."""
+    methods = {name: _METHODS.get(name, "A rival that you gave.") for name in result.at_events}
+    methods[result.measure] += " This is the row to look at; the others are for comparison."
+    if result.target:
         return methods | _MOMENTS | _OF_TARGET
-    has_calendar = isinstance(rules_of(found).clock, Calendar)
+    has_calendar = isinstance(rules_of(result).clock, Calendar)
     working = {"d, h": "Working days and hours."} if has_calendar else {}
     return methods | MEANINGS | _MOMENTS | _OF_LATENESS | working
 
 
-def rules_of(found: Figures) -> Rules:
-    return Rules().with_changes(found.rules).for_sla(found.sla)
+def rules_of(result: Figures) -> Rules:
+    return Rules().with_changes(result.rules).for_sla(result.sla)
 
 
 def _fold(fold: Fold, measure: str) -> str:

@@ -1,1 +1,1 @@
-"""The time of the whole cycle on each backend, beside the serial baseline."""
+"""Time the whole cycle on each backend, and compare it with the serial baseline."""

@@ -1,4 +1,4 @@
-"""`evaluate`: the whole cycle on orders or on a log, on each backend, against serial."""
+"""Run `cbr evaluate`: time each backend on generated orders or on a log, and compare them."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ _log = logging.getLogger("cbr")
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`break_even` gives the size from which on each backend stays ahead of serial, if it does."""
+    """The timed runs. `break_even` gives the size from which each backend stays ahead of serial."""
 
     runs: list[dict[str, Any]]
     break_even: dict[str, dict[str, int | None]]
@@ -74,9 +74,9 @@ def evaluate(
     logs: Sequence[str] = (),
     options: Mapping[str, Any] | None = None,
 ) -> Iterator[Evaluation]:
-    """What is known after each run: on orders of these sizes, or else on `logs` with `options`.
+    """Yield the results so far after each run, on `logs` or else on orders of these sizes.
 
-    Serial always runs. Beside it runs the backend named, or for `auto` each that can.
+    Serial always runs. So does the named backend, or with `auto` each one that is available.
     """
     require_backend(backend)
     if not sizes or min(sizes) < 1:
@@ -91,7 +91,7 @@ def evaluate(
     names += [ONE_THREAD] if backend != "serial" else []
     machine = f"{platform.machine()}, {count_threads()} cores"
     machine += f", {get_gpu_name()}" if "cuda" in names else ""
-    found = Evaluation([], {}, queries, machine, [])
+    result = Evaluation([], {}, queries, machine, [])
     for size in [0] if logs else sorted(set(sizes)):
         with temporary_folder() as folder:
             if logs:
@@ -100,24 +100,24 @@ def evaluate(
                 job = _on_orders(folder, size, queries)
             _log.info("%s cases", f"{size:,}")
             runs: list[dict[str, Any]] = []
-            earlier, found = found.runs, replace(found, queries=len(job.queries))
-            for one in names:
-                before, run = list_cached_kernels(), _run(_as(one, job, spark), one, size)
+            earlier, result = result.runs, replace(result, queries=len(job.queries))
+            for name in names:
+                before, run = list_cached_kernels(), _run(_as(name, job, spark), name, size)
                 if list_cached_kernels() != before:
                     _log.info("  repeating that run, since it spent time on compiling")
-                    run = _run(_as(one, job, spark), one, size)
+                    run = _run(_as(name, job, spark), name, size)
                 runs.append(run)
-                every = earlier + _compared(runs)
-                yield (found := replace(found, runs=every, break_even=_break_evens(every)))
+                so_far = earlier + _compared(runs)
+                yield (result := replace(result, runs=so_far, break_even=_break_evens(so_far)))
             rows = [{"cases": size, **row} for row in _accuracy(job, not logs)]
-            yield (found := replace(found, accuracy=found.accuracy + rows))
+            yield (result := replace(result, accuracy=result.accuracy + rows))
 
 
 def _on_orders(folder: Path, size: int, queries: int) -> Job:
     generate(folder / "history", size, files=min(size, FILES))
-    asked = read_log(generate(folder / "queries.csv", queries, seed=1), quiet=True)
+    query_log = read_log(generate(folder / "queries.csv", queries, seed=1), quiet=True)
     rules = {"end": retail.END, "label": retail.LABEL}
-    return Job([str(folder / "history")], rules, asked, str(folder / "base.db"), "auto")
+    return Job([str(folder / "history")], rules, query_log, str(folder / "base.db"), "auto")
 
 
 def _on_log(
@@ -126,14 +126,14 @@ def _on_log(
     base = folder / "base.db"
     counts = bases.load(base, logs, options)
     with open_snapshot(base) as snapshot:
-        asked = some_finished(SqliteHistory(snapshot, Cache(None)), queries)
-    if len(asked) < 2 <= queries or not len(asked):
+        query_log = some_finished(SqliteHistory(snapshot, Cache(None)), queries)
+    if len(query_log) < 2 <= queries or not len(query_log):
         raise InputError("the log has too few finished cases to leave one out: see ", Option("end"))
-    return Job(logs, options, asked, str(base), "auto"), counts.cases
+    return Job(logs, options, query_log, str(base), "auto"), counts.cases
 
 
 def _as(name: str, job: Job, spark: str | None) -> Job:
-    """The job of that run. One with a base starts without."""
+    """Return the job for one backend, and delete the base of the run before."""
     if name == "spark":
         return job._replace(spark=spark)
     Cache(Path(job.base)).clear()
@@ -147,7 +147,7 @@ def _accuracy(job: Job, unseen: bool) -> list[dict[str, Any]]:
 
 
 def _compared(runs: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Those of one size, beside serial and beside the tuned algorithm on one thread."""
+    """Add the speed-ups over serial and over one thread to the runs of one size."""
     serial, compared = runs[0], []
     alone = next((run for run in runs if run["backend"] == ONE_THREAD), None)
     for run in map(dict, runs):
@@ -160,22 +160,23 @@ def _compared(runs: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def _run(job: Job, name: str, size: int) -> dict[str, Any]:
+    """Run a job in a child process, and return its figures."""
     cores = _ONE_CORE if name in ("serial", ONE_THREAD) else {}
     job_file = Path(job.base).with_name("job.pickle")
     job_file.write_bytes(pickle.dumps(job))
     read_end, write_end = os.pipe()  # the run ends if this process dies and so closes the pipe
     with open(read_end, "rb") as stdin, open(write_end, "wb"):
-        ran = subprocess.run(
+        child = subprocess.run(
             [sys.executable, "-m", f"{__package__}.timed_run", job_file],
             stdin=stdin,
             env={**os.environ, **cores, **({} if name in ("cuda", "spark") else _NO_GPU)},
             capture_output=True,
         )
-    if ran.returncode:
-        said = ran.stderr.decode(errors="replace").strip().splitlines()
-        cause = (said or ["it was killed, perhaps for lack of memory"])[-1]
+    if child.returncode:
+        errors = child.stderr.decode(errors="replace").strip().splitlines()
+        cause = (errors or ["it was killed, perhaps for lack of memory"])[-1]
         raise BackendError(f"{name} failed at {size:,} cases: {cause}")
-    run = json.loads(ran.stdout.splitlines()[-1])
+    run = json.loads(child.stdout.splitlines()[-1])
     stages = {stage: run.pop(stage) for stage in ("load_s", "index_s")}
     first_s = sum(stages.values()) + run["one"]["cold"]["total_s"]
     stages |= {stage: run["batch"]["warm"][stage] for stage in ("retrieve_s", "vote_s")}
@@ -194,12 +195,13 @@ def _break_evens(runs: list[dict[str, Any]]) -> dict[str, dict[str, int | None]]
 
 
 def _break_even(runs: list[dict[str, Any]], backend: str, ratio: str) -> int | None:
-    own = [run for run in runs if run["backend"] == backend]
-    behind = max((run["cases"] for run in own if run[ratio] <= 1), default=0)
-    return min((run["cases"] for run in own if run["cases"] > behind), default=None)
+    its_runs = [run for run in runs if run["backend"] == backend]
+    behind = max((run["cases"] for run in its_runs if run[ratio] <= 1), default=0)
+    return min((run["cases"] for run in its_runs if run["cases"] > behind), default=None)
 
 
 def _decades(title: str, values: list[float]) -> Axis:
+    """Return a logarithmic axis that covers the values, with a tick at each power of ten."""
     low, high = floor(log10(min(values))), ceil(log10(max(values)))
     names = {3: "1k", 4: "10k", 5: "100k", 6: "1M", 7: "10M", 8: "100M"}
     powers = range(low, max(high, low + 1) + 1)

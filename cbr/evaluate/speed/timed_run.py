@@ -1,5 +1,7 @@
-"""One timed run of the whole cycle, in a process of its own, so that it starts cold and its peak
-memory is its own. It reads a pickled `Job` from a file, and prints its figures as JSON."""
+"""One timed run of the whole cycle, which reads a pickled `Job` and prints its figures as JSON.
+
+It has a process of its own, so that it starts cold and its peak memory can be measured.
+"""
 
 from __future__ import annotations
 
@@ -38,6 +40,8 @@ from .accuracy import share_right
 
 
 class Job(NamedTuple):
+    """The input of one timed run."""
+
     history: Sequence[str]
     options: dict[str, Any]  # how to read the history, and its rules
     queries: EventLog  # finished cases
@@ -112,7 +116,7 @@ def _timed(work: Callable[[], Any]) -> tuple[float, Any]:
 
 
 def _children() -> Iterator[str]:
-    """Spark's JVM, which runs as a child of this process."""
+    """Yield the ids of this process's children, such as Spark's JVM."""
     for status in Path("/proc").glob("[0-9]*/status"):
         with suppress(OSError):  # it has ended meanwhile
             if b"\nPPid:\t%d\n" % os.getpid() in status.read_bytes():
@@ -120,7 +124,10 @@ def _children() -> Iterator[str]:
 
 
 def _peak_mb(process: str) -> float:
-    """On Linux `getrusage` would count the parent's peak too. 0 where nothing tells."""
+    """Return a process's peak memory, or 0 if unknown.
+
+    Linux's `getrusage` counts the parent's too.
+    """
     try:
         status = Path(f"/proc/{process}/status").read_text()
         return int(status.split("VmHWM:")[1].split()[0]) / 1024

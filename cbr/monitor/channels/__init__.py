@@ -1,1 +1,1 @@
-"""Where alerts go."""
+"""The channels that alerts are sent to: chat, mail and webhooks."""

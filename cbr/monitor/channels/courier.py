@@ -1,4 +1,4 @@
-"""Deliver one channel's outbox, in a thread of its own: each alert at least once."""
+"""Deliver the alerts in one channel's outbox, each at least once, on a thread of its own."""
 
 from __future__ import annotations
 
@@ -26,25 +26,28 @@ _READ = 900  # alerts in one message
 
 
 class RefusedError(ConnectionError):
-    """Sending the same again will not help."""
+    """The receiver has refused a message, so sending it again will not help."""
 
 
 def is_final(status: int) -> bool:
+    """Return whether an HTTP status means that a retry would fail too."""
     return 400 <= status < 500 and status not in (408, 409, 423, 425, 429)
 
 
 class Channel(Protocol):
-    """Its methods raise an `OSError` that holds no secret."""
+    """A destination for alerts. Its methods fail with an `OSError` that holds no secret."""
 
     gather_s: float  # how long to gather alerts into one message; 0 sends each on its own
 
     def send(self, alerts: Sequence[dict[str, Any]]) -> None: ...
 
     def send_scheduled(self) -> bool:
-        """Whether anything was due."""
+        """Send any scheduled message that is due, and return whether there was one."""
 
 
 class Courier:
+    """Empties one channel's outbox, and waits longer after each failure."""
+
     def __init__(self, shared: SharedWriter, route: Route, channel: Channel) -> None:
         self._shared, self.route, self._channel = shared, route, channel
         self._error: str | None = None
@@ -59,32 +62,33 @@ class Courier:
         return self._error
 
     def status(self, outbox: Counter[tuple[str, bool]]) -> dict[str, Any]:
+        """Return the channel's entry in the monitor's health."""
         error, key = self.error, self.route.key
         counts = {"unsent": outbox[key, False], "refused": outbox[key, True]}
         return {"name": self.route.name, "ok": error is None, "error": error, **counts}
 
     def run(self, stop: threading.Event) -> None:
-        pause_s, wait_s, ours = LOOK_S, 0.0, False
+        pause_s, wait_s, is_internal = LOOK_S, 0.0, False
         while not stop.wait(max(pause_s, wait_s)):
             try:
                 self._offer_refused_again()
                 while self._deliver(stop):
                     pass
-                if (not stop.is_set() and self._channel.send_scheduled()) or ours:
-                    self._error, ours = None, False
+                if (not stop.is_set() and self._channel.send_scheduled()) or is_internal:
+                    self._error, is_internal = None, False
                 pause_s, wait_s = LOOK_S, 0.0
             except Exception as error:  # any failure is reported, and the thread carries on
-                ours = not isinstance(error, ConnectionError)  # a locked base, say
-                said = error_text(error) if ours else str(error)
-                if said != self._error:
-                    logging.getLogger("cbr").warning("%s: %s", self.route.name, said)
-                self._error, pause_s = said, min(2 * pause_s, LONGEST_PAUSE_S)
+                is_internal = not isinstance(error, ConnectionError)  # a locked base, say
+                message = error_text(error) if is_internal else str(error)
+                if message != self._error:
+                    logging.getLogger("cbr").warning("%s: %s", self.route.name, message)
+                self._error, pause_s = message, min(2 * pause_s, LONGEST_PAUSE_S)
                 wait_s = error.wait_s if isinstance(error, StatusError) else 0.0
                 if isinstance(error, RefusedError):  # the receiver is up, and may take other alerts
                     pause_s = min(pause_s, 1.0)
 
     def _offer_refused_again(self) -> None:
-        """Give refused alerts another attempt at the start, and once the channel takes others."""
+        """Retry the refused alerts at the start, and after the channel has accepted others."""
         if self._may_be_mended and time.monotonic() >= self._offer_at_s:
             with self._shared.writing() as writer:
                 ledger.retry_refused(writer.connection, self.route.key)
@@ -96,6 +100,7 @@ class Courier:
             return list(map(as_alert, rows))
 
     def _deliver(self, stop: threading.Event) -> bool:
+        """Send some alerts and record what became of them. Return whether there were any."""
         if not (alerts := self._unsent(20)) or stop.wait(self._channel.gather_s):
             return False
         messages = [self._unsent(_READ)] if self._channel.gather_s else [[a] for a in alerts]

@@ -25,12 +25,14 @@ STALE_US = DAY // 2  # a morning list that is overdue by more than this is skipp
 
 
 class Notifier:
+    """A `Channel` that gathers alerts into messages, and sends the morning list."""
+
     def __init__(
-        self, route: Route, shared: SharedWriter, engine: Engine, wording: Wording
+        self, route: Route, shared: SharedWriter, engine: Engine, formatter: Wording
     ) -> None:
         self._route, self._shared, self._engine = route, shared, engine
         self._service, self.gather_s = Service(route), GATHER_S
-        self._wording = replace(wording, room=self._service.room)
+        self._wording = replace(formatter, room=self._service.room)
         if self._service.is_mail:  # mail has no mentions, and people copy addresses out of it
             self._wording = replace(self._wording, guard=str)
         self._key = f"monitor:digest:{route.key}"
@@ -41,20 +43,21 @@ class Notifier:
         self._service.send(self._wording.alerts(alerts))
 
     def send_scheduled(self) -> bool:
+        """Send the morning list if it is due. A new route waits for its next scheduled time."""
         if not self._route.digest:
             return False
-        board, first = self._engine.board, self._listed_us is None
+        board, is_new = self._engine.board, self._listed_us is None
         due_us = self._route.digest.last_us(board.at_us, board.rules.zone)
         if self._listed_us is not None and due_us <= self._listed_us:
             return False
         try:
-            if wanted := not first and board.at_us - due_us < STALE_US:
+            if should_send := not is_new and board.at_us - due_us < STALE_US:
                 self._service.send(self._morning())
         except RefusedError:
             self._listed(due_us)
             raise
         self._listed(due_us)
-        return wanted
+        return should_send
 
     def _listed(self, due_us: int) -> None:
         self._listed_us = due_us

@@ -1,4 +1,4 @@
-"""Open the channel that a route leads to."""
+"""Create the channel for a route."""
 
 from __future__ import annotations
 

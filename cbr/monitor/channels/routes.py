@@ -1,4 +1,4 @@
-"""Which alerts go to which channel: `--notify`, `--webhook`, and `[[notify]]` tables."""
+"""Which alerts go to which channel, as set by `--notify`, `--webhook` and `[[notify]]` tables."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _KEYS = ("url", "webhook", "name", "where", "kinds", "sla", "digest")
 
 @dataclass(frozen=True, repr=False)
 class Route:
-    """The URL holds secrets, so only the name is ever shown or stored."""
+    """A channel's settings. Its URL holds secrets, so only its name is ever shown or stored."""
 
     name: str
     url: str
@@ -43,25 +43,30 @@ class Route:
 
     @property
     def key(self) -> str:
-        """Of its outbox. A mended URL keeps it; what waits for one team never goes to another."""
+        """The key of its outbox.
+
+        It does not depend on the URL, so waiting alerts survive a corrected one. It does depend on
+        `where`, so that one team's alerts never go to another.
+        """
         checksum = zlib.crc32(repr(sorted(map(tuple, self.where))).encode())
         return f"{self.name} {checksum:08x}" if self.where else self.name
 
-    def check(self, store: SqliteHistory) -> None:
+    def check(self, history: SqliteHistory) -> None:
         """Refuse an SLA or a column that the base does not have."""
         try:
             for name in self.slas:
-                store.rules.for_sla(name)
-            for condition in self.where if store.snapshot.has_cases() else ():
-                require_column("where", condition.column, [*store.attributes(), "branch"])
+                history.rules.for_sla(name)
+            for condition in self.where if history.snapshot.has_cases() else ():
+                require_column("where", condition.column, [*history.attributes(), "branch"])
         except InputError as error:
             raise InputError(f"the channel {self.name!r}: ", error.message) from None
 
     def takes(self, alerts: Sequence[Any], log: EventLog) -> list[int]:
+        """Return the ids of the alerts that this route wants. `log` holds their cases."""
         alerts = [a for a in alerts if a.kind in self.kinds and a.sla in (self.slas or [a.sla])]
         if self.where and alerts:
-            held = all_hold(self.where, partial(latest_values, log), len(log))
-            cases = {None, *log.ids.filter(to_arrow(held)).to_pylist()}
+            matches = all_hold(self.where, partial(latest_values, log), len(log))
+            cases = {None, *log.ids.filter(to_arrow(matches)).to_pylist()}
             alerts = [alert for alert in alerts if alert.case_id in cases and self._minds(alert)]
         return [alert.id for alert in alerts]
 
@@ -82,12 +87,12 @@ def enqueue(connection: Any, routes: Sequence[Route], alerts: Sequence[Any], log
         ledger.enqueue(connection, route.key, route.takes(alerts, log))
 
 
-def routes_of(given: Any, webhook: str | None = None) -> tuple[Route, ...]:
-    """Make routes from Apprise URLs and tables, and from the URL of `--webhook`.
+def routes_of(notify: Any, webhook: str | None = None) -> tuple[Route, ...]:
+    """Parse Apprise URLs and `[[notify]]` tables, and the URL of `--webhook`.
 
-    A route without a name is called by its service: `slack`, `slack 2`, `webhook`.
+    A route without a name is named after its service: `slack`, `slack 2`, `webhook`.
     """
-    entries = enumerate(given if isinstance(given, list | tuple) else [given], 1)
+    entries = enumerate(notify if isinstance(notify, list | tuple) else [notify], 1)
     tables: dict[str | Option, Any] = {Option("webhook"): {"webhook": webhook}} if webhook else {}
     for number, entry in entries:
         tables[f"notify {number}"] = entry if isinstance(entry, Mapping) else {"url": entry}
@@ -98,8 +103,8 @@ def routes_of(given: Any, webhook: str | None = None) -> tuple[Route, ...]:
         except InputError as error:
             raise InputError(origin, ": ", error.message) from None
     names = Counter(route.name for route in routes)
-    if twice := [name for name, count in names.items() if count > 1]:
-        raise InputError(f"the channel's name {quote_text(twice[0])} is taken")
+    if repeated := [name for name, count in names.items() if count > 1]:
+        raise InputError(f"the channel's name {quote_text(repeated[0])} is taken")
     return tuple(routes)
 
 
@@ -117,7 +122,7 @@ def _route(table: Mapping[str, Any], services: Counter[str]) -> Route:
     return Route(
         name,
         url,
-        tuple(Condition.parse(one, "where") for one in as_names(table.get("where", ()))),
+        tuple(Condition.parse(text, "where") for text in as_names(table.get("where", ()))),
         kinds,
         () if ALL in slas else slas,
         Schedule.parse(str(table["digest"])) if table.get("digest") else None,
@@ -141,9 +146,10 @@ def _service_and_url(table: Mapping[str, Any]) -> tuple[str, str]:
     return "webhook", url
 
 
-def _from_environment(named: re.Match[str]) -> str:
-    if named[1] not in os.environ:
-        raise InputError(f"the environment has no {named[1]}")
-    before, after = named.string[: named.start()], named.string[named.end() :]
+def _from_environment(match: re.Match[str]) -> str:
+    """Return the value of a `${NAME}` in a URL, escaped if it is part of the login."""
+    if match[1] not in os.environ:
+        raise InputError(f"the environment has no {match[1]}")
+    before, after = match.string[: match.start()], match.string[match.end() :]
     in_login = "://" in before and re.match("[^/?]*@", after)
-    return quote(os.environ[named[1]], safe="") if in_login else os.environ[named[1]]
+    return quote(os.environ[match[1]], safe="") if in_login else os.environ[match[1]]

@@ -19,6 +19,8 @@ _REPLY = ("Response Details", "Socket Exception", "SMTP")
 
 
 class Service:
+    """The Apprise service that a route's URL names. Creating it checks the URL."""
+
     def __init__(self, route: Route) -> None:
         import apprise
 
@@ -41,10 +43,10 @@ class Service:
         self._apprise = apprise.Apprise(plugin, asset)
         self.room = min(20_000, max(plugin.body_maxlen, 160))
 
-    def send(self, note: Note) -> None:
-        """Apprise tells why it failed only in its log."""
+    def send(self, message: Note) -> None:
+        """Send a message. Apprise only logs why it failed, so the error is built from its log."""
         with self._apprise.notify(
-            note.body, note.title, body_format="text", log_level=logging.DEBUG
+            message.body, message.title, body_format="text", log_level=logging.DEBUG
         ) as result:
             if result:
                 return
@@ -53,9 +55,9 @@ class Service:
                 for entry in result.logs()
                 if entry.level in ("WARNING", "ERROR") or entry.message.startswith(_REPLY)
             ]
-        said = " ".join(lines) or "it could not be sent"
-        http, smtp = _HTTP_STATUS.search(said), _SMTP_STATUS.search(said)
-        said = sanitize(masked(said, self._secrets)[:400])
+        reason = " ".join(lines) or "it could not be sent"
+        http, smtp = _HTTP_STATUS.search(reason), _SMTP_STATUS.search(reason)
+        reason = sanitize(masked(reason, self._secrets)[:400])
         if (http and is_final(int(http[1]))) or (smtp and smtp[1].startswith("5")):
-            raise RefusedError(f"refused: {said}")
-        raise ConnectionError(said)
+            raise RefusedError(f"refused: {reason}")
+        raise ConnectionError(reason)

@@ -1,4 +1,4 @@
-"""A channel for programs: each alert as signed JSON."""
+"""A channel for programs, which posts each alert as signed JSON."""
 
 from __future__ import annotations
 
@@ -19,10 +19,12 @@ _SECRET = "monitor:webhook_secret"
 
 
 class Webhook:
+    """A `Channel` that posts to a URL. `describe` gives each alert's `text` field."""
+
     gather_s = 0.0
 
-    def __init__(self, url: str, secret: str, text_of: Callable[[dict[str, Any]], str]) -> None:
-        self._address, self._secret, self._text_of = Address.parse(url), secret.encode(), text_of
+    def __init__(self, url: str, secret: str, describe: Callable[[dict[str, Any]], str]) -> None:
+        self._address, self._secret, self._text_of = Address.parse(url), secret.encode(), describe
         self._hidden = [secret, *self._address.secrets(in_path=True)]  # a reply may repeat them
 
     def send(self, alerts: Sequence[dict[str, Any]]) -> None:
@@ -32,19 +34,19 @@ class Webhook:
     def send_scheduled(self) -> bool:
         return False
 
-    def _post(self, number: int, body: bytes) -> None:
+    def _post(self, alert_id: int, body: bytes) -> None:
         headers = {
             "Content-Type": "application/json",
-            "X-CBR-Alert": str(number),
+            "X-CBR-Alert": str(alert_id),
             "X-CBR-Signature": "sha256=" + hmac.new(self._secret, body, "sha256").hexdigest(),
         }
         url = self._address.with_login
         # Redirects are not followed: they would turn the POST into a GET, which delivers nothing.
-        with request("POST", url, content=body, headers=headers, timeout=TIMEOUT_S) as answer:
-            if is_final(answer.status_code):
-                reply = sanitize(masked(next(answer.iter_text(2000), ""), self._hidden)[:200])
-                raise RefusedError(f"refused with HTTP {answer.status_code}: {reply}")
-            require_success(answer)
+        with request("POST", url, content=body, headers=headers, timeout=TIMEOUT_S) as response:
+            if is_final(response.status_code):
+                reply = sanitize(masked(next(response.iter_text(2000), ""), self._hidden)[:200])
+                raise RefusedError(f"refused with HTTP {response.status_code}: {reply}")
+            require_success(response)
 
 
 def send_test(url: str, secret: str, message: str) -> None:
@@ -54,7 +56,7 @@ def send_test(url: str, secret: str, message: str) -> None:
 
 
 def stored_secret(writer: Writer) -> str:
-    """Return the base's own key for signatures, which is made on first use."""
+    """Return the base's own key for signatures, and create it on first use."""
     if not (secret := writer.get_setting(_SECRET)):
         writer.set_setting(_SECRET, secret := secrets.token_hex(16))
     return str(secret)

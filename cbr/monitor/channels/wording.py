@@ -1,4 +1,4 @@
-"""Alerts and morning lists, as people read them."""
+"""Write alerts and morning lists as messages for people."""
 
 from __future__ import annotations
 
@@ -27,12 +27,14 @@ class Note(NamedTuple):
 
 
 def inert(text: str) -> str:
-    """Chat services find mentions and links in plain text, but not across a zero-width space."""
+    """Insert zero-width spaces, so that a chat service finds no mentions or links in a text."""
     return re.sub(r"(?<=[@<])|(?<=\])(?=\()", "\u200b", text)
 
 
 @dataclass(frozen=True)
 class Wording:
+    """Writes the messages of one channel."""
+
     zone: Callable[[], str]
     reason: Callable[[str, str], str | None]  # takes a case and an SLA
     public_url: str | None = None
@@ -40,13 +42,15 @@ class Wording:
     room: int = 4000
 
     def line(self, alert: dict[str, Any]) -> str:
-        """On one line, and without the cost of a reason."""
+        """Return an alert as one line, without its reason, which is slow to compute."""
         if not alert["case"]:
             link = self._link(f"alerts?digest={alert['id']}") if alert["kind"] == "digest" else ""
             return f"{self._text(alert['message'], self.room)} {link}".strip()
         return " · ".join(self._lines(alert["verdict"], None))
 
     def alerts(self, alerts: Sequence[dict[str, Any]]) -> Note:
+        """Return one message for several alerts."""
+
         def entry(alert: dict[str, Any]) -> str:
             return self._entry(alert["verdict"]) if alert["case"] else self.line(alert)
 
@@ -57,7 +61,7 @@ class Wording:
         if count := kinds["bottleneck"]:
             parts.append(f"{count:,} bottleneck{'s' * (count > 1)}")
         title = ", ".join(parts)
-        alerts = sorted(alerts, key=lambda one: bool(one["case"]))  # summaries go first
+        alerts = sorted(alerts, key=lambda alert: bool(alert["case"]))  # summaries go first
         if len(alerts) == 1 and alerts[0]["case"]:
             title = f"{self._text(alerts[0]['case'])}: {_state(alerts[0]['verdict'])}"
         return Note(title, self._fitted("", map(entry, alerts), len(alerts), "alerts"))
@@ -70,9 +74,10 @@ class Wording:
         verdicts: Sequence[dict[str, Any]],
         total: int,
     ) -> Note:
+        """Return the morning list. `verdicts` are the most urgent of `total` cases."""
         head = "\n".join(map(self._format_outlook, outlook))
         listed = bottlenecks[: max(1, min(_MOST_QUEUES, self.room // 500))]
-        head += "".join(f"\n{self._text(one, 400)}" for one in listed)
+        head += "".join(f"\n{self._text(text, 400)}" for text in listed)
         if rest := len(bottlenecks) - len(listed):
             head += f"\nAnd {rest:,} more with a bottleneck. {self._link('outlook')}"
         body = self._fitted(head, map(self._entry, verdicts), total, "cases?sla=all")
@@ -87,7 +92,7 @@ class Wording:
         ) + (f" There is no estimate for {row.no_estimate:,}." if row.no_estimate else "")
 
     def _fitted(self, head: str, entries: Iterable[str], total: int, page: str) -> str:
-        """As many entries as the service has room for, and a count of the rest."""
+        """Join as many entries as the service has room for, and count the rest."""
         body, count, link = head, 0, self._link(page)
         for entry in entries:
             if count == MOST_CASES or (count and len(body + entry + link) + 40 > self.room):
@@ -102,23 +107,27 @@ class Wording:
         reason = self.reason(verdict["case"], verdict.get("sla", DEFAULT)) if is_open else None
         return "\n".join(self._lines(verdict, reason))
 
-    def _lines(self, verdict: dict[str, Any], reason: str | None) -> list[str]:
-        shown = [f"{k}: {v}" for k, v in verdict.items() if k not in FIELDS and v is not None]
-        state = _state(verdict)
+    def _lines(self, row: dict[str, Any], reason: str | None) -> list[str]:
+        shown = [
+            f"{name}: {value}"
+            for name, value in row.items()
+            if name not in FIELDS and value is not None
+        ]
+        state = _state(row)
         if state == "at risk":
-            state = f"{min(verdict['p_late'], 0.99):.0%} likely to be late"
-        due = f", due {self._time(verdict['due'])}" if verdict["due"] else ""
-        step = f"“{verdict['last_activity']}” on {self._time(verdict['last_event'])}"
+            state = f"{min(row['p_late'], 0.99):.0%} likely to be late"
+        due = f", due {self._time(row['due'])}" if row["due"] else ""
+        step = f"“{row['last_activity']}” on {self._time(row['last_event'])}"
         lines = [
-            f"{self._sla(verdict.get('sla', DEFAULT))}{self._text(verdict['case'])}: {state}{due}",
+            f"{self._sla(row.get('sla', DEFAULT))}{self._text(row['case'])}: {state}{due}",
             ", ".join(map(self._text, shown)),
             self._text(reason or f"Its last step was {step}.", 400),
-            self._link(_page_of(verdict)),
+            self._link(_page_of(row)),
         ]
         return list(filter(None, lines))
 
-    def _text(self, text: str, most: int = _LONGEST_VALUE) -> str:
-        return self.guard(sanitize(" ".join(text[:most].split()))) + "…" * (len(text) > most)
+    def _text(self, text: str, limit: int = _LONGEST_VALUE) -> str:
+        return self.guard(sanitize(" ".join(text[:limit].split()))) + "…" * (len(text) > limit)
 
     def _sla(self, name: str) -> str:
         return "" if name == DEFAULT else f"{self._text(name)} SLA, "
@@ -135,8 +144,8 @@ class Wording:
 
 def _page_of(verdict: dict[str, Any]) -> str:
     sla = verdict.get("sla", DEFAULT)
-    under = "" if sla == DEFAULT else f"?sla={quote(sla, safe='')}"
-    return f"case/{quote(verdict['case'], safe='')}{under}"
+    query = "" if sla == DEFAULT else f"?sla={quote(sla, safe='')}"
+    return f"case/{quote(verdict['case'], safe='')}{query}"
 
 
 def _state(verdict: dict[str, Any]) -> str:

@@ -1,1 +1,1 @@
-"""The monitor's routes, and the server behind them."""
+"""The monitor's HTTP interface: its routes, and the server that runs them."""

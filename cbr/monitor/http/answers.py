@@ -1,7 +1,7 @@
 """The routes' response models, from which FastAPI makes `/openapi.json`.
 
 The routes return finished JSON, which FastAPI passes on unchecked: validating 100,000 cases would
-take longer than listing them. The tests check real answers against these models instead.
+take longer than listing them. The tests check real responses against these models instead.
 """
 
 from dataclasses import dataclass, field
@@ -32,7 +32,7 @@ WITH_BODY = 408, 413, 429
 
 
 def refusals(*statuses: int) -> Responses:
-    """Describe the errors that a route may answer with."""
+    """Describe the errors that a route may return."""
     return {status: {"model": Refusal, "description": _REASONS[status]} for status in statuses}
 
 
@@ -43,7 +43,7 @@ def stream_refusals() -> Responses:
 
 
 def text_answer(media_type: str) -> Responses:
-    """Describe an answer that is not JSON."""
+    """Describe a response that is not JSON."""
     return {200: {"content": {media_type: {"schema": {"type": "string"}}}}}
 
 
@@ -59,7 +59,7 @@ class Accepted(BaseModel):
 
 @dataclass(frozen=True)
 class Verdict(verdicts.Verdict):
-    """The forecast for a case. Its shown columns stand beside these fields."""
+    """The forecast for a case. Each shown column is a further field."""
 
     shown: SkipJsonSchema[dict[str, str | None]] = field(default_factory=dict)
 
@@ -200,7 +200,7 @@ class SetAside(BaseModel):
 
 
 class HealthStatus(BaseModel):
-    """All that a request without the token learns."""
+    """The response to a request without the token."""
 
     model_config = ConfigDict(extra="forbid")
     status: Literal["ok", "degraded"]

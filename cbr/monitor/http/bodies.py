@@ -53,6 +53,8 @@ LOG_BODY = {
 
 
 class Json(Response):
+    """A response that is encoded by `to_json`, without validation."""
+
     media_type = "application/json"
 
     def render(self, content: Any) -> bytes:
@@ -66,6 +68,7 @@ async def _monitor(request: Request) -> Monitor:
 
 
 async def _body(request: Request) -> AsyncIterator[bytes]:
+    """Read the request's body, within the limits for one request and for all at once."""
     state, data = request.app.state, bytearray()
     too_large = HTTPException(413, f"a body is limited to {BODY_BYTES >> 20} MB; send it in parts")
     if int(request.headers.get("content-length", 0)) > BODY_BYTES:
@@ -111,7 +114,7 @@ def _reading(
     resource_column: str | None = None,
     milestone_column: Columns = None,
 ) -> OptionsWithMemory:
-    """No option that names a file or a URL can come from a request."""
+    """Return the options for reading a body. A request cannot set any that names a file or URL."""
     declared = Message()
     declared["Content-Type"] = request.headers.get("content-type", "")
     encoding = encoding or declared.get_content_charset()
@@ -125,7 +128,7 @@ Reading = Annotated[OptionsWithMemory, Depends(_reading)]
 
 
 async def refusal(_: Request, error: Exception) -> Response:
-    """The answer to an `InputError`."""
+    """Turn an `InputError` into a response with the right status."""
     if isinstance(error, BacklogError | StorageError | BusyError | DamagedError):
         status = 429 if isinstance(error, BacklogError) else 503
         return Json({"detail": str(error)}, status, {"Retry-After": "1"})
@@ -134,7 +137,7 @@ async def refusal(_: Request, error: Exception) -> Response:
 
 
 def _as_parameter(option: Option) -> str:
-    """What no request can set is a flag of `cbr serve`."""
+    """Spell an option as a query parameter, or else as a flag of `cbr serve`."""
     if option.name not in _PARAMETERS:
         return to_flag(option)
     name, values = _PARAMETERS[option.name], option.value or ()

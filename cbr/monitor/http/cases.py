@@ -34,8 +34,11 @@ Id = Annotated[str, Query(alias="id", description="For ids that a path cannot ho
 
 
 class Revised(BaseModel):
-    """A field that is left out stays; empty text clears one. `expected` holds what the sender last
-    saw in those fields, so that nobody's change is overwritten unseen."""
+    """Changes to a case. A field that is left out stays as it is, and empty text clears it.
+
+    `expected` holds the values that the client last saw, so that it cannot overwrite someone else's
+    change unnoticed.
+    """
 
     model_config = ConfigDict(extra="forbid")
     delay: str | None = None
@@ -72,7 +75,7 @@ Listed = Annotated[Listing, Depends(_listing)]
 
 @router.get("/cases", response_model=answers.CasePage)
 def list_cases(listing: Listed, limit: Limit = 100, offset: Number = 0) -> Json:
-    """The open cases, most urgent first. `search` looks in the id, last step and shown columns."""
+    """List the open cases, most urgent first. `search` covers id, last step and shown columns."""
     (total, page), first = listing.page(offset, limit), listing.parts[0]
     at = to_datetime(first.at_us)
     return Json({"total": total, "at": at, "shown": first.shown, "cases": to_python(page)})
@@ -80,14 +83,14 @@ def list_cases(listing: Listed, limit: Limit = 100, offset: Number = 0) -> Json:
 
 @router.get("/cases.csv", response_class=Response, responses=text_answer("text/csv"))
 def download_cases(listing: Listed) -> Response:
-    """All of that list, for a spreadsheet. Times are in UTC."""
+    """Download the whole list of open cases, for a spreadsheet. Times are in UTC."""
     saved = {"Content-Disposition": 'attachment; filename="cases.csv"'}
-    return Response(listing.csv(), headers=saved, media_type="text/csv")
+    return Response(listing.to_csv(), headers=saved, media_type="text/csv")
 
 
 @router.get("/columns", response_model=answers.Columns)
 def columns(monitor: Running, by: str | None = None) -> Json:
-    """The columns, the one that seems to name the team, and open cases' values in it or `by`."""
+    """List the columns, the likely team column, and the open cases' values in it or in `by`."""
     return Json(columns_view(monitor.board().slas[DEFAULT], by))
 
 
@@ -99,11 +102,11 @@ def search_cases(
     limit: Annotated[int, Query(ge=0, le=1000)] = 100,
     offset: Number = 0,
 ) -> Json:
-    """The finished, corrected, barred or noted cases that have a text in their id or note."""
+    """Find the finished, corrected, barred or noted cases with a text in their id or note."""
 
-    def view(store: SqliteHistory) -> Any:
-        source = store.current_stores(monitor.engine.moment_us(store)).cases
-        return search_view(source, among, search, offset, limit)
+    def view(history: SqliteHistory) -> Any:
+        store = history.current_stores(monitor.engine.moment_us(history)).cases
+        return search_view(store, among, search, offset, limit)
 
     return Json(monitor.read(view))
 
@@ -117,27 +120,27 @@ def outlook(
     where: Several = None,
     trend: bool = False,
 ) -> Json:
-    """For each value of a column: what is open, overdue, and about to breach."""
+    """Count the cases that are open, overdue and about to breach, for each value of a column."""
     board = monitor.board()
     within_us = parse_period_us(within, "within")
-    wanted = Selection.parse({"where": where})
+    selection = Selection.parse({"where": where})
     slas = [rules.name for rules in board.rules.for_slas(sla)]
-    arguments = slas, by or None, within_us, wanted, trend
-    return Json(monitor.read(lambda store: outlook_on(board, store, *arguments)))
+    arguments = slas, by or None, within_us, selection, trend
+    return Json(monitor.read(lambda history: outlook_on(board, history, *arguments)))
 
 
 @router.get("/cases/{case:text}", response_model=answers.CaseDetails, responses=refusals(404))
-def get_case(monitor: Running, case: str, named: Id = "", sla: str | None = None) -> Json:
-    """One case, open or finished: its verdict, events, reasons and precedents."""
-    case = case or named
+def get_case(monitor: Running, case: str, query_id: Id = "", sla: str | None = None) -> Json:
+    """Return one case, open or finished, with its verdict, events, reasons and precedents."""
+    case = case or query_id
 
-    def view(store: SqliteHistory) -> Any:
-        at_us = monitor.engine.moment_us(store)
-        return case_view(store, case, sla or None, at_us, monitor.options)
+    def view(history: SqliteHistory) -> Any:
+        at_us = monitor.engine.moment_us(history)
+        return case_view(history, case, sla or None, at_us, monitor.options)
 
-    if (found := monitor.read(view)) is None:
+    if (details := monitor.read(view)) is None:
         raise HTTPException(404, f"there is no case {quote_text(case)}")
-    return Json(found)
+    return Json(details)
 
 
 @router.patch(
@@ -148,24 +151,24 @@ def get_case(monitor: Running, case: str, named: Id = "", sla: str | None = None
         "requestBody": {"content": {"application/json": {"schema": Revised.model_json_schema()}}}
     },
 )
-def revise_case(monitor: Running, case: str, body: Body, named: Id = "") -> Json:
+def revise_case(monitor: Running, case: str, body: Body, query_id: Id = "") -> Json:
     """Correct a case's class, note what was done about it, or bar it as a precedent."""
-    if case and named and case != named:
+    if case and query_id and case != query_id:
         raise InputError("the path and the parameter 'id' name different cases")
     try:
-        given, case = Revised.model_validate_json(body), case or named
+        edit, case = Revised.model_validate_json(body), case or query_id
     except ValidationError as error:
         first = error.errors()[0]
         raise InputError(f"{', '.join(map(str, first['loc'])) or 'body'}: {first['msg']}") from None
-    changes = given.model_dump(exclude_none=True, exclude={"expected"})
+    changes = edit.model_dump(exclude_none=True, exclude={"expected"})
     with monitor.shared.writing() as writer:
         if not len(writer.read_cases(to_strings([case]))):
             raise HTTPException(404, f"there is no case {quote_text(case)}")
-        stored = as_revision(writer.read_revisions(), case) if given.expected else {}
-        for name, seen in given.expected.items():
+        stored = as_revision(writer.read_revisions(), case) if edit.expected else {}
+        for name, seen in edit.expected.items():
             harmless = seen or None, changes.get(name, stored[name]) or None
             if (stored[name] or None) not in harmless:
                 raise HTTPException(409, f"someone else has changed the field {name!r} meanwhile")
-        revise(writer, case, given.delay, given.note, given.barred)
+        revise(writer, case, edit.delay, edit.note, edit.barred)
     monitor.note_write()
     return Json({"case": case, **changes})

@@ -1,4 +1,4 @@
-"""The monitor's health, as Prometheus reads it."""
+"""The monitor's health as Prometheus metrics."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ from cbr.sla.rules import DEFAULT
 
 @dataclass(frozen=True)
 class Metrics:
+    """A Prometheus collector for one report of `Monitor.health`."""
+
     health: dict[str, Any]
 
     def collect(self) -> Iterator[Metric]:
@@ -29,10 +31,12 @@ class Metrics:
         cases = Gauge("cbr_open_cases", "Open cases by state.", labels=["state"])
         for state, count in health["slas"][DEFAULT].items():
             cases.add_metric([state], count)
-        up = Gauge("cbr_source_up", "Whether a source's last poll succeeded.", labels=["branch"])
+        sources = Gauge(
+            "cbr_source_up", "Whether a source's last poll succeeded.", labels=["branch"]
+        )
         for source in health["sources"]:
-            up.add_metric([source["branch"]], source["ok"])
-        sent = Gauge("cbr_channel_up", "Whether a channel accepts alerts.", labels=["channel"])
+            sources.add_metric([source["branch"]], source["ok"])
+        channels = Gauge("cbr_channel_up", "Whether a channel accepts alerts.", labels=["channel"])
         for channel in health["channels"]:
-            sent.add_metric([channel["name"]], channel["ok"])
-        yield from (cases, up, sent)
+            channels.add_metric([channel["name"]], channel["ok"])
+        yield from (cases, sources, channels)

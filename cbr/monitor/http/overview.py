@@ -36,7 +36,10 @@ router = APIRouter()
     openapi_extra={"security": [{}]},  # the token is optional
 )
 def health(request: Request) -> Json:
-    """503 while cases cannot be judged. A failing source or channel only makes it `degraded`."""
+    """Report the monitor's health. The status is 503 while cases cannot be scored.
+
+    A failing source or channel only makes it `degraded`.
+    """
     report = request.app.state.monitor.health()
     is_anonymous = getattr(request.state, "anonymous", False)
     shown = {"status": report["status"]} if is_anonymous else report
@@ -45,7 +48,7 @@ def health(request: Request) -> Json:
 
 @router.get("/metrics", response_class=Response, responses=text_answer("text/plain"))
 def metrics(request: Request) -> Response:
-    """For Prometheus."""
+    """Report the monitor's health as Prometheus metrics."""
     text = generate_latest(Metrics(request.app.state.monitor.health()))
     return Response(text, media_type="text/plain; version=0.0.4")
 
@@ -53,7 +56,7 @@ def metrics(request: Request) -> Response:
 async def _last_seen(
     monitor: Running, last_event_id: Annotated[int | None, Header(ge=0, le=LARGEST)] = None
 ) -> int:
-    """Fixed before the answer begins, so that no alert raised after that is missed."""
+    """Fix the id of the client's last alert before the stream begins, so that it misses none."""
     return monitor.engine.alerter.newest_alert if last_event_id is None else last_event_id
 
 
@@ -61,7 +64,7 @@ async def _last_seen(
 async def stream(
     monitor: Running, after: Annotated[int, Depends(_last_seen)]
 ) -> AsyncIterator[ServerSentEvent]:
-    """Server-sent events: each `alert`, and `verdicts` whenever the list of cases changes."""
+    """Send server-sent events: each `alert`, and `verdicts` whenever the list of cases changes."""
     engine, version = monitor.engine, None
     while not monitor.stop.is_set():
         board, newest = engine.board, engine.alerter.newest_alert
@@ -81,9 +84,9 @@ async def stream(
 
 @router.get("/map", response_class=Response, responses=text_answer("image/svg+xml"))
 def process_map(monitor: Running, detail: Detail = "usual") -> Response:
-    """The process map of recent cases, with waiting times and where the open ones sit."""
+    """Draw the process map of recent cases, with waiting times and the open cases at each step."""
     moment_us = monitor.engine.moment_us
-    svg = monitor.read(lambda store: process.process_map(store, moment_us(store), detail))
+    svg = monitor.read(lambda history: process.process_map(history, moment_us(history), detail))
     return Response(svg, media_type="image/svg+xml")
 
 
@@ -95,16 +98,16 @@ def conformance(
     limit: Annotated[int, Query(ge=0, le=10_000)] = 200,
     offset: Number = 0,
 ) -> Json:
-    """Recent cases beside their frequent links, by a column and by windows like 7d."""
-    asked = by or None, window or None, offset, limit
-    return Json(monitor.read(lambda store: process.conformance(store, *asked)))
+    """Compare recent cases with their frequent links, by a column and by windows like 7d."""
+    arguments = by or None, window or None, offset, limit
+    return Json(monitor.read(lambda history: process.conformance(history, *arguments)))
 
 
 @router.get("/record", response_model=answers.Record | list[answers.Record])
 def record(monitor: Running, sla: str | None = None) -> Json:
-    """How the monitor's own forecasts and alerts turned out. For `all` SLAs, a list."""
+    """Report how the monitor's forecasts and alerts turned out. For `all` SLAs, return a list."""
     slas, about = monitor.board().rules.for_slas(sla), (monitor.path.name, monitor.options.alert_at)
-    records = monitor.read(lambda store: [track_record(store, rules, *about) for rules in slas])
+    records = monitor.read(lambda history: [track_record(history, rules, *about) for rules in slas])
     return Json(records if sla == ALL else records[0])
 
 

@@ -28,7 +28,7 @@ def query_options(keywords: type, names: Collection[str]) -> Any:
 
 
 async def check_parameters(request: Request) -> None:
-    """Answer 422 to an unknown parameter, and to several values for one that takes a single."""
+    """Refuse an unknown query parameter, or several values for one that takes a single value."""
     if not request.query_params:
         return
     operations = request.app.openapi()["paths"].get(request.scope["route"].path_format, {})

@@ -13,9 +13,10 @@ MAX_NAME = 200
 
 
 class TrustedProxies:
-    """Sets `request.state.proxy_user`, and the client's address from `X-Forwarded-For`.
+    """Accepts the forwarding headers of trusted proxies, and of nobody else.
 
-    It must see the true peer, so the server's own handling of these headers has to be off.
+    It sets `request.state.proxy_user`, and the client's address from `X-Forwarded-For`. It must see
+    the true peer, so the server's own handling of these headers has to be off.
     """
 
     def __init__(self, app: ASGIApp, addresses: Sequence[str]) -> None:

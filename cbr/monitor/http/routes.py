@@ -61,8 +61,10 @@ def post_events(
     options: Reading,
     paced: Annotated[bool, Header(alias="X-CBR-Paced")] = False,
 ) -> Json:
-    """Store a batch, whole or not at all. The answer comes once it is on the disk; if paced, as
-    in a replay, once every open case is judged too."""
+    """Store a batch of events, whole or not at all, and respond once it is on disk.
+
+    A paced batch, as in a replay, also waits until every open case is scored.
+    """
     tables = [batch.table for batch in read_bytes(body, "the batch", options)]
     if paced:
         count, known = monitor.accept_paced(tables, options.memory)
@@ -99,7 +101,7 @@ def classify(monitor: Running, body: Body, options: Reading, keywords: ClassifyQ
 
 @router.get("/predict", response_model=list[Prediction])
 def predict_open(monitor: Running, target: str, keywords: PredictQuery) -> Json:
-    """For each open case, the chances of `next`, of `reaches:STEP`, or of a final value."""
+    """Predict `next`, `reaches:STEP` or a column's final value for each open case."""
     return _predicted(monitor, None, target, keywords)
 
 
@@ -112,9 +114,9 @@ def predict_open(monitor: Running, target: str, keywords: PredictQuery) -> Json:
 def predict(
     monitor: Running, body: Body, options: Reading, target: str, keywords: PredictQuery
 ) -> Json:
-    """The same for the running cases of a log, or for the open ones if the body is empty."""
-    given = merge(read_bytes(body, "the log", options)) if body else None
-    return _predicted(monitor, given, target, keywords)
+    """Predict a target for the running cases of a log, or for the open ones if there is no body."""
+    log = merge(read_bytes(body, "the log", options)) if body else None
+    return _predicted(monitor, log, target, keywords)
 
 
 def _predicted(monitor: Running, log: EventLog | None, target: str, keywords: PredictQuery) -> Json:
@@ -139,13 +141,13 @@ def _alert_filter(
     digest: AlertId = None,
     search: Text = "",
 ) -> dict[str, Any]:
-    """As the ledger takes it."""
+    """Return a request's filters as keywords for the ledger."""
     board = monitor.board()
     board.for_slas(sla)  # refuses an unknown SLA
     fields = ["case", "last_activity", "group", "step", *board.shown]
-    found = ledger.AlertSearch(search.strip(), fields) if search.strip() else None
+    query = ledger.AlertSearch(search.strip(), fields) if search.strip() else None
     sla = None if sla == ALL else sla
-    return {"kind": kind, "case_id": case, "sla": sla, "digest": digest, "search": found}
+    return {"kind": kind, "case_id": case, "sla": sla, "digest": digest, "search": query}
 
 
 AlertFilter = Annotated[dict[str, Any], Depends(_alert_filter)]
@@ -154,17 +156,20 @@ AlertFilter = Annotated[dict[str, Any], Depends(_alert_filter)]
 @router.get("/alerts", response_model=answers.AlertPage)
 def list_alerts(
     monitor: Running,
-    wanted: AlertFilter,
+    filters: AlertFilter,
     acknowledged: bool | None = None,
     after: AlertId = None,
     limit: Limit = 100,
     offset: Number = 0,
 ) -> Json:
-    """The newest first, or the oldest `after` an id. `digest` lists those that one stands for.
-    `search` looks in the case's id, its last step and its shown columns."""
+    """List the alerts, newest first, or oldest first `after` an id.
+
+    `digest` lists those that one summary stands for. `search` looks in the case's id, its last step
+    and its shown columns.
+    """
     with open_snapshot(monitor.path) as snapshot:
         total, rows = ledger.find_alerts(
-            snapshot.connection, limit, offset, after=after, acknowledged=acknowledged, **wanted
+            snapshot.connection, limit, offset, after=after, acknowledged=acknowledged, **filters
         )
     return Json({"total": total, "alerts": list(map(as_alert, rows))})
 
@@ -175,15 +180,17 @@ def list_alerts(
 def acknowledge(
     monitor: Running,
     request: Request,
-    wanted: AlertFilter,
+    filters: AlertFilter,
     body: Body,
     number: int,
     earlier: bool = False,
     by: Annotated[str | None, Query(max_length=MAX_NAME, description="Who acknowledges.")] = None,
 ) -> Json:
-    """Acknowledge an alert, or with `earlier` all up to it, as far as the filters list them. A
-    filter may not be empty. The user whom a trusted proxy names is recorded, or else `by`, or else
-    the client's address."""
+    """Acknowledge an alert, or with `earlier` all up to it that match the filters.
+
+    A filter may not be empty. The user whom a trusted proxy names is recorded, or else `by`, or
+    else the client's address.
+    """
     for name, value in request.query_params.items():
         if name != "by" and not value.strip():
             raise InputError(
@@ -197,7 +204,7 @@ def acknowledge(
         if not 0 < number < LARGEST or not ledger.find_alerts(connection, 0, id=number)[0]:
             raise HTTPException(404, f"there is no alert {number}")
         if earlier:
-            ledger.acknowledge(connection, number, now_us(), by, **wanted)
-        if not earlier or all(value is None for value in wanted.values()):
-            ledger.acknowledge(connection, number, now_us(), by, id=number, **wanted)
+            ledger.acknowledge(connection, number, now_us(), by, **filters)
+        if not earlier or all(value is None for value in filters.values()):
+            ledger.acknowledge(connection, number, now_us(), by, id=number, **filters)
         return Json(as_alert(ledger.find_alerts(connection, 1, id=number)[1][0]))

@@ -1,4 +1,4 @@
-"""Put a monitor on a port."""
+"""Serve a monitor's routes and its dashboard."""
 
 from __future__ import annotations
 
@@ -34,6 +34,7 @@ _log = logging.getLogger("cbr")
 
 
 def application(monitor: Monitor) -> FastAPI:
+    """Create the FastAPI application for a running monitor."""
     # Windows reads media types from its registry, where other programs may have left wrong ones.
     for suffix, kind in {".js": "javascript", ".css": "css", ".html": "html"}.items():
         mimetypes.add_type(f"text/{kind}", suffix)
@@ -67,7 +68,7 @@ def application(monitor: Monitor) -> FastAPI:
 def serve(
     path: Path, options: MonitorOptions, ready: Callable[[Monitor], None] | None = None
 ) -> None:
-    """Run until interrupted."""
+    """Run a monitor until it is interrupted. `ready` is called just before requests are served."""
     _check_certificate(options)
     with bound(options) as listener, Monitor(path, options) as monitor:
         host, port = listener.getsockname()[:2]
@@ -109,14 +110,17 @@ class _Server(uvicorn.Server):
         self._monitor = monitor
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        """End the streams, which would keep it waiting. Then return, and do not die of the signal,
-        so that the base is closed in order."""
+        """End the streams, which would delay the shutdown.
+
+        Unlike Uvicorn's handler, this does not raise the signal again, so the base is closed
+        properly.
+        """
         self._monitor.stop.set()
         self.force_exit, self.should_exit = self.should_exit, True
 
 
 def bound(options: MonitorOptions) -> socket.socket:
-    """Before the long start, so that a taken port is told at once."""
+    """Bind the port. Call this before the slow start, so that a port in use is reported at once."""
     listener = socket.socket(socket.AF_INET6 if ":" in options.host else socket.AF_INET)
     try:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

@@ -1,1 +1,1 @@
-"""Where live events come from."""
+"""The sources of live events: files, URLs, databases, Kafka, and replayed logs."""

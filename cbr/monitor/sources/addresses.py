@@ -11,14 +11,19 @@ _NO_LOGIN = re.compile(rf"{_HOST}(?:,{_HOST})*(?:[/?#]|$)")
 
 
 class Address(NamedTuple):
+    """A URL, with its login apart from the rest."""
+
     scheme: str
     login: tuple[str, str] | None
     rest: str
 
     @staticmethod
     def parse(url: str) -> Address:
-        """A password may hold `@`, `/`, `?` or `#` as they are, unless what follows its `@` looks
-        like a host and a path. With percent signs it may hold anything."""
+        """Parse a URL whose password need not be escaped.
+
+        A password may hold a bare `@`, `/`, `?` or `#`, unless what follows its `@` looks like a
+        host and a path. With percent escapes it may hold anything.
+        """
         scheme, _, rest = url.partition("://")
         ends = (at + 1 for at, sign in enumerate(rest) if sign == "@")
         start = next((at for at in (0, *ends) if _NO_LOGIN.match(rest, at)), 0)
@@ -27,7 +32,7 @@ class Address(NamedTuple):
 
     @property
     def url(self) -> str:
-        """Without the login."""
+        """The URL without the login."""
         return f"{self.scheme}://{self.rest}"
 
     @property
@@ -37,15 +42,20 @@ class Address(NamedTuple):
 
     @property
     def shown(self) -> str:
+        """The URL without the login or the query, for messages."""
         return re.split("[?#]", re.sub(r"(?<=://).*@", "", self.url.partition("?")[0]))[0]
 
     def secrets(self, in_path: bool) -> list[str]:
-        """Any part that may be one. A chat service has its token `in_path`, or as the host."""
+        """Return the parts that may be secret.
+
+        Chat services put tokens `in_path` or in the host.
+        """
         parts = re.split(r"[/?&=#:@]", self.rest if in_path else self.rest.partition("?")[2])
         return [*(self.login or ()), *(part for part in parts if len(part) > 5)]
 
 
 def masked(text: str, secrets: list[str]) -> str:
+    """Replace each secret in a text with `***`, whether it is percent-encoded or not."""
     spellings = {*secrets, *map(unquote, secrets), *(quote(raw, safe="") for raw in secrets)} - {""}
     for secret in sorted(spellings, key=len, reverse=True):
         edge = r"\b" if len(secret) < 6 and secret.isalnum() else ""

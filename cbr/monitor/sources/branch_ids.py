@@ -29,8 +29,10 @@ class BranchIds:
     mode: str | None  # `shared`, `prefixed`, or None if a clash is an error
 
     def assign(self, snapshot: Snapshot, log: EventLog) -> tuple[EventLog, Flags]:
-        """Return the log under the base's ids and without erased events, and flags for the cases
-        that this source has not delivered before."""
+        """Return the log under the base's ids and without erased events.
+
+        Also flag the cases that this source has not delivered before.
+        """
         prefix = id_prefix(self.branch)
         log = without_erased(snapshot, log, prefix)
         if self.mode != "prefixed":
@@ -69,8 +71,11 @@ class BranchIds:
     def _already_stored(
         self, snapshot: Snapshot, log: EventLog, ids: set[str], owners: Mapping[str, set[str]]
     ) -> set[str]:
-        """Return those of these cases that share an event with the stored case of the same id,
-        as after loading an export or renaming a source. Other sources' cases do not count."""
+        """Return those of these cases that share an event with the stored case of the same id.
+
+        That happens after loading an export or renaming a source. Other sources' cases do not
+        count.
+        """
         free = [case for case in ids if self.other_branches.isdisjoint(owners.get(case, ()))]
         if not free:
             return set()

@@ -34,7 +34,10 @@ def headers_for(spec: SourceSpec, followed: Sequence[SourceSpec]) -> dict[str, s
 
 
 def _variable(kind: str, spec: SourceSpec, followed: Sequence[SourceSpec]) -> str:
-    """Return the source's own variable, or the general one if only one server is followed."""
+    """Return the source's own variable, or the general one if only one server is followed.
+
+    This makes sure that each login or header goes to one server only.
+    """
     name, general = _variable_name(kind, spec), f"CBR_FOLLOW_{kind}"
     elsewhere = [other for other in followed if _server(other) not in (None, _server(spec))]
     if name not in os.environ:

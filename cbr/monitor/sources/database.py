@@ -1,9 +1,10 @@
-"""Follow a table or a query by its cursor.
+"""Follow a table or a query by its cursor, a column that grows with each new or changed row.
 
-A row may commit after others with a higher value have been read. So the position holds the highest
-value at each of some recent times, and polls go back to the one of `look_back_s` ago. It also holds
-hashes of the rows read since then, so that a restart need not compare them with the base. Rows
-without a value are read at every look back.
+A row may commit after others with a higher value have been read, so some polls look back. The
+position holds `top`, the highest value so far, and `marks`, the highest value at some recent times.
+A look-back starts from the mark of `look_back_s` ago, and also reads the rows without a value. The
+position's `seen` holds hashes of the rows read since then, so that a restart need not compare them
+with the base.
 """
 
 from __future__ import annotations
@@ -36,6 +37,8 @@ _MARKS = 10  # in one look-back period
 
 
 class DatabaseSource:
+    """A `Source` for a table or query at a SQLAlchemy URL."""
+
     open_line = False
     gap: str | None = None
 
@@ -45,13 +48,19 @@ class DatabaseSource:
         self._seen: Ints = np.empty(0, np.int64)  # sorted hashes of the rows in the look-back
         self._rest_until_s = 0.0
 
-    def poll(self, position: Any, sieve: Sieve) -> Polled:
-        options, began_s = sieve.options, time.time()
+    def poll(self, position: Any, event_filter: Sieve) -> Polled:
+        options, began_s = event_filter.options, time.time()
         table, self._table = self._table, None  # so that a failed poll opens it again
         table = table or CursorTable(self._url, options, self._cursor)
-        what = zlib.crc32(repr((self.shown, options.table, options.query, self._cursor)).encode())
-        if not isinstance(position, dict) or position.get("of") != what:
-            position = {"of": what, "marks": [[0, encode_cursor(None)]], "top": encode_cursor(None)}
+        identity = zlib.crc32(
+            repr((self.shown, options.table, options.query, self._cursor)).encode()
+        )
+        if not isinstance(position, dict) or position.get("of") != identity:
+            position = {
+                "of": identity,
+                "marks": [[0, encode_cursor(None)]],
+                "top": encode_cursor(None),
+            }
         marks, top = position["marks"], position["top"]
         kept = np.frombuffer(b64decode(position.get("seen", "")), "<i8")
         self._seen = self._seen if len(self._seen) else np.sort(kept)
@@ -65,7 +74,7 @@ class DatabaseSource:
             if fresh := [rows[i] for i in np.flatnonzero(is_fresh)]:
                 storing_s, kept = time.monotonic(), np.append(kept, hashes[is_fresh])[-KEPT_HASHES:]
                 position = position | {"top": top, "seen": _as_text(kept)}
-                yield self._news(table, fresh, rows, sieve), position
+                yield self._news(table, fresh, rows, event_filter), position
                 spent_s += time.monotonic() - storing_s
         self._seen = np.unique(np.concatenate(seen))
         if looks_back:
@@ -83,28 +92,30 @@ class DatabaseSource:
     def _has_seen(self, hashes: Ints) -> np.ndarray:
         return self._seen.searchsorted(hashes, "right") > self._seen.searchsorted(hashes)
 
-    def _news(self, table: CursorTable, fresh: Rows, page: Rows, sieve: Sieve) -> EventLog:
+    def _news(self, table: CursorTable, fresh: Rows, page: Rows, event_filter: Sieve) -> EventLog:
+        """Return the cases with new events. Read earlier rows too if the fresh ones need them."""
+
         def read(rows: Rows) -> list[EventBatch]:
             source = locate.InputSource(
                 self.shown, lambda *_: iter([rows_to_chunk(table.names, rows)])
             )
-            return read_live(source, sieve.options)
+            return read_live(source, event_filter.options)
 
-        if (news := sieve.tail(lambda: read(fresh))) is not None:
-            return news
+        if (log := event_filter.tail(lambda: read(fresh))) is not None:
+            return log
         if (first := page[0][table.place]) is not None:
             page = table.before(first, CONTEXT_ROWS) + page
         cases = None
         with suppress(InputError):  # the other rows' cases may have been forgotten since
             cases = merge(read(fresh)).ids
-        return sieve.whole(read(page), cases)
+        return event_filter.whole(read(page), cases)
 
     def close(self) -> None:
         pass
 
 
 def _hashes(rows: Rows) -> Ints:
-    """Equal rows are told apart by their number."""
+    """Hash each row. Equal rows are numbered, so that their hashes differ."""
     counts, hashes = Counter[str](), []
     for text in map(repr, rows):
         counts[text] += 1

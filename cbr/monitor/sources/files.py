@@ -31,14 +31,16 @@ class Position(NamedTuple):
 
 
 class FileSource(LogSource):
+    """A `Source` for a file that grows, and may be rotated or rewritten."""
+
     def __init__(self, path: str) -> None:
         super().__init__(path)
         self._path = Path(path)
         self._held: IO[bytes] | None = None  # kept open, to be readable even if it is deleted
         self._searched: list[RotatedFile] | None = None  # the files last searched for a gap's rows
 
-    def poll(self, position: Any, sieve: Sieve) -> Polled:
-        self._filter = sieve
+    def poll(self, position: Any, event_filter: Sieve) -> Polled:
+        self._filter = event_filter
         was_watching, self._watching, self._needs_overlap = self._watching, False, False
         position = Position(*position) if isinstance(position, list) else Position()
         position = self._before_gap(position) or position
@@ -61,9 +63,9 @@ class FileSource(LogSource):
         self._held = None
 
     def _state(self, file: IO[bytes] | None, position: Position) -> Any:
-        """Return what changes when there is more to read.
+        """Return a value that changes whenever there is more to read.
 
-        The writer may go on in the old file until it has begun the new one.
+        While the file is empty, the writer may still be appending to the old one.
         """
         if file and (status := os.fstat(file.fileno())).st_size:
             return status.st_ino, status.st_size, status.st_mtime_ns
@@ -75,7 +77,7 @@ class FileSource(LogSource):
     ) -> Generator[tuple[EventLog, Any], None, Position]:
         """Yield the new rows of any rotated files and then of the file; return the position."""
         status = os.fstat(file.fileno()) if file else self._path.parent.stat()
-        begun, position, may_overlap = bool(file and status.st_size), start, False
+        started, position, may_overlap = bool(file and status.st_size), start, False
         is_same = bool(file and start.inode in (0, status.st_ino) and self._has_prefix(file, start))
 
         # If the file may have been rotated, finish the old one and read any that came between.
@@ -88,20 +90,20 @@ class FileSource(LogSource):
             if not was_watching and (unread.has_holes or (is_lost and start.inode)):
                 position = start._replace(gap_us=now_us(), gap_at=start[:5])
             if held:
-                position = yield from self._read_rotated(held, _inode(held), position, begun)
+                position = yield from self._read_rotated(held, _inode(held), position, started)
             for rotated in filter(None, [None if held else unread.resumed, *unread.later]):
                 with rotated.open() as old:
-                    position = yield from self._read_rotated(old, rotated.inode, position, begun)
+                    position = yield from self._read_rotated(old, rotated.inode, position, started)
             may_overlap = position.gap_us != start.gap_us and not unread.has_holes
 
         # Then read the current file. If it repeats stored events, there was no gap after all.
-        if file and begun:
+        if file and started:
             self._needs_overlap = may_overlap
-            for news, (offset, checksum, is_bare) in self._take(file, position):
+            for log, (offset, checksum, no_rows) in self._take(file, position):
                 gap = start if may_overlap and not self._needs_overlap else position
-                times = status.st_mtime_ns * is_bare, status.st_mtime_ns
+                times = status.st_mtime_ns * no_rows, status.st_mtime_ns
                 position = Position(offset, checksum, status.st_ino, *times, *gap[5:])
-                yield news, position
+                yield log, position
             if os.name == "posix":  # elsewhere an open file cannot be renamed
                 self.close()
                 self._held = os.fdopen(os.dup(file.fileno()), "rb", buffering=0)
@@ -114,11 +116,11 @@ class FileSource(LogSource):
         return position
 
     def _read_rotated(
-        self, file: IO[bytes], inode: int, position: Position, ended: bool
+        self, file: IO[bytes], inode: int, position: Position, is_final: bool
     ) -> Generator[tuple[EventLog, Any], None, Position]:
-        for news, (offset, checksum, is_bare) in self._take(file, position, ended):
-            position = Position(offset, checksum, inode, position.read_ns * is_bare, *position[4:])
-            yield news, position
+        for log, (offset, checksum, no_rows) in self._take(file, position, is_final):
+            position = Position(offset, checksum, inode, position.read_ns * no_rows, *position[4:])
+            yield log, position
         return position
 
     def _unread(self, position: Position, search_all: bool) -> UnreadFiles:

@@ -39,10 +39,11 @@ _PIECE_EVENTS = 20_000
 
 
 class Follower:
+    """Polls the source that `text` names, as SOURCE or NAME=SOURCE."""
+
     def __init__(
         self, text: str, shared: SharedWriter, intake: Intake, options: MonitorOptions
     ) -> None:
-        """`text` is a source, or NAME=SOURCE."""
         self._shared, self._intake, self._options = shared, intake, options
         spec, self._followed = SourceSpec.parse(text), list(map(SourceSpec.parse, options.follow))
         self.branch = spec.branch
@@ -76,6 +77,7 @@ class Follower:
         return DatabaseSource(address.with_login, address.shown, self._options.cursor, look_back_s)
 
     def status(self) -> dict[str, Any]:
+        """Return the source's entry in the monitor's health."""
         error, silent_s = self.error, time.monotonic() - (self._asked_s or time.monotonic())
         if not error and silent_s > SILENT_S:
             error = f"no answer for {silent_s:.0f} s"
@@ -108,34 +110,41 @@ class Follower:
         self._source.close()
 
     def poll(self, stop: threading.Event) -> None:
+        """Store whatever is new since the stored position."""
         with self._shared.reading() as snapshot:
             position, rules = snapshot.get_setting(self._key), read_rules(snapshot)
             options = with_memory(self._options.reading, read_headers(snapshot), rules.given_zone)
             mode = self._options.branch_ids or snapshot.get_setting(BRANCH_IDS)
         others = frozenset(spec.branch for spec in self._followed) - {self.branch}
         ids = BranchIds(self.branch, others, mode)
-        sieve = Sieve(self._shared, ids, rules, options, self._options.retain_us)
-        for log, after in self._source.poll(position, sieve):
-            self._send(log, after, sieve, stop)
+        event_filter = Sieve(self._shared, ids, rules, options, self._options.retain_us)
+        for log, after in self._source.poll(position, event_filter):
+            self._send(log, after, event_filter, stop)
             self._asked_s = time.monotonic()
             if stop.is_set():
                 return
 
-    def _send(self, log: EventLog, position: Any, sieve: Sieve, stop: threading.Event) -> None:
-        """The position is stored with the last events, so a restart neither skips nor doubles."""
+    def _send(
+        self, log: EventLog, position: Any, event_filter: Sieve, stop: threading.Event
+    ) -> None:
+        """Store the position with the last events, so that a restart skips and repeats none."""
         pieces: list[list[pa.Table]] = [[piece.to_table()] for piece in log.split(_PIECE_EVENTS)]
         pieces = pieces or [[]]
         while pieces and not stop.is_set():
             try:
                 settings = {self._key: position} if len(pieces) == 1 else None
-                conclude = partial(self._compare_lists, sieve) if len(pieces) == 1 else None
+                conclude = partial(self._compare_lists, event_filter) if len(pieces) == 1 else None
                 self.events += self._intake.accept(
-                    pieces[0], settings, sieve.options.memory, sieve.ids.claim, conclude
+                    pieces[0],
+                    settings,
+                    event_filter.options.memory,
+                    event_filter.ids.claim,
+                    conclude,
                 )
                 pieces.pop(0)
             except BacklogError:
                 stop.wait(0.5)
 
-    def _compare_lists(self, sieve: Sieve, writer: Writer) -> None:
-        while sieve.listings:
-            add_followed_list(writer, sieve.listings.pop(), sieve.options.missing)
+    def _compare_lists(self, event_filter: Sieve, writer: Writer) -> None:
+        while event_filter.listings:
+            add_followed_list(writer, event_filter.listings.pop(), event_filter.options.missing)

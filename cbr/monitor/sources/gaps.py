@@ -10,7 +10,7 @@ SHOWN_US = 7 * DAY
 
 
 def describe_gap(noticed_us: int | None, cause: str) -> str | None:
-    """Return the message for a gap, or None if there is none or it is a week old."""
+    """Return the message for rows that were lost unread, or None if none were in the last week."""
     if noticed_us is None or now_us() - noticed_us > SHOWN_US:
         return None
     return f"rows from before {to_datetime(noticed_us):%Y-%m-%d %H:%M} UTC may be missing: {cause}"

@@ -1,4 +1,4 @@
-"""Live events: checked as a whole, then made durable in the inbox."""
+"""Check each batch of live events as a whole, and store it in the inbox."""
 
 from __future__ import annotations
 
@@ -39,6 +39,8 @@ class BacklogError(InputError):
 
 
 class Intake:
+    """Stores live events in the inbox, and sets `arrived` after each batch."""
+
     def __init__(self, shared: SharedWriter, arrived: threading.Event) -> None:
         self._shared, self._arrived = shared, arrived
         self.events = 0  # accepted since the start
@@ -52,11 +54,11 @@ class Intake:
         claim: Callable[[Writer, list[str]], None] | None = None,
         conclude: Callable[[Writer], None] | None = None,
     ) -> int:
-        """Store the tables of one source, and with them any settings and what reading them has
-        added to the `memory`. Returns the number of events, less any that tombstones block.
+        """Store one source's tables, and return the number of events that no tombstone blocks.
 
-        `claim` gets the ids of the cases within the transaction, and may refuse them.
-        `conclude` runs there once the events are stored, and may refuse them too.
+        The same transaction stores the `settings`, and the headers that are new in `memory`. It
+        calls `claim` with the case ids before it stores the events, and `conclude` afterwards.
+        Either may raise an error to refuse them.
         """
         rows, names = inbox.to_rows(tables), {n for table in tables for n in table.column_names}
         with self._shared.writing() as writer:
@@ -86,14 +88,17 @@ class Intake:
         return count
 
     def known(self, tables: Sequence[pa.Table]) -> int:
-        """How many of these events the base has already."""
+        """Count how many of these events the base already has."""
         new = merge([EventBatch(0, table) for table in tables])
         with self._shared.reading() as snapshot:
             old = snapshot.read_cases(new.ids)
         return max(0, len(old.case) + len(new.case) - len(extend(old, new).case))
 
     def _with_columns(self, snapshot: Snapshot, names: set[str]) -> set[str]:
-        """A base must never have more columns than its export can be loaded with."""
+        """Return the base's columns with these added.
+
+        Refuse more than an export could be loaded with.
+        """
         if (names := names - {ROW_BEGINS}) <= self._columns:
             return self._columns
         stored = {*CORE, *RESERVED, *snapshot.list_names("attributes")}
@@ -120,24 +125,26 @@ def _in_stored_zones(writer: Writer, tables: Sequence[pa.Table]) -> Sequence[pa.
 
 
 def faults(tables: Sequence[pa.Table], rules: Rules) -> dict[int, Message]:
-    """The rows with a bad label or due date, in order. Any event may turn out to be its case's
-    latest, so each is checked as a case of its own."""
-    found: dict[int, Message] = {}
+    """Return the reason for each row with a bad label or due date, in the order of the rows.
+
+    Any event may turn out to be its case's latest, so each is checked as a case of its own.
+    """
+    reasons: dict[int, Message] = {}
     first = 0
     for table in tables:
         for row, reason in chain(_bad_dues(table, rules), _bad_labels(table, rules)):
-            found[first + row] = reason
+            reasons[first + row] = reason
         first += table.num_rows
-    return dict(sorted(found.items()))
+    return dict(sorted(reasons.items()))
 
 
 def _bad_dues(table: pa.Table, rules: Rules) -> Iterator[tuple[int, Message]]:
-    for one in rules.for_slas():
-        deadline = Deadline.parse(one, None)
+    for sla in rules.for_slas():
+        deadline = Deadline.parse(sla, None)
         if not deadline.reads_dues(table.column_names[len(CORE) :]):
             continue
         rows = to_strings(list(map(str, range(table.num_rows))))
-        cases = Cases.running(merge([EventBatch(0, table.set_column(0, "case", rows))]), one)
+        cases = Cases.running(merge([EventBatch(0, table.set_column(0, "case", rows))]), sla)
         reasons = {int(row): Message(why) for row, why in deadline.find_unreadable(cases).items()}
         if reasons:
             try:  # this raises an error with advice, which is worth showing for the first row
@@ -153,5 +160,5 @@ def _bad_labels(table: pa.Table, rules: Rules) -> Iterator[tuple[int, Message]]:
         values, codes = column.dictionary.to_pylist(), to_codes(column)
         bad = np.array([*(not is_label(value) for value in values), False])
         for row in np.flatnonzero(bad[codes]).tolist():
-            said = f" column {name!r} may hold only {', '.join(CLASSES)}, not "
-            yield row, Message("the ", Option("label"), said, quote_text(values[codes[row]]))
+            problem = f" column {name!r} may hold only {', '.join(CLASSES)}, not "
+            yield row, Message("the ", Option("label"), problem, quote_text(values[codes[row]]))

@@ -1,4 +1,4 @@
-"""Follow a Kafka topic. The offsets lie in the base, so no consumer group commits any."""
+"""Follow a Kafka topic. The offsets are stored in the base, and not in a consumer group."""
 
 from __future__ import annotations
 
@@ -28,6 +28,8 @@ _QUIET = logging.Logger("librdkafka", logging.CRITICAL + 1)  # the poll reports 
 
 
 class KafkaSource:
+    """A `Source` for kafka://HOST/TOPIC. The URL's query holds any further client settings."""
+
     open_line = False
     gap: str | None = None
 
@@ -58,19 +60,19 @@ class KafkaSource:
             raise InputError(f"{self.shown}: {reason}") from None
         self._at: dict[str, int] | None = None  # the consumer's offsets, if the base has them too
 
-    def poll(self, position: Any, sieve: Sieve) -> Polled:
+    def poll(self, position: Any, event_filter: Sieve) -> Polled:
         try:
-            yield from self._poll(position, sieve)
+            yield from self._poll(position, event_filter)
         except self._kafka.KafkaException as error:
             raise ConnectionError(error.args[0].str()) from None
 
-    def _poll(self, position: Any, sieve: Sieve) -> Polled:
+    def _poll(self, position: Any, event_filter: Sieve) -> Polled:
         kafka, consumer, topic = self._kafka, self._consumer, self._topic
-        found = consumer.list_topics(topic, TIMEOUT_S).topics[topic]
-        if found.error:
-            raise kafka.KafkaException(found.error)
+        metadata = consumer.list_topics(topic, TIMEOUT_S).topics[topic]
+        if metadata.error:
+            raise kafka.KafkaException(metadata.error)
         stored = position.get(topic, {}) if isinstance(position, dict) else {}
-        offsets = {str(n): stored.get(str(n), kafka.OFFSET_BEGINNING) for n in found.partitions}
+        offsets = {str(n): stored.get(str(n), kafka.OFFSET_BEGINNING) for n in metadata.partitions}
         gap_us = position.get(_GAP) if stored else None
         if offsets != self._at:
             consumer.assign([kafka.TopicPartition(topic, int(n), at) for n, at in offsets.items()])
@@ -85,7 +87,10 @@ class KafkaSource:
                 self.gap = describe_gap(gap_us := now_us(), cause)
             for message in messages:
                 offsets = offsets | {str(message.partition()): (message.offset() or 0) + 1}
-            yield sieve.whole(self._read(messages, sieve)), {topic: offsets, _GAP: gap_us}
+            yield (
+                event_filter.whole(self._read(messages, event_filter)),
+                {topic: offsets, _GAP: gap_us},
+            )
         self._at = offsets
 
     def _has_lost_messages(self, offsets: dict[str, int], messages: list[Any]) -> bool:
@@ -101,13 +106,13 @@ class KafkaSource:
                     return True
         return False
 
-    def _read(self, messages: list[Any], sieve: Sieve) -> list[EventBatch]:
+    def _read(self, messages: list[Any], event_filter: Sieve) -> list[EventBatch]:
         """Parse the messages together, and split them in halves to find any bad ones.
 
         A message that was sent twice counts once, however the messages are batched.
         """
         by_body = {body.strip(): message for message in messages if (body := message.value())}
-        strict = replace(sieve.options, skip_bad_rows=False)
+        strict = replace(event_filter.options, skip_bad_rows=False)
 
         def read(bodies: list[bytes]) -> list[EventBatch]:
             if len(bodies) == 1:
@@ -125,7 +130,7 @@ class KafkaSource:
             first, second = read(bodies[: len(bodies) // 2]), read(bodies[len(bodies) // 2 :])
             return first + [EventBatch(batch.source + len(bodies), batch.table) for batch in second]
 
-        with closing(RejectedRows(sieve.options)) as rejects:
+        with closing(RejectedRows(event_filter.options)) as rejects:
             return read(list(by_body)) if by_body else []
 
     def close(self) -> None:

@@ -1,8 +1,7 @@
-"""Read the new rows of a growing log, and follow one at a URL. A position is an offset and a
-checksum of what lies before it.
+"""Read the new rows of a growing log, and follow such a log at a URL.
 
-Usually only the new lines are read. Where they cannot be judged alone, or the log was rewritten,
-the whole of it is compared with the base.
+A position is an offset with a checksum of what lies before it. Usually only the new lines are read.
+If they cannot be interpreted alone, or the log was rewritten, all of it is compared with the base.
 """
 
 from __future__ import annotations
@@ -38,6 +37,8 @@ _REPLACED = (
 
 
 class LogSource:
+    """The part that `FileSource` and `WebSource` share: reading on from a position."""
+
     def __init__(self, shown: str) -> None:
         self.shown, self.open_line = shown, False
         self.gap: str | None = None
@@ -90,7 +91,7 @@ class LogSource:
         return self._filter.whole(batches)
 
     def _whole_rows(self, lines: bytes, offset: int, header: bytes) -> bytes:
-        """Without a last row whose quoted cell goes on past a line end."""
+        """Drop the last row if one of its quoted cells has not been closed yet."""
         waiting, self._open_quote = self._open_quote, None
         quotes = lines.count(b'"')
         if not header or not quotes or (len(lines) > 1 << 20 and not quotes % 2):
@@ -135,51 +136,59 @@ class _WebPosition(NamedTuple):
 
 
 class WebSource(LogSource):
+    """A `Source` for a log at an HTTP URL."""
+
     def __init__(self, address: Address, headers: dict[str, str]) -> None:
         super().__init__(address.shown)
         self._address, self._headers = address, headers
 
-    def poll(self, position: Any, sieve: Sieve) -> Polled:
-        """Only an ETag shows that nothing is new: a time of change is too coarse, at a second."""
+    def poll(self, position: Any, event_filter: Sieve) -> Polled:
+        """Download the log unless its ETag is the same. Last-Modified would be too coarse."""
         was_watching, self._watching = self._watching, False
         position = _WebPosition(*position[:4]) if isinstance(position, list) else _WebPosition()
         file, self.gap = io.BytesIO(), describe_gap(position.gap_us, _REPLACED)
-        with self._answer() as answer:
-            if answer.status_code == 304:
+        with self._answer() as response:
+            if response.status_code == 304:
                 self._watching = True
                 return
-            require_success(answer)
-            for part in answer.iter_raw():
+            require_success(response)
+            for part in response.iter_raw():
                 file.write(part)
                 if file.tell() > limits.DOCUMENT_BYTES:
                     raise InputError(f"it is over the limit of {limits.DOCUMENT_BYTES >> 20} MB")
-        options = replace(sieve.options, encoding=sieve.options.encoding or answer.charset_encoding)
-        self._filter = replace(sieve, options=options)
+        options = replace(
+            event_filter.options,
+            encoding=event_filter.options.encoding or response.charset_encoding,
+        )
+        self._filter = replace(event_filter, options=options)
         self._needs_overlap = bool(position.offset and not (was_watching or position.is_bare))
         self._needs_overlap &= not self._has_prefix(file, position)
-        for news, (offset, checksum, is_bare) in self._take(file, position):
+        for log, (offset, checksum, no_rows) in self._take(file, position):
             gap_us = now_us() if self._needs_overlap else position.gap_us
-            yield news, _WebPosition(offset, checksum, is_bare, gap_us)
+            yield log, _WebPosition(offset, checksum, no_rows, gap_us)
             self.gap, self._needs_overlap = describe_gap(gap_us, _REPLACED), False
         self._watching = not self._needs_overlap  # an empty response leaves the gap undecided
         is_complete = self._watching and not self._open_quote
-        self._unchanged = answer.headers.get("ETag") if is_complete else None
+        self._unchanged = response.headers.get("ETag") if is_complete else None
 
     @contextmanager
     def _answer(self) -> Iterator[Any]:
-        """Redirects are followed here, so that no other server gets the login or the headers."""
+        """Request the log.
+
+        Redirects are followed here, so that no other server gets the secrets.
+        """
         url, login, secret = self._address.url, self._address.login, self._headers
         headers = {"Accept-Encoding": "identity"}
         headers |= {"If-None-Match": self._unchanged} if self._unchanged else {}
         for _ in range(_REDIRECTS):
             with request(
                 "GET", url, headers=headers | secret, auth=login, timeout=TIMEOUT_S
-            ) as got:
-                if got.next_request is None:
-                    yield got
+            ) as reply:
+                if reply.next_request is None:
+                    yield reply
                     return
-            was, now = got.url, got.next_request.url
-            url = str(now)
-            if now.netloc != was.netloc or now.scheme not in (was.scheme, "https"):
+            old, new = reply.url, reply.next_request.url
+            url = str(new)
+            if new.netloc != old.netloc or new.scheme not in (old.scheme, "https"):
                 login, secret = None, {}
         raise ConnectionError("too many redirects")

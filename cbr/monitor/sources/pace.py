@@ -34,8 +34,8 @@ def score_before_us(log: EventLog, rules: Rules) -> Ints:
         # A case that ends as it begins can never be seen open.
         seen_us = np.where(end_us > start_us, np.minimum(end_us, start_us + interval_us), FOREVER)
         case = find_positions(log.ids, cases.log.ids)[log.case]
-        runs = (case >= 0) & (log.time_us >= start_us[case]) & (log.time_us < end_us[case])
+        is_open = (case >= 0) & (log.time_us >= start_us[case]) & (log.time_us < end_us[case])
         limit_us = np.where(log.time_us == start_us[case], seen_us[case], FOREVER)
         limit_us = np.minimum(limit_us, log.time_us + max(1, int(np.median(interval_us))))
-        before_us = np.where(runs, np.minimum(before_us, limit_us), before_us)
+        before_us = np.where(is_open, np.minimum(before_us, limit_us), before_us)
     return before_us

@@ -36,7 +36,10 @@ _FIRST_PATIENCE_S = 3.0  # if nothing has answered yet, the address is probably 
 
 
 def replay(log: EventLog, url: str, speed: float = 0, token: str | None = None) -> int:
-    """At `speed` times the recorded pace; at 0, as fast as the monitor judges it."""
+    """Send a log at `speed` times its recorded pace, and return the number of events.
+
+    At a speed of 0, it goes as fast as the monitor can score it.
+    """
     check_url("to", url)
     if not speed >= 0:
         raise InputError(Option("speed"), " is a multiple of the recorded pace, or 0 for no pauses")
@@ -66,16 +69,17 @@ def play(
     pause: Callable[[float], object],
     before_us: Ints | None = None,
 ) -> None:
-    """A batch never parts the events that a case has at one time: a repeat in a later batch would
-    count as sent again. A row for a case replaces the last, so its earlier steps go with each
-    new one. A batch ends before any of its events' `before_us`. Stops early if `pause` returns
-    something true."""
+    """Pass a log to `send` in batches, in time order. Stop early if `pause` returns something true.
+
+    A batch ends before the `before_us` of any of its events. It never separates the events that a
+    case has at one time, since an equal event in a later batch would be dropped as a duplicate.
+    """
     order = np.argsort(log.time_us, kind="stable")
     table = without_later_updates(log).to_table()
     time_us = log.time_us[order]
     case = log.case[order]
     cuts = np.append(np.flatnonzero(np.diff(time_us) | np.diff(case)) + 1, len(order))
-    whole, start_s, done = is_snapshot(log), time.monotonic(), 0
+    is_listed, start_s, done = is_snapshot(log), time.monotonic(), 0
     while done < len(order):
         stop = min(done + BATCH_EVENTS, len(order))
         if before_us is not None:
@@ -87,9 +91,9 @@ def play(
             stop = int(cuts[cuts.searchsorted(stop)])
             rows = order[done:stop]
             # A snapshot replaces the one before it, so the case's earlier steps are sent again.
-            if len(again := rows[whole[case[done:stop]]]):
-                first = log.offsets[log.case[again]]
-                rows = np.union1d(rows, concat_ranges(first, again - first))
+            if len(snapshots := rows[is_listed[case[done:stop]]]):
+                first = log.offsets[log.case[snapshots]]
+                rows = np.union1d(rows, concat_ranges(first, snapshots - first))
             events = table.take(to_arrow(rows))
             send(events.set_column(0, "case", events["case"].cast(pa.string())))
         elif pause(0.05):
@@ -98,7 +102,7 @@ def play(
 
 
 def as_lines(events: pa.Table) -> bytes:
-    """The core columns stand first even where empty, so that no attribute is taken for one."""
+    """Encode events as NDJSON. Empty core columns are kept, so no attribute is mistaken for one."""
     times = format_times(to_numpy(events["time"]))
     rows = events.set_column(CORE.index("time"), "time", times).to_pylist()
     kept = ({k: v for k, v in row.items() if v is not None or k in CORE} for row in rows)
@@ -106,7 +110,7 @@ def as_lines(events: pa.Table) -> bytes:
 
 
 class _Receiver:
-    """The monitor, as a replay sees it."""
+    """The HTTP client of a replay."""
 
     def __init__(self, url: str, token: str | None) -> None:
         self._url = url.rstrip("/").removesuffix("/events")
@@ -116,7 +120,7 @@ class _Receiver:
         self.sent = self.known = 0
 
     def check_clock(self) -> None:
-        """Refuse a monitor on the wall's clock, before anything is sent to it."""
+        """Refuse a monitor that runs in real time, before anything is sent to it."""
         health = self._ask("GET", "healthz")
         if "status" not in health:
             raise InputError(Option("to"), " names a server that is not a cbr monitor")
@@ -136,7 +140,7 @@ class _Receiver:
         self.sent, self.known = self.sent + len(events), self.known + known
 
     def plan(self, log: EventLog) -> Ints:
-        """When each event must have been judged. Pauses are of no use before the monitor's time."""
+        """Return when each event must be scored, but no time before the monitor's clock."""
         health = self._ask("GET", "healthz")
         at_us = to_microseconds(datetime.fromisoformat(health["at"]))
         if (past := int((log.time_us < at_us).sum())) and not self.known:
@@ -153,17 +157,18 @@ class _Receiver:
             self._reported_s = time.monotonic()
 
     def _ask(self, method: str, route: str, **body: bytes) -> dict[str, Any]:
+        """Make a request, and retry for a while if the monitor is busy or cannot be reached."""
         url, start_s = f"{self._url}/{route}", time.monotonic()
         patience_s = PATIENCE_S if self.sent else _FIRST_PATIENCE_S
         while True:
             try:
-                with request(method, url, **body, headers=self._headers, timeout=STEP_S) as answer:
-                    if answer.is_success:
-                        is_json = "json" in answer.headers.get("content-type", "")
-                        return dict(json.loads(answer.read())) if is_json else {}
-                    said = next(answer.iter_text(500), "")
-                cause = f"{answer.status_code} {sanitize(said)}"
-                patience_s = PATIENCE_S if answer.status_code in (429, 503) else 0
+                with request(method, url, **body, headers=self._headers, timeout=STEP_S) as reply:
+                    if reply.is_success:
+                        is_json = "json" in reply.headers.get("content-type", "")
+                        return dict(json.loads(reply.read())) if is_json else {}
+                    text = next(reply.iter_text(500), "")
+                cause = f"{reply.status_code} {sanitize(text)}"
+                patience_s = PATIENCE_S if reply.status_code in (429, 503) else 0
             except (OSError, ValueError) as error:
                 cause = error_text(error)
             if time.monotonic() - start_s >= patience_s:

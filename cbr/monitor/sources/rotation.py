@@ -41,6 +41,8 @@ _DECOMPRESSORS: dict[str, Callable[[Any], Any]] = {
 
 
 class RotatedFile(NamedTuple):
+    """An older generation of a followed file."""
+
     path: Path
     inode: int
     size: int

@@ -1,4 +1,4 @@
-"""What a followed source is, and how what it has read becomes news."""
+"""The `Source` protocol, and the filter that finds the new events in what a source has read."""
 
 from __future__ import annotations
 
@@ -34,20 +34,25 @@ Polled = Iterator[tuple[EventLog, Any]]
 
 
 class Source(Protocol):
+    """Something that the monitor polls for events."""
+
     shown: str  # its location, without secrets
     open_line: bool  # whether it ends in a row that is still being written
     gap: str | None  # a message, if rows were gone before they could be read
 
-    def poll(self, position: Any, sieve: Sieve) -> Polled:
-        """What is new since a position, or since the start for None: batches, each with the
-        position after it, as JSON. It goes on only once both are committed."""
+    def poll(self, position: Any, event_filter: Sieve) -> Polled:
+        """Yield what is new since a position, or since the start if that is None.
+
+        Each batch comes with the position after it, as JSON. The caller commits both before it asks
+        for the next.
+        """
 
     def close(self) -> None: ...
 
 
 @dataclass(frozen=True)
 class Sieve:
-    """Keeps the cases to which a source adds anything, with all their events from that source."""
+    """Selects the cases to which a source adds anything, with all their events from that source."""
 
     shared: SharedWriter
     ids: BranchIds
@@ -61,13 +66,18 @@ class Sieve:
         return self.ids.branch
 
     def overlaps(self, batches: list[EventBatch]) -> bool:
-        """Return whether a log leaves no gap after the stored events: it repeats some of them,
-        or it is a list of cases, which stands for all earlier lists."""
+        """Return whether a log leaves no gap after the stored events.
+
+        It must either repeat some of them, or be a ticket list, which replaces all earlier lists.
+        """
         return bool(is_snapshot(merge(batches)).any()) or self._news(batches)[1]
 
     def tail(self, read: Callable[[], list[EventBatch]]) -> EventLog | None:
-        """None where the end of a source cannot be judged alone: its times need earlier rows, or
-        it holds a stored event, which may be a true repeat."""
+        """Filter a source's last rows, or return None if they cannot be interpreted alone.
+
+        That is so if any is bad, if their times depend on earlier rows, or if they hold a stored
+        event, which may really have happened twice.
+        """
         try:
             log, repeats = self._news(read())
         except InputError:
@@ -76,7 +86,7 @@ class Sieve:
         return None if needs_earlier_rows or faults([log.to_table()], self.rules) else log
 
     def note_list(self, batches: list[EventBatch]) -> None:
-        """Note which cases a file shows, if it is a list, under the ids that the base has."""
+        """Note which cases a ticket list holds, under the base's ids. Ignore any other log."""
         if any(is_from_ticket_list(batch.table) for batch in batches):
             with self.shared.reading() as snapshot:
                 log = self.ids.assign(snapshot, merge(batches))[0]
@@ -87,11 +97,9 @@ class Sieve:
             listed = listed._replace(unread=listing.unread, is_cut_off=listing.is_cut_off)
             self.listings[:] = [listed] if len(log) else []
 
-    def whole(
-        self, batches: list[EventBatch], cases_wanted: pa.StringArray | None = None
-    ) -> EventLog:
-        """Return the news in the batches: for all cases, or for these ids of the source."""
-        log = self._news(batches, cases_wanted)[0]
+    def whole(self, batches: list[EventBatch], ids: pa.StringArray | None = None) -> EventLog:
+        """Filter rows that need no earlier ones: for all cases, or for these ids of the source."""
+        log = self._news(batches, ids)[0]
         if not (bad := faults([log.to_table()], self.rules)):
             return log
         cases = {row: log.ids[int(log.case[row])].as_py() for row in bad}
@@ -105,9 +113,10 @@ class Sieve:
         return log.filter(~np.isin(np.arange(len(log.case)), list(bad)))
 
     def _news(
-        self, batches: list[EventBatch], cases_wanted: pa.StringArray | None = None
+        self, batches: list[EventBatch], ids: pa.StringArray | None = None
     ) -> tuple[EventLog, bool]:
-        log = merge(batches) if cases_wanted is None else select_cases(merge(batches), cases_wanted)
+        """Return the cases with new events, and whether the batches repeat any stored event."""
+        log = merge(batches) if ids is None else select_cases(merge(batches), ids)
         with self.shared.reading() as snapshot:
             log, is_unclaimed = self.ids.assign(snapshot, log)
             old = snapshot.read_cases(log.ids)
@@ -116,11 +125,11 @@ class Sieve:
         if BRANCH not in log.attributes:
             tag = from_codes(np.zeros(len(log.case), np.int32), to_strings([self.branch]))
             log = replace(log, events=log.events.append_column(BRANCH, tag))
-        both = extend(old, log)
-        repeats = not is_snapshot(log).all() and len(both.case) < len(old.case) + len(log.case)
-        wanted = flag_changed_cases(old, both)[find_positions(log.ids, both.ids)] | is_unclaimed
+        merged = extend(old, log)
+        repeats = not is_snapshot(log).all() and len(merged.case) < len(old.case) + len(log.case)
+        is_new = flag_changed_cases(old, merged)[find_positions(log.ids, merged.ids)] | is_unclaimed
         if self.retain_us:  # what retention has erased must not come back
             expired = log.time_us[log.offsets[1:] - 1] < now_us() - self.retain_us
             is_absent = find_positions(log.ids, old.ids) < 0
-            wanted &= ~(expired & is_absent & has_finished(log, self.rules, now_us()))
-        return log.take(wanted), repeats
+            is_new &= ~(expired & is_absent & has_finished(log, self.rules, now_us()))
+        return log.take(is_new), repeats

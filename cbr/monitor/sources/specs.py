@@ -12,6 +12,8 @@ from .addresses import Address
 
 
 class SourceSpec(NamedTuple):
+    """A value of `--follow`. `branch` is the source's name."""
+
     branch: str
     location: str  # a path or a URL
     address: Address | None  # None for a path
@@ -19,8 +21,8 @@ class SourceSpec(NamedTuple):
     @staticmethod
     def parse(text: str) -> SourceSpec:
         """Parse SOURCE or NAME=SOURCE. The default name is the last part of the path."""
-        named = re.fullmatch(r"([^=/\\]+)=(.+)", text)
-        location = named[2] if named else text
+        match = re.fullmatch(r"([^=/\\]+)=(.+)", text)
+        location = match[2] if match else text
         address = Address.parse(location) if re.match(r"[\w+]{2,}://", location) else None
         stem = Path(address.shown if address else location).name.partition(".")[0]
-        return SourceSpec(sanitize(named[1] if named else stem), location, address)
+        return SourceSpec(sanitize(match[1] if match else stem), location, address)

@@ -1,1 +1,1 @@
-"""What the screens show, as plain data."""
+"""The data that the dashboard's screens show."""

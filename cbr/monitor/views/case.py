@@ -46,8 +46,8 @@ def case_view(
         by_sla[rules.name] = open_cases.only_case(case, True)
     if not len(by_sla[sla].cases):
         return None
-    found, past = by_sla[sla].explain()
-    verdict = found.verdict
+    explanation, past = by_sla[sla].explain()
+    verdict = explanation.verdict
     slas = [
         verdict if name == sla else collect_verdicts([to_score], Selection())[0]
         for name, to_score in by_sla.items()
@@ -58,36 +58,40 @@ def case_view(
     return verdict.to_dict() | {
         "ticket_url": options.ticket_link(case),
         "slas": slas,
-        "at": found.at,
+        "at": explanation.at,
         "events": events[case],
         "revision": as_revision(by_sla[sla].stores.cases.revisions, case),
         "sla_outcomes": {
             name: _outcome(part) for name, part in by_sla.items() if part.cases.finished.any()
         },
         "sla_pauses": _pauses(by_sla[sla].cases),
-        "likely_next": _likely_next(past, found),
+        "likely_next": _likely_next(past, explanation),
         "alerts": list(map(as_alert, ledger.find_alerts(snapshot.connection, 50, case_id=case)[1])),
         "forecasts": [
             {"at": to_datetime(row.at_us), "p_late": row.p_late}
             for row in ledger.read_forecasts(snapshot.connection, sla, case)
         ],
-        "explanation": {k: v for k, v in vars(found).items() if k not in ("verdict", "at")},
-        "timelines": _timelines(past, found, events),
+        "explanation": {k: v for k, v in vars(explanation).items() if k not in ("verdict", "at")},
+        "timelines": _timelines(past, explanation, events),
     }
 
 
-def _timelines(past: Cases, found: Explanation, events: Events) -> list[dict[str, Any]]:
-    """A position counts from where the SLA begins, and a timeline has the earlier events too."""
-    ids = [one.case for one in found.verdict.precedents]
+def _timelines(past: Cases, explanation: Explanation, events: Events) -> list[dict[str, Any]]:
+    """Return each precedent's events, and the position of the one that matches the case.
+
+    An explanation counts positions from where the SLA begins, but a timeline has earlier events
+    too.
+    """
+    ids = [precedent.case for precedent in explanation.verdict.precedents]
     past = past.take(find_positions(to_strings(ids), past.log.ids))
     starts = past.log.to_table().select(CORE[:3]).take(to_arrow(past.first))
     skipped = {}
     for start in to_python(starts):
-        own = enumerate(events[case := start.pop("case")])
-        skipped[case] = next((i for i, event in own if start.items() <= event.items()), 0)
+        numbered = enumerate(events[case := start.pop("case")])
+        skipped[case] = next((i for i, event in numbered if start.items() <= event.items()), 0)
     return [
         {"case": case, "position": skipped[case] + position, "events": events[case]}
-        for case, position in zip(ids, found.positions, strict=False)
+        for case, position in zip(ids, explanation.positions, strict=False)
     ]
 
 
@@ -97,9 +101,9 @@ def as_revision(revisions: Mapping[str, CaseRevision], case: str) -> dict[str, A
     return {"delay": revision.corrected, "note": revision.note, "barred": bool(revision.barred)}
 
 
-def _outcome(running: CasesToScore) -> dict[str, Any]:
-    """How a finished case turned out: by its label, or else by the clock."""
-    cases, end = running.cases, CaseProgress.at(running.cases, None, running.deadline)
+def _outcome(to_score: CasesToScore) -> dict[str, Any]:
+    """Return how a finished case turned out, by its label or else by its duration."""
+    cases, end = to_score.cases, CaseProgress.at(to_score.cases, None, to_score.deadline)
     timed = not np.isnan(end.deadline_us[0])
     by_clock = delay_class(end.elapsed_us, end.deadline_us, cases.rules)[0] if timed else -1
     delay = cases.label[0] if cases.label[0] >= 0 else by_clock
@@ -111,7 +115,7 @@ def _outcome(running: CasesToScore) -> dict[str, Any]:
 
 
 def _pauses(cases: Cases) -> list[dict[str, Any]]:
-    """Of one case. The last has no end while its clock stands."""
+    """List the pauses of the only case. If it is paused now, the last one has no end."""
     paused, time_us = cases.paused.copy(), cases.log.time_us
     paused[-1] &= not cases.finished[0]
     edges = np.flatnonzero(np.diff(paused, prepend=False, append=False))
@@ -126,16 +130,16 @@ def _pauses(cases: Cases) -> list[dict[str, Any]]:
     ][-SHOWN_EVENTS:]
 
 
-def _likely_next(past: Cases, found: Explanation) -> list[dict[str, Any]]:
-    """What the precedents did next; only those that stood at the case's own step, if any did."""
-    if found.verdict.state == "finished" or not found.precedents:
+def _likely_next(past: Cases, explanation: Explanation) -> list[dict[str, Any]]:
+    """Count the precedents' next steps. Prefer those that were at the same step as the case."""
+    if explanation.verdict.state == "finished" or not explanation.precedents:
         return []
-    ids = to_strings([one.case for one in found.precedents])
+    ids = to_strings([precedent.case for precedent in explanation.precedents])
     past = past.take(find_positions(ids, past.log.ids))
-    rows = past.first + found.positions
+    rows = past.first + explanation.positions
     rows, activity = rows[rows < past.last], past.log.column("activity")
     before, after = (activity.take(to_arrow(rows + ahead)).to_pylist() for ahead in (0, 1))
-    last_step = found.verdict.last_activity
+    last_step = explanation.verdict.last_activity
     alike = [b for a, b in zip(before, after, strict=True) if a == last_step]
     steps = Counter(alike or after)
     return [

@@ -34,6 +34,8 @@ _SEARCHED = ("case", "last_activity")
 
 
 class Listing(NamedTuple):
+    """The open cases that match a request's filters, in its order."""
+
     parts: Sequence[ScoredCases]  # one for each SLA
     selection: Selection
     delay: str | None
@@ -41,21 +43,21 @@ class Listing(NamedTuple):
     min_p_late: float | None
 
     def page(self, offset: int = 0, limit: int | None = None) -> tuple[int, pa.Table]:
-        """How many match, and some of them."""
+        """Return the number of matching cases, and one page of them."""
         kept = [self.selection.matches(part) & self._matching(part) for part in self.parts]
         first = self.selection._replace(top=None if limit is None else offset + limit)
         rows = first.rows(self.parts, kept)[1][offset:]
         # Rows are taken from each part, since taking them from a joint table would copy all of it.
         ascending, start, pieces = np.sort(rows), 0, []
         for part in self.parts:
-            own = ascending[(ascending >= start) & (ascending < start + len(part.table))]
-            pieces.append(public_columns(part.table).take(to_arrow(own - start)))
+            in_part = ascending[(ascending >= start) & (ascending < start + len(part.table))]
+            pieces.append(public_columns(part.table).take(to_arrow(in_part - start)))
             start += len(part.table)
         page = pa.concat_tables(pieces).take(to_arrow(ascending.searchsorted(rows)))
-        return sum(int(np.count_nonzero(some)) for some in kept), page
+        return sum(int(np.count_nonzero(flags)) for flags in kept), page
 
-    def csv(self) -> bytes:
-        """The mark tells a spreadsheet that it is UTF-8."""
+    def to_csv(self) -> bytes:
+        """Return all matching cases, with a byte order mark so that spreadsheets read UTF-8."""
         table, file = self.page()[1].drop_columns("precedents"), io.BytesIO()
         names = guard_formulas(to_strings(table.column_names)).to_pylist()
         pyarrow.csv.write_csv(pa.table(list(map(_for_sheets, table.columns)), names), file)
@@ -75,17 +77,17 @@ class Listing(NamedTuple):
 
 
 def holding(values: pa.Array, search: str) -> Flags:
-    """In any letter case. Arrow's `ignore_case` takes several times as long."""
-    wanted = pc.utf8_lower(to_strings([search.strip()]))[0].as_py()
-    return to_numpy(pc.match_substring(pc.utf8_lower(values), wanted), False)
+    """Flag the values that contain a text, in any letter case. Arrow's `ignore_case` is slower."""
+    needle = pc.utf8_lower(to_strings([search.strip()]))[0].as_py()
+    return to_numpy(pc.match_substring(pc.utf8_lower(values), needle), False)
 
 
-def columns_view(judged: ScoredCases, column: str | None) -> dict[str, Any]:
-    """With the commonest values of a column among the open cases; by default the team's."""
-    titles = shown_columns([*judged.attributes, "resource"], judged.attributes)
-    team = _team(judged.attributes, [titles.get(title) for title in judged.shown])
-    column = require_column(Option("by"), column, judged.attributes) if column else team
-    counted = pc.value_counts(judged.latest(column).cast(pa.string()) if column else to_strings([]))
+def columns_view(scored: ScoredCases, column: str | None) -> dict[str, Any]:
+    """List the columns, and the open cases' commonest values in `column` or the team's column."""
+    titles = shown_columns([*scored.attributes, "resource"], scored.attributes)
+    team = _team(scored.attributes, [titles.get(title) for title in scored.shown])
+    column = require_column(Option("by"), column, scored.attributes) if column else team
+    counted = pc.value_counts(scored.latest(column).cast(pa.string()) if column else to_strings([]))
     order = np.argsort(-to_numpy(counted.field("counts")), kind="stable")[:MOST_VALUES]
     values = counted.field("values").take(to_arrow(order)).to_pylist()
     return {
@@ -96,7 +98,7 @@ def columns_view(judged: ScoredCases, column: str | None) -> dict[str, Any]:
 
 
 def _team(attributes: list[str], shown: list[str | None]) -> str | None:
-    """A group before a person, and one that the base shows before others."""
+    """Guess the team's column. Prefer a group to a person, and a shown column to others."""
 
     def rank(name: str) -> tuple[bool, bool]:
         return not re.search("team|group|queue", name, re.IGNORECASE), name not in shown

@@ -31,31 +31,34 @@ class OutlookWithTrend(Outlook):
 
 def outlook_on(
     board: Board,
-    store: SqliteHistory,
+    history: SqliteHistory,
     slas: Sequence[str],
     by: str | None,
     within_us: int,
-    wanted: Selection,
+    selection: Selection,
     trend: bool = False,
 ) -> list[Outlook]:
+    """Return the outlook under each of these SLAs, with a row for each value of the column `by`."""
     rows: list[Outlook] = []
     for name in slas:
-        stores = store.current_stores(board.at_us, name)
-        running = choose_open_cases(store, stores, board.at_us, ScoringOptions())
-        lately = running.recently_finished()
-        found = count_outlook(board.slas[name], lately, running.cases, by, within_us, wanted)
+        stores = history.current_stores(board.at_us, name)
+        to_score = choose_open_cases(history, stores, board.at_us, ScoringOptions())
+        recent = to_score.recently_finished()
+        outlook = count_outlook(board.slas[name], recent, to_score.cases, by, within_us, selection)
         if not trend:
-            rows += found
+            rows += outlook
             continue
-        cases = Cases.concat([running.cases, lately.cases], running.cases.rules)
-        cases = cases.take(all_hold(wanted.where, partial(latest_values, cases.log), len(cases)))
-        trends, none = _trends(cases, by, board.at_us), [0] * (TREND_DAYS + 1)
-        rows += [OutlookWithTrend(**vars(row), trend=trends.get(row.group, none)) for row in found]
+        cases = Cases.concat([to_score.cases, recent.cases], to_score.cases.rules)
+        cases = cases.take(all_hold(selection.where, partial(latest_values, cases.log), len(cases)))
+        trends, zeros = _trends(cases, by, board.at_us), [0] * (TREND_DAYS + 1)
+        rows += [
+            OutlookWithTrend(**vars(row), trend=trends.get(row.group, zeros)) for row in outlook
+        ]
     return rows
 
 
 def _trends(cases: Cases, by: str | None, at_us: int) -> dict[str | None, list[int]]:
-    """A case counts in its latest group throughout, as it does in the outlook."""
+    """Count each group's open cases on each day. A case counts in its latest group throughout."""
     names: list[str | None] = [ALL]
     group = np.zeros(len(cases), np.int64)
     if by:

@@ -19,17 +19,17 @@ _FIELDS = {"corrected": "corrected", "barred": "barred", "noted": "note"}
 
 
 def search_view(
-    source: SqliteCases, among: Among, search: str, offset: int, limit: int
+    store: SqliteCases, among: Among, search: str, offset: int, limit: int
 ) -> dict[str, Any]:
-    """By id or note. Finished cases come with the latest first, and revised ones by id."""
+    """Find finished cases, latest first, or revised ones, in order of id, by their id or note."""
     if among == "finished":
-        total, ids = _finished(source, search.strip(), offset, limit)
+        total, ids = _finished(store, search.strip(), offset, limit)
     else:
-        said = source.revisions
-        ids = [case for case in sorted(said) if getattr(said[case], _FIELDS[among])]
-        ids = _matching(source, ids, search)
+        revisions = store.revisions
+        ids = [case for case in sorted(revisions) if getattr(revisions[case], _FIELDS[among])]
+        ids = _matching(store, ids, search)
         total, ids = len(ids), ids[offset:][:limit]
-    cases = source.find(to_strings(ids))
+    cases = store.find(to_strings(ids))
     log, last = cases.log, cases.last
     steps = log.column("activity").take(to_arrow(last)).to_pylist()
     rows = {
@@ -39,28 +39,28 @@ def search_view(
             "started": to_datetime(log.time_us[cases.first[i]]),
             "last_activity": steps[i],
             "last_event": to_datetime(log.time_us[last[i]]),
-            "revision": as_revision(source.revisions, case),
+            "revision": as_revision(store.revisions, case),
         }
         for i, case in enumerate(log.ids.to_pylist())
     }
     return {"total": total, "cases": [rows[case] for case in ids if case in rows]}
 
 
-def _finished(source: SqliteCases, search: str, offset: int, limit: int) -> tuple[int, list[str]]:
-    """Those that have only just finished, by an event or by silence, are not filed as such yet."""
-    rules, pending = source.rules, source.snapshot.pending
-    fresh = source.unindexed if rules.quiet_after else Cases.at(pending, rules, source.at_us)
+def _finished(store: SqliteCases, search: str, offset: int, limit: int) -> tuple[int, list[str]]:
+    """Return the total and a page of ids, starting with cases not yet stored as finished."""
+    rules, pending = store.rules, store.snapshot.pending
+    fresh = store.unindexed if rules.quiet_after else Cases.at(pending, rules, store.at_us)
     fresh = fresh.take(fresh.finished)
     order = np.argsort(-fresh.log.time_us[fresh.last], kind="stable")
-    lately = _matching(source, fresh.log.ids.take(to_arrow(order)).to_pylist(), search)
-    first = lately[offset:][:limit]
-    total, filed = search_finished_cases(
-        source.snapshot.connection, search, max(0, offset - len(lately)), limit - len(first)
+    recent = _matching(store, fresh.log.ids.take(to_arrow(order)).to_pylist(), search)
+    first = recent[offset:][:limit]
+    total, older = search_finished_cases(
+        store.snapshot.connection, search, max(0, offset - len(recent)), limit - len(first)
     )
-    return len(lately) + total, first + filed
+    return len(recent) + total, first + older
 
 
-def _matching(source: SqliteCases, ids: list[str], search: str) -> list[str]:
-    notes = [source.revisions.get(case, CaseRevision()).note or "" for case in ids]
+def _matching(store: SqliteCases, ids: list[str], search: str) -> list[str]:
+    notes = [store.revisions.get(case, CaseRevision()).note or "" for case in ids]
     hits = holding(to_strings(ids), search) | holding(to_strings(notes), search)
     return [case for case, hit in zip(ids, hits, strict=True) if hit]

@@ -36,7 +36,7 @@ _OURS = {*MEASURES, "elapsed", "boosting", "precedents", "boosting_plus", "prior
 
 @dataclass
 class Forecaster:
-    """A model and its index as of the cutoff, while the queues among `world` move on."""
+    """A model and its index as of the cutoff. Only the queues, among `all_cases`, move on."""
 
     model: Model
     index: Index
@@ -53,7 +53,7 @@ class Forecaster:
 
 
 class Asked(NamedTuple):
-    """What each method said, by the kind of question."""
+    """Every method's predictions at one cutoff."""
 
     past: Split
     forecasters: dict[str, Forecaster]  # by measure; empty for a target
@@ -64,30 +64,32 @@ class Asked(NamedTuple):
     question: TargetPredictor | None = None  # None for lateness
 
 
-def check_rivals(given: Mapping[str, Any], target: str | None) -> None:
+def check_rivals(estimators: Mapping[str, Any], target: str | None) -> None:
+    """Refuse a user's rival if its name is taken or it is not a suitable estimator."""
     from sklearn.base import BaseEstimator, is_classifier, is_regressor
 
-    for name, one in given.items():
+    for name, rival in estimators.items():
         if name in _OURS:
             raise InputError(Option("rivals"), f": the name {quote_text(name)} is taken")
-        is_estimator = isinstance(one, BaseEstimator)
-        if not (is_estimator and (is_classifier(one) or (is_regressor(one) and not target))):
+        is_estimator = isinstance(rival, BaseEstimator)
+        if not (is_estimator and (is_classifier(rival) or (is_regressor(rival) and not target))):
             kind = "classifier" if target else "classifier or regressor"
             raise InputError(Option("rivals"), f": {quote_text(name)} is not a scikit-learn {kind}")
 
 
 def ask(
-    past: Split, size: int, given: Mapping[str, Any], backend: Backend, choice: MeasureChoice
+    split: Split, size: int, estimators: Mapping[str, Any], backend: Backend, choice: MeasureChoice
 ) -> Asked:
+    """Predict lateness. Each method gives its test estimates, and chances for the watched cases."""
     forecasters = {}
     for name in MEASURES:
-        model = training.train([past.known], past.known.rules, choice.measure(name))
-        index = LocalIndex.build(model.encoder, [past.known])
-        forecasters[name] = Forecaster(model, index, past.world, backend)
+        model = training.train([split.known], split.known.rules, choice.measure(name))
+        index = LocalIndex.build(model.encoder, [split.known])
+        forecasters[name] = Forecaster(model, index, split.world, backend)
     learned = forecasters[LEARNED.name]
     assert isinstance(learned.model.encoder, LearnedEncoder)
-    barred, trials = _hindsight(learned.model.encoder.left_out), past.trials(size)
-    alone, said = replace(learned, model=replace(learned.model, trees=NO_TREES)), {}
+    barred, trials = _hindsight(learned.model.encoder.left_out), split.trials(size)
+    alone, answers = replace(learned, model=replace(learned.model, trees=NO_TREES)), {}
     for kind, (train, test, watch) in trials.items():
         naive = rivals.elapsed(train)
         makers: dict[str, Callable[[], Method]] = {
@@ -98,65 +100,71 @@ def ask(
             "elapsed": partial(rivals.elapsed, train),
             "boosting": partial(rivals.boosting, train, barred),
             "precedents": partial(_by_measure, alone, naive),
-            "boosting_plus": partial(rivals.boosting, train, barred, past.world),
+            "boosting_plus": partial(rivals.boosting, train, barred, split.world),
         }
         makers |= {
-            name: partial(rivals.estimator, one, train, barred, past.world)
-            for name, one in given.items()
+            name: partial(rivals.estimator, rival, train, barred, split.world)
+            for name, rival in estimators.items()
         }
         methods = ((name, make()) for name, make in _in_turn(kind, makers))
-        said[kind] = {name: (method(test), method(watch).p_late) for name, method in methods}
-    return Asked(past, forecasters, trials, said, barred, learned.backend_used)
+        answers[kind] = {name: (method(test), method(watch).p_late) for name, method in methods}
+    return Asked(split, forecasters, trials, answers, barred, learned.backend_used)
 
 
 def ask_target(
-    past: Split,
+    split: Split,
     target: str,
     size: int,
-    given: Mapping[str, Any],
+    estimators: Mapping[str, Any],
     backend: Backend,
     choice: MeasureChoice,
 ) -> Asked:
-    sample = draw_sample([past.known], past.known.rules)
+    """Predict another target. Each method gives its chances for the test queries."""
+    sample = draw_sample([split.known], split.known.rules)
     names = dict.fromkeys([LEARNED.name, choice.measure().name])
     ours = [TargetPredictor(sample, target, {}, choice.measure(name)) for name in names]
-    question, said = ours[0], {}
-    known, test = (question.target.select_examples(x) for x in (past.known.precedents(), past.test))
+    main, answers = ours[0], {}
+    known, test = (
+        main.target.select_examples(cases) for cases in (split.known.precedents(), split.test)
+    )
     if not known.duration_us.any() or not test.duration_us.any():
         raise InputError(
             f"the log is too short to backtest: too few cases answer {quote_text(target)}"
         )
-    trials = past._replace(known=known, test=test).trials(size)
+    trials = split._replace(known=known, test=test).trials(size)
     for kind in trials:
-        methods = said_of_target(ours, past.world, trials[kind], given, backend)
-        said[kind] = {name: method() for name, method in _in_turn(kind, methods)}
-    past, barred = past._replace(test=test), _hindsight(question.barred)
-    return Asked(past, {}, trials, said, barred, question.backend_used, question)
+        methods = said_of_target(ours, split.world, trials[kind], estimators, backend)
+        answers[kind] = {name: method() for name, method in _in_turn(kind, methods)}
+    split, barred = split._replace(test=test), _hindsight(main.barred)
+    return Asked(split, {}, trials, answers, barred, main.backend_used, main)
 
 
 def pooled_scores(folds: Sequence[Asked], alert_at: float) -> dict[str, Any]:
-    found: dict[str, Any] = {}
+    """Score each method over all these cutoffs together, for each kind of trial."""
+    scores: dict[str, Any] = {}
     for kind, methods in folds[0].said.items():
-        test = Trial.concat([one.trials[kind].test for one in folds])
-        watch, found[kind] = Trial.concat([one.trials[kind].watch for one in folds]), {}
+        test = Trial.concat([fold.trials[kind].test for fold in folds])
+        watch, scores[kind] = Trial.concat([fold.trials[kind].watch for fold in folds]), {}
         for name in methods:
-            said = [one.said[kind][name] for one in folds]
-            if questions := [one.question for one in folds if one.question]:
-                found[kind][name] = _of_target(questions, test, said)
+            answers = [fold.said[kind][name] for fold in folds]
+            if predictors := [fold.question for fold in folds if fold.question]:
+                scores[kind][name] = _of_target(predictors, test, answers)
             else:
-                tested, watched = zip(*said, strict=True)
+                tested, watched = zip(*answers, strict=True)
                 estimates = Estimates._make(map(np.concatenate, zip(*tested, strict=True)))
-                found[kind][name] = score(test, estimates, watch, np.concatenate(watched), alert_at)
-    return found
+                scores[kind][name] = score(
+                    test, estimates, watch, np.concatenate(watched), alert_at
+                )
+    return scores
 
 
-def _of_target(questions: list[TargetPredictor], test: Trial, said: list[Any]) -> Any:
-    """A later cutoff may know more classes, and the test more still."""
-    answers, true_classes = questions[0].target.answers(test.cases)
-    classes = sorted({*true_classes, *(name for one in questions for name in one.classes)})
-    chances = [np.zeros((len(some), len(classes))) for some in said]
-    for wide, some, one in zip(chances, said, questions, strict=True):
-        wide[:, find_positions(to_strings(one.classes), to_strings(classes))] = some
+def _of_target(predictors: list[TargetPredictor], test: Trial, parts: list[Any]) -> Any:
+    """Align the cutoffs' classes and score them. Later cutoffs and the test may have more."""
+    answers, true_classes = predictors[0].target.answers(test.cases)
+    classes = sorted(set(true_classes).union(*(predictor.classes for predictor in predictors)))
+    chances = [np.zeros((len(part), len(classes))) for part in parts]
+    for wide, part, predictor in zip(chances, parts, predictors, strict=True):
+        wide[:, find_positions(to_strings(predictor.classes), to_strings(classes))] = part
     true = find_positions(to_strings(true_classes), to_strings(classes))[answers[test.moments.rows]]
     return score_target(test.case, true.astype(np.int64), np.vstack(chances), classes)
 
@@ -174,12 +182,12 @@ def _hindsight(left_out: Mapping[str, str]) -> dict[str, str]:
 
 
 def _by_measure(forecaster: Forecaster, naive: Method) -> Method:
-    """Where a measure has no estimate, elapsed time stands in, so that all answer every query."""
+    """Return a measure's method. Elapsed time fills in, so that all methods answer every query."""
 
     def method(test: Trial) -> Estimates:
         moment = Moment(None, test.deadline, silence_us=test.moments.idle_us)
         outcome = forecaster(test.seen, moment).outcome
         pairs = zip((outcome.p_late, outcome.remaining_us), naive(test), strict=True)
-        return Estimates._make(np.where(np.isnan(own), other, own) for own, other in pairs)
+        return Estimates._make(np.where(np.isnan(ours), other, ours) for ours, other in pairs)
 
     return method

@@ -1,4 +1,4 @@
-"""What precedents must beat: elapsed time alone, tuned gradient boosting, or any estimator."""
+"""The methods that cbr is compared with: elapsed time alone, boosting, or any estimator."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ TUNED = {
 
 
 def elapsed(train: Trial) -> Method:
-    """The outcomes of past moments at about the same share of their deadline."""
+    """Train a method that goes by past moments at about the same share of their deadline."""
     shares = train.elapsed_us / train.deadline_us
     edges = np.unique(np.append(np.quantile(shares, np.arange(1, 30) / 30), 1))
     bands = [np.searchsorted(edges, shares) == band for band in range(len(edges) + 1)]
@@ -49,12 +49,11 @@ def elapsed(train: Trial) -> Method:
     return forecast
 
 
-def boosting(train: Trial, barred: Mapping[str, str], world: Cases | None = None) -> Method:
-    """A classifier for this deadline, and a regressor for each quantile of the remaining time.
-    They choose their size on held-out cases."""
+def boosting(train: Trial, barred: Mapping[str, str], all_cases: Cases | None = None) -> Method:
+    """Train a classifier for lateness, and a regressor for each quantile of the time left."""
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
-    design = Design(train, barred, world)
+    design = Design(train, barred, all_cases)
     late, every = train.late[train.undecided], np.ones(len(train), np.bool_)
     classifier = None
     if 0 < late.sum() < len(late):
@@ -69,44 +68,49 @@ def boosting(train: Trial, barred: Mapping[str, str], world: Cases | None = None
     ]
 
     def forecast(test: Trial) -> Estimates:
-        asked, p_late = design.matrix(test), np.full(len(test), float(late.any()))
-        left = np.column_stack([regressor.predict(asked) for regressor in regressors])
+        x, p_late = design.matrix(test), np.full(len(test), float(late.any()))
+        left = np.column_stack([regressor.predict(x) for regressor in regressors])
         if classifier is not None:
-            p_late = classifier.predict_proba(asked)[:, 1]
+            p_late = classifier.predict_proba(x)[:, 1]
         return Estimates(p_late, np.maximum(left, 0) * DAY)
 
     return forecast
 
 
-def estimator(given: Any, train: Trial, barred: Mapping[str, str], world: Cases) -> Method:
-    """A classifier learns who is late, and leaves the time to `elapsed`. A regressor learns the
-    days that remain, and its errors on held-out cases give the range and the chance."""
+def estimator(template: Any, train: Trial, barred: Mapping[str, str], all_cases: Cases) -> Method:
+    """Train a copy of a user's scikit-learn estimator.
+
+    A classifier predicts lateness, and the time left comes from `elapsed`. A regressor
+    predicts the days left, and its errors on held-out cases give the range and the chance.
+    """
     from sklearn.base import clone, is_classifier
 
-    design, naive = Design(train, barred, world), elapsed(train)
+    design, naive = Design(train, barred, all_cases), elapsed(train)
     x, held, days = design.x, design.held_out, train.left_us / DAY
-    if is_classifier(given):
+    if is_classifier(template):
         if len(np.unique(late := train.late[train.undecided])) < 2:
             return naive
-        model = clone(given).fit(x[train.undecided], late)
+        model = clone(template).fit(x[train.undecided], late)
         return lambda test: naive(test)._replace(
             p_late=chances_of(model, design.matrix(test))[:, 1]
         )
     held = held if 0 < held.sum() < len(held) else np.arange(len(held)) % 2 == 0
-    errors = np.sort(days[held] - clone(given).fit(x[~held], days[~held]).predict(x[held]))
-    model = clone(given).fit(x, days)
+    errors = np.sort(days[held] - clone(template).fit(x[~held], days[~held]).predict(x[held]))
+    model = clone(template).fit(x, days)
 
     def forecast(test: Trial) -> Estimates:
-        said = model.predict(design.matrix(test))
-        within = errors.searchsorted((test.deadline_us - test.elapsed_us) / DAY - said, "right")
-        left = said[:, None] + np.append(0, np.quantile(errors, LEVELS[1:]))
+        predicted = model.predict(design.matrix(test))
+        within = errors.searchsorted(
+            (test.deadline_us - test.elapsed_us) / DAY - predicted, "right"
+        )
+        left = predicted[:, None] + np.append(0, np.quantile(errors, LEVELS[1:]))
         return Estimates(1 - within / len(errors), np.maximum(left, 0) * DAY)
 
     return forecast
 
 
 def chances_of(classifier: Any, x: NDArray[Any]) -> Floats:
-    """[row, class]. Some classifiers give only scores."""
+    """Return the chances as [row, class], even from a classifier that gives only scores."""
     from scipy.special import softmax
 
     if hasattr(classifier, "predict_proba"):
@@ -130,12 +134,15 @@ def fit_tuned(model: Any, design: Design, rows: Flags, y: NDArray[Any]) -> Any:
 
 
 class Design:
-    """Features as a matrix. A category is its rank by frequency, with the rare ones pooled.
-    With a `world` to count queues in, it has those too, and dates and text."""
+    """Turns trials into matrices of features. `x` is that of the training trial.
 
-    def __init__(self, train: Trial, barred: Mapping[str, str], world: Cases | None) -> None:
-        history, self._idle, self._world = train.cases, bool(train.moments.idle_us.any()), world
-        find = _basic_features if world is None else find_features
+    A category becomes its rank by frequency, with the rare ones pooled. Given `all_cases` to count
+    queues in, it adds the queues and the features of dates and text.
+    """
+
+    def __init__(self, train: Trial, barred: Mapping[str, str], all_cases: Cases | None) -> None:
+        history, self._idle, self._world = train.cases, bool(train.moments.idle_us.any()), all_cases
+        find = _basic_features if all_cases is None else find_features
         self.vocabulary, features, _ = find(history, barred)
         self.features = [feature for feature in features if feature.kind != "text"]
         self._queues = Queues.from_cases(history, self.vocabulary, self.features, 1)

@@ -20,7 +20,7 @@ from .rivals import Design, chances_of, fit_tuned
 
 def said_of_target(
     predictors: Sequence[TargetPredictor],
-    world: Cases,
+    all_cases: Cases,
     trials: Trials,
     estimators: Mapping[str, Any],
     backend: Backend,
@@ -56,6 +56,6 @@ def said_of_target(
         **{ours.measure.name: partial(by_precedents, ours) for ours in predictors},
         "prior": by_prior,
         "boosting": partial(by_rival, None),
-        "boosting_plus": partial(by_rival, world),
-        **{name: partial(by_rival, world, estimator) for name, estimator in estimators.items()},
+        "boosting_plus": partial(by_rival, all_cases),
+        **{name: partial(by_rival, all_cases, estimator) for name, estimator in estimators.items()},
     }
