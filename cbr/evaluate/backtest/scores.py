@@ -103,7 +103,7 @@ def _band_auc(late: Flags, p_late: Floats, inside: Flags) -> float | None:
 def _bootstrap(score: Callable[[Floats], dict[str, Any]], case: Ints, draws: int) -> dict[str, Any]:
     """Return the scores with their 95% `intervals`, which come from resampling whole cases.
 
-    `score` takes a weight for each query, and `case` gives each query's case.
+    The function takes a weight for each query, and `case` gives each query's case.
     """
     rng, case = np.random.default_rng(0), np.unique(case, return_inverse=True)[1]
     size, scores, intervals = case.max() + 1, score(np.ones(len(case))), {}

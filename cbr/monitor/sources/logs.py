@@ -54,7 +54,7 @@ class LogSource:
     def _take(self, file: IO[bytes], position: Any, is_final: bool = False) -> Polled:
         """Yield any new events, with the new offset, its checksum, and whether that is all header.
 
-        In a file that `is_final`, the last line counts even without a line end.
+        If the file is final, the last line counts even without a line end.
         """
         offset, checksum, options = position.offset, position.checksum, self._filter.options
         file.seek(0)
