@@ -22,7 +22,7 @@ import numpy as np
 
 import cbr
 from cbr.data.samples import retail
-from cbr.monitor.sources.replay import as_lines, play
+from cbr.monitor.sources.replay import play, to_ndjson
 
 DAY_S, MEAN_DAYS = 86_400, 3.05
 BATCH_EVENTS = 25  # at the steady rate
@@ -72,7 +72,7 @@ def steady(client, batches, rate):
 
     done = threading.Event()
     threading.Thread(target=listen, daemon=True).start()
-    lines = [line for batch in batches for line in as_lines(batch).splitlines(keepends=True)]
+    lines = [line for batch in batches for line in to_ndjson(batch).splitlines(keepends=True)]
     start_s = time.monotonic() + 1
     for first in range(0, len(lines), BATCH_EVENTS):
         due_s, some = start_s + first / rate, lines[first : first + BATCH_EVENTS]
@@ -88,7 +88,7 @@ def steady(client, batches, rate):
 
 
 def flood(client, child, base, batches):
-    bodies, events, waits = list(map(as_lines, batches)), 0, 0
+    bodies, events, waits = list(map(to_ndjson, batches)), 0, 0
 
     def report():
         status = Path(f"/proc/{child.pid}/status").read_text()

@@ -46,12 +46,11 @@ def desk(base, monkeypatch):
 @pytest.fixture
 def quick_backtests(monkeypatch):
     """Small rivals, and rough intervals."""
-    from cbr.evaluate.backtest.methods.rivals import TUNED
+    from cbr.evaluate.backtest.rivals import TUNED
 
     monkeypatch.setattr("cbr.evaluate.backtest.scores.RESAMPLES", 3)
-    monkeypatch.setattr("cbr.evaluate.backtest.methods.targets.RESAMPLES", 3)
     monkeypatch.setattr("cbr.evaluate.backtest.protocol.RIVAL_MOMENTS", 300)
-    monkeypatch.setattr("cbr.evaluate.backtest.outlook.MOMENTS", 2)
+    monkeypatch.setattr("cbr.evaluate.backtest.predictions.OUTLOOK_MOMENTS", 2)
     monkeypatch.setitem(TUNED, "learning_rate", 0.5)
     monkeypatch.setitem(TUNED, "max_leaf_nodes", 4)
 

@@ -27,7 +27,7 @@ class Axis(NamedTuple):
         return (scale(value) - low) / (high - low)
 
 
-def chart(
+def draw_chart(
     title: str, x: Axis, y: Axis, lines: Mapping[str, Sequence[tuple[float, float]]]
 ) -> Element:
     """Draw named lines of (x, y) points, with a legend."""
@@ -71,7 +71,7 @@ def chart(
     return root
 
 
-def side_by_side(charts: Sequence[Element]) -> str:
+def join_charts(charts: Sequence[Element]) -> str:
     root = Element("svg", xmlns="http://www.w3.org/2000/svg")
     root.attrib |= {"width": str(WIDTH * len(charts)), "height": str(HEIGHT)}
     for i, element in enumerate(charts):

@@ -28,13 +28,13 @@ from cbr.retrieve.cache import DamagedCacheError
 from cbr.sla.rules import Rules
 
 from .board import Board
-from .channels.courier import Courier
-from .channels.opening import open_channel
+from .channels.factory import open_channel
+from .channels.sender import AlertSender
 from .engine import Engine
 from .maintenance import Maintenance
 from .options import MonitorOptions
 from .sources.branch_ids import BRANCH_IDS
-from .sources.follow import Follower
+from .sources.follower import Follower
 from .sources.intake import Intake
 
 T = TypeVar("T")
@@ -79,8 +79,10 @@ class Monitor:
                 with self.shared.writing() as writer:
                     writer.set_setting(BRANCH_IDS, options.branch_ids)
             self.chores = Maintenance(self.shared, options)
-            self.couriers = [
-                Courier(self.shared, route, open_channel(route, self.shared, self.engine, options))
+            self.senders = [
+                AlertSender(
+                    self.shared, route, open_channel(route, self.shared, self.engine, options)
+                )
                 for route in options.routes
             ]
             stack.callback(self.stop.set)
@@ -88,8 +90,8 @@ class Monitor:
             self.engine.tick()
             stack.callback(_start(self._run).join)
             stack.callback(self.stop.set)
-            for courier in self.couriers:
-                _start(courier.run, self.stop)
+            for sender in self.senders:
+                _start(sender.run, self.stop)
             _start(self._start_followers)
             _start(self.chores.run, self.stop)
             self._stack = stack.pop_all()
@@ -116,7 +118,7 @@ class Monitor:
         """
         scored = Future[None]()
         with self._ticking:  # or a tick might come between the batch and its step
-            known = self.intake.known(tables)
+            known = self.intake.count_known(tables)
             count = self.intake.accept(tables, memory=memory)
             self._steps_due.append(scored)
             self.note_write()
@@ -164,7 +166,7 @@ class Monitor:
                 self._raised = ledger.count_raised(snapshot.connection)
         except InputError as fault:
             error = str(fault)
-        channels = [courier.status(outbox) for courier in self.couriers]
+        channels = [sender.status(outbox) for sender in self.senders]
         set_aside = [
             {"case": case, "sla": sla, "reason": reason}
             for sla, reasons in reasons_by_sla.items()

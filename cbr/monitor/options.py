@@ -22,7 +22,7 @@ from cbr.service.scoring import ScoringOptions
 from cbr.sla.clock import Clock
 
 from .channels.routes import Route
-from .sources.specs import SourceSpec
+from .sources.addresses import SourceSpec
 
 _TICKET_URL = re.compile(r"(?i:https?)://[^/\\?#\s{}]+[/?#].*\{case\}.*")
 

@@ -14,8 +14,16 @@ from cbr.cases.progress import CaseProgress
 from cbr.data.columns import Floats, find_positions, to_arrow, to_datetime, to_strings
 from cbr.data.infer.zones import get_zone
 from cbr.db import ledger
-from cbr.evaluate.alerting import MEANINGS, Alerting, Looks, alerting, rules_in_words, summary
-from cbr.evaluate.scoring import Tested, alert_scores
+from cbr.evaluate.metrics import (
+    MEANINGS,
+    AlertComparison,
+    CaseChecks,
+    ForecastOutcomes,
+    compare_alerts,
+    describe_rules,
+    score_alerts,
+    summarise_alerts,
+)
 from cbr.retain.history import SqliteHistory
 from cbr.service.scoring import stored_deadline
 from cbr.sla.clock import FOREVER
@@ -59,7 +67,7 @@ def track_record(store: SqliteHistory, rules: Rules, base: str, alert_at: float)
         [(ended[row.case_id].late, ended[row.case_id].end_us) for row in kept], 2
     )
     p_late, *times_us = _columns([(r.p_late, r.finish_us, r.low_us, r.high_us) for r in kept], 4)
-    tested = Tested(
+    tested = ForecastOutcomes(
         late > 0, p_late, np.ones(len(late), np.bool_), end_us, np.column_stack(times_us)
     )
     comparison = _alerting(store, rules, ended, warned, kept, alert_at)
@@ -69,12 +77,12 @@ def track_record(store: SqliteHistory, rules: Rules, base: str, alert_at: float)
     late_cases = sum(row.late for row in ended.values())
     return {
         "sla": sla,
-        "summary": summary(comparison, rules.clock)
+        "summary": summarise_alerts(comparison, rules.clock)
         if ended
         else ["No watched case has finished yet."],
         "about": [
             *_scope(base, list(ended.values()), unwarnable, unscored, rules),
-            rules_in_words(rules),
+            describe_rules(rules),
         ],
         "finished": len(ended),
         "late": late_cases,
@@ -83,7 +91,7 @@ def track_record(store: SqliteHistory, rules: Rules, base: str, alert_at: float)
         "timed": int((~np.isnan(times_us[0])).sum()),
         **tested.scores(),
         "alerts": len(warned),
-        **alert_scores(right > 0, due_us - raised_us, late_cases),
+        **score_alerts(right > 0, due_us - raised_us, late_cases),
         "alert_at": alert_at,
         "alerting": asdict(comparison),
         "calibration": tested.calibration(),
@@ -98,7 +106,7 @@ def _alerting(
     warned: Sequence[Any],
     kept: Sequence[Any],
     alert_at: float,
-) -> Alerting:
+) -> AlertComparison:
     """Compare the alerts with a timer, using the share of its time that each case had used."""
     cases = Cases.at(store.snapshot.read_cases(to_strings(list(ended))), rules, FOREVER)
     end = CaseProgress.at(cases, None, stored_deadline(store, rules))
@@ -112,8 +120,8 @@ def _alerting(
     at_us = np.maximum(at_us, log.time_us[log.offsets[:-1]])
     seen = Cases.running(log.filter(log.time_us <= at_us[log.case]), rules)
     then = CaseProgress(seen, seen.clocks.read(at_us) - seen.worked_us[seen.last], end.deadline)
-    looks = Looks(case, p_late, then.elapsed_us, np.nan_to_num(then.deadline_us))
-    return alerting(late, end.elapsed_us, end.deadline_us, looks, raised, alert_at)
+    looks = CaseChecks(case, p_late, then.elapsed_us, np.nan_to_num(then.deadline_us))
+    return compare_alerts(late, end.elapsed_us, end.deadline_us, looks, raised, alert_at)
 
 
 def _scope(

@@ -117,9 +117,10 @@ def _count_rises_and_falls(ids: pa.Array, time_us: Ints, in_hour: Flags, rows: I
     """
     rows = np.arange(len(time_us)) if rows is None else rows
     if len(ids) > _FIRST_EVENTS:  # the first events are usually enough
+        first = slice(_FIRST_EVENTS)
         first_counts = _count_rises_and_falls(
-            *(column[:_FIRST_EVENTS] for column in (ids, time_us, in_hour, rows))
-        )  # type: ignore[arg-type]
+            ids[first], time_us[first], in_hour[first], rows[first]
+        )
         if _runs_forwards(first_counts):
             return first_counts
     case, counts = to_codes(encode_text(ids)), []

@@ -42,7 +42,8 @@ def on_gpu(monkeypatch):
     """Even a few queries stay on the device. The simulator would take minutes for the search."""
     monkeypatch.setattr("cbr.kernels.vote.cuda.FROM_QUERIES", 2)
     if simulated("cuda"):
-        for name, real in (("nearest", search.find_nearest), ("align", search.find_nearest_chains)):
+        for name in ("find_nearest", "find_nearest_chains"):
+            real = getattr(search, name)
             monkeypatch.setattr(search, name, lambda *given, real=real: real(*given[:-1], "cpu"))
         monkeypatch.setattr(search, "find_nearest_on_device", lambda *_: False)
         monkeypatch.setattr("cbr.service.scoring.map_in_threads", map)  # it bears one thread

@@ -103,12 +103,12 @@ def test_discover_takes_no_open_case_for_an_end():
 def test_jobs_and_kernels_may_nest_and_leave_only_the_kernels_threads():
     code = """
 import threading, time
-from cbr.data.parallel import in_order
-from cbr.kernels.threads import in_threads, threads
+from cbr.data.parallel import map_in_order
+from cbr.kernels.threads import count_threads, map_in_threads
 def job(n):
-    return sum(in_threads(lambda m: sum(in_threads(abs, [m, -m])), range(n)))
-assert list(in_order(job, range(40), 8)) == [n * (n - 1) for n in range(40)]
-while threading.active_count() > 1 + threads():  # joblib's threads stop in the background
+    return sum(map_in_threads(lambda m: sum(map_in_threads(abs, [m, -m])), range(n)))
+assert list(map_in_order(job, range(40), 8)) == [n * (n - 1) for n in range(40)]
+while threading.active_count() > 1 + count_threads():  # joblib's threads stop in the background
     time.sleep(0.01)
 """
     subprocess.run([sys.executable, "-c", code], check=True, timeout=120)

@@ -8,7 +8,7 @@ import pytest
 from making import at, table, tickets
 from monitoring import running, settled
 
-from cbr.monitor.channels.wording import Wording
+from cbr.monitor.channels.messages import AlertFormatter
 
 
 @pytest.fixture
@@ -72,6 +72,6 @@ def test_the_monitor_counts_them_separately_and_alerts_when_they_fall_due(young)
 
 
 def test_the_morning_list_names_them(young):
-    wording = Wording(lambda: "UTC", lambda case, sla: None)
-    note = wording.morning(datetime(2024, 1, 2, tzinfo=UTC), young.outlook(), [], [], 0)
+    wording = AlertFormatter(lambda: "UTC", lambda case, sla: None)
+    note = wording.format_morning_list(datetime(2024, 1, 2, tzinfo=UTC), young.outlook(), [], [], 0)
     assert note.body.endswith("There is no estimate for 2.")

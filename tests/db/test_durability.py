@@ -28,7 +28,7 @@ for line in sys.stdin:
                 os.kill(os.getpid(), 9)
         for name in ("after_cursor_execute", "commit"):
             sqlalchemy.event.listen(sqlalchemy.Engine, name, tick)
-        file.rows = lambda *asked, real=file.rows: (real(*asked), tick(*asked))[0]
+        file.fetch_rows = lambda *asked, real=file.fetch_rows: (real(*asked), tick(*asked))[0]
         cbr.CaseBase(sys.argv[1]).load(sys.argv[2], end="Deliver")
         os._exit(0)
     print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)

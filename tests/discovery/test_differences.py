@@ -47,7 +47,7 @@ def test_between_two_pure_camps_the_reference_decides():
 def test_differences_count_finished_cases_once_and_the_largest_comes_first():
     west, east = ["ac"] * 10 + ["abbbbc"] * 2 + ["ab"] * 30, ["ac"] + ["abc"] * 24
     found = discover(table(west + east, branch="W" * 42 + "E" * 25), by="branch", end="c")
-    assert [one.words("W") for one in found.group_differences(1)] == [
+    assert [one.describe("W") for one in found.group_differences(1)] == [
         "W goes a → c in 83% of cases, the others in 4%",
         "W goes a → b in 17% of cases, the others in 96%",
         "W goes b → c in 17% of cases, the others in 96%",

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from cbr.evaluate.alerting import Looks, alerting, per_100, summary
+from cbr.evaluate.metrics import CaseChecks, compare_alerts, per_100, summarise_alerts
 from cbr.sla.clock import Clock
 
 HOUR = 3600e6
@@ -14,9 +14,11 @@ def said(*kinds, alert_at=0.8):
     count, hours, chance = np.array(kinds).T
     took_us, p_late = (np.repeat(one, count.astype(int)) for one in (hours * HOUR, chance))
     allowed_us = np.full(len(took_us), 10 * HOUR)
-    looks = Looks(np.arange(len(took_us)), p_late, 0.4 * allowed_us, allowed_us)
-    found = alerting(took_us > allowed_us, took_us, allowed_us, looks, p_late >= alert_at, alert_at)
-    return summary(found, Clock())
+    looks = CaseChecks(np.arange(len(took_us)), p_late, 0.4 * allowed_us, allowed_us)
+    found = compare_alerts(
+        took_us > allowed_us, took_us, allowed_us, looks, p_late >= alert_at, alert_at
+    )
+    return summarise_alerts(found, Clock())
 
 
 def test_the_sentences_give_the_counts_the_rule_and_a_threshold():

@@ -11,8 +11,8 @@ import cbr
 from cbr.cycle import Moment, forecast
 from cbr.data.reading.read import read_log
 from cbr.evaluate.backtest import scores
-from cbr.evaluate.backtest.protocol import Estimates, split
-from cbr.evaluate.chart import Axis, chart
+from cbr.evaluate.backtest.protocol import Estimates, split_log
+from cbr.evaluate.chart import Axis, draw_chart
 from cbr.retrieve.search import LocalIndex
 from cbr.sla.rules import Rules
 from cbr.training.train import train
@@ -63,14 +63,16 @@ def test_a_log_too_short_to_split_is_refused():
 
 def test_scores_of_an_oracle_and_of_a_coin(monkeypatch):
     monkeypatch.setattr(scores, "RESAMPLES", 5)
-    _, test, watch = split(read_log([table(*tickets(200))]), RULES).trials(300)["at_moments"]
+    _, test, watch = split_log(read_log([table(*tickets(200))]), RULES).draw_trials(300)[
+        "at_moments"
+    ]
     exact = Estimates(1.0 * test.late, np.repeat(test.left_us[:, None], 3, 1))
-    best = scores.score(test, exact, watch, 1.0 * watch.late, 0.8)
+    best = scores.score_lateness(test, exact, watch, 1.0 * watch.late, 0.8)
     assert (best.auc, best.brier, best.mae_s, best.coverage) == (1, 0, 0, 1)
     assert (best.precision, best.recall, best.lead_s) == (1, 1, test.deadline.usual_us / 1e6)
     assert sum(row[name] for name, row in best.confusion.items()) == len(test)
     off = Estimates(np.full(len(test), 0.5), exact.remaining_us + 2e6)
-    coin = scores.score(test, off, watch, np.full(len(watch), 0.5), 0.8)
+    coin = scores.score_lateness(test, off, watch, np.full(len(watch), 0.5), 0.8)
     assert (coin.auc, coin.brier, coin.mae_s, coin.coverage) == (0.5, 0.25, 2, 0)
     assert (coin.precision, coin.recall) == (None, 0)
 
@@ -94,12 +96,12 @@ def test_events_after_the_moment_change_no_verdict(measure, tmp_path):
 def test_a_backtest_sees_nothing_after_the_moment_of_asking():
     events, answers = tickets(330), []
     for log in (events, altered(events, 560)):
-        past = split(read_log([table(*log)]), RULES)
-        trial = past.trials(10**6)["at_events"].test
+        past = split_log(read_log([table(*log)]), RULES)
+        trial = past.draw_trials(10**6)["at_events"].test
         model = train([past.known], RULES)
         moment = Moment(None, past.deadline, {}, past.known, trial.moments.idle_us)
         index = LocalIndex.build(model.encoder, [past.known])
-        outcome = forecast(model, index, trial.seen, moment).outcome
+        outcome = forecast(model, index, trial.prefixes, moment).outcome
         early = trial.cases.log.time_us[trial.moments.rows] <= at(560).timestamp() * 1e6
         answers.append(np.column_stack([outcome.p_late, outcome.remaining_us])[early])
     assert len(answers[0]) > 50 and np.array_equal(*answers)
@@ -107,5 +109,5 @@ def test_a_backtest_sees_nothing_after_the_moment_of_asking():
 
 def test_a_chart_tells_many_lines_apart():
     axis = Axis("x", {0: "0", 1: "1"})
-    drawn = chart("many", axis, axis, {str(i): [(0, 0), (1, 1)] for i in range(12)})
+    drawn = draw_chart("many", axis, axis, {str(i): [(0, 0), (1, 1)] for i in range(12)})
     assert len({(x.get("stroke"), x.get("stroke-dasharray")) for x in drawn.iter("polyline")}) == 12

@@ -61,7 +61,9 @@ def test_the_vote_on_duration_alone_matches_a_plain_one(size, stored):
     ]
     keys = np.arange(size)
     assert (
-        accuracy._by_time((keys, times), classes, (keys + size * (not stored), asked)).tolist()
+        accuracy._predict_by_time(
+            (keys, times), classes, (keys + size * (not stored), asked)
+        ).tolist()
         == wanted
     )
 

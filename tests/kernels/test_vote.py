@@ -25,7 +25,7 @@ def test_the_vote_follows_its_definition(place):
     weight, duration = rng.random((n, 9)), rng.integers(1, 300, (n, 9)).astype(float)
     weight *= 9 / weight.sum(axis=1, keepdims=True)
     elapsed = rng.integers(0, 130, n).astype(float)
-    ballots = map(place.sent, (weight, duration, np.full((n, 9), -1)), (float, float, np.int8))
+    ballots = map(place.send, (weight, duration, np.full((n, 9), -1)), (float, float, np.int8))
     _, delay, p_late = vote.tally_votes(tuple(ballots), elapsed, np.full(n, 100.0), LIMITS)
     for i in range(n):
         total = np.maximum(duration[i], elapsed[i])

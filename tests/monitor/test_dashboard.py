@@ -83,7 +83,7 @@ def visit(people, client):
         return page
 
     for page in people:
-        page.context.run("weberror", failed)
+        page.context.on("weberror", failed)
     yield visit
     for page in people:
         page.context.remove_listener("weberror", failed)

@@ -138,7 +138,7 @@ def test_forget_says_that_it_has_deleted_when_the_rewriting_fails(desk, monkeypa
 
 
 def test_stalled_uploads_block_nobody_and_are_ended(desk, monkeypatch):
-    monkeypatch.setattr("cbr.monitor.http.bodies.STALL_S", 1.5)
+    monkeypatch.setattr("cbr.monitor.http.dependencies.STALL_S", 1.5)
     with running(desk) as client, ExitStack() as stack:
         for _ in range(40):
             stalled = stack.enter_context(

@@ -8,14 +8,16 @@ from monitoring import channels, eventually, process, running, unsent
 from prometheus_client.parser import text_string_to_metric_families
 from serving import served
 
-from cbr.monitor.channels.routes import routes_of
+from cbr.monitor.channels.routes import parse_routes
 
 
 def test_a_redirect_is_no_delivery_and_its_error_holds_no_secret(desk, caplog):
     with served({"/login": b"Welcome"}) as receiver:
         receiver.moved["/hook/secret"] = "/login"
         with running(
-            desk, routes=routes_of({"webhook": f"{receiver.url}/hook/secret"}), webhook_secret="key"
+            desk,
+            routes=parse_routes({"webhook": f"{receiver.url}/hook/secret"}),
+            webhook_secret="key",
         ) as client:
             error = eventually(lambda: channels(client)["webhook"]["error"])
             assert unsent(client) == 1

@@ -15,7 +15,7 @@ import cbr
 from cbr.data.export import write_log
 from cbr.data.reading.read import read_log
 from cbr.measures.registry import MeasureChoice
-from cbr.monitor.channels.routes import routes_of
+from cbr.monitor.channels.routes import parse_routes
 from cbr.monitor.retraining import Retrainer
 from cbr.service.bases import configure
 
@@ -65,7 +65,7 @@ def test_a_bad_batch_is_refused_whole_and_names_its_row(fault, base):
 
 def test_after_a_replay_the_verdicts_are_those_of_classify(base, run, tmp_path, monkeypatch):
     monkeypatch.setattr("cbr.monitor.sources.replay.BATCH_EVENTS", 25)
-    monkeypatch.setattr("cbr.monitor.sources.pace.CHECKS", 1)
+    monkeypatch.setattr("cbr.monitor.sources.replay.CHECKS", 1)
     monkeypatch.setattr("cbr.monitor.scheduler.COMPACT_EVENTS", 40)
     monkeypatch.setattr("cbr.monitor.scheduler.COMPACT_AFTER_S", 0.1)
     monkeypatch.setattr("cbr.monitor.scorer.SLICE_CASES", 3)
@@ -148,7 +148,7 @@ def test_the_track_record_tests_stored_forecasts(desk):
 def test_the_webhook_gets_signed_alerts_after_failures_and_a_restart(desk):
     with served() as receiver:
         options = {"webhook_secret": "key", "alert_at": 0.5}
-        options["routes"] = routes_of({"webhook": receiver.url})
+        options["routes"] = parse_routes({"webhook": receiver.url})
         receiver.down = True
         with running(desk, **options) as client:
             post(client, HARD)

@@ -41,7 +41,7 @@ def test_any_other_address_needs_a_token(desk, run):
 
 
 def test_limits_give_413_and_429_and_a_locked_base_503(desk, monkeypatch):
-    monkeypatch.setattr("cbr.monitor.http.bodies.BODY_BYTES", 1000)
+    monkeypatch.setattr("cbr.monitor.http.dependencies.BODY_BYTES", 1000)
     monkeypatch.setattr("cbr.db.writer.SHARED_WAIT_S", 0.2)
     with running(desk) as client:
         assert client.post("/events", content=b" " * 1001).status_code == 413

@@ -12,9 +12,9 @@ from monitoring import post, running, settled
 import cbr
 from cbr.cases.verdicts import sort_by_urgency
 from cbr.data.log import EventLog
-from cbr.monitor.channels.wording import Wording
+from cbr.monitor.channels.messages import AlertFormatter
 from cbr.monitor.options import MonitorOptions
-from cbr.monitor.views.listing import Listing
+from cbr.monitor.views.cases import CaseListing
 from cbr.service.outlook import Outlook
 from cbr.service.verdict_table import ScoredCases, Selection
 from cbr.sla.rules import STATES
@@ -59,7 +59,7 @@ def test_a_page_is_that_part_of_the_whole_sorted_list(slas, keys, offset, limit)
     tables = (
         pa.Table.from_pylist(rows, pa.schema(zip(names, kinds, strict=True))) for rows in slas
     )
-    parts = [ScoredCases(sort_by_urgency(one), EventLog.empty(), [], 0) for one in tables]
+    parts = [ScoredCases(sort_by_urgency(one), EventLog.empty(), [], 0, "cpu") for one in tables]
     wanted = [row for rows in slas for row in rows if row["state"] in ("at_risk", "on_track")]
     wanted.sort(key=lambda row: row["case"])
     rank = {"state": STATES.index, "word": str.lower, "number": float, "p_late": float, "case": str}
@@ -68,7 +68,7 @@ def test_a_page_is_that_part_of_the_whole_sorted_list(slas, keys, offset, limit)
         known.sort(key=lambda row: rank[name](row[name]), reverse=down)
         wanted = known + [row for row in wanted if row[name] is None]
     chosen = Selection(("at_risk", "on_track"), sort=["-" * down + name for name, down in keys])
-    total, page = Listing(parts, chosen, None, None, None).page(offset, limit)
+    total, page = CaseListing(parts, chosen, None, None, None).page(offset, limit)
     assert (total, page.to_pylist()) == (len(wanted), wanted[offset:][:limit])
 
 
@@ -141,11 +141,13 @@ def test_a_ticket_s_link_is_a_web_address_with_the_id_after_its_host(url):
 
 
 def test_messages_count_the_dormant_as_overdue_and_a_digest_links_to_its_cases():
-    wording = Wording(lambda: "UTC", lambda *_: None, "https://cbr.example")
+    wording = AlertFormatter(lambda: "UTC", lambda *_: None, "https://cbr.example")
     row = Outlook("all", "default", 9, 2, 1, 3, 0, 1.0, 0, 2, 0, None)
-    assert wording.morning(at(0), [row], [], [], 0).body.startswith("9 open, 5 overdue, 1 at risk.")
+    assert wording.format_morning_list(at(0), [row], [], [], 0).body.startswith(
+        "9 open, 5 overdue, 1 at risk."
+    )
     digest = {"id": 7, "kind": "digest", "case": None, "message": "Some."}
-    assert wording.line(digest) == "Some. https://cbr.example/#alerts?digest=7"
+    assert wording.format_line(digest) == "Some. https://cbr.example/#alerts?digest=7"
 
 
 def test_a_precedent_matches_at_the_same_step_under_an_sla_that_begins_later(base):

@@ -24,14 +24,14 @@ def wait_for_kill(*_):
 LOAD_IN_PROCESSES = """
 from cbr.data.reading import pipeline
 
-pipeline.LARGE_BYTES, pipeline.LARGE_BLOCK_BYTES = 0, 20_000
-pipeline.PROCESSES_FROM, pipeline.PROCESSES_FROM_BYTES = 2, 0
+pipeline.LARGE_BYTES, pipeline.LARGE_CHUNK_BYTES = 0, 20_000
+pipeline.MIN_PROCESS_WORKERS, pipeline.MIN_PROCESS_BYTES = 2, 0
 cbr.CaseBase(sys.argv[1]).load(sys.argv[2], end="Deliver", jobs=2, progress=wait_for_kill)
 """
 EXPORT = """
-from cbr.data.export import write
+from cbr.data import export
 
-write._csv_lines = lambda *_, **__: wait_for_kill()
+export._format_csv = lambda *_, **__: wait_for_kill()
 cbr.CaseBase(sys.argv[1]).export(sys.argv[2])
 """
 

@@ -75,7 +75,7 @@ def test_any_mix_of_loads_and_live_events_keeps_each_event_once(deliveries):
         assert found == expected
         assert base.check() == []
         with open_snapshot(base.path) as snapshot:
-            counts = bases.counts(snapshot)
+            counts = bases.count(snapshot)
     traces = ["".join(e["activity"][0] for e in events) for events in expected.values()]
     assert (counts.cases, counts.events) == (len(expected) + 1, len(notes) + 3)
     assert counts.open == sum("c" not in trace.rpartition("r")[2] for trace in traces)

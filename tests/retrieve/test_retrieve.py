@@ -28,7 +28,7 @@ def past():
 def plainly(fit, past, masked, question, query):
     """(case, position) of the precedents: sort every state, and keep each case's first."""
     ids, end_us = past.log.ids.to_pylist(), past.log.time_us[past.last].tolist()
-    blocks, found = fit.code(past), {}
+    blocks, found = fit.encode_precedents(past), {}
 
     def add(states, distances, limit):
         rows = zip(
@@ -52,7 +52,7 @@ def plainly(fit, past, masked, question, query):
 @pytest.mark.parametrize("measure", ["learned", "igsl"])
 @pytest.mark.parametrize(("seed", "k"), [(0, 1), (1, 20), (2, 100), (3, 500)])
 def test_any_split_into_parts_finds_what_a_plain_sort_finds(past, measure, seed, k):
-    rng, fit = np.random.default_rng(seed), MEASURES[measure].learn(draw_sample([past], RULES))
+    rng, fit = np.random.default_rng(seed), MEASURES[measure].train(draw_sample([past], RULES))
     rows = rng.choice(len(past.log.case), 25, replace=False)
     log = past.log.take_prefixes(rows[np.unique(past.log.case[rows], return_index=True)[1]])
     asked = Cases.running(log, RULES)
@@ -95,7 +95,7 @@ def test_the_time_left_is_a_quantile_of_the_ballots_and_agrees_with_the_class():
     ballots = Proposals(weight, duration, np.full(weight.shape, -1, np.int8))
     cases = SimpleNamespace(rules=RULES, finished=np.zeros(200, bool))
     standing = SimpleNamespace(cases=cases, elapsed_us=elapsed, deadline_us=np.full(200, 100.0))
-    outcome = vote(standing, SimpleNamespace(by_state=True), ballots)
+    outcome = vote(standing, SimpleNamespace(compares_states=True), ballots)
     for i in range(200):
         total = np.maximum(duration[i], elapsed[i])
         for remaining, level in zip(outcome.remaining_us[i], (0.5, 0.1, 0.9), strict=True):

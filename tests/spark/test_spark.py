@@ -52,7 +52,7 @@ def single(history, tmp_path_factory):
 
 def test_a_folder_that_spark_wrote_gives_the_same_verdicts(spark, single, history, tmp_path):
     frame = spark.createDataFrame(pyarrow.parquet.read_table(history))
-    frame.deduplicate().write.partitionBy("activity").parquet(str(folder := tmp_path / "written"))
+    frame.distinct().write.partitionBy("activity").parquet(str(folder := tmp_path / "written"))
     (folder / "_temporary").mkdir()
     pyarrow.parquet.write_table(RUNNING, folder / "_temporary" / "part-0.parquet")
     with cbr.SparkHistory(folder, spark=spark, end="close") as many:

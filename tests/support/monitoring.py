@@ -73,9 +73,9 @@ def running(base, **options):
     """A client of a monitor on the events' clock, unless the options say otherwise."""
     serving = MonitorOptions(**{"port": 0, "clock": "events", "poll": "0.05"} | options)
     patient = patch("cbr.monitor.monitor.FRESH_WAIT_S", 60)  # no test may depend on speed
-    with patient, server.bound(serving) as listener, Monitor(base.path, serving) as monitor:
+    with patient, server.bind_socket(serving) as listener, Monitor(base.path, serving) as monitor:
         listener.listen()
-        app = server.application(monitor)
+        app = server.create_app(monitor)
         web = uvicorn.Server(uvicorn.Config(app, log_level="warning", proxy_headers=False))
         thread = threading.Thread(target=web.run, args=([listener],))
         thread.start()

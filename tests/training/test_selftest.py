@@ -5,7 +5,7 @@ import pytest
 from making import table, until
 
 import cbr
-from cbr.evaluate.backtest.methods import rivals
+from cbr.evaluate.backtest import rivals
 
 
 def arrivals(count, hours, columns=lambda number: {}):
@@ -96,7 +96,7 @@ def test_accuracy_on_a_real_log(shared, monkeypatch):
     monkeypatch.setattr("cbr.evaluate.backtest.scores.RESAMPLES", 2)
     monkeypatch.setattr("cbr.evaluate.backtest.protocol.WATCHED_CASES", 10)
     monkeypatch.setattr(
-        "cbr.evaluate.backtest.methods.rivals.boosting", lambda train, *_: rivals.elapsed(train)
+        "cbr.evaluate.backtest.rivals.train_boosting", lambda train, *_: rivals.train_elapsed(train)
     )
     found = cbr.backtest(shared / "logs" / "bpic2020_international.xes.gz", queries=1500)
     ours, elapsed = found.at_events["learned"], found.at_events["elapsed"]

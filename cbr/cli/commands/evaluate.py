@@ -11,7 +11,7 @@ import cbr
 from cbr.cli.flags import Logs, ReportFlag, ReportFormat, check_output_path, with_flags
 from cbr.cli.output import print_error, print_json, print_line, print_notice, print_table
 from cbr.data.export import write_text
-from cbr.evaluate.backtest import report, wording
+from cbr.evaluate.backtest import reporting
 from cbr.evaluate.speed import compare
 from cbr.service.options import DiscoverKeywords, LoadKeywords
 from cbr.service.settings_file import RULE_KEYS, read_settings
@@ -34,16 +34,16 @@ def backtest(
         print_notice(f"wrote {html}")
     if form == ReportFormat.json:
         return print_json(result.to_dict())
-    for line in [*wording.opening(result), "", *wording.introduction(result)]:
+    for line in [*reporting.summarise(result), "", *reporting.describe_test(result)]:
         print_line(line)
-    for title, tables in report.sections(result).items():
+    for title, tables in reporting.build_tables(result).items():
         print_line()
         print_line(title)
         for headers, *rows in tables:
             print_line()
             print_table(headers, rows, right=headers[1:])
     print_line()
-    for term, text in wording.meanings(result).items():
+    for term, text in reporting.list_meanings(result).items():
         print_line(f"{term}: {text}")
 
 

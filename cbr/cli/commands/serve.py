@@ -12,10 +12,10 @@ from cbr.data.options import ReadOptions
 from cbr.data.reading.read import read_log
 from cbr.db.writer import write
 from cbr.measures.registry import MeasureChoice
-from cbr.monitor.channels.routes import Route, routes_of
-from cbr.monitor.channels.service import Service
-from cbr.monitor.channels.webhook import send_test, stored_secret
-from cbr.monitor.channels.wording import Note, inert
+from cbr.monitor.channels.messages import Notification, escape_mentions
+from cbr.monitor.channels.notifier import AppriseService
+from cbr.monitor.channels.routes import Route, parse_routes
+from cbr.monitor.channels.webhook import load_or_create_secret, send_test
 from cbr.monitor.http import server
 from cbr.monitor.options import MonitorOptions
 from cbr.monitor.sources.replay import replay as send
@@ -47,7 +47,7 @@ WebhookFlag = Annotated[
 
 
 def _routes(urls: list[str] | None, webhook: str | None, config: Settings) -> tuple[Route, ...]:
-    return routes_of(urls or read_settings(config).get("notify", []), webhook)
+    return parse_routes(urls or read_settings(config).get("notify", []), webhook)
 
 
 @with_flags(LoadKeywords, into="loading")
@@ -106,13 +106,13 @@ def notify(
         raise cbr.InputError(
             "there are no channels: give --notify URL, --webhook URL or --config FILE"
         )
-    about = f" about {inert(base.name)}" if base else ""
-    note = Note("A test from cbr", f"Alerts{about} will arrive here.")
+    about = f" about {escape_mentions(base.name)}" if base else ""
+    note = Notification("A test from cbr", f"Alerts{about} will arrive here.")
     failed = False
     for route in routes:
         try:
             if route.for_people:
-                service = Service(route)  # which checks the URL
+                service = AppriseService(route)  # which checks the URL
                 if test:
                     service.send(note)
             elif test:
@@ -127,7 +127,7 @@ def notify(
 def _base_secret(base: Path | None) -> str:
     if not base:
         raise cbr.InputError("give --webhook-secret, or a BASE whose key signs the test")
-    return write(base, stored_secret)
+    return write(base, load_or_create_secret)
 
 
 @with_flags(LoadKeywords, into="reading", only=(*ReadKeywords.__annotations__, "config"))

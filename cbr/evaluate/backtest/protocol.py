@@ -22,12 +22,11 @@ from cbr.data.log import EventLog
 from cbr.sla.clock import FOREVER
 from cbr.sla.rules import Rules
 
-from .moments import Moments, at_events, at_moments, each_event, regular_looks
-
 HISTORY_SHARE = 0.7
 RIVAL_STATES = 50_000  # about as many events train the rivals
 RIVAL_MOMENTS = 20_000  # and at least as many arbitrary moments
 WATCHED_CASES = 500
+CHECKS = 20  # of a watched case, between its start and its deadline
 
 
 class Estimates(NamedTuple):
@@ -42,7 +41,7 @@ class Trial:
     """Moments in the lives of finished cases, and the truth about each."""
 
     cases: Cases
-    moments: Moments
+    moments: CaseMoments
     deadline: Deadline
 
     @staticmethod
@@ -52,7 +51,7 @@ class Trial:
         rows = [part.moments.rows + start for part, start in zip(trials, starts, strict=False)]
         idle_us = np.concatenate([part.moments.idle_us for part in trials])
         cases = Cases.concat([part.cases for part in trials], trials[0].cases.rules)
-        return Trial(cases, Moments(np.concatenate(rows), idle_us), trials[0].deadline)
+        return Trial(cases, CaseMoments(np.concatenate(rows), idle_us), trials[0].deadline)
 
     def __len__(self) -> int:
         return len(self.moments.rows)
@@ -62,12 +61,12 @@ class Trial:
         return self.cases.log.case[self.moments.rows].astype(np.int64)
 
     @cached_property
-    def seen(self) -> Cases:
+    def prefixes(self) -> Cases:
         """For each moment, its case with the events up to then and no others."""
         return Cases.running(self.cases.log.take_prefixes(self.moments.rows), self.cases.rules)
 
     @cached_property
-    def _dated(self) -> Flags:
+    def _is_date(self) -> Flags:
         return self.deadline.is_date(self.cases, self.moments.rows)
 
     @cached_property
@@ -77,12 +76,12 @@ class Trial:
         Like all times here it leaves out pauses, unless the deadline is a date.
         """
         rows, idle_us = self.moments
-        return self.cases.elapsed_us[rows] + idle_us + self.cases.paused_us[rows] * self._dated
+        return self.cases.elapsed_us[rows] + idle_us + self.cases.paused_us[rows] * self._is_date
 
     @cached_property
     def duration_us(self) -> Ints:
         waited_us = self.cases.paused_us[self.cases.last[self.case]]
-        return self.cases.duration_us[self.case] + waited_us * self._dated
+        return self.cases.duration_us[self.case] + waited_us * self._is_date
 
     @cached_property
     def left_us(self) -> Ints:
@@ -121,9 +120,9 @@ class Split(NamedTuple):
     test: Cases  # the later cases that finished
     unfinished: int  # the later cases that did not, whose outcome is unknown
     deadline: Deadline
-    world: Cases  # the whole log, in which queues are counted as of each moment
+    all_cases: Cases  # the whole log, in which queues are counted as of each moment
 
-    def trials(self, size: int) -> dict[str, Trials]:
+    def draw_trials(self, size: int) -> dict[str, Trials]:
         """Draw the moments for both kinds of trial, with up to `size` test queries in each."""
         rng, past, test = np.random.default_rng(0), self.known.precedents(), self.test
         share = RIVAL_STATES / (len(past.log.case) - len(past))
@@ -133,14 +132,14 @@ class Split(NamedTuple):
         watched = test.take(np.sort(rng.permutation(lasting)[:WATCHED_CASES]))
         drawn = {
             "at_events": (
-                at_events(past, states, rng),
-                at_events(test, size, rng),
-                each_event(watched),
+                _draw_events(past, states, rng),
+                _draw_events(test, size, rng),
+                _list_events(watched),
             ),
             "at_moments": (
-                at_moments(past, max(states, RIVAL_MOMENTS), rng),
-                at_moments(test, size, rng),
-                regular_looks(watched, self.deadline.allowed_us(watched, watched.first)),
+                _draw_moments(past, max(states, RIVAL_MOMENTS), rng),
+                _draw_moments(test, size, rng),
+                _list_checks(watched, self.deadline.allowed_us(watched, watched.first)),
             ),
         }
         return {
@@ -149,16 +148,16 @@ class Split(NamedTuple):
         }
 
 
-def splits(log: EventLog, rules: Rules, count: int) -> Iterator[Split]:
+def make_splits(log: EventLog, rules: Rules, count: int) -> Iterator[Split]:
     """Yield splits that share the later cases evenly. All have the first one's deadline."""
     shares, first = np.linspace(HISTORY_SHARE, 1, count + 1).tolist(), None
     for share, until in pairwise(shares):
-        current = split(log, rules, share, until)
+        current = split_log(log, rules, share, until)
         first = first or current
         yield current._replace(deadline=first.deadline)
 
 
-def split(log: EventLog, rules: Rules, share: float = HISTORY_SHARE, until: float = 1) -> Split:
+def split_log(log: EventLog, rules: Rules, share: float = HISTORY_SHARE, until: float = 1) -> Split:
     """Split at the quantile `share` of the case starts, and test up to the quantile `until`."""
     start_us = log.time_us[log.offsets[:-1]]
     since_us = np.ceil(np.quantile(start_us - start_us.min(), [share, until])).astype(np.int64)
@@ -179,3 +178,40 @@ def split(log: EventLog, rules: Rules, share: float = HISTORY_SHARE, until: floa
     deadline = replace(deadline, usual_us=usual_us)
     world = Cases.at(log, rules, end_us)
     return Split(cutoff_us, known, test, int((~later.finished).sum()), deadline, world)
+
+
+class CaseMoments(NamedTuple):
+    """Moments in the lives of cases. Each is an event's row, and the idle time since that event."""
+
+    rows: Ints
+    idle_us: Ints
+
+
+def _draw_events(cases: Cases, size: int, rng: np.random.Generator) -> CaseMoments:
+    """Draw distinct events, but never the one that finishes a case."""
+    rows = np.sort(rng.permutation(np.delete(np.arange(len(cases.log.case)), cases.last))[:size])
+    return CaseMoments(rows, np.zeros(len(rows), np.int64))
+
+
+def _draw_moments(cases: Cases, size: int, rng: np.random.Generator) -> CaseMoments:
+    """Draw evenly from all the time that cases were waiting, which is what a dashboard shows."""
+    wait_us = cases.wait_us
+    rows = np.sort(rng.choice(len(wait_us), size, p=wait_us / wait_us.sum(dtype=np.float64)))
+    return CaseMoments(rows, (rng.random(size) * wait_us[rows]).astype(np.int64))
+
+
+def _list_events(cases: Cases) -> CaseMoments:
+    """List each case's events before its last, but at most 100, since each prefix is copied."""
+    rows = np.delete(np.arange(len(cases.log.case)), cases.last)
+    rows = rows[rows - cases.first[cases.log.case[rows]] < 100]
+    return CaseMoments(rows, np.zeros(len(rows), np.int64))
+
+
+def _list_checks(cases: Cases, deadline_us: Floats) -> CaseMoments:
+    """List evenly spaced moments from each case's start to its deadline, while it is open."""
+    elapsed_us = (deadline_us[:, None] * np.arange(CHECKS) / CHECKS).astype(np.int64)
+    case, check = np.nonzero(elapsed_us < cases.duration_us[:, None])
+    elapsed_us, rows = elapsed_us[case, check], cases.first[case]
+    while (later := cases.elapsed_us[rows + 1] <= elapsed_us).any():
+        rows = rows + later
+    return CaseMoments(rows, elapsed_us - cases.elapsed_us[rows])

@@ -6,48 +6,63 @@ import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from cbr.cases.cases import Cases
-from cbr.cases.deadlines import Deadline
+from cbr.cases.deadlines import Deadline, check_deadlines
+from cbr.cases.endings import has_finished
+from cbr.cases.inferred_ends import with_inferred_ends
+from cbr.cases.missing_tickets import ListedTickets, StoredCases, reconcile
+from cbr.cases.rule_checks import LogContents, check_rules
 from cbr.data.columns import to_datetime
 from cbr.data.errors import InputError, Option
 from cbr.data.export import write_text
+from cbr.data.infer.mapping.ends import count_end_evidence
 from cbr.data.infer.roles import match_column
 from cbr.data.infer.zones import SECOND
 from cbr.data.log import EventLog
+from cbr.data.merge.snapshots import TicketListing, find_newest_seen_us
+from cbr.data.reading.read import read_log
 from cbr.data.sources.locate import without_secrets
 from cbr.data.text import quote_text
-from cbr.evaluate.alerting import FEW_CASES
+from cbr.db.snapshot import select_cases
+from cbr.evaluate.metrics import MIN_TEST_CASES
 from cbr.kernels.backends import require_backend
 from cbr.measures.columns.hindsight import duration_concordance
 from cbr.measures.learned.encoder import LearnedEncoder
 from cbr.measures.measure import Encoder
 from cbr.measures.registry import LEARNED, MeasureChoice
-from cbr.service.options import BacktestKeywords
+from cbr.service.options import BacktestKeywords, LoadKeywords, split_options
+from cbr.service.settings_file import with_settings
 from cbr.service.verdict_table import parse_period_us
+from cbr.sla.clock import now_us
 from cbr.sla.conditions import require_column
 from cbr.sla.rules import ALL, Rules
 from cbr.training.boosting import MIN_CASES
 
-from .figures import Figures, Fold
-from .history import read_history
-from .methods.asking import Asked, ask, ask_target, check_rivals, pooled_scores
-from .outlook import check_outlook
-from .protocol import Split, Trial, splits
-from .report import to_html
-from .scores import Scores, watched_alerts
+from .predictions import (
+    FoldPredictions,
+    check_outlook,
+    check_rivals,
+    predict_lateness,
+    predict_target,
+    score_folds,
+)
+from .protocol import Split, Trial, make_splits
+from .reporting import BacktestResult, Fold, to_html
+from .scores import Scores, compare_watched
 
-SUSPECT = 0.85  # a column that orders more pairs of cases by duration looks like hindsight
-TOO_GOOD = 0.97  # a higher AUC is suspect, overall or early in the cases
-MOST_CUTOFFS = 50
+SUSPECT_SHARE = 0.85  # a column that orders more pairs of cases by duration looks like hindsight
+SUSPECT_AUC = 0.97  # a higher AUC is suspect, overall or early in the cases
+MAX_CUTOFFS = 50
 _log = logging.getLogger("cbr")
 
 
 @dataclass(frozen=True)
-class Backtest(Figures):
+class Backtest(BacktestResult):
     """The results of `backtest`, which can be saved as a report."""
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -61,17 +76,17 @@ def backtest(logs: Sequence[Any], keywords: BacktestKeywords) -> Backtest:
     choice = MeasureChoice.parse(keywords["measure"], keywords["weights"])
     measure, alert_at = choice.measure().name, keywords["alert_at"]
     within_us = parse_period_us(keywords["within"], "within")
-    log, all_rules = read_history(logs, keywords)
+    log, all_rules = _read_history(logs, keywords)
     rules = all_rules.for_sla(keywords["sla"])
     by = keywords["by"] and require_column(Option("by"), keywords["by"], log.attributes)
     deadline = Deadline.parse(rules, None)
     deadline.check_values(deadline.values(log), strict=True)
 
     folds = _predict_folds(log, rules, choice, keywords)
-    first, scores = folds[0], pooled_scores(folds, alert_at)
-    pooled = first.past._replace(  # the first cutoff, with the test cases of all
-        test=Cases.concat([fold.past.test for fold in folds], rules),
-        unfinished=sum(fold.past.unfinished for fold in folds),
+    first, scores = folds[0], score_folds(folds, alert_at)
+    pooled = first.split._replace(  # the first cutoff, with the test cases of all
+        test=Cases.concat([fold.split.test for fold in folds], rules),
+        unfinished=sum(fold.split.unfinished for fold in folds),
     )
     result = Backtest(
         **scores,
@@ -86,15 +101,15 @@ def backtest(logs: Sequence[Any], keywords: BacktestKeywords) -> Backtest:
         sla=rules.name,
         rolling=[_score_fold(fold, alert_at) for fold in folds] if len(folds) > 1 else [],
         measure=measure,
-        logs=list(map(_named, logs)),
+        logs=list(map(_name_log, logs)),
         rules=all_rules.to_dict(),
     )
-    if first.question:
-        return replace(result, target=first.question.target.name)
+    if first.predictor:
+        return replace(result, target=first.predictor.target.name)
     watch = Trial.concat([fold.trials["at_moments"].watch for fold in folds])
-    p_late = np.concatenate([fold.said["at_moments"][measure][1] for fold in folds])
+    p_late = np.concatenate([fold.answers["at_moments"][measure][1] for fold in folds])
     outlook = check_outlook(log, pooled, first.forecasters[measure], by, within_us)
-    return replace(result, outlook=outlook, alerting=watched_alerts(watch, p_late, alert_at))
+    return replace(result, outlook=outlook, alerting=compare_watched(watch, p_late, alert_at))
 
 
 def _check_keywords(keywords: BacktestKeywords) -> None:
@@ -103,8 +118,8 @@ def _check_keywords(keywords: BacktestKeywords) -> None:
         raise InputError(Option("alert_at"), " is a chance above 0 and up to 1, like 0.8")
     if keywords["queries"] < 1:
         raise InputError(Option("queries"), " must be at least 1")
-    if not 1 <= keywords["rolling"] <= MOST_CUTOFFS:
-        raise InputError(Option("rolling"), f" must be from 1 to {MOST_CUTOFFS}")
+    if not 1 <= keywords["rolling"] <= MAX_CUTOFFS:
+        raise InputError(Option("rolling"), f" must be from 1 to {MAX_CUTOFFS}")
     check_rivals(dict(keywords["rivals"] or {}), keywords["target"])
     if keywords["sla"] == ALL:
         raise InputError("a backtest is for one SLA: name it with ", Option("sla"))
@@ -112,37 +127,39 @@ def _check_keywords(keywords: BacktestKeywords) -> None:
 
 def _predict_folds(
     log: EventLog, rules: Rules, choice: MeasureChoice, keywords: BacktestKeywords
-) -> list[Asked]:
+) -> list[FoldPredictions]:
     """Train and run all methods at each cutoff. The cutoffs share the queries evenly."""
     count, target, folds = keywords["rolling"], keywords["target"], []
     queries = -(-keywords["queries"] // count)
     options = queries, dict(keywords["rivals"] or {}), keywords["backend"], choice
-    for number, split in enumerate(splits(log, rules, count), 1):
+    for number, split in enumerate(make_splits(log, rules, count), 1):
         day = f"{to_datetime(split.cutoff_us):%Y-%m-%d}"
         _log.info("cutoff %s of %s, %s: training", number, count, day)
-        folds.append(ask_target(split, target, *options) if target else ask(split, *options))
+        folds.append(
+            predict_target(split, target, *options) if target else predict_lateness(split, *options)
+        )
     return folds
 
 
-def _score_fold(fold: Asked, alert_at: float) -> Fold:
-    split, scores = fold.past, pooled_scores([fold], alert_at)
+def _score_fold(fold: FoldPredictions, alert_at: float) -> Fold:
+    split, scores = fold.split, score_folds([fold], alert_at)
     cutoff = to_datetime(split.cutoff_us)
     return Fold(cutoff, len(split.known.precedents()), len(split.test), **scores)
 
 
-def _named(log: Any) -> str:
+def _name_log(log: Any) -> str:
     is_path = isinstance(log, str | os.PathLike)
     return without_secrets(os.fspath(log)) if is_path else "a table in memory"
 
 
-def _warn(folds: list[Asked], pooled: Split, scores: dict[str, Scores]) -> list[str]:
+def _warn(folds: list[FoldPredictions], pooled: Split, scores: dict[str, Scores]) -> list[str]:
     """Log and return the reasons to doubt the scores, and the columns that were left out."""
     first, warnings = folds[0], []
-    if not first.question:
+    if not first.predictor:
         test = Trial.concat([fold.trials["at_events"].test for fold in folds])
         encoder = first.forecasters[LEARNED.name].model.encoder
-        warnings = _doubts(pooled, test) + _suspects(pooled, encoder, scores)
-    elif (auc := scores[LEARNED.name].auc or 0) > TOO_GOOD:
+        warnings = _check_log(pooled, test) + _check_columns(pooled, encoder, scores)
+    elif (auc := scores[LEARNED.name].auc or 0) > SUSPECT_AUC:
         warnings.append(
             f"an AUC of {auc:.3f} is very high: unless the answer follows from the steps, "
             "a column may have been filled in afterwards"
@@ -154,12 +171,12 @@ def _warn(folds: list[Asked], pooled: Split, scores: dict[str, Scores]) -> list[
     return warnings
 
 
-def _doubts(split: Split, trial: Trial) -> list[str]:
+def _check_log(split: Split, trial: Trial) -> list[str]:
     """Warn if the log has too few cases, or too many whose outcome is not known yet."""
     history, test, doubts = split.known.precedents(), split.test, []
     late = len(np.unique(trial.case[trial.late]))
     on_time = len(np.unique(trial.case)) - late
-    if len(history) < MIN_CASES or min(late, on_time) < FEW_CASES:
+    if len(history) < MIN_CASES or min(late, on_time) < MIN_TEST_CASES:
         doubts.append(
             f"the log is too short for reliable scores: {len(history):,} cases to train on, and "
             f"{late:,} late and {on_time:,} on-time ones to test on; see the intervals"
@@ -181,7 +198,7 @@ def _doubts(split: Split, trial: Trial) -> list[str]:
     return doubts
 
 
-def _suspects(split: Split, encoder: Encoder, scores: dict[str, Scores]) -> list[str]:
+def _check_columns(split: Split, encoder: Encoder, scores: dict[str, Scores]) -> list[str]:
     """Warn of columns that look like hindsight. If the scores are too good, name the likeliest."""
     assert isinstance(encoder, LearnedEncoder)
     cases = split.known.precedents()
@@ -191,7 +208,7 @@ def _suspects(split: Split, encoder: Encoder, scores: dict[str, Scores]) -> list
     advice += "if it is filled in later, ignore it"
     aucs = [scores[name].auc for name in (LEARNED.name, "boosting")]
     best = max(auc or 0 for auc in (*aucs, scores[LEARNED.name].earliness[0]))
-    if best > TOO_GOOD:
+    if best > SUSPECT_AUC:
         warning, weights = f"an AUC of {best:.3f} looks too good to be true", encoder.importance()
         forced = {match_column(name, list(kinds)) for name in cases.rules.use}
         if chief := next((name for name in weights if name in forced), None):
@@ -206,5 +223,25 @@ def _suspects(split: Split, encoder: Encoder, scores: dict[str, Scores]) -> list
     return [
         f"{quote_text(name)} looks like hindsight: {advice.format(share)}"
         for name, share in shares.items()
-        if share > SUSPECT and kinds[name] == "number"
+        if share > SUSPECT_SHARE and kinds[name] == "number"
     ]
+
+
+def _read_history(logs: Sequence[Any], keywords: BacktestKeywords) -> tuple[EventLog, Rules]:
+    """Read the logs into memory, with the events and the rules that a new base would have."""
+    values = with_settings({**keywords, "sla": None}, LoadKeywords)  # here `sla` is only a name
+    options, changes = split_options(values, Rules())
+    check_deadlines(Rules().with_changes(changes).for_sla(keywords["sla"]))
+    listings, memory = list[TicketListing](), options.memory
+    log = read_log(logs, options, listings=listings)
+    counted = partial(count_end_evidence, memory.products, log)
+    contents = LogContents.from_log(log, memory.milestones)
+    rules = Rules().with_changes(
+        with_inferred_ends(Rules(), changes, memory, counted, contents.sample)
+    )
+    check_rules(rules, Rules(), contents)
+    if len(listings) > 1 and rules.has_ends:
+        at_us = find_newest_seen_us(log.events, now_us()) or now_us()
+        cases = StoredCases(log.take(~has_finished(log, rules, at_us)), partial(select_cases, log))
+        log = reconcile(ListedTickets(), listings, cases, options.missing).applied_to(log)
+    return log, rules

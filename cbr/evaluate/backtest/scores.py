@@ -10,16 +10,22 @@ import numpy as np
 
 from cbr.cases.deadlines import delay_class
 from cbr.data.columns import Flags, Floats, Ints
-from cbr.evaluate.alerting import Alerting, Looks, alerting
-from cbr.evaluate.scoring import Tested, alert_scores, auc
+from cbr.evaluate.metrics import (
+    AlertComparison,
+    CaseChecks,
+    ForecastOutcomes,
+    compare_alerts,
+    compute_auc,
+    score_alerts,
+)
 from cbr.sla.rules import CLASSES
 
 from .protocol import Estimates, Trial
 
 RESAMPLES = 200
 BANDS = 5  # parts of the time allowed, each with its own AUC
-MOST_CLASSES = 20  # only the commonest classes of a target count in the AUC, and train rivals
-FEW_QUERIES = 10  # with fewer late or on-time ones, a band's AUC is noise
+MAX_CLASSES = 20  # only the commonest classes of a target count in the AUC, and train rivals
+MIN_QUERIES = 10  # with fewer late or on-time ones, a band's AUC is noise
 
 
 @dataclass(frozen=True)
@@ -43,12 +49,12 @@ class Scores:
     late_cases: int = 0  # and behind `recall`
 
 
-def score(
+def score_lateness(
     test: Trial, forecast: Estimates, watch: Trial, watched: Floats, alert_at: float
 ) -> Scores:
     """Score forecasts of lateness. `watched` holds the chance given at each moment of `watch`."""
     p_late, late, undecided = forecast.p_late, test.late, test.undecided
-    outcomes = Tested(late, p_late, undecided, test.left_us, forecast.remaining_us)
+    outcomes = ForecastOutcomes(late, p_late, undecided, test.left_us, forecast.remaining_us)
     true, predicted = (
         delay_class(duration_us, test.deadline_us, test.cases.rules)
         for duration_us in (test.duration_us, test.elapsed_us + forecast.remaining_us[:, 0])
@@ -57,7 +63,7 @@ def score(
     return Scores(
         **_bootstrap(outcomes.scores, test.case, RESAMPLES),
         confusion=_count_confusion(true, predicted, {name: i for i, name in enumerate(CLASSES)}),
-        **_alerts(watch, watched >= alert_at),
+        **_score_watched(watch, watched >= alert_at),
         queries=len(test),
         calibration=outcomes.calibration(),
         earliness=[_band_auc(late, p_late, undecided & (band == b)) for b in range(BANDS)],
@@ -72,11 +78,14 @@ def score_target(case: Ints, true: Ints, chances: Floats, classes: list[str]) ->
     """
     hits, predicted = true[:, None] == np.arange(len(classes)), chances.argmax(axis=1)
     errors = ((chances - hits) ** 2).sum(axis=1) / 2
-    common = np.argsort(-hits.sum(axis=0), kind="stable")[:MOST_CLASSES]
+    common = np.argsort(-hits.sum(axis=0), kind="stable")[:MAX_CLASSES]
     ranked, shown = common if len(classes) > 2 else common[:1], np.sort(common)
 
     def weighted_scores(weight: Floats) -> dict[str, Any]:
-        pairs = [(auc(hits[:, i], chances[:, i], weight), weight[hits[:, i]].sum()) for i in ranked]
+        pairs = [
+            (compute_auc(hits[:, i], chances[:, i], weight), weight[hits[:, i]].sum())
+            for i in ranked
+        ]
         known = np.array([pair for pair in pairs if pair[0] is not None])
         return {
             "auc": float(np.average(known[:, 0], weights=known[:, 1])) if len(known) else None,
@@ -96,8 +105,8 @@ def score_target(case: Ints, true: Ints, chances: Floats, classes: list[str]) ->
 
 
 def _band_auc(late: Flags, p_late: Floats, inside: Flags) -> float | None:
-    few = min(late[inside].sum(), (~late[inside]).sum()) < FEW_QUERIES
-    return None if few else auc(late, p_late, inside.astype(float))
+    few = min(late[inside].sum(), (~late[inside]).sum()) < MIN_QUERIES
+    return None if few else compute_auc(late, p_late, inside.astype(float))
 
 
 def _bootstrap(score: Callable[[Floats], dict[str, Any]], case: Ints, draws: int) -> dict[str, Any]:
@@ -122,20 +131,20 @@ def _count_confusion(true: Any, predicted: Any, codes: dict[str, int]) -> dict[s
     }
 
 
-def _alerts(watch: Trial, high: Flags) -> dict[str, Any]:
+def _score_watched(watch: Trial, high: Flags) -> dict[str, Any]:
     """Score the alerts. A case has at most one, at its first high chance before the deadline."""
     raised = np.flatnonzero(high & watch.undecided)
     first = raised[np.unique(watch.case[raised], return_index=True)[1]]
     lead_us = (watch.deadline_us - watch.elapsed_us)[first]
     counts = {"alerts": len(first), "late_cases": len(np.unique(watch.case[watch.late]))}
-    return alert_scores(watch.late[first], lead_us, counts["late_cases"]) | counts
+    return score_alerts(watch.late[first], lead_us, counts["late_cases"]) | counts
 
 
-def watched_alerts(watch: Trial, p_late: Floats, alert_at: float) -> Alerting:
+def compare_watched(watch: Trial, p_late: Floats, alert_at: float) -> AlertComparison:
     """Compare the alerts with a timer. A case is late by the deadline at its last check."""
     _, from_end, case = np.unique(watch.case[::-1], return_index=True, return_inverse=True)
     last, undecided = len(watch) - 1 - from_end, watch.undecided
     columns = case[::-1], p_late, watch.elapsed_us, watch.deadline_us
-    checks = Looks._make(column[undecided] for column in columns)
+    checks = CaseChecks._make(column[undecided] for column in columns)
     ends = watch.late[last], watch.duration_us[last].astype(float), watch.deadline_us[last]
-    return alerting(*ends, checks, checks.p_late >= alert_at, alert_at)
+    return compare_alerts(*ends, checks, checks.p_late >= alert_at, alert_at)

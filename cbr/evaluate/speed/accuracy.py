@@ -27,10 +27,10 @@ from cbr.sla.rules import CLASSES
 
 NEIGHBOURS = 15
 Classes = NDArray[np.int8]
-Timed = tuple[NDArray[np.uint64], Ints]  # keys and times
+KeyedTimes = tuple[NDArray[np.uint64], Ints]  # keys and times
 
 
-class _Known(NamedTuple):
+class _CaseFacts(NamedTuple):
     """Finished cases, as the simple rules see them. A class is -1 where nothing gives one."""
 
     key: NDArray[np.uint64]  # the hash of its id
@@ -40,15 +40,15 @@ class _Known(NamedTuple):
     delay: Classes  # its class by the deadline
 
 
-def finished(history: SqliteHistory) -> Iterator[Cases]:
+def _iter_finished(history: SqliteHistory) -> Iterator[Cases]:
     for log in history.snapshot.iter_cases(history.snapshot.list_segments()):
         yield Cases.at(log, history.rules, now_us()).precedents()
 
 
-def some_finished(history: SqliteHistory, count: int) -> EventLog:
+def sample_finished(history: SqliteHistory, count: int) -> EventLog:
     """Return a sample of finished cases that does not depend on the order of loading."""
     kept = EventLog.empty()
-    for cases in finished(history):
+    for cases in _iter_finished(history):
         kept = EventLog.concat([kept, cases.log])
         kept = kept.take(np.sort(np.argsort(stable_hash(kept.ids))[:count]))
     return kept
@@ -56,10 +56,10 @@ def some_finished(history: SqliteHistory, count: int) -> EventLog:
 
 def share_right(predicted: Classes, cases: Cases, deadline: Deadline) -> float | None:
     """Return the share of the cases whose predicted class is right."""
-    return _share(predicted, _known(cases, deadline).label)
+    return _share(predicted, _collect_facts(cases, deadline).label)
 
 
-def accuracy(history: SqliteHistory, log: EventLog, unseen: bool) -> list[dict[str, Any]]:
+def measure_accuracy(history: SqliteHistory, log: EventLog, unseen: bool) -> list[dict[str, Any]]:
     """Return a row of accuracies for finished and for running cases. None is its own precedent.
 
     `learned` is only tested if the cases are `unseen`, since its model was trained on the stored
@@ -67,12 +67,12 @@ def accuracy(history: SqliteHistory, log: EventLog, unseen: bool) -> list[dict[s
     """
     deadline = Deadline.parse(history.rules, history.default_deadline_us())
     whole = Cases.at(log, history.rules, now_us())
-    queries = _known(whole, deadline)
-    parts = (_known(cases, deadline) for cases in finished(history))
-    past = _Known(*map(np.concatenate, zip(*parts, strict=True)))
+    queries = _collect_facts(whole, deadline)
+    parts = (_collect_facts(cases, deadline) for cases in _iter_finished(history))
+    past = _CaseFacts(*map(np.concatenate, zip(*parts, strict=True)))
     rows = np.arange(len(whole.log.case))
     open_cases = Cases.running(
-        whole.log.filter(rows <= _cuts(whole)[whole.log.case]), history.rules
+        whole.log.filter(rows <= _choose_cuts(whole)[whole.log.case]), history.rules
     )
 
     def row(cases: Cases, measure: Measure, time: str, truth: str) -> dict[str, Any]:
@@ -85,7 +85,7 @@ def accuracy(history: SqliteHistory, log: EventLog, unseen: bool) -> list[dict[s
         usable = getattr(past, truth) >= 0
         timed = (past.key[usable], getattr(past, time)[usable])
         classes = getattr(past, truth)[usable]
-        by_time = _by_time(timed, classes, (queries.key, getattr(queries, time)))
+        by_time = _predict_by_time(timed, classes, (queries.key, getattr(queries, time)))
         commonest = np.bincount(classes, minlength=1).argmax()
         return {
             "asked": "running" if cases is open_cases else "finished",
@@ -102,23 +102,23 @@ def accuracy(history: SqliteHistory, log: EventLog, unseen: bool) -> list[dict[s
     return [*results, row(open_cases, LEARNED, "elapsed_us", "delay")] if unseen else results
 
 
-def _known(cases: Cases, deadline: Deadline) -> _Known:
+def _collect_facts(cases: Cases, deadline: Deadline) -> _CaseFacts:
     progress = CaseProgress.at(cases, None, deadline)
     delay = delay_class(progress.elapsed_us, progress.deadline_us, cases.rules)
     delay = np.where(np.isnan(progress.deadline_us), -1, delay).astype(np.int8)
     label = np.where(cases.label >= 0, cases.label, delay)
-    elapsed_us = cases.elapsed_us[_cuts(cases)]
-    return _Known(stable_hash(cases.log.ids), cases.duration_us, elapsed_us, label, delay)
+    elapsed_us = cases.elapsed_us[_choose_cuts(cases)]
+    return _CaseFacts(stable_hash(cases.log.ids), cases.duration_us, elapsed_us, label, delay)
 
 
-def _cuts(cases: Cases) -> Ints:
+def _choose_cuts(cases: Cases) -> Ints:
     """Choose a row to cut each case at: not its last, nor its first, where IGSL has no link."""
     lengths = cases.log.lengths
     choices = np.maximum(lengths - 2, 1).astype(np.uint64)
     return cases.first + (lengths > 2) + (stable_hash(cases.log.ids) % choices).astype(np.int64)
 
 
-def _by_time(past: Timed, classes: Classes, queries: Timed) -> Classes:
+def _predict_by_time(past: KeyedTimes, classes: Classes, queries: KeyedTimes) -> Classes:
     """Predict the commonest class among the other cases with the nearest times."""
     order, reach = np.lexsort(past), NEIGHBOURS + 1
     keys, times_us, classes = past[0][order], past[1][order], classes[order]

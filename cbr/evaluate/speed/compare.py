@@ -20,7 +20,7 @@ from cbr.data.files import temporary_folder
 from cbr.data.reading.read import read_log
 from cbr.data.samples import retail
 from cbr.db.snapshot import open_snapshot
-from cbr.evaluate.chart import Axis, chart, side_by_side
+from cbr.evaluate.chart import Axis, draw_chart, join_charts
 from cbr.kernels.backends import Backend, BackendError, get_gpu_name, has_cuda, require_backend
 from cbr.kernels.compiling import list_cached_kernels
 from cbr.kernels.threads import count_threads
@@ -29,12 +29,12 @@ from cbr.retrieve.cache import Cache
 from cbr.service import bases
 from cbr.service.samples import generate
 
-from .accuracy import accuracy, some_finished
+from .accuracy import measure_accuracy, sample_finished
 from .timed_run import Job
 
 SIZES = (20, 1000, 10_000, 100_000, 1_000_000)
 FILES = 16
-MOST_QUERIES = 10_000
+MAX_QUERIES = 10_000
 ONE_THREAD = "one-thread"  # the search of `cpu`, which skips tiles, on a single thread
 _ONE_CORE = dict.fromkeys(("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "LOKY_MAX_CPU_COUNT"), "1")
 _NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}  # otherwise a load might build its index on the GPU
@@ -56,14 +56,14 @@ class Evaluation:
             "total_s": "Files to verdicts",
             "retrieve_s": f"Retrieval, {self.queries:,} queries",
         }
-        x, charts = _decades("cases", [run["cases"] for run in self.runs]), []
+        x, charts = _make_log_axis("cases", [run["cases"] for run in self.runs]), []
         for stage, title in titles.items():
             lines: dict[str, list[tuple[float, float]]] = {}
             for run in self.runs:
                 lines.setdefault(run["backend"], []).append((run["cases"], run[stage]))
-            y = _decades("seconds", [run[stage] for run in self.runs])
-            charts.append(chart(title, x, y, lines))
-        return side_by_side(charts)
+            y = _make_log_axis("seconds", [run[stage] for run in self.runs])
+            charts.append(draw_chart(title, x, y, lines))
+        return join_charts(charts)
 
 
 def evaluate(
@@ -81,8 +81,8 @@ def evaluate(
     require_backend(backend)
     if not sizes or min(sizes) < 1:
         raise InputError("each of ", Option("sizes"), " must be at least 1")
-    if not 1 <= queries <= MOST_QUERIES:
-        raise InputError(Option("queries"), f" must be from 1 to {MOST_QUERIES:,}")
+    if not 1 <= queries <= MAX_QUERIES:
+        raise InputError(Option("queries"), f" must be from 1 to {MAX_QUERIES:,}")
     if "-" in logs:
         raise InputError("each run reads the log again, so name a file, not standard input")
     names: list[str] = ["serial", "cpu" if backend == "auto" else backend]
@@ -95,44 +95,45 @@ def evaluate(
     for size in [0] if logs else sorted(set(sizes)):
         with temporary_folder() as folder:
             if logs:
-                job, size = _on_log(folder, logs, dict(options or {}), queries)
+                job, size = _prepare_log(folder, logs, dict(options or {}), queries)
             else:
-                job = _on_orders(folder, size, queries)
+                job = _prepare_orders(folder, size, queries)
             _log.info("%s cases", f"{size:,}")
             runs: list[dict[str, Any]] = []
             earlier, result = result.runs, replace(result, queries=len(job.queries))
             for name in names:
-                before, run = list_cached_kernels(), _run(_as(name, job, spark), name, size)
+                before = list_cached_kernels()
+                run = _run(_prepare_run(name, job, spark), name, size)
                 if list_cached_kernels() != before:
                     _log.info("  repeating that run, since it spent time on compiling")
-                    run = _run(_as(name, job, spark), name, size)
+                    run = _run(_prepare_run(name, job, spark), name, size)
                 runs.append(run)
-                so_far = earlier + _compared(runs)
+                so_far = earlier + _add_speedups(runs)
                 yield (result := replace(result, runs=so_far, break_even=_break_evens(so_far)))
             rows = [{"cases": size, **row} for row in _accuracy(job, not logs)]
             yield (result := replace(result, accuracy=result.accuracy + rows))
 
 
-def _on_orders(folder: Path, size: int, queries: int) -> Job:
+def _prepare_orders(folder: Path, size: int, queries: int) -> Job:
     generate(folder / "history", size, files=min(size, FILES))
     query_log = read_log(generate(folder / "queries.csv", queries, seed=1), quiet=True)
     rules = {"end": retail.END, "label": retail.LABEL}
     return Job([str(folder / "history")], rules, query_log, str(folder / "base.db"), "auto")
 
 
-def _on_log(
+def _prepare_log(
     folder: Path, logs: Sequence[str], options: dict[str, Any], queries: int
 ) -> tuple[Job, int]:
     base = folder / "base.db"
     counts = bases.load(base, logs, options)
     with open_snapshot(base) as snapshot:
-        query_log = some_finished(SqliteHistory(snapshot, Cache(None)), queries)
+        query_log = sample_finished(SqliteHistory(snapshot, Cache(None)), queries)
     if len(query_log) < 2 <= queries or not len(query_log):
         raise InputError("the log has too few finished cases to leave one out: see ", Option("end"))
     return Job(logs, options, query_log, str(base), "auto"), counts.cases
 
 
-def _as(name: str, job: Job, spark: str | None) -> Job:
+def _prepare_run(name: str, job: Job, spark: str | None) -> Job:
     """Return the job for one backend, and delete the base of the run before."""
     if name == "spark":
         return job._replace(spark=spark)
@@ -143,10 +144,10 @@ def _as(name: str, job: Job, spark: str | None) -> Job:
 
 def _accuracy(job: Job, unseen: bool) -> list[dict[str, Any]]:
     with open_snapshot(base := Path(job.base)) as snapshot:
-        return accuracy(SqliteHistory(snapshot, Cache(base)), job.queries, unseen)
+        return measure_accuracy(SqliteHistory(snapshot, Cache(base)), job.queries, unseen)
 
 
-def _compared(runs: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _add_speedups(runs: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Add the speed-ups over serial and over one thread to the runs of one size."""
     serial, compared = runs[0], []
     alone = next((run for run in runs if run["backend"] == ONE_THREAD), None)
@@ -200,7 +201,7 @@ def _break_even(runs: list[dict[str, Any]], backend: str, ratio: str) -> int | N
     return min((run["cases"] for run in its_runs if run["cases"] > behind), default=None)
 
 
-def _decades(title: str, values: list[float]) -> Axis:
+def _make_log_axis(title: str, values: list[float]) -> Axis:
     """Return a logarithmic axis that covers the values, with a tick at each power of ten."""
     low, high = floor(log10(min(values))), ceil(log10(max(values)))
     names = {3: "1k", 4: "10k", 5: "100k", 6: "1M", 7: "10M", 8: "100M"}

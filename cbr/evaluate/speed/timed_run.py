@@ -57,7 +57,7 @@ def run(job: Job) -> dict[str, Any]:
         with closing(history):
             load_s, _ = _timed(history.default_deadline_us)
             figures = _time_queries(history, job._replace(backend="auto"))
-            memory = sum(map(_peak_mb, ["self", *_children()]))
+            memory = sum(map(_peak_mb, ["self", *_list_children()]))
         return figures | {"load_s": start_s + load_s, "peak_memory_mb": memory}
     base = Path(job.base)
     start_s, _ = _timed(lambda: start_gpu_if_worthwhile(job.backend, 0, 0))
@@ -115,7 +115,7 @@ def _timed(work: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - start, result
 
 
-def _children() -> Iterator[str]:
+def _list_children() -> Iterator[str]:
     """Yield the ids of this process's children, such as Spark's JVM."""
     for status in Path("/proc").glob("[0-9]*/status"):
         with suppress(OSError):  # it has ended meanwhile

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from cbr.data.columns import to_arrow, to_strings
@@ -20,10 +20,9 @@ from cbr.data.text import quote_text, suggest_name, to_key
 from cbr.db import ledger
 from cbr.measures.features.queues import team_columns
 from cbr.retain.history import SqliteHistory
+from cbr.sla.clock import Calendar, clock_for
 from cbr.sla.conditions import Condition, all_hold, latest_values, require_column
 from cbr.sla.rules import ALL, as_names
-
-from .schedule import Schedule
 
 KINDS = ("at_risk", "overdue", "bottleneck", "digest")
 _KEYS = ("url", "webhook", "name", "where", "kinds", "sla", "digest")
@@ -61,16 +60,18 @@ class Route:
         except InputError as error:
             raise InputError(f"the channel {self.name!r}: ", error.message) from None
 
-    def takes(self, alerts: Sequence[Any], log: EventLog) -> list[int]:
+    def select_alerts(self, alerts: Sequence[Any], log: EventLog) -> list[int]:
         """Return the ids of the alerts that this route wants. `log` holds their cases."""
         alerts = [a for a in alerts if a.kind in self.kinds and a.sla in (self.slas or [a.sla])]
         if self.where and alerts:
             matches = all_hold(self.where, partial(latest_values, log), len(log))
             cases = {None, *log.ids.filter(to_arrow(matches)).to_pylist()}
-            alerts = [alert for alert in alerts if alert.case_id in cases and self._minds(alert)]
+            alerts = [
+                alert for alert in alerts if alert.case_id in cases and self._is_relevant(alert)
+            ]
         return [alert.id for alert in alerts]
 
-    def _minds(self, alert: Any) -> bool:
+    def _is_relevant(self, alert: Any) -> bool:
         """Return False for a bottleneck that `where` excludes, such as another team's."""
         if alert.kind != "bottleneck":
             return True
@@ -84,10 +85,10 @@ class Route:
 def enqueue(connection: Any, routes: Sequence[Route], alerts: Sequence[Any], log: EventLog) -> None:
     """Put new alerts, about cases of `log`, into the outboxes that want them."""
     for route in routes:
-        ledger.enqueue(connection, route.key, route.takes(alerts, log))
+        ledger.enqueue(connection, route.key, route.select_alerts(alerts, log))
 
 
-def routes_of(notify: Any, webhook: str | None = None) -> tuple[Route, ...]:
+def parse_routes(notify: Any, webhook: str | None = None) -> tuple[Route, ...]:
     """Parse Apprise URLs and `[[notify]]` tables, and the URL of `--webhook`.
 
     A route without a name is named after its service: `slack`, `slack 2`, `webhook`.
@@ -99,7 +100,7 @@ def routes_of(notify: Any, webhook: str | None = None) -> tuple[Route, ...]:
     routes, services = [], Counter[str]()
     for origin, table in tables.items():
         try:
-            routes.append(_route(table, services))
+            routes.append(_parse_route(table, services))
         except InputError as error:
             raise InputError(origin, ": ", error.message) from None
     names = Counter(route.name for route in routes)
@@ -108,10 +109,10 @@ def routes_of(notify: Any, webhook: str | None = None) -> tuple[Route, ...]:
     return tuple(routes)
 
 
-def _route(table: Mapping[str, Any], services: Counter[str]) -> Route:
+def _parse_route(table: Mapping[str, Any], services: Counter[str]) -> Route:
     if unknown := [key for key in table if key not in _KEYS]:
         raise InputError(f"unknown key {quote_text(unknown[0])}{suggest_name(unknown[0], _KEYS)}")
-    service, url = _service_and_url(table)
+    service, url = _parse_url(table)
     kinds = as_names(table.get("kinds", KINDS))
     if unknown := [kind for kind in kinds if kind not in KINDS]:
         raise InputError(f"{quote_text(unknown[0])} is not a kind{suggest_name(unknown[0], KINDS)}")
@@ -130,9 +131,9 @@ def _route(table: Mapping[str, Any], services: Counter[str]) -> Route:
     )
 
 
-def _service_and_url(table: Mapping[str, Any]) -> tuple[str, str]:
+def _parse_url(table: Mapping[str, Any]) -> tuple[str, str]:
     url = str(table.get("webhook", table.get("url", "")))
-    url = re.sub(r"\$\{(\w+)\}", _from_environment, url).strip()
+    url = re.sub(r"\$\{(\w+)\}", _expand_variable, url).strip()
     if "webhook" not in table:
         if not (scheme := re.match(r"(\w+)://", url)):
             raise InputError("it needs a url, like slack://... or mailtos://..., or a webhook")
@@ -146,10 +147,41 @@ def _service_and_url(table: Mapping[str, Any]) -> tuple[str, str]:
     return "webhook", url
 
 
-def _from_environment(match: re.Match[str]) -> str:
+def _expand_variable(match: re.Match[str]) -> str:
     """Return the value of a `${NAME}` in a URL, escaped if it is part of the login."""
     if match[1] not in os.environ:
         raise InputError(f"the environment has no {match[1]}")
     before, after = match.string[: match.start()], match.string[match.end() :]
     in_login = "://" in before and re.match("[^/?]*@", after)
     return quote(os.environ[match[1]], safe="") if in_login else os.environ[match[1]]
+
+
+class Schedule(NamedTuple):
+    """When the morning list is due, like `Mon-Fri 08:00`."""
+
+    hours: str  # as working hours that last a minute, so that a calendar can find the times
+
+    @staticmethod
+    def parse(text: str) -> Schedule:
+        error = InputError(
+            f"digest takes days and a time like 'Mon-Fri 08:00', not {quote_text(text)}"
+        )
+        match = re.fullmatch(r"(?:(\D*?)\s+)?([01]?\d|2[0-3])[:.]([0-5]\d)", text.strip())
+        if not match:
+            raise error
+        days = "Mon-Sun" if (match[1] or "daily").lower() == "daily" else match[1]
+        minute = int(match[2]) * 60 + int(match[3])
+        start, stop = (f"{at // 60:02}:{at % 60:02}" for at in (minute, minute + 1))
+        schedule = Schedule(f"{days} {start}-{stop}")
+        try:
+            schedule.last_us(0, "UTC")
+        except InputError:
+            raise error from None
+        return schedule
+
+    def last_us(self, at_us: int, zone: str) -> int:
+        """Return the latest scheduled time that is not after `at_us`."""
+        calendar = clock_for(zone, self.hours, ())
+        assert isinstance(calendar, Calendar)
+        passed = int(calendar.opens_us.searchsorted(at_us, "right"))
+        return int(calendar.opens_us[max(0, passed - 1)])

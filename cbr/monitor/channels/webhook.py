@@ -10,12 +10,12 @@ from typing import Any
 from cbr.data.sources.web import request, require_success
 from cbr.data.text import sanitize, to_json
 from cbr.db.writer import Writer
-from cbr.monitor.sources.addresses import Address, masked
+from cbr.monitor.sources.addresses import Address, mask_secrets
 
-from .courier import RefusedError, is_final
+from .sender import RefusedError, is_refusal
 
 TIMEOUT_S = 10
-_SECRET = "monitor:webhook_secret"
+_SECRET_SETTING = "monitor:webhook_secret"
 
 
 class Webhook:
@@ -24,12 +24,12 @@ class Webhook:
     gather_s = 0.0
 
     def __init__(self, url: str, secret: str, describe: Callable[[dict[str, Any]], str]) -> None:
-        self._address, self._secret, self._text_of = Address.parse(url), secret.encode(), describe
+        self._address, self._secret, self._describe = Address.parse(url), secret.encode(), describe
         self._hidden = [secret, *self._address.secrets(in_path=True)]  # a reply may repeat them
 
     def send(self, alerts: Sequence[dict[str, Any]]) -> None:
         for alert in alerts:
-            self._post(alert["id"], to_json(alert | {"text": self._text_of(alert)}).encode())
+            self._post(alert["id"], to_json(alert | {"text": self._describe(alert)}).encode())
 
     def send_scheduled(self) -> bool:
         return False
@@ -43,8 +43,10 @@ class Webhook:
         url = self._address.with_login
         # Redirects are not followed: they would turn the POST into a GET, which delivers nothing.
         with request("POST", url, content=body, headers=headers, timeout=TIMEOUT_S) as response:
-            if is_final(response.status_code):
-                reply = sanitize(masked(next(response.iter_text(2000), ""), self._hidden)[:200])
+            if is_refusal(response.status_code):
+                reply = sanitize(
+                    mask_secrets(next(response.iter_text(2000), ""), self._hidden)[:200]
+                )
                 raise RefusedError(f"refused with HTTP {response.status_code}: {reply}")
             require_success(response)
 
@@ -55,8 +57,8 @@ def send_test(url: str, secret: str, message: str) -> None:
     Webhook(url, secret, lambda _: message).send([alert])
 
 
-def stored_secret(writer: Writer) -> str:
+def load_or_create_secret(writer: Writer) -> str:
     """Return the base's own key for signatures, and create it on first use."""
-    if not (secret := writer.get_setting(_SECRET)):
-        writer.set_setting(_SECRET, secret := secrets.token_hex(16))
+    if not (secret := writer.get_setting(_SECRET_SETTING)):
+        writer.set_setting(_SECRET_SETTING, secret := secrets.token_hex(16))
     return str(secret)

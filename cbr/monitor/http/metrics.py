@@ -12,7 +12,7 @@ from cbr.sla.rules import DEFAULT
 
 
 @dataclass(frozen=True)
-class Metrics:
+class HealthCollector:
     """A Prometheus collector for one report of `Monitor.health`."""
 
     health: dict[str, Any]

@@ -22,24 +22,22 @@ from cbr.data.text import error_text
 from cbr.monitor.monitor import Monitor
 from cbr.monitor.options import MonitorOptions
 
-from . import cases, overview, routes
-from .answers import ANY_ROUTE, refusals, text_answer
-from .bodies import refusal
-from .guard import Guard
-from .parameters import check_parameters
-from .proxies import TrustedProxies
+from . import routes
+from .dependencies import check_parameters, handle_input_error
+from .middleware import AccessGuard, TrustedProxies
+from .schemas import ANY_ROUTE, describe_errors, describe_text
 
 _STATIC = Path(__file__).parents[1] / "static"
 _log = logging.getLogger("cbr")
 
 
-def application(monitor: Monitor) -> FastAPI:
+def create_app(monitor: Monitor) -> FastAPI:
     """Create the FastAPI application for a running monitor."""
     # Windows reads media types from its registry, where other programs may have left wrong ones.
     for suffix, kind in {".js": "javascript", ".css": "css", ".html": "html"}.items():
         mimetypes.add_type(f"text/{kind}", suffix)
     dependencies = [Depends(check_parameters)]
-    if monitor.options.token:  # only for the OpenAPI document: `Guard` checks the token
+    if monitor.options.token:  # only for the OpenAPI document: `AccessGuard` checks the token
         dependencies.append(Depends(HTTPBearer(scheme_name="bearer", auto_error=False)))
     # FastAPI's own documentation pages would load scripts from elsewhere.
     app = FastAPI(
@@ -47,21 +45,19 @@ def application(monitor: Monitor) -> FastAPI:
         version="1",
         openapi_url=None,
         dependencies=dependencies,
-        responses=refusals(*ANY_ROUTE),
+        responses=describe_errors(*ANY_ROUTE),
     )
     app.state.monitor, app.state.body_bytes = monitor, 0
-    app.add_middleware(Guard, options=monitor.options)
+    app.add_middleware(AccessGuard, options=monitor.options)
     app.add_middleware(TrustedProxies, addresses=monitor.options.trusted_proxy)
-    app.add_exception_handler(InputError, refusal)
+    app.add_exception_handler(InputError, handle_input_error)
     app.include_router(routes.router)
-    app.include_router(cases.router)
-    app.include_router(overview.router)
     app.add_api_route("/openapi.json", lambda: JSONResponse(app.openapi()), include_in_schema=False)
     app.add_route("/", lambda _: FileResponse(_STATIC / "index.html"), include_in_schema=False)
     app.mount("/static", StaticFiles(directory=_STATIC))
     # FastAPI describes a stream with `itemSchema`, which is not valid in its OpenAPI 3.1 document.
     stream = app.openapi()["paths"]["/stream"]["get"]["responses"]["200"]
-    stream |= text_answer("text/event-stream")[200]
+    stream |= describe_text("text/event-stream")[200]
     return app
 
 
@@ -70,7 +66,7 @@ def serve(
 ) -> None:
     """Run a monitor until it is interrupted. `ready` is called just before requests are served."""
     _check_certificate(options)
-    with bound(options) as listener, Monitor(path, options) as monitor:
+    with bind_socket(options) as listener, Monitor(path, options) as monitor:
         host, port = listener.getsockname()[:2]
         listener.listen()
         scheme = "https" if options.tls_cert else "http"
@@ -82,7 +78,7 @@ def serve(
         if ready:
             ready(monitor)
         config = uvicorn.Config(
-            application(monitor),
+            create_app(monitor),
             log_level="warning",
             log_config=None,
             proxy_headers=False,  # see `TrustedProxies`
@@ -119,7 +115,7 @@ class _Server(uvicorn.Server):
         self.force_exit, self.should_exit = self.should_exit, True
 
 
-def bound(options: MonitorOptions) -> socket.socket:
+def bind_socket(options: MonitorOptions) -> socket.socket:
     """Bind the port. Call this before the slow start, so that a port in use is reported at once."""
     listener = socket.socket(socket.AF_INET6 if ":" in options.host else socket.AF_INET)
     try:

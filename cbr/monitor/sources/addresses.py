@@ -1,10 +1,13 @@
-"""URLs as people type them, and their secrets, which no message may repeat."""
+"""Parse the values of `--follow` and other URLs, and keep their secrets out of messages."""
 
 from __future__ import annotations
 
 import re
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote, unquote
+
+from cbr.data.text import sanitize
 
 _HOST = r"(?:\[[^\]]*\]|[^/?#@:]*)(?::\d*)?"
 _NO_LOGIN = re.compile(rf"{_HOST}(?:,{_HOST})*(?:[/?#]|$)")
@@ -54,10 +57,27 @@ class Address(NamedTuple):
         return [*(self.login or ()), *(part for part in parts if len(part) > 5)]
 
 
-def masked(text: str, secrets: list[str]) -> str:
+def mask_secrets(text: str, secrets: list[str]) -> str:
     """Replace each secret in a text with `***`, whether it is percent-encoded or not."""
     spellings = {*secrets, *map(unquote, secrets), *(quote(raw, safe="") for raw in secrets)} - {""}
     for secret in sorted(spellings, key=len, reverse=True):
         edge = r"\b" if len(secret) < 6 and secret.isalnum() else ""
         text = re.sub(edge + re.escape(secret) + edge, "***", text)
     return text
+
+
+class SourceSpec(NamedTuple):
+    """A value of `--follow`. `branch` is the source's name."""
+
+    branch: str
+    location: str  # a path or a URL
+    address: Address | None  # None for a path
+
+    @staticmethod
+    def parse(text: str) -> SourceSpec:
+        """Parse SOURCE or NAME=SOURCE. The default name is the last part of the path."""
+        match = re.fullmatch(r"([^=/\\]+)=(.+)", text)
+        location = match[2] if match else text
+        address = Address.parse(location) if re.match(r"[\w+]{2,}://", location) else None
+        stem = Path(address.shown if address else location).name.partition(".")[0]
+        return SourceSpec(sanitize(match[1] if match else stem), location, address)

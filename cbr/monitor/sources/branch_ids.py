@@ -45,10 +45,10 @@ class BranchIds:
         renamed = {case for case in unknown if self.branch in prefixed.get(prefix + case, ())}
         new = set(unknown) - renamed
         if self.mode == "prefixed":
-            renamed |= new - self._already_stored(snapshot, log, new, owners)
+            renamed |= new - self._find_stored(snapshot, log, new, owners)
         elif not self.mode:
             taken = new & owners.keys()
-            clashes = taken - self._already_stored(snapshot, log, taken, owners)
+            clashes = taken - self._find_stored(snapshot, log, taken, owners)
             self._refuse({case: owners[case] for case in clashes})
             if self.other_branches:
                 self._refuse_second_starts(snapshot, log, new - taken)
@@ -68,7 +68,7 @@ class BranchIds:
             self._refuse({case: names for case, names in rivals.items() if names})
         case_records.add_source(writer.connection, self.branch, new)
 
-    def _already_stored(
+    def _find_stored(
         self, snapshot: Snapshot, log: EventLog, ids: set[str], owners: Mapping[str, set[str]]
     ) -> set[str]:
         """Return those of these cases that share an event with the stored case of the same id.
@@ -87,16 +87,16 @@ class BranchIds:
         stored = snapshot.read_cases(to_strings(list(ids)))
         repeated_starts = _first_steps(stored) & _first_steps(select_cases(log, stored.ids))
         restarted = {case for case, _ in repeated_starts}
-        if clashes := restarted - self._already_stored(snapshot, log, restarted, {}):
-            raise self._clash("a loaded or posted log", sorted(clashes))
+        if clashes := restarted - self._find_stored(snapshot, log, restarted, {}):
+            raise self._clash_error("a loaded or posted log", sorted(clashes))
 
     def _refuse(self, clashes: Mapping[str, set[str]]) -> None:
         if clashes:
             rival = min(clashes[min(clashes)])
             cases = sorted(case for case, names in clashes.items() if rival in names)
-            raise self._clash(quote_text(rival), cases)
+            raise self._clash_error(quote_text(rival), cases)
 
-    def _clash(self, holder: str, cases: list[str]) -> InputError:
+    def _clash_error(self, holder: str, cases: list[str]) -> InputError:
         return InputError(
             f"{quote_text(self.branch)} is held, because {holder} also has the "
             f"case{'s' * (len(cases) != 1)} {quote_all(cases, 3)}. Give ",

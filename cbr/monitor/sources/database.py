@@ -28,9 +28,9 @@ from cbr.data.sources import locate
 from cbr.data.sources.cursors import CursorTable, Rows, decode_cursor, encode_cursor
 from cbr.data.sources.databases import rows_to_chunk
 
-from .source import Polled, Sieve
+from .source import Batches, NewEventFilter
 
-REST = 10  # the pause between look-backs, as a multiple of the time that the last one took
+PAUSE_FACTOR = 10  # the pause between look-backs, as a multiple of the time that the last one took
 CONTEXT_ROWS = 2000  # earlier rows that are read if new ones cannot be interpreted alone
 KEPT_HASHES = 10_000  # limited, since the position is written with every batch
 _MARKS = 10  # in one look-back period
@@ -39,16 +39,16 @@ _MARKS = 10  # in one look-back period
 class DatabaseSource:
     """A `Source` for a table or query at a SQLAlchemy URL."""
 
-    open_line = False
+    has_open_line = False
     gap: str | None = None
 
     def __init__(self, url: str, shown: str, cursor: str, look_back_s: float) -> None:
         self._url, self.shown, self._cursor, self._look_back_s = url, shown, cursor, look_back_s
         self._table: CursorTable | None = None
         self._seen: Ints = np.empty(0, np.int64)  # sorted hashes of the rows in the look-back
-        self._rest_until_s = 0.0
+        self._look_back_at_s = 0.0
 
-    def poll(self, position: Any, event_filter: Sieve) -> Polled:
+    def poll(self, position: Any, event_filter: NewEventFilter) -> Batches:
         options, began_s = event_filter.options, time.time()
         table, self._table = self._table, None  # so that a failed poll opens it again
         table = table or CursorTable(self._url, options, self._cursor)
@@ -64,35 +64,39 @@ class DatabaseSource:
         marks, top = position["marks"], position["top"]
         kept = np.frombuffer(b64decode(position.get("seen", "")), "<i8")
         self._seen = self._seen if len(self._seen) else np.sort(kept)
-        looks_back, spent_s = time.monotonic() >= self._rest_until_s, 0.0
+        looks_back, spent_s = time.monotonic() >= self._look_back_at_s, 0.0
         start_s, seen = time.monotonic(), [self._seen[:0] if looks_back else self._seen]
         for rows in table.pages(decode_cursor(marks[0][1] if looks_back else top), looks_back):
-            seen.append(hashes := _hashes(rows))
+            seen.append(hashes := _hash_rows(rows))
             if rows[-1][table.place] is not None:
                 top = encode_cursor(rows[-1][table.place])
             is_fresh = ~self._has_seen(hashes)
             if fresh := [rows[i] for i in np.flatnonzero(is_fresh)]:
                 storing_s, kept = time.monotonic(), np.append(kept, hashes[is_fresh])[-KEPT_HASHES:]
-                position = position | {"top": top, "seen": _as_text(kept)}
-                yield self._news(table, fresh, rows, event_filter), position
+                position = position | {"top": top, "seen": _to_text(kept)}
+                yield self._to_log(table, fresh, rows, event_filter), position
                 spent_s += time.monotonic() - storing_s
         self._seen = np.unique(np.concatenate(seen))
         if looks_back:
             kept = np.concatenate(seen)[-KEPT_HASHES:]
-            self._rest_until_s = time.monotonic() + REST * (time.monotonic() - start_s - spent_s)
+            self._look_back_at_s = time.monotonic() + PAUSE_FACTOR * (
+                time.monotonic() - start_s - spent_s
+            )
             # Rows that were uncommitted when this poll began lie above the last expired mark.
             expired = sum(at_s <= began_s - self._look_back_s for at_s, _ in marks)
             marks = marks[max(0, expired - 1) :]
         if top != marks[-1][1] and began_s - marks[-1][0] >= self._look_back_s / _MARKS:
             marks = [*marks, [time.time(), top]]
-        if (marks, _as_text(kept)) != (position["marks"], position.get("seen", "")):
-            yield EventLog.empty(), position | {"marks": marks, "top": top, "seen": _as_text(kept)}
+        if (marks, _to_text(kept)) != (position["marks"], position.get("seen", "")):
+            yield EventLog.empty(), position | {"marks": marks, "top": top, "seen": _to_text(kept)}
         self._table = table
 
     def _has_seen(self, hashes: Ints) -> np.ndarray:
         return self._seen.searchsorted(hashes, "right") > self._seen.searchsorted(hashes)
 
-    def _news(self, table: CursorTable, fresh: Rows, page: Rows, event_filter: Sieve) -> EventLog:
+    def _to_log(
+        self, table: CursorTable, fresh: Rows, page: Rows, event_filter: NewEventFilter
+    ) -> EventLog:
         """Return the cases with new events. Read earlier rows too if the fresh ones need them."""
 
         def read(rows: Rows) -> list[EventBatch]:
@@ -101,20 +105,20 @@ class DatabaseSource:
             )
             return read_live(source, event_filter.options)
 
-        if (log := event_filter.tail(lambda: read(fresh))) is not None:
+        if (log := event_filter.filter_tail(lambda: read(fresh))) is not None:
             return log
         if (first := page[0][table.place]) is not None:
             page = table.before(first, CONTEXT_ROWS) + page
         cases = None
         with suppress(InputError):  # the other rows' cases may have been forgotten since
             cases = merge(read(fresh)).ids
-        return event_filter.whole(read(page), cases)
+        return event_filter.filter_all(read(page), cases)
 
     def close(self) -> None:
         pass
 
 
-def _hashes(rows: Rows) -> Ints:
+def _hash_rows(rows: Rows) -> Ints:
     """Hash each row. Equal rows are numbered, so that their hashes differ."""
     counts, hashes = Counter[str](), []
     for text in map(repr, rows):
@@ -123,5 +127,5 @@ def _hashes(rows: Rows) -> Ints:
     return np.frombuffer(b"".join(hashes), "<i8")
 
 
-def _as_text(hashes: Ints) -> str:
+def _to_text(hashes: Ints) -> str:
     return b64encode(hashes.astype("<i8").tobytes()).decode()

@@ -64,10 +64,10 @@ class Intake:
         with self._shared.writing() as writer:
             if inbox.count_rows(writer.connection) >= BACKLOG_EVENTS:
                 raise BacklogError(f"{BACKLOG_EVENTS:,} events are waiting; try again shortly")
-            for row, reason in faults(tables, read_rules(writer)).items():
+            for row, reason in find_bad_rows(tables, read_rules(writer)).items():
                 raise InputError(f"row {row + 1}: ", reason)
             columns = self._with_columns(Snapshot(writer.connection), names)
-            aligned = _in_stored_zones(Writer(writer.connection), tables)
+            aligned = _to_stored_zones(Writer(writer.connection), tables)
             kept = tables_without_erased(writer, aligned)
             count = sum(table.num_rows for table in kept)
             if count < len(rows) or aligned is not tables:
@@ -87,7 +87,7 @@ class Intake:
         self._arrived.set()
         return count
 
-    def known(self, tables: Sequence[pa.Table]) -> int:
+    def count_known(self, tables: Sequence[pa.Table]) -> int:
         """Count how many of these events the base already has."""
         new = merge([EventBatch(0, table) for table in tables])
         with self._shared.reading() as snapshot:
@@ -113,7 +113,7 @@ class Intake:
         return known | names
 
 
-def _in_stored_zones(writer: Writer, tables: Sequence[pa.Table]) -> Sequence[pa.Table]:
+def _to_stored_zones(writer: Writer, tables: Sequence[pa.Table]) -> Sequence[pa.Table]:
     """Bring new events and the stored ones that they repeat into one zone."""
     if not (marks := {mark for table in tables for mark in collect_marks(table)}):
         return tables
@@ -124,7 +124,7 @@ def _in_stored_zones(writer: Writer, tables: Sequence[pa.Table]) -> Sequence[pa.
     return [reread_in_zones(table, corrections) for table in tables]
 
 
-def faults(tables: Sequence[pa.Table], rules: Rules) -> dict[int, Message]:
+def find_bad_rows(tables: Sequence[pa.Table], rules: Rules) -> dict[int, Message]:
     """Return the reason for each row with a bad label or due date, in the order of the rows.
 
     Any event may turn out to be its case's latest, so each is checked as a case of its own.
@@ -132,13 +132,13 @@ def faults(tables: Sequence[pa.Table], rules: Rules) -> dict[int, Message]:
     reasons: dict[int, Message] = {}
     first = 0
     for table in tables:
-        for row, reason in chain(_bad_dues(table, rules), _bad_labels(table, rules)):
+        for row, reason in chain(_find_bad_dues(table, rules), _find_bad_labels(table, rules)):
             reasons[first + row] = reason
         first += table.num_rows
     return dict(sorted(reasons.items()))
 
 
-def _bad_dues(table: pa.Table, rules: Rules) -> Iterator[tuple[int, Message]]:
+def _find_bad_dues(table: pa.Table, rules: Rules) -> Iterator[tuple[int, Message]]:
     for sla in rules.for_slas():
         deadline = Deadline.parse(sla, None)
         if not deadline.reads_dues(table.column_names[len(CORE) :]):
@@ -154,7 +154,7 @@ def _bad_dues(table: pa.Table, rules: Rules) -> Iterator[tuple[int, Message]]:
         yield from reasons.items()
 
 
-def _bad_labels(table: pa.Table, rules: Rules) -> Iterator[tuple[int, Message]]:
+def _find_bad_labels(table: pa.Table, rules: Rules) -> Iterator[tuple[int, Message]]:
     if name := rules.label and match_column(rules.label, table.column_names[len(CORE) :]):
         column = encode_text(table[name])
         values, codes = column.dictionary.to_pylist(), to_codes(column)

@@ -16,13 +16,12 @@ from cbr.data.reading.reports import RejectedRows
 from cbr.data.sources.web import get_user_agent
 from cbr.sla.clock import now_us
 
-from .addresses import Address, masked
-from .gaps import describe_gap
-from .source import Polled, Sieve
+from .addresses import Address, mask_secrets
+from .source import Batches, NewEventFilter, describe_gap
 
 TIMEOUT_S = 5.0
 WAIT_S = 0.2
-MESSAGES = 5000
+BATCH_MESSAGES = 5000
 _GAP = ":gap_us"  # a key in the position that cannot be a topic's name
 _QUIET = logging.Logger("librdkafka", logging.CRITICAL + 1)  # the poll reports any failure
 
@@ -30,7 +29,7 @@ _QUIET = logging.Logger("librdkafka", logging.CRITICAL + 1)  # the poll reports 
 class KafkaSource:
     """A `Source` for kafka://HOST/TOPIC. The URL's query holds any further client settings."""
 
-    open_line = False
+    has_open_line = False
     gap: str | None = None
 
     def __init__(self, address: Address) -> None:
@@ -56,17 +55,19 @@ class KafkaSource:
         try:
             self._consumer = confluent_kafka.Consumer(settings)
         except confluent_kafka.KafkaException as error:
-            reason = masked(error.args[0].str(), address.secrets(False))
+            reason = mask_secrets(error.args[0].str(), address.secrets(False))
             raise InputError(f"{self.shown}: {reason}") from None
-        self._at: dict[str, int] | None = None  # the consumer's offsets, if the base has them too
+        self._offsets: dict[str, int] | None = (
+            None  # the consumer's offsets, if the base has them too
+        )
 
-    def poll(self, position: Any, event_filter: Sieve) -> Polled:
+    def poll(self, position: Any, event_filter: NewEventFilter) -> Batches:
         try:
             yield from self._poll(position, event_filter)
         except self._kafka.KafkaException as error:
             raise ConnectionError(error.args[0].str()) from None
 
-    def _poll(self, position: Any, event_filter: Sieve) -> Polled:
+    def _poll(self, position: Any, event_filter: NewEventFilter) -> Batches:
         kafka, consumer, topic = self._kafka, self._consumer, self._topic
         metadata = consumer.list_topics(topic, TIMEOUT_S).topics[topic]
         if metadata.error:
@@ -74,12 +75,12 @@ class KafkaSource:
         stored = position.get(topic, {}) if isinstance(position, dict) else {}
         offsets = {str(n): stored.get(str(n), kafka.OFFSET_BEGINNING) for n in metadata.partitions}
         gap_us = position.get(_GAP) if stored else None
-        if offsets != self._at:
+        if offsets != self._offsets:
             consumer.assign([kafka.TopicPartition(topic, int(n), at) for n, at in offsets.items()])
-        self._at = None
+        self._offsets = None
         cause = "the broker deleted messages before they were read"
         self.gap = describe_gap(gap_us, cause)
-        while messages := consumer.consume(MESSAGES, WAIT_S):
+        while messages := consumer.consume(BATCH_MESSAGES, WAIT_S):
             for message in messages:
                 if message.error():
                     raise kafka.KafkaException(message.error())
@@ -88,10 +89,10 @@ class KafkaSource:
             for message in messages:
                 offsets = offsets | {str(message.partition()): (message.offset() or 0) + 1}
             yield (
-                event_filter.whole(self._read(messages, event_filter)),
+                event_filter.filter_all(self._read(messages, event_filter)),
                 {topic: offsets, _GAP: gap_us},
             )
-        self._at = offsets
+        self._offsets = offsets
 
     def _has_lost_messages(self, offsets: dict[str, int], messages: list[Any]) -> bool:
         """Return whether a partition now begins after the offset up to which it was read.
@@ -106,7 +107,7 @@ class KafkaSource:
                     return True
         return False
 
-    def _read(self, messages: list[Any], event_filter: Sieve) -> list[EventBatch]:
+    def _read(self, messages: list[Any], event_filter: NewEventFilter) -> list[EventBatch]:
         """Parse the messages together, and split them in halves to find any bad ones.
 
         A message that was sent twice counts once, however the messages are batched.

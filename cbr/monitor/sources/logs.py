@@ -24,13 +24,12 @@ from cbr.data.sources.web import request, require_success
 from cbr.sla.clock import now_us
 
 from .addresses import Address
-from .gaps import describe_gap
-from .source import Polled, Sieve
+from .source import Batches, NewEventFilter, describe_gap
 
 TIMEOUT_S = 30
 OPEN_QUOTE_S = 60.0  # after this, a quote that is still open is a bad row
 _REDIRECTS = 10
-_MARK_BYTES = 4096
+_CHECKSUM_BYTES = 4096
 _REPLACED = (
     "the log was replaced while it was not being read. Load its earlier part with `cbr load`"
 )
@@ -40,9 +39,9 @@ class LogSource:
     """The part that `FileSource` and `WebSource` share: reading on from a position."""
 
     def __init__(self, shown: str) -> None:
-        self.shown, self.open_line = shown, False
+        self.shown, self.has_open_line = shown, False
         self.gap: str | None = None
-        self._filter: Sieve  # set by each poll
+        self._filter: NewEventFilter  # set by each poll
         self._unchanged: Any = None  # the ETag or file status at the last complete read
         self._open_quote: tuple[int, float] | None = None  # the row's offset, and when it was seen
         self._watching = False  # whether the previous poll succeeded
@@ -51,7 +50,7 @@ class LogSource:
     def close(self) -> None:
         pass
 
-    def _take(self, file: IO[bytes], position: Any, is_final: bool = False) -> Polled:
+    def _read_new(self, file: IO[bytes], position: Any, is_final: bool = False) -> Batches:
         """Yield any new events, with the new offset, its checksum, and whether that is all header.
 
         If the file is final, the last line counts even without a line end.
@@ -62,9 +61,9 @@ class LogSource:
         if (header := extract_header(head, options)) is None:  # the format can only be read whole
             written = head + file.read()
             data = written if is_final else without_unfinished_line(written, options)
-            self.open_line = len(data) < len(written)
+            self.has_open_line = len(data) < len(written)
             if data and (len(data), zlib.crc32(data)) != (offset, checksum):
-                yield self._whole(data), [len(data), zlib.crc32(data), False]
+                yield self._read_whole(data), [len(data), zlib.crc32(data), False]
             return
 
         offset = offset if self._checksum(file, offset) == checksum else 0
@@ -72,25 +71,27 @@ class LogSource:
         lines = data = file.read()
         if not is_final:
             lines = data[: data.rfind(b"\n") + 1 or data.rfind(b"\r") + 1]
-            lines = self._whole_rows(lines, offset, header)
-        self.open_line, size = len(lines) < len(data), offset + len(lines)
+            lines = self._drop_open_row(lines, offset, header)
+        self.has_open_line, size = len(lines) < len(data), offset + len(lines)
         if not lines:
             return
-        log = offset and self._filter.tail(lambda: read_bytes(header + lines, self.shown, options))
+        log = offset and self._filter.filter_tail(
+            lambda: read_bytes(header + lines, self.shown, options)
+        )
         # A ticket list is read whole, since the rows that it lacks matter too.
         if not isinstance(log, EventLog) or SNAPSHOT in log.events.column_names:
             file.seek(0)
-            log = self._whole(file.read(size))
+            log = self._read_whole(file.read(size))
         yield log, [size, self._checksum(file, size), size <= len(header)]
 
-    def _whole(self, data: bytes) -> EventLog:
+    def _read_whole(self, data: bytes) -> EventLog:
         """Read a log from its start, and return the cases with new events."""
         batches = read_bytes(data, self.shown, self._filter.options, packed=True)
         self._needs_overlap = self._needs_overlap and not self._filter.overlaps(batches)
         self._filter.note_list(batches)
-        return self._filter.whole(batches)
+        return self._filter.filter_all(batches)
 
-    def _whole_rows(self, lines: bytes, offset: int, header: bytes) -> bytes:
+    def _drop_open_row(self, lines: bytes, offset: int, header: bytes) -> bytes:
         """Drop the last row if one of its quoted cells has not been closed yet."""
         waiting, self._open_quote = self._open_quote, None
         quotes = lines.count(b'"')
@@ -123,15 +124,15 @@ class LogSource:
         headers = self._filter.options.memory.headers
         if any(header.milestones or "milestone" in header.given for header in headers):
             return zlib.crc32(file.read(offset))
-        head = file.read(min(offset, _MARK_BYTES))
-        file.seek(max(0, offset - _MARK_BYTES))
-        return zlib.crc32(head + file.read(min(offset, _MARK_BYTES)))
+        head = file.read(min(offset, _CHECKSUM_BYTES))
+        file.seek(max(0, offset - _CHECKSUM_BYTES))
+        return zlib.crc32(head + file.read(min(offset, _CHECKSUM_BYTES)))
 
 
 class _WebPosition(NamedTuple):
     offset: int = 0
     checksum: int = 0
-    is_bare: bool = False  # whether the log had only a header
+    no_rows: bool = False  # whether the log had only a header
     gap_us: int | None = None  # when rows were noticed to be missing
 
 
@@ -142,12 +143,12 @@ class WebSource(LogSource):
         super().__init__(address.shown)
         self._address, self._headers = address, headers
 
-    def poll(self, position: Any, event_filter: Sieve) -> Polled:
+    def poll(self, position: Any, event_filter: NewEventFilter) -> Batches:
         """Download the log unless its ETag is the same. Last-Modified would be too coarse."""
         was_watching, self._watching = self._watching, False
         position = _WebPosition(*position[:4]) if isinstance(position, list) else _WebPosition()
         file, self.gap = io.BytesIO(), describe_gap(position.gap_us, _REPLACED)
-        with self._answer() as response:
+        with self._request() as response:
             if response.status_code == 304:
                 self._watching = True
                 return
@@ -161,9 +162,9 @@ class WebSource(LogSource):
             encoding=event_filter.options.encoding or response.charset_encoding,
         )
         self._filter = replace(event_filter, options=options)
-        self._needs_overlap = bool(position.offset and not (was_watching or position.is_bare))
+        self._needs_overlap = bool(position.offset and not (was_watching or position.no_rows))
         self._needs_overlap &= not self._has_prefix(file, position)
-        for log, (offset, checksum, no_rows) in self._take(file, position):
+        for log, (offset, checksum, no_rows) in self._read_new(file, position):
             gap_us = now_us() if self._needs_overlap else position.gap_us
             yield log, _WebPosition(offset, checksum, no_rows, gap_us)
             self.gap, self._needs_overlap = describe_gap(gap_us, _REPLACED), False
@@ -172,7 +173,7 @@ class WebSource(LogSource):
         self._unchanged = response.headers.get("ETag") if is_complete else None
 
     @contextmanager
-    def _answer(self) -> Iterator[Any]:
+    def _request(self) -> Iterator[Any]:
         """Request the log.
 
         Redirects are followed here, so that no other server gets the secrets.

@@ -1,4 +1,4 @@
-"""Feed a recorded log to a monitor, in the order of time and no faster than it judges."""
+"""Feed a recorded log to a monitor in time order, so that it scores each case as if live."""
 
 from __future__ import annotations
 
@@ -6,13 +6,16 @@ import json
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from cbr.data.columns import Ints, to_arrow, to_microseconds, to_numpy
+from cbr.cases.cases import Cases
+from cbr.cases.deadlines import Deadline
+from cbr.data.columns import Ints, find_positions, to_arrow, to_microseconds, to_numpy
 from cbr.data.errors import InputError, Option
 from cbr.data.infer.times import format_times
 from cbr.data.infer.zones import SECOND
@@ -23,16 +26,16 @@ from cbr.data.sources.locate import without_secrets
 from cbr.data.sources.web import request
 from cbr.data.text import error_text, sanitize
 from cbr.monitor.options import check_url
+from cbr.sla.clock import FOREVER
 from cbr.sla.rules import Rules
-
-from .pace import score_before_us
 
 BATCH_EVENTS = 1000
 PATIENCE_S = 60.0
-STEP_S = 600.0  # a response may have to wait until a model is trained
+TIMEOUT_S = 600.0  # a response may have to wait until a model is trained
 REPORT_S = 10.0
 _log = logging.getLogger("cbr")
 _FIRST_PATIENCE_S = 3.0  # if nothing has answered yet, the address is probably wrong
+CHECKS = 4  # how often a case is scored, at least, within its allowed time
 
 
 def replay(log: EventLog, url: str, speed: float = 0, token: str | None = None) -> int:
@@ -45,7 +48,7 @@ def replay(log: EventLog, url: str, speed: float = 0, token: str | None = None) 
         raise InputError(Option("speed"), " is a multiple of the recorded pace, or 0 for no pauses")
     if not len(log):
         return 0
-    monitor = _Receiver(url, token)
+    monitor = _MonitorClient(url, token)
     monitor.check_clock()
     before_us = log.time_us + 1  # the earliest events go alone, to start an empty base's clock
 
@@ -101,7 +104,7 @@ def play(
         done = max(done, stop)
 
 
-def as_lines(events: pa.Table) -> bytes:
+def to_ndjson(events: pa.Table) -> bytes:
     """Encode events as NDJSON. Empty core columns are kept, so no attribute is mistaken for one."""
     times = format_times(to_numpy(events["time"]))
     rows = events.set_column(CORE.index("time"), "time", times).to_pylist()
@@ -109,7 +112,7 @@ def as_lines(events: pa.Table) -> bytes:
     return "".join(json.dumps(row) + "\n" for row in kept).encode()
 
 
-class _Receiver:
+class _MonitorClient:
     """The HTTP client of a replay."""
 
     def __init__(self, url: str, token: str | None) -> None:
@@ -121,7 +124,7 @@ class _Receiver:
 
     def check_clock(self) -> None:
         """Refuse a monitor that runs in real time, before anything is sent to it."""
-        health = self._ask("GET", "healthz")
+        health = self._request("GET", "healthz")
         if "status" not in health:
             raise InputError(Option("to"), " names a server that is not a cbr monitor")
         if health.get("clock") == "wall":
@@ -131,7 +134,7 @@ class _Receiver:
             )
 
     def post(self, events: pa.Table) -> None:
-        known = self._ask("POST", "events", content=as_lines(events))["known"]
+        known = self._request("POST", "events", content=to_ndjson(events))["known"]
         if known and not self.known:
             _log.warning(
                 "the base already has events of this log. They change nothing, and cases that had "
@@ -141,7 +144,7 @@ class _Receiver:
 
     def plan(self, log: EventLog) -> Ints:
         """Return when each event must be scored, but no time before the monitor's clock."""
-        health = self._ask("GET", "healthz")
+        health = self._request("GET", "healthz")
         at_us = to_microseconds(datetime.fromisoformat(health["at"]))
         if (past := int((log.time_us < at_us).sum())) and not self.known:
             _log.warning(
@@ -149,20 +152,22 @@ class _Receiver:
                 "be forecast as they stood then",
                 f"{past:,}",
             )
-        return np.maximum(score_before_us(log, Rules().with_changes(health["rules"])), at_us + 1)
+        return np.maximum(plan_checks_us(log, Rules().with_changes(health["rules"])), at_us + 1)
 
     def report(self, total: int) -> None:
         if time.monotonic() - self._reported_s > REPORT_S:
             _log.info("sent %s of %s events", f"{min(self.sent, total):,}", f"{total:,}")
             self._reported_s = time.monotonic()
 
-    def _ask(self, method: str, route: str, **body: bytes) -> dict[str, Any]:
+    def _request(self, method: str, route: str, **body: bytes) -> dict[str, Any]:
         """Make a request, and retry for a while if the monitor is busy or cannot be reached."""
         url, start_s = f"{self._url}/{route}", time.monotonic()
         patience_s = PATIENCE_S if self.sent else _FIRST_PATIENCE_S
         while True:
             try:
-                with request(method, url, **body, headers=self._headers, timeout=STEP_S) as reply:
+                with request(
+                    method, url, **body, headers=self._headers, timeout=TIMEOUT_S
+                ) as reply:
                     if reply.is_success:
                         is_json = "json" in reply.headers.get("content-type", "")
                         return dict(json.loads(reply.read())) if is_json else {}
@@ -175,3 +180,28 @@ class _Receiver:
                 url = without_secrets(self._url)
                 raise InputError(f"{url} took no more events ({cause}): see ", Option("to"))
             time.sleep(0.25)
+
+
+def plan_checks_us(log: EventLog, rules: Rules) -> Ints:
+    """For each event, return the time by which the monitor must have scored it.
+
+    Under each SLA, a case must be scored while it is open and in the first quarter of its time.
+    """
+    before_us = np.full(len(log.case), FOREVER)
+    for sla_rules in replace(rules, label=None).for_slas():
+        cases = Cases.at(log, sla_rules, FOREVER)
+        if not len(cases):
+            continue
+        deadline = replace(Deadline.parse(sla_rules, None), lenient=True)
+        allowed_us = deadline.allowed_us(cases, cases.first)
+        allowed_us = np.nan_to_num(allowed_us, nan=np.quantile(cases.duration_us, 0.75))
+        interval_us = np.maximum(allowed_us // CHECKS, 1).astype(np.int64)
+        start_us, end_us = cases.log.time_us[cases.first], cases.log.time_us[cases.last]
+        # A case that ends as it begins can never be seen open.
+        seen_us = np.where(end_us > start_us, np.minimum(end_us, start_us + interval_us), FOREVER)
+        case = find_positions(log.ids, cases.log.ids)[log.case]
+        is_open = (case >= 0) & (log.time_us >= start_us[case]) & (log.time_us < end_us[case])
+        limit_us = np.where(log.time_us == start_us[case], seen_us[case], FOREVER)
+        limit_us = np.minimum(limit_us, log.time_us + max(1, int(np.median(interval_us))))
+        before_us = np.where(is_open, np.minimum(before_us, limit_us), before_us)
+    return before_us

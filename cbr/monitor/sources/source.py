@@ -15,6 +15,7 @@ from cbr.data.columns import find_positions, from_codes, to_datetime, to_strings
 from cbr.data.errors import Advice, InputError, Option, to_flag
 from cbr.data.formats.chunks import BadRow
 from cbr.data.infer.mapping.headers import OptionsWithMemory
+from cbr.data.infer.zones import DAY
 from cbr.data.log import EventLog
 from cbr.data.merge import EventBatch, extend, flag_changed_cases, is_snapshot, merge
 from cbr.data.merge.local_times import has_repeated_hour
@@ -27,20 +28,21 @@ from cbr.sla.clock import now_us
 from cbr.sla.rules import Rules
 
 from .branch_ids import BranchIds
-from .intake import faults
+from .intake import find_bad_rows
 
 BRANCH = "branch"
-Polled = Iterator[tuple[EventLog, Any]]
+Batches = Iterator[tuple[EventLog, Any]]
+GAP_SHOWN_US = 7 * DAY
 
 
 class Source(Protocol):
     """Something that the monitor polls for events."""
 
     shown: str  # its location, without secrets
-    open_line: bool  # whether it ends in a row that is still being written
+    has_open_line: bool  # whether it ends in a row that is still being written
     gap: str | None  # a message, if rows were gone before they could be read
 
-    def poll(self, position: Any, event_filter: Sieve) -> Polled:
+    def poll(self, position: Any, event_filter: NewEventFilter) -> Batches:
         """Yield what is new since a position, or since the start if that is None.
 
         Each batch comes with the position after it, as JSON. The caller commits both before it asks
@@ -51,7 +53,7 @@ class Source(Protocol):
 
 
 @dataclass(frozen=True)
-class Sieve:
+class NewEventFilter:
     """Selects the cases to which a source adds anything, with all their events from that source."""
 
     shared: SharedWriter
@@ -70,20 +72,20 @@ class Sieve:
 
         It must either repeat some of them, or be a ticket list, which replaces all earlier lists.
         """
-        return bool(is_snapshot(merge(batches)).any()) or self._news(batches)[1]
+        return bool(is_snapshot(merge(batches)).any()) or self._find_new(batches)[1]
 
-    def tail(self, read: Callable[[], list[EventBatch]]) -> EventLog | None:
+    def filter_tail(self, read: Callable[[], list[EventBatch]]) -> EventLog | None:
         """Filter a source's last rows, or return None if they cannot be interpreted alone.
 
         That is so if any is bad, if their times depend on earlier rows, or if they hold a stored
         event, which may really have happened twice.
         """
         try:
-            log, repeats = self._news(read())
+            log, repeats = self._find_new(read())
         except InputError:
             return None
         needs_earlier_rows = repeats or has_repeated_hour(log.events)
-        return None if needs_earlier_rows or faults([log.to_table()], self.rules) else log
+        return None if needs_earlier_rows or find_bad_rows([log.to_table()], self.rules) else log
 
     def note_list(self, batches: list[EventBatch]) -> None:
         """Note which cases a ticket list holds, under the base's ids. Ignore any other log."""
@@ -97,10 +99,10 @@ class Sieve:
             listed = listed._replace(unread=listing.unread, is_cut_off=listing.is_cut_off)
             self.listings[:] = [listed] if len(log) else []
 
-    def whole(self, batches: list[EventBatch], ids: pa.StringArray | None = None) -> EventLog:
+    def filter_all(self, batches: list[EventBatch], ids: pa.StringArray | None = None) -> EventLog:
         """Filter rows that need no earlier ones: for all cases, or for these ids of the source."""
-        log = self._news(batches, ids)[0]
-        if not (bad := faults([log.to_table()], self.rules)):
+        log = self._find_new(batches, ids)[0]
+        if not (bad := find_bad_rows([log.to_table()], self.rules)):
             return log
         cases = {row: log.ids[int(log.case[row])].as_py() for row in bad}
         if not self.options.skip_bad_rows:
@@ -112,7 +114,7 @@ class Sieve:
             rejects.add(self.branch, "event", rows)
         return log.filter(~np.isin(np.arange(len(log.case)), list(bad)))
 
-    def _news(
+    def _find_new(
         self, batches: list[EventBatch], ids: pa.StringArray | None = None
     ) -> tuple[EventLog, bool]:
         """Return the cases with new events, and whether the batches repeat any stored event."""
@@ -133,3 +135,10 @@ class Sieve:
             is_absent = find_positions(log.ids, old.ids) < 0
             is_new &= ~(expired & is_absent & has_finished(log, self.rules, now_us()))
         return log.take(is_new), repeats
+
+
+def describe_gap(noticed_us: int | None, cause: str) -> str | None:
+    """Return the message for rows that were lost unread, or None if none were in the last week."""
+    if noticed_us is None or now_us() - noticed_us > GAP_SHOWN_US:
+        return None
+    return f"rows from before {to_datetime(noticed_us):%Y-%m-%d %H:%M} UTC may be missing: {cause}"

@@ -95,7 +95,7 @@ async function refresh({ asked = true } = {}) {
 
 function troubles(health) {
   return [
-    health.error && `Cases cannot be judged: ${health.error}`,
+    health.error && `Cases cannot be scored: ${health.error}`,
     health.upkeep_error && `Upkeep fails: ${health.upkeep_error}`,
     health.advice,
     ...health.channels.map((one) => !one.ok && `Channel ${one.name}: ${one.error}`),

@@ -29,7 +29,7 @@ class OutlookWithTrend(Outlook):
     trend: list[int] = field(default_factory=list)
 
 
-def outlook_on(
+def compute_outlook(
     board: Board,
     history: SqliteHistory,
     slas: Sequence[str],
@@ -50,14 +50,14 @@ def outlook_on(
             continue
         cases = Cases.concat([to_score.cases, recent.cases], to_score.cases.rules)
         cases = cases.take(all_hold(selection.where, partial(latest_values, cases.log), len(cases)))
-        trends, zeros = _trends(cases, by, board.at_us), [0] * (TREND_DAYS + 1)
+        trends, zeros = _count_trends(cases, by, board.at_us), [0] * (TREND_DAYS + 1)
         rows += [
             OutlookWithTrend(**vars(row), trend=trends.get(row.group, zeros)) for row in outlook
         ]
     return rows
 
 
-def _trends(cases: Cases, by: str | None, at_us: int) -> dict[str | None, list[int]]:
+def _count_trends(cases: Cases, by: str | None, at_us: int) -> dict[str | None, list[int]]:
     """Count each group's open cases on each day. A case counts in its latest group throughout."""
     names: list[str | None] = [ALL]
     group = np.zeros(len(cases), np.int64)

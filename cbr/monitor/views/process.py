@@ -21,9 +21,9 @@ from cbr.retain.history import SqliteHistory
 RECENT_EVENTS = 300_000
 
 
-def process_map(history: SqliteHistory, at_us: int, detail: Detail) -> str:
+def draw_map(history: SqliteHistory, at_us: int, detail: Detail) -> str:
     """Return the map as SVG, with the number of open cases at each step."""
-    log, open_cases = _recent(history.snapshot), history.current_stores(at_us).cases.open
+    log, open_cases = _read_recent(history.snapshot), history.current_stores(at_us).cases.open
     with_lifecycle, clock = lifecycle_varies(log), history.rules.clock
     codes, names = encode_steps(open_cases.log, with_lifecycle)
     badges = Counter(names[code] for code in codes[open_cases.last].tolist())
@@ -32,11 +32,11 @@ def process_map(history: SqliteHistory, at_us: int, detail: Detail) -> str:
     return to_svg(replace(counts, ends=ends.clip(0)), 1, badges, clock, detail)
 
 
-def conformance(
+def describe_conformance(
     history: SqliteHistory, by: str | None, window: str | None, offset: int, limit: int
 ) -> dict[str, Any]:
     """Return the overall conformance and a page of groups: odd ones first, then by difference."""
-    log, rules = _recent(history.snapshot), history.rules
+    log, rules = _read_recent(history.snapshot), history.rules
     columns = [*log.attributes, *["resource"] * bool(len(log.names("resource")))]
     view: dict[str, Any] = {"cases": len(log), "columns": columns}
     view |= {"total": 0, "odd": 0, "groups": []}
@@ -61,7 +61,7 @@ def conformance(
     return view
 
 
-def _recent(snapshot: Snapshot) -> EventLog:
+def _read_recent(snapshot: Snapshot) -> EventLog:
     """Read the open cases, and the segments of finished ones that were active last."""
     segments = sorted(snapshot.list_segments(), key=lambda info: (info.finished, -info.last_us))
     before = np.cumsum([0, *(info.events * info.finished for info in segments)])

@@ -17,9 +17,8 @@ from serving import served
 import cbr
 from cbr.data.columns import to_microseconds
 from cbr.data.log import EventLog
-from cbr.monitor.channels.routes import routes_of
-from cbr.monitor.channels.schedule import Schedule
-from cbr.monitor.channels.wording import Wording
+from cbr.monitor.channels.messages import AlertFormatter
+from cbr.monitor.channels.routes import Schedule, parse_routes
 
 NOW = 400  # a Wednesday, 16:00
 TICK = ("tick", "close", NOW)
@@ -28,7 +27,7 @@ TICK = ("tick", "close", NOW)
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
     monkeypatch.setattr("cbr.monitor.channels.notifier.GATHER_S", 0.1)
-    monkeypatch.setattr("cbr.monitor.channels.courier.LOOK_S", 0.02)
+    monkeypatch.setattr("cbr.monitor.channels.sender.POLL_S", 0.02)
 
 
 class Mailbox(list):
@@ -71,7 +70,7 @@ def messages(site):
 def test_a_mail_names_the_case_its_columns_due_time_reason_and_page(desk):
     desk.config(show="kind", timezone="Europe/Berlin")
     with mail() as box:
-        notify = routes_of({"url": box.url + "lead@desk.test", "kinds": "at_risk"})
+        notify = parse_routes({"url": box.url + "lead@desk.test", "kinds": "at_risk"})
         with running(desk, routes=notify, alert_at=0.5, public_url="https://cbr.test/") as client:
             post(client, ("T 1/<b>\nBcc: x", "open", NOW, {"kind": "hard"}))
             eventually(lambda: box)
@@ -87,13 +86,13 @@ def test_a_burst_is_one_message_for_those_who_want_it_and_pings_nobody(desk):
     ping = "@channel <!here> [a](http://b)"
     events = [(f"h{i}", "open", NOW - 30, {"kind": "hard"}) for i in range(30)]
     with served() as hard, served() as easy, served() as hook:
-        notify = routes_of(
+        notify = parse_routes(
             [
                 {"url": as_json_url(site), "where": [f"kind={kind}"], "kinds": ["overdue"]}
                 for site, kind in ((hard, "hard"), (easy, "easy"))
             ]
         )
-        with running(desk, routes=notify + routes_of({"webhook": hook.url})) as client:
+        with running(desk, routes=notify + parse_routes({"webhook": hook.url})) as client:
             post(client, *events, (ping, "open", NOW - 30, {"kind": "easy"}), TICK)
             settled(client)
             eventually(lambda: not unsent(client))
@@ -107,7 +106,7 @@ def test_a_burst_is_one_message_for_those_who_want_it_and_pings_nobody(desk):
 
 
 def test_dead_and_refusing_channels_are_shown_and_delay_no_other(desk, monkeypatch, caplog):
-    monkeypatch.setattr("cbr.monitor.channels.courier.SLOW_S", 0.1)
+    monkeypatch.setattr("cbr.monitor.channels.sender.SLOW_S", 0.1)
     with served() as good, served() as down, served() as gone, served() as hung, mail() as box:
         down.down, gone.reply = True, (404, b"no_service at /T0KEN-T0KEN", {})
         hung.awake.clear()
@@ -117,8 +116,8 @@ def test_dead_and_refusing_channels_are_shown_and_delay_no_other(desk, monkeypat
             "mail": box.url + "nobody@a.test",
         }
         urls["gone"] = as_json_url(gone, "/T0KEN-T0KEN").replace("//", "//me:pa55word@")
-        notify = routes_of([{"name": name, "url": url} for name, url in urls.items()])
-        with running(desk, routes=notify + routes_of({"webhook": hung.url})) as client:
+        notify = parse_routes([{"name": name, "url": url} for name, url in urls.items()])
+        with running(desk, routes=notify + parse_routes({"webhook": hung.url})) as client:
             eventually(lambda: good.posted and channels(client)["webhook"]["error"])
             eventually(
                 lambda: channels(client)["gone"]["refused"] and channels(client)["mail"]["refused"]
@@ -150,10 +149,10 @@ def test_the_morning_list_goes_out_once_across_a_restart(desk):
             "kinds": [],
             "where": "kind=hard",
         }
-        with running(desk, routes=routes_of(settings)) as client:
+        with running(desk, routes=parse_routes(settings)) as client:
             post(client, ("t", "close", NOW + 17))
             eventually(lambda: site.posted)
-        with running(desk, routes=routes_of(settings)) as client:
+        with running(desk, routes=parse_routes(settings)) as client:
             post(client, ("u", "close", NOW + 18))
             settled(client)
             post(client, ("v", "close", NOW + 41))
@@ -188,7 +187,7 @@ def test_a_schedule_is_in_the_desks_zone(said, hours):
 )
 def test_a_bad_table_is_refused_without_its_url(fault):
     with pytest.raises(cbr.InputError) as error:
-        routes_of({"url": "json://127.0.0.1/T0KEN"} | fault)
+        parse_routes({"url": "json://127.0.0.1/T0KEN"} | fault)
     assert "T0KEN" not in str(error.value)
 
 
@@ -213,10 +212,10 @@ def test_a_team_hears_of_its_own_bottlenecks_only():
         SimpleNamespace(id=number, kind="bottleneck", case_id=None, sla="default", detail=detail)
         for number, detail in enumerate(details)
     ]
-    [route] = routes_of({"url": "json://127.0.0.1", "where": "team=a"})
-    assert route.takes(raised, EventLog.empty()) == [0]
-    [route] = routes_of({"url": "json://127.0.0.1", "where": "priority=P1"})
-    assert route.takes(raised, EventLog.empty()) == [0, 1, 2]
+    [route] = parse_routes({"url": "json://127.0.0.1", "where": "team=a"})
+    assert route.select_alerts(raised, EventLog.empty()) == [0]
+    [route] = parse_routes({"url": "json://127.0.0.1", "where": "priority=P1"})
+    assert route.select_alerts(raised, EventLog.empty()) == [0, 1, 2]
 
 
 def test_a_mails_password_may_hold_any_sign(run, monkeypatch):
@@ -248,9 +247,9 @@ def test_people_get_no_all_clear_before_the_cases_are_read(base, tmp_path, follo
         base.forget(before="2100-01-01")
     follow = (str(tmp_path / "later.csv"),) * follows
     with served() as site, served() as hook:
-        notify = routes_of(as_json_url(site))
+        notify = parse_routes(as_json_url(site))
         with running(
-            base, routes=notify + routes_of({"webhook": hook.url}), follow=follow
+            base, routes=notify + parse_routes({"webhook": hook.url}), follow=follow
         ) as client:
             post(client, ("x", "open", NOW - 30), TICK)
             eventually(lambda: site.posted and hook.posted)
@@ -265,7 +264,7 @@ def test_a_queue_is_named_once_the_base_has_filled_and_in_the_morning(base):
     events += [(f"n{n}", "open", 810, {"team": "B"}) for n in range(15)]
     base.load(table(("tick", "close", 810)), end="close", deadline="20h")
     with served() as site:
-        notify = routes_of({"url": as_json_url(site), "digest": "08:00", "kinds": []})
+        notify = parse_routes({"url": as_json_url(site), "digest": "08:00", "kinds": []})
         with running(base, routes=notify) as client:
             settled(client)
             post(client, *events)  # and the clock stands still
@@ -283,18 +282,18 @@ def test_a_subject_counts_bottlenecks_and_a_named_sla_is_missed():
     burst = [{"kind": "overdue", "case": "x", "verdict": verdict | {"sla": "default"}}] * 25
     burst += [{"kind": "overdue", "case": "x", "verdict": verdict | {"sla": "response"}}]
     burst += [{"kind": "bottleneck", "case": None, "message": "team B: backing up"}]
-    wording = Wording(lambda: "UTC", lambda *_: None)
-    note = wording.alerts(burst)
+    wording = AlertFormatter(lambda: "UTC", lambda *_: None)
+    note = wording.format_alerts(burst)
     assert note.title == "25 finished late, 1 missed the SLA, 1 bottleneck"
     assert note.body.startswith("team B: backing up")
-    assert wording.line(burst[-2]).startswith("response SLA, x: missed the SLA")
+    assert wording.format_line(burst[-2]).startswith("response SLA, x: missed the SLA")
 
 
 def test_a_refused_alert_is_sent_once_the_channel_works_again(desk, monkeypatch):
-    monkeypatch.setattr("cbr.monitor.channels.courier.OFFER_AGAIN_S", 0)
+    monkeypatch.setattr("cbr.monitor.channels.sender.RETRY_REFUSED_S", 0)
     with served() as receiver:
         receiver.reply = 404, b"", {}
-        with running(desk, routes=routes_of({"webhook": receiver.url})) as client:
+        with running(desk, routes=parse_routes({"webhook": receiver.url})) as client:
             eventually(lambda: channels(client)["webhook"]["refused"])
             receiver.reply = None
             post(client, ("late", "open", 370), ("late", "close", 400))

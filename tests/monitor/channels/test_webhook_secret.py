@@ -7,7 +7,7 @@ import pytest
 from monitoring import channels, eventually, running
 from serving import served
 
-from cbr.monitor.channels.routes import routes_of
+from cbr.monitor.channels.routes import parse_routes
 
 
 @pytest.mark.parametrize("asked_before", [False, True])
@@ -17,7 +17,7 @@ def test_the_key_is_printed_on_request_and_never_logged(desk, run, caplog, asked
 
     first = key() if asked_before else None
     caplog.set_level(logging.DEBUG, "cbr")
-    with served() as receiver, running(desk, routes=routes_of({"webhook": receiver.url})):
+    with served() as receiver, running(desk, routes=parse_routes({"webhook": receiver.url})):
         headers, body = eventually(lambda: receiver.posted)[0]
         secret = key()
     signature = hmac.new(secret.encode(), body, "sha256").hexdigest()
@@ -29,7 +29,7 @@ def test_a_receiver_that_repeats_the_key_does_not_reveal_it(desk, caplog):
     with served() as receiver:
         receiver.reply = 401, b"not signed with s3cret-key", {}
         with running(
-            desk, routes=routes_of({"webhook": receiver.url}), webhook_secret="s3cret-key"
+            desk, routes=parse_routes({"webhook": receiver.url}), webhook_secret="s3cret-key"
         ) as client:
             error = eventually(lambda: channels(client)["webhook"]["error"])
             shown = client.get("/healthz").text + client.get("/metrics").text

@@ -10,7 +10,7 @@ from monitoring import channels, eventually, post, process, running, settled, un
 from serving import served
 
 import cbr
-from cbr.monitor.channels.routes import routes_of
+from cbr.monitor.channels.routes import parse_routes
 
 
 def cases_in(receiver):
@@ -43,7 +43,7 @@ def test_a_table_routes_a_webhook_beside_that_of_the_flag(desk, tmp_path):
     ("table", "message"),
     [
         ({"webhook": "slack://T0KEN"}, "begins with http"),
-        ({"digest": "08:00"}, "takes none"),
+        ({"digest": "08:00"}, "cannot have a digest"),
         ({"sla": "nosuch"}, "the channel 'webhook'"),
         ({"where": "nosuch=1"}, "the channel 'webhook'"),
     ],
@@ -52,7 +52,7 @@ def test_a_bad_webhook_is_refused_without_its_url(desk, table, message):
     with served() as receiver:
         table = {"webhook": f"{receiver.url}/T0KEN"} | table
         refused = pytest.raises(cbr.InputError, match=message)
-        with refused as error, running(desk, routes=routes_of(table)):
+        with refused as error, running(desk, routes=parse_routes(table)):
             pass
     assert "T0KEN" not in str(error.value) and not receiver.posted
 
@@ -73,7 +73,7 @@ def test_the_outbox_of_format_1_goes_to_the_flags_webhook(base):
     base.path.write_bytes(gzip.decompress(stored.read_bytes()))
     with served() as receiver:
         receiver.down = True
-        with running(base, routes=routes_of([], receiver.url)) as client:
+        with running(base, routes=parse_routes([], receiver.url)) as client:
             assert unsent(client) == 2
             receiver.down = False
             eventually(lambda: not unsent(client))

@@ -18,7 +18,7 @@ from cbr.data.options import ReadOptions
 from cbr.db.writer import SharedWriter
 from cbr.monitor.options import MonitorOptions
 from cbr.monitor.sources.addresses import Address
-from cbr.monitor.sources.follow import Follower
+from cbr.monitor.sources.follower import Follower
 from cbr.monitor.sources.intake import Intake
 
 HEADER = "Branch export\ncase;activity;time\n"

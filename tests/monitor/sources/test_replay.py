@@ -10,8 +10,7 @@ from monitoring import post, running, settled
 import cbr
 from cbr.data.reading.read import read_log
 from cbr.data.samples import desk as invented
-from cbr.monitor.sources.pace import score_before_us
-from cbr.monitor.sources.replay import play, replay
+from cbr.monitor.sources.replay import plan_checks_us, play, replay
 from cbr.service.bases import configure
 from cbr.sla.rules import Rules
 
@@ -42,7 +41,7 @@ def test_every_case_is_scored_alike_however_the_monitor_s_timers_fall(tmp_path, 
 
 def test_under_each_sla_a_batch_ends_while_each_case_is_open():
     log, batches = invented.generate_tickets(5), []
-    play(log, 0, batches.append, time.sleep, score_before_us(log, Rules().with_changes(SETTINGS)))
+    play(log, 0, batches.append, time.sleep, plan_checks_us(log, Rules().with_changes(SETTINGS)))
     seen = {}
     for number, batch in enumerate(batches):
         for event in batch.to_pylist():

@@ -137,7 +137,7 @@ def test_a_gap_is_reported_for_a_limited_time(desk, log, monkeypatch):
     follow(desk, log)
     replace(log, rows("z"))
     assert "may be missing" in follow(desk, log)
-    monkeypatch.setattr("cbr.monitor.sources.gaps.SHOWN_US", 0)
+    monkeypatch.setattr("cbr.monitor.sources.source.GAP_SHOWN_US", 0)
     assert follow(desk, log) is None
 
 

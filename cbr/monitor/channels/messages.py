@@ -16,45 +16,45 @@ from cbr.data.text import sanitize
 from cbr.service.outlook import Outlook
 from cbr.sla.rules import DEFAULT
 
-MOST_CASES = 20
-_LONGEST_VALUE = 120
-_MOST_QUEUES = 8
+MAX_CASES = 20
+_MAX_VALUE_LENGTH = 120
+_MAX_QUEUES = 8
 
 
-class Note(NamedTuple):
+class Notification(NamedTuple):
     title: str
     body: str
 
 
-def inert(text: str) -> str:
+def escape_mentions(text: str) -> str:
     """Insert zero-width spaces, so that a chat service finds no mentions or links in a text."""
     return re.sub(r"(?<=[@<])|(?<=\])(?=\()", "\u200b", text)
 
 
 @dataclass(frozen=True)
-class Wording:
+class AlertFormatter:
     """Writes the messages of one channel."""
 
     zone: Callable[[], str]
-    reason: Callable[[str, str], str | None]  # takes a case and an SLA
+    find_reason: Callable[[str, str], str | None]  # takes a case and an SLA
     public_url: str | None = None
-    guard: Callable[[str], str] = inert
-    room: int = 4000
+    escape: Callable[[str], str] = escape_mentions
+    max_length: int = 4000
 
-    def line(self, alert: dict[str, Any]) -> str:
+    def format_line(self, alert: dict[str, Any]) -> str:
         """Return an alert as one line, without its reason, which is slow to compute."""
         if not alert["case"]:
             link = self._link(f"alerts?digest={alert['id']}") if alert["kind"] == "digest" else ""
-            return f"{self._text(alert['message'], self.room)} {link}".strip()
+            return f"{self._clean(alert['message'], self.max_length)} {link}".strip()
         return " · ".join(self._lines(alert["verdict"], None))
 
-    def alerts(self, alerts: Sequence[dict[str, Any]]) -> Note:
+    def format_alerts(self, alerts: Sequence[dict[str, Any]]) -> Notification:
         """Return one message for several alerts."""
 
         def entry(alert: dict[str, Any]) -> str:
-            return self._entry(alert["verdict"]) if alert["case"] else self.line(alert)
+            return self._format_case(alert["verdict"]) if alert["case"] else self.format_line(alert)
 
-        states = Counter(_state(alert["verdict"]) for alert in alerts if alert["case"])
+        states = Counter(_name_state(alert["verdict"]) for alert in alerts if alert["case"])
         kinds = Counter(alert["kind"] for alert in alerts)
         parts = ["Summary"] if kinds["digest"] else []
         parts += (f"{count:,} {state}" for state, count in states.items())
@@ -63,25 +63,27 @@ class Wording:
         title = ", ".join(parts)
         alerts = sorted(alerts, key=lambda alert: bool(alert["case"]))  # summaries go first
         if len(alerts) == 1 and alerts[0]["case"]:
-            title = f"{self._text(alerts[0]['case'])}: {_state(alerts[0]['verdict'])}"
-        return Note(title, self._fitted("", map(entry, alerts), len(alerts), "alerts"))
+            title = f"{self._clean(alerts[0]['case'])}: {_name_state(alerts[0]['verdict'])}"
+        return Notification(
+            title, self._join_entries("", map(entry, alerts), len(alerts), "alerts")
+        )
 
-    def morning(
+    def format_morning_list(
         self,
         at: datetime,
         outlook: Sequence[Outlook],
         bottlenecks: Sequence[str],
         verdicts: Sequence[dict[str, Any]],
         total: int,
-    ) -> Note:
+    ) -> Notification:
         """Return the morning list. `verdicts` are the most urgent of `total` cases."""
         head = "\n".join(map(self._format_outlook, outlook))
-        listed = bottlenecks[: max(1, min(_MOST_QUEUES, self.room // 500))]
-        head += "".join(f"\n{self._text(text, 400)}" for text in listed)
+        listed = bottlenecks[: max(1, min(_MAX_QUEUES, self.max_length // 500))]
+        head += "".join(f"\n{self._clean(text, 400)}" for text in listed)
         if rest := len(bottlenecks) - len(listed):
             head += f"\nAnd {rest:,} more with a bottleneck. {self._link('outlook')}"
-        body = self._fitted(head, map(self._entry, verdicts), total, "cases?sla=all")
-        return Note(f"Outlook for {self._time(at)}", body)
+        body = self._join_entries(head, map(self._format_case, verdicts), total, "cases?sla=all")
+        return Notification(f"Outlook for {self._time(at)}", body)
 
     def _format_outlook(self, row: Outlook) -> str:
         return (
@@ -91,20 +93,20 @@ class Wording:
             f"({row.low} to {row.high})."
         ) + (f" There is no estimate for {row.no_estimate:,}." if row.no_estimate else "")
 
-    def _fitted(self, head: str, entries: Iterable[str], total: int, page: str) -> str:
+    def _join_entries(self, head: str, entries: Iterable[str], total: int, page: str) -> str:
         """Join as many entries as the service has room for, and count the rest."""
         body, count, link = head, 0, self._link(page)
         for entry in entries:
-            if count == MOST_CASES or (count and len(body + entry + link) + 40 > self.room):
+            if count == MAX_CASES or (count and len(body + entry + link) + 40 > self.max_length):
                 break
             body, count = f"{body}\n\n{entry}", count + 1
         if count < total:
             body += f"\n\nAnd {total - count:,} more. {link}"
         return body.strip()
 
-    def _entry(self, verdict: dict[str, Any]) -> str:
+    def _format_case(self, verdict: dict[str, Any]) -> str:
         is_open = verdict["state"] in ("at_risk", "on_track")
-        reason = self.reason(verdict["case"], verdict.get("sla", DEFAULT)) if is_open else None
+        reason = self.find_reason(verdict["case"], verdict.get("sla", DEFAULT)) if is_open else None
         return "\n".join(self._lines(verdict, reason))
 
     def _lines(self, row: dict[str, Any], reason: str | None) -> list[str]:
@@ -113,24 +115,24 @@ class Wording:
             for name, value in row.items()
             if name not in FIELDS and value is not None
         ]
-        state = _state(row)
+        state = _name_state(row)
         if state == "at risk":
             state = f"{min(row['p_late'], 0.99):.0%} likely to be late"
         due = f", due {self._time(row['due'])}" if row["due"] else ""
         step = f"“{row['last_activity']}” on {self._time(row['last_event'])}"
         lines = [
-            f"{self._sla(row.get('sla', DEFAULT))}{self._text(row['case'])}: {state}{due}",
-            ", ".join(map(self._text, shown)),
-            self._text(reason or f"Its last step was {step}.", 400),
-            self._link(_page_of(row)),
+            f"{self._sla(row.get('sla', DEFAULT))}{self._clean(row['case'])}: {state}{due}",
+            ", ".join(map(self._clean, shown)),
+            self._clean(reason or f"Its last step was {step}.", 400),
+            self._link(_case_page(row)),
         ]
         return list(filter(None, lines))
 
-    def _text(self, text: str, limit: int = _LONGEST_VALUE) -> str:
-        return self.guard(sanitize(" ".join(text[:limit].split()))) + "…" * (len(text) > limit)
+    def _clean(self, text: str, limit: int = _MAX_VALUE_LENGTH) -> str:
+        return self.escape(sanitize(" ".join(text[:limit].split()))) + "…" * (len(text) > limit)
 
     def _sla(self, name: str) -> str:
-        return "" if name == DEFAULT else f"{self._text(name)} SLA, "
+        return "" if name == DEFAULT else f"{self._clean(name)} SLA, "
 
     def _time(self, time: datetime | str) -> str:
         time = datetime.fromisoformat(time) if isinstance(time, str) else time
@@ -142,13 +144,13 @@ class Wording:
         return f"{self.public_url.rstrip('/')}/#{page}" if self.public_url else ""
 
 
-def _page_of(verdict: dict[str, Any]) -> str:
+def _case_page(verdict: dict[str, Any]) -> str:
     sla = verdict.get("sla", DEFAULT)
     query = "" if sla == DEFAULT else f"?sla={quote(sla, safe='')}"
     return f"case/{quote(verdict['case'], safe='')}{query}"
 
 
-def _state(verdict: dict[str, Any]) -> str:
+def _name_state(verdict: dict[str, Any]) -> str:
     if verdict["state"] == "finished" and verdict.get("sla", DEFAULT) != DEFAULT:
         return "missed the SLA"  # the case itself may be open
     words = {"finished": "finished late", "overdue": "overdue", "dormant": "overdue"}

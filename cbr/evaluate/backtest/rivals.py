@@ -12,13 +12,14 @@ from cbr.cases.cases import Cases
 from cbr.cases.progress import moments_us
 from cbr.data.columns import Flags, Floats
 from cbr.data.infer.zones import DAY
-from cbr.evaluate.backtest.protocol import Estimates, Method, Trial
 from cbr.measures.columns.candidates import _basic_features, find_features
 from cbr.measures.features.prefixes import CATEGORIES, PrefixFeatures
 from cbr.measures.features.queues import Queues
 from cbr.measures.features.values import MISSING
 from cbr.reuse.vote import LEVELS
 from cbr.sla.clock import since_monday_us
+
+from .protocol import Estimates, Method, Trial
 
 # The prefixes of one case are near copies, which scikit-learn's defaults overfit.
 TUNED = {
@@ -31,7 +32,7 @@ TUNED = {
 }
 
 
-def elapsed(train: Trial) -> Method:
+def train_elapsed(train: Trial) -> Method:
     """Train a method that goes by past moments at about the same share of their deadline."""
     shares = train.elapsed_us / train.deadline_us
     edges = np.unique(np.append(np.quantile(shares, np.arange(1, 30) / 30), 1))
@@ -49,11 +50,13 @@ def elapsed(train: Trial) -> Method:
     return forecast
 
 
-def boosting(train: Trial, barred: Mapping[str, str], all_cases: Cases | None = None) -> Method:
+def train_boosting(
+    train: Trial, barred: Mapping[str, str], all_cases: Cases | None = None
+) -> Method:
     """Train a classifier for lateness, and a regressor for each quantile of the time left."""
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
-    design = Design(train, barred, all_cases)
+    design = DesignMatrix(train, barred, all_cases)
     late, every = train.late[train.undecided], np.ones(len(train), np.bool_)
     classifier = None
     if 0 < late.sum() < len(late):
@@ -68,7 +71,7 @@ def boosting(train: Trial, barred: Mapping[str, str], all_cases: Cases | None = 
     ]
 
     def forecast(test: Trial) -> Estimates:
-        x, p_late = design.matrix(test), np.full(len(test), float(late.any()))
+        x, p_late = design.transform(test), np.full(len(test), float(late.any()))
         left = np.column_stack([regressor.predict(x) for regressor in regressors])
         if classifier is not None:
             p_late = classifier.predict_proba(x)[:, 1]
@@ -77,29 +80,31 @@ def boosting(train: Trial, barred: Mapping[str, str], all_cases: Cases | None = 
     return forecast
 
 
-def estimator(template: Any, train: Trial, barred: Mapping[str, str], all_cases: Cases) -> Method:
+def train_estimator(
+    template: Any, train: Trial, barred: Mapping[str, str], all_cases: Cases
+) -> Method:
     """Train a copy of a user's scikit-learn estimator.
 
-    A classifier predicts lateness, and the time left comes from `elapsed`. A regressor
+    A classifier predicts lateness, and the time left comes from `train_elapsed`. A regressor
     predicts the days left, and its errors on held-out cases give the range and the chance.
     """
     from sklearn.base import clone, is_classifier
 
-    design, naive = Design(train, barred, all_cases), elapsed(train)
+    design, naive = DesignMatrix(train, barred, all_cases), train_elapsed(train)
     x, held, days = design.x, design.held_out, train.left_us / DAY
     if is_classifier(template):
         if len(np.unique(late := train.late[train.undecided])) < 2:
             return naive
         model = clone(template).fit(x[train.undecided], late)
         return lambda test: naive(test)._replace(
-            p_late=chances_of(model, design.matrix(test))[:, 1]
+            p_late=predict_chances(model, design.transform(test))[:, 1]
         )
     held = held if 0 < held.sum() < len(held) else np.arange(len(held)) % 2 == 0
     errors = np.sort(days[held] - clone(template).fit(x[~held], days[~held]).predict(x[held]))
     model = clone(template).fit(x, days)
 
     def forecast(test: Trial) -> Estimates:
-        predicted = model.predict(design.matrix(test))
+        predicted = model.predict(design.transform(test))
         within = errors.searchsorted(
             (test.deadline_us - test.elapsed_us) / DAY - predicted, "right"
         )
@@ -109,7 +114,7 @@ def estimator(template: Any, train: Trial, barred: Mapping[str, str], all_cases:
     return forecast
 
 
-def chances_of(classifier: Any, x: NDArray[Any]) -> Floats:
+def predict_chances(classifier: Any, x: NDArray[Any]) -> Floats:
     """Return the chances as [row, class], even from a classifier that gives only scores."""
     from scipy.special import softmax
 
@@ -119,7 +124,7 @@ def chances_of(classifier: Any, x: NDArray[Any]) -> Floats:
     return softmax(scores if scores.ndim > 1 else np.column_stack([0 * scores, scores]), axis=1)
 
 
-def fit_tuned(model: Any, design: Design, rows: Flags, y: NDArray[Any]) -> Any:
+def fit_tuned(model: Any, design: DesignMatrix, rows: Flags, y: NDArray[Any]) -> Any:
     """Train a boosting model on some rows, after choosing its size on the held-out cases."""
     model.set_params(categorical_features=design.categorical, early_stopping=False, **TUNED)
     x, inner, outer = design.x, rows & ~design.held_out, rows & design.held_out
@@ -133,7 +138,7 @@ def fit_tuned(model: Any, design: Design, rows: Flags, y: NDArray[Any]) -> Any:
     return model.fit(x[rows], y[rows])
 
 
-class Design:
+class DesignMatrix:
     """Turns trials into matrices of features. `x` is that of the training trial.
 
     A category becomes its rank by frequency, with the rare ones pooled. Given `all_cases` to count
@@ -141,7 +146,9 @@ class Design:
     """
 
     def __init__(self, train: Trial, barred: Mapping[str, str], all_cases: Cases | None) -> None:
-        history, self._idle, self._world = train.cases, bool(train.moments.idle_us.any()), all_cases
+        history = train.cases
+        self._has_idle = bool(train.moments.idle_us.any())
+        self._all_cases = all_cases
         find = _basic_features if all_cases is None else find_features
         self.vocabulary, features, _ = find(history, barred)
         self.features = [feature for feature in features if feature.kind != "text"]
@@ -154,23 +161,23 @@ class Design:
             counts = np.bincount(prefixes[self.features[j]] % size, minlength=size)
             rank = np.argsort(np.argsort(-counts, kind="stable"))
             self._ranks[j] = np.minimum(rank, min(250, int((counts >= 20).sum())))
-        self.x = self.matrix(train)
+        self.x = self.transform(train)
         self.held_out: Flags = np.random.default_rng(0).random(len(history))[train.case] < 0.2
 
-    def matrix(self, trial: Trial) -> NDArray[np.float32]:
+    def transform(self, trial: Trial) -> NDArray[np.float32]:
         prefixes, (rows, idle_us) = PrefixFeatures(trial.cases, self.vocabulary), trial.moments
         columns: list[NDArray[Any]] = []
         for j, feature in enumerate(self.features):
             values = prefixes[feature][rows]
             columns.append(self._ranks[j][values] if j in self._ranks else values)
-        if self._idle:
+        if self._has_idle:
             now_us = trial.cases.local_after_us(rows, idle_us)
             columns += [idle_us, trial.elapsed_us, now_us % DAY, since_monday_us(now_us)]
         if trial.deadline.column:
             columns += [trial.deadline_us, trial.deadline_us - trial.elapsed_us]
-        if self._world is not None:
+        if self._all_cases is not None:
             at_us = moments_us(trial.cases, rows, idle_us)
-            queues = self._queues.measure(self._world, trial.cases, rows, at_us)
+            queues = self._queues.measure(self._all_cases, trial.cases, rows, at_us)
             columns += list(queues.reshape(len(rows), -1).T)
         matrix = np.column_stack(columns).astype(np.float64)
         return np.clip(np.where(matrix == MISSING, -1, matrix), -1e30, 1e30).astype(np.float32)

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict
 from pydantic.json_schema import SkipJsonSchema
 
 from cbr.cases import verdicts
-from cbr.evaluate.alerting import Alerting
+from cbr.evaluate.metrics import AlertComparison
 
 Responses = dict[int | str, dict[str, Any]]  # the `responses` argument of a FastAPI route
 
@@ -31,34 +31,34 @@ ANY_ROUTE = 401, 403, 422, 503
 WITH_BODY = 408, 413, 429
 
 
-def refusals(*statuses: int) -> Responses:
+def describe_errors(*statuses: int) -> Responses:
     """Describe the errors that a route may return."""
-    return {status: {"model": Refusal, "description": _REASONS[status]} for status in statuses}
+    return {status: {"model": ErrorDetail, "description": _REASONS[status]} for status in statuses}
 
 
-def stream_refusals() -> Responses:
+def describe_stream_errors() -> Responses:
     """Describe the errors of a stream. FastAPI would give a `model` the stream's media type."""
-    content = {"application/json": {"schema": Refusal.model_json_schema()}}
+    content = {"application/json": {"schema": ErrorDetail.model_json_schema()}}
     return {status: {"content": content, "description": _REASONS[status]} for status in ANY_ROUTE}
 
 
-def text_answer(media_type: str) -> Responses:
+def describe_text(media_type: str) -> Responses:
     """Describe a response that is not JSON."""
     return {200: {"content": {media_type: {"schema": {"type": "string"}}}}}
 
 
-class Refusal(BaseModel):
+class ErrorDetail(BaseModel):
     detail: str | list[dict[str, Any]]
 
 
-class Accepted(BaseModel):
+class AcceptedEvents(BaseModel):
     accepted: int
     known: int | None = None  # for a paced batch: the events that the base already had
     warnings: list[str] = []
 
 
 @dataclass(frozen=True)
-class Verdict(verdicts.Verdict):
+class CaseVerdict(verdicts.Verdict):
     """The forecast for a case. Each shown column is a further field."""
 
     shown: SkipJsonSchema[dict[str, str | None]] = field(default_factory=dict)
@@ -68,10 +68,10 @@ class CasePage(BaseModel):
     total: int
     at: datetime
     shown: list[str]
-    cases: list[Verdict]
+    cases: list[CaseVerdict]
 
 
-class Columns(BaseModel):
+class ColumnChoices(BaseModel):
     columns: list[str]
     team: str | None
     values: list[str]
@@ -98,7 +98,7 @@ class AlertPage(BaseModel):
     alerts: list[Alert]
 
 
-class Event(BaseModel):
+class CaseEvent(BaseModel):
     activity: str
     time: datetime
     resource: str | None
@@ -106,43 +106,43 @@ class Event(BaseModel):
     attributes: dict[str, str]
 
 
-class Revision(BaseModel):
+class RevisionFields(BaseModel):
     delay: str | None = None
     note: str | None = None
     barred: bool | None = None
 
 
-class RevisedCase(Revision):
+class RevisedCase(RevisionFields):
     case: str
 
 
-class FoundCase(BaseModel):
+class SearchHit(BaseModel):
     case: str
     finished: bool
     started: datetime
     last_activity: str
     last_event: datetime
-    revision: Revision
+    revision: RevisionFields
 
 
-class FoundPage(BaseModel):
+class SearchPage(BaseModel):
     total: int
-    cases: list[FoundCase]
+    cases: list[SearchHit]
 
 
-class Outcome(BaseModel):
+class SlaOutcome(BaseModel):
     delay: str | None
     took_s: float
     allowed_s: float | None
 
 
-class Pause(BaseModel):
+class SlaPause(BaseModel):
     step: str
     start: datetime
     end: datetime | None
 
 
-class NextStep(BaseModel):
+class LikelyStep(BaseModel):
     step: str
     precedents: int
     of: int
@@ -151,7 +151,7 @@ class NextStep(BaseModel):
 class Timeline(BaseModel):
     case: str
     position: int
-    events: list[Event]
+    events: list[CaseEvent]
 
 
 class PastForecast(BaseModel):
@@ -160,18 +160,18 @@ class PastForecast(BaseModel):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CaseDetails(Verdict):
+class CaseDetails(CaseVerdict):
     at: datetime
-    slas: list[Verdict]
-    events: list[Event]
-    revision: Revision
+    slas: list[CaseVerdict]
+    events: list[CaseEvent]
+    revision: RevisionFields
     alerts: list[Alert]
     forecasts: list[PastForecast]
     explanation: dict[str, Any]
     timelines: list[Timeline]
-    sla_outcomes: dict[str, Outcome]
-    sla_pauses: list[Pause]
-    likely_next: list[NextStep]
+    sla_outcomes: dict[str, SlaOutcome]
+    sla_pauses: list[SlaPause]
+    likely_next: list[LikelyStep]
     ticket_url: str | None
 
 
@@ -193,7 +193,7 @@ class ChannelHealth(BaseModel):
     refused: int
 
 
-class SetAside(BaseModel):
+class SetAsideCase(BaseModel):
     case: str
     sla: str
     reason: str
@@ -228,12 +228,12 @@ class Health(BaseModel):
     upkeep_error: str | None
     backed_up: datetime | None
     channels: list[ChannelHealth]
-    set_aside: list[SetAside]
+    set_aside: list[SetAsideCase]
     ahead: list[str]
     sources: list[SourceHealth]
 
 
-class Conformance(BaseModel):
+class ConformancePage(BaseModel):
     cases: int
     columns: list[str]
     total: int
@@ -245,13 +245,13 @@ class Conformance(BaseModel):
     groups: list[dict[str, Any]]
 
 
-class Record(BaseModel):
+class TrackRecord(BaseModel):
     sla: str
     summary: list[str]
     about: list[str]
     meanings: dict[str, str]
     alert_at: float
-    alerting: Alerting
+    alerting: AlertComparison
     finished: int
     late: int
     unscored: int

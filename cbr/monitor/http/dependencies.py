@@ -1,9 +1,10 @@
-"""Requests and answers: bounded bodies in, JSON out, and the status that each error gets."""
+"""What the routes share: request bodies, query parameters, JSON responses and error handling."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator
+import inspect
+from collections.abc import AsyncIterator, Collection
 from dataclasses import replace
 from email.message import Message
 from typing import Annotated, Any
@@ -14,16 +15,17 @@ from starlette.requests import ClientDisconnect
 from cbr.data.errors import InputError, Option, to_flag
 from cbr.data.infer.mapping.headers import OptionsWithMemory
 from cbr.data.options import ReadOptions
-from cbr.data.text import to_json
+from cbr.data.text import quote_text, suggest_name, to_json
 from cbr.db.file import BusyError, DamagedError
 from cbr.db.writer import StorageError
 from cbr.monitor.monitor import Monitor
 from cbr.monitor.sources.intake import BODY_BYTES, BacklogError
 from cbr.retain.settings import informed_by
+from cbr.service.options import find_help, list_parameters, text_type
 
-BYTES_AT_ONCE = 32 * BODY_BYTES
+TOTAL_BODY_BYTES = 32 * BODY_BYTES
 STALL_S = 30.0
-LARGEST = 2**62
+MAX_INTEGER = 2**62
 # The query parameter that sets each option, for error messages.
 _PARAMETERS = {
     role: f"{role}_column" for role in ("case", "activity", "time", "resource", "milestone")
@@ -61,13 +63,13 @@ class Json(Response):
         return to_json(content).encode()
 
 
-async def _monitor(request: Request) -> Monitor:
+async def _get_monitor(request: Request) -> Monitor:
     monitor: Monitor = request.app.state.monitor
     monitor.shared.check()
     return monitor
 
 
-async def _body(request: Request) -> AsyncIterator[bytes]:
+async def _read_body(request: Request) -> AsyncIterator[bytes]:
     """Read the request's body, within the limits for one request and for all at once."""
     state, data = request.app.state, bytearray()
     too_large = HTTPException(413, f"a body is limited to {BODY_BYTES >> 20} MB; send it in parts")
@@ -80,7 +82,7 @@ async def _body(request: Request) -> AsyncIterator[bytes]:
             state.body_bytes += len(part)
             if len(data) > BODY_BYTES:
                 raise too_large
-            if state.body_bytes > BYTES_AT_ONCE:
+            if state.body_bytes > TOTAL_BODY_BYTES:
                 raise BacklogError("too many bodies are being read; try again shortly")
         yield bytes(data)
     except (TimeoutError, ClientDisconnect):
@@ -90,19 +92,19 @@ async def _body(request: Request) -> AsyncIterator[bytes]:
         state.body_bytes -= len(data)
 
 
-Running = Annotated[Monitor, Depends(_monitor)]
-Body = Annotated[bytes, Depends(_body)]
+MonitorDep = Annotated[Monitor, Depends(_get_monitor)]
+Body = Annotated[bytes, Depends(_read_body)]
 Columns = Annotated[list[str] | None, Query()]
 Limit = Annotated[int, Query(ge=0, le=100_000)]
-Number = Annotated[int, Query(ge=0, le=LARGEST)]
-AlertId = Annotated[int | None, Query(ge=0, le=LARGEST)]
+Offset = Annotated[int, Query(ge=0, le=MAX_INTEGER)]
+AlertId = Annotated[int | None, Query(ge=0, le=MAX_INTEGER)]
 SlaName = Annotated[str | None, Query(description="The name of an SLA, or `all`.")]
-Several = Annotated[list[str] | None, Query(description="May be repeated.")]
-Text = Annotated[str, Query(max_length=500, description="Letter case is ignored.")]
+Repeated = Annotated[list[str] | None, Query(description="May be repeated.")]
+SearchText = Annotated[str, Query(max_length=500, description="Letter case is ignored.")]
 
 
-def _reading(
-    monitor: Running,
+def _parse_read_options(
+    monitor: MonitorDep,
     request: Request,
     timezone: str | None = None,
     time_format: str | None = None,
@@ -124,22 +126,53 @@ def _reading(
     return informed_by(monitor.path, replace(options, milestone=milestone_column))
 
 
-Reading = Annotated[OptionsWithMemory, Depends(_reading)]
+ReadingDep = Annotated[OptionsWithMemory, Depends(_parse_read_options)]
 
 
-async def refusal(_: Request, error: Exception) -> Response:
+async def handle_input_error(_: Request, error: Exception) -> Response:
     """Turn an `InputError` into a response with the right status."""
     if isinstance(error, BacklogError | StorageError | BusyError | DamagedError):
         status = 429 if isinstance(error, BacklogError) else 503
         return Json({"detail": str(error)}, status, {"Retry-After": "1"})
     assert isinstance(error, InputError)
-    return Json({"detail": error.message.spell(_as_parameter, ["skip_bad_rows"])}, 422)
+    return Json({"detail": error.message.spell(_to_parameter, ["skip_bad_rows"])}, 422)
 
 
-def _as_parameter(option: Option) -> str:
+def _to_parameter(option: Option) -> str:
     """Spell an option as a query parameter, or else as a flag of `cbr serve`."""
     if option.name not in _PARAMETERS:
         return to_flag(option)
     name, values = _PARAMETERS[option.name], option.value or ()
     values = (values,) if isinstance(values, str) else values
     return "&".join(f"{name}={value}" for value in values) or name
+
+
+def query_options(keywords: type, names: Collection[str]) -> Any:
+    """Return a dependency that reads these declared options from the query into a dictionary."""
+
+    def collect(**values: object) -> dict[str, object]:
+        return values
+
+    parameters = []
+    for parameter in list_parameters(keywords):
+        if parameter.name in names and (described := find_help(parameter)):
+            hint = Annotated[text_type(parameter) | None, Query(description=described.text)]  # type: ignore[valid-type]
+            parameters.append(parameter.replace(annotation=hint))
+    collect.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return Depends(collect)
+
+
+async def check_parameters(request: Request) -> None:
+    """Refuse an unknown query parameter, or several values for one that takes a single value."""
+    if not request.query_params:
+        return
+    operations = request.app.openapi()["paths"].get(request.scope["route"].path_format, {})
+    described = operations.get(request.method.lower(), {}).get("parameters", ())
+    schemas = {entry["name"]: entry["schema"] for entry in described if entry["in"] == "query"}
+    for name in request.query_params:
+        if name not in schemas:
+            hint = suggest_name(name, list(schemas))
+            raise HTTPException(422, f"unknown parameter {quote_text(name)}{hint}")
+        is_list = any(s.get("type") == "array" for s in schemas[name].get("anyOf", [schemas[name]]))
+        if not is_list and len(set(request.query_params.getlist(name))) > 1:
+            raise HTTPException(422, f"the parameter {quote_text(name)} takes one value")

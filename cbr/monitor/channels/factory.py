@@ -11,11 +11,11 @@ from cbr.monitor.options import MonitorOptions
 from cbr.retain.history import SqliteHistory
 from cbr.service.scoring import ScoringOptions, choose_open_cases
 
-from .courier import Channel
+from .messages import AlertFormatter
 from .notifier import Notifier
 from .routes import Route
-from .webhook import Webhook, stored_secret
-from .wording import Wording
+from .sender import Channel
+from .webhook import Webhook, load_or_create_secret
 
 
 def open_channel(
@@ -26,10 +26,12 @@ def open_channel(
         route.check(SqliteHistory(snapshot, engine.cache))
     scoring = ScoringOptions(measure=options.measure, backend="cpu")
     find_reason = partial(_find_reason, shared, engine, scoring)
-    formatter = Wording(lambda: engine.board.rules.zone, find_reason, options.public_url)
+    formatter = AlertFormatter(lambda: engine.board.rules.zone, find_reason, options.public_url)
     if route.for_people:
         return Notifier(route, shared, engine, formatter)
-    return Webhook(route.url, options.webhook_secret or _base_secret(shared), formatter.line)
+    return Webhook(
+        route.url, options.webhook_secret or _load_base_secret(shared), formatter.format_line
+    )
 
 
 def _find_reason(
@@ -50,9 +52,9 @@ def _find_reason(
     return f"{reason} They lost most time before “{lost.step}”." if lost else reason
 
 
-def _base_secret(shared: SharedWriter) -> str:
+def _load_base_secret(shared: SharedWriter) -> str:
     logging.getLogger("cbr").info(
         "webhooks use the base's key; `cbr notify %s --show-webhook-secret` prints it", shared.path
     )
     with shared.writing() as writer:
-        return stored_secret(writer)
+        return load_or_create_secret(writer)

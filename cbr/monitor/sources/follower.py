@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import logging
+import os
+import re
 import threading
 import time
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -16,26 +19,25 @@ from cbr.data.infer.mapping.headers import with_memory
 from cbr.data.infer.zones import SECOND
 from cbr.data.log import EventLog
 from cbr.data.sources.web import StatusError
-from cbr.data.text import error_text, sanitize
+from cbr.data.text import error_text, quote_text, sanitize
 from cbr.db.writer import SharedWriter, Writer
 from cbr.monitor.options import MonitorOptions, is_url
 from cbr.retain.live import add_followed_list
 from cbr.retain.settings import POSITION, read_headers, read_rules
 from cbr.sla.clock import now_us
 
-from .addresses import masked
+from .addresses import SourceSpec, mask_secrets
 from .branch_ids import BRANCH_IDS, BranchIds
-from .credentials import headers_for, login_for
 from .database import DatabaseSource
 from .files import FileSource
 from .intake import BacklogError, Intake
 from .kafka import KafkaSource
 from .logs import WebSource
-from .source import Sieve, Source
-from .specs import SourceSpec
+from .source import NewEventFilter, Source
 
 SILENT_S = 60.0  # a poll that hangs for longer is reported in the monitor's health
 _PIECE_EVENTS = 20_000
+_DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 
 
 class Follower:
@@ -54,15 +56,15 @@ class Follower:
         self.events = 0
         self.error: str | None = None
         self.polled_us: int | None = None
-        self._asked_s: float | None = None
+        self._polling_since_s: float | None = None
 
     def _open(self, spec: SourceSpec) -> Source:
         if not (address := spec.address):
             return FileSource(spec.location)
-        address = address._replace(login=address.login or login_for(spec, self._followed))
+        address = address._replace(login=address.login or _find_login(spec, self._followed))
         self._secrets = address.secrets(in_path=False)
         if is_url(address.url):
-            headers = headers_for(spec, self._followed)
+            headers = _find_headers(spec, self._followed)
             self._secrets += headers.values()
             return WebSource(address, headers)
         if address.scheme.lower() == "kafka":
@@ -78,7 +80,7 @@ class Follower:
 
     def status(self) -> dict[str, Any]:
         """Return the source's entry in the monitor's health."""
-        error, silent_s = self.error, time.monotonic() - (self._asked_s or time.monotonic())
+        error, silent_s = self.error, time.monotonic() - (self._polling_since_s or time.monotonic())
         if not error and silent_s > SILENT_S:
             error = f"no answer for {silent_s:.0f} s"
         return {
@@ -87,24 +89,24 @@ class Follower:
             "ok": error is None,
             "error": error,
             "events": self.events,
-            "unfinished_line": self._source.open_line,
+            "unfinished_line": self._source.has_open_line,
             "polled": self.polled_us and to_datetime(self.polled_us),
         }
 
     def run(self, stop: threading.Event) -> None:
         """Poll until `stop` is set. A failure or a gap is logged once, and kept in `error`."""
         while not stop.is_set():
-            wait_s, self._asked_s = 0.0, time.monotonic()
+            wait_s, self._polling_since_s = 0.0, time.monotonic()
             try:
                 self.poll(stop)
                 problem = self._source.gap
             except Exception as error:  # any failure is reported, and the thread carries on
                 message = error.message.spell(to_flag) if isinstance(error, InputError) else None
-                problem = masked(message or error_text(error), self._secrets)
+                problem = mask_secrets(message or error_text(error), self._secrets)
                 wait_s = error.wait_s if isinstance(error, StatusError) else 0.0
             if problem is not None and problem != self.error:
                 logging.getLogger("cbr").warning("--follow %s: %s", self.branch, problem)
-            self.error, self.polled_us, self._asked_s = problem, now_us(), None
+            self.error, self.polled_us, self._polling_since_s = problem, now_us(), None
             self.has_polled.set()
             stop.wait(max(self._options.poll_s, wait_s))
         self._source.close()
@@ -117,15 +119,15 @@ class Follower:
             mode = self._options.branch_ids or snapshot.get_setting(BRANCH_IDS)
         others = frozenset(spec.branch for spec in self._followed) - {self.branch}
         ids = BranchIds(self.branch, others, mode)
-        event_filter = Sieve(self._shared, ids, rules, options, self._options.retain_us)
+        event_filter = NewEventFilter(self._shared, ids, rules, options, self._options.retain_us)
         for log, after in self._source.poll(position, event_filter):
-            self._send(log, after, event_filter, stop)
-            self._asked_s = time.monotonic()
+            self._store(log, after, event_filter, stop)
+            self._polling_since_s = time.monotonic()
             if stop.is_set():
                 return
 
-    def _send(
-        self, log: EventLog, position: Any, event_filter: Sieve, stop: threading.Event
+    def _store(
+        self, log: EventLog, position: Any, event_filter: NewEventFilter, stop: threading.Event
     ) -> None:
         """Store the position with the last events, so that a restart skips and repeats none."""
         pieces: list[list[pa.Table]] = [[piece.to_table()] for piece in log.split(_PIECE_EVENTS)]
@@ -145,6 +147,62 @@ class Follower:
             except BacklogError:
                 stop.wait(0.5)
 
-    def _compare_lists(self, event_filter: Sieve, writer: Writer) -> None:
+    def _compare_lists(self, event_filter: NewEventFilter, writer: Writer) -> None:
         while event_filter.listings:
             add_followed_list(writer, event_filter.listings.pop(), event_filter.options.missing)
+
+
+def _find_login(spec: SourceSpec, followed: Sequence[SourceSpec]) -> tuple[str, str] | None:
+    """Return the user and password that the environment has for a source."""
+    if not _server(spec) or not (login := _read_variable("LOGIN", spec, followed)):
+        return None
+    user, _, password = login.partition(":")
+    return user, password
+
+
+def _find_headers(spec: SourceSpec, followed: Sequence[SourceSpec]) -> dict[str, str]:
+    """Return the HTTP headers that the environment has for a source."""
+    web_sources = [other for other in followed if is_url(other.location)]
+    lines = _read_variable("HEADER", spec, web_sources).splitlines()
+    matches = [re.fullmatch(r"([\w-]+): *([ -~]*)", line.strip(), re.ASCII) for line in lines]
+    if not all(matches):
+        raise InputError("CBR_FOLLOW_HEADER takes lines like 'X-Api-Key: KEY', in ASCII")
+    return {match[1]: match[2] for match in matches if match}
+
+
+def _read_variable(kind: str, spec: SourceSpec, followed: Sequence[SourceSpec]) -> str:
+    """Return the source's own variable, or the general one if only one server is followed.
+
+    This makes sure that each login or header goes to one server only.
+    """
+    name, general = _variable_name(kind, spec), f"CBR_FOLLOW_{kind}"
+    elsewhere = [other for other in followed if _server(other) not in (None, _server(spec))]
+    if name not in os.environ:
+        if os.environ.get(general) and elsewhere:
+            raise InputError(
+                f"{general} does not say which of the followed servers it is for: unset it, "
+                f"and give each source that needs one its own variable, like {name}"
+            )
+        return os.environ.get(general, "")
+    for other in elsewhere:
+        if os.environ[name] and _variable_name(kind, other) == name:
+            raise InputError(
+                f"{name} would go to the servers of both {quote_text(spec.branch)} and "
+                f"{quote_text(other.branch)}: rename one of these sources"
+            )
+    return os.environ[name]
+
+
+def _variable_name(kind: str, spec: SourceSpec) -> str:
+    branch = re.sub(r"\W", "_", spec.branch.upper())
+    return f"CBR_FOLLOW_{branch}_{kind}"
+
+
+def _server(spec: SourceSpec) -> str | None:
+    """Return the scheme, host and port of a source; None for a file or a SQLite database."""
+    if not spec.address or (scheme := spec.address.scheme.lower()).startswith("sqlite"):
+        return None
+    host = re.split("[/?#]", spec.address.rest)[0].lower()
+    if not host:  # a database URL may name it in the query
+        return spec.address.url
+    return f"{scheme}://{host.removesuffix(_DEFAULT_PORTS.get(scheme, ''))}"

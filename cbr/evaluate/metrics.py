@@ -1,21 +1,26 @@
-"""What alerts were worth, case by case and beside a plain timer: in counts, and in sentences."""
+"""Measure how good forecasts and alerts were, and say so in sentences.
+
+The backtest and the monitor's track record share this.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cbr.data.columns import Flags, Floats, Ints
 from cbr.data.infer.zones import SECOND
 from cbr.sla.clock import Calendar, Clock
 from cbr.sla.rules import DEFAULT, Rules
 
+BINS = 10  # of the calibration
 THRESHOLDS = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
-USUAL_TIMER = 0.75  # as a share of the time allowed
-FEW_CASES = 30  # both of late and of on-time cases, for scores to be trusted
-FEW_ALERTS = 10
+DEFAULT_TIMER = 0.75  # as a share of the time allowed
+MIN_TEST_CASES = 30  # both of late and of on-time cases, for scores to be trusted
+MIN_ALERTS = 10
 WORTH = 2  # a flagged late case makes up for this many false alarms
 
 MEANINGS = {
@@ -28,8 +33,63 @@ MEANINGS = {
 }
 
 
+class ForecastOutcomes(NamedTuple):
+    """Forecasts together with what really happened. A forecast's times are NaN if it gave none."""
+
+    late: Flags
+    p_late: Floats
+    undecided: Flags  # made before the deadline, when lateness was still uncertain
+    true_us: NDArray[Any]
+    forecast_us: Floats  # [forecast, 3]: the median, then the ends of the 80% range
+
+    def scores(self, weight: Floats | None = None) -> dict[str, Any]:
+        """Return the AUC, the Brier score, the mean error, and how often the range held."""
+        weight = np.ones(len(self.late)) if weight is None else weight
+        middle_us, low_us, high_us = self.forecast_us.T
+        timed = weight * ~np.isnan(middle_us)
+        inside = (low_us - 1000 <= self.true_us) & (self.true_us <= high_us + 1000)
+        return {
+            "auc": compute_auc(self.late, self.p_late, weight * self.undecided),
+            "brier": _mean((self.p_late - self.late) ** 2, weight * self.undecided),
+            "mae_s": _mean(np.nan_to_num(np.abs(middle_us - self.true_us)) / SECOND, timed),
+            "coverage": _mean(inside, timed),
+        }
+
+    def calibration(self) -> list[dict[str, float]]:
+        """Bin the forecasts by their chance, and return the share of each bin that ran late."""
+        late, p_late = self.late[self.undecided], self.p_late[self.undecided]
+        bins = np.minimum(BINS - 1, (p_late * BINS).astype(int))
+        return [
+            {"p_late": float(p_late[at].mean()), "late": float(late[at].mean()), "queries": len(at)}
+            for at in (np.flatnonzero(bins == b) for b in np.unique(bins))
+        ]
+
+
+def score_alerts(right: Flags, lead_us: Floats, late_cases: int) -> dict[str, Any]:
+    """Score alerts, given whether each one's case ran late and how early each one came."""
+    leads_s = lead_us[right & ~np.isnan(lead_us)] / SECOND
+    return {
+        "precision": float(right.mean()) if len(right) else None,
+        "recall": int(right.sum()) / late_cases if late_cases else None,
+        "lead_s": float(np.median(leads_s)) if len(leads_s) else None,
+    }
+
+
+def compute_auc(late: Flags, p_late: Floats, weight: Floats) -> float | None:
+    """Return the weighted area under the ROC curve, or None unless both outcomes occur."""
+    if not (weight[late].any() and weight[~late].any()):
+        return None
+    from sklearn.metrics import roc_auc_score  # imported late, so that a monitor starts quickly
+
+    return float(roc_auc_score(late, p_late, sample_weight=weight))
+
+
+def _mean(values: Any, weight: Any) -> float | None:
+    return float(np.average(values, weights=weight)) if weight.any() else None
+
+
 @dataclass(frozen=True)
-class Catch:
+class AlertCounts:
     """The results of one way to alert. Time left and lead are medians over the flagged cases."""
 
     alert_at: float  # a chance; for the timer, a share of the time allowed
@@ -47,29 +107,29 @@ class Catch:
         return WORTH * self.flagged - self.false_alarms
 
     @property
-    def right(self) -> float:
+    def precision(self) -> float:
         return self.flagged / max(self.alerts, 1)
 
-    def beats(self, other: Catch) -> bool:
+    def beats(self, other: AlertCounts) -> bool:
         """Return whether its precision is higher, by more than chance would explain."""
-        return _at_least(self.flagged, self.alerts) > other.right
+        return _lower_bound(self.flagged, self.alerts) > other.precision
 
 
 @dataclass(frozen=True)
-class Alerting:
+class AlertComparison:
     """The results of cbr's alerts, of a simple timer, and of other thresholds."""
 
     late: int
     on_time: int
-    ours: Catch
-    timer: Catch
-    thresholds: list[Catch]
+    ours: AlertCounts
+    timer: AlertCounts
+    thresholds: list[AlertCounts]
     suggested: float | None  # the best threshold that beats the timer, given enough cases
 
-    def flagged_per_100(self, counts: Catch) -> int:
+    def flagged_per_100(self, counts: AlertCounts) -> int:
         return per_100(counts.flagged, self.late)
 
-    def alarms_per_100(self, counts: Catch) -> str:
+    def alarms_per_100(self, counts: AlertCounts) -> str:
         count = round(100 * counts.false_alarms / self.late)
         number = "almost no" if counts.false_alarms and not count else f"{count:,}"
         return f"{number} false alarm{'s' * (count != 1)}"
@@ -81,7 +141,7 @@ def per_100(count: int, total: int) -> int:
     return min(max((200 * count + total) // max(2 * total, 1), margin), 100 - margin)
 
 
-class Looks(NamedTuple):
+class CaseChecks(NamedTuple):
     """The forecasts that cases were given when they were checked before their deadlines."""
 
     case: Ints
@@ -89,7 +149,7 @@ class Looks(NamedTuple):
     elapsed_us: Floats
     allowed_us: Floats
 
-    def catch(self, raised: Flags, late: Flags, alert_at: float) -> Catch:
+    def count_alerts(self, raised: Flags, late: Flags, alert_at: float) -> AlertCounts:
         """Count the alerts. A case has at most one, at the first of its checks that is `raised`."""
         rows = np.flatnonzero(raised)
         rows = rows[np.argsort(self.elapsed_us[rows], kind="stable")]
@@ -98,35 +158,42 @@ class Looks(NamedTuple):
         left_us = np.maximum(self.allowed_us - self.elapsed_us, 0)[right]
         shares = left_us / np.maximum(self.allowed_us[right], 1)
         medians = _median(shares), _median(left_us / SECOND)
-        return Catch(alert_at, len(right), len(rows) - len(right), *medians)
+        return AlertCounts(alert_at, len(right), len(rows) - len(right), *medians)
 
 
-def alerting(
-    late: Flags, took_us: Floats, allowed_us: Floats, checks: Looks, raised: Flags, alert_at: float
-) -> Alerting:
+def compare_alerts(
+    late: Flags,
+    took_us: Floats,
+    allowed_us: Floats,
+    checks: CaseChecks,
+    raised: Flags,
+    alert_at: float,
+) -> AlertComparison:
     """Compare the alerts with a timer, and suggest a threshold.
 
     The first three arguments have a value for each finished case, and `raised` one for each check.
     """
-    ours = checks.catch(raised, late, alert_at)
-    share = USUAL_TIMER if ours.time_left is None else round(1 - ours.time_left, 2)
+    ours = checks.count_alerts(raised, late, alert_at)
+    share = DEFAULT_TIMER if ours.time_left is None else round(1 - ours.time_left, 2)
     timed_out = np.flatnonzero(took_us > share * allowed_us)
-    timers = Looks(
+    timers = CaseChecks(
         timed_out, np.ones(len(timed_out)), share * allowed_us[timed_out], allowed_us[timed_out]
     )
-    timer = timers.catch(timers.p_late > 0, late, share)
+    timer = timers.count_alerts(timers.p_late > 0, late, share)
     others = [
-        ours if cut == alert_at else checks.catch(checks.p_late >= cut, late, cut)
+        ours if cut == alert_at else checks.count_alerts(checks.p_late >= cut, late, cut)
         for cut in sorted({*THRESHOLDS, alert_at})
     ]
-    frequent = [counts for counts in others if counts.alerts >= FEW_ALERTS]
+    frequent = [counts for counts in others if counts.alerts >= MIN_ALERTS]
     good = [counts for counts in frequent if counts.worth > 0 and counts.beats(timer)]
     suggested = max(good, key=lambda counts: counts.worth).alert_at if good else None
     totals = int(late.sum()), int((~late).sum())
-    return Alerting(*totals, ours, timer, others, suggested if min(totals) >= FEW_CASES else None)
+    return AlertComparison(
+        *totals, ours, timer, others, suggested if min(totals) >= MIN_TEST_CASES else None
+    )
 
 
-def summary(result: Alerting, clock: Clock, doubt: str | None = None) -> list[str]:
+def summarise_alerts(result: AlertComparison, clock: Clock, doubt: str | None = None) -> list[str]:
     """Return the sentences that a manager reads first. A `doubt` is a reason to trust none."""
     late, ours, timer = result.late, result.ours, result.timer
     if not late:
@@ -135,12 +202,12 @@ def summary(result: Alerting, clock: Clock, doubt: str | None = None) -> list[st
             "false alarm. Without late cases, it is too soon to tell whether to rely on the alerts."
         ]
 
-    def lead(alerts: Catch) -> str:
+    def lead(alerts: AlertCounts) -> str:
         if alerts.lead_s is None:
             return ""
-        return f", usually {long_form(alerts.lead_s, clock)} before the deadline"
+        return f", usually {spell_duration(alerts.lead_s, clock)} before the deadline"
 
-    def totals(alerts: Catch) -> str:
+    def totals(alerts: AlertCounts) -> str:
         return (
             f"In actual cases, that is {alerts.flagged:,} of the {late:,} late ones, and "
             f"{alerts.false_alarms:,} of the {result.on_time:,} on-time ones."
@@ -152,19 +219,19 @@ def summary(result: Alerting, clock: Clock, doubt: str | None = None) -> list[st
         f"A simple rule, to flag every case that has used {timer.alert_at:.0%} of its time, flags "
         f"{result.flagged_per_100(timer)} of 100{lead(timer)}, with "
         f"{result.alarms_per_100(timer)} per 100 late cases. {totals(timer)}",
-        f"Do not rely on these figures yet: {doubt}." if doubt else _reliance(result),
-        _suggestion(result),
+        f"Do not rely on these figures yet: {doubt}." if doubt else _advise_on_trust(result),
+        _advise_on_threshold(result),
     ]
 
 
-def _reliance(result: Alerting) -> str:
+def _advise_on_trust(result: AlertComparison) -> str:
     ours, timer = result.ours, result.timer
-    if min(result.late, result.on_time) < FEW_CASES:
+    if min(result.late, result.on_time) < MIN_TEST_CASES:
         return (
-            f"It is too soon to rely on this: it takes {FEW_CASES} late and "
-            f"{FEW_CASES} on-time cases to tell."
+            f"It is too soon to rely on this: it takes {MIN_TEST_CASES} late and "
+            f"{MIN_TEST_CASES} on-time cases to tell."
         )
-    if ours.alerts < FEW_ALERTS:
+    if ours.alerts < MIN_ALERTS:
         return "Do not rely on the alerts at this threshold: there were hardly any."
     right = (
         f"{ours.flagged:,} of {ours.alerts:,} were right ({per_100(ours.flagged, ours.alerts)}%), "
@@ -172,17 +239,17 @@ def _reliance(result: Alerting) -> str:
     )
     if not ours.beats(timer):
         return f"Do not rely on the alerts over that rule, as they are not clearly better: {right}."
-    if ours.right < 0.5:
+    if ours.precision < 0.5:
         return f"Take the alerts as hints only: {right}, so most were false alarms."
     if ours.flagged < result.late / 2:
         return f"Rely on an alert, but not on silence: {right}, yet most late cases had none."
     return f"You can rely on the alerts as an early warning: {right}."
 
 
-def _suggestion(result: Alerting) -> str:
+def _advise_on_threshold(result: AlertComparison) -> str:
     best = next((row for row in result.thresholds if row.alert_at == result.suggested), None)
     why = "does best, if a late case that is flagged is worth two false alarms"
-    if min(result.late, result.on_time) < FEW_CASES:
+    if min(result.late, result.on_time) < MIN_TEST_CASES:
         return f"Keep --alert-at {result.ours.alert_at:g} until there are more cases."
     if best is None:
         return (
@@ -198,7 +265,7 @@ def _suggestion(result: Alerting) -> str:
     )
 
 
-def rules_in_words(rules: Rules, timed: bool = True) -> str:
+def describe_rules(rules: Rules, timed: bool = True) -> str:
     """Describe one SLA's rules in a sentence. Unless `timed`, leave out those about its time."""
 
     def either(names: tuple[str, ...]) -> str:
@@ -226,7 +293,7 @@ def rules_in_words(rules: Rules, timed: bool = True) -> str:
     return f"The rules{named}: {'; '.join(part for part in parts if part)}."
 
 
-def long_form(seconds: float, clock: Clock) -> str:
+def spell_duration(seconds: float, clock: Clock) -> str:
     """Spell out a duration, like `3.5 working days`."""
     short = clock.format_duration(seconds * SECOND)
     unit = {"d": "day", "h": "hour", "m": "minute", "s": "second"}[short[-1]]
@@ -234,7 +301,7 @@ def long_form(seconds: float, clock: Clock) -> str:
     return f"{short[:-1]} {working}{unit}{'s' * (short[:-1] != '1')}"
 
 
-def _at_least(count: int, total: int, z: float = 1.645) -> float:
+def _lower_bound(count: int, total: int, z: float = 1.645) -> float:
     """Return the one-sided 95% lower bound of a share, by Wilson's interval."""
     spread = z * np.sqrt(count * (total - count) / total + z * z / 4)
     return float((count + z * z / 2 - spread) / (total + z * z))

@@ -1,1 +1,0 @@
-"""The methods of a backtest, and how they are asked."""

@@ -1,0 +1,302 @@
+"""Train every method at a cutoff and collect its predictions, for lateness or another target.
+
+This also scores several cutoffs together, and checks the outlook against what happened.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cbr.cases.cases import Cases
+from cbr.cases.progress import CaseProgress
+from cbr.cycle import Model, Moment, SearchOptions, forecast
+from cbr.data.columns import (
+    Floats,
+    find_positions,
+    is_in,
+    stable_hash,
+    to_arrow,
+    to_codes,
+    to_strings,
+)
+from cbr.data.errors import InputError, Option
+from cbr.data.infer.zones import SECOND
+from cbr.data.log import EventLog
+from cbr.data.text import quote_text
+from cbr.db.snapshot import select_cases
+from cbr.kernels.backends import Backend
+from cbr.measures.columns.hindsight import HINDSIGHT
+from cbr.measures.learned.encoder import LearnedEncoder
+from cbr.measures.registry import LEARNED, MEASURES, MeasureChoice
+from cbr.retrieve.search import Index, LocalIndex
+from cbr.reuse.breaches import breach_chance_by, breach_counts, breach_times
+from cbr.reuse.forecast import Forecast
+from cbr.reuse.trees import NO_TREES
+from cbr.sla.conditions import latest_values
+from cbr.training import train as training
+from cbr.training.sample import draw_sample
+from cbr.training.targets import TargetPredictor
+
+from . import rivals
+from .protocol import Estimates, Method, Split, Trial, Trials
+from .rivals import DesignMatrix, fit_tuned, predict_chances
+from .scores import MAX_CLASSES, score_lateness, score_target
+
+_BUILT_IN = {*MEASURES, "elapsed", "boosting", "precedents", "boosting_plus", "prior"}
+OUTLOOK_MOMENTS = 20
+OUTLOOK_CASES = 1000  # at one moment; more are sampled
+
+
+@dataclass
+class Forecaster:
+    """A model and its index as of the cutoff. Only the queues, among `all_cases`, move on."""
+
+    model: Model
+    index: Index
+    all_cases: Cases
+    backend: Backend
+    backend_used: str = "cpu"
+
+    def __call__(self, cases: Cases, moment: Moment) -> Forecast:
+        moment = replace(moment, active_cases=self.all_cases)
+        options = SearchOptions(backend=self.backend)
+        result = forecast(self.model, self.index, cases, moment, options)
+        self.backend_used = result.backend
+        return result
+
+
+class FoldPredictions(NamedTuple):
+    """Every method's predictions at one cutoff."""
+
+    split: Split
+    forecasters: dict[str, Forecaster]  # by measure; empty for a target
+    trials: dict[str, Trials]
+    answers: dict[str, dict[str, Any]]  # by kind of trial, and then by method
+    barred: dict[str, str]  # the columns that look like hindsight, which no method sees
+    backend: str
+    predictor: TargetPredictor | None = None  # None for lateness
+
+
+def check_rivals(estimators: Mapping[str, Any], target: str | None) -> None:
+    """Refuse a user's rival if its name is taken or it is not a suitable estimator."""
+    from sklearn.base import BaseEstimator, is_classifier, is_regressor
+
+    for name, rival in estimators.items():
+        if name in _BUILT_IN:
+            raise InputError(Option("rivals"), f": the name {quote_text(name)} is taken")
+        is_estimator = isinstance(rival, BaseEstimator)
+        if not (is_estimator and (is_classifier(rival) or (is_regressor(rival) and not target))):
+            kind = "classifier" if target else "classifier or regressor"
+            raise InputError(Option("rivals"), f": {quote_text(name)} is not a scikit-learn {kind}")
+
+
+def predict_lateness(
+    split: Split, size: int, estimators: Mapping[str, Any], backend: Backend, choice: MeasureChoice
+) -> FoldPredictions:
+    """Predict lateness. Each method gives its test estimates, and chances for the watched cases."""
+    forecasters = {}
+    for name in MEASURES:
+        model = training.train([split.known], split.known.rules, choice.measure(name))
+        index = LocalIndex.build(model.encoder, [split.known])
+        forecasters[name] = Forecaster(model, index, split.all_cases, backend)
+    learned = forecasters[LEARNED.name]
+    assert isinstance(learned.model.encoder, LearnedEncoder)
+    barred, trials = _select_hindsight(learned.model.encoder.left_out), split.draw_trials(size)
+    alone, answers = replace(learned, model=replace(learned.model, trees=NO_TREES)), {}
+    for kind, (train, test, watch) in trials.items():
+        naive = rivals.train_elapsed(train)
+        makers: dict[str, Callable[[], Method]] = {
+            name: partial(_to_method, forecaster, naive) for name, forecaster in forecasters.items()
+        }
+        makers |= {
+            "elapsed": partial(rivals.train_elapsed, train),
+            "boosting": partial(rivals.train_boosting, train, barred),
+            "precedents": partial(_to_method, alone, naive),
+            "boosting_plus": partial(rivals.train_boosting, train, barred, split.all_cases),
+        }
+        makers |= {
+            name: partial(rivals.train_estimator, rival, train, barred, split.all_cases)
+            for name, rival in estimators.items()
+        }
+        methods = ((name, make()) for name, make in _with_progress(kind, makers))
+        answers[kind] = {name: (method(test), method(watch).p_late) for name, method in methods}
+    return FoldPredictions(split, forecasters, trials, answers, barred, learned.backend_used)
+
+
+def predict_target(
+    split: Split,
+    target: str,
+    size: int,
+    estimators: Mapping[str, Any],
+    backend: Backend,
+    choice: MeasureChoice,
+) -> FoldPredictions:
+    """Predict another target. Each method gives its chances for the test queries."""
+    sample = draw_sample([split.known], split.known.rules)
+    names = dict.fromkeys([LEARNED.name, choice.measure().name])
+    ours = [TargetPredictor(sample, target, {}, choice.measure(name)) for name in names]
+    main, answers = ours[0], {}
+    known, test = (
+        main.target.select_examples(cases) for cases in (split.known.precedents(), split.test)
+    )
+    if not known.duration_us.any() or not test.duration_us.any():
+        raise InputError(
+            f"the log is too short to backtest: too few cases answer {quote_text(target)}"
+        )
+    trials = split._replace(known=known, test=test).draw_trials(size)
+    for kind in trials:
+        methods = _list_target_methods(ours, split.all_cases, trials[kind], estimators, backend)
+        answers[kind] = {name: method() for name, method in _with_progress(kind, methods)}
+    split, barred = split._replace(test=test), _select_hindsight(main.barred)
+    return FoldPredictions(split, {}, trials, answers, barred, main.backend_used, main)
+
+
+def score_folds(folds: Sequence[FoldPredictions], alert_at: float) -> dict[str, Any]:
+    """Score each method over all these cutoffs together, for each kind of trial."""
+    scores: dict[str, Any] = {}
+    for kind, methods in folds[0].answers.items():
+        test = Trial.concat([fold.trials[kind].test for fold in folds])
+        watch, scores[kind] = Trial.concat([fold.trials[kind].watch for fold in folds]), {}
+        for name in methods:
+            answers = [fold.answers[kind][name] for fold in folds]
+            if predictors := [fold.predictor for fold in folds if fold.predictor]:
+                scores[kind][name] = _score_target_folds(predictors, test, answers)
+            else:
+                tested, watched = zip(*answers, strict=True)
+                estimates = Estimates._make(map(np.concatenate, zip(*tested, strict=True)))
+                scores[kind][name] = score_lateness(
+                    test, estimates, watch, np.concatenate(watched), alert_at
+                )
+    return scores
+
+
+def _score_target_folds(predictors: list[TargetPredictor], test: Trial, parts: list[Any]) -> Any:
+    """Align the cutoffs' classes and score them. Later cutoffs and the test may have more."""
+    answers, true_classes = predictors[0].target.answers(test.cases)
+    classes = sorted(set(true_classes).union(*(predictor.classes for predictor in predictors)))
+    chances = [np.zeros((len(part), len(classes))) for part in parts]
+    for wide, part, predictor in zip(chances, parts, predictors, strict=True):
+        wide[:, find_positions(to_strings(predictor.classes), to_strings(classes))] = part
+    true = find_positions(to_strings(true_classes), to_strings(classes))[answers[test.moments.rows]]
+    return score_target(test.case, true.astype(np.int64), np.vstack(chances), classes)
+
+
+def _with_progress(kind: str, methods: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for number, (name, method) in enumerate(methods.items(), 1):
+        logging.getLogger("cbr").info(
+            "predicting %s: %s (%s of %s)", kind.replace("_", " "), name, number, len(methods)
+        )
+        yield name, method
+
+
+def _select_hindsight(left_out: Mapping[str, str]) -> dict[str, str]:
+    return {name: why for name, why in left_out.items() if why.startswith(HINDSIGHT)}
+
+
+def _to_method(forecaster: Forecaster, naive: Method) -> Method:
+    """Return a measure's method. Elapsed time fills in, so that all methods answer every query."""
+
+    def method(test: Trial) -> Estimates:
+        moment = Moment(None, test.deadline, silence_us=test.moments.idle_us)
+        outcome = forecaster(test.prefixes, moment).outcome
+        pairs = zip((outcome.p_late, outcome.remaining_us), naive(test), strict=True)
+        return Estimates._make(np.where(np.isnan(ours), other, ours) for ours, other in pairs)
+
+    return method
+
+
+def _list_target_methods(
+    predictors: Sequence[TargetPredictor],
+    all_cases: Cases,
+    trials: Trials,
+    estimators: Mapping[str, Any],
+    backend: Backend,
+) -> dict[str, Callable[[], Floats]]:
+    """Return a function for each method that gives its chances, as [query, class]."""
+    from sklearn.base import clone
+    from sklearn.ensemble import HistGradientBoostingClassifier
+
+    (train, test, _), main = trials, predictors[0]  # the predictors differ only in their measures
+    answers, classes = main.target.answers(train.cases)
+    y = find_positions(to_strings(classes), to_strings(main.classes))[answers[train.moments.rows]]
+    usable = np.isin(y, np.argsort(-np.bincount(y[y >= 0]), kind="stable")[:MAX_CLASSES])
+
+    def by_precedents(predictor: TargetPredictor) -> Floats:
+        return predictor.predict(test.prefixes, test.moments.idle_us, None, backend).chances
+
+    def by_prior() -> Floats:
+        return np.tile(main.prior, (len(test), 1))
+
+    def by_rival(queued: Cases | None, estimator: Any = None) -> Floats:
+        if len(np.unique(y[usable])) < 2:
+            return by_prior()
+        design = DesignMatrix(train, main.barred, queued)
+        if estimator is None:
+            model = fit_tuned(HistGradientBoostingClassifier(), design, usable, y)
+        else:
+            model = clone(estimator).fit(design.x[usable], y[usable])
+        chances = np.zeros((len(test), len(main.classes)))
+        chances[:, model.classes_] = predict_chances(model, design.transform(test))
+        return chances
+
+    return {
+        **{ours.measure.name: partial(by_precedents, ours) for ours in predictors},
+        "prior": by_prior,
+        "boosting": partial(by_rival, None),
+        "boosting_plus": partial(by_rival, all_cases),
+        **{name: partial(by_rival, all_cases, estimator) for name, estimator in estimators.items()},
+    }
+
+
+@dataclass(frozen=True)
+class OutlookCheck:
+    """How often the outlook's range held the number of cases that went on to breach.
+
+    A check is one group at one moment, with a case that could breach. The counts are means.
+    """
+
+    by: str | None
+    within_s: float
+    checks: int
+    coverage: float
+    expected_late: float
+    late: float
+    width: float  # of the range
+
+
+def check_outlook(
+    log: EventLog, split: Split, forecaster: Forecaster, by: str | None, within_us: int
+) -> OutlookCheck | None:
+    """Check the outlook at evenly spaced moments, while the log still shows what came next."""
+    rules, checks = split.known.rules, []
+    last_us = int(log.time_us[log.offsets[:-1]].max()) - within_us
+    count = OUTLOOK_MOMENTS if last_us > split.cutoff_us else 0
+    for at_us in np.linspace(split.cutoff_us, last_us, count, dtype=np.int64).tolist():
+        cases = Cases.at(log, rules, at_us)
+        cases = cases.take(~cases.finished)
+        cases = cases.take(np.sort(np.argsort(stable_hash(cases.log.ids))[:OUTLOOK_CASES]))
+        result = forecaster(cases, Moment(at_us, split.deadline))
+        now = result.progress
+        undecided = now.elapsed_us <= now.deadline_us
+        p_late = np.nan_to_num(result.outcome.p_late) * undecided
+        chance = breach_chance_by(p_late, breach_times(result), at_us + within_us)
+        later = Cases.at(select_cases(log, cases.log.ids), rules, at_us + within_us)
+        then = CaseProgress.at(later, at_us + within_us, split.deadline)
+        overdue_ids = later.log.ids.filter(to_arrow(then.elapsed_us > then.deadline_us))
+        group = to_codes(latest_values(cases.log, by)) + 1 if by else np.zeros(len(cases), np.int32)
+        groups = int(group.max(initial=0)) + 1
+        late = np.bincount(group, is_in(cases.log.ids, overdue_ids) & undecided, groups)
+        counts = np.column_stack([*breach_counts(chance, group.astype(np.int64), groups), late])
+        checks.append(counts[(np.bincount(group, chance, groups) > 0) | (late > 0)])
+    expected, low, high, late = np.vstack([np.empty((0, 4)), *checks]).T
+    if not len(late):
+        return None
+    covered = (low <= late) & (late <= high)
+    means = (float(values.mean()) for values in (covered, expected, late, high - low))
+    return OutlookCheck(by, within_us / SECOND, len(late), *means)
