@@ -10,7 +10,7 @@ demo: .venv/.product
 	$(BIN)/cbr demo
 
 test: .venv/.dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --dist loadgroup
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --dist loadgroup $(if $(COVERAGE),--cov)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

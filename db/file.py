@@ -82,7 +82,7 @@ def connect(path: Path, wait_s: float = WAIT_S) -> Iterator[Connection]:
         if stored_format > schema.FORMAT:
             raise InputError(
                 f"{path} has format {stored_format}, and this release reads up to {schema.FORMAT}: "
-                "upgrade cbr-monitor"
+                "install a newer release of cbr"
             )
         if stored_format < schema.FORMAT and (frozen or not os.access(path, os.W_OK)):
             copy = _make_upgraded_copy(

@@ -5,8 +5,11 @@ import graphlib
 import importlib.util
 import inspect
 import re
+import shutil
+import subprocess
 import sys
 import tomllib
+from collections import Counter
 from pathlib import Path
 
 import typer
@@ -80,7 +83,7 @@ def test_the_wheel_lists_every_package():
 
 
 def test_the_manual_names_all_that_is_public():
-    manual = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "docs").glob("*.md"))
+    manual = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "docs").rglob("*.md"))
     commands = typer.main.get_command(build_application(COMMANDS)).commands
     names = {*cbr.__all__, *(f"cbr {name}" for name in commands)}
     names |= {
@@ -89,3 +92,32 @@ def test_the_manual_names_all_that_is_public():
     for kind in (cbr.CaseBase, cbr.SparkHistory, cbr.Verdicts, cbr.Discovery):
         names |= {name for name, _ in inspect.getmembers(kind) if name[0] != "_"}
     assert not {name for name in names if not re.search(re.escape(name) + r"(?![\w-])", manual)}
+
+
+CLASSES = [node for tree in TREES.values() for node in ast.walk(tree) if type(node) is ast.ClassDef]
+
+
+def test_no_two_classes_share_a_name():
+    counts = Counter(node.name.lstrip("_") for node in CLASSES)
+    assert [name for name, count in counts.items() if count > 1] == []
+
+
+def test_no_class_sets_over_sixteen_attributes():
+    def count(node):
+        stored = (x for x in ast.walk(node) if type(getattr(x, "ctx", None)) is ast.Store)
+        return len({x.attr for x in stored if re.fullmatch(r"self\.\w+", ast.unparse(x))})
+
+    assert {node.name: count(node) for node in CLASSES if count(node) > 16} == {}
+
+
+def test_a_checkout_without_symbolic_links_runs(tmp_path):
+    for folder in FOLDERS:
+        skipped = shutil.ignore_patterns("__pycache__", *FOLDERS[1:])
+        shutil.copytree(ROOT / folder, tmp_path / folder, ignore=skipped)
+    for folder in FOLDERS[1:]:  # Git writes a link as a file with its target
+        (tmp_path / "cbr" / folder).write_text(f"../{folder}")
+    script = "import cbr.data.errors as module; print(module.__file__)"
+    ran = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
+    assert Path(ran.stdout.decode().strip()) == tmp_path / "data" / "errors.py"
+    command = [sys.executable, "-m", "cbr", "generate", "orders.csv", "--cases", "3"]
+    assert subprocess.run(command, cwd=tmp_path).returncode == 0

@@ -208,7 +208,7 @@ class CaseBase(Reasoner):
         *case_ids: str,
         before: Annotated[
             MomentArgument,
-            Help("Also erase finished cases that ended before a time, or an age like 730d."),
+            Help("Erase finished cases whose last event is older: a time, or an age like 730d."),
         ] = None,
         include_open: Annotated[bool, Help("Erase old cases even if they are open.")] = False,
         finished_only: Annotated[bool, Help("Keep open cases, even named ones.")] = False,

@@ -61,6 +61,7 @@ class Deadline:
 
     @staticmethod
     def _parse_text(clock: Clock, text: str | None, default_us: int | None) -> Deadline:
+        """Parse a duration, a map like `priority: high=1d`, or a column's name."""
         if not text:
             return Deadline(default_us)
         if parse_duration_us(text, clock) is not None:
@@ -160,6 +161,7 @@ class Deadline:
         return stated
 
     def _stated(self, cases: Cases, rows: Ints, calendar: CalendarSettings) -> StatedDeadlines:
+        """Read the deadline column at these events, on one calendar."""
         log, undated = cases.log, np.zeros(len(rows), np.bool_)
         name = self._column(log.attributes)
         if name is None:

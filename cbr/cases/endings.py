@@ -95,6 +95,12 @@ def _lasting_ends(log: EventLog, signals: _Signals) -> Ints:
 
 
 def _signals(log: EventLog, rules: Rules) -> _Signals:
+    """Decide for each event whether it ends, reopens or discards its case.
+
+    In a plain event log only the rules' `end` and `reopen` steps count. In a ticket log each status
+    also has a category, such as open or resolved. A ticket list adds milestones like its closing
+    time.
+    """
     named = is_completed(log, rules.end)
     reopens = is_activity(log, rules.reopen) if rules.reopen else None
     if not rules.profile and CATEGORY not in log.events.column_names:

@@ -43,7 +43,7 @@ def sampled_parts(events: int) -> int:
     return min(SAMPLE_PARTS, -(-SAMPLE_PARTS * _SAMPLE_EVENTS // max(events, 1)))
 
 
-def sample_of(parts: int, log: EventLog) -> EventLog:
+def sample_by_hash(parts: int, log: EventLog) -> EventLog:
     return log.take(stable_hash(log.ids) % np.uint64(SAMPLE_PARTS) < parts)
 
 
@@ -99,7 +99,7 @@ def with_inferred_ends(
 
 
 def shows_ends(sample: EventLog) -> bool:
-    """Whether some cases seem to have ended, unlike those of a log that has only just begun."""
+    """Return whether some cases seem to have ended, unlike in a log that has just begun."""
     stops = _Stops.of(sample)
     return bool((stops.log.lengths > 1).any() and stops.likely_ends().any())
 
@@ -107,9 +107,9 @@ def shows_ends(sample: EventLog) -> bool:
 def _announce(taken: dict[str, tuple[str, ...]], systems: list[str], has_tickets: bool) -> None:
     options = join_messages(" ", [Option(rule, names) for rule, names in taken.items()])
     if systems or has_tickets:
-        reason = f"took the usual ends for {' and '.join(systems) or 'tickets'}: "
+        reason = f"using the usual ends for {' and '.join(systems) or 'tickets'}: "
     else:
-        reason = "some cases are still running, so took the steps at which the others end: "
+        reason = "some cases are still open, so the ends are the others' last steps: "
     _log.info(Message(reason, options))
 
 
@@ -215,8 +215,8 @@ def _ends_of_running_log(sample: EventLog, may_refuse: bool) -> tuple[list[str],
     since = last_flagged(log, reopens[codes])
     end = first_flagged(log, is_end[codes] & (np.arange(len(codes)) > since[log.case]))
     is_explained = np.where(end < 0, says_open[last], is_end[last])
-    judged = stops.is_idle | (end >= 0)
-    if is_end.any() and is_explained[judged].mean() >= _CLEAR:
+    is_decided = stops.is_idle | (end >= 0)
+    if is_end.any() and is_explained[is_decided].mean() >= _CLEAR:
         return stops.chosen(is_end), stops.chosen(reopens)
     if may_refuse and recent >= max(_FEW_CASES, _MANY_RUNNING * len(log)):
         likeliest = tuple(stops.chosen(is_end)[:6]) or "ACTIVITY"

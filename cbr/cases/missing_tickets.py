@@ -110,10 +110,10 @@ class MissingChanges(NamedTuple):
         """Return the log with the changes to those of its cases that they concern."""
         if not (concerned := is_in(log.ids, self.ids)).any():
             return log
-        some, events = log.take(concerned), self.events()
-        some = some.filter(~is_activity(some, [NO_LONGER_LISTED]))
-        events = events.filter(to_arrow(is_in(to_strings(list(self.ended_us)), some.ids)))
-        changed = merge([EventBatch(0, some.to_table()), EventBatch(1, events)])
+        affected, events = log.take(concerned), self.events()
+        affected = affected.filter(~is_activity(affected, [NO_LONGER_LISTED]))
+        events = events.filter(to_arrow(is_in(to_strings(list(self.ended_us)), affected.ids)))
+        changed = merge([EventBatch(0, affected.to_table()), EventBatch(1, events)])
         both = EventLog.concat([log.take(~concerned), changed])
         return both.take(find_positions(log.ids, both.ids).astype(np.int64))
 
@@ -145,7 +145,7 @@ def _rounds(listings: Sequence[TicketListing]) -> Iterator[list[TicketListing]]:
     """Order lists by time, and group those without a common ticket, as the pages of an export."""
     times_us, hashes = [x.newest_us for x in listings], [stable_hash(x.ids) for x in listings]
     twice = find_duplicates(np.concatenate(hashes))
-    shared = [some[is_in_sorted(some, twice)] for some in hashes]
+    shared = [page_hashes[is_in_sorted(page_hashes, twice)] for page_hashes in hashes]
     for i in range(1, len(listings)):  # the newest ticket may be the one that has gone
         if np.count_nonzero(is_in_hashes(shared[i], shared[i - 1])) == len(hashes[i]):
             times_us[i] = max(times_us[i], times_us[i - 1])
@@ -159,6 +159,8 @@ def _rounds(listings: Sequence[TicketListing]) -> Iterator[list[TicketListing]]:
 
 
 class _Reconciler:
+    """Compares lists in the order of their export, and collects the tickets that end."""
+
     def __init__(
         self, known: ListedTickets, stored: StoredCases, missing: str | None, is_followed: bool
     ) -> None:
@@ -244,7 +246,7 @@ class _Reconciler:
         return None
 
     def _is_older(self, page: TicketListing, shown: set[str], source: ListSource) -> bool:
-        """Whether a list was exported before the source's newest, as its own rows show."""
+        """Return whether a list's rows show it to be older than its source's newest."""
         if self.is_followed or page.newest_us >= source.newest_us:
             return False
         if not shown.isdisjoint(self.known.missing):
@@ -272,7 +274,7 @@ class _Reconciler:
     def _is_wider(
         self, page: TicketListing, shown: set[str], lacking: list[str], source: ListSource
     ) -> bool:
-        """Whether a list with finished tickets comes between lists of the open ones."""
+        """Return whether a list with finished tickets follows lists of open ones."""
         if self.answer or not any(other.missing for other in self.known.sources):
             return False
         if not self._shows_finished(page):

@@ -22,7 +22,7 @@ from cbr.sla.conditions import Condition, require_column
 from cbr.sla.rules import Rules, naming_sla_in_errors
 
 from .deadlines import Deadline
-from .inferred_ends import sample_of, sampled_parts, shows_ends
+from .inferred_ends import sample_by_hash, sampled_parts, shows_ends
 
 Values = dict[str, set[str]]  # by column
 _STEP = "activity"
@@ -48,7 +48,7 @@ class LogContents(NamedTuple):
     def from_log(log: EventLog, milestones: Iterable[str]) -> LogContents:
         steps = [*log.names(_STEP).to_pylist(), *milestones]
         has_lists = SNAPSHOT in log.events.column_names
-        sample = partial(sample_of, sampled_parts(len(log.case)), log)
+        sample = partial(sample_by_hash, sampled_parts(len(log.case)), log)
         return LogContents(
             steps, log.attributes, has_lists, lambda x: [distinct_values(x, log)], sample
         )
@@ -87,6 +87,7 @@ def check_rules(rules: Rules, old: Rules, contents: LogContents, has_finished: b
 
 
 def _check_columns(rules: Rules, old: Rules, contents: LogContents, has_finished: bool) -> None:
+    """Refuse new rules that name a column which the log lacks."""
     columns = contents.columns
     if rules.deadline != old.deadline:
         due = Deadline.parse(rules, None).column or ""
@@ -138,6 +139,7 @@ def _naming_rules(rules: Rules) -> Iterator[_NamingRule]:
 
 
 def _check_names(rule: _NamingRule, new: list[Condition], contents: LogContents) -> None:
+    """Refuse new steps or values that never occur, unless they may well occur later."""
     column_of = {name: _column(rule, name, contents, name in new) for name in rule.names}
     occurring = _occurring(column_of, contents)
     matched = [name for name in rule.names if _occurs(name, occurring[column_of[name]])]
@@ -153,7 +155,7 @@ def _check_names(rule: _NamingRule, new: list[Condition], contents: LogContents)
 
 
 def _is_yet_to_end(rule: _NamingRule, contents: LogContents) -> bool:
-    """Whether the rule names ends, and no case seems to have reached any end so far."""
+    """Return whether the rule names ends, and no case seems to have ended so far."""
     if rule.option != Option("end") or any(map(is_closing, contents.steps)):
         return False
     return not shows_ends(contents.sample())

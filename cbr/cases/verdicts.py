@@ -89,7 +89,7 @@ class Verdict:
         return {name: getattr(self, name) for name in FIELDS} | self.shown
 
 
-FIELDS = tuple(one.name for one in fields(Verdict) if one.name != "shown")
+FIELDS = tuple(entry.name for entry in fields(Verdict) if entry.name != "shown")
 
 
 class Verdicts(Sequence[Verdict]):

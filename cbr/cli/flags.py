@@ -26,17 +26,23 @@ Command = Callable[..., None]
 
 
 class ReportFormat(StrEnum):
+    """The formats of a result without rows."""
+
     table = "table"
     json = "json"
 
 
 class RulesFormat(StrEnum):
+    """The formats of `cbr config`."""
+
     table = "table"
     json = "json"
     toml = "toml"
 
 
 class RowsFormat(StrEnum):
+    """The formats of a result with rows."""
+
     table = "table"
     json = "json"
     csv = "csv"
@@ -95,6 +101,7 @@ def check_output_path(flag: str, path: Path | None, suffixes: tuple[str, ...]) -
 
 
 def _to_flag(parameter: inspect.Parameter, described: Help) -> inspect.Parameter:
+    """Convert a declared option to a parameter that Typer turns into a flag."""
     name, kind = parameter.name, text_type(parameter)
     if get_origin(kind) is Literal:
         kind = cast(Any, StrEnum)(name, get_args(kind))  # Typer lists an enum's choices

@@ -29,14 +29,24 @@ def print_line(line: str = "") -> None:
 
 
 class _NoticeHandler(logging.Handler):
-    """Prints log records as notices, with options spelled as flags."""
+    """Prints log records as notices, with options spelled as flags.
+
+    A command prints each notice once. The monitor's are `stamped` with the time, and may recur.
+    """
 
     stamped = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._printed: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
         text = record.msg.spell(to_flag) if isinstance(record.msg, Message) else record.getMessage()
         if not self.stamped:
-            return print_notice(("warning: " if record.levelno >= logging.WARNING else "") + text)
+            if text not in self._printed:
+                self._printed.add(text)
+                print_notice(("warning: " if record.levelno >= logging.WARNING else "") + text)
+            return
         time = datetime.fromtimestamp(record.created).astimezone().isoformat(timespec="seconds")
         print_notice(f"{time} {record.levelname} {text.strip()}")
         if record.exc_info:

@@ -64,6 +64,7 @@ def _in_words(state: str) -> str:
 
 
 def print_explanation(explanation: cbr.Explanation, rules: Rules) -> None:
+    """Print a verdict, its reasons, the vote, and the case beside its precedents."""
     verdict, nearest = explanation.verdict, explanation.verdict.precedents
     names = ["case", "state", "delay", "chance of lateness", "due", "expected finish", "80% range"]
     facts = list(zip(names, _row(verdict, rules, explanation.at), strict=False))
@@ -140,6 +141,7 @@ def print_similar(table: pa.Table, rules: Rules) -> None:
 
 
 def print_outlook(rows: Sequence[cbr.Outlook], by: str | None, within: str) -> None:
+    """Print the outlook's table, and then its bottlenecks and caveats."""
     several = len({row.sla for row in rows}) > 1
     no_estimate = sum(row.no_estimate for row in rows)
     figures = ["open", "overdue", "at risk", *["no estimate"] * bool(no_estimate), "paused"]
@@ -183,6 +185,8 @@ def describe_run(at: datetime | None, backend: str) -> str:
 
 
 def _row(verdict: cbr.Verdict, rules: Rules, at: datetime | None) -> list[Cell]:
+    """Return the cells of a verdict, with times in the rules' zone."""
+
     def local(when: datetime | None) -> str:
         return f"{_in_zone(when, rules.zone):%Y-%m-%d %H:%M}" if when else "-"
 
@@ -195,7 +199,7 @@ def _row(verdict: cbr.Verdict, rules: Rules, at: datetime | None) -> list[Cell]:
         local(verdict.due),
         local(verdict.expected_finish),
         _time_range(low, high, at or verdict.last_event, rules.zone) if low and high else "-",
-        ", ".join(one.case for one in verdict.precedents[:3]) or "-",
+        ", ".join(precedent.case for precedent in verdict.precedents[:3]) or "-",
     ]
 
 

@@ -80,6 +80,7 @@ class IgslEncoder:
         return self.rows(CaseTimings.from_cases(cases))
 
     def rows(self, courses: CaseTimings) -> list[States]:
+        """Return the single block, with a row for each whole case."""
         if not self.links:
             return []
         first, last = courses.offsets[:-1], courses.offsets[1:] - 1

@@ -26,6 +26,7 @@ from .weights import Weights
 
 Bytes = NDArray[np.uint8]
 FOR_EVER_S = 2**32 - 2  # the wait of a whole case, which outlasts any idle time
+_JUMP_IN_PACE = 20
 
 
 class States(NamedTuple):
@@ -161,8 +162,12 @@ def export_window_us(past: Cases) -> int:
     if not len(past):
         return -FOREVER
     end_us = np.sort(past.log.time_us[past.last])
-    early_us, later_us = end_us[len(past) // 100], end_us[len(past) // 10]
-    opens_us = int(early_us - (later_us - early_us) // 9)
+    first_us, tenth_us, fifth_us = (int(end_us[len(past) // part]) for part in (100, 10, 5))
+    # Extend the pace of the early ends back to its start. A few cases may have ended long before
+    # the window, such as those that were worked on again within it. The pace then jumps later.
+    opens_us = first_us - (tenth_us - first_us) // 9
+    if tenth_us - first_us > _JUMP_IN_PACE * (fifth_us - tenth_us):
+        opens_us = tenth_us - (fifth_us - tenth_us)
     return opens_us if (past.log.time_us[past.first] < opens_us).mean() > 0.1 else -FOREVER
 
 

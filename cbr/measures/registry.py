@@ -53,7 +53,7 @@ class MeasureChoice:
         )
         if name and weights and name not in weights:
             raise InputError(Option("weights"), f" has no table for the measure {name}")
-        if GRAPH.name in weights:  # whose names are known without a fit
+        if GRAPH.name in weights:  # its costs can be checked without training
             GraphEncoder(False, 1, None).with_weights(weights[GRAPH.name])
         return choice
 

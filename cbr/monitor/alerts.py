@@ -234,6 +234,7 @@ def _row(
     term_us: int | None = None,
     digest: int | None = None,
 ) -> dict[str, Any]:
+    """Return an alert as a row of the ledger."""
     due = detail.get("due")
     return {
         "sla": sla,

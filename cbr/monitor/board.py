@@ -26,7 +26,7 @@ from cbr.retain.settings import count_erasures
 from cbr.service.verdict_table import INNER, ScoredCases
 from cbr.sla.rules import DEFAULT, STATES, Rules
 
-# The case's events when it was judged, and the round then.
+# Hidden columns: how many events a case had when it was last scored, and in which round that was.
 _SEEN, _ROUND = INNER + "seen", INNER + "round"
 
 
@@ -57,7 +57,7 @@ class BoardChanges(NamedTuple):
     """How the open cases of one SLA compare with their verdicts on the board."""
 
     changed: Flags  # by new events
-    waiting: Flags  # to be judged in this round
+    waiting: Flags  # not yet scored in this round
     closed: pa.StringArray  # the board's cases that are no longer open
 
     @staticmethod
@@ -134,6 +134,7 @@ class Publication:
 
 
 def _verdicts_without(scored: ScoredCases, erased: pa.StringArray) -> ScoredCases:
+    """Drop the erased cases from the verdicts, and from their lists of precedents."""
     table = scored.table.filter(
         to_arrow(find_positions(combine_chunks(scored.table["case"]), erased) < 0)
     )

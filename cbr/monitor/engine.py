@@ -135,6 +135,7 @@ class Engine:
         self._notify(began_s, not self.retrainer.busy)
 
     def _score(self, all_cases: bool = False) -> None:
+        """Score a snapshot of the base, record its alerts, and publish the new board."""
         start_s, is_first = time.monotonic(), self._scorer.last is None
         while True:  # again, if cases were forgotten meanwhile
             with self._reader.snapshot() as snapshot:

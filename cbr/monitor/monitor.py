@@ -220,6 +220,7 @@ class Monitor:
         )
 
     def _run(self) -> None:
+        """Tick until stopped. After an error, events are still accepted and it tries again."""
         while not self.stop.is_set():
             try:
                 busy, self.error = self._work(), None
@@ -234,7 +235,7 @@ class Monitor:
                 self._arrived.wait(0 if busy else IDLE_S)
 
     def rules(self) -> Rules:
-        return self.read(lambda store: store.rules)
+        return self.read(lambda history: history.rules)
 
     def read(self, work: Callable[[SqliteHistory], T]) -> T:
         """Call `work` with a consistent view of the base, from any thread."""

@@ -142,6 +142,7 @@ class Scorer:
         round_number: int,
         limit: int,
     ) -> SlaUpdate:
+        """Score one SLA's changed cases and up to `limit` others, or all without `old`."""
         store, snapshot = stores.cases, history.snapshot
         open_cases = choose_open_cases(history, stores, store.at_us, self._options)
         log, deadline = open_cases.cases.log, open_cases.deadline

@@ -56,9 +56,11 @@ def list_ends(cases: Cases) -> list[tuple[str, int]]:
     return list(zip(cases.log.ids.to_pylist(), ends_us, strict=True))
 
 
-def track_record(store: SqliteHistory, rules: Rules, base: str, alert_at: float) -> dict[str, Any]:
+def track_record(
+    history: SqliteHistory, rules: Rules, base: str, alert_at: float
+) -> dict[str, Any]:
     """Score the forecasts and alerts for the latest cases that the monitor saw finish."""
-    connection, sla = store.snapshot.connection, rules.name
+    connection, sla = history.snapshot.connection, rules.name
     ended = {row.case_id: row for row in ledger.read_outcomes(connection, sla, sla == DEFAULT)}
     warned = [row for row in ended.values() if row.at_us is not None]
     right, raised_us, due_us = _columns([(row.late, row.at_us, row.due_us) for row in warned], 3)
@@ -70,7 +72,7 @@ def track_record(store: SqliteHistory, rules: Rules, base: str, alert_at: float)
     tested = ForecastOutcomes(
         late > 0, p_late, np.ones(len(late), np.bool_), end_us, np.column_stack(times_us)
     )
-    comparison = _alerting(store, rules, ended, warned, kept, alert_at)
+    comparison = _alerting(history, rules, ended, warned, kept, alert_at)
     unscored = ledger.count_outcomes(connection, sla) - len(ended)
     forecast = {row.case_id for row in kept}
     unwarnable = sum(row.late and case not in forecast for case, row in ended.items())
@@ -100,7 +102,7 @@ def track_record(store: SqliteHistory, rules: Rules, base: str, alert_at: float)
 
 
 def _alerting(
-    store: SqliteHistory,
+    history: SqliteHistory,
     rules: Rules,
     ended: dict[str, Any],
     warned: Sequence[Any],
@@ -108,8 +110,8 @@ def _alerting(
     alert_at: float,
 ) -> AlertComparison:
     """Compare the alerts with a timer, using the share of its time that each case had used."""
-    cases = Cases.at(store.snapshot.read_cases(to_strings(list(ended))), rules, FOREVER)
-    end = CaseProgress.at(cases, None, stored_deadline(store, rules))
+    cases = Cases.at(history.snapshot.read_cases(to_strings(list(ended))), rules, FOREVER)
+    end = CaseProgress.at(cases, None, stored_deadline(history, rules))
     late = np.array([ended[case].late for case in cases.log.ids.to_pylist()], np.bool_)
     rows = [*warned, *kept]
     case = find_positions(to_strings([row.case_id for row in rows]), cases.log.ids).astype(np.int64)

@@ -32,6 +32,7 @@ from cbr.db.writer import Writer, write
 from cbr.sla.clock import now_us
 from cbr.sla.rules import Rules
 
+from .forget import remove_tombstones, without_erased
 from .live import align_zones, compact_inbox
 from .rule_changes import (
     adopt_rules,
@@ -45,7 +46,6 @@ from .segment_builder import BuiltCases, SegmentBuilder
 from .settings import WATCHING, keep_headers, read_rules, unpin_models
 from .staging import Buckets, ChunkStager, StagedCases, WholeCases
 from .tickets import can_move, end_missing_tickets, join_moved_tickets
-from .tombstones import remove_tombstones, without_erased
 from .zones import ZoneCorrections, reread_log
 
 _log = logging.getLogger("cbr")
@@ -175,12 +175,12 @@ class _Merger:
             self._note(log)
             yield built
 
-    def _screened(self, given: EventLog) -> EventLog:
+    def _screened(self, events: EventLog) -> EventLog:
         """Return new events in their right zones, and without those of forgotten cases."""
         if self.request.lift_tombstones:
-            remove_tombstones(self.writer, given)
-        log = without_erased(self.writer, reread_log(given, self.corrections))
-        self.blocked_events += given.events.num_rows - log.events.num_rows
+            remove_tombstones(self.writer, events)
+        log = without_erased(self.writer, reread_log(events, self.corrections))
+        self.blocked_events += events.events.num_rows - log.events.num_rows
         return log
 
     def _note(self, changed: EventLog) -> None:
@@ -198,6 +198,7 @@ class _Merger:
 
 
 def _advise(writer: Writer, merger: _Merger, old: Rules) -> None:
+    """Warn of anything about the load that the user should know."""
     rules, survey = merger.builder.rules, merger.survey
     if count := merger.blocked_events:
         notice = f"left out {count:,} event{'s' * (count != 1)} of forgotten cases; "

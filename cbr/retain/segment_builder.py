@@ -20,8 +20,8 @@ from cbr.db import segments
 from cbr.db.segments import NewSegment
 from cbr.sla.rules import CLASSES, Rules, naming_sla_in_errors
 
-# Fits learn from the cases with the smallest hashes. If these have segments of their own, drawing
-# the sample from millions of cases reads few others.
+# Models are trained on the cases with the smallest hashes. Giving these their own segments lets a
+# sample be drawn from millions of cases without reading many others.
 _SAMPLED_HASH = 2**64 // 40
 
 
@@ -49,13 +49,17 @@ class SegmentBuilder(NamedTuple):
         return BuiltCases(self, self.segments(log), self.survey(log))
 
     def agrees_with(self, other: SegmentBuilder) -> bool:
-        """Whether both make the same segments. Their moments are no earlier than any past event."""
+        """Return whether both builders make the same segments.
+
+        Their moments matter only under `quiet_after`, since neither is earlier than any past event.
+        """
         return self.rules == other.rules and (self.at_us == other.at_us or not self.rules.quiet_us)
 
     def segments(self, log: EventLog) -> list[NewSegment]:
+        """Encode whole cases as segments of open, finished and sampled cases."""
         implied = with_implied_events(log, self.rules)
         last, finished, _ = find_endings(implied, self.rules, self.at_us)
-        # A case with events still to come stays with the open ones, which readers judge anew.
+        # A case with events still to come stays with the open ones, which every read looks at.
         settled = implied.time_us[implied.offsets[1:] - 1] <= self.at_us
         finished = settled & (finished | (not self.rules.has_ends))
         start_us, end_us = implied.time_us[implied.offsets[:-1]], implied.time_us[last]

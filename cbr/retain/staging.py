@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from cbr.cases.inferred_ends import SAMPLE_PARTS, sample_of, sampled_parts, with_inferred_ends
+from cbr.cases.inferred_ends import SAMPLE_PARTS, sample_by_hash, sampled_parts, with_inferred_ends
 from cbr.data import parallel
 from cbr.data.columns import Hashes, find_duplicates, is_in_sorted, max_time, stable_hash
 from cbr.data.errors import InputError
@@ -53,7 +53,7 @@ class EndSummary(NamedTuple):
         if memory.ticket_system and not log.column(SNAPSHOT).null_count:
             return EndSummary(EndEvidence(), EventLog.empty())  # a list's rows have said it all
         return EndSummary(
-            count_end_evidence(memory.products, log), sample_of(parts, log).trim_dictionaries()
+            count_end_evidence(memory.products, log), sample_by_hash(parts, log).trim_dictionaries()
         )
 
 
@@ -184,7 +184,9 @@ class StagedCases:
         def of_chunk(part: WholeCases) -> EndSummary:
             if not (ends_seen := part.ends()) or parts > _KEPT_PARTS:
                 return EndSummary.from_log(part.log(), memory, parts)
-            return ends_seen._replace(sample=sample_of(parts, ends_seen.sample).trim_dictionaries())
+            return ends_seen._replace(
+                sample=sample_by_hash(parts, ends_seen.sample).trim_dictionaries()
+            )
 
         def of_bucket(number: int) -> EndSummary:
             return EndSummary.from_log(self.buckets.log(number), memory, parts)
@@ -235,6 +237,7 @@ class Buckets:
         return len(self._pieces)
 
     def add(self, tables: Iterable[tuple[Arrival, pa.Table]]) -> None:
+        """Add events. They stay in one bucket in memory until there are `SMALL_EVENTS`."""
         pieces = (self._counted(*entry) for entry in tables if len(entry[1]))
         if len(self) == 1:
             for piece in pieces:

@@ -22,7 +22,7 @@ LIST_SOURCES = "list_sources"
 
 
 def can_move(builder: SegmentBuilder, attributes: list[str]) -> bool:
-    """Whether tickets with these attributes can be recognised under a new key."""
+    """Return whether tickets with these attributes can be recognised under a new key."""
     profile = builder.rules.profile
     return bool(profile and profile.find_column("permanent_id", attributes))
 

@@ -52,6 +52,7 @@ def _find_unreadable_deadlines(snapshot: Snapshot) -> list[str]:
 
 
 def _find_mismatches(snapshot: Snapshot) -> list[str]:
+    """Compare each segment with its rows in `cases` and with the index of ids."""
     problems, entries = [], [np.empty(0, id_index.ENTRY)]
     for info in snapshot.list_segments():
         try:

@@ -155,6 +155,7 @@ def _zones_of_unmarked(snapshot: Snapshot, base_zone: str, is_live: bool) -> set
 
 
 def _compare_marked(stored: EventLog, new: EventLog, clashes: ZoneClashes) -> None:
+    """Note the sources whose events repeat stored ones, but in another zone."""
     stored_keys, new_keys = (event_keys(log, to_wall_times(log.events)) for log in (stored, new))
     stored_rows, new_rows = (np.flatnonzero(_has_local_time(log)) for log in (stored, new))
     _, in_stored, in_new = np.intersect1d(

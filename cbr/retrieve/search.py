@@ -41,8 +41,7 @@ from cbr.measures.graph import ChainQueries
 from cbr.measures.measure import Encoder
 from cbr.measures.queries import EncodedQueries
 
-from .index import EncodedCases, IndexBlock, IndexPart, build_part, step_names_in
-from .ranking import newest_first
+from .index import EncodedCases, IndexBlock, IndexPart, build_part, newest_first, step_names_in
 
 _CELLS = 4_000_000  # rows fetched in one call of the kernel
 _NO_MASK = np.empty(0, np.bool_)

@@ -62,7 +62,7 @@ def adapt(
     levels = (0.5, trees.blend.low, trees.blend.high) if trees else LEVELS
     if not cases.rules.pause:
         return Proposals(weight, duration_us, label, None, levels)
-    # The trees know nothing of pauses, so their ballots take turns at those of the precedents.
+    # The trees know nothing of pauses, so their proposals borrow the precedents' pauses in turn.
     pausing_us, waiting_us = (
         _cycle_values(pause_us, precedents.case >= 0, weight.shape[1]) * ~cases.finished[:, None]
         for pause_us in _pauses_us(progress, measure, precedents)

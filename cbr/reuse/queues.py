@@ -17,7 +17,7 @@ from cbr.measures.features.queues import Queues
 
 FEW = 3  # waiting cases, more or less, mean little
 NOISE = 0.25  # a queue that is longer or slower by more than this gets a second term
-MOST_SHIFT = 3.0  # twenty times the odds; a line says little that far from its examples
+MOST_SHIFT = 3.0  # about twenty times the odds; a linear model is not to be trusted beyond
 BACKED_UP, SLOWED = 3, 4  # the places of those terms for the first column
 
 

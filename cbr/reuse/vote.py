@@ -50,7 +50,7 @@ class VoteResult(NamedTuple):
     p_late: Floats
     remaining_us: Floats  # [query, 3]: the middle, then the two ends of the range
     finish_in_us: Floats  # the same, with the pauses to come
-    votes: AnyArray  # [query, ballot]: the class that each ballot is for
+    votes: AnyArray  # [query, proposal]: the class that each proposal votes for
 
 
 def vote(progress: CaseProgress, measure: Measure, proposals: Proposals) -> VoteResult:

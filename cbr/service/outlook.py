@@ -105,7 +105,7 @@ def count_outlook(
     past, is_open = lately.cases.log, len(scored.table)
 
     def values(name: str) -> pa.Array:
-        """Of the open cases, and then of the finished ones."""
+        """Return a column's values for the open cases, then for the finished ones."""
         column = find_column(name, scored.attributes) or name
         both = scored.latest(column), latest_values(past, column)
         return pa.concat_arrays([column_values.cast(pa.string()) for column_values in both])
@@ -147,6 +147,8 @@ def count_outlook(
 def _describe_bottlenecks(
     cases: Cases, scored: ScoredCases, by: str | None, selection: Selection
 ) -> dict[str | None, str]:
+    """Return a sentence for each group that has a bottleneck."""
+
     def values(log: EventLog, name: str) -> pa.Array:
         return latest_values(log, find_column(name, scored.attributes) or name).cast(pa.string())
 

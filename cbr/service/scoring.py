@@ -207,7 +207,7 @@ class CasesToScore(NamedTuple):
 def choose_cases(
     history: History, log: EventLog | None, options: ScoringOptions
 ) -> list[CasesToScore]:
-    """For each SLA that is asked for, return the cases of `log`, or else the open stored cases."""
+    """Return, for each SLA asked for, the cases of `log` or else the open stored cases."""
     if log is None and not history.rules.has_ends:
         raise InputError(no_end_advice(history.sample_events()))
     if options.deadline and options.sla == ALL:

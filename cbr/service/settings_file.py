@@ -88,6 +88,7 @@ def to_toml(rules: Mapping[str, Any]) -> str:
 
 
 def _check_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Refuse unknown keys and bad values, and return the settings by keyword."""
     checked: dict[str, Any] = {}
     for key, value in settings.items():
         name = key.replace("-", "_")

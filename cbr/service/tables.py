@@ -65,7 +65,7 @@ def to_graph(log: EventLog) -> Any:
     try:
         import networkx
     except ImportError:
-        raise InputError("graphs need networkx: pip install 'cbr-monitor[graphs]'") from None
+        raise InputError("graphs need networkx: pip install networkx") from None
     return networkx.node_link_graph(next(to_node_links([log])), edges="edges")
 
 

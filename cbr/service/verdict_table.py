@@ -229,6 +229,8 @@ class Selection(NamedTuple):
 
 
 class _SortKey(NamedTuple):
+    """One column to sort by, for the selected rows."""
+
     values: pa.Array
     order: str
 

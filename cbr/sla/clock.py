@@ -107,6 +107,7 @@ class Calendar(Clock):
         return self._shifts_until(YEARS[-1])
 
     def _shifts_until(self, last_year: int) -> _Shifts:
+        """List all working periods from 1970 to the end of a year."""
         day_count = (date(last_year, 12, 31) - _FIRST_DAY).days
         is_open = np.ones(day_count, np.bool_)
         for name in self._holidays:

@@ -14,7 +14,7 @@ from cbr.cases import survey
 from cbr.cases.cases import Cases
 from cbr.cases.deadlines import Deadline, default_deadline_us
 from cbr.cases.endings import has_finished
-from cbr.cases.inferred_ends import sample_of, sampled_parts, with_inferred_ends
+from cbr.cases.inferred_ends import sample_by_hash, sampled_parts, with_inferred_ends
 from cbr.cases.missing_tickets import ListedTickets, MissingChanges, StoredCases, reconcile
 from cbr.cases.rule_checks import LogContents, Values, check_rules, distinct_values
 from cbr.cases.survey import CaseSurvey
@@ -126,7 +126,7 @@ class ClusterHistory:
 
     def _sample(self) -> EventLog:
         parts = sampled_parts(self.logs.map(lambda log: len(log.case)).sum())
-        return EventLog.concat(self.logs.map(partial(sample_of, parts)).collect())
+        return EventLog.concat(self.logs.map(partial(sample_by_hash, parts)).collect())
 
     def _check_map(self, deadline: Deadline) -> None:
         if deadline.by_value:

@@ -41,7 +41,7 @@ class TestForecasts:
         order = np.argsort(left_us, axis=1, kind="stable")
         self._left_us, self._cases = np.take_along_axis(left_us, order, 1), cases
         weight = np.take_along_axis(weight, order, 1)
-        # By either side: the chance to outlast no ballot, the first, the second and so on.
+        # For precedents and for trees: the chance of outlasting 0, 1, 2, ... sorted proposals.
         self._longer = [
             np.pad(1 - (weight * side).cumsum(axis=1), ((0, 0), (1, 0)), constant_values=1).clip(0)
             for side in (order < k, order >= k)

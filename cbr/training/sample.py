@@ -64,10 +64,10 @@ def within_bounds(cases: Cases, bounds: NDArray[np.uint64]) -> Cases:
     return cases.take(cases.whole & (stable_hash(cases.log.ids) <= bounds[cases.finished * 1]))
 
 
-def at_equal_rates(pool: Cases) -> tuple[Cases, float]:
+def at_equal_rates(sample: Cases) -> tuple[Cases, float]:
     """Thin a sample so that open and finished cases are drawn at one rate, and return that too."""
-    bound = hash_bounds(smallest_hashes(pool)).min()
-    return within_bounds(pool, np.full(2, bound)), float(bound) / _ALL
+    bound = hash_bounds(smallest_hashes(sample)).min()
+    return within_bounds(sample, np.full(2, bound)), float(bound) / _ALL
 
 
 def favour_recent(cases: Cases) -> Cases:

@@ -42,10 +42,10 @@ from .boosting import (
     QueuePopulation,
     TreeTrainer,
     import_learners,
+    with_prior_weights,
 )
 from .calibration import LEAST_ENDED, TestForecasts
 from .examples import Examples, ObservedCases
-from .queues import with_prior_weights
 from .sample import at_equal_rates, favour_recent
 
 EARLIER = 0.7  # of the finished cases had ended when the test begins
@@ -70,9 +70,9 @@ class _TunedSettings(NamedTuple):
     slowed_only: bool = False
 
 
-def train_trees(pool: Cases) -> SurvivalTrees:
+def train_trees(all_sampled: Cases) -> SurvivalTrees:
     """Train the trees and the queue model. A short history gives `NO_TREES`."""
-    world = QueuePopulation(*at_equal_rates(pool))
+    world = QueuePopulation(*at_equal_rates(all_sampled))
     sample = favour_recent(world.cases)
     if np.count_nonzero(sample.precedents().duration_us) < MIN_CASES:
         return NO_TREES

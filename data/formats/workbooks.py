@@ -36,7 +36,7 @@ def split_workbook(
     try:
         from openpyxl import load_workbook
     except ImportError:
-        raise InputError("workbooks need an extra: pip install 'cbr-monitor[xlsx]'") from None
+        raise InputError("workbooks need openpyxl: pip install openpyxl") from None
     try:
         _refuse_entities(zipfile.ZipFile(file))
         with warnings.catch_warnings(action="ignore"):  # about styles, which do not concern us

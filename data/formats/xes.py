@@ -388,7 +388,7 @@ class _DistinctTags(NamedTuple):
 
 
 class _UnusualXmlError(Exception):
-    """A block holds something that only expat can judge."""
+    """A block holds something that only expat can read."""
 
 
 def read_events(document: bytes) -> pa.Table | None:

@@ -39,7 +39,7 @@ _WARNINGS = {
     SHORT_ROW: "{count:,} row{s} ended early; the missing cells count as empty",
     BACKWARDS: "the start is after the completion in {count:,} row{s}",
     NOT_IN_CASE_TABLE: "the table of case attributes has no row for the case of {count:,} event{s}",
-    UNDATED: "a start is missing in {count:,} graph{s}, so 1 January 2001 stands in; judge such "
+    UNDATED: "a start is missing in {count:,} graph{s}, so 1 January 2001 stands in; classify such "
     "cases at their last events",
     SKIPPED_HOUR: "{count:,} time{s} fell in an hour that the clocks skipped, so the log may be in "
     "another zone",

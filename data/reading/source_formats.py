@@ -9,6 +9,7 @@ from __future__ import annotations
 import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -205,6 +206,15 @@ class _TimeTotals:
         self.edges_us: list[int] = []  # the spans of chunks that the layouts read differently
 
 
+@dataclass
+class _AttributeLayouts:
+    """What the chunks so far show about the layouts of the attributes."""
+
+    fitting: dict[str, list[str]] = field(default_factory=dict)  # for each attribute
+    differing: set[str] = field(default_factory=set)  # those that some layout would rewrite
+    ambiguous_dates: set[str] = field(default_factory=set)
+
+
 class FormatResolver:
     """The evidence of a source's chunks, added in order, from which its formats are decided."""
 
@@ -223,9 +233,7 @@ class FormatResolver:
         self._time_layouts: list[str] = []
         self._totals: dict[str, _TimeTotals] = defaultdict(_TimeTotals)
         self._example = ""
-        self._attribute_layouts: dict[str, list[str]] = {}
-        self._differing: set[str] = set()  # attributes that some layout would rewrite
-        self._ambiguous_dates: set[str] = set()
+        self._attributes = _AttributeLayouts()
         self._names: dict[str, str] = {}
 
     @property
@@ -247,20 +255,20 @@ class FormatResolver:
             self._styles.update(notes.styles)
         for name, variants in evidence.attributes.items():
             if variants:
-                self._attribute_layouts[name] = [
+                self._attributes.fitting[name] = [
                     layout
-                    for layout in self._attribute_layouts.get(name, variants)
+                    for layout in self._attributes.fitting.get(name, variants)
                     if layout in variants
                 ]
                 if any(
                     variants[layout] != variants[AS_WRITTEN]
-                    for layout in self._attribute_layouts[name]
+                    for layout in self._attributes.fitting[name]
                 ):
-                    self._differing.add(name)
+                    self._attributes.differing.add(name)
                 if len({variants[layout] for layout in ORDERS if layout in variants}) > 1:
-                    self._ambiguous_dates.add(name)
-        self._differing = {
-            name for name in self._differing if len(self._attribute_layouts[name]) > 1
+                    self._attributes.ambiguous_dates.add(name)
+        self._attributes.differing = {
+            name for name in self._attributes.differing if len(self._attributes.fitting[name]) > 1
         }
 
     def is_settled(self, evidence: ChunkEvidence, formats: SourceFormats) -> bool:
@@ -285,14 +293,14 @@ class FormatResolver:
         if self._example:
             self.layout = self._decide_times(self._time_layouts, may_guess)
         layout = self.layout or self._time_layouts[0]
-        for name in sorted(self._differing):
-            self._attribute_layouts[name] = [self._decide_attribute(name)]
-            if self._attribute_layouts[name] != [AS_WRITTEN]:
-                self.converted[self._names[name]] = self._attribute_layouts[name][0]
+        for name in sorted(self._attributes.differing):
+            self._attributes.fitting[name] = [self._decide_attribute(name)]
+            if self._attributes.fitting[name] != [AS_WRITTEN]:
+                self.converted[self._names[name]] = self._attributes.fitting[name][0]
         totals, known = self._totals[layout], self.plan.known
         self.remarks.update(totals.remarks)
         self.newest_first = totals.direction.is_newest_first(known.newest_first) if known else None
-        attributes = {name: layouts[0] for name, layouts in self._attribute_layouts.items()}
+        attributes = {name: layouts[0] for name, layouts in self._attributes.fitting.items()}
         is_reversed = bool(self.newest_first and self.plan.has_direction)
         return SourceFormats(layout, attributes, self._names, is_reversed, totals.newest_us)
 
@@ -314,7 +322,7 @@ class FormatResolver:
         """Return the attributes with dates, and how many of their cells hold no time."""
         dated = (
             name
-            for name, layouts in self._attribute_layouts.items()
+            for name, layouts in self._attributes.fitting.items()
             if NO_COMMA not in layouts and {*layouts} & {*ORDERS}
         )
         return [(self._names[name], self.gaps[name]) for name in dated if self.gaps[name]]
@@ -409,7 +417,7 @@ class FormatResolver:
         return layouts[0]
 
     def _decide_attribute(self, name: str) -> str:
-        layouts = [layout for layout in self._attribute_layouts[name] if layout != AS_WRITTEN]
+        layouts = [layout for layout in self._attributes.fitting[name] if layout != AS_WRITTEN]
         if NO_COMMA in layouts:
             return AS_WRITTEN
         if DECIMAL_COMMA in layouts and THOUSANDS not in layouts:
@@ -425,7 +433,7 @@ class FormatResolver:
             if layout in layouts:
                 return layout
         orders = [layout for layout in layouts if layout in ORDERS]
-        if len(orders) == 1 or (orders and name not in self._ambiguous_dates):
+        if len(orders) == 1 or (orders and name not in self._attributes.ambiguous_dates):
             return orders[0]
         self.doubtful.append(self._names[name])
         return AS_WRITTEN

@@ -25,7 +25,7 @@ def split_delta_table(path: Path) -> Iterator[RawChunk]:
         from deltalake import DeltaTable, QueryBuilder
         from deltalake.exceptions import DeltaError
     except ImportError:
-        raise InputError("to read a Delta table, run: pip install 'cbr-monitor[delta]'") from None
+        raise InputError("to read a Delta table, run: pip install deltalake") from None
     try:
         query = QueryBuilder(_SERIAL_SCAN).register("log", DeltaTable(path))
         yield from split_table(query.execute("SELECT * FROM log"))

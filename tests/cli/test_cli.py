@@ -109,3 +109,10 @@ def test_the_demo_shows_orders_at_risk(run, monkeypatch):
     monkeypatch.setattr("cbr.cli.commands.demo.CASES", 1000)
     ran = run("demo")
     assert (ran.status, "at_risk" in ran.out, "precedents ran late" in ran.out) == (0, True, True)
+
+
+def test_a_notice_is_printed_once(run, desk, tmp_path):
+    rule = 'deadline = "kind: easy=1d, *=2d"\n'
+    (tmp_path / "desk.toml").write_text(f'{rule}[sla.response]\nto = "work"\n{rule}')
+    ran = run("config", desk.path, "--config", tmp_path / "desk.toml")
+    assert ran.status == 0 and ran.err.count("gives no duration for 'hard'") == 1

@@ -1,4 +1,4 @@
-"""A fit that tests itself, on logs that would mislead it."""
+"""A model that tests itself, on logs that would mislead it."""
 
 import numpy as np
 import pytest
@@ -44,6 +44,15 @@ def test_an_export_of_what_closed_in_a_window_does_not_teach_that_none_end(base)
     began = {case: hours for case, step, hours, *_ in events if step == "open"}
     precedents = base.explain("q", table(("q", "open", 6000)), k=1000).precedents
     assert min(began[case] for case in kept) < 4000 < 5350 < min(began[x.case] for x in precedents)
+
+
+def test_a_few_cases_that_ended_before_the_window_do_not_hide_it(base):
+    events = arrivals(6000, lambda rng: rng.lognormal(3.5, 1.8))
+    kept = {case for case, step, hours, *_ in events if step == "close" and 5400 < hours < 6000}
+    kept |= {f"t{200 * number}" for number in range(25)}
+    base.load(table(*[e for e in events if e[0] in kept]), end="close", deadline="300h")
+    precedents = base.explain("q", table(("q", "open", 6000)), k=1000).precedents
+    assert 5350 < min(int(precedent.case[1:]) for precedent in precedents) < 5450
 
 
 def test_a_corrected_class_counts_under_learned(base):

@@ -150,7 +150,7 @@ def _print_accuracy(rows: list[dict[str, Any]]) -> None:
         "igsl, which compares whole cases, is held to any label, and learned to the deadline."
     )
     print_line(
-        "Running cases are usually judged by learned: `cbr backtest LOG` scores that on your log."
+        "Open cases are usually scored with learned. `cbr backtest LOG` tests that on your log."
     )
     print_line()
     shares = {"accuracy": "accuracy", "duration_alone": "15-NN on duration", "majority": "majority"}

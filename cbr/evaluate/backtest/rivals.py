@@ -12,7 +12,7 @@ from cbr.cases.cases import Cases
 from cbr.cases.progress import moments_us
 from cbr.data.columns import Flags, Floats
 from cbr.data.infer.zones import DAY
-from cbr.measures.columns.candidates import _basic_features, find_features
+from cbr.measures.columns.candidates import find_basic_features, find_features
 from cbr.measures.features.prefixes import CATEGORIES, PrefixFeatures
 from cbr.measures.features.queues import Queues
 from cbr.measures.features.values import MISSING
@@ -149,7 +149,7 @@ class DesignMatrix:
         history = train.cases
         self._has_idle = bool(train.moments.idle_us.any())
         self._all_cases = all_cases
-        find = _basic_features if all_cases is None else find_features
+        find = find_basic_features if all_cases is None else find_features
         self.vocabulary, features, _ = find(history, barred)
         self.features = [feature for feature in features if feature.kind != "text"]
         self._queues = Queues.from_cases(history, self.vocabulary, self.features, 1)

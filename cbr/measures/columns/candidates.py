@@ -7,19 +7,21 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from cbr.cases.cases import Cases
 from cbr.cases.steps import encode_steps, lifecycle_varies
-from cbr.data.columns import Floats, Ints, to_arrow, to_numpy
+from cbr.data.columns import Floats, Ints, stable_hash, to_arrow, to_numpy
 from cbr.data.infer.roles import match_column
 from cbr.data.infer.zones import DAY, SECOND
+from cbr.data.log import EventLog
 from cbr.data.profiles.vocabulary import find_stage, is_named
 from cbr.discovery.counts import find_frequent_links
 from cbr.kernels.count import count_links
 from cbr.measures.features import text
 from cbr.measures.features.prefixes import Feature, PrefixFeatures, Vocabulary
-from cbr.measures.features.target_encoding import mid_rank
+from cbr.measures.features.target_encoding import group_positions, mid_rank
 from cbr.measures.features.values import (
     MISSING,
     are_dates,
@@ -27,11 +29,11 @@ from cbr.measures.features.values import (
     is_prose,
     name_words,
     parse_durations_us,
+    parse_numbers,
     used_values,
 )
 
-from .hindsight import find_hindsight
-from .screening import weak_columns
+from .hindsight import concordance, find_hindsight
 
 MAX_STEPS = 60
 MAX_LINKS = 32
@@ -41,6 +43,11 @@ MOST_DATES = 4
 MOST_TEXTS = 3
 NOT_YET_KNOWN = "the date was not yet known"
 _LEAST_EARLY = 0.1  # the share of cases that end before a planned date
+MOST_COLUMNS = 32
+MOST_CASES = 3000
+BINS = 8
+DATING = 0.6  # of the variance in when cases began
+WEAK = "says less than the other columns"
 
 
 class CandidateFeatures(NamedTuple):
@@ -51,7 +58,7 @@ class CandidateFeatures(NamedTuple):
     left_out: dict[str, str]  # a column, and the reason
 
 
-def _basic_features(sample: Cases, barred: Mapping[str, str]) -> CandidateFeatures:
+def find_basic_features(sample: Cases, barred: Mapping[str, str]) -> CandidateFeatures:
     """List the features of steps, numbers and categories, given finished cases.
 
     `barred` has the columns that are already left out, each with the reason.
@@ -135,7 +142,7 @@ def find_features(sample: Cases, left_out: Mapping[str, str] | None = None) -> C
     again.
     """
     past = sample.precedents()
-    features = _basic_features(past, barred_columns(sample) if left_out is None else left_out)
+    features = find_basic_features(past, barred_columns(sample) if left_out is None else left_out)
     return _with_texts(past, _with_dates(past, features)) if len(past) else features
 
 
@@ -174,9 +181,10 @@ def _with_dates(past: Cases, candidates: CandidateFeatures) -> CandidateFeatures
 
 
 def _was_known(past: Cases, name: str, rows: Ints, dates_us: Floats) -> bool:
-    """Whether these future dates were known at their events, or only recorded when they came.
+    """Return whether these future dates were plans, rather than recorded when they came.
 
-    What happens to a case happens before its end, but a case that is early ends before its plan.
+    A recorded date lies before the case's end, whereas a case that finishes early ends before its
+    plan.
     """
     is_wanted = name in {match_column(column, past.log.attributes) for column in past.rules.use}
     if is_wanted or is_named("due", name) or is_named("planned", name):
@@ -230,3 +238,62 @@ def _with_features(candidates: CandidateFeatures, features: list[Feature]) -> Ca
     used = {feature.of for feature in features}
     left_out = {name: reason for name, reason in candidates.left_out.items() if name not in used}
     return CandidateFeatures(candidates.vocabulary, candidates.features + features, left_out)
+
+
+def weak_columns(past: Cases, names: list[str]) -> dict[str, str]:
+    """Return the columns to drop. Texts, dates and columns in `use` are always kept."""
+    if len(names) <= MOST_COLUMNS or not len(past):
+        return {}
+    cases = past.take(np.arange(min(len(past), MOST_CASES)))
+    log = cases.log
+    drawn = (stable_hash(log.ids) % np.maximum(log.lengths - 1, 1).astype(np.uint64)).astype(int)
+    rows, target = cases.first + drawn, np.zeros(len(cases))
+    left_us = cases.duration_us - cases.elapsed_us[rows]
+    for at in group_positions(log.codes("activity")[rows]):
+        target[at] = mid_rank(left_us[at]) - 0.5
+    kept, strength = {match_column(name, names) for name in past.rules.use}, {}
+    for name in names:
+        group, values, binned = _groups(log, name, rows)
+        if not binned and (are_dates(values) or is_prose(values, len(values) > len(cases) / 2)):
+            continue
+        strength[name] = np.inf if name in kept else explained_variance(group, target)
+    return dict.fromkeys(sorted(strength, key=lambda n: (-strength[n], n))[MOST_COLUMNS:], WEAK)
+
+
+def reveals_date(sample: Cases, name: str) -> bool:
+    """Return whether a column reveals when a case began, as a version number does."""
+    rows = np.maximum(sample.last - 1, sample.first)[:MOST_CASES]
+    began = mid_rank(sample.log.time_us[sample.first[:MOST_CASES]])
+    known = sample.log.latest_codes(name)[rows] >= 0
+    group, _, binned = _groups(sample.log, name, rows)
+    if binned:  # a number tells the date by growing with it
+        return 2 * concordance(group[known].astype(float), began[known]) - 1 > DATING
+    return any(
+        explained_variance(group[at], began[at]) > DATING
+        for at in (known, known | True)
+        if at.any()
+    )
+
+
+def _groups(log: EventLog, name: str, rows: Ints) -> tuple[Ints, pa.StringArray, bool]:
+    """Group events by their latest value in a column.
+
+    Returns each event's group, the distinct values, and whether those are numbers that were binned.
+    """
+    used, group = np.unique(log.latest_codes(name)[rows], return_inverse=True)
+    values = log.names(name).take(to_arrow(used[used >= 0]))
+    if len(values) <= BINS or not are_numbers(values):
+        return group, values, False
+    amounts = np.append(np.full((used < 0).sum(), -np.inf), parse_numbers(values)[0])
+    return (mid_rank(amounts[group]) * BINS).astype(np.int64), values, True
+
+
+def explained_variance(group: Ints, target: Floats) -> float:
+    """Return the share of the target's variance that the groups explain beyond chance."""
+    counts, centred = np.bincount(group), target - target.mean()
+    total, groups = float((centred**2).sum()), int(np.count_nonzero(counts))
+    between = float((np.bincount(group, centred) ** 2 / np.maximum(counts, 1)).sum())
+    within = (total - between) / max(1, len(group) - groups)
+    return (
+        round((between - (groups - 1) * within) / total, 9) if total and groups < len(group) else 0
+    )

@@ -119,13 +119,16 @@ class _HindsightTests:
         return None
 
     def _is_stamped(self, name: str, first: Ints) -> bool:
-        """Whether nearly all finished cases show their last value from the start."""
+        """Return whether finished cases show their last value from the start."""
         is_same = self.log.latest_codes(name)[self.cases.last] == first
         is_same = is_same[(first >= 0) & self.ended]
         return bool(len(is_same) and is_same.mean() > 0.95)
 
     def _is_final_count(self, name: str, values: pa.StringArray, first: Ints) -> bool:
-        """Whether a whole number is named like a count of work done, or is low in young cases."""
+        """Return whether a number counts work that was done later.
+
+        That is so if it is named like such a count, or is much lower in young cases.
+        """
         if len(values) < 2 or not match_pattern(values[:1000], r"^\d+(\.0+)?$").mean() > 0.9:
             return False
         if not self._is_stamped(name, first):
@@ -249,7 +252,7 @@ class _HindsightTests:
 
 
 def _names_statuses(words: str, values: pa.StringArray) -> bool:
-    """Whether a column that is called a state holds statuses, and not places."""
+    """Return whether a column called "state" holds statuses rather than regions."""
     tested = values[:200].to_pylist() if "state" in words.split() else []
     return any(is_usual_status(value) or value.isdigit() for value in tested)
 

@@ -163,6 +163,7 @@ class PrefixFeatures:
         )
 
     def _compute(self, kind: str, of: Any) -> NDArray[Any]:
+        """Compute one feature for every event."""
         log, cases = self.log, self.cases
         match kind:
             case "elapsed":

@@ -15,8 +15,7 @@ from cbr.measures.features.prefixes import CATEGORIES, PrefixFeatures
 from cbr.measures.features.target_encoding import TargetEncoder, mid_rank
 from cbr.measures.measure import Bytes, dormant_after_us, export_window_us
 
-from .contrasts import find_contrasts
-from .encoder import FeatureCoding, LearnedEncoder, PastStates
+from .encoder import FeatureCoding, LearnedEncoder, PastStates, find_contrasts
 
 PARTITION_CASES = 30
 WINDOW_CASES = 50

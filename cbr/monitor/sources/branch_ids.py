@@ -14,8 +14,8 @@ from cbr.data.text import quote_all, quote_text
 from cbr.db import case_records
 from cbr.db.snapshot import Snapshot, select_cases
 from cbr.db.writer import Writer
+from cbr.retain.forget import without_erased
 from cbr.retain.settings import id_prefix
-from cbr.retain.tombstones import without_erased
 
 BRANCH_IDS = "branch_ids"  # the setting that remembers the flag
 

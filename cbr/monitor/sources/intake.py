@@ -25,9 +25,9 @@ from cbr.data.text import quote_all, quote_text
 from cbr.db import inbox
 from cbr.db.snapshot import Snapshot
 from cbr.db.writer import SharedWriter, Writer
+from cbr.retain.forget import tables_without_erased
 from cbr.retain.live import adopt_ticket_system, align_zones
 from cbr.retain.settings import keep_headers, read_rules
-from cbr.retain.tombstones import tables_without_erased
 from cbr.sla.rules import CLASSES, Rules
 
 BODY_BYTES = 16 << 20

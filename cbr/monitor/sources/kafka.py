@@ -36,7 +36,7 @@ class KafkaSource:
         try:
             import confluent_kafka
         except ImportError:
-            raise InputError("to follow Kafka: pip install 'cbr-monitor[kafka]'") from None
+            raise InputError("to follow Kafka, run: pip install confluent-kafka") from None
         place, _, query = address.rest.partition("?")
         servers, _, topic = place.partition("/")
         if not servers or not topic.strip("/"):

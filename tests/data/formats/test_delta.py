@@ -96,5 +96,5 @@ def test_a_damaged_table_is_refused(tmp_path, pattern):
 def test_the_extra_is_named_where_it_is_missing(tmp_path, monkeypatch):
     write(tmp_path, "ab")
     monkeypatch.setitem(sys.modules, "deltalake", None)
-    with pytest.raises(cbr.InputError, match=r"cbr-monitor\[delta\]"):
+    with pytest.raises(cbr.InputError, match="pip install deltalake"):
         cases_in(tmp_path)

@@ -135,7 +135,7 @@ EXPORTS = {
 def test_a_new_base_takes_the_usual_ends_and_says_so(name, base, run, tmp_path):
     text, ends = EXPORTS[name]
     ran = run("load", base.path, *saved(tmp_path, log=text))
-    assert f"took the usual ends for {name.split()[0]}: --end " in ran.err
+    assert f"using the usual ends for {name.split()[0]}: --end " in ran.err
     assert base.config()["end"] == ends and sorted(exported(base)) == ["1", "2"]
     assert [verdict.case for verdict in base.classify()] == ["2"]
 
