@@ -1,5 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Compiled kernels cannot be traced, and the other two are links to folders that are counted.
+SLIPCOVER := slipcover --source cbr,data,db --omit 'cbr/kernels/*,cbr/data/*,cbr/db/*' \
+	--immediate --skip-covered --missing-width 50
 
 # Modules are compiled when first used, which is quicker than compiling all at the install.
 unexport PYTHONDONTWRITEBYTECODE
@@ -10,7 +13,7 @@ demo: .venv/.product
 	$(BIN)/cbr demo
 
 test: .venv/.dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --dist loadgroup $(if $(COVERAGE),--cov)
+	OMP_NUM_THREADS=1 $(BIN)/python $(if $(COVERAGE),-m $(SLIPCOVER)) -m pytest -n auto --dist loadgroup
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

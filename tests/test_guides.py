@@ -142,7 +142,9 @@ def test_a_guide_runs_from_top_to_bottom(name, run, quick_training, tmp_path, mo
     monkeypatch.setattr("cbr.monitor.scheduler.COMPACT_AFTER_S", 0.1)
     monkeypatch.setattr("cbr.monitor.scheduler.MIN_REST_S", 0.1)
     monkeypatch.setattr(server, "serve", reader.serve)
-    monkeypatch.setattr("cbr.monitor.channels.notifier.AppriseService.send", lambda service, note: None)
+    monkeypatch.setattr(
+        "cbr.monitor.channels.notifier.AppriseService.send", lambda service, note: None
+    )
     monkeypatch.setattr("cbr.cli.commands.serve.send_test", lambda *arguments: None)
     with patch.dict(os.environ), threadpool_limits(1):
         reader.follow(ROOT / "docs" / "guides" / f"{name}.md")

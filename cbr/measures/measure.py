@@ -87,7 +87,7 @@ class Encoder(Protocol):
         """Describe the features that matter to the first case, for all these cases."""
 
     def to_data(self) -> dict[str, Any]:
-        """Return the JSON data that `Measure.decode_cursor` reads."""
+        """Return the JSON data that `Measure.from_data` reads."""
 
 
 @runtime_checkable
@@ -103,7 +103,7 @@ class Measure:
 
     Attributes:
         train: Trains the encoder on a sample of cases.
-        from_data: Restores an encoder from its `encode_cursor`.
+        from_data: Restores an encoder from its `to_data`.
         compares_states: Whether rows are the states that cases went through, which tell the time
             left. Otherwise they are whole cases, which tell their own duration and class.
         k: The default number of precedents.
@@ -116,13 +116,11 @@ class Measure:
     name: str
     train: Callable[[Cases], Encoder]
     from_data: Callable[[dict[str, Any]], Encoder]
-    # Whether rows are the states that cases went through, which tell the time that remains.
-    # Otherwise they are whole cases, which tell their own class.
     compares_states: bool
     k: int
-    min_precedents: int = 0  # with fewer precedents than this, the last block tops them up
-    uses_trees: bool = False  # whether its features are learned, and boosted trees vote beside it
-    for_finished: Measure | None = None  # what takes its place for finished cases
+    min_precedents: int = 0
+    uses_trees: bool = False
+    for_finished: Measure | None = None
     weights: Weights | None = None
 
     @property

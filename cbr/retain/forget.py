@@ -186,7 +186,7 @@ def blocked_cases(snapshot: Snapshot, log: EventLog) -> list[str]:
 
 
 def tables_without_erased(snapshot: Snapshot, tables: Sequence[pa.Table]) -> list[pa.Table]:
-    """Drop the events that a tombstone blocks from tables in the form of `Batch.table`."""
+    """Drop the events that a tombstone blocks from tables in the form of `EventBatch.table`."""
     if not case_records.has_tombstones(snapshot):
         return list(tables)
     erased = _tombstones_of(snapshot, merge(EventBatch(0, table) for table in tables))

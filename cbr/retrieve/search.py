@@ -131,7 +131,7 @@ def search_part(
         _fill(
             lists, query_and_own_case.take(asked.cases, 0), block, masked, kernel, encoded.k, False
         )
-    # Add the newest other cases that once waited as long, until each query has `least`.
+    # Add the newest other cases that once waited as long, until each has `min_precedents`.
     if (
         query_blocks
         and encoded.min_precedents

@@ -65,7 +65,7 @@ class SurvivalTrees(FeatureSet):
 
     horizons_us: list[float]  # ascending
     baseline: float
-    nodes: list[list[Any]]  # the arrays of `Trees`
+    nodes: list[list[Any]]  # the arrays of `TreeArrays`
     pressure: QueueModel | None = None
     blend: VoteBlend = field(default_factory=VoteBlend)
     test: SelfTest | None = None

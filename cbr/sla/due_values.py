@@ -50,8 +50,8 @@ def parse_due_values(
 ) -> DueValues:
     """Parse a column's distinct values as due dates or durations.
 
-    A bad value is an error, unless `beside` holds all the column's values. Then it is only flagged
-    as `unread`, and dates that share no order of day and month are parsed one by one.
+    A bad value is an error, unless `all_values` has the whole column. Then it is only flagged as
+    `unread`, and dates that share no order of day and month are parsed one by one.
     """
     has_value = ~(is_missing(values) if unit else is_no_time(values))
     pattern = _DATE if unit else _DATE + _COMPACT_DATE

@@ -45,7 +45,7 @@ SETTINGS = {
     "min_data_in_leaf": 200,
     "feature_fraction_bynode": 0.3,
     "lambda_l2": 10.0,
-    "use_missing": False,  # a node of `Trees` has no side for missing values
+    "use_missing": False,  # a node of `TreeArrays` has no side for missing values
     "num_threads": 1,  # the order of floating-point sums would depend on their number
     "force_row_wise": True,  # or it would choose by timing both ways
     "deterministic": True,
@@ -176,7 +176,7 @@ def train_booster(values: Floats, outlasted: Flags, falling: int, rounds: int) -
 
 
 def export_trees(model: Booster, kept: list[int], falling: int) -> list[list[Any]]:
-    """Convert a booster to the arrays of `Trees`, for inputs with only the `kept` columns."""
+    """Convert a booster to the arrays of `TreeArrays`, for inputs with only the `kept` columns."""
     places = {column: place for place, column in enumerate(kept)}
     places |= {model.num_feature() - falling + j: AHEAD - j for j in range(falling)}
     nodes: list[tuple[int, float, int, int]] = []

@@ -1,7 +1,9 @@
 """Spark, in local mode, gives what one machine gives."""
 
 import json
+import os
 import shutil
+from pathlib import Path
 
 import pyarrow.parquet
 import pytest
@@ -27,8 +29,10 @@ RUNNING = table(("new", "open", 630, {"kind": "hard"}), ("stuck", "work", 639))
 def spark():
     from cbr.spark.cluster import Cluster
 
-    with pytest.MonkeyPatch.context() as patch:  # a short life does not repay Java's optimiser
-        patch.setenv("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
+    java = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"  # a short life does not repay the optimiser
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JAVA_TOOL_OPTIONS", f"{java} -Dspark.python.daemon.module=spark_daemon")
+        patch.setenv("PYTHONPATH", str(Path(ticketing.__file__).parent), prepend=os.pathsep)
         cluster = Cluster("local[2]")
     yield pyspark.sql.SparkSession.getActiveSession()
     cluster.close()

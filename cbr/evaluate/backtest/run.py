@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -76,7 +76,7 @@ def backtest(logs: Sequence[Any], keywords: BacktestKeywords) -> Backtest:
     choice = MeasureChoice.parse(keywords["measure"], keywords["weights"])
     measure, alert_at = choice.measure().name, keywords["alert_at"]
     within_us = parse_period_us(keywords["within"], "within")
-    log, all_rules = _read_history(logs, keywords)
+    log, all_rules = read_history(logs, keywords)
     rules = all_rules.for_sla(keywords["sla"])
     by = keywords["by"] and require_column(Option("by"), keywords["by"], log.attributes)
     deadline = Deadline.parse(rules, None)
@@ -227,11 +227,11 @@ def _check_columns(split: Split, encoder: Encoder, scores: dict[str, Scores]) ->
     ]
 
 
-def _read_history(logs: Sequence[Any], keywords: BacktestKeywords) -> tuple[EventLog, Rules]:
+def read_history(logs: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[EventLog, Rules]:
     """Read the logs into memory, with the events and the rules that a new base would have."""
     values = with_settings({**keywords, "sla": None}, LoadKeywords)  # here `sla` is only a name
     options, changes = split_options(values, Rules())
-    check_deadlines(Rules().with_changes(changes).for_sla(keywords["sla"]))
+    check_deadlines(Rules().with_changes(changes).for_sla(keywords.get("sla")))
     listings, memory = list[TicketListing](), options.memory
     log = read_log(logs, options, listings=listings)
     counted = partial(count_end_evidence, memory.products, log)

@@ -38,7 +38,7 @@ from .hindsight import concordance, find_hindsight
 MAX_STEPS = 60
 MAX_LINKS = 32
 MAX_VALUES = 2000
-DATE, ID = "a date", "an id"  # reasons that `extras` may lift
+DATE, ID = "a date", "an id"  # reasons that are lifted if a column holds due dates or text
 MOST_DATES = 4
 MOST_TEXTS = 3
 NOT_YET_KNOWN = "the date was not yet known"

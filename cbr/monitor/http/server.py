@@ -8,8 +8,10 @@ import socket
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 import uvicorn
 from fastapi import Depends, FastAPI
@@ -36,8 +38,22 @@ def create_app(monitor: Monitor) -> FastAPI:
     # Windows reads media types from its registry, where other programs may have left wrong ones.
     for suffix, kind in {".js": "javascript", ".css": "css", ".html": "html"}.items():
         mimetypes.add_type(f"text/{kind}", suffix)
+    app = _create_routes(has_token := bool(monitor.options.token))
+    document = _describe_routes(has_token)
+    app.openapi = lambda: document  # type: ignore[method-assign]
+    app.state.monitor, app.state.body_bytes = monitor, 0
+    app.add_middleware(AccessGuard, options=monitor.options)
+    app.add_middleware(TrustedProxies, addresses=monitor.options.trusted_proxy)
+    app.add_exception_handler(InputError, handle_input_error)
+    app.add_api_route("/openapi.json", lambda: JSONResponse(document), include_in_schema=False)
+    app.add_route("/", lambda _: FileResponse(_STATIC / "index.html"), include_in_schema=False)
+    app.mount("/static", StaticFiles(directory=_STATIC))
+    return app
+
+
+def _create_routes(has_token: bool) -> FastAPI:
     dependencies = [Depends(check_parameters)]
-    if monitor.options.token:  # only for the OpenAPI document: `AccessGuard` checks the token
+    if has_token:  # only for the OpenAPI document: `AccessGuard` checks the token
         dependencies.append(Depends(HTTPBearer(scheme_name="bearer", auto_error=False)))
     # FastAPI's own documentation pages would load scripts from elsewhere.
     app = FastAPI(
@@ -47,18 +63,18 @@ def create_app(monitor: Monitor) -> FastAPI:
         dependencies=dependencies,
         responses=describe_errors(*ANY_ROUTE),
     )
-    app.state.monitor, app.state.body_bytes = monitor, 0
-    app.add_middleware(AccessGuard, options=monitor.options)
-    app.add_middleware(TrustedProxies, addresses=monitor.options.trusted_proxy)
-    app.add_exception_handler(InputError, handle_input_error)
     app.include_router(routes.router)
-    app.add_api_route("/openapi.json", lambda: JSONResponse(app.openapi()), include_in_schema=False)
-    app.add_route("/", lambda _: FileResponse(_STATIC / "index.html"), include_in_schema=False)
-    app.mount("/static", StaticFiles(directory=_STATIC))
-    # FastAPI describes a stream with `itemSchema`, which is not valid in its OpenAPI 3.1 document.
-    stream = app.openapi()["paths"]["/stream"]["get"]["responses"]["200"]
-    stream |= describe_text("text/event-stream")[200]
     return app
+
+
+@cache
+def _describe_routes(has_token: bool) -> dict[str, Any]:
+    """Return the OpenAPI document, which takes about a second to make."""
+    document = _create_routes(has_token).openapi()
+    # FastAPI describes a stream with `itemSchema`, which is not valid in its OpenAPI 3.1 document.
+    stream = document["paths"]["/stream"]["get"]["responses"]["200"]
+    stream |= describe_text("text/event-stream")[200]
+    return document
 
 
 def serve(

@@ -92,7 +92,8 @@ class FileSource(LogSource):
         """Yield the new rows of any rotated files and then of the file; return the position."""
         status = os.fstat(file.fileno()) if file else self._path.parent.stat()
         started, position, may_overlap = bool(file and status.st_size), start, False
-        is_same = bool(file and start.inode in (0, status.st_ino) and self._has_prefix(file, start))
+        continues = bool(file and self._has_prefix(file, start))
+        is_same = continues and start.inode in (0, status.st_ino)
 
         # If the file may have been rotated, finish the old one and read any that came between.
         if (start.offset or start.read_ns) and (start.no_rows_ns or not is_same):
@@ -104,7 +105,10 @@ class FileSource(LogSource):
             if held and (not start.offset or not self._has_prefix(held, start)):
                 held = None
             unread = self._find_unread(start, search_all=not was_watching)
-            is_lost = bool(start.offset and not (is_same or held or unread.resumed))
+            repeats_rows = (
+                continues and not start.no_rows_ns
+            )  # as an export that is saved again does
+            is_lost = bool(start.offset and not (is_same or repeats_rows or held or unread.resumed))
             if not was_watching and (unread.has_holes or (is_lost and start.inode)):
                 position = start._replace(gap_us=now_us(), gap_at=start[:5])
             if held:

@@ -48,8 +48,9 @@ def write(path, cases):
 
 
 def replace(log, text):
-    log.unlink()
-    log.write_text(text)
+    """Put a new file in the log's place. It is written first, so that its inode differs."""
+    log.with_name("draft").write_text(text)
+    log.with_name("draft").replace(log)
 
 
 def follow(base, log):
@@ -145,10 +146,11 @@ def test_a_gap_is_reported_for_a_limited_time(desk, log, monkeypatch):
     ("old", "new"),
     [
         (rows("a"), rows("ba")),
+        (rows("a"), rows("ab")),
         (f"{LIST}a,2024-02-01,2024-02-02\n", f"{LIST}b,2024-02-02,2024-02-03\n"),
         ('[{"case": "a", "activity": "open", "time": "2024-02-01"}]',) * 2,
     ],
-    ids=["export", "list", "document"],
+    ids=["export", "longer", "list", "document"],
 )
 def test_a_rewritten_export_is_no_gap(desk, log, old, new):
     log.write_text(old)
