@@ -21,7 +21,7 @@ from cbr.data.reading.read import read_log
 from cbr.retrieve.search import LocalIndex
 from cbr.sla.clock import FOREVER
 from cbr.sla.rules import Rules
-from cbr.training.sample import draw_sample
+from cbr.training.sample import Sample, draw_sample
 from cbr.training.targets import TargetPredictor
 from cbr.training.train import train
 
@@ -33,9 +33,9 @@ def asked(log, truth, since, until):
     known = [Cases.at(log, rules, since_us)]
     rows = log.offsets[:-1][(start_us > since_us) & (start_us < until_us)]
     new, model = Cases.running(log.take_prefixes(rows), rules), train(known, rules)
-    moment = Moment(None, Deadline.parse(rules, None), active_cases=world)
+    moment = Moment(None, Deadline.parse(rules, None), queues=model.observe_queues(world))
     result = forecast(model, LocalIndex.build(model.encoder, known), new, moment)
-    predictor = TargetPredictor(draw_sample(known, rules), "reaches:Reopened", {})
+    predictor = TargetPredictor(Sample(draw_sample(known, rules)), "reaches:Reopened", {})
     reopens = predictor.predict(new, result.progress.idle_us, None, "cpu")
     return truth.loc[new.log.ids.to_pylist()].assign(
         p_late=result.outcome.p_late, p_reopened=reopens.chances[:, 1]

@@ -30,7 +30,7 @@ def error_days(log):
     rows = np.delete(np.arange(len(test.log.case)), np.append(test.first, test.last))
     rows = np.sort(np.random.default_rng(0).permutation(rows)[:6000])
     asked, model = Cases.running(test.log.take_prefixes(rows), rules), train([past], rules)
-    moment = Moment(None, Deadline(None), active_cases=past)
+    moment = Moment(None, Deadline(None), queues=model.observe_queues(past))
     result = forecast(model, LocalIndex.build(model.encoder, [past]), asked, moment)
     said_us = result.outcome.remaining_us[:, 0]
     left_us = test.duration_us[test.log.case[rows]] - test.elapsed_us[rows]

@@ -24,13 +24,14 @@ from cbr.db.snapshot import CaseRevision
 from cbr.kernels.backends import Backend
 from cbr.kernels.nearest import run_with_cpu_fallback
 from cbr.kernels.vote import AnyArray
+from cbr.measures.features.queues import QueueHistory
 from cbr.measures.measure import Encoder, Measure
 from cbr.measures.queries import EncodedQueries, encode
 from cbr.retrieve.search import Index
 from cbr.reuse.adapt import adapt, has_corrections, with_corrected_labels, with_corrected_proposals
 from cbr.reuse.forecast import Forecast
-from cbr.reuse.queues import QueueAdjustment
-from cbr.reuse.trees import SurvivalTrees
+from cbr.reuse.queues import QueueAdjustment, QueueModel
+from cbr.reuse.survival import SurvivalModel
 from cbr.reuse.vote import assign_states, select_cited, vote
 
 
@@ -40,12 +41,20 @@ class Model:
 
     Attributes:
         encoder: Turns cases into queries, and finished cases into the rows of an index.
-        trees: Boosted trees that vote beside the precedents on open cases, if there are any.
+        survival: The curve and the trees that vote on open cases, if the measure has them.
     """
 
     measure: Measure
     encoder: Encoder
-    trees: SurvivalTrees | None = None
+    survival: SurvivalModel | None = None
+
+    @property
+    def queue_model(self) -> QueueModel | None:
+        return self.survival.queues if self.survival else None
+
+    def observe_queues(self, active: Cases) -> QueueHistory | None:
+        """Return the history of these cases' queues, if the model goes by queues."""
+        return self.queue_model.queues.observe(active) if self.queue_model else None
 
 
 @dataclass(frozen=True)
@@ -55,14 +64,14 @@ class Moment:
     Attributes:
         time_us: The time, or None to forecast each case at its last event.
         revisions: What people have said about past cases.
-        active_cases: The cases that make up the queues. Only trees with a queue model need them.
+        queues: What `Model.observe_queues` gives for the open and the lately finished cases.
         silence_us: In a backtest, how long after its last event each case is forecast.
     """
 
     time_us: int | None
     deadline: Deadline
     revisions: Mapping[str, CaseRevision] = field(default_factory=dict)
-    active_cases: Cases | None = None
+    queues: QueueHistory | None = None
     silence_us: Ints | None = None
 
     def progress_of(self, cases: Cases) -> CaseProgress:
@@ -107,18 +116,17 @@ def forecast(
 ) -> Forecast:
     """Forecast each case's delay and time left from its nearest past cases in the index."""
     progress, measure = moment.progress_of(cases), model.measure
-    trees = None if cases.finished.all() else model.trees
+    survival = None if cases.finished.all() else model.survival
 
     def run() -> Forecast:
-        # Retrieve the nearest past cases. Without trees or pauses, kernels do all the rest.
-        keep_on_device = not (trees or cases.rules.pause)
+        # Retrieve the nearest past cases.
         queries, precedents, similarity, backend = retrieve(
-            model, index, progress, moment.revisions, options, keep_on_device
+            model, index, progress, moment.revisions, options
         )
 
-        # Reuse them: each proposes a duration, as do the trees, and queues adjust the weights.
-        adjustment = _adjust_for_queues(trees, progress, moment.active_cases)
-        proposals = adapt(progress, measure, precedents, similarity, trees, adjustment.shifts)
+        # Reuse them: each proposes a duration. So do the curve and the trees, and queues adjust it.
+        adjustment = _adjust_for_queues(survival, progress, moment.queues)
+        proposals = adapt(progress, measure, precedents, similarity, survival, adjustment.shifts)
 
         # Revise the proposals of the precedents that people have corrected, and count the vote.
         if measure.compares_states:
@@ -127,7 +135,7 @@ def forecast(
         state = assign_states(progress, outcome.p_late, model.encoder.dormant_us)
         cited = select_cited(progress, precedents, similarity, proposals, outcome, state, SHOWN)
         return Forecast(
-            progress, measure, model.encoder, trees, queries, precedents, similarity, backend,
+            progress, measure, model.encoder, survival, queries, precedents, similarity, backend,
             adjustment, proposals, outcome, state, cited,
         )  # fmt: skip
 
@@ -140,15 +148,12 @@ def retrieve(
     progress: CaseProgress,
     revisions: Mapping[str, CaseRevision],
     options: SearchOptions,
-    keep_on_device: bool = False,
 ) -> Retrieval:
-    """Find each case's precedents. `keep_on_device` leaves a large batch's in GPU memory."""
+    """Find each case's precedents. Those of a large batch may stay in GPU memory."""
     queries = encode(model.measure, model.encoder, progress.cases, progress.idle_us, options.k)
     precedents, backend = index.search(queries, options.backend)
     if options.rerank or has_corrections(revisions):
         precedents = with_corrected_labels(precedents.compact(), revisions)
-    if not keep_on_device:
-        precedents = precedents.on_host()
     similarity = queries.similarity(precedents.distance)
     if options.rerank and len(precedents.finished.ids):
         precedents, similarity = options.rerank(progress.cases.log, precedents, similarity)
@@ -156,13 +161,13 @@ def retrieve(
 
 
 def _adjust_for_queues(
-    trees: SurvivalTrees | None, progress: CaseProgress, active_cases: Cases | None
+    survival: SurvivalModel | None, progress: CaseProgress, queues: QueueHistory | None
 ) -> QueueAdjustment:
     cases = progress.cases
-    if not trees or not (queue_model := trees.pressure):
+    if not survival or not survival.queues:
         return QueueAdjustment(np.zeros(len(cases)))
-    if active_cases is None:
-        raise ValueError("this model measures queues, so the moment needs its active cases")
-    queued = queue_model.queues.measure(active_cases, cases, cases.last, progress.at_us)
-    shifts = queue_model.shifts(queued, cases, cases.last, progress.idle_us)
-    return QueueAdjustment(shifts, queued, queue_model)
+    if queues is None:
+        raise ValueError("this model goes by queues, so the moment needs them")
+    queued = queues.measure(cases, cases.last, progress.at_us)
+    shifts = survival.queues.shifts(queued, cases, cases.last, progress.idle_us)
+    return QueueAdjustment(shifts, queued, survival.queues)

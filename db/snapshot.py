@@ -53,6 +53,7 @@ class Catalogue:
         self.infos, self._names = infos, names
         self.finished = [info for info in infos if info.finished]
         self.open = [info for info in infos if not info.finished]
+        self.cases = sum(info.cases for info in infos)
         self.last_us = max_time(*(info.last_us for info in infos))
 
     @cached_property

@@ -52,7 +52,7 @@ def quick_backtests(monkeypatch):
     monkeypatch.setattr("cbr.evaluate.backtest.protocol.RIVAL_MOMENTS", 300)
     monkeypatch.setattr("cbr.evaluate.backtest.predictions.OUTLOOK_MOMENTS", 2)
     monkeypatch.setitem(TUNED, "learning_rate", 0.5)
-    monkeypatch.setitem(TUNED, "max_leaf_nodes", 4)
+    monkeypatch.setitem(TUNED, "num_leaves", 4)
 
 
 @pytest.fixture

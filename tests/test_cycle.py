@@ -22,7 +22,7 @@ def test_a_model_and_an_index_in_memory_give_the_verdicts_of_a_base(base, measur
     now_us = int(at(640).timestamp()) * 10**6
     cases = Cases.at(read_log([events]), rules, now_us)
     model = train([cases], rules, MEASURES[measure])
-    moment = Moment(now_us, Deadline.parse(rules, None), active_cases=cases)
+    moment = Moment(now_us, Deadline.parse(rules, None), queues=model.observe_queues(cases))
     open_cases = cases.take(~cases.finished)
     result = forecast(model, LocalIndex.build(model.encoder, [cases]), open_cases, moment)
 

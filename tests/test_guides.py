@@ -14,7 +14,6 @@ import pytest
 from monitoring import running, settled
 from threadpoolctl import threadpool_limits
 
-from cbr.evaluate.backtest.rivals import TUNED
 from cbr.monitor.http import server
 from cbr.monitor.sources.addresses import SourceSpec
 
@@ -129,7 +128,7 @@ def quick_training(quick_backtests, monkeypatch):
     }
     for name, size in sizes.items():
         monkeypatch.setattr(f"cbr.training.self_test.{name}", size)
-    monkeypatch.setitem(TUNED, "tol", 1e9)  # so the rivals stop early
+    monkeypatch.setattr("cbr.evaluate.backtest.rivals.ROUNDS", (1, 2, 3))
     monkeypatch.setattr("cbr.evaluate.backtest.protocol.WATCHED_CASES", 20)
 
 

@@ -60,16 +60,16 @@ def discover(*sources: Any, **keywords: Unpack[DiscoverKeywords]) -> Discovery:
 def backtest(*logs: Any, **keywords: Unpack[BacktestKeywords]) -> Backtest:
     """Train on a log as it stood at a past cutoff, and score forecasts for the later cases.
 
-    Every measure is scored beside some rivals. `measure` chooses the one that the report is about.
+    `learned` is scored beside some rivals. `measure` adds another, which the report is then about.
 
     Args:
-        *logs: Logs, as for `CaseBase.load`.
+        *logs: Logs, as for `CaseBase.load`, or one case base with its rules.
 
     >>> result = cbr.backtest(cbr.generate("orders.csv", 150), end="Deliver", queries=50)
     >>> 0 <= result.at_events["learned"].brier <= 1
     True
     """
-    return run.backtest(flatten_logs(logs), keywords)
+    return run.backtest(list(map(_path_of_base, flatten_logs(logs))), keywords)
 
 
 def _path_of_base(source: Any) -> Any:

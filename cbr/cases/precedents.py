@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from cbr.data.columns import Floats, Ints, to_arrow
-from cbr.kernels.vote import ABSENT, TOP_UP, AnyArray, get_processor
+from cbr.kernels.vote import ABSENT, TOP_UP, AnyArray, Processor, get_processor
 
 from .cases import Cases
 from .deadlines import Deadline
@@ -66,6 +66,11 @@ class Precedents(NamedTuple):
     def on_host(self) -> Precedents:
         """Return the same with all arrays in main memory."""
         return Precedents(self.finished, *get_processor(self.case).fetch(*self[1:]))
+
+    def sent_to(self, processor: Processor) -> Precedents:
+        """Return the same with the arrays, which are in main memory, copied to a GPU."""
+        dtypes = np.int32, np.int32, np.int32, np.int64, np.int64, np.int64
+        return Precedents(self.finished, *map(processor.send, self[1:], dtypes))
 
     def reordered(self, order: Ints) -> Precedents:
         """Rearrange each query's precedents by a row of `order`."""

@@ -79,9 +79,11 @@ def compute_auc(late: Flags, p_late: Floats, weight: Floats) -> float | None:
     """Return the weighted area under the ROC curve, or None unless both outcomes occur."""
     if not (weight[late].any() and weight[~late].any()):
         return None
-    from sklearn.metrics import roc_auc_score  # imported late, so that a monitor starts quickly
-
-    return float(roc_auc_score(late, p_late, sample_weight=weight))
+    # scikit-learn's checks of its input would take most of the time of a bootstrap.
+    level = np.unique(p_late, return_inverse=True)[1]
+    on_time, of_late = (np.bincount(level, weight * flags) for flags in (~late, late))
+    ranked_above = (of_late * (on_time.cumsum() - on_time / 2)).sum()
+    return float(ranked_above / (on_time.sum() * of_late.sum()))
 
 
 def _mean(values: Any, weight: Any) -> float | None:

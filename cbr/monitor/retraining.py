@@ -42,7 +42,7 @@ from cbr.sla.clock import now_us
 from cbr.sla.rules import Rules
 from cbr.stores.models import CachedModels, storage_name, training_key
 from cbr.stores.protocols import ModelStore, TrainedPart
-from cbr.training.train import LEARNED_ENCODER, TREES, ModelPart, Storable, encoder_part
+from cbr.training.train import LEARNED_ENCODER, SURVIVAL, ModelPart, Storable, encoder_part
 
 T = TypeVar("T", bound=Storable)
 
@@ -108,7 +108,7 @@ class Retrainer:
 
     def __init__(self, shared: SharedWriter, measure: Measure) -> None:
         self._shared, self._encoder = shared, encoder_part(measure)
-        parts: list[ModelPart[Storable]] = [self._encoder, LEARNED_ENCODER, TREES]
+        parts: list[ModelPart[Storable]] = [self._encoder, LEARNED_ENCODER, SURVIVAL]
         self._parts = list({part.name: part for part in parts}.values())
         self._worker: threading.Thread | None = None
         self._result: _TrainingResult | None = None
@@ -133,7 +133,7 @@ class Retrainer:
         snapshot = history.snapshot
         erasures = count_erasures(snapshot)
         may_go_on = self._frozen and erasures == self._frozen_erasures
-        if may_go_on and not pinned_key(snapshot, TREES.name):
+        if may_go_on and not pinned_key(snapshot, SURVIVAL.name):
             self._start(history, retrain=True)
             return self._frozen[0].rules, [sla.stores(history, at_us) for sla in self._frozen]
         self._frozen = []  # to free its index before a new one is built
@@ -144,7 +144,7 @@ class Retrainer:
         return history.rules, slas
 
     def start_if_due(self, history: SqliteHistory) -> None:
-        if not pinned_key(history.snapshot, TREES.name) or self._is_due(history):
+        if not pinned_key(history.snapshot, SURVIVAL.name) or self._is_due(history):
             self._start(history, retrain=True)
 
     def install(self, cache: Cache, wait: bool = False) -> Cache:
@@ -253,7 +253,7 @@ def _current_keys(slas: list[SqliteStores], parts: list[ModelPart[Storable]]) ->
 
 def _state_of_pins(snapshot: Snapshot) -> list[Any]:
     """Return values that change whenever the models are pinned, unpinned or outdated by rules."""
-    keys = [pinned_key(snapshot, part.name) for part in (LEARNED_ENCODER, TREES)]
+    keys = [pinned_key(snapshot, part.name) for part in (LEARNED_ENCODER, SURVIVAL)]
     return [read_rules(snapshot), count_unpinnings(snapshot), *keys]
 
 

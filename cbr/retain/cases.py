@@ -4,23 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from itertools import chain
 from typing import TypeVar
 
 import pyarrow as pa
 
 from cbr.cases.cases import Cases
-from cbr.data.columns import is_in, stable_hash, to_arrow
+from cbr.data.columns import is_in, to_arrow
 from cbr.data.infer.zones import DAY
 from cbr.data.log import EventLog
 from cbr.data.parallel import map_in_order
-from cbr.db import id_index
 from cbr.db.snapshot import Blob, SegmentInfo, Snapshot, batch_segments, unpack, without_cases
 from cbr.retrieve.cache import Cache, digest
 from cbr.sla.clock import FOREVER, now_us
 from cbr.sla.rules import Rules
 from cbr.stores.models import storage_name
-from cbr.training.sample import POOL_CASES, draw_sample, likely_bound
+from cbr.training.sample import Sample, draw_sample
+from cbr.training.stable_sample import checksum, draw_stable_sample, pool_bound
+
+from .pool import read_pool
 
 T = TypeVar("T")
 
@@ -46,16 +47,18 @@ class SqliteCases:
         return self.unindexed.take(~self.unindexed.finished)
 
     @cached_property
-    def sample(self) -> Cases:
+    def sample(self) -> Sample:
+        if self._stable_sample:
+            return self._stable_sample
         name, key = storage_name("sample", self.rules), self._finished_key
         if (finished := self.cache.recall(name, key)) is None:
-            finished = self.cache.hold(name, key, self._sample_finished())
-        at_us = self.snapshot.find_newest_us(now_us()) or 0
-        logs = (self.snapshot.read_segment(info.id) for info in self.catalogue.open)
-        others = (Cases.at(log, self.rules, at_us) for log in logs)
-        return draw_sample(chain([finished], others), self.rules)
+            batches = self.map_finished(lambda cases, *_: cases, self.catalogue.finished)
+            finished = self.cache.hold(name, key, draw_sample(batches, self.rules))
+        return Sample(draw_sample([finished, self._stored_open()], self.rules))
 
     def fingerprint(self, with_open_cases: bool) -> str:
+        if self._pool_bound and (stable := self._stable_fingerprint()):
+            return stable
         # A case in an open segment may have finished under a named SLA, or by inactivity.
         if with_open_cases or self.rules.scope or self.rules.quiet_after:
             return self._finished_key + self._open_key
@@ -90,33 +93,35 @@ class SqliteCases:
         self,
         work: Callable[[Cases, pa.StringArray, list[SegmentInfo]], T],
         infos: list[SegmentInfo],
-        max_hash: int | None = None,
     ) -> Iterator[T]:
         """Call `work` on finished segments, a few at a time and on all cores.
 
         It gets their cases, all their ids (even those that the SLA does not cover), and the
-        segments. With `max_hash`, only the cases whose ids hash to at most that are read.
+        segments.
         """
 
         def run(job: tuple[list[SegmentInfo], list[Blob]]) -> T:
-            segments, blobs = job
-            log = unpack(*blobs)
-            log = log.take(stable_hash(log.ids) <= max_hash) if max_hash else log
-            return work(Cases.at(log, self.rules, FOREVER), log.ids, segments)
+            log = unpack(*job[1])
+            return work(Cases.at(log, self.rules, FOREVER), log.ids, job[0])
 
         read = self.snapshot.read_blobs
         jobs = ((chunk, read([info.id for info in chunk])) for chunk in batch_segments(infos))
         return map_in_order(run, jobs)
 
     @cached_property
-    def _unindexed_log(self) -> EventLog:
-        # The open segments stay decoded, since a monitor asks for them many times a second.
+    def _open_segments(self) -> EventLog:
+        # They stay decoded, since a monitor asks for them many times a second.
         if (stored := self.cache.recall("open", self._open_key)) is None:
             numbers = ([info.id for info in chunk] for chunk in batch_segments(self.catalogue.open))
-            logs = [unpack(*self.snapshot.read_blobs(chunk)) for chunk in numbers]
+            blobs = map(self.snapshot.read_blobs, numbers)
+            logs = list(map_in_order(lambda batch: unpack(*batch), blobs))
             stored = self.cache.hold("open", self._open_key, EventLog.concat(logs))
+        return stored
+
+    @cached_property
+    def _unindexed_log(self) -> EventLog:
         pending = self.snapshot.pending
-        return EventLog.concat([without_cases(stored, pending.ids), pending])
+        return EventLog.concat([without_cases(self._open_segments, pending.ids), pending])
 
     @cached_property
     def _open_key(self) -> str:
@@ -126,16 +131,38 @@ class SqliteCases:
     def _finished_key(self) -> str:
         return digest(self.rules.training_settings(), self.catalogue.finished_digest)
 
-    def _sample_finished(self) -> Cases:
-        """Sample the finished segments, reading only the likely ones if that gives enough cases."""
-        infos = self.catalogue.finished
-        if max_hash := likely_bound(sum(info.cases for info in infos)):
-            numbers = id_index.find_segments_up_to(self.snapshot.connection, max_hash)
-            likely = [info for info in infos if info.id in numbers]
-            batches = list(self.map_finished(lambda cases, *_: cases, likely, max_hash))
-            if sum(len(cases.precedents()) for cases in batches) >= POOL_CASES:
-                return draw_sample([Cases.concat(batches, self.rules)], self.rules)
-        return draw_sample(self.map_finished(lambda cases, *_: cases, infos), self.rules)
+    @cached_property
+    def _stored_us(self) -> int:
+        """The time of the newest event in a segment. Models are not trained on the inbox."""
+        return self.snapshot.find_newest_us(now_us()) or 0
+
+    def _stored_open(self) -> Cases:
+        """Return the cases of the open segments as of `_stored_us`. Some may have finished."""
+        if self.at_us == self._stored_us and not len(self.snapshot.pending):
+            return self.unindexed
+        return Cases.at(self._open_segments, self.rules, self._stored_us)
+
+    @cached_property
+    def _pool_bound(self) -> int | None:
+        return pool_bound(self.catalogue.cases)
+
+    @cached_property
+    def _stable_sample(self) -> Sample | None:
+        if not (bound := self._pool_bound):
+            return None
+        pool, stored = read_pool(self.snapshot, self.cache, bound), self._stored_open()
+        still_open = stored.take(~stored.finished)
+        return draw_stable_sample(pool, bound, self.rules, self._stored_us, still_open)
+
+    def _stable_fingerprint(self) -> str:
+        """Return a digest of the stable sample, or "" if there is none. It is cached."""
+        name = storage_name("fingerprint", self.rules)
+        key = self._finished_key + self._open_key
+        if (known := self.cache.recall(name, key) or self.cache.read(name, key)) is None:
+            sample = self._stable_sample
+            known = digest(self.rules.training_settings(), checksum(sample)) if sample else "", {}
+            self.cache.write(name, key, *known)
+        return str(self.cache.hold(name, key, known)[0])
 
     def _read_finished_since(self, since_us: int) -> Cases:
         infos = [info for info in self.catalogue.finished if info.last_us >= since_us]

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
-from cbr.cases.cases import Cases
 from cbr.data.columns import max_time
 from cbr.data.log import EventLog
 from cbr.db.snapshot import Snapshot
@@ -82,8 +81,7 @@ class SqliteHistory:
         if present_us is None or present_us <= at_us:
             return self._stores(rules, at_us)
         logs = snapshot.iter_cases(snapshot.list_segments())
-        batches = [Cases.at(log, rules, at_us) for log in logs]
-        return stores_in_memory(batches, rules, snapshot.read_revisions())
+        return stores_in_memory(logs, rules, at_us, snapshot.read_revisions())
 
     def current_stores(self, at_us: int | None = None, sla: str | None = None) -> SqliteStores:
         """Return the base's own stores for an SLA, by default as of the newest event."""

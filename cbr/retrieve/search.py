@@ -98,7 +98,11 @@ class LocalIndex:
             len(queries.ids),
             lambda twin: [search_part(part, masked, queries, twin) for part, masked in self.parts],
         )
-        return merge_results(results, queries), backend_used
+        precedents = merge_results(results, queries)
+        if len(results) > 1:  # they were merged on the host
+            processor = choose_processor(backend_used, len(queries.ids), [*precedents.finished[1:]])
+            precedents = precedents if processor is HOST else precedents.sent_to(processor)
+        return precedents, backend_used
 
     def expect_queries(self, count: int, backend: Backend) -> None:
         start_gpu_if_worthwhile(backend, self._size, count)

@@ -9,17 +9,17 @@ from numpy.typing import NDArray
 
 from cbr.cases.precedents import Precedents
 from cbr.cases.progress import CaseProgress
-from cbr.data.columns import Flags, Floats, Ints, find_positions, to_strings
+from cbr.data.columns import Floats, find_positions, to_strings
 from cbr.data.infer.zones import SECOND
 from cbr.db.snapshot import CaseRevision
 from cbr.kernels.vote import AnyArray, compute_weights, make_proposals
+from cbr.kernels.vote.pauses import PauseQueries, propose_pauses
 from cbr.measures.measure import Measure
 from cbr.sla.rules import CLASSES
 
-from .trees import SurvivalTrees, VoteBlend, recalibrated
-from .vote import LEVELS, FuturePauses, Proposals
+from .survival import SurvivalModel
+from .vote import Proposals
 
-STRETCH = 3  # times what nine in ten cases stay within
 _UNLABELLED = np.empty(0, np.int8)
 
 
@@ -28,103 +28,39 @@ def adapt(
     measure: Measure,
     precedents: Precedents,
     similarity: AnyArray,
-    trees: SurvivalTrees | None,
+    survival: SurvivalModel | None,
     queue_shifts: Floats,
 ) -> Proposals:
-    """Return a proposal for each of the k precedents, followed by any from the trees.
+    """Return a proposal for each of the k precedents, followed by any of the survival model.
 
     A precedent proposes the case's time so far plus the time that it had left itself.
     `queue_shifts` is what the queues add to each case's log odds of lasting longer.
     """
     cases, weight = progress.cases, compute_weights(similarity, precedents.case)
-    if measure.compares_states:
+    found = precedents.case, precedents.remaining_us
+    if survival and survival.curve:
+        proposals = survival.propose(progress, precedents, weight, queue_shifts)
+    elif measure.compares_states:
         course = cases.duration_us, ~cases.finished, _UNLABELLED
-    else:
-        course = (
-            np.zeros(len(cases), np.int64),
-            np.ones(len(cases), np.bool_),
-            precedents.finished.label,
-        )
-    duration_us, label = make_proposals(precedents.case, precedents.remaining_us, *course)
-    if trees and trees.nodes:
-        left_us, chance = trees.predict_time_left(progress)
-        share = trees.blend.share * ~cases.finished[:, None]
-        now_us = cases.duration_us + progress.idle_us
-        weight = np.hstack([(1 - share) * weight, share * weight.sum(1)[:, None] * chance])
-        duration_us = np.hstack([duration_us, now_us[:, None] + left_us])
-        label = np.full(weight.shape, -1, np.int8)
-        ahead_us = duration_us - now_us[:, None]
-        weight = np.where(
-            cases.finished[:, None],
-            weight,
-            _calibrated(weight, ahead_us, trees.blend, queue_shifts),
-        )
-    levels = (0.5, trees.blend.low, trees.blend.high) if trees else LEVELS
+        proposals = Proposals(weight, *make_proposals(*found, *course))
+    else:  # a whole case proposes its own duration and label
+        start = np.zeros(len(cases), np.int64), np.ones(len(cases), np.bool_)
+        proposals = Proposals(weight, *make_proposals(*found, *start, precedents.finished.label))
     if not cases.rules.pause:
-        return Proposals(weight, duration_us, label, None, levels)
-    # The trees know nothing of pauses, so their proposals borrow the precedents' pauses in turn.
-    pausing_us, waiting_us = (
-        _cycle_values(pause_us, precedents.case >= 0, weight.shape[1]) * ~cases.finished[:, None]
-        for pause_us in _pauses_us(progress, measure, precedents)
+        return proposals
+    queries = PauseQueries(
+        cases.duration_us + progress.idle_us,
+        progress.paused_us,
+        progress.silence_us,
+        progress.paused,
+        ~cases.finished,
+        progress.is_due_at_date,
     )
-    dated = progress.is_due_at_date[:, None]
-    duration_us = np.maximum(duration_us, (cases.duration_us + progress.idle_us)[:, None])
-    duration_us += dated * (progress.paused_us[:, None] + pausing_us + waiting_us)
-    pauses = FuturePauses(~dated * pausing_us, ~dated * waiting_us)
-    return Proposals(weight, duration_us, label, pauses, levels)
-
-
-def _calibrated(weight: Floats, left_us: Floats, blend: VoteBlend, queue_shifts: Floats) -> Floats:
-    """Adjust the weights so that they give the calibrated chance of outlasting any time.
-
-    The chance of lateness, the class and the range all follow from the weights, and so agree.
-    """
-    order, total = np.argsort(left_us, axis=1, kind="stable"), weight.sum(1, keepdims=True)
-    ordered = np.take_along_axis(weight, order, 1)
-    longer = (1 - ordered.cumsum(axis=1) / np.maximum(total, 1e-9)).round(12)
-    if queue_shifts.any():
-        longer = _shift_by_queues(longer, np.take_along_axis(left_us, order, 1), queue_shifts)
-    moved = -np.diff(recalibrated(longer, blend.slope, blend.shift), axis=1, prepend=1) * total
-    calibrated = np.empty_like(weight)
-    np.put_along_axis(calibrated, order, moved * (ordered > 0), 1)
-    return calibrated
-
-
-def _shift_by_queues(longer: Floats, left_us: Floats, shifts: Floats) -> Floats:
-    """Shift the chances of outlasting each time by the effect of the queues.
-
-    A queue slows a case down, but does not make it one that never ends. So the chance of times far
-    beyond the usual stays the same.
-    """
-    rows = np.arange(len(longer))
-    most_us = STRETCH * left_us[rows, (longer <= 0.1).argmax(axis=1)].clip(0)
-    beyond = longer[rows, (left_us <= most_us[:, None]).sum(axis=1) - 1][:, None]
-    within = recalibrated((longer - beyond) / np.maximum(1 - beyond, 1e-9), 1, shifts[:, None])
-    return np.where(
-        (longer > beyond) & (shifts != 0)[:, None], beyond + (1 - beyond) * within, longer
+    past = precedents.case, precedents.pausing_us, precedents.waiting_us
+    duration_us, pauses = propose_pauses(
+        past, queries, proposals.duration_us, measure.compares_states
     )
-
-
-def _pauses_us(progress: CaseProgress, measure: Measure, precedents: Precedents) -> FuturePauses:
-    """Return the pauses still to come, according to each precedent."""
-    if not precedents.pausing_us.shape[1]:  # there was nothing to search
-        return FuturePauses(*(np.zeros(precedents.case.shape, np.int64) for _ in range(2)))
-    if not measure.compares_states:
-        total_us = precedents.pausing_us + precedents.waiting_us
-        return FuturePauses(total_us * 0, np.maximum(total_us - progress.paused_us[:, None], 0))
-    # A pause under way ends as those did that lasted longer. If none did, it begins anew.
-    left_us = precedents.pausing_us - progress.silence_us[:, None]
-    longer = (left_us > 0) & (precedents.case >= 0)
-    left_us = np.where(longer, left_us, _cycle_values(left_us, longer, longer.shape[1]))
-    left_us = np.where(longer.any(axis=1, keepdims=True), left_us, precedents.pausing_us)
-    return FuturePauses(np.where(progress.paused[:, None], left_us, 0), precedents.waiting_us)
-
-
-def _cycle_values(values: Ints, usable: Flags, width: int) -> Ints:
-    """Repeat each row's usable values until the row has this width."""
-    order = np.argsort(~usable, axis=1, kind="stable")
-    turns = np.arange(width) % np.maximum(usable.sum(axis=1, keepdims=True), 1)
-    return np.take_along_axis(values, np.take_along_axis(order, turns, 1), 1)
+    return proposals._replace(duration_us=duration_us, pauses=pauses)
 
 
 def has_corrections(revisions: Mapping[str, CaseRevision]) -> bool:
@@ -162,7 +98,9 @@ def with_corrected_proposals(
     )
     applies = (label >= 0) & ~np.isnan(deadline_us) & ~progress.cases.finished[:, None]
     proposed_us[applies] = within_us[applies]
-    return proposals._replace(duration_us=duration_us)
+    if pauses := proposals.pauses:
+        pauses = pauses._replace(whole_us=duration_us + pauses.present_us + pauses.later_us)
+    return proposals._replace(duration_us=duration_us, pauses=pauses)
 
 
 def _corrections(

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from cbr.data.columns import Floats, Ints, to_numpy
 from cbr.kernels.vote import compute_quantiles
+from cbr.kernels.vote.pauses import compute_breach_lags
 from cbr.sla.clock import FOREVER
 
 from .forecast import Forecast
@@ -28,11 +29,10 @@ def breach_times(forecast: Forecast) -> list[pa.TimestampArray]:
     start_us = progress.cases.log.time_us[progress.cases.first]
     if proposals.pauses is None:
         return [progress.time_after(progress.due_in_us, start_us)] * len(LEVELS)
-    left_us = np.maximum(proposals.duration_us - progress.elapsed_us[:, None], 1)
-    before = np.clip(np.nan_to_num(progress.due_in_us)[:, None] / left_us, 0, 1)
-    late = proposals.weight * (forecast.outcome.votes > 0)
-    weight = np.where(late.any(axis=1, keepdims=True), late, proposals.weight)
-    lags_us = proposals.pauses.present_us + before * proposals.pauses.later_us
+    votes = proposals.weight, proposals.duration_us, forecast.outcome.votes
+    lags_us, weight = compute_breach_lags(
+        votes, proposals.pauses, progress.elapsed_us, progress.due_in_us
+    )
     lag_us = np.nan_to_num(compute_quantiles(lags_us, weight, LEVELS, ~progress.cases.finished))
     return [progress.time_after(progress.due_in_us + lag, start_us) for lag in lag_us.T]
 

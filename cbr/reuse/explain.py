@@ -22,6 +22,7 @@ from cbr.measures.measure import Encoder
 from cbr.sla.rules import CLASSES
 
 from .forecast import Forecast, precedent_lists
+from .shares import VoteShares
 from .vote import select_cited
 
 BY_CHANCE = 0.01  # for all the differences of one kind that were looked at
@@ -67,6 +68,7 @@ class Explanation:
     Attributes:
         late: The number of precedents that imply that this case will be late.
         trees_p_late: The chance of lateness by the trees alone, or None if they do not vote.
+        curve_p_late: The same by the survival curve alone, which knows only the case's age.
         precedents: All the precedents that voted, the nearest first.
         vote: The precedents and the share of the weight for each class of delay.
         features: The case beside its five nearest precedents.
@@ -87,6 +89,7 @@ class Explanation:
     next_steps: tuple[NextStep, ...]
     reasons: tuple[str, ...]  # the above, in sentences
     alignments: tuple[Alignment, ...] = ()  # under `graph`, with the nearest precedents
+    curve_p_late: float | None = None
 
 
 def explain(
@@ -115,15 +118,12 @@ def explain(
             name, int((votes[:count] == c).sum()), float(weight[votes == c].sum() / weight.sum())
         )
         for c, name in enumerate(CLASSES)
-        if count and verdict.delay
+        if verdict.delay and weight.any()
     )
-    by_trees = weight[forecast.queries.k :]
-    trees_p_late = None
-    if vote and by_trees.any():
-        trees_p_late = float(by_trees[votes[forecast.queries.k :] > 0].sum() / by_trees.sum())
+    shares = VoteShares.from_forecast(forecast) if verdict.p_late is not None else None
     ahead = position if forecast.measure.compares_states else np.zeros(count, np.int64)
     loss = find_lost_time(past, past.first + ahead, late) if vote else None
-    running = vote and forecast.measure.compares_states and verdict.state != "finished"
+    running = count and vote and forecast.measure.compares_states and verdict.state != "finished"
     next_steps = _next_steps(past, past.first + ahead, late) if running else ()
     differences = (
         describe_differences(forecast, encoder)
@@ -145,15 +145,16 @@ def explain(
         verdicts.at,
         verdicts.backend,
         int(late.sum()),
-        trees_p_late,
+        shares.trees_p_late if shares else None,
         precedents,
         tuple(position.tolist()),
         vote,
         _compare_features(encoder, together, rows),
         loss,
         next_steps,
-        tuple(_reasons(forecast, verdict, late, trees_p_late, differences)),
+        tuple(_reasons(forecast, verdict, late, shares, differences)),
         align_with_precedents(encoder, together, rows) if isinstance(encoder, GraphEncoder) else (),
+        shares.curve_p_late if shares else None,
     )
 
 
@@ -186,7 +187,7 @@ def _reasons(
     forecast: Forecast,
     verdict: Verdict,
     late: Flags,
-    trees_p_late: float | None,
+    shares: VoteShares | None,
     differences: list[str],
 ) -> list[str]:
     """Put the vote and the differences in sentences."""
@@ -194,6 +195,8 @@ def _reasons(
         return ["It is overdue, and has been idle for longer than 99% of past cases ever were."]
     if forecast.measure.name == GraphEncoder.name and is_too_long(forecast.progress.cases).any():
         return [f"It has {TOO_LONG}, so there is no estimate."]
+    if not len(late) and shares:
+        return ["No finished case waited as long as this one has.", *shares.describe()]
     if not len(late):
         return ["No past case is comparable, so there is no estimate."]
     if verdict.p_late is None:
@@ -205,13 +208,7 @@ def _reasons(
     if verdict.paused:
         moves = "stays" if forecast.progress.is_due_at_date[0] else "moves on while it waits"
         reasons.append(f"Its clock is paused; its due time {moves}.")
-    if trees_p_late is not None and (trees := forecast.trees):
-        share = trees.blend.share
-        reasons.append(
-            "Boosted trees, which also learn from open cases, hold "
-            f"{'the other half' if share == 0.5 else f'{share:.0%}'} of the vote: "
-            f"they put the chance at {trees_p_late:.0%}."
-        )
+    reasons += shares.describe() if shares else []
     if differences:
         return [
             *reasons,

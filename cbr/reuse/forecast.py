@@ -23,7 +23,7 @@ from cbr.measures.queries import EncodedQueries
 from cbr.sla.rules import CLASSES, STATES
 
 from .queues import QueueAdjustment
-from .trees import SurvivalTrees
+from .survival import SurvivalModel
 from .vote import Proposals, VoteResult
 
 
@@ -34,7 +34,7 @@ class Forecast:
     progress: CaseProgress
     measure: Measure
     encoder: Encoder
-    trees: SurvivalTrees | None
+    survival: SurvivalModel | None
     queries: EncodedQueries
     precedents: Precedents
     similarity: AnyArray  # [case, precedent]

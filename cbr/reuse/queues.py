@@ -33,7 +33,7 @@ class QueueModel:
     weights: list[float]
 
     def shifts(self, queued: Floats, cases: Cases, rows: Ints, idle_us: Ints) -> Floats:
-        """Return what to add to the log odds. `queued` comes from `Queues.measure`."""
+        """Return what to add to the log odds. `queued` comes from `QueueHistory.measure`."""
         shifts = (self.terms(queued, cases, rows, idle_us) * self.weights).sum(axis=1)
         return shifts.clip(-MOST_SHIFT, MOST_SHIFT)
 

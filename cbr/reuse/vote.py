@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from cbr.cases.deadlines import delay_class
 from cbr.cases.precedents import Precedents
 from cbr.cases.progress import CaseProgress
-from cbr.data.columns import Floats, Ints
+from cbr.data.columns import Floats
+from cbr.data.infer.zones import SECOND
 from cbr.kernels.vote import (
     TIE,
     AnyArray,
@@ -19,28 +20,24 @@ from cbr.kernels.vote import (
     compute_quantiles,
     tally_votes,
 )
+from cbr.kernels.vote.pauses import FuturePauses
 from cbr.measures.measure import Measure
 from cbr.sla.rules import STATES
 
 LEVELS = (0.5, 0.1, 0.9)
+LIKELY_TO_FINISH = 0.9  # with a lower chance, the time left is that of a case that does finish
 _DORMANT = STATES.index("dormant")
-
-
-class FuturePauses(NamedTuple):
-    """Time still to come that does not count against the deadline, as [query, proposal]."""
-
-    present_us: Ints  # what is left of the pause under way
-    later_us: Ints
 
 
 class Proposals(NamedTuple):
     """Proposed outcomes, as arrays of [query, proposal]. An empty entry has the weight 0."""
 
-    weight: AnyArray  # a query's weights sum to its number of precedents
+    weight: AnyArray  # a query's weights sum to the number of cases that they rest on
     duration_us: AnyArray  # of the whole case, if it goes on as the precedent did
     label: AnyArray  # where it is not -1, this class is voted for instead
     pauses: FuturePauses | None = None
-    levels: tuple[float, ...] = LEVELS  # the quantiles for the middle, and for the range
+    range_levels: tuple[float, ...] = LEVELS[1:]  # the quantiles that bound the range
+    finishing: Floats | None = None  # each case's chance of not outlasting all its precedents
 
 
 class VoteResult(NamedTuple):
@@ -61,16 +58,24 @@ def vote(progress: CaseProgress, measure: Measure, proposals: Proposals) -> Vote
         actual = delay_class(elapsed_us, deadline_us, cases.rules)[known]
         delay[known], p_late[known] = actual, actual > 0  # how a case turned out is no estimate
 
+    # Where many cases never finish, the median would be no time at all. The middle is then the
+    # median among those that do, unless that would contradict the class.
+    levels, least_us = np.tile([0.5, *proposals.range_levels], (len(delay), 1)), elapsed_us
+    if proposals.finishing is not None:
+        levels[:, 0] *= np.minimum(proposals.finishing / LIKELY_TO_FINISH, 1)
+        class_us = np.array([0, *cases.rules.limits])[np.maximum(delay, 0)] * deadline_us + SECOND
+        least_us = np.where((delay > 0) & (levels[:, 0] < 0.5), class_us, elapsed_us)
+
     def ahead_us(duration_us: AnyArray) -> Floats:
-        whole_us = compute_quantiles(
-            duration_us, proposals.weight, proposals.levels, ~cases.finished
-        )
+        whole_us = compute_quantiles(duration_us, proposals.weight, levels, ~cases.finished)
+        middle_us, low_us, high_us = whole_us.T
+        middle_us = np.minimum(np.maximum(middle_us, least_us), high_us)
+        whole_us = np.column_stack([middle_us, np.minimum(low_us, middle_us), high_us])
         return np.where(cases.finished[:, None], 0, np.maximum(whole_us - elapsed_us[:, None], 0))
 
     remaining_us = finish_in_us = ahead_us(proposals.duration_us)
     if proposals.pauses is not None:
-        counted_us = np.maximum(proposals.duration_us, elapsed_us[:, None])
-        finish_in_us = ahead_us(counted_us + sum(proposals.pauses))
+        finish_in_us = ahead_us(proposals.pauses.whole_us)
     return VoteResult(delay, p_late, remaining_us, finish_in_us, votes)
 
 

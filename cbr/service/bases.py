@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -13,6 +14,7 @@ from cbr.data.columns import to_datetime, trim_dictionary
 from cbr.data.errors import InputError
 from cbr.data.infer.mapping.headers import HeaderMemory
 from cbr.data.infer.zones import SECOND
+from cbr.data.log import EventLog
 from cbr.data.reading.pipeline import Progress
 from cbr.data.sources.locate import flatten_logs
 from cbr.db import file
@@ -24,9 +26,9 @@ from cbr.retain import load as pipeline
 from cbr.retain.history import SqliteHistory
 from cbr.retain.settings import read_headers, read_rules
 from cbr.retrieve.cache import Cache
-from cbr.reuse.trees import SelfTest
+from cbr.reuse.survival import SelfTest
 from cbr.sla.rules import Rules
-from cbr.training.train import LEARNED_ENCODER, TREES
+from cbr.training.train import LEARNED_ENCODER, SURVIVAL
 
 from .options import LoadKeywords, split_options
 from .settings_file import with_settings
@@ -65,6 +67,21 @@ def stored_rules(path: Path) -> Rules:
     """Return the rules of a base."""
     with open_snapshot(path) as snapshot:
         return read_rules(snapshot)
+
+
+def is_base(source: Any) -> bool:
+    """Return whether something that was given as a log is the path of a case base."""
+    return isinstance(source, str | os.PathLike) and file.is_case_base(source)
+
+
+def read_base(source: str | os.PathLike[str]) -> tuple[EventLog, Rules]:
+    """Read all events of a base into memory, and its rules."""
+    with open_snapshot(Path(source)) as snapshot:
+        log = EventLog.concat(list(snapshot.iter_cases(snapshot.list_segments())))
+        rules = read_rules(snapshot)
+    if not len(log):
+        raise InputError("the case base is empty: fill it with cbr load")
+    return log, rules
 
 
 def read_rules_and_headers(path: Path) -> tuple[Rules, HeaderMemory]:
@@ -141,5 +158,5 @@ def describe(history: SqliteHistory) -> Info:
         deadline_s=usual_us / SECOND if usual_us else None,
         features=encoder.importance(),
         left_out=encoder.left_out,
-        self_test=models.load_or_train(TREES).value.test,
+        self_test=models.load_or_train(SURVIVAL).value.test,
     )

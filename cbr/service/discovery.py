@@ -22,8 +22,6 @@ from cbr.data.merge import EventBatch, merge
 from cbr.data.options import ReadOptions
 from cbr.data.reading.read import check_cases, list_source_names, read_batches, read_log
 from cbr.data.text import error_text, sanitize
-from cbr.db.file import is_case_base
-from cbr.db.snapshot import open_snapshot
 from cbr.discovery.conformance import ReferenceFootprint
 from cbr.discovery.models.references import (
     UnusableModelError,
@@ -36,10 +34,10 @@ from cbr.discovery.plan import STEP_KINDS, DiscoveryPlan, StoredReference
 from cbr.discovery.relations import NoiseThreshold
 from cbr.discovery.result import Discovery
 from cbr.kernels.backends import require_backend
-from cbr.retain.settings import read_rules
 from cbr.sla.rules import Rules
 from cbr.spark.discovery import discover_on
 
+from .bases import is_base, read_base
 from .options import ClockKeywords, DiscoverKeywords, ReadKeywords, split_options
 from .settings_file import with_settings
 
@@ -84,10 +82,10 @@ def _read_sources(
     sources: Sequence[Any], options: ReadOptions, by_file: bool = False
 ) -> tuple[EventLog, Rules]:
     """Read logs, or one case base with its rules."""
-    if any(map(_is_base, sources)):
+    if any(map(is_base, sources)):
         if len(sources) > 1 or by_file:
             raise InputError("give a case base alone, and group it with ", Option("by"), " COLUMN")
-        return _read_base(sources[0])
+        return read_base(sources[0])
     if not by_file:
         return read_log(sources, options), Rules()
     names = list_source_names(sources, options)
@@ -110,19 +108,6 @@ def read_reference(source: Any, options: ReadOptions) -> StoredReference | Event
         except OSError as error:
             raise InputError(sanitize(f"cannot read {path}: {error_text(error)}")) from None
     return _read_sources([source], options)[0]
-
-
-def _is_base(source: Any) -> bool:
-    return isinstance(source, str | os.PathLike) and is_case_base(source)
-
-
-def _read_base(source: Any) -> tuple[EventLog, Rules]:
-    with open_snapshot(Path(source)) as snapshot:
-        log = EventLog.concat(list(snapshot.iter_cases(snapshot.list_segments())))
-        rules = read_rules(snapshot)
-    if not len(log):
-        raise InputError("the case base is empty: fill it with cbr load")
-    return log, rules
 
 
 def _with_file_name(batch: EventBatch, name: str) -> EventBatch:

@@ -254,6 +254,7 @@ class BacktestKeywords(ReadKeywords, RuleKeywords, MeasureKeywords, GroupKeyword
     sla: Annotated[str | None, Help("A named SLA of the settings file.", metavar="NAME")]
     target: Annotated[str | None, Help("Score next, reaches:STEP or a column instead of lateness.")]
     rolling: Annotated[int, Help("Train again at so many cutoffs.", 1, metavar="N")]
+    all_methods: Annotated[bool, Help("Also score the slower comparisons.", False)]
     rivals: Annotated[
         Mapping[str, Any] | None, Help("scikit-learn estimators, by name.", python_only=True)
     ]

@@ -158,7 +158,7 @@ def similar(
         raise InputError(f"there is no case {quote_all(unknown)}{when}")
     chosen = chosen._replace(cases=chosen.cases.take(is_in(known, ids)))
     chosen.warn_of_long_cases()
-    jobs = chosen.prepare_jobs(with_trees=False)
+    jobs = chosen.prepare_jobs(with_survival=False)
     tables, backends = zip(*map(_nearest_cases, jobs), strict=True)
     _log.info("backend %s", backends[-1])
     table = pa.concat_tables(tables)
@@ -196,6 +196,7 @@ def _nearest_cases(job: ForecastJob) -> tuple[pa.Table, str]:
     progress = job.moment.progress_of(cases)
     retrieve = partial(cycle.retrieve, model, job.index, progress, job.moment.revisions, options)
     _, precedents, similarity, backend = run_with_cpu_fallback(options.backend, retrieve)
+    precedents, similarity = precedents.on_host(), np.asarray(similarity)
     query, rank = filled = np.nonzero(precedents.case >= 0)
     past = precedents.finished.take(precedents.case[filled])
     columns = {

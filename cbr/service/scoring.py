@@ -131,7 +131,7 @@ class CasesToScore(NamedTuple):
             if too_long:
                 _log.warning("no precedents for %s: %s", quote_all(too_long), TOO_LONG)
 
-    def prepare_jobs(self, with_trees: bool = True) -> list[ForecastJob]:
+    def prepare_jobs(self, with_survival: bool = True) -> list[ForecastJob]:
         """Load or train what the cases need, and cut them into one or more jobs.
 
         Jobs do not use the stores, except to rerank, so any thread may run them.
@@ -145,8 +145,8 @@ class CasesToScore(NamedTuple):
         for measure in dict.fromkeys(measure for measure, _ in groups):
             chosen = [cases for used, cases in groups if used == measure]
             has_open = not all(cases.finished.all() for cases in chosen)
-            needs_trees = with_trees and measure.uses_trees and has_open
-            model, index = self.stores.prepare(measure, needs_trees, backend)
+            needs_survival = with_survival and measure.uses_trees and has_open
+            model, index = self.stores.prepare(measure, needs_survival, backend)
             when = self._moment(model)
             limit = _MAX_PRECEDENTS // (k or measure.k)
             pieces = [piece for cases in chosen for piece in _cut(cases, limit)]
@@ -184,12 +184,13 @@ class CasesToScore(NamedTuple):
 
     def _moment(self, model: Model) -> Moment:
         # Queues are counted among the stored cases, and never among those of a given log.
-        store, active = self.stores.cases, None
-        if model.trees and (queue_model := model.trees.pressure):
+        store, queues = self.stores.cases, None
+        if queue_model := model.queue_model:
             last_us = self.cases.log.time_us[self.cases.last]
             earliest_us = int(last_us.min()) if self.now_us is None else self.now_us
             active = store.active_since(earliest_us - queue_model.queues.memory_us(store.rules))
-        return Moment(self.now_us, self.deadline, store.revisions, active)
+            queues = model.observe_queues(active)
+        return Moment(self.now_us, self.deadline, store.revisions, queues)
 
     def _rerank(
         self, queries: EventLog, precedents: Precedents, similarity: AnyArray

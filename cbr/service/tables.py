@@ -107,7 +107,7 @@ def compute_features(history: SqliteHistory, sla: str | None) -> pa.Table:
             add(title, to_arrow(values / unit, values != MISSING))
     if len(past := cases.precedents()) and (past.log.lengths > 1).any():
         queues = Queues.from_cases(past, encoder.vocabulary, encoder.features, 1)
-        queued = queues.measure(cases, cases, rows, log.time_us)
+        queued = queues.observe(cases).measure(cases, rows, log.time_us)
         for (j, column), (i, figure) in product(enumerate(queues.columns), enumerate(FIGURES)):
             add(f"{column} queue: {figure}", to_arrow(queued[:, j, i]))
     return pa.table(columns)

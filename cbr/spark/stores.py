@@ -29,12 +29,14 @@ from cbr.sla.rules import Rules
 from cbr.stores.models import storage_name
 from cbr.stores.protocols import Stores, TrainedPart
 from cbr.training.sample import (
+    Sample,
     draw_sample,
     hash_bounds,
     merged_hashes,
     smallest_hashes,
     within_bounds,
 )
+from cbr.training.stable_sample import count_begun, draw_stable_sample, pool_bound, select_pool
 
 from .cluster import Partitions, exporting_errors
 from .grouping import pack_log, unpack_log
@@ -64,11 +66,19 @@ class SparkCases:
         return Cases.at(unpack_log(blobs), self.rules, self.at_us)
 
     @cached_property
-    def sample(self) -> Cases:
+    def sample(self) -> Sample:
+        logs, rules, at_us = self.partitions.logs, self.rules, self.sample_us
+        if bound := pool_bound(logs.map(partial(count_begun, at_us)).sum()):
+            pool = EventLog.concat(logs.map(partial(select_pool, bound)).collect())
+            still_open = SparkCases(self.partitions, rules, at_us, at_us).open
+            if stable := draw_stable_sample(pool, bound, rules, at_us, still_open):
+                return stable
         # The largest sampled hashes are found first, so that no other case is sent to the driver.
-        cases = self.partitions.logs.map(partial(_cases_at, self.rules, self.sample_us))
+        cases = logs.map(partial(_cases_at, rules, at_us))
         bounds = hash_bounds(cases.map(smallest_hashes).treeReduce(merged_hashes))
-        return draw_sample(cases.map(partial(within_bounds, bounds=bounds)).collect(), self.rules)
+        return Sample(
+            draw_sample(cases.map(partial(within_bounds, bounds=bounds)).collect(), rules)
+        )
 
     def fingerprint(self, with_open_cases: bool) -> str:
         return digest(self._key, self.sample_us)

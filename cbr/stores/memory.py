@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,41 +10,52 @@ import pyarrow as pa
 
 from cbr.cases.cases import Cases
 from cbr.data.columns import is_in
+from cbr.data.log import EventLog
 from cbr.db.snapshot import CaseRevision
 from cbr.kernels.backends import Backend
 from cbr.measures.measure import Encoder
 from cbr.retrieve.cache import Cache
 from cbr.retrieve.search import LocalIndex
 from cbr.sla.rules import Rules
-from cbr.training.sample import draw_sample
+from cbr.training.sample import Sample, draw_sample
+from cbr.training.stable_sample import count_begun, draw_stable_sample, pool_bound, select_pool
 
 from .models import CachedModels
 from .protocols import Stores, TrainedPart
 
 
 def stores_in_memory(
-    batches: Sequence[Cases], rules: Rules, revisions: Mapping[str, CaseRevision]
+    logs: Iterable[EventLog], rules: Rules, at_us: int, revisions: Mapping[str, CaseRevision]
 ) -> Stores:
-    """Return stores for these cases. Models and indexes are made on first use."""
-    cases = MemoryCases(batches or [Cases.concat([], rules)], rules, revisions)
+    """Return stores for these logs as of a moment. Models and indexes are made on first use."""
+    cases = MemoryCases(list(logs) or [EventLog.empty()], rules, at_us, revisions)
     return Stores(cases, CachedModels(cases, Cache(None)), MemoryIndexes(cases))
 
 
 @dataclass(frozen=True)
 class MemoryCases:
-    """A `CaseStore` over one or more batches of cases."""
+    """A `CaseStore` over one or more logs of different cases."""
 
-    batches: Sequence[Cases]
+    logs: Sequence[EventLog]
     rules: Rules
+    at_us: int
     revisions: Mapping[str, CaseRevision]
+
+    @cached_property
+    def batches(self) -> list[Cases]:
+        return [Cases.at(log, self.rules, self.at_us) for log in self.logs]
 
     @cached_property
     def open(self) -> Cases:
         return Cases.concat([cases.take(~cases.finished) for cases in self.batches], self.rules)
 
     @cached_property
-    def sample(self) -> Cases:
-        return draw_sample(self.batches, self.rules)
+    def sample(self) -> Sample:
+        if bound := pool_bound(sum(count_begun(self.at_us, log) for log in self.logs)):
+            pool = EventLog.concat([select_pool(bound, log) for log in self.logs])
+            if stable := draw_stable_sample(pool, bound, self.rules, self.at_us, self.open):
+                return stable
+        return Sample(draw_sample(self.batches, self.rules))
 
     def fingerprint(self, with_open_cases: bool) -> str:
         return "memory"  # the cases never change

@@ -40,7 +40,7 @@ class CachedModels:
             return
         if stored := self._load(part):
             self._loaded[part.name] = stored
-        elif len(sample := self._cases.sample) >= BACKGROUND_CASES:
+        elif len((sample := self._cases.sample).cases) >= BACKGROUND_CASES:
             import_learners()
             self._training[part.name] = submit(partial(part.train, sample))
 
@@ -56,8 +56,8 @@ class CachedModels:
 
     def _train(self, part: ModelPart[T]) -> TrainedPart[T]:
         sample, started = self._cases.sample, self._training.pop(part.name, None)
-        count = min(len(sample), SAMPLE_CASES)
-        logging.getLogger("cbr").info("training %s on %s cases", part.name, f"{count:,}")
+        count = min(len(sample.cases), SAMPLE_CASES)
+        logging.getLogger("cbr").info("training the %s model on %s cases", part.name, f"{count:,}")
         value = started.result() if started and not started.cancel() else part.train(sample)
         file, key = self._file(part), training_key(part, self._cases)
         self._cache.write(file, key, value.to_data(), {})

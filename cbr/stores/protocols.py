@@ -20,7 +20,8 @@ from cbr.kernels.backends import Backend
 from cbr.measures.measure import Encoder, Measure
 from cbr.retrieve.search import Index
 from cbr.sla.rules import Rules
-from cbr.training.train import TREES, ModelPart, Storable, encoder_part
+from cbr.training.sample import Sample
+from cbr.training.train import SURVIVAL, ModelPart, Storable, encoder_part
 
 T = TypeVar("T", bound=Storable, covariant=True)
 
@@ -40,7 +41,7 @@ class CaseStore(Protocol):
         """The cases that were open at the moment."""
 
     @property
-    def sample(self) -> Cases:
+    def sample(self) -> Sample:
         """The open and finished cases that models are trained on."""
 
     def fingerprint(self, with_open_cases: bool) -> str:
@@ -89,15 +90,17 @@ class Stores:
     models: ModelStore
     indexes: IndexStore
 
-    def prepare(self, measure: Measure, with_trees: bool, backend: Backend) -> tuple[Model, Index]:
-        """Load or make all that `forecast` needs. Trees are trained while the index is built."""
-        if with_trees:
-            self.models.start_training(TREES)
+    def prepare(
+        self, measure: Measure, with_survival: bool, backend: Backend
+    ) -> tuple[Model, Index]:
+        """Load or make all that `forecast` needs. Training goes on while the index is built."""
+        if with_survival:
+            self.models.start_training(SURVIVAL)
         encoder = self.models.load_or_train(encoder_part(measure))
         for_queries = measure.apply_weights(encoder.value)
         index = self.indexes.load_or_build(encoder, backend)
-        trees = self.models.load_or_train(TREES).value if with_trees else None
-        return Model(measure, for_queries, trees), index
+        survival = self.models.load_or_train(SURVIVAL).value if with_survival else None
+        return Model(measure, for_queries, survival), index
 
 
 class History(Protocol):

@@ -13,10 +13,10 @@ from cbr.cases.cases import Cases
 from cbr.cases.steps import encode_column
 from cbr.data.columns import Flags, Floats, Ints
 from cbr.data.infer.roles import match_column
-from cbr.kernels.trees import AHEAD, LEAF
+from cbr.kernels.vote.trees import AHEAD, LEAF
 from cbr.measures.columns.candidates import CandidateFeatures, reveals_date
 from cbr.measures.features.prefixes import DATES, TEXTS, Feature, PrefixFeatures
-from cbr.measures.features.queues import Queues
+from cbr.measures.features.queues import QueueHistory, Queues
 from cbr.measures.features.target_encoding import TargetEncoder, group_positions
 from cbr.measures.measure import export_window_us
 from cbr.reuse.queues import BACKED_UP, SLOWED, QueueModel, queue_figures
@@ -28,7 +28,7 @@ from .examples import Examples, ObservedCases
 if TYPE_CHECKING:
     from lightgbm import Booster
 
-MIN_CASES = 200
+MIN_CASES = 200  # open and finished ones
 EXAMPLES_FOR_A_STATE = 20
 HORIZONS = 64  # at events, and as many at idle moments
 REACH = 0.99  # of the horizons that were seen; beyond them the trees know nothing
@@ -39,18 +39,20 @@ TEXT = "text"
 DATING = "columns that tell the date"
 QUEUES = "queues"
 TOTAL_LEARNING_RATE = 12.0  # the rounds times the learning rate
-SETTINGS = {
+REPEATABLE = {
+    "num_threads": 1,  # the order of floating-point sums would depend on their number
+    "force_row_wise": True,  # or it would choose by timing both ways
+    "deterministic": True,
+    "seed": 0,
+    "verbosity": -1,
+}
+SETTINGS = REPEATABLE | {
     "objective": "binary",
     "num_leaves": 12,
     "min_data_in_leaf": 200,
     "feature_fraction_bynode": 0.3,
     "lambda_l2": 10.0,
     "use_missing": False,  # a node of `TreeArrays` has no side for missing values
-    "num_threads": 1,  # the order of floating-point sums would depend on their number
-    "force_row_wise": True,  # or it would choose by timing both ways
-    "deterministic": True,
-    "seed": 0,
-    "verbosity": -1,
 }
 ACTIVITIES = 3
 LEAST_EXAMPLES = 30  # of a queue
@@ -59,6 +61,7 @@ STEPS = 8
 SETTLED = 1e-4  # the next step would be about its square
 PRIOR = 3.0  # a team that has slowed is taken to stay slow, unless the past shows otherwise
 BEHIND = 2.0
+_LARGEST = 1e30  # LightGBM cannot take the number that stands for a missing value
 
 
 class QueuePopulation(NamedTuple):
@@ -85,6 +88,7 @@ class TreeTrainer:
         self._effects = effects = TargetEncoder(prefixes, observed.states, targets)
         rate = world.rate * min(1, len(sample) / len(world.cases))
         self._queues = Queues.from_cases(past, self.vocabulary, self.features, rate)
+        self._history: QueueHistory | None = None
         drawn = observed.draw_examples(min(size, EXAMPLES_FOR_A_STATE * len(observed.states)))
         levels = np.linspace(0, 1, HORIZONS)
         grids = [
@@ -115,7 +119,9 @@ class TreeTrainer:
 
     def measure_queues(self, cases: Cases, rows: Ints, at_us: Ints) -> Floats:
         """Measure the queues that these events' cases were in at the given times."""
-        return self._queues.measure(self._world.cases, cases, rows, at_us, self._world.rate)
+        if self._history is None:
+            self._history = self._queues.observe(*self._world)
+        return self._history.measure(cases, rows, at_us)
 
     def train_queue_model(self, model: Booster) -> QueueModel:
         """Train the queue model on what these trees leave unexplained."""
@@ -134,16 +140,13 @@ class TreeTrainer:
     def _survival(self, used: Any, nodes: Any = ()) -> SurvivalTrees:
         features = [self.features[j] for j in used]
         effects = [self._effects.encoding(feature) for feature in features]
-        # LightGBM adds its baseline to the leaves of the first tree.
-        return SurvivalTrees(self.vocabulary, features, effects, self._horizons_us, 0.0, nodes)
+        return SurvivalTrees(self.vocabulary, features, effects, self._horizons_us, nodes)
 
     def _values(self, cases: Cases, examples: Examples, columns: list[Any]) -> Floats:
         rows, idle_us = examples.rows, examples.idle_us
-        timed = (
-            horizon_offsets(self.features, columns, cases, rows, idle_us)
-            + examples.ahead_us[:, None]
-        )
-        return np.hstack([with_moment_features(columns, cases, rows, idle_us), timed])
+        timed = horizon_offsets(self.features, columns, cases, rows, idle_us) + examples.ahead_us
+        values = np.vstack([with_moment_features(columns, cases, rows, idle_us), timed])
+        return np.asarray(values.clip(-_LARGEST, _LARGEST).T)
 
 
 def _group(sample: Cases, feature: Feature) -> str:

@@ -1,125 +1,136 @@
-"""Choose the trees' share of the vote, the calibration and the range from a self-test."""
+"""Choose the shares of the vote and the bounds of the range, from forecasts at past cutoffs."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
+from cbr.cases.precedents import Precedents
+from cbr.cases.progress import CaseProgress
 from cbr.data.columns import Floats, Ints
-from cbr.reuse.trees import VoteBlend, recalibrated
+from cbr.kernels.vote.blend import PACE_FLOOR
+from cbr.reuse.survival import SurvivalModel, VoteBlend
 
 from .examples import Examples
 
-SHARES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
-SLOPES = (0.8, 0.9, 1.0, 1.1, 1.2, 1.3)
-SHIFTS = tuple(tenths / 10 for tenths in (-12, -9, *range(-6, 7), 9, 12))
-TIME_WEIGHT = 0.5  # of the time error beside the Brier score, each relative to that of the default
-CAUTION, PRIOR_CASES = 0.1, 300
-ENOUGH_ENDED = 0.4
-LEAST_ENDED = 0.25  # with fewer, queues are only filling up, as at the start of an export
+CURVE_SHARES = tuple(tenths / 10 for tenths in range(11))
+TREE_SHARES = tuple(tenths / 10 for tenths in range(2, 10))
+CAUTION = 5  # the squared error, summed over cases, that moving a share by 1 must save
+PRIOR_CASES = 300  # for the bounds of the range
+ENOUGH_ENDED = 0.4  # with fewer of the tested cases, the range is widened
 MISSED = 0.1  # on each side of the range
+_LEVELS = np.arange(3, 21) / 100
 
 
-class TestForecasts:
-    """The self-test's forecasts, which can be scored under any `VoteBlend`."""
+class CutoffForecast(NamedTuple):
+    """A model as of a past cutoff, with the precedents that it finds for some later moments.
 
-    def __init__(
-        self,
-        left_us: Floats,
-        weight: Floats,
-        k: int,
-        drawn: Examples,
-        cases: int,
-        queue_shifts: Floats,
-    ) -> None:
-        """Take the proposals for some moments, and what really happened.
+    `examples` has the same number of horizons for each moment, and `case` the case of each.
+    """
 
-        The first `k` proposals are the precedents'. Their weights sum to 1, as do the trees'.
-        `drawn` has the same number of horizons for each moment.
+    model: SurvivalModel
+    progress: CaseProgress
+    precedents: Precedents
+    weight: Floats
+    examples: Examples
+    case: Ints
+
+    @property
+    def moments(self) -> Examples:
+        return self.examples.take(slice(None, None, len(self.case) // len(self.weight)))
+
+    def propose(self, model: SurvivalModel) -> tuple[Floats, Floats]:
+        """Return the times left that a variant of the model proposes, and their weights."""
+        proposals = model.propose(
+            self.progress, self.precedents, self.weight, np.zeros(len(self.weight))
+        )
+        return proposals.duration_us - self.progress.elapsed_us[:, None], proposals.weight
+
+    def chances_by_part(self) -> Floats:
+        """Return [part, example] for the examples with a known answer.
+
+        The rows are the chances by the curve, the trees and the precedents alone, and then the
+        factor by which the recent pace changes the odds.
         """
-        order = np.argsort(left_us, axis=1, kind="stable")
-        self._left_us, self._cases = np.take_along_axis(left_us, order, 1), cases
-        weight = np.take_along_axis(weight, order, 1)
-        # For precedents and for trees: the chance of outlasting 0, 1, 2, ... sorted proposals.
-        self._longer = [
-            np.pad(1 - (weight * side).cumsum(axis=1), ((0, 0), (1, 0)), constant_values=1).clip(0)
-            for side in (order < k, order >= k)
-        ]
-        ahead_us = drawn.ahead_us.reshape(len(order), -1, 1)
-        passed = (self._left_us[:, None, :] <= ahead_us).sum(axis=2)
-        self._outlast_chances = [
-            np.take_along_axis(x, passed, 1).ravel()[drawn.seen] for x in self._longer
-        ]
-        self._queue_shifts = queue_shifts[:, None]
-        self._example_shifts = queue_shifts.repeat(ahead_us.shape[1])[drawn.seen]
-        self._outlasted = drawn.outlasted[drawn.seen]
-        self._moments = drawn.take(slice(None, None, ahead_us.shape[1]))
+        curve, seen = self.model.curve, self.examples.seen
+        assert curve
+        ahead_us = self.examples.ahead_us.reshape(len(self.weight), -1)
+        steady = replace(self.model, curve=replace(curve, recent=curve.usual))
+        usual, recent = (
+            curve.outlasting(self.progress.elapsed_us[:, None], ahead_us, is_recent)
+            for is_recent in (False, True)
+        )
+        parts = [usual]
+        for blend in (VoteBlend(0, 1), VoteBlend(0, 0)):
+            left_us, weight = self.propose(replace(steady, blend=blend))
+            longer = [(weight * (left_us > time_us[:, None])).sum(axis=1) for time_us in ahead_us.T]
+            parts.append(np.column_stack(longer) / weight.sum(axis=1, keepdims=True))
+        return np.array([*parts, _odds(recent) / _odds(usual)]).reshape(4, -1)[:, seen]
+
+
+class BlendTest:
+    """The forecasts of several cutoffs, which can be scored under any `VoteBlend`."""
+
+    def __init__(self, forecasts: Sequence[CutoffForecast]) -> None:
+        self._forecasts = forecasts
+        self._parts = np.hstack([forecast.chances_by_part() for forecast in forecasts])
+        cases = [forecast.case[forecast.examples.seen] for forecast in forecasts]
+        self.case = np.unique(np.concatenate(cases), return_inverse=True)[1]
+        self.outlasted = np.concatenate(
+            [forecast.examples.outlasted[forecast.examples.seen] for forecast in forecasts]
+        )
+        # At one cutoff, a moment counts at most once, and so does a case.
+        horizons = len(forecasts[0].case) // len(forecasts[0].weight)
+        self._weight = np.concatenate(
+            [1 / np.maximum(np.bincount(case)[case], horizons) for case in cases]
+        )
 
     def chances(self, blend: VoteBlend) -> Floats:
         """Return the chance that each example with a known answer outlasts its horizon."""
-        mixed = (1 - blend.share) * self._outlast_chances[0] + blend.share * self._outlast_chances[
-            1
-        ]
-        return recalibrated(mixed, blend.slope, blend.shift + blend.slope * self._example_shifts)
+        by_curve, by_trees, by_precedents, pace = self._parts
+        moved = blend.trees * by_trees + (1 - blend.trees) * by_precedents
+        return with_odds(blend.curve * by_curve + (1 - blend.curve) * moved, pace)
 
-    def best_blend(self) -> VoteBlend:
-        """Return the best blend. The fewer the cases, the closer it stays to the default."""
-        blends = [VoteBlend(*choice) for choice in product(SHARES, SLOPES, SHIFTS)]
-        ended, briers, errors = self._moments.ended, [], []
-        for share in SHARES:
-            with_share = [blend for blend in blends if blend.share == share]
-            longer = self._mixed(share)
-            for slope in SLOPES:
-                unshifted = self.chances(VoteBlend(share, slope))
-                shifted = (recalibrated(unshifted, 1, shift) for shift in SHIFTS)
-                briers += [np.mean((chances - self._outlasted) ** 2) for chances in shifted]
-            middles = [
-                recalibrated(0.5, 1 / blend.slope, -blend.shift / blend.slope)
-                for blend in with_share
-            ]
-            middle_us = self._quantile_times(longer, np.array(middles))
-            errors += list(np.abs(middle_us - self._moments.left_us[:, None])[ended].sum(axis=0))
-        usual = blends.index(VoteBlend())
-        cost = np.array(briers) / max(briers[usual], 1e-9)
-        # Where few have ended, those that have are the quick ones.
-        cost += TIME_WEIGHT * self._reliability() * np.array(errors) / max(errors[usual], 1)
-        away = ((np.array([blend[:3] for blend in blends]) - VoteBlend()[:3]) ** 2).sum(axis=1)
-        cost += CAUTION * away * (1 + PRIOR_CASES / max(1, self._cases * ended.mean()))
-        blend = blends[int(cost.round(9).argmin())]
-        # Where nearly all cases outlast the test, precedents are the quick few, whatever it showed.
-        passed = max(0, 1 - float(ended.mean() / LEAST_ENDED) ** 2) * (1 - blend.share)
-        return blend._replace(share=round(blend.share + passed, 2), **self._range(blend))
+    def best_blend(self, usual: VoteBlend) -> VoteBlend:
+        """Return the best blend. The fewer the cases, the closer it stays to the usual one."""
 
-    def _range(self, blend: VoteBlend) -> dict[str, float]:
+        def cost(blend: VoteBlend) -> float:
+            error = (self._weight * (self.chances(blend) - self.outlasted) ** 2).sum()
+            away = (blend.curve - usual.curve) ** 2 + (blend.trees - usual.trees) ** 2
+            return round(float(error + CAUTION * away), 6)
+
+        best = min((VoteBlend(*shares) for shares in product(CURVE_SHARES, TREE_SHARES)), key=cost)
+        return VoteBlend(best.curve, best.trees, *self._choose_range(best))
+
+    def _choose_range(self, blend: VoteBlend) -> tuple[float, float]:
         """Return the quantiles beyond which a tenth of the observed ends fell."""
-        moments, levels = self._moments, np.arange(3, 21) / 100
-        longer = recalibrated(self._mixed(blend.share), blend.slope, blend.shift)
-        left_us, quantiles = moments.left_us[:, None], {}
-        for name, chances in (("low", 1 - levels), ("high", levels)):
-            end_us = self._quantile_times(longer, chances)
-            seen = end_us <= moments.watched_us[:, None]
-            beyond = (left_us > end_us) | ~moments.ended[:, None]
-            missed = (left_us < end_us) & moments.ended[:, None] if name == "low" else beyond
-            trust = seen.mean(axis=0) * self._cases
-            share = (missed & seen).sum(axis=0) / np.maximum(seen.sum(axis=0), 1)
-            share = (trust * share + PRIOR_CASES * levels) / (trust + PRIOR_CASES)
-            quantiles[name] = float(levels[np.abs(share - MISSED).round(9).argmin()])
-        low, high = (quantiles[name] * max(self._reliability(), 0.5) for name in ("low", "high"))
-        return {"low": round(low, 3), "high": round(1 - high, 3)}
+        levels, bounds = np.append(_LEVELS, 1 - _LEVELS), []
+        for forecast in self._forecasts:
+            left_us, weight = forecast.propose(replace(forecast.model, blend=blend))
+            order = np.argsort(left_us, axis=1, kind="stable")
+            passed = np.take_along_axis(weight, order, 1).cumsum(axis=1)
+            places = np.array([row.searchsorted(levels * row[-1]) for row in passed])
+            bounds.append(np.take_along_axis(left_us, np.take_along_axis(order, places, 1), 1))
+        moments = Examples.concat([forecast.moments for forecast in self._forecasts])
+        bound_us, true_us = np.vstack(bounds), moments.left_us[:, None]
+        ended, seen = moments.ended[:, None], bound_us <= moments.watched_us[:, None]
+        missed = np.where(levels < 0.5, (true_us < bound_us) & ended, (true_us > bound_us) | ~ended)
+        trust = seen.mean(axis=0) * (self.case.max(initial=0) + 1)
+        share = (missed & seen).sum(axis=0) / np.maximum(seen.sum(axis=0), 1)
+        share = (trust * share + PRIOR_CASES * np.tile(_LEVELS, 2)) / (trust + PRIOR_CASES)
+        low, high = _LEVELS[np.abs(share - MISSED).round(9).reshape(2, -1).argmin(axis=1)]
+        reliability = min(max(float(ended.mean() / ENOUGH_ENDED) ** 2, 0.5), 1)
+        return round(float(low) * reliability, 3), round(1 - float(high) * reliability, 3)
 
-    def _reliability(self) -> float:
-        """Return how far the test can be trusted, up to 1, by the share of cases that ended."""
-        return float(min(1, self._moments.ended.mean() / ENOUGH_ENDED) ** 2)
 
-    def _mixed(self, share: float) -> Floats:
-        return recalibrated(
-            (1 - share) * self._longer[0] + share * self._longer[1], 1, self._queue_shifts
-        )
+def with_odds(chance: Floats, factor: Floats) -> Floats:
+    """Multiply the odds of chances by factors."""
+    return chance * factor / (chance * factor + np.maximum(1 - chance, 0))
 
-    def _quantile_times(self, longer: Floats, chances: Floats) -> Floats:
-        """Return the first time that is outlasted with at most each chance, as [moment, chance]."""
-        count, width = longer.shape
-        rows = np.arange(count)[:, None]
-        places: Ints = (2 * rows - longer).ravel().searchsorted(2 * rows - chances) - rows * width
-        return np.take_along_axis(self._left_us, (places - 1).clip(0, width - 2), 1)
+
+def _odds(chance: Floats) -> Floats:
+    return (chance + PACE_FLOOR) / (1 + PACE_FLOOR - chance)

@@ -7,6 +7,7 @@ cases are not over-represented.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,9 +17,9 @@ from cbr.cases.progress import moments_us
 from cbr.data.columns import Flags, Floats, Ints
 from cbr.measures.features.target_encoding import group_positions, mid_rank
 from cbr.measures.measure import dormant_after_us
+from cbr.sla.clock import FOREVER
 
-ABANDONED = 2  # times the idle time of a dormant case
-IDLE_SHARE = 0.5  # of the moments; the others are at events
+LONGEST_IDLE = 2  # times the idle time of a dormant case; later moments are not drawn
 DEADLINE_SHARE = 0.75  # of the horizons; the others are remaining times
 FAVOUR = 3  # how much likelier the newest moment is to be drawn than the oldest
 
@@ -36,38 +37,44 @@ class Examples(NamedTuple):
     outlasted: Flags
     seen: Flags  # whether the answer is known
 
+    @staticmethod
+    def concat(parts: Sequence[Examples]) -> Examples:
+        return Examples._make(map(np.concatenate, zip(*parts, strict=True)))
+
     def take(self, chosen: Any) -> Examples:
         return Examples._make(column[chosen] for column in self)
 
 
 class ObservedCases:
-    """A sample as observed from `since_us` to its newest event, without abandoned cases."""
+    """A sample as observed at its newest event, with the states that began within a period."""
 
-    def __init__(self, sample: Cases, since_us: int) -> None:
+    def __init__(self, sample: Cases, since_us: int, until_us: int = FOREVER) -> None:
         past, newest_us = sample.precedents(), int(sample.log.time_us.max())
-        abandoned_us = ABANDONED * (dormant_after_us(past) or 0)
-        self.cases = cases = sample.take(sample.idle_us(newest_us) <= abandoned_us)
+        self.cases = cases = sample
         # That silence has ended a case shows only later.
         now_us = cases.clocks.read(np.full(len(cases), newest_us)) - (cases.rules.quiet_us or 0)
         idle_us, case = cases.idle_us(newest_us), cases.log.case
         self._watched_us = now_us[case] - cases.worked_us  # after each event
         self._open: Flags = ~cases.finished[case]
         states = np.delete(np.arange(len(case)), cases.last[cases.finished])
-        self.states = states[cases.log.time_us[states] >= since_us]
+        time_us = cases.log.time_us[states]
+        self.states = states[(since_us <= time_us) & (time_us < until_us)]
         self._remaining_us = (cases.duration_us + idle_us)[case] - cases.elapsed_us  # at least
         self._wait_us = cases.wait_us.astype(np.float64)
-        self._wait_us[cases.last] = idle_us
+        # Cases that never finish would otherwise supply nearly all the idle moments.
+        longest_us = LONGEST_IDLE * (dormant_after_us(past) or 0)
+        self._wait_us[cases.last] = np.minimum(idle_us, longest_us)
         self._durations_us = np.sort(past.duration_us)
 
-    def draw_examples(self, moments: int, horizons: int = 1) -> Examples:
+    def draw_examples(self, moments: int, horizons: int = 1, idle_share: float = 0.5) -> Examples:
         """Draw moments, and for each so many consecutive examples with different horizons.
 
-        Half of the moments are at events, and half are spread evenly over the time between events.
+        `idle_share` of them are spread evenly over the time between events. The rest are at events.
         """
         rng, states, cases = np.random.default_rng(0), self.states, self.cases
         favour = FAVOUR ** mid_rank(cases.log.time_us[states])
         wait_us = self._wait_us[states] * favour
-        waiting = round(IDLE_SHARE * moments) if wait_us.any() else 0
+        waiting = round(idle_share * moments) if wait_us.any() else 0
         rows = rng.choice(states, moments - waiting, p=favour / favour.sum())
         idle = rng.choice(states, waiting, p=wait_us / wait_us.sum()) if waiting else rows[:0]
         idle_us = np.append(np.zeros(len(rows)), rng.random(waiting) * self._wait_us[idle])

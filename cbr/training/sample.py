@@ -7,6 +7,7 @@ ordered or partitioned.
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
@@ -20,13 +21,27 @@ from cbr.sla.rules import Rules
 SAMPLE_CASES = 20_000
 POOL_CASES = 40_000  # finished, and as many open
 FAVOUR = 8  # how much likelier the newest case is to be drawn than the oldest
-_ALL = 2**64 - 1
+ALL_HASHES = 2**64 - 1
+
+
+class Sample(NamedTuple):
+    """What a model is trained on.
+
+    Attributes:
+        cases: From `draw_sample`.
+        rate: The share of all cases that they were drawn from.
+        barred: The columns to leave out, with the reasons, or None to find them in these cases.
+    """
+
+    cases: Cases
+    rate: float = 1.0
+    barred: dict[str, str] | None = None
 
 
 def draw_sample(parts: Iterable[Cases], rules: Rules) -> Cases:
     """Draw up to `POOL_CASES` open and as many finished cases, ordered by their hashes."""
     held: list[Cases] = []
-    bounds = np.full(2, _ALL, np.uint64)
+    bounds = np.full(2, ALL_HASHES, np.uint64)
     for part in parts:
         bounds = np.minimum(bounds, hash_bounds(smallest_hashes(part)))
         held.append(within_bounds(part, bounds))
@@ -34,11 +49,6 @@ def draw_sample(parts: Iterable[Cases], rules: Rules) -> Cases:
             held = [_smallest(held, rules)]
             bounds = hash_bounds(smallest_hashes(held[0]))
     return _smallest(held, rules)
-
-
-def likely_bound(finished: int) -> int | None:
-    """Return a hash that the sample is unlikely to exceed, or None for a small base."""
-    return _ALL * 2 * POOL_CASES // finished if finished > 4 * POOL_CASES else None
 
 
 def smallest_hashes(cases: Cases) -> list[NDArray[np.uint64]]:
@@ -55,7 +65,8 @@ def merged_hashes(*results: list[NDArray[np.uint64]]) -> list[NDArray[np.uint64]
 def hash_bounds(hashes: list[NDArray[np.uint64]]) -> NDArray[np.uint64]:
     """Return the largest hash that is sampled among open cases, and among finished ones."""
     return np.array(
-        [smallest[-1] if len(smallest) == POOL_CASES else _ALL for smallest in hashes], np.uint64
+        [smallest[-1] if len(smallest) == POOL_CASES else ALL_HASHES for smallest in hashes],
+        np.uint64,
     )
 
 
@@ -64,10 +75,10 @@ def within_bounds(cases: Cases, bounds: NDArray[np.uint64]) -> Cases:
     return cases.take(cases.whole & (stable_hash(cases.log.ids) <= bounds[cases.finished * 1]))
 
 
-def at_equal_rates(sample: Cases) -> tuple[Cases, float]:
+def at_equal_rates(sample: Sample) -> tuple[Cases, float]:
     """Thin a sample so that open and finished cases are drawn at one rate, and return that too."""
-    bound = hash_bounds(smallest_hashes(sample)).min()
-    return within_bounds(sample, np.full(2, bound)), float(bound) / _ALL
+    bound = hash_bounds(smallest_hashes(sample.cases)).min()
+    return within_bounds(sample.cases, np.full(2, bound)), min(int(bound) / ALL_HASHES, sample.rate)
 
 
 def favour_recent(cases: Cases) -> Cases:

@@ -1,8 +1,8 @@
-"""Train the trees, and tune them by a self-test.
+"""Train the survival model, and tune it by a self-test.
 
-The test trains on the sample as it stood at an earlier cutoff, and forecasts what came later. That
-decides which groups of features the trees use, their share of the vote, and the calibration. Each
-setting leaves its default only as far as the evidence supports.
+The test trains on the sample as it stood at earlier cutoffs, and forecasts what came later. That
+decides which groups of features the trees use, whether queues count, and how the vote is shared.
+Each setting leaves its default only as far as the evidence supports.
 """
 
 from __future__ import annotations
@@ -10,24 +10,26 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from cbr.cases.cases import Cases
 from cbr.cases.deadlines import Deadline
 from cbr.cases.progress import CaseProgress
-from cbr.data.columns import Floats, Ints
+from cbr.data.columns import Flags, Floats, Ints
 from cbr.kernels.threads import map_in_threads, run_together
 from cbr.kernels.vote import compute_weights
-from cbr.measures.columns.candidates import find_features
+from cbr.measures.columns.candidates import CandidateFeatures, find_features
 from cbr.measures.features.target_encoding import mid_rank
 from cbr.measures.learned.encoder import LearnedEncoder
 from cbr.measures.learned.training import train_on_features
 from cbr.measures.queries import encode
 from cbr.measures.registry import LEARNED
 from cbr.retrieve.search import LocalIndex
-from cbr.reuse.trees import NO_TREES, SelfTest, SurvivalTrees, VoteBlend, recalibrated
+from cbr.reuse.survival import SelfTest, SurvivalModel, VoteBlend
+from cbr.sla.clock import FOREVER
 
 from .boosting import (
     COLUMNS,
@@ -44,145 +46,207 @@ from .boosting import (
     import_learners,
     with_prior_weights,
 )
-from .calibration import LEAST_ENDED, TestForecasts
+from .calibration import BlendTest, CutoffForecast, with_odds
+from .curve import has_open_cases, train_curve
 from .examples import Examples, ObservedCases
-from .sample import at_equal_rates, favour_recent
+from .sample import Sample, at_equal_rates, favour_recent
 
-EARLIER = 0.7  # of the finished cases had ended when the test begins
-LEAST_TESTED = 50  # cases; to overrule the usual groups takes twice as many
+if TYPE_CHECKING:
+    from lightgbm import Booster
+
+CUTOFFS = (0.5, 0.7, 0.85)  # the shares of the finished cases that had ended by each
+LEAST_FINISHED = 15  # at a cutoff, and for trees
+LEAST_TESTED = 50  # cases, for queues; to overrule the usual groups takes twice as many
+LEAST_ENDED = 0.25  # with fewer, queues are only filling up, as at the start of an export
 MOMENTS, HORIZONS = 2000, 6
+IDLE_SHARE = 0.8  # of the moments that decide the shares, since most open cases are idle
 EXAMPLES, ROUNDS = 60_000, 150
 TRIAL_EXAMPLES, TRIAL_ROUNDS = 25_000, 60
 USUAL = frozenset({COURSE, MOMENT, TIME, COLUMNS, DATED, TEXT})
 STRETCHES = 12
-# Of the pressure. The trees have taken up some of it by chance, in the examples that it comes from.
+# Of the queue model. The trees have taken up some of its effect by chance, in their own examples.
 STRENGTHS = (1.25, 1.5, 1.75)
 SURE = 2.0  # standard errors
 
 
-class _TunedSettings(NamedTuple):
-    """The settings that a self-test has chosen, or the defaults."""
+class _TreeSettings(NamedTuple):
+    """What the self-test has chosen for the trees and the queues, or the defaults."""
 
-    test: SelfTest | None = None
     groups: frozenset[str] = USUAL
-    blend: VoteBlend = VoteBlend()
-    strength: float = 0  # of the pressure
+    strength: float = 0  # of the queue model
     slowed_only: bool = False
 
 
-def train_trees(all_sampled: Cases) -> SurvivalTrees:
-    """Train the trees and the queue model. A short history gives `NO_TREES`."""
-    world = QueuePopulation(*at_equal_rates(all_sampled))
+def train_survival(drawn: Sample) -> SurvivalModel:
+    """Train the curve, and as far as the history allows, the trees and the queue model."""
+    world = QueuePopulation(*at_equal_rates(drawn))
     sample = favour_recent(world.cases)
-    if np.count_nonzero(sample.precedents().duration_us) < MIN_CASES:
-        return NO_TREES
-    import_learners()
-    candidates = find_features(sample)
-    trainer = TreeTrainer(sample, candidates, world, EXAMPLES)
-    if len(np.unique(trainer.examples.outlasted)) < 2:
-        return NO_TREES
-    # The test mostly keeps the usual groups, so their trees grow meanwhile.
-    chosen, model = run_together(
-        lambda: _run_self_test(sample, candidates.left_out, world),
-        lambda: trainer.grow(USUAL, ROUNDS),
+    if not (curve := train_curve(world.cases)):
+        return SurvivalModel()
+    # Without trees, the curve starts with the share of the cases that are not precedents.
+    usual = VoteBlend(curve=round(float((~world.cases.finished).mean()), 2))
+    if np.count_nonzero(sample.precedents().duration_us) < LEAST_FINISHED:
+        return SurvivalModel(curve, blend=usual)
+    if has_trees := len(sample) >= MIN_CASES:
+        import_learners()
+        usual = VoteBlend()
+    candidates = find_features(sample, drawn.barred)
+
+    def start_growing() -> _TreeGrower:
+        grower = _TreeGrower(sample, candidates, world, EXAMPLES, ROUNDS, has_trees)
+        grower.grow(USUAL)  # the test mostly keeps these groups
+        return grower
+
+    (chosen, test), grower = run_together(
+        lambda: _run_self_test(sample, candidates.left_out, world), start_growing
     )
-    if chosen.groups != USUAL:
-        model = trainer.grow(chosen.groups, ROUNDS)
-    queue_model = None
-    if chosen.strength:
-        queue_model = trainer.train_queue_model(model)
-        queue_model = (
-            with_prior_weights(queue_model) if chosen.slowed_only else queue_model
-        ).scaled(chosen.strength)
-    return replace(
-        trainer.export(model), pressure=queue_model, blend=chosen.blend, test=chosen.test
+    model = SurvivalModel(curve, blend=test.best_blend(usual) if test else usual)
+    used = {}
+    if (trainer := grower.trainer) and (booster := grower.grow(chosen.groups)):
+        model = replace(model, trees=trainer.export(booster))
+        used = {group: group in chosen.groups for group in _optional_groups(trainer)}
+        if chosen.strength:
+            queues = trainer.train_queue_model(booster)
+            queues = with_prior_weights(queues) if chosen.slowed_only else queues
+            model = replace(model, queues=queues.scaled(chosen.strength))
+    if not test:
+        return model
+    blended, by_curve = test.chances(model.blend), test.chances(VoteBlend(curve=1))
+    result = SelfTest(
+        int(test.case.max()) + 1,
+        _brier(blended, test.outlasted),
+        _brier(by_curve, test.outlasted),
+        _gain(blended, by_curve, test.outlasted, test.case) > SURE,
+        model.trees_share,
+        used | {QUEUES: bool(model.queues)},
+        model.blend.curve,
     )
+    return replace(model, test=result)
+
+
+class _TreeGrower:
+    """Grows the trees of one sample on any groups of features, and each set of them only once.
+
+    There are none unless they are `wanted` and the examples have both answers.
+    """
+
+    def __init__(
+        self,
+        sample: Cases,
+        candidates: CandidateFeatures,
+        world: QueuePopulation,
+        examples: int,
+        rounds: int,
+        wanted: bool,
+    ) -> None:
+        trainer = TreeTrainer(sample, candidates, world, examples) if wanted else None
+        has_both_answers = trainer and len(np.unique(trainer.examples.outlasted)) > 1
+        self.trainer, self._rounds = trainer if has_both_answers else None, rounds
+        self.grow = cache(self._grow)
+
+    def _grow(self, groups: frozenset[str]) -> Booster | None:
+        return self.trainer.grow(groups, self._rounds) if self.trainer else None
 
 
 def _run_self_test(
     sample: Cases, left_out: dict[str, str], world: QueuePopulation
-) -> _TunedSettings:
-    """Run the self-test. With too few cases before or after the cutoff, return the defaults."""
-    end_us = sample.log.time_us[sample.last]
-    cutoff_us = int(np.sort(end_us[sample.finished])[int(EARLIER * sample.finished.sum())])
-    earlier, observed = _as_of(sample, cutoff_us), ObservedCases(sample, cutoff_us)
-    past = earlier.precedents()
-    if np.count_nonzero(past.duration_us) < MIN_CASES / 2 or not len(observed.states):
-        return _TunedSettings()
-    drawn = observed.draw_examples(MOMENTS, HORIZONS)
-    asked, moments = drawn.take(drawn.seen), drawn.take(slice(None, None, HORIZONS))
-    case = np.unique(observed.cases.log.case[asked.rows], return_inverse=True)[1]
-    candidates = find_features(earlier, left_out)
-    trainer = TreeTrainer(earlier, candidates, world, TRIAL_EXAMPLES)
-    answers = trainer.examples.outlasted, asked.outlasted
-    if case.max(initial=0) < LEAST_TESTED or any(len(np.unique(x)) < 2 for x in answers):
-        return _TunedSettings()
-    values = trainer.values(observed.cases, asked)
+) -> tuple[_TreeSettings, BlendTest | None]:
+    """Run the self-test at those cutoffs that have enough cases before and after them."""
+    end_us = np.sort(sample.log.time_us[sample.last][sample.finished])
+    times_us = np.unique(end_us[(np.array(CUTOFFS) * len(end_us)).astype(int)]).tolist()
+    earlier = {time_us: _as_of(sample, time_us) for time_us in times_us}
+    times_us = [
+        time_us
+        for time_us, cases in earlier.items()
+        if np.count_nonzero(cases.precedents().duration_us) >= LEAST_FINISHED
+    ]
+    if not times_us:
+        return _TreeSettings(), None
+    first, middle_us = earlier[times_us[0]], times_us[(len(times_us) - 1) // 2]
+    candidates = cache(lambda time_us: find_features(earlier[time_us], left_out))
 
     @cache
-    def grown(groups: frozenset[str]) -> tuple[Any, Floats]:
-        model = trainer.grow(groups, TRIAL_ROUNDS)
-        return model, np.asarray(model.predict(values, num_threads=1))
+    def get_grower(time_us: int) -> _TreeGrower:
+        known, features = earlier[time_us], candidates(min(time_us, middle_us))
+        wanted = min(len(sample), 2 * len(known)) >= MIN_CASES
+        return _TreeGrower(known, features, world, TRIAL_EXAMPLES, TRIAL_ROUNDS, wanted)
+
+    # The features' weights change slowly, so those of the first cutoff serve for all.
+    chosen, encoder = run_together(
+        lambda: _choose_tree_settings(get_grower(middle_us), sample, middle_us, world),
+        lambda: train_on_features(
+            first.precedents(), candidates(times_us[0]), with_contrasts=False
+        ),
+    )
+
+    def forecast(period: tuple[int, int]) -> CutoffForecast | None:
+        grower, known = get_grower(period[0]), earlier[period[0]]
+        model = SurvivalModel(train_curve(known))
+        if grower.trainer and (booster := grower.grow(chosen.groups)):
+            model = replace(model, trees=grower.trainer.export(booster))
+        return _forecast(model, encoder, known, ObservedCases(sample, *period))
+
+    forecasts = list(filter(None, map_in_threads(forecast, pairwise([*times_us, FOREVER]))))
+    return chosen, BlendTest(forecasts) if forecasts else None
+
+
+def _choose_tree_settings(
+    grower: _TreeGrower, sample: Cases, cutoff_us: int, world: QueuePopulation
+) -> _TreeSettings:
+    """Choose the groups of features and the use of queues, by all that came after one cutoff."""
+    if not (trainer := grower.trainer):
+        return _TreeSettings()
+    observed = ObservedCases(sample, cutoff_us)
+    if not len(observed.states):
+        return _TreeSettings()
+    drawn = observed.draw_examples(MOMENTS, HORIZONS)
+    asked, moments = drawn.take(drawn.seen), drawn.take(slice(None, None, HORIZONS))
+    case = np.unique(sample.log.case[asked.rows], return_inverse=True)[1]
+    if case.max(initial=0) < LEAST_TESTED or len(np.unique(asked.outlasted)) < 2:
+        return _TreeSettings()
+    values = trainer.values(sample, asked)
+
+    @cache
+    def predict(groups: frozenset[str]) -> Floats:
+        booster = grower.grow(groups)
+        assert booster
+        return np.asarray(booster.predict(values, num_threads=1))
 
     groups = USUAL
-    tried = [group for group in (COLUMNS, TEXT, DATED, DATING) if group in trainer.groups]
-    doubted = tried if case.max() >= 2 * LEAST_TESTED else []
-    encoder, queued, (_, by_elapsed), _ = run_together(
-        lambda: train_on_features(past, candidates, with_contrasts=False),
-        lambda: trainer.measure_queues(observed.cases, moments.rows, moments.at_us),
-        lambda: grown(frozenset({TIME})),
-        lambda: map_in_threads(grown, [USUAL, *(USUAL ^ {group} for group in doubted[:1])]),
-    )
+    doubted = _optional_groups(trainer) if case.max() >= 2 * LEAST_TESTED else []
+    map_in_threads(predict, [USUAL, *(USUAL ^ {group} for group in doubted[:1])])
     for group in doubted:
-        if _gain(grown(groups ^ {group})[1], grown(groups)[1], asked, case) > SURE:
+        if _gain(predict(groups ^ {group}), predict(groups), asked.outlasted, case) > SURE:
             groups ^= {group}
-    model, by_trees = grown(groups)
-    queue_model, (left_us, weight) = run_together(
-        lambda: trainer.train_queue_model(model),
-        lambda: _propose(encoder, past, trainer.export(model), observed.cases, moments),
-    )
+    booster = grower.grow(groups)
+    if not booster or moments.ended.mean() < LEAST_ENDED or not has_open_cases(world.cases):
+        return _TreeSettings(groups)
+
     # Cases in one queue fare alike, so a gain must hold for stretches of time too. A team that has
     # only just slowed cannot show that, and it is one question, not many.
+    queued = trainer.measure_queues(sample, moments.rows, moments.at_us)
+    learned = trainer.train_queue_model(booster)
     stretch = (mid_rank(asked.at_us) * STRETCHES).astype(np.int64)
-    strength = 0.0
-    for tested_model, units in (
-        (queue_model, (case, stretch)),
-        (with_prior_weights(queue_model), (case,)),
-    ):
-        moment_shifts = tested_model.shifts(queued, observed.cases, moments.rows, moments.idle_us)
-        shifts = moment_shifts.repeat(HORIZONS)[drawn.seen]
-        if moments.ended.mean() >= LEAST_ENDED and (
-            strength := _strength(by_trees, shifts, asked, units)
-        ):
-            break
-    tested = TestForecasts(
-        left_us, weight, LEARNED.k, drawn, int(case.max()) + 1, moment_shifts * strength
-    )
-    blend = tested.best_blend()
-    if blend.shift > 0:  # it makes up for the long cases that were still open; fewer may be now
-        still_open = min(1, (~sample.finished).sum() / max(1, (~earlier.finished).sum()))
-        blend = blend._replace(shift=round(blend.shift * float(still_open), 2))
-    # The score is that of the blend alone, since the calibration was fitted to these very cases.
-    blended = tested.chances(VoteBlend(blend.share))
-    test = SelfTest(
-        int(case.max()) + 1,
-        _brier(blended, asked),
-        _brier(by_elapsed, asked),
-        _gain(blended, by_elapsed, asked, case) > SURE,
-        blend.share,
-        {group: group in groups for group in tried} | {QUEUES: strength > 0},
-    )
-    return _TunedSettings(test, groups, blend, strength, tested_model is not queue_model)
+    for queues, units in ((learned, (case, stretch)), (with_prior_weights(learned), (case,))):
+        shifts = queues.shifts(queued, sample, moments.rows, moments.idle_us).repeat(HORIZONS)
+        if strength := _strength(predict(groups), shifts[drawn.seen], asked, units):
+            return _TreeSettings(groups, strength, queues is not learned)
+    return _TreeSettings(groups)
+
+
+def _optional_groups(trainer: TreeTrainer) -> list[str]:
+    return [group for group in (COLUMNS, TEXT, DATED, DATING) if group in trainer.groups]
 
 
 def _strength(by_trees: Floats, shifts: Floats, asked: Examples, units: Sequence[Ints]) -> float:
     """Return the factor for the queue model; 0 unless it helps beyond chance by each unit."""
-    shifted = recalibrated(by_trees, 1, shifts)
-    if min(_gain(shifted, by_trees, asked, unit) for unit in units) < SURE:
+
+    def shifted(strength: float) -> Floats:
+        return with_odds(by_trees, np.exp(strength * shifts))
+
+    if min(_gain(shifted(1), by_trees, asked.outlasted, unit) for unit in units) < SURE:
         return 0.0
-    return min(
-        STRENGTHS, key=lambda strength: _brier(recalibrated(by_trees, 1, strength * shifts), asked)
-    )
+    return min(STRENGTHS, key=lambda strength: _brier(shifted(strength), asked.outlasted))
 
 
 def _as_of(sample: Cases, cutoff_us: int) -> Cases:
@@ -193,27 +257,32 @@ def _as_of(sample: Cases, cutoff_us: int) -> Cases:
     return replace(begun, log=begun.log.filter(begun.log.time_us < cutoff_us), finished=finished)
 
 
-def _propose(
-    encoder: LearnedEncoder, past: Cases, trees: SurvivalTrees, cases: Cases, moments: Examples
-) -> tuple[Floats, Floats]:
-    """Return the times left that precedents and then trees propose, and their weights."""
-    asked = Cases.running(cases.log.take_prefixes(moments.rows), cases.rules)
+def _forecast(
+    model: SurvivalModel, encoder: LearnedEncoder, known: Cases, later: ObservedCases
+) -> CutoffForecast | None:
+    """Draw moments after a cutoff, and find their precedents among the cases `known` then."""
+    if not len(later.states):
+        return None
+    count = min(MOMENTS // len(CUTOFFS), 5 * len(later.states))
+    examples = later.draw_examples(count, HORIZONS, IDLE_SHARE)
+    if not examples.seen.any():
+        return None
+    moments, log = examples.take(slice(None, None, HORIZONS)), later.cases.log
+    asked = Cases.running(log.take_prefixes(moments.rows), known.rules)
     queries = encode(LEARNED, encoder, asked, moments.idle_us)
-    precedents, _ = LocalIndex.build(encoder, [past]).search(queries, "cpu")
+    precedents, _ = LocalIndex.build(encoder, [known]).search(queries, "cpu")
     weight = compute_weights(queries.similarity(precedents.distance), precedents.case)
-    near_us = np.maximum(precedents.remaining_us - moments.idle_us[:, None], 0)
-    left_us, chance = trees.predict_time_left(CaseProgress(asked, moments.idle_us, Deadline(None)))
-    weight[~weight.any(axis=1), 0] = 1  # no past case waited as long
-    weight /= weight.sum(axis=1, keepdims=True)
-    return np.hstack([near_us, np.broadcast_to(left_us, chance.shape)]), np.hstack([weight, chance])
+    progress = CaseProgress(asked, moments.idle_us, Deadline(None))
+    case = log.case[examples.rows].astype(np.int64)
+    return CutoffForecast(model, progress, precedents, weight, examples, case)
 
 
-def _brier(chances: Floats, asked: Examples) -> float:
-    return round(float(np.mean((chances - asked.outlasted) ** 2)), 6)
+def _brier(chances: Floats, outlasted: Flags) -> float:
+    return round(float(np.mean((chances - outlasted) ** 2)), 6)
 
 
-def _gain(new: Floats, old: Floats, asked: Examples, unit: Ints) -> float:
+def _gain(new: Floats, old: Floats, outlasted: Flags, unit: Ints) -> float:
     """Return the gain in Brier score in standard errors, counting each unit as one observation."""
-    gain = (old - asked.outlasted) ** 2 - (new - asked.outlasted) ** 2
+    gain = (old - outlasted) ** 2 - (new - outlasted) ** 2
     spread = np.sqrt((np.bincount(unit, gain - gain.mean()) ** 2).sum())
     return round(float(gain.sum() / max(spread, 1e-9)), 6)

@@ -28,7 +28,7 @@ from cbr.measures.queries import EncodedQueries, encode
 from cbr.measures.registry import LEARNED
 from cbr.retrieve.search import LocalIndex
 
-from .sample import favour_recent
+from .sample import Sample, favour_recent
 
 
 class TargetChances(NamedTuple):
@@ -45,7 +45,7 @@ class TargetPredictor:
 
     def __init__(
         self,
-        sample: Cases,
+        drawn: Sample,
         target: str,
         revisions: Mapping[str, CaseRevision],
         measure: Measure = LEARNED,
@@ -54,10 +54,11 @@ class TargetPredictor:
             raise InputError(
                 Option("target"), f" needs the measure learned or graph, not {measure.name}"
             )
-        self.measure = measure
+        self.measure, sample = measure, drawn.cases
         self.target = Target.parse(target, sample.precedents())
         self._past = past = self.target.select_examples(favour_recent(sample.precedents()))
-        self.barred = barred_columns(sample) | self.target.leaking_columns(past)
+        barred = barred_columns(sample) if drawn.barred is None else drawn.barred
+        self.barred = barred | self.target.leaking_columns(past)
         self._answers, self.classes = self.target.answers(past)
         self._encoder = self._train_encoder()
         self._index = LocalIndex.build(self._encoder, [past]).without_barred(revisions)

@@ -1,4 +1,4 @@
-"""Train a `Model`, either whole or as its two parts: the encoder and the trees."""
+"""Train a `Model`, either whole or as its two parts: the encoder and the survival model."""
 
 from __future__ import annotations
 
@@ -18,11 +18,11 @@ from cbr.measures.learned.training import train_learned
 from cbr.measures.measure import Encoder, Measure
 from cbr.measures.registry import LEARNED
 from cbr.measures.weights import Weights
-from cbr.reuse.trees import SurvivalTrees
+from cbr.reuse.survival import SurvivalModel
 from cbr.sla.rules import Rules
 
-from .sample import draw_sample, favour_recent
-from .self_test import train_trees
+from .sample import Sample, draw_sample, favour_recent
+from .self_test import train_survival
 
 
 class Storable(Protocol):
@@ -38,21 +38,21 @@ T = TypeVar("T", bound=Storable, covariant=True)
 class ModelPart(Generic[T]):
     """How to train one part of a model on a sample, and how to restore it from JSON.
 
-    The parts are stored separately, because all weights share the trees, and because a forecast
-    for finished cases needs no trees.
+    The parts are stored separately, because all weights share the survival model, and because a
+    forecast for finished cases needs none.
     """
 
     name: str
-    train: Callable[[Cases], T]
+    train: Callable[[Sample], T]
     from_data: Callable[[dict[str, Any]], T]
     uses_open_cases: bool
 
 
 def train(cases: Iterable[Cases], rules: Rules, measure: Measure = LEARNED) -> Model:
     """Train a model on a sample of open and finished cases, which may come in several batches."""
-    sample = draw_sample(cases, rules)
+    sample = Sample(draw_sample(cases, rules))
     encoder = measure.apply_weights(encoder_part(measure).train(sample))
-    return Model(measure, encoder, TREES.train(sample) if measure.uses_trees else None)
+    return Model(measure, encoder, SURVIVAL.train(sample) if measure.uses_trees else None)
 
 
 def encoder_part(measure: Measure) -> ModelPart[Encoder]:
@@ -67,14 +67,15 @@ def encoder_part(measure: Measure) -> ModelPart[Encoder]:
     return LEARNED_ENCODER
 
 
-def _train_on_finished(measure: Measure, sample: Cases) -> Encoder:
-    return measure.train(favour_recent(sample.precedents()))
+def _train_on_finished(measure: Measure, sample: Sample) -> Encoder:
+    return measure.train(favour_recent(sample.cases.precedents()))
 
 
-def _train_learned(sample: Cases) -> LearnedEncoder:
+def _train_learned(sample: Sample) -> LearnedEncoder:
     """Train the default encoder, and warn of each column that it leaves out as hindsight."""
-    past = favour_recent(sample.precedents())
-    encoder = train_learned(Cases.concat([past, sample.take(~sample.finished)], sample.rules))
+    past = favour_recent(sample.cases.precedents())
+    cases = Cases.concat([past, sample.cases.take(~sample.cases.finished)], past.rules)
+    encoder = train_learned(cases, sample.barred)
     for name, reason in encoder.left_out.items():
         if reason.startswith(HINDSIGHT):
             notice = f"{quote_text(name)} may have been filled in afterwards, "
@@ -83,9 +84,11 @@ def _train_learned(sample: Cases) -> LearnedEncoder:
     return encoder
 
 
-def _train_weighted(weights: Weights, sample: Cases) -> WeightedEncoder:
-    return apply_user_weights(_train_learned(sample), favour_recent(sample.precedents()), weights)
+def _train_weighted(weights: Weights, sample: Sample) -> WeightedEncoder:
+    return apply_user_weights(
+        _train_learned(sample), favour_recent(sample.cases.precedents()), weights
+    )
 
 
 LEARNED_ENCODER = ModelPart(LEARNED.name, _train_learned, LearnedEncoder.from_data, True)
-TREES = ModelPart("trees", train_trees, SurvivalTrees.from_data, True)
+SURVIVAL = ModelPart("survival", train_survival, SurvivalModel.from_data, True)

@@ -5,9 +5,9 @@ become similarities, and then weights. Each precedent proposes a duration, and t
 proposals decide the query's class of delay and the quantiles of its duration.
 
 Most arrays have the shape [query, precedent], and a case of -1 marks an empty slot. `steps` has the
-arithmetic, which is compiled for both the CPU and the GPU. Each function here runs its step on the
-`Processor` that holds its arrays. Those of a large batch stay on the GPU, and only the results for
-each query are copied back.
+arithmetic, which is compiled for both the CPU and the GPU, like that in `trees`, `blend` and
+`pauses`. Each function runs its step on the `Processor` that holds its arrays. Those of a large
+batch stay on the GPU, and only the results for each query are copied back.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from cbr.kernels.backends import load_twin
 from cbr.kernels.compiling import to_read_only
+from cbr.kernels.threads import count_threads, map_in_threads
 
 from . import steps
 from .steps import ABSENT, TIE, TOP_UP
@@ -28,6 +29,7 @@ __all__ = ["ABSENT", "HOST", "TIE", "TOP_UP", "AnyArray", "GpuArray", "Processor
 Flags = NDArray[np.bool_]
 Floats = NDArray[np.float64]
 Classes = NDArray[np.int8]
+_QUERIES_PER_THREAD = 500
 AnyArray = Any  # [query, ...], as a NumPy array or `GpuArray`
 
 
@@ -189,19 +191,17 @@ def tally_votes(
     return votes, delay, p_late
 
 
-def compute_quantiles(
-    values: AnyArray, weight: AnyArray, levels: tuple[float, ...], wanted: Flags
-) -> Floats:
+def compute_quantiles(values: AnyArray, weight: AnyArray, levels: Any, wanted: Flags) -> Floats:
     """Return weighted quantiles, as an array of [row, level].
 
     A quantile is the smallest value with that share of the weight at or below it. It is NaN for
-    rows that are not `wanted`, or that have no weight.
+    rows that are not `wanted`, or that have no weight. `levels` may have a row for each row.
     """
-    processor, shape = get_processor(values, weight), (len(wanted), len(levels))
+    processor, shape = get_processor(values, weight), (len(wanted), np.shape(levels)[-1])
     if not wanted.any():
         return np.full(shape, np.nan)
     dtypes = np.float64, np.float64, np.bool_, np.float64
-    inputs = map(processor.send, (values, weight, wanted, np.array(levels)), dtypes)
+    inputs = map(processor.send, (values, weight, wanted, np.broadcast_to(levels, shape)), dtypes)
     processor.run(
         steps.compute_quantiles, len(wanted), *inputs, out := processor.empty(shape, np.float64)
     )
@@ -261,6 +261,11 @@ class Processor:
     def run(self, step: Any, queries: int, *arguments: Any) -> None:
         """Run a function of `steps` for all queries."""
         step(0, 1, *arguments)
+
+    def run_on_all_cores(self, step: Any, queries: int, *arguments: Any) -> None:
+        """Do as `run`, for a step that takes long enough to be worth several threads."""
+        parts = max(1, min(count_threads(), queries // _QUERIES_PER_THREAD))
+        map_in_threads(lambda part: step(part, parts, *arguments), range(parts))
 
 
 HOST = Processor()

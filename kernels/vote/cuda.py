@@ -91,6 +91,8 @@ class Gpu(Processor):
         with translate_gpu_errors("cuda"):
             getattr(device, step.__name__)[blocks, THREADS, self.stream](_unwrap(arguments))
 
+    run_on_all_cores = run
+
 
 def has_room(arrays: list[NDArray[Any]]) -> bool:
     """Return whether these arrays fit on the device, leaving most of its memory for the search."""

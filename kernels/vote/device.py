@@ -1,4 +1,4 @@
-"""The functions of `steps` as GPU kernels, with a thread for each query.
+"""The steps of the vote as GPU kernels, with a thread for each query.
 
 `Gpu.run` finds a kernel by the name of its step, so the names must match.
 """
@@ -9,7 +9,7 @@ from typing import Any
 
 from cbr.kernels.gpu import cached_kernel, cuda, device_function
 
-from . import steps
+from . import blend, pauses, steps, trees
 
 _clear_lists = device_function(steps.clear_lists.py_func)
 _extend_lists = device_function(steps.extend_lists.py_func)
@@ -19,6 +19,10 @@ _make_proposals = device_function(steps.make_proposals.py_func)
 _tally_votes = device_function(steps.tally_votes.py_func)
 _compute_quantiles = device_function(steps.compute_quantiles.py_func)
 _cite_precedents = device_function(steps.cite_precedents.py_func)
+_walk_trees = device_function(trees.walk_trees.py_func)
+_blend_proposals = device_function(blend.blend_proposals.py_func)
+_add_pauses = device_function(pauses.add_pauses.py_func)
+_find_breach_lags = device_function(pauses.find_breach_lags.py_func)
 
 
 @cached_kernel
@@ -59,3 +63,23 @@ def compute_quantiles(arguments: Any) -> None:
 @cached_kernel
 def cite_precedents(arguments: Any) -> None:
     _cite_precedents(cuda.grid(1), cuda.gridsize(1), *arguments)
+
+
+@cached_kernel
+def walk_trees(arguments: Any) -> None:
+    _walk_trees(cuda.grid(1), cuda.gridsize(1), *arguments)
+
+
+@cached_kernel
+def blend_proposals(arguments: Any) -> None:
+    _blend_proposals(cuda.grid(1), cuda.gridsize(1), *arguments)
+
+
+@cached_kernel
+def add_pauses(arguments: Any) -> None:
+    _add_pauses(cuda.grid(1), cuda.gridsize(1), *arguments)
+
+
+@cached_kernel
+def find_breach_lags(arguments: Any) -> None:
+    _find_breach_lags(cuda.grid(1), cuda.gridsize(1), *arguments)

@@ -150,7 +150,7 @@ def compute_quantiles(
             if weight[query, j] > 0:
                 total += weight[query, j]
                 smallest, largest = min(smallest, values[query, j]), max(largest, values[query, j])
-        for level in range(len(levels)):
+        for level in range(levels.shape[1]):
             low, high = smallest, largest
             while low < high:
                 middle = (low + high) / 2
@@ -162,7 +162,7 @@ def compute_quantiles(
                     share += value_weight if within else 0.0
                     below = max(below, value if within else low)
                     above = min(above, value if (value_weight > 0) & (value > middle) else high)
-                enough = share + TIE >= levels[level] * total
+                enough = share + TIE >= levels[query, level] * total
                 low, high = (low, below) if enough else (above, high)
             out[query, level] = low if total > 0 else nan
 

@@ -5,7 +5,7 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
-from making import table, tickets
+from making import table, tickets, until
 from twins import CUDA, simulated
 
 from cbr.kernels import vote
@@ -62,8 +62,19 @@ def test_a_batch_on_the_gpu_gets_the_same_verdicts(base, on_gpu, monkeypatch, ba
         ask(measure=measure, backend=backend)  # sends the index
         on_cpu = ask(measure=measure, backend="cpu").to_arrow()
         assert ask(measure=measure, backend=backend).to_arrow().equals(on_cpu)
-    assert any(len(x) == 3 and isinstance(x[0], GpuArray) for x in tallied) == (not pause)
+    assert any(len(x) == 3 and isinstance(x[0], GpuArray) for x in tallied)
     assert base.similar(None, log, backend=backend).equals(base.similar(None, log, backend="cpu"))
+
+
+@pytest.mark.parametrize("backend", [GPU])
+def test_so_do_open_cases_with_trees_pauses_and_two_index_parts(base, on_gpu, backend):
+    events = until(tickets(260), 500)
+    events += [("quiet", "open", 100)]  # silence has ended it, so it is in a part of its own
+    rules = {"deadline": "20h", "pause": "work", "hours": "Mon-Sat 6-22", "quiet_after": "60h"}
+    base.load(table(*events), end="close", **rules)
+    assert base.info().self_test.trees_share
+    for ask in (base.classify, base.outlook):
+        assert list(ask(backend=backend)) == list(ask(backend="cpu"))
 
 
 @pytest.mark.parametrize("backend", [GPU])

@@ -122,7 +122,7 @@ def test_rivals_and_rolling_cutoffs(quick_backtests, caplog):
         scores["tree"].auc > scores["elapsed"].auc
         and scores["ridge"].mae_s < scores["elapsed"].mae_s
     )
-    assert "cutoff 2 of 2" in caplog.text and "ridge (9 of 9)" in caplog.text
+    assert "cutoff 2 of 2" in caplog.text and "ridge (6 of 6)" in caplog.text
     for wrong in ({"boosting": Ridge()}, {"mine": "forest"}):
         with pytest.raises(cbr.InputError, match="rivals"):
             cbr.backtest(table(*tickets(20)), rivals=wrong)
@@ -147,7 +147,10 @@ def test_no_feature_sees_past_its_event(base, monkeypatch):
     base.load(table(*events), end="close")
     whole = base.features().to_pandas().drop(columns="remaining_s")
     trained = base._read(lambda base: base.current_stores().models.load_or_train(LEARNED_ENCODER))
-    sample, encoder = base._read(lambda base: base.current_stores().cases.sample), trained.value
+    sample, encoder = (
+        base._read(lambda base: base.current_stores().cases.sample.cases),
+        trained.value,
+    )
     queues = Queues.from_cases(sample, encoder.vocabulary, encoder.features, 1)
     monkeypatch.setattr("cbr.stores.models.CachedModels.load_or_train", lambda *_: trained)
     monkeypatch.setattr(Queues, "from_cases", lambda *_: queues)

@@ -28,9 +28,8 @@ def test_a_backtest_reports_each_method_and_warns_of_hindsight(run, tmp_path, mo
     told = [(*e[:3], e[3] | {"<b>": ends[e[0]] - e[2]}) if e[1] == "open" else e for e in events]
     pyarrow.parquet.write_table(table(*told), tmp_path / "log.parquet")
     page = tmp_path / "report.html"
-    ran = run(
-        "backtest", tmp_path / "log.parquet", "--queries=500", "--html", page, "--format=json"
-    )
+    flags = "--queries=500", "--html", page, "--format=json", "--all-methods"
+    ran = run("backtest", tmp_path / "log.parquet", *flags)
     found = json.loads(ran.out)
     for kind in ("at_events", "at_moments"):
         assert list(found[kind]) == [
@@ -38,8 +37,10 @@ def test_a_backtest_reports_each_method_and_warns_of_hindsight(run, tmp_path, mo
             "igsl",
             "graph",
             "elapsed",
+            "kaplan_meier",
             "boosting",
             "precedents",
+            "trees",
             "boosting_plus",
         ]
         learned = found[kind]["learned"]
@@ -99,7 +100,9 @@ def test_a_backtest_sees_nothing_after_the_moment_of_asking():
         past = split_log(read_log([table(*log)]), RULES)
         trial = past.draw_trials(10**6)["at_events"].test
         model = train([past.known], RULES)
-        moment = Moment(None, past.deadline, {}, past.known, trial.moments.idle_us)
+        moment = Moment(
+            None, past.deadline, {}, model.observe_queues(past.known), trial.moments.idle_us
+        )
         index = LocalIndex.build(model.encoder, [past.known])
         outcome = forecast(model, index, trial.prefixes, moment).outcome
         early = trial.cases.log.time_us[trial.moments.rows] <= at(560).timestamp() * 1e6
@@ -111,3 +114,47 @@ def test_a_chart_tells_many_lines_apart():
     axis = Axis("x", {0: "0", 1: "1"})
     drawn = draw_chart("many", axis, axis, {str(i): [(0, 0), (1, 1)] for i in range(12)})
     assert len({(x.get("stroke"), x.get("stroke-dasharray")) for x in drawn.iter("polyline")}) == 12
+
+
+def half_never_close(count=400):
+    """Every second case closes after an hour, and the others never do."""
+    events = [(f"t{n}", "open", n) for n in range(count)]
+    return events + [(f"t{n}", "close", n + 1) for n in range(0, count, 2)]
+
+
+def test_open_cases_are_scored_wherever_their_outcome_is_known(monkeypatch):
+    monkeypatch.setattr(scores, "RESAMPLES", 2)
+    rules = RULES.with_changes({"deadline": "20h"})
+    split = split_log(read_log([table(*half_never_close())]), rules)
+    _, test, watch = split.draw_trials(1000)["at_events"]
+    number = np.array([int(case[1:]) for case in test.cases.log.ids.to_pylist()])[test.case]
+    assert set(number[test.scored]) == set(range(280, 380)) - {379}
+    assert (test.late == number % 2)[test.scored].all()
+    quick = Estimates(np.zeros(len(test)), np.full((len(test), 3), 3600e6))
+    result = scores.score_lateness(test, quick, watch, np.zeros(len(watch)), 0.8)
+    assert result.mae_s == 0 and result.brier == pytest.approx(0.5, abs=0.01)
+    assert result.censored_mae_s == pytest.approx(
+        np.mean((398 - number).clip(0) * (number % 2)) * 3600
+    )
+
+
+def test_every_default_method_learns_from_the_open_cases(quick_backtests, base):
+    base.load(table(*half_never_close()), end="close", deadline="20h")
+    result = cbr.backtest(base, queries=300)
+    assert list(result.at_events) == ["learned", "elapsed", "kaplan_meier", "boosting"]
+    assert result.deadline_s == 20 * 3600 and result.alerting.late > 40
+    for name in ("learned", "kaplan_meier", "boosting"):
+        assert result.at_events[name].brier < 0.3  # the finished cases alone give 0.5
+    from_log = cbr.backtest(table(*half_never_close()), end="close", deadline="20h", queries=300)
+    assert from_log.at_moments == result.at_moments
+    assert cbr.backtest(base.path, deadline="30h", queries=50).deadline_s == 30 * 3600
+
+
+def test_a_watched_case_is_checked_just_before_each_event_and_its_deadline():
+    events = [(f"t{n}", step, n + h) for n in range(99) for step, h in (("open", 0), ("work", 3.3))]
+    events += [(f"t{n}", "close", n + 12) for n in range(99)]
+    split = split_log(read_log([table(*events)]), RULES.with_changes({"deadline": "10h"}))
+    watch = split.draw_trials(10)["at_moments"].watch
+    seconds = (watch.elapsed_us[watch.case == 0] // 10**6).tolist()
+    assert seconds == sorted(seconds) and {0, 11_879, 11_880, 35_999} <= set(seconds)
+    assert max(np.diff(seconds)) <= 900

@@ -2,22 +2,11 @@
 
 import numpy as np
 import pytest
-from twins import CUDA, simulated
+from twins import count_queries as count
 
 from cbr.kernels import vote
 
 LIMITS = (1.0, 1.25, 2.0)
-
-
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=CUDA)])
-def place(request):
-    place = vote.choose_processor(request.param, 10**6, [])
-    assert (place is vote.HOST) == (request.param == "cpu")
-    return place
-
-
-def count(place):
-    return 20 if place is not vote.HOST and simulated("cuda") else 300
 
 
 def test_the_vote_follows_its_definition(place):

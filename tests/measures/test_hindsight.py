@@ -97,4 +97,6 @@ def test_real_exports_need_no_flags_and_give_no_hindsight(name, afterwards, hone
     assert all(info.left_out[one].startswith("hindsight") for one in afterwards)
     assert honest not in info.left_out and "Status" not in info.features
     verdicts = base.classify(shared / "logs" / name, at=None if info.open else "2016-03-20")
-    assert len({round(one.p_late, 2) for one in verdicts if one.state == "on_track"}) > 5
+    assert (
+        len({round(one.p_late, 2) for one in verdicts if one.state in ("on_track", "at_risk")}) > 5
+    )

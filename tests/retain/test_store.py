@@ -18,11 +18,8 @@ from cbr.db import file, inbox, schema, segments
 from cbr.db.migrations import upgrade
 from cbr.db.snapshot import open_snapshot
 from cbr.retain import staging
-from cbr.retain.history import SqliteHistory
-from cbr.retrieve.cache import Cache
 from cbr.retrieve.index import newest_first
 from cbr.service import bases
-from cbr.training.sample import draw_sample
 
 COUNTS = {
     "helpdesk": (4580, 21348, 14),
@@ -209,20 +206,6 @@ def test_the_ledger_of_format_1_keeps_every_row_as_the_default_sla(base):
     before["outbox"] = [row | {"channel": "webhook", "refused": 0} for row in before["outbox"]]
     before["settings"].append({"key": "unmarked_zones", "value": "[]"})
     assert rows() == before and all(before.values())
-
-
-@pytest.mark.parametrize("whole", [1, 10])
-def test_a_fit_that_skips_most_cases_has_the_same_sample(base, monkeypatch, whole):
-    monkeypatch.setattr("cbr.training.sample.POOL_CASES", 20)
-    monkeypatch.setattr("cbr.retain.cases.POOL_CASES", 20)
-    events = [(f"c{i}", "cut" if i % whole else "open", i) for i in range(400)]
-    events += [(f"c{i}", "close", i + 5) for i in range(400)]
-    base.load(table(*events), end="close", start="open")
-    with open_snapshot(base.path) as snapshot:
-        source = SqliteHistory(snapshot, Cache(None)).current_stores().cases
-        every = [source.find(to_strings([f"c{i}" for i in range(400)]))]
-        assert source.sample.log.ids == draw_sample(every, source.rules).log.ids
-        assert len(source.sample) == 20
 
 
 def test_threads_order_cases_as_one_does(monkeypatch):

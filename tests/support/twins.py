@@ -2,6 +2,7 @@
 
 import pytest
 
+from cbr.kernels import vote
 from cbr.kernels.backends import has_cuda
 
 CUDA = [pytest.mark.cuda, pytest.mark.skipif(not has_cuda(), reason="no CUDA GPU")]
@@ -14,3 +15,8 @@ def simulated(backend):
     from cbr.kernels.gpu import SIMULATED
 
     return SIMULATED
+
+
+def count_queries(processor):
+    """How many queries a test of the vote can afford on a processor."""
+    return 20 if processor is not vote.HOST and simulated("cuda") else 300

@@ -7,7 +7,8 @@ import pytest
 from making import table, tickets, until
 
 import cbr
-from cbr.kernels.trees import TreeArrays, sum_trees
+from cbr.kernels.vote import HOST
+from cbr.kernels.vote.trees import TreeArrays, predict_survival
 from cbr.training.boosting import export_trees, train_booster
 
 
@@ -29,8 +30,8 @@ def kernel_scores(model, values, horizons):
     used = np.flatnonzero(model.feature_importance("split")[:3]).tolist()
     nodes = export_trees(model, [*used, 3, 4], 2)
     trees = TreeArrays._make(map(np.array, json.loads(json.dumps(nodes, allow_nan=False))))
-    own = np.ascontiguousarray(values[:, [*used, 3, 4]])
-    return used, sum_trees(trees, own, np.column_stack([values[:, 4], 0 * values[:, 4]]), horizons)
+    offsets = np.array([values[:, 4], 0 * values[:, 4]])
+    return used, predict_survival(HOST, trees, values[:, [*used, 3, 4]].T, offsets, horizons)
 
 
 @pytest.mark.parametrize(("count", "seed"), [(3000, 0), (3000, 1), (3000, 2), (500, 1), (300, 1)])
@@ -45,9 +46,9 @@ def test_the_kernel_gives_what_lightgbm_predicts(count, seed):
         values[: min(len(numbers), count // 2), column] = numbers[: count // 2]
     horizons = np.unique([0, *cuts[-1][: 20 * seed], *np.arange(0, 45, 7.5)[: 6 * seed]])
     used, found = kernel_scores(model, values, horizons)
-    wanted = [model.predict(with_horizon(values, h), raw_score=True) for h in horizons]
-    assert 1 not in used and np.allclose(found, np.column_stack(wanted), rtol=0, atol=1e-9)
-    assert (np.diff(found, axis=1) < 1e-9).all()
+    wanted = [model.predict(with_horizon(values, h)) for h in horizons]
+    assert 1 not in used and np.allclose(found, np.column_stack(wanted), rtol=0, atol=5e-4)
+    assert (np.diff(found, axis=1) <= 0).all()
 
 
 def test_the_same_examples_give_the_same_trees():

@@ -60,7 +60,8 @@ def info(base: Base, form: ReportFlag = ReportFormat.table) -> None:
         )
         used = ", ".join(name for name, kept in test.groups.items() if kept) or "no column"
         print_line(
-            f"Trees hold {test.trees_share:.0%} of the vote. The test kept for them: {used}."
+            f"The survival curve holds {test.curve_share:.0%} of the vote, and trees hold "
+            f"{test.trees_share:.0%}. The test kept for the trees: {used}."
         )
         if not test.beats_elapsed:
             print_line(

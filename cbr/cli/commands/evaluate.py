@@ -25,7 +25,7 @@ def backtest(
     form: ReportFlag = ReportFormat.table,
     options: dict[str, Any],
 ) -> None:
-    """Measure accuracy on a log's own past, beside elapsed time and gradient boosting."""
+    """Measure accuracy on the past of a log or a base, beside simple rules and boosting."""
     check_output_path("--html", html, (".html", ".htm"))
     result = cbr.backtest(*logs, **options)
     print_notice(f"backend {result.backend}")
@@ -58,6 +58,9 @@ def evaluate(
         str | None, typer.Option(help="Numbers of cases, like 1000,100k,10M. Default: 20 to 1M.")
     ] = None,
     queries: Annotated[int, typer.Option(help="Cases in the batch.")] = 1000,
+    running: Annotated[
+        int | None, typer.Option(help="Running cases for the default forecast. Default: --queries.")
+    ] = None,
     plot: Annotated[Path | None, typer.Option(help="Write a log-log plot, as .svg.")] = None,
     form: ReportFlag = ReportFormat.table,
     where: dict[str, Any],
@@ -74,7 +77,9 @@ def evaluate(
     backend, spark, result = where["backend"], where.get("spark"), None
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        for so_far in compare.evaluate(wanted, queries, backend, spark, logs or (), options):
+        for so_far in compare.evaluate(
+            wanted, queries, backend, spark, logs or (), options, running
+        ):
             result = so_far
     except KeyboardInterrupt:
         print_notice("stopped: the report has only the runs that had finished")
@@ -109,7 +114,7 @@ def _print_runs(result: Any) -> None:
     )
     print_line("one run, so a difference of a fifth may be chance.")
     stages = ["load", "index", "retrieve", "vote", "total"]
-    whole, parts = [], []
+    whole, parts, forecasts = [], [], []
     for run in result.runs:
         names = [f"{run['cases']:,}", run["backend"]]
         times = [_seconds(run[f"{stage}_s"]) for stage in stages]
@@ -122,11 +127,20 @@ def _print_runs(result: Any) -> None:
         ]
         ratios = _ratio(run["retrieve_speedup"]), _ratio(run["parallel_retrieve_speedup"])
         parts.append([*names, *map(_seconds, laps), *ratios])
+        running = run["running"]
+        times = [_seconds(running[f"{stage}_s"]) for stage in ("train", "cold", "warm")]
+        rate = f"{running['cases'] / running['warm_s']:,.0f}"
+        forecasts.append([*names, f"{running['cases']:,}", *times, rate])
     ratios = "over serial", "over one thread"
     heats = [f"{size}, {heat}" for size in ("one", "batch") for heat in ("cold", "warm")]
     for caption, headers, rows in [
         ("The whole cycle:", [*stages, *ratios, "peak MB", "as serial"], whole),
         ("The verdicts alone, and the speed-ups of retrieval:", [*heats, *ratios], parts),
+        (
+            "Running cases under learned, which is what a monitor does:",
+            ["running", "train and index", "cold", "warm", "cases a second"],
+            forecasts,
+        ),
     ]:
         print_line()
         print_line(caption)

@@ -32,39 +32,41 @@ from cbr.data.text import quote_text
 from cbr.db.snapshot import select_cases
 from cbr.kernels.backends import Backend
 from cbr.measures.columns.hindsight import HINDSIGHT
+from cbr.measures.features.queues import QueueHistory
 from cbr.measures.learned.encoder import LearnedEncoder
 from cbr.measures.registry import LEARNED, MEASURES, MeasureChoice
 from cbr.retrieve.search import Index, LocalIndex
 from cbr.reuse.breaches import breach_chance_by, breach_counts, breach_times
 from cbr.reuse.forecast import Forecast
-from cbr.reuse.trees import NO_TREES
+from cbr.reuse.survival import VoteBlend
 from cbr.sla.conditions import latest_values
 from cbr.training import train as training
-from cbr.training.sample import draw_sample
+from cbr.training.sample import Sample, draw_sample
 from cbr.training.targets import TargetPredictor
 
 from . import rivals
 from .protocol import Estimates, Method, Split, Trial, Trials
-from .rivals import DesignMatrix, fit_tuned, predict_chances
+from .rivals import DesignMatrix, fit_boosting, predict_chances
 from .scores import MAX_CLASSES, score_lateness, score_target
 
-_BUILT_IN = {*MEASURES, "elapsed", "boosting", "precedents", "boosting_plus", "prior"}
+_RIVALS = ("elapsed", "kaplan_meier", "boosting", "boosting_plus", "prior")
+_BUILT_IN = {*MEASURES, *_RIVALS, "precedents", "trees"}
 OUTLOOK_MOMENTS = 20
 OUTLOOK_CASES = 1000  # at one moment; more are sampled
 
 
 @dataclass
 class Forecaster:
-    """A model and its index as of the cutoff. Only the queues, among `all_cases`, move on."""
+    """A model and its index as of the cutoff. Only the queues move on."""
 
     model: Model
     index: Index
-    all_cases: Cases
+    queues: QueueHistory | None
     backend: Backend
     backend_used: str = "cpu"
 
     def __call__(self, cases: Cases, moment: Moment) -> Forecast:
-        moment = replace(moment, active_cases=self.all_cases)
+        moment = replace(moment, queues=self.queues)
         options = SearchOptions(backend=self.backend)
         result = forecast(self.model, self.index, cases, moment, options)
         self.backend_used = result.backend
@@ -83,6 +85,16 @@ class FoldPredictions(NamedTuple):
     predictor: TargetPredictor | None = None  # None for lateness
 
 
+class BacktestPlan(NamedTuple):
+    """Which methods to compare, and on how many queries."""
+
+    queries: int
+    choice: MeasureChoice
+    estimators: Mapping[str, Any]  # a user's own rivals
+    all_methods: bool
+    backend: Backend
+
+
 def check_rivals(estimators: Mapping[str, Any], target: str | None) -> None:
     """Refuse a user's rival if its name is taken or it is not a suitable estimator."""
     from sklearn.base import BaseEstimator, is_classifier, is_regressor
@@ -96,19 +108,19 @@ def check_rivals(estimators: Mapping[str, Any], target: str | None) -> None:
             raise InputError(Option("rivals"), f": {quote_text(name)} is not a scikit-learn {kind}")
 
 
-def predict_lateness(
-    split: Split, size: int, estimators: Mapping[str, Any], backend: Backend, choice: MeasureChoice
-) -> FoldPredictions:
+def predict_lateness(split: Split, plan: BacktestPlan) -> FoldPredictions:
     """Predict lateness. Each method gives its test estimates, and chances for the watched cases."""
-    forecasters = {}
-    for name in MEASURES:
+    forecasters, choice = {}, plan.choice
+    wanted = {LEARNED.name, choice.measure().name, *choice.weights}
+    for name in [name for name in MEASURES if plan.all_methods or name in wanted]:
         model = training.train([split.known], split.known.rules, choice.measure(name))
         index = LocalIndex.build(model.encoder, [split.known])
-        forecasters[name] = Forecaster(model, index, split.all_cases, backend)
+        queues = model.observe_queues(split.all_cases)
+        forecasters[name] = Forecaster(model, index, queues, plan.backend)
     learned = forecasters[LEARNED.name]
     assert isinstance(learned.model.encoder, LearnedEncoder)
-    barred, trials = _select_hindsight(learned.model.encoder.left_out), split.draw_trials(size)
-    alone, answers = replace(learned, model=replace(learned.model, trees=NO_TREES)), {}
+    barred, answers = _select_hindsight(learned.model.encoder.left_out), {}
+    trials = split.draw_trials(plan.queries)
     for kind, (train, test, watch) in trials.items():
         naive = rivals.train_elapsed(train)
         makers: dict[str, Callable[[], Method]] = {
@@ -116,42 +128,54 @@ def predict_lateness(
         }
         makers |= {
             "elapsed": partial(rivals.train_elapsed, train),
+            "kaplan_meier": partial(rivals.train_kaplan_meier, split.known, split.cutoff_us),
             "boosting": partial(rivals.train_boosting, train, barred),
-            "precedents": partial(_to_method, alone, naive),
-            "boosting_plus": partial(rivals.train_boosting, train, barred, split.all_cases),
         }
+        if plan.all_methods:
+            makers |= {
+                name: partial(_to_method, part, naive) for name, part in _list_parts(learned)
+            }
+            makers["boosting_plus"] = partial(rivals.train_boosting, train, barred, split.all_cases)
         makers |= {
             name: partial(rivals.train_estimator, rival, train, barred, split.all_cases)
-            for name, rival in estimators.items()
+            for name, rival in plan.estimators.items()
         }
         methods = ((name, make()) for name, make in _with_progress(kind, makers))
-        answers[kind] = {name: (method(test), method(watch).p_late) for name, method in methods}
+        answers[kind] = {
+            name: (method(test), method(watch).p_late if len(watch) else np.empty(0))
+            for name, method in methods
+        }
     return FoldPredictions(split, forecasters, trials, answers, barred, learned.backend_used)
 
 
-def predict_target(
-    split: Split,
-    target: str,
-    size: int,
-    estimators: Mapping[str, Any],
-    backend: Backend,
-    choice: MeasureChoice,
-) -> FoldPredictions:
+def _list_parts(learned: Forecaster) -> Iterator[tuple[str, Forecaster]]:
+    """Yield the precedents alone, and the trees alone. Without trees, the curve stands in."""
+    model, survival = learned.model, learned.model.survival
+    yield "precedents", replace(learned, model=replace(model, survival=None))
+    assert survival and survival.curve
+    curve = replace(survival.curve, recent=survival.curve.usual)
+    blend = VoteBlend(curve=0, trees=1) if survival.trees else VoteBlend(curve=1)
+    alone = replace(survival, curve=curve, queues=None, blend=blend)
+    yield "trees", replace(learned, model=replace(model, survival=alone))
+
+
+def predict_target(split: Split, target: str, plan: BacktestPlan) -> FoldPredictions:
     """Predict another target. Each method gives its chances for the test queries."""
-    sample = draw_sample([split.known], split.known.rules)
+    choice = plan.choice
+    sample = Sample(draw_sample([split.known], split.known.rules))
     names = dict.fromkeys([LEARNED.name, choice.measure().name])
     ours = [TargetPredictor(sample, target, {}, choice.measure(name)) for name in names]
     main, answers = ours[0], {}
     known, test = (
-        main.target.select_examples(cases) for cases in (split.known.precedents(), split.test)
+        main.target.select_examples(cases.precedents()) for cases in (split.known, split.test)
     )
     if not known.duration_us.any() or not test.duration_us.any():
         raise InputError(
             f"the log is too short to backtest: too few cases answer {quote_text(target)}"
         )
-    trials = split._replace(known=known, test=test).draw_trials(size)
+    trials = split._replace(known=known, test=test).draw_trials(plan.queries)
     for kind in trials:
-        methods = _list_target_methods(ours, split.all_cases, trials[kind], estimators, backend)
+        methods = _list_target_methods(ours, split.all_cases, trials[kind], plan)
         answers[kind] = {name: method() for name, method in _with_progress(kind, methods)}
     split, barred = split._replace(test=test), _select_hindsight(main.barred)
     return FoldPredictions(split, {}, trials, answers, barred, main.backend_used, main)
@@ -215,12 +239,10 @@ def _list_target_methods(
     predictors: Sequence[TargetPredictor],
     all_cases: Cases,
     trials: Trials,
-    estimators: Mapping[str, Any],
-    backend: Backend,
+    plan: BacktestPlan,
 ) -> dict[str, Callable[[], Floats]]:
     """Return a function for each method that gives its chances, as [query, class]."""
     from sklearn.base import clone
-    from sklearn.ensemble import HistGradientBoostingClassifier
 
     (train, test, _), main = trials, predictors[0]  # the predictors differ only in their measures
     answers, classes = main.target.answers(train.cases)
@@ -228,7 +250,7 @@ def _list_target_methods(
     usable = np.isin(y, np.argsort(-np.bincount(y[y >= 0]), kind="stable")[:MAX_CLASSES])
 
     def by_precedents(predictor: TargetPredictor) -> Floats:
-        return predictor.predict(test.prefixes, test.moments.idle_us, None, backend).chances
+        return predictor.predict(test.prefixes, test.moments.idle_us, None, plan.backend).chances
 
     def by_prior() -> Floats:
         return np.tile(main.prior, (len(test), 1))
@@ -237,20 +259,24 @@ def _list_target_methods(
         if len(np.unique(y[usable])) < 2:
             return by_prior()
         design = DesignMatrix(train, main.barred, queued)
+        chances, x = np.zeros((len(test), len(main.classes))), design.transform(test)
         if estimator is None:
-            model = fit_tuned(HistGradientBoostingClassifier(), design, usable, y)
+            seen = np.unique(y[usable])
+            loss = {"objective": "multiclass", "num_class": len(seen)}
+            chances[:, seen] = fit_boosting(loss, design, usable, seen.searchsorted(y))[0].predict(
+                x
+            )
         else:
             model = clone(estimator).fit(design.x[usable], y[usable])
-        chances = np.zeros((len(test), len(main.classes)))
-        chances[:, model.classes_] = predict_chances(model, design.transform(test))
+            chances[:, model.classes_] = predict_chances(model, x)
         return chances
 
     return {
         **{ours.measure.name: partial(by_precedents, ours) for ours in predictors},
         "prior": by_prior,
         "boosting": partial(by_rival, None),
-        "boosting_plus": partial(by_rival, all_cases),
-        **{name: partial(by_rival, all_cases, estimator) for name, estimator in estimators.items()},
+        **({"boosting_plus": partial(by_rival, all_cases)} if plan.all_methods else {}),
+        **{name: partial(by_rival, all_cases, rival) for name, rival in plan.estimators.items()},
     }
 
 

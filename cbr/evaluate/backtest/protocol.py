@@ -1,7 +1,8 @@
 """Split a log into a past to train on and later cases to test on, without leaking the future.
 
 The cutoff is the 70th percentile of case starts. A method knows the log as it stood then, and is
-asked about the cases that began afterwards: at their events, and at arbitrary moments.
+asked about the cases that began afterwards: at their events, and at arbitrary moments. Cases that
+are still open at the log's end count too, wherever their outcome is known.
 """
 
 from __future__ import annotations
@@ -16,17 +17,21 @@ import numpy as np
 
 from cbr.cases.cases import Cases
 from cbr.cases.deadlines import Deadline
-from cbr.data.columns import Flags, Floats, Ints
+from cbr.data.columns import Flags, Floats, Ints, is_in, to_arrow
 from cbr.data.errors import InputError
+from cbr.data.infer.zones import SECOND
 from cbr.data.log import EventLog
-from cbr.sla.clock import FOREVER
+from cbr.data.merge.snapshots import find_newest_seen_us
+from cbr.measures.measure import dormant_after_us
+from cbr.sla.clock import FOREVER, now_us
 from cbr.sla.rules import Rules
 
 HISTORY_SHARE = 0.7
 RIVAL_STATES = 50_000  # about as many events train the rivals
 RIVAL_MOMENTS = 20_000  # and at least as many arbitrary moments
 WATCHED_CASES = 500
-CHECKS = 20  # of a watched case, between its start and its deadline
+CHECKS = 40  # of a watched case between its start and its deadline, besides those around events
+CHECKED_EVENTS = 100  # of one case at most, since each prefix is copied
 
 
 class Estimates(NamedTuple):
@@ -38,23 +43,32 @@ class Estimates(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """Moments in the lives of finished cases, and the truth about each."""
+    """Moments in the lives of cases, and what a log that ends at `end_us` knows about each."""
 
     cases: Cases
     moments: CaseMoments
     deadline: Deadline
+    end_us: int
 
     @staticmethod
     def concat(trials: Sequence[Trial]) -> Trial:
-        """Join trials that have different cases and the same deadline."""
+        """Join trials that have different cases and the same deadline and end."""
         starts = np.cumsum([0, *(len(part.cases.log.case) for part in trials)])
         rows = [part.moments.rows + start for part, start in zip(trials, starts, strict=False)]
         idle_us = np.concatenate([part.moments.idle_us for part in trials])
         cases = Cases.concat([part.cases for part in trials], trials[0].cases.rules)
-        return Trial(cases, CaseMoments(np.concatenate(rows), idle_us), trials[0].deadline)
+        return replace(trials[0], cases=cases, moments=CaseMoments(np.concatenate(rows), idle_us))
 
     def __len__(self) -> int:
         return len(self.moments.rows)
+
+    def take(self, chosen: Flags) -> Trial:
+        return replace(self, moments=CaseMoments._make(x[chosen] for x in self.moments))
+
+    @cached_property
+    def ended(self) -> Flags:
+        """Whether the case has finished. If not, its duration and time left are lower bounds."""
+        return self.cases.finished[self.case]
 
     @cached_property
     def case(self) -> Ints:
@@ -80,8 +94,17 @@ class Trial:
 
     @cached_property
     def duration_us(self) -> Ints:
-        waited_us = self.cases.paused_us[self.cases.last[self.case]]
-        return self.cases.duration_us[self.case] + waited_us * self._is_date
+        cases = self.cases
+        silence_us, idle_us = _open_times_us(cases, self.end_us)
+        waited_us = cases.paused_us[cases.last] + silence_us - idle_us
+        return (cases.duration_us + idle_us)[self.case] + waited_us[self.case] * self._is_date
+
+    @cached_property
+    def watched_us(self) -> Ints:
+        """The longest time left that the log could show."""
+        cases, (rows, idle_us) = self.cases, self.moments
+        end_us = cases.clocks.read(np.full(len(cases), self.end_us)) - (cases.rules.quiet_us or 0)
+        return np.asarray(end_us[self.case] - cases.worked_us[rows] - idle_us)
 
     @cached_property
     def left_us(self) -> Ints:
@@ -100,6 +123,18 @@ class Trial:
         """Whether the deadline is still ahead, so that lateness is worth predicting."""
         return self.elapsed_us <= self.deadline_us
 
+    @cached_property
+    def scored(self) -> Flags:
+        """Whether lateness is undecided at the moment, and known by the log's end.
+
+        If any answer is missing, the cases that fall due after the end are all left out, since only
+        the quick ones among them have an answer.
+        """
+        is_known = self.undecided & (self.ended | self.late)
+        if (is_known == self.undecided).all():
+            return is_known
+        return is_known & (self.deadline_us - self.elapsed_us <= self.watched_us)
+
 
 Method = Callable[[Trial], Estimates]
 
@@ -117,35 +152,44 @@ class Split(NamedTuple):
 
     cutoff_us: int
     known: Cases  # the log at the cutoff, open cases included
-    test: Cases  # the later cases that finished
-    unfinished: int  # the later cases that did not, whose outcome is unknown
+    test: Cases  # the later cases, open ones included
     deadline: Deadline
     all_cases: Cases  # the whole log, in which queues are counted as of each moment
+    end_us: int  # of the log
 
     def draw_trials(self, size: int) -> dict[str, Trials]:
         """Draw the moments for both kinds of trial, with up to `size` test queries in each."""
-        rng, past, test = np.random.default_rng(0), self.known.precedents(), self.test
-        share = RIVAL_STATES / (len(past.log.case) - len(past))
-        past = past.take(rng.random(len(past)) < share)
-        states = len(past.log.case) - len(past)
-        lasting = np.flatnonzero(test.duration_us)
-        watched = test.take(np.sort(rng.permutation(lasting)[:WATCHED_CASES]))
+        rng, known, test = np.random.default_rng(0), self.known, self.test
+        dormant_us = dormant_after_us(known.precedents()) or 0
+        share = RIVAL_STATES / (known.log.lengths - 1)[known.finished & known.whole].sum()
+        known = known.take(known.whole & (rng.random(len(known)) < share))
+        train, test_all = self._at_starts(known, self.cutoff_us), self._at_starts(test, self.end_us)
+        candidates = np.flatnonzero(test_all.scored & (test_all.duration_us > 0))
+        chosen = np.sort(rng.permutation(candidates)[:WATCHED_CASES])
+        watch = self._at_starts(test.take(chosen), self.end_us)
+        states = _list_states(known)
         drawn = {
             "at_events": (
-                _draw_events(past, states, rng),
-                _draw_events(test, size, rng),
-                _list_events(watched),
+                _at_events(states),
+                _at_events(np.sort(rng.permutation(_list_states(test))[:size])),
+                _at_events(_list_checked_events(watch.cases)),
             ),
             "at_moments": (
-                _draw_moments(past, max(states, RIVAL_MOMENTS), rng),
-                _draw_moments(test, size, rng),
-                _list_checks(watched, self.deadline.allowed_us(watched, watched.first)),
+                _draw_moments(train, dormant_us, max(len(states), RIVAL_MOMENTS), rng),
+                _draw_moments(test_all, dormant_us, size, rng),
+                _list_checks(watch),
             ),
         }
         return {
-            kind: Trials._make(map(Trial, (past, test, watched), moments, [self.deadline] * 3))
-            for kind, moments in drawn.items()
+            kind: Trials._make(
+                replace(trial, moments=moments)
+                for trial, moments in zip((train, test_all, watch), all_moments, strict=True)
+            )
+            for kind, all_moments in drawn.items()
         }
+
+    def _at_starts(self, cases: Cases, end_us: int) -> Trial:
+        return Trial(cases, _at_events(cases.first), self.deadline, end_us)
 
 
 def make_splits(log: EventLog, rules: Rules, count: int) -> Iterator[Split]:
@@ -164,20 +208,23 @@ def split_log(log: EventLog, rules: Rules, share: float = HISTORY_SHARE, until: 
     cutoff_us, until_us = (since_us + start_us.min()).tolist()
     known = Cases.at(log, rules, cutoff_us - 1)
     known = replace(known, label=np.full(len(known), -1, np.int8))  # lateness goes by time alone
-    end_us = int(log.time_us.max()) if rules.quiet_after else FOREVER
+    end_us = find_newest_seen_us(log.events, now_us()) or int(log.time_us.max())
+    all_cases = Cases.at(log, rules, end_us if rules.quiet_after else FOREVER)
     is_later = (start_us >= cutoff_us) & ((start_us < until_us) | (until == 1))
-    later = Cases.at(log.take(is_later), rules, end_us)
-    past, test = known.precedents(), later.precedents()
-    if not past.duration_us.any() or not test.duration_us.any():
+    test = all_cases.take(
+        all_cases.whole & is_in(all_cases.log.ids, log.ids.filter(to_arrow(is_later)))
+    )
+    past = known.precedents()
+    if not past.duration_us.any() or not test.precedents().duration_us.any():
         raise InputError(
             f"the log is too short to backtest: {len(past):,} cases finished before the cutoff and "
-            f"{len(test):,} began and finished after it; both need cases that took some time"
+            f"{int(test.finished.sum()):,} began and finished after it; both need cases that took "
+            "some time"
         )
     deadline = Deadline.parse(rules, None)
     usual_us = deadline.usual_us or max(1, int(np.quantile(past.duration_us, 0.75)))
     deadline = replace(deadline, usual_us=usual_us)
-    world = Cases.at(log, rules, end_us)
-    return Split(cutoff_us, known, test, int((~later.finished).sum()), deadline, world)
+    return Split(cutoff_us, known, test, deadline, all_cases, max(end_us, cutoff_us))
 
 
 class CaseMoments(NamedTuple):
@@ -187,31 +234,70 @@ class CaseMoments(NamedTuple):
     idle_us: Ints
 
 
-def _draw_events(cases: Cases, size: int, rng: np.random.Generator) -> CaseMoments:
-    """Draw distinct events, but never the one that finishes a case."""
-    rows = np.sort(rng.permutation(np.delete(np.arange(len(cases.log.case)), cases.last))[:size])
+def _open_times_us(cases: Cases, end_us: int) -> tuple[Ints, Ints]:
+    """Return how long each open case is known to have gone on silently, with and without pauses.
+
+    If silence ends cases, an open one may yet turn out to have ended at its last event.
+    """
+    silence_us = np.maximum(cases.silence_us(end_us), 0) * (not cases.rules.quiet_after)
+    return silence_us, np.minimum(silence_us, cases.until_pause_us)
+
+
+def _list_states(cases: Cases) -> Ints:
+    """List all events but those that finish a case."""
+    return np.delete(np.arange(len(cases.log.case)), cases.last[cases.finished])
+
+
+def _at_events(rows: Ints) -> CaseMoments:
     return CaseMoments(rows, np.zeros(len(rows), np.int64))
 
 
-def _draw_moments(cases: Cases, size: int, rng: np.random.Generator) -> CaseMoments:
-    """Draw evenly from all the time that cases were waiting, which is what a dashboard shows."""
-    wait_us = cases.wait_us
+def _waits_us(starts: Trial) -> Ints:
+    """Return the wait after each event, which for an open case's last lasts to the log's end."""
+    wait_us = starts.cases.wait_us.copy()
+    wait_us[starts.cases.last] = _open_times_us(starts.cases, starts.end_us)[1]
+    return wait_us
+
+
+def _draw_moments(
+    starts: Trial, dormant_us: int, size: int, rng: np.random.Generator
+) -> CaseMoments:
+    """Draw evenly from all the time that cases were waiting, which is what a dashboard shows.
+
+    `starts` has a moment at the start of each case. An open case is left once it is dormant.
+    """
+    cases, wait_us = starts.cases, _waits_us(starts)
+    awake_us = np.fmax(starts.deadline_us - cases.duration_us, dormant_us)
+    wait_us[cases.last] = np.minimum(wait_us[cases.last], awake_us)
     rows = np.sort(rng.choice(len(wait_us), size, p=wait_us / wait_us.sum(dtype=np.float64)))
     return CaseMoments(rows, (rng.random(size) * wait_us[rows]).astype(np.int64))
 
 
-def _list_events(cases: Cases) -> CaseMoments:
-    """List each case's events before its last, but at most 100, since each prefix is copied."""
-    rows = np.delete(np.arange(len(cases.log.case)), cases.last)
-    rows = rows[rows - cases.first[cases.log.case[rows]] < 100]
-    return CaseMoments(rows, np.zeros(len(rows), np.int64))
+def _list_checked_events(cases: Cases) -> Ints:
+    rows = _list_states(cases)
+    return rows[rows - cases.first[cases.log.case[rows]] < CHECKED_EVENTS]
 
 
-def _list_checks(cases: Cases, deadline_us: Floats) -> CaseMoments:
-    """List evenly spaced moments from each case's start to its deadline, while it is open."""
-    elapsed_us = (deadline_us[:, None] * np.arange(CHECKS) / CHECKS).astype(np.int64)
-    case, check = np.nonzero(elapsed_us < cases.duration_us[:, None])
-    elapsed_us, rows = elapsed_us[case, check], cases.first[case]
-    while (later := cases.elapsed_us[rows + 1] <= elapsed_us).any():
+def _list_checks(starts: Trial) -> CaseMoments:
+    """List the moments at which to check cases, so that alerts come as they would in a monitor.
+
+    A monitor checks all the time. The chance jumps at an event, and mostly grows while a case
+    waits. So a check after each event, and one just before the next or the deadline, find the same
+    alerts. Evenly spaced checks tell when they came.
+    """
+    cases, wait_us = starts.cases, _waits_us(starts)
+    events = _list_checked_events(cases)
+    due_in_us = starts.deadline_us[cases.log.case[events]] - cases.elapsed_us[events]
+    events, due_in_us = events[due_in_us >= 0], due_in_us[due_in_us >= 0]
+    last_idle_us = np.maximum(np.minimum(wait_us[events], due_in_us) - SECOND, 0).astype(np.int64)
+
+    elapsed_us = (starts.deadline_us[:, None] * np.arange(CHECKS) / CHECKS).astype(np.int64)
+    lasted_us = cases.duration_us + wait_us[cases.last]
+    case, check = np.nonzero(elapsed_us < lasted_us[:, None])
+    elapsed_us, rows, last = elapsed_us[case, check], cases.first[case], cases.last[case]
+    while (
+        later := (rows < last) & (cases.elapsed_us[np.minimum(rows + 1, last)] <= elapsed_us)
+    ).any():
         rows = rows + later
-    return CaseMoments(rows, elapsed_us - cases.elapsed_us[rows])
+    idle_us = np.concatenate([0 * events, last_idle_us, elapsed_us - cases.elapsed_us[rows]])
+    return CaseMoments(*np.unique([np.concatenate([events, events, rows]), idle_us], axis=1))

@@ -36,7 +36,9 @@ _METHODS = {
     "elapsed": "A forecast from the share of the time used, and nothing else.",
     "prior": "Always the answer that was commonest in the past.",
     "boosting": "Gradient boosting, a common method of machine learning.",
-    "precedents": "cbr's past cases alone, without its trees.",
+    "kaplan_meier": "A forecast from how long cases have lasted, open ones included.",
+    "precedents": "cbr's past cases alone, without its trees and its survival curve.",
+    "trees": "cbr's boosted trees alone.",
     "boosting_plus": "Boosting that also knows the queues and the texts.",
 }
 _SHARED_TERMS = {
@@ -46,7 +48,8 @@ _SHARED_TERMS = {
     "Brier": "The mean squared error of the chances: 0 is perfect, and lower is better.",
 }
 _LATENESS_TERMS = {
-    "Error": "How far the expected finish lay from the true one, on average.",
+    "Error": "How far the expected finish lay from the true one, on average, for finished cases.",
+    "With open cases": "The same error over all cases, counting only the time up to the log's end.",
     "In range": "How often the finish fell within the 80% range. Near 80% is right.",
     "Precision": "Of the cases that raised an alert, the share that ran late.",
     "Recall": "Of the late cases, the share that was flagged.",
@@ -79,7 +82,7 @@ th:first-child, td:first-child { text-align: left }
 .warning { background: #fef3c7; padding: .5rem .8rem; border-radius: 6px }
 """
 _PERCENT = {i / 5: f"{i / 5:.0%}" for i in range(6)}
-_DRAWN = ("learned", "igsl", "elapsed", "boosting")  # more lines would hide each other
+_DRAWN = ("learned", "elapsed", "kaplan_meier", "boosting")  # more lines would hide each other
 _MARK = " (cbr)"
 _MIN_QUERIES = 20  # in a bin of the calibration; fewer would only draw noise
 
@@ -241,8 +244,9 @@ def _threshold_rows(result: AlertComparison, clock: Clock) -> TextTable:
 def _score_rows(methods: dict[str, Scores], ours: str, clock: Clock) -> TextTable:
     shown: dict[str, Callable[[float], str]] = dict.fromkeys(("auc", "brier"), "{:.3f}".format)
     if methods[ours].accuracy is None:
-        rows = [["method", "AUC", "Brier", "error", "in range"]]
-        shown |= {"mae_s": partial(_format_time, clock=clock), "coverage": _format_share}
+        rows = [["method", "AUC", "Brier", "error", "with open cases", "in range"]]
+        shown |= dict.fromkeys(("mae_s", "censored_mae_s"), partial(_format_time, clock=clock))
+        shown |= {"coverage": _format_share}
     else:
         rows = [["method", "AUC", "Brier", "accuracy"]]
         shown |= {"accuracy": _format_share}

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 from cbr.cases.cases import Cases
 from cbr.cases.deadlines import Deadline, check_deadlines
@@ -17,7 +18,7 @@ from cbr.cases.endings import has_finished
 from cbr.cases.inferred_ends import with_inferred_ends
 from cbr.cases.missing_tickets import ListedTickets, StoredCases, reconcile
 from cbr.cases.rule_checks import LogContents, check_rules
-from cbr.data.columns import to_datetime
+from cbr.data.columns import to_datetime, to_numpy
 from cbr.data.errors import InputError, Option
 from cbr.data.export import write_text
 from cbr.data.infer.mapping.ends import count_end_evidence
@@ -35,6 +36,7 @@ from cbr.measures.columns.hindsight import duration_concordance
 from cbr.measures.learned.encoder import LearnedEncoder
 from cbr.measures.measure import Encoder
 from cbr.measures.registry import LEARNED, MeasureChoice
+from cbr.service.bases import is_base, read_base
 from cbr.service.options import BacktestKeywords, LoadKeywords, split_options
 from cbr.service.settings_file import with_settings
 from cbr.service.verdict_table import parse_period_us
@@ -44,6 +46,7 @@ from cbr.sla.rules import ALL, Rules
 from cbr.training.boosting import MIN_CASES
 
 from .predictions import (
+    BacktestPlan,
     FoldPredictions,
     check_outlook,
     check_rivals,
@@ -78,6 +81,7 @@ def backtest(logs: Sequence[Any], keywords: BacktestKeywords) -> Backtest:
     within_us = parse_period_us(keywords["within"], "within")
     log, all_rules = read_history(logs, keywords)
     rules = all_rules.for_sla(keywords["sla"])
+    log = log.take(to_numpy(pc.sort_indices(log.ids)).astype(int))  # the draws go by position
     by = keywords["by"] and require_column(Option("by"), keywords["by"], log.attributes)
     deadline = Deadline.parse(rules, None)
     deadline.check_values(deadline.values(log), strict=True)
@@ -85,8 +89,7 @@ def backtest(logs: Sequence[Any], keywords: BacktestKeywords) -> Backtest:
     folds = _predict_folds(log, rules, choice, keywords)
     first, scores = folds[0], score_folds(folds, alert_at)
     pooled = first.split._replace(  # the first cutoff, with the test cases of all
-        test=Cases.concat([fold.split.test for fold in folds], rules),
-        unfinished=sum(fold.split.unfinished for fold in folds),
+        test=Cases.concat([fold.split.test for fold in folds], rules)
     )
     result = Backtest(
         **scores,
@@ -131,12 +134,13 @@ def _predict_folds(
     """Train and run all methods at each cutoff. The cutoffs share the queries evenly."""
     count, target, folds = keywords["rolling"], keywords["target"], []
     queries = -(-keywords["queries"] // count)
-    options = queries, dict(keywords["rivals"] or {}), keywords["backend"], choice
+    estimators = dict(keywords["rivals"] or {})
+    plan = BacktestPlan(queries, choice, estimators, keywords["all_methods"], keywords["backend"])
     for number, split in enumerate(make_splits(log, rules, count), 1):
         day = f"{to_datetime(split.cutoff_us):%Y-%m-%d}"
         _log.info("cutoff %s of %s, %s: training", number, count, day)
         folds.append(
-            predict_target(split, target, *options) if target else predict_lateness(split, *options)
+            predict_target(split, target, plan) if target else predict_lateness(split, plan)
         )
     return folds
 
@@ -172,28 +176,22 @@ def _warn(folds: list[FoldPredictions], pooled: Split, scores: dict[str, Scores]
 
 
 def _check_log(split: Split, trial: Trial) -> list[str]:
-    """Warn if the log has too few cases, or too many whose outcome is not known yet."""
-    history, test, doubts = split.known.precedents(), split.test, []
-    late = len(np.unique(trial.case[trial.late]))
-    on_time = len(np.unique(trial.case)) - late
+    """Warn if the log has too few cases, or lacks the open ones."""
+    history, doubts = split.known.precedents(), []
+    late = len(np.unique(trial.case[trial.scored & trial.late]))
+    on_time = len(np.unique(trial.case[trial.scored & ~trial.late]))
     if len(history) < MIN_CASES or min(late, on_time) < MIN_TEST_CASES:
         doubts.append(
             f"the log is too short for reliable scores: {len(history):,} cases to train on, and "
             f"{late:,} late and {on_time:,} on-time ones to test on; see the intervals"
         )
-    still_open, later = int((~split.known.finished).sum()), len(test) + split.unfinished
-    if still_open > len(split.known) / 4:
-        doubts.append(
-            f"too many cases are unfinished: {still_open:,} of {len(split.known):,} were "
-            "still open at the cutoff, so the history favours short ones"
-        )
-    end_us = np.full(len(test), test.log.time_us.max())
-    watched_us = test.clocks.read(end_us) - test.worked_us[test.first]
+    test = split.test
+    watched_us = test.clocks.read(np.full(len(test), split.end_us)) - test.worked_us[test.first]
     too_recent = int((watched_us < split.deadline.allowed_us(test)).sum())
-    if split.unfinished > later / 5 or too_recent > len(test) / 4:
+    if test.finished.all() and too_recent > len(test) / 4:
         doubts.append(
-            f"too many cases are unfinished: of {later:,} later cases, {split.unfinished:,} "
-            f"are still open and {too_recent:,} began too near the end of the log to run late"
+            f"the log has no unfinished cases: of {len(test):,} later cases, {too_recent:,} began "
+            "too near its end to run late, and the slow ones among them are missing"
         )
     return doubts
 
@@ -228,8 +226,19 @@ def _check_columns(split: Split, encoder: Encoder, scores: dict[str, Scores]) ->
 
 
 def read_history(logs: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[EventLog, Rules]:
-    """Read the logs into memory, with the events and the rules that a new base would have."""
+    """Read the logs into memory, with the events and the rules that a new base would have.
+
+    A case base gives its own events, and its rules with any changes.
+    """
     values = with_settings({**keywords, "sla": None}, LoadKeywords)  # here `sla` is only a name
+    if any(map(is_base, logs)):
+        if len(logs) > 1:
+            raise InputError("give a case base alone, or only logs")
+        log, stored = read_base(logs[0])
+        rules = stored.with_changes(split_options(values, stored)[1])
+        check_deadlines(rules.for_sla(keywords.get("sla")))
+        check_rules(rules, stored, LogContents.from_log(log, []))
+        return log, rules
     options, changes = split_options(values, Rules())
     check_deadlines(Rules().with_changes(changes).for_sla(keywords.get("sla")))
     listings, memory = list[TicketListing](), options.memory

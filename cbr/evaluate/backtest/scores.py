@@ -10,6 +10,7 @@ import numpy as np
 
 from cbr.cases.deadlines import delay_class
 from cbr.data.columns import Flags, Floats, Ints
+from cbr.data.infer.zones import SECOND
 from cbr.evaluate.metrics import (
     AlertComparison,
     CaseChecks,
@@ -36,7 +37,7 @@ class Scores:
     brier: float | None
     mae_s: float | None
     coverage: float | None
-    intervals: dict[str, list[float] | None]  # 95%, of the four above, by resampling cases
+    intervals: dict[str, list[float] | None]  # 95%, of the scores above and the last one
     confusion: dict[str, dict[str, int]]  # the true class, then the predicted one
     precision: float | None  # of the cases that raised an alert, the share that ran late
     recall: float | None  # of the late cases, the share that raised an alert in time
@@ -47,26 +48,36 @@ class Scores:
     queries: int = 0
     alerts: int = 0  # the cases behind `precision`
     late_cases: int = 0  # and behind `recall`
+    censored_mae_s: float | None = None  # unlike `mae_s`, it includes the cases that are still open
 
 
 def score_lateness(
     test: Trial, forecast: Estimates, watch: Trial, watched: Floats, alert_at: float
 ) -> Scores:
     """Score forecasts of lateness. `watched` holds the chance given at each moment of `watch`."""
-    p_late, late, undecided = forecast.p_late, test.late, test.undecided
-    outcomes = ForecastOutcomes(late, p_late, undecided, test.left_us, forecast.remaining_us)
+    p_late, late, scored, ended = forecast.p_late, test.late, test.scored, test.ended
+    of_ended_us = np.where(ended[:, None], forecast.remaining_us, np.nan)
+    outcomes = ForecastOutcomes(late, p_late, scored, test.left_us, of_ended_us)
+    # Both times are cut off where the log ends, so that open and finished cases count alike.
+    limit_us = np.where(ended, np.maximum(test.watched_us, test.left_us), test.left_us)
+    censored_s = np.abs(np.minimum(forecast.remaining_us[:, 0], limit_us) - test.left_us) / SECOND
+
+    def weighted_scores(weight: Floats) -> dict[str, Any]:
+        error_s = float(np.average(censored_s, weights=weight))
+        return outcomes.scores(weight) | {"censored_mae_s": error_s}
+
     true, predicted = (
-        delay_class(duration_us, test.deadline_us, test.cases.rules)
+        delay_class(duration_us, test.deadline_us, test.cases.rules)[ended]
         for duration_us in (test.duration_us, test.elapsed_us + forecast.remaining_us[:, 0])
     )
     band = np.minimum(BANDS - 1, BANDS * test.elapsed_us // test.deadline_us)
     return Scores(
-        **_bootstrap(outcomes.scores, test.case, RESAMPLES),
+        **_bootstrap(weighted_scores, test.case, RESAMPLES),
         confusion=_count_confusion(true, predicted, {name: i for i, name in enumerate(CLASSES)}),
         **_score_watched(watch, watched >= alert_at),
         queries=len(test),
         calibration=outcomes.calibration(),
-        earliness=[_band_auc(late, p_late, undecided & (band == b)) for b in range(BANDS)],
+        earliness=[_band_auc(late, p_late, scored & (band == b)) for b in range(BANDS)],
     )
 
 

@@ -54,6 +54,11 @@ def sample_finished(history: SqliteHistory, count: int) -> EventLog:
     return kept
 
 
+def cut_short(cases: Cases) -> EventLog:
+    """Return finished cases as they stood after some event in their middle."""
+    return cases.log.filter(np.arange(len(cases.log.case)) <= _choose_cuts(cases)[cases.log.case])
+
+
 def share_right(predicted: Classes, cases: Cases, deadline: Deadline) -> float | None:
     """Return the share of the cases whose predicted class is right."""
     return _share(predicted, _collect_facts(cases, deadline).label)
@@ -70,10 +75,7 @@ def measure_accuracy(history: SqliteHistory, log: EventLog, unseen: bool) -> lis
     queries = _collect_facts(whole, deadline)
     parts = (_collect_facts(cases, deadline) for cases in _iter_finished(history))
     past = _CaseFacts(*map(np.concatenate, zip(*parts, strict=True)))
-    rows = np.arange(len(whole.log.case))
-    open_cases = Cases.running(
-        whole.log.filter(rows <= _choose_cuts(whole)[whole.log.case]), history.rules
-    )
+    open_cases = Cases.running(cut_short(whole), history.rules)
 
     def row(cases: Cases, measure: Measure, time: str, truth: str) -> dict[str, Any]:
         right, chosen = getattr(queries, truth), MeasureChoice(measure.name)

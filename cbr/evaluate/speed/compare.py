@@ -15,8 +15,10 @@ from math import ceil, floor, log10
 from pathlib import Path
 from typing import Any, cast
 
+from cbr.cases.cases import Cases
 from cbr.data.errors import InputError, Option
 from cbr.data.files import temporary_folder
+from cbr.data.log import EventLog
 from cbr.data.reading.read import read_log
 from cbr.data.samples import retail
 from cbr.db.snapshot import open_snapshot
@@ -28,16 +30,19 @@ from cbr.retain.history import SqliteHistory
 from cbr.retrieve.cache import Cache
 from cbr.service import bases
 from cbr.service.samples import generate
+from cbr.sla.clock import now_us
 
-from .accuracy import measure_accuracy, sample_finished
+from .accuracy import cut_short, measure_accuracy, sample_finished
 from .timed_run import Job
 
 SIZES = (20, 1000, 10_000, 100_000, 1_000_000)
 FILES = 16
 MAX_QUERIES = 10_000
+MAX_RUNNING = 2_000_000
 ONE_THREAD = "one-thread"  # the search of `cpu`, which skips tiles, on a single thread
 _ONE_CORE = dict.fromkeys(("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "LOKY_MAX_CPU_COUNT"), "1")
 _NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}  # otherwise a load might build its index on the GPU
+_DIGESTS = "verdicts", "running_verdicts"
 _log = logging.getLogger("cbr")
 
 
@@ -73,16 +78,20 @@ def evaluate(
     spark: str | None = None,
     logs: Sequence[str] = (),
     options: Mapping[str, Any] | None = None,
+    running: int | None = None,
 ) -> Iterator[Evaluation]:
     """Yield the results so far after each run, on `logs` or else on orders of these sizes.
 
     Serial always runs. So does the named backend, or with `auto` each one that is available.
+    The runs on one core forecast no more of the `running` cases than there are `queries`.
     """
     require_backend(backend)
     if not sizes or min(sizes) < 1:
         raise InputError("each of ", Option("sizes"), " must be at least 1")
     if not 1 <= queries <= MAX_QUERIES:
         raise InputError(Option("queries"), f" must be from 1 to {MAX_QUERIES:,}")
+    if running is not None and not 1 <= running <= MAX_RUNNING:
+        raise InputError(Option("running"), f" must be from 1 to {MAX_RUNNING:,}")
     if "-" in logs:
         raise InputError("each run reads the log again, so name a file, not standard input")
     names: list[str] = ["serial", "cpu" if backend == "auto" else backend]
@@ -95,9 +104,11 @@ def evaluate(
     for size in [0] if logs else sorted(set(sizes)):
         with temporary_folder() as folder:
             if logs:
-                job, size = _prepare_log(folder, logs, dict(options or {}), queries)
+                job, size = _prepare_log(
+                    folder, logs, dict(options or {}), queries, running or queries
+                )
             else:
-                job = _prepare_orders(folder, size, queries)
+                job = _prepare_orders(folder, size, queries, running or queries)
             _log.info("%s cases", f"{size:,}")
             runs: list[dict[str, Any]] = []
             earlier, result = result.runs, replace(result, queries=len(job.queries))
@@ -114,29 +125,36 @@ def evaluate(
             yield (result := replace(result, accuracy=result.accuracy + rows))
 
 
-def _prepare_orders(folder: Path, size: int, queries: int) -> Job:
+def _prepare_orders(folder: Path, size: int, queries: int, running: int) -> Job:
     generate(folder / "history", size, files=min(size, FILES))
     query_log = read_log(generate(folder / "queries.csv", queries, seed=1), quiet=True)
     rules = {"end": retail.END, "label": retail.LABEL}
-    return Job([str(folder / "history")], rules, query_log, str(folder / "base.db"), "auto")
+    open_log = EventLog.concat(list(retail.generate_orders(0, running, seed=2)))
+    return Job(
+        [str(folder / "history")], rules, query_log, open_log, str(folder / "base.db"), "auto"
+    )
 
 
 def _prepare_log(
-    folder: Path, logs: Sequence[str], options: dict[str, Any], queries: int
+    folder: Path, logs: Sequence[str], options: dict[str, Any], queries: int, running: int
 ) -> tuple[Job, int]:
     base = folder / "base.db"
     counts = bases.load(base, logs, options)
     with open_snapshot(base) as snapshot:
-        query_log = sample_finished(SqliteHistory(snapshot, Cache(None)), queries)
+        history = SqliteHistory(snapshot, Cache(None))
+        query_log = sample_finished(history, queries)
+        open_log = cut_short(Cases.at(sample_finished(history, running), history.rules, now_us()))
     if len(query_log) < 2 <= queries or not len(query_log):
         raise InputError("the log has too few finished cases to leave one out: see ", Option("end"))
-    return Job(logs, options, query_log, str(base), "auto"), counts.cases
+    return Job(logs, options, query_log, open_log, str(base), "auto"), counts.cases
 
 
 def _prepare_run(name: str, job: Job, spark: str | None) -> Job:
     """Return the job for one backend, and delete the base of the run before."""
     if name == "spark":
         return job._replace(spark=spark)
+    if name in ("serial", ONE_THREAD):
+        job = job._replace(running=job.running.slice(0, min(len(job.queries), len(job.running))))
     Cache(Path(job.base)).clear()
     Path(job.base).unlink(missing_ok=True)
     return job._replace(backend=cast(Backend, "cpu" if name == ONE_THREAD else name))
@@ -152,7 +170,9 @@ def _add_speedups(runs: list[dict[str, Any]]) -> list[dict[str, Any]]:
     serial, compared = runs[0], []
     alone = next((run for run in runs if run["backend"] == ONE_THREAD), None)
     for run in map(dict, runs):
-        run["matches_serial"] = run.pop("verdicts") == serial["verdicts"]
+        run["matches_serial"] = [run.pop(key) for key in _DIGESTS] == [
+            serial[key] for key in _DIGESTS
+        ]
         for ratio, stage in (("speedup", "total_s"), ("retrieve_speedup", "retrieve_s")):
             run[ratio] = serial[stage] / run[stage]
             run[f"parallel_{ratio}"] = alone and alone[stage] / run[stage]

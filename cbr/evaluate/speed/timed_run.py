@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 
 from cbr.cases.cases import Cases
 from cbr.cases.precedents import Precedents
+from cbr.data.columns import combine_chunks, is_in, to_arrow
 from cbr.data.log import EventLog
 from cbr.data.parallel import exit_with_parent
 from cbr.db.snapshot import open_snapshot
@@ -45,6 +46,7 @@ class Job(NamedTuple):
     history: Sequence[str]
     options: dict[str, Any]  # how to read the history, and its rules
     queries: EventLog  # finished cases
+    running: EventLog  # open ones, for the default measure
     base: str
     backend: Backend
     spark: str | None = None
@@ -58,13 +60,16 @@ def run(job: Job) -> dict[str, Any]:
             load_s, _ = _timed(history.default_deadline_us)
             figures = _time_queries(history, job._replace(backend="auto"))
             memory = sum(map(_peak_mb, ["self", *_list_children()]))
+            figures |= _time_running(history, job._replace(backend="auto"))
         return figures | {"load_s": start_s + load_s, "peak_memory_mb": memory}
     base = Path(job.base)
     start_s, _ = _timed(lambda: start_gpu_if_worthwhile(job.backend, 0, 0))
     load_s, _ = _timed(lambda: bases.load(base, job.history, job.options))
     with open_snapshot(base) as snapshot:
-        figures = _time_queries(SqliteHistory(snapshot, Cache(base)), job)
-    return figures | {"load_s": start_s + load_s, "peak_memory_mb": _peak_mb("self")}
+        stored = SqliteHistory(snapshot, Cache(base))
+        figures = _time_queries(stored, job) | {"peak_memory_mb": _peak_mb("self")}
+        figures |= _time_running(stored, job)
+    return figures | {"load_s": start_s + load_s}
 
 
 def _time_queries(history: History, job: Job) -> dict[str, Any]:
@@ -83,8 +88,23 @@ def _time_queries(history: History, job: Job) -> dict[str, Any]:
     verdicts = tabulate(result, {}).to_pylist(), result.precedents.on_host().distance.tolist()
     return figures | {
         "accuracy": share_right(result.outcome.delay, batch.cases, batch.deadline),
-        "verdicts": hashlib.sha256(repr(verdicts).encode()).hexdigest(),
+        "verdicts": _digest(verdicts),
     }
+
+
+def _time_running(history: History, job: Job) -> dict[str, Any]:
+    """Time the default forecast for the running cases. The first ones are compared with serial."""
+    chosen = choose_cases_of_one_sla(history, job.running, ScoringOptions(backend=job.backend))
+    train_s, _ = _timed(chosen.prepare_jobs)
+    (cold_s, _), (warm_s, scored) = (_timed(lambda: chosen.score(inner=False)) for _ in range(2))
+    compared = is_in(combine_chunks(scored.table["case"]), job.running.ids[: len(job.queries)])
+    figures = {"cases": len(chosen.cases), "train_s": train_s, "cold_s": cold_s, "warm_s": warm_s}
+    verdicts = scored.table.filter(to_arrow(compared)).to_pylist()
+    return {"running": figures, "running_verdicts": _digest(verdicts)}
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()
 
 
 class _TimedIndex:

@@ -148,7 +148,7 @@ def find_features(sample: Cases, left_out: Mapping[str, str] | None = None) -> C
 
 def barred_columns(sample: Cases) -> dict[str, str]:
     """Return the columns that are too weak or are hindsight, each with the reason."""
-    weak = weak_columns(sample.precedents(), sorted(sample.log.attributes))
+    weak = weak_columns(sample, sorted(sample.log.attributes))
     return weak | find_hindsight(sample, weak)
 
 
@@ -240,9 +240,9 @@ def _with_features(candidates: CandidateFeatures, features: list[Feature]) -> Ca
     return CandidateFeatures(candidates.vocabulary, candidates.features + features, left_out)
 
 
-def weak_columns(past: Cases, names: list[str]) -> dict[str, str]:
+def weak_columns(sample: Cases, names: list[str]) -> dict[str, str]:
     """Return the columns to drop. Texts, dates and columns in `use` are always kept."""
-    if len(names) <= MOST_COLUMNS or not len(past):
+    if len(names) <= MOST_COLUMNS or not len(past := sample.precedents()):
         return {}
     cases = past.take(np.arange(min(len(past), MOST_CASES)))
     log = cases.log

@@ -8,13 +8,16 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from cbr.cases.cases import Cases
 from cbr.cases.steps import is_completed
 from cbr.data.columns import Codes, Flags, Floats, Ints, find_positions, to_strings
 from cbr.data.infer.zones import DAY, MINUTE, SECOND
+from cbr.kernels.threads import map_in_threads
 from cbr.sla.rules import Rules
 
 from .prefixes import Feature, Vocabulary
@@ -65,16 +68,9 @@ class Queues:
         """Return how long after its last event a finished case can affect the figures."""
         return self.window_us * (STALE if rules.quiet_us else 1) + SECOND
 
-    def measure(
-        self, around: Cases, cases: Cases, rows: Ints, at_us: Ints, rate: float = 1
-    ) -> Floats:
-        """Return `FIGURES` for the queues that the cases are in, as [row, column, figure].
-
-        The first figure counts the cases of `around` that waited in the same queue at `at_us`. The
-        others are the queue's pace in taking up new cases, and in later steps. A pace is the mean
-        logarithm of the recent waits over the usual ones.
-        """
-        log, by_column = around.log, []
+    def observe(self, around: Cases, rate: float = 1) -> QueueHistory:
+        """Record how the queues of some cases changed. They are the share `rate` of all cases."""
+        log = around.log
         came_us, left_us = log.time_us, np.roll(log.time_us, -1)
         left_us[around.last] = np.where(around.finished, came_us[around.last], 2**62)
         # A case waits nowhere after an end. It may be reopened, but nobody knew that yet.
@@ -96,26 +92,56 @@ class Queues:
         gone_us = np.maximum(np.minimum(left_us, longest_us), came_us)
         ends = [(np.flatnonzero(waits), time_us[waits]) for time_us in (came_us, gone_us)]
         moves = [_sort_by_time(moved & kind, left_us) for kind in (is_new, ~is_new)]
-        for column in self.columns:
-            queue = log.latest_codes(column)
-            case_queue = np.append(
-                find_positions(cases.log.names(column), log.names(column)), np.int32(-1)
-            )
-            case_queue = case_queue[cases.log.latest_codes(column)[rows]]
-            now = _keys(case_queue, at_us)
-            asked = np.argsort(now)  # keys in order are found several times sooner
-            now, then = now[asked], _keys(case_queue, at_us - self.window_us)[asked]
-            came, gone = (np.sort(_keys(queue[at], t)).searchsorted(now) for at, t in ends)
-            figures = [(came - gone) / rate]
+
+        def record(column: str) -> _QueueRecord:
+            queue, paces = log.latest_codes(column), []
+            came, gone = (np.sort(_keys(queue[at], time_us)) for at, time_us in ends)
             for at, time_us in moves:
                 narrow = queue[at].astype(np.min_scalar_type(-1 - len(log.names(column))))
                 order = np.argsort(narrow, kind="stable")  # by radix, in a small type
-                keys = _keys(narrow, time_us)[order]
-                begin, end = keys.searchsorted(then), keys.searchsorted(now)
                 total = np.append(0, slowness[at[order]].cumsum())
+                paces.append((_keys(narrow, time_us)[order], total))
+            return _QueueRecord(column, log.names(column), came, gone, paces)
+
+        return QueueHistory(map_in_threads(record, self.columns), self.window_us, rate)
+
+
+class _QueueRecord(NamedTuple):
+    """The history of one column's queues, as sorted keys of a queue and a time."""
+
+    column: str
+    names: pa.StringArray
+    came: Ints
+    gone: Ints
+    paces: list[tuple[Ints, Ints]]  # for first and later steps: their ends, and a running total
+
+
+class QueueHistory(NamedTuple):
+    """When cases joined and left each queue, and how long they had waited."""
+
+    records: list[_QueueRecord]
+    window_us: int
+    rate: float
+
+    def measure(self, cases: Cases, rows: Ints, at_us: Ints) -> Floats:
+        """Return `FIGURES` for the queues that the cases are in, as [row, column, figure].
+
+        The first figure counts the cases that waited in the same queue at `at_us`. The others are
+        the queue's pace in taking up new cases, and in later steps. A pace is the mean logarithm of
+        the recent waits over the usual ones.
+        """
+        by_column = []
+        for column, names, came, gone, paces in self.records:
+            recode = np.append(find_positions(cases.log.names(column), names), np.int32(-1))
+            queue = recode[cases.log.latest_codes(column)[rows]]
+            # Keys in order are found several times sooner, and at one moment few are distinct.
+            now, first, place = np.unique(_keys(queue, at_us), True, True)
+            then = _keys(queue[first], at_us[first] - self.window_us)
+            figures = [(came.searchsorted(now) - gone.searchsorted(now)) / self.rate]
+            for keys, total in paces:
+                begin, end = keys.searchsorted(then), keys.searchsorted(now)
                 figures.append((total[end] - total[begin]) / 100 / (end - begin + PRIOR_MOVES))
-            by_column.append(np.empty((len(case_queue), len(figures))))
-            by_column[-1][asked] = np.column_stack(figures) * (case_queue[asked] >= 0)[:, None]
+            by_column.append(np.column_stack(figures)[place] * (queue >= 0)[:, None])
         return np.stack(by_column, axis=1)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 
@@ -27,9 +28,9 @@ LEAF = 20
 TOPIC_SHARE = 0.03  # so that precedents are about the same thing
 
 
-def train_learned(sample: Cases) -> LearnedEncoder:
-    """Train on the finished cases. Open ones only help to detect hindsight columns."""
-    return train_on_features(sample.precedents(), find_features(sample))
+def train_learned(sample: Cases, barred: Mapping[str, str] | None = None) -> LearnedEncoder:
+    """Train on the finished cases. Open ones only help to detect hindsight, unless `barred`."""
+    return train_on_features(sample.precedents(), find_features(sample, barred))
 
 
 def train_on_features(
