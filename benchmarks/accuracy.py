@@ -1,4 +1,4 @@
-"""`cbr backtest` with its defaults on several logs, each on a core: `learned` with boosting in
+"""`cbr backtest --all-methods` on several logs, each on a core: `learned` with boosting in
 brackets, and then `graph` with `igsl`.
 
 python benchmarks/accuracy.py LOG...
@@ -13,13 +13,15 @@ from joblib import Parallel, delayed
 import cbr
 
 KINDS = "at_events", "at_moments"
-MEASURES = "AUC", "Brier", "Error, days", "In range"
-DIGITS = 3, 3, 2, 2
+MEASURES = "AUC", "Brier", "Error, days", "With open cases", "In range"
+DIGITS = 3, 3, 1, 1, 2
+OTHERS = "kaplan_meier", "precedents", "trees", "boosting_plus"  # shown by their Brier scores
 
 
 def figures(scores):
     auc = np.nan if scores.auc is None else scores.auc
-    return np.array([auc, scores.brier, scores.mae_s / 86_400, scores.coverage])
+    errors = scores.mae_s / 86_400, scores.censored_mae_s / 86_400
+    return np.array([auc, scores.brier, *errors, scores.coverage], float)
 
 
 def pairs(row, ours, theirs):
@@ -35,7 +37,10 @@ def print_table(headers, rows):
 
 def with_mean(scores):
     """For each log and for their mean, each method's figures."""
-    rows = {log: {name: figures(one) for name, one in own.items()} for log, own in scores.items()}
+    rows = {
+        log: {name: figures(row) for name, row in methods.items()}
+        for log, methods in scores.items()
+    }
     names = next(iter(rows.values()))
     return rows | {"**mean**": {n: np.nanmean([r[n] for r in rows.values()], 0) for n in names}}
 
@@ -44,28 +49,26 @@ def report(scores):
     rows = {
         log: [
             *pairs(row, "learned", "boosting"),
-            f"{row['precedents'][0]:.3f}",
-            f"{row['boosting_plus'][0]:.3f}",
-            f"{row['elapsed'][1]:.3f}",
+            *(f"{row[name][1]:.3f}" for name in OTHERS),
         ]
         for log, row in with_mean(scores).items()
     }
-    print_table([*MEASURES, "`precedents` AUC", "`boosting_plus` AUC", "`elapsed` Brier"], rows)
-    ratios = [own["learned"].mae_s / own["boosting"].mae_s for own in scores.values()]
+    print_table([*MEASURES, *(f"`{name}`" for name in OTHERS)], rows)
+    ratios = [methods["learned"].mae_s / methods["boosting"].mae_s for methods in scores.values()]
     print(f"\nThe error over boosting's: {np.mean(ratios):.2f}, and at most {max(ratios):.2f}")
-    for log, own in scores.items():
-        if own["learned"].brier > own["elapsed"].brier:
-            bounds = own["elapsed"].intervals["brier"]
-            print(f"{log}: `elapsed` has the better Brier score, within {bounds}")
 
 
 if __name__ == "__main__":
-    results = Parallel(-1)(delayed(cbr.backtest)(log) for log in sys.argv[1:])
+    results = Parallel(-1)(delayed(cbr.backtest)(log, all_methods=True) for log in sys.argv[1:])
     logs = [Path(log).name.partition(".")[0] for log in sys.argv[1:]]
     graph = {}
     for kind in KINDS:
         print(f"\n{kind}")
-        report(scores := {log: getattr(one, kind) for log, one in zip(logs, results, strict=True)})
+        report(
+            scores := {
+                log: getattr(result, kind) for log, result in zip(logs, results, strict=True)
+            }
+        )
         for log, row in with_mean(scores).items():
             graph.setdefault(log, []).extend(pairs(row, "graph", "igsl")[:3])
     print_table(["At events: AUC", *MEASURES[1:3], "At moments: AUC", *MEASURES[1:3]], graph)

@@ -53,3 +53,9 @@ def load_twin(package: str, backend: str) -> ModuleType:
 def get_gpu_name() -> str:
     gpu = load_twin(__package__, "gpu")
     return "CUDA simulator" if gpu.SIMULATED else str(gpu.cuda.get_current_device().name)
+
+
+def get_gpu_bytes() -> int:
+    """Return the size of the GPU's memory."""
+    gpu = load_twin(__package__, "gpu")
+    return 1 << 30 if gpu.SIMULATED else int(gpu.cuda.current_context().get_memory_info().total)

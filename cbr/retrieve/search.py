@@ -16,7 +16,7 @@ from cbr.data.columns import Flags, Ints, to_strings
 from cbr.data.parallel import map_in_order
 from cbr.db.snapshot import CaseRevision
 from cbr.kernels.align import EditCosts, StepChains, find_nearest_chains
-from cbr.kernels.backends import Backend
+from cbr.kernels.backends import Backend, get_gpu_bytes
 from cbr.kernels.nearest import (
     NearestRows,
     QueryBatch,
@@ -57,8 +57,11 @@ class Index(Protocol):
     def search(self, queries: EncodedQueries, backend: Backend) -> tuple[Precedents, str]:
         """Return each query's nearest cases, and the name of the backend that found them."""
 
-    def expect_queries(self, count: int, backend: Backend) -> None:
-        """Prepare for so many queries, which will come in several searches."""
+    def expect_queries(self, count: int, backend: Backend) -> int:
+        """Prepare for so many queries, which will come in several searches.
+
+        If a GPU will take them, return the size of its memory in bytes, and otherwise 0.
+        """
 
 
 @dataclass(frozen=True)
@@ -104,8 +107,8 @@ class LocalIndex:
             precedents = precedents if processor is HOST else precedents.sent_to(processor)
         return precedents, backend_used
 
-    def expect_queries(self, count: int, backend: Backend) -> None:
-        start_gpu_if_worthwhile(backend, self._size, count)
+    def expect_queries(self, count: int, backend: Backend) -> int:
+        return get_gpu_bytes() if start_gpu_if_worthwhile(backend, self._size, count) else 0
 
     @property
     def _size(self) -> int:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,13 @@ import numpy as np
 from cbr.cases.cases import Cases
 from cbr.data.columns import Floats, Ints
 from cbr.kernels.vote import AnyArray, Processor
+from cbr.kernels.vote.features import KINDS, CasePaths, FeaturePlan, compute_features
 from cbr.kernels.vote.trees import TreeArrays, predict_survival
 from cbr.measures.features.prefixes import Feature, PrefixFeatures
 from cbr.measures.features.target_encoding import FeatureSet
 from cbr.sla.clock import since_midnight_us, since_monday_us
+
+MOMENT_FEATURES = 4  # that `with_moment_features` appends
 
 
 @dataclass(frozen=True)
@@ -29,11 +33,41 @@ class SurvivalTrees(FeatureSet):
 
     def predict(self, cases: Cases, idle_us: Ints, processor: Processor) -> AnyArray:
         """Return the chance that each case outlasts each horizon, as [case, horizon]."""
-        prefixes = PrefixFeatures(cases, self.vocabulary)
-        columns = [self.values(prefixes, j, cases.last) for j in range(len(self.features))]
-        offsets = horizon_offsets(self.features, columns, cases, cases.last, idle_us)
-        values = with_moment_features(columns, cases, cases.last, idle_us)
+        values, offsets = self.describe(cases, idle_us, processor)
         return predict_survival(processor, self._trees, values, offsets, self._horizons_us)
+
+    def describe(
+        self, cases: Cases, idle_us: Ints, processor: Processor
+    ) -> tuple[AnyArray, Floats]:
+        """Return what `with_moment_features` and `horizon_offsets` give at the last events.
+
+        A kernel computes the features of the path. Those of attributes and texts come from the
+        host, which looks them up for each distinct value.
+        """
+        prefixes, log, last = PrefixFeatures(cases, self.vocabulary), cases.log, cases.last
+        others = {
+            j: feature for j, feature in enumerate(self.features) if feature.kind not in KINDS
+        }
+        columns = [self.values(prefixes, j, last) for j in others]
+        paths = CasePaths(log.offsets, prefixes.step, log.codes("resource"), cases.reading_us)
+        given = with_moment_features(columns, cases, last, idle_us)
+        offsets = horizon_offsets(list(others.values()), columns, cases, last, idle_us)
+        return compute_features(processor, self._plan, paths, given), offsets
+
+    @cached_property
+    def _plan(self) -> FeaturePlan:
+        given, rows, effects = count(), [], list[float]()
+        for feature, table in zip(self.features, self.effects, strict=True):
+            if feature.kind not in KINDS:
+                rows.append((0, next(given)))
+            else:
+                rows.append((KINDS.index(feature.kind), len(effects) if table else feature.of or 0))
+                effects += [table[-1], *table[:-1]] if table else []
+        rows += [(0, next(given)) for _ in range(MOMENT_FEATURES)]
+        kind, argument = (np.array(column, np.int64) for column in zip(*rows, strict=True))
+        reference = np.array(sorted(self.vocabulary.reference), np.int64)
+        steps = max(1, len(self.vocabulary.steps))
+        return FeaturePlan(kind, argument, np.array(effects, np.float64), reference, steps)
 
     @cached_property
     def _trees(self) -> TreeArrays:

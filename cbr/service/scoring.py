@@ -27,7 +27,7 @@ from cbr.data.text import quote_all
 from cbr.db.snapshot import select_cases, without_cases
 from cbr.kernels.backends import Backend
 from cbr.kernels.events import split_cases
-from cbr.kernels.threads import map_in_threads
+from cbr.kernels.threads import count_threads, map_in_threads
 from cbr.kernels.vote import AnyArray
 from cbr.measures.features.bottlenecks import BEFORE_US
 from cbr.measures.graph import TOO_LONG, is_too_long
@@ -46,11 +46,12 @@ from .settings_file import apply_file_rules, read_file_rules
 from .verdict_table import ScoredCases, Selection, shown_columns, verdict_rows
 
 MAX_K = 10_000
-_MAX_PRECEDENTS = 2_000_000  # in one job
 # A large batch is cut into about `JOBS` jobs, so that threads can work on some while a GPU searches
 # for others. Each job costs some 20 ms of waiting for the interpreter lock, so none is very small.
 JOBS = 16
 JOB_CASES = (20_000, 65_536)
+JOB_PRECEDENTS = (2_000_000, 5_000_000)  # at most, on the CPU and on a GPU
+_PRECEDENT_BYTES = 300  # that a job needs on a GPU for each precedent, with trees and pauses
 _log = logging.getLogger("cbr")
 
 
@@ -136,8 +137,9 @@ class CasesToScore(NamedTuple):
 
         Jobs do not use the stores, except to rerank, so any thread may run them.
         """
-        size = min(max(-(-len(self.cases) // JOBS), JOB_CASES[0]), JOB_CASES[1])
-        batches = map_in_threads(self.options.measure.split_cases, _cut(self.cases, size))
+        is_mixed = self.cases.finished.any() and not self.cases.finished.all()
+        runs = _cut(self.cases, JOB_CASES[1]) if is_mixed else [self.cases]  # to split in parallel
+        batches = map_in_threads(self.options.measure.split_cases, runs)
         groups = [group for batch in batches for group in batch if len(group[1])] or batches[0][:1]
         k, backend = self.options.k, self.options.backend
         search = SearchOptions(k, backend, self._rerank if self.options.rerank else None)
@@ -148,11 +150,9 @@ class CasesToScore(NamedTuple):
             needs_survival = with_survival and measure.uses_trees and has_open
             model, index = self.stores.prepare(measure, needs_survival, backend)
             when = self._moment(model)
-            limit = _MAX_PRECEDENTS // (k or measure.k)
-            pieces = [piece for cases in chosen for piece in _cut(cases, limit)]
+            size = _choose_job_size(sum(map(len, chosen)), k or measure.k, index, backend)
+            pieces = [piece for cases in chosen for piece in _cut(cases, size)]
             jobs += [ForecastJob(model, index, piece, when, search) for piece in pieces]
-            if len(pieces) > 1:
-                index.expect_queries(sum(map(len, pieces)), backend)
         return jobs
 
     def score(self, inner: bool = True) -> ScoredCases:
@@ -328,6 +328,15 @@ def _cases_at(log: EventLog, rules: Rules, at_us: int) -> Cases:
         return Cases.concat(parts, rules)
     columns = zip(*(part.columns for part in parts), strict=True)
     return Cases(log, rules, *map(np.concatenate, columns))
+
+
+def _choose_job_size(count: int, k: int, index: Index, backend: Backend) -> int:
+    """Return the most cases in a job. A GPU gets few large jobs, as far as its memory allows."""
+    size = min(max(-(-count // JOBS), JOB_CASES[0]), JOB_CASES[1], JOB_PRECEDENTS[0] // k)
+    if count <= size or not (gpu_bytes := index.expect_queries(count, backend)):
+        return size
+    affordable = gpu_bytes // (2 * _PRECEDENT_BYTES * count_threads())
+    return max(size, min(JOB_CASES[1], min(affordable, JOB_PRECEDENTS[1]) // k))
 
 
 def _cut(cases: Cases, limit: int) -> list[Cases]:

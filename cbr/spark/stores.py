@@ -112,8 +112,8 @@ class SparkIndex(NamedTuple):
             shared.destroy()
         return precedents, f"spark ({', '.join(sorted(backends))})"
 
-    def expect_queries(self, count: int, backend: Backend) -> None:
-        """Do nothing, since each executor chooses its own backend."""
+    def expect_queries(self, count: int, backend: Backend) -> int:
+        return 0  # each executor chooses its own backend
 
 
 class SparkIndexes:

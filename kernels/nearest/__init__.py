@@ -180,13 +180,14 @@ def run_with_cpu_fallback(backend: Backend, work: Callable[[], T]) -> T:
         return work()
 
 
-def start_gpu_if_worthwhile(backend: Backend, rows: int, queries: int) -> None:
-    """Start the GPU if a batch of this size is worth its start-up time.
+def start_gpu_if_worthwhile(backend: Backend, rows: int, queries: int) -> bool:
+    """Start the GPU if a batch of this size is worth its start-up time, and return whether it is.
 
     A large batch arrives as many searches, none of which would start the GPU by itself.
     """
-    if choose_search_backend(backend, rows, queries) == "cuda":
+    if is_worthwhile := choose_search_backend(backend, rows, queries) == "cuda":
         load_twin(__name__, "cuda")
+    return is_worthwhile
 
 
 @contextmanager

@@ -5,9 +5,9 @@ become similarities, and then weights. Each precedent proposes a duration, and t
 proposals decide the query's class of delay and the quantiles of its duration.
 
 Most arrays have the shape [query, precedent], and a case of -1 marks an empty slot. `steps` has the
-arithmetic, which is compiled for both the CPU and the GPU, like that in `trees`, `blend` and
-`pauses`. Each function runs its step on the `Processor` that holds its arrays. Those of a large
-batch stay on the GPU, and only the results for each query are copied back.
+arithmetic, which is compiled for both the CPU and the GPU, like that in `features`, `trees`,
+`blend` and `pauses`. Each function runs its step on the `Processor` that holds its arrays. Those of
+a large batch stay on the GPU, and only the results for each query are copied back.
 """
 
 from __future__ import annotations
@@ -202,9 +202,9 @@ def compute_quantiles(values: AnyArray, weight: AnyArray, levels: Any, wanted: F
         return np.full(shape, np.nan)
     dtypes = np.float64, np.float64, np.bool_, np.float64
     inputs = map(processor.send, (values, weight, wanted, np.broadcast_to(levels, shape)), dtypes)
-    processor.run(
-        steps.compute_quantiles, len(wanted), *inputs, out := processor.empty(shape, np.float64)
-    )
+    scratch = tuple(processor.empty(values.shape, dtype) for dtype in (np.float64, np.int32))
+    out = processor.empty(shape, np.float64)
+    processor.run(steps.compute_quantiles, len(wanted), *inputs, scratch, out)
     return np.asarray(out)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from cbr.kernels.gpu import cached_kernel, cuda, device_function
 
-from . import blend, pauses, steps, trees
+from . import blend, features, pauses, steps, trees
 
 _clear_lists = device_function(steps.clear_lists.py_func)
 _extend_lists = device_function(steps.extend_lists.py_func)
@@ -19,6 +19,7 @@ _make_proposals = device_function(steps.make_proposals.py_func)
 _tally_votes = device_function(steps.tally_votes.py_func)
 _compute_quantiles = device_function(steps.compute_quantiles.py_func)
 _cite_precedents = device_function(steps.cite_precedents.py_func)
+_fill_features = device_function(features.fill_features.py_func)
 _walk_trees = device_function(trees.walk_trees.py_func)
 _blend_proposals = device_function(blend.blend_proposals.py_func)
 _add_pauses = device_function(pauses.add_pauses.py_func)
@@ -63,6 +64,11 @@ def compute_quantiles(arguments: Any) -> None:
 @cached_kernel
 def cite_precedents(arguments: Any) -> None:
     _cite_precedents(cuda.grid(1), cuda.gridsize(1), *arguments)
+
+
+@cached_kernel
+def fill_features(arguments: Any) -> None:
+    _fill_features(cuda.grid(1), cuda.gridsize(1), *arguments)
 
 
 @cached_kernel

@@ -7,7 +7,7 @@ proposals, and no product is added to anything: a GPU would fuse the two operati
 
 from __future__ import annotations
 
-from math import inf, isnan, nan
+from math import isnan, nan
 from typing import Any
 
 from cbr.kernels.compiling import compiled
@@ -141,30 +141,33 @@ def tally_votes(first: int, stride: int, proposals: Any, cases: Any, limits: Any
 
 @compiled
 def compute_quantiles(
-    first: int, stride: int, values: Any, weight: Any, wanted: Any, levels: Any, out: Any
-) -> None:
-    """Find each quantile by bisection, which is about as fast as sorting and needs no memory."""
+    first: int, stride: int, values: Any, weight: Any, wanted: Any, levels: Any, scratch: Any,
+    out: Any,
+) -> None:  # fmt: skip
+    """Sort each row into `scratch` by Shell's method, and add up its weights in that order."""
+    ordered, place = scratch
     for query in range(first, len(weight), stride):
-        total, smallest, largest = 0.0, inf, -inf
+        count, total = 0, 0.0
         for j in range(weight.shape[1] if wanted[query] else 0):
             if weight[query, j] > 0:
-                total += weight[query, j]
-                smallest, largest = min(smallest, values[query, j]), max(largest, values[query, j])
+                ordered[query, count], place[query, count] = values[query, j], j
+                count, total = count + 1, total + weight[query, j]
+        gap = count
+        while gap > 1:
+            gap = max(1, gap // 3)
+            for i in range(gap, count):
+                value, j, to = ordered[query, i], place[query, i], i
+                while to >= gap and ordered[query, to - gap] > value:
+                    ordered[query, to] = ordered[query, to - gap]
+                    place[query, to] = place[query, to - gap]
+                    to -= gap
+                ordered[query, to], place[query, to] = value, j
         for level in range(levels.shape[1]):
-            low, high = smallest, largest
-            while low < high:
-                middle = (low + high) / 2
-                middle = middle if middle < high else low
-                share, below, above = 0.0, low, high
-                for j in range(weight.shape[1]):
-                    value_weight, value = weight[query, j], values[query, j]
-                    within = (value_weight > 0) & (value <= middle)
-                    share += value_weight if within else 0.0
-                    below = max(below, value if within else low)
-                    above = min(above, value if (value_weight > 0) & (value > middle) else high)
-                enough = share + TIE >= levels[query, level] * total
-                low, high = (low, below) if enough else (above, high)
-            out[query, level] = low if total > 0 else nan
+            i, share, needed = -1, 0.0, levels[query, level] * total
+            while i + 1 < count and (i < 0 or share + TIE < needed):
+                i += 1
+                share += weight[query, place[query, i]]
+            out[query, level] = ordered[query, i] if count else nan
 
 
 @compiled(error_model="numpy")

@@ -33,7 +33,7 @@ class TreeArrays(NamedTuple):
 
 
 def predict_survival(
-    processor: Processor, trees: TreeArrays, values: Floats, offsets: Floats, horizons: Floats
+    processor: Processor, trees: TreeArrays, values: AnyArray, offsets: Floats, horizons: Floats
 ) -> AnyArray:
     """Return the chance of outlasting each horizon, as an array of [query, horizon].
 

@@ -1,13 +1,21 @@
-"""The trees, the blend and the pauses against their definitions, and the twins in every bit."""
+"""Features, trees, blend and pauses against their definitions, and the twins in every bit."""
 
 import numpy as np
 import pytest
+from making import table
 from twins import count_queries
 
+from cbr.cases.cases import Cases
+from cbr.data.reading.read import read_log
 from cbr.kernels.vote import HOST
 from cbr.kernels.vote.blend import PACE_FLOOR, BlendQueries, BlendSettings, CurveArrays, blend
+from cbr.kernels.vote.features import KINDS
 from cbr.kernels.vote.pauses import PauseQueries, compute_breach_lags, propose_pauses
 from cbr.kernels.vote.trees import AHEAD, LEAF, TreeArrays, predict_survival
+from cbr.measures.columns.candidates import find_basic_features
+from cbr.measures.features.prefixes import CATEGORIES, PrefixFeatures
+from cbr.reuse.trees import SurvivalTrees, with_moment_features
+from cbr.sla.rules import Rules
 
 K, HORIZONS = 9, np.array([0.0, 3, 10, 25, 60, 150, 400, 1000])
 
@@ -168,3 +176,29 @@ def test_proposals_borrow_the_precedents_pauses_in_turn(place, compares_states):
         else:
             assert np.array_equal(total, now * is_paused + then)
         assert not (present[i] + later[i] if is_dated else counted.round()).any()
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_the_features_at_the_last_event_are_those_of_training(place, seed):
+    rng, events = np.random.default_rng(seed), []
+    for case in range(count_queries(place)):
+        for hours in np.sort(rng.uniform(0, 200, rng.integers(1, 12))):
+            values = {"resource": rng.choice([None, *"xyz"]), "size": str(rng.integers(9))}
+            events.append((f"c{case}", rng.choice(list("abcde")), hours, values))
+    rules = Rules().with_changes({"hours": "Mon-Fri 9-17", "pause": "b"})
+    cases = Cases.running(read_log([table(*events)]), rules)
+    known = cases.log.filter(cases.log.codes("activity") > 0)  # so that one step is unknown
+    vocabulary, features, _ = find_basic_features(Cases.running(known, rules), {})
+    effects = [
+        rng.random(vocabulary.size(f) + 1).tolist() if f.kind in CATEGORIES else None
+        for f in features
+    ]
+    trees, idle = (
+        SurvivalTrees(vocabulary, features, effects, [], []),
+        rng.integers(9, size=len(cases)),
+    )
+    assert {feature.kind for feature in features} > set(KINDS[1:])
+    values, _ = on_both(place, lambda processor: trees.describe(cases, idle, processor))
+    prefixes = PrefixFeatures(cases, vocabulary)
+    columns = [trees.values(prefixes, j, cases.last) for j in range(len(features))]
+    assert np.array_equal(values, with_moment_features(columns, cases, cases.last, idle))

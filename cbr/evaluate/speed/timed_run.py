@@ -118,8 +118,8 @@ class _TimedIndex:
         self.returned_s = time.perf_counter()
         return result
 
-    def expect_queries(self, count: int, backend: Backend) -> None:
-        self._index.expect_queries(count, backend)
+    def expect_queries(self, count: int, backend: Backend) -> int:
+        return self._index.expect_queries(count, backend)
 
 
 def _time_forecast(job: ForecastJob) -> dict[str, float]:
