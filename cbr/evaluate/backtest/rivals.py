@@ -18,6 +18,7 @@ from cbr.measures.columns.candidates import find_basic_features, find_features
 from cbr.measures.features.prefixes import CATEGORIES, PrefixFeatures
 from cbr.measures.features.queues import Queues
 from cbr.measures.features.values import MISSING
+from cbr.measures.measure import export_window_us
 from cbr.reuse.vote import LEVELS
 from cbr.sla.clock import since_monday_us
 from cbr.training.boosting import REPEATABLE, import_learners
@@ -38,6 +39,7 @@ TUNED = {
 }
 ROUNDS = 10, 100, 300  # the fewest, the number if no cases can be held out, and the most
 PATIENCE = 15  # rounds without a gain
+PRIOR_CASES = 300
 
 
 def train_elapsed(train: Trial) -> Method:
@@ -116,12 +118,27 @@ def _train_classifier(design: DesignMatrix, train: Trial) -> Callable[[NDArray[A
 
     held_out = rows & design.held_out
     platt = LogisticRegression().fit(score(trial_booster, design.x[held_out]), late[held_out])
-    return lambda x: platt.predict_proba(score(booster, x))[:, 1]
+    cases = len(np.unique(train.case[held_out]))
+    trust = cases / (cases + PRIOR_CASES)  # a calibration on few cases does more harm than good
+
+    def classify(x: NDArray[Any]) -> Floats:
+        calibrated = platt.predict_proba(score(booster, x))[:, 1]
+        return np.asarray(trust * calibrated + (1 - trust) * np.asarray(booster.predict(x)))
+
+    return classify
 
 
 def _answered(train: Trial) -> Flags:
-    """Flag the moments to learn lateness from. Early on, only finished cases may have answers."""
-    return train.scored if train.scored.any() else train.undecided & train.ended
+    """Flag the moments to learn lateness from.
+
+    Those before an export's window are left out, as they are for cbr. If the log is too young to
+    score enough of the others, all with a known answer count.
+    """
+    since_us = export_window_us(train.cases.precedents())
+    is_inside = train.cases.log.time_us[train.moments.rows] >= since_us
+    if len(np.unique(train.late[train.scored & is_inside])) > 1:
+        return train.scored & is_inside
+    return train.undecided & (train.ended | train.late) & is_inside
 
 
 def train_estimator(

@@ -16,8 +16,10 @@ from pathlib import Path
 from typing import Any, cast
 
 from cbr.cases.cases import Cases
+from cbr.data.columns import to_datetime
 from cbr.data.errors import InputError, Option
 from cbr.data.files import temporary_folder
+from cbr.data.infer.zones import SECOND
 from cbr.data.log import EventLog
 from cbr.data.reading.read import read_log
 from cbr.data.samples import retail
@@ -130,9 +132,10 @@ def _prepare_orders(folder: Path, size: int, queries: int, running: int) -> Job:
     query_log = read_log(generate(folder / "queries.csv", queries, seed=1), quiet=True)
     rules = {"end": retail.END, "label": retail.LABEL}
     open_log = EventLog.concat(list(retail.generate_orders(0, running, seed=2)))
-    return Job(
+    job = Job(
         [str(folder / "history")], rules, query_log, open_log, str(folder / "base.db"), "auto"
     )
+    return job._replace(running_at=to_datetime(retail.NOW_S * SECOND))
 
 
 def _prepare_log(

@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
@@ -35,6 +36,7 @@ from cbr.reuse.forecast import tabulate
 from cbr.service import bases
 from cbr.service.scoring import ForecastJob, ScoringOptions, choose_cases_of_one_sla
 from cbr.service.spark import open_history
+from cbr.sla.moments import LAST_EVENT
 from cbr.stores.protocols import History
 
 from .accuracy import share_right
@@ -50,6 +52,7 @@ class Job(NamedTuple):
     base: str
     backend: Backend
     spark: str | None = None
+    running_at: datetime | str = LAST_EVENT  # the default moment would vary with their number
 
 
 def run(job: Job) -> dict[str, Any]:
@@ -94,7 +97,8 @@ def _time_queries(history: History, job: Job) -> dict[str, Any]:
 
 def _time_running(history: History, job: Job) -> dict[str, Any]:
     """Time the default forecast for the running cases. The first ones are compared with serial."""
-    chosen = choose_cases_of_one_sla(history, job.running, ScoringOptions(backend=job.backend))
+    options = ScoringOptions(at=job.running_at, backend=job.backend)
+    chosen = choose_cases_of_one_sla(history, job.running, options)
     train_s, _ = _timed(chosen.prepare_jobs)
     (cold_s, _), (warm_s, scored) = (_timed(lambda: chosen.score(inner=False)) for _ in range(2))
     compared = is_in(combine_chunks(scored.table["case"]), job.running.ids[: len(job.queries)])
