@@ -55,6 +55,7 @@ class VoteBlend(NamedTuple):
 
     curve: float = 0.35
     trees: float = 0.6  # of the rest, if there are trees
+    middle: float = 0.5  # the quantile that is given as the time left
     low: float = 0.1  # the quantiles that bound the 80% range
     high: float = 0.9
 

@@ -36,7 +36,7 @@ class Proposals(NamedTuple):
     duration_us: AnyArray  # of the whole case, if it goes on as the precedent did
     label: AnyArray  # where it is not -1, this class is voted for instead
     pauses: FuturePauses | None = None
-    range_levels: tuple[float, ...] = LEVELS[1:]  # the quantiles that bound the range
+    levels: tuple[float, ...] = LEVELS  # the quantiles for the middle, and for the range
     finishing: Floats | None = None  # each case's chance of not outlasting all its precedents
 
 
@@ -58,13 +58,11 @@ def vote(progress: CaseProgress, measure: Measure, proposals: Proposals) -> Vote
         actual = delay_class(elapsed_us, deadline_us, cases.rules)[known]
         delay[known], p_late[known] = actual, actual > 0  # how a case turned out is no estimate
 
-    # Where many cases never finish, the median would be no time at all. The middle is then the
-    # median among those that do, unless that would contradict the class.
-    levels, least_us = np.tile([0.5, *proposals.range_levels], (len(delay), 1)), elapsed_us
-    if proposals.finishing is not None:
-        levels[:, 0] *= np.minimum(proposals.finishing / LIKELY_TO_FINISH, 1)
-        class_us = np.array([0, *cases.rules.limits])[np.maximum(delay, 0)] * deadline_us + SECOND
-        least_us = np.where((delay > 0) & (levels[:, 0] < 0.5), class_us, elapsed_us)
+    # A middle below the median is kept within the class, with which the median always agrees.
+    levels = np.tile(proposals.levels, (len(delay), 1))
+    levels[:, 0] *= finishing_share(proposals)
+    class_us = np.array([0, *cases.rules.limits])[np.maximum(delay, 0)] * deadline_us + SECOND
+    least_us = np.where((delay > 0) & (levels[:, 0] < 0.5), class_us, -np.inf)
 
     def ahead_us(duration_us: AnyArray) -> Floats:
         whole_us = compute_quantiles(duration_us, proposals.weight, levels, ~cases.finished)
@@ -77,6 +75,17 @@ def vote(progress: CaseProgress, measure: Measure, proposals: Proposals) -> Vote
     if proposals.pauses is not None:
         finish_in_us = ahead_us(proposals.pauses.whole_us)
     return VoteResult(delay, p_late, remaining_us, finish_in_us, votes)
+
+
+def finishing_share(proposals: Proposals) -> Floats:
+    """Return the share of each case's weight, from the quickest on, of which to take the middle.
+
+    Where many cases never finish, the median would be no time at all. So it is taken among those
+    that do.
+    """
+    if proposals.finishing is None:
+        return np.ones(len(proposals.weight))
+    return np.minimum(proposals.finishing / LIKELY_TO_FINISH, 1)
 
 
 def assign_states(

@@ -1,4 +1,4 @@
-"""Choose the shares of the vote and the bounds of the range, from forecasts at past cutoffs."""
+"""Choose the shares of the vote and the quantiles of the time left, from past forecasts."""
 
 from __future__ import annotations
 
@@ -11,9 +11,10 @@ import numpy as np
 
 from cbr.cases.precedents import Precedents
 from cbr.cases.progress import CaseProgress
-from cbr.data.columns import Floats, Ints
+from cbr.data.columns import Flags, Floats, Ints
 from cbr.kernels.vote.blend import PACE_FLOOR
 from cbr.reuse.survival import SurvivalModel, VoteBlend
+from cbr.reuse.vote import Proposals, finishing_share
 
 from .examples import Examples
 
@@ -23,6 +24,8 @@ CAUTION = 5  # the squared error, summed over cases, that moving a share by 1 mu
 PRIOR_CASES = 300  # for the bounds of the range
 ENOUGH_ENDED = 0.4  # with fewer of the tested cases, the range is widened
 MISSED = 0.1  # on each side of the range
+SURE = 2.0  # standard errors
+_MIDDLES = np.array([0.5, 0.45, 0.4, 0.35, 0.3])  # the usual one first
 _LEVELS = np.arange(3, 21) / 100
 
 
@@ -43,12 +46,22 @@ class CutoffForecast(NamedTuple):
     def moments(self) -> Examples:
         return self.examples.take(slice(None, None, len(self.case) // len(self.weight)))
 
-    def propose(self, model: SurvivalModel) -> tuple[Floats, Floats]:
-        """Return the times left that a variant of the model proposes, and their weights."""
-        proposals = model.propose(
-            self.progress, self.precedents, self.weight, np.zeros(len(self.weight))
-        )
-        return proposals.duration_us - self.progress.elapsed_us[:, None], proposals.weight
+    def propose(self, model: SurvivalModel) -> tuple[Floats, Proposals]:
+        """Return the proposals of a variant of the model, and before them their times left."""
+        no_queues = np.zeros(len(self.weight))
+        proposals = model.propose(self.progress, self.precedents, self.weight, no_queues)
+        return proposals.duration_us - self.progress.elapsed_us[:, None], proposals
+
+    def quantiles_us(self, blend: VoteBlend) -> Floats:
+        """Return the times left at `_MIDDLES`, `_LEVELS` and their mirrors, as [moment, level]."""
+        left_us, proposals = self.propose(replace(self.model, blend=blend))
+        order = np.argsort(left_us, axis=1, kind="stable")
+        passed = np.take_along_axis(proposals.weight, order, 1).cumsum(axis=1)
+        places = [
+            row.searchsorted(row[-1] * np.concatenate([_MIDDLES * share, _LEVELS, 1 - _LEVELS]))
+            for row, share in zip(passed, finishing_share(proposals), strict=True)
+        ]
+        return np.take_along_axis(left_us, np.take_along_axis(order, np.array(places), 1), 1)
 
     def chances_by_part(self) -> Floats:
         """Return [part, example] for the examples with a known answer.
@@ -66,7 +79,7 @@ class CutoffForecast(NamedTuple):
         )
         parts = [usual]
         for blend in (VoteBlend(0, 1), VoteBlend(0, 0)):
-            left_us, weight = self.propose(replace(steady, blend=blend))
+            left_us, (weight, *_) = self.propose(replace(steady, blend=blend))
             longer = [(weight * (left_us > time_us[:, None])).sum(axis=1) for time_us in ahead_us.T]
             parts.append(np.column_stack(longer) / weight.sum(axis=1, keepdims=True))
         return np.array([*parts, _odds(recent) / _odds(usual)]).reshape(4, -1)[:, seen]
@@ -104,19 +117,27 @@ class BlendTest:
             return round(float(error + CAUTION * away), 6)
 
         best = min((VoteBlend(*shares) for shares in product(CURVE_SHARES, TREE_SHARES)), key=cost)
-        return VoteBlend(best.curve, best.trees, *self._choose_range(best))
-
-    def _choose_range(self, blend: VoteBlend) -> tuple[float, float]:
-        """Return the quantiles beyond which a tenth of the observed ends fell."""
-        levels, bounds = np.append(_LEVELS, 1 - _LEVELS), []
-        for forecast in self._forecasts:
-            left_us, weight = forecast.propose(replace(forecast.model, blend=blend))
-            order = np.argsort(left_us, axis=1, kind="stable")
-            passed = np.take_along_axis(weight, order, 1).cumsum(axis=1)
-            places = np.array([row.searchsorted(levels * row[-1]) for row in passed])
-            bounds.append(np.take_along_axis(left_us, np.take_along_axis(order, places, 1), 1))
         moments = Examples.concat([forecast.moments for forecast in self._forecasts])
-        bound_us, true_us = np.vstack(bounds), moments.left_us[:, None]
+        times_us = np.vstack([forecast.quantiles_us(best) for forecast in self._forecasts])
+        middle_us, bound_us = np.split(times_us, [len(_MIDDLES)], axis=1)
+        levels = self._choose_middle(middle_us, moments), *self._choose_range(bound_us, moments)
+        return VoteBlend(best.curve, best.trees, *levels)
+
+    def _choose_middle(self, middle_us: Floats, moments: Examples) -> float:
+        """Return the quantile with the least time error, if it beats the median beyond chance."""
+        errors_us = censored_errors_us(
+            middle_us.T, moments.left_us, moments.ended, moments.watched_us
+        )
+        best = int(errors_us.sum(axis=1).argmin())
+        horizons = len(self._forecasts[0].case) // len(self._forecasts[0].weight)
+        case = np.concatenate([forecast.case[::horizons] for forecast in self._forecasts])
+        return float(
+            _MIDDLES[best * (standard_errors(errors_us[0] - errors_us[best], case) > SURE)]
+        )
+
+    def _choose_range(self, bound_us: Floats, moments: Examples) -> tuple[float, float]:
+        """Return the quantiles beyond which a tenth of the observed ends fell."""
+        levels, true_us = np.append(_LEVELS, 1 - _LEVELS), moments.left_us[:, None]
         ended, seen = moments.ended[:, None], bound_us <= moments.watched_us[:, None]
         missed = np.where(levels < 0.5, (true_us < bound_us) & ended, (true_us > bound_us) | ~ended)
         trust = seen.mean(axis=0) * (self.case.max(initial=0) + 1)
@@ -125,6 +146,23 @@ class BlendTest:
         low, high = _LEVELS[np.abs(share - MISSED).round(9).reshape(2, -1).argmin(axis=1)]
         reliability = min(max(float(ended.mean() / ENOUGH_ENDED) ** 2, 0.5), 1)
         return round(float(low) * reliability, 3), round(1 - float(high) * reliability, 3)
+
+
+def censored_errors_us(
+    forecast_us: Floats, left_us: Ints, ended: Flags, watched_us: Ints
+) -> Floats:
+    """Return the errors of times left, with both times cut off where the log ends.
+
+    So open and finished cases count alike, and the true median is still the best forecast.
+    """
+    limit_us = np.where(ended, np.maximum(watched_us, left_us), left_us)
+    return np.asarray(np.abs(np.minimum(forecast_us, limit_us) - left_us))
+
+
+def standard_errors(gains: Floats, unit: Ints) -> float:
+    """Return the sum of some gains in standard errors, counting each unit as one observation."""
+    spread = np.sqrt((np.bincount(unit, gains - gains.mean()) ** 2).sum())
+    return round(float(gains.sum() / max(spread, 1e-9)), 6)
 
 
 def with_odds(chance: Floats, factor: Floats) -> Floats:

@@ -20,6 +20,7 @@ from cbr.measures.measure import dormant_after_us
 from cbr.sla.clock import FOREVER
 
 LONGEST_IDLE = 2  # times the idle time of a dormant case; later moments are not drawn
+IDLE_SHARE = 0.5  # of the moments; the others are at events
 DEADLINE_SHARE = 0.75  # of the horizons; the others are remaining times
 FAVOUR = 3  # how much likelier the newest moment is to be drawn than the oldest
 
@@ -66,15 +67,15 @@ class ObservedCases:
         self._wait_us[cases.last] = np.minimum(idle_us, longest_us)
         self._durations_us = np.sort(past.duration_us)
 
-    def draw_examples(self, moments: int, horizons: int = 1, idle_share: float = 0.5) -> Examples:
+    def draw_examples(self, moments: int, horizons: int = 1) -> Examples:
         """Draw moments, and for each so many consecutive examples with different horizons.
 
-        `idle_share` of them are spread evenly over the time between events. The rest are at events.
+        Half of the moments are at events, and half are spread evenly over the time between events.
         """
         rng, states, cases = np.random.default_rng(0), self.states, self.cases
         favour = FAVOUR ** mid_rank(cases.log.time_us[states])
         wait_us = self._wait_us[states] * favour
-        waiting = round(idle_share * moments) if wait_us.any() else 0
+        waiting = round(IDLE_SHARE * moments) if wait_us.any() else 0
         rows = rng.choice(states, moments - waiting, p=favour / favour.sum())
         idle = rng.choice(states, waiting, p=wait_us / wait_us.sum()) if waiting else rows[:0]
         idle_us = np.append(np.zeros(len(rows)), rng.random(waiting) * self._wait_us[idle])

@@ -46,7 +46,7 @@ from .boosting import (
     import_learners,
     with_prior_weights,
 )
-from .calibration import BlendTest, CutoffForecast, with_odds
+from .calibration import SURE, BlendTest, CutoffForecast, standard_errors, with_odds
 from .curve import has_open_cases, train_curve
 from .examples import Examples, ObservedCases
 from .sample import Sample, at_equal_rates, favour_recent
@@ -59,14 +59,12 @@ LEAST_FINISHED = 15  # at a cutoff, and for trees
 LEAST_TESTED = 50  # cases, for queues; to overrule the usual groups takes twice as many
 LEAST_ENDED = 0.25  # with fewer, queues are only filling up, as at the start of an export
 MOMENTS, HORIZONS = 2000, 6
-IDLE_SHARE = 0.8  # of the moments that decide the shares, since most open cases are idle
 EXAMPLES, ROUNDS = 60_000, 150
 TRIAL_EXAMPLES, TRIAL_ROUNDS = 25_000, 60
 USUAL = frozenset({COURSE, MOMENT, TIME, COLUMNS, DATED, TEXT})
 STRETCHES = 12
 # Of the queue model. The trees have taken up some of its effect by chance, in their own examples.
 STRENGTHS = (1.25, 1.5, 1.75)
-SURE = 2.0  # standard errors
 
 
 class _TreeSettings(NamedTuple):
@@ -264,7 +262,7 @@ def _forecast(
     if not len(later.states):
         return None
     count = min(MOMENTS // len(CUTOFFS), 5 * len(later.states))
-    examples = later.draw_examples(count, HORIZONS, IDLE_SHARE)
+    examples = later.draw_examples(count, HORIZONS)
     if not examples.seen.any():
         return None
     moments, log = examples.take(slice(None, None, HORIZONS)), later.cases.log
@@ -283,6 +281,4 @@ def _brier(chances: Floats, outlasted: Flags) -> float:
 
 def _gain(new: Floats, old: Floats, outlasted: Flags, unit: Ints) -> float:
     """Return the gain in Brier score in standard errors, counting each unit as one observation."""
-    gain = (old - outlasted) ** 2 - (new - outlasted) ** 2
-    spread = np.sqrt((np.bincount(unit, gain - gain.mean()) ** 2).sum())
-    return round(float(gain.sum() / max(spread, 1e-9)), 6)
+    return standard_errors((old - outlasted) ** 2 - (new - outlasted) ** 2, unit)

@@ -20,6 +20,7 @@ from cbr.evaluate.metrics import (
     score_alerts,
 )
 from cbr.sla.rules import CLASSES
+from cbr.training.calibration import censored_errors_us
 
 from .protocol import Estimates, Trial
 
@@ -58,12 +59,12 @@ def score_lateness(
     p_late, late, scored, ended = forecast.p_late, test.late, test.scored, test.ended
     of_ended_us = np.where(ended[:, None], forecast.remaining_us, np.nan)
     outcomes = ForecastOutcomes(late, p_late, scored, test.left_us, of_ended_us)
-    # Both times are cut off where the log ends, so that open and finished cases count alike.
-    limit_us = np.where(ended, np.maximum(test.watched_us, test.left_us), test.left_us)
-    censored_s = np.abs(np.minimum(forecast.remaining_us[:, 0], limit_us) - test.left_us) / SECOND
+    errors_us = censored_errors_us(
+        forecast.remaining_us[:, 0], test.left_us, ended, test.watched_us
+    )
 
     def weighted_scores(weight: Floats) -> dict[str, Any]:
-        error_s = float(np.average(censored_s, weights=weight))
+        error_s = float(np.average(errors_us, weights=weight)) / SECOND
         return outcomes.scores(weight) | {"censored_mae_s": error_s}
 
     true, predicted = (
