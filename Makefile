@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Compiled kernels cannot be traced, and the other two are links to folders that are counted.
-SLIPCOVER := slipcover --source cbr,data,db --omit 'cbr/kernels/*,cbr/data/*,cbr/db/*' \
+# Kernels are compiled and Spark's functions pickled, so neither can be instrumented.
+# cbr/data and cbr/db are links to folders that are counted.
+SLIPCOVER := slipcover --source cbr,data,db --omit 'cbr/kernels/*,cbr/spark/*,cbr/data/*,cbr/db/*' \
 	--immediate --skip-covered --missing-width 50
 
 # Modules are compiled when first used, which is quicker than compiling all at the install.
@@ -29,5 +30,6 @@ $(BIN)/python:
 	touch $@
 
 .venv/.dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --no-compile --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev]'
 	touch $@

@@ -1,3 +1,5 @@
+import gc
+import shutil
 from collections import namedtuple
 from pathlib import Path
 
@@ -12,6 +14,7 @@ Ran = namedtuple("Ran", "status out err")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+gc.set_threshold(50_000)  # importing and compiling make millions of objects that stay
 
 
 def pytest_collection_modifyitems(items):
@@ -34,12 +37,21 @@ def base(tmp_path):
     return cbr.CaseBase(tmp_path / "base.db")
 
 
+@pytest.fixture(scope="session")
+def trained_desk(tmp_path_factory):
+    """The base that `desk` copies, with its models."""
+    base = cbr.CaseBase(tmp_path_factory.mktemp("desk") / "base.db")
+    base.load(table(*tickets(120)), end="close", deadline="20h")
+    base.info()
+    return base
+
+
 @pytest.fixture
-def desk(base, monkeypatch):
+def desk(base, trained_desk, monkeypatch):
     """120 finished tickets, due in 20 hours, for a monitor that folds its inbox at once."""
     monkeypatch.setattr("cbr.monitor.scheduler.COMPACT_AFTER_S", 0.1)
     monkeypatch.setattr("cbr.monitor.scheduler.MIN_REST_S", 0.1)
-    base.load(table(*tickets(120)), end="close", deadline="20h")
+    shutil.copytree(trained_desk.path.parent, base.path.parent, dirs_exist_ok=True)
     return base
 
 

@@ -41,8 +41,8 @@ def adapt(
     if survival and survival.curve:
         proposals = survival.propose(progress, precedents, weight, queue_shifts)
     elif measure.compares_states:
-        course = cases.duration_us, ~cases.finished, _UNLABELLED
-        proposals = Proposals(weight, *make_proposals(*found, *course))
+        so_far = cases.duration_us, ~cases.finished
+        proposals = Proposals(weight, *make_proposals(*found, *so_far, _UNLABELLED))
     else:  # a whole case proposes its own duration and label
         start = np.zeros(len(cases), np.int64), np.ones(len(cases), np.bool_)
         proposals = Proposals(weight, *make_proposals(*found, *start, precedents.finished.label))

@@ -60,6 +60,17 @@ def has_open_cases(sample: Cases) -> bool:
     return bool((~lives.ended).sum() > LEAST_OPEN * expected)
 
 
+def censored_share(sample: Cases) -> float:
+    """Return how much the finished cases leave out, from 0 to 1.
+
+    This is the share of the cases that are open. Each counts by how many of the finished ones it
+    has outlasted, since a case that has only just begun says nothing about durations.
+    """
+    lasted_us, ended, _ = Lifetimes.from_cases(sample, int(sample.log.time_us.max()))
+    outlasted = np.sort(lasted_us[ended]).searchsorted(lasted_us[~ended]) / ended.sum()
+    return round(float(outlasted.sum() / len(ended)), 2)
+
+
 def train_curve(sample: Cases) -> SurvivalCurve | None:
     """Estimate the curve for the whole history and for the recent past, if any case has ended."""
     past = sample.precedents()
@@ -73,7 +84,7 @@ def train_curve(sample: Cases) -> SurvivalCurve | None:
         entry_us = np.minimum(entry_us, lives.lasted_us)
 
     times_us, ends, at_risk = _count_ends(lives, entry_us, np.inf)
-    hazard = recent_hazard = ends / (at_risk + 0.5)  # so that the last case does not rule out more
+    hazard = recent_hazard = ends / (at_risk + 0.01)  # so that no age is impossible
     if is_complete:
         memory_us = max(float(np.quantile(lives.watched_us, RECENT_SHARE)), SECOND)
         _, ends, at_risk = _count_ends(lives, entry_us, memory_us)

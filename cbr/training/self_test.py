@@ -47,7 +47,7 @@ from .boosting import (
     with_prior_weights,
 )
 from .calibration import SURE, BlendTest, CutoffForecast, standard_errors, with_odds
-from .curve import has_open_cases, train_curve
+from .curve import censored_share, has_open_cases, train_curve
 from .examples import Examples, ObservedCases
 from .sample import Sample, at_equal_rates, favour_recent
 
@@ -81,8 +81,7 @@ def train_survival(drawn: Sample) -> SurvivalModel:
     sample = favour_recent(world.cases)
     if not (curve := train_curve(world.cases)):
         return SurvivalModel()
-    # Without trees, the curve starts with the share of the cases that are not precedents.
-    usual = VoteBlend(curve=round(float((~world.cases.finished).mean()), 2))
+    usual = VoteBlend(curve=censored_share(world.cases))  # unless there are trees
     if np.count_nonzero(sample.precedents().duration_us) < LEAST_FINISHED:
         return SurvivalModel(curve, blend=usual)
     if has_trees := len(sample) >= MIN_CASES:

@@ -235,6 +235,7 @@ def _parse_block(dialect: CsvDialect, block: TextBlock) -> ParsedChunk:
                 part.table if part.table.schema == schema else part.table.cast(schema)
                 for part in parts
             ]
+            or [schema.empty_table()]  # the file has shrunk, which the reader reports afterwards
         ),
         partial(_concat_line_numbers, [part.numbers for part in parts]),
         guarded=True,

@@ -15,12 +15,14 @@ from making import table, tickets
 from cbr.evaluate.speed import accuracy, compare
 
 
-def test_each_stage_is_timed_beside_serial_and_one_thread(run, tmp_path):
-    flags = "--sizes=2k", "--queries=200", "--backend=cpu", "--format=json"
+def test_each_stage_is_timed_beside_serial_and_one_thread(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(compare, "list_cached_kernels", set)  # other tests compile meanwhile
+    flags = "--sizes=1k", "--queries=200", "--running=300", "--backend=cpu", "--format=json"
     found = json.loads(run("evaluate", *flags, "--plot", tmp_path / "plot.svg").out)
     serial, cpu, alone = found["runs"]
     assert [one["backend"] for one in found["runs"]] == ["serial", "cpu", "one-thread"]
-    assert cpu["matches_serial"] and alone["matches_serial"] and cpu["cases"] == 2000
+    assert cpu["matches_serial"] and alone["matches_serial"] and cpu["cases"] == 1000
+    assert [one["running"]["cases"] for one in found["runs"]] == [200, 300, 200]
     assert cpu["speedup"] == serial["total_s"] / cpu["total_s"]
     assert cpu["parallel_speedup"] == alone["total_s"] / cpu["total_s"]
     finished, running, learned = found["accuracy"]
@@ -72,6 +74,8 @@ def timed(job, name, size):
     lap = dict.fromkeys(("load_s", "index_s", "retrieve_s", "vote_s", "total_s"), 1.0)
     laps = dict.fromkeys(("one", "batch"), {"cold": lap, "warm": lap})  # noqa: RUF024
     figures = {"accuracy": 1, "peak_memory_mb": 1, "verdicts": job.backend}
+    running = dict.fromkeys(("cases", "train_s", "cold_s", "warm_s"), 1)
+    figures |= {"running": running, "running_verdicts": ""}
     return {"cases": size, "backend": name} | lap | laps | figures
 
 

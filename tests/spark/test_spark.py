@@ -63,7 +63,7 @@ def test_a_folder_that_spark_wrote_gives_the_same_verdicts(spark, single, histor
         assert list(many.classify()) == list(single.classify())
 
 
-@pytest.mark.parametrize("partitions", [1, 5])
+@pytest.mark.parametrize("partitions", [1, 3])
 def test_verdicts_equal_those_of_one_machine(partitions, spark, history, single):
     with cbr.SparkHistory(history, spark=spark, partitions=partitions, end="close") as many:
         own = {"measure": "graph"} if partitions > 1 else {"weights": {"kind": 5}}

@@ -81,7 +81,8 @@ def running(base, **options):
         thread.start()
         try:
             url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-            with httpx.Client(base_url=url, timeout=60, trust_env=False) as client:
+            # It is plain HTTP, and loading the certificates would only take time.
+            with httpx.Client(base_url=url, timeout=60, trust_env=False, verify=False) as client:
                 yield client
         finally:
             monitor.stop.set()

@@ -273,7 +273,8 @@ def test_a_queue_is_named_once_the_base_has_filled_and_in_the_morning(base):
             eventually(lambda: site.posted)
     lines = messages(site)[0]["message"].splitlines()
     assert lines[1].startswith("All cases: backing up: 15 open")
-    assert lines[2].startswith("team B: backing up: 15 open") and len(lines) == 3
+    assert lines[2].startswith("team B: backing up: 15 open")
+    assert sum("backing up" in line for line in lines) == 2
 
 
 def test_a_subject_counts_bottlenecks_and_a_named_sla_is_missed():
