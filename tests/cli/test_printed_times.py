@@ -30,7 +30,7 @@ def load_cases(base, start, lengths, **rules):
 def test_a_range_outside_the_year_of_the_moment_has_its_years(
     base, run, start, shortest, longest, zone, printed
 ):
-    lengths = [timedelta(shortest), timedelta(longest)] * 4
+    lengths = [timedelta(shortest), timedelta(longest)] * 6
     load_cases(base, datetime.fromisoformat(start), lengths, timezone=zone)
     for flags in ([], ["--explain", "open"], ["--at", "last-event"]):
         assert printed in run("classify", base.path, *flags).out
