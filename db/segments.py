@@ -40,7 +40,7 @@ from cbr.data.merge.snapshots import find_seen_us
 
 from . import file
 
-EVENTS = 16_000
+EVENTS = 16_000  # the size that a segment aims for
 _MAX_INT8_VALUES = 127  # the largest dictionary that gets one-byte codes
 _WRITE_OPTIONS = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
 _END_BYTES = 8  # the size of the marker that ends a stream

@@ -102,7 +102,7 @@ class Measure:
     """A way to compare cases. `registry` lists them.
 
     Attributes:
-        train: Trains the encoder on a sample of cases.
+        train: Trains the encoder on a sample of finished cases.
         from_data: Restores an encoder from its `to_data`.
         compares_states: Whether rows are the states that cases went through, which tell the time
             left. Otherwise they are whole cases, which tell their own duration and class.

@@ -34,9 +34,9 @@ HORIZONS = 64  # at events, and as many at idle moments
 REACH = 0.99  # of the horizons that were seen; beyond them the trees know nothing
 COURSE, MOMENT, TIME = "course", "moment", "time"  # groups of features that are always used
 COLUMNS = "columns"
-DATED = "dates"
+DATE_FEATURES = "dates"
 TEXT = "text"
-DATING = "columns that tell the date"
+START_DATE_PROXIES = "columns that tell the date"
 QUEUES = "queues"
 TOTAL_LEARNING_RATE = 12.0  # the rounds times the learning rate
 REPEATABLE = {
@@ -75,9 +75,9 @@ class TreeTrainer:
     """A sample as training examples, from which trees can be grown on any feature groups."""
 
     def __init__(
-        self, sample: Cases, candidates: CandidateFeatures, world: QueuePopulation, size: int
+        self, sample: Cases, candidates: CandidateFeatures, population: QueuePopulation, size: int
     ) -> None:
-        past, self._world = sample.precedents(), world
+        past, self._population = sample.precedents(), population
         self.vocabulary, self.features, _ = candidates
         observed = ObservedCases(sample, export_window_us(past))
         if len(observed.states) < MIN_CASES:  # as where one batch of cases began together
@@ -86,7 +86,7 @@ class TreeTrainer:
         overall, by_step = observed.ranks(prefixes.step * 0), observed.ranks(prefixes.step)
         targets = {f: overall if f.kind == "step" else by_step for f in self.features}
         self._effects = effects = TargetEncoder(prefixes, observed.states, targets)
-        rate = world.rate * min(1, len(sample) / len(world.cases))
+        rate = population.rate * min(1, len(sample) / len(population.cases))
         self._queues = Queues.from_cases(past, self.vocabulary, self.features, rate)
         self._history: QueueHistory | None = None
         drawn = observed.draw_examples(min(size, EXAMPLES_FOR_A_STATE * len(observed.states)))
@@ -101,7 +101,7 @@ class TreeTrainer:
         columns = [effects.out_of_fold(f, self.examples.rows) for f in self.features]
         self._features_matrix = self._values(self._cases, self.examples, columns)
         groups = [_group(sample, feature) for feature in self.features]
-        dated = [DATED for feature in self.features if feature.kind in ("until", "span")]
+        dated = [DATE_FEATURES for feature in self.features if feature.kind in ("until", "span")]
         self.groups = np.array([*groups, MOMENT, MOMENT, TIME, TIME, TIME, TIME, *dated])
         self._falling = 2 + len(dated)
 
@@ -120,7 +120,7 @@ class TreeTrainer:
     def measure_queues(self, cases: Cases, rows: Ints, at_us: Ints) -> Floats:
         """Measure the queues that these events' cases were in at the given times."""
         if self._history is None:
-            self._history = self._queues.observe(*self._world)
+            self._history = self._queues.observe(*self._population)
         return self._history.measure(cases, rows, at_us)
 
     def train_queue_model(self, model: Booster) -> QueueModel:
@@ -152,10 +152,10 @@ class TreeTrainer:
 def _group(sample: Cases, feature: Feature) -> str:
     """Return the group of features that a feature belongs to."""
     if feature.kind not in ("category", "number"):
-        return DATED if feature.kind in DATES else TEXT if feature.kind in TEXTS else COURSE
+        return DATE_FEATURES if feature.kind in DATES else TEXT if feature.kind in TEXTS else COURSE
     if any(match_column(name, [feature.of]) for name in sample.rules.use):
         return COURSE
-    return DATING if reveals_date(sample, feature.of) else COLUMNS
+    return START_DATE_PROXIES if reveals_date(sample, feature.of) else COLUMNS
 
 
 def import_learners() -> None:

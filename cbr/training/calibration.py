@@ -24,7 +24,7 @@ CAUTION = 5  # the squared error, summed over cases, that moving a share by 1 mu
 PRIOR_CASES = 300  # for the bounds of the range
 ENOUGH_ENDED = 0.4  # with fewer of the tested cases, the range is widened
 MISSED = 0.1  # on each side of the range
-SURE = 2.0  # standard errors
+MIN_STANDARD_ERRORS = 2.0  # by which a setting must beat its default
 _MIDDLES = np.array([0.5, 0.45, 0.4, 0.35, 0.3])  # the usual one first
 _LEVELS = np.arange(3, 21) / 100
 
@@ -132,7 +132,9 @@ class BlendTest:
         horizons = len(self._forecasts[0].case) // len(self._forecasts[0].weight)
         case = np.concatenate([forecast.case[::horizons] for forecast in self._forecasts])
         return float(
-            _MIDDLES[best * (standard_errors(errors_us[0] - errors_us[best], case) > SURE)]
+            _MIDDLES[
+                best * (standard_errors(errors_us[0] - errors_us[best], case) > MIN_STANDARD_ERRORS)
+            ]
         )
 
     def _choose_range(self, bound_us: Floats, moments: Examples) -> tuple[float, float]:

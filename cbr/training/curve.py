@@ -13,7 +13,8 @@ from cbr.measures.measure import export_window_us
 from cbr.reuse.survival import SurvivalCurve
 
 KNOTS = 128  # durations at which the curve is stored
-RECENT_SHARE = 0.15  # the past loses a factor of e in the time in which these cases began
+# A case's weight falls by a factor of e over the period in which this share of the cases began.
+RECENT_SHARE = 0.15
 RECENT_PRIOR = 20  # the usual hazard counts as so many recent cases
 LEAST_FOLLOWED = 0.05  # so that no precedent stands for more than twenty cases
 LEAST_OPEN = 0.2  # of the expected open cases; with fewer, the export has left them out
@@ -30,7 +31,7 @@ class Lifetimes(NamedTuple):
 
     @staticmethod
     def from_cases(cases: Cases, now_us: int) -> Lifetimes:
-        # That silence has ended a case shows only later.
+        # A case that ends by inactivity is known to have ended only after `quiet_us`.
         idle_us = np.maximum(cases.idle_us(now_us) - (cases.rules.quiet_us or 0), 0)
         watched_us = cases.clocks.read(np.full(len(cases), now_us)) - cases.worked_us[cases.first]
         return Lifetimes(
@@ -61,10 +62,9 @@ def has_open_cases(sample: Cases) -> bool:
 
 
 def censored_share(sample: Cases) -> float:
-    """Return how much the finished cases leave out, from 0 to 1.
+    """Return the share of open cases, each weighted by the share of finished ones it has outlasted.
 
-    This is the share of the cases that are open. Each counts by how many of the finished ones it
-    has outlasted, since a case that has only just begun says nothing about durations.
+    A case that has only just begun says nothing about durations.
     """
     lasted_us, ended, _ = Lifetimes.from_cases(sample, int(sample.log.time_us.max()))
     outlasted = np.sort(lasted_us[ended]).searchsorted(lasted_us[~ended]) / ended.sum()
@@ -77,6 +77,7 @@ def train_curve(sample: Cases) -> SurvivalCurve | None:
     if not len(past):
         return None
     lives = Lifetimes.from_cases(sample, int(sample.log.time_us.max()))
+    # `entry_us` is the age at which a case came under observation (left truncation).
     entry_us, is_complete = np.zeros(len(sample)), has_open_cases(sample)
     if is_complete:  # a case from before an export's window is in it only because it lasted
         since_us = np.maximum(export_window_us(past), sample.log.time_us[sample.first])
@@ -147,5 +148,6 @@ def _extend(lives: Lifetimes, entry_us: Floats, tail_us: float) -> tuple[Floats,
     ends = np.count_nonzero(lives.ended & (lives.lasted_us > start_us))
     rate = (ends + 0.5) / ((until - since).sum() + 0.5)
     ratios = TAIL_STEP ** np.arange(TAIL_KNOTS + 1)
-    falls = np.maximum(np.exp(-rate * np.diff(np.sqrt(ratios))), 0.5)  # so that none reaches 0
+    # Limit each step's fall to a half, so that the curve never reaches 0.
+    falls = np.maximum(np.exp(-rate * np.diff(np.sqrt(ratios))), 0.5)
     return tail_us * ratios[1:], np.cumprod(falls)

@@ -52,7 +52,7 @@ class ObservedCases:
     def __init__(self, sample: Cases, since_us: int, until_us: int = FOREVER) -> None:
         past, newest_us = sample.precedents(), int(sample.log.time_us.max())
         self.cases = cases = sample
-        # That silence has ended a case shows only later.
+        # A case that ends by inactivity is known to have ended only after `quiet_us`.
         now_us = cases.clocks.read(np.full(len(cases), newest_us)) - (cases.rules.quiet_us or 0)
         idle_us, case = cases.idle_us(newest_us), cases.log.case
         self._watched_us = now_us[case] - cases.worked_us  # after each event

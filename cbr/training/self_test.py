@@ -34,11 +34,11 @@ from cbr.sla.clock import FOREVER
 from .boosting import (
     COLUMNS,
     COURSE,
-    DATED,
-    DATING,
+    DATE_FEATURES,
     MIN_CASES,
     MOMENT,
     QUEUES,
+    START_DATE_PROXIES,
     TEXT,
     TIME,
     QueuePopulation,
@@ -46,7 +46,7 @@ from .boosting import (
     import_learners,
     with_prior_weights,
 )
-from .calibration import SURE, BlendTest, CutoffForecast, standard_errors, with_odds
+from .calibration import MIN_STANDARD_ERRORS, BlendTest, CutoffForecast, standard_errors, with_odds
 from .curve import censored_share, has_open_cases, train_curve
 from .examples import Examples, ObservedCases
 from .sample import Sample, at_equal_rates, favour_recent
@@ -56,32 +56,32 @@ if TYPE_CHECKING:
 
 CUTOFFS = (0.5, 0.7, 0.85)  # the shares of the finished cases that had ended by each
 LEAST_FINISHED = 15  # at a cutoff, and for trees
-LEAST_TESTED = 50  # cases, for queues; to overrule the usual groups takes twice as many
+LEAST_TESTED = 50  # test cases to enable queues; changing the feature groups takes twice as many
 LEAST_ENDED = 0.25  # with fewer, queues are only filling up, as at the start of an export
-MOMENTS, HORIZONS = 2000, 6
+MOMENTS, HORIZONS = 2000, 6  # moments drawn for the test, and horizons for each moment
 EXAMPLES, ROUNDS = 60_000, 150
 TRIAL_EXAMPLES, TRIAL_ROUNDS = 25_000, 60
-USUAL = frozenset({COURSE, MOMENT, TIME, COLUMNS, DATED, TEXT})
-STRETCHES = 12
-# Of the queue model. The trees have taken up some of its effect by chance, in their own examples.
+DEFAULT_GROUPS = frozenset({COURSE, MOMENT, TIME, COLUMNS, DATE_FEATURES, TEXT})
+TEST_PERIODS = 12
+# Factors to try for the queue model's effect. They exceed 1 because the trees have absorbed some.
 STRENGTHS = (1.25, 1.5, 1.75)
 
 
 class _TreeSettings(NamedTuple):
     """What the self-test has chosen for the trees and the queues, or the defaults."""
 
-    groups: frozenset[str] = USUAL
+    groups: frozenset[str] = DEFAULT_GROUPS
     strength: float = 0  # of the queue model
     slowed_only: bool = False
 
 
 def train_survival(drawn: Sample) -> SurvivalModel:
     """Train the curve, and as far as the history allows, the trees and the queue model."""
-    world = QueuePopulation(*at_equal_rates(drawn))
-    sample = favour_recent(world.cases)
-    if not (curve := train_curve(world.cases)):
+    population = QueuePopulation(*at_equal_rates(drawn))
+    sample = favour_recent(population.cases)
+    if not (curve := train_curve(population.cases)):
         return SurvivalModel()
-    usual = VoteBlend(curve=censored_share(world.cases))  # unless there are trees
+    usual = VoteBlend(curve=censored_share(population.cases))  # unless there are trees
     if np.count_nonzero(sample.precedents().duration_us) < LEAST_FINISHED:
         return SurvivalModel(curve, blend=usual)
     if has_trees := len(sample) >= MIN_CASES:
@@ -90,12 +90,12 @@ def train_survival(drawn: Sample) -> SurvivalModel:
     candidates = find_features(sample, drawn.barred)
 
     def start_growing() -> _TreeGrower:
-        grower = _TreeGrower(sample, candidates, world, EXAMPLES, ROUNDS, has_trees)
-        grower.grow(USUAL)  # the test mostly keeps these groups
+        grower = _TreeGrower(sample, candidates, population, EXAMPLES, ROUNDS, has_trees)
+        grower.grow(DEFAULT_GROUPS)  # the test mostly keeps these groups
         return grower
 
     (chosen, test), grower = run_together(
-        lambda: _run_self_test(sample, candidates.left_out, world), start_growing
+        lambda: _run_self_test(sample, candidates.left_out, population), start_growing
     )
     model = SurvivalModel(curve, blend=test.best_blend(usual) if test else usual)
     used = {}
@@ -113,7 +113,7 @@ def train_survival(drawn: Sample) -> SurvivalModel:
         int(test.case.max()) + 1,
         _brier(blended, test.outlasted),
         _brier(by_curve, test.outlasted),
-        _gain(blended, by_curve, test.outlasted, test.case) > SURE,
+        _gain(blended, by_curve, test.outlasted, test.case) > MIN_STANDARD_ERRORS,
         model.trees_share,
         used | {QUEUES: bool(model.queues)},
         model.blend.curve,
@@ -131,12 +131,12 @@ class _TreeGrower:
         self,
         sample: Cases,
         candidates: CandidateFeatures,
-        world: QueuePopulation,
+        population: QueuePopulation,
         examples: int,
         rounds: int,
         wanted: bool,
     ) -> None:
-        trainer = TreeTrainer(sample, candidates, world, examples) if wanted else None
+        trainer = TreeTrainer(sample, candidates, population, examples) if wanted else None
         has_both_answers = trainer and len(np.unique(trainer.examples.outlasted)) > 1
         self.trainer, self._rounds = trainer if has_both_answers else None, rounds
         self.grow = cache(self._grow)
@@ -146,7 +146,7 @@ class _TreeGrower:
 
 
 def _run_self_test(
-    sample: Cases, left_out: dict[str, str], world: QueuePopulation
+    sample: Cases, left_out: dict[str, str], population: QueuePopulation
 ) -> tuple[_TreeSettings, BlendTest | None]:
     """Run the self-test at those cutoffs that have enough cases before and after them."""
     end_us = np.sort(sample.log.time_us[sample.last][sample.finished])
@@ -166,11 +166,11 @@ def _run_self_test(
     def get_grower(time_us: int) -> _TreeGrower:
         known, features = earlier[time_us], candidates(min(time_us, middle_us))
         wanted = min(len(sample), 2 * len(known)) >= MIN_CASES
-        return _TreeGrower(known, features, world, TRIAL_EXAMPLES, TRIAL_ROUNDS, wanted)
+        return _TreeGrower(known, features, population, TRIAL_EXAMPLES, TRIAL_ROUNDS, wanted)
 
     # The features' weights change slowly, so those of the first cutoff serve for all.
     chosen, encoder = run_together(
-        lambda: _choose_tree_settings(get_grower(middle_us), sample, middle_us, world),
+        lambda: _choose_tree_settings(get_grower(middle_us), sample, middle_us, population),
         lambda: train_on_features(
             first.precedents(), candidates(times_us[0]), with_contrasts=False
         ),
@@ -188,7 +188,7 @@ def _run_self_test(
 
 
 def _choose_tree_settings(
-    grower: _TreeGrower, sample: Cases, cutoff_us: int, world: QueuePopulation
+    grower: _TreeGrower, sample: Cases, cutoff_us: int, population: QueuePopulation
 ) -> _TreeSettings:
     """Choose the groups of features and the use of queues, by all that came after one cutoff."""
     if not (trainer := grower.trainer):
@@ -199,7 +199,7 @@ def _choose_tree_settings(
     drawn = observed.draw_examples(MOMENTS, HORIZONS)
     asked, moments = drawn.take(drawn.seen), drawn.take(slice(None, None, HORIZONS))
     case = np.unique(sample.log.case[asked.rows], return_inverse=True)[1]
-    if case.max(initial=0) < LEAST_TESTED or len(np.unique(asked.outlasted)) < 2:
+    if (tested := case.max(initial=-1) + 1) < LEAST_TESTED or len(np.unique(asked.outlasted)) < 2:
         return _TreeSettings()
     values = trainer.values(sample, asked)
 
@@ -209,22 +209,25 @@ def _choose_tree_settings(
         assert booster
         return np.asarray(booster.predict(values, num_threads=1))
 
-    groups = USUAL
-    doubted = _optional_groups(trainer) if case.max() >= 2 * LEAST_TESTED else []
-    map_in_threads(predict, [USUAL, *(USUAL ^ {group} for group in doubted[:1])])
+    groups = DEFAULT_GROUPS
+    doubted = _optional_groups(trainer) if tested >= 2 * LEAST_TESTED else []
+    map_in_threads(predict, [DEFAULT_GROUPS, *(DEFAULT_GROUPS ^ {group} for group in doubted[:1])])
     for group in doubted:
-        if _gain(predict(groups ^ {group}), predict(groups), asked.outlasted, case) > SURE:
+        if (
+            _gain(predict(groups ^ {group}), predict(groups), asked.outlasted, case)
+            > MIN_STANDARD_ERRORS
+        ):
             groups ^= {group}
     booster = grower.grow(groups)
-    if not booster or moments.ended.mean() < LEAST_ENDED or not has_open_cases(world.cases):
+    if not booster or moments.ended.mean() < LEAST_ENDED or not has_open_cases(population.cases):
         return _TreeSettings(groups)
 
-    # Cases in one queue fare alike, so a gain must hold for stretches of time too. A team that has
-    # only just slowed cannot show that, and it is one question, not many.
+    # The learned queue model must help across both cases and periods, since the cases in a queue
+    # are correlated. The fixed one need only help across cases: a recent slowdown has few periods.
     queued = trainer.measure_queues(sample, moments.rows, moments.at_us)
     learned = trainer.train_queue_model(booster)
-    stretch = (mid_rank(asked.at_us) * STRETCHES).astype(np.int64)
-    for queues, units in ((learned, (case, stretch)), (with_prior_weights(learned), (case,))):
+    period = (mid_rank(asked.at_us) * TEST_PERIODS).astype(np.int64)
+    for queues, units in ((learned, (case, period)), (with_prior_weights(learned), (case,))):
         shifts = queues.shifts(queued, sample, moments.rows, moments.idle_us).repeat(HORIZONS)
         if strength := _strength(predict(groups), shifts[drawn.seen], asked, units):
             return _TreeSettings(groups, strength, queues is not learned)
@@ -232,7 +235,11 @@ def _choose_tree_settings(
 
 
 def _optional_groups(trainer: TreeTrainer) -> list[str]:
-    return [group for group in (COLUMNS, TEXT, DATED, DATING) if group in trainer.groups]
+    return [
+        group
+        for group in (COLUMNS, TEXT, DATE_FEATURES, START_DATE_PROXIES)
+        if group in trainer.groups
+    ]
 
 
 def _strength(by_trees: Floats, shifts: Floats, asked: Examples, units: Sequence[Ints]) -> float:
@@ -241,7 +248,10 @@ def _strength(by_trees: Floats, shifts: Floats, asked: Examples, units: Sequence
     def shifted(strength: float) -> Floats:
         return with_odds(by_trees, np.exp(strength * shifts))
 
-    if min(_gain(shifted(1), by_trees, asked.outlasted, unit) for unit in units) < SURE:
+    if (
+        min(_gain(shifted(1), by_trees, asked.outlasted, unit) for unit in units)
+        < MIN_STANDARD_ERRORS
+    ):
         return 0.0
     return min(STRENGTHS, key=lambda strength: _brier(shifted(strength), asked.outlasted))
 

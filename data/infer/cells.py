@@ -152,7 +152,7 @@ def _render_column(column: pa.Array) -> pa.StringArray:
 
 
 def _render_numbers(column: pa.Array, number: type = float) -> pa.StringArray:
-    """Format numbers as their shortest exact text. Whole ones may be ids, and get no exponent."""
+    """Format numbers as their shortest exact text. Whole ones below 1e16 get no exponent."""
     written = column.cast(pa.string())
     is_special = pc.match_substring_regex(written, "[eEn]")
     if not is_special.true_count:

@@ -100,20 +100,29 @@ def blend_proposals(
     order: Any,
     out: Any,
 ) -> None:
-    """Do the work of `blend`. `order` is scratch space for each query's proposals by time."""
+    """Do the work of `blend`, as "The blend" in docs/method.md describes it.
+
+    A span lies between two horizons. `by_base` is the chance by the trees, or without trees by the
+    curve. It stands in wherever the precedents say nothing.
+
+    A GPU thread cannot allocate, so two arrays are reused. `weight` first holds the precedents'
+    weights, then the chance of outlasting each proposal, and finally each proposal's weight.
+    `order` holds the sorted precedents from the position `spans` on, and is overwritten from the
+    front with all proposals in the order of their times.
+    """
     case, remaining_us, nearness, durations_us = precedents
     so_far_us, idle_us, is_open, queue_odds = cases
     horizons_us, ages_us, usual, recent, followed = tables
     curve_share, trees_share, precedents_share, longest_us, least_weight = settings
     weight, duration_us, label, finishing = out
-    k, spans, reach = case.shape[1], len(horizons_us) + 1, by_trees.shape[1]
+    k, spans, tree_spans = case.shape[1], len(horizons_us) + 1, by_trees.shape[1]
 
-    def times(a: float, b: float) -> float:
+    def multiply(a: float, b: float) -> float:
         """Multiply and round down, so that a GPU cannot fuse the product with a later sum."""
         return int(a * b * _GRAIN) / _GRAIN
 
     def with_odds(chance: float, factor: float) -> float:
-        raised = times(chance, factor)
+        raised = multiply(chance, factor)
         return raised / (raised + (1 - chance)) if chance < 1 else 1.0
 
     def find_knot(age_us: float) -> int:
@@ -145,23 +154,28 @@ def blend_proposals(
 
         # Without trees, a precedent that took long also stands for those like it that have not
         # finished yet. With trees, that would add more noise than it removes.
-        count, total, last_us = 0, 0.0, age_us
+        count, total, slowest_us = 0, 0.0, age_us
         for j in range(k):
             if case[query, j] >= 0:
                 weight[query, j] = nearness[query, j]
-                if not reach:
+                if not tree_spans:
                     took_us = float(durations_us[case[query, j]])
                     weight[query, j] /= read(followed, find_knot(took_us), took_us)
                 duration_us[query, j] = so_far_us[query] + remaining_us[query, j]
                 order[query, spans + count] = j
                 total, count = total + weight[query, j], count + 1
-                last_us = max(last_us, duration_us[query, j])
-        last_us = last_us if count else max(longest_us, 2 * age_us)
-        start_us, last_span = 0.0, -1
+                slowest_us = max(slowest_us, duration_us[query, j])
+
+        # Propose the middle of each span, and find the last one up to the slowest precedent.
+        slowest_us = slowest_us if count else max(longest_us, 2 * age_us)
+        start_us, slowest_span = 0.0, -1
         for span in range(spans):
             end_us = horizons_us[span] if span < spans - 1 else 2 * start_us
             duration_us[query, k + span] = age_us + (start_us + end_us) / 2
-            start_us, last_span = end_us, last_span + (duration_us[query, k + span] <= last_us)
+            start_us, slowest_span = (
+                end_us,
+                slowest_span + (duration_us[query, k + span] <= slowest_us),
+            )
 
         # Sort the precedents by time, with Shell's method, which needs no further memory.
         gap = count
@@ -179,20 +193,22 @@ def blend_proposals(
         # are. Without trees, the curve does for the times that no finished case has reached.
         knot = find_knot(age_us - 1)
         usual_now, recent_now = read(usual, knot, age_us - 1), read(recent, knot, age_us - 1)
-        if reach:
-            trees_end = by_trees[query, reach - 1] / read_usual(age_us + horizons_us[reach - 1])
-            if last_span < reach:
-                beyond = by_trees[query, last_span] if last_span >= 0 else 1.0
+        if tree_spans:
+            trees_end = by_trees[query, tree_spans - 1] / read_usual(
+                age_us + horizons_us[tree_spans - 1]
+            )
+            if slowest_span < tree_spans:
+                beyond = by_trees[query, slowest_span] if slowest_span >= 0 else 1.0
             else:
-                beyond = times(trees_end, read_usual(last_us))
+                beyond = multiply(trees_end, read_usual(slowest_us))
         else:
-            trees_end, beyond = 0.0, read_usual(max(last_us, longest_us)) / usual_now
-        near_share = precedents_share * count / (count + 1)
-        other_share = trees_share + (precedents_share - near_share)
+            trees_end, beyond = 0.0, read_usual(max(slowest_us, longest_us)) / usual_now
+        used_share = precedents_share * count / (count + 1)
+        base_share = trees_share + (precedents_share - used_share)
 
         # Go through all proposals by time, and note the chance of outlasting each in `weight`.
-        span, taken, passed, chance, likely_us = 0, 0, 0.0, 1.0, -1.0
-        by_curve = by_other = pace = 1.0
+        span, taken, passed, chance, p90_us = 0, 0, 0.0, 1.0, -1.0
+        by_curve = by_base = recent_odds = 1.0
         for i in range(spans + count):
             j = k + span
             if taken < count:
@@ -202,43 +218,46 @@ def blend_proposals(
             if j < k:
                 passed, taken = passed + weight[query, j], taken + 1
             elif span == spans - 1:
-                by_curve = by_other = 0.0
-                duration_us[query, j] = max(duration_us[query, j], last_us)
+                by_curve = by_base = 0.0
+                duration_us[query, j] = max(duration_us[query, j], slowest_us)
             else:
                 until_us = age_us + horizons_us[span]
                 while knot + 2 < len(ages_us) and ages_us[knot + 1] <= until_us:
                     knot += 1
                 surviving = read(usual, knot, until_us)
                 by_curve, lately = surviving / usual_now, read(recent, knot, until_us) / recent_now
-                pace = (lately + PACE_FLOOR) * (1 + PACE_FLOOR - by_curve)
-                pace /= (by_curve + PACE_FLOOR) * (1 + PACE_FLOOR - lately)
-                if span < reach:
-                    by_other = by_trees[query, span]
+                recent_odds = (lately + PACE_FLOOR) * (1 + PACE_FLOOR - by_curve)
+                recent_odds /= (by_curve + PACE_FLOOR) * (1 + PACE_FLOOR - lately)
+                if span < tree_spans:
+                    by_base = by_trees[query, span]
                 else:
-                    by_other = times(trees_end, surviving) if reach else by_curve
+                    by_base = multiply(trees_end, surviving) if tree_spans else by_curve
                 span += 1
-            by_near = times(1 - beyond, 1 - passed / total) if count else 0.0
-            mixed = times(near_share, by_near + min(by_other, beyond))
-            mixed += times(other_share, by_other) + times(curve_share, by_curve)
-            chance = min(chance, with_odds(mixed, pace))
+            by_precedents = multiply(1 - beyond, 1 - passed / total) if count else 0.0
+            mixed = multiply(used_share, by_precedents + min(by_base, beyond))
+            mixed += multiply(base_share, by_base) + multiply(curve_share, by_curve)
+            chance = min(chance, with_odds(mixed, recent_odds))
             order[query, i], weight[query, j] = j, chance
-            if likely_us < 0 and chance <= 0.1:
-                likely_us = max(0.0, duration_us[query, j] - age_us)
+            if p90_us < 0 and chance <= 0.1:
+                p90_us = max(0.0, duration_us[query, j] - age_us)
 
-        # A queue slows a case down, but does not make it one that never ends.
-        unmoved = 1.0
+        # A queue slows a case down, but does not make it one that never ends. So it leaves
+        # alone the chance of the times far beyond the 90% quantile.
+        tail_chance = 1.0
         for i in range(spans + count if queue_odds[query] != 1 else 0):
-            if (duration_us[query, order[query, i]] - age_us) / STRETCH <= likely_us:
-                unmoved = weight[query, order[query, i]]
+            if (duration_us[query, order[query, i]] - age_us) / STRETCH <= p90_us:
+                tail_chance = weight[query, order[query, i]]
+
+        # Apply the queues, and turn the chances into weights.
         before, scale = 1.0, max(float(count), least_weight)
         finishing[query] = 0.0
         for i in range(spans + count):
             j = order[query, i]
             chance = weight[query, j]
-            if chance > unmoved:
-                within = with_odds((chance - unmoved) / (1 - unmoved), queue_odds[query])
-                chance = min(before, unmoved + times(1 - unmoved, within))
-            weight[query, j] = times(before - chance, scale)
+            if chance > tail_chance:
+                within = with_odds((chance - tail_chance) / (1 - tail_chance), queue_odds[query])
+                chance = min(before, tail_chance + multiply(1 - tail_chance, within))
+            weight[query, j] = multiply(before - chance, scale)
             before = chance
-            if duration_us[query, j] <= last_us:
+            if duration_us[query, j] <= slowest_us:
                 finishing[query] = 1 - chance

@@ -39,7 +39,8 @@ def predict_survival(
 
     Args:
         values: The features, as [column, query].
-        offsets: As [j, query]. A node whose column is `AHEAD - j` tests the horizon plus this.
+        offsets: For each feature that grows with the horizon, its value at the horizon 0, as
+            [j, query]. A node whose column is `AHEAD - j` tests the horizon plus this.
         horizons: In ascending order, so that such a node divides a range of them in two.
     """
     count, leaves = values.shape[1], int(np.diff(trees.roots, prepend=-1).max()) // 2 + 1

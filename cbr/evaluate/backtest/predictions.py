@@ -57,7 +57,7 @@ OUTLOOK_CASES = 1000  # at one moment; more are sampled
 
 @dataclass
 class Forecaster:
-    """A model and its index as of the cutoff. Only the queues move on."""
+    """A model and its index as of the cutoff. Queues are measured at each forecast's time."""
 
     model: Model
     index: Index

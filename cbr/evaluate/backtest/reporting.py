@@ -228,13 +228,21 @@ def _title_scores(result: BacktestResult) -> dict[str, dict[str, Scores]]:
 
 
 def _threshold_rows(result: AlertComparison, clock: Clock) -> TextTable:
-    rows = [["--alert-at", "late cases flagged", "false alarms", "alerts that were right", "lead"]]
+    rows = [
+        [
+            "--alert-at",
+            "late cases flagged",
+            "on-time cases flagged",
+            "alerts that were right",
+            "lead",
+        ]
+    ]
     for row in [*result.thresholds, result.timer]:
         marks = " in use" * (row is result.ours) + " suggested" * (row.alert_at == result.suggested)
         rows.append([
             "the simple rule" if row is result.timer else f"{row.alert_at:g}{marks}",
             _format_part(row.flagged, result.late),
-            f"{row.false_alarms:,}",
+            _format_part(row.false_alarms, result.on_time),
             _format_part(row.flagged, row.alerts),
             _format_time(row.lead_s, clock),
         ])  # fmt: skip

@@ -252,7 +252,7 @@ def _combine_options(
             before = {name: value for name, value in before.items() if name not in conflicting}
     if "milestone" in before:
         before["milestone"] = [name for name in before["milestone"] if match_column(name, names)]
-    for role in MAPPING_OPTIONS[3:6]:
+    for role in ("resource", "lifecycle", "start_time"):
         if names_column(before.get(role)) and not match_column(before[role], names):
             del before[role]
     return before | now
