@@ -72,7 +72,8 @@ class SqliteCases:
         return Cases.concat([stored, self.unindexed.ended_since(since_us)], self.rules)
 
     def active_since(self, since_us: int) -> Cases:
-        # Every forecast may need these, so those from finished segments are kept for a week.
+        # Every forecast may need these. The cached ones serve if they reach back to `since_us`, but
+        # at most a week further.
         since_us -= since_us % DAY
         name, key = storage_name("active", self.rules), self._finished_key
         held = self.cache.recall(name, key)  # a time, and the cases that finished since

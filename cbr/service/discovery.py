@@ -67,11 +67,11 @@ def discover(sources: Sequence[Any], keywords: DiscoverKeywords) -> Discovery:
     if spark is not None:
         if by or window:
             left_out = Option("by"), " and ", Option("window")
-            raise InputError(Option("spark"), " sums one footprint: leave out ", *left_out)
+            raise InputError(Option("spark"), " cannot compare groups: leave out ", *left_out)
         return discover_on(spark, sources, options, plan)
     log, stored_rules = _read_sources(sources, options, by == FILE)
     check_rules(rules, Rules(), LogContents.from_log(log, options.memory.milestones))
-    if rules.end and not rules.ticket_system:
+    if rules.end and not rules.ticket_system:  # then a ticket's latest status decides, as in a base
         system = options.memory.ticket_system or stored_rules.ticket_system
         rules = replace(rules, ticket_system=system)
     clock = rules.clock if rules.hours or rules.holidays else stored_rules.clock
@@ -83,9 +83,12 @@ def _read_sources(
 ) -> tuple[EventLog, Rules]:
     """Read logs, or one case base with its rules."""
     if any(map(is_base, sources)):
-        if len(sources) > 1 or by_file:
-            raise InputError("give a case base alone, and group it with ", Option("by"), " COLUMN")
-        return read_base(sources[0])
+        if len(sources) > 1:
+            raise InputError("give a case base alone, or only logs")
+        log, rules = read_base(sources[0])
+        if by_file and FILE not in log.attributes:
+            raise InputError(Option("by", FILE), " needs logs: a base does not record its files")
+        return log, rules
     if not by_file:
         return read_log(sources, options), Rules()
     names = list_source_names(sources, options)

@@ -1,6 +1,7 @@
 """The stores for cases and indexes on Spark. Each partition holds one part of the index.
 
-Only each part's nearest cases, the training sample and the open cases ever reach the driver.
+The driver receives only the training cases, the open ones, each part's nearest cases, and those
+that it asks for by id or by finishing time.
 """
 
 from __future__ import annotations
@@ -43,7 +44,10 @@ from .grouping import pack_log, unpack_log
 
 
 class SparkCases:
-    """A `CaseStore` at `at_us`. Its sample is as of `sample_us`, as a case base's would be."""
+    """A `CaseStore` at `at_us`. As in a case base, its sample is as of the newest event.
+
+    `sample_us` is that event's time, or `at_us` if that is earlier.
+    """
 
     def __init__(self, partitions: Partitions, rules: Rules, at_us: int, sample_us: int) -> None:
         self.partitions, self.rules = partitions, rules

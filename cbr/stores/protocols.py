@@ -45,7 +45,10 @@ class CaseStore(Protocol):
         """The open and finished cases that models are trained on."""
 
     def fingerprint(self, with_open_cases: bool) -> str:
-        """Return a text that changes whenever the sample may have, or its finished cases."""
+        """Return a key that changes whenever the sample may have changed.
+
+        Without `with_open_cases`, changes to the open cases may be ignored.
+        """
 
     def find(self, ids: pa.StringArray) -> Cases:
         """Return those of these cases that exist, in any order."""

@@ -47,13 +47,13 @@ class CutoffForecast(NamedTuple):
         return self.examples.take(slice(None, None, len(self.case) // len(self.weight)))
 
     def propose(self, model: SurvivalModel) -> tuple[Floats, Proposals]:
-        """Return the proposals of a variant of the model, and before them their times left."""
+        """Return each proposal's time left, and the proposals, under the given model."""
         no_queues = np.zeros(len(self.weight))
         proposals = model.propose(self.progress, self.precedents, self.weight, no_queues)
         return proposals.duration_us - self.progress.elapsed_us[:, None], proposals
 
     def quantiles_us(self, blend: VoteBlend) -> Floats:
-        """Return the times left at `_MIDDLES`, `_LEVELS` and their mirrors, as [moment, level]."""
+        """Return the times left as [moment, quantile], for `_MIDDLES`, `_LEVELS` and 1 minus those."""
         left_us, proposals = self.propose(replace(self.model, blend=blend))
         order = np.argsort(left_us, axis=1, kind="stable")
         passed = np.take_along_axis(proposals.weight, order, 1).cumsum(axis=1)
@@ -131,23 +131,25 @@ class BlendTest:
         best = int(errors_us.sum(axis=1).argmin())
         horizons = len(self._forecasts[0].case) // len(self._forecasts[0].weight)
         case = np.concatenate([forecast.case[::horizons] for forecast in self._forecasts])
-        return float(
-            _MIDDLES[
-                best * (standard_errors(errors_us[0] - errors_us[best], case) > MIN_STANDARD_ERRORS)
-            ]
-        )
+        z_score = clustered_z_score(errors_us[0] - errors_us[best], case)
+        return float(_MIDDLES[best if z_score > MIN_STANDARD_ERRORS else 0])
 
     def _choose_range(self, bound_us: Floats, moments: Examples) -> tuple[float, float]:
-        """Return the quantiles beyond which a tenth of the observed ends fell."""
+        """Return the quantiles beyond which a tenth of the observed ends fell.
+
+        Each quantile's miss rate is estimated, and shrunk towards its nominal rate. The one that
+        is closest to `MISSED` wins. If few of the tested cases ended, both tails are cut by up to
+        a half, which widens the range.
+        """
         levels, true_us = np.append(_LEVELS, 1 - _LEVELS), moments.left_us[:, None]
         ended, seen = moments.ended[:, None], bound_us <= moments.watched_us[:, None]
         missed = np.where(levels < 0.5, (true_us < bound_us) & ended, (true_us > bound_us) | ~ended)
-        trust = seen.mean(axis=0) * (self.case.max(initial=0) + 1)
-        share = (missed & seen).sum(axis=0) / np.maximum(seen.sum(axis=0), 1)
-        share = (trust * share + PRIOR_CASES * np.tile(_LEVELS, 2)) / (trust + PRIOR_CASES)
-        low, high = _LEVELS[np.abs(share - MISSED).round(9).reshape(2, -1).argmin(axis=1)]
-        reliability = min(max(float(ended.mean() / ENOUGH_ENDED) ** 2, 0.5), 1)
-        return round(float(low) * reliability, 3), round(1 - float(high) * reliability, 3)
+        cases = seen.mean(axis=0) * (self.case.max(initial=0) + 1)  # behind each estimate
+        rate = (missed & seen).sum(axis=0) / np.maximum(seen.sum(axis=0), 1)
+        rate = (cases * rate + PRIOR_CASES * np.tile(_LEVELS, 2)) / (cases + PRIOR_CASES)
+        low, high = _LEVELS[np.abs(rate - MISSED).round(9).reshape(2, -1).argmin(axis=1)]
+        tail_scale = min(max(float(ended.mean() / ENOUGH_ENDED) ** 2, 0.5), 1)
+        return round(float(low) * tail_scale, 3), round(1 - float(high) * tail_scale, 3)
 
 
 def censored_errors_us(
@@ -161,8 +163,8 @@ def censored_errors_us(
     return np.asarray(np.abs(np.minimum(forecast_us, limit_us) - left_us))
 
 
-def standard_errors(gains: Floats, unit: Ints) -> float:
-    """Return the sum of some gains in standard errors, counting each unit as one observation."""
+def clustered_z_score(gains: Floats, unit: Ints) -> float:
+    """Return the z-score of the total gain, counting each unit as one observation."""
     spread = np.sqrt((np.bincount(unit, gains - gains.mean()) ** 2).sum())
     return round(float(gains.sum() / max(spread, 1e-9)), 6)
 

@@ -46,7 +46,13 @@ from .boosting import (
     import_learners,
     with_prior_weights,
 )
-from .calibration import MIN_STANDARD_ERRORS, BlendTest, CutoffForecast, standard_errors, with_odds
+from .calibration import (
+    MIN_STANDARD_ERRORS,
+    BlendTest,
+    CutoffForecast,
+    clustered_z_score,
+    with_odds,
+)
 from .curve import censored_share, has_open_cases, train_curve
 from .examples import Examples, ObservedCases
 from .sample import Sample, at_equal_rates, favour_recent
@@ -290,4 +296,4 @@ def _brier(chances: Floats, outlasted: Flags) -> float:
 
 def _gain(new: Floats, old: Floats, outlasted: Flags, unit: Ints) -> float:
     """Return the gain in Brier score in standard errors, counting each unit as one observation."""
-    return standard_errors((old - outlasted) ** 2 - (new - outlasted) ** 2, unit)
+    return clustered_z_score((old - outlasted) ** 2 - (new - outlasted) ** 2, unit)

@@ -2,7 +2,8 @@
 
 The *pool* is the cases whose ids hash to at most a bound. Both the bound and the cutoff follow from
 the events alone, so equal histories give equal models, however they were loaded. The model changes
-only when the history has grown by a tenth, when four weeks have passed, or when the past changes.
+when the number of events has grown by a tenth or that of cases has doubled, when the events span
+another 28 days, when earlier events or the rules change, or when another hindsight column is found.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ from . import sample as sampling
 from .sample import ALL_HASHES, Sample, draw_sample
 
 GROWTH = 1.1  # of the number of events, from one cutoff to the next
-LONGEST_STEP_US = 28 * DAY
+PERIOD_US = 28 * DAY
 LEAST_FINISHED = 1 / 8  # of `POOL_CASES`; with fewer, the whole history is sampled instead
 
 
@@ -59,10 +60,13 @@ def draw_stable_sample(
     cases = draw_sample([Cases.at(pool, rules, _choose_cutoff_us(time_us))], rules)
     if cases.finished.sum() < LEAST_FINISHED * sampling.POOL_CASES:
         return None
-    finished = Cases.at(pool.take(_smallest_hashes(pool, 2 * MOST_CASES)), rules, at_us)
-    present = finished.precedents(), still_open.take(_smallest_hashes(still_open.log, MOST_CASES))
+    current = Cases.at(pool.take(_smallest_hashes(pool, 2 * MOST_CASES)), rules, at_us)
+    finished_and_open = (
+        current.precedents(),
+        still_open.take(_smallest_hashes(still_open.log, MOST_CASES)),
+    )
     barred = weak_columns(cases, sorted(cases.log.attributes))
-    barred |= find_hindsight(draw_sample(present, rules), barred)
+    barred |= find_hindsight(draw_sample(finished_and_open, rules), barred)
     return Sample(cases, bound / ALL_HASHES, barred)
 
 
@@ -85,10 +89,10 @@ def checksum(sample: Sample) -> list[object]:
 
 
 def _choose_cutoff_us(time_us: Ints) -> int:
-    """Return when the number of events last passed a step, moved on by whole steps of time."""
+    """Return when the event count last reached a power of `GROWTH`, plus any whole periods since."""
     count = min(ceil(GROWTH ** floor(log(len(time_us), GROWTH))), len(time_us))
     passed_us = int(np.partition(time_us, count - 1)[count - 1])
-    return passed_us + (int(time_us.max()) - passed_us) // LONGEST_STEP_US * LONGEST_STEP_US
+    return passed_us + (int(time_us.max()) - passed_us) // PERIOD_US * PERIOD_US
 
 
 def _smallest_hashes(events: EventLog, count: int) -> Ints:

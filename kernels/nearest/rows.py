@@ -18,7 +18,7 @@ MAX_WEIGHT_SUM = 256
 NO_RANK = 2**32 - 1  # marks the padding of the last tile
 
 # A key is `distance << 32 | rank`, so one comparison orders by both. Distances end at 255 * 256.
-FAR = 2**16 - 2
+FAR = 2**16 - 2  # larger than any real distance
 NO_KEY = FAR << 32 | NO_RANK
 
 Codes = NDArray[np.uint8]
@@ -50,8 +50,8 @@ class TiledRows:
     """
 
     codes: Codes  # [tiles, columns, TILE]
-    rank: Words  # [tiles, TILE]
-    wait: Words  # [tiles, TILE]
+    rank: Words  # [tiles, TILE], unique for each row; the smaller wins a tie
+    wait: Words  # [tiles, TILE], the time until its case's next event
     box_low: Codes  # [groups, columns, TILE]
     box_high: Codes  # [groups, columns, TILE]
     box_rank: Words  # [groups, TILE], each tile's smallest

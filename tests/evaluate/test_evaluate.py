@@ -158,3 +158,14 @@ def test_a_watched_case_is_checked_just_before_each_event_and_its_deadline():
     seconds = (watch.elapsed_us[watch.case == 0] // 10**6).tolist()
     assert seconds == sorted(seconds) and {0, 11_879, 11_880, 35_999} <= set(seconds)
     assert max(np.diff(seconds)) <= 900
+
+
+def test_a_case_that_is_due_at_a_date_is_checked_during_its_pauses():
+    events = []
+    for n in range(99):
+        events += [(f"t{n}", "open", n, {"due": at(n + 10).isoformat()}), (f"t{n}", "wait", n + 1)]
+        events += [(f"t{n}", "work", n + 12), (f"t{n}", "close", n + 13)]
+    rules = RULES.with_changes({"deadline": "due", "pause": "wait"})
+    watch = split_log(read_log([table(*events)]), rules).draw_trials(10)["at_moments"].watch
+    seconds = watch.elapsed_us[watch.case == 0] // 10**6
+    assert watch.undecided.all() and seconds[-1] == 35_999 and np.diff(seconds).max() <= 900

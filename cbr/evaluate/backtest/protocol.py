@@ -27,7 +27,7 @@ from cbr.sla.clock import FOREVER, now_us
 from cbr.sla.rules import Rules
 
 HISTORY_SHARE = 0.7
-RIVAL_STATES = 50_000  # about as many events train the rivals
+RIVAL_EVENTS = 50_000  # about as many events train the rivals
 RIVAL_MOMENTS = 20_000  # and at least as many arbitrary moments
 WATCHED_CASES = 500
 CHECKS = 40  # of a watched case between its start and its deadline, besides those around events
@@ -80,7 +80,7 @@ class Trial:
         return Cases.running(self.cases.log.take_prefixes(self.moments.rows), self.cases.rules)
 
     @cached_property
-    def _is_date(self) -> Flags:
+    def is_due_at_date(self) -> Flags:
         return self.deadline.is_date(self.cases, self.moments.rows)
 
     @cached_property
@@ -90,14 +90,16 @@ class Trial:
         Like all times here it leaves out pauses, unless the deadline is a date.
         """
         rows, idle_us = self.moments
-        return self.cases.elapsed_us[rows] + idle_us + self.cases.paused_us[rows] * self._is_date
+        return (
+            self.cases.elapsed_us[rows] + idle_us + self.cases.paused_us[rows] * self.is_due_at_date
+        )
 
     @cached_property
     def duration_us(self) -> Ints:
         cases = self.cases
         silence_us, idle_us = _open_times_us(cases, self.end_us)
         waited_us = cases.paused_us[cases.last] + silence_us - idle_us
-        return (cases.duration_us + idle_us)[self.case] + waited_us[self.case] * self._is_date
+        return (cases.duration_us + idle_us)[self.case] + waited_us[self.case] * self.is_due_at_date
 
     @cached_property
     def watched_us(self) -> Ints:
@@ -161,21 +163,21 @@ class Split(NamedTuple):
         """Draw the moments for both kinds of trial, with up to `size` test queries in each."""
         rng, known, test = np.random.default_rng(0), self.known, self.test
         dormant_us = dormant_after_us(known.precedents()) or 0
-        share = RIVAL_STATES / (known.log.lengths - 1)[known.finished & known.whole].sum()
+        share = RIVAL_EVENTS / (known.log.lengths - 1)[known.finished & known.whole].sum()
         known = known.take(known.whole & (rng.random(len(known)) < share))
         train, test_all = self._at_starts(known, self.cutoff_us), self._at_starts(test, self.end_us)
         candidates = np.flatnonzero(test_all.scored & (test_all.duration_us > 0))
         chosen = np.sort(rng.permutation(candidates)[:WATCHED_CASES])
         watch = self._at_starts(test.take(chosen), self.end_us)
-        states = _list_states(known)
+        events = _list_nonfinal_events(known)
         drawn = {
             "at_events": (
-                _at_events(states),
-                _at_events(np.sort(rng.permutation(_list_states(test))[:size])),
+                _at_events(events),
+                _at_events(np.sort(rng.permutation(_list_nonfinal_events(test))[:size])),
                 _at_events(_list_checked_events(watch.cases)),
             ),
             "at_moments": (
-                _draw_moments(train, dormant_us, max(len(states), RIVAL_MOMENTS), rng),
+                _draw_moments(train, dormant_us, max(len(events), RIVAL_MOMENTS), rng),
                 _draw_moments(test_all, dormant_us, size, rng),
                 _list_checks(watch),
             ),
@@ -243,20 +245,13 @@ def _open_times_us(cases: Cases, end_us: int) -> tuple[Ints, Ints]:
     return silence_us, np.minimum(silence_us, cases.until_pause_us)
 
 
-def _list_states(cases: Cases) -> Ints:
+def _list_nonfinal_events(cases: Cases) -> Ints:
     """List all events but those that finish a case."""
     return np.delete(np.arange(len(cases.log.case)), cases.last[cases.finished])
 
 
 def _at_events(rows: Ints) -> CaseMoments:
     return CaseMoments(rows, np.zeros(len(rows), np.int64))
-
-
-def _waits_us(starts: Trial) -> Ints:
-    """Return the wait after each event, which for an open case's last lasts to the log's end."""
-    wait_us = starts.cases.wait_us.copy()
-    wait_us[starts.cases.last] = _open_times_us(starts.cases, starts.end_us)[1]
-    return wait_us
 
 
 def _draw_moments(
@@ -266,15 +261,15 @@ def _draw_moments(
 
     `starts` has a moment at the start of each case. An open case is left once it is dormant.
     """
-    cases, wait_us = starts.cases, _waits_us(starts)
+    cases, wait_us = starts.cases, starts.cases.wait_us.copy()
     awake_us = np.fmax(starts.deadline_us - cases.duration_us, dormant_us)
-    wait_us[cases.last] = np.minimum(wait_us[cases.last], awake_us)
+    wait_us[cases.last] = np.minimum(_open_times_us(cases, starts.end_us)[1], awake_us)
     rows = np.sort(rng.choice(len(wait_us), size, p=wait_us / wait_us.sum(dtype=np.float64)))
     return CaseMoments(rows, (rng.random(size) * wait_us[rows]).astype(np.int64))
 
 
 def _list_checked_events(cases: Cases) -> Ints:
-    rows = _list_states(cases)
+    rows = _list_nonfinal_events(cases)
     return rows[rows - cases.first[cases.log.case[rows]] < CHECKED_EVENTS]
 
 
@@ -285,19 +280,21 @@ def _list_checks(starts: Trial) -> CaseMoments:
     waits. So a check after each event, and one just before the next or the deadline, find the same
     alerts. Evenly spaced checks tell when they came.
     """
-    cases, wait_us = starts.cases, _waits_us(starts)
-    events = _list_checked_events(cases)
-    due_in_us = starts.deadline_us[cases.log.case[events]] - cases.elapsed_us[events]
-    events, due_in_us = events[due_in_us >= 0], due_in_us[due_in_us >= 0]
-    last_idle_us = np.maximum(np.minimum(wait_us[events], due_in_us) - SECOND, 0).astype(np.int64)
+    cases, is_dated = starts.cases, starts.is_due_at_date
+    # The time that counts against a date includes the pauses.
+    used_us = cases.elapsed_us + cases.paused_us * is_dated[cases.log.case]
+    until_us = np.roll(used_us, -1)
+    until_us[cases.last] = starts.duration_us
 
-    elapsed_us = (starts.deadline_us[:, None] * np.arange(CHECKS) / CHECKS).astype(np.int64)
-    lasted_us = cases.duration_us + wait_us[cases.last]
-    case, check = np.nonzero(elapsed_us < lasted_us[:, None])
-    elapsed_us, rows, last = elapsed_us[case, check], cases.first[case], cases.last[case]
-    while (
-        later := (rows < last) & (cases.elapsed_us[np.minimum(rows + 1, last)] <= elapsed_us)
-    ).any():
-        rows = rows + later
-    idle_us = np.concatenate([0 * events, last_idle_us, elapsed_us - cases.elapsed_us[rows]])
+    events = _list_checked_events(cases)
+    events = events[used_us[events] <= starts.deadline_us[cases.log.case[events]]]
+    last_us = np.minimum(until_us[events], starts.deadline_us[cases.log.case[events]]) - SECOND
+    last_idle_us = np.maximum(last_us - used_us[events], 0).astype(np.int64)
+
+    even_us = (starts.deadline_us[:, None] * np.arange(CHECKS) / CHECKS).astype(np.int64)
+    case, check = np.nonzero(even_us < starts.duration_us[:, None])
+    even_us, rows = even_us[case, check], cases.first[case]
+    while (is_later := until_us[rows] <= even_us).any():
+        rows = rows + is_later
+    idle_us = np.concatenate([0 * events, last_idle_us, even_us - used_us[rows]])
     return CaseMoments(*np.unique([np.concatenate([events, events, rows]), idle_us], axis=1))

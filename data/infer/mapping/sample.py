@@ -26,7 +26,10 @@ _MAX_VALUES = 200
 
 
 class RowSample:
-    """The first rows of a source: one chunk, and more only if the mapping depends on them."""
+    """The first rows of a source: one chunk, and more only if the mapping depends on them.
+
+    `sparse` means that a chunk may lack some of the columns.
+    """
 
     def __init__(self, tables: Iterator[pa.Table], sparse: bool = False) -> None:
         self._more, self._tables = tables, list(islice(tables, 1))
@@ -47,7 +50,7 @@ class RowSample:
         vars(self).pop("names", None)
 
     def values(self, name: str) -> pa.StringArray:
-        """Return some distinct values of a column, without words like NULL."""
+        """Return some distinct values from the first chunk that has any, without the likes of NULL."""
         if name not in self._values:
             self._values[name] = self._find_values(name)
         return self._values[name]
