@@ -170,4 +170,4 @@ def _adjust_for_queues(
         raise ValueError("this model goes by queues, so the moment needs them")
     queued = queues.measure(cases, cases.last, progress.at_us)
     shifts = survival.queues.shifts(queued, cases, cases.last, progress.idle_us)
-    return QueueAdjustment(shifts, queued, survival.queues)
+    return QueueAdjustment(survival.without_recent_pace(shifts), queued, survival.queues)

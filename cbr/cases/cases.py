@@ -153,6 +153,14 @@ class Cases:
         return is_end(self.log, self.rules)
 
     @cached_property
+    def ended_quietly(self) -> Flags:
+        """For each case, whether it finished by inactivity rather than by an event."""
+        if not self.rules.quiet_us:
+            return np.zeros(len(self), np.bool_)
+        stops = self.rules.scope.to if self.rules.scope else ()
+        return self.finished & ~(self.is_end | is_completed(self.log, stops))[self.last]
+
+    @cached_property
     def paused_us(self) -> Ints:
         """For each event, the working time that its case had spent in pauses."""
         if not self.rules.pause:

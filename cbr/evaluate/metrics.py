@@ -198,6 +198,8 @@ def compare_alerts(
 def summarise_alerts(result: AlertComparison, clock: Clock, doubt: str | None = None) -> list[str]:
     """Return the sentences that a manager reads first. A `doubt` is a reason to trust none."""
     late, ours, timer = result.late, result.ours, result.timer
+    if not late + result.on_time:
+        return ["No case has reached its deadline yet, so it is too soon to judge the alerts."]
     if not late:
         return [
             f"None of the {result.on_time:,} cases ran late, and {ours.false_alarms:,} raised a "

@@ -216,9 +216,8 @@ def _reasons(
             "These are associations among past cases; they do not show a cause.",
         ]
     if verdict.state != "finished":
-        reasons.append(
-            "Nothing sets this case apart, or its late precedents from the others, beyond chance."
-        )
+        others = ", or its late precedents from the others," * (0 < slow < len(late))
+        reasons.append(f"Nothing sets this case apart{others} beyond chance.")
     return reasons
 
 

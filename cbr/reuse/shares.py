@@ -12,6 +12,7 @@ from .forecast import Forecast
 from .survival import SurvivalModel, VoteBlend
 from .vote import vote
 
+OFTEN_OUTLASTING = 0.25
 CHANGED_PACE = 0.1  # a smaller difference in the curve's chance is not worth a sentence
 
 
@@ -23,6 +24,7 @@ class VoteShares(NamedTuple):
     curve_p_late: float  # at the recent pace
     usual_p_late: float  # by the curve of the whole history
     trees_p_late: float | None
+    outlasting: float  # the chance of taking longer than all its precedents, if it has any
 
     @staticmethod
     def from_forecast(forecast: Forecast) -> VoteShares | None:
@@ -32,7 +34,12 @@ class VoteShares(NamedTuple):
             return None
         steady = replace(model, curve=replace(model.curve, recent=model.curve.usual))
         curve, trees = model.blend.curve, model.trees_share
-        if (np.asarray(forecast.precedents.case) < 0).all():  # their share passes on
+        weight, duration_us = (np.asarray(array)[0] for array in forecast.proposals[:2])
+        is_filled, outlasting = np.asarray(forecast.precedents.case)[0] >= 0, 0.0
+        if is_filled.any():
+            slowest_us = duration_us[: len(is_filled)][is_filled].max()
+            outlasting = float(weight[duration_us > slowest_us].sum() / weight.sum())
+        else:  # the precedents' share passes on
             curve, trees = (curve, 1 - curve) if model.trees else (1, 0)
         return VoteShares(
             curve,
@@ -40,6 +47,7 @@ class VoteShares(NamedTuple):
             _chance(forecast, model, VoteBlend(curve=1)),
             _chance(forecast, steady, VoteBlend(curve=1)),
             _chance(forecast, model, VoteBlend(curve=0, trees=1)) if trees else None,
+            outlasting,
         )
 
     def describe(self) -> list[str]:
@@ -56,6 +64,12 @@ class VoteShares(NamedTuple):
             sentences.append(f"The forecast rests only on {curve}: {chance}")
         elif self.curve:
             sentences.append(f"{self.curve:.0%} of the vote goes to {curve}: {chance}")
+        if self.outlasting >= OFTEN_OUTLASTING:
+            sentences.append(
+                "The precedents count for less than their share, since they are only the cases "
+                f"that have finished: this one has a {self.outlasting:.0%} chance of taking longer "
+                "than all of them."
+            )
         if abs(change := self.curve_p_late - self.usual_p_late) >= CHANGED_PACE:
             sentences.append(
                 f"Cases have lately been {'slower' if change > 0 else 'quicker'}: at the usual "

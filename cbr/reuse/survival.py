@@ -24,6 +24,8 @@ from .vote import Proposals
 
 HORIZON_STEP = 1.1  # the ratio between horizons, where no trees set them
 TAIL_STEP, TAIL_REACH = 1.3, 20  # the same beyond the history, and how many times as far they go
+MANY_OUTLAST = 0.15  # of all cases, beyond the longest finished one
+FLAT_TAIL = 0.3  # of those, still open at the end of the tail
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,24 @@ class SurvivalCurve:
     @cached_property
     def arrays(self) -> CurveArrays:
         return CurveArrays._make(np.array(getattr(self, name)) for name in CurveArrays._fields)
+
+    @cached_property
+    def youth(self) -> float:
+        """How surely the cases that outlast all finished ones will finish too, from 0 to 1.
+
+        It is 1 where many cases have outlasted them, and the curve is still falling steeply.
+        """
+        longest_us = self.longest_us
+        outlasting = self.outlasting(0, longest_us)
+        never = self.outlasting(longest_us, TAIL_REACH * longest_us)
+        return float(min(outlasting / MANY_OUTLAST, 1) * max(1 - never / FLAT_TAIL, 0))
+
+    @cached_property
+    def recent_shift(self) -> float:
+        """What the recent pace adds to a new case's log odds of outlasting the median case."""
+        middle = int(np.abs(self.arrays.usual - 0.5).argmin())
+        usual, recent = np.clip([self.usual[middle], self.recent[middle]], 0.01, 0.99)
+        return float(np.log(recent / (1 - recent) * (1 - usual) / usual))
 
     def outlasting(self, age_us: Any, ahead_us: Any, recent: bool = False) -> Floats:
         """Return the chance that cases of these ages are still open after these further times."""
@@ -91,6 +111,11 @@ class SurvivalModel:
         """The trees' share of the whole vote."""
         return round((1 - self.blend.curve) * self.blend.trees, 6) if self.trees else 0.0
 
+    def without_recent_pace(self, queue_shifts: Floats) -> Floats:
+        """Take from the queues' shifts what the recent curve already shows of the same change."""
+        shown = self.curve.recent_shift if self.curve else 0.0
+        return np.asarray(queue_shifts - queue_shifts.clip(min(shown, 0), max(shown, 0)))
+
     def propose(
         self, progress: CaseProgress, precedents: Precedents, weight: AnyArray, queue_shifts: Floats
     ) -> Proposals:
@@ -118,6 +143,7 @@ class SurvivalModel:
             self.curve.arrays,
             settings,
         )
+        finishing = finishing + (1 - finishing) * self.curve.youth
         return Proposals(weight, duration_us, label, None, self.blend[2:], finishing)
 
     @cached_property

@@ -37,7 +37,7 @@ class Proposals(NamedTuple):
     label: AnyArray  # where it is not -1, this class is voted for instead
     pauses: FuturePauses | None = None
     levels: tuple[float, ...] = LEVELS  # the quantiles for the middle, and for the range
-    finishing: Floats | None = None  # each case's chance of not outlasting all its precedents
+    finishing: Floats | None = None  # each case's chance of finishing in a foreseeable time
 
 
 class VoteResult(NamedTuple):

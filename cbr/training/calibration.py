@@ -53,7 +53,7 @@ class CutoffForecast(NamedTuple):
         return proposals.duration_us - self.progress.elapsed_us[:, None], proposals
 
     def quantiles_us(self, blend: VoteBlend) -> Floats:
-        """Return the times left as [moment, quantile], for `_MIDDLES`, `_LEVELS` and 1 minus those."""
+        """Return the times left at `_MIDDLES`, `_LEVELS` and 1 minus those, for each moment."""
         left_us, proposals = self.propose(replace(self.model, blend=blend))
         order = np.argsort(left_us, axis=1, kind="stable")
         passed = np.take_along_axis(proposals.weight, order, 1).cumsum(axis=1)

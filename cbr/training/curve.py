@@ -20,6 +20,7 @@ LEAST_FOLLOWED = 0.05  # so that no precedent stands for more than twenty cases
 LEAST_OPEN = 0.2  # of the expected open cases; with fewer, the export has left them out
 TAIL_CASES = 5  # the tail takes over where only so many cases lasted longer
 TAIL_STEP, TAIL_KNOTS = 1.2, 80
+TAIL_SHAPES = (0.5, 0.75, 1.0, 1.25, 1.5, 1.75, 2.0)
 
 
 class Lifetimes(NamedTuple):
@@ -140,13 +141,20 @@ def _count_ends(
 def _extend(lives: Lifetimes, entry_us: Floats, tail_us: float) -> tuple[Floats, Floats]:
     """Return ages beyond the history, and the chance of reaching each from `tail_us`.
 
-    The hazard is that of the last two thirds of the ages seen, and goes on falling with the square
-    root of the age. So a young desk's curve goes on down, and that of a dead backlog stays flat.
+    The hazard at `tail_us` comes from a Weibull model of the last ages seen. From there, it falls
+    with the square root of the age. So a young desk's curve goes on down, and that of a backlog
+    which never closes stays flat.
     """
-    start_us = tail_us / 3
-    until, since = (np.sqrt(np.maximum(x, start_us) / tail_us) for x in (lives.lasted_us, entry_us))
-    ends = np.count_nonzero(lives.ended & (lives.lasted_us > start_us))
-    rate = (ends + 0.5) / ((until - since).sum() + 0.5)
+
+    def fit(shape: float, start_us: float) -> tuple[float, float]:
+        """Return the log-likelihood of a shape beyond an age, and the cumulative hazard's scale."""
+        until, since = (np.maximum(x, start_us) / tail_us for x in (lives.lasted_us, entry_us))
+        ends = until[lives.ended & (lives.lasted_us > start_us)]
+        scale = (len(ends) + 0.5) / ((until**shape - since**shape).sum() + 0.5)
+        return len(ends) * np.log(scale * shape) + shape * np.log(ends).sum(), scale
+
+    shape = max(TAIL_SHAPES, key=lambda x: round(fit(x, tail_us / 9)[0] - (x - 0.5) ** 2, 6))
+    rate = 2 * shape * fit(shape, tail_us / 3)[1]
     ratios = TAIL_STEP ** np.arange(TAIL_KNOTS + 1)
     # Limit each step's fall to a half, so that the curve never reaches 0.
     falls = np.maximum(np.exp(-rate * np.diff(np.sqrt(ratios))), 0.5)

@@ -89,7 +89,7 @@ def checksum(sample: Sample) -> list[object]:
 
 
 def _choose_cutoff_us(time_us: Ints) -> int:
-    """Return when the event count last reached a power of `GROWTH`, plus any whole periods since."""
+    """Return when the event count last reached a power of `GROWTH`, plus whole periods since."""
     count = min(ceil(GROWTH ** floor(log(len(time_us), GROWTH))), len(time_us))
     passed_us = int(np.partition(time_us, count - 1)[count - 1])
     return passed_us + (int(time_us.max()) - passed_us) // PERIOD_US * PERIOD_US

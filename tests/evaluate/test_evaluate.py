@@ -169,3 +169,10 @@ def test_a_case_that_is_due_at_a_date_is_checked_during_its_pauses():
     watch = split_log(read_log([table(*events)]), rules).draw_trials(10)["at_moments"].watch
     seconds = watch.elapsed_us[watch.case == 0] // 10**6
     assert watch.undecided.all() and seconds[-1] == 35_999 and np.diff(seconds).max() <= 900
+
+
+def test_a_case_that_inactivity_ends_is_watched_for_as_long_as_it_seemed_open():
+    events = [(f"t{n}", step, n + h) for n in range(300) for step, h in (("open", 0), ("work", 1))]
+    rules = Rules().with_changes({"deadline": "10h", "quiet_after": "20h"})
+    watch = split_log(read_log([table(*events)]), rules).draw_trials(10)["at_moments"].watch
+    assert not watch.late.any() and watch.elapsed_us[watch.case == 0].max() == 35_999 * 10**6

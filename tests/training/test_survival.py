@@ -134,3 +134,14 @@ def test_the_self_test_gives_the_curve_more_where_nothing_else_helps(tmp_path):
         base.load(table(*until(events, 900)), end="close")
         shares.append(base.info().self_test.curve_share)
     assert shares[0] > 0.3 > shares[1]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_desk_younger_than_its_deadline_is_neither_gloomy_nor_hasty(base, seed):
+    rng = np.random.default_rng(seed)
+    starts, hours = rng.uniform(0, 72, 600), rng.lognormal(np.log(90), 0.9, 600)
+    verdicts, late = morning_list(base, starts, hours, 72, 240)
+    assert abs(np.mean([verdict.p_late for verdict in verdicts]) - late.mean()) < 0.15
+    left = starts + hours - 72
+    sooner = [left[int(v.case[1:])] * 3600 < v.remaining_s for v in verdicts]
+    assert 0.3 < np.mean(sooner) < 0.7

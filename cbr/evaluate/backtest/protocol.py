@@ -102,6 +102,14 @@ class Trial:
         return (cases.duration_us + idle_us)[self.case] + waited_us[self.case] * self.is_due_at_date
 
     @cached_property
+    def seen_open_us(self) -> Ints:
+        """How long the case seemed open. One that inactivity ended did so for that much longer."""
+        cases = self.cases
+        is_counted = ~cases.paused[cases.last[self.case]] | self.is_due_at_date
+        is_quiet = cases.ended_quietly[self.case] & is_counted
+        return self.duration_us + (cases.rules.quiet_us or 0) * is_quiet
+
+    @cached_property
     def watched_us(self) -> Ints:
         """The longest time left that the log could show."""
         cases, (rows, idle_us) = self.cases, self.moments
@@ -166,7 +174,7 @@ class Split(NamedTuple):
         share = RIVAL_EVENTS / (known.log.lengths - 1)[known.finished & known.whole].sum()
         known = known.take(known.whole & (rng.random(len(known)) < share))
         train, test_all = self._at_starts(known, self.cutoff_us), self._at_starts(test, self.end_us)
-        candidates = np.flatnonzero(test_all.scored & (test_all.duration_us > 0))
+        candidates = np.flatnonzero(test_all.scored & (test_all.seen_open_us > 0))
         chosen = np.sort(rng.permutation(candidates)[:WATCHED_CASES])
         watch = self._at_starts(test.take(chosen), self.end_us)
         events = _list_nonfinal_events(known)
@@ -269,7 +277,7 @@ def _draw_moments(
 
 
 def _list_checked_events(cases: Cases) -> Ints:
-    rows = _list_nonfinal_events(cases)
+    rows = np.union1d(_list_nonfinal_events(cases), cases.last[cases.ended_quietly])
     return rows[rows - cases.first[cases.log.case[rows]] < CHECKED_EVENTS]
 
 
@@ -284,7 +292,7 @@ def _list_checks(starts: Trial) -> CaseMoments:
     # The time that counts against a date includes the pauses.
     used_us = cases.elapsed_us + cases.paused_us * is_dated[cases.log.case]
     until_us = np.roll(used_us, -1)
-    until_us[cases.last] = starts.duration_us
+    until_us[cases.last] = starts.seen_open_us
 
     events = _list_checked_events(cases)
     events = events[used_us[events] <= starts.deadline_us[cases.log.case[events]]]
@@ -292,7 +300,7 @@ def _list_checks(starts: Trial) -> CaseMoments:
     last_idle_us = np.maximum(last_us - used_us[events], 0).astype(np.int64)
 
     even_us = (starts.deadline_us[:, None] * np.arange(CHECKS) / CHECKS).astype(np.int64)
-    case, check = np.nonzero(even_us < starts.duration_us[:, None])
+    case, check = np.nonzero(even_us < starts.seen_open_us[:, None])
     even_us, rows = even_us[case, check], cases.first[case]
     while (is_later := until_us[rows] <= even_us).any():
         rows = rows + is_later

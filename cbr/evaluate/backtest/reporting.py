@@ -193,12 +193,11 @@ def _get_rules(result: BacktestResult) -> Rules:
 
 
 def _describe_fold(fold: Fold, measure: str) -> str:
-    aucs = (fold.at_events[name].auc for name in (measure, "boosting"))
-    ours, theirs = ("-" if auc is None else f"{auc:.3f}" for auc in aucs)
-    return (
-        f"Trained on {fold.cutoff:%Y-%m-%d}, and tested on {fold.test_cases:,} cases: "
-        f"an AUC of {ours} at events, and {theirs} for boosting."
-    )
+    ours, theirs = (fold.at_events[name].auc for name in (measure, "boosting"))
+    start = f"Trained on {fold.cutoff:%Y-%m-%d}, and tested on {fold.test_cases:,} cases: "
+    if ours is None or theirs is None:
+        return start + "too few of their outcomes are known for an AUC."
+    return start + f"an AUC of {ours:.3f} at events, and {theirs:.3f} for boosting."
 
 
 def _describe_outlook(check: OutlookCheck) -> str:

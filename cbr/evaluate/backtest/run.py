@@ -160,9 +160,9 @@ def _warn(folds: list[FoldPredictions], pooled: Split, scores: dict[str, Scores]
     """Log and return the reasons to doubt the scores, and the columns that were left out."""
     first, warnings = folds[0], []
     if not first.predictor:
-        test = Trial.concat([fold.trials["at_events"].test for fold in folds])
+        watch = Trial.concat([fold.trials["at_events"].watch for fold in folds])
         encoder = first.forecasters[LEARNED.name].model.encoder
-        warnings = _check_log(pooled, test) + _check_columns(pooled, encoder, scores)
+        warnings = _check_log(pooled, watch) + _check_columns(pooled, encoder, scores)
     elif (auc := scores[LEARNED.name].auc or 0) > SUSPECT_AUC:
         warnings.append(
             f"an AUC of {auc:.3f} is very high: unless the answer follows from the steps, "
@@ -175,11 +175,11 @@ def _warn(folds: list[FoldPredictions], pooled: Split, scores: dict[str, Scores]
     return warnings
 
 
-def _check_log(split: Split, trial: Trial) -> list[str]:
+def _check_log(split: Split, watch: Trial) -> list[str]:
     """Warn if the log has too few cases, or lacks the open ones."""
     history, doubts = split.known.precedents(), []
-    late = len(np.unique(trial.case[trial.scored & trial.late]))
-    on_time = len(np.unique(trial.case[trial.scored & ~trial.late]))
+    late = len(np.unique(watch.case[watch.late]))
+    on_time = len(np.unique(watch.case)) - late
     if len(history) < MIN_CASES or min(late, on_time) < MIN_TEST_CASES:
         doubts.append(
             f"the log is too short for reliable scores: {len(history):,} cases to train on, and "

@@ -158,5 +158,5 @@ def compare_watched(watch: Trial, p_late: Floats, alert_at: float) -> AlertCompa
     last, undecided = len(watch) - 1 - from_end, watch.undecided
     columns = case[::-1], p_late, watch.elapsed_us, watch.deadline_us
     checks = CaseChecks._make(column[undecided] for column in columns)
-    ends = watch.late[last], watch.duration_us[last].astype(float), watch.deadline_us[last]
+    ends = watch.late[last], watch.seen_open_us[last].astype(float), watch.deadline_us[last]
     return compare_alerts(*ends, checks, checks.p_late >= alert_at, alert_at)

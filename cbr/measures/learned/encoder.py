@@ -16,7 +16,6 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from cbr.cases.cases import Cases
-from cbr.cases.steps import is_completed
 from cbr.data.columns import Codes, Floats, Ints
 from cbr.data.errors import InputError, Option
 from cbr.data.log import to_offsets
@@ -73,8 +72,7 @@ class PastStates(NamedTuple):
         keep, wait_us = np.ones(len(cases.log.case), np.bool_), cases.wait_us
         keep[cases.last] = False
         if quiet_us := cases.rules.quiet_us:
-            stops = cases.rules.scope.to if cases.rules.scope else ()
-            quiet = cases.last[~(cases.is_end | is_completed(cases.log, stops))[cases.last]]
+            quiet = cases.last[cases.ended_quietly]
             wait_us = wait_us.copy()
             keep[quiet], wait_us[quiet] = True, quiet_us
         rows = np.flatnonzero(keep if since_us is None else keep & (cases.log.time_us >= since_us))

@@ -50,7 +50,7 @@ class RowSample:
         vars(self).pop("names", None)
 
     def values(self, name: str) -> pa.StringArray:
-        """Return some distinct values from the first chunk that has any, without the likes of NULL."""
+        """Return some distinct values from the first chunk with any, without words like NULL."""
         if name not in self._values:
             self._values[name] = self._find_values(name)
         return self._values[name]
