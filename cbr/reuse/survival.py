@@ -25,7 +25,8 @@ from .vote import Proposals
 HORIZON_STEP = 1.1  # the ratio between horizons, where no trees set them
 TAIL_STEP, TAIL_REACH = 1.3, 20  # the same beyond the history, and how many times as far they go
 MANY_OUTLAST = 0.15  # of all cases, beyond the longest finished one
-FLAT_TAIL = 0.3  # of those, still open at the end of the tail
+LATE_ENDS = 0.35, 0.55  # few and many ends in the last two thirds of the ages
+FLAT_TAIL = 0.3  # of the cases that outlast all finished ones, still open at the tail's end
 
 
 @dataclass(frozen=True)
@@ -47,12 +48,19 @@ class SurvivalCurve:
     def youth(self) -> float:
         """How surely the cases that outlast all finished ones will finish too, from 0 to 1.
 
-        It is 1 where many cases have outlasted them, and the curve is still falling steeply.
+        It is 1 on a young desk. There, many cases have outlasted them, most ends came at the later
+        ages, and the curve goes on falling. A backlog fails the second test or the third.
         """
         longest_us = self.longest_us
-        outlasting = self.outlasting(0, longest_us)
-        never = self.outlasting(longest_us, TAIL_REACH * longest_us)
-        return float(min(outlasting / MANY_OUTLAST, 1) * max(1 - never / FLAT_TAIL, 0))
+        early, outlasting = (float(self.outlasting(0, longest_us / part)) for part in (3, 1))
+        late_ends = (early - outlasting) / max(1 - outlasting, 1e-9)
+        never = float(self.outlasting(longest_us, TAIL_REACH * longest_us))
+        tests = (
+            outlasting / MANY_OUTLAST,
+            np.interp(late_ends, LATE_ENDS, (0, 1)),
+            1 - never / FLAT_TAIL,
+        )
+        return float(np.clip(tests, 0, 1).prod())
 
     @cached_property
     def recent_shift(self) -> float:

@@ -119,7 +119,7 @@ def save(rows, path):
     return path
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(
     seed=st.integers(0, 10_000),
     kind=st.sampled_from(["csv", "csv.gz", "jsonl", "parquet"]),

@@ -145,3 +145,11 @@ def test_a_desk_younger_than_its_deadline_is_neither_gloomy_nor_hasty(base, seed
     left = starts + hours - 72
     sooner = [left[int(v.case[1:])] * 3600 < v.remaining_s for v in verdicts]
     assert 0.3 < np.mean(sooner) < 0.7
+
+
+def test_an_old_desk_with_a_long_tail_gives_the_time_of_the_cases_that_finish(base):
+    rng = np.random.default_rng(0)
+    starts, hours = rng.uniform(0, 5000, 1500), rng.lognormal(np.log(400), 3.5, 1500)
+    morning_list(base, starts, hours, 5000, 10**6)
+    waiting = [v for v in base.classify() if 500 < 5000 - starts[int(v.case[1:])] < 1500]
+    assert np.median([verdict.remaining_s for verdict in waiting]) < 3000 * 3600
