@@ -14,8 +14,8 @@ import pytest
 from monitoring import running, settled
 from threadpoolctl import threadpool_limits
 
+from cbr.data.addresses import SourceSpec
 from cbr.monitor.http import server
-from cbr.monitor.sources.addresses import SourceSpec
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]

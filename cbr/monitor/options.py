@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import quote
 
+from cbr.data.addresses import SourceSpec
 from cbr.data.errors import InputError, Option
 from cbr.data.infer.zones import SECOND
 from cbr.data.options import ReadOptions
@@ -22,7 +23,6 @@ from cbr.service.scoring import ScoringOptions
 from cbr.sla.clock import Clock
 
 from .channels.routes import Route
-from .sources.addresses import SourceSpec
 
 _TICKET_URL = re.compile(r"(?i:https?)://[^/\\?#\s{}]+[/?#].*\{case\}.*")
 

@@ -21,12 +21,12 @@ from cbr.data.formats.streams import ByteStream, limit_expansion
 from cbr.data.formats.tables import is_table, split_table
 from cbr.data.options import ReadOptions
 from cbr.data.text import error_text
+from cbr.data.web import request, require_success
 
 from . import databases
 from .delta import is_delta_table, split_delta_table
 from .detect import find_archived_logs, is_workbook, open_member, open_zip, split_file, split_stream
 from .folders import find_log_files, with_partition_columns
-from .web import request, require_success
 
 _TIMEOUT_S = 60
 _COMPRESSION_RATIO = 6

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from cbr.data.addresses import Address, mask_secrets
 from cbr.data.columns import to_arrow, to_datetime, to_python
 from cbr.data.errors import InputError
 from cbr.data.infer.zones import DAY
@@ -15,7 +16,6 @@ from cbr.data.text import sanitize
 from cbr.db.writer import SharedWriter
 from cbr.measures.features.queues import team_columns
 from cbr.monitor.engine import Engine
-from cbr.monitor.sources.addresses import Address, mask_secrets
 from cbr.monitor.views.outlook import compute_outlook
 from cbr.retain.history import SqliteHistory
 from cbr.service.verdict_table import Selection

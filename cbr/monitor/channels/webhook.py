@@ -7,10 +7,10 @@ import secrets
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from cbr.data.sources.web import request, require_success
+from cbr.data.addresses import Address, mask_secrets
 from cbr.data.text import sanitize, to_json
+from cbr.data.web import request, require_success
 from cbr.db.writer import Writer
-from cbr.monitor.sources.addresses import Address, mask_secrets
 
 from .sender import RefusedError, is_refusal
 

@@ -13,20 +13,20 @@ from typing import Any
 
 import pyarrow as pa
 
+from cbr.data.addresses import SourceSpec, mask_secrets
 from cbr.data.columns import to_datetime
 from cbr.data.errors import InputError, Option, to_flag
 from cbr.data.infer.mapping.headers import with_memory
 from cbr.data.infer.zones import SECOND
 from cbr.data.log import EventLog
-from cbr.data.sources.web import StatusError
 from cbr.data.text import error_text, quote_text, sanitize
+from cbr.data.web import StatusError
 from cbr.db.writer import SharedWriter, Writer
 from cbr.monitor.options import MonitorOptions, is_url
 from cbr.retain.live import add_followed_list
 from cbr.retain.settings import POSITION, read_headers, read_rules
 from cbr.sla.clock import now_us
 
-from .addresses import SourceSpec, mask_secrets
 from .branch_ids import BRANCH_IDS, BranchIds
 from .database import DatabaseSource
 from .files import FileSource

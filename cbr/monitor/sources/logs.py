@@ -15,15 +15,15 @@ from dataclasses import replace
 from typing import IO, Any, NamedTuple
 
 from cbr.data import limits
+from cbr.data.addresses import Address
 from cbr.data.errors import InputError
 from cbr.data.formats.delimited import find_header, parse_records
 from cbr.data.log import SNAPSHOT, EventLog
 from cbr.data.reading.read import read_bytes
 from cbr.data.sources.detect import extract_header, without_unfinished_line
-from cbr.data.sources.web import request, require_success
+from cbr.data.web import request, require_success
 from cbr.sla.clock import now_us
 
-from .addresses import Address
 from .source import Batches, NewEventFilter, describe_gap
 
 TIMEOUT_S = 30

@@ -14,10 +14,10 @@ from making import exported, table
 from monitoring import activities, eventually, running, sources
 from serving import served
 
+from cbr.data.addresses import Address
 from cbr.data.options import ReadOptions
 from cbr.db.writer import SharedWriter
 from cbr.monitor.options import MonitorOptions
-from cbr.monitor.sources.addresses import Address
 from cbr.monitor.sources.follower import Follower
 from cbr.monitor.sources.intake import Intake
 

@@ -11,7 +11,7 @@ from functools import cache
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
-from cbr.data.text import error_text, sanitize
+from .text import error_text, sanitize
 
 if TYPE_CHECKING:
     import httpx

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
-from cbr.data.text import sanitize
+from .text import sanitize
 
 _HOST = r"(?:\[[^\]]*\]|[^/?#@:]*)(?::\d*)?"
 _NO_LOGIN = re.compile(rf"{_HOST}(?:,{_HOST})*(?:[/?#]|$)")
