@@ -8,7 +8,7 @@ import sys
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import compress
 from pathlib import Path, PurePosixPath
@@ -21,14 +21,13 @@ from cbr.data.formats.streams import ByteStream, limit_expansion
 from cbr.data.formats.tables import is_table, split_table
 from cbr.data.options import ReadOptions
 from cbr.data.text import error_text
-from cbr.data.web import request, require_success
 
 from . import databases
 from .delta import is_delta_table, split_delta_table
 from .detect import find_archived_logs, is_workbook, open_member, open_zip, split_file, split_stream
 from .folders import find_log_files, with_partition_columns
+from .urls import split_url
 
-_TIMEOUT_S = 60
 _COMPRESSION_RATIO = 6
 
 
@@ -198,19 +197,7 @@ def _open_standard_input(
 def _open_url(
     url: str, source: InputSource, options: ReadOptions, has_events: bool
 ) -> Iterator[RawChunk]:
-    headers = {"Accept-Encoding": "identity"}  # we decompress it ourselves, within our limits
-    try:
-        with request(
-            "GET", url, headers=headers, timeout=_TIMEOUT_S, follow_redirects=True
-        ) as response:
-            require_success(response)
-            parts = response.iter_raw()
-            options = replace(options, encoding=options.encoding or response.charset_encoding)
-            yield from split_stream(
-                source.open_stream(lambda _: next(parts, b"")), options, has_events
-            )
-    except ConnectionError as error:
-        raise InputError(f"cannot download it: {error}") from None
+    return split_url(url, source.open_stream, options, has_events)
 
 
 def _open_database(url: str, _: InputSource, options: ReadOptions, __: bool) -> Iterator[RawChunk]:
