@@ -17,8 +17,9 @@ class Handler(BaseHTTPRequestHandler):
         if body is None:
             return self.answer(404, b"")
         tag = f'"{zlib.crc32(body)}"'
+        headers = self.server.headers.get(self.path, {})
         same = self.headers["If-None-Match"] == tag
-        self.answer(304 if same else 200, b"" if same else body, ETag=tag)
+        self.answer(304 if same else 200, b"" if same else body, ETag=tag, **headers)
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
@@ -54,6 +55,7 @@ def served(files=None):
         server.files, server.posted, server.down, server.refused = files or {}, [], False, 0
         server.moved, server.statuses, server.withheld = {}, [], 0
         server.asked, server.reply, server.awake = [], None, threading.Event()
+        server.headers = {}  # further headers of each file
         server.awake.set()
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()

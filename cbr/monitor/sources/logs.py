@@ -7,10 +7,9 @@ If they cannot be interpreted alone, or the log was rewritten, all of it is comp
 from __future__ import annotations
 
 import io
+import math
 import time
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import IO, Any, NamedTuple
 
@@ -19,16 +18,19 @@ from cbr.data.addresses import Address
 from cbr.data.errors import InputError
 from cbr.data.formats.delimited import find_header, parse_records
 from cbr.data.log import SNAPSHOT, EventLog
-from cbr.data.reading.read import read_bytes
+from cbr.data.merge import EventBatch
+from cbr.data.reading.read import read_bytes, read_live
 from cbr.data.sources.detect import extract_header, without_unfinished_line
-from cbr.data.web import request, require_success
+from cbr.data.sources.locate import InputSource
+from cbr.data.sources.pages import PAGE_BYTES
+from cbr.data.sources.urls import Download, Page, split_pages
 from cbr.sla.clock import now_us
 
 from .source import Batches, NewEventFilter, describe_gap
 
-TIMEOUT_S = 30
 OPEN_QUOTE_S = 60.0  # after this, a quote that is still open is a bad row
-_REDIRECTS = 10
+# A log that is small enough to be a page may gain a second page while its ETag stays the same.
+ETAG_S = 300.0
 _CHECKSUM_BYTES = 4096
 _REPLACED = (
     "the log was replaced while it was not being read. Load its earlier part with `cbr load`"
@@ -86,7 +88,9 @@ class LogSource:
 
     def _read_whole(self, data: bytes) -> EventLog:
         """Read a log from its start, and return the cases with new events."""
-        batches = read_bytes(data, self.shown, self._filter.options, packed=True)
+        return self._filter_whole(read_bytes(data, self.shown, self._filter.options, packed=True))
+
+    def _filter_whole(self, batches: list[EventBatch]) -> EventLog:
         self._needs_overlap = self._needs_overlap and not self._filter.overlaps(batches)
         self._filter.note_list(batches)
         return self._filter.filter_all(batches)
@@ -142,54 +146,55 @@ class WebSource(LogSource):
     def __init__(self, address: Address, headers: dict[str, str]) -> None:
         super().__init__(address.shown)
         self._address, self._headers = address, headers
+        self._etag_expires_s = 0.0
 
     def poll(self, position: Any, event_filter: NewEventFilter) -> Batches:
         """Download the log unless its ETag is the same. Last-Modified would be too coarse."""
         was_watching, self._watching = self._watching, False
         position = _WebPosition(*position[:4]) if isinstance(position, list) else _WebPosition()
-        file, self.gap = io.BytesIO(), describe_gap(position.gap_us, _REPLACED)
-        with self._request() as response:
-            if response.status_code == 304:
-                self._watching = True
-                return
-            require_success(response)
-            for part in response.iter_raw():
-                file.write(part)
-                if file.tell() > limits.DOCUMENT_BYTES:
-                    raise InputError(f"it is over the limit of {limits.DOCUMENT_BYTES >> 20} MB")
-        options = replace(
-            event_filter.options,
-            encoding=event_filter.options.encoding or response.charset_encoding,
+        self.gap = describe_gap(position.gap_us, _REPLACED)
+        etag = self._unchanged if time.monotonic() < self._etag_expires_s else None
+        download, file = Download(self._address, self._headers, etag), io.BytesIO()
+        pages = [_save_page(page, file) for page in download.fetch_pages(event_filter.options)]
+        if not pages:
+            self._watching = True
+            return
+        size, encoding = file.tell(), event_filter.options.encoding or pages[0].encoding
+        self._filter = replace(
+            event_filter, options=replace(event_filter.options, encoding=encoding)
         )
-        self._filter = replace(event_filter, options=options)
         self._needs_overlap = bool(position.offset and not (was_watching or position.no_rows))
         self._needs_overlap &= not self._has_prefix(file, position)
-        for log, (offset, checksum, no_rows) in self._read_new(file, position):
+        batches = (
+            self._read_pages(pages, file, position) if pages[1:] else self._read_new(file, position)
+        )
+        for log, (offset, checksum, no_rows) in batches:
             gap_us = now_us() if self._needs_overlap else position.gap_us
             yield log, _WebPosition(offset, checksum, no_rows, gap_us)
             self.gap, self._needs_overlap = describe_gap(gap_us, _REPLACED), False
         self._watching = not self._needs_overlap  # an empty response leaves the gap undecided
         is_complete = self._watching and not self._open_quote
-        self._unchanged = response.headers.get("ETag") if is_complete else None
+        self._unchanged = download.etag if is_complete else None
+        self._etag_expires_s = time.monotonic() + (ETAG_S if size <= PAGE_BYTES else math.inf)
 
-    @contextmanager
-    def _request(self) -> Iterator[Any]:
-        """Request the log.
+    def _read_pages(self, pages: list[Page], file: io.BytesIO, position: _WebPosition) -> Batches:
+        """Read several pages as one log, if any has changed. `file` holds them end to end."""
+        self.has_open_line, self._open_quote = False, None
+        size, checksum = len(file.getbuffer()), zlib.crc32(file.getbuffer())
+        if (size, checksum) != (position.offset, position.checksum):
+            file.seek(0)
+            source = InputSource(
+                self.shown, lambda source, *rest: split_pages(pages, source.open_stream, *rest)
+            )
+            log = self._filter_whole(read_live(source, self._filter.options))
+            yield log, [size, checksum, False]
 
-        Redirects are followed here, so that no other server gets the secrets.
-        """
-        url, login, secret = self._address.url, self._address.login, self._headers
-        headers = {"Accept-Encoding": "identity"}
-        headers |= {"If-None-Match": self._unchanged} if self._unchanged else {}
-        for _ in range(_REDIRECTS):
-            with request(
-                "GET", url, headers=headers | secret, auth=login, timeout=TIMEOUT_S
-            ) as reply:
-                if reply.next_request is None:
-                    yield reply
-                    return
-            old, new = reply.url, reply.next_request.url
-            url = str(new)
-            if new.netloc != old.netloc or new.scheme not in (old.scheme, "https"):
-                login, secret = None, {}
-        raise ConnectionError("too many redirects")
+
+def _save_page(page: Page, file: io.BytesIO) -> Page:
+    """Append a page to a file, and return a page that reads from there up to its own end."""
+    while part := page.read(1 << 20):
+        file.write(part)
+        if file.tell() > limits.DOCUMENT_BYTES:
+            raise InputError(f"it is over the limit of {limits.DOCUMENT_BYTES >> 20} MB")
+    end = file.tell()
+    return page._replace(read=lambda size: file.read(min(size, end - file.tell())))
