@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
+from contextlib import contextmanager, suppress
+from functools import cache, partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,7 @@ from cbr.data.text import error_text, quote_all, quote_text
 if TYPE_CHECKING:
     import sqlalchemy as sa
 
+POSTGRES_TIME_TYPES = (1082, 1114, 1184)  # the ids of date, timestamp and timestamptz
 _CHUNK_ROWS = 50_000
 
 
@@ -54,13 +56,47 @@ def create_source_engine(url: str) -> sa.Engine:
         address = sa.make_url(url)
         if address.get_backend_name() == "sqlite":
             return _create_file_engine(address.database or "")
-        return sa.create_engine(address, poolclass=sa.NullPool)
+        engine = sa.create_engine(_choose_postgres_driver(address), poolclass=sa.NullPool)
+        if engine.driver == "psycopg":
+            sa.event.listen(engine, "connect", _read_infinity_as_null)
+        return engine
     except InputError:
         raise
     except ImportError as error:
         raise InputError(f"install the database's driver: {error_text(error)}") from None
     except (sa.exc.SQLAlchemyError, ValueError):
         raise InputError("not an HTTP URL, nor one of a database that SQLAlchemy knows") from None
+
+
+def _choose_postgres_driver(address: sa.URL) -> sa.URL:
+    """Accept `postgres://` as PostgreSQL's own tools do, and use psycopg 3 if it is installed."""
+    backend, _, driver = address.drivername.partition("+")
+    if backend not in ("postgres", "postgresql"):
+        return address
+    default = "psycopg2" if not find_spec("psycopg") and find_spec("psycopg2") else "psycopg"
+    return address.set(drivername=f"postgresql+{driver or default}")
+
+
+def _read_infinity_as_null(connection: Any, _: object) -> None:
+    """Make psycopg read `infinity` and `-infinity` as no time. Python has no such times."""
+    for oid in POSTGRES_TIME_TYPES:
+        connection.adapters.register_loader(oid, _define_time_loader())
+
+
+@cache
+def _define_time_loader() -> type:
+    import psycopg
+
+    class TimeLoader(psycopg.adapt.Loader):
+        def __init__(self, oid: int, context: Any = None) -> None:
+            super().__init__(oid, context)
+            default_loader: Any = psycopg.adapters.get_loader(oid, self.format)
+            self._load_finite = default_loader(oid, context).load
+
+        def load(self, data: Any) -> Any:
+            return None if data in (b"infinity", b"-infinity") else self._load_finite(data)
+
+    return TimeLoader
 
 
 @contextmanager
@@ -111,7 +147,12 @@ def _list_tables(connection: sa.Connection) -> list[str]:
     import sqlalchemy as sa
 
     inspector = sa.inspect(connection)
-    return inspector.get_table_names() + inspector.get_view_names()
+    names = inspector.get_table_names() + inspector.get_view_names()
+    with suppress(NotImplementedError):
+        names += inspector.get_materialized_view_names()
+    if hasattr(inspector, "get_foreign_table_names"):
+        names += inspector.get_foreign_table_names()
+    return names
 
 
 def _choose_table(tables: list[str], options: ReadOptions) -> str:

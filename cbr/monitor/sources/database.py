@@ -25,7 +25,13 @@ from cbr.data.log import EventLog
 from cbr.data.merge import EventBatch, merge
 from cbr.data.reading.read import read_live
 from cbr.data.sources import locate
-from cbr.data.sources.cursors import CursorTable, Rows, decode_cursor, encode_cursor
+from cbr.data.sources.cursors import (
+    CursorTable,
+    Rows,
+    allow_for_clock_change,
+    decode_cursor,
+    encode_cursor,
+)
 from cbr.data.sources.databases import rows_to_chunk
 
 from .source import Batches, NewEventFilter
@@ -66,7 +72,8 @@ class DatabaseSource:
         self._seen = self._seen if len(self._seen) else np.sort(kept)
         looks_back, spent_s = time.monotonic() >= self._look_back_at_s, 0.0
         start_s, seen = time.monotonic(), [self._seen[:0] if looks_back else self._seen]
-        for rows in table.pages(decode_cursor(marks[0][1] if looks_back else top), looks_back):
+        low = decode_cursor(marks[0][1] if looks_back else top)
+        for rows in table.pages(allow_for_clock_change(low) if looks_back else low, looks_back):
             seen.append(hashes := _hash_rows(rows))
             if rows[-1][table.place] is not None:
                 top = encode_cursor(rows[-1][table.place])

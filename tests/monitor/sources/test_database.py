@@ -1,12 +1,18 @@
 """`--follow` on a database: SQLite, and a real PostgreSQL."""
 
+import re
+
 import pytest
 import sqlalchemy as sa
 from making import at, exported
 from monitoring import activities, eventually, running, sources
 from postgres import postgres
+from sqlalchemy.dialects import mssql
 
 from cbr.data.options import ReadOptions
+from cbr.data.reading.read import read_log
+from cbr.data.sources.cursors import CursorTable
+from cbr.data.sources.subqueries import wrap_query
 from cbr.db.snapshot import open_snapshot
 
 HISTORY = "CREATE TABLE history (id integer, ticket text, activity text, time timestamp)"
@@ -154,3 +160,70 @@ def test_a_later_row_without_a_cursor_value_is_read_once(desk, database):
     with database.followed(desk, look_back_s=0.01) as client:
         eventually(lambda: "work" in activities(client, "b"))
         assert activities(client, "b") == ["open", "work"]
+
+
+def test_a_cursor_in_local_time_loses_no_row_when_the_clocks_go_back(desk, database):
+    database.run("INSERT INTO history VALUES (1, 'a', 'open', '2024-10-27 02:59:00')")
+    reading = {"table": "history", "timezone": "Europe/Berlin"}
+    with database.followed(desk, "time", look_back_s=0.01, **reading) as client:
+        eventually(lambda: activities(client, "a") and lowest_mark(desk))
+        database.run("INSERT INTO history VALUES (2, 'b', 'open', '2024-10-27 02:00:00')")
+        eventually(lambda: activities(client, "b") == ["open"])
+        assert activities(client, "a") == ["open"]
+
+
+@pytest.mark.parametrize("scheme", ["postgres", "postgresql"])
+def test_a_materialized_view_with_infinite_times_is_loaded_and_followed(server, scheme):
+    Database(server).run(
+        f"""CREATE MATERIALIZED VIEW {scheme}_view AS
+        SELECT ticket, 'open' AS activity, {stamp(1)}::timestamp AS time, changed::timestamp,
+            changed::date AS day, changed::timestamptz AS instant
+        FROM (VALUES ('a', 'infinity'), ('b', '2024-01-01'), ('c', '-infinity')) v(ticket, changed)
+        """
+    )
+    url = server.replace("postgresql+psycopg", scheme)
+    options = ReadOptions(table=f"{scheme}_view")
+    assert read_log([url], options).ids.to_pylist() == ["a", "b", "c"]
+    for cursor in ("changed", "day", "instant"):
+        pages = CursorTable(url, options, cursor).pages(None, with_nulls=True)
+        assert [[row[0] for row in rows] for rows in pages] == [["a", "c"], ["b"]]
+
+
+@pytest.mark.parametrize(
+    ("query", "before", "inner", "after"),
+    [
+        ("SELECT * FROM t ORDER BY id; -- ours", "", "SELECT * FROM t", ""),
+        ("select top 9 * from t order by id", "", "select top 9 * from t order by id", ""),
+        (
+            "SELECT a FROM t ORDER BY a OFFSET 1 ROWS",
+            "",
+            "SELECT a FROM t ORDER BY a OFFSET 1 ROWS",
+            "",
+        ),
+        ("SELECT offset FROM t ORDER BY 1", "", "SELECT offset FROM t", ""),
+        (
+            "SELECT [order], 'order by :x', RANK() OVER (ORDER BY a) r /* /* ( */ order */ FROM t",
+            "",
+            "SELECT [order], 'order by :x', RANK() OVER (ORDER BY a) r /* /* ( */ order */ FROM t",
+            "",
+        ),
+        (
+            ";WITH a (x) AS (SELECT ':)'), b AS (SELECT x FROM a) SELECT * FROM b WITH (NOLOCK) "
+            "ORDER BY x OPTION (MAXRECURSION 0);",
+            "WITH a (x) AS (SELECT ':)'), b AS (SELECT x FROM a) ",
+            "SELECT * FROM b WITH (NOLOCK)",
+            " OPTION (MAXRECURSION 0)",
+        ),
+    ],
+)
+def test_a_query_is_wrapped_as_sql_server_allows(query, before, inner, after):
+    dialect, cursor = mssql.dialect(), sa.column("id")
+
+    def to_sql(select):
+        text = str(select.compile(dialect=dialect, compile_kwargs={"literal_binds": True}))
+        return re.sub(r"\s+", " ", text).strip()
+
+    wrapped, source = wrap_query(query, dialect), f"* FROM ({inner} ) AS followed"
+    assert to_sql(wrapped.where(sa.false())) == f"{before}SELECT {source} WHERE 0 = 1{after}"
+    page = wrapped.where(sa.true(), cursor >= 5).order_by(cursor).limit(3)
+    assert to_sql(page) == f"{before}SELECT TOP 3 {source} WHERE id >= 5 ORDER BY id{after}"
