@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ssl
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from email.utils import mktime_tz, parsedate_tz
 from functools import cache
@@ -58,6 +58,11 @@ def require_success(response: httpx.Response) -> None:
         raise StatusError(
             message, response.status_code, _parse_retry_after(response.headers.get("Retry-After"))
         )
+
+
+def get_retry_after_s(headers: Mapping[str, str]) -> float:
+    """Return how long a response's `Retry-After` asks to wait, or 0 if it has none."""
+    return _parse_retry_after(headers.get("Retry-After"))
 
 
 def _parse_retry_after(retry_after: str | None) -> float:

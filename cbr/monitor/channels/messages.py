@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import islice
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -39,13 +40,13 @@ class AlertFormatter:
     find_reason: Callable[[str, str], str | None]  # takes a case and an SLA
     public_url: str | None = None
     escape: Callable[[str], str] = escape_mentions
-    max_length: int = 4000
+    fits: Callable[[Notification], bool] = lambda _: True  # whether the service takes it whole
 
     def format_line(self, alert: dict[str, Any]) -> str:
         """Return an alert as one line, without its reason, which is slow to compute."""
         if not alert["case"]:
             link = self._link(f"alerts?digest={alert['id']}") if alert["kind"] == "digest" else ""
-            return f"{self._clean(alert['message'], self.max_length)} {link}".strip()
+            return f"{self._clean(alert['message'], None)} {link}".strip()
         return " · ".join(self._lines(alert["verdict"], None))
 
     def format_alerts(self, alerts: Sequence[dict[str, Any]]) -> Notification:
@@ -64,9 +65,7 @@ class AlertFormatter:
         alerts = sorted(alerts, key=lambda alert: bool(alert["case"]))  # summaries go first
         if len(alerts) == 1 and alerts[0]["case"]:
             title = f"{self._clean(alerts[0]['case'])}: {_name_state(alerts[0]['verdict'])}"
-        return Notification(
-            title, self._join_entries("", map(entry, alerts), len(alerts), "alerts")
-        )
+        return self._add_entries(Notification(title, ""), map(entry, alerts), len(alerts), "alerts")
 
     def format_morning_list(
         self,
@@ -77,13 +76,18 @@ class AlertFormatter:
         total: int,
     ) -> Notification:
         """Return the morning list. `verdicts` are the most urgent of `total` cases."""
-        head = "\n".join(map(self._format_outlook, outlook))
-        listed = bottlenecks[: max(1, min(_MAX_QUEUES, self.max_length // 500))]
-        head += "".join(f"\n{self._clean(text, 400)}" for text in listed)
-        if rest := len(bottlenecks) - len(listed):
-            head += f"\nAnd {rest:,} more with a bottleneck. {self._link('outlook')}"
-        body = self._join_entries(head, map(self._format_case, verdicts), total, "cases?sla=all")
-        return Notification(f"Outlook for {self._time(at)}", body)
+        title, lines = f"Outlook for {self._time(at)}", list(map(self._format_outlook, outlook))
+        for count, text in enumerate(bottlenecks):
+            line = self._clean(text, None)
+            # Half of the room is kept for the cases.
+            has_room = self.fits(Notification(title, "\n".join([*lines, line] * 2)))
+            if count == _MAX_QUEUES or (count and not has_room):
+                rest = len(bottlenecks) - count
+                lines.append(f"And {rest:,} more with a bottleneck. {self._link('outlook')}")
+                break
+            lines.append(line)
+        head = Notification(title, "\n".join(lines))
+        return self._add_entries(head, map(self._format_case, verdicts), total, "cases?sla=all")
 
     def _format_outlook(self, row: Outlook) -> str:
         return (
@@ -93,16 +97,22 @@ class AlertFormatter:
             f"({row.low} to {row.high})."
         ) + (f" There is no estimate for {row.no_estimate:,}." if row.no_estimate else "")
 
-    def _join_entries(self, head: str, entries: Iterable[str], total: int, page: str) -> str:
-        """Join as many entries as the service has room for, and count the rest."""
-        body, count, link = head, 0, self._link(page)
-        for entry in entries:
-            if count == MAX_CASES or (count and len(body + entry + link) + 40 > self.max_length):
+    def _add_entries(
+        self, head: Notification, entries: Iterable[str], total: int, page: str
+    ) -> Notification:
+        """Add as many entries as the service has room for, but at least one, and count the rest."""
+
+        def join(listed: list[str]) -> Notification:
+            rest = total - len(listed)
+            ending = f"And {rest:,} more. {self._link(page)}" if rest > 0 else ""
+            return head._replace(body="\n\n".join([head.body, *listed, ending]).strip())
+
+        listed: list[str] = []
+        for entry in islice(entries, MAX_CASES):
+            if listed and not self.fits(join([*listed, entry])):
                 break
-            body, count = f"{body}\n\n{entry}", count + 1
-        if count < total:
-            body += f"\n\nAnd {total - count:,} more. {link}"
-        return body.strip()
+            listed.append(entry)
+        return join(listed)
 
     def _format_case(self, verdict: dict[str, Any]) -> str:
         is_open = verdict["state"] in ("at_risk", "on_track")
@@ -128,8 +138,9 @@ class AlertFormatter:
         ]
         return list(filter(None, lines))
 
-    def _clean(self, text: str, limit: int = _MAX_VALUE_LENGTH) -> str:
-        return self.escape(sanitize(" ".join(text[:limit].split()))) + "…" * (len(text) > limit)
+    def _clean(self, text: str, limit: int | None = _MAX_VALUE_LENGTH) -> str:
+        kept = text[:limit]
+        return self.escape(sanitize(" ".join(kept.split()))) + "…" * (kept != text)
 
     def _sla(self, name: str) -> str:
         return "" if name == DEFAULT else f"{self._clean(name)} SLA, "
@@ -146,8 +157,13 @@ class AlertFormatter:
 
 def _case_page(verdict: dict[str, Any]) -> str:
     sla = verdict.get("sla", DEFAULT)
-    query = "" if sla == DEFAULT else f"?sla={quote(sla, safe='')}"
-    return f"case/{quote(verdict['case'], safe='')}{query}"
+    query = "" if sla == DEFAULT else f"?sla={_quote(sla)}"
+    return f"case/{_quote(verdict['case'])}{query}"
+
+
+def _quote(text: str) -> str:
+    """Encode a part of a link, including the characters that Markdown would take for its own."""
+    return quote(text, safe="").replace("_", "%5F").replace("~", "%7E")
 
 
 def _name_state(verdict: dict[str, Any]) -> str:

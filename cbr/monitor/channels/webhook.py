@@ -9,7 +9,7 @@ from typing import Any
 
 from cbr.data.addresses import Address, mask_secrets
 from cbr.data.text import sanitize, to_json
-from cbr.data.web import request, require_success
+from cbr.data.web import get_retry_after_s, request, require_success
 from cbr.db.writer import Writer
 
 from .sender import RefusedError, is_refusal
@@ -43,7 +43,7 @@ class Webhook:
         url = self._address.with_login
         # Redirects are not followed: they would turn the POST into a GET, which delivers nothing.
         with request("POST", url, content=body, headers=headers, timeout=TIMEOUT_S) as response:
-            if is_refusal(response.status_code):
+            if is_refusal(response.status_code) and not get_retry_after_s(response.headers):
                 reply = sanitize(
                     mask_secrets(next(response.iter_text(2000), ""), self._hidden)[:200]
                 )
