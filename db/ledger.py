@@ -11,8 +11,10 @@ import pyarrow as pa
 from sqlalchemy import (
     Connection,
     Row,
+    Select,
     Table,
     delete,
+    exists,
     func,
     insert,
     select,
@@ -137,8 +139,20 @@ def find_alerts(
         conditions.append(alerts.c.acknowledged_us.is_(None) != acknowledged)
     total = connection.scalar(select(func.count()).select_from(alerts).where(*conditions)) or 0
     order = alerts.c.id.desc() if after is None else alerts.c.id
-    page = select(alerts).where(*conditions).order_by(order).limit(limit).offset(offset)
+    page = _select_alerts().where(*conditions).order_by(order).limit(limit).offset(offset)
     return total, connection.execute(page).all()
+
+
+def _select_alerts() -> Select[Any]:
+    """Select the alerts, each with a JSON list of the outboxes in which it is marked as refused."""
+    refusals = (
+        select(outbox.c.alert, func.json_group_array(outbox.c.channel).label("refused_by"))
+        .where(outbox.c.refused)
+        .group_by(outbox.c.alert)
+        .subquery()
+    )
+    joined = alerts.outerjoin(refusals, refusals.c.alert == alerts.c.id)
+    return select(alerts, refusals.c.refused_by).select_from(joined)
 
 
 def _build_alert_conditions(search: AlertSearch | None, equal: dict[str, Any]) -> list[Any]:
@@ -204,15 +218,22 @@ def find_unsent(connection: Connection, channel: str, limit: int) -> Sequence[Ro
 
     So an alert that the receiver rejects does not hold up the others.
     """
-    query = select(alerts).join(outbox, outbox.c.alert == alerts.c.id)
+    query = _select_alerts().join(outbox, outbox.c.alert == alerts.c.id)
     query = query.where(outbox.c.channel == channel, ~outbox.c.refused)
     return connection.execute(query.order_by(outbox.c.attempts, outbox.c.alert).limit(limit)).all()
 
 
 def count_outbox(connection: Connection) -> Counter[tuple[str, bool]]:
-    """Count the alerts in the outbox, by channel and by whether they were refused."""
+    """Count the alerts in the outbox, by channel and by whether they were refused.
+
+    A refused alert no longer counts once a person has acknowledged it.
+    """
     keys = outbox.c.channel, outbox.c.refused
-    rows = connection.execute(select(*keys, func.count()).group_by(*keys))
+    is_acknowledged = exists().where(
+        alerts.c.id == outbox.c.alert, alerts.c.acknowledged_us.is_not(None)
+    )
+    query = select(*keys, func.count()).where(~outbox.c.refused | ~is_acknowledged)
+    rows = connection.execute(query.group_by(*keys))
     return Counter({(channel, refused): count for channel, refused, count in rows})
 
 
@@ -225,13 +246,13 @@ def mark_sent(connection: Connection, channel: str, numbers: Sequence[int]) -> N
 
 def mark_failed(
     connection: Connection, channel: str, numbers: Sequence[int], give_up_at: int | None
-) -> None:
-    """Count a failed attempt, and mark alerts with `give_up_at` attempts as refused."""
+) -> list[int]:
+    """Count a failed attempt. Mark and return the alerts refused at `give_up_at` attempts."""
     attempts = outbox.c.attempts + 1
-    query = update(outbox).where(outbox.c.channel == channel, outbox.c.alert.in_(numbers))
-    connection.execute(
-        query.values(attempts=attempts, refused=attempts >= give_up_at if give_up_at else False)
-    )
+    chosen = (outbox.c.channel == channel) & outbox.c.alert.in_(numbers)
+    refused = attempts >= give_up_at if give_up_at else False
+    connection.execute(update(outbox).where(chosen).values(attempts=attempts, refused=refused))
+    return list(connection.scalars(select(outbox.c.alert).where(chosen, outbox.c.refused)))
 
 
 def retry_refused(connection: Connection, channel: str) -> None:

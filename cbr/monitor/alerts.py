@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -211,7 +212,13 @@ def as_alert(row: Any) -> dict[str, Any]:
         "counts": detail if row.kind == "digest" else None,
         "verdict": detail if row.kind in _KINDS else None,
         "bottleneck": detail if row.kind == "bottleneck" else None,
+        "refused_by": sorted(map(_to_channel_name, json.loads(row.refused_by or "[]"))),
     }
+
+
+def _to_channel_name(key: str) -> str:
+    """Return the name in the key of a channel's outbox, which may end in a checksum."""
+    return re.sub(r" [0-9a-f]{8}$", "", key)
 
 
 def bottleneck_row(

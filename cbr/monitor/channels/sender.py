@@ -65,6 +65,8 @@ class AlertSender:
         """Return the channel's entry in the monitor's health."""
         error, key = self.error, self.route.key
         counts = {"unsent": outbox[key, False], "refused": outbox[key, True]}
+        if not error and (count := counts["refused"]):
+            error = f"it refused {count:,} alert{'s' * (count > 1)} that nobody has acknowledged"
         return {"name": self.route.name, "ok": error is None, "error": error, **counts}
 
     def run(self, stop: threading.Event) -> None:
@@ -122,5 +124,11 @@ class AlertSender:
             self._sending_since_s = None
             with self._shared.writing() as writer:
                 ledger.mark_sent(writer.connection, self.route.key, sent)
-                ledger.mark_failed(writer.connection, self.route.key, failed, give_up_at)
+                refused = ledger.mark_failed(writer.connection, self.route.key, failed, give_up_at)
+            if refused:
+                logging.getLogger("cbr").warning(
+                    "%s: these alerts were refused, and are not delivered: %s",
+                    self.route.name,
+                    ", ".join(map(str, refused)),
+                )
         return True

@@ -91,6 +91,7 @@ class Alert(BaseModel):
     counts: dict[str, Any] | None
     verdict: dict[str, Any] | None
     bottleneck: dict[str, Any] | None
+    refused_by: list[str]
 
 
 class AlertPage(BaseModel):

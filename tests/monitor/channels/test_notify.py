@@ -296,6 +296,27 @@ def test_a_refused_alert_is_sent_once_the_channel_works_again(desk, monkeypatch)
         receiver.reply = 404, b"", {}
         with running(desk, routes=parse_routes({"webhook": receiver.url})) as client:
             eventually(lambda: channels(client)["webhook"]["refused"])
+            assert client.get("/alerts").json()["alerts"][0]["refused_by"] == ["webhook"]
             receiver.reply = None
             post(client, ("late", "open", 370), ("late", "close", 400))
             eventually(lambda: "1" in [headers["X-CBR-Alert"] for headers, _ in receiver.posted])
+            eventually(lambda: channels(client)["webhook"]["ok"])
+            assert not any(alert["refused_by"] for alert in client.get("/alerts").json()["alerts"])
+
+
+def test_a_refused_alert_stays_in_sight_until_it_is_acknowledged(desk, monkeypatch, caplog):
+    monkeypatch.setattr("cbr.monitor.channels.sender.MAX_REFUSALS", 1)
+    with served() as receiver:
+        receiver.reply = 400, b"", {}
+        routes = parse_routes({"name": "pager", "webhook": receiver.url, "where": "kind=hard"})
+        with running(desk, routes=routes) as client:
+            eventually(lambda: channels(client)["pager"]["refused"])
+            receiver.reply = None
+            post(client, ("late", "open", 370, {"kind": "hard"}), TICK)
+            eventually(lambda: "refused 1 alert" in (channels(client)["pager"]["error"] or ""))
+            assert client.get("/healthz").json()["status"] == "degraded"
+            listed = client.get("/alerts").json()["alerts"]
+            assert [alert["id"] for alert in listed if alert["refused_by"]] == [1]
+            assert client.post("/alerts/1/ack").json()["refused_by"] == ["pager"]
+            assert channels(client)["pager"]["ok"]
+    assert "pager: these alerts were refused, and are not delivered: 1" in caplog.text

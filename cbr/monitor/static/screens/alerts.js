@@ -22,6 +22,8 @@ export function alertWords({ kind, verdict, message, sla }) {
 
 export const acknowledgement = (one) => `acknowledged${one.acknowledged_by ? ` by ${one.acknowledged_by}` : ""}`;
 
+const refusal = ({ refused_by }) => refused_by.length > 0 && pill("overdue", `refused by ${refused_by.join(", ")}`);
+
 function subject({ id, sla, counts, bottleneck, ...one }) {
   if (one.case != null) return caseLink(one.case, sla, `case ${id}`);
   if (counts) {
@@ -77,7 +79,7 @@ export function alertsScreen(refresh) {
     const open = await json("alerts", { query: { ...wanted, acknowledged: false, limit: 1 } });
     const page = await json("alerts", { query: { ...wanted, acknowledged: query.acknowledged, offset: offsetIn(query), limit: PAGE } });
     const details = ({ verdict }) => health.shown.filter((title) => verdict?.[title]).map((title) => `${title}: ${verdict[title]}`).join(" · ");
-    const row = (one) => [subject(one), pill(one.kind), time(one.at), [alertWords(one), faint(details(one))], status(one)];
+    const row = (one) => [subject(one), pill(one.kind), time(one.at), [alertWords(one), faint(details(one)), refusal(one)], status(one)];
     const none = Object.values(wanted).some(Boolean) || query.acknowledged
       ? !page.total && faint("No alert matches. ", link("#alerts", "See all alerts"), ".")
       : page.alerts.every((one) => one.counts) &&
