@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from .service.bases import Info as Info
     from .service.outlook import Outlook as Outlook
     from .service.questions import Prediction as Prediction
+    from .service.source_check import SourceCheck as SourceCheck
 
 # In a checkout, `data`, `db` and `kernels` lie beside this package, which has links to them. Where
 # Git could not make the links, as on Windows, they are imported from there.
@@ -43,6 +44,7 @@ _MODULES = {
     "Outlook": "service.outlook",
     "Precedent": "cases.verdicts",
     "Prediction": "service.questions",
+    "SourceCheck": "service.source_check",
     "SparkHistory": "api.spark",
     "Verdict": "cases.verdicts",
     "Verdicts": "cases.verdicts",

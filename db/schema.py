@@ -130,6 +130,23 @@ listed = Table(
     sqlite_with_rowid=False,
 )
 
+# The tickets that connectors have read. See `incoming/fetched.py`.
+fetched = Table(
+    "fetched",
+    metadata,
+    Column("server", Integer, primary_key=True),
+    Column("ticket_id", Text, primary_key=True),
+    Column("case_id", Text, nullable=False),
+    Column("query", Integer, nullable=False),
+    Column("version_us", Integer),
+    Column("last_us", Integer, nullable=False),
+    Column("is_open", Boolean, nullable=False),
+    Column("digest", Integer, nullable=False),
+    Column("staged", LargeBinary),
+)
+Index("fetched_case", fetched.c.case_id)
+Index("fetched_staged", fetched.c.server, sqlite_where=fetched.c.staged.is_not(None))
+
 # Cases whose new events reached the segments before a monitor had checked them for breaches.
 unchecked = Table(
     "unchecked", metadata, Column("case_id", Text, primary_key=True), sqlite_with_rowid=False

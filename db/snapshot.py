@@ -23,8 +23,9 @@ from cbr.data.merge import extend
 from cbr.data.merge.snapshots import find_newest_seen_us
 from cbr.data.parallel import map_in_order
 
-from . import file, id_index, inbox, schema, segments
+from . import file, id_index, schema, segments
 from .file import DamagedError, connect, transaction
+from .incoming import inbox
 
 T = TypeVar("T")
 Blob = tuple[int, int, bytes]  # a segment's number, checksum and data

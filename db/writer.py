@@ -38,7 +38,13 @@ from .snapshot import (
 
 T = TypeVar("T")
 
-_CASE_TABLES = schema.revisions, schema.case_sources, schema.unchecked, schema.listed
+_CASE_TABLES = (
+    schema.revisions,
+    schema.case_sources,
+    schema.unchecked,
+    schema.listed,
+    schema.fetched,
+)
 _INSERT_SEGMENT = f"INSERT INTO segments VALUES (?{', ?' * len(Segment._fields)})"
 
 
@@ -290,6 +296,11 @@ class SharedWriter:
             raise StorageError(str(file.translate_error(error, self.path) or error.orig)) from error
         finally:
             self._lock.release()
+
+    def write(self, work: Callable[[Writer], T]) -> T:
+        """Call `work` in one write transaction."""
+        with self.writing() as writer:
+            return work(writer)
 
     def close(self) -> None:
         with self._lock:

@@ -14,7 +14,7 @@ import pytest
 from monitoring import running, settled
 from threadpoolctl import threadpool_limits
 
-from cbr.data.addresses import SourceSpec
+from cbr.data.network.addresses import SourceSpec
 from cbr.monitor.http import server
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -25,6 +25,7 @@ from cbr.service import bases, tables
 from cbr.service.bases import Counts, Info
 from cbr.service.options import ConfigKeywords, Help, LoadKeywords, takes
 from cbr.service.settings_file import with_settings
+from cbr.service.source_check import SourceCheck, check_against_source
 from cbr.sla.moments import MomentArgument
 from cbr.sla.rules import Rules
 
@@ -76,7 +77,9 @@ class CaseBase(Reasoner):
         Events that the base already has are not added again.
 
         Args:
-            *logs: Paths, folders, URLs, Arrow, pandas or Polars tables, or networkx graphs.
+            *logs: Paths, folders, URLs, Arrow, pandas or Polars tables, networkx graphs, or
+                ticket systems like `jira+https://HOST`. With none, the base fetches what is new in
+                the ticket systems that it has read before.
             progress: Is called with the bytes read so far, and their total if it is known.
 
         >>> base.load(cbr.generate("more.csv", 10, seed=1)).cases
@@ -171,6 +174,15 @@ class CaseBase(Reasoner):
         []
         """
         return upkeep.check(self.path, self._cache)
+
+    def check_against_source(self) -> SourceCheck:
+        """Compare the base's SLA clocks with those of the ticket system that it was loaded from.
+
+        >>> base.check_against_source()
+        Traceback (most recent call last):
+        cbr.data.errors.InputError: the base has read no ticket system: ...
+        """
+        return self._read(check_against_source)
 
     def backup(self, path: str | os.PathLike[str]) -> None:
         """Copy the base to a new file at `path`. This is safe while a monitor runs on it.

@@ -48,7 +48,7 @@ class RowsFormat(StrEnum):
     csv = "csv"
 
 
-_LOGS = "Files, folders, URLs, or - for standard input."
+_LOGS = "Files, folders, URLs, ticket systems like jira+https://HOST, or - for standard input."
 Base = Annotated[Path, typer.Argument(metavar="BASE", help="The case base, a SQLite file.")]
 Logs = Annotated[list[str], typer.Argument(metavar="LOG...", help=_LOGS)]
 OptionalLogs = Annotated[list[str] | None, typer.Argument(metavar="[LOG]...", help=_LOGS)]

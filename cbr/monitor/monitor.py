@@ -24,6 +24,7 @@ from cbr.db import file, ledger
 from cbr.db.snapshot import PersistentReader
 from cbr.db.writer import SharedWriter, StorageError
 from cbr.retain.history import SqliteHistory
+from cbr.retain.settings import BRANCH_IDS
 from cbr.retrieve.cache import DamagedCacheError
 from cbr.sla.rules import Rules
 
@@ -33,7 +34,6 @@ from .channels.sender import AlertSender
 from .engine import Engine
 from .maintenance import Maintenance
 from .options import MonitorOptions
-from .sources.branch_ids import BRANCH_IDS
 from .sources.follower import Follower
 from .sources.intake import Intake
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import quote
 
-from cbr.data.addresses import SourceSpec
 from cbr.data.errors import InputError, Option
 from cbr.data.infer.zones import SECOND
+from cbr.data.network.addresses import SourceSpec, is_loopback
 from cbr.data.options import ReadOptions
 from cbr.data.text import quote_text
 from cbr.kernels.backends import require_backend
@@ -60,7 +60,8 @@ class MonitorOptions:
     follow: Annotated[
         Sequence[str],
         Help(
-            "Read new events from a file, or an HTTP, SQLAlchemy or kafka:// URL. Repeatable.",
+            "Read new events from a file, a ticket system like jira+https://HOST, "
+            "or an HTTP, SQLAlchemy or kafka:// URL. Repeatable.",
             metavar="[BRANCH=]SOURCE",
         ),
     ] = ()
@@ -68,7 +69,9 @@ class MonitorOptions:
         Literal["shared", "prefixed"] | None,
         Help("Whether an id in two sources is one case, or is prefixed with each source's name."),
     ] = None
-    poll: Annotated[str, Help("The time between polls of a source.")] = "2s"
+    poll: Annotated[
+        str | None, Help("The time between polls. Default: 2s, or 1m for a ticket system.")
+    ] = None
     cursor: Annotated[
         str | None, Help("In a followed table, an id or time that grows.", metavar="COLUMN")
     ] = None
@@ -96,8 +99,10 @@ class MonitorOptions:
         return ScoringOptions(measure=self.measure, backend=self.backend)
 
     @property
-    def poll_s(self) -> float:
-        """The time between polls, which may also be given as bare seconds."""
+    def poll_s(self) -> float | None:
+        """The time between polls, if it is given. It may be given as bare seconds."""
+        if self.poll is None:
+            return None
         return (Clock().duration_us(f"{self.poll}s") or self.duration_us("poll")) / SECOND
 
     @property
@@ -151,13 +156,6 @@ class MonitorOptions:
                 " takes an http:// or https:// URL with {case} after its host, "
                 "like https://desk.example.com/browse/{case}",
             )
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
 
 
 def is_url(text: str) -> bool:

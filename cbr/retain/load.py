@@ -28,7 +28,7 @@ from cbr.data.reading.pipeline import Progress, read_chunks
 from cbr.data.sources.locate import expand_sources
 from cbr.db import case_records
 from cbr.db.segments import NewSegment
-from cbr.db.writer import Writer, write
+from cbr.db.writer import SharedWriter, Writer, write
 from cbr.sla.clock import now_us
 from cbr.sla.rules import Rules
 
@@ -44,6 +44,7 @@ from .rule_changes import (
 )
 from .segment_builder import BuiltCases, SegmentBuilder
 from .settings import WATCHING, keep_headers, read_rules, unpin_models
+from .staged_tickets import StagedTickets
 from .staging import Buckets, ChunkStager, StagedCases, WholeCases
 from .tickets import can_move, end_missing_tickets, join_moved_tickets
 from .zones import ZoneCorrections, reread_log
@@ -59,6 +60,8 @@ class LoadRequest(NamedTuple):
         changes: The rules that are given with it.
         replace_cases: Whether to drop the stored events of the logs' cases.
         lift_tombstones: Whether to load the old events of forgotten cases too.
+        tickets: What has been fetched from ticket systems, to be loaded after the logs.
+        monitor: The connection of a monitor that is loading. Its models stay in use.
     """
 
     logs: Sequence[Any]
@@ -67,16 +70,22 @@ class LoadRequest(NamedTuple):
     changes: Mapping[str, Any]
     replace_cases: bool = False
     lift_tombstones: bool = False
+    tickets: StagedTickets | None = None
+    monitor: SharedWriter | None = None
 
 
 def load(path: Path, request: LoadRequest, progress: Progress | None = None) -> None:
     """Create or extend a base. The write lock is taken only when all logs have been read."""
     options, listings = request.options, list[TicketListing]()
+    if tickets := request.tickets:
+        request = request._replace(changes=tickets.with_rules(request.rules, request.changes))
     with closing(Spool(path.parent)) as spool:
         # Split, parse, map and partition: a worker takes each chunk as far as it can alone.
         stager = ChunkStager(request.rules, request.changes, now_us())
         sources = expand_sources(request.logs, options.case_attributes, warn=True)
-        chunks = read_chunks(sources, options, stager, spool, progress, listings)
+        sources += [tickets.to_source()] if tickets else []
+        is_quiet = bool(request.monitor)
+        chunks = read_chunks(sources, options, stager, spool, progress, listings, quiet=is_quiet)
         staged = StagedCases(chunks, spool, count_workers(options.jobs))
 
         def store(writer: Writer) -> None:
@@ -84,6 +93,8 @@ def load(path: Path, request: LoadRequest, progress: Progress | None = None) -> 
             compact_inbox(writer)
             old_rules, old_segments = read_rules(writer), writer.list_segments()
             keep_headers(writer, options.memory.headers)
+            if tickets:
+                tickets.drop_replaced(writer)
             staged.gather_shared(writer)
             changes = with_ends_of_load(writer, staged, options.memory, request.changes)
             adopt_rules(writer, changes, staged.newest_us)
@@ -100,14 +111,20 @@ def load(path: Path, request: LoadRequest, progress: Progress | None = None) -> 
             )
             lists = list(map(corrections.applied_to, listings))
             has_missing = end_missing_tickets(writer, builder, lists, options.missing)
-            if old_segments != writer.list_segments():
+            if tickets:
+                tickets.mark_loaded(writer)
+            if old_segments != writer.list_segments() and not request.monitor:
                 unpin_models(writer)
             survey = None if old_segments or has_moved or has_missing else merger.survey
             check_new_rules(writer, old_rules, survey)
             settle_deadline(writer, builder, survey)
-            _advise(writer, merger, old_rules)
+            if not (request.monitor and old_segments):
+                _advise(writer, merger, old_rules)
 
-        write(path, store, create=True)
+        if request.monitor:
+            request.monitor.write(store)
+        else:
+            write(path, store, create=True)
 
 
 @dataclass
@@ -216,5 +233,7 @@ def _advise(writer: Writer, merger: _Merger, old: Rules) -> None:
     knows_starts = rules.profile and rules.profile.find_created_column(
         writer.list_names("attributes")
     )
-    if not (rules.start or knows_starts) and (advice := survey.odd_starts()):
+    if not (rules.start or knows_starts or merger.request.tickets) and (
+        advice := survey.odd_starts()
+    ):
         _log.warning(advice)

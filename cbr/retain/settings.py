@@ -17,6 +17,8 @@ from cbr.sla.rules import Rules
 TRAINED_CASES = "monitor:fitted_cases"
 WATCHING = "monitor:watching_us"  # a case that finished before this time raises no alert
 POSITION = "monitor:follow:"  # followed by a branch name
+BRANCH = "branch"  # the attribute with the name of an event's source
+BRANCH_IDS = "branch_ids"  # the setting that remembers the flag
 ERASURES = "forgettings"
 
 

@@ -11,7 +11,8 @@ from cbr.cases.deadlines import Deadline
 from cbr.data.columns import stable_hash
 from cbr.data.errors import InputError
 from cbr.data.text import quote_text
-from cbr.db import file, id_index, inbox, segments
+from cbr.db import file, id_index, segments
+from cbr.db.incoming import inbox
 from cbr.db.snapshot import Snapshot, open_snapshot
 from cbr.db.writer import hold_monitor_lock
 from cbr.retrieve.cache import Cache

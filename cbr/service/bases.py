@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +16,21 @@ from cbr.data.errors import InputError
 from cbr.data.infer.mapping.headers import HeaderMemory
 from cbr.data.infer.zones import SECOND
 from cbr.data.log import EventLog
+from cbr.data.network.addresses import SourceSpec
+from cbr.data.options import ReadOptions
 from cbr.data.reading.pipeline import Progress
-from cbr.data.sources.locate import flatten_logs
+from cbr.data.sources.locate import flatten_logs, is_ticket_system, prefix_errors, without_secrets
 from cbr.db import file
 from cbr.db.snapshot import Snapshot, open_snapshot
 from cbr.db.writer import write
 from cbr.retain import forget as erasing
 from cbr.retain import live
 from cbr.retain import load as pipeline
+from cbr.retain.fetch import Fetcher
 from cbr.retain.history import SqliteHistory
+from cbr.retain.remote_sources import read_remote_sources
 from cbr.retain.settings import read_headers, read_rules
+from cbr.retain.staged_tickets import StagedTickets
 from cbr.retrieve.cache import Cache
 from cbr.reuse.survival import SelfTest
 from cbr.sla.rules import Rules
@@ -104,12 +110,59 @@ def load(
     rules, headers = read_rules_and_headers(path)
     options, changes = split_options(with_settings(keywords, LoadKeywords), rules, headers)
     check_deadlines(rules.with_changes(changes))
-    if not (logs := flatten_logs(logs)):
+    logs = flatten_logs(logs)
+    addresses = [SourceSpec.parse(log) for log in logs if is_ticket_system(log)]
+    if not logs and not (addresses := _list_remembered(path, options)):
         raise InputError("name at least one log to load")
-    request = pipeline.LoadRequest(logs, options, rules, changes, replace_cases, lift_tombstones)
-    pipeline.load(path, request, progress)
+    tickets = (
+        _fetch(path, addresses, options, replace_cases, lift_tombstones) if addresses else None
+    )
+    if (logs := [log for log in logs if not is_ticket_system(log)]) or tickets:
+        request = pipeline.LoadRequest(
+            logs, options, rules, changes, replace_cases, lift_tombstones, tickets
+        )
+        pipeline.load(path, request, progress)
+    else:
+        configure(path, changes)
     with open_snapshot(path) as snapshot:
         return count(snapshot)
+
+
+def _list_remembered(path: Path, options: ReadOptions) -> list[SourceSpec]:
+    """Return the addresses of the ticket systems that a base has read."""
+    if file.is_absent(path):
+        return []
+    with open_snapshot(path) as snapshot:
+        specs = {source.address: source.spec for source in read_remote_sources(snapshot)}
+    if len(specs) > 1 and (options.query or options.table):
+        raise InputError("the base reads several ticket systems: name the one that you mean")
+    return list(specs.values())
+
+
+def _fetch(
+    path: Path,
+    addresses: list[SourceSpec],
+    options: ReadOptions,
+    replace_cases: bool,
+    lift_tombstones: bool,
+) -> StagedTickets | None:
+    """Fetch what is new in ticket systems. Return it for loading, or None if there is nothing."""
+    sources = []
+    for spec in addresses:
+        fetcher = Fetcher(
+            path,
+            spec,
+            addresses,
+            options,
+            partial(write, path, create=True),
+            lifts_tombstones=lift_tombstones,
+        )
+        with prefix_errors(without_secrets(spec.location)):
+            for source in fetcher.list_sources():
+                fetcher.fetch(source, refetches=replace_cases or lift_tombstones)
+                sources.append(source)
+    tickets = StagedTickets(path, sources)
+    return None if tickets.is_empty else tickets
 
 
 def configure(path: Path, changes: Mapping[str, Any], create: bool = False) -> Rules:

@@ -33,13 +33,16 @@ from cbr.data.columns import (
     trim_dictionary,
     with_values,
 )
+from cbr.data.infer.zones import DAY, get_zone, to_utc, to_wall
 from cbr.data.log import CATEGORY, LOCAL, NO_LONGER_LISTED, SNAPSHOT, STATED, UPDATE
 from cbr.data.profiles.vocabulary import Category, find_status_column, is_closing, parse_category
 
+from .local_times import parse_mark
 from .snapshots import NO_VERSION, ROW_BEGINS, SnapshotVersions, had_column, is_change
 
 Columns = dict[str, pa.DictionaryArray]
 _NON_VALUE_COLUMNS = ("activity", SNAPSHOT, STATED, ROW_BEGINS)
+_HOUR_US = DAY // 24
 
 
 class ListEvents(NamedTuple):
@@ -82,6 +85,7 @@ def with_list_history(
     events = ListEvents(
         case[rows], origin, time_us[rows], SnapshotVersions.from_column(chosen[SNAPSHOT]), chosen
     )
+    events = _with_second_passes(events)
     snapshots, milestones = _combine(events)
     history, history_case = _build_history(events, snapshots, milestones)
     kept = ~_is_listed_again(columns["activity"], case, time_us, snapshots)
@@ -90,6 +94,32 @@ def with_list_history(
     table = pa.concat_tables([others, history], promote_options="default")
     newest_source = np.full(len(history), source.max())
     return table, np.append(case[kept], history_case), np.append(source[kept], newest_source)
+
+
+def _with_second_passes(events: ListEvents) -> ListEvents:
+    """Move a row to the second pass of a repeated hour if it follows a later one of that hour.
+
+    An update at 02:10 that arrives after one at 02:50 was made after the clocks went back.
+    """
+    version_us, time_us = events.versions.time_us.copy(), events.time_us.copy()
+    starts = np.flatnonzero(flag_run_starts(events.origin))
+    newest_us, case = np.maximum.reduceat(version_us, starts), events.case[starts]
+    is_later = ~flag_run_starts(case) & events.versions.dated[starts]
+    steps_back = is_later & (np.abs(np.diff(newest_us, prepend=0)) < 2 * _HOUR_US)
+    for number in np.flatnonzero(steps_back).tolist() if LOCAL in events.columns else ():
+        mark, new_us = events.columns[LOCAL][starts[number]].as_py(), newest_us[number]
+        if not (mark and new_us < newest_us[number - 1] and (name := parse_mark(mark).zone)):
+            continue
+        zone = get_zone(name)
+        (first_us,), (length_us,) = to_utc(to_wall(np.array([new_us]), zone), zone)
+        is_earlier = (events.case == case[number]) & (events.origin < events.origin[starts[number]])
+        fits = new_us == first_us and newest_us[number - 1] <= new_us + length_us
+        if fits and new_us not in version_us[is_earlier]:
+            rows = events.origin == events.origin[starts[number]]
+            for times_us in (version_us, time_us):
+                times_us[rows & (times_us == new_us)] += length_us
+            newest_us[number] += length_us
+    return events._replace(time_us=time_us, versions=events.versions._replace(time_us=version_us))
 
 
 def _get_categories(columns: Columns, count: int) -> Ints:

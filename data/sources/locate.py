@@ -14,11 +14,14 @@ from itertools import compress
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
+from cbr.data.connectors.registry import find_system, split_tickets
 from cbr.data.errors import InputError, Option
 from cbr.data.formats import graphs
 from cbr.data.formats.chunks import RawChunk
 from cbr.data.formats.streams import ByteStream, limit_expansion
 from cbr.data.formats.tables import is_table, split_table
+from cbr.data.infer.mapping.headers import get_memory
+from cbr.data.network.addresses import SourceSpec
 from cbr.data.options import ReadOptions
 from cbr.data.text import error_text
 
@@ -107,6 +110,10 @@ def expand_sources(
             )
         elif source == "-":
             expanded.append(InputSource("standard input", _open_standard_input))
+        elif isinstance(source, str) and (spec := SourceSpec.parse(source)).system:
+            systems = [SourceSpec.parse(other) for other in sources if is_ticket_system(other)]
+            name = without_secrets(spec.location)
+            expanded.append(InputSource(name, partial(_open_ticket_system, spec, systems)))
         elif isinstance(source, str) and re.match(r"[\w+]{2,}://", source):
             opener = _open_url if re.match("https?:", source, re.I) else _open_database
             expanded.append(InputSource(without_secrets(source), partial(opener, source)))
@@ -114,6 +121,11 @@ def expand_sources(
             with prefix_errors(os.fspath(source)):
                 expanded += _expand_path(Path(source), excluded, warn)
     return expanded
+
+
+def is_ticket_system(source: Any) -> bool:
+    """Return whether a log is an address like `jira+https://example.org`."""
+    return isinstance(source, str) and bool(SourceSpec.parse(source).system)
 
 
 def without_secrets(url: str) -> str:
@@ -198,6 +210,15 @@ def _open_url(
     url: str, source: InputSource, options: ReadOptions, has_events: bool
 ) -> Iterator[RawChunk]:
     return split_url(url, source.open_stream, options, has_events)
+
+
+def _open_ticket_system(
+    spec: SourceSpec, systems: list[SourceSpec], _: InputSource, options: ReadOptions, __: bool
+) -> Iterator[RawChunk]:
+    memory = get_memory(options)
+    for chunk in split_tickets(spec, systems, options):
+        memory.ticket_system = memory.ticket_system or find_system(spec.location)
+        yield chunk
 
 
 def _open_database(url: str, _: InputSource, options: ReadOptions, __: bool) -> Iterator[RawChunk]:

@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from cbr.data.addresses import Address
 from cbr.data.errors import InputError
 from cbr.data.formats.chunks import RawChunk
 from cbr.data.formats.streams import ByteStream
+from cbr.data.network.addresses import Address
+from cbr.data.network.web import request, require_success
 from cbr.data.options import ReadOptions
 from cbr.data.text import error_text
-from cbr.data.web import request, require_success
 
 from .detect import split_stream
 from .pages import PageChecker, find_next_link, has_paging_headers

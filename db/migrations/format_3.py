@@ -1,4 +1,4 @@
-"""Format 3: tombstones, the sources of cases and of lists, and the cases to check for breaches.
+"""Format 3: tombstones, fetched tickets, the sources of cases and lists, and unchecked cases.
 
 A base that has followed several sources goes on sharing their ids.
 """
@@ -77,6 +77,20 @@ def _create_tables() -> None:
     op.create_table(
         "unchecked", sa.Column("case_id", sa.Text, primary_key=True), sqlite_with_rowid=False
     )
+    op.create_table(
+        "fetched",
+        sa.Column("server", sa.Integer, primary_key=True),
+        sa.Column("ticket_id", sa.Text, primary_key=True),
+        sa.Column("case_id", sa.Text, nullable=False),
+        sa.Column("query", sa.Integer, nullable=False),
+        sa.Column("version_us", sa.Integer),
+        sa.Column("last_us", sa.Integer, nullable=False),
+        sa.Column("is_open", sa.Boolean, nullable=False),
+        sa.Column("digest", sa.Integer, nullable=False),
+        sa.Column("staged", sa.LargeBinary),
+    )
+    op.create_index("fetched_case", "fetched", ["case_id"])
+    op.execute("CREATE INDEX fetched_staged ON fetched (server) WHERE staged IS NOT NULL")
 
 
 def _replace_table_of_cases(connection: sa.Connection) -> None:

@@ -7,7 +7,8 @@ from making import table
 from monitoring import alerts, eventually, post, running, settled
 
 from cbr.data.reading.read import read_batches
-from cbr.db import file, inbox
+from cbr.db import file
+from cbr.db.incoming import inbox
 from cbr.db.writer import Writer
 from cbr.retain.live import revise
 

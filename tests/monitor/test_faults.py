@@ -16,7 +16,8 @@ from monitoring import activities, alerts, as_json, eventually, post, process, r
 
 import cbr
 from cbr.data.reading.read import read_log
-from cbr.db import file, inbox
+from cbr.db import file
+from cbr.db.incoming import inbox
 from cbr.monitor.alerter import Alerter
 
 NOW = 400

@@ -9,7 +9,8 @@ from making import START, exported, table
 
 import cbr
 from cbr.data.reading.read import read_batches
-from cbr.db import file, inbox
+from cbr.db import file
+from cbr.db.incoming import inbox
 
 SECRET = [("Zq9", "open", 1), ("Zq9", "close", 2)]
 KEPT = [("kept", "open", 1), ("kept", "close", 3)]

@@ -14,7 +14,8 @@ from sqlalchemy import create_engine
 
 import cbr
 from cbr.data.columns import to_strings
-from cbr.db import file, inbox, schema, segments
+from cbr.db import file, schema, segments
+from cbr.db.incoming import inbox
 from cbr.db.migrations import upgrade
 from cbr.db.snapshot import open_snapshot
 from cbr.retain import staging

@@ -6,19 +6,25 @@ from typing import Annotated, Any
 import typer
 
 import cbr
-from cbr.cli.flags import Base, Logs, ReportFlag, ReportFormat, RulesFormat, with_flags
+from cbr.cli.flags import Base, OptionalLogs, ReportFlag, ReportFormat, RulesFormat, with_flags
 from cbr.cli.output import print_json, print_line, print_notice, print_table, progress_bar
+from cbr.cli.source_check import print_source_check
+from cbr.service.bases import stored_rules
 from cbr.service.settings_file import to_toml
 from cbr.sla.rules import Rules
 
 
 @with_flags(cbr.CaseBase.load)
 def load(
-    base: Base, logs: Logs, *, form: ReportFlag = ReportFormat.table, options: dict[str, Any]
+    base: Base,
+    logs: OptionalLogs = None,
+    *,
+    form: ReportFlag = ReportFormat.table,
+    options: dict[str, Any],
 ) -> None:
-    """Create or extend a case base. Events that it already has are not added again."""
+    """Create or extend a case base. Without a LOG, fetch what is new in its ticket system."""
     with progress_bar("Loading") as progress:
-        counts = cbr.CaseBase(base).load(*logs, progress=progress, **options)
+        counts = cbr.CaseBase(base).load(*logs or (), progress=progress, **options)
     print_json(counts) if form == ReportFormat.json else print_line(
         f"{base}: {describe_counts(counts)}"
     )
@@ -108,15 +114,28 @@ def revise(
     cbr.CaseBase(base).revise(case, barred=barred, **options)
 
 
-def check(base: Base, form: ReportFlag = ReportFormat.table) -> None:
+def check(
+    base: Base,
+    form: ReportFlag = ReportFormat.table,
+    against_source: Annotated[
+        bool,
+        typer.Option(
+            "--against-source", help="Compare the SLA clocks with the ticket system's own."
+        ),
+    ] = False,
+) -> None:
     """Read the whole base and report any damage. Exits 1 if there is some."""
     problems = cbr.CaseBase(base).check()
+    result = cbr.CaseBase(base).check_against_source() if against_source and not problems else None
+    is_ok = not (problems or (result and (result.disagreements or not result.compared)))
     if form == ReportFormat.json:
-        print_json({"ok": not problems, "problems": problems})
+        print_json({"ok": is_ok, "problems": problems} | (vars(result) if result else {}))
+    elif result:
+        print_source_check(result, stored_rules(base).zone)
     else:
         for line in problems or [f"{base} is sound"]:
             print_line(line)
-    raise typer.Exit(bool(problems))
+    raise typer.Exit(not is_ok)
 
 
 def backup(

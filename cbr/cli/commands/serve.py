@@ -8,6 +8,7 @@ import typer
 import cbr
 from cbr.cli.flags import Base, Logs, with_flags
 from cbr.cli.output import print_line, stamp_notices
+from cbr.data.connectors.registry import find_system
 from cbr.data.options import ReadOptions
 from cbr.data.reading.read import read_log
 from cbr.db.writer import write
@@ -62,7 +63,10 @@ def serve(
     measure_options: dict[str, Any],
     loading: dict[str, Any],
 ) -> None:
-    """Run the monitor. With --end it can start a new base. Reading flags apply to --follow."""
+    """Run the monitor. It starts a new base if you give --end or follow a ticket system.
+
+    Reading flags apply to --follow.
+    """
     reading = select_keywords(loading, ReadKeywords)
     rules = with_settings(loading, ConfigKeywords)
     informed, changes = split_options(rules | reading, *bases.read_rules_and_headers(base))
@@ -73,8 +77,11 @@ def serve(
         reading=ReadOptions(**reading),
         routes=_routes(notify, webhook, loading.get("config")),
     )
+    system = next(filter(None, map(find_system, monitor_options.follow)), None)
+    if system and not bases.read_rules_and_headers(base)[0].profile:
+        changes["ticket_system"] = changes.get("ticket_system") or system
     with stamp_notices():
-        bases.configure(base, changes, create=bool({"end", "quiet_after"} & rules.keys()))
+        bases.configure(base, changes, create=bool(system or {"end", "quiet_after"} & rules.keys()))
         server.serve(base, monitor_options)
 
 

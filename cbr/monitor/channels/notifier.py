@@ -9,12 +9,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from cbr.data.addresses import Address, mask_secrets
 from cbr.data.columns import to_arrow, to_datetime, to_python
 from cbr.data.errors import InputError
 from cbr.data.infer.zones import DAY
+from cbr.data.network.addresses import Address, mask_secrets
+from cbr.data.network.web import StatusError, get_retry_after_s
 from cbr.data.text import sanitize
-from cbr.data.web import StatusError, get_retry_after_s
 from cbr.db.writer import SharedWriter
 from cbr.measures.features.queues import team_columns
 from cbr.monitor.engine import Engine

@@ -9,8 +9,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+from cbr.data.network.web import StatusError
 from cbr.data.text import error_text
-from cbr.data.web import StatusError
 from cbr.db import ledger
 from cbr.db.writer import SharedWriter
 from cbr.monitor.alerts import as_alert

@@ -7,9 +7,9 @@ import secrets
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from cbr.data.addresses import Address, mask_secrets
+from cbr.data.network.addresses import Address, mask_secrets
+from cbr.data.network.web import get_retry_after_s, request, require_success
 from cbr.data.text import sanitize, to_json
-from cbr.data.web import get_retry_after_s, request, require_success
 from cbr.db.writer import Writer
 
 from .sender import RefusedError, is_refusal

@@ -17,8 +17,6 @@ from cbr.db.writer import Writer
 from cbr.retain.forget import without_erased
 from cbr.retain.settings import id_prefix
 
-BRANCH_IDS = "branch_ids"  # the setting that remembers the flag
-
 
 @dataclass(frozen=True)
 class BranchIds:

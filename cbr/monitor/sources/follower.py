@@ -3,31 +3,31 @@
 from __future__ import annotations
 
 import logging
-import os
-import re
 import threading
 import time
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
-from cbr.data.addresses import SourceSpec, mask_secrets
 from cbr.data.columns import to_datetime
+from cbr.data.connectors.client import ApiError
 from cbr.data.errors import InputError, Option, to_flag
 from cbr.data.infer.mapping.headers import with_memory
 from cbr.data.infer.zones import SECOND
 from cbr.data.log import EventLog
-from cbr.data.text import error_text, quote_text, sanitize
-from cbr.data.web import StatusError
+from cbr.data.network.addresses import SourceSpec, mask_secrets
+from cbr.data.network.logins import Credentials
+from cbr.data.network.web import StatusError
+from cbr.data.text import error_text, sanitize
 from cbr.db.writer import SharedWriter, Writer
 from cbr.monitor.options import MonitorOptions, is_url
 from cbr.retain.live import add_followed_list
-from cbr.retain.settings import POSITION, read_headers, read_rules
+from cbr.retain.settings import BRANCH_IDS, POSITION, read_headers, read_rules
 from cbr.sla.clock import now_us
 
-from .branch_ids import BRANCH_IDS, BranchIds
+from . import ticket_system
+from .branch_ids import BranchIds
 from .database import DatabaseSource
 from .files import FileSource
 from .intake import BacklogError, Intake
@@ -35,9 +35,9 @@ from .kafka import KafkaSource
 from .logs import WebSource
 from .source import NewEventFilter, Source
 
+POLL_S = 2.0
 SILENT_S = 60.0  # a poll that hangs for longer is reported in the monitor's health
 _PIECE_EVENTS = 20_000
-_DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 
 
 class Follower:
@@ -50,6 +50,7 @@ class Follower:
         spec, self._followed = SourceSpec.parse(text), list(map(SourceSpec.parse, options.follow))
         self.branch = spec.branch
         self._secrets: list[str] = []
+        self._poll_s = options.poll_s or POLL_S
         self._source = self._open(spec)
         self._key = POSITION + self.branch
         self.has_polled = threading.Event()
@@ -61,12 +62,16 @@ class Follower:
     def _open(self, spec: SourceSpec) -> Source:
         if not (address := spec.address):
             return FileSource(spec.location)
-        address = address._replace(login=address.login or _find_login(spec, self._followed))
-        self._secrets = address.secrets(in_path=False)
+        credentials = Credentials.find(spec, self._followed)
+        address = address._replace(login=credentials.login)
+        self._secrets = [*address.secrets(in_path=False), *credentials.secrets]
+        if spec.system:
+            self._poll_s = self._options.poll_s or ticket_system.POLL_S
+            return ticket_system.TicketSystemSource(
+                spec, self._followed, self._shared, self._options.reading, self._note_progress
+            )
         if is_url(address.url):
-            headers = _find_headers(spec, self._followed)
-            self._secrets += headers.values()
-            return WebSource(address, headers)
+            return WebSource(address, credentials.headers)
         if address.scheme.lower() == "kafka":
             return KafkaSource(address)
         if not self._options.cursor:
@@ -103,12 +108,12 @@ class Follower:
             except Exception as error:  # any failure is reported, and the thread carries on
                 message = error.message.spell(to_flag) if isinstance(error, InputError) else None
                 problem = mask_secrets(message or error_text(error), self._secrets)
-                wait_s = error.wait_s if isinstance(error, StatusError) else 0.0
+                wait_s = error.wait_s if isinstance(error, StatusError | ApiError) else 0.0
             if problem is not None and problem != self.error:
                 logging.getLogger("cbr").warning("--follow %s: %s", self.branch, problem)
             self.error, self.polled_us, self._polling_since_s = problem, now_us(), None
             self.has_polled.set()
-            stop.wait(max(self._options.poll_s, wait_s))
+            stop.wait(max(self._poll_s, wait_s))
         self._source.close()
 
     def poll(self, stop: threading.Event) -> None:
@@ -125,6 +130,13 @@ class Follower:
             self._polling_since_s = time.monotonic()
             if stop.is_set():
                 return
+
+    def _note_progress(self, events: int) -> None:
+        """Account for a source that stores its events itself."""
+        self._polling_since_s = time.monotonic()
+        if events:
+            self.events += events
+            self._intake.note_stored(events)
 
     def _store(
         self, log: EventLog, position: Any, event_filter: NewEventFilter, stop: threading.Event
@@ -150,59 +162,3 @@ class Follower:
     def _compare_lists(self, event_filter: NewEventFilter, writer: Writer) -> None:
         while event_filter.listings:
             add_followed_list(writer, event_filter.listings.pop(), event_filter.options.missing)
-
-
-def _find_login(spec: SourceSpec, followed: Sequence[SourceSpec]) -> tuple[str, str] | None:
-    """Return the user and password that the environment has for a source."""
-    if not _server(spec) or not (login := _read_variable("LOGIN", spec, followed)):
-        return None
-    user, _, password = login.partition(":")
-    return user, password
-
-
-def _find_headers(spec: SourceSpec, followed: Sequence[SourceSpec]) -> dict[str, str]:
-    """Return the HTTP headers that the environment has for a source."""
-    web_sources = [other for other in followed if is_url(other.location)]
-    lines = _read_variable("HEADER", spec, web_sources).splitlines()
-    matches = [re.fullmatch(r"([\w-]+): *([ -~]*)", line.strip(), re.ASCII) for line in lines]
-    if not all(matches):
-        raise InputError("CBR_FOLLOW_HEADER takes lines like 'X-Api-Key: KEY', in ASCII")
-    return {match[1]: match[2] for match in matches if match}
-
-
-def _read_variable(kind: str, spec: SourceSpec, followed: Sequence[SourceSpec]) -> str:
-    """Return the source's own variable, or the general one if only one server is followed.
-
-    This makes sure that each login or header goes to one server only.
-    """
-    name, general = _variable_name(kind, spec), f"CBR_FOLLOW_{kind}"
-    elsewhere = [other for other in followed if _server(other) not in (None, _server(spec))]
-    if name not in os.environ:
-        if os.environ.get(general) and elsewhere:
-            raise InputError(
-                f"{general} does not say which of the followed servers it is for: unset it, "
-                f"and give each source that needs one its own variable, like {name}"
-            )
-        return os.environ.get(general, "")
-    for other in elsewhere:
-        if os.environ[name] and _variable_name(kind, other) == name:
-            raise InputError(
-                f"{name} would go to the servers of both {quote_text(spec.branch)} and "
-                f"{quote_text(other.branch)}: rename one of these sources"
-            )
-    return os.environ[name]
-
-
-def _variable_name(kind: str, spec: SourceSpec) -> str:
-    branch = re.sub(r"\W", "_", spec.branch.upper())
-    return f"CBR_FOLLOW_{branch}_{kind}"
-
-
-def _server(spec: SourceSpec) -> str | None:
-    """Return the scheme, host and port of a source; None for a file or a SQLite database."""
-    if not spec.address or (scheme := spec.address.scheme.lower()).startswith("sqlite"):
-        return None
-    host = re.split("[/?#]", spec.address.rest)[0].lower()
-    if not host:  # a database URL may name it in the query
-        return spec.address.url
-    return f"{scheme}://{host.removesuffix(_DEFAULT_PORTS.get(scheme, ''))}"

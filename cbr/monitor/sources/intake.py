@@ -22,7 +22,7 @@ from cbr.data.merge import EventBatch, extend, merge
 from cbr.data.merge.local_times import collect_marks, reread_in_zones
 from cbr.data.merge.snapshots import ROW_BEGINS
 from cbr.data.text import quote_all, quote_text
-from cbr.db import inbox
+from cbr.db.incoming import inbox
 from cbr.db.snapshot import Snapshot
 from cbr.db.writer import SharedWriter, Writer
 from cbr.retain.forget import tables_without_erased
@@ -83,9 +83,13 @@ class Intake:
             for key, value in (settings or {}).items():
                 writer.set_setting(key, value)
             self._columns = columns
-        self.events += count
-        self._arrived.set()
+        self.note_stored(count)
         return count
+
+    def note_stored(self, events: int) -> None:
+        """Count events that have been stored, and wake the engine."""
+        self.events += events
+        self._arrived.set()
 
     def count_known(self, tables: Sequence[pa.Table]) -> int:
         """Count how many of these events the base already has."""

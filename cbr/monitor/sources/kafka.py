@@ -13,14 +13,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
-from cbr.data.addresses import Address, mask_secrets
 from cbr.data.errors import InputError
 from cbr.data.formats.chunks import BadRow
 from cbr.data.log import EventLog
 from cbr.data.merge import EventBatch
+from cbr.data.network.addresses import Address, mask_secrets
+from cbr.data.network.web import get_user_agent
 from cbr.data.reading.read import read_bytes
 from cbr.data.reading.reports import RejectedRows
-from cbr.data.web import get_user_agent
 from cbr.sla.clock import now_us
 
 from .source import Batches, NewEventFilter, describe_gap

@@ -14,11 +14,11 @@ from dataclasses import replace
 from typing import IO, Any, NamedTuple
 
 from cbr.data import limits
-from cbr.data.addresses import Address
 from cbr.data.errors import InputError
 from cbr.data.formats.delimited import find_header, parse_records
 from cbr.data.log import SNAPSHOT, EventLog
 from cbr.data.merge import EventBatch
+from cbr.data.network.addresses import Address
 from cbr.data.reading.read import read_bytes, read_live
 from cbr.data.sources.detect import extract_header, without_unfinished_line
 from cbr.data.sources.locate import InputSource

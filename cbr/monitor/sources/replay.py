@@ -22,9 +22,9 @@ from cbr.data.infer.zones import SECOND
 from cbr.data.log import CORE, EventLog, concat_ranges
 from cbr.data.merge import is_snapshot
 from cbr.data.merge.snapshots import without_later_updates
+from cbr.data.network.web import request
 from cbr.data.sources.locate import without_secrets
 from cbr.data.text import error_text, sanitize
-from cbr.data.web import request
 from cbr.monitor.options import check_url
 from cbr.sla.clock import FOREVER
 from cbr.sla.rules import Rules

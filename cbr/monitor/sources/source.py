@@ -24,13 +24,13 @@ from cbr.data.reading.reports import RejectedRows
 from cbr.data.text import quote_text
 from cbr.db.snapshot import select_cases
 from cbr.db.writer import SharedWriter
+from cbr.retain.settings import BRANCH
 from cbr.sla.clock import now_us
 from cbr.sla.rules import Rules
 
 from .branch_ids import BranchIds
 from .intake import find_bad_rows
 
-BRANCH = "branch"
 Batches = Iterator[tuple[EventLog, Any]]
 GAP_SHOWN_US = 7 * DAY
 

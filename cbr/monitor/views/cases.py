@@ -40,6 +40,7 @@ from cbr.monitor.alerts import as_alert
 from cbr.monitor.options import MonitorOptions
 from cbr.retain.cases import SqliteCases
 from cbr.retain.history import SqliteHistory
+from cbr.retain.remote_sources import find_ticket_link
 from cbr.reuse.explain import Explanation
 from cbr.service.scoring import CasesToScore, choose_open_cases, collect_verdicts
 from cbr.service.verdict_table import ScoredCases, Selection, public_columns, shown_columns
@@ -81,7 +82,7 @@ def describe_case(
     ids = [case, *(precedent.case for precedent in verdict.precedents)]
     events = _list_events(snapshot.read_cases(to_strings(ids)))
     return verdict.to_dict() | {
-        "ticket_url": options.ticket_link(case),
+        "ticket_url": options.ticket_link(case) or find_ticket_link(snapshot, case),
         "slas": slas,
         "at": explanation.at,
         "events": events[case],

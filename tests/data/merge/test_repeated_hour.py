@@ -134,3 +134,15 @@ def test_chunks_give_the_same_instants(order, tmp_path, monkeypatch):
         in_small_chunks(monkeypatch, size)
         (base := cbr.CaseBase(tmp_path / f"{size}.db")).load(log, **BERLIN, end="z", jobs=1)
         assert flat(exported(base)) == truth(events)
+
+
+def test_a_listed_ticket_is_updated_after_the_clocks_go_back(base, tmp_path):
+    log, rows = tmp_path / "list.csv", ["Open,02:05", "In Progress,02:50", "Resolved,02:10"]
+    for row in [*rows, rows[0], rows[2]]:
+        status, clock = row.split(",")
+        log.write_text(
+            f"Issue key,Created,Status,Updated\nSD-1,2024-10-26 09:00,{status},2024-10-27 {clock}\n"
+        )
+        counts = base.load(log, **BERLIN)
+    last = exported(base)["SD-1"][-1]
+    assert (last["activity"], f"{last['time']:%H:%M}", counts.open) == ("Resolved", "01:10", 0)

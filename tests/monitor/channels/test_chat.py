@@ -10,7 +10,7 @@ import requests
 from making import at
 from serving import served
 
-from cbr.data.web import StatusError
+from cbr.data.network.web import StatusError
 from cbr.monitor.channels.messages import AlertFormatter, Notification
 from cbr.monitor.channels.notifier import AppriseService
 from cbr.monitor.channels.routes import parse_routes

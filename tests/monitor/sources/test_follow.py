@@ -14,7 +14,7 @@ from making import exported, table
 from monitoring import activities, eventually, running, sources
 from serving import served
 
-from cbr.data.addresses import Address
+from cbr.data.network.addresses import Address
 from cbr.data.options import ReadOptions
 from cbr.db.writer import SharedWriter
 from cbr.monitor.options import MonitorOptions

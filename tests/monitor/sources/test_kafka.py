@@ -9,9 +9,9 @@ from confluent_kafka import Producer
 from making import exported
 from monitoring import activities, as_json, eventually, running, sources
 
-from cbr.data.addresses import Address
 from cbr.data.errors import InputError
 from cbr.data.merge import merge
+from cbr.data.network.addresses import Address
 from cbr.data.options import ReadOptions
 from cbr.monitor.sources.kafka import KafkaSource
 

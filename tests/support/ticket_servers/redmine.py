@@ -96,6 +96,8 @@ class Redmine:
 
     def sync(self, desk=None):
         """Write the desk's new tickets, edits, comments and deletions into the database."""
+        if desk and desk is not self.desk:
+            self._database.clear()
         self.desk = desk or self.desk
         self._database.sync(self.desk)
 

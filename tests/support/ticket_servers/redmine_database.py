@@ -102,6 +102,13 @@ class RedmineDatabase:
         with self._transaction() as database:
             database.execute("UPDATE tokens SET value = ?", [API_KEY if enabled else "0" * 40])
 
+    def clear(self):
+        """Delete all issues, to make room for another desk."""
+        with self._transaction() as database:
+            for table in ("issues", "journals", "journal_details", "custom_values"):
+                database.execute(f"DELETE FROM {table}")
+        self._written.clear()
+
     def sync(self, desk):
         """Write what has changed on the desk since the last call."""
         with desk.lock, self._transaction() as database:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import ipaddress
 import re
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
-from .text import sanitize
+from cbr.data.text import sanitize
 
 _HOST = r"(?:\[[^\]]*\]|[^/?#@:]*)(?::\d*)?"
 _NO_LOGIN = re.compile(rf"{_HOST}(?:,{_HOST})*(?:[/?#]|$)")
+_DATABASES_OVER_HTTP = ("clickhouse", "druid", "elasticsearch", "hive", "pinot")  # in SQLAlchemy
 
 
 class Address(NamedTuple):
@@ -37,6 +39,11 @@ class Address(NamedTuple):
     def url(self) -> str:
         """The URL without the login."""
         return f"{self.scheme}://{self.rest}"
+
+    @property
+    def transport(self) -> str:
+        """The scheme in lower case, without a ticket system's name before it."""
+        return re.sub(r"^\w+\+(?=https?$)", "", self.scheme.lower())
 
     @property
     def with_login(self) -> str:
@@ -75,9 +82,26 @@ class SourceSpec(NamedTuple):
 
     @staticmethod
     def parse(text: str) -> SourceSpec:
-        """Parse SOURCE or NAME=SOURCE. The default name is the last part of the path."""
+        """Parse SOURCE or NAME=SOURCE.
+
+        The default name is the ticket system's, or else the last part of the path.
+        """
         match = re.fullmatch(r"([^=/\\]+)=(.+)", text)
         location = match[2] if match else text
         address = Address.parse(location) if re.match(r"[\w+]{2,}://", location) else None
         stem = Path(address.shown if address else location).name.partition(".")[0]
-        return SourceSpec(sanitize(match[1] if match else stem), location, address)
+        spec = SourceSpec(stem, location, address)
+        return spec._replace(branch=sanitize(match[1] if match else spec.system or stem))
+
+    @property
+    def system(self) -> str | None:
+        """The ticket system of an address like `jira+https://example.org`, in lower case."""
+        name, _, transport = (self.address.scheme if self.address else "").lower().partition("+")
+        return name if transport in ("http", "https") and name not in _DATABASES_OVER_HTTP else None
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False

@@ -23,9 +23,8 @@ from cbr.data.columns import (
 from cbr.data.formats.chunks import build_sparse_column
 from cbr.data.log import CORE, EventLog
 from cbr.data.merge import merge_rows
-
-from . import file
-from .schema import inbox
+from cbr.db import file
+from cbr.db.schema import inbox
 
 _ROWS_AT_ONCE = 250  # kept small, because the driver caches every distinct statement
 _EVERY_ROW = str(select(inbox).order_by(inbox.c.id))

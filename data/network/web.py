@@ -10,8 +10,11 @@ from email.utils import mktime_tz, parsedate_tz
 from functools import cache
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
-from .text import error_text, sanitize
+from cbr.data.text import error_text, sanitize
+
+from .addresses import is_loopback
 
 if TYPE_CHECKING:
     import httpx
@@ -49,6 +52,18 @@ def request(method: str, url: str, **options: Any) -> Iterator[httpx.Response]:
         raise ConnectionError("the URL is malformed") from None
     except (httpx.HTTPError, ImportError) as error:  # a SOCKS proxy needs a further package
         raise ConnectionError(error_text(error)) from None
+
+
+def open_client(url: str, timeout_s: float) -> httpx.Client:
+    """Return a client that keeps its connections to a server. Loopback never goes by a proxy."""
+    import httpx
+
+    return httpx.Client(
+        headers={"User-Agent": get_user_agent()},
+        verify=_get_ssl_context(),
+        timeout=timeout_s,
+        trust_env=not is_loopback(urlsplit(url).hostname or ""),
+    )
 
 
 def require_success(response: httpx.Response) -> None:

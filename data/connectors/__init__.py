@@ -1,0 +1,1 @@
+"""Read tickets and their histories from the APIs of ticket systems."""

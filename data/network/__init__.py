@@ -1,0 +1,1 @@
+"""Addresses, logins and HTTP requests."""

@@ -1,0 +1,1 @@
+"""The tables in which events wait until they are stored as cases."""
