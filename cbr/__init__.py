@@ -20,11 +20,13 @@ if TYPE_CHECKING:
     from .discovery.result import Discovery as Discovery
     from .evaluate.backtest.run import Backtest as Backtest
     from .kernels.backends import BackendError as BackendError
+    from .planning.report import ReportRow as ReportRow
     from .reuse.explain import Explanation as Explanation
     from .service.bases import Counts as Counts
     from .service.bases import Info as Info
     from .service.outlook import Outlook as Outlook
     from .service.questions import Prediction as Prediction
+    from .service.report import Report as Report
     from .service.source_check import SourceCheck as SourceCheck
 
 # In a checkout, `data`, `db` and `kernels` lie beside this package, which has links to them. Where
@@ -44,6 +46,8 @@ _MODULES = {
     "Outlook": "service.outlook",
     "Precedent": "cases.verdicts",
     "Prediction": "service.questions",
+    "Report": "service.report",
+    "ReportRow": "planning.report",
     "SourceCheck": "service.source_check",
     "SparkHistory": "api.spark",
     "Verdict": "cases.verdicts",

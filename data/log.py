@@ -34,7 +34,10 @@ SNAPSHOT = "cbr:snapshot"
 STATED = "cbr:stated"
 CATEGORY = "cbr:category"  # of the event's status, in lower case, where the export tells it
 LOCAL = "cbr:local"  # how times without an offset were read; see `merge.local_times`
-RESERVED = (STATED, CATEGORY, SNAPSHOT, LOCAL)
+# The next two are never stored. They exist only under a named SLA; see `cbr.cases.cycles`.
+IMPLIED = "cbr:implied"  # marks an implied creation, and an update that repeats its step
+PAUSED = "cbr:paused"  # whether a clock that starts in the middle of a case starts paused
+RESERVED = (STATED, CATEGORY, SNAPSHOT, LOCAL, IMPLIED, PAUSED)
 # Activities that cbr adds itself.
 UPDATE = "(update)"  # changes values, but is not a step
 NO_LONGER_LISTED = "(no longer listed)"
@@ -166,21 +169,22 @@ class EventLog:
         events = self.events.take(to_arrow(concat_ranges(self.offsets[case], lengths)))
         return EventLog(self.ids.take(to_arrow(case)), to_offsets(lengths), events)
 
-    def drop_first(self, skipped: Ints) -> EventLog:
-        """Drop the first `skipped[i]` events of each case `i`.
+    def take_ranges(self, ids: pa.StringArray, first: Ints, last: Ints) -> EventLog:
+        """Return a case for each range of rows, which lies within one case and includes `last`.
 
-        The attribute values of the dropped events carry over to the first event that remains.
+        The attribute values of earlier events carry over to the first event of a range.
         """
-        if not skipped.any():
-            return self
-        events, first = self.events, self.offsets[:-1] + skipped
+        offsets = to_offsets(last - first + 1)
+        rows = concat_ranges(first, last - first + 1)
+        result = EventLog(ids, offsets, self.events.take(to_arrow(rows)))
+        if np.array_equal(first, self.offsets[self.case[first]]):
+            return result
         for name in self.attributes:
-            codes = self.codes(name).copy()
-            codes[first] = self.latest_codes(name)[first]
-            column = from_codes(codes, self.names(name))
-            events = events.set_column(events.column_names.index(name), name, column)
-        kept = np.arange(len(self.case)) >= first[self.case]
-        return EventLog(self.ids, self.offsets, events).filter(kept)
+            if self.column(name).null_count:
+                codes = self.codes(name)[rows]
+                codes[offsets[:-1]] = self.latest_codes(name)[first]
+                result = result.with_column(name, from_codes(codes, self.names(name)))
+        return result
 
     def slice(self, start: int, stop: int) -> EventLog:
         """Return a range of cases, without copying."""

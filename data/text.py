@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Iterable
 from dataclasses import is_dataclass
-from datetime import datetime
+from datetime import date, datetime
 from difflib import SequenceMatcher, get_close_matches
 from functools import lru_cache
 from typing import Any
@@ -97,6 +97,8 @@ def to_jsonable(value: Any) -> Any:
     """Convert what `json` cannot write: times to ISO 8601, and dataclasses to objects."""
     if isinstance(value, datetime):
         return value.isoformat().replace("+00:00", "Z")
+    if isinstance(value, date):
+        return value.isoformat()
     if is_dataclass(value):
         return value.to_dict() if hasattr(value, "to_dict") else vars(value)
     raise TypeError(f"{type(value).__name__} has no JSON form")

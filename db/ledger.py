@@ -41,32 +41,34 @@ class AlertSearch(NamedTuple):
 
 
 def add_verdicts(connection: Connection, rows: Sequence[tuple[Any, ...]]) -> None:
-    """Store rows of `verdicts`. Only the first for each case, SLA and quarter is kept."""
+    """Store rows of `verdicts`. Only the first for each cycle and quarter is kept."""
     if rows:
         statement = insert(verdicts).prefix_with("OR IGNORE").compile(connection)
         connection.exec_driver_sql(str(statement), list(rows))
 
 
 def add_outcomes(
-    connection: Connection, sla: str, rows: Sequence[tuple[str, int, bool | None]]
+    connection: Connection, sla: str, rows: Sequence[tuple[str, int, int, bool | None]]
 ) -> None:
-    """Store or replace outcomes, each given as the case, its end, and whether it was late."""
+    """Store or replace outcomes, each as the case, its cycle, its end, and whether it was late."""
     if rows:
         statement = (
-            "INSERT OR REPLACE INTO outcomes (case_id, end_us, late, sla) VALUES (?, ?, ?, ?)"
+            "INSERT OR REPLACE INTO outcomes (case_id, cycle_us, end_us, late, sla)"
+            " VALUES (?, ?, ?, ?, ?)"
         )
         connection.exec_driver_sql(statement, [(*row, sla) for row in rows])
 
 
-def add_unseen(connection: Connection, sla: str, rows: Sequence[tuple[str, int]]) -> None:
+def add_unseen(connection: Connection, sla: str, rows: Sequence[tuple[str, int, int]]) -> None:
     """Store an unscored outcome for each of these finished cases that was never forecast.
 
-    A row holds the case and its end.
+    A row holds the case, its cycle and its end.
     """
     if rows:
         statement = (
-            "INSERT OR IGNORE INTO outcomes (case_id, end_us, sla) SELECT ?1, ?2, ?3"
-            " WHERE NOT EXISTS (SELECT 1 FROM verdicts WHERE case_id = ?1 AND sla = ?3)"
+            "INSERT OR IGNORE INTO outcomes (case_id, cycle_us, end_us, sla) SELECT ?1, ?2, ?3, ?4"
+            " WHERE NOT EXISTS"
+            " (SELECT 1 FROM verdicts WHERE case_id = ?1 AND cycle_us = ?2 AND sla = ?4)"
         )
         connection.exec_driver_sql(statement, [(*row, sla) for row in rows])
 
@@ -75,21 +77,23 @@ def count_outcomes(connection: Connection, sla: str) -> int:
     return connection.scalar(select(func.count()).where(outcomes.c.sla == sla)) or 0
 
 
-def reopen(connection: Connection, sla: str, ids: Sequence[str]) -> None:
-    """Delete the outcomes of cases that are open again."""
-    if ids:
-        statement = "DELETE FROM outcomes WHERE case_id = ? AND sla = ?"
-        connection.exec_driver_sql(statement, [(case, sla) for case in ids])
+def reopen(connection: Connection, sla: str, cycles: Sequence[tuple[str, int]]) -> None:
+    """Delete the outcomes of cycles that are open again, each given with its case."""
+    if cycles:
+        statement = "DELETE FROM outcomes WHERE case_id = ? AND cycle_us = ? AND sla = ?"
+        connection.exec_driver_sql(statement, [(*cycle, sla) for cycle in cycles])
 
 
-def find_unresolved(connection: Connection, sla: str) -> pa.StringArray:
-    """Return the cases that have a forecast or an alert, but no outcome yet."""
+def find_unresolved(connection: Connection, sla: str) -> set[tuple[str, int]]:
+    """Return the cases and cycles that have a forecast or an alert, but no outcome yet."""
     forecast, alerted, ended = (
-        select(table.c.case_id).where(table.c.sla == sla, table.c.case_id.is_not(None))
+        select(table.c.case_id, table.c.cycle_us).where(
+            table.c.sla == sla, table.c.case_id.is_not(None)
+        )
         for table in (verdicts, alerts, outcomes)
     )
-    named = union(forecast, alerted).subquery()
-    return to_strings(connection.scalars(select(named).where(named.c.case_id.not_in(ended))).all())
+    named = select(union(forecast, alerted).subquery())
+    return {(case, cycle_us) for case, cycle_us in connection.execute(named.except_(ended))}
 
 
 def add_alerts(connection: Connection, rows: Sequence[dict[str, Any]]) -> Sequence[Any]:
@@ -260,11 +264,13 @@ def retry_refused(connection: Connection, channel: str) -> None:
     connection.execute(update(outbox).where(outbox.c.channel == channel).values(refused=False))
 
 
-def read_forecasts(connection: Connection, sla: str, case: str) -> Sequence[Row[Any]]:
-    """Return the stored forecasts of a case, oldest first."""
+def read_forecasts(
+    connection: Connection, sla: str, case: str, cycle_us: int
+) -> Sequence[Row[Any]]:
+    """Return the stored forecasts of a case's cycle, oldest first."""
     query = (
         select(verdicts)
-        .where(verdicts.c.case_id == case, verdicts.c.sla == sla)
+        .where(verdicts.c.case_id == case, verdicts.c.sla == sla, verdicts.c.cycle_us == cycle_us)
         .order_by(verdicts.c.at_us)
     )
     return connection.execute(query).all()
@@ -284,7 +290,14 @@ def read_outcomes(connection: Connection, sla: str, corrected: bool) -> Sequence
     )
     warning = _match_case_and_sla(alerts, outcomes) & (alerts.c.kind == "at_risk")
     query = (
-        select(outcomes.c.case_id, outcomes.c.end_us, late, alerts.c.at_us, alerts.c.due_us)
+        select(
+            outcomes.c.case_id,
+            outcomes.c.cycle_us,
+            outcomes.c.end_us,
+            late,
+            alerts.c.at_us,
+            alerts.c.due_us,
+        )
         .add_columns(func.json_extract(alerts.c.detail, "$.p_late").label("p_late"))
         .outerjoin(revisions, revisions.c.case_id == outcomes.c.case_id)
         .outerjoin(alerts, warning)
@@ -309,8 +322,12 @@ def prune(connection: Connection) -> None:
     """Keep the ledger's size bounded. Alerts that are unsent, or about open cases, stay."""
     newest = connection.scalar(select(func.max(outcomes.c.id))) or 0
     old = outcomes.c.id <= newest - KEPT_OUTCOMES
-    gone = select(outcomes.c.case_id, outcomes.c.sla).where(old)
-    connection.execute(delete(verdicts).where(tuple_(verdicts.c.case_id, verdicts.c.sla).in_(gone)))
+    gone = select(outcomes.c.case_id, outcomes.c.sla, outcomes.c.cycle_us).where(old)
+    connection.execute(
+        delete(verdicts).where(
+            tuple_(verdicts.c.case_id, verdicts.c.sla, verdicts.c.cycle_us).in_(gone)
+        )
+    )
     connection.execute(delete(outcomes).where(old))
     open_segments = select(segments.c.id).where(~segments.c.finished)
     open_cases = select(cases.c.id).where(cases.c.segment.in_(open_segments))
@@ -355,8 +372,8 @@ def erase(connection: Connection, ids: pa.StringArray) -> None:
 
 
 def _match_case_and_sla(a: Table, b: Table) -> Any:
-    """Return the condition that joins two tables on case and SLA."""
-    return (a.c.case_id == b.c.case_id) & (a.c.sla == b.c.sla)
+    """Return the condition that joins two tables on case, SLA and cycle."""
+    return (a.c.case_id == b.c.case_id) & (a.c.sla == b.c.sla) & (a.c.cycle_us == b.c.cycle_us)
 
 
 def _delete(connection: Connection, table: Table, ids: Sequence[str]) -> None:

@@ -161,6 +161,7 @@ verdicts = Table(
     Column("case_id", Text, primary_key=True),
     Column("sla", Text, primary_key=True),
     Column("quarter", Integer, primary_key=True),
+    Column("cycle_us", Integer, primary_key=True),  # when the clock started, if its SLA repeats
     Column("at_us", Integer, nullable=False),
     Column("p_late", Float, nullable=False),
     Column("finish_us", Integer),
@@ -177,8 +178,9 @@ outcomes = Table(
     Column("end_us", Integer, nullable=False),
     Column("late", Boolean),
     Column("sla", Text, nullable=False, server_default="default"),
+    Column("cycle_us", Integer, nullable=False, server_default="0"),
 )
-Index("outcomes_case", outcomes.c.case_id, outcomes.c.sla, unique=True)
+Index("outcomes_case", outcomes.c.case_id, outcomes.c.sla, outcomes.c.cycle_us, unique=True)
 
 alerts = Table(
     "alerts",
@@ -196,6 +198,7 @@ alerts = Table(
     Column("sla", Text, nullable=False, server_default="default"),
     Column("term_us", Integer),  # the time allowed, or the due date; unknown in format 1
     Column("acknowledged_by", Text),
+    Column("cycle_us", Integer, nullable=False, server_default="0"),
     sqlite_autoincrement=True,
 )
 Index("alerts_case", alerts.c.case_id, alerts.c.sla, alerts.c.kind, alerts.c.term_us, unique=True)

@@ -23,8 +23,9 @@ from cbr.retain.settings import read_headers, read_rules
 from cbr.retrieve.cache import Cache, DamagedCacheError
 from cbr.service import bases, tables
 from cbr.service.bases import Counts, Info
-from cbr.service.options import ConfigKeywords, Help, LoadKeywords, takes
-from cbr.service.settings_file import with_settings
+from cbr.service.options import ConfigKeywords, Help, LoadKeywords, ReportKeywords, takes
+from cbr.service.report import Report, ReportScope, report
+from cbr.service.settings_file import defaults_from_config, with_settings
 from cbr.service.source_check import SourceCheck, check_against_source
 from cbr.sla.moments import MomentArgument
 from cbr.sla.rules import Rules
@@ -103,6 +104,19 @@ class CaseBase(Reasoner):
         ['Deliver']
         """
         return self._read(bases.describe)
+
+    @defaults_from_config
+    @takes(ReportKeywords)
+    def report(self, **keywords: Unpack[ReportKeywords]) -> Report:
+        """Count the cases that met and breached their SLA, for each period and group.
+
+        >>> sum(row.opened for row in base.report(period="week", by="warehouse"))
+        305
+        """
+        title = f"SLA report for {self.path.stem}"
+        return self._read(
+            lambda history: report(history, ReportScope.parse(history, keywords), title)
+        )
 
     @takes()
     def revise(

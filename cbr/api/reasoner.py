@@ -28,7 +28,7 @@ from cbr.service.questions import Prediction
 from cbr.service.scoring import ScoringOptions
 from cbr.service.settings_file import defaults_from_config
 from cbr.service.verdict_table import Selection, parse_period_us
-from cbr.sla.rules import Rules
+from cbr.sla.rules import Rules, as_names
 from cbr.stores.protocols import History
 
 T = TypeVar("T")
@@ -119,7 +119,7 @@ class Reasoner(ABC):
         """
         self._require(keywords["backend"])
         options = ScoringOptions.parse(keywords, reads_logs=False)
-        asked = keywords["by"], parse_period_us(keywords["within"], "within")
+        asked = as_names(keywords["by"] or ()), parse_period_us(keywords["within"], "within")
         selection = Selection.parse(keywords)
         return self._read(lambda history: outlook.outlook(history, options, *asked, selection))
 

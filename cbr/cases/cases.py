@@ -4,25 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from cbr.data.columns import Flags, Ints
+from cbr.data.columns import Flags, Ints, from_codes, map_values, to_arrow, to_strings
 from cbr.data.errors import InputError, Option
 from cbr.data.infer.roles import match_column
-from cbr.data.log import SNAPSHOT, EventLog
-from cbr.data.merge.snapshots import NO_VERSION, SnapshotVersions
+from cbr.data.log import CATEGORY, PAUSED, EventLog
+from cbr.data.profiles.vocabulary import is_comment
 from cbr.sla.calendars import CaseClocks
 from cbr.sla.clock import FOREVER
-from cbr.sla.conditions import all_hold, latest_values
+from cbr.sla.conditions import all_hold, find_column
 from cbr.sla.rules import CLASSES, Rules, Sla
 
+from .cycles import find_cycles, flag_stops, to_case_ids
 from .endings import find_endings, is_end
 from .implied_events import CREATED, with_implied_events
-from .steps import first_flagged, has_paused_value, is_activity, is_completed
+from .steps import has_listed_status, has_values, is_activity, is_current
 
 _LABELS = {name: i for i, name in enumerate(CLASSES)} | {"no delay": 0}
 
@@ -67,18 +69,26 @@ class Cases:
         return cases._restrict_to(rules.scope) if rules.scope else cases
 
     def _restrict_to(self, sla: Sla) -> Cases:
-        """Return the cases to which a named SLA applies, each from its start to its stop."""
-        log, first = self.log, self.first
-        if sla.begin:
-            first = first_flagged(log, is_activity(log, sla.begin))
-        stops = is_completed(log, sla.to) & (
-            np.arange(len(log.case)) >= first[log.case] + bool(sla.begin)
-        )
-        stop = first_flagged(log, stops)
-        log = _cut_after(log, np.where(stop < 0, self.last, stop))
-        applies = (first >= 0) & all_hold(sla.conditions, partial(latest_values, log), len(log))
-        cases = replace(self, log=log, finished=self.finished | (stop >= 0)).take(applies)
-        return replace(cases, log=cases.log.drop_first((first - self.first)[applies]))
+        """Return a case for each cycle of a named SLA that applies, from its start to its stop."""
+        if not (sla.begin or sla.to or sla.where):
+            return self
+        cycles, log = find_cycles(self.log, sla, self.finished), self.log
+
+        def values_at_stop(name: str) -> pa.Array:
+            column = find_column(name, log.attributes) or name
+            return from_codes(log.latest_codes(column)[cycles.last], log.names(column))
+
+        applies = all_hold(sla.conditions, values_at_stop, len(cycles.case))
+        case, first, last = (rows[applies] for rows in (cycles.case, cycles.first, cycles.last))
+        log = log.take_ranges(cycles.ids.filter(to_arrow(applies)), first, last)
+        if (
+            sla.begin and self.rules.pause
+        ):  # whether a first event pauses can depend on earlier ones
+            marks = np.full(len(log.case), -1, np.int32)
+            marks[log.offsets[:-1]] = self.paused[first]
+            log = log.with_column(PAUSED, from_codes(marks, to_strings(["no", "yes"])))
+        finished, *others = (column[case] for column in self.columns)
+        return Cases(log, self.rules, finished | cycles.is_stopped[applies], *others)
 
     @staticmethod
     def running(log: EventLog, rules: Rules) -> Cases:
@@ -140,12 +150,22 @@ class Cases:
         log, names = self.log, self.rules.pause
         if not names:
             return np.zeros(len(log.case), np.bool_)
-        by_value = has_paused_value(log, names)
-        if SNAPSHOT in log.events.column_names:  # a milestone may lie before its row's values
-            version_us = SnapshotVersions.from_column(log.column(SNAPSHOT)).time_us
-            by_value &= np.where(version_us == NO_VERSION, log.codes(SNAPSHOT) < 0, True)
-            by_value &= version_us <= log.time_us
-        return is_activity(log, names) | by_value
+        by_value = has_listed_status(log, names) | has_values(log, names)
+        paused = is_activity(log, names) | (by_value & is_current(log))
+        if PAUSED in log.events.column_names:
+            is_marked = log.codes(PAUSED) >= 0
+            paused[is_marked] = map_values(log.column(PAUSED), "yes".__eq__, False)[is_marked]
+        is_neutral = is_activity(log, self.rules.keep_paused) | has_values(
+            log, self.rules.keep_paused, True
+        )
+        if self.rules.profile:
+            is_neutral |= map_values(log.column("activity"), is_comment, False) & (
+                log.codes(CATEGORY) < 0
+            )
+        is_neutral[self.first] = False
+        if not (is_neutral := is_neutral & ~paused).any():
+            return paused
+        return paused[np.maximum.accumulate(np.where(is_neutral, 0, np.arange(len(paused))))]
 
     @cached_property
     def is_end(self) -> Flags:
@@ -157,8 +177,24 @@ class Cases:
         """For each case, whether it finished by inactivity rather than by an event."""
         if not self.rules.quiet_us:
             return np.zeros(len(self), np.bool_)
-        stops = self.rules.scope.to if self.rules.scope else ()
-        return self.finished & ~(self.is_end | is_completed(self.log, stops))[self.last]
+        return self.finished & ~(self.is_end[self.last] | self.is_stopped)
+
+    @cached_property
+    def is_stopped(self) -> Flags:
+        """For each case, whether its last event is one that stops a named SLA's clock."""
+        if not self.rules.scope:
+            return np.zeros(len(self), np.bool_)
+        return flag_stops(self.log, self.rules.scope)[self.last]
+
+    @cached_property
+    def case_ids(self) -> pa.StringArray:
+        """The ids that users know. Several cycles of one case have the same."""
+        return to_case_ids(self.log.ids) if self.rules.repeats else self.log.ids
+
+    @cached_property
+    def cycle_us(self) -> Ints:
+        """For each case, what tells it from the other cycles of that case: its start, or else 0."""
+        return self.log.time_us[self.first] * self.rules.repeats
 
     @cached_property
     def paused_us(self) -> Ints:

@@ -108,7 +108,7 @@ class Deadline:
         return np.where(np.isnan(stated_us) & ~unread, self.usual_us, stated_us)
 
     def terms_us(self, cases: Cases) -> Ints:
-        """Return a number for each case that changes only if its deadline does.
+        """Return a number for each case that changes only if its deadline or its cycle does.
 
         It is the time allowed, or the calendar's reading at the due date. Neither a pause nor a
         first event that arrives late changes it.
@@ -116,7 +116,7 @@ class Deadline:
         terms_us = np.nan_to_num(self.allowed_us(cases)).astype(np.int64)
         if self.column and not self.by_value:
             terms_us += self.stated(cases).is_date * cases.worked_us[cases.first]
-        return terms_us
+        return terms_us + cases.cycle_us
 
     def reads_dues(self, attributes: list[str]) -> bool:
         """Return whether one of these columns gives due dates or durations."""

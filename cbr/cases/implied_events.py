@@ -25,7 +25,7 @@ from cbr.data.infer.cells import is_placeholder, with_dictionary
 from cbr.data.infer.time_formats import is_date_only
 from cbr.data.infer.times import parse_in_layouts
 from cbr.data.infer.zones import DAY
-from cbr.data.log import CATEGORY, RESERVED, SNAPSHOT, UPDATE, EventLog, to_offsets
+from cbr.data.log import CATEGORY, IMPLIED, RESERVED, SNAPSHOT, UPDATE, EventLog, to_offsets
 from cbr.data.merge.snapshots import NO_VERSION, SnapshotVersions, is_snapshot
 from cbr.data.profiles.profile import Profile
 from cbr.data.profiles.vocabulary import (
@@ -39,7 +39,7 @@ from cbr.data.profiles.vocabulary import (
 from cbr.data.text import fold_case
 from cbr.sla.rules import Rules
 
-from .steps import has_listed_status, has_paused_value, is_activity, pause_conditions
+from .steps import has_listed_status, has_values, is_activity, list_columns
 
 CREATED = "Created"  # the step of a creation whose status is not known
 
@@ -49,7 +49,7 @@ def with_implied_events(log: EventLog, rules: Rules) -> EventLog:
     if not len(log):
         return log
     if rules.profile and (column := rules.profile.find_created_column(log.attributes)):
-        log = _with_creation(log, column, rules.zone)
+        log = _with_creation(log, column, rules)
     if rules.profile and rules.profile.labels:
         log = _with_named_statuses(log, rules.profile, rules)
     if SNAPSHOT in log.events.column_names:
@@ -57,14 +57,14 @@ def with_implied_events(log: EventLog, rules: Rules) -> EventLog:
     return _with_steps_for_updates(log, rules)
 
 
-def _with_creation(log: EventLog, column: str, zone: str) -> EventLog:
+def _with_creation(log: EventLog, column: str, rules: Rules) -> EventLog:
     """Begin each history at the creation time that its first row names, if that is earlier."""
     first = log.offsets[:-1]
     created = trim_dictionary(log.column(column).take(to_arrow(first)))
     values, codes = created.dictionary, to_codes(created)
     if not len(values):
         return log
-    reading = parse_in_layouts(values, ("year-first",), zone)["year-first"]
+    reading = parse_in_layouts(values, ("year-first",), rules.zone)["year-first"]
     is_time = (
         reading.ok & match_pattern(values, r"^\d{4}-") & ~is_placeholder(reading.us, reading.ok)
     )
@@ -88,6 +88,8 @@ def _with_creation(log: EventLog, column: str, zone: str) -> EventLog:
         log.events.column_names
     )
     values = {name: pa.nulls(len(cases), TEXT) for name in cleared} | {"activity": steps}
+    if rules.scope:
+        values[IMPLIED] = repeat_text(CREATED, len(cases))
     return _with_copies(log, rows, reading.us[codes[cases]], values, before=True)
 
 
@@ -117,7 +119,8 @@ def _with_first_status(log: EventLog, rules: Rules) -> EventLog:
     steps = (*rules.named_ends, *((*scope.begin, *scope.to) if scope else ()))
     if not steps and not rules.pause:
         return log
-    is_wanted = has_listed_status(log, steps) | has_paused_value(log, rules.pause)
+    is_wanted = has_listed_status(log, (*steps, *rules.pause)) | has_values(log, rules.pause)
+    is_wanted |= has_values(log, steps, needs_value=True)
     if not is_wanted.any():
         return log
     versions, first = SnapshotVersions.from_column(log.column(SNAPSHOT)), log.offsets[:-1]
@@ -181,8 +184,12 @@ def _with_steps_for_updates(log: EventLog, rules: Rules) -> EventLog:
     log = log.with_column(
         "activity", trim_dictionary(log.column("activity").take(to_arrow(step_rows)))
     )
+    if rules.scope:
+        updates = np.flatnonzero(is_update)
+        marks = with_values(log.column(IMPLIED), updates, repeat_text(UPDATE, len(updates)))
+        log = log.with_column(IMPLIED, marks)
     in_history = is_update & (log.codes(SNAPSHOT) < 0)  # a row of a list has all its values
-    columns = {CATEGORY, *(column for column, _ in pause_conditions(log, rules.pause))}
+    columns = {CATEGORY, *list_columns(log, rules.pause)}
     for name in columns.intersection([CATEGORY, *log.attributes]) & {*log.events.column_names}:
         codes = log.codes(name)
         holders = np.maximum.accumulate(np.where(in_history & (codes < 0), 0, rows))

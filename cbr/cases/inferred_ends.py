@@ -82,7 +82,10 @@ def with_inferred_ends(
     seen = evidence() if has_tickets or memory.products else EndEvidence()
     ends, reopens = find_usual_ends(memory.products, seen, has_tickets)
     if has_tickets:
-        ends = sorted({*ends, *_own_statuses(sample(), has_usual_ends=bool(ends))})
+        ends = sorted(
+            {*ends, *_own_statuses(sample(), has_usual_ends=bool(ends))}
+            - _find_open_statuses(sample())
+        )
     elif not ends:
         ends, reopens = _ends_of_running_log(sample(), may_refuse)
     ends = [name for name in ends if fold_case(name) not in map(fold_case, rules.reopen)]
@@ -173,6 +176,14 @@ class _Stops(NamedTuple):
 
     def chosen(self, flags: Flags) -> list[str]:
         return sorted(name for name, flag in zip(self.names, flags, strict=True) if flag)
+
+
+def _find_open_statuses(sample: EventLog) -> set[str]:
+    """Return the statuses that the ticket system itself calls open, whatever their names say."""
+    in_history = sample.codes(SNAPSHOT) < 0
+    is_open = map_values(sample.column(CATEGORY), parse_category, Category.UNKNOWN) == Category.OPEN
+    names, codes = sample.names("activity").to_pylist(), sample.codes("activity")
+    return {names[code] for code in np.setdiff1d(codes[is_open & in_history], codes[~is_open])}
 
 
 def _own_statuses(sample: EventLog, has_usual_ends: bool) -> list[str]:

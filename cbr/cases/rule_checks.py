@@ -120,21 +120,22 @@ def _naming_rules(rules: Rules) -> Iterator[_NamingRule]:
     def steps(names: Iterable[str]) -> list[Condition]:
         return [Condition("", name) for name in names]
 
+    def events(entries: Iterable[str], option: MessagePart) -> list[Condition]:
+        return [part for entry in entries for part in Condition.parse_event(entry, option)]
+
     yield _NamingRule(Option("end"), steps(rules.named_ends))
     # Any open status reopens a ticket, so the rule changes nothing there until its step occurs.
     is_inferred = bool(rules.end) and rules.ends_are_inferred
     yield _NamingRule(Option("reopen"), steps(rules.reopen), bool(rules.profile) or is_inferred)
     yield _NamingRule(Option("start"), steps(rules.start))
-    pauses = [
-        Condition.parse(x, "pause") if "=" in x[1:] else Condition("", x) for x in rules.pause
-    ]
-    yield _NamingRule(Option("pause"), pauses)
+    yield _NamingRule(Option("pause"), events(rules.pause, Option("pause")))
+    yield _NamingRule(Option("keep_paused"), events(rules.keep_paused, Option("keep_paused")))
     for column, settings in rules.calendars.parts:
         values = [Condition(column, value) for value in settings if column and value != OTHERS]
         yield _NamingRule("the calendar's", values, OTHERS in settings)
     if sla := rules.scope:
-        yield _NamingRule("from", steps(sla.begin))
-        yield _NamingRule("to", steps(sla.to))
+        yield _NamingRule("from", events(sla.begin, "from"))
+        yield _NamingRule("to", events(sla.to, "to"))
         yield _NamingRule("where", sla.conditions, all(x.negated for x in sla.conditions))
 
 

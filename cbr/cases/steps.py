@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from cbr.data.columns import Codes, Flags, Ints, map_values
-from cbr.data.errors import Option
 from cbr.data.log import SNAPSHOT, EventLog
+from cbr.data.merge.snapshots import NO_VERSION, SnapshotVersions
 from cbr.data.profiles.vocabulary import find_status_column
 from cbr.data.text import fold_case, to_key
 from cbr.sla.conditions import Condition, find_column
@@ -103,19 +103,40 @@ def has_listed_status(log: EventLog, names: Sequence[str]) -> Flags:
     return is_wanted & (log.codes(SNAPSHOT) >= 0)
 
 
-def pause_conditions(log: EventLog, pauses: Sequence[str]) -> list[tuple[str, Condition]]:
-    """Return the pauses that are written as COLUMN=VALUE, each with the log's column."""
-    conditions = (Condition.parse(pause, Option("pause")) for pause in pauses if "=" in pause[1:])
-    pairs = ((find_column(condition.column, log.attributes), condition) for condition in conditions)
-    return [(column, condition) for column, condition in pairs if column]
+def list_columns(log: EventLog, entries: Sequence[str]) -> set[str]:
+    """Return the log's columns that a rule's entries name in conditions like COLUMN=VALUE."""
+    conditions = (part for entry in entries for part in Condition.parse_event(entry, "the rule"))
+    return set(
+        filter(
+            None, (part.column and find_column(part.column, log.attributes) for part in conditions)
+        )
+    )
 
 
-def has_paused_value(log: EventLog, pauses: Sequence[str]) -> Flags:
-    """Flag the events whose values, or whose status in a list, are those of a pause."""
-    flags = has_listed_status(log, pauses)
-    for column, condition in pause_conditions(log, pauses):
-        flags |= condition.holds(log.column(column))
+def has_values(log: EventLog, entries: Sequence[str], needs_value: bool = False) -> Flags:
+    """Flag the events that themselves carry the values of any entry with conditions.
+
+    With `needs_value`, an event that has no value in a column does not count as `COLUMN!=VALUE`.
+    """
+    flags = np.zeros(len(log.case), np.bool_)
+    for entry in (entry for entry in entries if "=" in entry[1:]):
+        matches = np.ones(len(log.case), np.bool_)
+        for part in Condition.parse_event(entry, "the rule"):
+            if column := find_column(part.column, log.attributes) if part.column else "activity":
+                matches &= part.holds(log.column(column))
+                matches &= log.codes(column) >= 0 if needs_value and part.negated else True
+            else:
+                matches[:] = False
+        flags |= matches
     return flags
+
+
+def is_current(log: EventLog) -> Flags | bool:
+    """Flag the events whose values are of their time, unlike those of a list's milestones."""
+    if SNAPSHOT not in log.events.column_names:
+        return True
+    version_us = SnapshotVersions.from_column(log.column(SNAPSHOT)).time_us
+    return np.where(version_us == NO_VERSION, log.codes(SNAPSHOT) < 0, version_us <= log.time_us)
 
 
 def first_flagged(log: EventLog, flags: Flags) -> Ints:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import csv
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from datetime import datetime
 from typing import Any
 
@@ -140,7 +141,7 @@ def print_similar(table: pa.Table, rules: Rules) -> None:
     print_line(f"Nearest to {table['case'][0]} by the measure {table['measure'][0]}.")
 
 
-def print_outlook(rows: Sequence[cbr.Outlook], by: str | None, within: str) -> None:
+def print_outlook(rows: Sequence[cbr.Outlook], by: Sequence[str], within: str) -> None:
     """Print the outlook's table, and then its bottlenecks and caveats."""
     several = len({row.sla for row in rows}) > 1
     no_estimate = sum(row.no_estimate for row in rows)
@@ -148,7 +149,7 @@ def print_outlook(rows: Sequence[cbr.Outlook], by: str | None, within: str) -> N
     figures += ["will breach", "80% range", "met lately"]
     cells = [
         [
-            row.group or "(none)",
+            *name_group_cells(row.groups),
             *[row.sla] * several,
             f"{row.open:,}",
             f"{'' if row.exact else 'at most '}{row.overdue + row.dormant:,}",
@@ -161,10 +162,10 @@ def print_outlook(rows: Sequence[cbr.Outlook], by: str | None, within: str) -> N
         ]
         for row in rows
     ]
-    print_table([by or "cases", *["sla"] * several, *figures], cells, right=figures)
+    print_table([*(by or ["cases"]), *["sla"] * several, *figures], cells, right=figures)
     print_line()
     for row in (row for row in rows if row.bottleneck):
-        print_line(f"{row.group}{f' ({row.sla})' * several}: {row.bottleneck}.")
+        print_line(f"{row.group or '(none)'}{f' ({row.sla})' * several}: {row.bottleneck}.")
     print_line(f"Breaches are of cases open now, within {within}. Lately is the last four weeks.")
     if no_estimate:
         print_line("Cases with no estimate may breach too: they are not counted in “will breach”.")
@@ -174,8 +175,22 @@ def print_outlook(rows: Sequence[cbr.Outlook], by: str | None, within: str) -> N
         print_line(f"Of the overdue, {dormant:,} are dormant.")
 
 
+def name_group_cells(groups: Mapping[str, str | None]) -> list[str]:
+    """Return the cells that name a row's group."""
+    return [value or "(none)" for value in groups.values()] or ["all"]
+
+
+def flatten_rows(rows: Sequence[Any], kind: type) -> pa.Table:
+    """Convert rows of a dataclass to a table for CSV, with a column for each of several groups."""
+    names = [column.name for column in fields(kind) if column.name != "groups"]
+    columns = {name: [getattr(row, name) for row in rows] for name in names}
+    if rows and len(by := rows[0].groups) > 1:
+        columns |= {f"group:{name}": [row.groups[name] for row in rows] for name in by}
+    return pa.table(columns)
+
+
 def _met_lately(row: cbr.Outlook) -> str:
-    return f"{'' if row.exact else 'at least '}{row.met_share:.0%} of {row.finished:,}"
+    return f"{'' if row.exact else 'at least '}{row.met_share:.0%} of {row.met + row.breached:,}"
 
 
 def describe_run(at: datetime | None, backend: str) -> str:

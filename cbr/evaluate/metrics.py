@@ -280,7 +280,7 @@ def describe_rules(rules: Rules, timed: bool = True) -> str:
     ends += [f"after {rules.quiet_after} without an event"] if rules.quiet_after else []
     parts = [
         sla and sla.where and f"it is for cases with {either(sla.where)}",
-        sla and sla.begin and f"the clock starts at {either(sla.begin)}",
+        sla and sla.begin and f"the clock starts at {'each ' * sla.repeat}{either(sla.begin)}",
         f"a case ends {' or '.join(ends) or 'with its last event'}",
         rules.reopen and f"it opens again at {either(rules.reopen)}",
     ]

@@ -229,7 +229,7 @@ def align_with_precedents(encoder: GraphEncoder, cases: Cases, rows: Ints) -> tu
             kind = "insert" if i is None else "drop" if j is None else paired
             moves.append(Move(kind, step, its_step, wait_s, its_wait_s, cost / unit))
         total = sum(cost for _, _, cost in path) / unit
-        results.append(Alignment(cases.log.ids[other].as_py(), total, tuple(moves)))
+        results.append(Alignment(cases.case_ids[other].as_py(), total, tuple(moves)))
     return tuple(results)
 
 

@@ -6,11 +6,13 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
+import numpy as np
+
 from cbr.cases.cases import Cases
 from cbr.cases.deadlines import Deadline
-from cbr.data.columns import is_in, to_strings
 from cbr.data.infer.zones import DAY
 from cbr.data.log import EventLog
+from cbr.data.text import fold_case
 from cbr.db import case_records, ledger
 from cbr.db.snapshot import without_cases
 from cbr.db.writer import SharedWriter
@@ -27,7 +29,7 @@ from .alerts import AlertRecorder, Breaches, bottleneck_row
 from .channels.routes import Route, enqueue
 from .options import MonitorOptions
 from .scorer import ScoringResult
-from .track_record import list_ends
+from .track_record import list_cycles, list_ends
 
 UNCHECKED_CASES = 20_000  # the most that one compaction checks for breaches
 BOTTLENECK_INTERVAL_US = DAY // 24  # on the monitor's clock
@@ -48,7 +50,9 @@ class Alerter:
         self._shared, self._options = shared, options
         self._recorders: dict[str, AlertRecorder] = {}
         self._erasures = 0
-        self._breached: set[tuple[str, str]] = set()  # the inbox's cases, each with its SLA
+        self._breached: set[tuple[str, str, int]] = (
+            set()
+        )  # in the inbox: an SLA, a case and a cycle
         self.since_us = self._watching_since_us()
         self.newest_alert = 0
 
@@ -95,12 +99,13 @@ class Alerter:
                 newest = ledger.get_last_alert_number(writer.connection)
             self.newest_alert = newest
         recorder.remember(news, update.closed)
-        self._breached.update((sla, verdict["case"]) for verdict in breaches.verdicts)
+        cycles = zip(breaches.log.ids.to_pylist(), breaches.cycles_us, strict=True)
+        self._breached.update((sla, *cycle) for cycle in cycles)
         return True
 
     def _new_breaches(self, cases: Cases, deadline: Deadline, attributes: list[str]) -> Breaches:
-        reported = to_strings([case for sla, case in self._breached if sla == cases.rules.name])
-        return Breaches.find(cases.take(~is_in(cases.log.ids, reported)), deadline, attributes)
+        is_new = [(cases.rules.name, *cycle) not in self._breached for cycle in list_cycles(cases)]
+        return Breaches.find(cases.take(np.array(is_new, np.bool_)), deadline, attributes)
 
     def _recorder(self, sla: str) -> AlertRecorder:
         if sla not in self._recorders:
@@ -165,9 +170,12 @@ class BottleneckAlerter:
             cases = Cases.concat([store.open, store.finished_since(at_us - BEFORE_US)], store.rules)
             raised_us = snapshot.get_setting(_RAISED_BOTTLENECKS) or {}
         current = {
-            repr((column, bottleneck.group, bottleneck.step)): (column, bottleneck)
+            repr((column, bottleneck.group and fold_case(bottleneck.group), bottleneck.step)): (
+                column,
+                bottleneck,
+            )
             for column in (None, *team_columns(cases.log.attributes))
-            for bottleneck in find_bottlenecks(cases, column, at_us)
+            for bottleneck in find_bottlenecks(cases, [column] if column else [], at_us)
         }
         recent = {key: time_us for key, time_us in raised_us.items() if at_us - time_us < LATELY_US}
         if current:

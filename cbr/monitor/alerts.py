@@ -6,6 +6,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,7 +33,7 @@ from cbr.data.text import to_json
 from cbr.db import ledger
 from cbr.db.writer import Writer
 from cbr.measures.features.bottlenecks import Bottleneck
-from cbr.service.verdict_table import INNER, TERM, USED, public_columns, shown_columns
+from cbr.service.verdict_table import CYCLE, INNER, TERM, USED, public_columns, shown_columns
 from cbr.sla.clock import now_us
 from cbr.sla.conditions import latest_values
 from cbr.sla.rules import CLASSES, DEFAULT, Rules
@@ -51,6 +52,7 @@ class Breaches(NamedTuple):
     log: EventLog
     verdicts: list[dict[str, Any]]
     terms_us: list[int]
+    cycles_us: list[int]
 
     @staticmethod
     def find(cases: Cases, deadline: Deadline, attributes: list[str]) -> Breaches:
@@ -60,8 +62,8 @@ class Breaches(NamedTuple):
             end = CaseProgress.at(late, None, deadline)
             late = late.take(end.elapsed_us > end.deadline_us)
         if not len(late):
-            return Breaches(late.log, [], [])
-        end, log = CaseProgress.at(late, None, deadline), late.log
+            return Breaches(late.log, [], [], [])
+        end, log = CaseProgress.at(late, None, deadline), replace(late.log, ids=late.case_ids)
         started_us, last_us = log.time_us[late.first], log.time_us[late.last]
         delay = delay_class(end.elapsed_us, end.deadline_us, late.rules)
         columns = {
@@ -77,7 +79,7 @@ class Breaches(NamedTuple):
         known = dict.fromkeys(FIELDS) | {"state": "finished", "p_late": 1.0, "precedents": []}
         known |= {"sla": late.rules.name, "paused": False}
         verdicts = [known | row for row in to_python(pa.table(columns))]
-        return Breaches(log, verdicts, deadline.terms_us(late).tolist())
+        return Breaches(log, verdicts, deadline.terms_us(late).tolist(), late.cycle_us.tolist())
 
 
 class AlertRecorder:
@@ -120,25 +122,30 @@ class AlertRecorder:
             recorded["case"].to_pylist(),
             [self._sla] * len(recorded),
             quarters,
+            recorded[CYCLE].to_pylist(),
             [at_us] * len(recorded),
             *columns,
             strict=True,
         )
-        ledger.reopen(connection, self._sla, recorded["case"].to_pylist())
+        cycles = zip(recorded["case"].to_pylist(), recorded[CYCLE].to_pylist(), strict=True)
+        ledger.reopen(connection, self._sla, list(cycles))
         ledger.add_verdicts(connection, list(forecasts))
         raised = [
-            (kind, verdict, term_us)
+            (kind, verdict, term_us, cycle_us)
             for bit, kind in enumerate(_KINDS, _QUARTERS)
             for alerted in [news.filter(to_arrow(bits >> bit & 1 > 0))]
-            for verdict, term_us in zip(
-                to_python(public_columns(alerted)), alerted[TERM].to_pylist(), strict=True
+            for verdict, term_us, cycle_us in zip(
+                to_python(public_columns(alerted)),
+                alerted[TERM].to_pylist(),
+                alerted[CYCLE].to_pylist(),
+                strict=True,
             )
         ]
         started = writer.get_setting(self._started)
         digest = None if started else self._digest(writer, raised, len(log), at_us)
         rows = [
-            _row(self._sla, kind, at_us, _message(kind, verdict), verdict, term_us, digest)
-            for kind, verdict, term_us in raised
+            _row(self._sla, kind, at_us, _message(kind, verdict), verdict, *keys, digest=digest)
+            for kind, verdict, *keys in raised
         ]
         new = ledger.add_alerts(connection, rows)
         if digest is None:
@@ -147,8 +154,8 @@ class AlertRecorder:
     def write_breaches(self, writer: Writer, breaches: Breaches, at_us: int) -> None:
         """Raise an alert for each case that finished late."""
         rows = [
-            _row(self._sla, "overdue", at_us, _message("overdue", verdict), verdict, term_us)
-            for verdict, term_us in zip(breaches.verdicts, breaches.terms_us, strict=True)
+            _row(self._sla, "overdue", at_us, _message("overdue", verdict), verdict, *keys)
+            for verdict, *keys in zip(*breaches[1:], strict=True)
         ]
         new = ledger.add_alerts(writer.connection, rows)
         enqueue(writer.connection, self._routes, new, breaches.log)
@@ -165,7 +172,7 @@ class AlertRecorder:
         return bits if known_us == term_us else 0
 
     def _digest(
-        self, writer: Writer, raised: list[tuple[str, Any, int]], open_cases: int, at_us: int
+        self, writer: Writer, raised: list[tuple[str, Any, int, int]], open_cases: int, at_us: int
     ) -> int:
         """Raise the one alert that stands for all that are due at the first start."""
         counts = dict.fromkeys(_KINDS, 0) | Counter(kind for kind, *_ in raised)
@@ -225,7 +232,7 @@ def bottleneck_row(
     rules: Rules, at_us: int, column: str | None, bottleneck: Bottleneck
 ) -> dict[str, Any]:
     """Return the ledger's row for a bottleneck."""
-    where = f"{column} {bottleneck.group}" if column else "All cases"
+    where = f"{column} {bottleneck.group or '(none)'}" if column else "All cases"
     message = f"{where}: {bottleneck.describe(rules.clock)}."
     return _row(
         rules.name, "bottleneck", at_us, message, {"column": column, **bottleneck._asdict()}
@@ -239,6 +246,8 @@ def _row(
     message: str,
     detail: dict[str, Any],
     term_us: int | None = None,
+    cycle_us: int = 0,
+    *,
     digest: int | None = None,
 ) -> dict[str, Any]:
     """Return an alert as a row of the ledger."""
@@ -248,6 +257,7 @@ def _row(
         "kind": kind,
         "case_id": detail.get("case"),
         "term_us": term_us,
+        "cycle_us": cycle_us,
         "digest": digest,
         "at_us": at_us,
         "due_us": due and to_microseconds(due),

@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cbr.cases.cases import Cases
 from cbr.cases.verdicts import URGENCY, urgency_order
 from cbr.data.columns import (
     Flags,
     combine_chunks,
     find_positions,
-    is_in,
     to_arrow,
     to_numpy,
     to_strings,
@@ -23,7 +23,7 @@ from cbr.data.log import EventLog, to_offsets
 from cbr.db import case_records
 from cbr.db.snapshot import Snapshot, without_cases
 from cbr.retain.settings import count_erasures
-from cbr.service.verdict_table import INNER, ScoredCases
+from cbr.service.verdict_table import CYCLE, INNER, ScoredCases
 from cbr.sla.rules import DEFAULT, STATES, Rules
 
 # Hidden columns: how many events a case had when it was last scored, and in which round that was.
@@ -58,17 +58,21 @@ class BoardChanges(NamedTuple):
 
     changed: Flags  # by new events
     waiting: Flags  # not yet scored in this round
-    closed: pa.StringArray  # the board's cases that are no longer open
+    ended: set[tuple[str, int]]  # the board's cases that are no longer open, each with its cycle
 
     @staticmethod
-    def compare(old: ScoredCases, log: EventLog, number: int) -> BoardChanges:
-        """Compare the open cases in `log` with the board, in the round with this number."""
-        on_board = combine_chunks(old.table["case"])
-        rows = old.table.select([_SEEN, _ROUND]).take(pc.index_in(log.ids, on_board))
-        closed = on_board.filter(to_arrow(~is_in(on_board, log.ids)))
-        return BoardChanges(
-            to_numpy(rows[_SEEN], -1) != log.lengths, to_numpy(rows[_ROUND], -1) < number, closed
+    def compare(old: ScoredCases, cases: Cases, number: int) -> BoardChanges:
+        """Compare the open cases with the board, in the round with this number."""
+        on_board, log = combine_chunks(old.table["case"]), cases.log
+        position, cycle_us = find_positions(on_board, log.ids), to_numpy(old.table[CYCLE])
+        is_over = np.append(cases.cycle_us, -1)[position] != cycle_us
+        ended = zip(
+            on_board.filter(to_arrow(is_over)).to_pylist(), cycle_us[is_over].tolist(), strict=True
         )
+        rows = old.table.select([_SEEN, _ROUND]).take(pc.index_in(log.ids, on_board))
+        changed = to_numpy(rows[_SEEN], -1) != log.lengths
+        changed[position[is_over & (position >= 0)]] = True
+        return BoardChanges(changed, to_numpy(rows[_ROUND], -1) < number, set(ended))
 
 
 def merge_verdicts(

@@ -242,9 +242,8 @@ def _stores_of_slas(history: SqliteHistory, at_us: int | None = None) -> list[Sq
 def _train_pins(
     models: ModelStore, cases: SqliteCases, parts: list[ModelPart[Storable]]
 ) -> list[_Pin]:
-    return [
-        _Pin(storage_name(part.name, cases.rules), models.load_or_train(part)) for part in parts
-    ]
+    rules = cases.rules.for_training()
+    return [_Pin(storage_name(part.name, rules), models.load_or_train(part)) for part in parts]
 
 
 def _current_keys(slas: list[SqliteStores], parts: list[ModelPart[Storable]]) -> list[str]:
@@ -258,7 +257,7 @@ def _state_of_pins(snapshot: Snapshot) -> list[Any]:
 
 
 def _pin(writer: Writer, pins: list[_Pin], finished_cases: int) -> None:
-    for name, part in pins:
+    for name, part in dict(pins).items():  # SLAs may share their parts
         pin_model(writer, name, part.value.to_data(), part.key)
     writer.set_setting(TRAINED_CASES, finished_cases)
     writer.set_setting(_TRAINED_AT, writer.find_newest_us(now_us()))

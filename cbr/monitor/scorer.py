@@ -26,7 +26,7 @@ from cbr.sla.moments import LAST_EVENT
 from cbr.sla.rules import DEFAULT, Rules
 
 from .board import BoardChanges, merge_verdicts
-from .track_record import CaseOutcome, list_outcomes
+from .track_record import CaseOutcome, list_cycles, list_outcomes
 
 SLICE_CASES = 250
 MAX_SLICES = 100  # in a round, since each tick reads all open cases
@@ -39,7 +39,7 @@ class SlaUpdate(NamedTuple):
     Attributes:
         board: The verdicts on all open cases.
         verdicts: Those that were scored in this tick.
-        closed: The cases that are no longer open.
+        closed: The cases that are no longer open, or have gone on to another cycle.
         outcomes: How those turned out.
         finished: The same cases, and those that arrived already finished.
         changed: The cases that had an event or were closed.
@@ -148,11 +148,13 @@ class Scorer:
         log, deadline = open_cases.cases.log, open_cases.deadline
         if old is None:
             watched = ledger.find_unresolved(snapshot.connection, store.rules.name)
-            closed = watched.filter(to_arrow(~is_in(watched, log.ids)))
+            ended = watched.difference(list_cycles(open_cases.cases))
             changed = chosen = waiting = np.ones(len(log), np.bool_)
             _warm_up(snapshot, open_cases)
         else:
-            changed, waiting, closed = BoardChanges.compare(old.board, log, round_number)
+            changed, waiting, ended = BoardChanges.compare(
+                old.board, open_cases.cases, round_number
+            )
             others = waiting & ~changed if len(log) > limit else ~changed
             chosen = changed | (others & (np.cumsum(others) <= limit))
         cases = open_cases.cases.take(chosen)
@@ -160,10 +162,13 @@ class Scorer:
         if old is not None and old.board.shown != scored.shown:  # a shown column has turned up
             return self._update(history, stores, None, round_number, limit)
 
-        gone = store.find(closed) if len(closed) else Cases.concat([], store.rules)
+        closed = to_strings(sorted({case for case, _ in ended}))
+        gone = store.find_cycles(closed) if ended else Cases.concat([], store.rules)
+        gone = gone.take(np.array([cycle in ended for cycle in list_cycles(gone)], np.bool_))
         unseen = store.unindexed.ended_since(self._since_us + 1)
-        ids = unseen.log.ids
-        unseen = unseen.take(is_in(ids, snapshot.pending.ids) & ~is_in(ids, closed))
+        unseen = unseen.take(
+            is_in(unseen.case_ids, snapshot.pending.ids) & ~is_in(unseen.log.ids, gone.log.ids)
+        )
         set_aside = deadline.find_unreadable(cases)
         if old and old.set_aside:
             settled = {*cases.log.ids.to_pylist(), *closed.to_pylist()}
@@ -187,7 +192,7 @@ class Scorer:
         if store.rules.deadline:
             return update
         if history.default_deadline_us() is None:
-            self._without_deadline += [case for case, _, late in update.outcomes if late is None]
+            self._without_deadline += [case for case, *_, late in update.outcomes if late is None]
         elif self._without_deadline:
             cases = store.find(to_strings(sorted(set(self._without_deadline))))
             self._without_deadline = []

@@ -11,7 +11,7 @@ import numpy as np
 from cbr.cases.cases import Cases
 from cbr.cases.deadlines import Deadline
 from cbr.cases.progress import CaseProgress
-from cbr.data.columns import Floats, find_positions, to_arrow, to_datetime, to_strings
+from cbr.data.columns import Floats, to_arrow, to_datetime, to_strings
 from cbr.data.infer.zones import get_zone
 from cbr.db import ledger
 from cbr.evaluate.metrics import (
@@ -37,11 +37,14 @@ _MEANINGS = MEANINGS | {
     "Forecasts": "The first in each quarter of the time that a case was allowed.",
 }
 
-CaseOutcome = tuple[str, int, bool | None]  # a case, its end, and whether it was late
+Cycle = tuple[str, int]  # a case, and `Cases.cycle_us`
+CaseOutcome = tuple[
+    str, int, int, bool | None
+]  # a case, its cycle, its end, and whether it was late
 
 
 def list_outcomes(cases: Cases, deadline: Deadline) -> list[CaseOutcome]:
-    """Return each finished case's id, end, and whether it was late, if that is known."""
+    """Return each finished case's id, cycle, end, and whether it was late, if that is known."""
     cases = cases.take(cases.finished)
     end = CaseProgress.at(cases, None, deadline)
     late = to_arrow(end.elapsed_us > end.deadline_us, ~np.isnan(end.deadline_us) & ~cases.discarded)
@@ -50,10 +53,19 @@ def list_outcomes(cases: Cases, deadline: Deadline) -> list[CaseOutcome]:
     ]
 
 
-def list_ends(cases: Cases) -> list[tuple[str, int]]:
-    """Return each case's id and the time of its last event."""
+def list_cycles(cases: Cases) -> list[Cycle]:
+    """Return what the ledger knows each case by."""
+    return list(zip(cases.case_ids.to_pylist(), cases.cycle_us.tolist(), strict=True))
+
+
+def list_ends(cases: Cases) -> list[tuple[str, int, int]]:
+    """Return each case's id, its cycle, and the time of its last event."""
     ends_us = cases.log.time_us[cases.last].tolist()
-    return list(zip(cases.log.ids.to_pylist(), ends_us, strict=True))
+    return [(*cycle, end_us) for cycle, end_us in zip(list_cycles(cases), ends_us, strict=True)]
+
+
+def _get_cycle(row: Any) -> Cycle:
+    return row.case_id, row.cycle_us
 
 
 def track_record(
@@ -61,12 +73,14 @@ def track_record(
 ) -> dict[str, Any]:
     """Score the forecasts and alerts for the latest cases that the monitor saw finish."""
     connection, sla = history.snapshot.connection, rules.name
-    ended = {row.case_id: row for row in ledger.read_outcomes(connection, sla, sla == DEFAULT)}
+    ended = {_get_cycle(row): row for row in ledger.read_outcomes(connection, sla, sla == DEFAULT)}
     warned = [row for row in ended.values() if row.at_us is not None]
     right, raised_us, due_us = _columns([(row.late, row.at_us, row.due_us) for row in warned], 3)
-    kept = [row for row in ledger.read_resolved_forecasts(connection, sla) if row.case_id in ended]
+    kept = [
+        row for row in ledger.read_resolved_forecasts(connection, sla) if _get_cycle(row) in ended
+    ]
     late, end_us = _columns(
-        [(ended[row.case_id].late, ended[row.case_id].end_us) for row in kept], 2
+        [(end.late, end.end_us) for end in (ended[_get_cycle(row)] for row in kept)], 2
     )
     p_late, *times_us = _columns([(r.p_late, r.finish_us, r.low_us, r.high_us) for r in kept], 4)
     tested = ForecastOutcomes(
@@ -74,7 +88,7 @@ def track_record(
     )
     comparison = _alerting(history, rules, ended, warned, kept, alert_at)
     unscored = ledger.count_outcomes(connection, sla) - len(ended)
-    forecast = {row.case_id for row in kept}
+    forecast = set(map(_get_cycle, kept))
     unwarnable = sum(row.late and case not in forecast for case, row in ended.items())
     late_cases = sum(row.late for row in ended.values())
     return {
@@ -104,17 +118,20 @@ def track_record(
 def _alerting(
     history: SqliteHistory,
     rules: Rules,
-    ended: dict[str, Any],
+    ended: dict[Cycle, Any],
     warned: Sequence[Any],
     kept: Sequence[Any],
     alert_at: float,
 ) -> AlertComparison:
     """Compare the alerts with a timer, using the share of its time that each case had used."""
-    cases = Cases.at(history.snapshot.read_cases(to_strings(list(ended))), rules, FOREVER)
+    ids = to_strings(list({case for case, _ in ended}))
+    cases = Cases.at(history.snapshot.read_cases(ids), rules, FOREVER)
+    cases = cases.take(np.array([cycle in ended for cycle in list_cycles(cases)], np.bool_))
+    numbers = {cycle: number for number, cycle in enumerate(list_cycles(cases))}
     end = CaseProgress.at(cases, None, stored_deadline(history, rules))
-    late = np.array([ended[case].late for case in cases.log.ids.to_pylist()], np.bool_)
+    late = np.array([ended[cycle].late for cycle in list_cycles(cases)], np.bool_)
     rows = [*warned, *kept]
-    case = find_positions(to_strings([row.case_id for row in rows]), cases.log.ids).astype(np.int64)
+    case = np.array([numbers.get(_get_cycle(row), -1) for row in rows], np.int64)
     at_us = np.array([row.at_us for row in rows], np.int64)[case >= 0]
     p_late = np.array([row.p_late for row in rows], np.float64)[case >= 0]
     raised, case = (np.arange(len(rows)) < len(warned))[case >= 0], case[case >= 0]

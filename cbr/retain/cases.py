@@ -9,6 +9,7 @@ from typing import TypeVar
 import pyarrow as pa
 
 from cbr.cases.cases import Cases
+from cbr.cases.cycles import to_case_ids
 from cbr.data.columns import is_in, to_arrow
 from cbr.data.infer.zones import DAY
 from cbr.data.log import EventLog
@@ -38,6 +39,15 @@ class SqliteCases:
         self.revisions, self.catalogue = snapshot.read_revisions(), snapshot.get_catalogue()
 
     @cached_property
+    def for_training(self) -> SqliteCases:
+        rules = self.rules.for_training()
+        return (
+            self
+            if rules == self.rules
+            else SqliteCases(self.snapshot, rules, self.at_us, self.cache)
+        )
+
+    @cached_property
     def unindexed(self) -> Cases:
         """The cases of the open segments and the inbox. Some may have finished by now."""
         return Cases.at(self._unindexed_log, self.rules, self.at_us)
@@ -65,6 +75,13 @@ class SqliteCases:
         return self._finished_key
 
     def find(self, ids: pa.StringArray) -> Cases:
+        if not self.rules.repeats:
+            return self.find_cycles(ids)
+        cycles = self.find_cycles(to_case_ids(ids).unique())
+        return cycles.take(is_in(cycles.log.ids, ids))
+
+    def find_cycles(self, ids: pa.StringArray) -> Cases:
+        """Return every cycle of these cases."""
         return Cases.at(self.snapshot.read_cases(ids), self.rules, self.at_us)
 
     def finished_since(self, since_us: int) -> Cases:
@@ -172,4 +189,4 @@ class SqliteCases:
 
     def _without_inbox(self, cases: Cases) -> Cases:
         """Drop the cases that have newer events in the inbox."""
-        return cases.take(~is_in(cases.log.ids, self.snapshot.pending.ids))
+        return cases.take(~is_in(cases.case_ids, self.snapshot.pending.ids))

@@ -10,13 +10,13 @@ import json
 import logging
 import time
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from hashlib import blake2b
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from cbr.data.columns import to_strings
 from cbr.data.connectors.connector import Connector
@@ -40,7 +40,7 @@ from cbr.db.snapshot import Snapshot, open_snapshot
 from cbr.db.writer import Writer
 
 from .remote_sources import RemoteSource, read_remote_sources, replace_query, save_remote_source
-from .settings import BRANCH, BRANCH_IDS, id_prefix
+from .settings import BRANCH, BRANCH_IDS, WAITING_RULES, id_prefix
 
 T = TypeVar("T")
 Transact = Callable[[Callable[[Writer], None]], None]
@@ -58,6 +58,7 @@ class Fetcher:
         transact: Calls a function in a write transaction on the base.
         on_page: Is called after each page is committed. It may raise an error to stop the fetch.
         lifts_tombstones: Whether to fetch forgotten tickets too.
+        rules: Those that were given with the load. They wait in the base until it succeeds.
     """
 
     path: Path
@@ -67,6 +68,7 @@ class Fetcher:
     transact: Transact
     on_page: Callable[[], None] = lambda: None
     lifts_tombstones: bool = False
+    rules: Mapping[str, Any] | None = None
     _count: int = 0
     _announce_at_s: float = 0.0
     _just_read: set[str] = field(default_factory=set)
@@ -177,6 +179,8 @@ class Fetcher:
             rows.append(_to_row(source, ticket_id, old.case_id, None, events, old))
         fetched.put_tickets(writer.connection, rows)
         save_remote_source(writer, source)
+        if self.rules is not None:
+            writer.set_setting(WAITING_RULES, dict(self.rules) or None)
 
     def _choose_case_ids(
         self,

@@ -80,8 +80,8 @@ class SqliteHistory:
         present_us = max_time(self.newest_us(), snapshot.get_setting("judged_us"))
         if present_us is None or present_us <= at_us:
             return self._stores(rules, at_us)
-        logs = snapshot.iter_cases(snapshot.list_segments())
-        return stores_in_memory(logs, rules, at_us, snapshot.read_revisions())
+        cache = self._past_models.setdefault(at_us, Cache(None))
+        return stores_in_memory(self._all_logs, rules, at_us, snapshot.read_revisions(), cache)
 
     def current_stores(self, at_us: int | None = None, sla: str | None = None) -> SqliteStores:
         """Return the base's own stores for an SLA, by default as of the newest event."""
@@ -91,6 +91,14 @@ class SqliteHistory:
     def count_finished(self) -> int:
         """Count the cases in finished segments."""
         return sum(info.cases for info in self.snapshot.list_segments() if info.finished)
+
+    @cached_property
+    def _all_logs(self) -> list[EventLog]:
+        return list(self.snapshot.iter_cases(self.snapshot.list_segments()))
+
+    @cached_property
+    def _past_models(self) -> dict[int, Cache]:
+        return {}
 
     def _stores(self, rules: Rules, at_us: int) -> SqliteStores:
         cases = SqliteCases(self.snapshot, rules, at_us, self.cache)

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from cbr.cases.cases import Cases
-from cbr.data.columns import Flags, Ints, is_in
+from cbr.data.columns import Flags, Ints, find_positions
 from cbr.data.log import to_offsets
 from cbr.db.snapshot import SegmentInfo
 from cbr.kernels.backends import Backend
@@ -93,8 +93,11 @@ class SqliteIndexes:
         ) -> tuple[EncodedCases, Ints]:
             past = cases.precedents()
             counts = np.array([info.cases for info in segments], np.int64)
-            if len(past) < len(ids):
-                counts = np.diff(to_offsets(is_in(ids, past.log.ids))[to_offsets(counts)])
+            if len(past) < len(ids) or cases.rules.repeats:
+                segment = to_offsets(counts).searchsorted(
+                    find_positions(past.case_ids, ids), "right"
+                )
+                counts = np.bincount(segment - 1, minlength=len(counts))
             return EncodedCases.from_cases(encoder, past), counts
 
         if not (pieces := list(self._cases.map_finished(encode, infos))):
@@ -134,7 +137,7 @@ class SqliteIndexes:
 
 def with_unindexed_cases(index: LocalIndex, encoder: Encoder, cases: SqliteCases) -> LocalIndex:
     """Complete an index of finished segments with the inbox, the open segments and any bars."""
-    index = index.without(cases.snapshot.pending.ids)
+    index = index.without(cases.snapshot.pending.ids, cases.rules.repeats)
     if len(just_finished := cases.unindexed.precedents()):
         index = LocalIndex([*index.parts, *LocalIndex.build(encoder, [just_finished]).parts])
-    return index.without_barred(cases.revisions)
+    return index.without_barred(cases.revisions, cases.rules.repeats)

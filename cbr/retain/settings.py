@@ -19,6 +19,7 @@ WATCHING = "monitor:watching_us"  # a case that finished before this time raises
 POSITION = "monitor:follow:"  # followed by a branch name
 BRANCH = "branch"  # the attribute with the name of an event's source
 BRANCH_IDS = "branch_ids"  # the setting that remembers the flag
+WAITING_RULES = "waiting_rules"  # those given with a load that is still fetching its tickets
 ERASURES = "forgettings"
 
 

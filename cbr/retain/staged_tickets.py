@@ -25,6 +25,7 @@ from cbr.sla.rules import Rules
 from .fetch import decode_events
 from .remote_sources import RemoteSource
 from .rule_changes import make_builder
+from .settings import WAITING_RULES
 
 _CHUNK_TICKETS = 5000
 _log = logging.getLogger("cbr")
@@ -85,6 +86,7 @@ class StagedTickets:
     def mark_loaded(self, writer: Writer) -> None:
         """Clear the staged events, and record which source each case is from."""
         fetched.clear_staged(writer.connection, self._loaded)
+        writer.set_setting(WAITING_RULES, None)
         for server, name in self._names.items():
             rows = (row for row in self._loaded if row.server == server)
             cases = [self._new_ids.get(row.case_id, row.case_id) for row in rows]

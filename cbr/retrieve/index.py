@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import fields
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from cbr.cases.cases import Cases
+from cbr.cases.cycles import to_case_ids
 from cbr.cases.deadlines import Deadline
 from cbr.cases.precedents import FinishedCases
 from cbr.data import columns as rawtext
@@ -86,6 +87,11 @@ class IndexPart:
 
     def __len__(self) -> int:
         return len(self.finished.ids)
+
+    @cached_property
+    def case_ids(self) -> pa.StringArray:
+        """For each cycle in the part, the id of its case."""
+        return to_case_ids(self.finished.ids)
 
     def find(self, ids: pa.StringArray) -> Ints:
         """Return the positions of these cases in the part; -1 for any that it lacks."""

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from cbr.cases.cases import Cases
 from cbr.cases.precedents import FinishedCases, Precedents
-from cbr.data.columns import Flags, Ints, to_strings
+from cbr.data.columns import Flags, Ints, is_in, to_strings
 from cbr.data.parallel import map_in_order
 from cbr.db.snapshot import CaseRevision
 from cbr.kernels.align import EditCosts, StepChains, find_nearest_chains
@@ -79,20 +79,22 @@ class LocalIndex:
         part = build_part(encoder, list(pieces))
         return LocalIndex([(part, np.zeros(len(part), np.bool_))])
 
-    def without(self, ids: pa.StringArray) -> LocalIndex:
-        """Return an index that also skips these cases."""
+    def without(self, ids: pa.StringArray, has_cycles: bool = False) -> LocalIndex:
+        """Return an index that also skips these cases, with all their cycles."""
         parts = []
         for part, masked in self.parts:
-            if len(ids) and ((positions := part.find(ids)) >= 0).any():
+            if len(ids) and has_cycles:
+                masked = masked | is_in(part.case_ids, ids)
+            elif len(ids) and ((positions := part.find(ids)) >= 0).any():
                 masked = masked.copy()
                 masked[positions[positions >= 0]] = True
             parts.append((part, masked))
         return LocalIndex(parts)
 
-    def without_barred(self, revisions: Mapping[str, CaseRevision]) -> LocalIndex:
+    def without_barred(self, revisions: Mapping[str, CaseRevision], has_cycles: bool) -> LocalIndex:
         """Return an index that also skips the cases that people have barred as precedents."""
         barred = [case for case, revision in revisions.items() if revision.barred]
-        return self.without(to_strings(barred)) if barred else self
+        return self.without(to_strings(barred), has_cycles) if barred else self
 
     def search(self, queries: EncodedQueries, backend: Backend) -> tuple[Precedents, str]:
         results, backend_used = run_on_best_backend(

@@ -12,7 +12,7 @@ import numpy as np
 from cbr.cases.cases import Cases
 from cbr.cases.steps import encode_steps, lifecycle_varies
 from cbr.cases.verdicts import SHOWN, Precedent, Verdict, Verdicts
-from cbr.data.columns import Flags, Floats, Ints, find_positions, to_strings
+from cbr.data.columns import Flags, Floats, Ints, find_positions, to_arrow
 from cbr.data.infer.zones import SECOND
 from cbr.data.log import concat_ranges
 from cbr.db.snapshot import CaseRevision
@@ -105,11 +105,10 @@ def explain(
     every = select_cited(
         forecast.progress, retrieved, forecast.similarity, *vote_parts, forecast.queries.k
     )
-    listed = precedent_lists(every, retrieved.finished, revisions)[0].as_py()
+    listed = precedent_lists(every, retrieved.finished, revisions, past.rules.repeats)[0].as_py()
     precedents = tuple(Precedent(**fields) for fields in listed)
     count = len(precedents)
-    ids = to_strings([precedent.case for precedent in precedents])
-    past = past.take(find_positions(ids, past.log.ids))
+    past = order_precedents(forecast, past).take(np.arange(count))
     position = forecast.precedents.position[0, :count]
     votes, weight = forecast.outcome.votes[0], forecast.proposals.weight[0]
     late = votes[:count] > 0
@@ -156,6 +155,13 @@ def explain(
         align_with_precedents(encoder, together, rows) if isinstance(encoder, GraphEncoder) else (),
         shares.curve_p_late if shares else None,
     )
+
+
+def order_precedents(forecast: Forecast, past: Cases) -> Cases:
+    """Return the precedents of a forecast's only case from among `past`, the nearest first."""
+    retrieved = forecast.precedents.on_host()
+    ids = retrieved.finished.ids.take(to_arrow(retrieved.case[0][retrieved.case[0] >= 0]))
+    return past.take(find_positions(ids, past.log.ids))
 
 
 def _compare_features(

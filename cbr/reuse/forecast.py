@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from cbr.cases.cycles import to_case_ids
 from cbr.cases.precedents import FinishedCases, Precedents
 from cbr.cases.progress import CaseProgress
 from cbr.data.columns import TIME, Floats, find_positions, to_arrow, to_strings
@@ -57,7 +58,7 @@ def tabulate(forecast: Forecast, revisions: Mapping[str, CaseRevision]) -> pa.Ta
     remaining_us = np.where(awake, outcome.finish_in_us.T, np.nan).copy()
     started_us, last_us = log.time_us[cases.first], log.time_us[cases.last]
     columns = {
-        "case": log.ids,
+        "case": cases.case_ids,
         "state": _named_codes(forecast.state, STATES),
         "delay": _named_codes(np.where(awake, outcome.delay, -1), CLASSES),
         "p_late": _numbers(np.where(awake, outcome.p_late, np.nan)),
@@ -72,7 +73,9 @@ def tabulate(forecast: Forecast, revisions: Mapping[str, CaseRevision]) -> pa.Ta
         "last_activity": log.column("activity").take(to_arrow(cases.last)),
         "last_event": to_arrow(last_us).view(TIME),
         "measure": _named_codes(same, (forecast.measure.name,)),
-        "precedents": precedent_lists(forecast.shown, forecast.precedents.finished, revisions),
+        "precedents": precedent_lists(
+            forecast.shown, forecast.precedents.finished, revisions, cases.rules.repeats
+        ),
         "sla": _named_codes(same, (cases.rules.name,)),
         "paused": to_arrow(progress.paused),
     }
@@ -80,7 +83,10 @@ def tabulate(forecast: Forecast, revisions: Mapping[str, CaseRevision]) -> pa.Ta
 
 
 def precedent_lists(
-    cited: CitedPrecedents, finished: FinishedCases, revisions: Mapping[str, CaseRevision]
+    cited: CitedPrecedents,
+    finished: FinishedCases,
+    revisions: Mapping[str, CaseRevision],
+    has_cycles: bool,
 ) -> pa.ListArray:
     """Return a list of precedents for each case, with the fields of `Precedent`."""
     shown = cited.case >= 0
@@ -90,6 +96,8 @@ def precedent_lists(
         offsets, flat = to_offsets(shown.sum(axis=1)), [x[shown] for x in cited]
     case, similarity, delay, vote, duration_s = flat
     ids = pa.DictionaryArray.from_arrays(to_arrow(case), finished.ids, safe=False)
+    if has_cycles:
+        ids = to_case_ids(ids.dictionary_decode()).dictionary_encode()
     notes = {case: revision.note for case, revision in revisions.items() if revision.note}
     noted = np.full(len(ids), -1, np.int32 if notes else np.int8)
     if notes:

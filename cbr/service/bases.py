@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -29,7 +29,7 @@ from cbr.retain import load as pipeline
 from cbr.retain.fetch import Fetcher
 from cbr.retain.history import SqliteHistory
 from cbr.retain.remote_sources import read_remote_sources
-from cbr.retain.settings import read_headers, read_rules
+from cbr.retain.settings import WAITING_RULES, read_headers, read_rules
 from cbr.retain.staged_tickets import StagedTickets
 from cbr.retrieve.cache import Cache
 from cbr.reuse.survival import SelfTest
@@ -112,11 +112,16 @@ def load(
     check_deadlines(rules.with_changes(changes))
     logs = flatten_logs(logs)
     addresses = [SourceSpec.parse(log) for log in logs if is_ticket_system(log)]
-    if not logs and not (addresses := _list_remembered(path, options)):
-        raise InputError("name at least one log to load")
-    tickets = (
-        _fetch(path, addresses, options, replace_cases, lift_tombstones) if addresses else None
-    )
+    if not logs:
+        if not (addresses := _list_remembered(path, options)):
+            raise InputError("name at least one log to load")
+        changes = with_waiting_rules(path, changes)
+    tickets = None
+    if addresses:
+        stored = rules.with_changes(changes).to_dict()
+        waiting = {name: stored[name] or "" for name, value in changes.items() if value is not None}
+        fetch = partial(Fetcher, lifts_tombstones=lift_tombstones, rules=waiting)
+        tickets = _fetch(path, addresses, options, fetch, replace_cases or lift_tombstones)
     if (logs := [log for log in logs if not is_ticket_system(log)]) or tickets:
         request = pipeline.LoadRequest(
             logs, options, rules, changes, replace_cases, lift_tombstones, tickets
@@ -126,6 +131,15 @@ def load(
         configure(path, changes)
     with open_snapshot(path) as snapshot:
         return count(snapshot)
+
+
+def with_waiting_rules(path: Path, changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Add the rules that were given with an interrupted fetch, unless others replace them."""
+    if file.is_absent(path):
+        return dict(changes)
+    with open_snapshot(path) as snapshot:
+        given = {name: value for name, value in changes.items() if value is not None}
+        return {**changes, **(snapshot.get_setting(WAITING_RULES) or {}), **given}
 
 
 def _list_remembered(path: Path, options: ReadOptions) -> list[SourceSpec]:
@@ -143,23 +157,16 @@ def _fetch(
     path: Path,
     addresses: list[SourceSpec],
     options: ReadOptions,
-    replace_cases: bool,
-    lift_tombstones: bool,
+    make_fetcher: Callable[..., Fetcher],
+    refetches: bool,
 ) -> StagedTickets | None:
     """Fetch what is new in ticket systems. Return it for loading, or None if there is nothing."""
     sources = []
     for spec in addresses:
-        fetcher = Fetcher(
-            path,
-            spec,
-            addresses,
-            options,
-            partial(write, path, create=True),
-            lifts_tombstones=lift_tombstones,
-        )
+        fetcher = make_fetcher(path, spec, addresses, options, partial(write, path, create=True))
         with prefix_errors(without_secrets(spec.location)):
             for source in fetcher.list_sources():
-                fetcher.fetch(source, refetches=replace_cases or lift_tombstones)
+                fetcher.fetch(source, refetches=refetches)
                 sources.append(source)
     tickets = StagedTickets(path, sources)
     return None if tickets.is_empty else tickets

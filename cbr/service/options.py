@@ -69,6 +69,9 @@ SparkOption = Annotated[
 WhereOption = Annotated[
     Names, Help("Only cases with this value. Repeatable.", metavar="COLUMN=VALUE")
 ]
+WithinOption = Annotated[str | timedelta, Help("How far the outlook goes, in calendar time.", "7d")]
+ByOption = Annotated[Names, Help("Give a row for each value of it. Repeatable.", metavar="COLUMN")]
+SlaOption = Annotated[str | None, Help("One of the named SLAs, or all.", metavar="NAME")]
 AlertAtOption = Annotated[float, Help("The chance of lateness that raises an alert.", 0.8)]
 
 
@@ -141,7 +144,10 @@ class ClockKeywords(ZoneKeyword, total=False):
     ]
     holidays: Annotated[
         str | Sequence[str | date] | None,
-        Help("Days off: a country (DE), a region (DE-BY) or a date. Repeatable."),
+        Help(
+            "Days off: a country (DE), a region (DE-BY), a date, or a range like "
+            "'2024-12-24 13:00..2024-12-26'. Repeatable."
+        ),
     ]
     config: ConfigOption
 
@@ -165,6 +171,9 @@ class RuleKeywords(ClockKeywords, total=False):
     ignore: Annotated[Names, Help("A column that must not be a feature. Repeatable.")]
     use: Annotated[Names, Help("A column to use even if it looks like hindsight. Repeatable.")]
     pause: Annotated[Names, Help("A step, or COLUMN=VALUE, that stops the clock. Repeatable.")]
+    keep_paused: Annotated[
+        Names, Help("A step, like an internal note, that ends no pause. Repeatable.")
+    ]
     show: Annotated[Names, Help("A column to show beside each verdict. Repeatable.")]
 
 
@@ -208,7 +217,7 @@ class PredictKeywords(SearchKeywords, ReadKeywords, total=False):
 class SimilarKeywords(PredictKeywords, total=False):
     """The options of `similar`."""
 
-    sla: Annotated[str | None, Help("One of the named SLAs, or all.", metavar="NAME")]
+    sla: SlaOption
     rerank: Annotated[
         Rerank | None, Help("A function that scores the retrieved cases.", python_only=True)
     ]
@@ -231,24 +240,34 @@ class ClassifyKeywords(ExplainKeywords, total=False):
     due_within: Annotated[Duration, Help("Only cases that are due within a period like 2d.")]
 
 
-class GroupKeywords(TypedDict, total=False):
-    """The groups and the period of an outlook."""
-
-    by: Annotated[str | None, Help("Give the outlook for each value of it.", metavar="COLUMN")]
-    within: Annotated[str | timedelta, Help("How far the outlook goes, in calendar time.", "7d")]
-
-
-class OutlookKeywords(GroupKeywords, SearchKeywords, total=False):
+class OutlookKeywords(SearchKeywords, total=False):
     """The options of `outlook`."""
 
+    by: ByOption
+    within: WithinOption
     deadline: Annotated[Duration, Help("Another deadline, for this call only.")]
-    sla: Annotated[str | None, Help("One of the named SLAs, or all.", metavar="NAME")]
+    sla: SlaOption
     where: WhereOption
 
 
-class BacktestKeywords(ReadKeywords, RuleKeywords, MeasureKeywords, GroupKeywords, total=False):
+class ReportKeywords(TypedDict, total=False):
+    """The options of `report`."""
+
+    period: Annotated[Literal["week", "month", "quarter"], Help("The length of a period.", "month")]
+    by: ByOption
+    sla: SlaOption
+    since: Annotated[MomentArgument, Help("The first day, or a month like 2025-03.")]
+    until: Annotated[MomentArgument, Help("The last day, or a month like 2025-03.")]
+    where: WhereOption
+    at: Annotated[MomentArgument, Help("The moment: a time or now. Default: the newest event.")]
+    config: ConfigOption
+
+
+class BacktestKeywords(ReadKeywords, RuleKeywords, MeasureKeywords, total=False):
     """The options of `backtest`."""
 
+    by: Annotated[str | None, Help("Test the outlook for each value of it.", metavar="COLUMN")]
+    within: WithinOption
     alert_at: AlertAtOption
     queries: Annotated[int, Help("How many forecasts each method makes.", 3000)]
     sla: Annotated[str | None, Help("A named SLA of the settings file.", metavar="NAME")]

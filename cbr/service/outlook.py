@@ -3,30 +3,39 @@
 from __future__ import annotations
 
 import logging
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from cbr.cases.cases import Cases
 from cbr.cases.progress import CaseProgress
-from cbr.data.columns import Flags, to_codes, to_numpy
+from cbr.data.columns import Flags, to_numpy
 from cbr.data.errors import InputError, Option
 from cbr.data.infer.zones import DAY
 from cbr.data.log import EventLog
+from cbr.data.text import fold_case
 from cbr.measures.features.bottlenecks import find_bottlenecks
+from cbr.planning.outcomes import ClockOutcomes
 from cbr.reuse.breaches import breach_counts
-from cbr.sla.conditions import all_hold, find_column, latest_values, require_column
+from cbr.sla.conditions import (
+    all_hold,
+    find_column,
+    group_rows,
+    latest_values,
+    name_group,
+    require_column,
+)
 from cbr.sla.moments import LAST_EVENT
-from cbr.sla.rules import ALL
 from cbr.stores.protocols import History
 
 from .scoring import ScoringOptions, choose_cases
 from .verdict_table import ScoredCases, Selection
 
 LATELY_US = 28 * DAY
+_COUNTED_STATES = ("overdue", "at_risk", "dormant", "no_estimate")
 
 
 @dataclass(frozen=True)
@@ -34,16 +43,19 @@ class Outlook:
     """The state of one group of cases under one SLA.
 
     Attributes:
-        group: The group's value in the column, or "all".
+        group: The group's value in the column, "A / B" for several columns, or "all".
         open: The open cases. The next four fields count those in each state.
         expected_late: How many open cases will newly breach within the period. `low` and `high`
             bound its 80% range.
         finished: The cases that finished in the last four weeks.
-        met_share: The share of those that met the SLA.
+        met_share: `met` as a share of `met` and `breached`.
         bottleneck: A sentence if the group's queue is backing up, or a step has slowed.
         no_estimate: The open cases without a forecast, which add nothing to `expected_late`.
         exact: False if a ticket list hides past pauses. The breaches are then at most these, and
             the share met is at least this.
+        met: The cases that stopped on time in the last four weeks.
+        breached: The cases that passed their deadline in those weeks, even if they are still open.
+        groups: The group's value in each column.
     """
 
     group: str | None
@@ -61,10 +73,17 @@ class Outlook:
     bottleneck: str | None = None
     no_estimate: int = 0
     exact: bool = True
+    met: int = 0
+    breached: int = 0
+    groups: dict[str, str | None] = field(default_factory=dict, hash=False)
 
 
 def outlook(
-    history: History, options: ScoringOptions, by: str | None, within_us: int, selection: Selection
+    history: History,
+    options: ScoringOptions,
+    by: Sequence[str],
+    within_us: int,
+    selection: Selection,
 ) -> list[Outlook]:
     """Score the open cases, and return a row for each group under each SLA that is asked for."""
     if options.at == LAST_EVENT:
@@ -85,7 +104,7 @@ def count_outlook(
     scored: ScoredCases,
     before: CaseProgress,
     running: Cases,
-    by: str | None,
+    by: Sequence[str],
     within_us: int,
     selection: Selection,
 ) -> list[Outlook]:
@@ -93,69 +112,71 @@ def count_outlook(
 
     `before` holds the cases that finished within `BEFORE_US`, and `running` the open ones.
     """
-    for option, name in [
-        ("by", by),
-        *(("where", condition.column) for condition in selection.where),
-    ]:
-        if name:
-            require_column(Option(option), name, scored.attributes)
-    lately = CaseProgress.at(
-        before.cases.ended_since(scored.at_us - LATELY_US), None, before.deadline
-    )
-    past, is_open = lately.cases.log, len(scored.table)
+    columns = [require_column(Option("by"), name, scored.attributes) for name in by]
+    for condition in selection.where:
+        require_column(Option("where"), condition.column, scored.attributes)
+    since_us, is_open = scored.at_us - LATELY_US, len(scored.table)
+    watched = Cases.concat([running, before.cases.ended_since(since_us)], running.rules)
+    progress = CaseProgress.at(watched, scored.at_us, before.deadline)
 
     def values(name: str) -> pa.Array:
-        """Return a column's values for the open cases, then for the finished ones."""
+        """Return a column's values for the verdicts, and then for the watched cases."""
         column = find_column(name, scored.attributes) or name
-        both = scored.latest(column), latest_values(past, column)
+        both = scored.latest(column), latest_values(watched.log, column)
         return pa.concat_arrays([column_values.cast(pa.string()) for column_values in both])
 
-    keep = all_hold(selection.where, values, is_open + len(past))
-    keep[is_open:] &= ~np.isnan(lately.deadline_us) & ~lately.cases.discarded
-    names: list[str | None] = [ALL]
-    group = np.zeros(len(keep), np.int64)
-    if by:
-        coded = pc.dictionary_encode(values(by), null_encoding="encode")
-        names, group = coded.dictionary.to_pylist(), to_codes(coded).astype(np.int64)
+    keep = all_hold(selection.where, values, is_open + len(watched))
+    group, groups = group_rows(list(map(values, columns)), len(keep))
 
     def count(flags: Flags | bool, part: slice = slice(is_open)) -> list[int]:
-        return np.bincount(group[part][keep[part] & flags], minlength=len(names)).tolist()
+        return np.bincount(group[part][keep[part] & flags], minlength=len(groups)).tolist()
 
     chance = scored.breach_chance_by(scored.at_us + within_us) * keep[:is_open]
-    expected, low, high = (x.tolist() for x in breach_counts(chance, group[:is_open], len(names)))
-    states = [count(scored.in_state(state)) for state in ("overdue", "at_risk", "dormant")]
-    finished = count(True, slice(is_open, None))
-    met = count(lately.elapsed_us <= lately.deadline_us, slice(is_open, None))
-    shares = [good / total if total else None for good, total in zip(met, finished, strict=True)]
-    columns = count(True), *states, count(to_numpy(scored.table["paused"])), expected, low, high
+    breaches = breach_counts(chance, group[:is_open], len(groups))
+    outcomes, of_watched = ClockOutcomes.from_progress(progress), slice(is_open, None)
+    is_counted = ~np.isnan(progress.deadline_us) & ~watched.discarded
+    figures = {
+        "open": count(True),
+        **{state: count(scored.in_state(state)) for state in _COUNTED_STATES},
+        "paused": count(to_numpy(scored.table["paused"])),
+        **dict(zip(("expected_late", "low", "high"), (x.tolist() for x in breaches), strict=True)),
+        "finished": count(watched.finished & is_counted, of_watched),
+        "met": count(outcomes.is_met, of_watched),
+        "breached": count(outcomes.is_breached & (outcomes.due_us >= since_us), of_watched),
+    }
     recent = Cases.concat([running, before.cases], running.rules)
-    sentences = _describe_bottlenecks(recent, scored, by, selection)
-    queues = [sentences.get(name if by else None) for name in names]
-    no_estimate = count(scored.in_state("no_estimate"))
-    watched = Cases.concat([running, lately.cases], running.rules)
-    exact = CaseProgress.at(watched, scored.at_us, before.deadline).is_exact
-    rows = [
-        replace(Outlook(name, lately.cases.rules.name, *figures), exact=exact)
-        for name, *figures in zip(
-            names, *columns, finished, shares, queues, no_estimate, strict=True
-        )
-    ]
-    rows.sort(key=lambda row: (-row.overdue - row.expected_late, -row.open, row.group or ""))
-    return [row for row in rows if row.open or row.finished or not by]
+    sentences, rows = _describe_bottlenecks(recent, scored, columns, selection), []
+    for number, group_values in enumerate(groups):
+        row = {name: figure[number] for name, figure in figures.items()}
+        name, decided = name_group(group_values), row["met"] + row["breached"]
+        if row["open"] or row["finished"] or not by:
+            rows.append(
+                Outlook(
+                    name,
+                    running.rules.name,
+                    **row,
+                    met_share=row["met"] / decided if decided else None,
+                    bottleneck=sentences.get(fold_case(name or "") if by else ""),
+                    exact=progress.is_exact,
+                    groups=dict(zip(by, group_values, strict=True)),
+                )
+            )
+    return sorted(
+        rows, key=lambda row: (-row.overdue - row.expected_late, -row.open, row.group or "")
+    )
 
 
 def _describe_bottlenecks(
-    cases: Cases, scored: ScoredCases, by: str | None, selection: Selection
-) -> dict[str | None, str]:
-    """Return a sentence for each group that has a bottleneck."""
+    cases: Cases, scored: ScoredCases, columns: Sequence[str], selection: Selection
+) -> dict[str, str]:
+    """Return a sentence for each group that has a bottleneck, by its name in lower case."""
 
     def values(log: EventLog, name: str) -> pa.Array:
         return latest_values(log, find_column(name, scored.attributes) or name).cast(pa.string())
 
     cases = cases.take(all_hold(selection.where, partial(values, cases.log), len(cases)))
-    phrases: dict[str | None, list[str]] = {}
-    for bottleneck in find_bottlenecks(
-        cases, by and find_column(by, scored.attributes), scored.at_us
-    ):
-        phrases.setdefault(bottleneck.group, []).append(bottleneck.describe(cases.rules.clock))
+    phrases: dict[str, list[str]] = {}
+    for bottleneck in find_bottlenecks(cases, columns, scored.at_us):
+        phrase = bottleneck.describe(cases.rules.clock)
+        phrases.setdefault(fold_case(bottleneck.group or ""), []).append(phrase)
     return {group: "; ".join(of_group) for group, of_group in phrases.items()}

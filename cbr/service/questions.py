@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 
 from cbr import cycle
 from cbr.cases.cases import Cases
+from cbr.cases.cycles import to_case_ids
 from cbr.cases.progress import CaseProgress
 from cbr.cases.verdicts import SHOWN, Verdicts
 from cbr.data.columns import combine_chunks, find_positions, is_in, to_arrow, to_strings
@@ -152,7 +153,7 @@ def similar(
     else:
         chosen = choose_cases_of_one_sla(history, log, options)
     known = chosen.cases.log.ids
-    ids = known.sort() if ids is None else ids
+    ids = known.filter(pc.equal(known, chosen.cases.case_ids)).sort() if ids is None else ids
     if unknown := ids.filter(to_arrow(~is_in(ids, known))).to_pylist():
         when = f" at {chosen.at}" if options.at and chosen.at else ""
         raise InputError(f"there is no case {quote_all(unknown)}{when}")
@@ -202,7 +203,7 @@ def _nearest_cases(job: ForecastJob) -> tuple[pa.Table, str]:
     columns = {
         "case": cases.log.ids.take(to_arrow(query)),
         "rank": to_arrow(rank + 1),
-        "precedent": past.ids,
+        "precedent": to_case_ids(past.ids) if cases.rules.repeats else past.ids,
         "similarity": to_arrow(similarity[filled]),
         "position": to_arrow(precedents.position[filled].astype(np.int64)),
         "duration_s": to_arrow(past.duration_us / SECOND),

@@ -34,7 +34,7 @@ from cbr.measures.graph import TOO_LONG, is_too_long
 from cbr.measures.registry import GRAPH, MeasureChoice
 from cbr.retrieve.rerank import Rerank, apply_rerank
 from cbr.retrieve.search import Index
-from cbr.reuse.explain import Explanation, explain
+from cbr.reuse.explain import Explanation, explain, order_precedents
 from cbr.reuse.forecast import Forecast
 from cbr.sla.conditions import require_column
 from cbr.sla.moments import LAST_EVENT, MomentArgument, resolve_moment_us
@@ -170,12 +170,12 @@ class CasesToScore(NamedTuple):
         return ScoredCases(table, self.cases.log, self.attributes, self.at_us, backends[-1])
 
     def explain(self) -> tuple[Explanation, Cases]:
-        """Explain the verdict on the only case, and also return its precedents in any order."""
+        """Explain the verdict on the only case, and also return its precedents in their order."""
         forecast, store = self.prepare_jobs()[0].run(), self.stores.cases
         past = store.find(forecast.precedents.compact().finished.ids)
         row = verdict_rows(forecast, store.revisions, self._shown_columns(), inner=False)
         verdicts = Verdicts(decode_dictionaries(row), self.at, forecast.backend)
-        return explain(forecast, verdicts, past, store.revisions), past
+        return explain(forecast, verdicts, past, store.revisions), order_precedents(forecast, past)
 
     def recently_finished(self) -> CaseProgress:
         """Return the cases that finished within `BEFORE_US` of the moment."""
@@ -188,7 +188,9 @@ class CasesToScore(NamedTuple):
         if queue_model := model.queue_model:
             last_us = self.cases.log.time_us[self.cases.last]
             earliest_us = int(last_us.min()) if self.now_us is None else self.now_us
-            active = store.active_since(earliest_us - queue_model.queues.memory_us(store.rules))
+            active = store.for_training.active_since(
+                earliest_us - queue_model.queues.memory_us(store.rules)
+            )
             queues = model.observe_queues(active)
         return Moment(self.now_us, self.deadline, store.revisions, queues)
 
@@ -230,7 +232,7 @@ def choose_cases(
         is_new |= rules.deadline != history.rules.for_sla(rules.name).deadline
         deadline = _check_deadline(history, cases, log, attributes, is_new)
         chosen.append(CasesToScore(cases, stores[rules.name], deadline, options, attributes, at_us))
-    if whole is not None and len(chosen[0].cases) < len(whole):
+    if whole is not None and (len(chosen[0].cases) < len(whole) or slas[0].repeats):
         _warn_of_later_cases(whole, at_us)
     return chosen
 

@@ -22,12 +22,20 @@ from .options import (
     Function,
     LoadKeywords,
     OutlookKeywords,
+    ReportKeywords,
     Settings,
     select_keywords,
 )
 
 # One file serves every command, and each takes the keys that it has flags for.
-_SHARED = (LoadKeywords, ClassifyKeywords, OutlookKeywords, BacktestKeywords, DiscoverKeywords)
+_SHARED = (
+    LoadKeywords,
+    ReportKeywords,
+    ClassifyKeywords,
+    OutlookKeywords,
+    BacktestKeywords,
+    DiscoverKeywords,
+)
 _OTHER_FLAGS = (
     "against_source allow_host backup_every backup_keep backup_to before branch_ids cases clock "
     "cursor delay desk dry_run each_case explain files finished_only follow format host html "
@@ -153,4 +161,8 @@ def _comparable(rules: Rules) -> dict[str, Any]:
 def _scope(rules: Rules) -> list[set[str]]:
     """Return the steps that start and stop a named SLA, and its conditions."""
     sla = rules.scope
-    return [set(names) for names in (sla.begin, sla.to, sla.where)] if sla else []
+    return (
+        [set(names) for names in (sla.begin, sla.to, sla.where, ["repeat"] * sla.repeat)]
+        if sla
+        else []
+    )

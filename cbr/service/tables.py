@@ -79,7 +79,7 @@ def compute_features(history: SqliteHistory, sla: str | None) -> pa.Table:
     rows = np.arange(len(cases.log.case))
     left_s = (cases.duration_us[log.case] - cases.elapsed_us) / SECOND
     columns = {
-        "case": from_codes(log.case, log.ids).cast(pa.string()),
+        "case": from_codes(log.case, cases.case_ids).cast(pa.string()),
         "time": to_arrow(log.time_us).view(TIME),
         "remaining_s": to_arrow(left_s, cases.finished[log.case]),
     }

@@ -39,6 +39,7 @@ from .options import Names
 INNER = "\0"  # begins the names of the columns that users do not see
 USED = INNER + "used"  # the share of the time allowed
 TERM = INNER + "term"  # see `Deadline.terms_us`
+CYCLE = INNER + "cycle"  # see `Cases.cycle_us`
 _BREACHES = [f"{INNER}breach {i}" for i in range(len(LEVELS))]
 
 
@@ -128,6 +129,7 @@ def verdict_rows(
         used = progress.elapsed_us / np.maximum(progress.deadline_us, 1)
         columns[USED] = to_arrow(np.nan_to_num(used))
         columns[TERM] = to_arrow(progress.deadline.terms_us(progress.cases))
+        columns[CYCLE] = to_arrow(progress.cases.cycle_us)
     for name, column in columns.items():
         table = table.append_column(name, column)
     return table
@@ -168,7 +170,7 @@ class Selection(NamedTuple):
             )
         if top is not None and top < 0:
             raise InputError(Option("top"), " cannot be negative")
-        conditions = [Condition.parse(text, Option("where")) for text in as_names(where or ())]
+        conditions = parse_where(where)
         within_us = None if due_within is None else parse_period_us(due_within, "due_within")
         return Selection(states, top, tuple(conditions), tuple(_split_commas(sort)), within_us)
 
@@ -260,6 +262,12 @@ def _contenders(at: Ints, keys: Sequence[_SortKey], starts: Ints, top: int) -> I
         ahead = to_numpy((pc.less if order == "ascending" else pc.greater)(values, last), False)
         tied = to_numpy(pc.equal(values, last), False)
     return np.append(at[ahead], _contenders(at[tied], keys[1:], starts, top - int(ahead.sum())))
+
+
+def parse_where(where: Names) -> list[Condition]:
+    """Parse the values of `where`."""
+    texts = as_names(where or ())
+    return [part for text in texts for part in Condition.parse_all(text, Option("where"))]
 
 
 def parse_period_us(duration: str | timedelta, option: str) -> int:

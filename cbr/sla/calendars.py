@@ -121,8 +121,14 @@ class Calendars(NamedTuple):
             part.usual if place < 0 else list(part.settings.values())[place] or None
             for part, place in zip(self.parts, choices, strict=True)
         )
-        days = (day for entry in holidays if entry for day in re.split(r"[\s,]+", entry))
+        days = (day for entry in holidays if entry for day in _split_holidays(entry))
         return CalendarSettings(zone, hours, tuple(days))
+
+
+def _split_holidays(text: str) -> list[str]:
+    """Split at commas and spaces, except those inside a range like `2024-12-24 13:00 .. 17:00`."""
+    text = re.sub(r"(?<=\d)\s+(\d\d?:\d\d)", r"T\1", re.sub(r"\s*\.\.\s*", "..", text))
+    return re.split(r"[\s,]+", text.strip())
 
 
 class CaseClocks(NamedTuple):

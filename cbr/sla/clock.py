@@ -75,8 +75,10 @@ class Calendar(Clock):
     """
 
     def __init__(self, zone: str, hours: str, holidays: tuple[str, ...]) -> None:
-        self._week, self._zone, self._holidays = _parse_hours(hours), get_zone(zone), holidays
-        for name in holidays:
+        self._week, self._zone = _parse_hours(hours), get_zone(zone)
+        self._closures_us = [_parse_closure(name) for name in holidays if ":" in name]
+        self._holidays = [name for name in holidays if ":" not in name]
+        for name in self._holidays:
             _closed_days(name, range(0))  # refuses an unknown name
         daily_us = [sum(closes - opens for opens, closes in spans) for spans in self._week]
         self.day_us, self.week_us = max(daily_us), sum(daily_us)
@@ -122,6 +124,10 @@ class Calendar(Clock):
                 for span in spans
             ]
         )
+        for begin_us, end_us in self._closures_us:
+            before = np.column_stack([wall_us[:, 0], np.minimum(wall_us[:, 1], begin_us)])
+            after = np.column_stack([np.maximum(wall_us[:, 0], end_us), wall_us[:, 1]])
+            wall_us = np.concatenate([part[part[:, 0] < part[:, 1]] for part in (before, after)])
         opens_us, closes_us = _to_utc(wall_us, self._zone, day_count).T
         order = np.argsort(opens_us, kind="stable")
         opens_us = opens_us[order]
@@ -218,17 +224,46 @@ def _parse_hours(hours: str) -> list[list[tuple[int, int]]]:
 
 @cache
 def _closed_days(name: str, years: range) -> Ints:
-    """Return the days since 1970 for a date, a country like `DE`, or a region like `DE-BY`."""
+    """Return the days since 1970 for a date, a range of dates, or a region like `DE` or `DE-BY`."""
     try:
         if name[:1].isdigit():
-            dates = [date.fromisoformat(name)]
+            first, *rest = map(date.fromisoformat, name.split("..", 1))
+            if (count := ([first, *rest][-1] - first).days + 1) < 1:
+                raise InputError(f"the holidays {name!r} end before they begin")
+            dates = [first + timedelta(days) for days in range(count)]
         else:
             import holidays
 
             country, _, region = name.upper().partition("-")
             dates = list(holidays.country_holidays(country, region or None, years))
+    except InputError:
+        raise
     except (ValueError, NotImplementedError):
-        raise InputError(
-            f"unknown holidays {name!r}: give ", Option("holidays"), " like DE, DE-BY or 2024-12-25"
-        ) from None
+        raise _holiday_error(name) from None
     return np.array([(day - _FIRST_DAY).days for day in dates], np.int64)
+
+
+def _parse_closure(name: str) -> tuple[int, int]:
+    """Return the wall times of a range like `2024-12-24T13:00..2024-12-26`.
+
+    A last day without a time is closed to its end. A time alone is on the first day.
+    """
+    day, clock = r"(\d{4}-\d\d-\d\d)", r"(\d\d?):([0-5]\d)(?::00)?"
+    match = re.fullmatch(rf"{day}(?:T{clock})?\.\.(?=.){day}?(?:T?{clock})?", name)
+    if not match or max(int(match[2] or 0), int(match[5] or 0)) > 24:
+        raise _holiday_error(name)
+
+    def to_wall_us(text: str, hours: str, minutes: str | None) -> int:
+        minutes_us = (60 * int(hours) + int(minutes or 0)) * 60 * SECOND
+        return int(_closed_days(text, range(0))[0]) * DAY + minutes_us
+
+    begin_us = to_wall_us(match[1], match[2] or "0", match[3])
+    end_us = to_wall_us(match[4] or match[1], match[5] or "24", match[6])
+    if end_us <= begin_us:
+        raise InputError(f"the holidays {name!r} end before they begin")
+    return begin_us, end_us
+
+
+def _holiday_error(name: str) -> InputError:
+    examples = " like DE, DE-BY, 2024-12-25 or '2024-12-24 13:00..2024-12-26'"
+    return InputError(f"unknown holidays {name!r}: give ", Option("holidays"), examples)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from cbr.data.columns import Flags, encode_text, from_codes, to_codes, trim_dictionary
+from cbr.data.columns import Flags, Ints, encode_text, from_codes, to_codes, trim_dictionary
 from cbr.data.errors import InputError, MessagePart
 from cbr.data.infer.roles import find_usual_role, match_column
 from cbr.data.log import EventLog
@@ -16,6 +18,7 @@ from cbr.data.text import fold_case, quote_text, suggest_name, to_key
 
 _CORE = ("activity", "resource", "lifecycle")
 _STEP_NAMES = ("status", "state", "incidentstate", "ticketstatus")
+_AND = re.compile(r"\s*&\s*(?=[^&=]+=)")  # not the one in Team=R&D
 
 
 class Condition(NamedTuple):
@@ -37,6 +40,17 @@ class Condition(NamedTuple):
                 option, f" takes COLUMN=VALUE, like 'Team=Network', not {quote_text(written)}"
             )
         return Condition(column.removesuffix("!").strip(), value.strip(), column.endswith("!"))
+
+    @staticmethod
+    def parse_all(written: str, option: MessagePart) -> list[Condition]:
+        """Parse one condition, or several like `role=agent & visibility=public`."""
+        return [Condition.parse(part, option) for part in _AND.split(written)]
+
+    @staticmethod
+    def parse_event(written: str, option: MessagePart) -> list[Condition]:
+        """Parse what an event must be like. A step's name becomes a condition without a column."""
+        parts = _AND.split(written) if "=" in written[1:] else [written]
+        return [Condition.parse(x, option) if "=" in x[1:] else Condition("", x) for x in parts]
 
     def holds(self, values: pa.Array) -> Flags:
         """Flag the values that satisfy the condition."""
@@ -98,3 +112,37 @@ def latest_values(log: EventLog, wanted: str) -> pa.DictionaryArray:
     return trim_dictionary(
         from_codes(log.latest_codes(column)[log.offsets[1:] - 1], log.names(column))
     )
+
+
+def group_rows(columns: Sequence[pa.Array], size: int) -> tuple[Ints, list[tuple[str | None, ...]]]:
+    """Group rows by their values in some columns, in any letter case.
+
+    Returns each row's group number, and each group's values in their commonest spelling.
+    """
+    group, values = np.zeros(size, np.int64), [tuple[str | None, ...]()]
+    for column in map(trim_dictionary, map(encode_text, columns)):
+        codes, texts = to_codes(column), column.dictionary.to_pylist()
+        counts = Counter[str]()
+        for text, count in zip(
+            texts, np.bincount(codes + 1, minlength=len(texts) + 1)[1:], strict=True
+        ):
+            counts[text] += count
+        spelling = {fold_case(text): text for text in sorted(texts, key=lambda x: (counts[x], x))}
+        names = [None, *sorted(spelling.values(), key=fold_case)]
+        place = {name: number for number, name in enumerate(names)}
+        merged = np.array([*(place[spelling[fold_case(text)]] for text in texts), 0])[codes]
+        pairs, group = np.unique(group * len(names) + merged, return_inverse=True)
+        values = [(*values[x // len(names)], names[x % len(names)]) for x in pairs.tolist()]
+    return group, values
+
+
+def name_group(values: Sequence[str | None]) -> str | None:
+    """Return a group's name: `all` without any column, and `A / B` for several."""
+    if len(values) < 2:
+        return values[0] if values else "all"
+    return " / ".join(value or "(none)" for value in values)
+
+
+def fold_group(values: Sequence[str | None]) -> tuple[str, ...]:
+    """Return a key that is the same for all spellings of a group."""
+    return tuple(fold_case(value or "") for value in values)

@@ -19,7 +19,7 @@ from .conditions import Condition
 DEFAULT = "default"  # the SLA of the rules themselves
 ALL = "all"
 _LISTS = ("from", "to", "pause", "where", "holidays")
-_KEYS = (*_LISTS, "deadline", "hours", "timezone")
+_KEYS = (*_LISTS, "deadline", "hours", "timezone", "repeat")
 CLASSES = ("none", "minor", "moderate", "severe")
 STATES = ("at_risk", "overdue", "no_estimate", "on_track", "dormant", "finished")  # by urgency
 
@@ -40,6 +40,7 @@ class Sla:
     hours: str | None = None
     holidays: tuple[str, ...] | None = None
     timezone: str | None = None
+    repeat: bool = False  # whether each `from` after a `to` starts another cycle
 
     @staticmethod
     def from_settings(name: str, settings: Any) -> Sla:
@@ -58,10 +59,15 @@ class Sla:
             for key, value in settings.items()
             if value is not None
         }
+        if not isinstance(repeat := settings.get("repeat") or False, bool):
+            raise InputError(f"{owner} takes repeat = true or repeat = false, without quotes")
+        if repeat and not (values.get("begin") and values.get("to")):
+            raise InputError(f"{owner} repeats, so it needs both from and to")
+        values["repeat"] = repeat
         if not values.get("deadline"):
             raise InputError(f'{owner} needs a deadline, like deadline = "4h"')
         for key in values.get("where", ()):
-            Condition.parse(key, f"{owner}: where")
+            Condition.parse_all(key, f"{owner}: where")
         return Sla(name, **values)
 
     def to_dict(self) -> dict[str, Any]:
@@ -70,12 +76,12 @@ class Sla:
         return {
             key: list(value) if isinstance(value, tuple) else value
             for key, value in values.items()
-            if value or (value is not None and key not in ("from", "to", "where"))
+            if value or (value is not None and key not in ("from", "to", "where", "repeat"))
         }
 
     @property
     def conditions(self) -> list[Condition]:
-        return [Condition.parse(text, "where") for text in self.where]
+        return [part for text in self.where for part in Condition.parse_all(text, "where")]
 
 
 def as_names(value: Any) -> tuple[str, ...]:
@@ -123,11 +129,13 @@ class Rules:
     holidays: tuple[str, ...] = ()
     timezone: str | None = None
     pause: tuple[str, ...] = ()
+    keep_paused: tuple[str, ...] = ()
     show: tuple[str, ...] = ()
     ticket_system: str | None = None
     sla: tuple[Sla, ...] = ()
     inferred_end: tuple[str, ...] = ()  # the ends that the logs showed, whatever `end` names
     scope: Sla | None = None  # the named SLA that these are the rules of
+    has_default_clock: bool = True  # whether its cases, and their times, are the default SLA's
 
     def with_changes(self, changes: Mapping[str, Any]) -> Rules:
         """Return a copy with some rules replaced. None keeps a rule, and "" clears it."""
@@ -166,9 +174,11 @@ class Rules:
             key: getattr(sla, key) for key in ("deadline", "pause", "hours", "holidays", "timezone")
         }
         overrides = {key: value for key, value in overrides.items() if value is not None}
+        differs = any(getattr(self, key) != x for key, x in overrides.items() if key != "deadline")
         return replace(
             self,
             **overrides,
+            has_default_clock=not (differs or sla.begin or sla.to or self.label),
             label=None,
             ignore=(*self.ignore, *as_names(self.label or "")),
             sla=(),
@@ -181,6 +191,23 @@ class Rules:
             return [self.for_sla(name)]
         return [self, *(self.for_sla(sla.name) for sla in self.sla)]
 
+    def for_training(self) -> Rules:
+        """Return the rules under which this SLA's model is trained.
+
+        A model learns how long cases take on a clock, whatever their deadline. So SLAs with the
+        same clock share one, which is trained on all cases that the clock runs for.
+        """
+        if not self.scope or self.has_default_clock:
+            return replace(self, scope=None) if self.scope else self
+        begin, to, repeat = self.scope.begin, self.scope.to, self.scope.repeat
+        name = repr((begin, to, repeat, self.pause, self.hours, self.holidays, self.timezone))
+        return replace(self, scope=Sla(name, self.scope.deadline, begin, to, repeat=repeat))
+
+    @property
+    def repeats(self) -> bool:
+        """Whether a case can have several cycles under this SLA."""
+        return bool(self.scope and self.scope.repeat)
+
     @property
     def name(self) -> str:
         return self.scope.name if self.scope else DEFAULT
@@ -192,7 +219,9 @@ class Rules:
     def to_stored(self) -> dict[str, Any]:
         """Return all rules as JSON, which `with_changes` reads."""
         rules = {
-            k: list(v) if isinstance(v, tuple) else v for k, v in vars(self).items() if k != "scope"
+            k: list(v) if isinstance(v, tuple) else v
+            for k, v in vars(self).items()
+            if k not in ("scope", "has_default_clock")
         }
         return rules | {"sla": {sla.name: sla.to_dict() for sla in self.sla}}
 

@@ -57,17 +57,27 @@ class SparkCases:
         self._key = digest(partitions.key, rules.training_settings())
 
     @cached_property
+    def for_training(self) -> SparkCases:
+        rules = self.rules.for_training()
+        return (
+            self
+            if rules == self.rules
+            else SparkCases(self.partitions, rules, self.at_us, self.sample_us)
+        )
+
+    @cached_property
     def open(self) -> Cases:
         cache = self.partitions.cache
         name, key = storage_name("open", self.rules), digest(self._key, self.at_us)
         if cached := cache.read(name, key):
             blobs = [array.tobytes() for array in cached[1].values()]
         else:
-            open_logs = self.rdd.map(lambda cases: cases.log.take(~cases.finished))
+            open_logs = self.partitions.logs.map(partial(_select_open, self.rules, self.at_us))
             blobs = open_logs.flatMap(pack_log).collect()
             arrays = {str(i): np.frombuffer(blob, np.uint8) for i, blob in enumerate(blobs)}
             cache.write(name, key, None, arrays)
-        return Cases.at(unpack_log(blobs), self.rules, self.at_us)
+        cases = Cases.at(unpack_log(blobs), self.rules, self.at_us)
+        return cases.take(~cases.finished)
 
     @cached_property
     def sample(self) -> Sample:
@@ -179,6 +189,12 @@ class _PartFiles(NamedTuple):
 @exporting_errors()
 def _cases_at(rules: Rules, at_us: int, log: EventLog) -> Cases:
     return Cases.at(log, rules, at_us)
+
+
+def _select_open(rules: Rules, at_us: int, log: EventLog) -> EventLog:
+    """Select the open cases, with all their events."""
+    cases = _cases_at(rules, at_us, log)
+    return log.take(is_in(log.ids, cases.take(~cases.finished).log.ids))
 
 
 @exporting_errors()

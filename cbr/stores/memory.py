@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import pyarrow as pa
@@ -25,11 +25,18 @@ from .protocols import Stores, TrainedPart
 
 
 def stores_in_memory(
-    logs: Iterable[EventLog], rules: Rules, at_us: int, revisions: Mapping[str, CaseRevision]
+    logs: Iterable[EventLog],
+    rules: Rules,
+    at_us: int,
+    revisions: Mapping[str, CaseRevision],
+    cache: Cache | None = None,
 ) -> Stores:
-    """Return stores for these logs as of a moment. Models and indexes are made on first use."""
+    """Return stores for these logs as of a moment. Models and indexes are made on first use.
+
+    The SLAs of the same logs at the same moment can share their models through a `cache`.
+    """
     cases = MemoryCases(list(logs) or [EventLog.empty()], rules, at_us, revisions)
-    return Stores(cases, CachedModels(cases, Cache(None)), MemoryIndexes(cases))
+    return Stores(cases, CachedModels(cases, cache or Cache(None)), MemoryIndexes(cases))
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,11 @@ class MemoryCases:
     rules: Rules
     at_us: int
     revisions: Mapping[str, CaseRevision]
+
+    @cached_property
+    def for_training(self) -> MemoryCases:
+        rules = self.rules.for_training()
+        return self if rules == self.rules else replace(self, rules=rules)
 
     @cached_property
     def batches(self) -> list[Cases]:
@@ -81,5 +93,7 @@ class MemoryIndexes:
     def load_or_build(self, encoder: TrainedPart[Encoder], backend: Backend) -> LocalIndex:
         if encoder.key not in self._built:
             index = LocalIndex.build(encoder.value, self._cases.batches)
-            self._built[encoder.key] = index.without_barred(self._cases.revisions)
+            self._built[encoder.key] = index.without_barred(
+                self._cases.revisions, self._cases.rules.repeats
+            )
         return self._built[encoder.key]

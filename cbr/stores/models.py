@@ -26,7 +26,7 @@ class CachedModels:
     """Trains on a `CaseStore`'s sample, unless the cache has a part for the same cases."""
 
     def __init__(self, cases: CaseStore, cache: Cache) -> None:
-        self._cases, self._cache = cases, cache
+        self._cases, self._cache = cases.for_training, cache
         self._loaded: dict[str, TrainedPart[Any]] = {}
         self._training: dict[str, Future[Any]] = {}
 
@@ -66,7 +66,7 @@ class CachedModels:
 
 def training_key(part: ModelPart[T], cases: CaseStore) -> str:
     """Return the key that a part has if it is trained on these cases."""
-    return digest(part.name, cases.fingerprint(part.uses_open_cases))
+    return digest(part.name, cases.for_training.fingerprint(part.uses_open_cases))
 
 
 def storage_name(name: str, rules: Rules) -> str:

@@ -37,6 +37,10 @@ class CaseStore(Protocol):
         """What people have said about cases, by id."""
 
     @property
+    def for_training(self) -> CaseStore:
+        """The store under `Rules.for_training`, on whose cases models and queues go."""
+
+    @property
     def open(self) -> Cases:
         """The cases that were open at the moment."""
 
@@ -51,7 +55,7 @@ class CaseStore(Protocol):
         """
 
     def find(self, ids: pa.StringArray) -> Cases:
-        """Return those of these cases that exist, in any order."""
+        """Return those of these cases, or cycles of cases, that exist, in any order."""
 
     def finished_since(self, since_us: int) -> Cases:
         """Return the cases that finished at or after a time."""

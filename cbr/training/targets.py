@@ -61,7 +61,9 @@ class TargetPredictor:
         self.barred = barred | self.target.leaking_columns(past)
         self._answers, self.classes = self.target.answers(past)
         self._encoder = self._train_encoder()
-        self._index = LocalIndex.build(self._encoder, [past]).without_barred(revisions)
+        self._index = LocalIndex.build(self._encoder, [past]).without_barred(
+            revisions, past.rules.repeats
+        )
         states = np.delete(self._answers, past.last)
         counts = np.bincount(states if len(states) else self._answers, minlength=len(self.classes))
         self.prior: Floats = counts / counts.sum()

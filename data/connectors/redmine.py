@@ -46,6 +46,7 @@ _FILTERS = (
     *("done_ratio", "estimated_hours", "is_private", "watcher_id"),
 )
 _PAGE_SIZE = 100
+_MAX_CUSTOM_LENGTH = 60
 
 
 class RedmineConnector(Connector):
@@ -145,7 +146,7 @@ class RedmineConnector(Connector):
         for field in issue.get("custom_fields") or ():
             if not field.get("multiple"):
                 custom[str(field["id"])] = column = name_field(field["name"], list(values))
-                values[column] = field.get("value") or None
+                values[column] = _keep_short(field.get("value"))
         changes, comments = [], []
         for journal in sorted(
             issue.get("journals") or (), key=lambda entry: (entry["created_on"], entry["id"])
@@ -167,7 +168,9 @@ class RedmineConnector(Connector):
                         )
                     )
                 elif detail["property"] == "cf" and field in custom:
-                    changes.append(Change(time_us, custom[field], old or None, new or None))
+                    changes.append(
+                        Change(time_us, custom[field], _keep_short(old), _keep_short(new))
+                    )
             if journal.get("notes"):
                 comments.append(
                     Comment(
@@ -201,9 +204,9 @@ class RedmineConnector(Connector):
 
     def _find_role(self, issue: Any, journal: Any) -> Role:
         """An agent is the assignee, or a member of the project who may edit its issues."""
-        if is_bot_name((user := journal.get("user") or {}).get("name", "")):
+        author = (user := journal.get("user") or {}).get("id")
+        if is_bot_name(user.get("name", "")) and author != (issue.get("author") or {}).get("id"):
             return "bot"
-        author = user.get("id")
         is_assignee = author is not None and author == (issue.get("assigned_to") or {}).get("id")
         is_agent = (
             journal.get("private_notes")
@@ -237,6 +240,11 @@ class RedmineConnector(Connector):
                 "edit_issues" in self.client.get(f"roles/{int(role)}.json")["role"]["permissions"]
             )
         return self._may_edit[role]
+
+
+def _keep_short(value: str | None) -> str | None:
+    """Drop long text. Only an administrator may ask what kind of field it is from."""
+    return value if value and len(value) <= _MAX_CUSTOM_LENGTH and "\n" not in value else None
 
 
 def _to_record(issue: Any) -> TicketRecord:

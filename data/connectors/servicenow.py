@@ -122,7 +122,7 @@ class ServiceNowConnector(Connector):
             ("fieldname", "oldvalue", "newvalue", "record_checkpoint"),
             f"^fieldnameIN{','.join(_COLUMNS)}",
         )
-        if not audits and any(_value(row, "sys_mod_count") not in ("", "0") for row in rows):
+        if not audits and any(map(_has_been_edited, rows)):
             self._require_auditing()
         journal = self._read_by_record(
             "sys_journal_field",
@@ -385,6 +385,14 @@ def _value(row: Row, field: str) -> str:
 
 def _time_us(row: Row, field: str) -> int | None:
     return parse_time_us(text) if (text := _value(row, field)) else None
+
+
+def _has_been_edited(row: Row) -> bool:
+    if count := _value(row, "sys_mod_count"):
+        return count != "0"
+    return _value(row, "sys_updated_on") > (
+        _value(row, "sys_created_on") or _value(row, "opened_at")
+    )
 
 
 def _find_customer(row: Row) -> str:

@@ -60,7 +60,9 @@ class ZendeskConnector(Connector):
         return LoginScheme("EMAIL:API_TOKEN", token_url="oauth/tokens", token_scope="read")
 
     def check_login(self) -> None:
-        if not self.client.get("api/v2/users/me")["user"].get("id"):
+        """An OAuth token may lack the scope for this. The export never answers without a login."""
+        reply = self.client.find("api/v2/users/me")
+        if reply is not None and not reply["user"].get("id"):
             raise self.client.login_error()
 
     def prepare(self) -> None:

@@ -39,11 +39,14 @@ class MilestoneStage(IntEnum):
 
 
 _STATUS_CATEGORIES = {
-    to_key(name): Category.OPEN if category == "reopened" else Category[category.upper()]
+    to_key(name): Category[
+        {"reopened": "open", "comment": "neutral"}.get(category, category).upper()
+    ]
     for category, names in _WORDS["statuses"].items()
     for name in names
 }
 _FILLERS = set(_WORDS["milestones"]["fillers"])
+_COMMENTS = {to_key(name) for name in _WORDS["statuses"]["comment"]}
 _REOPENED = {to_key(name) for name in _WORDS["statuses"]["reopened"]}
 
 
@@ -84,6 +87,10 @@ def classify_status(status: str) -> Category:
 def is_usual_status(name: str) -> bool:
     """Return whether this is exactly one of the statuses that the vocabulary lists."""
     return to_key(name) in _STATUS_CATEGORIES
+
+
+def is_comment(name: str) -> bool:
+    return to_key(name) in _COMMENTS
 
 
 def is_reopening(name: str) -> bool:

@@ -45,6 +45,7 @@ def upgrade() -> None:
     _create_tables()
     _replace_table_of_cases(op.get_bind())
     _record_sources(op.get_bind())
+    _add_cycles()
     # These models lack fields that are now required. New ones are trained on first use.
     op.execute("DELETE FROM settings WHERE key LIKE 'fit:%'")
     # The stored events do not say whether their times had an offset.
@@ -91,6 +92,22 @@ def _create_tables() -> None:
     )
     op.create_index("fetched_case", "fetched", ["case_id"])
     op.execute("CREATE INDEX fetched_staged ON fetched (server) WHERE staged IS NOT NULL")
+
+
+def _add_cycles() -> None:
+    """Let the ledger tell the cycles of a repeating SLA apart."""
+    op.rename_table("verdicts", "verdicts_2")
+    op.execute("""CREATE TABLE verdicts (case_id TEXT NOT NULL, sla TEXT NOT NULL,
+    quarter INTEGER NOT NULL, cycle_us INTEGER NOT NULL, at_us INTEGER NOT NULL,
+    p_late FLOAT NOT NULL, finish_us INTEGER, low_us INTEGER, high_us INTEGER,
+    PRIMARY KEY (case_id, sla, quarter, cycle_us)) WITHOUT ROWID""")
+    op.execute("""INSERT INTO verdicts SELECT case_id, sla, quarter, 0, at_us, p_late, finish_us,
+    low_us, high_us FROM verdicts_2""")
+    op.drop_table("verdicts_2")
+    for table in ("outcomes", "alerts"):
+        op.add_column(table, sa.Column("cycle_us", sa.Integer, nullable=False, server_default="0"))
+    op.drop_index("outcomes_case")
+    op.create_index("outcomes_case", "outcomes", ["case_id", "sla", "cycle_us"], unique=True)
 
 
 def _replace_table_of_cases(connection: sa.Connection) -> None:

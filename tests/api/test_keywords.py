@@ -25,6 +25,7 @@ def test_the_typed_keywords_are_the_fields_of_their_options(keywords, kind):
         "sla",
         "inferred_end",
         "scope",
+        "has_default_clock",
     }
 
 

@@ -87,7 +87,8 @@ def test_the_outlook_counts_the_verdicts(tickets):
         chances = [v.p_late for v in own if v.state in ("at_risk", "on_track")]
         assert row.low <= row.expected_late == pytest.approx(sum(chances), abs=0.01)
         met = [v.delay == "none" for v in ended if v.shown["Team"] == row.group]
-        assert (row.finished, row.met_share) == (len(met), pytest.approx(np.mean(met)))
+        assert row.finished == len(met)
+        assert row.met_share == pytest.approx(sum(met) / (len(met) + row.overdue + row.dormant))
     assert rows[0].group == "Network" and len(rows) == 4
     [soon], [ever] = tickets.outlook(within="1h"), tickets.outlook(within="1000d")
     assert soon.open == len(verdicts) and soon.expected_late < ever.expected_late / 2

@@ -13,6 +13,12 @@ import cbr
 MINUTE = timedelta(minutes=1)
 SITES = {"Berlin": "Europe/Berlin", "York": "America/New_York"}
 HOLIDAY = "2024-04-01"
+CLOSURES = {
+    "2024-03-11 13:00..2024-03-12": ("03-11 13:00", "03-13"),
+    "2024-03-29..2024-03-31 02:00": ("03-29", "03-31 02:00"),
+    "2024-10-28 .. 2024-10-29": ("10-28", "10-30"),
+    "2024-11-04 9:30..11:15": ("11-04 09:30", "11-04 11:15"),
+}
 
 
 def works(time, site, priority):
@@ -21,11 +27,17 @@ def works(time, site, priority):
         return True
     if site == "Berlin" and local.date().isoformat() == HOLIDAY:
         return False
+    if any(first <= f"{local:%m-%d %H:%M}" < last for first, last in CLOSURES.values()):
+        return False
     return (
         1 <= local.hour < 4
         if local.weekday() == 6
         else local.weekday() < 5 and 9 <= local.hour < 17
     )
+
+
+def last_step(names):
+    return ["work", *(name for name in names if name != "note")][-1]
 
 
 def oracle(events, now, site, priority, allowed):
@@ -34,7 +46,7 @@ def oracle(events, now, site, priority, allowed):
     while by_now is None or counted <= allowed:
         if time == now:
             by_now = counted
-        step = [name for name, when in events if when <= time][-1]
+        step = last_step(name for name, when in events if when <= time)
         if works(time, site, priority) and (step != "wait" or time >= now):
             counted += 1
             due = time + MINUTE if counted == allowed else due
@@ -52,7 +64,7 @@ def test_the_clock_equals_a_count_of_minutes_across_clock_changes(base, begin):
     for number in range(40):
         minutes = np.sort(rng.choice(5 * 1440, rng.integers(1, 7), replace=False)).tolist()
         minutes = [m // 12 + 7200 for m in minutes[:1]] if number % 4 == 0 else minutes
-        events = [(str(rng.choice(["work", "wait"])), start + m * MINUTE) for m in minutes]
+        events = [(str(rng.choice(["work", "wait", "note"])), start + m * MINUTE) for m in minutes]
         site, priority = str(rng.choice(list(SITES))), str(rng.choice(["P1", "P2", "P2"]))
         cases[str(number)] = events, site, priority
         rows += [
@@ -72,14 +84,18 @@ def test_the_clock_equals_a_count_of_minutes_across_clock_changes(base, begin):
         deadline="Priority: P1=1d, *=1d7m",
         hours="Priority: P1=24/7, *=Mon-Fri 9-17, Sun 1-4",
         timezone="Site: York=America/New_York, *=Europe/Berlin",
-        holidays=f"Site: Berlin={HOLIDAY}",
+        holidays=[f"Site: Berlin={HOLIDAY}", *CLOSURES],
+        keep_paused="note",
     )
     verdicts = base.classify(at=now)
     for verdict in verdicts:
         events, site, priority = cases[verdict.case]
         allowed = 1440 if priority == "P1" else 487
         due, counted = oracle(events, now, site, priority, allowed)
-        assert (verdict.due, verdict.paused) == (due, events[-1][0] == "wait")
+        assert (verdict.due, verdict.paused) == (
+            due,
+            last_step(name for name, _ in events) == "wait",
+        )
         assert (verdict.state in ("overdue", "dormant")) == (counted > allowed)
     assert len({(v.state == "overdue", v.paused) for v in verdicts}) == 4
 

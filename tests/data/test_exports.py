@@ -25,7 +25,8 @@ def flags(options):
 def test_each_export_gives_its_expected_values(path, base, run):
     wanted = dict(EXPECTED[path])
     del wanted["kind"]
-    ran = run("load", base.path, path, *flags(wanted.pop("options", {})))
+    (settings := base.path.with_name("desk.toml")).write_text(wanted.pop("config", ""))
+    ran = run("load", base.path, path, "--config", settings, *flags(wanted.pop("options", {})))
     if "error" in wanted:
         assert ran.status == 2 and "not an event log" not in ran.err
         assert "'Key', 'Status', 'Updated', 'Description'" in ran.err
@@ -37,7 +38,10 @@ def test_each_export_gives_its_expected_values(path, base, run):
 
 def found(part, wanted, base):
     if part == "classify":
-        verdicts = {verdict.case: verdict for verdict in base.classify(at=wanted["at"])}
+        verdicts = {
+            verdict.case: verdict
+            for verdict in base.classify(at=wanted["at"], sla=wanted.get("sla"))
+        }
         for case, values in wanted["verdicts"].items():
             due = datetime.fromisoformat(values["due"])
             assert abs((verdicts[case].due - due).total_seconds()) <= 1

@@ -10,9 +10,9 @@ from making import at, table, tickets
 import cbr
 from cbr.cycle import Moment, forecast
 from cbr.data.reading.read import read_log
+from cbr.discovery.render.chart import Axis, draw_chart
 from cbr.evaluate.backtest import scores
 from cbr.evaluate.backtest.protocol import Estimates, split_log
-from cbr.evaluate.chart import Axis, draw_chart
 from cbr.retrieve.search import LocalIndex
 from cbr.sla.rules import Rules
 from cbr.training.train import train

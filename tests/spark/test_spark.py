@@ -115,13 +115,16 @@ def test_an_executor_names_a_bad_row(spark, run, tmp_path):
 
 def test_slas_and_the_outlook_equal_those_of_one_machine(spark, base, tmp_path):
     pyarrow.parquet.write_table(desk_events(9), tmp_path / "desk.parquet")
-    rules = SETTINGS | {"hours": "Priority: P1=24/7, *=Mon-Fri 9-17"}
+    rules = SETTINGS | {"hours": "Priority: P1=24/7, *=Mon-Fri 9-17", "keep_paused": "Reopened"}
+    again = {"from": ["Open", "Waiting for customer"], "to": "Status=In Progress & Team!=Apps"}
+    rules |= {"sla": {"response": SETTINGS["sla"]["response"] | again | {"repeat": True}}}
+    rules |= {"holidays": "2025-01-07 13:00..2025-01-08"}
     base.load(tmp_path / "desk.parquet", config=rules)
     with cbr.SparkHistory(tmp_path / "desk.parquet", spark=spark, config=rules) as many:
         wanted = list(base.classify(sla="all"))
         assert list(many.classify(sla="all")) == wanted
         assert many.outlook(by="Team") == base.outlook(by="Team")
-    assert len({(verdict.sla, verdict.paused) for verdict in wanted}) == 3
+    assert len({(verdict.sla, verdict.paused) for verdict in wanted}) == 4
 
 
 def test_lists_of_cases_give_what_a_base_gives(spark, base, tmp_path):

@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any
 
-import pyarrow as pa
 import typer
 
 import cbr
@@ -16,6 +14,7 @@ from cbr.cli.output import print_json, print_notice
 from cbr.cli.results import (
     describe_run,
     flatten_predictions,
+    flatten_rows,
     flatten_verdicts,
     print_csv,
     print_explanation,
@@ -107,10 +106,9 @@ def outlook(base: Base, *, form: RowsFlag = RowsFormat.table, options: dict[str,
     if form == RowsFormat.json:
         print_json(rows)
     elif form == RowsFormat.csv:
-        names = [column.name for column in fields(cbr.Outlook)]
-        print_csv(pa.table({name: [getattr(row, name) for row in rows] for name in names}))
+        print_csv(flatten_rows(rows, cbr.Outlook))
     else:
-        print_outlook(rows, options.get("by"), options["within"])
+        print_outlook(rows, list(dict.fromkeys(options.get("by", ()))), options["within"])
 
 
 @with_flags(cbr.CaseBase.predict)

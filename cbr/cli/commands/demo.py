@@ -81,7 +81,7 @@ def _desk(folder: Path, port: int | None, backend: Backend) -> None:
     print(to_toml(base.config()))
     print_line("The week ahead:  cbr outlook desk.db --by Team --sla all")
     print_line()
-    print_outlook(base.outlook(by="Team", sla="all", backend=backend), "Team", "7d")
+    print_outlook(base.outlook(by="Team", sla="all", backend=backend), ["Team"], "7d")
     print_line()
     print_line(
         "A morning list:  cbr classify desk.db --sla all --where Team=Network --due-within 2d"

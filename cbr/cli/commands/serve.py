@@ -77,6 +77,7 @@ def serve(
         reading=ReadOptions(**reading),
         routes=_routes(notify, webhook, loading.get("config")),
     )
+    changes = bases.with_waiting_rules(base, changes)
     system = next(filter(None, map(find_system, monitor_options.follow)), None)
     if system and not bases.read_rules_and_headers(base)[0].profile:
         changes["ticket_system"] = changes.get("ticket_system") or system

@@ -113,7 +113,7 @@ def predict_lateness(split: Split, plan: BacktestPlan) -> FoldPredictions:
     forecasters, choice = {}, plan.choice
     wanted = {LEARNED.name, choice.measure().name, *choice.weights}
     for name in [name for name in MEASURES if plan.all_methods or name in wanted]:
-        model = training.train([split.known], split.known.rules, choice.measure(name))
+        model = training.train([split.training], split.training.rules, choice.measure(name))
         index = LocalIndex.build(model.encoder, [split.known])
         queues = model.observe_queues(split.all_cases)
         forecasters[name] = Forecaster(model, index, queues, plan.backend)
@@ -314,7 +314,11 @@ def check_outlook(
         chance = breach_chance_by(p_late, breach_times(result), at_us + within_us)
         later = Cases.at(select_cases(log, cases.log.ids), rules, at_us + within_us)
         then = CaseProgress.at(later, at_us + within_us, split.deadline)
-        overdue_ids = later.log.ids.filter(to_arrow(then.elapsed_us > then.deadline_us))
+        position = find_positions(later.case_ids, cases.log.ids)
+        is_overdue = (then.elapsed_us > then.deadline_us) & (
+            later.cycle_us == cases.cycle_us[position]
+        )
+        overdue_ids = later.case_ids.filter(to_arrow(is_overdue))
         group = to_codes(latest_values(cases.log, by)) + 1 if by else np.zeros(len(cases), np.int32)
         groups = int(group.max(initial=0)) + 1
         late = np.bincount(group, is_in(cases.log.ids, overdue_ids) & undecided, groups)

@@ -166,6 +166,7 @@ class Split(NamedTuple):
     deadline: Deadline
     all_cases: Cases  # the whole log, in which queues are counted as of each moment
     end_us: int  # of the log
+    training: Cases  # like `known`, under `Rules.for_training`
 
     def draw_trials(self, size: int) -> dict[str, Trials]:
         """Draw the moments for both kinds of trial, with up to `size` test queries in each."""
@@ -222,7 +223,7 @@ def split_log(log: EventLog, rules: Rules, share: float = HISTORY_SHARE, until: 
     all_cases = Cases.at(log, rules, end_us if rules.quiet_after else FOREVER)
     is_later = (start_us >= cutoff_us) & ((start_us < until_us) | (until == 1))
     test = all_cases.take(
-        all_cases.whole & is_in(all_cases.log.ids, log.ids.filter(to_arrow(is_later)))
+        all_cases.whole & is_in(all_cases.case_ids, log.ids.filter(to_arrow(is_later)))
     )
     past = known.precedents()
     if not past.duration_us.any() or not test.precedents().duration_us.any():
@@ -234,7 +235,11 @@ def split_log(log: EventLog, rules: Rules, share: float = HISTORY_SHARE, until: 
     deadline = Deadline.parse(rules, None)
     usual_us = deadline.usual_us or max(1, int(np.quantile(past.duration_us, 0.75)))
     deadline = replace(deadline, usual_us=usual_us)
-    return Split(cutoff_us, known, test, deadline, all_cases, max(end_us, cutoff_us))
+    training = known
+    if rules.scope and rules.scope.where:
+        training = Cases.at(log, rules.for_training(), cutoff_us - 1)
+        all_cases = Cases.at(log, training.rules, end_us if rules.quiet_after else FOREVER)
+    return Split(cutoff_us, known, test, deadline, all_cases, max(end_us, cutoff_us), training)
 
 
 class CaseMoments(NamedTuple):

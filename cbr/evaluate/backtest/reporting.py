@@ -8,12 +8,13 @@ from datetime import datetime
 from functools import partial
 from pathlib import PurePath
 from typing import Any
-from xml.etree.ElementTree import Element, tostring
+from xml.etree.ElementTree import Element
 
 from cbr.data.infer.zones import SECOND
 from cbr.data.text import sanitize, to_jsonable
+from cbr.discovery.render import pages
+from cbr.discovery.render.chart import Axis, draw_chart
 from cbr.discovery.render.elements import add_element
-from cbr.evaluate.chart import Axis, draw_chart
 from cbr.evaluate.metrics import (
     MEANINGS,
     MIN_TEST_CASES,
@@ -69,18 +70,6 @@ _CHART_TERMS = {
 }
 TextTable = list[list[str]]  # the headers first
 
-_STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; color: #1e293b; max-width: 62rem; margin: 2rem auto }
-main { padding: 0 1rem; overflow-wrap: anywhere }
-h1 { font-size: 1.5rem }
-div { overflow-x: auto }
-dt, .ours { font-weight: 600 }
-.opening { font-size: 17px; max-width: 48rem }
-table { border-collapse: collapse; margin: 1rem 0; font-size: 13px; white-space: nowrap }
-th, td { padding: .3rem .7rem; border-bottom: 1px solid #e2e8f0; text-align: right }
-th:first-child, td:first-child { text-align: left }
-.warning { background: #fef3c7; padding: .5rem .8rem; border-radius: 6px }
-"""
 _PERCENT = {i / 5: f"{i / 5:.0%}" for i in range(6)}
 _DRAWN = ("learned", "elapsed", "kaplan_meier", "boosting")  # more lines would hide each other
 _MARK = " (cbr)"
@@ -286,14 +275,9 @@ def _confusion_rows(scores: Scores) -> TextTable:
 
 def to_html(result: BacktestResult) -> str:
     """Return the whole report as one page, with its charts."""
-    page = Element("html", lang="en")
-    head, body = add_element(page, "head"), add_element(add_element(page, "body"), "main")
-    add_element(head, "meta", charset="utf-8")
-    add_element(head, "meta", name="viewport", content="width=device-width, initial-scale=1")
-    title = f"cbr backtest of {_join_names([PurePath(log).name for log in result.logs], 2)}"
-    add_element(head, "title", title)
-    add_element(head, "style", _STYLE)
-    add_element(body, "h1", title)
+    page, body = pages.start_page(
+        f"cbr backtest of {_join_names([PurePath(log).name for log in result.logs], 2)}"
+    )
     for line in summarise(result):
         add_element(body, "p", line).set("class", "opening")
     for warning in result.warnings:
@@ -307,25 +291,20 @@ def to_html(result: BacktestResult) -> str:
             _add_table(body, rows)
         if result.alerting and (methods := _title_scores(result).get(title)):
             drawn = {name: methods[name] for name in (result.measure, *_DRAWN)}
-            _add_scroller(body).extend([_draw_calibration(drawn), _draw_earliness(drawn)])
+            add_element(body, "div", tabindex=0).extend(
+                [_draw_calibration(drawn), _draw_earliness(drawn)]
+            )
     add_element(body, "h2", "What the words mean")
     terms = add_element(body, "dl")
     for term, text in (list_meanings(result) | (_CHART_TERMS if result.alerting else {})).items():
         add_element(terms, "dt", term)
         add_element(terms, "dd", text)
-    return "<!doctype html>\n" + tostring(page, "unicode", method="html") + "\n"
-
-
-def _add_scroller(parent: Element) -> Element:
-    return add_element(parent, "div", tabindex=0)
+    return pages.to_html(page)
 
 
 def _add_table(parent: Element, rows: TextTable) -> None:
-    table = add_element(_add_scroller(parent), "table")
-    for number, cells in enumerate(rows):
-        row = add_element(table, "tr", **({"class": "ours"} if cells[0].endswith(_MARK) else {}))
-        for cell in cells:
-            add_element(row, "td" if number else "th", cell)
+    for row, cells in zip(pages.add_table(parent, rows), rows[1:], strict=True):
+        row.attrib |= {"class": "ours"} if cells[0].endswith(_MARK) else {}
 
 
 def _draw_calibration(methods: dict[str, Scores]) -> Element:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from cbr.cases.cases import Cases
-from cbr.data.columns import Flags, Ints
+from cbr.data.columns import Flags, Ints, from_codes
 from cbr.data.infer.zones import DAY, SECOND
 from cbr.sla.clock import Clock
+from cbr.sla.conditions import group_rows, name_group
 
 from .target_encoding import group_positions, mid_rank
 
@@ -42,15 +44,20 @@ class Bottleneck(NamedTuple):
         return f"“{self.step}” has slowed: {lately}, {usual} before"
 
 
-def find_bottlenecks(cases: Cases, column: str | None, at_us: int) -> list[Bottleneck]:
-    """Find the bottlenecks for each value of a column, or for all cases together.
+def find_bottlenecks(cases: Cases, columns: Sequence[str], at_us: int) -> list[Bottleneck]:
+    """Find the bottlenecks for each group of values in some columns, or for all cases together.
+
+    The cases without a value, such as unassigned tickets, are a group too.
 
     `cases` are those that are open at the moment, or finished within `BEFORE_US` of it.
     """
     if not len(cases):
         return []
     log, results = cases.log, []
-    group = log.latest_codes(column) if column else np.zeros(len(log.case), np.int32)
+    latest = [from_codes(log.latest_codes(name), log.names(name)) for name in columns]
+    group, values = group_rows(latest, len(log.case))
+    if columns and not any(map(any, values)):
+        return []
     came_us, left_us = log.time_us, np.roll(log.time_us, -1)
     left_us[cases.last] = np.where(cases.finished, came_us[cases.last], 2**62)
     # Before cases begin to end, a queue only fills.
@@ -61,9 +68,7 @@ def find_bottlenecks(cases: Cases, column: str | None, at_us: int) -> list[Bottl
     waits = ~cases.is_end
     activity, activities = log.codes("activity"), log.names("activity").to_pylist()
     for rows in group_positions(group):
-        if group[rows[0]] < 0:
-            continue
-        name = log.names(column)[int(group[rows[0]])].as_py() if column else None
+        name = name_group(values[group[rows[0]]]) if columns else None
         rows = rows[waits[rows]]
         came, left = np.sort(came_us[rows]), np.sort(left_us[rows])
         now, *before = (

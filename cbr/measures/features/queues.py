@@ -7,6 +7,7 @@ not depend on the order of the cases.
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,7 +15,6 @@ import numpy as np
 import pyarrow as pa
 
 from cbr.cases.cases import Cases
-from cbr.cases.steps import is_completed
 from cbr.data.columns import Codes, Flags, Floats, Ints, find_positions, to_strings
 from cbr.data.infer.zones import DAY, MINUTE, SECOND
 from cbr.kernels.threads import map_in_threads
@@ -81,8 +81,7 @@ class Queues:
             longest_us = np.minimum(
                 longest_us, around.clocks.time_at(around.worked_us + quiet_us, log)
             )
-            stops = around.rules.scope.to if around.rules.scope else ()
-            left_us[around.last[~is_completed(log, stops)[around.last]]] = 2**62
+            left_us[around.last[~around.is_stopped]] = 2**62
         usual_us = np.append(np.array(list(self.usual_us.values()), float), np.nan)
         usual_us = usual_us[find_positions(log.names("activity"), to_strings(list(self.usual_us)))]
         ratio = np.log((around.wait_us + MINUTE) / (usual_us[log.codes("activity")] + MINUTE))
@@ -148,6 +147,15 @@ class QueueHistory(NamedTuple):
 def team_columns(names: list[str]) -> list[str]:
     """Select the columns whose names suggest a team or an assignee."""
     return sorted(name for name in names if _TEAM.search(name_words(name)))[:MOST_TEAMS]
+
+
+def guess_team_column(names: list[str], shown: Collection[str | None] = ()) -> str | None:
+    """Guess the team's column. Prefer a group to a person, and a shown column to others."""
+
+    def rank(name: str) -> tuple[bool, bool]:
+        return not re.search("team|group|queue", name, re.IGNORECASE), name not in shown
+
+    return min(team_columns(names), key=rank, default=None)
 
 
 def _sort_by_time(flags: Flags, time_us: Ints) -> tuple[Ints, Ints]:

@@ -119,11 +119,11 @@ class Notifier:
         table, rows = urgent.rows([board.slas[name] for name in slas])
         with self._shared.reading() as snapshot:
             history = SqliteHistory(snapshot, self._engine.cache.fork(), may_rebuild=False)
-            outlook = compute_outlook(board, history, slas, None, 7 * DAY, selection)
+            outlook = compute_outlook(board, history, slas, [], 7 * DAY, selection)
             queues = [
-                f"{column} {row.group}: {row.bottleneck}."
+                f"{column} {row.group or '(none)'}: {row.bottleneck}."
                 for column in team_columns(history.attributes())
-                for row in compute_outlook(board, history, slas[:1], column, 7 * DAY, selection)
+                for row in compute_outlook(board, history, slas[:1], [column], 7 * DAY, selection)
                 if row.bottleneck
             ]
         if (overall := outlook[0].bottleneck) and not (where and queues):

@@ -35,15 +35,17 @@ from cbr.monitor.views.cases import (
     find_cases,
 )
 from cbr.monitor.views.outlook import OutlookWithTrend, compute_outlook
+from cbr.planning.report import ReportRow
 from cbr.retain.history import SqliteHistory
 from cbr.retain.live import revise
 from cbr.service import questions
-from cbr.service.options import ClassifyKeywords, PredictKeywords
+from cbr.service.options import ClassifyKeywords, PredictKeywords, ReportKeywords
 from cbr.service.questions import Prediction
+from cbr.service.report import ReportScope, count_rows
 from cbr.service.scoring import ScoringOptions
 from cbr.service.verdict_table import Selection, parse_period_us
 from cbr.sla.clock import now_us
-from cbr.sla.rules import ALL, DEFAULT
+from cbr.sla.rules import ALL, DEFAULT, as_names
 
 from . import schemas
 from .dependencies import (
@@ -77,6 +79,8 @@ _CLASSIFY = ("at", "deadline", "measure", "k", "sla", "show", "where", "sort", "
 ClassifyQuery = Annotated[dict[str, Any], query_options(ClassifyKeywords, _CLASSIFY)]
 PredictQuery = Annotated[dict[str, Any], query_options(PredictKeywords, ("at", "k"))]
 
+_REPORT = ("period", "by", "sla", "since", "until", "where", "at")
+ReportQuery = Annotated[dict[str, Any], query_options(ReportKeywords, _REPORT)]
 _SKEW_US = 60_000_000  # how far a client's clock may be ahead of ours
 STREAM_POLL_S = 0.05
 
@@ -336,7 +340,7 @@ def search_cases(
 @router.get("/outlook", response_model=list[OutlookWithTrend])
 def get_outlook(
     monitor: MonitorDep,
-    by: str | None = None,
+    by: Repeated = None,
     within: str = "7d",
     sla: SlaName = None,
     where: Repeated = None,
@@ -347,8 +351,19 @@ def get_outlook(
     within_us = parse_period_us(within, "within")
     selection = Selection.parse({"where": where})
     slas = [rules.name for rules in board.rules.for_slas(sla)]
-    arguments = slas, by or None, within_us, selection, trend
+    arguments = slas, as_names(by or ()), within_us, selection, trend
     return Json(monitor.read(lambda history: compute_outlook(board, history, *arguments)))
+
+
+@router.get("/report", response_model=list[ReportRow])
+def get_report(monitor: MonitorDep, keywords: ReportQuery) -> Json:
+    """Count the cases that met and breached their SLA, for each period and group."""
+
+    def view(history: SqliteHistory) -> Any:
+        at = keywords["at"] or to_datetime(monitor.engine.moment_us(history))
+        return count_rows(history, ReportScope.parse(history, keywords | {"at": at}))
+
+    return Json(monitor.read(view))
 
 
 @router.get(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 import io
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
@@ -35,7 +34,7 @@ from cbr.data.infer.zones import SECOND
 from cbr.data.log import CORE, EventLog
 from cbr.db import ledger
 from cbr.db.snapshot import CaseRevision, search_finished_cases
-from cbr.measures.features.queues import team_columns
+from cbr.measures.features.queues import guess_team_column
 from cbr.monitor.alerts import as_alert
 from cbr.monitor.options import MonitorOptions
 from cbr.retain.cases import SqliteCases
@@ -97,7 +96,9 @@ def describe_case(
         "alerts": list(map(as_alert, ledger.find_alerts(snapshot.connection, 50, case_id=case)[1])),
         "forecasts": [
             {"at": to_datetime(row.at_us), "p_late": row.p_late}
-            for row in ledger.read_forecasts(snapshot.connection, sla, case)
+            for row in ledger.read_forecasts(
+                snapshot.connection, sla, case, int(by_sla[sla].cases.cycle_us[0])
+            )
         ],
         "explanation": {k: v for k, v in vars(explanation).items() if k not in ("verdict", "at")},
         "timelines": _build_timelines(past, explanation, events),
@@ -111,15 +112,15 @@ def _build_timelines(past: Cases, explanation: Explanation, events: Events) -> l
     too.
     """
     ids = [precedent.case for precedent in explanation.verdict.precedents]
-    past = past.take(find_positions(to_strings(ids), past.log.ids))
-    starts = past.log.to_table().select(CORE[:3]).take(to_arrow(past.first))
-    skipped = {}
-    for start in to_python(starts):
-        numbered = enumerate(events[case := start.pop("case")])
-        skipped[case] = next((i for i, event in numbered if start.items() <= event.items()), 0)
+    past = past.take(np.arange(len(ids)))
+    starts = past.log.to_table().select(CORE[1:3]).take(to_arrow(past.first))
+    skipped = [
+        next((i for i, event in enumerate(events[case]) if start.items() <= event.items()), 0)
+        for case, start in zip(ids, to_python(starts), strict=True)
+    ]
     return [
-        {"case": case, "position": skipped[case] + position, "events": events[case]}
-        for case, position in zip(ids, explanation.positions, strict=False)
+        {"case": case, "position": before + position, "events": events[case]}
+        for case, before, position in zip(ids, skipped, explanation.positions, strict=False)
     ]
 
 
@@ -162,8 +163,7 @@ def _count_next_steps(past: Cases, explanation: Explanation) -> list[dict[str, A
     """Count the precedents' next steps. Prefer those that were at the same step as the case."""
     if explanation.verdict.state == "finished" or not explanation.precedents:
         return []
-    ids = to_strings([precedent.case for precedent in explanation.precedents])
-    past = past.take(find_positions(ids, past.log.ids))
+    past = past.take(np.arange(len(explanation.precedents)))
     rows = past.first + explanation.positions
     rows, activity = rows[rows < past.last], past.log.column("activity")
     before, after = (activity.take(to_arrow(rows + ahead)).to_pylist() for ahead in (0, 1))
@@ -241,7 +241,8 @@ def _contains(values: pa.Array, search: str) -> Flags:
 def describe_columns(scored: ScoredCases, column: str | None) -> dict[str, Any]:
     """List the columns, and the open cases' commonest values in `column` or the team's column."""
     titles = shown_columns([*scored.attributes, "resource"], scored.attributes)
-    team = _guess_team(scored.attributes, [titles.get(title) for title in scored.shown])
+    team = guess_team_column(scored.attributes, [titles.get(title) for title in scored.shown])
+    team = team or ("branch" if "branch" in scored.attributes else None)
     column = require_column(Option("by"), column, scored.attributes) if column else team
     counted = pc.value_counts(scored.latest(column).cast(pa.string()) if column else to_strings([]))
     order = np.argsort(-to_numpy(counted.field("counts")), kind="stable")[:MAX_VALUES]
@@ -251,16 +252,6 @@ def describe_columns(scored: ScoredCases, column: str | None) -> dict[str, Any]:
         "team": next((title for title, name in titles.items() if name == team), None),
         "values": sorted((value or "" for value in values), key=str.casefold),
     }
-
-
-def _guess_team(attributes: list[str], shown: list[str | None]) -> str | None:
-    """Guess the team's column. Prefer a group to a person, and a shown column to others."""
-
-    def rank(name: str) -> tuple[bool, bool]:
-        return not re.search("team|group|queue", name, re.IGNORECASE), name not in shown
-
-    branch = "branch" if "branch" in attributes else None
-    return min(team_columns(attributes), key=rank, default=branch)
 
 
 def _to_spreadsheet(column: pa.ChunkedArray) -> pa.Array:

@@ -9,15 +9,13 @@ from functools import partial
 import numpy as np
 
 from cbr.cases.cases import Cases
-from cbr.data.columns import to_codes
 from cbr.data.infer.zones import DAY
 from cbr.monitor.board import Board
 from cbr.retain.history import SqliteHistory
 from cbr.service.outlook import Outlook, count_outlook
 from cbr.service.scoring import ScoringOptions, choose_open_cases
 from cbr.service.verdict_table import Selection
-from cbr.sla.conditions import all_hold, latest_values
-from cbr.sla.rules import ALL
+from cbr.sla.conditions import all_hold, fold_group, group_rows, latest_values
 
 TREND_DAYS = 28
 
@@ -33,12 +31,12 @@ def compute_outlook(
     board: Board,
     history: SqliteHistory,
     slas: Sequence[str],
-    by: str | None,
+    by: Sequence[str],
     within_us: int,
     selection: Selection,
     trend: bool = False,
 ) -> list[Outlook]:
-    """Return the outlook under each of these SLAs, with a row for each value of the column `by`."""
+    """Return the outlook under each of these SLAs, with a row for each group of values in `by`."""
     rows: list[Outlook] = []
     for name in slas:
         stores = history.current_stores(board.at_us, name)
@@ -52,18 +50,18 @@ def compute_outlook(
         cases = cases.take(all_hold(selection.where, partial(latest_values, cases.log), len(cases)))
         trends, zeros = _count_trends(cases, by, board.at_us), [0] * (TREND_DAYS + 1)
         rows += [
-            OutlookWithTrend(**vars(row), trend=trends.get(row.group, zeros)) for row in outlook
+            OutlookWithTrend(
+                **vars(row), trend=trends.get(fold_group(list(row.groups.values())), zeros)
+            )
+            for row in outlook
         ]
     return rows
 
 
-def _count_trends(cases: Cases, by: str | None, at_us: int) -> dict[str | None, list[int]]:
+def _count_trends(cases: Cases, by: Sequence[str], at_us: int) -> dict[tuple[str, ...], list[int]]:
     """Count each group's open cases on each day. A case counts in its latest group throughout."""
-    names: list[str | None] = [ALL]
-    group = np.zeros(len(cases), np.int64)
-    if by:
-        values = latest_values(cases.log, by)
-        names, group = [None, *values.dictionary.to_pylist()], to_codes(values) + group + 1
+    group, values = group_rows([latest_values(cases.log, name) for name in by], len(cases))
+    names = list(map(fold_group, values))
     days_us, time_us = at_us - DAY * np.arange(TREND_DAYS, -1, -1), cases.log.time_us
     change = np.zeros((len(names), len(days_us) + 1), np.int64)
     np.add.at(change, (group, days_us.searchsorted(time_us[cases.first])), 1)

@@ -136,10 +136,11 @@ def test_an_interrupted_first_fetch_resumes_and_loads_nothing_meanwhile(base, mo
     whole, mock.requests = len(mock.requests), []
     mock.before_request = lambda _: len(mock.requests) > whole / 2 and mock.fail_next(503)
     with pytest.raises(cbr.InputError, match="HTTP 503"):
-        load(base, mock)
+        load(base, mock, deadline="3h", holidays=["DE"])
     assert not len(base.events())
     mock.before_request, mock.requests = None, []
     assert base.load().cases == 30 and stored_steps(base) == true_steps(mock.desk, mock)
+    assert (base.config()["deadline"], base.config()["holidays"]) == ("3h", ["DE"])
     listings = [request for request in mock.requests if LISTING.search(request.path)]
     assert len(mock.requests) - len(listings) < whole * 0.6
     assert re.search("created >=|sys_id>|cursor'", repr([(r.query, r.body) for r in listings[:4]]))

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from math import log10
+from math import ceil, floor, log10
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, tostring
 
-from cbr.discovery.render.elements import add_element
+from .elements import add_element
 
 WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 480, 340, 62, 20, 58, 48
 COLOURS = ("#1d4f91", "#d97706", "#0f8a6a", "#b3365f", "#64748b", "#7c3aed", "#78350f")
@@ -19,6 +19,15 @@ class Axis(NamedTuple):
     title: str
     ticks: Mapping[float, str]
     log: bool = False
+
+    @staticmethod
+    def up_to(title: str, highest: float) -> Axis:
+        """Return an axis of counts, with round ticks from zero to at least `highest`."""
+        power = 10 ** floor(log10(max(highest / 5, 1)))
+        step = next(power * factor for factor in (1, 2, 5, 10) if 5 * power * factor >= highest)
+        return Axis(
+            title, {i * step: f"{i * step:,}" for i in range(max(ceil(highest / step), 1) + 1)}
+        )
 
     def share(self, value: float) -> float:
         """Return where a value lies, from 0 at the lowest tick to 1 at the highest."""

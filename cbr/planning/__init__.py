@@ -1,0 +1,1 @@
+"""Answers about a whole desk: how it has done, and what it should expect."""
