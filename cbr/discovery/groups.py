@@ -14,7 +14,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cbr.data.columns import TIME, Codes, Flags, Floats, Ints, to_arrow, to_numpy, to_python
+from cbr.data.columns import (
+    TIME,
+    Codes,
+    Flags,
+    Floats,
+    Ints,
+    encode_text,
+    from_codes,
+    to_arrow,
+    to_codes,
+    to_nullable_strings,
+    to_numpy,
+    to_python,
+)
 from cbr.data.errors import InputError, Option
 from cbr.data.infer.roles import match_column
 from cbr.data.infer.zones import DAY, SECOND
@@ -25,6 +38,7 @@ from cbr.kernels.backends import Backend
 from cbr.kernels.count import count_pairs
 from cbr.kernels.count.pairs import CodedEvents, PairCounts
 from cbr.sla.clock import Clock
+from cbr.sla.conditions import group_rows
 
 from .conformance import ConformanceResult, ReferenceFootprint
 from .counts import decode_keys
@@ -71,11 +85,15 @@ def _group_by_column(log: EventLog, wanted: str) -> tuple[Ints, pa.Array]:
         raise InputError(
             f"no column {wanted!r}: give ", Option("by"), f" one of {', '.join(['file', *usable])}"
         )
-    names = pa.concat_arrays([log.names(column), pa.nulls(1, pa.string())])  # -1 is the last
-    order = pc.sort_indices(names)
-    return np.argsort(to_numpy(order))[log.latest_codes(column)[log.offsets[1:] - 1]], names.take(
-        order
-    )
+    latest = from_codes(log.latest_codes(column)[log.offsets[1:] - 1], log.names(column))
+    if column == "file":  # two files may differ only in the letter case of their names
+        group, names = to_codes(latest).astype(np.int64) + 1, [None, *latest.dictionary.to_pylist()]
+    else:
+        group, values = group_rows([latest], len(log))
+        names = [name for (name,) in values]
+    labels = to_nullable_strings(names)
+    order = pc.sort_indices(labels)
+    return np.argsort(to_numpy(order))[group], labels.take(order)
 
 
 def _group_by_window(log: EventLog, window: str) -> tuple[Ints, pa.Array]:
@@ -129,6 +147,10 @@ class GroupFootprints:
             log, codes, names, groups.case_group, finished, size
         )
         largest, odd = link_counts.find_odd_groups(fitness)
+        if groups.labels.num_columns > 1:
+            whole = np.unique(to_codes(encode_text(groups.labels["group"])), return_inverse=True)[1]
+            whole_fitness = np.bincount(whole, fitting) / np.maximum(np.bincount(whole, total), 1)
+            odd |= link_counts.find_windows_of_odd_groups(whole, whole_fitness)
         expected = tallies.pop("expected")
         columns = {
             "cases": to_arrow(cases),
@@ -219,7 +241,7 @@ class LinkDifference(NamedTuple):
 
     Attributes:
         cases: The group's finished cases that take the link.
-        from_log: All finished cases of the group.
+        of: All finished cases of the group.
         others_share: The share of all other finished cases that take the link.
     """
 
@@ -336,6 +358,32 @@ class LinkCountsByGroup:
         if self.cases[odd].sum() > 0.6 * all_cases:  # two camps: the reference decides
             odd &= (fitness < fitness[odd].max() - 0.02) | (np.ptp(fitness[odd]) <= 0.02)
         return largest, odd
+
+    def find_windows_of_odd_groups(self, whole: Ints, fitness: Floats) -> Flags:
+        """Flag the windows in which a group that is odd over all time shows its main difference.
+
+        Cut into windows, such a group would seem too small to stand out, or too common. Here each
+        row is one window of the group `whole`, and `fitness` is that of the whole groups.
+        """
+        width, flags = len(self.links), np.zeros(len(whole), np.bool_)
+        keys, merged = np.unique(whole[self.group] * width + self.link, return_inverse=True)
+        counts, cases = np.bincount(merged, self.counts), np.bincount(whole, self.cases)
+        overall = LinkCountsByGroup(
+            self.names,
+            self.links,
+            *np.divmod(keys, max(width, 1)),
+            counts.astype(np.int64),
+            cases.astype(np.int64),
+        )
+        for group in np.flatnonzero(overall.find_odd_groups(fitness)[1]).tolist():
+            main = overall.find_differences(group)[0]
+            key = self.names.index(main.source) * len(self.names) + self.names.index(main.target)
+            rows = self.links[self.link] == key
+            taking = np.bincount(self.group[rows], self.counts[rows], len(whole))
+            gap = taking / np.maximum(self.cases, 1) - main.others_share
+            is_alike = gap * np.sign(main.cases / main.of - main.others_share) >= ODD_GAP
+            flags |= (whole == group) & (self.cases > 0) & is_alike
+        return flags
 
     def _find_common_links(self) -> Ints:
         """Return the links that a noticeable share of some large group takes."""

@@ -12,6 +12,7 @@ import numpy as np
 from cbr.cases import steps as stepping
 from cbr.cases.endings import has_finished
 from cbr.cases.steps import is_activity
+from cbr.data.columns import Flags, find_positions
 from cbr.data.errors import InputError, Message, Option
 from cbr.data.log import NO_LONGER_LISTED, UPDATE, EventLog
 from cbr.data.text import quote_all, sanitize
@@ -56,20 +57,25 @@ class DiscoveryPlan:
     backend: Backend = "auto"
     rules: Rules = field(default_factory=Rules)  # from the request; they show which cases are open
     noise: float = 0.0
-    base_rules: Rules = field(default_factory=Rules)  # a base's rules, used only for the model
+    base_rules: Rules = field(default_factory=Rules)  # a base's rules, for what those leave open
 
-    def run(self, log: EventLog, clock: Clock, by: str | None, window: str | None) -> Discovery:
-        """Discover the process in a log, with groups if `by` or `window` is given."""
+    def run(
+        self, log: EventLog, clock: Clock, by: str | None, window: str | None, at_us: int = 0
+    ) -> Discovery:
+        """Discover the process in a log, with groups if `by` or `window` is given.
+
+        Cases are open or finished as of the last event, or as of `at_us` if that is later.
+        """
         kind = self.choose_step_kind(stepping.lifecycle_varies(log))
         whole, log = log, select_step_events(log, kind)
         groups = None if by is None and window is None else group_cases(log, by, window)
         backend = choose_count_backend(self.backend, log.offsets)
-        at_us = int(log.time_us.max(initial=0))
-        counts = self.count(log, kind, backend, clock, at_us)
+        at_us = int(whole.time_us.max(initial=at_us))
+        counts = self.count(whole, kind, backend, clock, at_us)
         reference, footprints = self.choose_reference(counts, kind), None
         if groups is not None:
             codes, names = stepping.encode_steps(log, kind == "lifecycle")
-            finished = has_finished(log, self.rules, at_us) | (not self.rules.has_ends)
+            finished = self._flag_finished(whole, log, at_us)
             footprints = GroupFootprints.from_log(
                 log, codes, names, groups, reference, self.threshold, finished, backend
             )
@@ -90,8 +96,7 @@ class DiscoveryPlan:
 
     def find_variants(self, log: EventLog, kind: str, at_us: int) -> Variants:
         """Return the variants of the finished cases, from which the model is mined."""
-        rules = self.rules if self.rules.has_ends else self.base_rules
-        kept = has_finished(log, rules, at_us) | (not rules.has_ends)
+        kept = self._flag_finished(log, log, at_us)
         if self.base_rules.start:
             kept &= is_activity(log, self.base_rules.start)[log.offsets[:-1]]
         return Variants.from_log(select_step_events(log.take(kept), kind), kind == "lifecycle")
@@ -99,13 +104,25 @@ class DiscoveryPlan:
     def count(
         self, log: EventLog, kind: str, backend: Backend, clock: Clock, at_us: int
     ) -> LogCounts:
-        """Count a log from `select_step_events`. The last step of an open case is not an end."""
-        counts = LogCounts.from_log(log, kind == "lifecycle", backend, clock)
-        if not self.rules.has_ends:
+        """Count the steps of a log. The last step of an open case is not an end."""
+        steps = select_step_events(log, kind)
+        counts = LogCounts.from_log(steps, kind == "lifecycle", backend, clock)
+        if (finished := self._flag_finished(log, steps, at_us)).all():
             return counts
-        last = log.offsets[1:][has_finished(log, self.rules, at_us)] - 1
-        codes = stepping.encode_steps(log, kind == "lifecycle")[0][last]
+        last = steps.offsets[1:][finished] - 1
+        codes = stepping.encode_steps(steps, kind == "lifecycle")[0][last]
         return replace(counts, ends=np.bincount(codes, minlength=len(counts.steps)))
+
+    def _flag_finished(self, log: EventLog, steps: EventLog, at_us: int) -> Flags:
+        """Flag the finished cases of `steps`, by all their events in `log`.
+
+        An event that is no step, such as a ticket's leaving a list, may still end its case.
+        """
+        rules = self.rules if self.rules.has_ends else self.base_rules
+        if not rules.has_ends:
+            return np.ones(len(steps), np.bool_)
+        finished = has_finished(log, rules, at_us)
+        return finished if len(steps) == len(log) else finished[find_positions(steps.ids, log.ids)]
 
     def choose_step_kind(self, log_varies: bool) -> str:
         """Return what counts as a step: "activity", "lifecycle" or "complete".

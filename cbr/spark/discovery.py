@@ -12,7 +12,7 @@ from cbr.data.log import EventLog
 from cbr.data.options import ReadOptions
 from cbr.discovery.counts import LogCounts
 from cbr.discovery.models.variants import Variants
-from cbr.discovery.plan import DiscoveryPlan, select_step_events
+from cbr.discovery.plan import DiscoveryPlan
 from cbr.discovery.result import Discovery
 
 from .cluster import Cluster, exporting_errors, importing_errors
@@ -37,7 +37,7 @@ def discover_on(
 
         def count(log: EventLog) -> _Summary:
             with exporting_errors():
-                counts = plan.count(select_step_events(log, kind), kind, backend, clock, at_us)
+                counts = plan.count(log, kind, backend, clock, at_us)
                 return counts, _if_few(plan.find_variants(log, kind, at_us))
 
         counts, variants = logs.map(count).treeReduce(_joined)
