@@ -121,10 +121,17 @@ class CaseProgress:
         return not (is_doubtful.any() or is_unseen.mean() > 0.5)
 
     def time_after(self, working_us: Floats, earliest_us: Ints) -> pa.TimestampArray:
-        """Return the times that lie so much working time after the moment; null for NaN."""
+        """Return the times that lie so much working time after the moment; null for NaN.
+
+        After hours, a running case with no time left has until work resumes. So its time is then
+        the next opening, and not the last closing, which has passed.
+        """
         known = ~np.isnan(working_us)
         reading_us = self._worked_us + np.where(known, working_us, 0).astype(np.int64)
         time_us = np.maximum(self.cases.clocks.time_at(reading_us), earliest_us)
+        at_limit = np.flatnonzero((working_us >= 0) & (working_us < 1) & ~self.cases.finished)
+        if len(at_limit) and len(rows := at_limit[time_us[at_limit] < self.at_us[at_limit]]):
+            time_us[rows] = self.cases.clocks.time_at(reading_us[rows] + 1, rows) - 1
         return to_arrow(np.minimum(time_us, _LAST_US, out=time_us), known).view(TIME)
 
     @cached_property

@@ -123,9 +123,7 @@ def describe_times(rules: Rules) -> str:
     """Return a sentence on what the durations mean."""
     if not (rules.hours or rules.holidays):
         return "Times are calendar time" + ", without pauses" * bool(rules.pause) + "."
-    hours = f"{rules.clock.day_us / 3600 / SECOND:g}"
-    pauses = " without pauses" * bool(rules.pause)
-    return f"Times are working time{pauses}, in which 1d is {hours} hours."
+    return "Times are working time" + ", without pauses" * bool(rules.pause) + "."
 
 
 def _summarise(section: ReportSection) -> str:

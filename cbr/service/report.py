@@ -63,8 +63,11 @@ class ReportScope:
         if keywords.get("at") == LAST_EVENT:
             raise InputError("a report is as of one moment: give ", Option("at"), " a time, or now")
         at_us = resolve_moment_us(keywords.get("at"), rules, history.newest_us(), None)
+        slas = apply_file_rules(
+            rules, read_file_rules(keywords.get("config"), False), keywords.get("sla")
+        )
         since_us, until_us = parse_range_us(
-            keywords.get("since"), keywords.get("until"), length, rules
+            keywords.get("since"), keywords.get("until"), length, slas[0]
         )
         names = as_names(keywords.get("by") or ())
         where = [
@@ -72,9 +75,7 @@ class ReportScope:
             for condition in parse_where(keywords.get("where"))
         ]
         return ReportScope(
-            apply_file_rules(
-                rules, read_file_rules(keywords.get("config"), False), keywords.get("sla")
-            ),
+            slas,
             at_us,
             length,
             since_us,

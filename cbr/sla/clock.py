@@ -70,8 +70,8 @@ class _Shifts(NamedTuple):
 class Calendar(Clock):
     """A clock that runs only in working hours.
 
-    Its `d` is a working day, and its `w` a working week. Shifts are computed on first use, because
-    checking or printing the rules needs none.
+    In a rule, its `d` is a working day, and its `w` a working week. Shifts are computed on first
+    use, because checking or printing the rules needs none.
     """
 
     def __init__(self, zone: str, hours: str, holidays: tuple[str, ...]) -> None:
@@ -99,6 +99,12 @@ class Calendar(Clock):
         opens_us, _, worked_us = self._near_shifts if is_near else self._all_shifts
         shift = np.maximum(np.searchsorted(worked_us, reading_us) - 1, 0)
         return opens_us[shift] + reading_us - worked_us[shift]
+
+    def format_duration(self, duration_us: float) -> str:
+        """Format working time in hours at most, so that a `d` in a result is always 24 hours."""
+        if abs(duration_us) < 3600 * SECOND:
+            return Clock().format_duration(duration_us)
+        return f"{duration_us / 3600 / SECOND:.1f}".removesuffix(".0") + "h"
 
     @cached_property
     def _near_shifts(self) -> _Shifts:
