@@ -5,6 +5,8 @@ The backtest and the monitor's track record share this.
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,6 +18,7 @@ from cbr.data.infer.zones import SECOND
 from cbr.sla.clock import Calendar, Clock
 from cbr.sla.rules import DEFAULT, Rules
 
+HOUR_US = 3600 * SECOND
 BINS = 10  # of the calibration
 THRESHOLDS = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 DEFAULT_TIMER = 0.75  # as a share of the time allowed
@@ -126,7 +129,8 @@ class AlertComparison:
     ours: AlertCounts
     timer: AlertCounts
     thresholds: list[AlertCounts]
-    suggested: float | None  # the best threshold that beats the timer, given enough cases
+    suggested: float | None  # the best of the thresholds, given enough cases, if it is any good
+    in_use: float  # `ours` has another threshold if its alerts are from before a change
 
     def flagged_per_100(self, counts: AlertCounts) -> int:
         return per_100(counts.flagged, self.late)
@@ -170,12 +174,16 @@ def compare_alerts(
     checks: CaseChecks,
     raised: Flags,
     alert_at: float,
+    raised_at: Sequence[float | None] = (),
 ) -> AlertComparison:
     """Compare the alerts with a timer, and suggest a threshold.
 
     The first three arguments have a value for each finished case, and `raised` one for each check.
+    If the threshold was not always `alert_at`, `raised_at` lists those that were in use, the latest
+    first. None stands for an unknown one.
     """
-    ours = checks.count_alerts(raised, late, alert_at)
+    earlier = [cut for cut in raised_at if cut is not None] or [alert_at]
+    ours = checks.count_alerts(raised, late, earlier[0])
     share = DEFAULT_TIMER if ours.time_left is None else round(1 - ours.time_left, 2)
     timed_out = np.flatnonzero(took_us > share * allowed_us)
     timers = CaseChecks(
@@ -183,16 +191,19 @@ def compare_alerts(
     )
     timer = timers.count_alerts(timers.p_late > 0, late, share)
     others = [
-        ours if cut == alert_at else checks.count_alerts(checks.p_late >= cut, late, cut)
-        for cut in sorted({*THRESHOLDS, alert_at})
+        ours if {cut} == set(earlier) else checks.count_alerts(checks.p_late >= cut, late, cut)
+        for cut in sorted({*THRESHOLDS, alert_at, *earlier})
     ]
-    frequent = [counts for counts in others if counts.alerts >= MIN_ALERTS]
-    good = [counts for counts in frequent if counts.worth > 0 and counts.beats(timer)]
-    suggested = max(good, key=lambda counts: counts.worth).alert_at if good else None
+    best = _find_best(others, alert_at)
     totals = int(late.sum()), int((~late).sum())
-    return AlertComparison(
-        *totals, ours, timer, others, suggested if min(totals) >= MIN_TEST_CASES else None
-    )
+    is_good = best.alerts >= MIN_ALERTS and best.worth > 0 and best.beats(timer)
+    suggested = best.alert_at if is_good and min(totals) >= MIN_TEST_CASES else None
+    return AlertComparison(*totals, ours, timer, others, suggested, alert_at)
+
+
+def _find_best(thresholds: Sequence[AlertCounts], in_use: float) -> AlertCounts:
+    """Return the best threshold. Of equal ones, prefer that in use, and then the lowest."""
+    return max(thresholds, key=lambda counts: (counts.worth, counts.alert_at == in_use))
 
 
 def summarise_alerts(result: AlertComparison, clock: Clock, doubt: str | None = None) -> list[str]:
@@ -251,19 +262,21 @@ def _advise_on_trust(result: AlertComparison) -> str:
 
 
 def _advise_on_threshold(result: AlertComparison) -> str:
-    best = next((row for row in result.thresholds if row.alert_at == result.suggested), None)
+    best, in_use = _find_best(result.thresholds, result.in_use), result.in_use
     why = "does best, if a late case that is flagged is worth two false alarms"
     if min(result.late, result.on_time) < MIN_TEST_CASES:
-        return f"Keep --alert-at {result.ours.alert_at:g} until there are more cases."
-    if best is None:
+        return f"Keep --alert-at {in_use:g} until there are more cases."
+    if result.suggested is None:
+        if best.alerts < MIN_ALERTS or best.worth <= 0:
+            return "No --alert-at would help: each gave hardly any alerts, or mostly false ones."
         return (
-            "No --alert-at would help: each gave hardly any alerts, or mostly false ones, or was "
-            "not clearly better than the simple rule."
+            f"No --alert-at would help much: {best.alert_at:g} {why}, but its alerts were not "
+            "clearly more often right than the simple rule's."
         )
-    if best is result.ours:
-        return f"Keep --alert-at {best.alert_at:g}: it {why}."
+    if best.alert_at == in_use:
+        return f"Keep --alert-at {in_use:g}: it {why}."
     return (
-        f"Try --alert-at {best.alert_at:g} in place of {result.ours.alert_at:g}: it flags "
+        f"Try --alert-at {best.alert_at:g} in place of {in_use:g}: it flags "
         f"{result.flagged_per_100(best)} of 100, with {result.alarms_per_100(best)} per 100 late "
         f"cases. That {why}."
     )
@@ -278,7 +291,7 @@ def describe_rules(rules: Rules, timed: bool = True) -> str:
     sla = rules.scope
     ends = [f"at {either(ends)}"] if (ends := (sla and sla.to) or rules.end) else []
     ends += [f"after {rules.quiet_after} without an event"] if rules.quiet_after else []
-    parts = [
+    parts: list[object] = [
         sla and sla.where and f"it is for cases with {either(sla.where)}",
         sla and sla.begin and f"the clock starts at {'each ' * sla.repeat}{either(sla.begin)}",
         f"a case ends {' or '.join(ends) or 'with its last event'}",
@@ -289,17 +302,20 @@ def describe_rules(rules: Rules, timed: bool = True) -> str:
         if rules.deadline
         else "no deadline was given, so it is the time within which three in four past cases ended",
         rules.hours and f"the working hours are “{rules.hours}” in {rules.zone}",
+        isinstance(rules.clock, Calendar)
+        and re.search(r"\d\s*d(ays?)?\b", rules.deadline or "")
+        and f"a day in the deadline is {rules.clock.day_us / HOUR_US:g} working hours",
         rules.holidays and f"the days off are {', '.join(rules.holidays)}",
         rules.pause and f"the clock stops at {either(rules.pause)}",
     ]
     parts += timing if timed else []
     named = "" if rules.name == DEFAULT else f" of the SLA “{rules.name}”"
-    return f"The rules{named}: {'; '.join(part for part in parts if part)}."
+    return f"The rules{named}: {'; '.join(str(part) for part in parts if part)}."
 
 
 def spell_duration(seconds: float, clock: Clock) -> str:
     """Spell out a duration, like `3.5 working days`."""
-    short = clock.format_duration(seconds * SECOND)
+    short = Clock.format_duration(clock, seconds * SECOND)  # which has days on any clock
     unit = {"d": "day", "h": "hour", "m": "minute", "s": "second"}[short[-1]]
     working = "working " * isinstance(clock, Calendar)
     return f"{short[:-1]} {working}{unit}{'s' * (short[:-1] != '1')}"

@@ -60,3 +60,11 @@ def test_shares_round_as_usual_but_never_to_all_or_none():
 def test_no_threshold_is_suggested_that_does_not_beat_the_simple_rule():
     *_, reliance, suggestion = said((40, 12, 0.9), (20, 12, 0.75), (40, 5, 0.9))
     assert "not clearly better" in reliance and suggestion.startswith("No --alert-at would help")
+
+
+def test_no_threshold_is_said_to_do_best_if_the_table_has_a_better_one():
+    # At 0.4 and below, all cases are flagged. That is worth most, but no better than the timer.
+    *_, suggestion = said((30, 12, 0.9), (70, 12, 0.45), (50, 5, 0.45))
+    assert suggestion.startswith("No --alert-at would help much: 0.3 does best")
+    *_, suggestion = said((50, 12, 0.95), (100, 5, 0.1))
+    assert suggestion.startswith("Keep --alert-at 0.8: it does best")
