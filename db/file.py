@@ -203,9 +203,10 @@ def replace_base(path: Path, source: Path) -> Iterator[Path]:
 
 
 def _unseal(copied: Connection) -> None:
-    """Remove the monitor's seal from a copy, and turn its journal on."""
+    """Remove the monitor's seal and sessions from a copy, and turn its journal on."""
     with transaction(copied, write=True):
         copied.execute(schema.seal.delete())
+        copied.execute(schema.sessions.delete())  # or a restore would sign people in again
     copied.exec_driver_sql("PRAGMA journal_mode = WAL")
 
 

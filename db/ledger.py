@@ -25,7 +25,19 @@ from sqlalchemy import (
 
 from cbr.data.columns import is_in, to_arrow, to_strings
 
-from .schema import alerts, cases, outbox, outcomes, revisions, segments, settings, verdicts
+from .schema import (
+    alerts,
+    cases,
+    corrections,
+    outbox,
+    outcomes,
+    peaks,
+    revisions,
+    rule_sets,
+    segments,
+    settings,
+    verdicts,
+)
 from .snapshot import make_glob
 
 KEPT_OUTCOMES = 20_000
@@ -40,23 +52,61 @@ class AlertSearch(NamedTuple):
     fields: Sequence[str]
 
 
+class AlertSettings(NamedTuple):
+    """The settings under which an entry is made: a number from `add_rule_set`, and a threshold."""
+
+    rule_set: int
+    alert_at: float
+
+
+def add_rule_set(connection: Connection, rules: dict[str, Any]) -> int:
+    """Store rules unless the ledger has them, and return their number."""
+    text = json.dumps(rules)
+    number = connection.scalar(select(rule_sets.c.id).where(rule_sets.c.rules == text))
+    return int(number or connection.execute(insert(rule_sets).values(rules=text)).lastrowid)
+
+
+def read_rule_sets(connection: Connection) -> dict[int, dict[str, Any]]:
+    return {number: json.loads(text) for number, text in connection.execute(select(rule_sets))}
+
+
 def add_verdicts(connection: Connection, rows: Sequence[tuple[Any, ...]]) -> None:
     """Store rows of `verdicts`. Only the first for each cycle and quarter is kept."""
+    _add_forecasts(connection, verdicts, rows)
+
+
+def add_peaks(connection: Connection, rows: Sequence[tuple[Any, ...]]) -> None:
+    """Store rows of `peaks`. Only the first for each cycle and level is kept."""
+    _add_forecasts(connection, peaks, rows)
+
+
+def _add_forecasts(connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]]) -> None:
+    """Insert new rows, and replace those about a deadline that a change of rules has moved."""
     if rows:
-        statement = insert(verdicts).prefix_with("OR IGNORE").compile(connection)
-        connection.exec_driver_sql(str(statement), list(rows))
+        names = table.c.keys()
+        statement = (
+            f"INSERT INTO {table.name} VALUES ({', '.join('?' * len(names))})"
+            f" ON CONFLICT ({', '.join(table.primary_key.columns.keys())}) DO UPDATE"
+            f" SET {', '.join(f'{name} = excluded.{name}' for name in names)}"
+            " WHERE rule_set != excluded.rule_set AND term_us != excluded.term_us"
+        )
+        connection.exec_driver_sql(statement, list(rows))
 
 
 def add_outcomes(
-    connection: Connection, sla: str, rows: Sequence[tuple[str, int, int, bool | None]]
+    connection: Connection,
+    sla: str,
+    rows: Sequence[tuple[str, int, int, bool | None]],
+    made_under: AlertSettings,
 ) -> None:
     """Store or replace outcomes, each as the case, its cycle, its end, and whether it was late."""
     if rows:
         statement = (
-            "INSERT OR REPLACE INTO outcomes (case_id, cycle_us, end_us, late, sla)"
-            " VALUES (?, ?, ?, ?, ?)"
+            "INSERT OR REPLACE INTO outcomes"
+            " (case_id, cycle_us, end_us, late, sla, rule_set, alert_at)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?)"
         )
-        connection.exec_driver_sql(statement, [(*row, sla) for row in rows])
+        connection.exec_driver_sql(statement, [(*row, sla, *made_under) for row in rows])
 
 
 def add_unseen(connection: Connection, sla: str, rows: Sequence[tuple[str, int, int]]) -> None:
@@ -126,6 +176,7 @@ def find_alerts(
     offset: int = 0,
     *,
     after: int | None = None,
+    up_to: int | None = None,
     acknowledged: bool | None = None,
     search: AlertSearch | None = None,
     **equal: Any,
@@ -134,11 +185,13 @@ def find_alerts(
 
     The newest come first, unless `after` is given: then the alerts with higher numbers come oldest
     first. `equal` maps columns to required values. Alerts that a digest replaces are listed only
-    when asked for by id, case or digest.
+    when searched for, or asked for by id, case or digest.
     """
     conditions = _build_alert_conditions(search, equal)
     if after is not None:
         conditions.append(alerts.c.id > after)
+    if up_to is not None:
+        conditions.append(alerts.c.id <= up_to)
     if acknowledged is not None:
         conditions.append(alerts.c.acknowledged_us.is_(None) != acknowledged)
     total = connection.scalar(select(func.count()).select_from(alerts).where(*conditions)) or 0
@@ -161,7 +214,7 @@ def _select_alerts() -> Select[Any]:
 
 def _build_alert_conditions(search: AlertSearch | None, equal: dict[str, Any]) -> list[Any]:
     conditions = [alerts.c[name] == value for name, value in equal.items() if value is not None]
-    if all(equal.get(name) is None for name in ("id", "case_id", "digest")):
+    if not search and all(equal.get(name) is None for name in ("id", "case_id", "digest")):
         conditions.append(alerts.c.digest.is_(None))
     if search:
         field = func.json_each(alerts.c.detail).table_valued("key", "value")
@@ -276,46 +329,72 @@ def read_forecasts(
     return connection.execute(query).all()
 
 
-def read_outcomes(connection: Connection, sla: str, corrected: bool) -> Sequence[Any]:
-    """Return the outcomes, newest first, each joined with its warnings, the earliest last.
+def read_outcomes(connection: Connection, sla: str, is_default: bool) -> Sequence[Any]:
+    """Return the outcomes that can be scored, newest first.
 
-    If `corrected`, a class that a person has assigned overrides the outcome. That adds no case that
+    A class that a person has assigned under this SLA overrides the outcome. That adds no case that
     was never seen open.
     """
-    late = func.coalesce(
-        revisions.c.corrected != "none" if corrected else None, outcomes.c.late
-    ).label("late")
+    if is_default:
+        table, is_about = revisions, revisions.c.case_id == outcomes.c.case_id
+    else:
+        table, is_about = corrections, _match_case_and_sla(corrections, outcomes)
+    late = func.coalesce(table.c.corrected != "none", outcomes.c.late).label("late")
     was_forecast = (
         select(verdicts.c.case_id).where(_match_case_and_sla(verdicts, outcomes)).exists()
     )
-    warning = _match_case_and_sla(alerts, outcomes) & (alerts.c.kind == "at_risk")
     query = (
-        select(
-            outcomes.c.case_id,
-            outcomes.c.cycle_us,
-            outcomes.c.end_us,
-            late,
-            alerts.c.at_us,
-            alerts.c.due_us,
-        )
-        .add_columns(func.json_extract(alerts.c.detail, "$.p_late").label("p_late"))
-        .outerjoin(revisions, revisions.c.case_id == outcomes.c.case_id)
-        .outerjoin(alerts, warning)
+        select(*outcomes.c["case_id", "cycle_us", "end_us", "rule_set", "alert_at"], late)
+        .outerjoin(table, is_about)
         .where(late.is_not(None), outcomes.c.sla == sla)
         .where(outcomes.c.late.is_not(None) | was_forecast)
     )
-    order = outcomes.c.end_us.desc(), outcomes.c.id, alerts.c.id.desc()
-    return connection.execute(query.order_by(*order)).all()
+    return connection.execute(query.order_by(outcomes.c.end_us.desc(), outcomes.c.id)).all()
+
+
+def read_resolved_warnings(connection: Connection, sla: str) -> Sequence[Any]:
+    """Return the `at_risk` alerts of the cases that have since finished, oldest first."""
+    names = "case_id", "cycle_us", "at_us", "due_us", "term_us", "rule_set", "alert_at"
+    query = (
+        select(*alerts.c[names], func.json_extract(alerts.c.detail, "$.p_late").label("p_late"))
+        .join(outcomes, _match_case_and_sla(alerts, outcomes))
+        .where(alerts.c.sla == sla, alerts.c.kind == "at_risk")
+    )
+    return connection.execute(query.order_by(alerts.c.id)).all()
 
 
 def read_resolved_forecasts(connection: Connection, sla: str) -> Sequence[Row[Any]]:
     """Return the forecasts of the cases that have since finished."""
-    query = (
-        select(verdicts)
-        .join(outcomes, _match_case_and_sla(verdicts, outcomes))
-        .where(verdicts.c.sla == sla)
-    )
-    return connection.execute(query).all()
+    return _read_resolved(connection, verdicts, sla)
+
+
+def read_resolved_peaks(connection: Connection, sla: str) -> Sequence[Row[Any]]:
+    """Return the peaks of the cases that have since finished."""
+    return _read_resolved(connection, peaks, sla)
+
+
+def _read_resolved(connection: Connection, table: Table, sla: str) -> Sequence[Row[Any]]:
+    query = select(table).join(outcomes, _match_case_and_sla(table, outcomes))
+    return connection.execute(query.where(table.c.sla == sla)).all()
+
+
+def find_rises(
+    connection: Connection, sla: str, ids: Sequence[str], chance: float
+) -> dict[tuple[str, int], tuple[int, bool]]:
+    """Return when each cycle of these cases first reached a chance.
+
+    With each time comes whether the cycle had been forecast before, and so with a lower chance.
+    """
+    query = """SELECT case_id, cycle_us, first_us, EXISTS (
+        SELECT 1 FROM verdicts WHERE verdicts.case_id = rises.case_id AND sla = ?1
+            AND verdicts.cycle_us = rises.cycle_us AND at_us < first_us
+    ) FROM (
+        SELECT case_id, cycle_us, min(at_us) AS first_us FROM peaks
+        WHERE case_id IN (SELECT value FROM json_each(?2)) AND sla = ?1 AND p_late >= ?3
+        GROUP BY case_id, cycle_us
+    ) AS rises"""
+    rows = connection.exec_driver_sql(query, (sla, json.dumps(ids), chance))
+    return {(case, cycle_us): (at_us, bool(was_lower)) for case, cycle_us, at_us, was_lower in rows}
 
 
 def prune(connection: Connection) -> None:
@@ -323,11 +402,9 @@ def prune(connection: Connection) -> None:
     newest = connection.scalar(select(func.max(outcomes.c.id))) or 0
     old = outcomes.c.id <= newest - KEPT_OUTCOMES
     gone = select(outcomes.c.case_id, outcomes.c.sla, outcomes.c.cycle_us).where(old)
-    connection.execute(
-        delete(verdicts).where(
-            tuple_(verdicts.c.case_id, verdicts.c.sla, verdicts.c.cycle_us).in_(gone)
-        )
-    )
+    for table in (verdicts, peaks):
+        cycle = tuple_(table.c.case_id, table.c.sla, table.c.cycle_us)
+        connection.execute(delete(table).where(cycle.in_(gone)))
     connection.execute(delete(outcomes).where(old))
     open_segments = select(segments.c.id).where(~segments.c.finished)
     open_cases = select(cases.c.id).where(cases.c.segment.in_(open_segments))
@@ -347,12 +424,12 @@ def erase(connection: Connection, ids: pa.StringArray) -> None:
     """Remove every mention of these cases. A digest names its cases only through their alerts."""
     queries = (
         select(table.c.case_id).where(table.c.case_id.is_not(None))
-        for table in (verdicts, outcomes, alerts)
+        for table in (verdicts, peaks, outcomes, alerts)
     )
     named = to_strings(connection.scalars(union(*queries)).all())
     erased = named.filter(to_arrow(is_in(named, ids))).to_pylist()
     raised = count_raised(connection)
-    for table in (verdicts, outcomes, alerts):
+    for table in (verdicts, peaks, outcomes, alerts):
         _delete(connection, table, erased)
     _record_removed(connection, raised - count_raised(connection))
     connection.execute(delete(outbox).where(outbox.c.alert.not_in(select(alerts.c.id))))

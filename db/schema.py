@@ -66,9 +66,21 @@ revisions = Table(
     "revisions",
     metadata,
     Column("case_id", Text, primary_key=True),
-    Column("corrected", Text),
+    Column("corrected", Text),  # under the default SLA
     Column("note", Text),
     Column("barred", Boolean),
+    Column("noted_by", Text),
+    sqlite_with_rowid=False,
+)
+
+# The classes that people have corrected under named SLAs.
+corrections = Table(
+    "corrections",
+    metadata,
+    Column("case_id", Text, primary_key=True),
+    Column("sla", Text, primary_key=True),
+    Column("cycle_us", Integer, primary_key=True),  # when the clock started, if its SLA repeats
+    Column("corrected", Text, nullable=False),
     sqlite_with_rowid=False,
 )
 
@@ -152,7 +164,27 @@ unchecked = Table(
     "unchecked", metadata, Column("case_id", Text, primary_key=True), sqlite_with_rowid=False
 )
 
+# The people who are signed in to the dashboard. No backup has them. See `sessions.py`.
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("hash", LargeBinary, primary_key=True),
+    Column("token_hash", LargeBinary, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("expires_us", Integer, nullable=False),
+    sqlite_with_rowid=False,
+)
+
 # The rest is the monitor's ledger. `at_us` is on the monitor's clock; `raised_us` is real time.
+# `rule_set`, `alert_at` and a forecast's `term_us` are unknown for entries from before format 3.
+
+# The rules under which entries were made.
+rule_sets = Table(
+    "rule_sets",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("rules", Text, nullable=False),  # JSON
+)
 
 # The first forecast in each quarter of the time that a case was allowed.
 verdicts = Table(
@@ -167,6 +199,23 @@ verdicts = Table(
     Column("finish_us", Integer),
     Column("low_us", Integer),
     Column("high_us", Integer),
+    Column("rule_set", Integer),
+    Column("term_us", Integer),
+    sqlite_with_rowid=False,
+)
+
+# The forecasts with which a case's chance first reached each level, such as 30% or 40%.
+peaks = Table(
+    "peaks",
+    metadata,
+    Column("case_id", Text, primary_key=True),
+    Column("sla", Text, primary_key=True),
+    Column("level", Integer, primary_key=True),
+    Column("cycle_us", Integer, primary_key=True),
+    Column("at_us", Integer, nullable=False),
+    Column("p_late", Float, nullable=False),
+    Column("rule_set", Integer),
+    Column("term_us", Integer),
     sqlite_with_rowid=False,
 )
 
@@ -179,6 +228,8 @@ outcomes = Table(
     Column("late", Boolean),
     Column("sla", Text, nullable=False, server_default="default"),
     Column("cycle_us", Integer, nullable=False, server_default="0"),
+    Column("rule_set", Integer),
+    Column("alert_at", Float),
 )
 Index("outcomes_case", outcomes.c.case_id, outcomes.c.sla, outcomes.c.cycle_us, unique=True)
 
@@ -199,6 +250,8 @@ alerts = Table(
     Column("term_us", Integer),  # the time allowed, or the due date; unknown in format 1
     Column("acknowledged_by", Text),
     Column("cycle_us", Integer, nullable=False, server_default="0"),
+    Column("rule_set", Integer),
+    Column("alert_at", Float),
     sqlite_autoincrement=True,
 )
 Index("alerts_case", alerts.c.case_id, alerts.c.sla, alerts.c.kind, alerts.c.term_us, unique=True)

@@ -88,6 +88,7 @@ class CaseRevision(NamedTuple):
     corrected: str | None = None
     note: str | None = None
     barred: bool | None = None
+    noted_by: str | None = None
 
 
 class Snapshot:
@@ -153,8 +154,18 @@ class Snapshot:
         return self.get_catalogue().names.get(kind, [])
 
     def read_revisions(self) -> dict[str, CaseRevision]:
+        """Return the revisions of all cases, with the corrections under the default SLA."""
         rows = file.fetch_rows(self.connection, "SELECT * FROM revisions")
-        return {case: CaseRevision(delay, note, bool(barred)) for case, delay, note, barred in rows}
+        return {
+            case: CaseRevision(delay, note, bool(barred), noted_by)
+            for case, delay, note, barred, noted_by in rows
+        }
+
+    def read_corrections(self, sla: str) -> dict[tuple[str, int], str]:
+        """Return the corrected classes under a named SLA, by case and cycle."""
+        query = "SELECT case_id, cycle_us, corrected FROM corrections WHERE sla = ?"
+        rows = file.fetch_rows(self.connection, query, sla)
+        return {(case, cycle_us): delay for case, cycle_us, delay in rows}
 
     def read_blobs(self, numbers: Sequence[int]) -> list[Blob]:
         """Return the numbers, checksums and bytes of segments, for `unpack` in any thread.

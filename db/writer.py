@@ -40,6 +40,7 @@ T = TypeVar("T")
 
 _CASE_TABLES = (
     schema.revisions,
+    schema.corrections,
     schema.case_sources,
     schema.unchecked,
     schema.listed,
@@ -140,8 +141,10 @@ class Writer(Snapshot):
         """
         if (revisions := self.read_revisions()).keys() >= {old, new}:
             pairs = zip(CaseRevision._fields, revisions[new], revisions[old], strict=True)
-            self._revise(new, {name: first or second or None for name, first, second in pairs})
-        for table in (*_CASE_TABLES, schema.verdicts, schema.outcomes, schema.alerts):
+            merged = {name: first or second or None for name, first, second in pairs}
+            merged["noted_by"] = revisions[new if revisions[new].note else old].noted_by
+            self.revise(new, merged)
+        for table in (*_CASE_TABLES, schema.verdicts, schema.peaks, schema.outcomes, schema.alerts):
             is_old = table.c.case_id == old
             renaming = update(table).where(is_old).values(case_id=new)
             self.connection.execute(renaming.prefix_with("OR IGNORE"))
@@ -154,13 +157,15 @@ class Writer(Snapshot):
         for cached in ("pending", "_inbox_events"):
             self.__dict__.pop(cached, None)
 
-    def revise(self, case: str, **changes: Any) -> bool:
-        """Set fields of a case's `CaseRevision`. Return False if no segment holds the case."""
-        if is_stored := bool(len(self.read_stored_cases(to_strings([case])))):
-            self._revise(case, changes)
-        return is_stored
+    def correct(self, case: str, sla: str, cycle_us: int, delay: str | None) -> None:
+        """Set or clear a stored case's corrected class under a named SLA."""
+        table, key = schema.corrections, {"case_id": case, "sla": sla, "cycle_us": cycle_us}
+        self.connection.execute(delete(table).filter_by(**key))
+        if delay:
+            self.connection.execute(insert(table).values(corrected=delay, **key))
 
-    def _revise(self, case: str, changes: dict[str, Any]) -> None:
+    def revise(self, case: str, changes: dict[str, Any]) -> None:
+        """Set fields of a stored case's `CaseRevision`."""
         table = schema.revisions
         is_this = table.c.case_id == case
         self.connection.execute(insert(table).prefix_with("OR IGNORE").values(case_id=case))

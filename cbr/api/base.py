@@ -127,6 +127,9 @@ class CaseBase(Reasoner):
         delay: Annotated[str | None, Help("Its true class of delay.")] = None,
         note: Annotated[str | None, Help("What was done about it.")] = None,
         barred: Annotated[bool | None, Help("Keep it from being a precedent.")] = None,
+        sla: Annotated[
+            str | None, Help("The named SLA under which the class is corrected.", metavar="NAME")
+        ] = None,
     ) -> None:
         """Correct a case's class, add a note, or bar it as a precedent. Empty text clears a field.
 
@@ -135,7 +138,7 @@ class CaseBase(Reasoner):
         >>> base.explain("order-0-301").precedents[0].note
         'Sent by courier'
         """
-        bases.revise(self.path, str(case_id), delay, note, barred)
+        bases.revise(self.path, str(case_id), delay, note, barred, sla)
 
     def export(self, path: str | os.PathLike[str], *case_ids: str) -> None:
         """Write cases to a file.

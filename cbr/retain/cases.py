@@ -23,6 +23,7 @@ from cbr.training.sample import Sample, draw_sample
 from cbr.training.stable_sample import checksum, draw_stable_sample, pool_bound
 
 from .pool import read_pool
+from .revisions import read_sla_revisions
 
 T = TypeVar("T")
 
@@ -36,7 +37,8 @@ class SqliteCases:
 
     def __init__(self, snapshot: Snapshot, rules: Rules, at_us: int, cache: Cache) -> None:
         self.snapshot, self.rules, self.at_us, self.cache = snapshot, rules, at_us, cache
-        self.revisions, self.catalogue = snapshot.read_revisions(), snapshot.get_catalogue()
+        self.revisions = read_sla_revisions(snapshot, rules, at_us)
+        self.catalogue = snapshot.get_catalogue()
 
     @cached_property
     def for_training(self) -> SqliteCases:

@@ -19,6 +19,7 @@ from cbr.training.train import ModelPart, Storable
 
 from .cases import SqliteCases
 from .indexes import SqliteIndexes
+from .revisions import read_sla_revisions
 from .settings import pinned_key, read_pinned, read_rules
 
 T = TypeVar("T", bound=Storable)
@@ -81,7 +82,8 @@ class SqliteHistory:
         if present_us is None or present_us <= at_us:
             return self._stores(rules, at_us)
         cache = self._past_models.setdefault(at_us, Cache(None))
-        return stores_in_memory(self._all_logs, rules, at_us, snapshot.read_revisions(), cache)
+        revisions = read_sla_revisions(snapshot, rules, at_us)
+        return stores_in_memory(self._all_logs, rules, at_us, revisions, cache)
 
     def current_stores(self, at_us: int | None = None, sla: str | None = None) -> SqliteStores:
         """Return the base's own stores for an SLA, by default as of the newest event."""

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+from cbr.cases.cases import Cases
+from cbr.data.columns import to_strings
 from cbr.data.errors import InputError, Option
 from cbr.data.infer.mapping.headers import HeaderMemory
 from cbr.data.log import EventLog
@@ -13,7 +15,8 @@ from cbr.data.merge.snapshots import TicketListing
 from cbr.data.text import quote_text
 from cbr.db import case_records
 from cbr.db.writer import Writer
-from cbr.sla.rules import CLASSES
+from cbr.sla.clock import now_us
+from cbr.sla.rules import ALL, CLASSES, Rules
 
 from .rule_changes import (
     adopt_rules,
@@ -98,11 +101,18 @@ def configure(writer: Writer, changes: Mapping[str, Any]) -> None:
 
 
 def revise(
-    writer: Writer, case: str, delay: str | None, note: str | None, barred: bool | None
+    writer: Writer,
+    case: str,
+    delay: str | None,
+    note: str | None,
+    barred: bool | None,
+    sla: str | None = None,
+    by: str | None = None,
 ) -> None:
     """Store a correction, note or bar for a case. None keeps a field, and "" clears it.
 
-    It takes effect at once, without retraining or a new index.
+    A correction belongs to one SLA, and a note or a bar to the whole case. `by` is the note's
+    author. All take effect at once, without retraining or a new index.
     """
     if delay not in (None, "", *CLASSES):
         raise InputError(
@@ -121,7 +131,27 @@ def revise(
             " or ",
             Option("barred"),
         )
-    if not writer.revise(case, **changes):
+    if sla == ALL:
+        raise InputError("a correction is for one SLA: name it with ", Option("sla"))
+    rules, ids = read_rules(writer).for_sla(sla), to_strings([case])
+    if not len(writer.read_stored_cases(ids)):
         compact_inbox(writer)  # it may be only in the inbox so far
-        if not writer.revise(case, **changes):
+        if not len(writer.read_stored_cases(ids)):
             raise InputError(f"there is no case {quote_text(case)}")
+    if note is not None:
+        changes["noted_by"] = by if note else None
+    if rules.scope and delay is not None:
+        _correct_latest_cycle(writer, case, rules, changes.pop("corrected"))
+    if changes:
+        writer.revise(case, changes)
+
+
+def _correct_latest_cycle(writer: Writer, case: str, rules: Rules, delay: str | None) -> None:
+    """Correct a case's class under a named SLA. If that repeats, correct its latest cycle."""
+    log = writer.read_cases(to_strings([case]))
+    cycles = Cases.at(log, rules, max(now_us(), int(log.time_us[0])))
+    if not len(cycles):
+        raise InputError(
+            f"the SLA {quote_text(rules.name)} does not apply to the case {quote_text(case)}"
+        )
+    writer.correct(case, rules.name, int(cycles.cycle_us[-1]), delay)

@@ -179,9 +179,11 @@ def configure(path: Path, changes: Mapping[str, Any], create: bool = False) -> R
     return stored_rules(path)
 
 
-def revise(path: Path, case: str, delay: str | None, note: str | None, barred: bool | None) -> None:
+def revise(
+    path: Path, case: str, delay: str | None, note: str | None, barred: bool | None, sla: str | None
+) -> None:
     """Store a correction, note or bar for a case."""
-    write(path, lambda writer: live.revise(writer, case, delay, note, barred))
+    write(path, lambda writer: live.revise(writer, case, delay, note, barred, sla))
 
 
 def lift_tombstones(path: Path, ids: Sequence[str]) -> int:

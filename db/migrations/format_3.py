@@ -1,5 +1,6 @@
 """Format 3: tombstones, fetched tickets, the sources of cases and lists, and unchecked cases.
 
+It also adds sessions, corrections under named SLAs, and the settings behind the ledger's entries.
 A base that has followed several sources goes on sharing their ids.
 """
 
@@ -26,8 +27,8 @@ _CASE_TABLES = (
     json_group_object(id, json_array(start_us, end_us - start_us, label))
     FROM cases GROUP BY segment""",
     """CREATE TABLE revisions (case_id TEXT NOT NULL, corrected TEXT, note TEXT, barred BOOLEAN,
-    PRIMARY KEY (case_id)) WITHOUT ROWID""",
-    """INSERT INTO revisions SELECT id, corrected, note, barred FROM cases
+    noted_by TEXT, PRIMARY KEY (case_id)) WITHOUT ROWID""",
+    """INSERT INTO revisions SELECT id, corrected, note, barred, NULL FROM cases
     WHERE coalesce(corrected, note, barred) IS NOT NULL""",
 )
 _CASES_VIEW = """CREATE VIEW cases AS SELECT
@@ -45,7 +46,7 @@ def upgrade() -> None:
     _create_tables()
     _replace_table_of_cases(op.get_bind())
     _record_sources(op.get_bind())
-    _add_cycles()
+    _extend_ledger()
     # These models lack fields that are now required. New ones are trained on first use.
     op.execute("DELETE FROM settings WHERE key LIKE 'fit:%'")
     # The stored events do not say whether their times had an offset.
@@ -92,20 +93,34 @@ def _create_tables() -> None:
     )
     op.create_index("fetched_case", "fetched", ["case_id"])
     op.execute("CREATE INDEX fetched_staged ON fetched (server) WHERE staged IS NOT NULL")
+    op.execute("""CREATE TABLE corrections (case_id TEXT NOT NULL, sla TEXT NOT NULL,
+    cycle_us INTEGER NOT NULL, corrected TEXT NOT NULL, PRIMARY KEY (case_id, sla, cycle_us))
+    WITHOUT ROWID""")
+    op.execute("""CREATE TABLE sessions (hash BLOB NOT NULL, token_hash BLOB NOT NULL,
+    name TEXT NOT NULL, expires_us INTEGER NOT NULL, PRIMARY KEY (hash)) WITHOUT ROWID""")
 
 
-def _add_cycles() -> None:
-    """Let the ledger tell the cycles of a repeating SLA apart."""
+def _extend_ledger() -> None:
+    """Let the ledger tell the cycles of a repeating SLA apart, and record its settings."""
+    op.execute(
+        "CREATE TABLE rule_sets (id INTEGER NOT NULL, rules TEXT NOT NULL, PRIMARY KEY (id))"
+    )
+    op.execute("""CREATE TABLE peaks (case_id TEXT NOT NULL, sla TEXT NOT NULL,
+    level INTEGER NOT NULL, cycle_us INTEGER NOT NULL, at_us INTEGER NOT NULL,
+    p_late FLOAT NOT NULL, rule_set INTEGER, term_us INTEGER,
+    PRIMARY KEY (case_id, sla, level, cycle_us)) WITHOUT ROWID""")
     op.rename_table("verdicts", "verdicts_2")
     op.execute("""CREATE TABLE verdicts (case_id TEXT NOT NULL, sla TEXT NOT NULL,
     quarter INTEGER NOT NULL, cycle_us INTEGER NOT NULL, at_us INTEGER NOT NULL,
-    p_late FLOAT NOT NULL, finish_us INTEGER, low_us INTEGER, high_us INTEGER,
-    PRIMARY KEY (case_id, sla, quarter, cycle_us)) WITHOUT ROWID""")
+    p_late FLOAT NOT NULL, finish_us INTEGER, low_us INTEGER, high_us INTEGER, rule_set INTEGER,
+    term_us INTEGER, PRIMARY KEY (case_id, sla, quarter, cycle_us)) WITHOUT ROWID""")
     op.execute("""INSERT INTO verdicts SELECT case_id, sla, quarter, 0, at_us, p_late, finish_us,
-    low_us, high_us FROM verdicts_2""")
+    low_us, high_us, NULL, NULL FROM verdicts_2""")
     op.drop_table("verdicts_2")
     for table in ("outcomes", "alerts"):
         op.add_column(table, sa.Column("cycle_us", sa.Integer, nullable=False, server_default="0"))
+        op.add_column(table, sa.Column("rule_set", sa.Integer))
+        op.add_column(table, sa.Column("alert_at", sa.Float))
     op.drop_index("outcomes_case")
     op.create_index("outcomes_case", "outcomes", ["case_id", "sla", "cycle_us"], unique=True)
 

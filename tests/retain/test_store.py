@@ -200,7 +200,9 @@ def test_the_ledger_of_format_1_keeps_every_row_as_the_default_sla(base):
     assert base.check() == []
     before["settings"] = [row for row in before["settings"] if not row["key"].startswith("fit:")]
     for name in ("verdicts", "outcomes", "alerts"):
-        before[name] = [row | {"sla": "default"} for row in before[name]]
+        added = {"sla": "default", "cycle_us": 0, "rule_set": None}
+        added["term_us" if name == "verdicts" else "alert_at"] = None
+        before[name] = [row | added for row in before[name]]
     before["alerts"] = [
         row | {"term_us": None, "acknowledged_by": None} for row in before["alerts"]
     ]
