@@ -15,7 +15,7 @@ from cbr.data.log import EventLog
 from cbr.data.text import fold_case
 from cbr.db import case_records, ledger
 from cbr.db.snapshot import without_cases
-from cbr.db.writer import SharedWriter
+from cbr.db.writer import SharedWriter, Writer
 from cbr.measures.features.bottlenecks import BEFORE_US, LATELY_US, find_bottlenecks
 from cbr.measures.features.queues import team_columns
 from cbr.retain.history import SqliteHistory
@@ -24,10 +24,12 @@ from cbr.retain.settings import WATCHING, count_erasures
 from cbr.retrieve.cache import Cache
 from cbr.service.scoring import stored_deadline
 from cbr.sla.clock import FOREVER, now_us
+from cbr.sla.rules import Rules
 
 from .alerts import AlertRecorder, Breaches, bottleneck_row
 from .channels.routes import Route, enqueue
 from .options import MonitorOptions
+from .replay_checks import BatchChecks
 from .scorer import ScoringResult
 from .track_record import list_cycles, list_ends
 
@@ -62,6 +64,18 @@ class Alerter:
             self._erasures, self._recorders = result.erasures, {}
         return all(self._record_sla(name, result) for name in result.slas)
 
+    def record_checks(self, checks: BatchChecks) -> None:
+        """Write what is new in the checks within a replay's batch, unless cases were forgotten."""
+        for sla, (verdicts, log) in checks.slas.items():
+            recorder = self._recorder(sla)
+            if not len(news := recorder.select_news(verdicts)):
+                continue
+            with self._shared.writing() as writer:
+                if count_erasures(writer) != checks.erasures:
+                    return
+                recorder.write(writer, news, log, checks.at_us, _add_rule_set(writer, checks.rules))
+            recorder.remember(news)
+
     def compact(self, cache: Cache, moment_us: Callable[[SqliteHistory], int]) -> None:
         """Compact the inbox, and check its cases and those that commands changed for breaches.
 
@@ -93,12 +107,14 @@ class Alerter:
             with self._shared.writing() as writer:
                 if count_erasures(writer) != result.erasures:
                     return False
-                recorder.write(writer, news, update.board.log, result.at_us)
+                rule_set = _add_rule_set(writer, result.rules)
+                recorder.write(writer, news, update.board.log, result.at_us, rule_set)
                 recorder.write_breaches(writer, breaches, result.at_us)
-                ledger.add_outcomes(writer.connection, sla, update.outcomes)
+                made_under = ledger.AlertSettings(rule_set, self._options.alert_at)
+                ledger.add_outcomes(writer.connection, sla, update.outcomes, made_under)
                 newest = ledger.get_last_alert_number(writer.connection)
             self.newest_alert = newest
-        recorder.remember(news, update.closed)
+        recorder.remember(news, update.closed.to_pylist())
         cycles = zip(breaches.log.ids.to_pylist(), breaches.cycles_us, strict=True)
         self._breached.update((sla, *cycle) for cycle in cycles)
         return True
@@ -125,6 +141,10 @@ class Alerter:
             with self._shared.writing() as writer:
                 writer.set_setting(WATCHING, since_us)
         return int(since_us)
+
+
+def _add_rule_set(writer: Writer, rules: Rules) -> int:
+    return ledger.add_rule_set(writer.connection, rules.to_stored())
 
 
 class BottleneckAlerter:

@@ -19,6 +19,8 @@ from cbr.cases.verdicts import FIELDS
 from cbr.data.columns import (
     TIME,
     Flags,
+    Floats,
+    Ints,
     combine_chunks,
     find_positions,
     to_arrow,
@@ -32,6 +34,7 @@ from cbr.data.log import EventLog
 from cbr.data.text import to_json
 from cbr.db import ledger
 from cbr.db.writer import Writer
+from cbr.evaluate.metrics import THRESHOLDS
 from cbr.measures.features.bottlenecks import Bottleneck
 from cbr.service.verdict_table import CYCLE, INNER, TERM, USED, public_columns, shown_columns
 from cbr.sla.clock import now_us
@@ -39,10 +42,12 @@ from cbr.sla.conditions import latest_values
 from cbr.sla.rules import CLASSES, DEFAULT, Rules
 
 from .channels.routes import Route, enqueue
+from .replay_checks import CHECKED
 
 _STARTED = "monitor:started"
 _KINDS = ("at_risk", "overdue")
 _QUARTERS = 4
+_FIRST_LEVEL_BIT = _QUARTERS + len(_KINDS)
 _NEWS = INNER + "news"
 
 
@@ -92,60 +97,57 @@ class AlertRecorder:
     def __init__(self, sla: str, alert_at: float, routes: Sequence[Route], follows: bool) -> None:
         self._sla, self._alert_at, self._routes, self._follows = sla, alert_at, routes, follows
         self._started = _STARTED if sla == DEFAULT else f"{_STARTED}:{sla}"
-        # A case's term, and a bit for each quarter, then for each kind of alert.
+        # A case's term, and a bit for each quarter, each kind of alert and each level of chance.
         self._written: dict[str, tuple[int, int]] = {}
         self._no_estimate = 0  # among the verdicts last given to `select_news`, for the digest
 
     def select_news(self, verdicts: pa.Table) -> pa.Table:
-        """Select the verdicts that need a new entry, with a column that says which."""
+        """Select the verdicts that need a new entry, with a column that says which.
+
+        A case may have several verdicts, in the order of their times.
+        """
         p_late, used = to_numpy(verdicts["p_late"], -1), to_numpy(verdicts[USED])
         self._no_estimate = int(_in_state(verdicts, "no_estimate").sum())
         undecided = _in_state(verdicts, "at_risk", "on_track")
         bits = undecided << np.clip(_QUARTERS * used, 0, _QUARTERS - 1).astype(np.int64)
         bits |= (undecided & (p_late >= self._alert_at)) << _QUARTERS
         bits |= _in_state(verdicts, "overdue", "dormant") << _QUARTERS + 1
-        written = [self._bits(*key) for key in _keys(verdicts)]
+        bits |= (1 << undecided * _count_levels(p_late)) - 1 << _FIRST_LEVEL_BIT
+        known: dict[tuple[str, int], int] = {}
+        written = []
+        for key, due_bits in zip(_keys(verdicts), bits.tolist(), strict=True):
+            written.append(known.get(key) or self._bits(*key))
+            known[key] = written[-1] | due_bits
         bits &= ~np.array(written, np.int64)
         return verdicts.append_column(_NEWS, to_arrow(bits)).filter(to_arrow(bits > 0))
 
-    def write(self, writer: Writer, news: pa.Table, log: EventLog, at_us: int) -> None:
-        """Write the entries for a result of `select_news`, and queue its alerts."""
+    def write(
+        self, writer: Writer, news: pa.Table, log: EventLog, at_us: int, rule_set: int
+    ) -> None:
+        """Write the entries for a result of `select_news`, and queue its alerts.
+
+        The verdicts are as of `at_us`, unless they have their own times in the column `CHECKED`.
+        """
         bits, connection = to_numpy(news[_NEWS]), writer.connection
-        quarter = bits & (1 << _QUARTERS) - 1
-        recorded = news.filter(to_arrow(quarter > 0))
-        times = [
-            recorded[f].cast(pa.int64()) for f in ("expected_finish", "finish_low", "finish_high")
-        ]
-        columns = [column.to_pylist() for column in (recorded["p_late"], *times)]
-        quarters = np.log2(quarter[quarter > 0]).astype(int).tolist()
-        forecasts = zip(
-            recorded["case"].to_pylist(),
-            [self._sla] * len(recorded),
-            quarters,
-            recorded[CYCLE].to_pylist(),
-            [at_us] * len(recorded),
-            *columns,
-            strict=True,
-        )
-        cycles = zip(recorded["case"].to_pylist(), recorded[CYCLE].to_pylist(), strict=True)
-        ledger.reopen(connection, self._sla, list(cycles))
-        ledger.add_verdicts(connection, list(forecasts))
-        raised = [
-            (kind, verdict, term_us, cycle_us)
+        if CHECKED not in news.column_names:
+            news = news.append_column(CHECKED, to_arrow(np.full(len(news), at_us)))
+        self._write_forecasts(writer, news, rule_set)
+        raised: list[tuple[Any, ...]] = [
+            (kind, *alert)
             for bit, kind in enumerate(_KINDS, _QUARTERS)
             for alerted in [news.filter(to_arrow(bits >> bit & 1 > 0))]
-            for verdict, term_us, cycle_us in zip(
+            for alert in zip(
                 to_python(public_columns(alerted)),
-                alerted[TERM].to_pylist(),
-                alerted[CYCLE].to_pylist(),
+                *(alerted[name].to_pylist() for name in (CHECKED, TERM, CYCLE)),
                 strict=True,
             )
         ]
         started = writer.get_setting(self._started)
         digest = None if started else self._digest(writer, raised, len(log), at_us)
         rows = [
-            _row(self._sla, kind, at_us, _message(kind, verdict), verdict, *keys, digest=digest)
-            for kind, verdict, *keys in raised
+            _row(self._sla, kind, time_us, _message(kind, verdict), verdict, *keys, digest=digest)
+            | ledger.AlertSettings(rule_set, self._alert_at)._asdict()
+            for kind, verdict, time_us, *keys in raised
         ]
         new = ledger.add_alerts(connection, rows)
         if digest is None:
@@ -160,19 +162,41 @@ class AlertRecorder:
         new = ledger.add_alerts(writer.connection, rows)
         enqueue(writer.connection, self._routes, new, breaches.log)
 
-    def remember(self, news: pa.Table, closed: pa.StringArray) -> None:
+    def remember(self, news: pa.Table, closed: Sequence[str] = ()) -> None:
         """Note entries that have been committed, and forget the closed cases."""
         for (case, term_us), bits in zip(_keys(news), news[_NEWS].to_pylist(), strict=True):
             self._written[case] = term_us, self._bits(case, term_us) | bits
-        for case in closed.to_pylist():
+        for case in closed:
             self._written.pop(case, None)
 
     def _bits(self, case: str, term_us: int) -> int:
         known_us, bits = self._written.get(case, (None, 0))
         return bits if known_us == term_us else 0
 
+    def _write_forecasts(self, writer: Writer, news: pa.Table, rule_set: int) -> None:
+        """Record the forecasts that begin a quarter, and those that reach a new level of chance."""
+
+        def to_rows(table: pa.Table, numbers: Ints, *times: str) -> list[tuple[Any, ...]]:
+            columns = [table[CYCLE], table[CHECKED], table["p_late"]]
+            columns += [table[name].cast(pa.int64()) for name in times]
+            values = (column.to_pylist() for column in (table["case"], table[TERM], *columns))
+            return [
+                (case, self._sla, number, *forecast, rule_set, term_us)
+                for number, case, term_us, *forecast in zip(numbers.tolist(), *values, strict=True)
+            ]
+
+        bits, connection = to_numpy(news[_NEWS]), writer.connection
+        quarter = bits & (1 << _QUARTERS) - 1
+        first, quarters = news.filter(to_arrow(quarter > 0)), np.log2(quarter[quarter > 0])
+        cycles = zip(first["case"].to_pylist(), first[CYCLE].to_pylist(), strict=True)
+        ledger.reopen(connection, self._sla, list(cycles))
+        times = "expected_finish", "finish_low", "finish_high"
+        ledger.add_verdicts(connection, to_rows(first, quarters.astype(np.int64), *times))
+        peaks = news.filter(to_arrow(bits >> _FIRST_LEVEL_BIT > 0))
+        ledger.add_peaks(connection, to_rows(peaks, _count_levels(to_numpy(peaks["p_late"]))))
+
     def _digest(
-        self, writer: Writer, raised: list[tuple[str, Any, int, int]], open_cases: int, at_us: int
+        self, writer: Writer, raised: list[tuple[Any, ...]], open_cases: int, at_us: int
     ) -> int:
         """Raise the one alert that stands for all that are due at the first start."""
         counts = dict.fromkeys(_KINDS, 0) | Counter(kind for kind, *_ in raised)
@@ -192,6 +216,11 @@ class AlertRecorder:
         enqueue(writer.connection, routes, new, EventLog.empty())
         writer.set_setting(self._started, True)
         return ledger.get_last_alert_number(writer.connection)
+
+
+def _count_levels(p_late: Floats) -> Ints:
+    """Return how many of the track record's thresholds each chance reaches."""
+    return np.searchsorted(THRESHOLDS, p_late, "right")
 
 
 def _in_state(verdicts: pa.Table, *states: str) -> Flags:

@@ -22,6 +22,7 @@ from .alerter import Alerter, BottleneckAlerter
 from .board import Board, Publication
 from .event_clock import EventClock
 from .options import MonitorOptions
+from .replay_checks import check_batch
 from .retraining import Retrainer
 from .scheduler import Scheduler
 from .scorer import Scorer, ScoringResult
@@ -114,6 +115,7 @@ class Engine:
         self._shared.check()
         self.retrainer.is_replay = True
         self.cache = self.retrainer.install(self.cache, wait=True)
+        self._check_within_batch()
         self.alerter.compact(self.cache, self.moment_us)
         with self._reader.snapshot() as snapshot:
             self.retrainer.start_if_due(SqliteHistory(snapshot, self.cache))
@@ -125,6 +127,20 @@ class Engine:
             self._note_alert(self._bottlenecks.check(self.cache, self.board.at_us))
         self.backlog = 0
         self._notify(began_s, not self.retrainer.busy)
+
+    def _check_within_batch(self) -> None:
+        """Raise the alerts that a live monitor would have raised while a batch's events came."""
+        if not self._event_clock:
+            return
+        with self._reader.snapshot() as snapshot:
+            history = SqliteHistory(snapshot, self.cache, may_rebuild=False)
+            if (at_us := self.moment_us(history)) <= self.board.at_us:
+                return
+            rules, slas = self.retrainer.stores_for_scoring(history, self.board.at_us)
+            if rules != self.board.rules:  # the next scoring starts afresh
+                return
+            checks = check_batch(history, rules, slas, at_us, self._scorer.options)
+        self.alerter.record_checks(checks)
 
     def _tick_between_steps(self) -> None:
         """Do nothing by time during a replay, but score whatever others have written."""

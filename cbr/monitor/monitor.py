@@ -26,6 +26,7 @@ from cbr.db.writer import SharedWriter, StorageError
 from cbr.retain.history import SqliteHistory
 from cbr.retain.settings import BRANCH_IDS
 from cbr.retrieve.cache import DamagedCacheError
+from cbr.sla.clock import Calendar
 from cbr.sla.rules import Rules
 
 from .board import Board
@@ -190,6 +191,10 @@ class Monitor:
             "rules": board.rules.to_dict(),
             "backend": engine.last_result.backend,
             "slas": {name: board.counts(name) for name in board.slas},
+            "clocks": {
+                rules.name: {"zone": rules.zone, "working_time": isinstance(rules.clock, Calendar)}
+                for rules in board.rules.for_slas()
+            },
             "shown": board.shown,
             "finished": engine.last_result.finished_cases,
             "events": self.intake.events,

@@ -42,7 +42,7 @@ from cbr.sla.clock import now_us
 from cbr.sla.rules import Rules
 from cbr.stores.models import CachedModels, storage_name, training_key
 from cbr.stores.protocols import ModelStore, TrainedPart
-from cbr.training.train import LEARNED_ENCODER, SURVIVAL, ModelPart, Storable, encoder_part
+from cbr.training.train import LEARNED_ENCODER, SURVIVAL, WORK, ModelPart, Storable, encoder_part
 
 T = TypeVar("T", bound=Storable)
 
@@ -108,7 +108,7 @@ class Retrainer:
 
     def __init__(self, shared: SharedWriter, measure: Measure) -> None:
         self._shared, self._encoder = shared, encoder_part(measure)
-        parts: list[ModelPart[Storable]] = [self._encoder, LEARNED_ENCODER, SURVIVAL]
+        parts: list[ModelPart[Storable]] = [self._encoder, LEARNED_ENCODER, SURVIVAL, WORK]
         self._parts = list({part.name: part for part in parts}.values())
         self._worker: threading.Thread | None = None
         self._result: _TrainingResult | None = None

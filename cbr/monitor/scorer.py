@@ -89,7 +89,7 @@ class Scorer:
     """
 
     def __init__(self, options: ScoringOptions, since_us: int) -> None:
-        self._options, self._since_us = options, since_us
+        self.options, self._since_us = options, since_us
         self._without_deadline: list[str] = []
         self.last: ScoringResult | None = None
 
@@ -144,7 +144,7 @@ class Scorer:
     ) -> SlaUpdate:
         """Score one SLA's changed cases and up to `limit` others, or all without `old`."""
         store, snapshot = stores.cases, history.snapshot
-        open_cases = choose_open_cases(history, stores, store.at_us, self._options)
+        open_cases = choose_open_cases(history, stores, store.at_us, self.options)
         log, deadline = open_cases.cases.log, open_cases.deadline
         if old is None:
             watched = ledger.find_unresolved(snapshot.connection, store.rules.name)

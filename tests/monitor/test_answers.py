@@ -4,7 +4,7 @@ import fastapi.routing
 from monitoring import post, running
 
 ROUTES = "/cases", "/cases/{case}", "/columns", "/search", "/outlook", "/alerts", "/healthz"
-ROUTES += "/conformance", "/record"
+ROUTES += "/conformance", "/record", "/report", "/tickets", "/session"
 
 
 def undeclared_fields(answer, schema, components):

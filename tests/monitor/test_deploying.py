@@ -38,9 +38,11 @@ def test_tls_and_the_lines_of_the_log(desk, run, tmp_path):
     issued.private_key_pem.write_to_path(key := tmp_path / "key.pem")
     authority.configure_trust(trust := ssl.create_default_context())
     flags = "--tls-cert", pem, "--tls-key", key, "--backup-to", tmp_path / "backups"
-    with process("serve", desk.path, *flags) as (child, client):
+    with process("serve", desk.path, *flags, "--token", "key") as (child, client):
         assert client.base_url.scheme == "https"
-        assert httpx.get(client.base_url.join("/cases"), verify=trust, trust_env=False).is_success
+        url, body = client.base_url.join("/session"), {"token": "key", "name": "Ann"}
+        signed_in = httpx.post(url, json=body, verify=trust, trust_env=False)
+        assert "Secure" in signed_in.headers["set-cookie"]
         line = next(line for line in child.stderr if "backed up" in line)
     assert re.match(r"\d{4}-\d\d-\d\dT[\d:]{8}[+-][\d:]{5} INFO backed up", line)
 
@@ -83,6 +85,7 @@ def test_every_answer_is_as_the_openapi_document_says(desk):
                 operation = schema[path][method]
                 known = {n: v for n, v in (("case", "h"), ("number", 2)) if f"{{{n}}}" in path}
                 body = {"post": EVENTS, "patch": {"note": "x"}}.get(method)
+                body = {"token": "key", "name": "Ann"} if path == "/session" else body
                 takes_body = "requestBody" in methods[method]
                 body = {"body": body, "media_type": "application/json"} if takes_body else {}
                 query = {"target": "next"} if path == "/predict" else {}

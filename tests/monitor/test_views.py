@@ -10,7 +10,7 @@ from making import at, table, tickets
 from monitoring import post, running, settled
 
 import cbr
-from cbr.cases.verdicts import sort_by_urgency
+from cbr.cases.verdicts import RANK, sort_by_urgency
 from cbr.data.log import EventLog
 from cbr.monitor.channels.messages import AlertFormatter
 from cbr.monitor.options import MonitorOptions
@@ -59,11 +59,12 @@ def test_a_page_is_that_part_of_the_whole_sorted_list(slas, keys, offset, limit)
     tables = (
         pa.Table.from_pylist(rows, pa.schema(zip(names, kinds, strict=True))) for rows in slas
     )
+    tables = (one.append_column(RANK, one["p_late"].fill_null(1)) for one in tables)
     parts = [ScoredCases(sort_by_urgency(one), EventLog.empty(), [], 0, "cpu") for one in tables]
     wanted = [row for rows in slas for row in rows if row["state"] in ("at_risk", "on_track")]
-    wanted.sort(key=lambda row: row["case"])
+    wanted.sort(key=lambda row: (row["p_late"] or 1, row["case"]))
     rank = {"state": STATES.index, "word": str.lower, "number": float, "p_late": float, "case": str}
-    for name, down in reversed([*keys, ("state", False), ("p_late", True)]):
+    for name, down in reversed(keys):
         known = [row for row in wanted if row[name] is not None]
         known.sort(key=lambda row: rank[name](row[name]), reverse=down)
         wanted = known + [row for row in wanted if row[name] is None]

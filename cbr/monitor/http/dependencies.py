@@ -7,9 +7,10 @@ import inspect
 from collections.abc import AsyncIterator, Collection
 from dataclasses import replace
 from email.message import Message
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, HTTPException, Query, Request, Response
+from pydantic import BaseModel, ValidationError
 from starlette.requests import ClientDisconnect
 
 from cbr.data.errors import InputError, Option, to_flag
@@ -22,6 +23,10 @@ from cbr.monitor.monitor import Monitor
 from cbr.monitor.sources.intake import BODY_BYTES, BacklogError
 from cbr.retain.settings import informed_by
 from cbr.service.options import find_help, list_parameters, text_type
+
+from .middleware import MAX_NAME
+
+M = TypeVar("M", bound=BaseModel)
 
 TOTAL_BODY_BYTES = 32 * BODY_BYTES
 STALL_S = 30.0
@@ -63,6 +68,35 @@ class Json(Response):
         return to_json(content).encode()
 
 
+def attachment(content: bytes, name: str, media_type: str) -> Response:
+    """Return a response that a browser saves as a file with this name."""
+    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+    return Response(content, headers=headers, media_type=media_type)
+
+
+def describe_body(model: type[BaseModel]) -> dict[str, Any]:
+    """Describe a JSON body that a route reads with `parse_body`."""
+    return {"requestBody": {"content": {"application/json": {"schema": model.model_json_schema()}}}}
+
+
+def parse_body(model: type[M], body: bytes) -> M:
+    """Parse a JSON body, whatever its declared media type."""
+    try:
+        return model.model_validate_json(body)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"{', '.join(map(str, first['loc'])) or 'body'}: {first['msg']}") from None
+
+
+async def _get_author(
+    request: Request,
+    by: Annotated[str | None, Query(max_length=MAX_NAME, description="Who does this.")] = None,
+) -> str | None:
+    """Return the name to record with a change, from the most reliable source that has one."""
+    address = request.client.host if request.client else None
+    return request.state.proxy_user or request.state.user or by or address
+
+
 async def _get_monitor(request: Request) -> Monitor:
     monitor: Monitor = request.app.state.monitor
     monitor.shared.check()
@@ -93,6 +127,7 @@ async def _read_body(request: Request) -> AsyncIterator[bytes]:
 
 
 MonitorDep = Annotated[Monitor, Depends(_get_monitor)]
+Author = Annotated[str | None, Depends(_get_author)]
 Body = Annotated[bytes, Depends(_read_body)]
 Columns = Annotated[list[str] | None, Query()]
 Limit = Annotated[int, Query(ge=0, le=100_000)]

@@ -1,19 +1,22 @@
-"""Middleware that checks each request's host, origin and token, and handles trusted proxies."""
+"""Middleware that checks each request's host, origin and caller, and handles trusted proxies."""
 
 from __future__ import annotations
 
-import hmac
 import re
 from collections.abc import Sequence
 from ipaddress import IPv6Address, ip_address, ip_network
+from typing import NamedTuple
 
 from starlette.datastructures import Headers, MutableHeaders
+from starlette.requests import cookie_parser
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 
 from cbr.data.network.addresses import is_loopback
 from cbr.monitor.options import MonitorOptions
+
+from .sessions import Access, Sessions
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
@@ -22,13 +25,29 @@ _HEADERS = {
     "Cache-Control": "no-cache",
 }
 MAX_NAME = 200
+# Another site cannot add a header to a request without asking first, which the monitor refuses.
+_OWN_PAGE = "X-CBR-Dashboard"
+
+
+class Caller(NamedTuple):
+    """Who has sent a request. Routes find these fields in `request.state`.
+
+    `user` and `cookie` are set only for someone who is signed in.
+    """
+
+    access: Access | None
+    user: str | None = None
+    cookie: str | None = None
 
 
 class AccessGuard:
-    """Refuses other hosts and origins and any request without the token. Adds security headers."""
+    """Refuses other hosts and origins, and requests without a token or a session.
 
-    def __init__(self, app: ASGIApp, options: MonitorOptions) -> None:
-        self._app, self._options = app, options
+    It also adds security headers.
+    """
+
+    def __init__(self, app: ASGIApp, options: MonitorOptions, sessions: Sessions) -> None:
+        self._app, self._options, self._sessions = app, options, sessions
         self._allowed = {name.lower() for name in options.allow_host}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -42,7 +61,7 @@ class AccessGuard:
 
     def _check(self, scope: Scope) -> Response | None:
         """Return the error response for a request, or None if it is allowed."""
-        headers, token, path = Headers(scope=scope), self._options.token, scope["path"]
+        headers, path = Headers(scope=scope), scope["path"]
         host = headers.get("host", "").lower()
         # Beyond loopback the machine's names are unknown, but the token defeats DNS rebinding.
         checks_host = is_loopback(self._options.host) or self._allowed
@@ -55,19 +74,36 @@ class AccessGuard:
         origin = headers.get("origin", f"//{host}").lower().partition("//")[2]
         if origin != host and _hostname(origin) not in self._allowed:
             return _refuse(403, "the Origin header is not allowed; see --allow-host")
-        read_token = self._options.read_token
-        authorization = headers.get("authorization", "").encode("latin-1")
-        if not token or hmac.compare_digest(authorization, f"Bearer {token}".encode()):
+        caller = self._identify(headers)
+        scope.setdefault("state", {}).update(caller._asdict())
+        is_safe = scope["method"] in ("GET", "HEAD")
+        if caller.cookie and not is_safe and _OWN_PAGE not in headers:
+            return _refuse(403, f"a request with a cookie needs the header {_OWN_PAGE}")
+        if caller.access == "write" or path == "/session":
             return None
-        if read_token and hmac.compare_digest(authorization, f"Bearer {read_token}".encode()):
-            reads = scope["method"] in ("GET", "HEAD") or path in ("/classify", "/predict")
+        if caller.access == "read":
+            reads = is_safe or path in ("/classify", "/predict")
             return None if reads else _refuse(403, "this token may only read")
         if path == "/" or path.startswith("/static/"):  # the page has no data in it
             return None
-        if path == "/healthz" and not authorization:
-            scope.setdefault("state", {})["anonymous"] = True  # the route gives only the status
+        if path == "/healthz" and "authorization" not in headers:  # the route gives only the status
             return None
         return _refuse(401, "give the token as `Authorization: Bearer TOKEN`; see --token")
+
+    def _identify(self, headers: Headers) -> Caller:
+        """Identify the caller by a token, or else by a cookie that no other site has caused."""
+        if not self._options.token:
+            return Caller("write")
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        if scheme == "Bearer":  # any other scheme is meant for a proxy
+            return Caller(self._sessions.check_token(token.encode("latin-1")))
+        # `SameSite` does not keep out a neighbouring host or port, but browsers name the relation.
+        if headers.get("sec-fetch-site", "none") not in ("same-origin", "none"):
+            return Caller(None)
+        cookies = cookie_parser("; ".join(headers.getlist("cookie")))
+        cookie = cookies.get(self._sessions.cookie_name, "")
+        session = self._sessions.find(cookie)
+        return Caller(*session, cookie) if session else Caller(None)
 
 
 def _hostname(host: str) -> str:

@@ -13,6 +13,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from cbr.cases import verdicts
 from cbr.evaluate.metrics import AlertComparison
+from cbr.monitor.views.tickets import Outcome
 
 Responses = dict[int | str, dict[str, Any]]  # the `responses` argument of a FastAPI route
 
@@ -117,13 +118,18 @@ class RevisedCase(RevisionFields):
     case: str
 
 
+class StoredRevision(RevisionFields):
+    noted_by: str | None
+
+
 class SearchHit(BaseModel):
     case: str
     finished: bool
     started: datetime
     last_activity: str
     last_event: datetime
-    revision: RevisionFields
+    revision: StoredRevision
+    corrections: dict[str, str]  # by SLA
 
 
 class SearchPage(BaseModel):
@@ -133,8 +139,40 @@ class SearchPage(BaseModel):
 
 class SlaOutcome(BaseModel):
     delay: str | None
+    corrected: str | None
     took_s: float
     allowed_s: float | None
+
+
+class ClockRun(BaseModel):
+    outcome: Outcome
+    started: datetime
+    due: datetime | None
+    ended: datetime | None
+    took_s: float
+    allowed_s: float | None
+
+
+class ListedTicket(ClockRun):
+    """A ticket, or one cycle of it. Each shown column is a further field."""
+
+    case: str
+    sla: str
+    note: str | None
+    noted_by: str | None
+
+
+class TicketPage(BaseModel):
+    total: int
+    shown: list[str]
+    values: list[str]
+    tickets: list[ListedTicket]
+
+
+class SessionState(BaseModel):
+    access: Literal["read", "write"] | None
+    name: str | None
+    signed_in: bool
 
 
 class SlaPause(BaseModel):
@@ -165,12 +203,13 @@ class CaseDetails(CaseVerdict):
     at: datetime
     slas: list[CaseVerdict]
     events: list[CaseEvent]
-    revision: RevisionFields
+    revision: StoredRevision
     alerts: list[Alert]
     forecasts: list[PastForecast]
     explanation: dict[str, Any]
     timelines: list[Timeline]
     sla_outcomes: dict[str, SlaOutcome]
+    sla_cycles: list[ClockRun]
     sla_pauses: list[SlaPause]
     likely_next: list[LikelyStep]
     ticket_url: str | None
@@ -200,6 +239,11 @@ class SetAsideCase(BaseModel):
     reason: str
 
 
+class SlaClock(BaseModel):
+    zone: str
+    working_time: bool
+
+
 class HealthStatus(BaseModel):
     """The response to a request without the token."""
 
@@ -218,6 +262,7 @@ class Health(BaseModel):
     rules: dict[str, Any]
     backend: str
     slas: dict[str, dict[str, int]]
+    clocks: dict[str, SlaClock]
     shown: list[str]
     finished: int
     events: int
@@ -246,10 +291,17 @@ class ConformancePage(BaseModel):
     groups: list[dict[str, Any]]
 
 
+class RecordSettings(BaseModel):
+    alert_at: float | None
+    rules: str
+    cases: int
+
+
 class TrackRecord(BaseModel):
     sla: str
     summary: list[str]
     about: list[str]
+    settings: list[RecordSettings]
     meanings: dict[str, str]
     alert_at: float
     alerting: AlertComparison

@@ -23,11 +23,13 @@ from cbr.data.errors import InputError, Option
 from cbr.data.text import error_text
 from cbr.monitor.monitor import Monitor
 from cbr.monitor.options import MonitorOptions
+from cbr.retrieve.cache import Cache
 
-from . import routes
 from .dependencies import check_parameters, handle_input_error
 from .middleware import AccessGuard, TrustedProxies
+from .routes import ROUTERS
 from .schemas import ANY_ROUTE, describe_errors, describe_text
+from .sessions import Sessions
 
 _STATIC = Path(__file__).parents[1] / "static"
 _log = logging.getLogger("cbr")
@@ -42,7 +44,10 @@ def create_app(monitor: Monitor) -> FastAPI:
     document = _describe_routes(has_token)
     app.openapi = lambda: document  # type: ignore[method-assign]
     app.state.monitor, app.state.body_bytes = monitor, 0
-    app.add_middleware(AccessGuard, options=monitor.options)
+    app.state.sessions = Sessions(monitor.shared, monitor.options)
+    # The outcomes of finished cases are kept between requests. Each route reads other columns.
+    app.state.report_cache, app.state.ticket_cache = Cache(None), Cache(None)
+    app.add_middleware(AccessGuard, options=monitor.options, sessions=app.state.sessions)
     app.add_middleware(TrustedProxies, addresses=monitor.options.trusted_proxy)
     app.add_exception_handler(InputError, handle_input_error)
     app.add_api_route("/openapi.json", lambda: JSONResponse(document), include_in_schema=False)
@@ -63,7 +68,8 @@ def _create_routes(has_token: bool) -> FastAPI:
         dependencies=dependencies,
         responses=describe_errors(*ANY_ROUTE),
     )
-    app.include_router(routes.router)
+    for router in ROUTERS:
+        app.include_router(router)
     return app
 
 

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from cbr.cases.cases import Cases
 from cbr.cases.deadlines import Deadline
-from cbr.data.columns import Ints, find_positions, to_arrow, to_microseconds, to_numpy
+from cbr.data.columns import Codes, Ints, find_positions, to_arrow, to_microseconds, to_numpy
 from cbr.data.errors import InputError, Option
 from cbr.data.infer.times import format_times
 from cbr.data.infer.zones import SECOND
@@ -199,9 +199,20 @@ def plan_checks_us(log: EventLog, rules: Rules) -> Ints:
         start_us, end_us = cases.log.time_us[cases.first], cases.log.time_us[cases.last]
         # A case that ends as it begins can never be seen open.
         seen_us = np.where(end_us > start_us, np.minimum(end_us, start_us + interval_us), FOREVER)
-        case = find_positions(log.ids, cases.log.ids)[log.case]
-        is_open = (case >= 0) & (log.time_us >= start_us[case]) & (log.time_us < end_us[case])
-        limit_us = np.where(log.time_us == start_us[case], seen_us[case], FOREVER)
+        cycle = _find_latest_cycles(log, find_positions(cases.case_ids, log.ids), start_us)
+        is_open = (cycle >= 0) & (log.time_us < end_us[cycle])
+        limit_us = np.where(log.time_us == start_us[cycle], seen_us[cycle], FOREVER)
         limit_us = np.minimum(limit_us, log.time_us + max(1, int(np.median(interval_us))))
         before_us = np.where(is_open, np.minimum(before_us, limit_us), before_us)
     return before_us
+
+
+def _find_latest_cycles(log: EventLog, case: Codes, start_us: Ints) -> Ints:
+    """For each event, return the last cycle of its case that has begun by then, or -1.
+
+    The cycles are given in order, by their cases' numbers in the log and by their starts.
+    """
+    times_us, ranks = np.unique(np.append(start_us, log.time_us), return_inverse=True)
+    keys = np.append(case, log.case).astype(np.int64) * len(times_us) + ranks
+    cycle = keys[: len(case)].searchsorted(keys[len(case) :], "right") - 1
+    return np.where(case[cycle] == log.case, cycle, -1)

@@ -1,4 +1,4 @@
-// Requests to the monitor. The token, if it needs one, lives as long as the tab.
+// Requests to the monitor. If it has a token, the browser adds the cookie from signing in.
 
 import { params } from "./address.js";
 
@@ -10,10 +10,9 @@ export class Refusal extends Error {
 }
 
 export async function request(path, { method = "GET", query = {}, body } = {}) {
-  const token = sessionStorage.getItem("token");
   const response = await fetch(`${path}?${params(query)}`, {
     method,
-    headers: token ? { Authorization: `Bearer ${token}` } : {},
+    headers: { "X-CBR-Dashboard": "true" }, // which shows that no other site sent the request
     body: body && JSON.stringify(body),
   }).catch(() => Promise.reject(new Refusal(0, "the monitor does not answer")));
   if (response.ok) return response;

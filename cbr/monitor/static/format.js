@@ -17,7 +17,7 @@ export function span(seconds, units = UNITS) {
 // An SLA's clock may run only in working hours, and then 24 of them make no day.
 export const slaSpan = (seconds, working) => span(seconds, UNITS.slice(working ? 1 : 0));
 
-export const inWorkingTime = (rules, sla) => Boolean(rules.sla[sla]?.hours ?? rules.hours);
+export const inWorkingTime = (health, sla) => health.clocks[sla]?.working_time;
 
 export function fromNow(time, now) {
   const seconds = (new Date(time) - new Date(now)) / 1000;
@@ -35,4 +35,5 @@ export const ZONE = Intl.DateTimeFormat().resolvedOptions().timeZone;
 export const count = (number) => number.toLocaleString();
 export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const words = (name) => name.replace("_", " ");
+export const noteBy = (name) => name && `— ${name}`;
 export const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}`.replace(/(?<![.?])$/, ".");

@@ -1,16 +1,18 @@
 // Which screen is shown, when it is refreshed, and the keys.
 
 import { address } from "./address.js";
-import { json } from "./api.js";
+import { Refusal, json } from "./api.js";
 import { caseScreen } from "./case/case.js";
 import { ZONE, count, sentence, when } from "./format.js";
-import { button, card, code, faint, html, keyed, link, refill, tell } from "./parts.js";
+import { button, html, keyed, link, refill, tell } from "./parts.js";
 import { alertsScreen } from "./screens/alerts.js";
 import { casesScreen } from "./screens/cases.js";
 import { conformanceScreen } from "./screens/conformance.js";
 import { mapScreen } from "./screens/map.js";
 import { outlookScreen } from "./screens/outlook.js";
 import { recordScreen } from "./screens/record.js";
+import { reportScreen } from "./screens/report.js";
+import { showUser, signInForm, user } from "./session.js";
 
 // A screen has a `title`, its `nodes`, the least `pause` between loads, and a `load`, which fetches
 // what the address asks for and gives the function that draws it.
@@ -21,6 +23,7 @@ const SCREENS = {
   map: mapScreen,
   conformance: conformanceScreen,
   record: recordScreen,
+  report: reportScreen,
   case: caseScreen,
 };
 // A browser has six connections to a host for all its tabs, so the page asks, and holds no stream.
@@ -67,14 +70,18 @@ const aiming = () =>
 async function refresh({ asked = true } = {}) {
   const [number, began] = [++newest, performance.now()];
   busy += 1;
+  if (asked) $("main").ariaBusy = true;
   try {
     const unread = json("alerts", { query: { acknowledged: false, limit: 0 } });
-    const [health, { total }] = await Promise.all([json("healthz"), unread]);
+    const [session, health, { total }] = await Promise.all([json("session"), json("healthz"), unread]);
     if (number !== newest) return false;
+    if (!session.access || !health.slas) throw new Refusal(401, "sign in"); // the session changed between the requests
+    Object.assign(user, session);
+    showUser($("#user"), refresh);
     $("#base").textContent = health.base;
     $("#clock").textContent = `${when(health.at)} · ${ZONE}${health.clock === "events" ? " · the events' clock" : ""}`;
     Object.assign($("#unread"), { textContent: count(total), hidden: !total });
-    const state = JSON.stringify([health.version, health.at, health.alerts, total]);
+    const state = JSON.stringify([health.version, health.at, health.alerts, total, user]);
     const wanted = asked || (state !== drawn && began >= dueAt);
     const draw = wanted && (asked || !aiming()) && (await screen.load(address().query, health));
     if (number !== newest) return false;
@@ -87,9 +94,10 @@ async function refresh({ asked = true } = {}) {
     [drawn, dueAt] = [state, performance.now() + Math.max(screen.pause, REST * (performance.now() - began))];
     return true;
   } catch (error) {
-    if (number === newest) fail(error);
+    if (number === newest) await fail(error);
   } finally {
     busy -= 1;
+    $("main").ariaBusy = busy > 0 && $("main").ariaBusy === "true";
   }
 }
 
@@ -107,29 +115,25 @@ function troubles(health) {
 function fail(error) {
   drawn = undefined;
   $("#loading").hidden = true;
-  if (error.status === 401) return askForToken();
+  if (error.status === 401) return askToSignIn();
   const { screen: name, id } = address();
   const way = id ? link(`#cases?${new URLSearchParams({ search: id })}`, "Search for it") : link(`#${name}`, "Start afresh");
   refill($("#trouble"), html("p", {}, sentence(error.message), " ", [404, 422].includes(error.status) && way));
   if (error.status === undefined) throw error;
 }
 
-function askForToken() {
-  if (locked) return;
+// A trusted proxy may know the user's name already.
+async function askToSignIn() {
+  const session = await json("session").catch(() => ({}));
+  if (locked || session.access) return;
+  Object.assign(user, { access: null, name: session.name });
   locked = true;
-  const input = html("input", { type: "password", required: true, pattern: "\\s*[!-~]+\\s*" });
-  const onsubmit = (event) => {
-    event.preventDefault();
-    sessionStorage.setItem("token", input.value.trim());
-    route();
-  };
-  const wrong = sessionStorage.getItem("token") && html("p", { role: "alert", class: "bad" }, "That token is wrong. Try again.");
-  sessionStorage.removeItem("token");
-  const form = html("form", { onsubmit }, html("label", {}, "Token ", input), wrong, html("button", { type: "submit" }, "Open"));
-  const advice = faint("Ask whoever runs it for the value of ", code("--token"), " or ", code("--read-token"), ".");
-  refill($("#trouble"));
-  refill($("main"), card(null, html("h1", {}, "This monitor needs its token"), advice, form));
-  input.focus();
+  const form = signInForm(route);
+  for (const selector of ["#trouble", "#base", "#clock", "#user"]) refill($(selector));
+  $("#unread").hidden = $("#held").hidden = true;
+  document.title = "Sign in · cbr monitor";
+  $("main").replaceChildren(form.node);
+  form.focus();
 }
 
 function onKey(event) {
@@ -148,7 +152,13 @@ function onKey(event) {
   event.preventDefault();
 }
 
-const poll = () => !busy && !locked && !document.hidden && refresh({ asked: false });
+// Someone may have signed in on another tab.
+async function checkSession() {
+  const session = await json("session").catch(() => ({}));
+  if (session.access && locked) route();
+}
+
+const poll = () => !busy && !document.hidden && (locked ? checkSession() : refresh({ asked: false }));
 let width = innerWidth;
 
 history.scrollRestoration = "manual";

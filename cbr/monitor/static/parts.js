@@ -1,7 +1,7 @@
 // Building blocks. Strings become text nodes and never markup, so names from logs stay text.
 
 import { caseHref } from "./address.js";
-import { percent, when, words } from "./format.js";
+import { noteBy, percent, when, words } from "./format.js";
 
 const present = (children) => children.flat(Infinity).filter((child) => child != null && child !== false && child !== "");
 
@@ -52,6 +52,8 @@ export const terms = (pairs) => html("dl", {}, pairs.map(([term, text]) => [html
 export const caseLink = (id, sla, key = `${sla} ${id}`) =>
   html("a", { href: caseHref(id, sla), class: "id", title: id.length > 30 && id, "data-key": key }, id);
 
+export const noteCell = (note, name) => note && [note.replace(/(?<=^.{200}).+/su, "…"), name && faint(noteBy(name))];
+
 export const tile = (label, value, { tone = "", note, href } = {}) =>
   html(href ? "a" : "div", { class: `tile ${tone}`, href, "data-key": href }, label, html("b", {}, value), note);
 
@@ -63,6 +65,10 @@ export function table(headers, rows, { wide } = {}) {
   const whole = html("table", { class: !wide && "stacks" }, html("thead", {}, html("tr", {}, head)), html("tbody", {}, body));
   return html("div", { class: "scrolls", tabindex: 0, "data-key": `table ${label(0)}` }, whole);
 }
+
+// A count that leads to its cases. `what` completes it for a screen reader.
+export const figure = (number, what, href, tone = "") =>
+  number === "0" ? aside("0") : html("a", { href, class: `figure ${tone}`, "data-key": `${href} ${what}`, "aria-label": `${number} ${what}` }, number);
 
 export function meter(share, tone = "") {
   if (share == null) return "–";

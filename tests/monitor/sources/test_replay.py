@@ -50,6 +50,15 @@ def test_under_each_sla_a_batch_ends_while_each_case_is_open():
     assert len(seen) == len(log) and len(batches) < len(log.case) / 4
 
 
+def test_a_batch_ends_within_each_cycle_of_a_repeating_sla():
+    steps = [("a", step, hour) for hour, step in enumerate(["ask", "reply"] * 3 + ["close"])]
+    sla = {"next": {"from": "ask", "to": "reply", "deadline": "9d", "repeat": True}}
+    rules = Rules().with_changes({"end": "close", "deadline": "9d", "sla": sla})
+    log, batches = read_log([table(*steps)]), []
+    play(log, 0, batches.append, time.sleep, plan_checks_us(log, rules))
+    assert [batch["activity"][-1].as_py() for batch in batches] == ["ask"] * 3 + ["close"]
+
+
 def test_cases_before_the_first_deadline_are_scored_and_unseen_ones_counted(base, monkeypatch):
     monkeypatch.setattr("cbr.monitor.scheduler.COMPACT_AFTER_S", 0)
     configure(base.path, {"end": "close"}, create=True)

@@ -7,8 +7,8 @@ const MOVES = { match: "same", replace: "replaced", drop: "only this case", inse
 
 export const isAligned = (one) => one.explanation.alignments.length > 0;
 
-export function alignments({ explanation, sla }, rules) {
-  const step = (name, wait_s) => name && [name, wait_s != null && aside(` after ${slaSpan(wait_s, inWorkingTime(rules, sla))}`)];
+export function alignments({ explanation, sla }, health) {
+  const step = (name, wait_s) => name && [name, wait_s != null && aside(` after ${slaSpan(wait_s, inWorkingTime(health, sla))}`)];
   const row = (move) => [
     step(move.step, move.wait_s),
     step(move.precedent_step, move.precedent_wait_s),

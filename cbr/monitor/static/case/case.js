@@ -2,19 +2,19 @@
 
 import { caseHref } from "../address.js";
 import { json } from "../api.js";
-import { fromNow, inWorkingTime, percent, slaSpan, span, when } from "../format.js";
+import { fromNow, inWorkingTime, noteBy, percent, slaSpan, span, when } from "../format.js";
 import { aside, card, caseLink, faint, html, link, meter, pill, refill, table, tile, time } from "../parts.js";
 import { acknowledgement, alertWords } from "../screens/alerts.js";
+import { clockColumns } from "../screens/tickets.js";
+import { mayWrite } from "../session.js";
 import { alignments, isAligned } from "./alignment.js";
-import { reviseForm } from "./revise.js";
+import { describeRevision, reviseForm } from "./revise.js";
 import { timeline } from "./timeline.js";
 
-// A correction is about the default SLA.
-const correction = (one, sla) => (sla === "default" ? one.revision.delay : null);
 const turnedOut = (delay) => (delay ? (delay === "none" ? "on time" : `late: ${delay}`) : "no deadline");
 
 function forecastTiles(one) {
-  const corrected = correction(one, one.sla);
+  const corrected = one.revision.delay;
   return [
     tile("Chance of lateness", percent(one.p_late), { tone: one.state }),
     corrected
@@ -28,22 +28,22 @@ function forecastTiles(one) {
   ];
 }
 
-function outcomeTiles(one, { rules }) {
-  const [{ delay, took_s, allowed_s }, corrected] = [one.sla_outcomes[one.sla], correction(one, one.sla)];
-  const working = inWorkingTime(rules, one.sla);
+function outcomeTiles(one, health) {
+  const { delay, corrected, took_s, allowed_s } = one.sla_outcomes[one.sla];
+  const working = inWorkingTime(health, one.sla);
   const note = corrected && `corrected; the log says ${turnedOut(delay)}`;
   return [
     tile("Outcome", turnedOut(corrected ?? delay), { tone: corrected ?? delay ?? "", note }),
     tile(working ? "Working time taken" : "Time taken", slaSpan(took_s, working), { note: allowed_s != null && `of ${slaSpan(allowed_s, working)} allowed` }),
     tile("Due", when(one.due), { tone: "dated" }),
-    tile("Finished", when(one.last_event), { tone: "dated", note: fromNow(one.last_event, one.at) }),
+    tile(one.sla === "default" ? "Finished" : "Clock stopped", when(one.last_event), { tone: "dated", note: fromNow(one.last_event, one.at) }),
   ];
 }
 
 function slas(one) {
   const row = ({ sla, state, paused, p_late, due }) => {
     const ended = one.sla_outcomes[sla];
-    const delay = ended && (correction(one, sla) ?? ended.delay);
+    const delay = ended && (ended.corrected ?? ended.delay);
     return [
       sla === one.sla ? html("b", {}, sla) : link(caseHref(one.case, sla), sla),
       ended ? pill(delay ?? "finished", turnedOut(delay)) : [pill(state), paused && aside(" paused")],
@@ -57,6 +57,11 @@ function slas(one) {
 function pauses({ sla_pauses, at }) {
   const row = ({ step, start, end }) => [step, time(start), end ? time(end) : "still paused", span((new Date(end ?? at) - new Date(start)) / 1000)];
   return sla_pauses.length ? table(["Paused at", "From", "To", "For"], sla_pauses.map(row)) : faint("Its clock has not been paused.");
+}
+
+function cycles({ sla_cycles, sla }, _, health) {
+  const columns = clockColumns(inWorkingTime(health, sla));
+  return table(columns.map(([label]) => label), sla_cycles.map((cycle) => columns.map(([, , cell]) => cell(cycle))));
 }
 
 function nextSteps({ likely_next }) {
@@ -74,7 +79,7 @@ function reasons({ explanation, sla }) {
   const notes = explanation.precedents.filter((one) => one.note);
   return [
     html("ul", {}, explanation.reasons.map((text) => html("li", {}, text))),
-    notes.map((one) => html("p", {}, "Note on ", caseLink(one.case, sla, `note ${one.case}`), ": ", one.note)),
+    notes.map((one) => html("p", {}, "Note on ", caseLink(one.case, sla, `note ${one.case}`), ": ", one.note, " ", aside(noteBy(explanation.noted_by[one.case])))),
     votes.length > 0 && table(["Delay", "Precedents", "Share of the vote"], votes, { wide: true }),
   ];
 }
@@ -94,6 +99,15 @@ function events(one) {
 const LEGEND = "In calendar time. A filled dot is the matching step, and a grey band a pause. The blue band is where the finish falls four times in five.";
 const isOpen = (one) => one.state !== "finished";
 
+// A named SLA's clock may stop while the ticket stays open, so the heading says how both stand.
+function standing(one) {
+  if (one.sla === "default") return pill(one.state);
+  const outcome = one.sla_outcomes[one.sla];
+  const delay = outcome && (outcome.corrected ?? outcome.delay);
+  const ticket = one.sla_outcomes.default ? pill("finished") : pill("open");
+  return [ticket, aside(`SLA: ${one.sla}`), outcome ? pill(delay ?? "no_deadline", turnedOut(delay)) : pill(one.state)];
+}
+
 export function caseScreen(refresh, id, list) {
   const [marks, tiles, form] = ["contents", "tiles", ""].map((name) => html("div", { class: name }));
   const parts = [];
@@ -109,9 +123,10 @@ export function caseScreen(refresh, id, list) {
     { class: "cards", hidden: true },
     tiles,
     pair(part("SLAs and pauses", (one) => [slas(one), pauses(one)]), html("div", { class: "cards" }, part("Likely next step", nextSteps, isOpen), part("Alerts", alerts))),
+    part("Cycles of this SLA", cycles, (one) => one.sla_cycles.length > 1),
     part("Beside its nearest precedents", (one, width) => [timeline(one, width), faint(LEGEND)]),
-    pair(part("Why", reasons, isOpen), card("Revise", form)),
-    part("Step by step", (one, _, { rules }) => alignments(one, rules), isAligned),
+    pair(part("Why", reasons, isOpen), card("Notes and corrections", form)),
+    part("Step by step", (one, _, health) => alignments(one, health), isAligned),
     part("Feature by feature", likeness),
     part("Events", events),
   );
@@ -123,11 +138,15 @@ export function caseScreen(refresh, id, list) {
     const shown = health.shown.filter((title) => one[title]).map((title) => aside(`${title}: ${one[title]}`));
     return () => {
       page.hidden = false;
-      refill(marks, pill(one.state), one.revision.barred && pill("barred"), one.sla !== "default" && aside(`SLA: ${one.sla}`), shown, ticket);
+      refill(marks, standing(one), one.revision.barred && pill("barred"), shown, ticket);
       refill(tiles, isOpen(one) ? forecastTiles(one) : outcomeTiles(one, health));
       for (const { node, wanted } of parts) node.hidden = !wanted(one);
       for (const { node, body, fill } of parts) refill(body, !node.hidden && fill(one, body.clientWidth, health));
-      if (!revising) form.append((revising = reviseForm(id, health.base, refresh)).node);
+      if (!mayWrite()) {
+        revising = undefined;
+        return refill(form, describeRevision(one.revision));
+      }
+      if (revising?.sla !== one.sla) form.replaceChildren((revising = reviseForm(id, one.sla, health, refresh)).node);
       revising.follow(one.revision);
     };
   }

@@ -1,32 +1,29 @@
 // The list of open cases, and the search among the others.
 
 import { address, choose, href } from "../address.js";
-import { json, request } from "../api.js";
-import { PAGE, choice, offsetIn, pager, searchBox, select, slaChoice } from "../controls.js";
-import { count, fromNow } from "../format.js";
-import { aside, button, card, caseLink, faint, html, link, meter, pill, refill, table, tell, time } from "../parts.js";
+import { json } from "../api.js";
+import { PAGE, choice, download, offsetIn, pager, rangeControls, searchBox, select, slaChoice, sortingHeader, whereControls } from "../controls.js";
+import { fromNow } from "../format.js";
+import { aside, button, card, caseLink, faint, html, link, meter, noteCell, pill, refill, table, time } from "../parts.js";
 import { noOpenCases } from "./outlook.js";
+import { TICKET_LISTS, describeList, ticketFilters, ticketQuery, ticketTable } from "./tickets.js";
 
-const AMONG = [["", "open"], ["finished", "finished"], ["corrected", "corrected"], ["barred", "barred"], ["noted", "with a note"]];
+const AMONG = [
+  ["", "open"], ...Object.entries(TICKET_LISTS).map(([name, { label }]) => [name, label]),
+  ["corrected", "corrected"], ["barred", "barred"], ["noted", "with a note"],
+];
 const STATES = [
   ["", "any"], ["at_risk", "at risk"], ["overdue,dormant", "overdue"], ["dormant", "dormant"],
   ["no_estimate", "no estimate"], ["on_track", "on track"], ["at_risk,no_estimate,on_track", "not yet overdue"],
 ];
-const CHANCES = [["", "any"], ...[20, 50, 80, 90].map((least) => [String(least / 100), `${least}% or more`])];
+const chances = (percents, word) => [["", "any"], ...percents.map((bound) => [String(bound / 100), `${bound}% or ${word}`])];
 const DUE = [["", "any time"], ["1h", "1 hour"], ["4h", "4 hours"], ["1d", "24 hours"], ["2d", "2 days"], ["7d", "7 days"]];
-const FILTERS = ["search", "state", "min_p_late", "due_within", "where"];
+const NEWS = [["", "new or not"], ["any", "anything new"], ["opened", "newly opened"], ["at_risk", "newly at risk"], ["overdue", "newly overdue"]];
+const FILTERS = ["search", "state", "min_p_late", "max_p_late", "due_within", "new", "where"];
 const FEW = 10; // finished cases under the open ones
 
 const asked = (query) => Object.fromEntries([...FILTERS, "sla", "sort", "show"].map((name) => [name, query[name]]));
-
-// A header sorts one way, then the other, and then gives back the order of urgency.
-function header(label, field, sort, first = field) {
-  const second = first === field ? `-${field}` : field;
-  const order = sort === field ? "ascending" : sort === `-${field}` && "descending";
-  const next = sort === first ? second : sort === second ? "" : first;
-  const control = button(label, () => choose({ sort: next }), { "data-key": `sort ${field}` });
-  return html("th", { scope: "col", "aria-sort": order, "data-label": label }, control);
-}
+const isTicketList = (among) => Object.hasOwn(TICKET_LISTS, among);
 
 function openTable({ cases, shown, at }, query) {
   const columns = [
@@ -40,34 +37,20 @@ function openTable({ cases, shown, at }, query) {
     ["Expected finish", "expected_finish", (one) => one.expected_finish && [time(one.expected_finish), faint(fromNow(one.expected_finish, at))]],
     ["Last step", "last_activity", (one) => [one.last_activity, faint(fromNow(one.last_event, at))]],
   ];
-  const headers = columns.map(([label, field, , first]) => header(label, field, query.sort, first));
+  const headers = columns.map(([label, field, , first]) => sortingHeader(label, field, query.sort, first));
   return table(headers, cases.map((one) => columns.map(([, , cell]) => cell(one))));
 }
 
 function foundTable(cases) {
-  const row = ({ revision, ...one }) => [
+  const row = ({ revision, corrections, ...one }) => [
     caseLink(one.case),
     [one.finished ? pill("finished") : "open", " ", revision.barred && pill("barred")],
     time(one.started),
     [one.last_activity, faint(time(one.last_event))],
-    revision.delay,
-    revision.note?.replace(/(?<=^.{200}).+/su, "…"),
+    Object.entries(corrections).map(([sla, delay]) => (sla === "default" ? delay : `${sla}: ${delay}`)).join("; ") || null,
+    noteCell(revision.note, revision.noted_by),
   ];
   return table(["Case", "State", "Started", "Last step", "Corrected to", "Note"], cases.map(row));
-}
-
-// One condition on the team has a list to choose from; any other shows as a button that lifts it.
-function whereControls(query, team, values) {
-  const where = query.where ?? [];
-  const own = where.find((one) => one.startsWith(`${team}=`)) ?? "";
-  const without = (gone) => (address().query.where ?? []).filter((one) => one !== gone);
-  const options = [["", "any"], ...values.map((value) => [`${team}=${value}`, value || "(none)"])];
-  if (!options.some(([value]) => value === own)) options.push([own, own.slice(team.length + 1) || "(none)"]);
-  const lift = (one) => button(`${one} ✕`, () => choose({ where: without(one) }), { "aria-label": `Remove the filter ${one}` });
-  return [
-    team && select(team.replace(/^case:/, ""), options, own, (value) => ({ where: [...without(own), value].filter(Boolean) })),
-    where.filter((one) => one !== own).map(lift),
-  ];
 }
 
 function columnBoxes(columns, shown) {
@@ -81,62 +64,86 @@ function columnBoxes(columns, shown) {
   return columns.map((name) => html("label", {}, box(name), " ", name));
 }
 
-async function download() {
-  try {
-    const file = await (await request("cases.csv", { query: asked(address().query) })).blob();
-    const saving = html("a", { href: URL.createObjectURL(file), download: "cases.csv" });
-    saving.click();
-    URL.revokeObjectURL(saving.href);
-  } catch (error) {
-    tell(`Not downloaded: ${error.message}.`);
-  }
+function downloadList() {
+  const { query } = address();
+  return isTicketList(query.among) ? download("tickets.csv", ticketQuery(query)) : download("cases.csv", asked(query));
 }
 
 export function casesScreen() {
-  const [filters, pages, boxes] = ["contents", "bar end", "bar"].map((name) => html("div", { class: name }));
+  const [filters, news, pages, boxes] = ["contents", "contents", "bar end", "bar"].map((name) => html("div", { class: name }));
   const [list, others, search] = [html("div"), html("div", { class: "cards" }), searchBox("Case, step or column")];
-  const more = html("details", {}, html("summary", {}, "Columns"), boxes);
-  const tools = html("div", { class: "contents" }, button("Download CSV", download), more);
-  const among = () => choice("Cases", "among", AMONG);
+  const [save, more] = [button("Download CSV", downloadList), html("details", {}, html("summary", {}, "Columns"), boxes)];
+  const range = rangeControls("Period");
+  // The lists have different columns, so an order does not carry over.
+  const among = (query) => select("Cases", AMONG, query.among ?? "", (value) => ({ among: value, sort: "" }));
+  const loadColumns = (query) => json("columns", { query: { by: query.by } });
 
-  async function loadOthers(query) {
-    const found = await json("search", { query: { search: query.search, among: query.among, offset: offsetIn(query), limit: PAGE } });
-    const none = query.search
-      ? faint("No such case has that in its id or note. ", link(href("cases", { among: query.among }), "Clear the search"), ".")
-      : faint(query.among === "finished" ? "No case has finished yet. Load past ones with cbr load." : "There is none yet. To correct, bar or note a case, open its page.");
+  function showTools(kind) {
+    [save.hidden, more.hidden, range.node.hidden] = [kind === "revised", kind !== "open", kind !== "tickets"];
+    if (kind !== "open") for (const node of [news, others]) refill(node);
+  }
+
+  async function loadTickets(query, health) {
+    const [page, { team }] = await Promise.all([json("tickets", { query: { ...ticketQuery(query), offset: offsetIn(query), limit: PAGE } }), loadColumns(query)]);
+    const none = ["search", "where", "outcome", "since", "until"].some((name) => query[name]) || query.among !== "finished"
+      ? faint("No ticket matches. ", link(href("cases", { among: "finished", sla: query.sla }), "See all finished ones"), ".")
+      : faint("No case has finished yet. Load past ones with cbr load.");
     return () => {
-      tools.hidden = true;
-      refill(filters, among());
-      refill(pages, pager(query, found.total));
-      refill(list, found.total ? foundTable(found.cases) : none);
-      refill(others);
+      showTools("tickets");
+      refill(filters, among(query), whereControls(query, query.by ?? team, page.values), ticketFilters(query, health));
+      range.follow(query, health);
+      refill(pages, pager(query, page.total));
+      refill(list, page.total ? [describeList(query, health), ticketTable(page, query, health)] : none);
     };
   }
 
-  async function load(query, health) {
-    search.follow();
-    if (query.among) return loadOthers(query);
-    const [page, { columns, team, values }, finished] = await Promise.all([
+  async function loadRevised(query) {
+    const wanted = { search: query.search, among: query.among, where: query.where, offset: offsetIn(query), limit: PAGE };
+    const [found, { team, values }] = await Promise.all([json("search", { query: wanted }), loadColumns(query)]);
+    const none = query.search || query.where
+      ? faint("No such case matches. ", link(href("cases", { among: query.among }), "Clear the filters"), ".")
+      : faint("There is none yet. To correct, bar or note a case, open its page.");
+    return () => {
+      showTools("revised");
+      refill(filters, among(query), whereControls(query, query.by ?? team, values));
+      refill(pages, pager(query, found.total));
+      refill(list, found.total ? foundTable(found.cases) : none);
+    };
+  }
+
+  async function loadOpen(query, health) {
+    const [page, { columns, team, values }] = await Promise.all([
       json("cases", { query: { ...asked(query), offset: offsetIn(query), limit: PAGE } }),
-      json("columns", { query: { by: query.by } }),
-      query.search?.trim() && json("search", { query: { search: query.search, limit: FEW } }),
+      loadColumns(query),
     ]);
+    // A condition on a field of the verdicts, such as `state`, cannot hold for a finished case.
+    const finished = query.search?.trim() && (await json("search", { query: { search: query.search, where: query.where, limit: FEW } })
+      .catch((error) => (error.status === 422 ? null : Promise.reject(error))));
     const none = FILTERS.some((name) => query[name])
       ? faint("No open case matches. ", link(href("cases", { sla: query.sla, show: query.show }), "Clear the filters"), ".")
       : noOpenCases();
-    const rest = finished?.total > FEW && faint(link(href("cases", { among: "finished", search: query.search }), `See all ${count(finished.total)}`));
+    const all = href("cases", { among: "finished", search: query.search, where: query.where, by: query.by });
+    const rest = finished?.total > FEW && faint(link(all, "See all of them"));
     return () => {
-      tools.hidden = false;
+      showTools("open");
       refill(
-        filters, among(), whereControls(query, query.by ?? team, values), slaChoice(health, "default"), choice("State", "state", STATES),
-        choice("Chance", "min_p_late", CHANCES), choice("Due within", "due_within", DUE),
+        filters, among(query), whereControls(query, query.by ?? team, values), slaChoice(health, "default"), choice("State", "state", STATES),
+        choice("Chance", "min_p_late", chances([20, 50, 80, 90], "more")), choice("Chance at most", "max_p_late", chances([20, 50, 80, 90, 99], "less")),
+        choice("Due within", "due_within", DUE),
       );
+      refill(news, choice("Since yesterday", "new", NEWS));
       refill(boxes, columnBoxes(columns, page.shown));
       refill(pages, pager(query, page.total));
       refill(list, page.total ? openTable(page, query) : none);
       refill(others, finished?.total > 0 && card("Finished cases that match", foundTable(finished.cases), rest));
     };
   }
-  const bars = [html("div", { class: "bar" }, search.node, filters), html("div", { class: "bar" }, tools, pages)];
+
+  function load(query, health) {
+    search.follow();
+    return (isTicketList(query.among) ? loadTickets : query.among ? loadRevised : loadOpen)(query, health);
+  }
+  range.node.hidden = true;
+  const bars = [html("div", { class: "bar" }, search.node, filters), html("div", { class: "bar" }, range.node, news, save, more, pages)];
   return { title: "Cases", nodes: [card(null, bars, list), others], load, pause: 700 };
 }

@@ -31,7 +31,7 @@ export function conformanceScreen() {
     const found = await json("conformance", { query: { by, window: query.window, offset: offsetIn(query), limit: PAGE } });
     const name = (group) => [by && (group.group ?? "(none)"), group.window && `from ${utcDay(group.window)}`].filter(Boolean).join(", ") || "All cases";
     const row = (group) => [
-      [html("b", {}, name(group)), " ", group.odd && pill("odd")],
+      [html("b", {}, name(group)), " ", group.odd === true && pill("odd")],
       count(group.cases),
       differences(group, by ? (group.group ?? "It") : "It"),
       meter(group.fitness),
@@ -52,6 +52,7 @@ export function conformanceScreen() {
     ["Link", "One step directly after another. The usual links are the commonest ones of all these cases together."],
     ["How it differs", "The share of the group's finished cases that take a link, beside that of all other groups. The largest difference comes first."],
     ["Odd", "It takes some link far more or less often than the typical group: by 20 points or more, beyond chance, and beyond what many other groups do."],
+    ["Odd in a window", "A group that is odd over all time is also marked in each window in which it shows its main difference."],
     ["Fitness", "Of all the moves that its cases made, the share that follow a usual link. At 100%, none leaves the usual paths."],
     ["Cosine", "How far the links that it has ever taken are the usual ones, however often: 100% if they are the same, 0% if they share none. Small groups score low, as they have not met every link."],
     ["Unexpected, missing", "The links that it takes but are not usual, and the usual ones that it never takes."],

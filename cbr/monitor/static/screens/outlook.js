@@ -3,10 +3,13 @@
 import { href } from "../address.js";
 import { json } from "../api.js";
 import { choice, groupChoice, groupIn } from "../controls.js";
-import { count, percent, sentence } from "../format.js";
-import { aside, card, code, faint, html, link, pill, refill, svg, table, terms, tile } from "../parts.js";
+import { count, percent, sentence, when } from "../format.js";
+import { aside, card, code, faint, figure, html, link, pill, refill, svg, table, terms, tile } from "../parts.js";
+import { ticketsHref } from "./tickets.js";
 
 const WITHIN = [["4h", "4 hours"], ["1d", "24 hours"], ["2d", "2 days"], ["7d", "7 days"], ["14d", "14 days"], ["28d", "28 days"]];
+const NEWS = [["opened", "opened"], ["at_risk", "newly at risk"], ["overdue", "newly overdue"]];
+const LATELY_MS = 28 * 86400e3;
 
 export const noOpenCases = () =>
   faint(
@@ -14,8 +17,9 @@ export const noOpenCases = () =>
     ", or load one with ", code("cbr load"), ". ", link("#cases?among=finished", "See the finished cases"), ".",
   );
 
-const sum = (rows, figure) => rows.reduce((total, row) => total + figure(row), 0);
+const sum = (rows, countOf) => rows.reduce((total, row) => total + countOf(row), 0);
 const overdue = (row) => row.overdue + row.dormant;
+const decided = (row) => row.met + row.breached;
 const lastWeek = (row) => row.trend.at(-1) - row.trend.at(-8);
 const change = (more) => (more ? `${count(Math.abs(more))} ${more > 0 ? "more" : "fewer"} than a week ago` : "as many as a week ago");
 const about = (number) => (number > 0 && number < 0.5 ? "<1" : count(Math.round(number)));
@@ -27,27 +31,32 @@ function sparkline(counts) {
   return svg("svg", { class: "spark", viewBox: "0 0 90 24", role: "img", "aria-label": label }, svg("polyline", { points: points.join(" ") }));
 }
 
-function slaCard(title, rows, by, within) {
+function slaCard(title, rows, { by, within, where = [] }, now) {
   const breaching = { state: "at_risk,on_track", due_within: within, sort: "-p_late" };
-  const cases = (row, more) =>
-    href("cases", { sla: rows[0].sla, by, where: row && by && `${by}=${row.group ?? ""}`, ...more });
-  const figure = (row, number, what, more, tone) =>
-    number === "0" ? aside("0") : html("a", { href: cases(row, more), class: `figure ${tone}`, "data-key": `${cases(row, more)} ${what}`, "aria-label": `${number} ${what}` }, number);
+  // Conditions on one column are alternatives, so a row's own replaces the others.
+  const conditions = (row) => (row && by ? [...where.filter((text) => !text.toLowerCase().startsWith(`${by.toLowerCase()}=`)), `${by}=${row.group ?? ""}`] : where);
+  const cases = (row, more) => href("cases", { sla: rows[0].sla, by, where: conditions(row), ...more });
+  const lately = (row) => ticketsHref("decided", { sla: rows[0].sla, by, where: conditions(row), since: new Date(new Date(now) - LATELY_MS).toISOString() });
+  const linked = (row, number, what, more, tone) => figure(number, what, cases(row, more), tone);
+  const news = (row) => {
+    const links = NEWS.filter(([kind]) => row.new[kind]).map(([kind, text]) => link(cases(row, { new: kind }), `${count(row.new[kind])} ${text}`));
+    return links.length ? html("span", { class: "news" }, links) : aside("nothing");
+  };
   const name = (row) => (by ? (row.group ?? "(none)") : "All cases");
   const noEstimate = sum(rows, (row) => row.no_estimate);
   const [atMost, atLeast] = rows.every((row) => row.exact) ? ["", ""] : ["at most ", "at least "];
   const cells = (row) => [
     [link(cases(row), name(row)), " ", row.bottleneck && pill("bottleneck", row.bottleneck.includes("backing up:") ? "backing up" : "slowed")],
-    [figure(row, count(row.open), "open", {}, ""), row.paused > 0 && aside(` (${count(row.paused)} paused)`)],
-    [atMost, figure(row, count(overdue(row)), "overdue", { state: "overdue,dormant" }, "overdue")],
-    figure(row, count(row.at_risk), "at risk", { state: "at_risk" }, "at_risk"),
-    ...(noEstimate ? [figure(row, count(row.no_estimate), "with no estimate", { state: "no_estimate" }, "")] : []),
-    [figure(row, about(row.expected_late), "expected to breach", breaching, ""), row.high > 0 && aside(` (${count(row.low)} to ${count(row.high)})`)],
+    [linked(row, count(row.open), "open", {}, ""), row.paused > 0 && aside(` (${count(row.paused)} paused)`)],
+    [atMost, linked(row, count(overdue(row)), "overdue", { state: "overdue,dormant" }, "overdue")],
+    linked(row, count(row.at_risk), "at risk", { state: "at_risk" }, "at_risk"),
+    ...(noEstimate ? [linked(row, count(row.no_estimate), "with no estimate", { state: "no_estimate" }, "")] : []),
+    [linked(row, about(row.expected_late), "expected to breach", breaching, ""), row.high > 0 && aside(` (${count(row.low)} to ${count(row.high)})`)],
     [sparkline(row.trend), aside(change(lastWeek(row)))],
-    row.finished ? [atLeast, percent(row.met_share), aside(` of ${count(row.finished)}`)] : "–",
+    news(row),
+    decided(row) ? [atLeast, figure(percent(row.met_share), "met lately", lately(row)), aside(` of ${count(decided(row))}`)] : "–",
   ];
-  const [late, risky, finished] = [overdue, (row) => row.at_risk, (row) => row.finished].map((one) => sum(rows, one));
-  const met = Math.round(sum(rows, (row) => row.finished * row.met_share));
+  const [late, risky, met, counted] = [overdue, (row) => row.at_risk, (row) => row.met, decided].map((countOf) => sum(rows, countOf));
   const ahead = `within ${Object.fromEntries(WITHIN)[within] ?? within}`;
   const tiles = [
     tile("Open", count(sum(rows, (row) => row.open)), { href: cases(), note: change(sum(rows, lastWeek)) }),
@@ -55,12 +64,13 @@ function slaCard(title, rows, by, within) {
     tile("At risk", count(risky), { href: cases(null, { state: "at_risk" }), tone: risky ? "at_risk" : "", note: "likelier late than not" }),
     noEstimate > 0 && tile("No estimate", count(noEstimate), { href: cases(null, { state: "no_estimate" }), note: "may be late or not" }),
     tile("Expected to breach", about(sum(rows, (row) => row.expected_late)), { href: cases(null, breaching), note: ahead }),
-    tile("Met lately", (finished ? atLeast : "") + percent(finished ? met / finished : null), { note: `${count(met)} of ${count(finished)} in four weeks` }),
+    tile("New since yesterday", count(sum(rows, (row) => row.new.any)), { href: cases(null, { new: "any" }), note: `since ${when(rows[0].new_since)}` }),
+    tile("Met lately", (counted ? atLeast : "") + percent(counted ? met / counted : null), { href: lately(), note: `${count(met)} of ${count(counted)} in four weeks` }),
   ];
   const queues = rows.filter((row) => row.bottleneck).map((row) =>
     html("p", { class: "warning" }, link(cases(row), name(row), `queue ${cases(row)}`), ": ", sentence(row.bottleneck)),
   );
-  const headers = [by || "Cases", "Open", "Overdue", "At risk", ...(noEstimate ? ["No estimate"] : []), "Expected to breach", "Trend", "Met lately"];
+  const headers = [by || "Cases", "Open", "Overdue", "At risk", ...(noEstimate ? ["No estimate"] : []), "Expected to breach", "Trend", "New since yesterday", "Met lately"];
   return card(title, html("div", { class: "tiles" }, tiles), queues, table(headers, rows.map(cells)));
 }
 
@@ -75,7 +85,7 @@ export function outlookScreen() {
     return () => {
       refill(controls, groupChoice(columns, team), choice("Looking ahead", "within", WITHIN, "7d"));
       const none = !rows.some((row) => row.open) && card(null, noOpenCases());
-      refill(cards, none, [...slas].map(([sla, own]) => slaCard(title(sla), own, by, within)));
+      refill(cards, none, [...slas].map(([sla, own]) => slaCard(title(sla), own, { by, within, where: query.where }, health.at)));
     };
   }
   const meanings = terms([
@@ -83,7 +93,8 @@ export function outlookScreen() {
     ["No estimate", "Not overdue, but with no deadline or no comparable past case. These are not counted among those expected to breach."],
     ["Expected to breach", "How many of the cases that are open now, and not yet overdue, will be within that time. Four times in five, the number falls in the range beside it."],
     ["Trend", "The open cases on each day of the last four weeks."],
-    ["Met lately", "Of the cases that finished in the last four weeks, those that finished in time. Merged and cancelled ones do not count."],
+    ["New since yesterday", "The open cases that were opened, or became at risk or overdue, since this time on the last working day."],
+    ["Met lately", "Of the cases that stopped on time or passed their deadline in the last four weeks, those that were on time. A breach counts even if the case is still open. Merged and cancelled ones do not count."],
     ["At most, at least", "A single list cannot show past pauses, so some cases may be less late than they seem."],
   ]);
   return { title: "Outlook", nodes: [controls, cards, card("What the figures mean", meanings)], load, pause: 3000 };

@@ -37,16 +37,17 @@ function tiles(found, working) {
   ];
 }
 
-function thresholds({ alerting: { thresholds, suggested, late }, alert_at }) {
+function thresholds({ alerting: { thresholds, suggested, late }, alert_at, settings }) {
+  const wasUsed = (threshold) => settings.some((earlier) => earlier.alert_at === threshold);
   const row = (one) => [
-    [String(one.alert_at), " ", one.alert_at === alert_at && aside("in use "), one.alert_at === suggested && pill("on_track", "suggested")],
+    [String(one.alert_at), " ", one.alert_at === alert_at ? aside("in use ") : wasUsed(one.alert_at) && aside("used before "), one.alert_at === suggested && pill("on_track", "suggested")],
     [percent(late ? one.flagged / late : null), aside(` (${outOf(one.flagged, late)})`)],
     count(one.false_alarms),
     percent(one.time_left),
   ];
   return [
     table(["--alert-at", "Late cases flagged", "False alarms", "Time allowed still left"], thresholds.map(row), { wide: true }),
-    faint("Estimated from the alerts, and from the first forecast in each quarter of a case's time. Live alerts look more often, so they flag more, and raise more false alarms."),
+    faint("What each threshold would have flagged, going by when each case's chance first reached it."),
   ];
 }
 
@@ -70,7 +71,7 @@ export function recordScreen() {
       refill(controls, names.length > 1 && choice("SLA", "sla", names));
       refill(summary, found.summary.map((text) => html("p", {}, text)), !found.finished && next(), faint(found.about.join(" ")));
       details.hidden = !found.finished;
-      refill(figures, tiles(found, inWorkingTime(health.rules, found.sla)));
+      refill(figures, tiles(found, inWorkingTime(health, found.sla)));
       refill(others, thresholds(found));
       refill(drawn, calibration(found.calibration, drawn.clientWidth || 450));
       refill(bins, table(["Chance given", "Ran late", "Forecasts"], found.calibration.map(row), { wide: true }));
