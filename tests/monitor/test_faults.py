@@ -15,6 +15,7 @@ from making import at, exported, table
 from monitoring import activities, alerts, as_json, eventually, post, process, running, settled
 
 import cbr
+from cbr.data.log import CORE, RESERVED
 from cbr.data.reading.read import read_log
 from cbr.db import file
 from cbr.db.incoming import inbox
@@ -64,7 +65,7 @@ def test_a_case_that_is_set_aside_is_named_until_it_is_mended(desk):
 
 
 def test_keys_that_are_ids_get_422_before_the_export_stops_loading(desk, tmp_path, monkeypatch):
-    monkeypatch.setattr("cbr.data.limits.COLUMNS", 40)
+    monkeypatch.setattr("cbr.data.limits.COLUMNS", len(CORE) + len(RESERVED) + 35)
 
     def status(client, number):
         basket = {"basket": {f"sku{number}-{i}": 1 for i in range(10)}}
