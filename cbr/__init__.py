@@ -20,11 +20,13 @@ if TYPE_CHECKING:
     from .discovery.result import Discovery as Discovery
     from .evaluate.backtest.run import Backtest as Backtest
     from .kernels.backends import BackendError as BackendError
+    from .planning.capacity.planner import PlanRow as PlanRow
     from .planning.report import ReportRow as ReportRow
     from .reuse.explain import Explanation as Explanation
     from .service.bases import Counts as Counts
     from .service.bases import Info as Info
     from .service.outlook import Outlook as Outlook
+    from .service.plan import Plan as Plan
     from .service.questions import Prediction as Prediction
     from .service.report import Report as Report
     from .service.source_check import SourceCheck as SourceCheck
@@ -44,6 +46,8 @@ _MODULES = {
     "Info": "service.bases",
     "InputError": "data.errors",
     "Outlook": "service.outlook",
+    "Plan": "service.plan",
+    "PlanRow": "planning.capacity.planner",
     "Precedent": "cases.verdicts",
     "Prediction": "service.questions",
     "Report": "service.report",

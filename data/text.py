@@ -107,3 +107,8 @@ def to_jsonable(value: Any) -> Any:
 def to_json(value: Any, indent: int | None = None) -> str:
     """Serialize a value that may contain times and dataclasses. NaN is an error."""
     return json.dumps(value, default=to_jsonable, allow_nan=False, indent=indent)
+
+
+def format_chance(chance: float) -> str:
+    """Format a chance. Only a certainty is shown as 0% or 100%."""
+    return ">99%" if 0.99 < chance < 1 else "<1%" if 0 < chance < 0.01 else f"{chance:.0%}"

@@ -63,6 +63,7 @@ def quick_backtests(monkeypatch):
     monkeypatch.setattr("cbr.evaluate.backtest.scores.RESAMPLES", 3)
     monkeypatch.setattr("cbr.evaluate.backtest.protocol.RIVAL_MOMENTS", 300)
     monkeypatch.setattr("cbr.evaluate.backtest.predictions.OUTLOOK_MOMENTS", 2)
+    monkeypatch.setattr("cbr.evaluate.backtest.plans.CHECKED_WEEKS", 3)
     monkeypatch.setitem(TUNED, "learning_rate", 0.5)
     monkeypatch.setitem(TUNED, "num_leaves", 4)
 

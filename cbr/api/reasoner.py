@@ -19,11 +19,13 @@ from cbr.service.options import (
     ExplainKeywords,
     Help,
     OutlookKeywords,
+    PlanKeywords,
     PredictKeywords,
     SimilarKeywords,
     takes,
 )
 from cbr.service.outlook import Outlook
+from cbr.service.plan import Plan, plan
 from cbr.service.questions import Prediction
 from cbr.service.scoring import ScoringOptions
 from cbr.service.settings_file import defaults_from_config
@@ -122,6 +124,20 @@ class Reasoner(ABC):
         asked = as_names(keywords["by"] or ()), parse_period_us(keywords["within"], "within")
         selection = Selection.parse(keywords)
         return self._read(lambda history: outlook.outlook(history, options, *asked, selection))
+
+    @defaults_from_config
+    @takes(PlanKeywords)
+    def plan(self, **keywords: Unpack[PlanKeywords]) -> Plan:
+        """Forecast each group's arrivals, backlog and breaches for the next weeks.
+
+        Where cases wait for people, the desk is simulated, and other staffing can be tried.
+
+        >>> [row.method for row in base.plan(weeks=2, arrivals="+20%")]
+        ['precedents', 'precedents']
+        """
+        self._require(keywords["backend"])
+        options = ScoringOptions.parse(keywords, reads_logs=False)
+        return self._read(lambda history: plan(history, options, keywords))
 
     def _ask(
         self,

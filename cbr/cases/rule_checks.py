@@ -130,6 +130,7 @@ def _naming_rules(rules: Rules) -> Iterator[_NamingRule]:
     yield _NamingRule(Option("start"), steps(rules.start))
     yield _NamingRule(Option("pause"), events(rules.pause, Option("pause")))
     yield _NamingRule(Option("keep_paused"), events(rules.keep_paused, Option("keep_paused")))
+    yield _NamingRule(Option("working"), events(rules.working, Option("working")))
     for column, settings in rules.calendars.parts:
         values = [Condition(column, value) for value in settings if column and value != OTHERS]
         yield _NamingRule("the calendar's", values, OTHERS in settings)

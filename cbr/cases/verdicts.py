@@ -13,17 +13,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from cbr.data.columns import Floats, combine_chunks, to_arrow, to_numpy, to_python, to_strings
+from cbr.data.columns import Floats, to_arrow, to_numpy, to_python
 from cbr.kernels.sorted_search import count_rows_before
 from cbr.kernels.threads import count_threads, map_in_threads, run_together
-from cbr.sla.rules import DEFAULT, STATES
+from cbr.sla.rules import DEFAULT
 
 SHOWN = 5
-URGENCY = ["state", "p_late", "due", "case"]  # the fields that `urgency_order` reads
+RANK = "\0rank"  # the hidden column of `WorkOrder.rank`
+URGENCY = [RANK, "due", "case"]  # the columns that `urgency_order` reads
 SPAN_ROWS = 32_000
 _SAMPLED = 200  # rows for each span
 _COMPARED = 1000
-_STATES = to_strings(STATES)
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,11 @@ class Verdict:
         expected_finish: The same as a time in UTC, again followed by its range.
         precedents: The five nearest past cases.
         paused: Whether the SLA's clock stands.
+        work_s: The median working time that someone must still put in. It and the next field are
+            None if the history cannot tell working from waiting.
+        p_late_if_started: The chance that the case is late even if it is taken up now.
+        in_progress: Whether someone is working on it.
+        urgent: Whether it is overdue with the top priority, or at risk while in progress.
         shown: The latest values of the columns in `show`.
     """
 
@@ -82,6 +87,10 @@ class Verdict:
     precedents: tuple[Precedent, ...]
     sla: str = DEFAULT
     paused: bool = False
+    work_s: float | None = None
+    p_late_if_started: float | None = None
+    in_progress: bool = False
+    urgent: bool = False
     shown: dict[str, str | None] = field(default_factory=dict, hash=False)
 
     def to_dict(self) -> dict[str, Any]:
@@ -93,7 +102,7 @@ FIELDS = tuple(entry.name for entry in fields(Verdict) if entry.name != "shown")
 
 
 class Verdicts(Sequence[Verdict]):
-    """A sequence of `Verdict`, the most urgent first, backed by an Arrow table.
+    """A sequence of `Verdict`, by default in the order to work in, backed by an Arrow table.
 
     Attributes:
         at: The moment of the forecasts, or None for each case's last event.
@@ -141,11 +150,15 @@ class Verdicts(Sequence[Verdict]):
         return self._table.to_pandas()
 
 
+def is_ordered_by_due(table: pa.Table) -> bool:
+    """Return whether any of these verdicts is on an open case whose work is unknown."""
+    unknown = table.select(["state", "work_s"]).filter(pc.is_null(table["work_s"]))
+    return bool(set(unknown["state"].unique().to_pylist()) - {"finished"})
+
+
 def urgency_order(table: pa.Table) -> pa.Array:
-    """Return the order of the rows: by state, chance of lateness, due time and id."""
-    keys = table.select(URGENCY[1:]).append_column("state", _state_ranks(table))
-    order = [("state", "ascending"), ("p_late", "descending"), ("due", "ascending")]
-    return pc.sort_indices(keys, [*order, ("case", "ascending")])
+    """Return the order of the rows: by their rank in the work order, their due time and id."""
+    return pc.sort_indices(table.select(URGENCY), [(name, "ascending") for name in URGENCY])
 
 
 def sort_by_urgency(table: pa.Table) -> pa.Table:
@@ -191,13 +204,6 @@ def _decoded_type(kind: pa.DataType) -> pa.DataType:
     return kind.value_type if pa.types.is_dictionary(kind) else kind
 
 
-def _state_ranks(table: pa.Table | pa.RecordBatch) -> pa.Array:
-    state = combine_chunks(table["state"])
-    if pa.types.is_dictionary(state.type):
-        return pc.index_in(state.dictionary, value_set=_STATES).take(state.indices)
-    return pc.index_in(state, value_set=_STATES)
-
-
 def _spans(table: pa.Table, count: int) -> NDArray[np.uint8]:
     """Assign each row to one of `count` consecutive spans of the order of urgency."""
     keys = map_in_threads(_urgency_keys, table.to_batches(2 * SPAN_ROWS))
@@ -212,8 +218,7 @@ def _spans(table: pa.Table, count: int) -> NDArray[np.uint8]:
 
 def _urgency_keys(rows: pa.RecordBatch) -> Floats:
     """Return numeric keys that sort like `urgency_order`, apart from the id."""
-    p_late, due_us = to_numpy(rows["p_late"], -1.0), to_numpy(rows["due"], np.inf)
-    return np.column_stack([to_numpy(_state_ranks(rows)), -p_late, due_us])
+    return np.column_stack([to_numpy(rows[RANK]), to_numpy(rows["due"], np.inf)])
 
 
 def _concat_chunks(chunks: Sequence[pa.Array]) -> pa.Array:

@@ -26,6 +26,7 @@ COMMANDS = {
     "classify": ("classify", "Say which cases will be late, and why."),
     "outlook": ("classify", "Count what is open, overdue and about to breach, by team."),
     "report": ("planning", "Count the SLAs that were met and missed, by month and team."),
+    "plan": ("planning", "Forecast the next weeks' breaches, and try other staffing."),
     "predict": ("classify", "Give the chances of a next step, or of any other outcome."),
     "similar": ("classify", "List the past cases that are nearest to one."),
     "config": ("bases", "Show or change the rules."),

@@ -10,19 +10,23 @@ from dataclasses import fields
 from datetime import datetime
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 import cbr
 from cbr.cases.targets import REACHES
-from cbr.data.columns import to_python, to_strings
+from cbr.cases.verdicts import is_ordered_by_due
+from cbr.data.columns import to_numpy, to_python, to_strings
 from cbr.data.infer.cells import guard_formulas
 from cbr.data.infer.zones import get_zone
-from cbr.data.text import sanitize, to_jsonable
+from cbr.data.text import format_chance, sanitize, to_jsonable
 from cbr.measures.graph import Alignment
-from cbr.sla.rules import STATES, Rules
+from cbr.planning.work_order import BY_DUE_TIME
+from cbr.sla.rules import DEFAULT, STATES, Rules
 
 from .output import Cell, print_line, print_table
 
+URGENT_ROWS = 15
 ALIGNED = 3  # precedents whose alignments are printed
 _BOUNDS = {"overdue": "at most ", "dormant": "at most ", "on_track": "at least "}
 _HIDDEN_PAUSES = (
@@ -32,21 +36,24 @@ _HIDDEN_PAUSES = (
 _STYLES = {"at_risk": "bold yellow", "overdue": "red", "on_track": "green", "dormant": "dim"}
 
 
-def print_verdicts(verdicts: cbr.Verdicts, rules: Rules, most: int) -> None:
-    """Print a table of the first `most` verdicts, and the counts of all by state."""
+def print_verdicts(
+    verdicts: cbr.Verdicts, rules: Rules, most: int, is_sorted: bool = False
+) -> None:
+    """Print the first `most` verdicts, the urgent ones, and the counts of all by state.
+
+    `is_sorted` says that the user has chosen the order.
+    """
     if not verdicts:
         return print_line("No cases to show. An earlier moment may have open ones: see --at.")
-    headers = ["case", "state", "delay", "p_late", "due", "expected finish", "80% range"]
-    several = len(verdicts.to_arrow()["sla"].unique()) > 1
-    headers[1:1] = ["sla"] * several + list(verdicts[0].shown)
-    rows = []
-    for verdict in verdicts[:most]:
-        case, *rest = _row(verdict, rules, verdicts.at)
-        rows.append(
-            [case, *[verdict.sla] * several, *(x or "-" for x in verdict.shown.values()), *rest]
-        )
-    print_table([*headers, "precedents"], rows, right=["p_late"])
-    counts = Counter(verdicts.to_arrow()["state"].to_pylist())
+    table = verdicts.to_arrow()
+    _print_rows(verdicts, verdicts[:most], rules)
+    if len(urgent := np.flatnonzero(to_numpy(table["urgent"]))):
+        print_line()
+        print_line("Urgent: overdue with the top priority, or at risk while in progress")
+        _print_rows(verdicts, [verdicts[row] for row in urgent[:URGENT_ROWS]], rules)
+        if len(urgent) > URGENT_ROWS:
+            print_line(f"{len(urgent):,} are urgent; --where urgent=true --top N shows more.")
+    counts = Counter(table["state"].to_pylist())
     bounds = {} if verdicts.exact else _BOUNDS
     summary = ", ".join(
         f"{bounds.get(state, '')}{counts[state]:,} {_in_words(state)}"
@@ -56,8 +63,35 @@ def print_verdicts(verdicts: cbr.Verdicts, rules: Rules, most: int) -> None:
     more = f" The first {most} are shown; --top N shows more." if len(verdicts) > most else ""
     print_line()
     print_line(f"{summary}. Times are {rules.zone}.{more}")
+    if not is_sorted and is_ordered_by_due(table):
+        print_line(BY_DUE_TIME)
     if not verdicts.exact:
         print_line(_HIDDEN_PAUSES)
+
+
+def _print_rows(verdicts: cbr.Verdicts, chosen: Sequence[cbr.Verdict], rules: Rules) -> None:
+    """Print some of the verdicts, with the columns that any of them needs."""
+    table = verdicts.to_arrow()
+    several = len(table["sla"].unique()) > 1
+    work = ["work", "if started"] * (table["work_s"].null_count < len(table))
+    headers = ["case", *["sla"] * several, *verdicts[0].shown, "state", "delay", "p_late", *work]
+    rows = []
+    for verdict in chosen:
+        case, *cells = _row(verdict, rules, verdicts.at)
+        cells[3:3] = _work_cells(verdict, rules)[: len(work)]
+        shown = (value or "-" for value in verdict.shown.values())
+        rows.append([case, *[verdict.sla] * several, *shown, *cells])
+    headers += ["due", "expected finish", "80% range", "precedents"]
+    print_table(headers, rows, right=["p_late", *work])
+
+
+def _work_cells(verdict: cbr.Verdict, rules: Rules) -> list[str]:
+    """Return the work that a case needs, and its chance of lateness if it is started now."""
+    clock, chance = rules.for_sla(verdict.sla).clock, verdict.p_late_if_started
+    return [
+        clock.format_duration(verdict.work_s * 1e6) if verdict.work_s else "-",
+        "-" if chance is None else format_chance(chance),
+    ]
 
 
 def _in_words(state: str) -> str:
@@ -69,6 +103,8 @@ def print_explanation(explanation: cbr.Explanation, rules: Rules) -> None:
     verdict, nearest = explanation.verdict, explanation.verdict.precedents
     names = ["case", "state", "delay", "chance of lateness", "due", "expected finish", "80% range"]
     facts = list(zip(names, _row(verdict, rules, explanation.at), strict=False))
+    if verdict.work_s:
+        facts[4:4] = zip(("work left", "if started now"), _work_cells(verdict, rules), strict=True)
     facts[1:1] = [("sla", verdict.sla)] * bool(rules.sla) + [
         (k, v or "-") for k, v in verdict.shown.items()
     ]
@@ -146,7 +182,7 @@ def print_outlook(rows: Sequence[cbr.Outlook], by: Sequence[str], within: str) -
     several = len({row.sla for row in rows}) > 1
     no_estimate = sum(row.no_estimate for row in rows)
     figures = ["open", "overdue", "at risk", *["no estimate"] * bool(no_estimate), "paused"]
-    figures += ["will breach", "80% range", "met lately"]
+    figures += ["will breach", "80% range", "from new cases", "met lately"]
     cells = [
         [
             *name_group_cells(row.groups),
@@ -158,6 +194,7 @@ def print_outlook(rows: Sequence[cbr.Outlook], by: Sequence[str], within: str) -
             f"{row.paused:,}",
             f"{row.expected_late:,.1f}",
             f"{row.low:,} to {row.high:,}",
+            "-" if row.expected_new_late is None else f"{row.expected_new_late:,.1f}",
             "-" if row.met_share is None else _met_lately(row),
         ]
         for row in rows
@@ -166,7 +203,10 @@ def print_outlook(rows: Sequence[cbr.Outlook], by: Sequence[str], within: str) -
     print_line()
     for row in (row for row in rows if row.bottleneck):
         print_line(f"{row.group or '(none)'}{f' ({row.sla})' * several}: {row.bottleneck}.")
-    print_line(f"Breaches are of cases open now, within {within}. Lately is the last four weeks.")
+    print_line(
+        f"Breaches are within {within}: “will breach” counts the cases open now, and new cases "
+        "add to that. Lately is the last four weeks."
+    )
     if no_estimate:
         print_line("Cases with no estimate may breach too: they are not counted in “will breach”.")
     if not all(row.exact for row in rows):
@@ -206,11 +246,14 @@ def _row(verdict: cbr.Verdict, rules: Rules, at: datetime | None) -> list[Cell]:
         return f"{_in_zone(when, rules.zone):%Y-%m-%d %H:%M}" if when else "-"
 
     low, high = verdict.finish_low, verdict.finish_high
+    phase = " (paused)" if verdict.paused else " (in progress)" * verdict.in_progress
+    # A named SLA's clock may stop while its ticket is still open.
+    state = "stopped" if verdict.state == "finished" and verdict.sla != DEFAULT else verdict.state
     return [
         verdict.case,
-        (verdict.state + " (paused)" * verdict.paused, _STYLES.get(verdict.state, "")),
+        (state + phase, _STYLES.get(verdict.state, "")),
         verdict.delay or "-",
-        "-" if verdict.p_late is None else _percent(verdict.p_late),
+        "-" if verdict.p_late is None else format_chance(verdict.p_late),
         local(verdict.due),
         local(verdict.expected_finish),
         _time_range(low, high, at or verdict.last_event, rules.zone) if low and high else "-",
@@ -232,11 +275,6 @@ def _in_zone(time: datetime, zone: str) -> datetime:
     return time.astimezone(get_zone(zone)) if time.year < 9999 else time
 
 
-def _percent(chance: float) -> str:
-    """Format a chance. Only a certainty is shown as 0% or 100%."""
-    return ">99%" if 0.99 < chance < 1 else "<1%" if 0 < chance < 0.01 else f"{chance:.0%}"
-
-
 def flatten_verdicts(verdicts: cbr.Verdicts) -> Any:
     """Return verdicts as a table for CSV, with the precedents' ids in one cell."""
     table = verdicts.to_arrow()
@@ -254,7 +292,9 @@ def print_predictions(predictions: Sequence[cbr.Prediction], most: int) -> None:
     rows = [
         [
             prediction.case,
-            ", ".join(f"{name} {_percent(p)}" for name, p in list(prediction.chances.items())[:3]),
+            ", ".join(
+                f"{name} {format_chance(p)}" for name, p in list(prediction.chances.items())[:3]
+            ),
             ", ".join(f"{past.case} ({past.outcome})" for past in prediction.precedents[:3]) or "-",
         ]
         for prediction in predictions[:most]

@@ -17,6 +17,7 @@ from .forecast import Forecast
 LEVELS = (0.125, 0.375, 0.625, 0.875)
 # Cases in one queue are late together: their odds share a factor, whose logarithm has this spread.
 TOGETHER = 0.9
+NEW_TOGETHER = 0.7  # the part of that factor that shows in the number of new cases that are late
 _SHIFTS = 15
 
 
@@ -44,17 +45,33 @@ def breach_chance_by(p_late: Floats, times: Sequence[pa.Array], until_us: int) -
     )
 
 
-def breach_counts(chance: Floats, group: Ints, groups: int) -> tuple[Floats, Ints, Ints]:
-    """Return each group's expected number of breaches, and the ends of its 80% range."""
+def breach_counts(
+    chance: Floats,
+    group: Ints,
+    groups: int,
+    together: float = TOGETHER,
+    new: tuple[Floats, Floats] | None = None,
+) -> tuple[Floats, Ints, Ints]:
+    """Return each group's expected number of breaches, and the ends of its 80% range.
+
+    `new` adds the expected breaches of cases that are yet to arrive, with the spread of the
+    logarithm of their arrivals.
+    """
     from scipy.special import expit, logit, ndtr, ndtri
 
-    expected, most = (np.bincount(group, x, groups) for x in (chance, chance > 0))
-    shifts = TOGETHER * ndtri((np.arange(_SHIFTS) + 0.5) / _SHIFTS)
+    expected, most = (np.bincount(group, x, groups).astype(float) for x in (chance, chance > 0))
+    shifts = together * ndtri((np.arange(_SHIFTS) + 0.5) / _SHIFTS)[:, None]
     # A shared factor pulls chances towards one half, which this stretch undoes.
-    odds = logit(chance) * np.sqrt(1 + np.pi * TOGETHER**2 / 8)
-    shifted = expit(odds + shifts[:, None])
-    means = np.array([np.bincount(group, p, groups) for p in shifted])
-    spreads = np.sqrt([np.bincount(group, p * (1 - p), groups) for p in shifted]) + 1e-9
+    odds = logit(chance) * np.sqrt(1 + np.pi * together**2 / 8)
+    shifted = expit(odds + shifts)
+    means = np.array([np.bincount(group, p, groups) for p in shifted], float)
+    variances = np.array([np.bincount(group, p * (1 - p), groups) for p in shifted], float)
+    if new is not None:
+        factors = np.exp(NEW_TOGETHER * shifts)
+        more = new[0] * factors / factors.mean()
+        means, variances = means + more, variances + more + (more * new[1]) ** 2
+        expected, most = expected + new[0], most + np.ceil(20 * new[0])
+    spreads = np.sqrt(variances) + 1e-9
 
     def quantile(level: float) -> Ints:
         low, high = np.zeros(groups, np.int64), most.astype(np.int64)

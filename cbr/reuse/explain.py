@@ -74,6 +74,7 @@ class Explanation:
         features: The case beside its five nearest precedents.
         lost_time: The step before which the late precedents lost most time.
         next_steps: What the on-time precedents did next. This is an association, not a cause.
+        placement: The last of the reasons for an open case, which explains its place in the list.
     """
 
     verdict: Verdict
@@ -90,6 +91,7 @@ class Explanation:
     reasons: tuple[str, ...]  # the above, in sentences
     alignments: tuple[Alignment, ...] = ()  # under `graph`, with the nearest precedents
     curve_p_late: float | None = None
+    placement: str | None = None
 
 
 def explain(

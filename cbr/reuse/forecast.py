@@ -48,7 +48,7 @@ class Forecast:
 
 
 def tabulate(forecast: Forecast, revisions: Mapping[str, CaseRevision]) -> pa.Table:
-    """Return the fields of `Verdict` for the forecast's cases, in their order.
+    """Return the fields of `Verdict` up to `paused` for the forecast's cases, in their order.
 
     Text columns are still dictionary codes, which are quicker to sort.
     """

@@ -174,6 +174,9 @@ class RuleKeywords(ClockKeywords, total=False):
     keep_paused: Annotated[
         Names, Help("A step, like an internal note, that ends no pause. Repeatable.")
     ]
+    working: Annotated[
+        Names, Help("A step in which someone works on a case. Repeatable. Default: by its name.")
+    ]
     show: Annotated[Names, Help("A column to show beside each verdict. Repeatable.")]
 
 
@@ -263,10 +266,33 @@ class ReportKeywords(TypedDict, total=False):
     config: ConfigOption
 
 
+class PlanKeywords(SearchKeywords, total=False):
+    """The options of `plan`."""
+
+    weeks: Annotated[int, Help("How many weeks to plan.", 4, metavar="N")]
+    by: ByOption
+    staff: Annotated[
+        Names | Mapping[str, int],
+        Help(
+            "More or fewer people, like 'Network=+1', or +1 in each team. Repeatable.",
+            metavar="TEAM=CHANGE",
+        ),
+    ]
+    arrivals: Annotated[str | None, Help("More or fewer new cases, like +20%.", metavar="CHANGE")]
+    target: Annotated[
+        str | float | None,
+        Help("Find the people needed to meet a share, like 95%.", metavar="SHARE"),
+    ]
+    deadline: Annotated[Duration, Help("Another deadline, for this call only.")]
+    sla: SlaOption
+
+
 class BacktestKeywords(ReadKeywords, RuleKeywords, MeasureKeywords, total=False):
     """The options of `backtest`."""
 
-    by: Annotated[str | None, Help("Test the outlook for each value of it.", metavar="COLUMN")]
+    by: Annotated[
+        str | None, Help("Test the outlook and the plan for each value of it.", metavar="COLUMN")
+    ]
     within: WithinOption
     alert_at: AlertAtOption
     queries: Annotated[int, Help("How many forecasts each method makes.", 3000)]
@@ -318,6 +344,8 @@ def find_help(parameter: inspect.Parameter) -> Help | None:
 def text_type(parameter: inspect.Parameter) -> Any:
     """Return the type to parse an option as when it is given as text, such as in a flag."""
     hint = get_args(parameter.annotation)[0]
+    if {str, float} <= set(get_args(hint)):  # such as a share, which may be typed as 95%
+        return str
     for member in (hint, *get_args(hint)):
         if member in (bool, int, float, Path) or get_origin(member) is Literal:
             return member

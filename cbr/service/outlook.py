@@ -12,12 +12,15 @@ import pyarrow as pa
 
 from cbr.cases.cases import Cases
 from cbr.cases.progress import CaseProgress
-from cbr.data.columns import Flags, to_numpy
+from cbr.data.columns import Flags, Ints, to_numpy
 from cbr.data.errors import InputError, Option
 from cbr.data.infer.zones import DAY
 from cbr.data.log import EventLog
 from cbr.data.text import fold_case
-from cbr.measures.features.bottlenecks import find_bottlenecks
+from cbr.measures.features.bottlenecks import BEFORE_US, find_bottlenecks
+from cbr.planning.capacity.arrivals import Horizon
+from cbr.planning.capacity.extrapolation import forecast_new_cases
+from cbr.planning.capacity.planner import HISTORY_US
 from cbr.planning.outcomes import ClockOutcomes
 from cbr.reuse.breaches import breach_counts
 from cbr.sla.conditions import (
@@ -56,6 +59,8 @@ class Outlook:
         met: The cases that stopped on time in the last four weeks.
         breached: The cases that passed their deadline in those weeks, even if they are still open.
         groups: The group's value in each column.
+        expected_new_late: How many cases that are yet to arrive will breach within the period. It
+            is None with under two weeks of history, or for a period of over half a year.
     """
 
     group: str | None
@@ -76,6 +81,7 @@ class Outlook:
     met: int = 0
     breached: int = 0
     groups: dict[str, str | None] = field(default_factory=dict, hash=False)
+    expected_new_late: float | None = None
 
 
 def outlook(
@@ -116,16 +122,16 @@ def count_outlook(
     for condition in selection.where:
         require_column(Option("where"), condition.column, scored.attributes)
     since_us, is_open = scored.at_us - LATELY_US, len(scored.table)
-    watched = Cases.concat([running, before.cases.ended_since(since_us)], running.rules)
-    progress = CaseProgress.at(watched, scored.at_us, before.deadline)
+    recent = Cases.concat([running, before.cases], running.rules)
+    progress = CaseProgress.at(recent, scored.at_us, before.deadline)
 
     def values(name: str) -> pa.Array:
-        """Return a column's values for the verdicts, and then for the watched cases."""
+        """Return a column's values for the verdicts, and then for the recent cases."""
         column = find_column(name, scored.attributes) or name
-        both = scored.latest(column), latest_values(watched.log, column)
+        both = scored.latest(column), latest_values(recent.log, column)
         return pa.concat_arrays([column_values.cast(pa.string()) for column_values in both])
 
-    keep = all_hold(selection.where, values, is_open + len(watched))
+    keep = all_hold(selection.where, values, is_open + len(recent))
     group, groups = group_rows(list(map(values, columns)), len(keep))
 
     def count(flags: Flags | bool, part: slice = slice(is_open)) -> list[int]:
@@ -133,18 +139,21 @@ def count_outlook(
 
     chance = scored.breach_chance_by(scored.at_us + within_us) * keep[:is_open]
     breaches = breach_counts(chance, group[:is_open], len(groups))
-    outcomes, of_watched = ClockOutcomes.from_progress(progress), slice(is_open, None)
-    is_counted = ~np.isnan(progress.deadline_us) & ~watched.discarded
+    outcomes, of_recent = ClockOutcomes.from_progress(progress), slice(is_open, None)
+    is_counted = ~np.isnan(progress.deadline_us) & ~recent.discarded
+    ended_lately = recent.finished & (outcomes.ended_us >= since_us)
     figures = {
         "open": count(True),
         **{state: count(scored.in_state(state)) for state in _COUNTED_STATES},
         "paused": count(to_numpy(scored.table["paused"])),
         **dict(zip(("expected_late", "low", "high"), (x.tolist() for x in breaches), strict=True)),
-        "finished": count(watched.finished & is_counted, of_watched),
-        "met": count(outcomes.is_met, of_watched),
-        "breached": count(outcomes.is_breached & (outcomes.due_us >= since_us), of_watched),
+        "finished": count(is_counted & ended_lately, of_recent),
+        "met": count(outcomes.is_met & ended_lately, of_recent),
+        "breached": count(outcomes.is_breached & (outcomes.due_us >= since_us), of_recent),
     }
-    recent = Cases.concat([running, before.cases], running.rules)
+    new_late = _forecast_new_breaches(
+        progress, np.where(keep, group, len(groups))[of_recent], len(groups), within_us
+    )
     sentences, rows = _describe_bottlenecks(recent, scored, columns, selection), []
     for number, group_values in enumerate(groups):
         row = {name: figure[number] for name, figure in figures.items()}
@@ -159,11 +168,25 @@ def count_outlook(
                     bottleneck=sentences.get(fold_case(name or "") if by else ""),
                     exact=progress.is_exact,
                     groups=dict(zip(by, group_values, strict=True)),
+                    expected_new_late=new_late[number],
                 )
             )
     return sorted(
         rows, key=lambda row: (-row.overdue - row.expected_late, -row.open, row.group or "")
     )
+
+
+def _forecast_new_breaches(
+    recent: CaseProgress, group: Ints, groups: int, within_us: int
+) -> Sequence[float | None]:
+    """Forecast each group's breaches by new cases. The group `groups` holds those filtered out."""
+    at_us = recent.now_us or 0
+    seen_us = min(at_us, int(recent.cases.log.time_us.max(initial=0)))
+    horizon = Horizon(np.array([at_us, at_us + within_us]), at_us - BEFORE_US, seen_us)
+    if not 0 < within_us <= HISTORY_US or not horizon.has_history(recent.cases):
+        return [None] * groups
+    breaches = forecast_new_cases(recent, group, groups + 1, horizon).breaches
+    return [round(count, 2) for count in breaches[:groups, 0].tolist()]
 
 
 def _describe_bottlenecks(

@@ -32,6 +32,7 @@ from cbr.kernels.vote import AnyArray
 from cbr.measures.features.bottlenecks import BEFORE_US
 from cbr.measures.graph import TOO_LONG, is_too_long
 from cbr.measures.registry import GRAPH, MeasureChoice
+from cbr.planning.work_order import WorkOrder
 from cbr.retrieve.rerank import Rerank, apply_rerank
 from cbr.retrieve.search import Index
 from cbr.reuse.explain import Explanation, explain, order_precedents
@@ -40,10 +41,12 @@ from cbr.sla.conditions import require_column
 from cbr.sla.moments import LAST_EVENT, MomentArgument, resolve_moment_us
 from cbr.sla.rules import ALL, DEFAULT, Rules, as_names
 from cbr.stores.protocols import History, Stores
+from cbr.training.train import WORK
+from cbr.training.work import WorkModel
 
 from .options import Duration, Names
 from .settings_file import apply_file_rules, read_file_rules
-from .verdict_table import ScoredCases, Selection, shown_columns, verdict_rows
+from .verdict_table import ScoredCases, Selection, public_columns, shown_columns, verdict_rows
 
 MAX_K = 10_000
 # A large batch is cut into about `JOBS` jobs, so that threads can work on some while a GPU searches
@@ -160,10 +163,10 @@ class CasesToScore(NamedTuple):
         shown = self._shown_columns()
 
         def run(job: ForecastJob) -> tuple[pa.Table, str]:
-            forecast = job.run()
-            return verdict_rows(forecast, job.moment.revisions, shown, inner), forecast.backend
+            order = WorkOrder.from_forecast(job.run(), work)
+            return verdict_rows(order, job.moment.revisions, shown, inner), order.forecast.backend
 
-        jobs = self.prepare_jobs()
+        jobs, work = self.prepare_jobs(), self.work_model()
         results = map(run, jobs) if self.options.rerank else map_in_threads(run, jobs)
         tables, backends = zip(*results, strict=True)
         table = sort_by_urgency(pa.concat_tables(tables))
@@ -173,9 +176,20 @@ class CasesToScore(NamedTuple):
         """Explain the verdict on the only case, and also return its precedents in their order."""
         forecast, store = self.prepare_jobs()[0].run(), self.stores.cases
         past = store.find(forecast.precedents.compact().finished.ids)
-        row = verdict_rows(forecast, store.revisions, self._shown_columns(), inner=False)
-        verdicts = Verdicts(decode_dictionaries(row), self.at, forecast.backend)
-        return explain(forecast, verdicts, past, store.revisions), order_precedents(forecast, past)
+        order = WorkOrder.from_forecast(forecast, self.work_model())
+        row = verdict_rows(order, store.revisions, self._shown_columns(), inner=False)
+        verdicts = Verdicts(decode_dictionaries(public_columns(row)), self.at, forecast.backend)
+        explanation = explain(forecast, verdicts, past, store.revisions)
+        if placement := order.describe():
+            reasons = (*explanation.reasons, placement)
+            explanation = replace(explanation, reasons=reasons, placement=placement)
+        return explanation, order_precedents(forecast, past)
+
+    def work_model(self) -> WorkModel:
+        """Load or train the model of the work order, which only open cases need."""
+        if len(self.cases) and self.cases.finished.all():
+            return WorkModel()
+        return self.stores.models.load_or_train(WORK).value
 
     def recently_finished(self) -> CaseProgress:
         """Return the cases that finished within `BEFORE_US` of the moment."""

@@ -22,6 +22,7 @@ from .options import (
     Function,
     LoadKeywords,
     OutlookKeywords,
+    PlanKeywords,
     ReportKeywords,
     Settings,
     select_keywords,
@@ -33,6 +34,7 @@ _SHARED = (
     ReportKeywords,
     ClassifyKeywords,
     OutlookKeywords,
+    PlanKeywords,
     BacktestKeywords,
     DiscoverKeywords,
 )

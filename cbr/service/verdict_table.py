@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cbr.cases.verdicts import FIELDS, URGENCY, urgency_order
+from cbr.cases.verdicts import FIELDS, RANK, URGENCY, urgency_order
 from cbr.data.columns import (
     Codes,
     Flags,
@@ -28,12 +28,14 @@ from cbr.data.infer.roles import match_column
 from cbr.data.log import EventLog
 from cbr.data.text import quote_text, suggest_name
 from cbr.db.snapshot import CaseRevision
+from cbr.planning.work_order import WorkOrder
 from cbr.reuse.breaches import LEVELS, breach_chance_by, breach_times
-from cbr.reuse.forecast import Forecast, tabulate
+from cbr.reuse.forecast import tabulate
 from cbr.sla.clock import FOREVER, Clock
 from cbr.sla.conditions import Condition, all_hold, find_column, latest_values, require_column
 from cbr.sla.rules import CLASSES, STATES, as_names, as_text
 
+from .natural_order import to_natural_keys
 from .options import Names
 
 INNER = "\0"  # begins the names of the columns that users do not see
@@ -55,6 +57,7 @@ _TAKEN = {
     "timelines",
     "slas",
     "sla_outcomes",
+    "sla_cycles",
     "sla_pauses",
     "likely_next",
     "ticket_url",
@@ -89,7 +92,7 @@ class ScoredCases(NamedTuple):
 
     def with_shown(self, wanted: Sequence[str]) -> ScoredCases:
         """Return a copy that shows these columns in place of the present ones."""
-        table = self.table.select(FIELDS)
+        table = self.table.select([*FIELDS, RANK])
         for title, column in shown_columns(wanted, self.attributes).items():
             require_column(Option("show"), column, self.attributes)
             table = table.append_column(title, self.latest(column).cast(pa.string()))
@@ -112,15 +115,16 @@ class ScoredCases(NamedTuple):
 
 
 def verdict_rows(
-    forecast: Forecast, revisions: Mapping[str, CaseRevision], shown: Mapping[str, str], inner: bool
+    order: WorkOrder, revisions: Mapping[str, CaseRevision], shown: Mapping[str, str], inner: bool
 ) -> pa.Table:
-    """Convert a forecast to rows of `ScoredCases.table`.
+    """Convert a forecast and its work order to rows of `ScoredCases.table`.
 
     `shown` maps each title to a column of the log. `inner` adds the columns that only the monitor
     and the outlook read.
     """
+    forecast = order.forecast
     progress, table = forecast.progress, tabulate(forecast, revisions)
-    columns = {
+    columns = order.to_columns() | {
         title: latest_values(progress.cases.log, column).cast(pa.string())
         for title, column in shown.items()
     }
@@ -201,7 +205,8 @@ class Selection(NamedTuple):
             starts = rows.searchsorted(np.cumsum([len(part.table) for part in parts[:-1]]))
             at = np.sort(_contenders(at, keys, starts, self.top))
         if len(parts) > 1:
-            at = at[to_numpy(urgency_order(table.select(URGENCY).take(to_arrow(rows[at]))))]
+            ranks = pa.concat_tables([part.table.select(URGENCY) for part in parts])
+            at = at[to_numpy(urgency_order(ranks.take(to_arrow(rows[at]))))]
         for values, order in reversed(keys):  # each sort keeps the order of ties
             at = at[to_numpy(pc.array_sort_indices(values.take(to_arrow(at)), order=order))]
         return table, rows[at][: self.top]
@@ -293,7 +298,7 @@ def _as_text(values: pa.Array) -> pa.Array:
 
 
 def _sortable(name: str, values: pa.Array) -> pa.Array:
-    """Return sort keys: states and classes by rank, numbers by size, text in lower case."""
+    """Return sort keys: states and classes by rank, numbers by size, text in natural order."""
     if name in _RANKED:
         return pc.index_in(values, value_set=to_strings(_RANKED[name]))
     if not pa.types.is_string(values.type):
@@ -302,5 +307,7 @@ def _sortable(name: str, values: pa.Array) -> pa.Array:
         values.drop_null()[:100].cast(pa.float64())  # a cast fails only after its last value
         numbers = to_numpy(values.cast(pa.float64()), np.nan)
     except pa.ArrowInvalid:
-        return pc.utf8_lower(values)
+        return to_natural_keys(values)
+    if (np.abs(numbers) >= 2**53).any() and pc.all(pc.ascii_is_decimal(values)).as_py():
+        return to_natural_keys(values)  # ids that are too long for a float
     return to_arrow(numbers, ~np.isnan(numbers))

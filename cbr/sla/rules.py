@@ -130,6 +130,7 @@ class Rules:
     timezone: str | None = None
     pause: tuple[str, ...] = ()
     keep_paused: tuple[str, ...] = ()
+    working: tuple[str, ...] = ()
     show: tuple[str, ...] = ()
     ticket_system: str | None = None
     sla: tuple[Sla, ...] = ()

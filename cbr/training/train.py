@@ -1,4 +1,4 @@
-"""Train a `Model`, either whole or as its two parts: the encoder and the survival model."""
+"""Train a `Model`, either whole or as parts that are stored separately."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ from cbr.sla.rules import Rules
 
 from .sample import Sample, draw_sample, favour_recent
 from .self_test import train_survival
+from .work import WorkModel, train_work
 
 
 class Storable(Protocol):
@@ -92,3 +93,4 @@ def _train_weighted(weights: Weights, sample: Sample) -> WeightedEncoder:
 
 LEARNED_ENCODER = ModelPart(LEARNED.name, _train_learned, LearnedEncoder.from_data, True)
 SURVIVAL = ModelPart("survival", train_survival, SurvivalModel.from_data, True)
+WORK = ModelPart("work", train_work, WorkModel.from_data, True)

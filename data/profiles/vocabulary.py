@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import tomllib
 from collections.abc import Iterable, Sequence
@@ -45,6 +46,9 @@ _STATUS_CATEGORIES = {
     for category, names in _WORDS["statuses"].items()
     for name in names
 }
+_PRIORITY_RANKS = {
+    to_key(name): int(rank) for rank, names in _WORDS["priorities"].items() for name in names
+}
 _FILLERS = set(_WORDS["milestones"]["fillers"])
 _COMMENTS = {to_key(name) for name in _WORDS["statuses"]["comment"]}
 _REOPENED = {to_key(name) for name in _WORDS["statuses"]["reopened"]}
@@ -87,6 +91,13 @@ def classify_status(status: str) -> Category:
 def is_usual_status(name: str) -> bool:
     """Return whether this is exactly one of the statuses that the vocabulary lists."""
     return to_key(name) in _STATUS_CATEGORIES
+
+
+def rank_priority(name: str) -> float:
+    """Return a priority's rank, where 1 or less is the top, or infinity if its name is unknown."""
+    if number := re.search(r"\d+", name):
+        return float(number[0])
+    return _PRIORITY_RANKS.get(to_key(name), math.inf)
 
 
 def is_comment(name: str) -> bool:

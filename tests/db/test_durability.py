@@ -151,7 +151,9 @@ def test_check_finds_a_damaged_segment_and_readers_refuse_it(base, run):
 def test_a_backup_beside_a_writer_is_whole_and_overwrites_nothing(base, tmp_path):
     base.load(table(*tickets(10)), end="close")
     with file.connect(base.path) as connection, file.transaction(connection, write=True):
-        connection.exec_driver_sql("INSERT INTO revisions (case_id, note) VALUES ('t1', 'uncommitted')")
+        connection.exec_driver_sql(
+            "INSERT INTO revisions (case_id, note) VALUES ('t1', 'uncommitted')"
+        )
         base.backup(tmp_path / "copy.db")
     copy = cbr.CaseBase(tmp_path / "copy.db")
     assert (exported(copy), copy.config(), copy.check()) == (exported(base), base.config(), [])

@@ -9,6 +9,7 @@ import typer
 
 import cbr
 from cbr.api.reasoner import rules_of
+from cbr.cases.verdicts import is_ordered_by_due
 from cbr.cli.flags import Base, OptionalLogs, RowsFlag, RowsFormat, with_flags
 from cbr.cli.output import print_json, print_notice
 from cbr.cli.results import (
@@ -24,6 +25,7 @@ from cbr.cli.results import (
     print_verdicts,
 )
 from cbr.data.errors import Option
+from cbr.planning.work_order import BY_DUE_TIME
 from cbr.service.bases import stored_rules
 from cbr.service.options import ExplainKeywords, ReadKeywords, select_keywords
 from cbr.service.settings_file import RULE_KEYS
@@ -65,8 +67,11 @@ def classify(
         limit = None if form == RowsFormat.table else top  # a table's summary counts all cases
         verdicts = history.classify(*logs or (), top=limit, **keywords)
     print_notice(describe_run(verdicts.at, verdicts.backend))
+    is_sorted = bool(options.get("sort"))
+    if form != RowsFormat.table and not is_sorted and is_ordered_by_due(verdicts.to_arrow()):
+        print_notice(BY_DUE_TIME)
     if form == RowsFormat.table:
-        print_verdicts(verdicts, rules_of(history), top or TABLE_ROWS)
+        print_verdicts(verdicts, rules_of(history), top or TABLE_ROWS, is_sorted)
     elif form == RowsFormat.json:
         print_json(list(verdicts))
     else:

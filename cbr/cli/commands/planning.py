@@ -11,6 +11,7 @@ from cbr.cli.output import print_json, print_line, print_notice, print_table
 from cbr.cli.results import flatten_rows, print_csv
 from cbr.planning.report_page import describe_times, tabulate_rows
 from cbr.service.bases import stored_rules
+from cbr.service.plan import describe_plan, tabulate_plan, tabulate_teams
 
 
 @with_flags(cbr.CaseBase.report)
@@ -52,3 +53,30 @@ def _print_report(base: Path, rows: cbr.Report) -> None:
         if rows
         else "There are no cases in these periods."
     )
+
+
+@with_flags(cbr.CaseBase.plan)
+def plan(base: Base, *, form: RowsFlag = RowsFormat.table, options: dict[str, Any]) -> None:
+    """Forecast arrivals, backlog and breaches for the next weeks, also with other staff."""
+    rows = cbr.CaseBase(base).plan(**options)
+    print_notice(f"as of {rows.at:%Y-%m-%d %H:%M:%S} UTC")
+    if form == RowsFormat.table:
+        return _print_plan(rows)
+    for note in describe_plan(rows):
+        print_notice(note)
+    if form == RowsFormat.json:
+        print_json(rows)
+    else:
+        print_csv(flatten_rows(rows, cbr.PlanRow))
+
+
+def _print_plan(plan: cbr.Plan) -> None:
+    header, *cells = tabulate_plan(plan)
+    print_table(header, cells, right=header[header.index("week") + 1 :])
+    print_line()
+    if plan.teams:
+        header, *cells = tabulate_teams(plan)
+        print_table(header, cells, right=header[header.index("order") + 1 :])
+        print_line()
+    for note in describe_plan(plan):
+        print_line(note)

@@ -27,6 +27,7 @@ from cbr.evaluate.metrics import (
 from cbr.sla.clock import Calendar, Clock
 from cbr.sla.rules import DEFAULT, Rules
 
+from .plans import PlanCheck
 from .predictions import OutlookCheck
 from .scores import BANDS, Scores
 
@@ -111,6 +112,7 @@ class BacktestResult:
         None  # the alerts of `measure`, checked from start to deadline
     )
     measure: str = "learned"  # the method that the report is about
+    plan: PlanCheck | None = None
 
     def to_dict(self) -> dict[str, Any]:
         folds = [asdict(fold) | {"cutoff": to_jsonable(fold.cutoff)} for fold in self.rolling]
@@ -157,6 +159,7 @@ def describe_test(result: BacktestResult) -> list[str]:
         )
     lines += (_describe_fold(fold, result.measure) for fold in result.rolling)
     lines += [_describe_outlook(result.outlook)] if result.outlook else []
+    lines += [_describe_plan(result.plan)] if result.plan else []
     return [*lines, f"In the tables, cbr is the row “{result.measure}”."]
 
 
@@ -194,6 +197,15 @@ def _describe_outlook(check: OutlookCheck) -> str:
         f"The outlook{f' by {check.by}' if check.by else ''} expected {check.expected_late:.1f} "
         f"breaches within {spell_duration(check.within_s, Clock())} where {check.late:.1f} came, "
         f"on average; its 80% range held in {check.coverage:.0%} of {check.checks:,} checks."
+    )
+
+
+def _describe_plan(check: PlanCheck) -> str:
+    return (
+        f"The plan{f' by {check.by}' if check.by else ''} missed the next week's "
+        f"{check.breaches:.1f} breaches by {check.error:.1f} on average, and the mean of the four "
+        f"weeks before missed them by {check.four_week_error:.1f}; the plan's 80% range held in "
+        f"{check.coverage:.0%} of {check.checks:,} checks."
     )
 
 

@@ -45,6 +45,7 @@ from cbr.sla.conditions import require_column
 from cbr.sla.rules import ALL, Rules
 from cbr.training.boosting import MIN_CASES
 
+from .plans import check_plan
 from .predictions import (
     BacktestPlan,
     FoldPredictions,
@@ -112,7 +113,9 @@ def backtest(logs: Sequence[Any], keywords: BacktestKeywords) -> Backtest:
     watch = Trial.concat([fold.trials["at_moments"].watch for fold in folds])
     p_late = np.concatenate([fold.answers["at_moments"][measure][1] for fold in folds])
     outlook = check_outlook(log, pooled, first.forecasters[measure], by, within_us)
-    return replace(result, outlook=outlook, alerting=compare_watched(watch, p_late, alert_at))
+    plan = check_plan(log, all_rules, pooled, first.forecasters[measure], by)
+    alerting = compare_watched(watch, p_late, alert_at)
+    return replace(result, outlook=outlook, plan=plan, alerting=alerting)
 
 
 def _check_keywords(keywords: BacktestKeywords) -> None:

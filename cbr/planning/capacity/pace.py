@@ -1,0 +1,55 @@
+"""Learn how long work stays in progress: longer beside other work, or after a team has slowed.
+
+Work is compared with what is usual for its kind, so that a run of long cases is no slowdown.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cbr.data.columns import Flags, Floats
+from cbr.data.infer.zones import MINUTE
+from cbr.measures.features.target_encoding import group_positions
+
+from .arrivals import WEEK, Horizon
+from .stages import Stages
+from .trends import WeeklyForecast, forecast_weeks
+
+LEAST_STARTS = 50  # to look for an effect
+
+
+class Pace(NamedTuple):
+    """What stretches work.
+
+    Attributes:
+        slowdown: With n cases in progress, a person takes n to this power times as long over each.
+        by_team: Each team's time for its work now, as a multiple of that in the cases to repeat.
+    """
+
+    slowdown: float
+    by_team: WeeklyForecast
+
+
+def learn_pace(stages: Stages, at_once: Floats, is_model: Flags, horizon: Horizon) -> Pace:
+    """Learn the pace. `at_once` is as in `Staffing`, and `is_model` flags the cases to repeat."""
+    cases, weeks = stages.cases, horizon.count_past_weeks(stages.started_us)
+    starts = np.flatnonzero(stages.is_start & ~stages.is_last[stages.run_last])
+    work_us = stages.end_us[stages.run_last[starts]] - stages.begin_us[starts]
+    usual_us = stages.tree.median_work_us[stages.kind[starts]]
+    slowness, crowding = np.log((work_us + MINUTE) / (usual_us + MINUTE)), np.log(at_once[starts])
+    slowdown = 0.0
+    if min((crowding == 0).sum(), (crowding > 0).sum()) >= LEAST_STARTS:
+        slowdown = float(np.clip(np.polyfit(crowding, slowness, 1)[0], 0, 1))
+    slowness -= slowdown * crowding
+
+    age = (horizon.seen_us - cases.log.time_us[stages.run_last[starts] + 1]) // WEEK
+    series, variance = np.ones((len(stages.teams), weeks)), np.zeros(len(stages.teams))
+    for at in filter(len, group_positions(stages.team[starts])):
+        usual = slowness[at][is_model[cases.log.case[starts[at]]]]
+        if len(at := at[age[at] < weeks]) >= LEAST_STARTS and len(usual):
+            team, counts = stages.team[starts[at[0]]], np.bincount(age[at], minlength=weeks)
+            means = np.bincount(age[at], slowness[at] - usual.mean(), weeks) / np.maximum(counts, 1)
+            series[team], variance[team] = np.exp(means[::-1]), slowness[at].var() * weeks / len(at)
+    return Pace(slowdown, forecast_weeks(series / np.exp(variance / 2)[:, None], variance, 1))
