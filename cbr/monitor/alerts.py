@@ -82,7 +82,7 @@ class Breaches(NamedTuple):
         for title, column in shown_columns(late.rules.show, attributes).items():
             columns[title] = latest_values(log, column).cast(pa.string())
         known = dict.fromkeys(FIELDS) | {"state": "finished", "p_late": 1.0, "precedents": []}
-        known |= {"sla": late.rules.name, "paused": False}
+        known |= {"sla": late.rules.name, "paused": False, "in_progress": False, "urgent": False}
         verdicts = [known | row for row in to_python(pa.table(columns))]
         return Breaches(log, verdicts, deadline.terms_us(late).tolist(), late.cycle_us.tolist())
 

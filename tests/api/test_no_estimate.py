@@ -9,6 +9,7 @@ from making import at, table, tickets
 from monitoring import running, settled
 
 from cbr.monitor.channels.messages import AlertFormatter
+from cbr.monitor.views.work_list import WorkList
 
 
 @pytest.fixture
@@ -73,5 +74,7 @@ def test_the_monitor_counts_them_separately_and_alerts_when_they_fall_due(young)
 
 def test_the_morning_list_names_them(young):
     wording = AlertFormatter(lambda: "UTC", lambda case, sla: None)
-    note = wording.format_morning_list(datetime(2024, 1, 2, tzinfo=UTC), young.outlook(), [], [], 0)
+    note = wording.format_morning_list(
+        datetime(2024, 1, 2, tzinfo=UTC), young.outlook(), [], WorkList()
+    )
     assert note.body.endswith("There is no estimate for 2.")

@@ -5,18 +5,26 @@ desk with tokens. `evening` is a desk with branches and no token, after its work
 """
 
 import re
-import shutil
 from datetime import datetime, timedelta
-from unittest.mock import patch
 from urllib.parse import parse_qs
 
 import pytest
-from axe_playwright_python.sync_playwright import Axe
-from browsing import download, download_rows, go, ids, pick, poll, press, wait
+from browsing import (
+    check_accessibility,
+    download,
+    download_rows,
+    go,
+    ids,
+    launch_browser,
+    pick,
+    poll,
+    press,
+    wait,
+)
 from desks import SETTINGS, desk_events
 from making import table as events_table
 from monitoring import eventually, post, running, settled
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from traces import table
 
 import cbr
@@ -38,14 +46,8 @@ pytestmark = pytest.mark.xdist_group("dashboard")
 
 @pytest.fixture(scope="module")
 def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("there is no chromium on the PATH")
-    expect.set_options(timeout=30_000)
-    # Otherwise each monitor would take five seconds to settle.
-    with sync_playwright() as playwright, patch("cbr.monitor.scheduler.COMPACT_AFTER_S", 0):
-        # Emulating a GPU would take much of these tests' time.
-        flags = ["--disable-gpu", "--disable-software-rasterizer"]
-        yield playwright.chromium.launch(executable_path=chromium, args=flags)
+    with launch_browser() as browser:
+        yield browser
 
 
 def tell(client, *events, **columns):
@@ -433,6 +435,7 @@ def test_each_empty_screen_says_what_to_do_next(visit, people, base):
             "cbr load",
             "cbr replay",
             "cbr load",
+            "cbr load",
         )
         for key, said in enumerate(advice, 1):
             page.keyboard.press(str(key))
@@ -441,23 +444,6 @@ def test_each_empty_screen_says_what_to_do_next(visit, people, base):
         poll(page)
         expect(page.locator("#trouble")).to_contain_text("serve it with --clock events")
         page.goto("about:blank")
-
-
-def check_accessibility(page, only=()):
-    axe = Axe()
-    if page.evaluate("typeof axe") == "undefined":
-        page.evaluate(axe.axe_script)
-    axe.axe_script = "0"  # once is enough
-    # The rules are slow, and a long table's later rows are like its first.
-    context = {"exclude": [["tbody tr:nth-child(n+4)"]]}
-    options = {"resultTypes": ["violations"], "preload": False}
-    options |= {"runOnly": only} if only else {}
-    violations = axe.run(page, context, options).response["violations"]
-    serious = (rule for rule in violations if rule["impact"] in ("serious", "critical"))
-    assert not [(rule["id"], node["html"]) for rule in serious for node in rule["nodes"]]
-    assert page.evaluate("document.documentElement.scrollWidth") == page.viewport_size["width"]
-    heights = "(all) => all.map((one) => one.getBoundingClientRect().height)"
-    assert all(12 < one < 30 for one in page.locator(".id, .drawing text").evaluate_all(heights))
 
 
 @pytest.mark.parametrize(("size", "dark"), [(DESK, False), (PHONE, True)])
@@ -637,3 +623,14 @@ def test_the_record_of_a_replay_keeps_the_settings_of_its_alerts(visit, evening)
     expect(page.locator(".summary")).to_contain_text("Keep --alert-at 0.8 until")
     expect(page.get_by_role("row", name="used before")).to_contain_text("0.7")
     expect(page.get_by_role("row", name="0.8 in use")).to_contain_text("100%")
+
+
+def test_without_working_times_the_list_and_the_plan_say_what_they_rest_on(visit, evening):
+    page = visit("cases", at=evening)
+    expect(page.get_by_text("cannot tell working from waiting")).to_be_visible()
+    expect(page.get_by_role("columnheader", name="Work needed")).to_have_count(0)
+    expect(go(page, "plan").locator(".warning")).to_contain_text("precedents alone, because")
+    expect(page.get_by_role("spinbutton")).to_have_accessible_name("Change in arrivals (%)")
+    expect(go(page, "plan?staff=%2B1").locator(".warning")).to_contain_text("cannot be estimated")
+    press(page.get_by_role("link", name="Clear the what-if"))
+    expect(page.locator(".trend")).to_have_count(3)

@@ -15,6 +15,7 @@ from cbr.data.log import EventLog
 from cbr.monitor.channels.messages import AlertFormatter
 from cbr.monitor.options import MonitorOptions
 from cbr.monitor.views.cases import CaseListing
+from cbr.monitor.views.work_list import WorkList
 from cbr.service.outlook import Outlook
 from cbr.service.verdict_table import ScoredCases, Selection
 from cbr.sla.rules import STATES
@@ -144,7 +145,7 @@ def test_a_ticket_s_link_is_a_web_address_with_the_id_after_its_host(url):
 def test_messages_count_the_dormant_as_overdue_and_a_digest_links_to_its_cases():
     wording = AlertFormatter(lambda: "UTC", lambda *_: None, "https://cbr.example")
     row = Outlook("all", "default", 9, 2, 1, 3, 0, 1.0, 0, 2, 0, None)
-    assert wording.format_morning_list(at(0), [row], [], [], 0).body.startswith(
+    assert wording.format_morning_list(at(0), [row], [], WorkList()).body.startswith(
         "9 open, 5 overdue, 1 at risk."
     )
     digest = {"id": 7, "kind": "digest", "case": None, "message": "Some."}

@@ -1,6 +1,25 @@
 """Helpers for tests of the dashboard in a browser."""
 
 import csv
+import shutil
+from contextlib import contextmanager
+from unittest.mock import patch
+
+import pytest
+from axe_playwright_python.sync_playwright import Axe
+from playwright.sync_api import expect, sync_playwright
+
+
+@contextmanager
+def launch_browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("there is no chromium on the PATH")
+    expect.set_options(timeout=30_000)
+    # Otherwise each monitor would take five seconds to settle.
+    with sync_playwright() as playwright, patch("cbr.monitor.scheduler.COMPACT_AFTER_S", 0):
+        # Emulating a GPU would take much of these tests' time.
+        flags = ["--disable-gpu", "--disable-software-rasterizer"]
+        yield playwright.chromium.launch(executable_path=chromium, args=flags)
 
 
 def wait(page):
@@ -54,3 +73,20 @@ def download_rows(page):
 
 def ids(page):
     return page.locator("tbody .id")
+
+
+def check_accessibility(page, only=()):
+    axe = Axe()
+    if page.evaluate("typeof axe") == "undefined":
+        page.evaluate(axe.axe_script)
+    axe.axe_script = "0"  # once is enough
+    # The rules are slow, and a long table's later rows are like its first.
+    context = {"exclude": [["tbody tr:nth-child(n+4)"]]}
+    options = {"resultTypes": ["violations"], "preload": False}
+    options |= {"runOnly": only} if only else {}
+    violations = axe.run(page, context, options).response["violations"]
+    serious = (rule for rule in violations if rule["impact"] in ("serious", "critical"))
+    assert not [(rule["id"], node["html"]) for rule in serious for node in rule["nodes"]]
+    assert page.evaluate("document.documentElement.scrollWidth") == page.viewport_size["width"]
+    heights = "(all) => all.map((one) => one.getBoundingClientRect().height)"
+    assert all(12 < one < 30 for one in page.locator(".id, .drawing text").evaluate_all(heights))

@@ -72,4 +72,4 @@ def _split_at_links(text: str, public_url: str | None) -> list[str]:
     """Split a text so that every second part is a link to the dashboard."""
     if not public_url:
         return [text]
-    return re.split(rf"({re.escape(public_url.rstrip('/'))}/#[A-Za-z0-9%/?=.-]*)", text)
+    return re.split(rf"({re.escape(public_url.rstrip('/'))}/#[A-Za-z0-9%/?&=.-]*)", text)

@@ -14,12 +14,20 @@ from urllib.parse import quote
 from cbr.cases.verdicts import FIELDS
 from cbr.data.infer.zones import get_zone
 from cbr.data.text import sanitize
+from cbr.monitor.views.work_list import WorkList
+from cbr.planning.work_order import BY_DUE_TIME
 from cbr.service.outlook import Outlook
 from cbr.sla.rules import DEFAULT
 
 MAX_CASES = 20
 _MAX_VALUE_LENGTH = 120
 _MAX_QUEUES = 8
+# The heading of each part of a `WorkList`, and the page of the dashboard that has all of it.
+_SECTIONS = (
+    ("Urgent", "cases?sla=all&urgent=true"),
+    ("Next to work on", "cases?sla=all"),
+    ("Also at risk or overdue", "cases?sla=all&state=at%5Frisk%2Coverdue"),
+)
 
 
 class Notification(NamedTuple):
@@ -72,10 +80,9 @@ class AlertFormatter:
         at: datetime,
         outlook: Sequence[Outlook],
         bottlenecks: Sequence[str],
-        verdicts: Sequence[dict[str, Any]],
-        total: int,
+        work: WorkList,
     ) -> Notification:
-        """Return the morning list. `verdicts` are the most urgent of `total` cases."""
+        """Return the morning list."""
         title, lines = f"Outlook for {self._time(at)}", list(map(self._format_outlook, outlook))
         for count, text in enumerate(bottlenecks):
             line = self._clean(text, None)
@@ -86,16 +93,51 @@ class AlertFormatter:
                 lines.append(f"And {rest:,} more with a bottleneck. {self._link('outlook')}")
                 break
             lines.append(line)
-        head = Notification(title, "\n".join(lines))
-        return self._add_entries(head, map(self._format_case, verdicts), total, "cases?sla=all")
+        return self.add_work_list(Notification(title, "\n".join(lines)), work)
+
+    def add_work_list(self, head: Notification, work: WorkList) -> Notification:
+        """Add a section for each part of the list, with as many cases as there is room for.
+
+        The urgent and the next cases take turns, so that neither crowds out the other. The first
+        of each is always listed.
+        """
+        sections = work.urgent, work.waiting, work.others
+        listed: list[list[str]] = [[] for _ in sections]
+
+        def join() -> Notification:
+            paragraphs = [head.body]
+            for section, entries, (name, page) in zip(sections, listed, _SECTIONS, strict=True):
+                if not section.total:
+                    continue
+                note = f"\n{BY_DUE_TIME}" * (work.is_by_due and section is work.waiting)
+                paragraphs += [f"{name} ({section.total:,}):{note}", *entries]
+                if rest := section.total - len(entries):
+                    count = f"And {rest:,} more." if entries else "See the dashboard."
+                    paragraphs.append(f"{count} {self._link(page)}".strip())
+            return head._replace(body="\n\n".join(paragraphs).strip())
+
+        turns = sorted(
+            (row, part) for part in (0, 1) for row in range(len(sections[part].verdicts))
+        )
+        turns += [(row, 2) for row in range(len(work.others.verdicts))]
+        for row, part in turns[:MAX_CASES]:
+            listed[part].append(self._format_case(sections[part].verdicts[row], with_work=True))
+            is_required = row == 0 and (part < 2 or len(turns) == len(work.others.verdicts))
+            if not is_required and not self.fits(join()):
+                listed[part].pop()
+                break
+        return join()
 
     def _format_outlook(self, row: Outlook) -> str:
-        return (
+        text = (
             f"{self._sla(row.sla)}{row.open:,} open, "
             f"{'' if row.exact else 'at most '}{row.overdue + row.dormant:,} overdue, "
             f"{row.at_risk:,} at risk. Expect {row.expected_late:.0f} more to breach within 7 days "
             f"({row.low} to {row.high})."
-        ) + (f" There is no estimate for {row.no_estimate:,}." if row.no_estimate else "")
+        )
+        if row.expected_new_late is not None:
+            text += f" Expect another {row.expected_new_late:.0f} among cases yet to arrive."
+        return text + (f" There is no estimate for {row.no_estimate:,}." if row.no_estimate else "")
 
     def _add_entries(
         self, head: Notification, entries: Iterable[str], total: int, page: str
@@ -114,25 +156,28 @@ class AlertFormatter:
             listed.append(entry)
         return join(listed)
 
-    def _format_case(self, verdict: dict[str, Any]) -> str:
+    def _format_case(self, verdict: dict[str, Any], with_work: bool = False) -> str:
         is_open = verdict["state"] in ("at_risk", "on_track")
         reason = self.find_reason(verdict["case"], verdict.get("sla", DEFAULT)) if is_open else None
-        return "\n".join(self._lines(verdict, reason))
+        return "\n".join(self._lines(verdict, reason, _describe_work(verdict) if with_work else ""))
 
-    def _lines(self, row: dict[str, Any], reason: str | None) -> list[str]:
+    def _lines(self, row: dict[str, Any], reason: str | None, work: str = "") -> list[str]:
         shown = [
             f"{name}: {value}"
             for name, value in row.items()
             if name not in FIELDS and value is not None
         ]
         state = _name_state(row)
-        if state == "at risk":
+        if row["state"] == "no_estimate":
+            state = "no estimate"
+        elif state == "at risk":
             state = f"{min(row['p_late'], 0.99):.0%} likely to be late"
         due = f", due {self._time(row['due'])}" if row["due"] else ""
         step = f"“{row['last_activity']}” on {self._time(row['last_event'])}"
         lines = [
             f"{self._sla(row.get('sla', DEFAULT))}{self._clean(row['case'])}: {state}{due}",
             ", ".join(map(self._clean, shown)),
+            work,
             self._clean(reason or f"Its last step was {step}.", 400),
             self._link(_case_page(row)),
         ]
@@ -153,6 +198,20 @@ class AlertFormatter:
 
     def _link(self, page: str) -> str:
         return f"{self.public_url.rstrip('/')}/#{page}" if self.public_url else ""
+
+
+def _describe_work(verdict: dict[str, Any]) -> str:
+    """Say that a case is paused or in progress, or else what it would take."""
+    work_s, chance = verdict["work_s"], verdict["p_late_if_started"]
+    if verdict["paused"] or verdict["in_progress"]:
+        return "It is paused." if verdict["paused"] else "It is in progress."
+    if work_s is None:
+        return ""
+    work = f"{work_s / 3600:.1f} hours" if work_s >= 3600 else f"{max(1, work_s / 60):.0f} min"
+    if chance is None or verdict["state"] == "overdue":
+        return f"It needs about {work} of work."
+    risk = f"{min(chance, 0.99):.0%} likely to be late if started now"
+    return f"It needs about {work} of work, and is {risk}."
 
 
 def _case_page(verdict: dict[str, Any]) -> str:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from cbr.data.columns import to_arrow, to_datetime, to_python
+from cbr.data.columns import to_datetime
 from cbr.data.errors import InputError
 from cbr.data.infer.zones import DAY
 from cbr.data.network.addresses import Address, mask_secrets
@@ -19,6 +19,7 @@ from cbr.db.writer import SharedWriter
 from cbr.measures.features.queues import team_columns
 from cbr.monitor.engine import Engine
 from cbr.monitor.views.outlook import compute_outlook
+from cbr.monitor.views.work_list import CaseSection, list_work
 from cbr.retain.history import SqliteHistory
 from cbr.service.verdict_table import Selection
 
@@ -88,7 +89,15 @@ class Notifier:
             self._listed_us: int | None = snapshot.get_setting(self._key)
 
     def send(self, alerts: Sequence[dict[str, Any]]) -> None:
-        self._service.send(self._formatter.format_alerts(alerts))
+        """Send alerts as one message. The first digest also lists what to work on, if it fits."""
+        message = self._formatter.format_alerts(alerts)
+        if slas := {alert["sla"] for alert in alerts if alert["kind"] == "digest"}:
+            board = self._engine.publication().board
+            if parts := [part for name, part in board.slas.items() if name in slas]:
+                work = list_work(parts, self._route.where, MAX_CASES)._replace(others=CaseSection())
+                longer = self._formatter.add_work_list(message, work)
+                message = longer if self._service.fits(longer) else message
+        self._service.send(message)
 
     def send_scheduled(self) -> bool:
         """Send the morning list if it is due. A new route waits for its next scheduled time."""
@@ -115,8 +124,6 @@ class Notifier:
     def _write_morning_list(self) -> Notification:
         board, where = self._engine.publication().board, self._route.where
         slas, selection = self._route.slas or list(board.slas), Selection(where=where)
-        urgent = Selection(("at_risk", "overdue"), where=where)
-        table, rows = urgent.rows([board.slas[name] for name in slas])
         with self._shared.reading() as snapshot:
             history = SqliteHistory(snapshot, self._engine.cache.fork(), may_rebuild=False)
             outlook = compute_outlook(board, history, slas, [], 7 * DAY, selection)
@@ -128,10 +135,8 @@ class Notifier:
             ]
         if (overall := outlook[0].bottleneck) and not (where and queues):
             queues.insert(0, f"{'These' if where else 'All'} cases: {overall}.")
-        verdicts = to_python(table.take(to_arrow(rows[:MAX_CASES])))
-        return self._formatter.format_morning_list(
-            to_datetime(board.at_us), outlook, queues, verdicts, len(rows)
-        )
+        work = list_work([board.slas[name] for name in slas], where, MAX_CASES)
+        return self._formatter.format_morning_list(to_datetime(board.at_us), outlook, queues, work)
 
 
 class AppriseService:

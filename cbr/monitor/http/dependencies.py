@@ -38,7 +38,7 @@ _PARAMETERS = {
 _PARAMETERS |= {name: name for name in (
     "time_format", "time_unit", "timezone", "encoding", "at", "deadline", "measure", "k", "state",
     "delay", "note", "barred", "by", "window", "sla", "show", "where", "sort", "due_within",
-    "within", "target", "period", "since", "until",
+    "within", "target", "period", "since", "until", "weeks", "staff", "arrivals",
 )}  # fmt: skip
 
 LOG_BODY = {

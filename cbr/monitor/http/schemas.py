@@ -70,6 +70,8 @@ class CasePage(BaseModel):
     at: datetime
     shown: list[str]
     cases: list[CaseVerdict]
+    held: list[str]  # the page's cases that wait for someone else, though their clocks run
+    order_note: str | None  # a sentence if the work order has fallen back to due times
 
 
 class ColumnChoices(BaseModel):
@@ -198,6 +200,25 @@ class PastForecast(BaseModel):
     p_late: float
 
 
+class CaseExplanation(BaseModel):
+    """The reasons for a verdict. `placement` says why the case stands where it does in the list."""
+
+    backend: str
+    late: int
+    trees_p_late: float | None
+    curve_p_late: float | None
+    precedents: list[verdicts.Precedent]
+    positions: list[int]
+    vote: list[dict[str, Any]]
+    features: list[dict[str, Any]]
+    lost_time: dict[str, Any] | None
+    next_steps: list[dict[str, Any]]
+    alignments: list[dict[str, Any]]
+    reasons: list[str]
+    placement: str | None
+    noted_by: dict[str, str]  # by precedent
+
+
 @dataclass(frozen=True, kw_only=True)
 class CaseDetails(CaseVerdict):
     at: datetime
@@ -206,7 +227,7 @@ class CaseDetails(CaseVerdict):
     revision: StoredRevision
     alerts: list[Alert]
     forecasts: list[PastForecast]
-    explanation: dict[str, Any]
+    explanation: CaseExplanation
     timelines: list[Timeline]
     sla_outcomes: dict[str, SlaOutcome]
     sla_cycles: list[ClockRun]

@@ -28,6 +28,7 @@ from cbr.retrieve.cache import Cache
 from .dependencies import check_parameters, handle_input_error
 from .middleware import AccessGuard, TrustedProxies
 from .routes import ROUTERS
+from .routes.plan import PlanQueue
 from .schemas import ANY_ROUTE, describe_errors, describe_text
 from .sessions import Sessions
 
@@ -47,6 +48,7 @@ def create_app(monitor: Monitor) -> FastAPI:
     app.state.sessions = Sessions(monitor.shared, monitor.options)
     # The outcomes of finished cases are kept between requests. Each route reads other columns.
     app.state.report_cache, app.state.ticket_cache = Cache(None), Cache(None)
+    app.state.plan_queue = PlanQueue()
     app.add_middleware(AccessGuard, options=monitor.options, sessions=app.state.sessions)
     app.add_middleware(TrustedProxies, addresses=monitor.options.trusted_proxy)
     app.add_exception_handler(InputError, handle_input_error)

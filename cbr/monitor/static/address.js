@@ -6,7 +6,7 @@ export function params(query) {
   return new URLSearchParams(given.flatMap(([name, value]) => [value].flat().map((one) => [name, one])));
 }
 
-const LISTS = ["where", "show"];
+const LISTS = ["where", "show", "staff"];
 
 export function address() {
   const [, screen, id, text] = location.hash.match(/^#?([^/?]*)\/?([^?]*)\??(.*)/);

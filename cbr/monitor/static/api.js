@@ -9,9 +9,10 @@ export class Refusal extends Error {
   }
 }
 
-export async function request(path, { method = "GET", query = {}, body } = {}) {
+export async function request(path, { method = "GET", query = {}, body, signal } = {}) {
   const response = await fetch(`${path}?${params(query)}`, {
     method,
+    signal,
     headers: { "X-CBR-Dashboard": "true" }, // which shows that no other site sent the request
     body: body && JSON.stringify(body),
   }).catch(() => Promise.reject(new Refusal(0, "the monitor does not answer")));

@@ -17,6 +17,9 @@ export function span(seconds, units = UNITS) {
 // An SLA's clock may run only in working hours, and then 24 of them make no day.
 export const slaSpan = (seconds, working) => span(seconds, UNITS.slice(working ? 1 : 0));
 
+// Work is always in hours, since nobody works for 24 of them in a day.
+export const workSpan = (seconds) => slaSpan(seconds >= 60 && seconds < 3600 ? 60 * Math.round(seconds / 60) : seconds, true);
+
 export const inWorkingTime = (health, sla) => health.clocks[sla]?.working_time;
 
 export function fromNow(time, now) {
@@ -33,6 +36,7 @@ export const when = format({ year: "numeric", month: "short", day: "numeric", ho
 export const utcDay = format({ dateStyle: "medium", timeZone: "UTC" });
 export const ZONE = Intl.DateTimeFormat().resolvedOptions().timeZone;
 export const count = (number) => number.toLocaleString();
+export const about = (number) => (number > 0 && number < 0.5 ? "<1" : count(Math.round(number)));
 export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const words = (name) => name.replace("_", " ");
 export const noteBy = (name) => name && `— ${name}`;

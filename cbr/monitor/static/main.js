@@ -10,6 +10,7 @@ import { casesScreen } from "./screens/cases.js";
 import { conformanceScreen } from "./screens/conformance.js";
 import { mapScreen } from "./screens/map.js";
 import { outlookScreen } from "./screens/outlook.js";
+import { planScreen } from "./plan/plan.js";
 import { recordScreen } from "./screens/record.js";
 import { reportScreen } from "./screens/report.js";
 import { showUser, signInForm, user } from "./session.js";
@@ -24,6 +25,7 @@ const SCREENS = {
   conformance: conformanceScreen,
   record: recordScreen,
   report: reportScreen,
+  plan: planScreen,
   case: caseScreen,
 };
 // A browser has six connections to a host for all its tabs, so the page asks, and holds no stream.
@@ -63,7 +65,7 @@ function route(event) {
 
 // Whether the user may be aiming at a row, which must then stay where it is.
 const aiming = () =>
-  $("main :is(tbody, .timelines):hover a, main tbody:hover button, main tbody :focus-visible") ||
+  $("main :is(tbody, .timelines, .urgent ul):hover a, main tbody:hover button, main :is(tbody, .urgent) :focus-visible") ||
   performance.now() - touchedAt < TOUCH_MS;
 
 // What the user has asked for is drawn at once; what comes by itself waits while she aims.

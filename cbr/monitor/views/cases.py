@@ -10,22 +10,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from cbr.cases.verdicts import is_ordered_by_due
 from cbr.data.columns import (
     Flags,
     Floats,
     combine_chunks,
     find_positions,
+    is_in,
     to_arrow,
     to_numpy,
     to_strings,
 )
 from cbr.data.errors import Option
 from cbr.measures.features.queues import guess_team_column
+from cbr.planning.work_order import BY_DUE_TIME, Tier
 from cbr.service.natural_order import sort_naturally
 from cbr.service.verdict_table import ScoredCases, Selection, public_columns, shown_columns
 from cbr.sla.conditions import group_rows, require_column
 
 from .spreadsheets import to_csv
+from .work_list import find_tiers
 
 MAX_VALUES = 300
 _SEARCHED = ("case", "last_activity")
@@ -41,6 +45,7 @@ class CaseListing(NamedTuple):
     min_p_late: float | None
     max_p_late: float | None = None
     only: Sequence[Flags] | None = None  # for each part, the rows that may be listed
+    urgent: bool | None = None
 
     def page(self, offset: int = 0, limit: int | None = None) -> tuple[int, pa.Table]:
         """Return the number of matching cases, and one page of them."""
@@ -62,8 +67,24 @@ class CaseListing(NamedTuple):
         """Return all matching cases, without their precedents."""
         return to_csv(self.page()[1].drop_columns("precedents"))
 
+    def find_held(self, ids: pa.StringArray) -> list[str]:
+        """Return those of these cases that wait for someone else, though their clocks run."""
+        held: set[str] = set()
+        for part in self.parts:
+            is_held = (find_tiers(part) == Tier.HELD) & ~to_numpy(part.table["paused"])
+            cases = combine_chunks(part.table["case"]).filter(to_arrow(is_held))
+            held.update(ids.filter(to_arrow(is_in(ids, cases))).to_pylist())
+        return sorted(held)
+
+    def describe_order(self) -> str | None:
+        """Return a sentence if the list is in a work order that has fallen back to due times."""
+        is_by_due = any(is_ordered_by_due(part.table[:1]) for part in self.parts)
+        return BY_DUE_TIME if is_by_due and not self.selection.sort else None
+
     def _flag_matches(self, part: ScoredCases) -> Flags:
         table, keep = part.table, np.ones(len(part.table), np.bool_)
+        if self.urgent is not None:
+            keep &= to_numpy(table["urgent"]) == self.urgent
         if self.delay:
             delays = to_strings(self.delay.split(","))
             keep &= find_positions(combine_chunks(table["delay"]), delays) >= 0

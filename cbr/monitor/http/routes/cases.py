@@ -6,7 +6,7 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Response
 from pydantic import BaseModel, ConfigDict
 from starlette.convertors import PathConvertor, register_url_convertor
 
-from cbr.data.columns import to_datetime, to_python, to_strings
+from cbr.data.columns import combine_chunks, to_datetime, to_python, to_strings
 from cbr.data.errors import InputError, Option
 from cbr.data.text import quote_text
 from cbr.monitor.http import schemas
@@ -79,6 +79,7 @@ def _parse_listing(
     min_p_late: float | None = None,
     max_p_late: float | None = None,
     new: Annotated[Change | None, Query(description="What has happened since yesterday.")] = None,
+    urgent: bool | None = None,
     sla: SlaName = None,
     show: Repeated = None,
     where: Repeated = None,
@@ -97,7 +98,7 @@ def _parse_listing(
     )
     if sort and all(key.removeprefix("-") in parts[0].shown for key in sort):
         selection = selection._replace(sort=sort)  # not split, since a title may hold a comma
-    return CaseListing(parts, selection, delay, search, min_p_late, max_p_late, only)
+    return CaseListing(parts, selection, delay, search, min_p_late, max_p_late, only, urgent)
 
 
 ListingDep = Annotated[CaseListing, Depends(_parse_listing)]
@@ -105,10 +106,18 @@ ListingDep = Annotated[CaseListing, Depends(_parse_listing)]
 
 @router.get("/cases", response_model=schemas.CasePage)
 def list_cases(listing: ListingDep, limit: Limit = 100, offset: Offset = 0) -> Json:
-    """List the open cases, most urgent first. `search` covers id, last step and shown columns."""
+    """List the open cases in the work order. `search` covers id, last step and shown columns."""
     (total, page), first = listing.page(offset, limit), listing.parts[0]
-    at = to_datetime(first.at_us)
-    return Json({"total": total, "at": at, "shown": first.shown, "cases": to_python(page)})
+    return Json(
+        {
+            "total": total,
+            "at": to_datetime(first.at_us),
+            "shown": first.shown,
+            "cases": to_python(page),
+            "held": listing.find_held(combine_chunks(page["case"])),
+            "order_note": listing.describe_order(),
+        }
+    )
 
 
 @router.get("/cases.csv", response_class=Response, responses=describe_text("text/csv"))

@@ -2,7 +2,7 @@
 
 import { caseHref } from "../address.js";
 import { json } from "../api.js";
-import { fromNow, inWorkingTime, noteBy, percent, slaSpan, span, when } from "../format.js";
+import { fromNow, inWorkingTime, noteBy, percent, slaSpan, span, when, workSpan } from "../format.js";
 import { aside, card, caseLink, faint, html, link, meter, pill, refill, table, tile, time } from "../parts.js";
 import { acknowledgement, alertWords } from "../screens/alerts.js";
 import { clockColumns } from "../screens/tickets.js";
@@ -17,6 +17,8 @@ function forecastTiles(one) {
   const corrected = one.revision.delay;
   return [
     tile("Chance of lateness", percent(one.p_late), { tone: one.state }),
+    one.p_late_if_started != null && !one.in_progress && tile("If started now", percent(one.p_late_if_started), { note: "chance of lateness" }),
+    one.work_s != null && tile("Work needed", workSpan(one.work_s), { note: one.in_progress ? "left; it is in progress" : "without time in queues" }),
     corrected
       ? tile("Delay", corrected, { tone: corrected, note: `corrected; the forecast is ${one.delay ?? "unknown"}` })
       : tile("Expected delay", one.delay ?? "–", { tone: one.delay ?? "" }),
@@ -78,7 +80,7 @@ function reasons({ explanation, sla }) {
   const votes = explanation.vote.map((one) => [pill(one.delay), one.precedents, meter(one.share, one.delay)]);
   const notes = explanation.precedents.filter((one) => one.note);
   return [
-    html("ul", {}, explanation.reasons.map((text) => html("li", {}, text))),
+    html("ul", {}, explanation.reasons.filter((text) => text !== explanation.placement).map((text) => html("li", {}, text))),
     notes.map((one) => html("p", {}, "Note on ", caseLink(one.case, sla, `note ${one.case}`), ": ", one.note, " ", aside(noteBy(explanation.noted_by[one.case])))),
     votes.length > 0 && table(["Delay", "Precedents", "Share of the vote"], votes, { wide: true }),
   ];
@@ -122,6 +124,7 @@ export function caseScreen(refresh, id, list) {
     "div",
     { class: "cards", hidden: true },
     tiles,
+    part("Its place in the work order", (one) => html("p", {}, one.explanation.placement), (one) => one.explanation.placement),
     pair(part("SLAs and pauses", (one) => [slas(one), pauses(one)]), html("div", { class: "cards" }, part("Likely next step", nextSteps, isOpen), part("Alerts", alerts))),
     part("Cycles of this SLA", cycles, (one) => one.sla_cycles.length > 1),
     part("Beside its nearest precedents", (one, width) => [timeline(one, width), faint(LEGEND)]),
@@ -138,7 +141,7 @@ export function caseScreen(refresh, id, list) {
     const shown = health.shown.filter((title) => one[title]).map((title) => aside(`${title}: ${one[title]}`));
     return () => {
       page.hidden = false;
-      refill(marks, standing(one), one.revision.barred && pill("barred"), shown, ticket);
+      refill(marks, standing(one), one.urgent && pill("overdue", "urgent"), one.in_progress && pill("running", "in progress"), one.revision.barred && pill("barred"), shown, ticket);
       refill(tiles, isOpen(one) ? forecastTiles(one) : outcomeTiles(one, health));
       for (const { node, wanted } of parts) node.hidden = !wanted(one);
       for (const { node, body, fill } of parts) refill(body, !node.hidden && fill(one, body.clientWidth, health));

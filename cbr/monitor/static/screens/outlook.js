@@ -3,7 +3,7 @@
 import { href } from "../address.js";
 import { json } from "../api.js";
 import { choice, groupChoice, groupIn } from "../controls.js";
-import { count, percent, sentence, when } from "../format.js";
+import { about, count, percent, sentence, when } from "../format.js";
 import { aside, card, code, faint, figure, html, link, pill, refill, svg, table, terms, tile } from "../parts.js";
 import { ticketsHref } from "./tickets.js";
 
@@ -22,7 +22,6 @@ const overdue = (row) => row.overdue + row.dormant;
 const decided = (row) => row.met + row.breached;
 const lastWeek = (row) => row.trend.at(-1) - row.trend.at(-8);
 const change = (more) => (more ? `${count(Math.abs(more))} ${more > 0 ? "more" : "fewer"} than a week ago` : "as many as a week ago");
-const about = (number) => (number > 0 && number < 0.5 ? "<1" : count(Math.round(number)));
 
 function sparkline(counts) {
   const most = Math.max(1, ...counts);
@@ -44,6 +43,7 @@ function slaCard(title, rows, { by, within, where = [] }, now) {
   };
   const name = (row) => (by ? (row.group ?? "(none)") : "All cases");
   const noEstimate = sum(rows, (row) => row.no_estimate);
+  const hasNew = rows.some((row) => row.expected_new_late != null);
   const [atMost, atLeast] = rows.every((row) => row.exact) ? ["", ""] : ["at most ", "at least "];
   const cells = (row) => [
     [link(cases(row), name(row)), " ", row.bottleneck && pill("bottleneck", row.bottleneck.includes("backing up:") ? "backing up" : "slowed")],
@@ -52,6 +52,7 @@ function slaCard(title, rows, { by, within, where = [] }, now) {
     linked(row, count(row.at_risk), "at risk", { state: "at_risk" }, "at_risk"),
     ...(noEstimate ? [linked(row, count(row.no_estimate), "with no estimate", { state: "no_estimate" }, "")] : []),
     [linked(row, about(row.expected_late), "expected to breach", breaching, ""), row.high > 0 && aside(` (${count(row.low)} to ${count(row.high)})`)],
+    ...(hasNew ? [row.expected_new_late == null ? null : about(row.expected_new_late)] : []),
     [sparkline(row.trend), aside(change(lastWeek(row)))],
     news(row),
     decided(row) ? [atLeast, figure(percent(row.met_share), "met lately", lately(row)), aside(` of ${count(decided(row))}`)] : "–",
@@ -63,14 +64,15 @@ function slaCard(title, rows, { by, within, where = [] }, now) {
     tile("Overdue", atMost + count(late), { href: cases(null, { state: "overdue,dormant" }), tone: late ? "overdue" : "", note: "past the deadline" }),
     tile("At risk", count(risky), { href: cases(null, { state: "at_risk" }), tone: risky ? "at_risk" : "", note: "likelier late than not" }),
     noEstimate > 0 && tile("No estimate", count(noEstimate), { href: cases(null, { state: "no_estimate" }), note: "may be late or not" }),
-    tile("Expected to breach", about(sum(rows, (row) => row.expected_late)), { href: cases(null, breaching), note: ahead }),
+    tile("Expected to breach", about(sum(rows, (row) => row.expected_late)), { href: cases(null, breaching), note: `open now, ${ahead}` }),
+    hasNew && tile("From new cases", about(sum(rows, (row) => row.expected_new_late ?? 0)), { href: href("plan", { sla: rows[0].sla }), note: `more breaches ${ahead}` }),
     tile("New since yesterday", count(sum(rows, (row) => row.new.any)), { href: cases(null, { new: "any" }), note: `since ${when(rows[0].new_since)}` }),
     tile("Met lately", (counted ? atLeast : "") + percent(counted ? met / counted : null), { href: lately(), note: `${count(met)} of ${count(counted)} in four weeks` }),
   ];
   const queues = rows.filter((row) => row.bottleneck).map((row) =>
     html("p", { class: "warning" }, link(cases(row), name(row), `queue ${cases(row)}`), ": ", sentence(row.bottleneck)),
   );
-  const headers = [by || "Cases", "Open", "Overdue", "At risk", ...(noEstimate ? ["No estimate"] : []), "Expected to breach", "Trend", "New since yesterday", "Met lately"];
+  const headers = [by || "Cases", "Open", "Overdue", "At risk", ...(noEstimate ? ["No estimate"] : []), "Expected to breach", ...(hasNew ? ["From new cases"] : []), "Trend", "New since yesterday", "Met lately"];
   return card(title, html("div", { class: "tiles" }, tiles), queues, table(headers, rows.map(cells)));
 }
 
@@ -92,6 +94,7 @@ export function outlookScreen() {
     ["Overdue", "Open, and past the deadline. It includes the dormant: those idle for longer than 99% of past cases ever were."],
     ["No estimate", "Not overdue, but with no deadline or no comparable past case. These are not counted among those expected to breach."],
     ["Expected to breach", "How many of the cases that are open now, and not yet overdue, will be within that time. Four times in five, the number falls in the range beside it."],
+    ["From new cases", "How many cases that have not arrived yet will also breach within that time, if new ones fare as recent ones did. It needs two weeks of history."],
     ["Trend", "The open cases on each day of the last four weeks."],
     ["New since yesterday", "The open cases that were opened, or became at risk or overdue, since this time on the last working day."],
     ["Met lately", "Of the cases that stopped on time or passed their deadline in the last four weeks, those that were on time. A breach counts even if the case is still open. Merged and cancelled ones do not count."],
