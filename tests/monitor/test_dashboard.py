@@ -625,6 +625,15 @@ def test_the_record_of_a_replay_keeps_the_settings_of_its_alerts(visit, evening)
     expect(page.get_by_role("row", name="0.8 in use")).to_contain_text("100%")
 
 
+def test_the_list_names_the_only_sla_whose_order_goes_by_due_times(client):
+    def note(**query):
+        return client.get("/cases", params=query).json()["order_note"]
+
+    assert note(sla="all").startswith("Under the SLA 'response', the history cannot tell")
+    assert note(sla="response").startswith("The history cannot tell")
+    assert note() is note(sla="all", sort="due") is None
+
+
 def test_without_working_times_the_list_and_the_plan_say_what_they_rest_on(visit, evening):
     page = visit("cases", at=evening)
     expect(page.get_by_text("cannot tell working from waiting")).to_be_visible()

@@ -199,7 +199,7 @@ def test_a_short_digest_names_an_urgent_and_a_next_case_and_says_how_it_is_order
         return CaseSection([verdict | {"case": name} for name in names], len(names))
 
     wording = AlertFormatter(lambda: "UTC", lambda *_: None, "http://cbr", fits=lambda _: False)
-    work = WorkList(section("u1", "u2"), section("n1", "n2"), section("o1"), is_by_due=True)
+    work = WorkList(section("u1", "u2"), section("n1", "n2"), section("o1"), "By due time.")
     paragraphs = wording.add_work_list(Notification("", ""), work).body.split("\n\n")
     assert [text.splitlines()[0] for text in paragraphs] == [
         "Urgent (2):",
@@ -211,4 +211,4 @@ def test_a_short_digest_names_an_urgent_and_a_next_case_and_says_how_it_is_order
         "Also at risk or overdue (1):",
         "See the dashboard. http://cbr/#cases?sla=all&state=at%5Frisk%2Coverdue",
     ]
-    assert paragraphs[3].endswith("come first, by due time.")
+    assert paragraphs[3].endswith("\nBy due time.")

@@ -15,7 +15,6 @@ from cbr.cases.verdicts import FIELDS
 from cbr.data.infer.zones import get_zone
 from cbr.data.text import sanitize
 from cbr.monitor.views.work_list import WorkList
-from cbr.planning.work_order import BY_DUE_TIME
 from cbr.service.outlook import Outlook
 from cbr.sla.rules import DEFAULT
 
@@ -109,8 +108,10 @@ class AlertFormatter:
             for section, entries, (name, page) in zip(sections, listed, _SECTIONS, strict=True):
                 if not section.total:
                     continue
-                note = f"\n{BY_DUE_TIME}" * (work.is_by_due and section is work.waiting)
-                paragraphs += [f"{name} ({section.total:,}):{note}", *entries]
+                heading = f"{name} ({section.total:,}):"
+                if work.order_note and section is work.waiting:
+                    heading += f"\n{self._clean(work.order_note, None)}"
+                paragraphs += [heading, *entries]
                 if rest := section.total - len(entries):
                     count = f"And {rest:,} more." if entries else "See the dashboard."
                     paragraphs.append(f"{count} {self._link(page)}".strip())

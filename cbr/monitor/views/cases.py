@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from cbr.cases.verdicts import is_ordered_by_due
 from cbr.data.columns import (
     Flags,
     Floats,
@@ -23,13 +22,13 @@ from cbr.data.columns import (
 )
 from cbr.data.errors import Option
 from cbr.measures.features.queues import guess_team_column
-from cbr.planning.work_order import BY_DUE_TIME, Tier
+from cbr.planning.work_order import Tier
 from cbr.service.natural_order import sort_naturally
 from cbr.service.verdict_table import ScoredCases, Selection, public_columns, shown_columns
 from cbr.sla.conditions import group_rows, require_column
 
 from .spreadsheets import to_csv
-from .work_list import find_tiers
+from .work_list import describe_fallback, find_tiers
 
 MAX_VALUES = 300
 _SEARCHED = ("case", "last_activity")
@@ -78,8 +77,7 @@ class CaseListing(NamedTuple):
 
     def describe_order(self) -> str | None:
         """Return a sentence if the list is in a work order that has fallen back to due times."""
-        is_by_due = any(is_ordered_by_due(part.table[:1]) for part in self.parts)
-        return BY_DUE_TIME if is_by_due and not self.selection.sort else None
+        return None if self.selection.sort else describe_fallback(self.parts)
 
     def _flag_matches(self, part: ScoredCases) -> Flags:
         table, keep = part.table, np.ones(len(part.table), np.bool_)

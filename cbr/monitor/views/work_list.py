@@ -9,7 +9,8 @@ import numpy as np
 
 from cbr.cases.verdicts import RANK, is_ordered_by_due
 from cbr.data.columns import Ints, combine_chunks, to_arrow, to_numpy, to_python
-from cbr.planning.work_order import Tier
+from cbr.data.text import quote_all
+from cbr.planning.work_order import BY_DUE_TIME, Tier
 from cbr.service.verdict_table import ScoredCases, Selection
 from cbr.sla.conditions import Condition
 
@@ -29,18 +30,28 @@ class WorkList(NamedTuple):
     Attributes:
         waiting: The cases that someone can take up, each under its most pressing SLA.
         others: The cases at risk or overdue that the other parts do not name.
-        is_by_due: Whether the order has fallen back to due times.
+        order_note: A sentence if the order has fallen back to due times.
     """
 
     urgent: CaseSection = CaseSection()
     waiting: CaseSection = CaseSection()
     others: CaseSection = CaseSection()
-    is_by_due: bool = False
+    order_note: str | None = None
 
 
 def find_tiers(scored: ScoredCases) -> Ints:
     """Return each row's `Tier`, which is the whole part of its rank."""
     return to_numpy(scored.table[RANK]).astype(np.int64)
+
+
+def describe_fallback(parts: Sequence[ScoredCases]) -> str | None:
+    """Return a sentence if the order goes by due times. It names the SLAs, unless all do."""
+    first_rows = [part.table[:1] for part in parts if len(part.table)]
+    slas = [row["sla"][0].as_py() for row in first_rows if is_ordered_by_due(row)]
+    if not slas or len(slas) == len(first_rows):
+        return BY_DUE_TIME if slas else None
+    sentence = BY_DUE_TIME[0].lower() + BY_DUE_TIME[1:]
+    return f"Under the SLA{'s' * (len(slas) > 1)} {quote_all(slas)}, {sentence}"
 
 
 def list_work(parts: Sequence[ScoredCases], where: Sequence[Condition], limit: int) -> WorkList:
@@ -61,5 +72,5 @@ def list_work(parts: Sequence[ScoredCases], where: Sequence[Condition], limit: i
         to_section(urgent, limit),
         to_section(waiting, NEXT_CASES),
         to_section(rows[is_other[rows]], limit),
-        len(waiting) > 0 and is_ordered_by_due(table),
+        describe_fallback(parts),
     )

@@ -52,8 +52,8 @@ function slaCard(title, rows, { by, within, where = [] }, now) {
     linked(row, count(row.at_risk), "at risk", { state: "at_risk" }, "at_risk"),
     ...(noEstimate ? [linked(row, count(row.no_estimate), "with no estimate", { state: "no_estimate" }, "")] : []),
     [linked(row, about(row.expected_late), "expected to breach", breaching, ""), row.high > 0 && aside(` (${count(row.low)} to ${count(row.high)})`)],
-    ...(hasNew ? [row.expected_new_late == null ? null : about(row.expected_new_late)] : []),
-    [sparkline(row.trend), aside(change(lastWeek(row)))],
+    ...(hasNew ? [row.expected_new_late == null ? null : html("span", { class: "figure plain" }, about(row.expected_new_late))] : []),
+    [sparkline(row.trend), faint(change(lastWeek(row)))],
     news(row),
     decided(row) ? [atLeast, figure(percent(row.met_share), "met lately", lately(row)), aside(` of ${count(decided(row))}`)] : "–",
   ];
