@@ -19,7 +19,7 @@ from joblib import Parallel, delayed
 
 import cbr
 
-DAYS, CONTINUATIONS = 160, 60
+DAYS, CONTINUATIONS = 160, 40
 KINDS = {
     "plain": {},
     "earliest due": {"order": staffed.earliest_due},
@@ -104,7 +104,7 @@ def report_logs(paths, moments):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("logs", nargs="*")
-    parser.add_argument("--moments", type=int, default=12)
+    parser.add_argument("--moments", type=int, default=10)
     parser.add_argument("--seeds", type=int, nargs="+", default=[])
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS))
     options = parser.parse_args()

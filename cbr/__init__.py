@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from . import sklearn as sklearn
     from .api.base import CaseBase as CaseBase
     from .api.functions import backtest as backtest
     from .api.functions import discover as discover
@@ -19,9 +20,12 @@ if TYPE_CHECKING:
     from .data.errors import InputError as InputError
     from .discovery.result import Discovery as Discovery
     from .evaluate.backtest.run import Backtest as Backtest
+    from .evaluate.maintenance.run import MaintenanceReport as MaintenanceReport
     from .kernels.backends import BackendError as BackendError
+    from .measures.custom import FeatureMeasure as FeatureMeasure
     from .planning.capacity.planner import PlanRow as PlanRow
     from .planning.report import ReportRow as ReportRow
+    from .reuse.custom import PrecedentProposals as PrecedentProposals
     from .reuse.explain import Explanation as Explanation
     from .service.bases import Counts as Counts
     from .service.bases import Info as Info
@@ -43,12 +47,15 @@ _MODULES = {
     "Counts": "service.bases",
     "Discovery": "discovery.result",
     "Explanation": "reuse.explain",
+    "FeatureMeasure": "measures.custom",
     "Info": "service.bases",
     "InputError": "data.errors",
+    "MaintenanceReport": "evaluate.maintenance.run",
     "Outlook": "service.outlook",
     "Plan": "service.plan",
     "PlanRow": "planning.capacity.planner",
     "Precedent": "cases.verdicts",
+    "PrecedentProposals": "reuse.custom",
     "Prediction": "service.questions",
     "Report": "service.report",
     "ReportRow": "planning.report",
@@ -64,6 +71,8 @@ __all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "sklearn":
+        return import_module(".sklearn", __name__)
     if name not in _MODULES:
         raise AttributeError(f"module 'cbr' has no attribute {name!r}")
     return getattr(import_module(f".{_MODULES[name]}", __name__), name)

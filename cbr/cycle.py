@@ -23,12 +23,13 @@ from cbr.data.log import EventLog
 from cbr.db.snapshot import CaseRevision
 from cbr.kernels.backends import Backend
 from cbr.kernels.nearest import run_with_cpu_fallback
-from cbr.kernels.vote import AnyArray
+from cbr.kernels.vote import AnyArray, compute_weights
 from cbr.measures.features.queues import QueueHistory
 from cbr.measures.measure import Encoder, Measure
 from cbr.measures.queries import EncodedQueries, encode
 from cbr.retrieve.search import Index
 from cbr.reuse.adapt import adapt, has_corrections, with_corrected_labels, with_corrected_proposals
+from cbr.reuse.custom import Adapt, apply_adapt
 from cbr.reuse.forecast import Forecast
 from cbr.reuse.queues import QueueAdjustment, QueueModel
 from cbr.reuse.survival import SurvivalModel
@@ -83,16 +84,18 @@ class Moment:
 
 @dataclass(frozen=True)
 class SearchOptions:
-    """How to search for precedents.
+    """How to search for precedents, and a user's own changes to them.
 
     Attributes:
         k: The number of precedents, or None for the measure's default.
         rerank: Takes the cases, their precedents and the similarities, and returns new ones.
+        adapt: Adjusts what the precedents propose.
     """
 
     k: int | None = None
     backend: Backend = "auto"
     rerank: Callable[[EventLog, Precedents, AnyArray], tuple[Precedents, AnyArray]] | None = None
+    adapt: Adapt | None = None
 
 
 class Retrieval(NamedTuple):
@@ -126,7 +129,10 @@ def forecast(
 
         # Reuse them: each proposes a duration. So do the curve and the trees, and queues adjust it.
         adjustment = _adjust_for_queues(survival, progress, moment.queues)
-        proposals = adapt(progress, measure, precedents, similarity, survival, adjustment.shifts)
+        reused = precedents, compute_weights(similarity, precedents.case)
+        if options.adapt and len(precedents.finished.ids):
+            reused = apply_adapt(options.adapt, progress, measure, similarity, *reused)
+        proposals = adapt(progress, measure, *reused, survival, adjustment.shifts)
 
         # Revise the proposals of the precedents that people have corrected, and count the vote.
         if measure.compares_states:
@@ -152,7 +158,7 @@ def retrieve(
     """Find each case's precedents. Those of a large batch may stay in GPU memory."""
     queries = encode(model.measure, model.encoder, progress.cases, progress.idle_us, options.k)
     precedents, backend = index.search(queries, options.backend)
-    if options.rerank or has_corrections(revisions):
+    if options.rerank or options.adapt or has_corrections(revisions):
         precedents = with_corrected_labels(precedents.compact(), revisions)
     similarity = queries.similarity(precedents.distance)
     if options.rerank and len(precedents.finished.ids):

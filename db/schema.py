@@ -70,6 +70,7 @@ revisions = Table(
     Column("note", Text),
     Column("barred", Boolean),
     Column("noted_by", Text),
+    Column("bar_reason", Text),  # if `cbr maintain` set the bar
     sqlite_with_rowid=False,
 )
 

@@ -82,13 +82,14 @@ _catalogues: dict[int, Catalogue] = {}
 class CaseRevision(NamedTuple):
     """What people have recorded about a case: a corrected class, a note, or a bar.
 
-    A barred case is not used as a precedent.
+    A barred case is not used as a precedent. Only the bars of `cbr maintain` have a reason.
     """
 
     corrected: str | None = None
     note: str | None = None
     barred: bool | None = None
     noted_by: str | None = None
+    bar_reason: str | None = None
 
 
 class Snapshot:
@@ -157,8 +158,8 @@ class Snapshot:
         """Return the revisions of all cases, with the corrections under the default SLA."""
         rows = file.fetch_rows(self.connection, "SELECT * FROM revisions")
         return {
-            case: CaseRevision(delay, note, bool(barred), noted_by)
-            for case, delay, note, barred, noted_by in rows
+            case: CaseRevision(delay, note, bool(barred), *rest)
+            for case, delay, note, barred, *rest in rows
         }
 
     def read_corrections(self, sla: str) -> dict[tuple[str, int], str]:

@@ -173,6 +173,28 @@ class Writer(Snapshot):
         are_empty = (table.c[name].is_(None) for name in CaseRevision._fields)
         self.connection.execute(delete(table).where(is_this, *are_empty))
 
+    def bar(self, reasons: dict[str, str]) -> int:
+        """Bar those of these cases that are stored and not yet barred, and return their number."""
+        known, homes = self.read_revisions(), self.locate_cases(to_strings(list(reasons)))
+        stored = {case for ids in homes.values() for case in ids.to_pylist()}
+        rows = [
+            {"case_id": case, **revision._replace(barred=True, bar_reason=reason)._asdict()}
+            for case, reason in reasons.items()
+            if case in stored and not (revision := known.get(case, CaseRevision())).barred
+        ]
+        if rows:
+            self.connection.execute(insert(schema.revisions).prefix_with("OR REPLACE"), rows)
+        return len(rows)
+
+    def lift_bars(self) -> int:
+        """Lift the bars that `bar` has set, and return their number."""
+        table = schema.revisions
+        lifting = update(table).where(table.c.bar_reason.is_not(None))
+        count = self.connection.execute(lifting.values(barred=None, bar_reason=None)).rowcount
+        are_empty = (table.c[name].is_(None) for name in CaseRevision._fields)
+        self.connection.execute(delete(table).where(*are_empty))
+        return count
+
     def _insert(self, batch: Sequence[NewSegment]) -> Iterator[id_index.Entries]:
         first = (self.connection.scalar(select(func.max(schema.segments.c.id))) or 0) + 1
         numbers = range(first, first + len(batch))

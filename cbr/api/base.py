@@ -16,6 +16,8 @@ from cbr.data.infer.mapping.headers import HeaderMemory
 from cbr.data.reading.pipeline import Progress
 from cbr.db import file
 from cbr.db.snapshot import PersistentReader, open_snapshot
+from cbr.evaluate.maintenance import run as maintenance
+from cbr.evaluate.maintenance.run import MaintenanceReport
 from cbr.retain import upkeep
 from cbr.retain.forget import CasesToForget, forget
 from cbr.retain.history import SqliteHistory
@@ -23,7 +25,14 @@ from cbr.retain.settings import read_headers, read_rules
 from cbr.retrieve.cache import Cache, DamagedCacheError
 from cbr.service import bases, tables
 from cbr.service.bases import Counts, Info
-from cbr.service.options import ConfigKeywords, Help, LoadKeywords, ReportKeywords, takes
+from cbr.service.options import (
+    BackendOption,
+    ConfigKeywords,
+    Help,
+    LoadKeywords,
+    ReportKeywords,
+    takes,
+)
 from cbr.service.report import Report, ReportScope, report
 from cbr.service.settings_file import defaults_from_config, with_settings
 from cbr.service.source_check import SourceCheck, check_against_source
@@ -139,6 +148,30 @@ class CaseBase(Reasoner):
         'Sent by courier'
         """
         bases.revise(self.path, str(case_id), delay, note, barred, sla)
+
+    @takes()
+    def maintain(
+        self,
+        *,
+        apply: Annotated[bool, Help("Bar the precedents whose test shows no harm.")] = False,
+        backend: BackendOption = "auto",
+    ) -> MaintenanceReport:
+        """Find misleading and redundant precedents, and the regions that have too few.
+
+        >>> base.maintain().examined
+        300
+        """
+        self._require(backend)
+        result = self._read(lambda history: maintenance.examine(history, backend))
+        return maintenance.apply(self.path, result) if apply else result
+
+    def undo_maintenance(self) -> int:
+        """Lift all the bars that `maintain` has set, and return their number. Other bars stay.
+
+        >>> base.undo_maintenance()
+        0
+        """
+        return maintenance.undo(self.path)
 
     def export(self, path: str | os.PathLike[str], *case_ids: str) -> None:
         """Write cases to a file.

@@ -14,11 +14,14 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from cbr.data.columns import Floats, to_arrow, to_numpy, to_python
+from cbr.data.markup.notebook import display
+from cbr.data.text import format_chance
 from cbr.kernels.sorted_search import count_rows_before
 from cbr.kernels.threads import count_threads, map_in_threads, run_together
 from cbr.sla.rules import DEFAULT
 
 SHOWN = 5
+DISPLAYED = 30  # verdicts, in a notebook
 RANK = "\0rank"  # the hidden column of `WorkOrder.rank`
 URGENCY = [RANK, "due", "case"]  # the columns that `urgency_order` reads
 SPAN_ROWS = 32_000
@@ -138,6 +141,16 @@ class Verdicts(Sequence[Verdict]):
     def __repr__(self) -> str:
         return f"<Verdicts on {len(self):,} cases at {self.at or 'their last events'}>"
 
+    def _repr_html_(self) -> str:
+        urgent = np.flatnonzero(to_numpy(self._table["urgent"]))
+        more = f" The first {DISPLAYED} are shown." * (len(self) > DISPLAYED)
+        return display(
+            f"Verdicts on {len(self):,} cases. Times are UTC.{more}",
+            tabulate_verdicts(self[:DISPLAYED]),
+            *[f"Urgent cases: {len(urgent):,}."] * bool(len(urgent)),
+            tabulate_verdicts([self[row] for row in urgent[:DISPLAYED]]),
+        )
+
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
         return self._table.__arrow_c_stream__(requested_schema)
 
@@ -148,6 +161,29 @@ class Verdicts(Sequence[Verdict]):
     def to_pandas(self) -> Any:
         """Return the verdicts as a pandas DataFrame, with a row for each."""
         return self._table.to_pandas()
+
+
+def tabulate_verdicts(verdicts: Sequence[Verdict]) -> list[list[Any]]:
+    """Return the main fields of some verdicts, after a row of headers."""
+    headers = ["case", "sla", *(verdicts[0].shown if verdicts else ()), "state", "delay", "p_late"]
+    rows: list[list[Any]] = [[*headers, "work, hours", "due", "expected finish", "precedents"]]
+    for verdict in verdicts:
+        chance = None if verdict.p_late is None else format_chance(verdict.p_late)
+        rows.append([
+            verdict.case, verdict.sla, *verdict.shown.values(), describe_state(verdict),
+            verdict.delay, chance, verdict.work_s and round(verdict.work_s / 3600, 1),
+            verdict.due, verdict.expected_finish, ", ".join(x.case for x in verdict.precedents[:3]),
+        ])  # fmt: skip
+    return rows
+
+
+def describe_state(verdict: Verdict) -> str:
+    """Return a verdict's state, and whether its case is paused or in progress."""
+    if verdict.state == "finished" and verdict.sla != DEFAULT:
+        return "stopped"  # a named SLA's clock may stop while its ticket is still open
+    return verdict.state + (
+        " (paused)" if verdict.paused else " (in progress)" * verdict.in_progress
+    )
 
 
 def is_ordered_by_due(table: pa.Table) -> bool:

@@ -38,6 +38,7 @@ COMMANDS = {
     "backtest": ("evaluate", "Measure accuracy on a log's own past."),
     "evaluate": ("evaluate", "Time the whole cycle on each backend."),
     "revise": ("bases", "Correct a case, note something on it, or bar it as a precedent."),
+    "maintain": ("maintain", "Find misleading and redundant precedents, and bar them."),
     "export": ("bases", "Write every event to a file."),
     "check": ("bases", "Read the whole base and report any damage."),
     "backup": ("bases", "Copy the base."),

@@ -15,14 +15,14 @@ import pyarrow as pa
 
 import cbr
 from cbr.cases.targets import REACHES
-from cbr.cases.verdicts import is_ordered_by_due
+from cbr.cases.verdicts import describe_state, is_ordered_by_due
 from cbr.data.columns import to_numpy, to_python, to_strings
 from cbr.data.infer.cells import guard_formulas
 from cbr.data.infer.zones import get_zone
 from cbr.data.text import format_chance, sanitize, to_jsonable
 from cbr.measures.graph import Alignment
 from cbr.planning.work_order import BY_DUE_TIME
-from cbr.sla.rules import DEFAULT, STATES, Rules
+from cbr.sla.rules import STATES, Rules
 
 from .output import Cell, print_line, print_table
 
@@ -246,12 +246,9 @@ def _row(verdict: cbr.Verdict, rules: Rules, at: datetime | None) -> list[Cell]:
         return f"{_in_zone(when, rules.zone):%Y-%m-%d %H:%M}" if when else "-"
 
     low, high = verdict.finish_low, verdict.finish_high
-    phase = " (paused)" if verdict.paused else " (in progress)" * verdict.in_progress
-    # A named SLA's clock may stop while its ticket is still open.
-    state = "stopped" if verdict.state == "finished" and verdict.sla != DEFAULT else verdict.state
     return [
         verdict.case,
-        (state + phase, _STYLES.get(verdict.state, "")),
+        (describe_state(verdict), _STYLES.get(verdict.state, "")),
         verdict.delay or "-",
         "-" if verdict.p_late is None else format_chance(verdict.p_late),
         local(verdict.due),

@@ -218,6 +218,13 @@ class Discovery:
         """
         return to_svg(self._counts, self.min_count, open_cases, self._clock)
 
+    def _repr_svg_(self) -> str:
+        return self.to_svg()
+
+    def to_pandas(self) -> Any:
+        """Return `flow` as a pandas DataFrame. Each other table has its own `to_pandas`."""
+        return self.flow.to_pandas()
+
     def to_dot(self) -> str:
         """Return the whole process map in Graphviz's DOT language."""
         return to_dot(self._counts, self.min_count, self._clock)

@@ -11,7 +11,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,8 +20,10 @@ from cbr.cases.cases import Cases
 from cbr.data.columns import Codes, Floats, Ints
 from cbr.data.errors import InputError, Option
 from cbr.data.infer.zones import SECOND
+from cbr.kernels.coding import find_longest_waits
 from cbr.sla.clock import FOREVER
 
+from .features.table import FeatureTable
 from .weights import Weights
 
 Bytes = NDArray[np.uint8]
@@ -65,7 +67,9 @@ class Comparison(NamedTuple):
 class Encoder(Protocol):
     """A trained measure. It is plain data, so that it can be stored as JSON."""
 
-    name: ClassVar[str]
+    @property
+    def name(self) -> str:
+        """The name under which its index is stored."""
 
     @property
     def dormant_us(self) -> int | None:
@@ -102,7 +106,7 @@ class Measure:
     """A way to compare cases. `registry` lists them.
 
     Attributes:
-        train: Trains the encoder on a sample of finished cases.
+        train: Trains the encoder on a sample of finished cases, unless `train_on_table` does.
         from_data: Restores an encoder from its `to_data`.
         compares_states: Whether rows are the states that cases went through, which tell the time
             left. Otherwise they are whole cases, which tell their own duration and class.
@@ -111,10 +115,11 @@ class Measure:
         uses_trees: Whether its features are learned, and boosted trees vote beside the precedents.
         for_finished: The measure that replaces it for finished cases.
         weights: A user's own weights.
+        train_on_table: Trains a user's measure, which builds on all features. See `train_custom`.
     """
 
     name: str
-    train: Callable[[Cases], Encoder]
+    train: Callable[[Cases], Encoder] | None
     from_data: Callable[[dict[str, Any]], Encoder]
     compares_states: bool
     k: int
@@ -122,6 +127,7 @@ class Measure:
     uses_trees: bool = False
     for_finished: Measure | None = None
     weights: Weights | None = None
+    train_on_table: Callable[[FeatureTable, Cases, Cases, float], Encoder] | None = None
 
     @property
     def has_own_index(self) -> bool:
@@ -133,7 +139,7 @@ class Measure:
         """The name under which its encoder is stored."""
         if self.weights and self.has_own_index:
             return f"{self.name} {json.dumps(self.weights.given)}"
-        return self.name
+        return f"custom {self.name}" if self.train_on_table else self.name
 
     def apply_weights(self, encoder: Encoder) -> Encoder:
         """Return the encoder with the user's weights, unless it was trained with them."""
@@ -176,6 +182,12 @@ def pauses_ahead_us(cases: Cases, rows: Ints) -> Ints:
     last = cases.last[cases.log.case[rows]]
     now, then = cases.paused_us[rows], cases.paused_us[np.minimum(rows + 1, last)]
     return np.column_stack([then - now, cases.paused_us[last] - then])
+
+
+def select_longest_waits(states: States) -> States:
+    """Return the block that tops up long-idle queries: each case's longest wait, without codes."""
+    longest = find_longest_waits(states.case, states.wait_s)
+    return States(np.zeros((len(longest), 1), np.uint8), *(x[longest] for x in states[1:]))
 
 
 def whole_seconds(duration_us: Ints) -> NDArray[np.uint32]:

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from importlib.metadata import entry_points
 
 from cbr.cases.cases import Cases
 from cbr.data.errors import InputError, Option
+from cbr.data.text import error_text
 from cbr.kernels.align import EditCosts
 
+from .custom import FeatureMeasure, to_measure
 from .graph import GraphEncoder, train_graph
 from .igsl import IgslEncoder, train_igsl
 from .learned.encoder import LearnedEncoder
@@ -30,6 +34,9 @@ _WHOLE = Measure(
 )
 GRAPH = replace(_WHOLE, compares_states=True, k=50, for_finished=_WHOLE)
 MEASURES = {measure.name: measure for measure in (LEARNED, IGSL, GRAPH)}
+ENTRY_POINTS = "cbr.measures"  # the group under which packages register theirs
+
+MeasureArgument = str | FeatureMeasure | None
 
 
 @dataclass(frozen=True)
@@ -38,18 +45,27 @@ class MeasureChoice:
 
     name: str | None = None
     weights: dict[str, Weights] = field(default_factory=dict)
+    custom: FeatureMeasure | None = None
 
     def __post_init__(self) -> None:
-        if self.name not in (None, *MEASURES):
-            raise InputError(Option("measure"), f" is {' or '.join(MEASURES)}, not {self.name!r}")
+        if self.name not in (None, *self.known):
+            names = " or ".join([*MEASURES, *sorted(entry_points(group=ENTRY_POINTS).names)])
+            raise InputError(Option("measure"), f" is {names}, not {self.name!r}")
+
+    @cached_property
+    def known(self) -> dict[str, Measure]:
+        """The built-in measures, and any of the user's."""
+        return MEASURES | ({self.custom.name: to_measure(self.custom)} if self.custom else {})
 
     @staticmethod
-    def parse(name: str | None, weights_source: WeightsArgument = None) -> MeasureChoice:
+    def parse(measure: MeasureArgument, weights_source: WeightsArgument = None) -> MeasureChoice:
         """Parse `--measure` and `--weights`. Weights for a single measure also select it."""
-        tables = read_weights(weights_source, list(MEASURES))
+        custom = _find_custom(measure)
+        name = custom.name if custom else measure and str(measure)
+        tables = read_weights(weights_source, [*MEASURES, *([custom.name] if custom else [])])
         weights = {key or name or _guess_measure(table): table for key, table in tables.items()}
         choice = MeasureChoice(
-            name or (next(iter(weights)) if len(weights) == 1 else None), weights
+            name or (next(iter(weights)) if len(weights) == 1 else None), weights, custom
         )
         if name and weights and name not in weights:
             raise InputError(Option("weights"), f" has no table for the measure {name}")
@@ -59,7 +75,7 @@ class MeasureChoice:
 
     def measure(self, name: str | None = None) -> Measure:
         """Return the named measure with its weights; by default the one for open cases."""
-        measure = MEASURES[name or self.name or LEARNED.name]
+        measure = self.known[name or self.name or LEARNED.name]
         weights, whole = self.weights.get(measure.name), measure.for_finished
         return replace(
             measure, weights=weights, for_finished=whole and replace(whole, weights=weights)
@@ -67,8 +83,12 @@ class MeasureChoice:
 
     @property
     def for_targets(self) -> MeasureChoice:
-        """The choice for `predict`, in which `learned` replaces a whole-case measure."""
-        return self if self.measure().compares_states else replace(self, name=LEARNED.name)
+        """The choice for `predict`, in which `learned` replaces a measure that it cannot use."""
+        return (
+            self
+            if self.measure().compares_states and not self.custom
+            else replace(self, name=LEARNED.name)
+        )
 
     def split_cases(self, cases: Cases) -> list[tuple[Measure, Cases]]:
         """Split cases by the measure that scores them.
@@ -82,6 +102,26 @@ class MeasureChoice:
         if len(cases) and cases.finished.min() == cases.finished.max():
             return [(other if cases.finished[0] else measure, cases)]
         return [(measure, cases.take(~cases.finished)), (other, cases.take(cases.finished))]
+
+
+def _find_custom(measure: MeasureArgument) -> FeatureMeasure | None:
+    """Return the user's own measure, or the one that a package has registered under a name."""
+    if isinstance(measure, FeatureMeasure):
+        if measure.name in MEASURES:
+            raise InputError(Option("measure"), f": the name {measure.name!r} is taken")
+        return measure
+    if not isinstance(measure, str) or measure in MEASURES:
+        return None
+    for entry in entry_points(group=ENTRY_POINTS, name=measure):
+        try:
+            found = entry.load()
+        except Exception as error:
+            fault = f" {measure!r} cannot be loaded from {entry.value}: {error_text(error)}"
+            raise InputError(Option("measure"), fault) from error
+        if not isinstance(found, FeatureMeasure):
+            raise InputError(Option("measure"), f" {measure!r}: {entry.value} is no FeatureMeasure")
+        return replace(found, name=measure)
+    return None
 
 
 def _guess_measure(weights: Weights) -> str:

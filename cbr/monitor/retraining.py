@@ -41,7 +41,7 @@ from cbr.retrieve.search import LocalIndex
 from cbr.sla.clock import now_us
 from cbr.sla.rules import Rules
 from cbr.stores.models import CachedModels, storage_name, training_key
-from cbr.stores.protocols import ModelStore, TrainedPart
+from cbr.stores.protocols import ModelStore, TrainedPart, prepare_encoder
 from cbr.training.train import LEARNED_ENCODER, SURVIVAL, WORK, ModelPart, Storable, encoder_part
 
 T = TypeVar("T", bound=Storable)
@@ -168,7 +168,12 @@ class Retrainer:
     def _pin_or_start(self, history: SqliteHistory, slas: list[SqliteStores]) -> None:
         """Train and pin any part that is not pinned, or else start any background work due."""
         names = {part.name: storage_name(part.name, history.rules) for part in self._parts}
-        unpinned = [p for p in self._parts if not pinned_key(history.snapshot, names[p.name])]
+        unpinned = [  # a pin that is not in use is of a measure whose function has changed
+            part
+            for part in self._parts
+            if not (key := pinned_key(history.snapshot, names[part.name]))
+            or key != slas[0].models.load_or_train(part).key
+        ]
         if unpinned:
             pins = [pin for sla in slas for pin in _train_pins(sla.models, sla.cases, unpinned)]
             keys = _current_keys(slas, unpinned)
@@ -194,13 +199,13 @@ class Retrainer:
         return finished > GROWTH * trained_cases or (is_old and has_rested)
 
     def _needs_rebuild(self, stores: SqliteStores) -> bool:
-        encoder = stores.models.load_or_train(self._encoder)
+        encoder = prepare_encoder(stores.models.load_or_train(self._encoder), stores.cases)
         return SqliteIndexes(stores.cases, may_rebuild=False).needs_rebuild(encoder)
 
     def _load_index(
         self, history: SqliteHistory, models: ModelStore, cases: SqliteCases
     ) -> list[IndexPart]:
-        encoder = models.load_or_train(self._encoder)
+        encoder = prepare_encoder(models.load_or_train(self._encoder), cases)
         return SqliteIndexes(cases, history.may_rebuild).load_parts(encoder, "cpu")
 
     def _freeze(self, history: SqliteHistory, stores: SqliteStores) -> _FrozenSla:

@@ -13,9 +13,9 @@ import numpy as np
 from cbr.cases.cases import Cases
 from cbr.data.columns import from_codes, to_datetime
 from cbr.data.infer.zones import SECOND, get_zone
-from cbr.discovery.render.chart import COLOURS, Axis, draw_chart
-from cbr.discovery.render.elements import add_element
-from cbr.discovery.render.pages import add_table, start_page, to_html
+from cbr.data.markup.chart import COLOURS, Axis, draw_chart
+from cbr.data.markup.elements import add_element
+from cbr.data.markup.pages import add_table, start_page, to_html
 from cbr.sla.clock import FOREVER
 from cbr.sla.conditions import group_rows
 from cbr.sla.rules import DEFAULT, Rules

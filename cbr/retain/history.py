@@ -32,12 +32,9 @@ class SqliteModels(CachedModels):
 
     def _load(self, part: ModelPart[T]) -> TrainedPart[T] | None:
         snapshot, name = self._cases.snapshot, storage_name(part.name, self._cases.rules)
-        if not (key := pinned_key(snapshot, name)):
-            return super()._load(part)
-        file = self._file(part)
-        if (value := self._cache.recall(file, key)) is None:
-            value = self._cache.hold(file, key, part.from_data(read_pinned(snapshot, name)))
-        return TrainedPart(value, key)
+        key = pinned_key(snapshot, name)
+        pinned = self._restore(part, key, lambda: read_pinned(snapshot, name)) if key else None
+        return pinned or super()._load(part)
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,14 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import chain, tee
 
 import numpy as np
 import pyarrow as pa
 
 from cbr.cases.cases import Cases
-from cbr.data.columns import Flags, Ints, find_positions
+from cbr.data.columns import Flags, Ints, find_positions, is_in, stable_hash, to_strings
 from cbr.data.log import to_offsets
 from cbr.db.snapshot import SegmentInfo
 from cbr.kernels.backends import Backend
@@ -70,7 +71,15 @@ class SqliteIndexes:
 
     def _cache_entry(self, encoder: TrainedPart[Encoder]) -> tuple[str, str]:
         rules = self._cases.rules
-        return f"{storage_name(encoder.value.name, rules)}.index", index_key(encoder.key, rules)
+        name, key = storage_name(encoder.value.name, rules), index_key(encoder.key, rules)
+        left_out = self._left_out
+        return f"{name}.index", key + str(stable_hash(left_out).sum()) * bool(len(left_out))
+
+    @cached_property
+    def _left_out(self) -> pa.StringArray:
+        """The cases that maintenance has barred. They are many, so the index leaves them out."""
+        revisions = self._cases.revisions
+        return to_strings([case for case, revision in revisions.items() if revision.bar_reason])
 
     def _build_main(self, encoder: TrainedPart[Encoder], backend: Backend) -> IndexPart:
         """Build the main part straight into the cache, or in memory if that cannot be written."""
@@ -92,6 +101,8 @@ class SqliteIndexes:
             cases: Cases, ids: pa.StringArray, segments: list[SegmentInfo]
         ) -> tuple[EncodedCases, Ints]:
             past = cases.precedents()
+            if len(self._left_out):
+                past = past.take(~is_in(past.case_ids, self._left_out))
             counts = np.array([info.cases for info in segments], np.int64)
             if len(past) < len(ids) or cases.rules.repeats:
                 segment = to_offsets(counts).searchsorted(

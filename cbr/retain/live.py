@@ -112,7 +112,7 @@ def revise(
     """Store a correction, note or bar for a case. None keeps a field, and "" clears it.
 
     A correction belongs to one SLA, and a note or a bar to the whole case. `by` is the note's
-    author. All take effect at once, without retraining or a new index.
+    author. All take effect at once, without retraining.
     """
     if delay not in (None, "", *CLASSES):
         raise InputError(
@@ -140,6 +140,8 @@ def revise(
             raise InputError(f"there is no case {quote_text(case)}")
     if note is not None:
         changes["noted_by"] = by if note else None
+    if barred is not None:
+        changes["bar_reason"] = None
     if rules.scope and delay is not None:
         _correct_latest_cycle(writer, case, rules, changes.pop("corrected"))
     if changes:

@@ -30,10 +30,14 @@ Rerank = Callable[[pa.Table, list[Candidate]], Iterable[float | None]]
 
 
 def apply_rerank(
-    rerank: Rerank, queries: EventLog, precedents: Precedents, similarity: Floats, past: EventLog
+    rerank: Rerank,
+    find_events: Callable[[pa.StringArray], EventLog],
+    queries: EventLog,
+    precedents: Precedents,
+    similarity: Floats,
 ) -> tuple[Precedents, Floats]:
-    """Reorder precedents by the function's similarities. `past` holds their events."""
-    query_events = _split_by_case(queries)
+    """Reorder precedents by the function's similarities."""
+    query_events, past = _split_by_case(queries), find_events(precedents.finished.ids)
     past_events = _split_by_case(past.take(find_positions(precedents.finished.ids, past.ids)))
     ids, scores = precedents.finished.ids.to_pylist(), np.full(similarity.shape, np.nan)
     for query, name in enumerate(queries.ids.to_pylist()):

@@ -12,7 +12,7 @@ from cbr.cases.progress import CaseProgress
 from cbr.data.columns import Floats, find_positions, to_strings
 from cbr.data.infer.zones import SECOND
 from cbr.db.snapshot import CaseRevision
-from cbr.kernels.vote import AnyArray, compute_weights, make_proposals
+from cbr.kernels.vote import AnyArray, make_proposals
 from cbr.kernels.vote.pauses import PauseQueries, propose_pauses
 from cbr.measures.measure import Measure
 from cbr.sla.rules import CLASSES
@@ -27,7 +27,7 @@ def adapt(
     progress: CaseProgress,
     measure: Measure,
     precedents: Precedents,
-    similarity: AnyArray,
+    weight: AnyArray,
     survival: SurvivalModel | None,
     queue_shifts: Floats,
 ) -> Proposals:
@@ -36,7 +36,7 @@ def adapt(
     A precedent proposes the case's time so far plus the time that it had left itself.
     `queue_shifts` is what the queues add to each case's log odds of lasting longer.
     """
-    cases, weight = progress.cases, compute_weights(similarity, precedents.case)
+    cases = progress.cases
     found = precedents.case, precedents.remaining_us
     if survival and survival.curve:
         proposals = survival.propose(progress, precedents, weight, queue_shifts)

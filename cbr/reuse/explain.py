@@ -6,15 +6,17 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 import numpy as np
 
 from cbr.cases.cases import Cases
 from cbr.cases.steps import encode_steps, lifecycle_varies
-from cbr.cases.verdicts import SHOWN, Precedent, Verdict, Verdicts
+from cbr.cases.verdicts import SHOWN, Precedent, Verdict, Verdicts, tabulate_verdicts
 from cbr.data.columns import Flags, Floats, Ints, find_positions, to_arrow
 from cbr.data.infer.zones import SECOND
 from cbr.data.log import concat_ranges
+from cbr.data.markup.notebook import display, to_data_frame
 from cbr.db.snapshot import CaseRevision
 from cbr.measures.graph import TOO_LONG, Alignment, GraphEncoder, align_with_precedents, is_too_long
 from cbr.measures.learned.encoder import LearnedEncoder
@@ -92,6 +94,23 @@ class Explanation:
     alignments: tuple[Alignment, ...] = ()  # under `graph`, with the nearest precedents
     curve_p_late: float | None = None
     placement: str | None = None
+
+    def to_pandas(self) -> Any:
+        """Return all the precedents that voted as a pandas DataFrame, the nearest first."""
+        return to_data_frame(self.precedents, Precedent).assign(position=self.positions)
+
+    def _repr_html_(self) -> str:
+        nearest = self.verdict.precedents
+        votes = [[x.delay, x.precedents, f"{x.share:.0%}"] for x in self.vote]
+        features = [[x.feature, f"{x.weight:.0%}", x.value, *x.precedents] for x in self.features]
+        outcomes = [[x.case, f"{x.similarity:.3f}", x.delay, x.vote, x.note] for x in nearest]
+        return display(
+            tabulate_verdicts([self.verdict]),
+            *self.reasons,
+            [["vote", "precedents", "share"], *votes],
+            [["precedent", "similarity", "its delay", "votes for", "note"], *outcomes],
+            [["feature", "weight", self.verdict.case, *(x.case for x in nearest)], *features],
+        )
 
 
 def explain(

@@ -28,9 +28,10 @@ from cbr.data.infer.mapping.headers import HeaderMemory, OptionsWithMemory, with
 from cbr.data.options import ReadOptions
 from cbr.data.text import suggest_name
 from cbr.kernels.backends import Backend
-from cbr.measures.registry import MEASURES
+from cbr.measures.registry import MEASURES, MeasureArgument
 from cbr.measures.weights import WeightsArgument
 from cbr.retrieve.rerank import Rerank
+from cbr.reuse.custom import Adapt
 from cbr.sla.moments import MomentArgument
 from cbr.sla.rules import STATES, Rules
 
@@ -72,6 +73,12 @@ WhereOption = Annotated[
 WithinOption = Annotated[str | timedelta, Help("How far the outlook goes, in calendar time.", "7d")]
 ByOption = Annotated[Names, Help("Give a row for each value of it. Repeatable.", metavar="COLUMN")]
 SlaOption = Annotated[str | None, Help("One of the named SLAs, or all.", metavar="NAME")]
+RerankOption = Annotated[
+    Rerank | None, Help("A function that scores the retrieved cases.", python_only=True)
+]
+AdaptOption = Annotated[
+    Adapt | None, Help("A function that adjusts the precedents' proposals.", python_only=True)
+]
 AlertAtOption = Annotated[float, Help("The chance of lateness that raises an alert.", 0.8)]
 
 
@@ -196,7 +203,10 @@ class LoadKeywords(ReadKeywords, ConfigKeywords, total=False):
 class MeasureKeywords(TypedDict, total=False):
     """How cases are compared."""
 
-    measure: Annotated[str | None, Help(f"How to compare cases: {', '.join(MEASURES)}.")]
+    measure: Annotated[
+        MeasureArgument,
+        Help(f"How to compare cases: {', '.join(MEASURES)}, or a measure of your own."),
+    ]
     weights: Annotated[
         WeightsArgument, Help("Your own weights for the measure, as TOML or JSON.", metavar="FILE")
     ]
@@ -221,9 +231,7 @@ class SimilarKeywords(PredictKeywords, total=False):
     """The options of `similar`."""
 
     sla: SlaOption
-    rerank: Annotated[
-        Rerank | None, Help("A function that scores the retrieved cases.", python_only=True)
-    ]
+    rerank: RerankOption
 
 
 class ExplainKeywords(SimilarKeywords, total=False):
@@ -231,6 +239,7 @@ class ExplainKeywords(SimilarKeywords, total=False):
 
     deadline: Annotated[Duration, Help("Another deadline, for this call only.")]
     show: Annotated[Names, Help("Show these columns, for this call only.", metavar="COLUMN")]
+    adapt: AdaptOption
 
 
 class ClassifyKeywords(ExplainKeywords, total=False):
@@ -302,6 +311,15 @@ class BacktestKeywords(ReadKeywords, RuleKeywords, MeasureKeywords, total=False)
     all_methods: Annotated[bool, Help("Also score the slower comparisons.", False)]
     rivals: Annotated[
         Mapping[str, Any] | None, Help("scikit-learn estimators, by name.", python_only=True)
+    ]
+    rerank: RerankOption
+    adapt: AdaptOption
+    configurations: Annotated[
+        Mapping[str, Mapping[str, Any]] | None,
+        Help(
+            "Further rows by name, each with its measure, weights, k, rerank and adapt.",
+            python_only=True,
+        ),
     ]
     backend: BackendOption
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from typing import Any
+from xml.etree.ElementTree import Element
 
 import numpy as np
 
@@ -14,6 +16,8 @@ from cbr.cases.cases import Cases
 from cbr.cases.progress import CaseProgress
 from cbr.data.columns import Floats, Ints, to_datetime
 from cbr.data.errors import InputError, Option
+from cbr.data.markup.chart import COLOURS, Axis, draw_chart
+from cbr.data.markup.notebook import display, to_data_frame
 from cbr.kernels.threads import map_in_threads
 from cbr.planning.capacity.arrivals import Horizon
 from cbr.planning.capacity.extrapolation import estimate_chances
@@ -27,6 +31,7 @@ from cbr.stores.protocols import History
 from .scoring import CasesToScore, ScoringOptions, choose_cases
 
 MOST_WEEKS = 26
+LAST_YEAR = 9998  # so that every week has a date
 
 
 class Plan(list[PlanRow]):
@@ -44,6 +49,14 @@ class Plan(list[PlanRow]):
         self.teams: list[PlannedTeam] = [team for part in parts for team in part.teams]
         self.at, self.reason, self.target = at, parts[0].reason, target
 
+    def to_pandas(self) -> Any:
+        """Return the rows as a pandas DataFrame."""
+        return to_data_frame(self, PlanRow)
+
+    def _repr_html_(self) -> str:
+        charts = [_draw_breaches(self)] if self else []
+        return display(*charts, tabulate_plan(self), tabulate_teams(self), *describe_plan(self))
+
 
 def plan(history: History, options: ScoringOptions, keywords: Mapping[str, Any]) -> Plan:
     """Return the plan for `PlanKeywords`."""
@@ -54,6 +67,8 @@ def plan(history: History, options: ScoringOptions, keywords: Mapping[str, Any])
         raise InputError("a plan is as of one moment: give ", Option("at"), " a time, or now")
     slas = choose_cases(history, None, options)
     default, at_us = slas[0], slas[0].at_us
+    if to_datetime(at_us).year > LAST_YEAR:
+        raise InputError(Option("at"), f" must be no later than the year {LAST_YEAR} for a plan")
     if default.cases.rules.name != DEFAULT:  # people work on all cases, whichever SLA is asked for
         at = to_datetime(at_us)
         (default,) = choose_cases(history, None, replace(options, at=at, sla=None, deadline=None))
@@ -118,6 +133,21 @@ def tabulate_teams(plan: Plan) -> list[list[str]]:
         cells = [team.order, people, f"{team.capacity:.1f}", *[extra] * len(needs)]
         table.append([team.team or NO_TEAM_NAME, *[team.sla] * several, *cells])
     return table
+
+
+def _draw_breaches(plan: Plan) -> Element:
+    """Draw the weekly breaches of the groups that have most."""
+    weeks, lines = sorted({row.week for row in plan}), defaultdict(list)
+    for row in plan:
+        name = (row.group or NO_TEAM_NAME) + f" ({row.sla})" * (row.sla != DEFAULT)
+        lines[name].append((float(weeks.index(row.week)), row.breaches))
+    largest = sorted(lines, key=lambda name: -sum(y for _, y in lines[name]))[: len(COLOURS) - 1]
+    ticks = {float(x): f"{weeks[x]:%b %d}" for x in range(0, len(weeks), -(-len(weeks) // 6))}
+    axes = (
+        Axis("week", {-0.5: "", len(weeks) - 0.5: ""} | ticks),
+        Axis.up_to("breaches", max(row.breaches for row in plan)),
+    )
+    return draw_chart("Expected breaches", *axes, {name: lines[name] for name in largest})
 
 
 def _read_recent(sla: CasesToScore, horizon: Horizon) -> CaseProgress:

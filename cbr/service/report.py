@@ -16,6 +16,7 @@ from cbr.cases.progress import CaseProgress
 from cbr.data.columns import is_in, to_datetime
 from cbr.data.errors import InputError, Option
 from cbr.data.export import write_text
+from cbr.data.markup.notebook import display_page, to_data_frame
 from cbr.db.snapshot import Snapshot, without_cases
 from cbr.measures.features.queues import guess_team_column
 from cbr.planning.periods import PeriodLength, Periods, parse_range_us
@@ -103,6 +104,13 @@ class Report(list[ReportRow]):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write that page to a file."""
         write_text(path, self.to_html())
+
+    def to_pandas(self) -> Any:
+        """Return the rows as a pandas DataFrame."""
+        return to_data_frame(self, ReportRow)
+
+    def _repr_html_(self) -> str:
+        return display_page(self.to_html())
 
 
 def count_rows(history: SqliteHistory, scope: ReportScope) -> list[ReportRow]:

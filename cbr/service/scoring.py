@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from datetime import datetime
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,6 @@ import pyarrow as pa
 from cbr import cycle
 from cbr.cases.cases import Cases
 from cbr.cases.deadlines import Deadline
-from cbr.cases.precedents import Precedents
 from cbr.cases.progress import CaseProgress
 from cbr.cases.survey import no_end_advice
 from cbr.cases.verdicts import Verdicts, decode_dictionaries, sort_by_urgency
@@ -28,13 +28,13 @@ from cbr.db.snapshot import select_cases, without_cases
 from cbr.kernels.backends import Backend
 from cbr.kernels.events import split_cases
 from cbr.kernels.threads import count_threads, map_in_threads
-from cbr.kernels.vote import AnyArray
 from cbr.measures.features.bottlenecks import BEFORE_US
 from cbr.measures.graph import TOO_LONG, is_too_long
 from cbr.measures.registry import GRAPH, MeasureChoice
 from cbr.planning.work_order import WorkOrder
 from cbr.retrieve.rerank import Rerank, apply_rerank
 from cbr.retrieve.search import Index
+from cbr.reuse.custom import Adapt
 from cbr.reuse.explain import Explanation, explain, order_precedents
 from cbr.reuse.forecast import Forecast
 from cbr.sla.conditions import require_column
@@ -70,6 +70,7 @@ class ScoringOptions:
     sla: str | None = None
     show: Names = None
     rerank: Rerank | None = None
+    adapt: Adapt | None = None
     file_rules: Mapping[str, Any] = field(default_factory=dict)
 
     @staticmethod
@@ -83,8 +84,15 @@ class ScoringOptions:
     def __post_init__(self) -> None:
         if self.rerank is not None and not callable(self.rerank):
             raise InputError(Option("rerank"), " takes a function of a case and its candidates")
+        if self.adapt is not None and not callable(self.adapt):
+            raise InputError(Option("adapt"), " takes a function of the precedents' proposals")
         if self.k is not None and not 1 <= self.k <= MAX_K:
             raise InputError(Option("k"), f" must be from 1 to {MAX_K:,}")
+
+    def to_search(self, find_events: Callable[[pa.StringArray], EventLog]) -> SearchOptions:
+        """Return the options of the cycle. To rerank, it needs a way to find past cases' events."""
+        rerank = partial(apply_rerank, self.rerank, find_events) if self.rerank else None
+        return SearchOptions(self.k, self.backend, rerank, self.adapt)
 
 
 @dataclass(frozen=True)
@@ -145,7 +153,7 @@ class CasesToScore(NamedTuple):
         batches = map_in_threads(self.options.measure.split_cases, runs)
         groups = [group for batch in batches for group in batch if len(group[1])] or batches[0][:1]
         k, backend = self.options.k, self.options.backend
-        search = SearchOptions(k, backend, self._rerank if self.options.rerank else None)
+        search = self.options.to_search(lambda ids: self.stores.cases.find(ids).log)
         jobs = []
         for measure in dict.fromkeys(measure for measure, _ in groups):
             chosen = [cases for used, cases in groups if used == measure]
@@ -207,13 +215,6 @@ class CasesToScore(NamedTuple):
             )
             queues = model.observe_queues(active)
         return Moment(self.now_us, self.deadline, store.revisions, queues)
-
-    def _rerank(
-        self, queries: EventLog, precedents: Precedents, similarity: AnyArray
-    ) -> tuple[Precedents, AnyArray]:
-        assert self.options.rerank
-        past = self.stores.cases.find(precedents.finished.ids).log
-        return apply_rerank(self.options.rerank, queries, precedents, similarity, past)
 
     def _shown_columns(self) -> dict[str, str]:
         show = self.options.show

@@ -39,14 +39,14 @@ _SHARED = (
     DiscoverKeywords,
 )
 _OTHER_FLAGS = (
-    "against_source allow_host backup_every backup_keep backup_to before branch_ids cases clock "
-    "cursor delay desk dry_run each_case explain files finished_only follow format host html "
-    "include_open keep lift_tombstones look_back note notify out partitions plot poll port "
+    "against_source allow_host apply backup_every backup_keep backup_to before branch_ids cases "
+    "clock cursor delay desk dry_run each_case explain files finished_only follow format host "
+    "html include_open keep lift_tombstones look_back note notify out partitions plot poll port "
     "public_url read_token replace_cases retain running seed serve show_webhook_secret sizes "
-    "speed test ticket_url tls_cert tls_key to token trusted_proxy webhook webhook_secret"
+    "speed test ticket_url tls_cert tls_key to token trusted_proxy undo webhook webhook_secret"
 )
 KEYS = frozenset(_OTHER_FLAGS.split()).union(*(kind.__annotations__ for kind in _SHARED))
-KEYS -= {"config", "rerank", "rivals"}
+KEYS -= {"config", "rerank", "adapt", "rivals", "configurations"}
 RULE_KEYS = frozenset(Rules().to_dict())
 _TABLES = ("sla", "notify")
 

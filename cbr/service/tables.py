@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +21,9 @@ from cbr.data.sources.locate import flatten_logs
 from cbr.data.text import quote_all
 from cbr.db import file
 from cbr.db.snapshot import Snapshot
-from cbr.measures.features.prefixes import CATEGORIES, DATES, PrefixFeatures
-from cbr.measures.features.queues import FIGURES, Queues
-from cbr.measures.features.values import MISSING
+from cbr.measures.features.table import RESERVED
 from cbr.retain.history import SqliteHistory
-from cbr.training.train import LEARNED_ENCODER
+from cbr.training.train import FEATURE_TABLE
 
 
 def read_events(history: SqliteHistory) -> pa.Table:
@@ -72,44 +69,19 @@ def to_graph(log: EventLog) -> Any:
 def compute_features(history: SqliteHistory, sla: str | None) -> pa.Table:
     """Return the features at every event, with the time left where the case has finished."""
     stores = history.current_stores(sla=sla)
-    encoder = stores.models.load_or_train(LEARNED_ENCODER).value
+    table = stores.models.load_or_train(FEATURE_TABLE).value
     cases = Cases.at(_read_all(history), stores.cases.rules, stores.cases.at_us)
-    log = cases.log
-    prefixes = PrefixFeatures(cases, encoder.vocabulary)
-    rows = np.arange(len(cases.log.case))
+    log, rows = cases.log, np.arange(len(cases.log.case))
     left_s = (cases.duration_us[log.case] - cases.elapsed_us) / SECOND
-    columns = {
-        "case": from_codes(log.case, cases.case_ids).cast(pa.string()),
-        "time": to_arrow(log.time_us).view(TIME),
-        "remaining_s": to_arrow(left_s, cases.finished[log.case]),
-    }
-
-    def add(name: str, values: pa.Array) -> None:
-        while name in columns:
-            name += "_"
-        columns[name] = values
-
-    for j, feature in enumerate(encoder.features if len(cases) else ()):
-        title, vocabulary = encoder.vocabulary.title(feature), encoder.vocabulary
-        if feature.kind in ("step", "previous"):
-            add(
-                title, from_codes(prefixes[feature], to_strings(vocabulary.steps)).cast(pa.string())
-            )
-        elif feature.kind in CATEGORIES:
-            name = feature.of or "resource"
-            add(title, from_codes(log.latest_codes(name), log.names(name)).cast(pa.string()))
-        elif feature.kind == "word" and title in columns:
-            continue
-        elif feature.kind != "text":  # whose score has seen the answers
-            values = encoder.values(prefixes, j, rows)
-            unit = SECOND if feature.kind in ("elapsed", "gap", *DATES) else 1
-            title += f" topic {feature.of + 1}" if feature.kind == "topic" else ""
-            add(title, to_arrow(values / unit, values != MISSING))
-    if len(past := cases.precedents()) and (past.log.lengths > 1).any():
-        queues = Queues.from_cases(past, encoder.vocabulary, encoder.features, 1)
-        queued = queues.observe(cases).measure(cases, rows, log.time_us)
-        for (j, column), (i, figure) in product(enumerate(queues.columns), enumerate(FIGURES)):
-            add(f"{column} queue: {figure}", to_arrow(queued[:, j, i]))
+    first = (
+        from_codes(log.case, cases.case_ids).cast(pa.string()),
+        to_arrow(log.time_us).view(TIME),
+        to_arrow(left_s, cases.finished[log.case]),
+    )
+    columns = dict(zip(RESERVED, first, strict=True))
+    if len(cases):
+        features = table.compute(cases, rows, table.queues.observe(cases) if table.queues else None)
+        columns |= zip(features.column_names, features.columns, strict=True)
     return pa.table(columns)
 
 

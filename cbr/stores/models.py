@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import logging
+from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 from typing import Any, TypeVar
 
 from cbr.kernels.threads import count_threads, submit
+from cbr.measures.custom import CustomEncoder
 from cbr.retrieve.cache import Cache, digest
 from cbr.sla.rules import Rules
 from cbr.training.boosting import import_learners
@@ -48,10 +50,21 @@ class CachedModels:
         return f"{storage_name(part.name, self._cases.rules)}.fit"
 
     def _load(self, part: ModelPart[T]) -> TrainedPart[T] | None:
-        file, key = self._file(part), training_key(part, self._cases)
-        value = self._cache.recall(file, key)
-        if value is None and (entry := self._cache.read(file, key)):
-            value = self._cache.hold(file, key, part.from_data(entry[0]))
+        key = training_key(part, self._cases)
+        return self._restore(
+            part, key, lambda: (self._cache.read(self._file(part), key) or [None])[0]
+        )
+
+    def _restore(
+        self, part: ModelPart[T], key: str, read: Callable[[], Any]
+    ) -> TrainedPart[T] | None:
+        """Return the part with this key from memory, or from any data that `read` gives."""
+        value = self._cache.recall(self._file(part), key)
+        if value is None and (data := read()) is not None:
+            value = self._cache.hold(self._file(part), key, part.from_data(data))
+        if isinstance(value, CustomEncoder):  # a user's function may have changed under its name
+            value = part.from_data(value.to_data())
+            value = value if isinstance(value, CustomEncoder) and value.is_current else None
         return None if value is None else TrainedPart(value, key)
 
     def _train(self, part: ModelPart[T]) -> TrainedPart[T]:

@@ -17,8 +17,10 @@ from cbr.cycle import Model
 from cbr.data.log import EventLog
 from cbr.db.snapshot import CaseRevision
 from cbr.kernels.backends import Backend
+from cbr.measures.custom import CustomEncoder
 from cbr.measures.measure import Encoder, Measure
 from cbr.retrieve.search import Index
+from cbr.sla.clock import FOREVER
 from cbr.sla.rules import Rules
 from cbr.training.sample import Sample
 from cbr.training.train import SURVIVAL, ModelPart, Storable, encoder_part
@@ -103,11 +105,19 @@ class Stores:
         """Load or make all that `forecast` needs. Training goes on while the index is built."""
         if with_survival:
             self.models.start_training(SURVIVAL)
-        encoder = self.models.load_or_train(encoder_part(measure))
+        encoder = prepare_encoder(self.models.load_or_train(encoder_part(measure)), self.cases)
         for_queries = measure.apply_weights(encoder.value)
         index = self.indexes.load_or_build(encoder, backend)
         survival = self.models.load_or_train(SURVIVAL).value if with_survival else None
         return Model(measure, for_queries, survival), index
+
+
+def prepare_encoder(encoder: TrainedPart[Encoder], cases: CaseStore) -> TrainedPart[Encoder]:
+    """Give a user's encoder the queues that it needs, and a key that changes with its function."""
+    if not isinstance(value := encoder.value, CustomEncoder):
+        return encoder
+    value = value.with_queues(lambda: cases.active_since(-FOREVER))
+    return TrainedPart(value, encoder.key + value.version)
 
 
 class History(Protocol):

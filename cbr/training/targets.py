@@ -50,7 +50,7 @@ class TargetPredictor:
         revisions: Mapping[str, CaseRevision],
         measure: Measure = LEARNED,
     ) -> None:
-        if not measure.compares_states:
+        if not measure.compares_states or measure.train_on_table:
             raise InputError(
                 Option("target"), f" needs the measure learned or graph, not {measure.name}"
             )
@@ -71,7 +71,7 @@ class TargetPredictor:
 
     def _train_encoder(self) -> Encoder:
         past, measure = self._past, self.measure
-        if not measure.uses_trees:
+        if not measure.uses_trees and measure.train:
             return measure.apply_weights(measure.train(past))
         candidates = _with_class_words(past, find_features(past, self.barred), self._answers)
         encoder = train_on_features(past, candidates, self._answers, with_contrasts=False)

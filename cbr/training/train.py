@@ -12,7 +12,9 @@ from cbr.cases.cases import Cases
 from cbr.cycle import Model
 from cbr.data.errors import Message, Option
 from cbr.data.text import quote_text
+from cbr.measures.columns.candidates import find_features
 from cbr.measures.columns.hindsight import HINDSIGHT
+from cbr.measures.features.table import FeatureTable
 from cbr.measures.learned.encoder import LearnedEncoder, WeightedEncoder, apply_user_weights
 from cbr.measures.learned.training import train_learned
 from cbr.measures.measure import Encoder, Measure
@@ -21,7 +23,7 @@ from cbr.measures.weights import Weights
 from cbr.reuse.survival import SurvivalModel
 from cbr.sla.rules import Rules
 
-from .sample import Sample, draw_sample, favour_recent
+from .sample import Sample, at_equal_rates, draw_sample, favour_recent
 from .self_test import train_survival
 from .work import WorkModel, train_work
 
@@ -58,6 +60,9 @@ def train(cases: Iterable[Cases], rules: Rules, measure: Measure = LEARNED) -> M
 
 def encoder_part(measure: Measure) -> ModelPart[Encoder]:
     """Describe the encoder of a measure."""
+    if measure.train_on_table:
+        train_own = partial(train_on_table, measure)
+        return ModelPart(measure.encoder_name, train_own, measure.from_data, True)
     if not measure.uses_trees:
         return ModelPart(
             measure.name, partial(_train_on_finished, measure), measure.from_data, False
@@ -69,14 +74,32 @@ def encoder_part(measure: Measure) -> ModelPart[Encoder]:
 
 
 def _train_on_finished(measure: Measure, sample: Sample) -> Encoder:
+    assert measure.train
     return measure.train(favour_recent(sample.cases.precedents()))
+
+
+def train_on_table(measure: Measure, sample: Sample) -> Encoder:
+    """Train the encoder of a user's measure."""
+    assert measure.train_on_table
+    past = favour_recent(sample.cases.precedents())
+    return measure.train_on_table(_train_table(sample), past, *at_equal_rates(sample))
+
+
+def _train_table(sample: Sample) -> FeatureTable:
+    cases, (around, rate) = _select_training_cases(sample), at_equal_rates(sample)
+    past, (vocabulary, features, _) = cases.precedents(), find_features(cases, sample.barred)
+    rate *= len(past) / max(1, int(around.finished.sum()))
+    return FeatureTable.from_features(past, vocabulary, features, min(rate, 1))
+
+
+def _select_training_cases(sample: Sample) -> Cases:
+    past = favour_recent(sample.cases.precedents())
+    return Cases.concat([past, sample.cases.take(~sample.cases.finished)], past.rules)
 
 
 def _train_learned(sample: Sample) -> LearnedEncoder:
     """Train the default encoder, and warn of each column that it leaves out as hindsight."""
-    past = favour_recent(sample.cases.precedents())
-    cases = Cases.concat([past, sample.cases.take(~sample.cases.finished)], past.rules)
-    encoder = train_learned(cases, sample.barred)
+    encoder = train_learned(_select_training_cases(sample), sample.barred)
     for name, reason in encoder.left_out.items():
         if reason.startswith(HINDSIGHT):
             notice = f"{quote_text(name)} may have been filled in afterwards, "
@@ -93,4 +116,5 @@ def _train_weighted(weights: Weights, sample: Sample) -> WeightedEncoder:
 
 LEARNED_ENCODER = ModelPart(LEARNED.name, _train_learned, LearnedEncoder.from_data, True)
 SURVIVAL = ModelPart("survival", train_survival, SurvivalModel.from_data, True)
+FEATURE_TABLE = ModelPart("features", _train_table, FeatureTable.from_data, True)
 WORK = ModelPart("work", train_work, WorkModel.from_data, True)

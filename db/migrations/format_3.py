@@ -27,8 +27,8 @@ _CASE_TABLES = (
     json_group_object(id, json_array(start_us, end_us - start_us, label))
     FROM cases GROUP BY segment""",
     """CREATE TABLE revisions (case_id TEXT NOT NULL, corrected TEXT, note TEXT, barred BOOLEAN,
-    noted_by TEXT, PRIMARY KEY (case_id)) WITHOUT ROWID""",
-    """INSERT INTO revisions SELECT id, corrected, note, barred, NULL FROM cases
+    noted_by TEXT, bar_reason TEXT, PRIMARY KEY (case_id)) WITHOUT ROWID""",
+    """INSERT INTO revisions SELECT id, corrected, note, barred, NULL, NULL FROM cases
     WHERE coalesce(corrected, note, barred) IS NOT NULL""",
 )
 _CASES_VIEW = """CREATE VIEW cases AS SELECT

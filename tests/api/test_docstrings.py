@@ -3,6 +3,7 @@
 import doctest
 import inspect
 import shutil
+from operator import attrgetter
 
 import pytest
 
@@ -11,6 +12,8 @@ import cbr
 METHODS = [name for name in dir(cbr.CaseBase) if not name.startswith("_")]
 PUBLIC = {name: getattr(cbr, name) for name in ("backtest", "discover", "generate", "CaseBase")}
 PUBLIC |= {f"CaseBase.{name}": getattr(cbr.CaseBase, name) for name in METHODS}
+CLASSES = ["Discovery", "FeatureMeasure", "PrecedentProposals"]
+CLASSES += ["sklearn.CaseBasedClassifier", "sklearn.CaseBasedRegressor"]
 
 
 @pytest.fixture(scope="module")
@@ -23,10 +26,10 @@ def orders(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("name", [*PUBLIC, "Discovery"])
+@pytest.mark.parametrize("name", [*PUBLIC, *CLASSES])
 def test_the_example_runs(name, orders, tmp_path, monkeypatch, quick_backtests):
     monkeypatch.chdir(shutil.copytree(orders, tmp_path / "copy"))
-    docstring = inspect.getdoc(PUBLIC.get(name) or getattr(cbr, name))
+    docstring = inspect.getdoc(PUBLIC.get(name) or attrgetter(name)(cbr))
     names = {"cbr": cbr, "base": cbr.CaseBase("base.db")}
     example = doctest.DocTestParser().get_doctest(docstring, names, name, None, 0)
     failed, attempted = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(example)

@@ -41,10 +41,9 @@ def test_a_case_without_a_deadline_has_no_estimate(base):
     sla = {"fix": {"deadline": "kind: easy=100h, hard=100h"}}
     base.load(table(*tickets(40), *new), end="close", sla=sla)
     states = [(verdict.case, verdict.state) for verdict in base.classify(sla="fix")]
-    assert states == [("other", "no_estimate"), ("easy", "on_track")]
-    assert base.explain("other", sla="fix").reasons == (
-        "It has no deadline, so there is no estimate of lateness.",
-    )
+    assert states == [("easy", "on_track"), ("other", "no_estimate")]
+    reason, _ = base.explain("other", sla="fix").reasons
+    assert reason == "It has no deadline, so there is no estimate of lateness."
 
 
 def test_the_commands_count_them_separately(young, run):

@@ -9,8 +9,8 @@ from making import at, table, tickets
 
 import cbr
 from cbr.cycle import Moment, forecast
+from cbr.data.markup.chart import Axis, draw_chart
 from cbr.data.reading.read import read_log
-from cbr.discovery.render.chart import Axis, draw_chart
 from cbr.evaluate.backtest import scores
 from cbr.evaluate.backtest.protocol import Estimates, split_log
 from cbr.retrieve.search import LocalIndex
@@ -68,12 +68,12 @@ def test_scores_of_an_oracle_and_of_a_coin(monkeypatch):
         "at_moments"
     ]
     exact = Estimates(1.0 * test.late, np.repeat(test.left_us[:, None], 3, 1))
-    best = scores.score_lateness(test, exact, watch, 1.0 * watch.late, 0.8)
+    best, _ = scores.score_lateness(test, exact, watch, 1.0 * watch.late, 0.8)
     assert (best.auc, best.brier, best.mae_s, best.coverage) == (1, 0, 0, 1)
     assert (best.precision, best.recall, best.lead_s) == (1, 1, test.deadline.usual_us / 1e6)
     assert sum(row[name] for name, row in best.confusion.items()) == len(test)
     off = Estimates(np.full(len(test), 0.5), exact.remaining_us + 2e6)
-    coin = scores.score_lateness(test, off, watch, np.full(len(watch), 0.5), 0.8)
+    coin, _ = scores.score_lateness(test, off, watch, np.full(len(watch), 0.5), 0.8)
     assert (coin.auc, coin.brier, coin.mae_s, coin.coverage) == (0.5, 0.25, 2, 0)
     assert (coin.precision, coin.recall) == (None, 0)
 
@@ -131,7 +131,7 @@ def test_open_cases_are_scored_wherever_their_outcome_is_known(monkeypatch):
     assert set(number[test.scored]) == set(range(280, 380)) - {379}
     assert (test.late == number % 2)[test.scored].all()
     quick = Estimates(np.zeros(len(test)), np.full((len(test), 3), 3600e6))
-    result = scores.score_lateness(test, quick, watch, np.zeros(len(watch)), 0.8)
+    result, _ = scores.score_lateness(test, quick, watch, np.zeros(len(watch)), 0.8)
     assert result.mae_s == 0 and result.brier == pytest.approx(0.5, abs=0.01)
     assert result.censored_mae_s == pytest.approx(
         np.mean((398 - number).clip(0) * (number % 2)) * 3600

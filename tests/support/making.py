@@ -69,3 +69,13 @@ def read(folder, content, name="log.csv", **options):
     path = folder / name
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     return events_of(read_log([path], ReadOptions(**options)))
+
+
+def register_measure(folder):
+    """Install in a folder a package that registers the measure `length`."""
+    (folder / "own_measures.py").write_text(
+        "import cbr\nLENGTH = cbr.FeatureMeasure('any', lambda table: table.select(['events']))\n"
+    )
+    (metadata := folder / "own_measures-1.dist-info").mkdir()
+    (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: own-measures\nVersion: 1\n")
+    (metadata / "entry_points.txt").write_text("[cbr.measures]\nlength = own_measures:LENGTH\n")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from itertools import count
 from xml.etree.ElementTree import Element
 
+from cbr.data.markup.elements import add_element, to_document, to_xml_text
 from cbr.discovery.models.inductive import (
     CHOICE,
     LOOP,
@@ -17,7 +18,6 @@ from cbr.discovery.models.inductive import (
 )
 from cbr.discovery.models.references import CBR_NAMESPACE, INVISIBLE
 
-from .elements import add_element, to_document, to_xml_text
 from .layout import LayoutEdge, LayoutNode, Point, lay_out
 
 _BPMN_NAMESPACES = {

@@ -16,10 +16,10 @@ from xml.etree.ElementTree import Element, tostring
 import numpy as np
 
 from cbr.data.infer.zones import SECOND
+from cbr.data.markup.elements import add_element, to_xml_text
 from cbr.discovery.counts import LogCounts, mean_wait_s
 from cbr.sla.clock import Clock
 
-from .elements import add_element, to_xml_text
 from .layout import EdgePath, GraphLayout, LayoutEdge, LayoutNode, Point, lay_out
 
 START, END = -1, -2

@@ -28,17 +28,18 @@ from cbr.data.columns import (
 from cbr.data.errors import InputError, Option
 from cbr.data.infer.zones import SECOND
 from cbr.data.log import EventLog
-from cbr.data.text import quote_text
+from cbr.data.text import quote_text, suggest_name
 from cbr.db.snapshot import select_cases
-from cbr.kernels.backends import Backend
 from cbr.measures.columns.hindsight import HINDSIGHT
+from cbr.measures.custom import CustomEncoder
 from cbr.measures.features.queues import QueueHistory
 from cbr.measures.learned.encoder import LearnedEncoder
-from cbr.measures.registry import LEARNED, MEASURES, MeasureChoice
+from cbr.measures.registry import LEARNED, MEASURES
 from cbr.retrieve.search import Index, LocalIndex
 from cbr.reuse.breaches import breach_chance_by, breach_counts, breach_times
 from cbr.reuse.forecast import Forecast
 from cbr.reuse.survival import VoteBlend
+from cbr.service.scoring import ScoringOptions
 from cbr.sla.conditions import latest_values
 from cbr.training import train as training
 from cbr.training.sample import Sample, draw_sample
@@ -47,10 +48,11 @@ from cbr.training.targets import TargetPredictor
 from . import rivals
 from .protocol import Estimates, Method, Split, Trial, Trials
 from .rivals import DesignMatrix, fit_boosting, predict_chances
-from .scores import MAX_CLASSES, score_lateness, score_target
+from .scores import MAX_CLASSES, compare_paired, score_lateness, score_target
 
 _RIVALS = ("elapsed", "kaplan_meier", "boosting", "boosting_plus", "prior")
 _BUILT_IN = {*MEASURES, *_RIVALS, "precedents", "trees"}
+_SETTINGS = ("measure", "weights", "k", "rerank", "adapt")
 OUTLOOK_MOMENTS = 20
 OUTLOOK_CASES = 1000  # at one moment; more are sampled
 
@@ -62,13 +64,12 @@ class Forecaster:
     model: Model
     index: Index
     queues: QueueHistory | None
-    backend: Backend
+    options: SearchOptions
     backend_used: str = "cpu"
 
     def __call__(self, cases: Cases, moment: Moment) -> Forecast:
         moment = replace(moment, queues=self.queues)
-        options = SearchOptions(backend=self.backend)
-        result = forecast(self.model, self.index, cases, moment, options)
+        result = forecast(self.model, self.index, cases, moment, self.options)
         self.backend_used = result.backend
         return result
 
@@ -89,10 +90,33 @@ class BacktestPlan(NamedTuple):
     """Which methods to compare, and on how many queries."""
 
     queries: int
-    choice: MeasureChoice
+    main: ScoringOptions  # of the row that the report is about
+    configurations: Mapping[str, ScoringOptions]
     estimators: Mapping[str, Any]  # a user's own rivals
     all_methods: bool
-    backend: Backend
+
+
+def parse_configurations(
+    keywords: Mapping[str, Any], main: ScoringOptions
+) -> dict[str, ScoringOptions]:
+    """Check and parse a backtest's `configurations`."""
+    given, parsed = keywords["configurations"] or {}, {}
+    if keywords["target"] and (given or main.rerank or main.adapt):
+        raise InputError(Option("target"), " takes no rerank, adapt or configurations")
+    if not isinstance(given, Mapping) or not all(isinstance(x, Mapping) for x in given.values()):
+        raise InputError(Option("configurations"), " takes a dict of keywords for each name")
+    names = [*given, *(keywords["rivals"] or ()), *[main.measure.name] * bool(main.measure.custom)]
+    if taken := [name for name in names if name in _BUILT_IN or names.count(name) > 1]:
+        option = "configurations" if taken[0] in given else "measure"
+        raise InputError(Option(option), f": the name {quote_text(str(taken[0]))} is taken")
+    for name, settings in given.items():
+        if unknown := [key for key in settings if key not in _SETTINGS]:
+            advice = suggest_name(str(unknown[0]), _SETTINGS)
+            raise InputError(
+                Option("configurations"), f": {name!r} has no key {unknown[0]!r}{advice}"
+            )
+        parsed[str(name)] = ScoringOptions.parse({**settings, "backend": main.backend}, False)
+    return parsed
 
 
 def check_rivals(estimators: Mapping[str, Any], target: str | None) -> None:
@@ -110,13 +134,30 @@ def check_rivals(estimators: Mapping[str, Any], target: str | None) -> None:
 
 def predict_lateness(split: Split, plan: BacktestPlan) -> FoldPredictions:
     """Predict lateness. Each method gives its test estimates, and chances for the watched cases."""
-    forecasters, choice = {}, plan.choice
-    wanted = {LEARNED.name, choice.measure().name, *choice.weights}
-    for name in [name for name in MEASURES if plan.all_methods or name in wanted]:
-        model = training.train([split.training], split.training.rules, choice.measure(name))
+    choice, trained = plan.main.measure, list[Forecaster]()
+
+    def prepare(options: ScoringOptions) -> Forecaster:
+        """Return a forecaster, on an earlier one's model and index if its measure is the same."""
+        measure = options.measure.measure()
+        search = options.to_search(partial(select_cases, split.known.log))
+        if same := next((x for x in trained if x.model.measure == measure), None):
+            return replace(same, options=search)
+        model = training.train([split.training], split.training.rules, measure)
+        if isinstance(model.encoder, CustomEncoder):
+            model = replace(model, encoder=model.encoder.with_queues(lambda: split.all_cases))
         index = LocalIndex.build(model.encoder, [split.known])
-        queues = model.observe_queues(split.all_cases)
-        forecasters[name] = Forecaster(model, index, queues, plan.backend)
+        trained.append(Forecaster(model, index, model.observe_queues(split.all_cases), search))
+        return trained[-1]
+
+    wanted, plain = {LEARNED.name, *choice.weights}, replace(plan.main, rerank=None, adapt=None)
+    rows = {
+        name: plan.main if is_main else replace(plain, measure=replace(choice, name=name))
+        for name in choice.known
+        if (is_main := name == choice.measure().name) or plan.all_methods or name in wanted
+    }
+    forecasters = {
+        name: prepare(options) for name, options in {**rows, **plan.configurations}.items()
+    }
     learned = forecasters[LEARNED.name]
     assert isinstance(learned.model.encoder, LearnedEncoder)
     barred, answers = _select_hindsight(learned.model.encoder.left_out), {}
@@ -124,7 +165,7 @@ def predict_lateness(split: Split, plan: BacktestPlan) -> FoldPredictions:
     for kind, (train, test, watch) in trials.items():
         naive = rivals.train_elapsed(train)
         makers: dict[str, Callable[[], Method]] = {
-            name: partial(_to_method, forecaster, naive) for name, forecaster in forecasters.items()
+            name: partial(to_method, forecaster, naive) for name, forecaster in forecasters.items()
         }
         makers |= {
             "elapsed": partial(rivals.train_elapsed, train),
@@ -132,9 +173,7 @@ def predict_lateness(split: Split, plan: BacktestPlan) -> FoldPredictions:
             "boosting": partial(rivals.train_boosting, train, barred),
         }
         if plan.all_methods:
-            makers |= {
-                name: partial(_to_method, part, naive) for name, part in _list_parts(learned)
-            }
+            makers |= {name: partial(to_method, part, naive) for name, part in _list_parts(learned)}
             makers["boosting_plus"] = partial(rivals.train_boosting, train, barred, split.all_cases)
         makers |= {
             name: partial(rivals.train_estimator, rival, train, barred, split.all_cases)
@@ -161,7 +200,7 @@ def _list_parts(learned: Forecaster) -> Iterator[tuple[str, Forecaster]]:
 
 def predict_target(split: Split, target: str, plan: BacktestPlan) -> FoldPredictions:
     """Predict another target. Each method gives its chances for the test queries."""
-    choice = plan.choice
+    choice = plan.main.measure
     sample = Sample(draw_sample([split.known], split.known.rules))
     names = dict.fromkeys([LEARNED.name, choice.measure().name])
     ours = [TargetPredictor(sample, target, {}, choice.measure(name)) for name in names]
@@ -181,22 +220,25 @@ def predict_target(split: Split, target: str, plan: BacktestPlan) -> FoldPredict
     return FoldPredictions(split, {}, trials, answers, barred, main.backend_used, main)
 
 
-def score_folds(folds: Sequence[FoldPredictions], alert_at: float) -> dict[str, Any]:
-    """Score each method over all these cutoffs together, for each kind of trial."""
+def score_folds(folds: Sequence[FoldPredictions], alert_at: float, main: str) -> dict[str, Any]:
+    """Score each method over all these cutoffs for each kind of trial, also against `main`."""
     scores: dict[str, Any] = {}
     for kind, methods in folds[0].answers.items():
         test = Trial.concat([fold.trials[kind].test for fold in folds])
         watch, scores[kind] = Trial.concat([fold.trials[kind].watch for fold in folds]), {}
+        resampled = {}
         for name in methods:
             answers = [fold.answers[kind][name] for fold in folds]
             if predictors := [fold.predictor for fold in folds if fold.predictor]:
-                scores[kind][name] = _score_target_folds(predictors, test, answers)
+                scored = _score_target_folds(predictors, test, answers)
             else:
                 tested, watched = zip(*answers, strict=True)
                 estimates = Estimates._make(map(np.concatenate, zip(*tested, strict=True)))
-                scores[kind][name] = score_lateness(
-                    test, estimates, watch, np.concatenate(watched), alert_at
-                )
+                scored = score_lateness(test, estimates, watch, np.concatenate(watched), alert_at)
+            scores[kind][name], resampled[name] = scored
+        for name in methods.keys() - {main}:
+            differences = compare_paired(resampled[name], resampled[main])
+            scores[kind][name] = replace(scores[kind][name], differences=differences)
     return scores
 
 
@@ -223,7 +265,7 @@ def _select_hindsight(left_out: Mapping[str, str]) -> dict[str, str]:
     return {name: why for name, why in left_out.items() if why.startswith(HINDSIGHT)}
 
 
-def _to_method(forecaster: Forecaster, naive: Method) -> Method:
+def to_method(forecaster: Forecaster, naive: Method) -> Method:
     """Return a measure's method. Elapsed time fills in, so that all methods answer every query."""
 
     def method(test: Trial) -> Estimates:
@@ -250,7 +292,9 @@ def _list_target_methods(
     usable = np.isin(y, np.argsort(-np.bincount(y[y >= 0]), kind="stable")[:MAX_CLASSES])
 
     def by_precedents(predictor: TargetPredictor) -> Floats:
-        return predictor.predict(test.prefixes, test.moments.idle_us, None, plan.backend).chances
+        return predictor.predict(
+            test.prefixes, test.moments.idle_us, None, plan.main.backend
+        ).chances
 
     def by_prior() -> Floats:
         return np.tile(main.prior, (len(test), 1))

@@ -11,10 +11,10 @@ from typing import Any
 from xml.etree.ElementTree import Element
 
 from cbr.data.infer.zones import SECOND
+from cbr.data.markup import pages
+from cbr.data.markup.chart import Axis, draw_chart
+from cbr.data.markup.elements import add_element
 from cbr.data.text import sanitize, to_jsonable
-from cbr.discovery.render import pages
-from cbr.discovery.render.chart import Axis, draw_chart
-from cbr.discovery.render.elements import add_element
 from cbr.evaluate.metrics import (
     MEANINGS,
     MIN_TEST_CASES,
@@ -113,6 +113,7 @@ class BacktestResult:
     )
     measure: str = "learned"  # the method that the report is about
     plan: PlanCheck | None = None
+    configurations: list[str] = field(default_factory=list)  # the names of the user's own rows
 
     def to_dict(self) -> dict[str, Any]:
         folds = [asdict(fold) | {"cutoff": to_jsonable(fold.cutoff)} for fold in self.rolling]
@@ -172,6 +173,8 @@ def _join_names(logs: list[str], limit: int) -> str:
 def list_meanings(result: BacktestResult) -> dict[str, str]:
     """Return the glossary of the report's methods and terms."""
     methods = {name: _METHODS.get(name, "A rival that you gave.") for name in result.at_events}
+    methods |= dict.fromkeys(result.configurations, "cbr in a configuration that you gave.")
+    methods[result.measure] = _METHODS.get(result.measure, "cbr with your own measure.")
     methods[result.measure] += " This is the row to look at; the others are for comparison."
     if result.target:
         return methods | _SHARED_TERMS | _TARGET_TERMS
@@ -215,8 +218,14 @@ def build_tables(result: BacktestResult) -> dict[str, list[TextTable]]:
     if result.alerting:
         tables["With another threshold"] = [_threshold_rows(result.alerting, clock)]
     for title, methods in _title_scores(result).items():
+        paired = [_difference_rows(methods, ours, clock)] if result.configurations else []
         alerts = [_alert_rows(methods, ours, clock)] if result.alerting else []
-        tables[title] = [_score_rows(methods, ours, clock), *alerts, _confusion_rows(methods[ours])]
+        tables[title] = [
+            _score_rows(methods, ours, clock),
+            *paired,
+            *alerts,
+            _confusion_rows(methods[ours]),
+        ]
     return tables
 
 
@@ -264,6 +273,21 @@ def _score_rows(methods: dict[str, Scores], ours: str, clock: Clock) -> TextTabl
             value, interval = getattr(scores, name), scores.intervals[name]
             bounds = f" [{', '.join(map(show, interval))}]" if interval else ""
             rows[-1].append("-" if value is None else show(value) + bounds)
+    return rows
+
+
+def _difference_rows(methods: dict[str, Scores], ours: str, clock: Clock) -> TextTable:
+    def show(name: str, value: float) -> str:
+        if name.endswith("_s"):
+            return "+-"[value < 0] + _format_time(abs(value), clock)
+        return f"{value:+.3f}"
+
+    rows = [[f"less {ours}", "AUC", "Brier", "error", "with open cases"]]
+    for method in (method for method in methods if method != ours):
+        rows.append([method])
+        for name in ("auc", "brier", "mae_s", "censored_mae_s"):
+            figures = [show(name, x) for x in methods[method].differences.get(name, ())]
+            rows[-1].append("{} [{}, {}]".format(*figures) if figures else "-")
     return rows
 
 

@@ -25,6 +25,7 @@ from cbr.data.infer.mapping.ends import count_end_evidence
 from cbr.data.infer.roles import match_column
 from cbr.data.infer.zones import SECOND
 from cbr.data.log import EventLog
+from cbr.data.markup.notebook import display_page, to_data_frame
 from cbr.data.merge.snapshots import TicketListing, find_newest_seen_us
 from cbr.data.reading.read import read_log
 from cbr.data.sources.locate import without_secrets
@@ -35,9 +36,10 @@ from cbr.kernels.backends import require_backend
 from cbr.measures.columns.hindsight import duration_concordance
 from cbr.measures.learned.encoder import LearnedEncoder
 from cbr.measures.measure import Encoder
-from cbr.measures.registry import LEARNED, MeasureChoice
+from cbr.measures.registry import LEARNED
 from cbr.service.bases import is_base, read_base
 from cbr.service.options import BacktestKeywords, LoadKeywords, split_options
+from cbr.service.scoring import ScoringOptions
 from cbr.service.settings_file import with_settings
 from cbr.service.verdict_table import parse_period_us
 from cbr.sla.clock import now_us
@@ -51,6 +53,7 @@ from .predictions import (
     FoldPredictions,
     check_outlook,
     check_rivals,
+    parse_configurations,
     predict_lateness,
     predict_target,
     score_folds,
@@ -73,12 +76,35 @@ class Backtest(BacktestResult):
         """Write the report as one HTML file."""
         write_text(path, to_html(self))
 
+    def to_pandas(self) -> Any:
+        """Return the scores as a pandas DataFrame, with a row for each kind of trial and method."""
+        rows = [
+            (kind, *pair)
+            for kind in ("at_events", "at_moments")
+            for pair in getattr(self, kind).items()
+        ]
+        kinds, methods, scores = zip(*rows, strict=True)
+        table = to_data_frame(scores, Scores)
+        table.insert(0, "method", methods)
+        table.insert(0, "trial", kinds)
+        return table
+
+    def _repr_html_(self) -> str:
+        return display_page(to_html(self))
+
 
 def backtest(logs: Sequence[Any], keywords: BacktestKeywords) -> Backtest:
     """Run the backtest of `cbr.backtest`. `keywords` must include the defaults."""
     _check_keywords(keywords)
-    choice = MeasureChoice.parse(keywords["measure"], keywords["weights"])
-    measure, alert_at = choice.measure().name, keywords["alert_at"]
+    main = ScoringOptions.parse({**keywords, "config": None}, reads_logs=False)
+    plan = BacktestPlan(
+        -(-keywords["queries"] // keywords["rolling"]),  # the cutoffs share them evenly
+        main,
+        parse_configurations(keywords, main),
+        dict(keywords["rivals"] or {}),
+        keywords["all_methods"],
+    )
+    measure, alert_at = main.measure.measure().name, keywords["alert_at"]
     within_us = parse_period_us(keywords["within"], "within")
     log, all_rules = read_history(logs, keywords)
     rules = all_rules.for_sla(keywords["sla"])
@@ -87,8 +113,8 @@ def backtest(logs: Sequence[Any], keywords: BacktestKeywords) -> Backtest:
     deadline = Deadline.parse(rules, None)
     deadline.check_values(deadline.values(log), strict=True)
 
-    folds = _predict_folds(log, rules, choice, keywords)
-    first, scores = folds[0], score_folds(folds, alert_at)
+    folds = _predict_folds(log, rules, plan, keywords)
+    first, scores = folds[0], score_folds(folds, alert_at, measure)
     pooled = first.split._replace(  # the first cutoff, with the test cases of all
         test=Cases.concat([fold.split.test for fold in folds], rules)
     )
@@ -103,8 +129,9 @@ def backtest(logs: Sequence[Any], keywords: BacktestKeywords) -> Backtest:
         backend=first.backend,
         warnings=_warn(folds, pooled, scores["at_events"]),
         sla=rules.name,
-        rolling=[_score_fold(fold, alert_at) for fold in folds] if len(folds) > 1 else [],
+        rolling=[_score_fold(fold, alert_at, measure) for fold in folds] if len(folds) > 1 else [],
         measure=measure,
+        configurations=list(plan.configurations),
         logs=list(map(_name_log, logs)),
         rules=all_rules.to_dict(),
     )
@@ -113,9 +140,9 @@ def backtest(logs: Sequence[Any], keywords: BacktestKeywords) -> Backtest:
     watch = Trial.concat([fold.trials["at_moments"].watch for fold in folds])
     p_late = np.concatenate([fold.answers["at_moments"][measure][1] for fold in folds])
     outlook = check_outlook(log, pooled, first.forecasters[measure], by, within_us)
-    plan = check_plan(log, all_rules, pooled, first.forecasters[measure], by)
+    planned = check_plan(log, all_rules, pooled, first.forecasters[measure], by)
     alerting = compare_watched(watch, p_late, alert_at)
-    return replace(result, outlook=outlook, plan=plan, alerting=alerting)
+    return replace(result, outlook=outlook, plan=planned, alerting=alerting)
 
 
 def _check_keywords(keywords: BacktestKeywords) -> None:
@@ -132,13 +159,10 @@ def _check_keywords(keywords: BacktestKeywords) -> None:
 
 
 def _predict_folds(
-    log: EventLog, rules: Rules, choice: MeasureChoice, keywords: BacktestKeywords
+    log: EventLog, rules: Rules, plan: BacktestPlan, keywords: BacktestKeywords
 ) -> list[FoldPredictions]:
-    """Train and run all methods at each cutoff. The cutoffs share the queries evenly."""
+    """Train and run all methods at each cutoff."""
     count, target, folds = keywords["rolling"], keywords["target"], []
-    queries = -(-keywords["queries"] // count)
-    estimators = dict(keywords["rivals"] or {})
-    plan = BacktestPlan(queries, choice, estimators, keywords["all_methods"], keywords["backend"])
     for number, split in enumerate(make_splits(log, rules, count), 1):
         day = f"{to_datetime(split.cutoff_us):%Y-%m-%d}"
         _log.info("cutoff %s of %s, %s: training", number, count, day)
@@ -148,8 +172,8 @@ def _predict_folds(
     return folds
 
 
-def _score_fold(fold: FoldPredictions, alert_at: float) -> Fold:
-    split, scores = fold.split, score_folds([fold], alert_at)
+def _score_fold(fold: FoldPredictions, alert_at: float, measure: str) -> Fold:
+    split, scores = fold.split, score_folds([fold], alert_at, measure)
     cutoff = to_datetime(split.cutoff_us)
     return Fold(cutoff, len(split.known.precedents()), len(split.test), **scores)
 

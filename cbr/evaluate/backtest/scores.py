@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -50,39 +50,57 @@ class Scores:
     alerts: int = 0  # the cases behind `precision`
     late_cases: int = 0  # and behind `recall`
     censored_mae_s: float | None = None  # unlike `mae_s`, it includes the cases that are still open
+    # For each score, its difference from the main method's, and that difference's 95% interval.
+    differences: dict[str, list[float]] = field(default_factory=dict)
+
+
+Resampled = dict[str, Floats]  # each score on all cases, and then on each resample; NaN for None
 
 
 def score_lateness(
     test: Trial, forecast: Estimates, watch: Trial, watched: Floats, alert_at: float
-) -> Scores:
+) -> tuple[Scores, Resampled]:
     """Score forecasts of lateness. `watched` holds the chance given at each moment of `watch`."""
     p_late, late, scored, ended = forecast.p_late, test.late, test.scored, test.ended
-    of_ended_us = np.where(ended[:, None], forecast.remaining_us, np.nan)
-    outcomes = ForecastOutcomes(late, p_late, scored, test.left_us, of_ended_us)
+    true, predicted = (
+        delay_class(duration_us, test.deadline_us, test.cases.rules)[ended]
+        for duration_us in (test.duration_us, test.elapsed_us + forecast.remaining_us[:, 0])
+    )
+    band = np.minimum(BANDS - 1, BANDS * test.elapsed_us // test.deadline_us)
+    resampled = resample_lateness(test, forecast)
+    scores = Scores(
+        **_summarise(resampled),
+        confusion=_count_confusion(true, predicted, {name: i for i, name in enumerate(CLASSES)}),
+        **_score_watched(watch, watched >= alert_at),
+        queries=len(test),
+        calibration=_pair_with_outcomes(test, forecast).calibration(),
+        earliness=[_band_auc(late, p_late, scored & (band == b)) for b in range(BANDS)],
+    )
+    return scores, resampled
+
+
+def resample_lateness(test: Trial, forecast: Estimates) -> Resampled:
+    """Return the main scores of forecasts of lateness, also for resamples of the cases."""
+    outcomes = _pair_with_outcomes(test, forecast)
     errors_us = censored_errors_us(
-        forecast.remaining_us[:, 0], test.left_us, ended, test.watched_us
+        forecast.remaining_us[:, 0], test.left_us, test.ended, test.watched_us
     )
 
     def weighted_scores(weight: Floats) -> dict[str, Any]:
         error_s = float(np.average(errors_us, weights=weight)) / SECOND
         return outcomes.scores(weight) | {"censored_mae_s": error_s}
 
-    true, predicted = (
-        delay_class(duration_us, test.deadline_us, test.cases.rules)[ended]
-        for duration_us in (test.duration_us, test.elapsed_us + forecast.remaining_us[:, 0])
-    )
-    band = np.minimum(BANDS - 1, BANDS * test.elapsed_us // test.deadline_us)
-    return Scores(
-        **_bootstrap(weighted_scores, test.case, RESAMPLES),
-        confusion=_count_confusion(true, predicted, {name: i for i, name in enumerate(CLASSES)}),
-        **_score_watched(watch, watched >= alert_at),
-        queries=len(test),
-        calibration=outcomes.calibration(),
-        earliness=[_band_auc(late, p_late, scored & (band == b)) for b in range(BANDS)],
-    )
+    return _bootstrap(weighted_scores, test.case, RESAMPLES)
 
 
-def score_target(case: Ints, true: Ints, chances: Floats, classes: list[str]) -> Scores:
+def _pair_with_outcomes(test: Trial, forecast: Estimates) -> ForecastOutcomes:
+    of_ended_us = np.where(test.ended[:, None], forecast.remaining_us, np.nan)
+    return ForecastOutcomes(test.late, forecast.p_late, test.scored, test.left_us, of_ended_us)
+
+
+def score_target(
+    case: Ints, true: Ints, chances: Floats, classes: list[str]
+) -> tuple[Scores, Resampled]:
     """Score the chances of each class, for a target other than lateness.
 
     With over two classes, the AUC is the mean of each class against the rest, weighted by how often
@@ -106,14 +124,26 @@ def score_target(case: Ints, true: Ints, chances: Floats, classes: list[str]) ->
         }
 
     absent: Any = dict.fromkeys(("mae_s", "coverage", "precision", "recall", "lead_s"))
-    return Scores(
-        **_bootstrap(weighted_scores, case, max(RESAMPLES // len(ranked), 40)),
+    resampled = _bootstrap(weighted_scores, case, max(RESAMPLES // len(ranked), 40))
+    scores = Scores(
+        **_summarise(resampled),
         **absent,
         confusion=_count_confusion(true, predicted, {classes[i]: i for i in shown}),
         calibration=[],
         earliness=[],
         queries=len(true),
     )
+    return scores, resampled
+
+
+def compare_paired(ours: Resampled, theirs: Resampled) -> dict[str, list[float]]:
+    """Return each score's difference with its 95% interval, from the same resamples of cases."""
+    differences = {name: ours[name] - theirs[name] for name in ours}
+    return {
+        name: [float(values[0]), *interval]
+        for name, values in differences.items()
+        if not np.isnan(values[0]) and (interval := _find_interval(values[1:]))
+    }
 
 
 def _band_auc(late: Flags, p_late: Floats, inside: Flags) -> float | None:
@@ -121,19 +151,27 @@ def _band_auc(late: Flags, p_late: Floats, inside: Flags) -> float | None:
     return None if few else compute_auc(late, p_late, inside.astype(float))
 
 
-def _bootstrap(score: Callable[[Floats], dict[str, Any]], case: Ints, draws: int) -> dict[str, Any]:
-    """Return the scores with their 95% `intervals`, which come from resampling whole cases.
+def _bootstrap(score: Callable[[Floats], dict[str, Any]], case: Ints, draws: int) -> Resampled:
+    """Score all cases, and resamples of whole cases that are the same for every method.
 
     The function takes a weight for each query, and `case` gives each query's case.
     """
     rng, case = np.random.default_rng(0), np.unique(case, return_inverse=True)[1]
-    size, scores, intervals = case.max() + 1, score(np.ones(len(case))), {}
+    size = case.max() + 1
     counts = (np.bincount(rng.integers(size, size=size), minlength=size) for _ in range(draws))
-    samples = [score(count[case].astype(float)) for count in counts]
-    for name in scores:
-        values = [sample[name] for sample in samples if sample[name] is not None]
-        intervals[name] = np.quantile(values, [0.025, 0.975]).tolist() if values else None
-    return scores | {"intervals": intervals}
+    samples = [score(np.ones(len(case))), *(score(count[case].astype(float)) for count in counts)]
+    return {name: np.array([sample[name] for sample in samples], float) for name in samples[0]}
+
+
+def _summarise(resampled: Resampled) -> dict[str, Any]:
+    """Return the scores with their 95% `intervals`."""
+    scores = {name: None if np.isnan(x[0]) else float(x[0]) for name, x in resampled.items()}
+    return {**scores, "intervals": {name: _find_interval(x[1:]) for name, x in resampled.items()}}
+
+
+def _find_interval(values: Floats) -> list[float] | None:
+    known = values[~np.isnan(values)]
+    return np.quantile(known, [0.025, 0.975]).tolist() if len(known) else None
 
 
 def _count_confusion(true: Any, predicted: Any, codes: dict[str, int]) -> dict[str, dict[str, int]]:

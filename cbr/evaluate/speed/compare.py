@@ -21,10 +21,10 @@ from cbr.data.errors import InputError, Option
 from cbr.data.files import temporary_folder
 from cbr.data.infer.zones import SECOND
 from cbr.data.log import EventLog
+from cbr.data.markup.chart import Axis, draw_chart, join_charts
 from cbr.data.reading.read import read_log
 from cbr.data.samples import retail
 from cbr.db.snapshot import open_snapshot
-from cbr.discovery.render.chart import Axis, draw_chart, join_charts
 from cbr.kernels.backends import Backend, BackendError, get_gpu_name, has_cuda, require_backend
 from cbr.kernels.compiling import list_cached_kernels
 from cbr.kernels.threads import count_threads

@@ -20,7 +20,7 @@ from cbr.data.columns import Codes, Floats, Ints
 from cbr.data.errors import InputError, Option
 from cbr.data.log import to_offsets
 from cbr.data.text import quote_text
-from cbr.kernels.coding import CodeBuffer, QuantileScales, find_longest_waits
+from cbr.kernels.coding import CodeBuffer, QuantileScales
 from cbr.measures.features.prefixes import CATEGORIES, Feature, PrefixFeatures
 from cbr.measures.features.target_encoding import FeatureSet, group_positions, mid_rank
 from cbr.measures.measure import (
@@ -29,6 +29,7 @@ from cbr.measures.measure import (
     Comparison,
     States,
     pauses_ahead_us,
+    select_longest_waits,
     whole_seconds,
 )
 from cbr.measures.weights import Weights, as_bytes
@@ -79,6 +80,13 @@ class PastStates(NamedTuple):
         case = cases.log.case[rows]
         return PastStates(rows, wait_us[rows], cases.duration_us[case] - cases.elapsed_us[rows])
 
+    def to_states(self, cases: Cases, codes: Bytes) -> States:
+        """Return them as the rows of an index, with these codes."""
+        case = cases.log.case[self.rows]
+        position = (self.rows - cases.first[case]).astype(np.int32)
+        wait_s, pause_us = whole_seconds(self.wait_us), pauses_ahead_us(cases, self.rows)
+        return States(codes, case, position, wait_s, self.remaining_us, pause_us)
+
 
 @dataclass(frozen=True)
 class LearnedEncoder(FeatureSet):
@@ -103,17 +111,11 @@ class LearnedEncoder(FeatureSet):
     def encode_precedents(self, cases: Cases) -> list[States]:
         prefixes = PrefixFeatures(cases, self.vocabulary)
         past = PastStates.from_cases(cases, self.since_us)
-        case = cases.log.case[past.rows]
-        position = (past.rows - cases.first[case]).astype(np.int32)
-        wait_s, pause_us = whole_seconds(past.wait_us), pauses_ahead_us(cases, past.rows)
-
-        columns: tuple[Any, ...] = case, position, wait_s, past.remaining_us, pause_us
+        states = past.to_states(cases, np.empty((len(past.rows), 0), np.uint8))
         order, codes = self._codes(prefixes, past.rows)
         edges = np.cumsum([len(block_codes) for block_codes in codes])[:-1]
-        blocks = map(States, codes, *(np.split(column[order], edges) for column in columns))
-        longest = find_longest_waits(case, wait_s)
-        blank = np.zeros((len(longest), 1), np.uint8)
-        return [*blocks, States(blank, *(column[longest] for column in columns))]
+        blocks = map(States, codes, *(np.split(column[order], edges) for column in states[1:]))
+        return [*blocks, select_longest_waits(states)]
 
     def encode_queries(self, cases: Cases, rows: Ints) -> Iterator[BlockQueries]:
         (order, codes), start = self._codes(PrefixFeatures(cases, self.vocabulary), rows), 0

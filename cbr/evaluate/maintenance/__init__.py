@@ -1,0 +1,1 @@
+"""Find the precedents that mislead or add nothing, and test barring them."""

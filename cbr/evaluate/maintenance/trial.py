@@ -1,0 +1,104 @@
+"""Test barring out of time: choose the precedents at a past cutoff, and forecast later cases."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cbr.cycle import SearchOptions
+from cbr.data.columns import is_in, to_strings
+from cbr.data.log import EventLog
+from cbr.evaluate.backtest import rivals
+from cbr.evaluate.backtest.predictions import Forecaster, to_method
+from cbr.evaluate.backtest.protocol import CaseMoments, split_log
+from cbr.evaluate.backtest.scores import Resampled, compare_paired, resample_lateness
+from cbr.kernels.backends import Backend
+from cbr.measures.learned.encoder import LearnedEncoder
+from cbr.measures.queries import encode
+from cbr.retrieve.search import LocalIndex
+from cbr.sla.rules import Rules
+from cbr.training.train import train
+
+from .competence import list_candidates, measure_competence
+
+QUERIES = 3000  # at events, and as many at arbitrary moments
+TOLERANCE = 0.02  # of a score: the test must rule out a larger loss
+TIMINGS = 3
+KINDS = {
+    "both": ("misleading", "redundant"),
+    "misleading": ("misleading",),
+    "redundant": ("redundant",),
+}
+SCORES = "brier", "censored_mae_s"
+
+
+@dataclass(frozen=True)
+class BarringTest:
+    """What barring some precedents did to the forecasts for later cases.
+
+    Attributes:
+        barred: "misleading", "redundant" or "both".
+        cases: How many of the cases before the cutoff were barred.
+        brier_change: The change of the Brier score, and its 95% interval, as shares of that score.
+        error_change: The same for the error of the time left. For both, less is better.
+        search_time: The time of a search, as a multiple of that with all precedents.
+        is_harmless: Whether neither score is clearly worse, nor can be worse by over 2%.
+    """
+
+    barred: str
+    cases: int
+    brier_change: list[float] | None
+    error_change: list[float] | None
+    search_time: float
+    is_harmless: bool
+
+
+def try_barring(log: EventLog, rules: Rules, backend: Backend) -> list[BarringTest]:
+    """Test each kind of precedent that there is at the cutoff, and both kinds together."""
+    split = split_log(log, rules)
+    model, past = train([split.training], rules), split.known.precedents()
+    assert isinstance(model.encoder, LearnedEncoder)
+    whole = LocalIndex.build(model.encoder, [past])
+    found = measure_competence(model.encoder, whole, past, split.deadline, 1, backend)
+    ids = list_candidates(found.misleading, found.redundant)
+    if not any(ids.values()):
+        return []
+
+    at_events, at_moments = split.draw_trials(QUERIES).values()
+    moments = map(np.append, at_events.test.moments, at_moments.test.moments)
+    test = replace(at_events.test, moments=CaseMoments._make(moments))
+    queues, naive = model.observe_queues(split.all_cases), rivals.train_elapsed(at_moments.train)
+    queries = encode(model.measure, model.encoder, test.prefixes, test.moments.idle_us)
+
+    def score(index: LocalIndex) -> tuple[Resampled, float]:
+        estimates = to_method(
+            Forecaster(model, index, queues, SearchOptions(backend=backend)), naive
+        )(test)
+        times_s = []
+        for _ in range(TIMINGS):
+            start_s = time.perf_counter()
+            index.search(queries, backend)
+            times_s.append(time.perf_counter() - start_s)
+        return resample_lateness(test, estimates), min(times_s)
+
+    (before, before_s), results = score(whole), []
+    for name, kinds in KINDS.items():
+        if not all(ids[kind] for kind in kinds):
+            continue
+        barred = to_strings([case for kind in kinds for case in ids[kind]])
+        kept = past.take(~is_in(past.log.ids, barred))
+        after, after_s = score(LocalIndex.build(model.encoder, [kept]))
+        differences = compare_paired(after, before)
+        brier, error = (
+            (np.array(differences[x]) / before[x][0]).round(4).tolist()
+            if before[x][0] > 0
+            else None
+            for x in SCORES
+        )
+        is_harmless = all(x and x[1] <= 0 and x[2] <= TOLERANCE for x in (brier, error))
+        results.append(
+            BarringTest(name, len(barred), brier, error, round(after_s / before_s, 2), is_harmless)
+        )
+    return results

@@ -1,0 +1,1 @@
+"""Write HTML and SVG in which users' text is always escaped."""

@@ -1,0 +1,75 @@
+"""The scikit-learn estimators, against scikit-learn's checks and a plain search."""
+
+import pickle
+
+import numpy as np
+import pytest
+from sklearn.datasets import make_classification, make_friedman1
+from sklearn.model_selection import GridSearchCV
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from sklearn.utils.estimator_checks import check_estimator
+
+from cbr.kernels.backends import has_cuda
+from cbr.sklearn import CaseBasedClassifier, CaseBasedRegressor
+
+
+@pytest.mark.parametrize("estimator", [CaseBasedClassifier(), CaseBasedRegressor()], ids=str)
+def test_scikit_learn_s_checks_pass(estimator):
+    results = check_estimator(estimator, on_skip=None)
+    assert sum(result["status"] == "passed" for result in results) > 40
+
+
+@pytest.mark.parametrize("backend", ["serial", "cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_neighbours_of_bytes_are_exactly_those_of_a_plain_search(backend):
+    if backend == "cuda" and not has_cuda():
+        pytest.skip("needs a GPU or the simulator")
+    rng = np.random.default_rng(0)
+    x, queries = rng.integers(2, size=(300, 5)) * 3.0, rng.integers(2, size=(3, 5)) * 3.0
+    model = CaseBasedRegressor(backend=backend).fit(x, np.arange(300))
+    distances, rows = model.kneighbors(queries, 20)
+    plain = np.abs(queries[:, None] - x).sum(axis=2)
+    assert rows.tolist() == np.argsort(plain, kind="stable")[:, :20].tolist()
+    assert distances == pytest.approx(np.sort(plain)[:, :20], rel=0.01)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_distances_are_manhattan_ones_within_the_coding_s_steps(seed):
+    rng = np.random.default_rng(seed)
+    columns = int(rng.choice([1, 3, 40, 256]))
+    x = rng.random((400, columns)) * rng.lognormal(0, 1, columns) + rng.normal(0, 100, columns)
+    x[:, 1:2] = 7
+    distances, rows = CaseBasedRegressor().fit(x, x[:, 0]).kneighbors(n_neighbors=5)
+    plain = np.abs(x[:, None] - x).sum(axis=2) + np.diag(np.full(400, np.inf))
+    error = np.ptp(x, axis=0).max() / 255 * columns
+    assert np.abs(distances - np.take_along_axis(plain, rows, 1)).max() <= error
+    assert np.abs(distances - np.sort(plain)[:, :5]).max() <= error
+
+
+def test_outliers_do_not_blur_the_other_values():
+    x = np.random.default_rng(0).random((5000, 1))
+    x[0] = 1e9
+    assert CaseBasedRegressor().fit(x, x[:, 0] > 0.5).predict(
+        [[0.45], [0.55]]
+    ).round().tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "data"),
+    [
+        (CaseBasedClassifier, KNeighborsClassifier, make_classification(1500, 8, random_state=0)),
+        (CaseBasedRegressor, KNeighborsRegressor, make_friedman1(1500, 6, random_state=0)),
+    ],
+)
+def test_a_grid_search_does_as_well_as_with_scikit_learn_s_and_pickles(ours, theirs, data):
+    grid = {"n_neighbors": [1, 15]}
+    search, rival = (GridSearchCV(x, grid, cv=3).fit(*data) for x in (ours(), theirs(p=1)))
+    assert search.best_params_ == {"n_neighbors": 15}
+    assert search.best_score_ > rival.best_score_ - 0.01
+    assert (pickle.loads(pickle.dumps(search)).predict(data[0]) == search.predict(data[0])).all()
+
+
+def test_limits_are_named():
+    with pytest.raises(ValueError, match="at most 256"):
+        CaseBasedClassifier().fit(np.eye(257), np.arange(257) % 2)
+    with pytest.raises(ValueError, match="n_neighbors == 4, must be <= 3"):
+        CaseBasedClassifier().fit(np.eye(3), [0, 1, 1]).kneighbors(np.eye(3), 4)
