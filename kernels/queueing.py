@@ -17,7 +17,6 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 
-WAIT_RATIO = 1.5  # a ticket that is passed over waits for so many times the mean work
 LEAST_LOSS = 0.02  # of the chance of being on time; a smaller loss may be noise
 # A ticket that takes e times its allowance counts like one of mean work with this loss.
 OVERDUE_LOSS = 0.2
@@ -26,6 +25,13 @@ _CERTAIN = 0.995
 # The events of a simulation, in the order in which those of one time are handled: a ticket begins,
 # the desk opens, a stage has had its length, a seat becomes free, and a team gets a ticket.
 _BEGIN, _OPEN, _END, _FREE, _OFFER = range(5)
+
+
+class WorkScale(NamedTuple):
+    """A desk's mean work on a ticket, and how long a ticket waits if it is passed over."""
+
+    mean_work: float
+    wait: float
 
 
 @compiled
@@ -43,18 +49,18 @@ def _chance_beyond(quantiles: Floats, time: float) -> float:
 
 @compiled
 def _weigh(
-    spans: Floats, work: float, allowed: float, left: float, mean_work: float
+    spans: Floats, work: float, allowed: float, left: float, scale: WorkScale
 ) -> tuple[float, float, float, float]:
     """Return one ticket's row of `weigh_tickets`."""
-    now, later = _chance_beyond(spans, left), _chance_beyond(spans, left - WAIT_RATIO * mean_work)
-    by_loss = (later - now) * mean_work / work if later - now > LEAST_LOSS else 0.0
+    now, later = _chance_beyond(spans, left), _chance_beyond(spans, left - scale.wait)
+    by_loss = (later - now) * scale.mean_work / work if later - now > LEAST_LOSS else 0.0
     by_delay = OVERDUE_LOSS * np.log(max((allowed - left + work) / allowed, 1.0))
     return now, later, by_loss, by_delay
 
 
 @compiled
 def weigh_tickets(
-    spans: Floats, kind: Ints, work: Floats, allowed: Floats, left: Floats, mean_work: float
+    spans: Floats, kind: Ints, work: Floats, allowed: Floats, left: Floats, scale: WorkScale
 ) -> Floats:
     """Return four figures for each waiting ticket, as [figure, ticket].
 
@@ -69,7 +75,7 @@ def weigh_tickets(
     """
     figures = np.empty((4, len(kind)))
     for i in range(len(kind)):
-        row = _weigh(spans[kind[i]], work[i], allowed[i], left[i], mean_work)
+        row = _weigh(spans[kind[i]], work[i], allowed[i], left[i], scale)
         figures[0, i], figures[1, i], figures[2, i], figures[3, i] = row
     return figures
 
@@ -134,7 +140,7 @@ class QueueRules(NamedTuple):
     slowdown: float
     spans: Floats
     work: Floats
-    mean_work: float
+    scale: WorkScale
 
 
 @compiled
@@ -165,9 +171,7 @@ def _pick(
     for position in range(len(queue) if rules.by_claim[team] else 0):
         stage = queue[position]
         kind, left = tickets.kind[stage], tickets.due[stage] - now
-        row = _weigh(
-            rules.spans[kind], rules.work[kind], tickets.allowed[stage], left, rules.mean_work
-        )
+        row = _weigh(rules.spans[kind], rules.work[kind], tickets.allowed[stage], left, rules.scale)
         if max(row[2], row[3]) > best_claim:
             best, best_claim = position, max(row[2], row[3])
     return best, best_claim

@@ -22,6 +22,15 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.name != "test_simulator.py")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def quick_monitors():
+    """Let monitors fold their inbox at once, or each wait for one to settle would take seconds."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("cbr.monitor.scheduler.COMPACT_AFTER_S", 0.1)
+        patch.setattr("cbr.monitor.scheduler.MIN_REST_S", 0.1)
+        yield
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of real logs beside the checkout. They are other people's, so not committed."""
@@ -47,10 +56,8 @@ def trained_desk(tmp_path_factory):
 
 
 @pytest.fixture
-def desk(base, trained_desk, monkeypatch):
-    """120 finished tickets, due in 20 hours, for a monitor that folds its inbox at once."""
-    monkeypatch.setattr("cbr.monitor.scheduler.COMPACT_AFTER_S", 0.1)
-    monkeypatch.setattr("cbr.monitor.scheduler.MIN_REST_S", 0.1)
+def desk(base, trained_desk):
+    """120 finished tickets, due in 20 hours."""
     shutil.copytree(trained_desk.path.parent, base.path.parent, dirs_exist_ok=True)
     return base
 

@@ -138,8 +138,6 @@ def test_a_guide_runs_from_top_to_bottom(name, run, quick_training, tmp_path, mo
         pytest.skip("the guide needs curl and openssl")
     reader = Reader(run, tmp_path)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("cbr.monitor.scheduler.COMPACT_AFTER_S", 0.1)
-    monkeypatch.setattr("cbr.monitor.scheduler.MIN_REST_S", 0.1)
     monkeypatch.setattr(server, "serve", reader.serve)
     monkeypatch.setattr(
         "cbr.monitor.channels.notifier.AppriseService.send", lambda service, note: None

@@ -15,7 +15,7 @@ from cbr.cases.verdicts import RANK
 from cbr.data.columns import Flags, Floats, Ints, to_arrow
 from cbr.data.infer.zones import SECOND
 from cbr.data.text import format_chance
-from cbr.kernels.queueing import WAIT_RATIO, weigh_tickets
+from cbr.kernels.queueing import weigh_tickets
 from cbr.reuse.forecast import Forecast
 from cbr.sla.rules import STATES
 from cbr.training.work import WorkModel, WorkTree
@@ -66,7 +66,7 @@ class WorkEstimates:
             work_us,
             allowed_us,
             allowed_us - progress.elapsed_us,
-            tree.mean_work_us,
+            tree.scale,
         )
         return WorkEstimates(tree, kind, work_us, *figures)
 
@@ -166,7 +166,7 @@ class WorkOrder:
             f"{tree.cases[estimates.kind[0]]:,} past cases like it needed "
             f"about {show(estimates.work_us[0])} of work"
         )
-        wait = show(WAIT_RATIO * tree.mean_work_us)
+        wait = show(tree.wait_us)
         if self.tier[0] == Tier.CAN_WAIT:
             return f"It is listed by its due time, since waiting {wait} costs it little: {work}."
         if estimates.by_loss[0] >= estimates.by_delay[0]:

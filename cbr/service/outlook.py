@@ -151,6 +151,8 @@ def count_outlook(
         "met": count(outcomes.is_met & ended_lately, of_recent),
         "breached": count(outcomes.is_breached & (outcomes.due_us >= since_us), of_recent),
     }
+    watched = recent.take(~recent.finished | ended_lately)
+    is_exact = CaseProgress.at(watched, scored.at_us, before.deadline).is_exact
     new_late = _forecast_new_breaches(
         progress, np.where(keep, group, len(groups))[of_recent], len(groups), within_us
     )
@@ -166,7 +168,7 @@ def count_outlook(
                     **row,
                     met_share=row["met"] / decided if decided else None,
                     bottleneck=sentences.get(fold_case(name or "") if by else ""),
-                    exact=progress.is_exact,
+                    exact=is_exact,
                     groups=dict(zip(by, group_values, strict=True)),
                     expected_new_late=new_late[number],
                 )

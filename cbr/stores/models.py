@@ -6,15 +6,16 @@ import hashlib
 import logging
 from collections.abc import Callable
 from concurrent.futures import Future
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
+from cbr.data.columns import is_in, to_strings
 from cbr.kernels.threads import count_threads, submit
 from cbr.measures.custom import CustomEncoder
 from cbr.retrieve.cache import Cache, digest
 from cbr.sla.rules import Rules
 from cbr.training.boosting import import_learners
-from cbr.training.sample import SAMPLE_CASES
+from cbr.training.sample import SAMPLE_CASES, Sample
 from cbr.training.train import ModelPart, Storable
 
 from .protocols import CaseStore, TrainedPart
@@ -42,9 +43,16 @@ class CachedModels:
             return
         if stored := self._load(part):
             self._loaded[part.name] = stored
-        elif len((sample := self._cases.sample).cases) >= BACKGROUND_CASES:
+        elif len((sample := self._sample).cases) >= BACKGROUND_CASES:
             import_learners()
             self._training[part.name] = submit(partial(part.train, sample))
+
+    @cached_property
+    def _sample(self) -> Sample:
+        sample, outliers = self._cases.sample, to_strings(_list_outliers(self._cases))
+        if not len(outliers):
+            return sample
+        return sample._replace(cases=sample.cases.take(~is_in(sample.cases.case_ids, outliers)))
 
     def _file(self, part: ModelPart[T]) -> str:
         return f"{storage_name(part.name, self._cases.rules)}.fit"
@@ -68,7 +76,7 @@ class CachedModels:
         return None if value is None else TrainedPart(value, key)
 
     def _train(self, part: ModelPart[T]) -> TrainedPart[T]:
-        sample, started = self._cases.sample, self._training.pop(part.name, None)
+        sample, started = self._sample, self._training.pop(part.name, None)
         count = min(len(sample.cases), SAMPLE_CASES)
         logging.getLogger("cbr").info("training the %s model on %s cases", part.name, f"{count:,}")
         value = started.result() if started and not started.cancel() else part.train(sample)
@@ -79,7 +87,15 @@ class CachedModels:
 
 def training_key(part: ModelPart[T], cases: CaseStore) -> str:
     """Return the key that a part has if it is trained on these cases."""
-    return digest(part.name, cases.for_training.fingerprint(part.uses_open_cases))
+    fingerprint = cases.for_training.fingerprint(part.uses_open_cases)
+    return digest(part.name, fingerprint, *_list_outliers(cases))
+
+
+def _list_outliers(cases: CaseStore) -> list[str]:
+    """List the cases that maintenance has barred as misleading, which train nothing either."""
+    return sorted(
+        case for case, revision in cases.revisions.items() if revision.bar_reason == "misleading"
+    )
 
 
 def storage_name(name: str, rules: Rules) -> str:

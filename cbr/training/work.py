@@ -16,6 +16,7 @@ from cbr.cases.cases import Cases
 from cbr.cases.phases import WORKING, find_phases
 from cbr.cases.priorities import rank_by_name
 from cbr.data.columns import Floats, Ints
+from cbr.kernels.queueing import WorkScale
 from cbr.measures.columns.candidates import find_features
 from cbr.measures.features.prefixes import PrefixFeatures
 from cbr.measures.features.target_encoding import FeatureSet, TargetEncoder, group_positions
@@ -29,6 +30,9 @@ MOST_STATES = 60_000
 LEAST_KIND = 15  # states
 LEAST_GAIN = 10  # of a split, in variances of the logarithm of the work
 DEPTH = 10
+# A case that is passed over waits for the larger of these shares of the mean work and of the median
+# duration. The second counts where the work is short beside the time in queues.
+WAIT_BY_WORK, WAIT_BY_DURATION = 1.5, 0.25
 LEVELS = np.linspace(0, 1, 33)
 _FEATURE_KINDS = ("step", "previous", "length", "resource", "category", "number", "text")
 _LARGEST = 1e30  # the tree takes 32-bit numbers
@@ -56,6 +60,11 @@ class WorkTree(FeatureSet):
     tables: list[list[list[float]]]  # the arrays of `WorkQuantiles`
     cases: list[int]  # of each kind
     mean_work_us: float  # of a whole case
+    wait_us: float  # of a case that is passed over
+
+    @property
+    def scale(self) -> WorkScale:
+        return WorkScale(self.mean_work_us, self.wait_us)
 
     @cached_property
     def quantiles(self) -> WorkQuantiles:
@@ -169,6 +178,8 @@ def _grow_tree(sample: Sample, past: Cases, needs: WorkQuantiles) -> WorkTree:
         np.where(is_leaf, is_leaf.cumsum() - 1, -1),
     ]
     whole_us = needs.work_us[past.first][needs.work_us[past.first] > 0]
+    # A few tickets that were left in progress for months must not set the scale.
+    mean_us = float(np.minimum(whole_us, np.quantile(whole_us, 0.95)).mean())
     return WorkTree(
         vocabulary,
         [features[j] for j in used],
@@ -176,8 +187,8 @@ def _grow_tree(sample: Sample, past: Cases, needs: WorkQuantiles) -> WorkTree:
         [column.tolist() for column in nodes],
         [[np.quantile(x[rows[at]], LEVELS).round().tolist() for at in leaves] for x in needs],
         [len(np.unique(past.log.case[rows[at]])) for at in leaves],
-        # A few tickets that were left in progress for months must not set the scale.
-        float(np.minimum(whole_us, np.quantile(whole_us, 0.95)).mean()),
+        mean_us,
+        max(WAIT_BY_WORK * mean_us, WAIT_BY_DURATION * float(np.median(past.duration_us))),
     )
 
 

@@ -20,8 +20,8 @@ def desk(tmp_path_factory):
     return base
 
 
-def test_verdicts_are_ordered_by_state_and_agree_with_themselves(desk):
-    verdicts = desk.classify()
+def test_verdicts_can_be_ordered_by_state_and_agree_with_themselves(desk):
+    verdicts = desk.classify(sort="state,-p_late,due")
     order = ["at_risk", "overdue", "on_track", "dormant"]
     assert list(dict.fromkeys(v.state for v in verdicts)) == order
     assert verdicts.at == max(at(e[2]) for e in until(EVENTS, NOW))
@@ -41,7 +41,7 @@ def test_verdicts_are_ordered_by_state_and_agree_with_themselves(desk):
 
 def test_the_attribute_that_causes_delay_is_learned_and_explained(desk):
     log = table(*[(kind, "open", NOW, {"kind": kind}) for kind in ("hard", "easy")])
-    hard, easy = desk.classify(log)
+    hard, easy = desk.classify(log, sort="-p_late")
     assert (hard.case, hard.state, easy.state) == ("hard", "at_risk", "on_track")
     found = desk.explain("hard", log)
     assert found.verdict == hard

@@ -15,8 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 import cbr
-from cbr.measures.features.queues import Queues
-from cbr.training.train import LEARNED_ENCODER
+from cbr.training.train import FEATURE_TABLE
 
 FIXES = {
     "printer jams again": "toner",
@@ -146,14 +145,8 @@ def test_no_feature_sees_past_its_event(base, monkeypatch):
     events = [(*e[:3], (e[3:] or [{}])[0] | {"due": at(e[2] + 30)}) for e in calls(200)]
     base.load(table(*events), end="close")
     whole = base.features().to_pandas().drop(columns="remaining_s")
-    trained = base._read(lambda base: base.current_stores().models.load_or_train(LEARNED_ENCODER))
-    sample, encoder = (
-        base._read(lambda base: base.current_stores().cases.sample.cases),
-        trained.value,
-    )
-    queues = Queues.from_cases(sample, encoder.vocabulary, encoder.features, 1)
+    trained = base._read(lambda base: base.current_stores().models.load_or_train(FEATURE_TABLE))
     monkeypatch.setattr("cbr.stores.models.CachedModels.load_or_train", lambda *_: trained)
-    monkeypatch.setattr(Queues, "from_cases", lambda *_: queues)
     earlier = cbr.CaseBase(":memory:")
     earlier.load(table(*until(events, 120.5)), end="close")
     cut = earlier.features().to_pandas().drop(columns="remaining_s")

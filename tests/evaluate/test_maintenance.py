@@ -14,20 +14,20 @@ from cbr.evaluate.maintenance import run as maintenance
 MISTAKES = {f"t{number}" for number in range(25, 900, 100)}
 
 
-def plant():
+def plant(mistakes=MISTAKES):
     """Easy cases are quick and hard ones slow, except that some easy ones were closed too late."""
     rng, events = np.random.default_rng(0), []
     for number in range(900):
         case = f"t{number}"
         kind = (
             "easy"
-            if case in MISTAKES
+            if case in mistakes
             else "rare"
             if number % 70 == 1
             else rng.choice(["easy", "hard"])
         )
         hours = {"easy": 5, "hard": 40, "rare": rng.choice([5, 40])}[kind] * rng.uniform(0.8, 1.2)
-        hours = 60 if case in MISTAKES else hours
+        hours = 60 if case in mistakes else hours
         events += [
             (case, "open", 24 * number, {"kind": kind}),
             (case, "close", 24 * number + hours),
@@ -84,12 +84,16 @@ def test_bars_leave_the_index_and_can_be_lifted(examined, copied, run):
     assert list_precedents(copied) == before and by_hand not in before
 
 
-@pytest.mark.parametrize("tolerance", [-1, 10])
-def test_apply_bars_only_what_its_test_allows(copied, run, monkeypatch, tolerance):
-    monkeypatch.setattr("cbr.evaluate.maintenance.trial.QUERIES", 100)
-    monkeypatch.setattr("cbr.evaluate.maintenance.trial.TOLERANCE", tolerance)
-    ran = run("maintain", copied.path, "--apply")
-    assert ("now barred" in ran.out) == (len(list_precedents(copied)) < 900) == (tolerance > 0)
+@pytest.mark.parametrize("recur", [False, True])
+def test_apply_bars_mistakes_unless_they_recur_in_the_later_cases(base, run, monkeypatch, recur):
+    monkeypatch.setattr("cbr.evaluate.maintenance.trial.QUERIES", 300)
+    mistakes = {case for case in MISTAKES if int(case[1:]) < 600}
+    later = {f"t{number}" for number in range(640, 900, 8) if recur}
+    base.load(plant(mistakes | later), end="close", deadline="20h")
+    result = json.loads(run("maintain", base.path, "--apply", "--format", "json").out)
+    precedents = list_precedents(base)
+    assert result["barred"] == 900 - len(precedents)
+    assert mistakes & precedents == (mistakes if recur else set())
 
 
 def test_too_few_cases_are_refused(base):

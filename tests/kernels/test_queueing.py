@@ -8,10 +8,12 @@ from cbr.kernels.queueing import (
     QueueRules,
     Seats,
     TicketStages,
+    WorkScale,
     simulate_queues,
     weigh_tickets,
 )
 
+SCALE = WorkScale(1.0, 1.5)
 SPANS = np.array([np.linspace(0.5, 1.5, 33), np.linspace(4, 12, 33)])
 
 
@@ -43,7 +45,7 @@ def simulate(ready, team, work, key, seats, rest=0.0, discipline=1.0, until=1e9)
         np.zeros(len(seats)),
     )
     plain = np.zeros(teams, bool)
-    rules = QueueRules(plain, plain, np.full(teams, discipline), 0.0, SPANS, np.ones(2), 1.0)
+    rules = QueueRules(plain, plain, np.full(teams, discipline), 0.0, SPANS, np.ones(2), SCALE)
     return simulate_queues(tickets, places, rules, until, 0).reshape(-1, 2).T
 
 
@@ -98,7 +100,7 @@ def test_nothing_ends_after_the_horizon():
 def test_waiting_costs_most_where_it_decides_the_outcome():
     left = np.array([100, 2.0, 0.1, -10, -30])
     now, later, by_loss, by_delay = weigh_tickets(
-        SPANS, np.zeros(5, np.int64), np.ones(5), np.full(5, 10.0), left, 1.0
+        SPANS, np.zeros(5, np.int64), np.ones(5), np.full(5, 10.0), left, SCALE
     )
     assert now == pytest.approx([0.005, 0.005, 0.995, 1, 1]) and (later >= now).all()
     assert by_loss.argmax() == 1 and np.count_nonzero(by_loss) == 1

@@ -67,7 +67,6 @@ def test_after_a_replay_the_verdicts_are_those_of_classify(base, run, tmp_path, 
     monkeypatch.setattr("cbr.monitor.sources.replay.BATCH_EVENTS", 25)
     monkeypatch.setattr("cbr.monitor.sources.replay.CHECKS", 1)
     monkeypatch.setattr("cbr.monitor.scheduler.COMPACT_EVENTS", 40)
-    monkeypatch.setattr("cbr.monitor.scheduler.COMPACT_AFTER_S", 0.1)
     monkeypatch.setattr("cbr.monitor.scorer.SLICE_CASES", 3)
     events = until(tickets(400), 700)
     events += events[::3]  # exact repeats, which a batch must not part

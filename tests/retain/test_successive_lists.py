@@ -63,7 +63,7 @@ def test_a_single_list_gives_bounds_where_there_are_pauses(base, run):
     base.config(pause="Pending")
     assert not base.outlook()[0].exact and not base.classify().exact
     outlook = run("outlook", base.path).out
-    assert "at most 1" in outlook and "at least 50%" in outlook
+    assert "at most 1" in outlook and "at least 48% of 21" in outlook
     assert "at most 1 dormant" in run("classify", base.path).out
 
 

@@ -24,7 +24,7 @@ def test_info_says_when_nothing_beats_elapsed_time(base, run):
     assert not test.beats_elapsed and not test.groups["queues"]
     assert "no better than elapsed time" in run("info", base.path).out
     assert (
-        "beyond chance" in base.explain("q", table(("q", "open", 800, {"kind": "k1"}))).reasons[-1]
+        "beyond chance" in base.explain("q", table(("q", "open", 800, {"kind": "k1"}))).reasons[-2]
     )
 
 
@@ -96,7 +96,8 @@ def test_text_works_in_any_language(texts, word, base):
         events += [(f"t{n}", "close", n + rng.uniform(5, 15) * (1 + 3 * (n % 3 == 2)))]
     base.load(table(*events), end="close", deadline="18h")
     asked = [(name, "open", 300, {"Text": text}) for name, text in (("a", word), ("b", texts[0]))]
-    slow, quick = base.classify(table(*asked, ("c", "open", 300, {"Text": texts[2]})))[::2]
+    log = table(*asked, ("c", "open", 300, {"Text": texts[2]}))
+    slow, quick = base.classify(log, sort="-p_late")[::2]
     assert slow.p_late > 0.7 > 0.4 > quick.p_late and quick.case == "b"
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from cbr.kernels.backends import Backend
 from cbr.measures.learned.encoder import LearnedEncoder
 from cbr.measures.registry import LEARNED
 from cbr.retain.history import SqliteHistory
+from cbr.retain.settings import unpin_models
 from cbr.service.scoring import stored_deadline
 
 from .competence import MisleadingPrecedent, SparseRegion, list_candidates, measure_competence
@@ -119,12 +121,21 @@ def apply(path: Path, result: MaintenanceReport) -> MaintenanceReport:
         return result
     ids = list_candidates(result.misleading, result.redundant)
     reasons = {case: kind for kind in KINDS[result.recommended] for case in ids[kind]}
-    return replace(result, barred=write(path, lambda writer: writer.bar(reasons)))
+    return replace(result, barred=_change_bars(path, lambda writer: writer.bar(reasons)))
 
 
 def undo(path: Path) -> int:
     """Lift all the bars that `apply` has set, and return their number."""
-    return write(path, Writer.lift_bars)
+    return _change_bars(path, Writer.lift_bars)
+
+
+def _change_bars(path: Path, change: Callable[[Writer], int]) -> int:
+    def run(writer: Writer) -> int:
+        if count := change(writer):
+            unpin_models(writer)  # so that a monitor trains on the right cases
+        return count
+
+    return write(path, run)
 
 
 def describe(result: MaintenanceReport) -> list[str | list[list[str]]]:

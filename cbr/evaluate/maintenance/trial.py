@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cbr.cycle import SearchOptions
+from cbr.cases.cases import Cases
+from cbr.cycle import Model, SearchOptions
 from cbr.data.columns import is_in, to_strings
 from cbr.data.log import EventLog
 from cbr.evaluate.backtest import rivals
@@ -69,27 +70,31 @@ def try_barring(log: EventLog, rules: Rules, backend: Backend) -> list[BarringTe
     at_events, at_moments = split.draw_trials(QUERIES).values()
     moments = map(np.append, at_events.test.moments, at_moments.test.moments)
     test = replace(at_events.test, moments=CaseMoments._make(moments))
-    queues, naive = model.observe_queues(split.all_cases), rivals.train_elapsed(at_moments.train)
-    queries = encode(model.measure, model.encoder, test.prefixes, test.moments.idle_us)
+    naive = rivals.train_elapsed(at_moments.train)
 
-    def score(index: LocalIndex) -> tuple[Resampled, float]:
+    def score(model: Model, index: LocalIndex) -> tuple[Resampled, float]:
+        queues, times_s = model.observe_queues(split.all_cases), []
         estimates = to_method(
             Forecaster(model, index, queues, SearchOptions(backend=backend)), naive
         )(test)
-        times_s = []
+        queries = encode(model.measure, model.encoder, test.prefixes, test.moments.idle_us)
         for _ in range(TIMINGS):
             start_s = time.perf_counter()
             index.search(queries, backend)
             times_s.append(time.perf_counter() - start_s)
         return resample_lateness(test, estimates), min(times_s)
 
-    (before, before_s), results = score(whole), []
+    # As in a base, misleading cases leave the training too, and redundant ones only the index.
+    cleaned = (
+        train([_without(split.training, ids["misleading"])], rules) if ids["misleading"] else model
+    )
+    (before, before_s), results = score(model, whole), []
     for name, kinds in KINDS.items():
         if not all(ids[kind] for kind in kinds):
             continue
-        barred = to_strings([case for kind in kinds for case in ids[kind]])
-        kept = past.take(~is_in(past.log.ids, barred))
-        after, after_s = score(LocalIndex.build(model.encoder, [kept]))
+        barred = [case for kind in kinds for case in ids[kind]]
+        used = cleaned if "misleading" in kinds else model
+        after, after_s = score(used, LocalIndex.build(used.encoder, [_without(past, barred)]))
         differences = compare_paired(after, before)
         brier, error = (
             (np.array(differences[x]) / before[x][0]).round(4).tolist()
@@ -102,3 +107,7 @@ def try_barring(log: EventLog, rules: Rules, backend: Backend) -> list[BarringTe
             BarringTest(name, len(barred), brier, error, round(after_s / before_s, 2), is_harmless)
         )
     return results
+
+
+def _without(cases: Cases, ids: list[str]) -> Cases:
+    return cases.take(~is_in(cases.log.ids, to_strings(ids)))

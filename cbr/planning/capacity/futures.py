@@ -1,7 +1,7 @@
 """Draw the cases of one possible future, and play it through the desk's queues.
 
-A new case repeats the stages of a recent one. An open case goes on like a recent one that was in
-the same situation. Only the waits for people are left out, since the simulation decides those.
+Each case repeats the stages of a past one. Only its waits for people are left out, since the
+simulation decides those.
 """
 
 from __future__ import annotations
@@ -20,10 +20,9 @@ from .orders import BY_WORK_ORDER, LONGEST_WAIT, QueueKeys
 from .pace import learn_pace
 from .staffing import Staffing
 from .stages import Stages
+from .templates import NEVER_US, flag_templates, group_templates, match_open_cases
 
-SETTLED = 0.9  # a case is repeated only if this share of cases would have finished by now
 _SPARE_LOAD = 0.02  # above a whole number, which needs no further seat
-_NEVER_US = 10**15
 
 
 class Future(NamedTuple):
@@ -43,15 +42,27 @@ class Future(NamedTuple):
     end_us: Ints
 
 
-class _Choices(NamedTuple):
-    """For each of some cases, a range of `options` to draw from."""
+class _DrawnStages(NamedTuple):
+    """The stages of one future's cases. All arrays but the first two have an entry for each stage.
 
-    options: Ints
-    first: Ints
-    size: Ints
+    Attributes:
+        case: With `offsets` and `stage`, as in `Future`.
+        owner: The position of its case in `case`.
+        origin_us: When that case arrives, or the moment if it is open.
+    """
 
-    def draw(self, chosen: Ints | slice, uniform: Floats) -> Ints:
-        return self.options[self.first[chosen] + (uniform * self.size[chosen]).astype(np.int64)]
+    case: Ints
+    offsets: Ints
+    stage: Ints
+    owner: Ints
+    origin_us: Ints
+    team: Ints
+    work_factor: Floats
+
+    @property
+    def head(self) -> Ints:
+        """For each stage, the position of its case's first one."""
+        return self.offsets[self.owner]
 
 
 class FutureMaker:
@@ -68,14 +79,17 @@ class FutureMaker:
             stages.started_us, first_team, len(stages.teams), horizon, cases.rules
         ).scaled(factor)
 
-        is_model = _flag_models(stages, horizon)
+        is_template = flag_templates(stages, horizon)
         serving = stages.team[np.minimum(stages.run_last + 1, len(stages.team) - 1)]
         self._is_simulated = stages.awaits_work & staffing.is_limited[serving]
         pickup_us = staffing.pickup_us[serving] * ~stages.continues
         self._length_us = np.where(self._is_simulated, pickup_us, stages.end_us - stages.begin_us)
-        self._models = _group_models(np.flatnonzero(is_model), first_team, len(stages.teams))
-        self._matches = self._match_open_cases(staffing, is_model, is_timed)
-        self._pace = learn_pace(stages, staffing.at_once, is_model, horizon)
+        self._templates = group_templates(
+            np.flatnonzero(is_template), first_team, len(stages.teams)
+        )
+        may_last_us = np.where(self._is_simulated, NEVER_US, self._length_us)
+        self._matches = match_open_cases(stages, staffing, is_template, is_timed, may_last_us)
+        self._pace = learn_pace(stages, staffing.at_once, is_template, horizon)
 
     @property
     def stages_per_future(self) -> float:
@@ -85,59 +99,70 @@ class FutureMaker:
 
     def make(self, number: int, staffing: Staffing) -> Future:
         """Draw the future with this number, and simulate it with these people."""
-        stages, cases, at_us = self._stages, self._stages.cases, self._horizon.at_us
-        rng, present = np.random.default_rng([0, number]), cases.last[self.open]
-        matched = self._matches.draw(slice(None), rng.random(len(present)))
+        drawn = self._draw(np.random.default_rng([0, number]))
+        tickets = self._to_tickets(drawn, staffing)
+        ended_us = self._simulate(tickets, staffing, number)
+        end_us = self._to_times(ended_us, drawn.stage, drawn.head, tickets.ready[drawn.owner])
+        end_us = np.maximum(end_us, drawn.origin_us)
+        is_first = drawn.head == np.arange(len(end_us))
+        begin_us = np.where(is_first, drawn.origin_us, np.roll(end_us, 1))
+        return Future(drawn.case, drawn.offsets, drawn.stage, begin_us, end_us)
+
+    def _draw(self, rng: np.random.Generator) -> _DrawnStages:
+        stages, cases = self._stages, self._stages.cases
+        matched = self._matches.draw(slice(None), rng.random(len(self.open)))
         work_factor = self._pace.by_team.draw(rng)[:, 0]
         arrived_us, first_team, uniform = self._arrivals.draw(rng)
-        repeated = self._models.draw(first_team, uniform)
+        repeated = self._templates.draw(first_team, uniform)
 
-        case, first = np.append(self.open, repeated), np.append(matched, cases.first[repeated])
+        first = np.append(matched, cases.first[repeated])
         lengths = np.maximum(cases.last[cases.log.case[first]] - first, 1)
-        stage, offsets = concat_ranges(first, lengths), to_offsets(lengths)
-        owner, heads = np.repeat(np.arange(len(case)), lengths), offsets[: len(present)]
-
-        # An open case stays with its own team for as long as its match stayed with that one's.
-        team, own_team = stages.team[stage], np.append(stages.team[present], first_team)
-        has_team = np.array([name is not None for name in stages.teams])[own_team]
-        team = np.where(
-            has_team[owner] & (team == stages.team[first][owner]), own_team[owner], team
+        stage, owner = concat_ranges(first, lengths), np.repeat(np.arange(len(first)), lengths)
+        # A case stays with its own team for as long as its template stayed with that one's.
+        own_team = np.append(stages.team[cases.last[self.open]], first_team)[owner]
+        is_kept = np.array([name is not None for name in stages.teams])[own_team]
+        is_kept &= stages.team[stage] == stages.team[first][owner]
+        team = np.where(is_kept, own_team, stages.team[stage])
+        origin_us = np.append(np.full(len(self.open), self._horizon.at_us), arrived_us)[owner]
+        return _DrawnStages(
+            np.append(self.open, repeated),
+            to_offsets(lengths),
+            stage,
+            owner,
+            origin_us,
+            team,
+            work_factor[team],
         )
+
+    def _to_tickets(self, drawn: _DrawnStages, staffing: Staffing) -> TicketStages:
+        """Describe the stages for the kernel, with times from the moment on."""
+        stages, stage, team = self._stages, drawn.stage, drawn.team
+        present, heads = stages.cases.last[self.open], drawn.offsets[: len(self.open)]
         is_work = stages.phase[stage] == WORKING
         needs_seat = is_work & staffing.is_limited[team]
-        at_once = np.where(needs_seat & (stage != first[owner]), staffing.at_once[stage], 1)
+
+        at_once = np.where(needs_seat & (stage != stage[drawn.head]), staffing.at_once[stage], 1)
         length_us = self._length_us[stage] / at_once**self._pace.slowdown
         length_us[heads] -= stages.now_us - stages.begin_us[present]
-        length_us[heads[matched == present]] = _NEVER_US
-        length_us = length_us.clip(0) * np.where(is_work, work_factor[team], 1)
+        length_us[heads[stage[heads] == present]] = NEVER_US  # it has no match, so it stays
 
-        origin_us = np.append(np.full(len(present), at_us), arrived_us)
-        keys = self._find_keys(
-            case[owner], stage, first[owner], origin_us[owner], owner < len(present)
-        )
-        order = staffing.order[team]
-        key = keys.for_orders()[order, np.arange(len(order))]
+        case, is_open = drawn.case[drawn.owner], drawn.owner < len(present)
+        keys = self._find_keys(case, stage, stage[drawn.head], drawn.origin_us, is_open)
+        key = keys.for_orders()[staffing.order[team], np.arange(len(stage))]
         key[~np.roll(stages.awaits_work[stage], 1)] = -np.inf  # a resumed case goes first
-        kind = np.roll(stages.kind[stage], 1)
-        tickets = TicketStages(
-            offsets,
-            (stages.clock.read(origin_us) - stages.now_us).astype(float),
-            np.append(stages.person[present], np.full(len(repeated), -1)),
+        ready_us = stages.clock.read(drawn.origin_us[drawn.offsets[:-1]]) - stages.now_us
+        return TicketStages(
+            drawn.offsets,
+            ready_us.astype(float),
+            np.append(stages.person[present], np.full(len(drawn.case) - len(present), -1)),
             np.where(needs_seat, team, NO_TEAM),
             stages.continues[stage],
-            length_us,
+            length_us.clip(0) * np.where(is_work, drawn.work_factor, 1),
             key,
             keys.due_us,
-            np.nan_to_num(stages.progress.deadline_us[case[owner]], nan=_NEVER_US),
-            kind,
+            np.nan_to_num(stages.progress.deadline_us[case], nan=NEVER_US),
+            np.roll(stages.kind[stage], 1),  # as it was while the case waited
         )
-        ended_us = self._simulate(tickets, staffing, number)
-        end_us = np.maximum(
-            self._to_times(ended_us, stage, offsets[owner], tickets.ready[owner]), origin_us[owner]
-        )
-        begin_us = np.roll(end_us, 1)
-        begin_us[offsets[:-1]] = origin_us
-        return Future(case, offsets, stage, begin_us, end_us)
 
     def _simulate(self, tickets: TicketStages, staffing: Staffing, number: int) -> Floats:
         tree, rng = self._stages.tree, np.random.default_rng([1, number])
@@ -161,7 +186,7 @@ class FutureMaker:
             self._pace.slowdown,
             tree.quantiles.span_us,
             tree.median_work_us,
-            tree.mean_work_us,
+            tree.scale,
         )
         return np.asarray(simulate_queues(tickets, seats, rules, self._end_us, number))
 
@@ -190,7 +215,7 @@ class FutureMaker:
         stages, cases, progress = self._stages, self._stages.cases, self._stages.progress
         left_us = np.where(is_open, progress.due_in_us[case], progress.deadline_us[case])
         paused_us = cases.paused_us[stage] - cases.paused_us[first]
-        ahead_us = np.nan_to_num(left_us, nan=_NEVER_US).astype(np.int64) + paused_us
+        ahead_us = np.nan_to_num(left_us, nan=NEVER_US).astype(np.int64) + paused_us
         due_us = cases.clocks.time_at(cases.clocks.read(origin_us, case) + ahead_us, case)
         created_us = np.where(is_open, cases.log.time_us[cases.first[case]], origin_us)
         created, due = (
@@ -203,49 +228,3 @@ class FutureMaker:
         )
         queued_us = stages.begin_us[stages.run_first[present]] - stages.now_us
         return QueueKeys(created, np.where(is_queued, queued_us, 0.0), due, stages.priority[case])
-
-    def _match_open_cases(self, staffing: Staffing, is_model: Flags, is_timed: Flags) -> _Choices:
-        """Find the past stages that each open case may go on from.
-
-        They are of its phase, have lasted as long, and are of its kind if any is. A case that has
-        outlasted them all, or has been forgotten in a queue, gets its own stage and stays there.
-        """
-        stages, present = self._stages, self._stages.cases.last[self.open]
-        past = np.flatnonzero(is_model[stages.cases.log.case] & ~stages.is_last)
-        waited_us = stages.now_us - stages.begin_us[stages.run_first[present]]
-        is_queued = (stages.phase[present] == QUEUED) & staffing.is_limited[stages.team[present]]
-        is_stale = is_queued & (waited_us > staffing.stale_us[stages.team[present]])
-        lasted_us = np.where(self._is_simulated, _NEVER_US, self._length_us)[past]
-        age_us = stages.now_us - stages.begin_us[present]
-
-        situation = 2 * stages.phase.astype(np.int64) + is_timed
-        parts, first, count = [present], np.arange(len(present)), np.ones(len(present), np.int64)
-        for label in (situation, situation + 6 * stages.kind):  # the finer match replaces the other
-            ranks = np.unique(np.append(lasted_us, age_us), return_inverse=True)[1]
-            keys = np.append(label[past], label[present]) * (len(ranks) + 1) + ranks
-            order = np.argsort(keys[: len(past)], kind="stable")
-            low = keys[order].searchsorted(keys[len(past) :], "right")
-            high = label[past][order].searchsorted(label[present], "right")
-            has_match = (high > low) & ~is_stale
-            first[has_match] = (low + sum(map(len, parts)))[has_match]
-            count[has_match] = (high - low)[has_match]
-            parts.append(past[order])
-        return _Choices(np.concatenate(parts), first, count)
-
-
-def _flag_models(stages: Stages, horizon: Horizon) -> Flags:
-    """Flag the finished cases to repeat, but not the newest, of which only the quick have ended."""
-    cases = stages.cases
-    started_us, ended_us = stages.started_us, cases.log.time_us[cases.last]
-    is_recent = cases.finished & (started_us >= horizon.since_us)
-    is_recent = is_recent if is_recent.any() else cases.finished
-    settled_us = horizon.seen_us - np.quantile((ended_us - started_us)[is_recent], SETTLED)
-    return is_recent & (started_us <= max(settled_us, np.median(started_us[is_recent])))
-
-
-def _group_models(models: Ints, first_team: Ints, teams: int) -> _Choices:
-    """Group the cases to repeat by the team that got them. A team with none takes from all."""
-    counts = np.bincount(first_team[models], minlength=teams)
-    first = np.where(counts, to_offsets(counts)[:-1], 0)
-    options = models[np.argsort(first_team[models], kind="stable")]
-    return _Choices(options, first, np.where(counts, counts, len(models)))

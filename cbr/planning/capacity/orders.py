@@ -87,7 +87,7 @@ def _rank_picks(stages: Stages, waits: Waits) -> Floats:
     def find_claims(at: Ints) -> Floats:
         tree, kind, left_us = stages.tree, stages.kind[stage[at]], due_us[at] - until_us[pick]
         needs = tree.quantiles.span_us, kind, tree.median_work_us[kind]
-        return weigh_tickets(*needs, allowed_us[at], left_us, tree.mean_work_us)[2:].max(axis=0)
+        return weigh_tickets(*needs, allowed_us[at], left_us, tree.scale)[2:].max(axis=0)
 
     by_claim = np.sign(find_claims(rival) - find_claims(pick))
     is_ahead[BY_WORK_ORDER] = np.where(by_claim, by_claim, is_ahead[BY_WORK_ORDER])

@@ -32,8 +32,8 @@ class Pace(NamedTuple):
     by_team: WeeklyForecast
 
 
-def learn_pace(stages: Stages, at_once: Floats, is_model: Flags, horizon: Horizon) -> Pace:
-    """Learn the pace. `at_once` is as in `Staffing`, and `is_model` flags the cases to repeat."""
+def learn_pace(stages: Stages, at_once: Floats, is_template: Flags, horizon: Horizon) -> Pace:
+    """Learn the pace. `at_once` is as in `Staffing`. `is_template` flags the cases to repeat."""
     cases, weeks = stages.cases, horizon.count_past_weeks(stages.started_us)
     starts = np.flatnonzero(stages.is_start & ~stages.is_last[stages.run_last])
     work_us = stages.end_us[stages.run_last[starts]] - stages.begin_us[starts]
@@ -47,7 +47,7 @@ def learn_pace(stages: Stages, at_once: Floats, is_model: Flags, horizon: Horizo
     age = (horizon.seen_us - cases.log.time_us[stages.run_last[starts] + 1]) // WEEK
     series, variance = np.ones((len(stages.teams), weeks)), np.zeros(len(stages.teams))
     for at in filter(len, group_positions(stages.team[starts])):
-        usual = slowness[at][is_model[cases.log.case[starts[at]]]]
+        usual = slowness[at][is_template[cases.log.case[starts[at]]]]
         if len(at := at[age[at] < weeks]) >= LEAST_STARTS and len(usual):
             team, counts = stages.team[starts[at[0]]], np.bincount(age[at], minlength=weeks)
             means = np.bincount(age[at], slowness[at] - usual.mean(), weeks) / np.maximum(counts, 1)
