@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from cbr.data.columns import map_values
+from cbr.data.columns import Flags, map_values
 from cbr.data.log import CATEGORY, SNAPSHOT
 from cbr.data.profiles.vocabulary import find_status_column, is_comment, is_named
 from cbr.data.text import fold_case, to_key
@@ -37,7 +38,12 @@ def find_phases(cases: Cases) -> NDArray[np.int8]:
     is_note = map_values(log.column("activity"), is_comment, False) & (log.codes(CATEGORY) < 0)
     is_note = (is_note | is_activity(log, rules.keep_paused)) & (phases != WORKING)
     is_note[cases.first] = False
-    phases = phases[np.maximum.accumulate(np.where(is_note, 0, np.arange(len(phases))))]
+    phases = _carry_over(phases, is_note)
+    # Another message ends no work either, but it may end a hold, as a customer's reply does.
+    is_message = map_values(log.column("activity"), partial(is_named, "message_step"), False)
+    is_message = (is_message | is_note) & (phases == QUEUED)
+    is_message[cases.first] = False
+    phases[is_message & (_carry_over(phases, is_message) == WORKING)] = WORKING
     phases[cases.paused] = HELD
     return phases
 
@@ -74,6 +80,11 @@ def _classify_statuses(statuses: pa.DictionaryArray, rules: Rules) -> NDArray[np
         return np.int8(WORKING if has_name("working_status") and not named else QUEUED)
 
     return map_values(statuses, classify, np.int8(QUEUED))
+
+
+def _carry_over(phases: NDArray[np.int8], flags: Flags) -> NDArray[np.int8]:
+    """Give each flagged event the phase of the last event before it that is not flagged."""
+    return phases[np.maximum.accumulate(np.where(flags, 0, np.arange(len(phases))))]
 
 
 def _starts_work(lifecycle: str) -> bool:

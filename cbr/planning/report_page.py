@@ -75,7 +75,7 @@ def write_page(title: str, sections: Sequence[ReportSection], team: str | None, 
         "p",
         f"As of {_format_time(at_us, zone)} ({zone}). A ticket counts in the period in which it "
         "stopped on time or passed its deadline, even if it is still open. It counts in the group "
-        "that it is in now.",
+        "that it is in now, or was in when the SLA's clock stopped.",
     )
     for section in sections:
         name, rows = section.rules.name, section.rows

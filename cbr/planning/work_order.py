@@ -167,10 +167,13 @@ class WorkOrder:
             f"about {show(estimates.work_us[0])} of work"
         )
         wait = show(tree.wait_us)
+        now, later = map(format_chance, (self.p_late_if_started[0], estimates.late_if_left[0]))
         if self.tier[0] == Tier.CAN_WAIT:
-            return f"It is listed by its due time, since waiting {wait} costs it little: {work}."
+            return (
+                f"It is listed by its due time, since a short wait costs it little: {work}, and "
+                f"its chance of lateness is {later} if it is started within {wait}."
+            )
         if estimates.by_loss[0] >= estimates.by_delay[0]:
-            now, later = map(format_chance, (self.p_late_if_started[0], estimates.late_if_left[0]))
             return (
                 f"It is listed by what waiting would cost: {work}, and its chance of lateness is "
                 f"{now} if it is started now, but {later} if it is started in {wait}."

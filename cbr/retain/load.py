@@ -12,12 +12,13 @@ from operator import call
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from cbr.cases.deadlines import Deadline
 from cbr.cases.survey import CaseSurvey
 from cbr.data.columns import is_in, to_arrow
-from cbr.data.errors import Message, Option
+from cbr.data.errors import InputError, Message, Option
 from cbr.data.files import Spool
 from cbr.data.infer.mapping.headers import OptionsWithMemory
 from cbr.data.log import EventLog
@@ -43,7 +44,7 @@ from .rule_changes import (
     with_ends_of_load,
 )
 from .segment_builder import BuiltCases, SegmentBuilder
-from .settings import WATCHING, keep_headers, read_rules, unpin_models
+from .settings import WATCHING, keep_headers, read_headers, read_rules, unpin_models
 from .staged_tickets import StagedTickets
 from .staging import Buckets, ChunkStager, StagedCases, WholeCases
 from .tickets import can_move, end_missing_tickets, join_moved_tickets
@@ -92,6 +93,7 @@ def load(path: Path, request: LoadRequest, progress: Progress | None = None) -> 
             writer.enlarge_cache()
             compact_inbox(writer)
             old_rules, old_segments = read_rules(writer), writer.list_segments()
+            is_remapped = options.memory.changes_resource(read_headers(writer))
             keep_headers(writer, options.memory.headers)
             if tickets:
                 tickets.drop_replaced(writer)
@@ -102,7 +104,7 @@ def load(path: Path, request: LoadRequest, progress: Progress | None = None) -> 
             builder = make_builder(writer, staged.newest_us)
 
             # Merge with the stored cases, and write.
-            merger = _Merger(writer, builder, request, corrections, is_first=not old_segments)
+            merger = _Merger(writer, builder, request, corrections, not old_segments, is_remapped)
             writer.put(merger.segments(staged))
             tidy_segments(writer, builder)
 
@@ -136,6 +138,7 @@ class _Merger:
     request: LoadRequest
     corrections: ZoneCorrections
     is_first: bool
+    is_remapped: bool  # whether a known export is now read with another resource column
     survey: CaseSurvey = field(default_factory=CaseSurvey)
     blocked_events: int = 0
     arrived: set[str] = field(default_factory=set)  # the tickets that may have moved
@@ -179,6 +182,8 @@ class _Merger:
             outdated = log.ids
             if not self.request.replace_cases:
                 old = buckets.log(bucket, stored=True)
+                if len(old) and self.is_remapped:
+                    _refuse_doubled_events(old, log)
                 if len(old):
                     log = extend(old, log)
                     log = log.take(flag_changed_cases(old, log))
@@ -237,3 +242,19 @@ def _advise(writer: Writer, merger: _Merger, old: Rules) -> None:
         advice := survey.odd_starts()
     ):
         _log.warning(advice)
+
+
+def _refuse_doubled_events(old: EventLog, new: EventLog) -> None:
+    """Refuse new events that are stored already, but for their resource."""
+
+    def count_repeats(log: EventLog) -> int:
+        keys = np.column_stack([log.case, log.time_us, log.codes("activity")])
+        return len(keys) - len(np.unique(keys, axis=0))
+
+    if count_repeats(extend(old, new)) > count_repeats(old) + count_repeats(new):
+        raise InputError(
+            "these events are stored already with another ",
+            Option("resource"),
+            ", and would count twice: load the cases' whole history with ",
+            Option("replace_cases"),
+        )

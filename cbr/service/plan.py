@@ -98,7 +98,7 @@ def describe_plan(plan: Plan) -> list[str]:
             "It assumes that cases will take as long as they have lately, however many arrive."
         ]
     notes = ["This is an estimate, from simulating the people and queues of the last weeks."]
-    if plan.target:
+    if plan.target and any(team.extra_staff for team in plan.teams):
         notes.append(f"The figures count the extra people needed to meet {100 * plan.target:g}%.")
     if plan.target and any(team.extra_staff is None for team in plan.teams):
         notes.append(
@@ -126,7 +126,7 @@ def tabulate_teams(plan: Plan) -> list[list[str]]:
     teams = plan.teams if plan.target else list({team.team: team for team in plan.teams}.values())
     several = len({team.sla for team in teams}) > 1
     needs = [f"needs for {100 * plan.target:g}%"] if plan.target else []
-    table = [["team", *["sla"] * several, "order", "people", "cases at once", *needs]]
+    table = [["team", *["sla"] * several, "order", "people", "cases at once today", *needs]]
     for team in teams:
         people = f"{team.people} {team.change:+}" if team.change else str(team.people)
         extra = "no number is enough" if team.extra_staff is None else f"{team.extra_staff:+}"

@@ -1,6 +1,7 @@
 """Named SLAs that start and stop at conditions and repeat, against a plain walk over events."""
 
 import random
+import re
 import shutil
 
 import pytest
@@ -183,3 +184,8 @@ def test_slas_with_one_clock_share_their_model(base, caplog):
 def test_a_mistaken_rule_is_refused(base, rules, problem):
     with pytest.raises(cbr.InputError, match=problem):
         base.load(table(*draw_events(0)), end="close", **rules)
+
+
+def test_the_rules_of_a_repeating_sla_are_printed(base, run):
+    base.load(table(*draw_events(1, 10)), end="close", sla={"next": NEXT})
+    assert re.search(r"sla.next.repeat +true", run("config", base.path).out)

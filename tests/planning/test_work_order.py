@@ -133,6 +133,7 @@ def test_without_working_steps_the_undecided_come_first_by_due_time(base, run):
     ("steps", "phases"),
     [
         (["Pending", "Work in Progress", "Comment", "On Hold"], [QUEUED, WORKING, WORKING, HELD]),
+        (["Doing", "Agent wrote", "On Hold", "Customer replied"], [WORKING, WORKING, HELD, QUEUED]),
         (["New", "Waiting for support", "Awaiting User Info"], [QUEUED, QUEUED, HELD]),
         (["Offen", "In Bearbeitung", "Wartet auf Kunde"], [QUEUED, WORKING, HELD]),
         (["To Do", "Ready for work", "Not started", "Doing"], [QUEUED, QUEUED, QUEUED, WORKING]),

@@ -219,3 +219,14 @@ def test_threads_order_cases_as_one_does(monkeypatch):
         ends, ids = rng.integers(-values, values, 300), [f"c{n}" for n in rng.permutation(300)]
         wanted = sorted(range(300), key=lambda n: (-ends[n], ids[n]))
         assert newest_first(ends, to_strings(ids)).tolist() == wanted
+
+
+def test_naming_the_resource_later_does_not_double_the_events(base, tmp_path):
+    rows = ["case,activity,time,Who", "a,open,2024-01-01,Ann", "a,close,2024-01-02,Bob"]
+    (old := tmp_path / "old.csv").write_text("\n".join(rows))
+    (new := tmp_path / "new.csv").write_text(f"{rows[0]}\nb,open,2024-01-03,Ann\n")
+    base.load(old, end="close")
+    with pytest.raises(cbr.InputError, match="would count twice"):
+        base.load(old, resource="Who")
+    assert base.load(old, resource="Who", replace_cases=True).events == 2
+    assert base.load(new, old).events == 3

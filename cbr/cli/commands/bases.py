@@ -188,7 +188,7 @@ def _print_rules(rules: dict[str, Any]) -> None:
     }
     flags = {f"--{name.replace('_', '-')}": value for name, value in rules.items() if name != "sla"}
     rows = [
-        (name, value)
+        (name, "true" if value is True else value)
         for name, values in (flags | named).items()
         for value in (values if isinstance(values, list) else [values])
         if value

@@ -30,7 +30,7 @@ LATELY_CASES = 300  # begin within the window, at least
 STALE = 4  # windows; a case that has not moved for so long is in nobody's way
 PRIOR_MOVES = 5
 FIGURES = ("waiting", "pace at the start", "pace")
-_TEAM = re.compile(r"team|group|queue|assign|owner|agent|department|\borg|unit\b|desk")
+_TEAM = re.compile(r"team|group|queue|squad|assign|owner|agent|department|\borg|unit\b|desk")
 _BITS = 36  # of seconds, in a key
 
 
@@ -153,7 +153,7 @@ def guess_team_column(names: list[str], shown: Collection[str | None] = ()) -> s
     """Guess the team's column. Prefer a group to a person, and a shown column to others."""
 
     def rank(name: str) -> tuple[bool, bool]:
-        return not re.search("team|group|queue", name, re.IGNORECASE), name not in shown
+        return not re.search("team|group|queue|squad", name, re.IGNORECASE), name not in shown
 
     return min(team_columns(names), key=rank, default=None)
 

@@ -28,7 +28,7 @@ from .arrivals import HOUR
 
 USUAL_SHARE = 0.2  # of the busy hours' or days' events; an hour or day with fewer is not staffed
 DIVIDING = 0.6  # a column divides people into teams if they keep to its values so much
-_TEAM = re.compile("team|group|queue", re.IGNORECASE)
+_TEAM = re.compile("team|group|queue|squad", re.IGNORECASE)
 _DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 
 

@@ -113,6 +113,14 @@ class HeaderMemory:
         self._new += [] if similar else [known]
         return known
 
+    def changes_resource(self, earlier: HeaderMemory) -> bool:
+        """Return whether any header was given another resource column before."""
+        return any(
+            (old := earlier.recall(known.columns))
+            and old.given.get("resource") != known.given.get("resource")
+            for known in self.headers
+        )
+
     def knows(self, names: Sequence[str]) -> bool:
         """Return whether exactly this header was read before."""
         return any(to_keys(known.columns) == to_keys(names) for known in self.headers)

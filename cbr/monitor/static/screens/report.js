@@ -138,7 +138,7 @@ const describeFigures = (zone, repeats) =>
     ["Met, breached", "A ticket counts in the period in which its clock stopped on time, or in which it passed its deadline, even if it is still open. Merged and cancelled tickets do neither."],
     ["Backlog", "The tickets whose clock had not stopped at the end of the period."],
     ["Median time", "Of the tickets that finished in the period, on time or not. Pauses do not count."],
-    ["Groups", "A ticket counts in the group that it is in now."],
+    ["Groups", "A ticket counts in the group that it is in now, or was in when the SLA’s clock stopped."],
     ["Periods", `Days are counted in ${zone}, and weeks begin on Monday. The range may cut the first and the last period short.`],
     ...(repeats ? [["Cycles", "This SLA repeats, so a ticket counts once for each cycle."]] : []),
   ]);
