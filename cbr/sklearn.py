@@ -22,18 +22,21 @@ __all__ = ["CaseBasedClassifier", "CaseBasedRegressor"]
 
 _OUTLIERS = 0.0005  # of a column's values at each end, which are coded like the next ones
 _SAMPLED_ROWS = 100_000  # to find those
+_LEAST_CODES = 8  # for the middle half of a column's values, or it counts as skewed
 _BATCH_CELLS = 2_000_000
 
 
 class _ByteScale(NamedTuple):
     """Codes values so that the weighted distance of codes, times `unit`, is the Manhattan one.
 
-    A column's weight is the number of units from one of its codes to the next.
+    A column's weight is the number of units from one of its codes to the next. Even steps would
+    blur a very skewed column, so that is coded by its `quantiles`, with the same mean deviation.
     """
 
     low: Floats
     weights: Codes
     unit: float
+    quantiles: dict[int, Floats]
 
     @staticmethod
     def fit(x: NDArray[Any]) -> _ByteScale:
@@ -43,15 +46,22 @@ class _ByteScale(NamedTuple):
         if (is_rare := low == high).any():  # such as a flag that is hardly ever set
             low[is_rare], high[is_rare] = x[:, is_rare].min(axis=0), x[:, is_rare].max(axis=0)
         step = (high - low) / 255
+        middle = np.ptp(np.quantile(sample, [0.25, 0.75], axis=0), axis=0)
+        skewed = np.flatnonzero((middle > 0) & (middle < _LEAST_CODES * step)).tolist()
+        quantiles = {j: np.quantile(sample[:, j], np.linspace(0, 1, 255)) for j in skewed}
+        for j in skewed:  # evenly spread values have a range of four mean deviations
+            step[j] = 4 * np.abs(sample[:, j] - np.median(sample[:, j])).mean() / 255
         unit = float(step.sum()) / (MAX_WEIGHT_SUM - 1) or 1.0
         while np.ceil(step / unit).sum() > MAX_WEIGHT_SUM or np.ceil(step / unit).max() > 255:
             unit *= 1.02
-        return _ByteScale(low, np.ceil(step / unit).astype(np.uint8), unit)
+        return _ByteScale(low, np.ceil(step / unit).astype(np.uint8), unit, quantiles)
 
     def code(self, x: NDArray[Any]) -> Codes:
         codes, step = np.empty(x.shape, np.uint8), self.unit * np.maximum(self.weights, 1)
         for rows in gen_batches(len(x), _BATCH_CELLS // x.shape[1]):
             codes[rows] = np.rint((x[rows] - self.low) / step).clip(0, 255)
+        for j, edges in self.quantiles.items():
+            codes[:, j] = (edges.searchsorted(x[:, j]) + edges.searchsorted(x[:, j], "right")) // 2
         return codes
 
 
@@ -67,35 +77,33 @@ class _CaseBasedEstimator(BaseEstimator):
     ) -> Any:
         """Return the distances and the numbers of each row's nearest training rows, nearest first.
 
-        Distances are between the coded values, in the columns' own units. Of two equally near rows,
-        the earlier comes first. Without `X`, each training row gets its neighbours but itself.
+        The rows are found by their codes, and then ordered by their true Manhattan distances.
+        Without `X`, each training row gets its neighbours but itself.
         """
         check_is_fitted(self)
         count = self.n_neighbors if n_neighbors is None else n_neighbors
         check_scalar(
             count, "n_neighbors", Integral, min_val=1, max_val=self.n_samples_fit_ - (X is None)
         )
-        if X is not None:
-            distance, row = self._search(self._code(X), count)
-        else:
-            tiles, codes = (
-                self._rows,
-                np.empty((self.n_samples_fit_, self.n_features_in_), np.uint8),
-            )
-            stored = tiles.codes.transpose(0, 2, 1).reshape(-1, tiles.columns)
-            codes[tiles.rank.ravel()[: len(codes)]] = stored[: len(codes)]
-            distance, row = self._search(codes, count + 1)
+        queries = self._x if X is None else validate_data(self, X, reset=False)
+        row = self._search(self._scale.code(queries), count + (X is None))[1]
+        if X is None:
             is_other = row != np.arange(len(row))[:, None]
             is_other[is_other.all(axis=1), -1] = False  # its duplicates have crowded it out
-            distance, row = (x[is_other].reshape(-1, count) for x in (distance, row))
-        return (distance * self._scale.unit, row) if return_distance else row
+            row = row[is_other].reshape(-1, count)
+        distance = np.zeros(row.shape)
+        for j in range(queries.shape[1]):
+            distance += np.abs(self._x[row, j] - queries[:, j, None].astype(float))
+        order = np.argsort(distance, axis=1, kind="stable")
+        row = np.take_along_axis(row, order, 1)
+        return (np.take_along_axis(distance, order, 1), row) if return_distance else row
 
     def _index(self, x: NDArray[Any]) -> None:
         check_scalar(self.n_neighbors, "n_neighbors", Integral, min_val=1)
         require_backend(self.backend)
         if x.shape[1] > MAX_COLUMNS:
             raise ValueError(f"X has {x.shape[1]} features, but at most {MAX_COLUMNS} can be used")
-        self._scale, self.n_samples_fit_ = _ByteScale.fit(x), len(x)
+        self._x, self._scale, self.n_samples_fit_ = x, _ByteScale.fit(x), len(x)
         rank, wait = np.arange(len(x), dtype=np.uint32), np.zeros(len(x), np.uint32)
         self._rows: TiledRows = pack_rows(
             self._scale.code(x), rank, wait, self._scale.weights, self.backend

@@ -73,3 +73,13 @@ def test_limits_are_named():
         CaseBasedClassifier().fit(np.eye(257), np.arange(257) % 2)
     with pytest.raises(ValueError, match="n_neighbors == 4, must be <= 3"):
         CaseBasedClassifier().fit(np.eye(3), [0, 1, 1]).kneighbors(np.eye(3), 4)
+
+
+def test_a_far_query_has_far_neighbours():
+    model = CaseBasedRegressor(2).fit(np.arange(10)[:, None], np.arange(10))
+    assert [x.tolist() for x in model.kneighbors([[100]])] == [[[91, 92]], [[9, 8]]]
+
+
+def test_a_skewed_column_keeps_its_small_values_apart():
+    x = np.random.default_rng(0).lognormal(0, 3, (3000, 1))
+    assert CaseBasedClassifier().fit(x[500:], x[500:, 0] > 1).score(x[:500], x[:500, 0] > 1) > 0.98

@@ -100,6 +100,9 @@ class Verdict:
         """Return the fields and the shown columns side by side, as in the JSON output."""
         return {name: getattr(self, name) for name in FIELDS} | self.shown
 
+    def _repr_html_(self) -> str:
+        return display(tabulate_verdicts([self]))
+
 
 FIELDS = tuple(entry.name for entry in fields(Verdict) if entry.name != "shown")
 

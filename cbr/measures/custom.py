@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from cbr.cases.cases import Cases
-from cbr.data.columns import Floats, Ints, to_numpy
+from cbr.data.columns import Floats, Ints, is_not_null, to_numpy
 from cbr.data.errors import InputError
 from cbr.data.text import error_text, quote_all, quote_text, suggest_name
 from cbr.kernels.nearest.rows import MAX_COLUMNS
@@ -35,6 +35,7 @@ from .weights import Weights, as_bytes
 
 TRAINING_STATES = 50_000
 PROBE_STATES = 300
+SINGLE_ROWS = 30
 
 
 @dataclass(frozen=True)
@@ -201,8 +202,11 @@ def train_custom(
     given = table.compute(past, rows, table.queues.observe(around, rate) if table.queues else None)
     values = _call(definition, given)
     probe = given.slice(0, PROBE_STATES)
-    if not _agrees(definition, probe.slice(0, -(-len(probe) // 7)), values):
-        raise _refuse(definition, "must compute each row from that row alone, and always alike")
+    # Single rows show a function that numbers, fills or scales by what else is in its batch.
+    with_nulls = (np.flatnonzero(~is_not_null(column))[:1] for column in given.columns)
+    for row in np.unique(np.concatenate([np.arange(min(len(given), SINGLE_ROWS)), *with_nulls])):
+        if not _agrees(definition, given.slice(row, 1), {k: x[row:] for k, x in values.items()}):
+            raise _refuse(definition, "must compute each row from that row alone, and always alike")
     # Queues cost a look at every case, so they are left out unless they make a difference.
     own = given.select(table.compute(past, rows[:1], None).column_names)
     if _agrees(definition, own, values):

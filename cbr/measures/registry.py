@@ -81,6 +81,12 @@ class MeasureChoice:
             measure, weights=weights, for_finished=whole and replace(whole, weights=weights)
         )
 
+    def with_name(self, name: str | None) -> MeasureChoice:
+        """Return the choice of another measure, which a package may have registered."""
+        if name is None or name in self.known:
+            return replace(self, name=name or self.name)
+        return replace(self, name=name, custom=_find_custom(name))
+
     @property
     def for_targets(self) -> MeasureChoice:
         """The choice for `predict`, in which `learned` replaces a measure that it cannot use."""
@@ -110,6 +116,10 @@ def _find_custom(measure: MeasureArgument) -> FeatureMeasure | None:
         if measure.name in MEASURES:
             raise InputError(Option("measure"), f": the name {measure.name!r} is taken")
         return measure
+    if callable(measure):
+        raise InputError(
+            Option("measure"), " takes a function as cbr.FeatureMeasure(name, function)"
+        )
     if not isinstance(measure, str) or measure in MEASURES:
         return None
     for entry in entry_points(group=ENTRY_POINTS, name=measure):

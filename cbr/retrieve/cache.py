@@ -27,7 +27,7 @@ from cbr.data.errors import InputError
 from cbr.data.files import atomic_write, copy_permissions, derive_mode
 from cbr.kernels.threads import map_in_threads
 
-VERSION = 12  # raise it whenever the same cases would give another model or index
+VERSION = 13  # raise it whenever the same cases would give another model or index
 _HEAD = struct.Struct("<8sQI")  # mark, size and checksum of the header
 _MARK = b"cbrcache"
 _ALIGN = 64

@@ -188,6 +188,10 @@ class CasesToScore(NamedTuple):
         row = verdict_rows(order, store.revisions, self._shown_columns(), inner=False)
         verdicts = Verdicts(decode_dictionaries(public_columns(row)), self.at, forecast.backend)
         explanation = explain(forecast, verdicts, past, store.revisions)
+        if self.options.adapt and explanation.vote and explanation.precedents:
+            late = f"{explanation.late} of {len(explanation.precedents)} precedents"
+            first = f"{late} propose that it will be late, as your adaptation has changed them."
+            explanation = replace(explanation, reasons=(first, *explanation.reasons[1:]))
         if placement := order.describe():
             reasons = (*explanation.reasons, placement)
             explanation = replace(explanation, reasons=reasons, placement=placement)

@@ -22,6 +22,7 @@ from cbr.sla.clock import FOREVER
 LONGEST_IDLE = 2  # times the idle time of a dormant case; later moments are not drawn
 IDLE_SHARE = 0.5  # of the moments; the others are at events
 DEADLINE_SHARE = 0.75  # of the horizons; the others are remaining times
+COMMON_TIE = 0.1  # of all durations
 FAVOUR = 3  # how much likelier the newest moment is to be drawn than the oldest
 
 
@@ -65,7 +66,7 @@ class ObservedCases:
         # Cases that never finish would otherwise supply nearly all the idle moments.
         longest_us = LONGEST_IDLE * (dormant_after_us(past) or 0)
         self._wait_us[cases.last] = np.minimum(idle_us, longest_us)
-        self._durations_us = np.sort(past.duration_us)
+        self._durations_us = _spread_ties(np.sort(past.duration_us))
 
     def draw_examples(self, moments: int, horizons: int = 1) -> Examples:
         """Draw moments, and for each so many consecutive examples with different horizons.
@@ -113,3 +114,15 @@ class ObservedCases:
         allowed_us = durations_us[rng.integers(first, count)] - elapsed_us
         by_deadline = (rng.random(len(left_us)) < DEADLINE_SHARE) & (allowed_us > 0)
         return np.where(by_deadline, allowed_us, others_us)
+
+
+def _spread_ties(durations_us: Ints) -> Ints:
+    """Spread each very common duration evenly down to the one before it, given them in order.
+
+    Otherwise most horizons would lie exactly where cases end, and none where a deadline would.
+    """
+    values_us, first, counts = np.unique(durations_us, return_index=True, return_counts=True)
+    for tie in np.flatnonzero((counts > COMMON_TIE * len(durations_us)) & (counts > 1)).tolist():
+        spread_us = np.linspace(values_us[tie - 1] if tie else 0, values_us[tie], counts[tie] + 1)
+        durations_us[first[tie] : first[tie] + counts[tie]] = spread_us[1:]
+    return durations_us

@@ -8,8 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 from making import at, register_measure, table, tickets, until
+from monitoring import running
 
 import cbr
+from cbr.measures.registry import MeasureChoice
 
 EVENTS = until(tickets(200), 380)
 NEW = table(("hard", "open", 380, {"kind": "hard"}), ("easy", "open", 380, {"kind": "easy"}))
@@ -87,6 +89,7 @@ def test_an_edited_function_never_meets_its_old_index(desk):
         ({"features": lambda x: x.select(["event"])}, "did you mean 'events'"),
         ({"features": lambda x: x.select(["events"]).slice(1)}, "rows that it got"),
         ({"features": lambda x: {"hard": np.arange(len(x))[::-1]}}, "from that row alone"),
+        ({"features": lambda x: {"hard": x["kind"].to_pandas().factorize()[0]}}, "row alone"),
         ({"weights": {"hrd": 1}}, "did you mean 'hard'"),
         ({"weights": [1, -1]}, "a weight from 0 up for each"),
         ({"name": "learned"}, "is taken"),
@@ -98,11 +101,15 @@ def test_a_faulty_measure_is_refused_with_the_cause(desk, changes, message):
         desk.classify(measure=replace(KIND, **changes))
 
 
-def test_a_package_registers_a_measure_for_the_command_line(desk, run, tmp_path, monkeypatch):
+def test_a_package_registers_a_measure_for_commands_and_monitor(base, run, tmp_path, monkeypatch):
+    (desk := base).load(table(*until(EVENTS, 100)), end="close")
     register_measure(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     ran = run("classify", desk.path, "--measure", "length", "--format", "json")
     assert {row["measure"] for row in json.loads(ran.out)} == {"length"}
+    with running(desk, measure=MeasureChoice.parse("length")) as client:
+        assert {row["measure"] for row in client.get("/cases").json()["cases"]} == {"length"}
+    assert MeasureChoice().with_name("length").measure().name == "length"
     assert "graph or length, not 'lenght'" in run("classify", desk.path, "--measure", "lenght").err
 
 
@@ -115,6 +122,9 @@ def test_adapt_changes_the_proposals_and_their_weights(desk):
     assert ask(lambda x: 2 * x.remaining_s).remaining_s == pytest.approx(2 * ask(None).remaining_s)
     on_time = ask(lambda x: np.minimum(x.remaining_s, x.allowed_s - x.elapsed_s))
     assert on_time.p_late < 0.05 and on_time.remaining_s == 18 * 3600
+
+    reasons = desk.explain("hard", NEW, measure=KIND, adapt=lambda x: x.remaining_s).reasons
+    assert "as your adaptation has changed them" in reasons[0]
 
     nearest = ask(None).precedents[0]
     alone = ask(lambda x: (x.remaining_s, x.precedent == nearest.case))

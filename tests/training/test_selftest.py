@@ -147,3 +147,13 @@ def test_a_team_that_has_only_just_slowed_counts_on_a_small_desk(base):
     assert said["B"] > 0.6 > 0.4 > max(said["A"], said["C"])
     hours = found[found.team == "B"][["remaining_s", "remaining_high_s"]] / 3600
     assert 120 < hours.remaining_s.median() < 400 and hours.remaining_high_s.max() < 2000
+
+
+def test_durations_without_noise_do_not_hide_what_decides_them(base):
+    kinds = [("slow", 41), ("fast", 5)] * 200
+    events = [(f"t{n}", "open", 3 * n, {"kind": kind}) for n, (kind, _) in enumerate(kinds)]
+    events += [(f"t{n}", "close", 3 * n + hours) for n, (_, hours) in enumerate(kinds)]
+    base.load(table(*events), end="close", deadline="24h")
+    new = table(*[(kind, "open", 1300, {"kind": kind}) for kind in ("slow", "fast")])
+    fast, slow = base.classify(new, sort="case")
+    assert fast.p_late < 0.15 and slow.p_late > 0.85

@@ -27,7 +27,7 @@ def maintain(
         lifted = cbr.CaseBase(base).undo_maintenance()
         if form == ReportFormat.json:
             return print_json({"lifted": lifted})
-        return print_line(f"Lifted {lifted:,} bars.")
+        return print_line(f"Bars lifted: {lifted:,}.")
     result = cbr.CaseBase(base).maintain(**options)
     if form == ReportFormat.json:
         return print_json(result.to_dict())

@@ -171,19 +171,24 @@ def describe(result: MaintenanceReport) -> list[str | list[list[str]]]:
         ],
         *["Barring was tried at a past cutoff, on the later cases. Less is better."]
         * bool(result.tests),
-        [["barring", "cases", "Brier", "time error", "search time", "no harm"]]
+        [["barring", "cases", "Brier", "time error", "search time", "result"]]
         + [
             [
                 test.barred,
                 f"{test.cases:,}",
                 *map(format_change, (test.brier_change, test.error_change)),
                 f"{test.search_time:.2f}x",
-                "shown" if test.is_harmless else "not shown",
+                _judge(test),
             ]
             for test in result.tests
         ],
         _conclude(result),
     ]
+
+
+def _judge(test: BarringTest) -> str:
+    is_worse = any(change and change[1] > 0 for change in (test.brier_change, test.error_change))
+    return "no harm" if test.is_harmless else "worse" if is_worse else "inconclusive"
 
 
 def _conclude(result: MaintenanceReport) -> str:
@@ -193,5 +198,5 @@ def _conclude(result: MaintenanceReport) -> str:
         return "No test shows that barring would do no harm, so nothing is barred."
     kinds = " and ".join(KINDS[result.recommended])
     if result.barred:
-        return f"{result.barred:,} {kinds} precedents are now barred."
+        return f"The {kinds} precedents are now barred: {result.barred:,}."
     return f"It is safe to bar the {kinds} precedents."

@@ -81,8 +81,7 @@ def classify(monitor: MonitorDep, body: Body, options: ReadingDep, keywords: Cla
     log = merge(read_bytes(body, "the log", options))
     if not len(log):
         raise InputError("the log has no events")
-    measure = monitor.options.measure
-    measure = replace(measure, name=keywords["measure"] or measure.name)
+    measure = monitor.options.measure.with_name(keywords["measure"] or None)
     scoring, selection = _parse_scoring(monitor, keywords, measure), Selection.parse(keywords)
     verdicts = monitor.read(lambda history: questions.classify(history, log, scoring, selection))
     return Json(list(verdicts))
