@@ -21,9 +21,9 @@ from cbr.kernels.vote import compute_similarities, compute_weights
 __all__ = ["CaseBasedClassifier", "CaseBasedRegressor"]
 
 _OUTLIERS = 0.0005  # of a column's values at each end, which are coded like the next ones
-_SAMPLED_ROWS = 100_000  # to find those
+_SAMPLED_ROWS = 100_000  # about the most rows from which the scale is learned
 _LEAST_CODES = 8  # for the middle half of a column's values, or it counts as skewed
-_BATCH_CELLS = 2_000_000
+_BATCH_CELLS = 2_000_000  # coded at once, which bounds the temporary memory
 
 
 class _ByteScale(NamedTuple):
@@ -39,29 +39,38 @@ class _ByteScale(NamedTuple):
     quantiles: dict[int, Floats]
 
     @staticmethod
-    def fit(x: NDArray[Any]) -> _ByteScale:
-        sample = x[:: -(-len(x) // _SAMPLED_ROWS)].astype(float)
+    def fit(table: NDArray[Any]) -> _ByteScale:
+        sample = table[:: -(-len(table) // _SAMPLED_ROWS)].astype(float)
         low = np.quantile(sample, _OUTLIERS, axis=0, method="lower")
         high = np.quantile(sample, 1 - _OUTLIERS, axis=0, method="higher")
         if (is_rare := low == high).any():  # such as a flag that is hardly ever set
-            low[is_rare], high[is_rare] = x[:, is_rare].min(axis=0), x[:, is_rare].max(axis=0)
+            low[is_rare], high[is_rare] = (
+                table[:, is_rare].min(axis=0),
+                table[:, is_rare].max(axis=0),
+            )
         step = (high - low) / 255
-        middle = np.ptp(np.quantile(sample, [0.25, 0.75], axis=0), axis=0)
-        skewed = np.flatnonzero((middle > 0) & (middle < _LEAST_CODES * step)).tolist()
-        quantiles = {j: np.quantile(sample[:, j], np.linspace(0, 1, 255)) for j in skewed}
-        for j in skewed:  # evenly spread values have a range of four mean deviations
-            step[j] = 4 * np.abs(sample[:, j] - np.median(sample[:, j])).mean() / 255
+        interquartile_range = np.ptp(np.quantile(sample, [0.25, 0.75], axis=0), axis=0)
+        skewed = np.flatnonzero(
+            (interquartile_range > 0) & (interquartile_range < _LEAST_CODES * step)
+        ).tolist()
+        quantiles = {
+            column: np.quantile(sample[:, column], np.linspace(0, 1, 255)) for column in skewed
+        }
+        for column in skewed:  # evenly spread values have a range of four mean deviations
+            step[column] = 4 * np.abs(sample[:, column] - np.median(sample[:, column])).mean() / 255
         unit = float(step.sum()) / (MAX_WEIGHT_SUM - 1) or 1.0
         while np.ceil(step / unit).sum() > MAX_WEIGHT_SUM or np.ceil(step / unit).max() > 255:
             unit *= 1.02
         return _ByteScale(low, np.ceil(step / unit).astype(np.uint8), unit, quantiles)
 
-    def code(self, x: NDArray[Any]) -> Codes:
-        codes, step = np.empty(x.shape, np.uint8), self.unit * np.maximum(self.weights, 1)
-        for rows in gen_batches(len(x), _BATCH_CELLS // x.shape[1]):
-            codes[rows] = np.rint((x[rows] - self.low) / step).clip(0, 255)
-        for j, edges in self.quantiles.items():
-            codes[:, j] = (edges.searchsorted(x[:, j]) + edges.searchsorted(x[:, j], "right")) // 2
+    def code(self, table: NDArray[Any]) -> Codes:
+        codes, step = np.empty(table.shape, np.uint8), self.unit * np.maximum(self.weights, 1)
+        for rows in gen_batches(len(table), _BATCH_CELLS // table.shape[1]):
+            codes[rows] = np.rint((table[rows] - self.low) / step).clip(0, 255)
+        for column, edges in self.quantiles.items():
+            codes[:, column] = (
+                edges.searchsorted(table[:, column]) + edges.searchsorted(table[:, column], "right")
+            ) // 2
         return codes
 
 
@@ -92,21 +101,24 @@ class _CaseBasedEstimator(BaseEstimator):
             is_other[is_other.all(axis=1), -1] = False  # its duplicates have crowded it out
             row = row[is_other].reshape(-1, count)
         distance = np.zeros(row.shape)
-        for j in range(queries.shape[1]):
-            distance += np.abs(self._x[row, j] - queries[:, j, None].astype(float))
+        for column in range(queries.shape[1]):
+            distance += np.abs(self._x[row, column] - queries[:, column, None].astype(float))
         order = np.argsort(distance, axis=1, kind="stable")
         row = np.take_along_axis(row, order, 1)
         return (np.take_along_axis(distance, order, 1), row) if return_distance else row
 
-    def _index(self, x: NDArray[Any]) -> None:
+    def _index(self, table: NDArray[Any]) -> None:
+        """Check the parameters, and code and pack the training rows for the search."""
         check_scalar(self.n_neighbors, "n_neighbors", Integral, min_val=1)
         require_backend(self.backend)
-        if x.shape[1] > MAX_COLUMNS:
-            raise ValueError(f"X has {x.shape[1]} features, but at most {MAX_COLUMNS} can be used")
-        self._x, self._scale, self.n_samples_fit_ = x, _ByteScale.fit(x), len(x)
-        rank, wait = np.arange(len(x), dtype=np.uint32), np.zeros(len(x), np.uint32)
+        if table.shape[1] > MAX_COLUMNS:
+            raise ValueError(
+                f"X has {table.shape[1]} features, but at most {MAX_COLUMNS} can be used"
+            )
+        self._x, self._scale, self.n_samples_fit_ = table, _ByteScale.fit(table), len(table)
+        rank, wait = np.arange(len(table), dtype=np.uint32), np.zeros(len(table), np.uint32)
         self._rows: TiledRows = pack_rows(
-            self._scale.code(x), rank, wait, self._scale.weights, self.backend
+            self._scale.code(table), rank, wait, self._scale.weights, self.backend
         )
 
     def _code(self, X: Any) -> Codes:
@@ -124,7 +136,7 @@ class _CaseBasedEstimator(BaseEstimator):
         )[0]
 
     def _weigh_neighbours(self, X: Any) -> tuple[Floats, Ints]:
-        """Return each row's nearest training rows, after their shares of its vote."""
+        """Return the neighbours' shares of each row's vote, and their training row numbers."""
         codes, count = self._code(X), min(self.n_neighbors, self.n_samples_fit_)
         distance, row = self._search(codes, count)
         farthest = np.full(len(codes), 255.0 * max(1, int(self._scale.weights.sum())))

@@ -21,7 +21,7 @@ LEAST_LOSS = 0.02  # of the chance of being on time; a smaller loss may be noise
 # A ticket that takes e times its allowance counts like one of mean work with this loss.
 OVERDUE_LOSS = 0.2
 NO_TEAM = -1
-_CERTAIN = 0.995
+_CERTAIN = 0.995  # no estimated chance is above this, or as near to 0
 # The events of a simulation, in the order in which those of one time are handled: a ticket begins,
 # the desk opens, a stage has had its length, a seat becomes free, and a team gets a ticket.
 _BEGIN, _OPEN, _END, _FREE, _OFFER = range(5)
@@ -52,10 +52,17 @@ def _weigh(
     spans: Floats, work: float, allowed: float, left: float, scale: WorkScale
 ) -> tuple[float, float, float, float]:
     """Return one ticket's row of `weigh_tickets`."""
-    now, later = _chance_beyond(spans, left), _chance_beyond(spans, left - scale.wait)
-    by_loss = (later - now) * scale.mean_work / work if later - now > LEAST_LOSS else 0.0
+    late_now, late_after_wait = (
+        _chance_beyond(spans, left),
+        _chance_beyond(spans, left - scale.wait),
+    )
+    by_loss = (
+        (late_after_wait - late_now) * scale.mean_work / work
+        if late_after_wait - late_now > LEAST_LOSS
+        else 0.0
+    )
     by_delay = OVERDUE_LOSS * np.log(max((allowed - left + work) / allowed, 1.0))
-    return now, later, by_loss, by_delay
+    return late_now, late_after_wait, by_loss, by_delay
 
 
 @compiled
@@ -74,9 +81,9 @@ def weigh_tickets(
         left: The time until each ticket's deadline.
     """
     figures = np.empty((4, len(kind)))
-    for i in range(len(kind)):
-        row = _weigh(spans[kind[i]], work[i], allowed[i], left[i], scale)
-        figures[0, i], figures[1, i], figures[2, i], figures[3, i] = row
+    for ticket in range(len(kind)):
+        row = _weigh(spans[kind[ticket]], work[ticket], allowed[ticket], left[ticket], scale)
+        figures[0, ticket], figures[1, ticket], figures[2, ticket], figures[3, ticket] = row
     return figures
 
 
@@ -125,7 +132,7 @@ class Seats(NamedTuple):
 
 
 class QueueRules(NamedTuple):
-    """How each team picks its next ticket, and then what `weigh_tickets` needs of each kind.
+    """How each team picks its next ticket. The last three fields are for `weigh_tickets`.
 
     Attributes:
         by_wait: Whether the time of joining the queue is added to the key.
@@ -206,7 +213,7 @@ def simulate_queues(
 
     while events[0][0] <= until:
         now, event, subject = heapq.heappop(events)
-        stage, seat = -1, -1  # that begins now, and its seat
+        stage, seat = -1, -1  # the stage that this event begins, if any, and its seat
         if event == _OPEN:
             for idle in range(len(is_free)):
                 if is_free[idle] and seats.free[idle] > 0:
@@ -232,14 +239,14 @@ def simulate_queues(
             else:
                 team = tickets.team[following]
                 keys[following] += now * rules.by_wait[team]
-                position = tails[team]
+                position = tails[team]  # insert the stage into its team's sorted queue
                 while position > heads[team] and keys[waiting[position - 1]] > keys[following]:
                     waiting[position] = waiting[position - 1]
                     position -= 1
                 waiting[position] = following
                 tails[team] += 1
                 heapq.heappush(events, (now, _OFFER, team))
-        else:
+        else:  # `_FREE` or `_OFFER`: a free seat takes the best ticket of its teams' queues
             seat = subject if event == _FREE else _find_seat(seats, is_free, busy, subject, -1)
             if seat < 0:
                 continue

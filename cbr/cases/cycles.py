@@ -21,7 +21,7 @@ from cbr.sla.rules import Sla
 
 from .steps import first_flagged, has_values, is_activity, is_current, is_under_way
 
-_SEPARATOR = "\x1f"
+_SEPARATOR = "\x1f"  # between a case's id and the number of an earlier cycle
 
 
 class Cycles(NamedTuple):
@@ -49,7 +49,13 @@ def find_cycles(log: EventLog, sla: Sla, finished: Flags) -> Cycles:
         stop = first_flagged(log, stops & (rows >= first[log.case] + bool(sla.begin)))
         case = np.flatnonzero(first >= 0)
         ids = log.ids if len(case) == len(log) else log.ids.take(to_arrow(case))
-        return Cycles(ids, case, first[case], np.where(stop < 0, last, stop)[case], stop[case] >= 0)
+        return Cycles(
+            ids=ids,
+            case=case,
+            first=first[case],
+            last=np.where(stop < 0, last, stop)[case],
+            is_stopped=stop[case] >= 0,
+        )
     begins = _flag_events(log, sla.begin)
     begins[last[finished]] = False
     # After any such event, the clock runs if that event is a `from`, even if it is a `to` as well.
@@ -59,7 +65,11 @@ def find_cycles(log: EventLog, sla: Sla, finished: Flags) -> Cycles:
     stop_rows = np.append(marked[stops[marked] & was_running], len(rows))
     case, stop = log.case[first].astype(np.int64), stop_rows[stop_rows.searchsorted(first, "right")]
     return Cycles(
-        _name_cycles(log.ids, case), case, first, np.minimum(stop, last[case]), stop <= last[case]
+        ids=_name_cycles(log.ids, case),
+        case=case,
+        first=first,
+        last=np.minimum(stop, last[case]),
+        is_stopped=stop <= last[case],
     )
 
 
@@ -94,6 +104,7 @@ def _flag_events(log: EventLog, entries: Sequence[str], is_stop: bool = False) -
 
 
 def _name_cycles(ids: pa.StringArray, case: Ints) -> pa.StringArray:
+    """Return each cycle's id: its case's, with a numbered suffix unless it is the latest."""
     number = np.arange(len(case)) - case.searchsorted(case) + 1
     is_earlier = np.diff(case, append=-1) == 0
     suffixes = to_arrow(number, is_earlier).cast(pa.string())

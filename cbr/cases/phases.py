@@ -60,10 +60,8 @@ def find_present_phases(cases: Cases) -> NDArray[np.int8]:
 
 def _classify_statuses(statuses: pa.DictionaryArray, rules: Rules) -> NDArray[np.int8]:
     """Return the phase that each status means. `rules.working` replaces the usual names of work."""
-    named, labels = (
-        set(map(fold_case, rules.working)),
-        rules.profile.labels if rules.profile else {},
-    )
+    working_names = set(map(fold_case, rules.working))
+    labels = rules.profile.labels if rules.profile else {}
 
     def classify(status: str) -> np.int8:
         spellings = [status, *labels.get(status, [])]
@@ -71,13 +69,13 @@ def _classify_statuses(statuses: pa.DictionaryArray, rules: Rules) -> NDArray[np
         def has_name(kind: str) -> bool:
             return any(is_named(kind, name) for name in spellings)
 
-        if not named.isdisjoint(map(fold_case, spellings)):
+        if not working_names.isdisjoint(map(fold_case, spellings)):
             return np.int8(WORKING)
         if has_name("queued_status"):
             return np.int8(QUEUED)
         if has_name("held_status"):
             return np.int8(HELD)
-        return np.int8(WORKING if has_name("working_status") and not named else QUEUED)
+        return np.int8(WORKING if has_name("working_status") and not working_names else QUEUED)
 
     return map_values(statuses, classify, np.int8(QUEUED))
 

@@ -41,8 +41,7 @@ def flag_top_priority(log: EventLog, deadline: Deadline, top_rank: float) -> Fla
 
 def _goes_by_deadline(log: EventLog, deadline: Deadline) -> bool:
     """Return whether the deadline is a map by the priority, or by any column if there is none."""
-    named = find_first_column(COLUMNS["priority"], log.attributes)
-    return bool(deadline.by_value) and named in (
-        None,
-        match_column(deadline.column or "", log.attributes),
-    )
+    if not deadline.by_value:
+        return False
+    priority_column = find_first_column(COLUMNS["priority"], log.attributes)
+    return priority_column in (None, match_column(deadline.column or "", log.attributes))

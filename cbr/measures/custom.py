@@ -34,8 +34,8 @@ from .measure import (
 from .weights import Weights, as_bytes
 
 TRAINING_STATES = 50_000
-PROBE_STATES = 300
-SINGLE_ROWS = 30
+PROBE_STATES = 300  # stored with the model, to notice when the function has changed
+SINGLE_ROWS = 30  # tried one by one, to check that a row's result does not depend on its batch
 
 
 @dataclass(frozen=True)
@@ -152,7 +152,7 @@ class CustomEncoder:
             Comparison(
                 name,
                 weight / sum(self.weights),
-                [None if x == MISSING else f"{x:g}" for x in values[name]],
+                [None if value == MISSING else f"{value:g}" for value in values[name]],
             )
             for name, weight in zip(self.columns, self.weights, strict=False)
         ]
@@ -195,31 +195,44 @@ class CustomEncoder:
 def train_custom(
     definition: FeatureMeasure, table: FeatureTable, past: Cases, around: Cases, rate: float
 ) -> CustomEncoder:
-    """Learn the ranks on finished cases. Queues are counted `around` them, in the share `rate`."""
+    """Train a user's measure: check its function, and learn its columns' ranks on `past`.
+
+    The queues are counted among the cases `around`, which are the share `rate` of all.
+    """
     rows = np.random.default_rng(0).permutation(PastStates.from_cases(past).rows)[:TRAINING_STATES]
     if not len(rows):
-        return CustomEncoder(definition, replace(table, queues=None), {}, [], None, {}, [], "")
-    given = table.compute(past, rows, table.queues.observe(around, rate) if table.queues else None)
-    values = _call(definition, given)
-    probe = given.slice(0, PROBE_STATES)
+        return CustomEncoder(
+            definition=definition,
+            table=replace(table, queues=None),
+            columns={},
+            weights=[],
+            dormant_us=None,
+            probe={},
+            text_columns=[],
+            version="",
+        )
+    inputs = table.compute(past, rows, table.queues.observe(around, rate) if table.queues else None)
+    values = _call(definition, inputs)
+    probe = inputs.slice(0, PROBE_STATES)
     # Single rows show a function that numbers, fills or scales by what else is in its batch.
-    with_nulls = (np.flatnonzero(~is_not_null(column))[:1] for column in given.columns)
-    for row in np.unique(np.concatenate([np.arange(min(len(given), SINGLE_ROWS)), *with_nulls])):
-        if not _agrees(definition, given.slice(row, 1), {k: x[row:] for k, x in values.items()}):
+    with_nulls = (np.flatnonzero(~is_not_null(column))[:1] for column in inputs.columns)
+    for row in np.unique(np.concatenate([np.arange(min(len(inputs), SINGLE_ROWS)), *with_nulls])):
+        expected = {name: column[row:] for name, column in values.items()}
+        if not _agrees(definition, inputs.slice(row, 1), expected):
             raise _refuse(definition, "must compute each row from that row alone, and always alike")
     # Queues cost a look at every case, so they are left out unless they make a difference.
-    own = given.select(table.compute(past, rows[:1], None).column_names)
-    if _agrees(definition, own, values):
-        table, probe = replace(table, queues=None), probe.select(own.column_names)
+    without_queues = inputs.select(table.compute(past, rows[:1], None).column_names)
+    if _agrees(definition, without_queues, values):
+        table, probe = replace(table, queues=None), probe.select(without_queues.column_names)
     return CustomEncoder(
-        definition,
-        table,
-        {name: FeatureCoding.from_values(0, column) for name, column in values.items()},
-        _resolve_weights(definition, list(values)),
-        dormant_after_us(past),
-        probe.to_pydict(),
-        [column.name for column in probe.schema if column.type == pa.string()],
-        _fingerprint(definition, probe),
+        definition=definition,
+        table=table,
+        columns={name: FeatureCoding.from_values(0, column) for name, column in values.items()},
+        weights=_resolve_weights(definition, list(values)),
+        dormant_us=dormant_after_us(past),
+        probe=probe.to_pydict(),
+        text_columns=[column.name for column in probe.schema if column.type == pa.string()],
+        version=_fingerprint(definition, probe),
     )
 
 
@@ -234,10 +247,9 @@ def _call(definition: FeatureMeasure, given: pa.Table) -> dict[str, Floats]:
         raise _refuse(
             definition, f"failed: {type(error).__name__}: {error_text(error)}{advice}"
         ) from error
-    if (
-        len(result) != len(given)
-        or not 1 <= len(set(result.column_names)) == result.num_columns <= MAX_COLUMNS
-    ):
+    has_distinct_names = len(set(result.column_names)) == result.num_columns
+    has_valid_columns = has_distinct_names and 1 <= result.num_columns <= MAX_COLUMNS
+    if len(result) != len(given) or not has_valid_columns:
         wanted = f"1 to {MAX_COLUMNS} distinct columns and the {len(given):,} rows that it got"
         raise _refuse(
             definition, f"must give {wanted}, not {result.num_columns} and {len(result):,}"
@@ -259,7 +271,7 @@ def _agrees(definition: FeatureMeasure, given: pa.Table, values: dict[str, Float
     except InputError:
         return False
     return others.keys() == values.keys() and all(
-        np.allclose(column, values[name][: len(column)], 1e-5, 1e-9)
+        np.allclose(column, values[name][: len(column)], rtol=1e-5, atol=1e-9)
         for name, column in others.items()
     )
 
@@ -269,7 +281,8 @@ def _fingerprint(definition: FeatureMeasure, probe: pa.Table) -> str:
     if not len(probe):
         return ""
     values, code = _call(definition, probe), getattr(definition.features, "__code__", None)
-    constants = [x for x in code.co_consts if isinstance(x, int | float | str)] if code else []
+    literals = code.co_consts if code else ()
+    constants = [literal for literal in literals if isinstance(literal, int | float | str)]
     described = (
         code and code.co_code,
         constants,
@@ -282,6 +295,7 @@ def _fingerprint(definition: FeatureMeasure, probe: pa.Table) -> str:
 
 
 def _resolve_weights(definition: FeatureMeasure, names: list[str]) -> list[float]:
+    """Return a weight for each of these columns, and refuse weights that are invalid."""
     given = {} if definition.weights is None else definition.weights
     if isinstance(given, Mapping):
         if unknown := [name for name in given if name not in names]:

@@ -40,14 +40,14 @@ class ClockOutcomes(NamedTuple):
         cases, time_us = progress.cases, progress.cases.log.time_us
         elapsed_us, allowed_us = progress.elapsed_us, progress.deadline_us
         return ClockOutcomes(
-            time_us[cases.first],
-            np.where(cases.finished, time_us[cases.last], FOREVER),
-            to_numpy(progress.time_after(progress.due_in_us, time_us[cases.first]), FOREVER),
-            elapsed_us,
-            allowed_us,
-            cases.finished & ~cases.discarded & (elapsed_us <= allowed_us),
-            ~cases.discarded & (elapsed_us > allowed_us),
-            cases.discarded & cases.finished,
+            started_us=time_us[cases.first],
+            ended_us=np.where(cases.finished, time_us[cases.last], FOREVER),
+            due_us=to_numpy(progress.time_after(progress.due_in_us, time_us[cases.first]), FOREVER),
+            elapsed_us=elapsed_us,
+            allowed_us=allowed_us,
+            is_met=cases.finished & ~cases.discarded & (elapsed_us <= allowed_us),
+            is_breached=~cases.discarded & (elapsed_us > allowed_us),
+            is_discarded=cases.discarded & cases.finished,
         )
 
     @staticmethod
@@ -70,4 +70,5 @@ class ClockOutcomes(NamedTuple):
         """Flag the cases that make up a figure, from `since_us` to before `until_us`."""
         if figure == "backlog":
             return (self.started_us < until_us) & (self.ended_us >= until_us)
-        return ((time_us := self.time_of(figure)) >= since_us) & (time_us < until_us)
+        time_us = self.time_of(figure)
+        return (time_us >= since_us) & (time_us < until_us)

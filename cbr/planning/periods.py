@@ -73,6 +73,7 @@ def to_midnight_us(day: date, zone: str) -> int:
 
 
 def _parse_bound_us(value: str | date, option: str, rules: Rules) -> int:
+    """Return the time that `since` or `until` names. A month stands for its first day."""
     hint = Message(Option(option), " takes a day like 2025-03-01, or a month like 2025-03")
     time_us = parse_time_us(f"{value}-01" if _is_month(value) else value, rules, hint)
     with suppress(OverflowError, ValueError):
@@ -92,5 +93,6 @@ def _find_first_day(day: date, length: PeriodLength) -> date:
 
 
 def _find_next_day(first: date, length: PeriodLength) -> date:
+    """Return the first day of the period after the one that begins on `first`."""
     days = {"week": 7, "month": 31, "quarter": 92}[length]
     return _find_first_day(first + timedelta(days), length)

@@ -109,22 +109,20 @@ def count_report(
     is_shown = (opened + ended + breached + backlog > 0) | (not by)
     for period, number in np.argwhere(is_shown[1:-1]).tolist():
         cell = period + 1, number
-        decided, median_us = (
-            met[cell] + breached[cell],
-            medians_us.get(cell[0] * len(groups) + number),
-        )
+        decided = met[cell] + breached[cell]
+        median_us = medians_us.get(cell[0] * len(groups) + number)
         yield ReportRow(
-            periods.days[period],
-            name_group(groups[number]),
-            sla,
-            int(opened[cell]),
-            int(met[cell]),
-            int(breached[cell]),
-            float(met[cell] / decided) if decided else None,
-            None if median_us is None else median_us / SECOND,
-            int(backlog[cell]),
-            outcomes.is_exact,
-            dict(zip(by, groups[number], strict=True)),
+            period=periods.days[period],
+            group=name_group(groups[number]),
+            sla=sla,
+            opened=int(opened[cell]),
+            met=int(met[cell]),
+            breached=int(breached[cell]),
+            met_share=float(met[cell] / decided) if decided else None,
+            median_s=None if median_us is None else median_us / SECOND,
+            backlog=int(backlog[cell]),
+            exact=outcomes.is_exact,
+            groups=dict(zip(by, groups[number], strict=True)),
         )
 
 
@@ -132,5 +130,5 @@ def _find_medians(cell: Ints, values: np.ndarray) -> dict[int, float]:
     """Return the median of the values in each cell that has any."""
     order = np.lexsort((values, cell))
     cells, starts, counts = np.unique(cell[order], return_index=True, return_counts=True)
-    low, high = (values[order[starts + (counts - 1 + turn) // 2]] for turn in (0, 1))
+    low, high = (values[order[starts + (counts - 1 + offset) // 2]] for offset in (0, 1))
     return dict(zip(cells.tolist(), ((low + high) / 2).tolist(), strict=True))

@@ -60,7 +60,10 @@ def add_up_time(cases: Cases, team: str | None, at_us: int) -> list[TimeSpent]:
     totals_us = np.bincount(2 * group + cases.paused, time_us, 2 * len(values))
     return [
         TimeSpent(
-            values[cell // 2][0], values[cell // 2][1] or "", bool(cell % 2), int(totals_us[cell])
+            team=values[cell // 2][0],
+            step=values[cell // 2][1] or "",
+            is_paused=bool(cell % 2),
+            time_us=int(totals_us[cell]),
         )
         for cell in np.flatnonzero(totals_us).tolist()
     ]
@@ -121,9 +124,9 @@ def tabulate_rows(rows: Sequence[ReportRow], rules: Rules) -> list[list[str]]:
 
 def describe_times(rules: Rules) -> str:
     """Return a sentence on what the durations mean."""
-    if not (rules.hours or rules.holidays):
-        return "Times are calendar time" + ", without pauses" * bool(rules.pause) + "."
-    return "Times are working time" + ", without pauses" * bool(rules.pause) + "."
+    kind = "working" if rules.hours or rules.holidays else "calendar"
+    pauses = ", without pauses" if rules.pause else ""
+    return f"Times are {kind} time{pauses}."
 
 
 def _summarise(section: ReportSection) -> str:
@@ -140,12 +143,13 @@ def _summarise(section: ReportSection) -> str:
 
 
 def _draw_trends(rows: Sequence[ReportRow]) -> list[Element]:
+    """Draw two charts by period: the share of SLAs met, and the counts of tickets."""
     days = sorted({row.period for row in rows})
     step = -(-len(days) // _TICKS)
     ticks: dict[float, str] = {
         place: str(day) for place, day in enumerate(days) if not place % step
     }
-    x = Axis("period", {-0.5: "", len(days) - 0.5: ""} | ticks)
+    period_axis = Axis("period", {-0.5: "", len(days) - 0.5: ""} | ticks)
     sizes = Counter[str | None]()
     for row in rows:
         sizes[row.group] += row.met + row.breached
@@ -160,12 +164,15 @@ def _draw_trends(rows: Sequence[ReportRow]) -> list[Element]:
     }
     return [
         draw_chart(
-            "Share of SLAs met", x, Axis("met", {i / 5: f"{i / 5:.0%}" for i in range(6)}), shares
+            "Share of SLAs met",
+            period_axis,
+            Axis("met", {fifth / 5: f"{fifth / 5:.0%}" for fifth in range(6)}),
+            shares,
         ),
         draw_chart(
             "Tickets",
-            x,
-            Axis.up_to("tickets", max(y for line in counts.values() for _, y in line)),
+            period_axis,
+            Axis.up_to("tickets", max(count for line in counts.values() for _, count in line)),
             counts,
         ),
     ]
@@ -179,6 +186,7 @@ def _add_by_period(rows: Iterable[ReportRow], days: list[date], figure: str) -> 
 
 
 def _trace_share(rows: Sequence[ReportRow], days: list[date]) -> list[tuple[float, float]]:
+    """Return a chart's points: each period's position and its share of SLAs met."""
     pairs = zip(
         _add_by_period(rows, days, "met"), _add_by_period(rows, days, "breached"), strict=True
     )
@@ -202,8 +210,8 @@ def _tabulate_time(section: ReportSection, team: str | None) -> list[list[str]]:
         return [
             name,
             *(
-                f"{x / 3600 / SECOND:,.0f}h ({x / whole_us:.0%})"
-                for x in (*shown_us, times_us.total())
+                f"{time_us / 3600 / SECOND:,.0f}h ({time_us / whole_us:.0%})"
+                for time_us in (*shown_us, times_us.total())
             ),
         ]
 
@@ -212,15 +220,19 @@ def _tabulate_time(section: ReportSection, team: str | None) -> list[list[str]]:
 
 
 def _tabulate_breaches(section: ReportSection) -> list[list[str]]:
-    outcomes, zone, show = section.breached, section.rules.zone, section.rules.clock.format_duration
+    outcomes, zone, format_duration = (
+        section.breached,
+        section.rules.zone,
+        section.rules.clock.format_duration,
+    )
     clocks, values = outcomes.clocks, [column.to_pylist() for column in outcomes.values.values()]
     cells = [["ticket", *outcomes.values, "opened", "due", "finished", "took", "allowed"]]
     for row, case in enumerate(outcomes.ids.to_pylist()):
         times = (
-            _format_time(int(x[row]), zone)
-            for x in (clocks.started_us, clocks.due_us, clocks.ended_us)
+            _format_time(int(times_us[row]), zone)
+            for times_us in (clocks.started_us, clocks.due_us, clocks.ended_us)
         )
-        lengths = show(clocks.elapsed_us[row]), show(clocks.allowed_us[row])
+        lengths = format_duration(clocks.elapsed_us[row]), format_duration(clocks.allowed_us[row])
         cells.append([case, *(column[row] or "(none)" for column in values), *times, *lengths])
     return cells
 

@@ -44,7 +44,15 @@ class Tier(IntEnum):
 
 @dataclass(frozen=True)
 class WorkEstimates:
-    """What the work tree says of each case. The last four are the figures of `weigh_tickets`."""
+    """Each case's remaining work, and what waiting would cost it.
+
+    Attributes:
+        kind: The case's leaf in the work tree.
+        late_if_started: Its chance of being late if work starts now.
+        late_if_left: The same after a wait.
+        by_loss: Its claim to be next, by the chance of being on time that the wait would lose.
+        by_delay: Its claim to be next, by how far it will exceed its allowance.
+    """
 
     tree: WorkTree
     kind: Ints
@@ -89,11 +97,8 @@ class WorkOrder:
 
     @staticmethod
     def from_forecast(forecast: Forecast, model: WorkModel) -> WorkOrder:
-        progress, cases, p_late = (
-            forecast.progress,
-            forecast.progress.cases,
-            forecast.outcome.p_late,
-        )
+        progress, p_late = forecast.progress, forecast.outcome.p_late
+        cases = progress.cases
         phase = find_present_phases(cases)
         is_working = (phase == WORKING) & ~cases.finished
         is_overdue = (progress.elapsed_us > progress.deadline_us) & ~cases.finished
@@ -122,7 +127,14 @@ class WorkOrder:
         if is_overdue.any():
             is_top = flag_top_priority(cases.log, progress.deadline, model.top_rank)
             is_urgent |= is_overdue & is_top
-        return WorkOrder(forecast, tier, claim, is_working, is_urgent, estimates)
+        return WorkOrder(
+            forecast=forecast,
+            tier=tier,
+            claim=claim,
+            is_working=is_working,
+            is_urgent=is_urgent,
+            estimates=estimates,
+        )
 
     @property
     def rank(self) -> Floats:
@@ -161,12 +173,12 @@ class WorkOrder:
 
     def _describe_waiting(self, estimates: WorkEstimates) -> str:
         progress, tree = self.forecast.progress, estimates.tree
-        show = progress.cases.rules.clock.format_duration
+        format_duration = progress.cases.rules.clock.format_duration
         work = (
             f"{tree.cases[estimates.kind[0]]:,} past cases like it needed "
-            f"about {show(estimates.work_us[0])} of work"
+            f"about {format_duration(estimates.work_us[0])} of work"
         )
-        wait = show(tree.wait_us)
+        wait = format_duration(tree.wait_us)
         now, later = map(format_chance, (self.p_late_if_started[0], estimates.late_if_left[0]))
         if self.tier[0] == Tier.CAN_WAIT:
             return (

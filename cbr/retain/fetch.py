@@ -138,6 +138,7 @@ class Fetcher:
                 self.transact(partial(replace_query, old=old, new=source))
 
     def _list_watched(self, source: RemoteSource) -> list[str]:
+        """Return the ids of the query's tickets that were open when they were last fetched."""
         keys = source.server_key, source.query_key
         return self._read(lambda snapshot: fetched.list_open_ids(snapshot.connection, *keys), [])
 
@@ -157,6 +158,7 @@ class Fetcher:
             self.on_page()
 
     def _stage(self, writer: Writer, source: RemoteSource, batch: TicketBatch) -> None:
+        """Write a batch's tickets and the source's position, in the caller's transaction."""
         ids = [ticket.id for ticket in batch.tickets]
         known = fetched.find_tickets(writer.connection, source.server_key, [*ids, *batch.departed])
         cases = self._choose_case_ids(writer, source, batch.tickets, known)
@@ -228,6 +230,7 @@ class Fetcher:
         return {row.ticket_id: row.version_us for row in rows if row.query == source.query_key}
 
     def _read(self, work: Callable[[Snapshot], T], if_absent: T) -> T:
+        """Call `work` on a snapshot of the base, or return `if_absent` if there is no base yet."""
         if file.is_absent(self.path):
             return if_absent
         with open_snapshot(self.path) as snapshot:
@@ -246,15 +249,15 @@ def _to_row(
     text = json.dumps(events).encode()
     digest = int.from_bytes(blake2b(text, digest_size=7).digest())
     return FetchedTicket(
-        source.server_key,
-        ticket_id,
-        old.case_id if old else case,
-        source.query_key,
-        version_us,
-        get_last_us(events),
-        is_open(events[-1]),
-        digest,
-        old.staged if old and old.digest == digest else zlib.compress(text, 1),
+        server=source.server_key,
+        ticket_id=ticket_id,
+        case_id=old.case_id if old else case,
+        query=source.query_key,
+        version_us=version_us,
+        last_us=get_last_us(events),
+        is_open=is_open(events[-1]),
+        digest=digest,
+        staged=old.staged if old and old.digest == digest else zlib.compress(text, 1),
     )
 
 

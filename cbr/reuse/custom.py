@@ -19,7 +19,7 @@ from cbr.data.infer.zones import SECOND
 from cbr.data.text import error_text
 from cbr.measures.measure import Measure
 
-_LONGEST_S = 200 * 365 * 86_400
+_LONGEST_S = 200 * 365 * 86_400  # longer proposals are cut to this, so that times cannot overflow
 
 
 @dataclass(frozen=True)
@@ -90,15 +90,15 @@ def apply_adapt(
     whole_us = np.append(precedents.finished.duration_us, 0)[precedents.case]
     result = adapt(
         PrecedentProposals(
-            left_us / SECOND,
-            weight.copy(),
-            similarity * is_found,
-            precedents.position.astype(np.int64),
-            (whole_us - left_us) / SECOND,
-            elapsed_us / SECOND,
-            progress.deadline_us[:, None] / SECOND,
-            progress,
-            precedents,
+            remaining_s=left_us / SECOND,
+            weight=weight.copy(),
+            similarity=similarity * is_found,
+            position=precedents.position.astype(np.int64),
+            precedent_elapsed_s=(whole_us - left_us) / SECOND,
+            elapsed_s=elapsed_us / SECOND,
+            allowed_s=progress.deadline_us[:, None] / SECOND,
+            _progress=progress,
+            _precedents=precedents,
         )
     )
     left_s, new_weight = (
@@ -116,6 +116,7 @@ def apply_adapt(
 
 
 def _check(returned: Any, is_found: NDArray[np.bool_]) -> Floats:
+    """Return an array from `adapt` with 0 where there is no precedent, or refuse it."""
     try:
         values = np.asarray(returned, float)
         fault = f"it gave the shape {values.shape}"

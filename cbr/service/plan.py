@@ -109,29 +109,31 @@ def describe_plan(plan: Plan) -> list[str]:
 
 def tabulate_plan(plan: Plan) -> list[list[str]]:
     """Return the rows as text, after a row of headers."""
-    several, by = len({row.sla for row in plan}) > 1, list(plan[0].groups if plan else ())
+    has_several_slas, by = len({row.sla for row in plan}) > 1, list(plan[0].groups if plan else ())
     figures = ["arrivals", "open", "breaches", "80% range", *["met"] * (not plan.reason)]
-    table = [[*by, *["sla"] * several, "week", *figures]]
+    table = [[*by, *["sla"] * has_several_slas, "week", *figures]]
     for row in plan:
         counts = f"{row.arrivals:,.0f}", f"{row.open:,.0f}", f"{row.breaches:,.1f}"
         met = "-" if row.met_share is None else f"{row.met_share:.0%}"
         cells = [*counts, f"{row.low:,} to {row.high:,}", met][: len(figures)]
         names = (value or NO_TEAM_NAME for value in row.groups.values())
-        table.append([*names, *[row.sla] * several, row.week.isoformat(), *cells])
+        table.append([*names, *[row.sla] * has_several_slas, row.week.isoformat(), *cells])
     return table
 
 
 def tabulate_teams(plan: Plan) -> list[list[str]]:
     """Return the simulated teams as text, after a row of headers."""
     teams = plan.teams if plan.target else list({team.team: team for team in plan.teams}.values())
-    several = len({team.sla for team in teams}) > 1
+    has_several_slas = len({team.sla for team in teams}) > 1
     needs = [f"needs for {100 * plan.target:g}%"] if plan.target else []
-    table = [["team", *["sla"] * several, "order", "people", "cases at once today", *needs]]
+    table = [
+        ["team", *["sla"] * has_several_slas, "order", "people", "cases at once today", *needs]
+    ]
     for team in teams:
         people = f"{team.people} {team.change:+}" if team.change else str(team.people)
         extra = "no number is enough" if team.extra_staff is None else f"{team.extra_staff:+}"
         cells = [team.order, people, f"{team.capacity:.1f}", *[extra] * len(needs)]
-        table.append([team.team or NO_TEAM_NAME, *[team.sla] * several, *cells])
+        table.append([team.team or NO_TEAM_NAME, *[team.sla] * has_several_slas, *cells])
     return table
 
 
@@ -141,8 +143,12 @@ def _draw_breaches(plan: Plan) -> Element:
     for row in plan:
         name = (row.group or NO_TEAM_NAME) + f" ({row.sla})" * (row.sla != DEFAULT)
         lines[name].append((float(weeks.index(row.week)), row.breaches))
-    largest = sorted(lines, key=lambda name: -sum(y for _, y in lines[name]))[: len(COLOURS) - 1]
-    ticks = {float(x): f"{weeks[x]:%b %d}" for x in range(0, len(weeks), -(-len(weeks) // 6))}
+    largest = sorted(lines, key=lambda name: -sum(breaches for _, breaches in lines[name]))[
+        : len(COLOURS) - 1
+    ]
+    ticks = {
+        float(place): f"{weeks[place]:%b %d}" for place in range(0, len(weeks), -(-len(weeks) // 6))
+    }
     axes = (
         Axis("week", {-0.5: "", len(weeks) - 0.5: ""} | ticks),
         Axis.up_to("breaches", max(row.breaches for row in plan)),
@@ -158,6 +164,7 @@ def _read_recent(sla: CasesToScore, horizon: Horizon) -> CaseProgress:
 
 
 def _forecast_open_cases(sla: CasesToScore, cases: Cases, ends_us: Ints) -> tuple[Floats, Floats]:
+    """Return each case's chances of having breached and of having finished by these times."""
     if not len(cases):
         return np.zeros((0, len(ends_us))), np.zeros((0, len(ends_us)))
     jobs = sla._replace(cases=cases).prepare_jobs()

@@ -23,11 +23,12 @@ from cbr.measures.features.target_encoding import FeatureSet, TargetEncoder, gro
 
 from .sample import Sample, favour_recent
 
+# A tree needs this number and this share of the finished cases to show work.
 LEAST_CASES = 20
-LEAST_SHARE = 0.5  # of the finished cases must show work, and of those, a tenth a wait before it
-LEAST_WAITED = 0.1
-MOST_STATES = 60_000
-LEAST_KIND = 15  # states
+LEAST_SHARE = 0.5
+LEAST_WAITED = 0.1  # the share of those cases that must also have waited
+MOST_STATES = 60_000  # to train on
+LEAST_KIND = 15  # the fewest states in a leaf
 LEAST_GAIN = 10  # of a split, in variances of the logarithm of the work
 DEPTH = 10
 # A case that is passed over waits for the larger of these shares of the mean work and of the median
@@ -81,17 +82,19 @@ class WorkTree(FeatureSet):
         prefixes, node = PrefixFeatures(cases, self.vocabulary), np.zeros(len(rows), np.int64)
         values = _to_matrix([self.values(prefixes, j, rows) for j in range(len(self.features))])
         while len(inner := np.flatnonzero(kind[node] < 0)):
-            at = node[inner]
-            node[inner] = np.where(values[feature[at], inner] <= threshold[at], left[at], right[at])
+            parent = node[inner]
+            node[inner] = np.where(
+                values[feature[parent], inner] <= threshold[parent], left[parent], right[parent]
+            )
         return np.asarray(kind[node])
 
     def estimate_work_us(self, kinds: Ints, done_us: Ints) -> Floats:
         """Return the median work left, after `done_us` of work since the state began."""
         work_us = np.empty(len(kinds))
-        for at in filter(len, group_positions(kinds)):
-            table = self.quantiles.work_us[kinds[at[0]]]
-            middle = (np.interp(done_us[at], table, LEVELS) * (done_us[at] > 0) + 1) / 2
-            work_us[at] = np.interp(middle, LEVELS, table) - done_us[at]
+        for rows in filter(len, group_positions(kinds)):
+            table = self.quantiles.work_us[kinds[rows[0]]]
+            middle = (np.interp(done_us[rows], table, LEVELS) * (done_us[rows] > 0) + 1) / 2
+            work_us[rows] = np.interp(middle, LEVELS, table) - done_us[rows]
         # A case that has outlasted its precedents is unlikely to end at once.
         return np.maximum(work_us, done_us / 10)
 
@@ -140,13 +143,14 @@ def _measure_needs(past: Cases) -> WorkQuantiles:
     starts = np.where(is_working, np.arange(len(last)), last)
     start = np.minimum.accumulate(starts[::-1])[::-1]
     return WorkQuantiles(
-        (worked_us[last] - worked_us).astype(float),
-        (past.reading_us[last] - past.reading_us[start]).astype(float),
-        (past.worked_us[last] - past.worked_us[start]).astype(float),
+        work_us=(worked_us[last] - worked_us).astype(float),
+        span_us=(past.reading_us[last] - past.reading_us[start]).astype(float),
+        span_with_pauses_us=(past.worked_us[last] - past.worked_us[start]).astype(float),
     )
 
 
 def _grow_tree(sample: Sample, past: Cases, needs: WorkQuantiles) -> WorkTree:
+    """Fit a tree to the logarithm of the work left, and store each leaf's quantiles."""
     from sklearn.tree import DecisionTreeRegressor
 
     rows = np.flatnonzero(needs.work_us > 0)
@@ -181,14 +185,17 @@ def _grow_tree(sample: Sample, past: Cases, needs: WorkQuantiles) -> WorkTree:
     # A few tickets that were left in progress for months must not set the scale.
     mean_us = float(np.minimum(whole_us, np.quantile(whole_us, 0.95)).mean())
     return WorkTree(
-        vocabulary,
-        [features[j] for j in used],
-        [encoder.encoding(features[j]) for j in used],
-        [column.tolist() for column in nodes],
-        [[np.quantile(x[rows[at]], LEVELS).round().tolist() for at in leaves] for x in needs],
-        [len(np.unique(past.log.case[rows[at]])) for at in leaves],
-        mean_us,
-        max(WAIT_BY_WORK * mean_us, WAIT_BY_DURATION * float(np.median(past.duration_us))),
+        vocabulary=vocabulary,
+        features=[features[j] for j in used],
+        effects=[encoder.encoding(features[j]) for j in used],
+        nodes=[column.tolist() for column in nodes],
+        tables=[
+            [np.quantile(need_us[rows[leaf]], LEVELS).round().tolist() for leaf in leaves]
+            for need_us in needs
+        ],
+        cases=[len(np.unique(past.log.case[rows[leaf]])) for leaf in leaves],
+        mean_work_us=mean_us,
+        wait_us=max(WAIT_BY_WORK * mean_us, WAIT_BY_DURATION * float(np.median(past.duration_us))),
     )
 
 

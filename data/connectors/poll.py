@@ -18,9 +18,8 @@ from .connector import Connector, TicketRecord
 from .tickets import Ticket
 
 OVERLAP_US = 3600 * SECOND
-SETTLED_US = (
-    5 * SECOND
-)  # a ticket that was read sooner after an edit may get another in that second
+# A ticket that is read sooner after an edit may get another edit with the same time of update.
+SETTLED_US = 5 * SECOND
 MAX_REPEATED = 1000  # tickets that the overlap may list again, as it would after a bulk edit
 _IDS_AT_ONCE = 100
 
@@ -113,6 +112,7 @@ def sweep_open_tickets(
 
 
 def _read_batch(connector: Connector, records: Sequence[TicketRecord]) -> TicketBatch:
+    """Read these tickets' histories. Those that no longer exist count as departed."""
     settled_us = connector.client.now_us - SETTLED_US
     tickets = connector.read_histories(records) if records else []
     deleted = {record.id for record in records} - {ticket.id for ticket in tickets}

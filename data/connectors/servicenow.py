@@ -298,9 +298,9 @@ class ServiceNowConnector(Connector):
                 wanted["sys_user"] |= {_find_customer(row), _value(row, "assigned_to")}
         for table, ids in wanted.items():
             unknown = ids - self._names.keys()
-            found = self._find_optional_rows(table, "sys_id", unknown, ("name", "user_name"))
+            named_rows = self._find_optional_rows(table, "sys_id", unknown, ("name", "user_name"))
             self._names |= {key: {} for key in unknown} | {
-                _value(row, "sys_id"): row for row in found
+                _value(row, "sys_id"): row for row in named_rows
             }
 
     def _to_ticket(self, record: TicketRecord, audits: list[Row], journal: list[Row]) -> Ticket:

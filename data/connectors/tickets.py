@@ -114,10 +114,8 @@ class Ticket:
         """
         changes = [change for change in self.changes if change.old != change.new]
         changes = [change for change in changes if change.field != STATUS or change.new]
-        steps, status = (
-            [change for change in changes if change.field == STATUS],
-            self.values[STATUS],
-        )
+        steps = [change for change in changes if change.field == STATUS]
+        status = self.values[STATUS]
         if not steps:
             time_us = self.finished_us or self.updated_us
             is_missing = status.is_finished and time_us > self.created_us
@@ -162,6 +160,7 @@ def _to_text(value: Any) -> str:
 
 
 def _is_discarded(values: dict[str, Any], profile: Profile) -> bool:
+    """Return whether a field has a value that the profile lists as a reason for discarding."""
     return any(
         to_key(reason) in to_key(str(values[name]))
         for column, reasons in profile.discarded_when.items()

@@ -61,7 +61,9 @@ def check_plan(
         return None
     known = Cases.at(log, default, split.cutoff_us - 1) if rules.scope else split.known
     tree = train_work(Sample(draw_sample([known], default))).tree
-    usual = Deadline.parse(default, split.deadline.usual_us) if rules.scope else split.deadline
+    default_deadline = (
+        Deadline.parse(default, split.deadline.usual_us) if rules.scope else split.deadline
+    )
     columns, checks = {by: by} if by else {}, []
     has_ended = is_in(log.ids, known.precedents().log.ids)  # these are left out once they are old
     end_us = np.where(has_ended, log.time_us[log.offsets[1:] - 1], split.end_us)
@@ -72,7 +74,9 @@ def check_plan(
         active = log.take((start_us < at_us + WEEK) & (end_us >= horizon.since_us))
         timed = _read_recent(active, rules, at_us, horizon.since_us, split.deadline)
         everything = (
-            _read_recent(active, default, at_us, horizon.since_us, usual) if rules.scope else timed
+            _read_recent(active, default, at_us, horizon.since_us, default_deadline)
+            if rules.scope
+            else timed
         )
         if not len(timed.cases) or not horizon.has_history(everything.cases):
             continue
@@ -81,12 +85,13 @@ def check_plan(
         rows = planner.plan(timed, WhatIf(), forecast).rows
         planned = {fold_group(list(row.groups.values())): row for row in rows}
         later = _read_recent(active, rules, at_us + WEEK, at_us, split.deadline)
-        came = _count_breaches(later, by, at_us)
-        before = _count_breaches(timed, by, at_us - RIVAL_WEEKS * WEEK)
-        for group in sorted({*planned, *came, *before}):
+        actual_breaches = _count_breaches(later, by, at_us)
+        earlier_breaches = _count_breaches(timed, by, at_us - RIVAL_WEEKS * WEEK)
+        for group in sorted({*planned, *actual_breaches, *earlier_breaches}):
             row = planned.get(group)
-            ours = (row.breaches, row.low, row.high) if row else (0, 0, 0)
-            checks.append((*ours, before.get(group, 0) / RIVAL_WEEKS, came.get(group, 0)))
+            prediction = (row.breaches, row.low, row.high) if row else (0, 0, 0)
+            weekly_mean = earlier_breaches.get(group, 0) / RIVAL_WEEKS
+            checks.append((*prediction, weekly_mean, actual_breaches.get(group, 0)))
 
     # A group that neither expected nor had a breach would only flatter the range.
     table = np.array(checks, float).reshape(-1, 5)
@@ -105,6 +110,7 @@ def check_plan(
 def _read_recent(
     log: EventLog, rules: Rules, at_us: int, since_us: int, deadline: Deadline
 ) -> CaseProgress:
+    """Return the progress at `at_us` of the cases that are open or ended since `since_us`."""
     cases = Cases.at(log, rules, at_us)
     cases = cases.take(~cases.finished | (cases.log.time_us[cases.last] >= since_us))
     return CaseProgress.at(cases, at_us, deadline)

@@ -34,7 +34,7 @@ from cbr.measures.registry import LEARNED
 from cbr.retrieve.search import Index
 
 BATCH_STATES = 20_000
-LEAST_VOTES = 10
+LEAST_VOTES = 10  # that a precedent must have cast to count as misleading
 LEAST_WRONG, OUTLIER_WRONG = 0.5, 0.9  # of a precedent's votes, where most of the others were right
 TWINS, TWIN_SIMILARITY = 50, 0.98  # a redundant case has so many newer ones at each of its states
 LEAST_REGION, WORSE_REGION = 3, 2.5  # cases, and standard errors
@@ -81,7 +81,10 @@ def list_candidates(
     misleading: list[MisleadingPrecedent], redundant: list[str]
 ) -> dict[str, list[str]]:
     """Return the ids that may be barred, by the reason."""
-    return {"misleading": [x.case for x in misleading if x.is_outlier], "redundant": redundant}
+    return {
+        "misleading": [precedent.case for precedent in misleading if precedent.is_outlier],
+        "redundant": redundant,
+    }
 
 
 class Competence(NamedTuple):
@@ -114,7 +117,7 @@ def measure_competence(
     rows = PastStates.from_cases(past).rows
     batches = np.array_split(rows, -(-len(rows) // BATCH_STATES))
     solved, tallies = zip(
-        *(_solve(encoder, index, past, x, deadline, backend) for x in batches), strict=True
+        *(_solve(encoder, index, past, batch, deadline, backend) for batch in batches), strict=True
     )
     states = _SolvedStates._make(map(np.concatenate, zip(*solved, strict=True)))
     names = ["votes", "wrong", "harm"]
@@ -126,11 +129,15 @@ def measure_competence(
     misleads = np.flatnonzero((votes >= LEAST_VOTES) & (wrong >= LEAST_WRONG * votes))
     columns = (
         ids.take(to_arrow(misleads)).to_pylist(),
-        *(x[misleads].tolist() for x in (votes, wrong, harm)),
+        *(total[misleads].tolist() for total in (votes, wrong, harm)),
     )
     misleading = [
         MisleadingPrecedent(
-            case, int(votes), int(wrong), round(harm, 4), wrong >= OUTLIER_WRONG * votes
+            case=case,
+            votes=int(votes),
+            wrong=int(wrong),
+            harm=round(harm, 4),
+            is_outlier=wrong >= OUTLIER_WRONG * votes,
         )
         for case, votes, wrong, harm in zip(*columns, strict=True)
     ]
@@ -141,13 +148,14 @@ def measure_competence(
     case = past.log.case[rows]
     is_redundant = np.bincount(case, ~states.has_twins, len(past)) == 0
     is_redundant &= np.bincount(case, minlength=len(past)) > 0
-    is_redundant &= ~is_in(past.log.ids, to_strings([x.case for x in misleading if x.is_outlier]))
+    outliers = [precedent.case for precedent in misleading if precedent.is_outlier]
+    is_redundant &= ~is_in(past.log.ids, to_strings(outliers))
     return Competence(
-        misleading,
-        sorted(past.log.ids.filter(to_arrow(is_redundant)).to_pylist()),
-        _find_sparse_regions(encoder, past, rows, states, rate),
-        round(float(states.similarity.mean()), 4),
-        _average(states.error),
+        misleading=misleading,
+        redundant=sorted(past.log.ids.filter(to_arrow(is_redundant)).to_pylist()),
+        sparse_regions=_find_sparse_regions(encoder, past, rows, states, rate),
+        similarity=round(float(states.similarity.mean()), 4),
+        brier=_average(states.error),
     )
 
 
@@ -165,7 +173,13 @@ def _solve(
     case, no_wait = cases.log.case[rows], np.zeros(len(rows), np.uint32)
     blocks = encoder.encode_queries(cases, rows)
     queries = EncodedQueries(
-        cases.log.ids.take(to_arrow(case)), rows, list(blocks), no_wait, LEARNED.k, 0, 0
+        ids=cases.log.ids.take(to_arrow(case)),
+        rows=rows,
+        blocks=list(blocks),
+        min_wait_s=no_wait,
+        k=LEARNED.k,
+        min_precedents=0,
+        top_up_block=0,
     )
     precedents = run_with_cpu_fallback(backend, lambda: index.search(queries, backend)[0].compact())
     is_found, similarity = precedents.case >= 0, queries.similarity(precedents.distance)
@@ -185,25 +199,26 @@ def _solve(
     is_wrong = (proposed_us > left_us[:, None]) != (counted_us > left_us)[:, None]
 
     # The error of a vote is the share of its weight that is wrong.
-    total, wrong = (x.sum(axis=1, keepdims=True) for x in (weight, weight * is_wrong))
+    total, wrong = (values.sum(axis=1, keepdims=True) for values in (weight, weight * is_wrong))
     error = wrong / np.maximum(total, 1e-9)
     is_scored = (left_us >= 0) & (is_found.sum(axis=1) > 1)
-    counts = is_found & is_scored[:, None]
-    without = (wrong - weight * is_wrong) / np.maximum(total - weight, 1e-9)
-    harm, voter = (error**2 - without**2)[counts], precedents.case[counts]
-    figures = {"votes": None, "wrong": (is_wrong & (error < 0.5))[counts], "harm": harm}
+    is_counted = is_found & is_scored[:, None]
+    error_without_voter = (wrong - weight * is_wrong) / np.maximum(total - weight, 1e-9)
+    harm, voter = (error**2 - error_without_voter**2)[is_counted], precedents.case[is_counted]
+    figures = {"votes": None, "wrong": (is_wrong & (error < 0.5))[is_counted], "harm": harm}
     size = len(precedents.finished.ids)
     tally = {
-        name: to_arrow(np.bincount(voter, x, size).astype(float)) for name, x in figures.items()
+        name: to_arrow(np.bincount(voter, values, size).astype(float))
+        for name, values in figures.items()
     }
 
     ended_us = np.append(precedents.finished.end_us, 0)[precedents.case]
     is_twin = is_found & (similarity >= TWIN_SIMILARITY)
     is_twin &= ended_us > cases.log.time_us[cases.last[case]][:, None]
     solved = _SolvedStates(
-        (similarity * is_found).sum(axis=1) / np.maximum(is_found.sum(axis=1), 1),
-        np.where(is_scored, error[:, 0] ** 2, np.nan),
-        is_twin.sum(axis=1) >= TWINS,
+        similarity=(similarity * is_found).sum(axis=1) / np.maximum(is_found.sum(axis=1), 1),
+        error=np.where(is_scored, error[:, 0] ** 2, np.nan),
+        has_twins=is_twin.sum(axis=1) >= TWINS,
     )
     return solved, pa.table({"case": precedents.finished.ids, **tally})
 
@@ -213,25 +228,40 @@ def _find_sparse_regions(
 ) -> list[SparseRegion]:
     """Find the steps and values with fewer cases than a vote takes, and poor precedents."""
     log, case, regions = past.log, past.log.case[rows], []
-    far, usual = np.quantile(states.similarity, FAR_SHARE), _average(states.error) or 0
-    spread = np.sqrt(_average((states.error - usual) ** 2) or 0)
+    far_similarity = np.quantile(states.similarity, FAR_SHARE)
+    usual_brier = _average(states.error) or 0
+    spread = np.sqrt(_average((states.error - usual_brier) ** 2) or 0)
     for column in ("activity", *encoder.vocabulary.values):
         codes = log.latest_codes(column)[rows]
-        for at in group_positions(codes):
-            count = len(np.unique(case[at]))
-            if codes[at[0]] < 0 or not LEAST_REGION <= count < LEARNED.k * rate:
+        for members in group_positions(codes):
+            count = len(np.unique(case[members]))
+            if codes[members[0]] < 0 or not LEAST_REGION <= count < LEARNED.k * rate:
                 continue
-            similarity, brier = float(states.similarity[at].mean()), _average(states.error[at])
-            if similarity < far or (brier or 0) > usual + WORSE_REGION * spread / np.sqrt(count):
-                value = log.names(column)[int(codes[at[0]])].as_py()
+            similarity = float(states.similarity[members].mean())
+            brier = _average(states.error[members])
+            is_worse = (brier or 0) > usual_brier + WORSE_REGION * spread / np.sqrt(count)
+            if similarity < far_similarity or is_worse:
+                value = log.names(column)[int(codes[members[0]])].as_py()
                 regions.append(
-                    SparseRegion(column, value, round(count / rate), round(similarity, 4), brier)
+                    SparseRegion(
+                        column=column,
+                        value=value,
+                        cases=round(count / rate),
+                        similarity=round(similarity, 4),
+                        brier=brier,
+                    )
                 )
     return sorted(
-        regions, key=lambda x: (-x.cases * ((x.brier or usual) - usual), x.similarity, x.value)
+        regions,
+        key=lambda region: (
+            -region.cases * ((region.brier or usual_brier) - usual_brier),
+            region.similarity,
+            region.value,
+        ),
     )
 
 
 def _average(errors: Floats) -> float | None:
+    """Return the rounded mean of the errors that are not NaN, or None if all are."""
     known = errors[~np.isnan(errors)]
     return round(float(known.mean()), 4) if len(known) else None

@@ -28,7 +28,7 @@ from .trial import KINDS, BarringTest, try_barring
 
 MOST_EVENTS = 200_000  # of the cases that are examined
 LEAST_CASES = 50
-LISTED = 10
+LISTED = 10  # rows in each table of the report
 
 _log = logging.getLogger("cbr")
 
@@ -87,9 +87,8 @@ def examine(history: SqliteHistory, backend: Backend) -> MaintenanceReport:
         return log.take(is_drawn & ~is_in(log.ids, barred)).trim_dictionaries()
 
     log = EventLog.concat(list(map(sample, snapshot.iter_cases(infos))))
-    log = log.take(
-        np.argsort(stable_hash(log.ids), kind="stable")
-    )  # the test's draws go by position
+    # The test draws cases by position, so their order must not depend on how they were stored.
+    log = log.take(np.argsort(stable_hash(log.ids), kind="stable"))
     past = Cases.at(log, rules, stores.cases.at_us).precedents()
     if np.count_nonzero(past.duration_us) < LEAST_CASES:
         raise InputError(
@@ -99,11 +98,11 @@ def examine(history: SqliteHistory, backend: Backend) -> MaintenanceReport:
     model, index = stores.prepare(LEARNED, False, backend)
     assert isinstance(model.encoder, LearnedEncoder)
     _log.info("solving %s finished cases with the others", f"{len(past):,}")
-    found = measure_competence(
+    competence = measure_competence(
         model.encoder, index, past, stored_deadline(history, rules), rate, backend
     )
     tests = []
-    if any(list_candidates(found.misleading, found.redundant).values()):
+    if any(list_candidates(competence.misleading, competence.redundant).values()):
         _log.info("testing at a past cutoff")
         try:
             tests = try_barring(log, rules, backend)
@@ -111,7 +110,11 @@ def examine(history: SqliteHistory, backend: Backend) -> MaintenanceReport:
             _log.warning("barring cannot be tested: %s", error)
     recommended = next((test.barred for test in tests if test.is_harmless), None)
     return MaintenanceReport(
-        history.count_finished(), len(past), **found._asdict(), tests=tests, recommended=recommended
+        history.count_finished(),
+        len(past),
+        **competence._asdict(),
+        tests=tests,
+        recommended=recommended,
     )
 
 
@@ -154,20 +157,20 @@ def describe(result: MaintenanceReport) -> list[str | list[list[str]]]:
         f"Their precedents' vote has a Brier score of {format_score(result.brier)}, at a mean "
         f"similarity of {result.similarity:.3f}.",
         f"Misleading precedents, which are wrong where most are right: {len(result.misleading):,}. "
-        f"Of these, {sum(x.is_outlier for x in result.misleading):,} nearly always are.",
+        f"Of these, {sum(row.is_outlier for row in result.misleading):,} nearly always are.",
         [["precedent", "votes", "wrong", "harm"]]
-        + [[x.case, f"{x.votes:,}", f"{x.wrong:,}", f"{x.harm:.3f}"] for x in misleading],
+        + [[row.case, f"{row.votes:,}", f"{row.wrong:,}", f"{row.harm:.3f}"] for row in misleading],
         f"Redundant precedents, which newer ones repeat: {len(result.redundant):,}{examples}.",
         f"Regions with too few precedents: {len(result.sparse_regions):,}.",
         [["region", "cases", "similarity", "Brier"]]
         + [
             [
-                f"{x.column} = {x.value}",
-                f"{x.cases:,}",
-                f"{x.similarity:.3f}",
-                format_score(x.brier),
+                f"{row.column} = {row.value}",
+                f"{row.cases:,}",
+                f"{row.similarity:.3f}",
+                format_score(row.brier),
             ]
-            for x in regions
+            for row in regions
         ],
         *["Barring was tried at a past cutoff, on the later cases. Less is better."]
         * bool(result.tests),
@@ -187,6 +190,7 @@ def describe(result: MaintenanceReport) -> list[str | list[list[str]]]:
 
 
 def _judge(test: BarringTest) -> str:
+    """Return a test's result in words. It is worse if a whole interval lies above 0."""
     is_worse = any(change and change[1] > 0 for change in (test.brier_change, test.error_change))
     return "no harm" if test.is_harmless else "worse" if is_worse else "inconclusive"
 

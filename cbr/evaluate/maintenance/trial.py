@@ -26,7 +26,7 @@ from .competence import list_candidates, measure_competence
 
 QUERIES = 3000  # at events, and as many at arbitrary moments
 TOLERANCE = 0.02  # of a score: the test must rule out a larger loss
-TIMINGS = 3
+TIMINGS = 3  # how often a search is timed
 KINDS = {
     "both": ("misleading", "redundant"),
     "misleading": ("misleading",),
@@ -61,9 +61,9 @@ def try_barring(log: EventLog, rules: Rules, backend: Backend) -> list[BarringTe
     split = split_log(log, rules)
     model, past = train([split.training], rules), split.known.precedents()
     assert isinstance(model.encoder, LearnedEncoder)
-    whole = LocalIndex.build(model.encoder, [past])
-    found = measure_competence(model.encoder, whole, past, split.deadline, 1, backend)
-    ids = list_candidates(found.misleading, found.redundant)
+    full_index = LocalIndex.build(model.encoder, [past])
+    competence = measure_competence(model.encoder, full_index, past, split.deadline, 1, backend)
+    ids = list_candidates(competence.misleading, competence.redundant)
     if not any(ids.values()):
         return []
 
@@ -73,6 +73,7 @@ def try_barring(log: EventLog, rules: Rules, backend: Backend) -> list[BarringTe
     naive = rivals.train_elapsed(at_moments.train)
 
     def score(model: Model, index: LocalIndex) -> tuple[Resampled, float]:
+        """Return the resampled scores of the forecasts, and the fastest search in seconds."""
         queues, times_s = model.observe_queues(split.all_cases), []
         estimates = to_method(
             Forecaster(model, index, queues, SearchOptions(backend=backend)), naive
@@ -88,25 +89,42 @@ def try_barring(log: EventLog, rules: Rules, backend: Backend) -> list[BarringTe
     cleaned = (
         train([_without(split.training, ids["misleading"])], rules) if ids["misleading"] else model
     )
-    (before, before_s), results = score(model, whole), []
+    (before, before_s), results = score(model, full_index), []
     for name, kinds in KINDS.items():
         if not all(ids[kind] for kind in kinds):
             continue
         barred = [case for kind in kinds for case in ids[kind]]
-        used = cleaned if "misleading" in kinds else model
-        after, after_s = score(used, LocalIndex.build(used.encoder, [_without(past, barred)]))
+        barred_model = cleaned if "misleading" in kinds else model
+        after, after_s = score(
+            barred_model, LocalIndex.build(barred_model.encoder, [_without(past, barred)])
+        )
         differences = compare_paired(after, before)
         brier, error = (
-            (np.array(differences[x]) / before[x][0]).round(4).tolist()
-            if before[x][0] > 0
+            (np.array(differences[key]) / before[key][0]).round(4).tolist()
+            if before[key][0] > 0
             else None
-            for x in SCORES
+            for key in SCORES
         )
-        is_harmless = all(x and x[1] <= 0 and x[2] <= TOLERANCE for x in (brier, error))
+        is_harmless = _is_harmless(brier) and _is_harmless(error)
         results.append(
-            BarringTest(name, len(barred), brier, error, round(after_s / before_s, 2), is_harmless)
+            BarringTest(
+                barred=name,
+                cases=len(barred),
+                brier_change=brier,
+                error_change=error,
+                search_time=round(after_s / before_s, 2),
+                is_harmless=is_harmless,
+            )
         )
     return results
+
+
+def _is_harmless(change: list[float] | None) -> bool:
+    """Return whether a change's interval reaches down to 0, and rules out a large loss."""
+    if not change:
+        return False
+    _, low, high = change
+    return low <= 0 and high <= TOLERANCE
 
 
 def _without(cases: Cases, ids: list[str]) -> Cases:

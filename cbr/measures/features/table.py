@@ -32,18 +32,15 @@ class FeatureTable:
     def from_features(
         past: Cases, vocabulary: Vocabulary, features: list[Feature], rate: float
     ) -> FeatureTable:
-        """Choose the queues too. `past` is the share `rate` of all finished cases."""
+        """Build the table and choose its queues. `past` is the share `rate` of finished cases."""
         has_queues = bool((past.log.lengths > 1).any())
         queues = Queues.from_cases(past, vocabulary, features, rate) if has_queues else None
         return FeatureTable(vocabulary, features, queues)
 
     def compute(self, cases: Cases, rows: Ints, queued: QueueHistory | None) -> pa.Table:
-        """Return the features at these events, and with a history of the queues also theirs."""
-        log, prefixes, vocabulary = (
-            cases.log,
-            PrefixFeatures(cases, self.vocabulary),
-            self.vocabulary,
-        )
+        """Return the features at these events. Those of the queues need `queued`."""
+        log, vocabulary = cases.log, self.vocabulary
+        prefixes = PrefixFeatures(cases, vocabulary)
         columns: dict[str, pa.Array] = {}
 
         def add(name: str, values: pa.Array) -> None:
@@ -70,10 +67,10 @@ class FeatureTable:
                 add(title, to_arrow(values / unit, values != MISSING))
         if self.queues and queued:
             figures = queued.measure(cases, rows, log.time_us[rows])
-            for (j, column), (i, name) in product(
+            for (queue, column), (figure, name) in product(
                 enumerate(self.queues.columns), enumerate(FIGURES)
             ):
-                add(f"{column} queue: {name}", to_arrow(figures[:, j, i]))
+                add(f"{column} queue: {name}", to_arrow(figures[:, queue, figure]))
         return pa.table(columns)
 
     def to_data(self) -> dict[str, Any]:

@@ -70,11 +70,8 @@ class ArrivalForecast(NamedTuple):
         started_us: Ints, group: Ints, groups: int, horizon: Horizon, rules: Rules
     ) -> ArrivalForecast:
         """Learn from when past cases began. The history must have at least one week."""
-        past_weeks, seen_us, at_us = (
-            horizon.count_past_weeks(started_us),
-            horizon.seen_us,
-            horizon.at_us,
-        )
+        past_weeks = horizon.count_past_weeks(started_us)
+        seen_us, at_us = horizon.seen_us, horizon.at_us
         week_edges_us = seen_us - WEEK * np.arange(past_weeks, -1, -1)
         past_us = _cut_into_steps(week_edges_us)
         is_recent = (started_us > past_us[0]) & (started_us <= seen_us)
@@ -89,9 +86,11 @@ class ArrivalForecast(NamedTuple):
         rate /= max(rate[:_HOLIDAY].sum(), 1e-9)
 
         past_week = (past_us[:-1] - past_us[0]) // WEEK
-        usual = np.maximum(np.bincount(past_week, rate[kind] * hours), 0.2)
+        past_week_shares = np.maximum(np.bincount(past_week, rate[kind] * hours), 0.2)
         cell = group * past_weeks + (started_us - past_us[0] - 1) // WEEK
-        series = np.bincount(cell, minlength=groups * past_weeks).reshape(groups, -1) / usual
+        series = (
+            np.bincount(cell, minlength=groups * past_weeks).reshape(groups, -1) / past_week_shares
+        )
 
         steps_us = _cut_into_steps(horizon.edges_us)
         week = (steps_us[:-1] - at_us) // WEEK
@@ -119,15 +118,17 @@ class ArrivalForecast(NamedTuple):
         week_shares = self.week_shares
         expected = np.cumsum(self.weekly.draw(rng) * week_shares)
         quantile = rng.random()
+        # Inverting the Poisson distribution makes the count grow with the expected number.
         count = int(np.ceil(pdtrik(quantile, expected[-1]))) if expected[-1] > 0 else 0
-        for_cell, for_time, spare = rng.random((count, 3)).T
+        for_cell, for_time, for_template = rng.random((count, 3)).T
         group, week = np.divmod(expected.searchsorted(for_cell * expected[-1]), len(week_shares))
         passed = np.cumsum(week_shares)[week] - for_time * week_shares[week]
         time_us = np.interp(passed, np.append(0, self.share.cumsum()), self.steps_us)
-        return time_us.astype(np.int64), group, spare
+        return time_us.astype(np.int64), group, for_template
 
 
 def _cut_into_steps(edges_us: Ints) -> Ints:
+    """Return these times together with every full hour between them."""
     return np.union1d(edges_us, np.arange(edges_us[0] // HOUR * HOUR + HOUR, edges_us[-1], HOUR))
 
 

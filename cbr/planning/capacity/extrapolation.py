@@ -23,7 +23,7 @@ from .figures import PlanFigures
 
 AGES = 128  # bins, up to the end of the horizon
 MEMORY_WEEKS = 4  # the weight of an outcome falls by a factor of e in this time
-PRIOR_CASES = 20  # with which the whole desk counts towards each group's shares
+PRIOR_CASES = 20  # a group's shares are blended with the desk's, which weigh as so many cases
 # The cases of a week are late together: their odds share a factor, whose logarithm has this spread.
 TOGETHER = 0.6
 
@@ -136,11 +136,11 @@ class _RecentAges(NamedTuple):
         Each age counts only the cases that are old enough to have reached it.
         """
         clock, memory = self.clock, MEMORY_WEEKS * self.clock.week_us / self.bin_us
-        watched, age = (
+        observed_age, age = (
             (clock.read(until_us) - clock.read(self.started_us)) / self.bin_us
             for until_us in (self.seen_us, np.minimum(time_us, self.seen_us))
         )
-        weight = np.exp(-watched / memory)  # at age 0
+        weight = np.exp(-observed_age / memory)  # at age 0
 
         def add_up(ages: Floats, weights: Floats) -> Floats:
             cell = group * (AGES + 1) + np.minimum(ages, AGES).astype(np.int64)
@@ -148,7 +148,7 @@ class _RecentAges(NamedTuple):
 
         growth = np.exp(np.arange(AGES) / memory)
         happened = add_up(age, weight * (time_us <= self.seen_us))[:, :AGES] * growth
-        able = add_up(watched, weight)[:, ::-1].cumsum(axis=1)[:, :0:-1] * growth
-        usual = happened.sum(axis=0) / np.maximum(able.sum(axis=0), 1e-9)
-        shares = (happened + PRIOR_CASES * usual) / (able + PRIOR_CASES)
+        at_risk = add_up(observed_age, weight)[:, ::-1].cumsum(axis=1)[:, :0:-1] * growth
+        desk_shares = happened.sum(axis=0) / np.maximum(at_risk.sum(axis=0), 1e-9)
+        shares = (happened + PRIOR_CASES * desk_shares) / (at_risk + PRIOR_CASES)
         return np.asarray(shares / np.maximum(shares.sum(axis=1, keepdims=True), 1))

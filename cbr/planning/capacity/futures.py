@@ -22,7 +22,7 @@ from .staffing import Staffing
 from .stages import Stages
 from .templates import NEVER_US, flag_templates, group_templates, match_open_cases
 
-_SPARE_LOAD = 0.02  # above a whole number, which needs no further seat
+_SPARE_LOAD = 0.02  # a load may exceed a whole number by this much without a further seat
 
 
 class Future(NamedTuple):
@@ -109,6 +109,7 @@ class FutureMaker:
         return Future(drawn.case, drawn.offsets, drawn.stage, begin_us, end_us)
 
     def _draw(self, rng: np.random.Generator) -> _DrawnStages:
+        """Draw the new cases, and the past stages that each open or new case will repeat."""
         stages, cases = self._stages, self._stages.cases
         matched = self._matches.draw(slice(None), rng.random(len(self.open)))
         work_factor = self._pace.by_team.draw(rng)[:, 0]
@@ -125,13 +126,13 @@ class FutureMaker:
         team = np.where(is_kept, own_team, stages.team[stage])
         origin_us = np.append(np.full(len(self.open), self._horizon.at_us), arrived_us)[owner]
         return _DrawnStages(
-            np.append(self.open, repeated),
-            to_offsets(lengths),
-            stage,
-            owner,
-            origin_us,
-            team,
-            work_factor[team],
+            case=np.append(self.open, repeated),
+            offsets=to_offsets(lengths),
+            stage=stage,
+            owner=owner,
+            origin_us=origin_us,
+            team=team,
+            work_factor=work_factor[team],
         )
 
     def _to_tickets(self, drawn: _DrawnStages, staffing: Staffing) -> TicketStages:
@@ -152,41 +153,42 @@ class FutureMaker:
         key[~np.roll(stages.awaits_work[stage], 1)] = -np.inf  # a resumed case goes first
         ready_us = stages.clock.read(drawn.origin_us[drawn.offsets[:-1]]) - stages.now_us
         return TicketStages(
-            drawn.offsets,
-            ready_us.astype(float),
-            np.append(stages.person[present], np.full(len(drawn.case) - len(present), -1)),
-            np.where(needs_seat, team, NO_TEAM),
-            stages.continues[stage],
-            length_us.clip(0) * np.where(is_work, drawn.work_factor, 1),
-            key,
-            keys.due_us,
-            np.nan_to_num(stages.progress.deadline_us[case], nan=NEVER_US),
-            np.roll(stages.kind[stage], 1),  # as it was while the case waited
+            offsets=drawn.offsets,
+            ready=ready_us.astype(float),
+            person=np.append(stages.person[present], np.full(len(drawn.case) - len(present), -1)),
+            team=np.where(needs_seat, team, NO_TEAM),
+            continues=stages.continues[stage],
+            length=length_us.clip(0) * np.where(is_work, drawn.work_factor, 1),
+            key=key,
+            due=keys.due_us,
+            allowed=np.nan_to_num(stages.progress.deadline_us[case], nan=NEVER_US),
+            kind=np.roll(stages.kind[stage], 1),  # as it was while the case waited
         )
 
     def _simulate(self, tickets: TicketStages, staffing: Staffing, number: int) -> Floats:
+        """Give each person seats for their load, run the queues, and return the stages' ends."""
         tree, rng = self._stages.tree, np.random.default_rng([1, number])
         loads = np.array([person.load for person in staffing.people])
-        counts = np.ceil(loads - _SPARE_LOAD).clip(1).astype(np.int64)
-        person = np.repeat(np.arange(len(loads)), counts)
-        rest = (counts / loads - 1).clip(0)[person]
-        teams = [staffing.people[j].teams for j in person]
+        seat_counts = np.ceil(loads - _SPARE_LOAD).clip(1).astype(np.int64)
+        person = np.repeat(np.arange(len(loads)), seat_counts)
+        rest = (seat_counts / loads - 1).clip(0)[person]
+        teams = [staffing.people[holder].teams for holder in person]
         seats = Seats(
-            person,
-            np.array([staffing.people[j].number for j in person], np.int64),
-            to_offsets(np.array(list(map(len, teams)), np.int64)),
-            np.array([team for of_seat in teams for team in of_seat], np.int64),
-            rest,
-            rest * rng.exponential(tree.mean_work_us, len(rest)),
+            holder=person,
+            person=np.array([staffing.people[holder].number for holder in person], np.int64),
+            offsets=to_offsets(np.array(list(map(len, teams)), np.int64)),
+            teams=np.array([team for seat_teams in teams for team in seat_teams], np.int64),
+            rest=rest,
+            free=rest * rng.exponential(tree.mean_work_us, len(rest)),
         )
         rules = QueueRules(
-            staffing.order == LONGEST_WAIT,
-            staffing.order == BY_WORK_ORDER,
-            staffing.discipline,
-            self._pace.slowdown,
-            tree.quantiles.span_us,
-            tree.median_work_us,
-            tree.scale,
+            by_wait=staffing.order == LONGEST_WAIT,
+            by_claim=staffing.order == BY_WORK_ORDER,
+            discipline=staffing.discipline,
+            slowdown=self._pace.slowdown,
+            spans=tree.quantiles.span_us,
+            work=tree.median_work_us,
+            scale=tree.scale,
         )
         return np.asarray(simulate_queues(tickets, seats, rules, self._end_us, number))
 
@@ -202,7 +204,7 @@ class FutureMaker:
         last = np.where(self._is_simulated[stage], place + stages.run_last[stage] - stage, place)
         since_us = np.where(first == head, ready_us, ended_us[first - 1])
         whole_us, part_us = (
-            stages.end_us[stage[x]] - stages.begin_us[stage[first]] for x in (last, place)
+            stages.end_us[stage[until]] - stages.begin_us[stage[first]] for until in (last, place)
         )
         share = np.where(last > place, part_us / np.maximum(whole_us, 1), 1)
         reading_us = since_us + share * (ended_us[last] - since_us)
@@ -219,7 +221,8 @@ class FutureMaker:
         due_us = cases.clocks.time_at(cases.clocks.read(origin_us, case) + ahead_us, case)
         created_us = np.where(is_open, cases.log.time_us[cases.first[case]], origin_us)
         created, due = (
-            (stages.clock.read(x) - stages.now_us).astype(float) for x in (created_us, due_us)
+            (stages.clock.read(time_us) - stages.now_us).astype(float)
+            for time_us in (created_us, due_us)
         )
         # The kernel fills in when a case joins a queue, unless it is in one already.
         present = cases.last[case]

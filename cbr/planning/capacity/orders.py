@@ -15,8 +15,8 @@ from .stages import Stages
 
 ORDERS = ("oldest first", "longest wait", "earliest due", "priority", "newest first", "work order")
 LONGEST_WAIT, BY_WORK_ORDER = ORDERS.index("longest wait"), ORDERS.index("work order")
-PICKS = 150  # the latest of each team
-PRIOR_PICKS = 10  # with which the whole desk counts for each team
+PICKS = 150  # how many of a team's latest picks from its queue are examined
+PRIOR_PICKS = 10  # a team's ranks are blended with the desk's, which weigh as so many picks
 MARGIN = 0.005  # of the mean rank, by which an order must beat the one before it in `ORDERS`
 _PRIORITY_US = 1e15  # more than any difference in age
 
@@ -56,9 +56,9 @@ def learn_orders(stages: Stages, waits: Waits, is_shared: bool) -> tuple[Ints, F
     teams share people, all get the same.
     """
     totals, counts = np.zeros((len(stages.teams), len(ORDERS))), np.zeros((len(stages.teams), 1))
-    for at in filter(len, group_positions(waits.team)):
-        ranks = _rank_picks(stages, Waits._make(column[at] for column in waits))
-        totals[waits.team[at[0]]], counts[waits.team[at[0]]] = ranks.sum(axis=1), ranks.shape[1]
+    for rows in filter(len, group_positions(waits.team)):
+        ranks = _rank_picks(stages, Waits._make(column[rows] for column in waits))
+        totals[waits.team[rows[0]]], counts[waits.team[rows[0]]] = ranks.sum(axis=1), ranks.shape[1]
     desk = totals.sum(axis=0) / max(counts.sum(), 1)
     means = (totals + PRIOR_PICKS * desk) / (counts + PRIOR_PICKS)
     deciding = np.broadcast_to(desk, means.shape) if is_shared else means
@@ -84,10 +84,11 @@ def _rank_picks(stages: Stages, waits: Waits) -> Floats:
     keys = QueueKeys(created_us, since_us, due_us, stages.priority[case]).for_orders()
     is_ahead = np.sign(keys[:, pick] - keys[:, rival])
 
-    def find_claims(at: Ints) -> Floats:
-        tree, kind, left_us = stages.tree, stages.kind[stage[at]], due_us[at] - until_us[pick]
+    def find_claims(rows: Ints) -> Floats:
+        """Return these cases' claims in the work order, at the time of each pick."""
+        tree, kind, left_us = stages.tree, stages.kind[stage[rows]], due_us[rows] - until_us[pick]
         needs = tree.quantiles.span_us, kind, tree.median_work_us[kind]
-        return weigh_tickets(*needs, allowed_us[at], left_us, tree.scale)[2:].max(axis=0)
+        return weigh_tickets(*needs, allowed_us[rows], left_us, tree.scale)[2:].max(axis=0)
 
     by_claim = np.sign(find_claims(rival) - find_claims(pick))
     is_ahead[BY_WORK_ORDER] = np.where(by_claim, by_claim, is_ahead[BY_WORK_ORDER])

@@ -17,11 +17,11 @@ from .arrivals import WEEK, Horizon
 from .stages import Stages
 from .trends import WeeklyForecast, forecast_weeks
 
-LEAST_STARTS = 50  # to look for an effect
+LEAST_STARTS = 50  # the fewest starts of work from which a slowdown is estimated
 
 
 class Pace(NamedTuple):
-    """What stretches work.
+    """The factors by which work takes longer than usual.
 
     Attributes:
         slowdown: With n cases in progress, a person takes n to this power times as long over each.
@@ -46,10 +46,13 @@ def learn_pace(stages: Stages, at_once: Floats, is_template: Flags, horizon: Hor
 
     age = (horizon.seen_us - cases.log.time_us[stages.run_last[starts] + 1]) // WEEK
     series, variance = np.ones((len(stages.teams), weeks)), np.zeros(len(stages.teams))
-    for at in filter(len, group_positions(stages.team[starts])):
-        usual = slowness[at][is_template[cases.log.case[starts[at]]]]
-        if len(at := at[age[at] < weeks]) >= LEAST_STARTS and len(usual):
-            team, counts = stages.team[starts[at[0]]], np.bincount(age[at], minlength=weeks)
-            means = np.bincount(age[at], slowness[at] - usual.mean(), weeks) / np.maximum(counts, 1)
-            series[team], variance[team] = np.exp(means[::-1]), slowness[at].var() * weeks / len(at)
+    for rows in filter(len, group_positions(stages.team[starts])):
+        template_slowness = slowness[rows][is_template[cases.log.case[starts[rows]]]]
+        recent = rows[age[rows] < weeks]
+        if len(recent) >= LEAST_STARTS and len(template_slowness):
+            team, counts = stages.team[starts[recent[0]]], np.bincount(age[recent], minlength=weeks)
+            excess = slowness[recent] - template_slowness.mean()
+            means = np.bincount(age[recent], excess, weeks) / np.maximum(counts, 1)
+            series[team] = np.exp(means[::-1])
+            variance[team] = slowness[recent].var() * weeks / len(recent)
     return Pace(slowdown, forecast_weeks(series / np.exp(variance / 2)[:, None], variance, 1))

@@ -11,10 +11,10 @@ import numpy as np
 
 from cbr.cases.cases import Cases
 from cbr.cases.progress import CaseProgress
-from cbr.data.columns import Floats, Ints, to_datetime
+from cbr.data.columns import Floats, Ints
 from cbr.data.errors import InputError, Option
-from cbr.data.infer.zones import get_zone
 from cbr.data.text import quote_text
+from cbr.planning.periods import to_local_day
 from cbr.sla.conditions import group_rows, latest_values, name_group
 from cbr.training.work import WorkTree
 
@@ -150,6 +150,7 @@ class Planner:
     def _simulate(
         self, stages: Stages, staffing: Staffing, timed: CaseProgress, what_if: WhatIf
     ) -> SlaPlan:
+        """Plan by simulation, after finding the extra staff that any target needs."""
         changes, by = what_if.find_changes(stages.teams, staffing), self._by
         simulation = Simulation(
             stages, staffing, timed, self._horizon, what_if.factor, self._most_futures
@@ -173,15 +174,15 @@ class Planner:
         figures = simulation.run(group, len(names), added)
         teams = [
             PlannedTeam(
-                stages.teams[team],
-                timed.cases.rules.name,
-                len(members := staffing.list_members(team)),
-                round(sum(person.load / len(person.teams) for person in members), 1),
-                ORDERS[staffing.order[team]]
+                team=stages.teams[team],
+                sla=timed.cases.rules.name,
+                people=len(members := staffing.list_members(team)),
+                capacity=round(sum(person.load / len(person.teams) for person in members), 1),
+                order=ORDERS[staffing.order[team]]
                 if staffing.discipline[team] >= LEAST_DISCIPLINE
                 else "no fixed order",
-                changes.get(team, 0),
-                extra.get(team),
+                change=changes.get(team, 0),
+                extra_staff=extra.get(team),
             )
             for team in np.flatnonzero(staffing.is_limited).tolist()
         ]
@@ -197,27 +198,29 @@ class Planner:
     ) -> list[PlanRow]:
         """Return the rows by group and week, without the groups that expect nothing."""
         rules, rows = timed.cases.rules, []
-        first_day = to_datetime(self._horizon.at_us).astimezone(get_zone(rules.zone)).date()
+        first_day = to_local_day(self._horizon.at_us, rules.zone)
         counts = np.round(figures[:3], 2)
         for group, values in enumerate(names):
-            for week in range(counts.shape[2] if counts[:, group].any() or not by else 0):
+            if by and not counts[:, group].any():
+                continue
+            for week in range(counts.shape[2]):
                 met = None if figures.met is None else float(figures.met[group, week])
                 decided = (met or 0) + float(figures.breaches[group, week])
                 arrivals, still_open, breaches = counts[:, group, week].tolist()
                 rows.append(
                     PlanRow(
-                        name_group(values),
-                        first_day + timedelta(weeks=week),
-                        rules.name,
-                        arrivals,
-                        still_open,
-                        breaches,
-                        int(figures.low[group, week]),
-                        int(figures.high[group, week]),
-                        "precedents" if met is None else "simulation",
-                        round(met / decided, 4) if met is not None and decided else None,
-                        extra.get(group),
-                        dict(zip(by, values, strict=True)),
+                        group=name_group(values),
+                        week=first_day + timedelta(weeks=week),
+                        sla=rules.name,
+                        arrivals=arrivals,
+                        open=still_open,
+                        breaches=breaches,
+                        low=int(figures.low[group, week]),
+                        high=int(figures.high[group, week]),
+                        method="precedents" if met is None else "simulation",
+                        met_share=round(met / decided, 4) if met is not None and decided else None,
+                        extra_staff=extra.get(group),
+                        groups=dict(zip(by, values, strict=True)),
                     )
                 )
         return rows

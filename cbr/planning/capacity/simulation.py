@@ -21,7 +21,7 @@ from .stages import Stages
 
 LEAST_FUTURES = 30
 STAGES = 3_000_000  # in all futures together, unless that leaves too few
-MOST_EXTRA = 3  # times a team's people, and as many more
+MOST_EXTRA = 3  # a team of n people is tried with up to this many times n + 1 more
 
 
 class _StageCycles(NamedTuple):
@@ -54,7 +54,9 @@ class Simulation:
         """Return the figures with more or fewer people in some teams. `group` is for each case."""
         staffing, count = self.staffing.with_changes(changes), partial(self._count, group, groups)
         counts = np.array(
-            map_in_threads(lambda n: count(self._maker.make(n, staffing)), range(self.futures))
+            map_in_threads(
+                lambda number: count(self._maker.make(number, staffing)), range(self.futures)
+            )
         )
         arrivals, still_open, breaches, met = counts.mean(axis=0)
         low, high = np.quantile(counts[:, 2], [0.1, 0.9], axis=0, method="nearest")
@@ -70,17 +72,21 @@ class Simulation:
         given = np.array([changes.get(team, 0) for team in teams.tolist()])
 
         def meets(extra: Ints) -> Flags:
+            """Flag the teams that meet the target with so many extra people."""
             added = dict(zip(teams.tolist(), (given + extra).tolist(), strict=True))
             figures = self.run(stages.team[stages.cases.last], len(stages.teams), added)
             assert figures.met is not None
-            met, breaches = (x.sum(axis=1)[teams] for x in (figures.met, figures.breaches))
+            met, breaches = (
+                weekly.sum(axis=1)[teams] for weekly in (figures.met, figures.breaches)
+            )
             return np.asarray(met >= target * (met + breaches))
 
-        most = MOST_EXTRA * np.array(
-            [len(self.staffing.list_members(t)) + 1 for t in teams.tolist()]
+        most_extra = MOST_EXTRA * np.array(
+            [len(self.staffing.list_members(team)) + 1 for team in teams.tolist()]
         )
-        is_possible = meets(most)
-        low, high = np.zeros_like(most), most * is_possible
+        # Search for all teams at once, by bisection.
+        is_possible = meets(most_extra)
+        low, high = np.zeros_like(most_extra), most_extra * is_possible
         while (low < high).any():
             middle = np.minimum((low + high) // 2, 2 * low + 1)  # the answer is usually small
             is_met = meets(middle)
@@ -89,7 +95,7 @@ class Simulation:
                 np.where(is_met, middle, high),
             )
         # A team that shares people may have met it only with the help of another team's trial.
-        while (is_short := is_possible & (high < most) & ~meets(high)).any():
+        while (is_short := is_possible & (high < most_extra) & ~meets(high)).any():
             high += is_short
         answers = zip(teams.tolist(), high.tolist(), is_possible, strict=True)
         return {team: extra if possible else None for team, extra, possible in answers}
@@ -101,13 +107,15 @@ class Simulation:
         cycle, paused = (column[future.stage] for column in self._cycles)
         # The cycle that an open case is in has its own deadline, and has used some of it.
         present = self.stages.cases.last[self._maker.open]
-        heads, unknown = future.offsets[: len(present)], np.full(len(lengths) - len(present), -1)
-        own = np.append(self._cycles.cycle[present], unknown)[owner]
-        paused[heads] = self._cycles.paused[present]
-        is_own = (own >= 0) & (cycle == cycle[future.offsets[:-1]][owner])
-        kept = cycle >= 0
-        owner, cycle, is_own = owner[kept], np.where(is_own, own, cycle)[kept], is_own[kept]
-        begin_us, end_us, paused = future.begin_us[kept], future.end_us[kept], paused[kept]
+        first_stages = future.offsets[: len(present)]
+        unknown = np.full(len(lengths) - len(present), -1)
+        current_cycle = np.append(self._cycles.cycle[present], unknown)[owner]
+        paused[first_stages] = self._cycles.paused[present]
+        is_current = (current_cycle >= 0) & (cycle == cycle[future.offsets[:-1]][owner])
+        is_timed = cycle >= 0
+        cycle = np.where(is_current, current_cycle, cycle)[is_timed]
+        owner, is_current, paused = owner[is_timed], is_current[is_timed], paused[is_timed]
+        begin_us, end_us = future.begin_us[is_timed], future.end_us[is_timed]
 
         clocks, is_first = timed.cases.clocks, flag_run_starts(owner, cycle)
         first, is_last = np.flatnonzero(is_first), np.roll(is_first, -1)
@@ -118,10 +126,10 @@ class Simulation:
         before_us = counted_us.cumsum() - counted_us
         before_us -= before_us[first][is_first.cumsum() - 1]
         allowed_us = np.where(timed.cases.discarded, np.nan, timed.deadline_us)[cycle]
-        left_us = allowed_us - timed.elapsed_us[cycle] * is_own - before_us
-        breaks = (left_us >= 0) & (left_us < counted_us)
+        left_us = allowed_us - timed.elapsed_us[cycle] * is_current - before_us
+        is_breach = (left_us >= 0) & (left_us < counted_us)
         due_us = clocks.time_at(
-            reading_us[breaks] + left_us[breaks].astype(np.int64), cycle[breaks]
+            reading_us[is_breach] + left_us[is_breach].astype(np.int64), cycle[is_breach]
         )
 
         def by_week(flags: Flags, time_us: Ints) -> Ints:
@@ -129,18 +137,18 @@ class Simulation:
             cell = group[future.case[owner[flags]]] * len(edges_us) + week
             return np.bincount(cell, minlength=groups * len(edges_us)).reshape(groups, -1)[:, :-1]
 
-        is_met, is_new = is_last & (left_us >= counted_us), is_first & ~is_own
+        is_met, is_new = is_last & (left_us >= counted_us), is_first & ~is_current
         opened, ended = by_week(is_first, begin_us[is_first]), by_week(is_last, end_us[is_last])
         return np.array([
             by_week(is_new, begin_us[is_new]),
             (opened - ended).cumsum(axis=1),
-            by_week(breaks, np.maximum(due_us, begin_us[breaks])),
+            by_week(is_breach, np.maximum(due_us, begin_us[is_breach])),
             by_week(is_met, end_us[is_met]),
         ])  # fmt: skip
 
 
 def _find_cycles(stages: Stages, timed: CaseProgress) -> _StageCycles:
-    """Lay the SLA's cycles over the stages. A cycle's events are consecutive ones of its case."""
+    """Find the SLA's cycle for each stage. A cycle covers consecutive events of its case."""
     log, cases, cycles = stages.cases.log, stages.cases, timed.cases
     case = find_positions(cycles.case_ids, log.ids).astype(np.int64)
     ranks = np.unique(

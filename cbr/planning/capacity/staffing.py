@@ -24,10 +24,12 @@ from .stages import Stages
 RECENT_WEEKS = 8  # in which loads are measured
 GONE_WEEKS = 2  # someone who has had no case for so long has left
 MEMBER_SHARE = 0.1  # of a person's recent work makes them a member of a team
-LEAST_WAITS = 20
+LEAST_WAITS = 20  # to estimate anything from them
 OWN_WAITS = 100  # with fewer, a team is judged by the whole desk
-LEAST_FREED = 0.25  # cases; someone who takes one case after another has 1
-LEAST_CORRELATION = 0.15
+# When people take up a case, they must have so many fewer others in progress than during its wait.
+# The difference is 1 for someone who takes one case after another.
+LEAST_FREED = 0.25
+LEAST_CORRELATION = 0.15  # between a case's wait and the length of the queue that it joined
 BEYOND_CHANCE = 3  # standard errors
 STALE = 2  # times the 99th percentile of a team's waits; a longer wait is in nobody's queue
 LEAST_BACKLOG = 3  # in mean lengths of work, to measure a load
@@ -111,8 +113,9 @@ def learn_staffing(stages: Stages) -> Staffing:
         team, wait_us = work.team[among], work.wait_us[among]
         of_desk = np.quantile(wait_us, level) if len(wait_us) >= LEAST_WAITS else 0.0
         values = np.full(len(stages.teams), of_desk)
-        for at in (at for at in group_positions(team) if len(at) >= LEAST_WAITS):
-            values[team[at[0]]] = np.quantile(wait_us[at], level)
+        for rows in group_positions(team):
+            if len(rows) >= LEAST_WAITS:
+                values[team[rows[0]]] = np.quantile(wait_us[rows], level)
         return values
 
     since_stop_us, others, chance_others = _observe_people(work)
@@ -127,7 +130,8 @@ def learn_staffing(stages: Stages) -> Staffing:
         work,
         waits._replace(since_us=waits.since_us + find_quantiles(0.9, was_free)[waits.team]),
     )
-    is_limited &= np.isin(np.arange(len(is_limited)), [t for x in people for t in x.teams])
+    staffed_teams = [team for person in people for team in person.teams]
+    is_limited &= np.isin(np.arange(len(is_limited)), staffed_teams)
     if not is_limited.any():
         raise NoCapacityError(
             "the log shows no limit of capacity: cases do not wait for people to finish others"
@@ -135,40 +139,44 @@ def learn_staffing(stages: Stages) -> Staffing:
     pickup_us, at_once = find_quantiles(0.5, was_free), np.ones(len(stages.team))
     at_once[work.stage] += others
     is_shared = any(len(person.teams) > 1 for person in people)
+    order, discipline = learn_orders(stages, waits, is_shared)
     return Staffing(
-        people,
-        is_limited,
-        pickup_us,
-        stale_us,
-        *learn_orders(stages, waits, is_shared),
-        at_once[stages.run_first],
+        people=people,
+        is_limited=is_limited,
+        pickup_us=pickup_us,
+        stale_us=stale_us,
+        order=order,
+        discipline=discipline,
+        at_once=at_once[stages.run_first],
     )
 
 
 def _list_waits(stages: Stages) -> Waits:
+    """List the waits that ended with a start of work, and then those that still last."""
     cases, starts = stages.cases, np.flatnonzero(stages.is_start & np.roll(stages.awaits_work, 1))
     waiting = cases.last[~cases.finished & (stages.phase[cases.last] == QUEUED)]
     stage = np.append(starts - 1, waiting)
     return Waits(
-        stage,
-        stages.team[np.append(starts, waiting)],
-        stages.begin_us[stages.run_first[stage]].astype(float),
-        np.append(stages.begin_us[starts], np.full(len(waiting), np.inf)),
+        stage=stage,
+        team=stages.team[np.append(starts, waiting)],
+        since_us=stages.begin_us[stages.run_first[stage]].astype(float),
+        until_us=np.append(stages.begin_us[starts], np.full(len(waiting), np.inf)),
     )
 
 
 def _list_work(stages: Stages) -> _Work:
+    """List the stretches of work whose person is known. The wait is NaN if there was none."""
     starts = np.flatnonzero(stages.is_start & (stages.person >= 0))
     begin_us, end_us = stages.begin_us[starts], stages.end_us[stages.run_last[starts]]
     has_waited = np.roll(stages.awaits_work, 1)[starts]
     wait_us = np.where(has_waited, begin_us - stages.begin_us[stages.run_first[starts - 1]], np.nan)
     return _Work(
-        starts,
-        stages.person[starts],
-        stages.team[starts],
-        begin_us.astype(float),
-        end_us.astype(float),
-        wait_us,
+        stage=starts,
+        person=stages.person[starts],
+        team=stages.team[starts],
+        begin_us=begin_us.astype(float),
+        end_us=end_us.astype(float),
+        wait_us=wait_us,
     )
 
 
@@ -179,16 +187,18 @@ def _observe_people(work: _Work) -> tuple[Floats, Floats, Floats]:
     and how many they had on average while this case waited.
     """
     since_us, others, chance_others = np.zeros((3, len(work.person)))
-    for at in filter(len, group_positions(work.person)):
-        begin_us, end_us, wait_us = work.begin_us[at], work.end_us[at], work.wait_us[at]
+    for rows in filter(len, group_positions(work.person)):
+        begin_us, end_us, wait_us = work.begin_us[rows], work.end_us[rows], work.wait_us[rows]
         is_real = end_us > begin_us
         stops_us = np.append(-np.inf, np.sort(end_us[is_real]))
         stopped = stops_us.searchsorted(begin_us, "right") - 1
-        since_us[at] = begin_us - stops_us[stopped]
-        others[at] = np.sort(begin_us[is_real]).searchsorted(begin_us, "right") - stopped - is_real
+        since_us[rows] = begin_us - stops_us[stopped]
+        others[rows] = (
+            np.sort(begin_us[is_real]).searchsorted(begin_us, "right") - stopped - is_real
+        )
         times_us, held_us = _accumulate(begin_us, end_us, begin_us.min(), np.inf)
         before_us, after_us = np.interp([begin_us - wait_us, begin_us], times_us, held_us)
-        chance_others[at] = (after_us - before_us) / np.maximum(wait_us, 1)
+        chance_others[rows] = (after_us - before_us) / np.maximum(wait_us, 1)
     return since_us, others, chance_others
 
 
@@ -204,19 +214,20 @@ def _test_limits(
 
     has_waited, ahead = work.wait_us > 0, np.zeros(len(work.team))
     for team in np.unique(work.team).tolist():
-        at, own = work.team == team, waits.team == team
-        joined_us = (work.begin_us - work.wait_us)[at]
-        ahead[at] = np.sort(waits.since_us[own]).searchsorted(joined_us)
-        ahead[at] -= np.sort(waits.until_us[own]).searchsorted(joined_us)
+        is_team_work, is_team_wait = work.team == team, waits.team == team
+        joined_us = (work.begin_us - work.wait_us)[is_team_work]
+        ahead[is_team_work] = np.sort(waits.since_us[is_team_wait]).searchsorted(joined_us)
+        ahead[is_team_work] -= np.sort(waits.until_us[is_team_wait]).searchsorted(joined_us)
 
     def is_limited(among: Flags) -> bool:
-        freed, seen = (chance_others - others)[among & has_waited], among & (work.wait_us >= 0)
-        if len(freed) < LEAST_WAITS or not np.ptp(ahead[seen]) or not np.ptp(work.wait_us[seen]):
+        freed, is_known = (chance_others - others)[among & has_waited], among & (work.wait_us >= 0)
+        queue_length, wait_us = ahead[is_known], work.wait_us[is_known]
+        if len(freed) < LEAST_WAITS or not np.ptp(queue_length) or not np.ptp(wait_us):
             return False
-        correlation = spearmanr(ahead[seen], work.wait_us[seen]).statistic
+        correlation = spearmanr(queue_length, wait_us).statistic
         return bool(
             freed.mean() > max(LEAST_FREED, BEYOND_CHANCE * freed.std() / np.sqrt(len(freed)))
-            and correlation > max(LEAST_CORRELATION, BEYOND_CHANCE / np.sqrt(seen.sum()))
+            and correlation > max(LEAST_CORRELATION, BEYOND_CHANCE / np.sqrt(is_known.sum()))
         )
 
     counts = np.bincount(work.team[has_waited], minlength=teams)
@@ -230,29 +241,33 @@ def _find_people(stages: Stages, work: _Work, backlog: Waits) -> list[Person]:
     """Find who works at the desk now, for which teams, and with which load."""
     now_us, week_us, people = min(stages.now_us, stages.begin_us.max()), stages.clock.week_us, []
     least_us = LEAST_BACKLOG * float(np.mean(work.end_us - work.begin_us))
-    for at in group_positions(work.person):
-        if work.end_us[at].max() < now_us - GONE_WEEKS * week_us:
+    for rows in group_positions(work.person):
+        if work.end_us[rows].max() < now_us - GONE_WEEKS * week_us:
             continue
-        since_us = max(now_us - RECENT_WEEKS * week_us, work.begin_us[at].min())
-        at = at[work.end_us[at] >= since_us]
-        counts = np.bincount(work.team[at])
-        is_member = counts >= min(MEMBER_SHARE * len(at), counts.max())
+        since_us = max(now_us - RECENT_WEEKS * week_us, work.begin_us[rows].min())
+        rows = rows[work.end_us[rows] >= since_us]
+        counts = np.bincount(work.team[rows])
+        is_member = counts >= min(MEMBER_SHARE * len(rows), counts.max())
         teams = [team for team in np.argsort(-counts, kind="stable").tolist() if is_member[team]]
 
         is_theirs = np.isin(backlog.team, teams)
         joined_us, left_us = (
-            x[is_theirs].clip(since_us, now_us) for x in (backlog.since_us, backlog.until_us)
+            bounds_us[is_theirs].clip(since_us, now_us)
+            for bounds_us in (backlog.since_us, backlog.until_us)
         )
         times_us, backlog_us = _accumulate(joined_us, left_us, since_us, 1)
-        begin_us, end_us = work.begin_us[at], work.end_us[at]
+        begin_us, end_us = work.begin_us[rows], work.end_us[rows]
         if backlog_us[-1] >= least_us:
             before_us, after_us = np.interp([begin_us, end_us], times_us, backlog_us)
             load = (after_us - before_us).sum() / backlog_us[-1]
         else:  # they were seldom needed, so go by how many cases they had when they took one
-            begun, ended = (np.sort(x).searchsorted(begin_us, "right") for x in (begin_us, end_us))
+            begun, ended = (
+                np.sort(bounds_us).searchsorted(begin_us, "right")
+                for bounds_us in (begin_us, end_us)
+            )
             load = max(np.quantile(begun - ended, 0.98, method="higher"), 1)
         if load > 0:
-            people.append(Person(tuple(teams), round(float(load), 3), int(work.person[at[0]])))
+            people.append(Person(tuple(teams), round(float(load), 3), int(work.person[rows[0]])))
     return people
 
 

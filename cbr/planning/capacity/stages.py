@@ -27,7 +27,8 @@ from cbr.training.work import WorkTree
 from .arrivals import HOUR
 
 USUAL_SHARE = 0.2  # of the busy hours' or days' events; an hour or day with fewer is not staffed
-DIVIDING = 0.6  # a column divides people into teams if they keep to its values so much
+DIVIDING = 0.6  # the least `measure_division` of a column that counts as the column of teams
+_WITHIN_HOURS = 0.9  # people keep to a calendar if over this share of their events is in its hours
 _TEAM = re.compile("team|group|queue|squad", re.IGNORECASE)
 _DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 
@@ -62,7 +63,15 @@ class Stages:
         team, names = group_by(team_column) if team_column else (group_by()[0], [("all",)])
         person = np.where(log.latest_codes("resource") >= 0, group_by("resource")[0], -1)
         clock = _find_staffed_clock(cases, phase == WORKING)
-        return Stages(progress, tree, clock, phase, team, [name for (name,) in names], person)
+        return Stages(
+            progress=progress,
+            tree=tree,
+            clock=clock,
+            phase=phase,
+            team=team,
+            teams=[name for (name,) in names],
+            person=person,
+        )
 
     @property
     def cases(self) -> Cases:
@@ -79,11 +88,12 @@ class Stages:
 
     @cached_property
     def begin_us(self) -> Ints:
+        """When each stage begins, as a reading of `clock`."""
         return self.clock.read(self.cases.log.time_us)
 
     @cached_property
     def end_us(self) -> Ints:
-        """An open case's last stage ends at the moment, and a finished one's at once."""
+        """When each stage ends. A case's last ends now if it is open, and else as it begins."""
         cases, end_us = self.cases, np.roll(self.begin_us, -1)
         end_us[cases.last] = np.where(cases.finished, self.begin_us[cases.last], self.now_us)
         return end_us
@@ -105,11 +115,12 @@ class Stages:
 
     @cached_property
     def run_first(self) -> Ints:
-        """The first of the stages that continue each other."""
+        """For each stage, the first of its run, which is the stages that continue each other."""
         return np.maximum.accumulate(np.where(self.continues, 0, np.arange(len(self.phase))))
 
     @cached_property
     def run_last(self) -> Ints:
+        """For each stage, the last of its run."""
         count = len(self.phase)
         ends = np.where(np.roll(self.continues, -1), count, np.arange(count))
         return np.minimum.accumulate(ends[::-1])[::-1]
@@ -150,12 +161,14 @@ def find_team_column(cases: Cases, by: list[str]) -> str | None:
     def measure_division(column: str) -> float:
         """Return how far each person keeps to one value, from 0 for chance to 1 for always."""
         value = np.unique(log.latest_codes(column)[cases.last][known], return_inverse=True)[1]
-        if not 1 < (values := value.max(initial=0) + 1) < people:
+        if not 1 < (value_count := value.max(initial=0) + 1) < people:
             return 0.0
-        pairs, counts = np.unique(person[known] * values + value, return_counts=True)
-        kept = np.maximum.reduceat(counts, np.flatnonzero(flag_run_starts(pairs // values))).sum()
-        by_chance = np.bincount(value).max()
-        return float((kept - by_chance) / (len(value) - by_chance))
+        pairs, counts = np.unique(person[known] * value_count + value, return_counts=True)
+        in_main_value = np.maximum.reduceat(
+            counts, np.flatnonzero(flag_run_starts(pairs // value_count))
+        ).sum()
+        in_commonest_value = np.bincount(value).max()
+        return float((in_main_value - in_commonest_value) / (len(value) - in_commonest_value))
 
     divisions = {column: measure_division(column) for column in sorted(log.attributes)}
     best = max(divisions, key=divisions.__getitem__, default=None)
@@ -168,15 +181,16 @@ def _find_staffed_clock(cases: Cases, is_working: Flags) -> Clock:
     time_us = cases.log.time_us[is_working | np.roll(is_working, 1)]
     is_within = rules.clock.read(time_us + 1) > rules.clock.read(time_us - 1)
     is_office = isinstance(rules.clock, Calendar) and rules.clock.week_us < 5 * DAY
-    if not len(time_us) or (is_office and is_within.mean() > 0.9):
+    if not len(time_us) or (is_office and is_within.mean() > _WITHIN_HOURS):
         return rules.clock
 
     def list_usual(counts: Ints) -> list[int]:
+        """Return the days or hours that have enough events to count as staffed."""
         busy = (counts**2).sum() / counts.sum()
         return np.flatnonzero(counts >= USUAL_SHARE * busy).tolist()
 
     hour = since_monday_us(local_us(time_us, rules.zone)) // HOUR
-    counts = np.bincount(hour, minlength=168).reshape(7, 24)
+    counts = np.bincount(hour, minlength=7 * 24).reshape(7, 24)
     days = " ".join(_DAYS[day] for day in list_usual(counts.sum(axis=1)))
     hours = " ".join(f"{hour}-{hour + 1}" for hour in list_usual(counts.sum(axis=0)))
     return clock_for(rules.zone, f"{days} {hours}", calendar.holidays)

@@ -19,7 +19,7 @@ from .staffing import Staffing
 from .stages import Stages
 
 SETTLED = 0.9  # a case is repeated only if this share of cases would have finished by now
-NEVER_US = 10**15
+NEVER_US = 10**15  # about 32 years, which is beyond any plan
 _SITUATIONS = 6  # three phases, each within an SLA's cycle or outside it
 
 
@@ -31,6 +31,7 @@ class TemplateChoices(NamedTuple):
     size: Ints
 
     def draw(self, chosen: Ints | slice, uniform: Floats) -> Ints:
+        """Return an option for each chosen range, given a uniform number from 0 to 1 for each."""
         return self.options[self.first[chosen] + (uniform * self.size[chosen]).astype(np.int64)]
 
 

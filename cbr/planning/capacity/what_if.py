@@ -41,8 +41,8 @@ class WhatIf:
         staff, arrivals, target = map(keywords.get, ("staff", "arrivals", "target"))
         if isinstance(staff, Mapping):
             staff = [
-                f"{team}={n:+}" if isinstance(n, int) else f"{team}={n}"
-                for team, n in staff.items()
+                f"{team}={change:+}" if isinstance(change, int) else f"{team}={change}"
+                for team, change in staff.items()
             ]
         return WhatIf(
             list(map(_parse_staff, as_names(staff or ()))),
@@ -77,6 +77,7 @@ class WhatIf:
 
 
 def _parse_staff(text: str) -> tuple[str, int]:
+    """Parse a text like `Network=+1`. Without a team, the change is for `EACH_TEAM`."""
     team, _, change = text.replace("\N{MINUS SIGN}", "-").rpartition("=")
     if not re.fullmatch(r"[-+]\d{1,9}|0", change := change.replace(" ", "")):
         advice = "takes a team and a change with its sign, like 'Network=+1' or 'Network=-1'"
