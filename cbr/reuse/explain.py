@@ -304,7 +304,8 @@ def _describe_queues(forecast: Forecast) -> list[tuple[float, str]]:
     )
     where = f"at “{name}”" if columns[j] == "activity" else f"with {columns[j]} “{name}”"
     usual_count = adjustment.model.waiting(length)
-    sentence = f"{waiting:,.0f} cases wait {where}, where {usual_count:,.0f} are usual"
+    verb = "is" if round(usual_count) == 1 else "are"
+    sentence = f"{waiting:,.0f} cases wait {where}, where {usual_count:,.0f} {verb} usual"
     if abs(pace - usual) > np.log(1.2):
         sentence += f", and their steps have lately taken {np.exp(pace - usual):.1f} times as long"
     return [
