@@ -61,7 +61,7 @@ class Plan(list[PlanRow]):
 def plan(history: History, options: ScoringOptions, keywords: Mapping[str, Any]) -> Plan:
     """Return the plan for `PlanKeywords`."""
     weeks, what_if = keywords["weeks"], WhatIf.parse(keywords)
-    if not isinstance(weeks, int) or not 1 <= weeks <= MOST_WEEKS:
+    if weeks not in range(1, MOST_WEEKS + 1):
         raise InputError(Option("weeks"), f" must be from 1 to {MOST_WEEKS}")
     if options.at == LAST_EVENT:
         raise InputError("a plan is as of one moment: give ", Option("at"), " a time, or now")
@@ -76,7 +76,7 @@ def plan(history: History, options: ScoringOptions, keywords: Mapping[str, Any])
     by = {name: require_column(Option("by"), name, default.attributes) for name in names}
 
     seen_us = min(at_us, history.newest_us() or at_us)
-    horizon = Horizon.from_weeks(at_us, weeks, seen_us - HISTORY_US, seen_us)
+    horizon = Horizon.from_weeks(at_us, int(weeks), seen_us - HISTORY_US, seen_us)
     recent = _read_recent(default, horizon)
     planner = Planner(recent, default.work_model().tree, horizon, by)
     parts = [

@@ -183,6 +183,17 @@ def test_a_plan_at_a_past_moment_knows_nothing_later(staffed_desk, base):
     assert whole.plan(at=str(at), weeks=1) == base.plan(weeks=1)
 
 
+def test_an_old_export_does_not_keep_its_people_busy_for_ever(staffed_desk):
+    base = staffed_desk[1]
+    fresh, old = base.plan(weeks=2), base.plan(at="2026-03-27 17:00", weeks=2)
+    assert old[-1].open < 2 * fresh[-1].open
+
+
+def test_numpy_integers_count_as_whole_numbers(staffed_desk):
+    base, one = staffed_desk[1], np.int64(1)
+    assert base.plan(weeks=one, staff={"Network": one}) == base.plan(weeks=1, staff="Network=+1")
+
+
 def test_trends_are_followed_and_noise_is_not():
     rng, week = np.random.default_rng(0), np.arange(27)
     truths = [np.full(27, 100), 60 + 4 * week, np.where(week < 21, 100, 200)]

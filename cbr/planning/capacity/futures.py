@@ -144,7 +144,7 @@ class FutureMaker:
 
         at_once = np.where(needs_seat & (stage != stage[drawn.head]), staffing.at_once[stage], 1)
         length_us = self._length_us[stage] / at_once**self._pace.slowdown
-        length_us[heads] -= stages.now_us - stages.begin_us[present]
+        length_us[heads] -= stages.seen_us - stages.begin_us[present]
         length_us[heads[stage[heads] == present]] = NEVER_US  # it has no match, so it stays
 
         case, is_open = drawn.case[drawn.owner], drawn.owner < len(present)

@@ -123,7 +123,7 @@ def learn_staffing(stages: Stages) -> Staffing:
     is_limited = _test_limits(work, waits, others, chance_others, len(stages.teams))
 
     stale_us = STALE * np.maximum(find_quantiles(0.99, work.wait_us >= 0), stages.clock.day_us)
-    is_stale = np.isinf(waits.until_us) & (stages.now_us - waits.since_us > stale_us[waits.team])
+    is_stale = np.isinf(waits.until_us) & (stages.seen_us - waits.since_us > stale_us[waits.team])
     waits = Waits._make(column[~is_stale] for column in waits)
     people = _find_people(
         stages,
@@ -239,7 +239,7 @@ def _test_limits(
 
 def _find_people(stages: Stages, work: _Work, backlog: Waits) -> list[Person]:
     """Find who works at the desk now, for which teams, and with which load."""
-    now_us, week_us, people = min(stages.now_us, stages.begin_us.max()), stages.clock.week_us, []
+    now_us, week_us, people = stages.seen_us, stages.clock.week_us, []
     least_us = LEAST_BACKLOG * float(np.mean(work.end_us - work.begin_us))
     for rows in group_positions(work.person):
         if work.end_us[rows].max() < now_us - GONE_WEEKS * week_us:

@@ -82,6 +82,11 @@ class Stages:
         return int(self.clock.read(self.progress.now_us))
 
     @cached_property
+    def seen_us(self) -> int:
+        """Where the log ends, as a reading of `clock`. It says nothing of any later waiting."""
+        return min(self.now_us, int(self.begin_us.max(initial=np.iinfo(np.int64).min)))
+
+    @cached_property
     def started_us(self) -> Ints:
         """The time at which each case began."""
         return self.cases.log.time_us[self.cases.first]
@@ -93,9 +98,9 @@ class Stages:
 
     @cached_property
     def end_us(self) -> Ints:
-        """When each stage ends. A case's last ends now if it is open, and else as it begins."""
+        """When each stage ends. A case's last ends as it begins, or with the log if it is open."""
         cases, end_us = self.cases, np.roll(self.begin_us, -1)
-        end_us[cases.last] = np.where(cases.finished, self.begin_us[cases.last], self.now_us)
+        end_us[cases.last] = np.where(cases.finished, self.begin_us[cases.last], self.seen_us)
         return end_us
 
     @cached_property

@@ -63,10 +63,10 @@ def match_open_cases(
     """
     present = stages.cases.last[~stages.cases.finished]
     past = np.flatnonzero(is_template[stages.cases.log.case] & ~stages.is_last)
-    waited_us = stages.now_us - stages.begin_us[stages.run_first[present]]
+    waited_us = stages.seen_us - stages.begin_us[stages.run_first[present]]
     is_queued = (stages.phase[present] == QUEUED) & staffing.is_limited[stages.team[present]]
     is_stale = is_queued & (waited_us > staffing.stale_us[stages.team[present]])
-    age_us = stages.now_us - stages.begin_us[present]
+    age_us = stages.seen_us - stages.begin_us[present]
     ranks = np.unique(np.append(length_us[past], age_us), return_inverse=True)[1]
 
     situation = 2 * stages.phase.astype(np.int64) + is_timed

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,7 @@ class WhatIf:
         staff, arrivals, target = map(keywords.get, ("staff", "arrivals", "target"))
         if isinstance(staff, Mapping):
             staff = [
-                f"{team}={change:+}" if isinstance(change, int) else f"{team}={change}"
+                f"{team}={change:+}" if isinstance(change, Integral) else f"{team}={change}"
                 for team, change in staff.items()
             ]
         return WhatIf(
