@@ -24,6 +24,7 @@ from .report import CaseOutcomes, ReportRow
 
 _SHOWN_STEPS = 8
 _SHOWN_TEAMS = 20
+_LABEL_LENGTH = 14
 _TICKS = 5
 
 
@@ -155,9 +156,10 @@ def _draw_trends(rows: Sequence[ReportRow]) -> list[Element]:
         sizes[row.group] += row.met + row.breached
     shares = {"all": _trace_share(rows, days)}
     for name, _ in sizes.most_common(len(COLOURS) - 2) if len(sizes) > 1 else ():
-        shares[(name or "(none)")[:14]] = _trace_share(
-            [row for row in rows if row.group == name], days
-        )
+        label = (name or "(none)")[:_LABEL_LENGTH]
+        if label in shares:
+            label = f"{label[: _LABEL_LENGTH - 4]} ({len(shares)})"
+        shares[label] = _trace_share([row for row in rows if row.group == name], days)
     counts = {
         name: [(place, total) for place, total in enumerate(_add_by_period(rows, days, name))]
         for name in ("opened", "breached", "backlog")

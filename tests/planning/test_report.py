@@ -115,6 +115,16 @@ def test_the_command_and_the_monitor_give_the_same_rows_and_a_page(base, events,
     assert run("report", base.path, *flags, "--format", "csv").out.count("\n") == len(served) + 1
 
 
+def test_groups_with_like_names_keep_their_own_lines(base, run, tmp_path):
+    events = []
+    for number, team in enumerate(["all", "Service Desk Level 1", "Service Desk Level 2"]):
+        events += [(team, "open", number, {"team": team}), (team, "close", 5, {"team": team})]
+    base.load(table(*events), end="close", deadline="4h")
+    run("report", base.path, "--by", "team", "--html", tmp_path / "sla.html")
+    chart = (tmp_path / "sla.html").read_text().partition("</svg>")[0]
+    assert chart.count(">all") == chart.count(">Service De") == 2
+
+
 def test_the_staffed_desk_s_counts_equal_the_truth(base, shared):
     script = runpy.run_path(shared / "spikes" / "staffed_desk.py")
     truth, end = script["run"](0, days=70), 70 * 8
