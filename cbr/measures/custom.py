@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -281,17 +282,17 @@ def _fingerprint(definition: FeatureMeasure, probe: pa.Table) -> str:
     if not len(probe):
         return ""
     values, code = _call(definition, probe), getattr(definition.features, "__code__", None)
-    literals = code.co_consts if code else ()
-    constants = [literal for literal in literals if isinstance(literal, int | float | str)]
-    described = (
-        code and code.co_code,
-        constants,
-        list(values),
-        _resolve_weights(definition, list(values)),
-    )
+    described = _describe_code(code), list(values), _resolve_weights(definition, list(values))
     checksum = hashlib.sha256(repr(described).encode())
     checksum.update(np.array(list(values.values())).tobytes())
     return checksum.hexdigest()
+
+
+def _describe_code(part: object) -> object:
+    """Describe compiled code or one of its constants, in a way that is the same in every run."""
+    if isinstance(part, CodeType):
+        return part.co_code, part.co_names, list(map(_describe_code, part.co_consts))
+    return sorted(map(repr, part)) if isinstance(part, frozenset) else part
 
 
 def _resolve_weights(definition: FeatureMeasure, names: list[str]) -> list[float]:

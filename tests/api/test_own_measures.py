@@ -11,6 +11,7 @@ from making import at, register_measure, table, tickets, until
 from monitoring import running
 
 import cbr
+from cbr.measures.custom import _fingerprint
 from cbr.measures.registry import MeasureChoice
 
 EVENTS = until(tickets(200), 380)
@@ -62,6 +63,18 @@ def test_the_function_gets_the_columns_and_values_of_features(desk):
     desk.similar(case, measure=cbr.FeatureMeasure("queue", by_queue))
     expected = features.filter(pc.equal(features["case"], case)).to_pylist()[-1]
     assert seen[-1].to_pylist() == [{name: expected[name] for name in features.column_names[3:]}]
+
+
+def test_an_edit_that_no_past_case_shows_is_noticed(desk):
+    def mark_rare(features):
+        return {"marked": [kind in ("rare", "odd") for kind in features["kind"].to_pylist()]}
+
+    def mark_other(features):
+        return {"marked": [kind in ("rare", "new") for kind in features["kind"].to_pylist()]}
+
+    probe = desk.features().slice(0, 5)
+    first, second = (cbr.FeatureMeasure("marked", mark) for mark in (mark_rare, mark_other))
+    assert _fingerprint(first, probe) == _fingerprint(first, probe) != _fingerprint(second, probe)
 
 
 def test_an_edited_function_never_meets_its_old_index(desk):
