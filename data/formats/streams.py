@@ -15,6 +15,7 @@ from cbr.data.columns import count_byte
 from cbr.data.errors import InputError
 from cbr.data.text import error_text
 
+FILE_CHANGED = "it was changed while it was being read"
 _READ_BYTES = 16 << 20
 FIRST_BLOCK_BYTES = 256 << 10  # the first block is parsed before the others, to map the columns
 MAX_HELD_BYTES = 16 << 20
@@ -37,14 +38,14 @@ class PlainFile(NamedTuple):
         status = os.fstat(file.fileno())
         if status.st_ino != self.inode or status.st_size < self.size:
             file.close()
-            raise InputError("it was changed while it was being read")
+            raise InputError(FILE_CHANGED)
         return file
 
     def read(self, start: int, stop: int) -> bytes:
         with self.open() as file:
             file.seek(start)
             if len(data := file.read(stop - start)) < stop - start:
-                raise InputError("it was changed while it was being read")
+                raise InputError(FILE_CHANGED)
         return data
 
 

@@ -18,7 +18,9 @@ from ticketing import LIST, export, finished
 
 import cbr
 from cbr.data.formats import delimited
+from cbr.data.infer.mapping.headers import OptionsWithMemory
 from cbr.data.reading.read import read_log
+from cbr.data.sources.locate import expand_sources
 
 EVENTS = until(tickets(300), 580)
 ROWS = [
@@ -246,6 +248,19 @@ def test_a_file_that_is_replaced_while_it_is_read_is_refused(base, tmp_path, mon
     with pytest.raises(cbr.InputError, match="changed while it was being read"):
         base.load(path, end="close", jobs=2, progress=replace)
     assert not base.path.exists()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_file_that_is_emptied_between_two_chunks_is_refused(tmp_path, encoding):
+    path = tmp_path / "log.csv"
+    rows = (f"{number},open,2024-01-01 09:00\n" for number in range(100_000))
+    path.write_text("case,activity,time\n" + "".join(rows), encoding)
+    (source,) = expand_sources([path])
+    chunks = source.split_chunks(OptionsWithMemory(chunk_bytes=5000))
+    next(chunks)
+    path.write_text("")
+    with pytest.raises(cbr.InputError, match="changed while it was being read"):
+        list(chunks)
 
 
 def test_a_load_with_new_rules_finds_the_stored_events(base, tmp_path, monkeypatch):
