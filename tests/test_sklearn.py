@@ -8,8 +8,8 @@ from sklearn.datasets import make_classification, make_friedman1
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.utils.estimator_checks import check_estimator
+from twins import BACKENDS, CUDA, simulated
 
-from cbr.kernels.backends import has_cuda
 from cbr.sklearn import CaseBasedClassifier, CaseBasedRegressor
 
 
@@ -19,10 +19,8 @@ def test_scikit_learn_s_checks_pass(estimator):
     assert sum(result["status"] == "passed" for result in results) > 40
 
 
-@pytest.mark.parametrize("backend", ["serial", "cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.mark.parametrize("backend", BACKENDS)
 def test_neighbours_of_bytes_are_exactly_those_of_a_plain_search(backend):
-    if backend == "cuda" and not has_cuda():
-        pytest.skip("needs a GPU or the simulator")
     rng = np.random.default_rng(0)
     x, queries = rng.integers(2, size=(300, 5)) * 3.0, rng.integers(2, size=(3, 5)) * 3.0
     model = CaseBasedRegressor(backend=backend).fit(x, np.arange(300))
@@ -30,6 +28,22 @@ def test_neighbours_of_bytes_are_exactly_those_of_a_plain_search(backend):
     plain = np.abs(queries[:, None] - x).sum(axis=2)
     assert rows.tolist() == np.argsort(plain, kind="stable")[:, :20].tolist()
     assert distances == pytest.approx(np.sort(plain)[:, :20], rel=0.01)
+
+
+@pytest.mark.parametrize("backend", [pytest.param("cuda", marks=CUDA)])
+@pytest.mark.parametrize(("columns", "neighbours"), [(1, 15), (16, 1), (40, 300), (256, 15)])
+def test_a_model_from_the_gpu_predicts_the_same_and_pickles(backend, columns, neighbours):
+    if simulated(backend):
+        pytest.skip("a batch of this size needs a real GPU")
+    rng = np.random.default_rng(columns)
+    x, queries = rng.normal(size=(60_000, columns)), rng.normal(size=(5000, columns))
+    on_cpu, on_gpu = (
+        CaseBasedClassifier(neighbours, backend=name).fit(x, x[:, 0] > 0)
+        for name in ("cpu", backend)
+    )
+    expected = on_cpu.predict_proba(queries)
+    assert np.array_equal(on_gpu.predict_proba(queries), expected)
+    assert np.array_equal(pickle.loads(pickle.dumps(on_gpu)).predict_proba(queries), expected)
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -8,6 +8,7 @@ import pytest
 from making import table, tickets, until
 from twins import CUDA, simulated
 
+import cbr
 from cbr.kernels import vote
 from cbr.kernels.backends import BackendError
 from cbr.kernels.vote import GpuArray
@@ -75,6 +76,18 @@ def test_so_do_open_cases_with_trees_pauses_and_two_index_parts(base, on_gpu, ba
     assert base.info().self_test.trees_share
     for ask in (base.classify, base.outlook):
         assert list(ask(backend=backend)) == list(ask(backend="cpu"))
+
+
+@pytest.mark.parametrize("backend", [GPU])
+def test_so_do_a_user_s_measure_and_adaptation(base, on_gpu, backend):
+    base.load(table(*tickets(30)), end="close", deadline="20h", pause="work")
+    progress = cbr.FeatureMeasure("progress", lambda features: features.select(["events"]))
+    log = asked(14 if simulated(backend) else 900)
+    ask = partial(base.classify, log, at="last-event", measure=progress)
+    ask(backend=backend)  # sends the index
+    for how in ({}, {"adapt": lambda given: (1.5 * given.remaining_s, given.similarity)}):
+        on_cpu = ask(backend="cpu", **how).to_arrow()
+        assert ask(backend=backend, **how).to_arrow().equals(on_cpu)
 
 
 @pytest.mark.parametrize("backend", [GPU])
