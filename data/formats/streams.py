@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import zlib
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
@@ -15,7 +16,8 @@ from cbr.data.columns import count_byte
 from cbr.data.errors import InputError
 from cbr.data.text import error_text
 
-FILE_CHANGED = "it was changed while it was being read"
+_FILE_CHANGED = "it was changed while it was being read"
+_ENDING_BYTES = 4 << 10
 _READ_BYTES = 16 << 20
 FIRST_BLOCK_BYTES = 256 << 10  # the first block is parsed before the others, to map the columns
 MAX_HELD_BYTES = 16 << 20
@@ -29,24 +31,50 @@ class PlainFile(NamedTuple):
     inode: int
     size: int
     changed_ns: int  # in a cache, distinguishes it from an earlier file of that name
+    ending_checksum: int
 
-    def open(self) -> IO[bytes]:
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
         try:
             file = self.path.open("rb")
         except OSError as error:
             raise InputError(f"cannot read it: {error_text(error)}") from None
-        status = os.fstat(file.fileno())
-        if status.st_ino != self.inode or status.st_size < self.size:
-            file.close()
-            raise InputError(FILE_CHANGED)
-        return file
+        with file, self.refuse_changes(file):
+            yield file
+
+    @contextmanager
+    def refuse_changes(self, file: IO[bytes]) -> Iterator[None]:
+        """Refuse a file that is replaced, cut or rewritten before the block ends. It may grow.
+
+        The change is also reported in place of any error that it may have caused.
+        """
+        try:
+            yield
+        except Exception:
+            self._check(file)
+            raise
+        self._check(file)
+
+    def _check(self, file: IO[bytes]) -> None:
+        is_same_file = os.fstat(file.fileno()).st_ino == self.inode
+        if not is_same_file or _checksum_ending(file, self.size) != self.ending_checksum:
+            raise InputError(_FILE_CHANGED) from None
 
     def read(self, start: int, stop: int) -> bytes:
         with self.open() as file:
             file.seek(start)
             if len(data := file.read(stop - start)) < stop - start:
-                raise InputError(FILE_CHANGED)
+                raise InputError(_FILE_CHANGED)
         return data
+
+
+def _checksum_ending(file: IO[bytes], size: int) -> int:
+    """Return the checksum of the last bytes before `size`, without moving in the file."""
+    position = file.tell()
+    start = file.seek(max(0, size - _ENDING_BYTES))
+    checksum = zlib.crc32(file.read(size - start))
+    file.seek(position)
+    return checksum
 
 
 class ByteStream:
@@ -63,7 +91,9 @@ class ByteStream:
         """Record which file is being read, so that workers can read parts of it themselves."""
         with suppress(OSError):  # the file has been deleted or renamed
             if os.path.samestat(status := os.fstat(file.fileno()), os.stat(path := path.resolve())):
-                self.file = PlainFile(path, status.st_ino, status.st_size, status.st_mtime_ns)
+                size, changed_ns = status.st_size, status.st_mtime_ns
+                checksum = _checksum_ending(file, size)
+                self.file = PlainFile(path, status.st_ino, size, changed_ns, checksum)
                 self._opened = file
 
     def skip(self, size: int) -> tuple[int, int]:

@@ -7,7 +7,7 @@ import re
 import sys
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import compress
@@ -18,7 +18,7 @@ from cbr.data.connectors.registry import find_system, split_tickets
 from cbr.data.errors import InputError, Option
 from cbr.data.formats import graphs
 from cbr.data.formats.chunks import RawChunk
-from cbr.data.formats.streams import FILE_CHANGED, ByteStream, limit_expansion
+from cbr.data.formats.streams import ByteStream, limit_expansion
 from cbr.data.formats.tables import is_table, split_table
 from cbr.data.infer.mapping.headers import get_memory
 from cbr.data.network.addresses import SourceSpec
@@ -180,26 +180,12 @@ def _open_file(
                 for chunk in split_file(stream, file, options, has_events)
             )
             full_path = path.parent.resolve() / path.name
-            with _refuse_if_shrunk(file):
+            with stream.file.refuse_changes(file) if stream.file else nullcontext():
                 for chunk in with_partition_columns(chunks, full_path, options):
                     source.bytes_read = file.tell()
                     yield chunk
         else:
             yield from split_stream(stream, options, has_events)
-
-
-@contextmanager
-def _refuse_if_shrunk(file: IO[bytes]) -> Iterator[None]:
-    """Refuse a file that shrinks during the block, since its reader stops early or misreads it."""
-    size = os.fstat(file.fileno()).st_size
-    try:
-        yield
-    except InputError:
-        if os.fstat(file.fileno()).st_size < size:
-            raise InputError(FILE_CHANGED) from None
-        raise
-    if os.fstat(file.fileno()).st_size < size:
-        raise InputError(FILE_CHANGED)
 
 
 def _open_archived_file(

@@ -250,17 +250,40 @@ def test_a_file_that_is_replaced_while_it_is_read_is_refused(base, tmp_path, mon
     assert not base.path.exists()
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
-def test_a_file_that_is_emptied_between_two_chunks_is_refused(tmp_path, encoding):
-    path = tmp_path / "log.csv"
-    rows = (f"{number},open,2024-01-01 09:00\n" for number in range(100_000))
-    path.write_text("case,activity,time\n" + "".join(rows), encoding)
+def list_openings(numbers):
+    return "".join(f"{number},open,2024-01-01 09:00\n" for number in numbers)
+
+
+def start_reading(path, encoding):
+    """Write a log, and return its remaining chunks after the first has been split off."""
+    path.write_text("case,activity,time\n" + list_openings(range(100_000)), encoding)
     (source,) = expand_sources([path])
     chunks = source.split_chunks(OptionsWithMemory(chunk_bytes=5000))
     next(chunks)
-    path.write_text("")
+    return chunks
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize(
+    "numbers", [range(0), range(99_999, -1, -1), range(50_000, 200_000)], ids=str
+)
+def test_a_file_that_is_rewritten_between_two_chunks_is_refused(tmp_path, encoding, numbers):
+    chunks = start_reading(path := tmp_path / "log.csv", encoding)
+    path.write_text("case,activity,time\n" + list_openings(numbers), encoding)
     with pytest.raises(cbr.InputError, match="changed while it was being read"):
         list(chunks)
+
+
+def test_a_file_may_grow_while_it_is_read(base, tmp_path, monkeypatch):
+    def append(*_):
+        with path.open("a") as file:
+            file.write(list_openings(["new"]))
+
+    path = tmp_path / "log.csv"
+    path.write_text("case,activity,time\n" + list_openings(range(2000)))
+    in_small_chunks(monkeypatch, 5000)
+    base.load(path, end="close", jobs=2, progress=append)
+    assert set(base.events()["case"].to_pylist()) >= set(map(str, range(2000)))
 
 
 def test_a_load_with_new_rules_finds_the_stored_events(base, tmp_path, monkeypatch):
