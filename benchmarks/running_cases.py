@@ -4,7 +4,8 @@ python benchmarks/running_cases.py --cases 1000000 --running 100000
 python benchmarks/running_cases.py --cases 4000000 --running 500000 --backends cuda cpu
 
 The orders are cut some days before their end, and those days are then loaded one by one. A small
-base first fills Numba's disk cache, as any earlier use would have.
+base first fills Numba's disk cache, as any earlier use would have. The kernels that pack a large
+index are not among those, so take the first verdict's time from a second run.
 """
 
 import argparse
