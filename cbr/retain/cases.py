@@ -19,6 +19,7 @@ from cbr.retrieve.cache import Cache, digest
 from cbr.sla.clock import FOREVER, now_us
 from cbr.sla.rules import Rules
 from cbr.stores.models import storage_name
+from cbr.stores.training_view import WithTrainingView
 from cbr.training.sample import Sample, draw_sample
 from cbr.training.stable_sample import checksum, draw_stable_sample, pool_bound
 
@@ -28,7 +29,7 @@ from .revisions import read_sla_revisions
 T = TypeVar("T")
 
 
-class SqliteCases:
+class SqliteCases(WithTrainingView):
     """A base's cases at its newest event or later. Use it only while the snapshot is open.
 
     Finished cases lie in finished segments, which are many and rarely change. Open segments and
@@ -40,14 +41,8 @@ class SqliteCases:
         self.revisions = read_sla_revisions(snapshot, rules, at_us)
         self.catalogue = snapshot.get_catalogue()
 
-    @cached_property
-    def for_training(self) -> SqliteCases:
-        rules = self.rules.for_training()
-        return (
-            self
-            if rules == self.rules
-            else SqliteCases(self.snapshot, rules, self.at_us, self.cache)
-        )
+    def with_rules(self, rules: Rules) -> SqliteCases:
+        return SqliteCases(self.snapshot, rules, self.at_us, self.cache)
 
     @cached_property
     def unindexed(self) -> Cases:

@@ -29,6 +29,7 @@ from cbr.retrieve.search import LocalIndex, merge_results
 from cbr.sla.rules import Rules
 from cbr.stores.models import storage_name
 from cbr.stores.protocols import Stores, TrainedPart
+from cbr.stores.training_view import WithTrainingView
 from cbr.training.sample import (
     Sample,
     draw_sample,
@@ -43,7 +44,7 @@ from .cluster import Partitions, exporting_errors
 from .grouping import pack_log, unpack_log
 
 
-class SparkCases:
+class SparkCases(WithTrainingView):
     """A `CaseStore` at `at_us`. As in a case base, its sample is as of the newest event.
 
     `sample_us` is that event's time, or `at_us` if that is earlier.
@@ -56,14 +57,8 @@ class SparkCases:
         self.rdd = partitions.logs.map(partial(_cases_at, rules, at_us))
         self._key = digest(partitions.key, rules.training_settings())
 
-    @cached_property
-    def for_training(self) -> SparkCases:
-        rules = self.rules.for_training()
-        return (
-            self
-            if rules == self.rules
-            else SparkCases(self.partitions, rules, self.at_us, self.sample_us)
-        )
+    def with_rules(self, rules: Rules) -> SparkCases:
+        return SparkCases(self.partitions, rules, self.at_us, self.sample_us)
 
     @cached_property
     def open(self) -> Cases:

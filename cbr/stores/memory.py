@@ -22,6 +22,7 @@ from cbr.training.stable_sample import count_begun, draw_stable_sample, pool_bou
 
 from .models import CachedModels
 from .protocols import Stores, TrainedPart
+from .training_view import WithTrainingView
 
 
 def stores_in_memory(
@@ -40,7 +41,7 @@ def stores_in_memory(
 
 
 @dataclass(frozen=True)
-class MemoryCases:
+class MemoryCases(WithTrainingView):
     """A `CaseStore` over one or more logs of different cases."""
 
     logs: Sequence[EventLog]
@@ -48,10 +49,8 @@ class MemoryCases:
     at_us: int
     revisions: Mapping[str, CaseRevision]
 
-    @cached_property
-    def for_training(self) -> MemoryCases:
-        rules = self.rules.for_training()
-        return self if rules == self.rules else replace(self, rules=rules)
+    def with_rules(self, rules: Rules) -> MemoryCases:
+        return replace(self, rules=rules)
 
     @cached_property
     def batches(self) -> list[Cases]:

@@ -1,3 +1,4 @@
+import gc
 from collections import Counter
 
 import numpy as np
@@ -8,6 +9,8 @@ from making import at, exported, table, tickets, until
 import cbr
 from cbr.data.samples import retail
 from cbr.kernels.backends import has_cuda
+from cbr.retain.cases import SqliteCases
+from cbr.stores.memory import MemoryCases
 
 EVENTS = tickets(300)
 NOW = 590
@@ -209,3 +212,17 @@ def test_a_base_without_open_cases_gives_an_empty_table_of_the_usual_types(base)
     assert nothing.num_rows == 0
     assert nothing.schema == base.classify(table(("new", "open", 100))).to_arrow().schema
     assert base.outlook()[0].open == 0
+
+
+@pytest.mark.parametrize("moment", [None, "2024-01-10"])
+def test_a_forecast_frees_its_cases_without_the_garbage_collector(desk, moment):
+    def count_stores():
+        return sum(type(item) in (SqliteCases, MemoryCases) for item in gc.get_objects())
+
+    gc.disable()
+    try:
+        before = count_stores()
+        desk.classify(at=moment)
+        assert count_stores() <= before
+    finally:
+        gc.enable()
