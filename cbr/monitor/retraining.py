@@ -8,7 +8,6 @@ rules unpins them.
 from __future__ import annotations
 
 import ctypes
-import gc
 import logging
 import threading
 import time
@@ -271,7 +270,6 @@ def _pin(writer: Writer, pins: list[_Pin], finished_cases: int) -> None:
 
 def _release_memory() -> None:
     """Return to the system what building an index took, which allocators would otherwise keep."""
-    gc.collect()  # training leaves cycles, which hold on to its sample
     pa.default_memory_pool().release_unused()
     with suppress(AttributeError, OSError, TypeError):  # only glibc has it
         ctypes.CDLL(None).malloc_trim(0)

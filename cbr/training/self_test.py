@@ -145,10 +145,12 @@ class _TreeGrower:
         trainer = TreeTrainer(sample, candidates, population, examples) if wanted else None
         has_both_answers = trainer and len(np.unique(trainer.examples.outlasted)) > 1
         self.trainer, self._rounds = trainer if has_both_answers else None, rounds
-        self.grow = cache(self._grow)
+        self._grown: dict[frozenset[str], Booster | None] = {}
 
-    def _grow(self, groups: frozenset[str]) -> Booster | None:
-        return self.trainer.grow(groups, self._rounds) if self.trainer else None
+    def grow(self, groups: frozenset[str]) -> Booster | None:
+        if self.trainer and groups not in self._grown:
+            self._grown[groups] = self.trainer.grow(groups, self._rounds)
+        return self._grown.get(groups)
 
 
 def _run_self_test(

@@ -7,10 +7,9 @@ import pytest
 from making import at, exported, table, tickets, until
 
 import cbr
+from cbr.cases.cases import Cases
 from cbr.data.samples import retail
 from cbr.kernels.backends import has_cuda
-from cbr.retain.cases import SqliteCases
-from cbr.stores.memory import MemoryCases
 
 EVENTS = tickets(300)
 NOW = 590
@@ -216,13 +215,14 @@ def test_a_base_without_open_cases_gives_an_empty_table_of_the_usual_types(base)
 
 @pytest.mark.parametrize("moment", [None, "2024-01-10"])
 def test_a_forecast_frees_its_cases_without_the_garbage_collector(desk, moment):
-    def count_stores():
-        return sum(type(item) in (SqliteCases, MemoryCases) for item in gc.get_objects())
+    def count_cases():
+        return sum(type(item) is Cases for item in gc.get_objects())
 
+    desk.classify(at=moment)  # fills the caches
     gc.disable()
     try:
-        before = count_stores()
+        before = count_cases()
         desk.classify(at=moment)
-        assert count_stores() <= before
+        assert count_cases() <= before
     finally:
         gc.enable()
