@@ -222,11 +222,8 @@ def _tabulate_time(section: ReportSection, team: str | None) -> list[list[str]]:
 
 
 def _tabulate_breaches(section: ReportSection) -> list[list[str]]:
-    outcomes, zone, format_duration = (
-        section.breached,
-        section.rules.zone,
-        section.rules.clock.format_duration,
-    )
+    outcomes, zone = section.breached, section.rules.zone
+    format_duration = section.rules.clock.format_duration
     clocks, values = outcomes.clocks, [column.to_pylist() for column in outcomes.values.values()]
     cells = [["ticket", *outcomes.values, "opened", "due", "finished", "took", "allowed"]]
     for row, case in enumerate(outcomes.ids.to_pylist()):

@@ -143,9 +143,8 @@ def _draw_breaches(plan: Plan) -> Element:
     for row in plan:
         name = (row.group or NO_TEAM_NAME) + f" ({row.sla})" * (row.sla != DEFAULT)
         lines[name].append((float(weeks.index(row.week)), row.breaches))
-    largest = sorted(lines, key=lambda name: -sum(breaches for _, breaches in lines[name]))[
-        : len(COLOURS) - 1
-    ]
+    by_size = sorted(lines, key=lambda name: -sum(breaches for _, breaches in lines[name]))
+    largest = by_size[: len(COLOURS) - 1]
     ticks = {
         float(place): f"{weeks[place]:%b %d}" for place in range(0, len(weeks), -(-len(weeks) // 6))
     }

@@ -22,7 +22,7 @@ from cbr.sla.clock import FOREVER
 LONGEST_IDLE = 2  # times the idle time of a dormant case; later moments are not drawn
 IDLE_SHARE = 0.5  # of the moments; the others are at events
 DEADLINE_SHARE = 0.75  # of the horizons; the others are remaining times
-COMMON_TIE = 0.1  # of all durations
+COMMON_TIE = 0.1  # a duration is very common if over this share of the cases have it
 FAVOUR = 3  # how much likelier the newest moment is to be drawn than the oldest
 
 

@@ -17,7 +17,7 @@ from cbr.data.errors import InputError
 from cbr.data.text import error_text
 
 _FILE_CHANGED = "it was changed while it was being read"
-_ENDING_BYTES = 4 << 10
+_ENDING_BYTES = 4 << 10  # of a file, which appending leaves as they are and a rewrite changes
 _READ_BYTES = 16 << 20
 FIRST_BLOCK_BYTES = 256 << 10  # the first block is parsed before the others, to map the columns
 MAX_HELD_BYTES = 16 << 20

@@ -115,15 +115,15 @@ def test_a_faulty_measure_is_refused_with_the_cause(desk, changes, message):
 
 
 def test_a_package_registers_a_measure_for_commands_and_monitor(base, run, tmp_path, monkeypatch):
-    (desk := base).load(table(*until(EVENTS, 100)), end="close")
+    base.load(table(*until(EVENTS, 100)), end="close")
     register_measure(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    ran = run("classify", desk.path, "--measure", "length", "--format", "json")
+    ran = run("classify", base.path, "--measure", "length", "--format", "json")
     assert {row["measure"] for row in json.loads(ran.out)} == {"length"}
-    with running(desk, measure=MeasureChoice.parse("length")) as client:
+    with running(base, measure=MeasureChoice.parse("length")) as client:
         assert {row["measure"] for row in client.get("/cases").json()["cases"]} == {"length"}
     assert MeasureChoice().with_name("length").measure().name == "length"
-    assert "graph or length, not 'lenght'" in run("classify", desk.path, "--measure", "lenght").err
+    assert "graph or length, not 'lenght'" in run("classify", base.path, "--measure", "lenght").err
 
 
 def test_adapt_changes_the_proposals_and_their_weights(desk):

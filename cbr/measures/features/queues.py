@@ -31,6 +31,7 @@ STALE = 4  # windows; a case that has not moved for so long is in nobody's way
 PRIOR_MOVES = 5
 FIGURES = ("waiting", "pace at the start", "pace")
 _TEAM = re.compile(r"team|group|queue|squad|assign|owner|agent|department|\borg|unit\b|desk")
+_WHOLE_TEAM = re.compile("team|group|queue|squad", re.IGNORECASE)
 _BITS = 36  # of seconds, in a key
 
 
@@ -149,11 +150,16 @@ def team_columns(names: list[str]) -> list[str]:
     return sorted(name for name in names if _TEAM.search(name_words(name)))[:MOST_TEAMS]
 
 
+def names_whole_team(name: str) -> bool:
+    """Return whether a column's name clearly means a team, rather than a person or a unit."""
+    return bool(_WHOLE_TEAM.search(name))
+
+
 def guess_team_column(names: list[str], shown: Collection[str | None] = ()) -> str | None:
     """Guess the team's column. Prefer a group to a person, and a shown column to others."""
 
     def rank(name: str) -> tuple[bool, bool]:
-        return not re.search("team|group|queue|squad", name, re.IGNORECASE), name not in shown
+        return not names_whole_team(name), name not in shown
 
     return min(team_columns(names), key=rank, default=None)
 

@@ -6,7 +6,6 @@ really work, which may differ from the SLA's.
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -19,7 +18,7 @@ from cbr.cases.priorities import rank_cases
 from cbr.cases.progress import CaseProgress
 from cbr.data.columns import Flags, Floats, Ints, flag_run_starts, from_codes
 from cbr.data.infer.zones import DAY
-from cbr.measures.features.queues import guess_team_column
+from cbr.measures.features.queues import guess_team_column, names_whole_team
 from cbr.sla.clock import Calendar, Clock, clock_for, local_us, since_monday_us
 from cbr.sla.conditions import group_rows
 from cbr.training.work import WorkTree
@@ -29,7 +28,6 @@ from .arrivals import HOUR
 USUAL_SHARE = 0.2  # of the busy hours' or days' events; an hour or day with fewer is not staffed
 DIVIDING = 0.6  # the least `measure_division` of a column that counts as the column of teams
 _WITHIN_HOURS = 0.9  # people keep to a calendar if over this share of their events is in its hours
-_TEAM = re.compile("team|group|queue|squad", re.IGNORECASE)
 _DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 
 
@@ -158,7 +156,7 @@ def find_team_column(cases: Cases, by: list[str]) -> str | None:
     """Return the column of teams. It goes by its name, or else by which people take which cases."""
     log = cases.log
     for names in (by, log.attributes):
-        if named := guess_team_column([name for name in names if _TEAM.search(name)]):
+        if named := guess_team_column([name for name in names if names_whole_team(name)]):
             return named
     person = log.latest_codes("resource")[cases.last]
     known, people = person >= 0, len(np.unique(person))
